@@ -1,0 +1,35 @@
+"""Timing and reporting that every benchmark shares."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+DATA = Path(os.environ.get("FAIRLP_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def seconds(call: Callable[[], object], repeats: int = 7, least: float = 0.05) -> float:
+    """The median time of one warm call, over `repeats` runs of at least `least` seconds each."""
+    call()
+    runs = []
+    for _ in range(repeats):
+        calls, start = 0, time.perf_counter()
+        while not calls or time.perf_counter() - start < least:
+            call()
+            calls += 1
+        runs.append((time.perf_counter() - start) / calls)
+    return median(runs)
+
+
+def duration(value: float) -> str:
+    """Seconds, in a readable unit."""
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if value >= size:
+            return f"{value / size:.3g} {unit}"
+    return f"{value * 1e6:.3g} µs"
+
+
+def report(work: str, measured: str, target: str, met: bool) -> None:
+    """Print one row of the Markdown table of results."""
+    print(f"| {work} | {measured} | {target} | {'yes' if met else 'NO'} |", flush=True)

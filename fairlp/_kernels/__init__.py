@@ -1,0 +1,14 @@
+"""Compiled loops: arrays in, arrays out.
+
+Reach a kernel as ``_kernels.simplex.solve``. The file, and numba with it, loads on first use.
+Kernels that call each other share a file, because numba's cache misses edits in other files.
+"""
+
+import importlib
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return importlib.import_module(f"{__name__}.{name}")

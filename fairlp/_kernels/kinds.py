@@ -1,0 +1,13 @@
+"""The integer codes that Python and the kernels share. Importing this does not load numba.
+
+Numba freezes these into its cache, so clear ``__pycache__`` after changing one.
+"""
+
+# A constraint's rule; see `Rows`.
+RATIO, LEVEL, BOUNDS = 0, 1, 2
+
+# What an item gains from exposure, and what a group's gain is divided by; see `Rows`.
+COUNT, SCORE, FIXED, TOTAL, LOSS = 0, 1, 2, 3, 4
+
+# How a solve ended.
+SOLVED, INFEASIBLE, FAILED = 0, 1, 2

@@ -1,0 +1,1 @@
+"""Results: ranking policies, their samples and their reports."""

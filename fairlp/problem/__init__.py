@@ -1,0 +1,1 @@
+"""Validated input: scores, groups, attention, constraints and the ledger."""

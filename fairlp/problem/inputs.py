@@ -1,0 +1,115 @@
+"""Checks on plain arguments. Each returns a clean value, or raises an error that names it."""
+
+import math
+import numbers
+import os
+from collections.abc import Collection
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairlp.errors import InputError
+
+# Leaves room to square and sum any input without overflow.
+LARGEST = 1e100
+
+Rng = int | np.random.Generator | None
+
+
+def as_floats(values: ArrayLike, name: str, ndim: int | tuple[int, ...] = 1) -> np.ndarray:
+    """A finite, contiguous float64 copy of `values`, with `ndim` axes."""
+    array = _as_numeric(values, name)
+    allowed = (ndim,) if isinstance(ndim, int) else ndim
+    if array.ndim not in allowed:
+        wanted = " or ".join(f"{axes}-dimensional" for axes in allowed)
+        raise InputError(f"{name} must be {wanted}, but has shape {array.shape}")
+    # One fast pass: the sum of squares is small only if every entry is, and NaN is never small.
+    if array.size > 4096 or not np.vdot(array, array) <= LARGEST:
+        _require_finite(array, name)
+    return array
+
+
+def _as_numeric(values: Any, name: str) -> np.ndarray:
+    if type(values) is np.ndarray and values.dtype == np.float64:
+        return values.copy()
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} must be an array of numbers, in rows of one length") from error
+    if array.dtype.kind not in "biuf":
+        for position, value in enumerate(array.ravel().tolist()):
+            if array.dtype.kind in "mM" or not isinstance(value, numbers.Real | Decimal | np.bool_):
+                raise InputError(
+                    f"{name} must hold numbers, but entry {position} is "
+                    f"{value!r:.60} ({type(value).__name__})"
+                )
+    try:
+        array = np.array(array.real, dtype=np.float64, order="C")
+    except (OverflowError, ValueError) as error:
+        raise InputError(f"{name} must hold finite numbers: {error}") from error
+    if type(values).__name__ == "MaskedArray":
+        array[np.ma.getmaskarray(values)] = np.nan
+    return array
+
+
+def _require_finite(array: np.ndarray, name: str) -> None:
+    if array.min() >= -LARGEST and array.max() <= LARGEST:
+        return
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} has NaN or infinite values: {locate(~np.isfinite(array))}")
+    raise InputError(f"{name} must lie within ±{LARGEST:g}: {locate(abs(array) > LARGEST)}")
+
+
+def locate(found: np.ndarray) -> str:
+    """How many entries are true, and the first few: ``2 of 9, first at 3, 5``."""
+    places = np.transpose(np.unravel_index(np.flatnonzero(found)[:5], found.shape or (1,)))
+    first = ", ".join(str(at[0] if len(at) == 1 else tuple(at)) for at in places.tolist())
+    return f"{np.count_nonzero(found):,} of {found.size:,}, first at {first}"
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    """A whole number, `least` or more."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def as_number(
+    value: Any, name: str, low: float = -LARGEST, high: float = LARGEST, *, open_low: bool = False
+) -> float:
+    """A number from `low` to `high`; `open_low` excludes `low` itself."""
+    number = math.nan
+    if isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
+        try:
+            number = float(value)
+        except (OverflowError, ValueError):
+            number = math.nan
+    if not low <= number <= high or (open_low and number == low):
+        interval = f"{'(' if open_low else '['}{low:g}, {high:g}]"
+        raise InputError(f"{name} must be a number in {interval}, not {value!r}")
+    return number
+
+
+def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
+    """One of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def as_generator(rng: Rng) -> np.random.Generator:
+    """A NumPy generator from a seed, a generator, or None for fresh entropy."""
+    return rng if isinstance(rng, np.random.Generator) else np.random.default_rng(as_seed(rng))
+
+
+def as_seed(rng: Rng) -> int:
+    """63 bits that seed a kernel; far cheaper than building a generator."""
+    if rng is None:
+        return int.from_bytes(os.urandom(8)) >> 1
+    if isinstance(rng, np.random.Generator):
+        return int(rng.random() * 2**63)
+    if isinstance(rng, bool) or not isinstance(rng, int | np.integer) or rng < 0:
+        raise InputError(f"rng must be a seed of 0 or more, a NumPy Generator or None, not {rng!r}")
+    return int(rng) % (2**63 - 25)
