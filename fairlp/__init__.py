@@ -1,6 +1,9 @@
 """Fair exposure in rankings: solve for the best fair policy, prove it, and sample from it."""
 
 from fairlp.errors import FairlpError, InfeasibleError, InputError, MissingExtraError, SolverError
+from fairlp.policy.batch import Batch
+from fairlp.policy.duals import Duals
+from fairlp.policy.solution import Solution
 from fairlp.problem.attention import position_weights
 from fairlp.problem.constraints import (
     DemographicParity,
@@ -9,17 +12,24 @@ from fairlp.problem.constraints import (
     ExposureShare,
     LinearConstraint,
 )
+from fairlp.solvers.batch import solve_batch
+from fairlp.solvers.solve import solve
 
 __all__ = [
+    "Batch",
     "DemographicParity",
     "DisparateImpact",
     "DisparateTreatment",
+    "Duals",
     "ExposureShare",
     "FairlpError",
     "InfeasibleError",
     "InputError",
     "LinearConstraint",
     "MissingExtraError",
+    "Solution",
     "SolverError",
     "position_weights",
+    "solve",
+    "solve_batch",
 ]

@@ -161,13 +161,11 @@ class Solution:
         )
 
     def __repr__(self) -> str:
-        lists, loss = self.problem.lists, self.greedy_utility - self.utility
-        part = f" ({abs(loss / self.greedy_utility):.2%})" if self.greedy_utility else ""
+        lists = self.problem.lists
         lines = [
             f"Solution: {self.status}, {lists.slots.k} of {len(lists.scores):,} candidates, "
             f"{self.method} path",
-            f"utility {self.utility:.6g}, greedy {self.greedy_utility:.6g}, "
-            f"given up {max(loss, 0.0):.3g}{part}",
+            given_up(self.utility, self.greedy_utility),
         ]
         for rows in self._reported():
             table = self._measures(rows)
@@ -184,3 +182,10 @@ def read_only(array: np.ndarray) -> np.ndarray:
     """Lock a cached array, so that a caller's edit cannot change what a result reports."""
     array.flags.writeable = False
     return array
+
+
+def given_up(utility: float, greedy: float) -> str:
+    """The line in which every result states the price of fairness."""
+    loss = max(greedy - utility, 0.0)
+    part = f" ({loss / abs(greedy):.2%})" if greedy else ""
+    return f"utility {utility:.6g}, greedy {greedy:.6g}, given up {loss:.3g}{part}"

@@ -22,6 +22,7 @@ class Constraint(ABC):
     """Anything that `solve` takes among its constraints."""
 
     measure_name: ClassVar[str] = "value"
+    sequential: ClassVar[bool] = False  # whether it depends on the requests before this one
 
     @abstractmethod
     def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
@@ -32,6 +33,7 @@ class UtilityLimit(Constraint):
     """A cap on utility that depends on the best utility that the other constraints allow."""
 
     measure_name = "utility"
+    sequential = True
 
     @property
     @abstractmethod

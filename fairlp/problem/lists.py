@@ -12,7 +12,7 @@ from fairlp.problem.inputs import as_floats
 
 
 class Lists(NamedTuple):
-    """List i is ``scores[starts[i]:starts[i + 1]]``, never empty. A short list fills fewer slots."""
+    """List i is ``scores[starts[i]:starts[i + 1]]``: never empty, but maybe shorter than k."""
 
     scores: np.ndarray  # float64, flat
     starts: np.ndarray  # int64, from 0

@@ -1,0 +1,101 @@
+"""The result of solving many lists."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from fairlp.errors import InputError
+from fairlp.policy.duals import Duals
+from fairlp.policy.mixture import Mixture
+from fairlp.policy.solution import Solution, given_up, read_only
+from fairlp.problem.inputs import Rng, as_seed
+from fairlp.problem.problem import Problem
+
+
+class Batch:
+    """A ranking policy for each of N lists. ``batch[i]`` is list i's `Solution`.
+
+    Attributes
+    ----------
+    utility, greedy_utility, gap : ndarray, shape (N,)
+        As on a `Solution`.
+    """
+
+    scope = "query"
+
+    def __init__(
+        self,
+        problem: Problem,
+        policy: Mixture,
+        *,
+        utility: np.ndarray,
+        greedy_utility: np.ndarray,
+        gap: np.ndarray,
+        multipliers: np.ndarray,
+        closest: np.ndarray,
+    ) -> None:
+        self.problem = problem
+        self.policy = policy
+        self.utility = read_only(utility)
+        self.greedy_utility = read_only(greedy_utility)
+        self.gap = read_only(gap)
+        self.closest = read_only(closest)
+        self._multipliers = multipliers
+
+    @cached_property
+    def status(self) -> np.ndarray:
+        """``"optimal"`` or ``"closest"`` for each list: shape (N,)."""
+        return read_only(np.where(self.closest, "closest", "optimal"))
+
+    @cached_property
+    def exposure(self) -> np.ndarray:
+        """Each item's expected exposure, in input order: shape (N, n)."""
+        exposure = self.policy.exposure(self.problem.lists.slots.exposure_weights)
+        return read_only(exposure.reshape(len(self), -1))
+
+    @cached_property
+    def violation(self) -> np.ndarray:
+        """Each list's `Solution.violation`, recomputed from `exposure`: shape (N,)."""
+        found = self.problem.violations(self.exposure.ravel(), self.greedy_utility - self.utility)
+        return read_only(found.max(axis=0, initial=0.0))
+
+    def sample(self, rng: Rng = None) -> np.ndarray:
+        """Draw one ranking a list, as item positions in slot order: shape (N, k)."""
+        return self.policy.draw(1, as_seed(rng))
+
+    def __len__(self) -> int:
+        return len(self.utility)
+
+    def __iter__(self) -> Iterator[Solution]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> Solution:
+        if not isinstance(index, int | np.integer):
+            raise InputError(f"a batch is indexed by one integer, not {index!r}")
+        at = range(len(self))[index]
+        problem = self._problem_of(at)
+        return Solution(
+            problem,
+            self.policy.take(np.array([at])),
+            utility=float(self.utility[at]),
+            greedy_utility=float(self.greedy_utility[at]),
+            gap=float(self.gap[at]),
+            duals=self._duals_of(at),
+            status="closest" if self.closest[at] else "optimal",
+        )
+
+    def _problem_of(self, at: int) -> Problem:
+        return self.problem.take(np.array([at]))
+
+    def _duals_of(self, at: int) -> Duals | np.ndarray:
+        return self._multipliers[at]
+
+    def __repr__(self) -> str:
+        utility, greedy = self.utility.mean(), self.greedy_utility.mean()
+        closest = np.count_nonzero(self.closest)
+        return (
+            f"Batch: {len(self):,} lists of {self.problem.lists.slots.k} slots, scope {self.scope!r}, "
+            f"{len(self) - closest:,} optimal, {closest:,} closest\n"
+            f"mean {given_up(utility, greedy)}"
+        )

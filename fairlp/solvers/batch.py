@@ -1,0 +1,125 @@
+"""`solve_batch`: many lists, on every core."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairlp.errors import InfeasibleError, InputError
+from fairlp.policy.batch import Batch
+from fairlp.policy.mixture import Mixture, join
+from fairlp.policy.shortfall import ADVICE
+from fairlp.problem.attention import Weights
+from fairlp.problem.constraints import Constraint, Constraints, as_constraints
+from fairlp.problem.groups import Groups
+from fairlp.problem.inputs import as_choice, locate
+from fairlp.problem.lists import Lists, as_lists
+from fairlp.problem.problem import Problem, compile_problem
+from fairlp.solvers.exact import solve_exact
+from fairlp.solvers.solve import explain
+from fairlp.threads import chunks, in_threads
+
+
+def solve_batch(
+    scores: ArrayLike,
+    groups: Any,
+    constraints: Constraints = None,
+    *,
+    k: int | None = None,
+    position_weights: Weights = None,
+    exposure_weights: Weights = None,
+    scope: str = "query",
+    on_infeasible: str = "raise",
+    progress: bool = True,
+) -> Batch:
+    """Solve N lists exactly, in threads.
+
+    Parameters
+    ----------
+    scores
+        Shape (N, n).
+    groups
+        Labels of shape (N, n), or (n,) if every list has the same; or a mapping of attribute
+        name to such labels.
+    scope
+        ``"query"`` meets the constraints in every list. ``"pooled"`` meets them in the totals
+        over all lists, which costs less utility.
+    progress
+        Whether long work shows a progress bar on a terminal.
+    constraints, k, position_weights, exposure_weights, on_infeasible
+        As for `solve`.
+
+    Raises
+    ------
+    InfeasibleError
+        Some lists have no fair policy. The message counts them and explains the first.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> batch = fl.solve_batch([[0.9, 0.5], [0.2, 0.6]], ["a", "b"], k=1)
+    >>> batch.utility
+    array([0.7, 0.4])
+    """
+    as_choice(scope, "scope", ("query", "pooled"))
+    as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
+    constraints = as_batch_constraints(constraints)
+    lists, shape = as_lists(scores, 2, k, position_weights, exposure_weights)
+    batch = solve_each(lists, Groups(groups, shape), constraints, progress)
+    if on_infeasible == "raise" and batch.closest.any():
+        first = int(np.argmax(batch.closest))
+        raise InfeasibleError(
+            f"Some lists have no fair policy: {locate(batch.closest)}. In list {first}: "
+            f"{explain(batch[first])} {ADVICE}",
+            batch,
+        )
+    return batch
+
+
+def as_batch_constraints(constraints: Any) -> tuple[Constraint, ...]:
+    """`as_constraints`, without those that depend on the requests before."""
+    found = as_constraints(constraints)
+    for constraint in found:
+        if constraint.sequential:
+            raise InputError(
+                f"{type(constraint).__name__} depends on the requests before, so it cannot serve "
+                "a batch. Call solve for each request, or use OnlineRanker."
+            )
+    return found
+
+
+def solve_each(
+    lists: Lists, groups: Groups, constraints: tuple[Constraint, ...], progress: bool
+) -> Batch:
+    """The best or closest policy of each list on its own."""
+    problem = compile_problem(lists, groups, constraints)
+
+    def work(which: slice) -> tuple[Mixture, tuple[np.ndarray, ...]]:
+        vertex, closest, *_ = solve_exact(problem.take(which))
+        # The copies free the room that the kernel set aside for the most rankings possible.
+        policy = vertex.policy._replace(
+            weights=vertex.policy.weights.copy(), rankings=vertex.policy.rankings.copy()
+        )
+        return policy, (vertex.loss, vertex.greedy_utility, vertex.gap, vertex.multipliers, closest)
+
+    parts = chunks(lists.starts, _chunk_items(problem))
+    policies, arrays = zip(
+        *in_threads(work, parts, progress="solving" if progress else None), strict=True
+    )
+    loss, greedy, gap, multipliers, closest = map(np.concatenate, zip(*arrays, strict=True))
+    return Batch(
+        problem,
+        join(policies),
+        utility=greedy - loss,
+        greedy_utility=greedy,
+        gap=gap,
+        multipliers=multipliers,
+        closest=closest,
+    )
+
+
+def _chunk_items(problem: Problem) -> int:
+    """Enough items to hide Python's overhead, and few enough that Ctrl-C acts at once."""
+    measures, slots = sum(len(rows.labels) for rows in problem.rows), problem.lists.slots
+    effort = max(1, measures**2 // 32) * (slots.k if slots.separate else 1)
+    return 100_000 // effort
