@@ -1,5 +1,6 @@
 """Fair exposure in rankings: solve for the best fair policy, prove it, and sample from it."""
 
+from fairlp import plot
 from fairlp.errors import FairlpError, InfeasibleError, InputError, MissingExtraError, SolverError
 from fairlp.policy.batch import Batch
 from fairlp.policy.duals import Duals
@@ -29,6 +30,7 @@ __all__ = [
     "MissingExtraError",
     "Solution",
     "SolverError",
+    "plot",
     "position_weights",
     "solve",
     "solve_batch",

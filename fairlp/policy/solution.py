@@ -113,8 +113,8 @@ class Solution:
     def by_group(self) -> Table:
         """Each constraint's measure of each group, under the greedy ranking and this policy."""
         columns: dict[str, list[Any]] = {}
-        for rows in self._reported():
-            table = self._measures(rows)
+        for rows in self.reported:
+            table = self.measures(rows)
             columns.setdefault("constraint", []).extend([repr(rows.constraint)] * len(rows.labels))
             for name, values in table.items():
                 columns.setdefault(name, []).extend(values)
@@ -141,14 +141,17 @@ class Solution:
         """Weights (t,) and rankings (t, k) that rebuild `matrix`, heaviest first."""
         return self.policy.decompose()
 
-    def _reported(self) -> list[Rows]:
+    @cached_property
+    def reported(self) -> list[Rows]:
+        """The rows that measure groups; fairlp's own caps are not among them."""
         return [
             rows
             for rows in self.problem.rows
             if rows.gain != LOSS and not isinstance(rows.constraint, LeftOut)
         ]
 
-    def _measures(self, rows: Rows) -> Table:
+    def measures(self, rows: Rows) -> Table:
+        """The part of `by_group` for one of `reported`."""
         lists = self.problem.lists
         greedy = lists.greedy(lists.slots.exposure_weights)
         return Table(
@@ -167,8 +170,8 @@ class Solution:
             f"{self.method} path",
             given_up(self.utility, self.greedy_utility),
         ]
-        for rows in self._reported():
-            table = self._measures(rows)
+        for rows in self.reported:
+            table = self.measures(rows)
             lines += ["", f"{rows.constraint!r}: {rows.constraint.measure_name}", repr(table)]
             if rows.rule == RATIO:
                 before, after = measure_ratio(np.array([table["greedy"], table["policy"]]))
