@@ -13,6 +13,8 @@ from fairlp.problem.constraints import (
     ExposureShare,
     LinearConstraint,
 )
+from fairlp.problem.ledger import Ledger
+from fairlp.problem.sessions import MultiSession, SourceParity
 from fairlp.solvers.batch import solve_batch
 from fairlp.solvers.solve import solve
 
@@ -26,10 +28,13 @@ __all__ = [
     "FairlpError",
     "InfeasibleError",
     "InputError",
+    "Ledger",
     "LinearConstraint",
     "MissingExtraError",
+    "MultiSession",
     "Solution",
     "SolverError",
+    "SourceParity",
     "plot",
     "position_weights",
     "solve",

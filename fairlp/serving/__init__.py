@@ -1,0 +1,1 @@
+"""Rankers that serve one request after another, and keep state between them."""

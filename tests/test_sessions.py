@@ -1,0 +1,181 @@
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+
+import fairlp as fl
+
+
+def request(rng, n=30, labels="ab"):
+    return rng.uniform(0.05, 1, n), np.resize(list(labels), n)
+
+
+def ledger_with_gap(discount=0.99):
+    ledger = fl.Ledger({"a": 650, "b": 350}, discount)
+    ledger.record_ranking([0], [5.0], ["a"])
+    return ledger
+
+
+def gap(ledger):
+    return ledger.levels["a"] - ledger.levels["b"]
+
+
+def highs(scores, v, equalities, most=None):
+    """The best utility with ``row @ exposure == value`` for each pair; None if infeasible."""
+    n, k = len(scores), len(v)
+    utility = np.outer(scores, v).ravel()
+    result = linprog(
+        -utility,
+        np.vstack([np.kron(np.eye(n), np.ones(k)), utility]),
+        [*np.ones(n), utility.sum() if most is None else most],
+        np.vstack([np.tile(np.eye(k), n), *(np.outer(row, v).ravel() for row, _ in equalities)]),
+        [*np.ones(k), *(value for _, value in equalities)],
+        options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+    )
+    return -result.fun if result.status == 0 else None
+
+
+def random_session(seed):
+    """A ledger with a past, a request, and its constraint as rows for `highs`."""
+    rng = np.random.default_rng(seed)
+    count = rng.integers(2, 6)
+    n = rng.integers(count, 25)
+    k = n if rng.random() < 0.2 else rng.integers(1, min(n, 8) + 1)
+    sizes = rng.integers(1, 10, count) * 10.0 ** rng.integers(0, 7)
+    ledger = fl.Ledger(dict(enumerate(sizes)), rng.choice([0.5, 0.9, 1]))
+    ledger.record_ranking(range(count), rng.random(count), range(count))
+    scores = rng.uniform(0.1, 1, n).round(rng.choice([1, 6]))
+    groups = rng.integers(0, count, n)
+    catch_up, step = rng.choice([None, 0, 0.3, 1]), rng.choice([0, 0.5, 1, 4])
+    kept = ledger.discount**step
+    offsets = np.array(list(ledger.levels.values())) * (
+        0 if catch_up is None else kept - 1 + catch_up
+    )
+    first, *rest = np.unique(groups)
+    rows = [scores * (groups == g) / sizes[g] for g in range(count)]
+    scale = sizes.min()
+    equalities = [
+        ((rows[g] - rows[first]) * scale, (offsets[first] - offsets[g]) * scale) for g in rest
+    ]
+    return scores, groups, k, fl.MultiSession(ledger, catch_up, 1 + step), equalities
+
+
+def test_multi_session_agrees_with_highs():
+    feasible = 0
+    for seed in range(200):
+        scores, groups, k, constraint, equalities = random_session(seed)
+        best = highs(scores, fl.position_weights("logarithmic", k), equalities)
+        solution = fl.solve(scores, groups, constraint, k=k, on_infeasible="closest")
+        assert (solution.status == "optimal") == (best is not None), seed
+        if best is not None:
+            feasible += 1
+            assert solution.utility == pytest.approx(best, rel=1e-8), seed
+            assert all(abs(row @ solution.exposure - value) < 1e-9 for row, value in equalities)
+    assert 50 < feasible < 190
+
+
+def test_a_cap_on_utility_agrees_with_highs():
+    feasible = 0
+    for seed in range(200):
+        scores, groups, k, constraint, equalities = random_session(seed)
+        v = fl.position_weights("logarithmic", k)
+        if (best := highs(scores, v, equalities)) is None:
+            continue
+        viewers = fl.Ledger({"any": 1})
+        viewers.record_ranking([0], [1.0], ["any"], viewer="high")
+        viewers.record_ranking([0], [0.9], ["any"], viewer="low")
+        constraints = [constraint, fl.SourceParity(viewers, "high", 0.3)]
+        solution = fl.solve(scores, groups, constraints, k=k, on_infeasible="closest")
+        capped = highs(scores, v, equalities, 0.9 * best)
+        assert (solution.status == "optimal") == (capped is not None), seed
+        assert solution.attainable_utility == pytest.approx(best, rel=1e-8)
+        assert all(abs(row @ solution.exposure - value) < 1e-9 for row, value in equalities)
+        if capped is not None:
+            feasible += 1
+            assert solution.utility == pytest.approx(capped, rel=1e-8), seed
+    assert feasible > 30
+
+
+@pytest.mark.parametrize("catch_up", [0, None])
+def test_the_gap_stays_or_fades_over_a_thousand_uneven_steps(catch_up):
+    rng, ledger = np.random.default_rng(1), ledger_with_gap()
+    start = gap(ledger)
+    for time in 1 + np.cumsum(rng.choice([0, 0.5, 1, 3], 1000)):
+        constraint = fl.MultiSession(ledger, catch_up, time)
+        ledger.record(fl.solve(*request(rng), constraint, k=10))
+        expected = start if catch_up == 0 else start * 0.99 ** (time - 1)
+        assert abs(gap(ledger) - expected) < 1e-8 * start
+
+
+def test_full_catch_up_closes_the_gap_at_once_or_says_how_near():
+    ledger = ledger_with_gap()
+    constraint, rng = fl.MultiSession(ledger, catch_up=1), np.random.default_rng(2)
+    with pytest.raises(fl.InfeasibleError, match="group 'a' still leads group 'b'"):
+        fl.solve(*request(rng), constraint, k=1)
+    ledger.record(fl.solve(*request(rng), constraint, k=10))
+    assert gap(ledger) == pytest.approx(0, abs=1e-12)
+
+
+def test_an_absent_group_is_left_out():
+    ledger = fl.Ledger({"a": 1, "b": 1, "c": 1})
+    solution = fl.solve([0.6, 0.3], ["a", "b"], fl.MultiSession(ledger), k=1)
+    assert solution.left_out == ("c",)
+    np.testing.assert_allclose(solution.exposure, [1 / 3, 2 / 3])
+
+
+def test_bad_requests_are_refused_and_leave_the_ledger_unchanged():
+    ledger = ledger_with_gap()
+    stale = fl.MultiSession(ledger, time=2), fl.SourceParity(ledger, "a", 0.1, time=2)
+    ledger.record_ranking([0], [1.0], ["a"], time=3)
+    before = ledger.state()
+    for constraint in stale:
+        with pytest.raises(fl.InputError, match="backwards"):
+            fl.solve([1, 2], ["a", "b"], constraint)
+    with pytest.raises(fl.InputError, match=r"population: \['c'\]"):
+        fl.solve([1, 2], ["a", "c"], fl.MultiSession(ledger))
+    for constraint in fl.MultiSession(ledger), fl.SourceParity(ledger, "a", 0.1):
+        with pytest.raises(fl.InputError, match="negative"):
+            fl.solve([1, -2], ["a", "b"], constraint)
+        with pytest.raises(fl.InputError, match="cannot serve a batch"):
+            fl.solve_batch([[1, 2]], ["a", "b"], constraint)
+    assert ledger.state() == before
+
+
+def serve_viewers(means, rule, traffic=0.5, requests=1500):
+    """Each viewer group's mean utility after the first fifth: received, and attainable."""
+    rng, ledger = np.random.default_rng(3), fl.Ledger({"a": 1, "b": 1})
+    log = []
+    for viewer in (rng.random(requests) > traffic).astype(int):
+        scores, groups = request(rng)
+        parity = fl.SourceParity(ledger, viewer, max_loss=0.3, rule=rule)
+        solution = fl.solve(scores * means[viewer] * rng.uniform(0.7, 1.3), groups, parity, k=5)
+        assert solution.utility >= 0.7 * solution.attainable_utility - 1e-9
+        ledger.record(solution, viewer=viewer)
+        log.append((viewer, solution.utility, solution.attainable_utility))
+    log = np.array(log[requests // 5 :])
+    return np.array([log[log[:, 0] == viewer, 1:].mean(0) for viewer in (0, 1)]).T
+
+
+@pytest.mark.parametrize("traffic", [0.5, 0.8])
+def test_source_parity_levels_unequal_viewers(traffic):
+    received, attainable = serve_viewers((1, 0.8), "attainable", traffic)
+    assert received.min() / received.max() > 0.98
+    assert received[1] == pytest.approx(attainable[1])
+
+
+def test_identical_viewers_lose_little_except_under_the_slides_rule():
+    default, slides = (serve_viewers((1, 1), rule).sum(1) for rule in ("attainable", "slides"))
+    assert default[0] / default[1] > 0.97
+    assert slides[0] / slides[1] < 0.9
+
+
+@pytest.mark.parametrize(
+    ("others", "utility"),
+    [([0.9], 0.85), ([0.9, 0.8], 0.85), ([0.9, 0.88, 0.2], 0.82), ([0.2], 0.7), ([2.0], 1.0)],
+)
+def test_the_slides_rule_takes_the_median_target_within_the_budget(others, utility):
+    ledger = fl.Ledger({"a": 1}, discount=0.5)
+    for viewer, received in enumerate([1.0, *others]):
+        ledger.record_ranking([0], [received], ["a"], viewer=viewer, time=0)
+    # The viewer's past weighs 0.5 at time 1, so c_h is m_h + 0.5·(m_h − 1).
+    parity = fl.SourceParity(ledger, 0, max_loss=0.3, rule="slides")
+    assert fl.solve([1.0, 0.0], None, parity, k=1).utility == pytest.approx(utility)
