@@ -185,3 +185,20 @@ def check_against_highs(case):
         assert solution.violation <= 1e-9
         assert 0 <= solution.gap <= 1e-8 * max(solution.greedy_utility, case.v.sum() * (best == 0))
     return best is not None
+
+
+def edge_cases(seed):
+    """A case whose equality is out of reach, at ratios just below and just above the highest."""
+    case = random_case(seed, most_groups=8)
+    kind = RATIOS[seed % 3]
+    case = case._replace(constraints=[kind(on="main", missing="ignore")])
+    highest = case.solve(on_infeasible="closest").ratio
+    ratios = (highest - 1e-6, highest + 1e-6) if 1e-3 < highest < 0.999 else ()
+    return [case._replace(constraints=[kind(r, on="main", missing="ignore")]) for r in ratios]
+
+
+def pair_case(seed):
+    """Two groups under one ratio, with one set of weights: the problem with a kernel of its own."""
+    case = random_case(seed, most_groups=7)
+    constraint = RATIOS[seed % 3](ratio=[1, 1, 0.8, 0.3][seed % 4], on="other")
+    return case._replace(constraints=[constraint], w=case.v)

@@ -1,7 +1,6 @@
 """Compiled loops: arrays in, arrays out.
 
 Reach a kernel as ``_kernels.simplex.solve``. The file, and numba with it, loads on first use.
-Kernels that call each other share a file, because numba's cache misses edits in other files.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""The integer codes that Python and the kernels share. Importing this does not load numba.
+"""The constants that Python and the kernels share. Importing this does not load numba.
 
 Numba freezes these into its cache, so clear ``__pycache__`` after changing one.
 """
@@ -11,3 +11,6 @@ COUNT, SCORE, FIXED, TOTAL, LOSS = 0, 1, 2, 3, 4
 
 # How a solve ended.
 SOLVED, INFEASIBLE, FAILED = 0, 1, 2
+
+# The most that a policy may violate a row by, and still count as solved.
+VERIFIED = 2e-10

@@ -6,6 +6,9 @@ from fairlp._kernels.jit import kernel, step
 
 Array = np.ndarray
 
+# In a longer list few items reach the shortlist, so a rough sort costs more than it saves.
+ROUGH_LIMIT = 2048
+
 
 @kernel
 def shortlist(
@@ -34,18 +37,22 @@ def shortlist(
     items, values = np.empty(room, np.int32), np.empty(room)
     totals, blocks = np.empty((lists, count, 2)), np.empty(len(scores), np.int32)
     low, high, carry = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
-    used = 0
+    free, used = np.empty(count, np.int64), 0
+    rough = np.empty((3, min(len(scores), ROUGH_LIMIT) + 1), np.int64)
     for at in range(lists):
         first, last = starts[at], starts[at + 1]
         u, cell, order, edge = scores[first:last], cells[first:last], visit[first:last], edges[at]
         _total(u, cell, summed, totals[at], low, carry)
+        if not len(order) and len(u) <= ROUGH_LIMIT:
+            order = rough[0, : len(u)]
+            _sort_roughly(u, order, rough[1], rough[2])
         edge[0] = used
         for c in range(count):
             used += min(int(totals[at, c, 0]), keep)
             edge[c + 1] = used
             low[c], high[c] = edge[c], min(used, edge[c] + k + 1)
         for way in (1, -1):
-            _insert(u, cell, order, way, low, high, items, values)
+            _insert(u, cell, order, way, low, high, free, items, values)
             if not worst:
                 break
             for c in range(count):
@@ -74,6 +81,27 @@ def _total(u: Array, cell: Array, summed: bool, totals: Array, size: Array, carr
 
 
 @step
+def _sort_roughly(u: Array, order: Array, bins: Array, ends: Array) -> None:
+    """Order items by falling score, to within one of n equal bins. Insertion then rarely moves."""
+    top = bottom = u[0]
+    for i in range(len(u)):
+        top, bottom = u[i] if u[i] > top else top, u[i] if u[i] < bottom else bottom
+        ends[i] = 0
+    scale = (len(u) - 1) / max(top - bottom, 1e-290)
+    for i in range(len(u)):
+        bins[i] = int((top - u[i]) * scale)
+    for i in range(len(u)):
+        ends[np.uint64(bins[i])] += 1
+    total = 0
+    for at in range(len(u)):
+        ends[at], total = total, total + ends[at]
+    for i in range(len(u)):
+        at = np.uint64(bins[i])
+        order[np.uint64(ends[at])] = i
+        ends[at] += 1
+
+
+@step
 def _insert(
     u: Array,
     cell: Array,
@@ -81,6 +109,7 @@ def _insert(
     way: int,
     head: Array,
     stop: Array,
+    free: Array,
     items: Array,
     values: Array,
 ) -> None:
@@ -89,24 +118,23 @@ def _insert(
     The two ways visit the items in opposite orders, so they never pick the same one of a tie.
     """
     for c in range(len(head)):
-        for at in range(head[c], stop[c], way):
-            values[at] = -way * np.inf
+        free[c] = head[c]
     for turn in range(len(u)):
         i = turn if way > 0 else len(u) - 1 - turn
         if len(order):
             i = order[i]
-            c = cell[i]
-            if head[c] != stop[c]:
-                values[head[c]], items[head[c]] = u[i], i
-                head[c] += way
-            continue
         score, c = u[i], cell[i]
-        at, top = stop[c] - way, head[c]
-        if top != stop[c] and way * score > way * values[at]:
-            while at != top and way * score > way * values[at - way]:
-                values[at], items[at] = values[at - way], items[at - way]
-                at -= way
-            values[at], items[at] = score, i
+        at, top = free[c], head[c]
+        if at != stop[c]:
+            free[c] = at + way
+        elif at != top and way * score > way * values[at - way]:
+            at -= way
+        else:
+            continue
+        while at != top and way * score > way * values[at - way]:
+            values[at], items[at] = values[at - way], items[at - way]
+            at -= way
+        values[at], items[at] = score, i
 
 
 @step

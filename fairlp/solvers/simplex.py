@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp import _kernels
-from fairlp._kernels.kinds import LOSS, SCORE, SOLVED
+from fairlp._kernels.kinds import LOSS, RATIO, SCORE, SOLVED
 from fairlp.errors import SolverError
 from fairlp.policy.mixture import Mixture, join
+from fairlp.problem.attention import Slots
 from fairlp.problem.lists import Lists
 from fairlp.problem.problem import Problem
+from fairlp.problem.rows import Rows
 
 # Up to this k, inserting into a sorted shortlist beats sorting the list.
 INSERTION_LIMIT = 128
@@ -46,33 +48,70 @@ def optimise(
     Near means the highest ratio, or the least widening of the bounds: those of one `group`, or
     of all.
     """
+    rows = problem.rows
+    if goal is not None or ease or len(rows) != 1 or not _is_pair(rows[0], problem.lists.slots):
+        return _run(problem, False, goal, group, ease)
+    vertex = _run(problem, True)
+    if not np.count_nonzero(vertex.outcome):
+        return vertex
+    lost = np.flatnonzero(vertex.outcome)
+    return vertex.with_lists(lost, _run(problem.take(lost), False))
+
+
+def _is_pair(rows: Rows, slots: Slots) -> bool:
+    two = rows.rule == RATIO and len(rows.labels) == 2
+    return two and type(rows.ratio) is float and not slots.separate
+
+
+def _run(
+    problem: Problem,
+    pair: bool,
+    goal: int | None = None,
+    group: int | None = None,
+    ease: float = 0.0,
+) -> Vertex:
     lists, slots = problem.lists, problem.lists.slots
     cells, table, factors = problem.cells()
-    terms, limits = _pack(problem)
     worst = summed = False
     for rows in problem.rows:
         summed |= rows.merit == SCORE
-        worst |= rows.gain == SCORE or (rows.gain == LOSS and np.max(rows.lower) > -np.inf)
+        worst |= rows.gain == SCORE or (rows.gain == LOSS and bool(np.max(rows.lower) > -np.inf))
     *shortlist, blocks = _kernels.shortlist.shortlist(
-        lists.scores,
-        lists.starts,
-        cells,
-        table.shape[1],
-        slots.k,
-        bool(worst),
-        summed,
-        visit_order(lists),
-    )
-    aim = _UTILITY
-    if goal is not None:
-        first, last = terms[goal, 3:]
-        aim = np.array(
-            [goal, first, last] if group is None else [goal, first + group, first + group + 1]
+        lists.scores, lists.starts, cells, table.shape[1], slots.k, worst, summed, visit_order(lists)
+    )  # fmt: skip
+    edges, _, values, _ = shortlist
+    if pair:
+        first, weights, rankings, summary, multipliers = _kernels.pair.solve(
+            *shortlist, rows.ratio, worst, int(summed), slots.position_weights, slots.order
         )
-    first, weights, rankings, summary, multipliers = _kernels.simplex.solve(
-        *shortlist, terms, table, factors, limits, *slots, slots.separate, aim, ease
-    )
+    else:
+        terms, limits = _pack(problem)
+        paths = np.empty((7, np.max(edges[:, -1] - edges[:, 0]))) if slots.separate else None
+        first, weights, rankings, summary, multipliers = _kernels.simplex.solve(
+            *shortlist, terms, table, factors, limits, *slots, paths, _aim(terms, goal, group), ease
+        )
+    if np.count_nonzero(summary[5]) and not _slots_tie(slots):
+        # Adding 0 turns −0 into 0, so that equal scores have equal bits.
+        summary[5] *= _kernels.ties.cross_cells(
+            edges, (values[: edges[-1, -1]] + 0.0).view(np.int64)
+        )
     return Vertex(Mixture(lists.starts, first, weights, rankings, blocks), multipliers, *summary)
+
+
+def _aim(terms: np.ndarray, goal: int | None, group: int | None) -> np.ndarray:
+    """The kernel's `goal`: a term, and the measures whose bounds may widen."""
+    if goal is None:
+        return _UTILITY
+    first, last = terms[goal, 3:]
+    return np.array(
+        [goal, first, last] if group is None else [goal, first + group, first + group + 1]
+    )
+
+
+def _slots_tie(slots: Slots) -> bool:
+    """Whether exposure can move between slots at no cost in utility."""
+    v = slots.position_weights
+    return slots.separate and (v.min() == 0 or len(np.unique(v)) < len(v))
 
 
 def optimise_feasible(
