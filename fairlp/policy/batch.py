@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from fairlp._kernels.kinds import RATIO
 from fairlp.errors import InputError
 from fairlp.policy.duals import Duals
 from fairlp.policy.mixture import Mixture
 from fairlp.policy.solution import Solution, given_up, read_only
 from fairlp.problem.inputs import Rng, as_seed
 from fairlp.problem.problem import Problem
+from fairlp.problem.rows import Rows, measure_ratio
 
 
 class Batch:
@@ -95,7 +98,59 @@ class Batch:
         utility, greedy = self.utility.mean(), self.greedy_utility.mean()
         closest = np.count_nonzero(self.closest)
         return (
-            f"Batch: {len(self):,} lists of {self.problem.lists.slots.k} slots, scope {self.scope!r}, "
-            f"{len(self) - closest:,} optimal, {closest:,} closest\n"
+            f"Batch: {len(self):,} lists of {self.problem.lists.slots.k} slots, "
+            f"scope {self.scope!r}, {len(self) - closest:,} optimal, {closest:,} closest\n"
             f"mean {given_up(utility, greedy)}"
         )
+
+
+class PooledBatch(Batch):
+    """A `Batch` whose constraints hold in the totals over all lists, and need not hold in any one.
+
+    Every list has the `status`, `gap` and `violation` of the whole, so ``gap[0]`` bounds how far
+    ``utility.mean()`` is from the optimum. ``batch[i].ratio`` is list i's own ratio.
+
+    Attributes
+    ----------
+    duals : Duals
+        For each constraint, the price of each group's pooled measure, in mean utility a list.
+        Where a constraint leaves items out, the label None has the price of the cap on them.
+    sweeps : int
+        How many times the solver sorted every list.
+    """
+
+    scope = "pooled"
+
+    def __init__(
+        self, problem: Problem, policy: Mixture, *, duals: Duals, sweeps: int, **arrays: Any
+    ) -> None:
+        super().__init__(problem, policy, multipliers=np.empty((0, 0)), **arrays)
+        self.duals = duals
+        self.sweeps = sweeps
+
+    @cached_property
+    def violation(self) -> np.ndarray:
+        """The worst pooled constraint's shortfall, recomputed from `exposure`: shape (N,)."""
+        worst = 0.0
+        for rows in self.problem.rows:
+            units = 1.0 if rows.coefficients is None else rows.units(self.problem.lists).max()
+            worst = max(worst, rows.violation(self._measures(rows), units).item())
+        return read_only(np.full(len(self), worst))
+
+    @cached_property
+    def ratio(self) -> float:
+        """The least pooled measure over the greatest; the worst such ratio, if there are several."""
+        compared = (rows for rows in self.problem.rows if rows.rule == RATIO)
+        return min((measure_ratio(self._measures(rows)).item() for rows in compared), default=1.0)
+
+    def _measures(self, rows: Rows) -> np.ndarray:
+        return rows.measures(self.problem.lists, self.exposure.ravel(), pooled=True)
+
+    def _problem_of(self, at: int) -> Problem:
+        """The list's own measures, with no limits: those bind the totals alone."""
+        problem = super()._problem_of(at)
+        free = (rows._replace(ratio=0.0, lower=-np.inf, upper=np.inf) for rows in problem.rows)
+        return problem._replace(rows=tuple(free))
+
+    def _duals_of(self, at: int) -> Duals:
+        return self.duals

@@ -6,16 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InfeasibleError, InputError
-from fairlp.policy.batch import Batch
+from fairlp.policy.batch import Batch, PooledBatch
 from fairlp.policy.mixture import Mixture, join
 from fairlp.policy.shortfall import ADVICE
 from fairlp.problem.attention import Weights
 from fairlp.problem.constraints import Constraint, Constraints, as_constraints
 from fairlp.problem.groups import Groups
-from fairlp.problem.inputs import as_choice, locate
+from fairlp.problem.inputs import as_choice, as_number, locate
 from fairlp.problem.lists import Lists, as_lists
 from fairlp.problem.problem import Problem, compile_problem
 from fairlp.solvers.exact import solve_exact
+from fairlp.solvers.pooled import compile_pooled, solve_pooled
+from fairlp.solvers.pooled_parts import LocalParts, Part, Shard, hash_keys, leave_out
 from fairlp.solvers.solve import explain
 from fairlp.threads import chunks, in_threads
 
@@ -30,6 +32,7 @@ def solve_batch(
     exposure_weights: Weights = None,
     scope: str = "query",
     on_infeasible: str = "raise",
+    tolerance: float = 1e-6,
     progress: bool = True,
 ) -> Batch:
     """Solve N lists exactly, in threads.
@@ -43,7 +46,10 @@ def solve_batch(
         name to such labels.
     scope
         ``"query"`` meets the constraints in every list. ``"pooled"`` meets them in the totals
-        over all lists, which costs less utility.
+        over all lists, which costs less utility, and returns a `PooledBatch`. There a
+        `LinearConstraint` bounds the mean over lists.
+    tolerance
+        For ``"pooled"``: the greatest proven gap, as a part of the utility. At least 1e-9.
     progress
         Whether long work shows a progress bar on a terminal.
     constraints, k, position_weights, exposure_weights, on_infeasible
@@ -52,7 +58,8 @@ def solve_batch(
     Raises
     ------
     InfeasibleError
-        Some lists have no fair policy. The message counts them and explains the first.
+        Some lists have no fair policy; the message counts them and explains the first. Or the
+        pooled totals cannot be fair; the message says how near they can get.
 
     Examples
     --------
@@ -60,11 +67,23 @@ def solve_batch(
     >>> batch = fl.solve_batch([[0.9, 0.5], [0.2, 0.6]], ["a", "b"], k=1)
     >>> batch.utility
     array([0.7, 0.4])
+
+    Pooled, each list may show its best item, as the two even out:
+
+    >>> fl.solve_batch([[0.9, 0.5], [0.2, 0.6]], ["a", "b"], k=1, scope="pooled").utility
+    array([0.9, 0.6])
     """
     as_choice(scope, "scope", ("query", "pooled"))
     as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
+    tolerance = as_tolerance(tolerance)
     constraints = as_batch_constraints(constraints)
     lists, shape = as_lists(scores, 2, k, position_weights, exposure_weights)
+    if scope == "pooled":
+        problem = compile_pooled(lists, Groups(groups, shape), constraints)
+        pooled, shortfall = solve_together(problem, np.arange(lists.size), tolerance, progress)
+        if shortfall and on_infeasible == "raise":
+            raise InfeasibleError(f"{shortfall} {ADVICE}", pooled)
+        return pooled
     batch = solve_each(lists, Groups(groups, shape), constraints, progress)
     if on_infeasible == "raise" and batch.closest.any():
         first = int(np.argmax(batch.closest))
@@ -86,6 +105,44 @@ def as_batch_constraints(constraints: Any) -> tuple[Constraint, ...]:
                 "a batch. Call solve for each request, or use OnlineRanker."
             )
     return found
+
+
+def as_tolerance(tolerance: Any) -> float:
+    """A relative gap that the pooled solver can prove."""
+    return as_number(tolerance, "tolerance", 1e-9, 1)
+
+
+def solve_together(
+    problem: Problem, keys: np.ndarray, tolerance: float, progress: bool
+) -> tuple[PooledBatch, str | None]:
+    """The pooled policy of lists that `keys` name; and how it misses, if it is only the closest."""
+    lists, hashes = problem.lists, hash_keys(keys)
+    cuts = chunks(lists.starts, 1_000_000 // (lists.slots.k if lists.slots.separate else 1))
+    parts = LocalParts([Part(problem.take(which), hashes[which]) for which in cuts])
+    pooled = solve_pooled(parts, tolerance, progress)
+    problem = leave_out(Part(problem, hashes), pooled.compared).problem
+    # One array for all parts, and written only where there are ties, so it takes little memory.
+    blocks = np.zeros(len(lists.scores), np.int32)
+
+    def follow(part: tuple[slice, Shard]) -> tuple[Mixture, np.ndarray, np.ndarray]:
+        which, shard = part
+        items = slice(lists.starts[which.start], lists.starts[which.stop])
+        policy, utility, greedy = shard.follow(pooled.plan, problem.take(which), blocks[items])
+        return policy._replace(blocks=blocks[:0]), utility, greedy
+
+    shards = list(zip(cuts, pooled.shards.collect(lambda shard: shard), strict=True))
+    policies, utility, greedy = zip(*in_threads(follow, shards), strict=True)
+    batch = PooledBatch(
+        pooled.stated(problem),
+        join(policies)._replace(blocks=blocks),
+        utility=np.concatenate(utility),
+        greedy_utility=np.concatenate(greedy),
+        gap=np.full(lists.size, pooled.gap),
+        closest=np.full(lists.size, pooled.shortfall is not None),
+        duals=pooled.duals,
+        sweeps=pooled.sweeps,
+    )
+    return batch, pooled.shortfall
 
 
 def solve_each(
