@@ -34,6 +34,7 @@ class Problem(NamedTuple):
     lists: Lists
     rows: tuple[Rows, ...]
     groups: Groups | None = None  # as the caller gave them; gone from a part of a batch
+    constraints: tuple[Constraint, ...] = ()  # likewise
 
     def take(self, which: slice | np.ndarray) -> "Problem":
         """The same problem on some of the lists."""
@@ -109,7 +110,7 @@ def compile_problem(
             f"the constraints have {measures:,} groups and rows in all, and the limit is "
             f"{MAX_MEASURES:,}. Merge small groups, or drop a constraint."
         )
-    return Problem(lists, tuple(found), groups)
+    return Problem(lists, tuple(found), groups, tuple(constraints))
 
 
 def _leave_out(rows: Rows, lists: Lists) -> list[Rows]:

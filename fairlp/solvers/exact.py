@@ -46,7 +46,7 @@ def solve_exact(problem: Problem) -> Answer:
     if vertex.choice.any():
         which = np.flatnonzero(vertex.choice)
         relaxed_rows = relaxed.rows
-        extended = relaxed._replace(rows=(*relaxed_rows, *_share_parities(relaxed)))
+        extended = relaxed._replace(rows=(*relaxed_rows, *share_parities(relaxed)))
         tight = raise_ratios(extended.take(which), vertex.loss[which])
         found = optimise_feasible(tight)
         # The first solve's multipliers prove this policy too, as it has the same utility.
@@ -92,7 +92,7 @@ def _widen(rows: Rows, widening: np.ndarray) -> Rows:
     return rows._replace(lower=rows.lower - widening, upper=rows.upper + widening)
 
 
-def _share_parities(problem: Problem) -> list[Rows]:
+def share_parities(problem: Problem) -> list[Rows]:
     """A share has no ratio of its own, so ties go to parity among its groups and the rest."""
     return [
         Rows(rows.constraint, RATIO, (*rows.labels, None), rows.codes, COUNT, COUNT, 0.0)
