@@ -19,7 +19,7 @@ from fairlp.problem.groups import Groups
 from fairlp.problem.lists import Lists
 from fairlp.problem.problem import LeftOut, Problem, compile_problem
 from fairlp.problem.rows import Rows, measure_ratio
-from fairlp.solvers.exact import _share_parities as share_parities
+from fairlp.solvers.exact import share_parities
 from fairlp.solvers.pooled_columns import BADLY_SCALED, Columns
 from fairlp.solvers.pooled_master import Goal, Limit, Master, Mix, Search, minimise
 from fairlp.solvers.pooled_parts import Census, Parts, Plan, leave_out, sample, take_census
