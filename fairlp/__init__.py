@@ -1,9 +1,12 @@
 """Fair exposure in rankings: solve for the best fair policy, prove it, and sample from it."""
 
-from fairlp import plot
+from fairlp import plot, simulate
+from fairlp.bandit.thompson import ThompsonBandit
 from fairlp.errors import FairlpError, InfeasibleError, InputError, MissingExtraError, SolverError
 from fairlp.policy.batch import Batch
+from fairlp.policy.cascade import CascadeReport, cascade
 from fairlp.policy.duals import Duals
+from fairlp.policy.ears import EarsBatch, EarsSolution
 from fairlp.policy.solution import Solution
 from fairlp.problem.attention import position_weights
 from fairlp.problem.constraints import (
@@ -15,15 +18,22 @@ from fairlp.problem.constraints import (
 )
 from fairlp.problem.ledger import Ledger
 from fairlp.problem.sessions import MultiSession, SourceParity
+from fairlp.serving.online_audit import OnlineAudit
+from fairlp.serving.online_ranker import OnlineRanker
 from fairlp.solvers.batch import solve_batch
+from fairlp.solvers.ears import ears
+from fairlp.solvers.ears_reference import ears_reference
 from fairlp.solvers.solve import solve
 
 __all__ = [
     "Batch",
+    "CascadeReport",
     "DemographicParity",
     "DisparateImpact",
     "DisparateTreatment",
     "Duals",
+    "EarsBatch",
+    "EarsSolution",
     "ExposureShare",
     "FairlpError",
     "InfeasibleError",
@@ -32,11 +42,18 @@ __all__ = [
     "LinearConstraint",
     "MissingExtraError",
     "MultiSession",
+    "OnlineAudit",
+    "OnlineRanker",
     "Solution",
     "SolverError",
     "SourceParity",
+    "ThompsonBandit",
+    "cascade",
+    "ears",
+    "ears_reference",
     "plot",
     "position_weights",
+    "simulate",
     "solve",
     "solve_batch",
 ]

@@ -1,0 +1,146 @@
+"""The cascade model, a user a row: the top k, and the clicks and exposure of a shuffled head.
+
+An item of relevance r lets the user pass with probability ``q = patience·(1 − r)``.
+
+To shuffle is to give each item a uniform time x, and sort. An item at x follows item j with
+probability x, so it keeps ``1 − x + x·q_j`` of its exposure. Products of these are polynomials
+in x, which the Gauss-Legendre `nodes` and `weights` on [0, 1] integrate exactly.
+"""
+
+import numpy as np
+
+from fairlp._kernels.jit import kernel
+
+Array = np.ndarray
+
+
+@kernel
+def top(values: Array, order: Array, ranked: Array) -> None:
+    """Fill `ranked` with each row's greatest `values`, falling, and `order` with their places."""
+    k = order.shape[1]
+    for user in range(len(values)):
+        least = -np.inf
+        for i in range(values.shape[1]):
+            value = values[user, i]
+            if value > least:
+                j = min(i, k - 1)
+                while j and ranked[user, j - 1] < value:
+                    ranked[user, j], order[user, j] = ranked[user, j - 1], order[user, j - 1]
+                    j -= 1
+                ranked[user, j], order[user, j] = value, i
+                if i >= k - 1:
+                    least = ranked[user, k - 1]
+
+
+@kernel
+def ties(values: Array, order: Array, ranked: Array) -> Array:
+    """The `Mixture` blocks of equal values in each top k; the last takes in its equals left off."""
+    blocks = np.zeros(values.shape, np.int32)
+    k = order.shape[1]
+    for user in range(len(values)):
+        first = 0
+        for j in range(1, k):
+            if ranked[user, j] == ranked[user, first]:
+                blocks[user, order[user, first]] = blocks[user, order[user, j]] = first + 1
+            else:
+                first = j
+        least, equals = ranked[user, k - 1], 0
+        for i in range(values.shape[1]):
+            equals += values[user, i] == least
+        if equals > k - first:
+            for i in range(values.shape[1]):
+                if values[user, i] == least:
+                    blocks[user, i] = first + 1
+    return blocks
+
+
+@kernel
+def share_ties(ranked: Array, exposure: Array) -> None:
+    """Average `exposure`, in place, over each run of equal relevance."""
+    k = ranked.shape[1]
+    for user in range(len(ranked)):
+        first, total = 0, 0.0
+        for j in range(k):
+            total += exposure[user, j]
+            if j + 1 == k or ranked[user, j + 1] != ranked[user, j]:
+                for i in range(first, j + 1):
+                    exposure[user, i] = total / (j + 1 - first)
+                first, total = j + 1, 0.0
+
+
+@kernel
+def longest_heads(
+    ranked: Array, patience: float, keep: float, nodes: Array, weights: Array
+) -> Array:
+    """The longest head of each row whose shuffle keeps the part `keep` of the greedy clicks."""
+    k = ranked.shape[1]
+    heads = np.full(len(ranked), k, np.int64)
+    passed, clicked = np.empty(len(nodes)), np.empty(len(nodes))
+    for user in range(len(ranked)):
+        # Clicks are counted in units of the greatest relevance, so tiny ones keep their digits.
+        unit = ranked[user, 0] if ranked[user, 0] else 1.0
+        greedy = 0.0
+        for j in range(k - 1, -1, -1):
+            greedy = ranked[user, j] / unit + patience * (1 - ranked[user, j]) * greedy
+        for at in range(len(nodes)):
+            passed[at], clicked[at] = weights[at], 0.0
+        reach, sorted_head = 1.0, 0.0
+        for j in range(k):
+            r, q = ranked[user, j] / unit, patience * (1 - ranked[user, j])
+            shuffled_head = 0.0
+            for at in range(len(nodes)):
+                kept = 1 - nodes[at] + nodes[at] * q
+                clicked[at] = clicked[at] * kept + r * passed[at]
+                passed[at] *= kept
+                shuffled_head += clicked[at]
+            sorted_head += r * reach
+            reach *= q
+            # The tail's clicks do not depend on the head's order, and a longer head loses more.
+            if j and greedy - sorted_head + shuffled_head < keep * greedy:
+                heads[user] = j
+                break
+    return heads
+
+
+@kernel
+def shuffled_exposure(
+    relevance: Array, heads: Array, patience: float, nodes: Array, weights: Array
+) -> Array:
+    """The exposure of each row's items, shown in order but for a shuffle of the first `heads`."""
+    exposure = np.empty(relevance.shape)
+    passed = np.empty(len(nodes))
+    for user in range(len(relevance)):
+        reach = patience
+        for j in range(relevance.shape[1]):
+            exposure[user, j] = reach
+            reach *= patience * (1 - relevance[user, j])
+        if heads[user] == 1:
+            continue
+        for at in range(len(nodes)):
+            passed[at] = patience * weights[at]
+        for j in range(heads[user]):
+            q = patience * (1 - relevance[user, j])
+            for at in range(len(nodes)):
+                passed[at] *= 1 - nodes[at] + nodes[at] * q
+        for j in range(heads[user]):
+            q, total = patience * (1 - relevance[user, j]), 0.0
+            for at in range(len(nodes)):
+                total += passed[at] / (1 - nodes[at] + nodes[at] * q)
+            exposure[user, j] = total
+    return exposure
+
+
+@kernel
+def mixed_exposure(
+    relevance: Array, first: Array, weights: Array, rankings: Array, patience: float
+) -> Array:
+    """The exposure of each row's items under its weighted rankings, laid out as in `Mixture`."""
+    exposure = np.zeros(relevance.shape)
+    for user in range(len(relevance)):
+        for t in range(first[user], first[user + 1]):
+            reach = weights[t] * patience
+            for j in range(rankings.shape[1]):
+                item = rankings[t, j]
+                exposure[user, item] += reach
+                reach *= patience * (1 - relevance[user, item])
+    return exposure

@@ -1,0 +1,1 @@
+"""Thompson sampling: relevance learnt from clicks."""

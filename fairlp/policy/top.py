@@ -1,0 +1,127 @@
+"""Policies that reorder each user's k most relevant items, valued under the cascade model."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from fairlp import _kernels
+from fairlp.policy.mixture import Mixture, require_entries
+
+
+@dataclass(frozen=True)
+class TopPolicy:
+    """For each user: give ranks to the top k items, ties by lot, then put the ranks in order.
+
+    The order is a shuffle of the first `heads` ranks, or else a mixture that yields `target`.
+    The two draws are apart because a tie may straddle the end of the head.
+    """
+
+    relevance: np.ndarray  # float64 (users, n)
+    order: np.ndarray  # int32 (users, k): the most relevant items, first to last
+    ranked: np.ndarray  # float64 (users, k): their relevance
+    patience: float
+    heads: np.ndarray | None = None  # int64 (users,)
+    target: np.ndarray | None = None  # float64 (users, k): exposure by rank
+
+    def take(self, users: slice) -> "TopPolicy":
+        """The policies of some of the users."""
+        heads, target = (None if a is None else a[users] for a in (self.heads, self.target))
+        arrays = self.relevance[users], self.order[users], self.ranked[users]
+        return TopPolicy(*arrays, self.patience, heads, target)
+
+    def greedy(self) -> "TopPolicy":
+        """The policy that sorts by relevance."""
+        heads = np.ones(len(self.order), np.int64)
+        return TopPolicy(self.relevance, self.order, self.ranked, self.patience, heads)
+
+    @cached_property
+    def by_rank(self) -> np.ndarray:
+        """The expected exposure of each of the top k items, given that it is shown."""
+        exposure = self.exposure_under(self.ranked) if self.target is None else self.target.copy()
+        _kernels.cascade.share_ties(self.ranked, exposure)
+        return exposure
+
+    def exposure_under(self, relevance: np.ndarray) -> np.ndarray:
+        """The exposure of each rank, were this (users, k) the ranks' true relevance."""
+        if self.heads is None:
+            _, first, weights, rankings, _ = self.ranks
+            return _kernels.cascade.mixed_exposure(
+                relevance, first, weights, rankings, self.patience
+            )
+        rule = quadrature(relevance.shape[1])
+        return _kernels.cascade.shuffled_exposure(relevance, self.heads, self.patience, *rule)
+
+    def exposure(self) -> np.ndarray:
+        """Each item's expected exposure: (users, n)."""
+        exposure = np.zeros(self.relevance.shape)
+        np.put_along_axis(exposure, self.order, self.by_rank, axis=1)
+        tied = self.relevance == self.ranked[:, -1:]
+        shared = exposure.sum(axis=1, where=tied) / tied.sum(axis=1)
+        np.copyto(exposure, shared[:, None], where=tied)
+        return exposure
+
+    @cached_property
+    def items(self) -> Mixture:
+        """Which item holds each rank."""
+        blocks = _kernels.cascade.ties(self.relevance, self.order, self.ranked)
+        return _one_ranking(self.order, blocks)
+
+    @cached_property
+    def ranks(self) -> Mixture:
+        """Which rank fills each slot."""
+        users, k = self.order.shape
+        if self.heads is None:
+            blocks = np.zeros(users * k, np.int32)
+            return Mixture(np.arange(users + 1) * k, *self._peeled(), blocks)
+        in_order = np.tile(np.arange(k, dtype=np.int32), (users, 1))
+        return _one_ranking(in_order, (in_order < self.heads[:, None]).astype(np.int32))
+
+    def draw(self, size: int, seed: int) -> np.ndarray:
+        """`size` rankings of each user in turn: (users·size, k)."""
+        items, ranks = self.items.draw(size, seed), self.ranks.draw(size, seed ^ _OTHER_STREAM)
+        ranks += np.arange(0, items.size, items.shape[1])[:, None]
+        return items.take(ranks)
+
+    def matrix(self) -> np.ndarray:
+        """One user's chance of each item in each slot: (n, k)."""
+        require_entries(self.relevance.size * self.order.size, "the matrix", "exposure or sample()")
+        return self.items.matrix() @ self.ranks.matrix()
+
+    def decompose(self) -> tuple[np.ndarray, np.ndarray]:
+        """Weights and rankings that rebuild one user's exposure."""
+        first, weights, ranks = self._peeled()
+        starts, *_, blocks = self.items
+        return Mixture(starts, first, weights, self.order[0][ranks], blocks).decompose()
+
+    def _peeled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        exposure = self.exposure_under(self.ranked) if self.target is None else self.target
+        return _kernels.ears.decompose(self.ranked, exposure, self.patience)
+
+
+_OTHER_STREAM = 0x5DEECE66D5DEECE6
+
+
+def _one_ranking(rankings: np.ndarray, blocks: np.ndarray) -> Mixture:
+    first = np.arange(len(rankings) + 1)
+    return Mixture(first * blocks.shape[1], first, np.ones(len(rankings)), rankings, blocks.ravel())
+
+
+def top(values: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places and the values of each row's `k` greatest, in falling order."""
+    order, ranked = np.empty((len(values), k), np.int32), np.empty((len(values), k))
+    _kernels.cascade.top(values, order, ranked)
+    return order, ranked
+
+
+@cache
+def quadrature(k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre nodes and weights on [0, 1], exact for polynomials of degree below `k`."""
+    nodes, weights = np.polynomial.legendre.leggauss((k + 1) // 2)
+    return (nodes + 1) / 2, weights / 2
+
+
+def parts(users: int, entries: int) -> list[slice]:
+    """Runs of users with `entries` entries each: small enough for the cache, and for Ctrl-C."""
+    size = max(2**17 // entries, 1)
+    return [slice(start, start + size) for start in range(0, users, size)]
