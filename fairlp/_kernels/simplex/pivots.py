@@ -13,7 +13,7 @@ from fairlp._kernels.simplex.basis import (
     refresh,
     transform,
 )
-from fairlp._kernels.simplex.pricing import best_ranking, evaluate, net_prices
+from fairlp._kernels.simplex.pricing import NUDGE, best_ranking, evaluate, net_prices
 from fairlp._kernels.simplex.state import (
     PRICE,
     RANKING,
@@ -138,7 +138,7 @@ def optimise(
                 return bound  # no policy comes near the rows
             if not gain > surcharge:
                 if age == 0:
-                    return bound + tolerance * (1 + 2 * len(m))
+                    return bound + tolerance * (1 + 2 * len(m)) + NUDGE * (paths is not None)
                 # Only multipliers from a fresh inverse count as proof.
                 age, strictness = rows + 64, strictness * 1.5
                 continue

@@ -6,6 +6,7 @@ from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import LOSS, SCORE
 from fairlp._kernels.simplex.state import FIRST, GAIN, Array, Master, Ranker
 
+NUDGE = 1e-11  # settles ties in an assignment, which rounding would settle otherwise
 SLOPE, OFFSET, KEY = range(3)  # rows of `Ranker.sorter`: a cell's price is linear in score
 CELL, CURSOR, STRIDE = range(3)  # rows of `Ranker.heap`: the heap, and each cell's walk
 
@@ -87,6 +88,7 @@ def _assign(ranker: Ranker, paths: Array, weight: float, ranking: Array) -> None
             ranker.sorter[SLOPE, ranker.cell[i]] * ranker.u[i]
             + ranker.sorter[OFFSET, ranker.cell[i]]
         )
+        price[i] += NUDGE * (1 - i / n)
         item_dual[i], slot_dual[i], holder[i] = 0.0, 0.0, -1
     for new in range(k):
         for i in range(n):
