@@ -7,6 +7,7 @@ from fairlp.policy.batch import Batch
 from fairlp.policy.cascade import CascadeReport, cascade
 from fairlp.policy.duals import Duals
 from fairlp.policy.ears import EarsBatch, EarsSolution
+from fairlp.policy.frontier import Frontier
 from fairlp.policy.solution import Solution
 from fairlp.problem.attention import position_weights
 from fairlp.problem.constraints import (
@@ -14,6 +15,7 @@ from fairlp.problem.constraints import (
     DisparateImpact,
     DisparateTreatment,
     ExposureShare,
+    IndividualFairness,
     LinearConstraint,
 )
 from fairlp.problem.ledger import Ledger
@@ -23,6 +25,7 @@ from fairlp.serving.online_ranker import OnlineRanker
 from fairlp.solvers.batch import solve_batch
 from fairlp.solvers.ears import ears
 from fairlp.solvers.ears_reference import ears_reference
+from fairlp.solvers.fairest import fairest, frontier
 from fairlp.solvers.solve import solve
 
 __all__ = [
@@ -36,6 +39,8 @@ __all__ = [
     "EarsSolution",
     "ExposureShare",
     "FairlpError",
+    "Frontier",
+    "IndividualFairness",
     "InfeasibleError",
     "InputError",
     "Ledger",
@@ -51,6 +56,8 @@ __all__ = [
     "cascade",
     "ears",
     "ears_reference",
+    "fairest",
+    "frontier",
     "plot",
     "position_weights",
     "simulate",

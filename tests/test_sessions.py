@@ -149,7 +149,7 @@ def serve_viewers(means, rule, traffic=0.5, requests=1500):
         parity = fl.SourceParity(ledger, viewer, max_loss=0.3, rule=rule)
         solution = fl.solve(scores * means[viewer] * rng.uniform(0.7, 1.3), groups, parity, k=5)
         assert solution.utility >= 0.7 * solution.attainable_utility - 1e-9
-        ledger.record(solution, viewer=viewer)
+        ledger.record(solution)
         log.append((viewer, solution.utility, solution.attainable_utility))
     log = np.array(log[requests // 5 :])
     return np.array([log[log[:, 0] == viewer, 1:].mean(0) for viewer in (0, 1)]).T

@@ -150,7 +150,7 @@ class Ledger:
             )
         if problem.groups is None:
             raise InputError("a list of a batch keeps no groups: record it with record_ranking")
-        own = [r.constraint for r in problem.rows if getattr(r.constraint, "ledger", None) is self]
+        own = [c for c in problem.constraints if getattr(c, "ledger", None) is self]
 
         def option(name: str, given: Any) -> Any:
             values = (given, *(getattr(constraint, name, None) for constraint in own))
@@ -163,7 +163,8 @@ class Ledger:
             else _shown(ranking, problem.lists)
         )
         gains = self._gains(problem.lists, problem.groups, exposure, on, missing)
-        self.add(gains, option("time", time), viewer, (utility, solution.attainable_utility))
+        utilities = utility, solution.attainable_utility
+        self.add(gains, option("time", time), option("viewer", viewer), utilities)
 
     def record_ranking(
         self,
