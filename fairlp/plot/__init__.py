@@ -3,9 +3,16 @@
 Drawing needs matplotlib, from the extra ``plot``.
 """
 
+from fairlp.plot.ears import carousel, carousel_frontier, click_shares, ears_frontier
 from fairlp.plot.solution import groups, matrix
+from fairlp.plot.trade_off import frontier
 
 __all__ = [
+    "carousel",
+    "carousel_frontier",
+    "click_shares",
+    "ears_frontier",
+    "frontier",
     "groups",
     "matrix",
 ]

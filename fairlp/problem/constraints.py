@@ -279,6 +279,27 @@ class LinearConstraint(Constraint):
         ]
 
 
+@dataclass(frozen=True)
+class IndividualFairness(Constraint):
+    """Each item gets exposure in proportion to its score: a goal for `fairest` and `frontier`.
+
+    They minimise the distance ``‖e − target‖``, where ``target = u·Σv/Σu``. Scores must not be
+    negative, and there are no groups.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> fl.fairest([0.6, 0.2], None, fl.IndividualFairness(), k=1, max_loss=0.5).exposure
+    array([0.75, 0.25])
+    """
+
+    def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
+        raise InputError(
+            "IndividualFairness is a distance to minimise, which can seldom be 0. Pass it to "
+            "fairest, with a max_loss, or to frontier."
+        )
+
+
 Constraints = Constraint | list[Constraint] | tuple[Constraint, ...] | None
 
 
