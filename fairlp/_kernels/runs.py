@@ -46,7 +46,8 @@ def build(
 def _present(cell: Array, size: Array, found: Array) -> int:
     """Count each cell's items into `size`, and list the cells that have any, in order."""
     count = 0
-    for c in cell:
+    for code in cell:
+        c = np.uint32(code)
         if not size[c]:
             at = count
             while at and found[at - 1] > c:
@@ -63,18 +64,18 @@ def _insert(u: Array, cell: Array, run: Array, edges: Array, k: int, values: Arr
     """Pass each score down its run. Without branches this beats stopping early."""
     one = np.uint64(1)  # unsigned places spare the test for a negative index
     for i in range(len(u)):
-        r = run[cell[i]]
-        place, last = np.uint64(edges[r]), np.uint64(edges[r + 1])
+        r = np.uint64(run[np.uint64(cell[i])])
+        place, last = np.uint64(edges[r]), np.uint64(edges[r + one])
         middle, score = min(last, place + np.uint64(k)), u[i]
         while place < middle:
             held = values[place]
-            values[place], score = max(held, score), min(held, score)
+            values[place], score = held if held > score else score, held if held < score else score
             place += one
         score = u[i]
         while last > middle:
             last -= one
             held = values[last]
-            values[last], score = min(held, score), max(held, score)
+            values[last], score = held if held < score else score, held if held > score else score
 
 
 @kernel
@@ -97,8 +98,8 @@ def locate(
     """
     longest = 0
     for at in range(len(starts) - 1):
-        longest = max(longest, edges[first[at + 1]] - edges[first[at]])
-    item, seen = np.empty(longest, np.int32), np.empty(longest, np.int64)
+        longest = max(longest, starts[at + 1] - starts[at])
+    item, seen, near = np.empty((3, longest), np.int32)
     run, low, high = np.empty(count, np.int64), np.empty(count), np.empty(count)
     for at in range(len(starts) - 1):
         u, cell = scores[starts[at] : starts[at + 1]], cells[starts[at] : starts[at + 1]]
@@ -111,12 +112,13 @@ def locate(
             for j in range(min(rankings.shape[1], len(u))):
                 c, score = item[rankings[row, j]], values[base + rankings[row, j]]
                 low[c], high[c] = min(low[c], score), max(high[c], score)
-        for i in range(len(u)):
-            if low[cell[i]] <= u[i] <= high[cell[i]]:
-                r = run[cell[i]]
-                _claim(
-                    i, u[i], values[base:], edges[r] - base, edges[r + 1] - base, item, seen, block
-                )
+        kept, found = values[base:], 0
+        for i in range(len(u)):  # without a branch, as few items pass and none can foresee which
+            code, near[np.uint64(found)] = np.uint64(cell[i]), i
+            found += int((low[code] <= u[i]) & (u[i] <= high[code]))
+        for i in near[:found]:
+            r = run[cell[i]]
+            _claim(i, u[i], kept, edges[r] - base, edges[r + 1] - base, item, seen, block)
         for row in range(ranked[at], ranked[at + 1]):
             for j in range(min(rankings.shape[1], len(u))):
                 rankings[row, j] = item[rankings[row, j]]
@@ -127,10 +129,10 @@ def _claim(
     i: int, score: float, values: Array, head: int, end: int, item: Array, seen: Array, block: Array
 ) -> None:
     """Give item i the next free place that holds its score, if there is one."""
-    stop = end
-    while head < stop:
-        middle = (head + stop) // 2
-        head, stop = (middle + 1, stop) if values[middle] > score else (head, middle)
+    span = end - head
+    while span > 1:
+        half = span >> 1
+        head, span = head + half * int(values[np.uint64(head + half - 1)] > score), span - half
     if values[head] == score:
         place = head + seen[head]
         if place < end and values[place] == score:

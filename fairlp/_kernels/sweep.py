@@ -9,6 +9,8 @@ import numpy as np
 from fairlp._kernels.jit import kernel, step
 
 Array = np.ndarray
+Runs = tuple[Array, Array, Array, Array]
+Price = tuple[float, Array, Array]
 
 LOW_LIMB = 2.0**22  # parts of a step; leaves room to add 2**41 terms
 
@@ -71,27 +73,45 @@ def rank(
 
     An item of cell c and score u earns ``weight·u·v_j − (slope[c]·u + offset[c])·w_j`` in slot j.
     """
-    k, longest = len(order), 0
+    longest = 0
     for at in which:
         longest = max(longest, edges[first[at + 1]] - edges[first[at]])
-    rankings = np.empty((len(which), k), np.int32)
+    rankings = np.empty((len(which), len(v)), np.int32)
     reals, integers = np.empty((5, longest + 1)), np.empty((3, longest + 1), np.int64)
-    for row, at in enumerate(which):
-        cell, edge = owner[first[at] : first[at + 1]], edges[first[at] : first[at + 1] + 1]
-        u, ranking = values[edge[0] : edge[-1]], rankings[row]
-        for j in range(len(u), k):
-            ranking[j] = -1
-        if separate:
-            _price(u, cell, edge, weight, slope, offset, reals)
-            _assign(len(u), v, w, ranking[: len(u)], reals, integers)
-        else:
-            _merge(u, cell, edge, weight, slope, offset, order, ranking, reals[0], integers)
+    runs, price = (first, owner, edges, values), (weight, slope, offset)
+    _rank(runs, which, price, v, w, order, separate, rankings, reals, integers)
     return rankings
 
 
 @step
+def _rank(
+    runs: Runs,
+    which: Array,
+    price: Price,
+    v: Array,
+    w: Array,
+    order: Array,
+    separate: bool,
+    rankings: Array,
+    reals: Array,
+    integers: Array,
+) -> None:
+    first, owner, edges, values = runs
+    for row, at in enumerate(which):
+        cell, edge = owner[first[at] : first[at + 1]], edges[first[at] : first[at + 1] + 1]
+        u, ranking = values[edge[0] : edge[-1]], rankings[row]
+        for j in range(len(u), len(v)):
+            ranking[j] = -1
+        if separate:
+            _price(u, cell, edge, price, reals)
+            _assign(len(u), v, w, ranking[: len(u)], reals, integers)
+        else:
+            _merge(u, cell, edge, price, order, ranking, reals, integers)
+
+
+@step
 def _top(u: Array, edge: Array) -> float:
-    """The best score. Counting from it keeps a price's digits beside a great `weight`."""
+    """The best score. Counting from it keeps a price's digits beside a great weight."""
     top = u[0]
     for r in range(1, len(edge) - 1):
         top = max(top, u[edge[r] - edge[0]])
@@ -100,42 +120,39 @@ def _top(u: Array, edge: Array) -> float:
 
 @step
 def _merge(
-    u: Array,
-    cell: Array,
-    edge: Array,
-    weight: float,
-    slope: Array,
-    offset: Array,
-    order: Array,
-    ranking: Array,
-    key: Array,
-    integers: Array,
+    u: Array, cell: Array, edge: Array, price: Price, order: Array, ranking: Array, reals: Array, integers: Array
 ) -> None:
     """Fill the slots by falling priced score. A steep slope turns its run around."""
-    top, head, stop, way = _top(u, edge), integers[0], integers[1], integers[2]
+    weight, slope, offset = price
+    top, k, held = _top(u, edge), len(order), 0
+    keys, places, merged, moved, own = reals[0], integers[0], reals[1], integers[1], reals[2]
     for r in range(len(cell)):
-        begin, end = edge[r] - edge[0], edge[r + 1] - edge[0]
-        falls = slope[cell[r]] <= weight
-        head[r], stop[r], way[r] = (begin, end, 1) if falls else (end - 1, begin - 1, -1)
-        key[r] = weight * (u[head[r]] - top) - slope[cell[r]] * u[head[r]] - offset[cell[r]]
+        a, b, length = slope[cell[r]], offset[cell[r]], min(edge[r + 1] - edge[r], k)
+        head, way = (edge[r] - edge[0], 1) if a <= weight else (edge[r + 1] - edge[0] - 1, -1)
+        if held == k and weight * (u[head] - top) - a * u[head] - b <= keys[k - 1]:
+            continue
+        for j in range(length):
+            score = u[np.uint64(head + way * j)]
+            own[j] = weight * (score - top) - a * score - b
+        keys[held] = own[length] = -np.inf
+        held, i, j = min(held + length, k), 0, 0
+        for out in range(held):  # arithmetic for branches, and no test for a negative index
+            old, new, place = keys[np.uint64(i)], own[np.uint64(j)], places[np.uint64(i)]
+            wins = int(new > old)
+            merged[out], moved[out] = max(old, new), place ^ ((place ^ (head + way * j)) & -wins)
+            i, j = i + 1 - wins, j + wins
+        keys, places, merged, moved = merged, moved, keys, places
+    taken = 0
     for slot in order:
         if slot < len(u):
-            r, most = 0, key[0]
-            for other in range(1, len(cell)):
-                r, most = (other, key[other]) if key[other] > most else (r, most)
-            ranking[slot] = head[r]
-            head[r] += way[r]
-            if head[r] == stop[r]:
-                key[r] = -np.inf
-            else:
-                key[r] = weight * (u[head[r]] - top) - slope[cell[r]] * u[head[r]] - offset[cell[r]]
+            ranking[np.uint64(slot)] = places[np.uint64(taken)]
+            taken += 1
 
 
 @step
-def _price(
-    u: Array, cell: Array, edge: Array, weight: float, slope: Array, offset: Array, reals: Array
-) -> None:
+def _price(u: Array, cell: Array, edge: Array, price: Price, reals: Array) -> None:
     """Write what each place costs a unit of v, and a unit of w, in the first rows of `reals`."""
+    weight, slope, offset = price
     top = _top(u, edge)
     for r in range(len(cell)):
         for i in range(edge[r] - edge[0], edge[r + 1] - edge[0]):
@@ -211,7 +228,23 @@ def tally(
     longest = 0
     for at in range(len(buckets)):
         longest = max(longest, edges[first[at + 1]] - edges[first[at]])
-    shown = np.zeros(longest)
+    runs, terms = (first, owner, edges, values), (measure, rate, clicks)
+    _tally(runs, rankings, v, w, buckets, terms, deficit_step, totals, np.zeros(longest))
+
+
+@step
+def _tally(
+    runs: Runs,
+    rankings: Array,
+    v: Array,
+    w: Array,
+    buckets: Array,
+    terms: tuple[Array, Array, Array],
+    deficit_step: float,
+    totals: Array,
+    shown: Array,
+) -> None:
+    (first, owner, edges, values), (measure, rate, clicks) = runs, terms
     for at in range(len(buckets)):
         edge, sums = edges[first[at] : first[at + 1] + 1], totals[buckets[at]]
         u = values[edge[0] : edge[-1]]

@@ -187,7 +187,9 @@ def _relax(columns: Columns, limits: list[Limit]) -> list[Limit]:
             mix = _raise_ratio(columns, held, limit, mix, search)
             miss = _miss(limit, mix)
         if limit.compares:
-            held.append(limit._replace(ratio=max(limit.ratio - miss - EASE * (miss > EASE), 0.0)))
+            ratio = limit.ratio - miss - EASE * (miss > EASE)
+            # A ratio this small comes of earlier limits' ease, and is worth no utility.
+            held.append(limit._replace(ratio=ratio if ratio > 1e-6 or not miss else 0.0))
             continue
         widening = np.full(len(limit.measures), miss + EASE * (miss > EASE))
         if miss > NEAR and len(widening) > 1:

@@ -15,9 +15,8 @@ from fairlp.errors import SolverError
 from fairlp.solvers.pooled_columns import BADLY_SCALED, Columns
 
 FEASIBLE = 1e-10  # HiGHS's finest tolerance, and the most slack that counts as none
-MAGNIFY = 100.0  # lifts the costs clear of that tolerance
 STEEPEST = 1e12  # no box grows past this many times its measure's natural price
-MAX_SWEEPS = 5000
+MAX_TURNS = 5000
 
 
 class Limit(NamedTuple):
@@ -67,7 +66,7 @@ class Master:
             ("small_matrix_value", 1e-12),
         ):
             self._highs.setOptionValue(option, value)
-        self._norms = np.empty(0)
+        self._norms = self._costs = np.empty(0)
         self._frame()
 
     def _frame(self) -> None:
@@ -104,8 +103,9 @@ class Master:
     def _add(self, costs: np.ndarray, least: np.ndarray, matrix: np.ndarray) -> None:
         most = np.full(len(matrix), np.inf)
         self._highs.addCols(
-            len(matrix), MAGNIFY * costs, least, most, np.count_nonzero(matrix), *_sparse(matrix)
+            len(matrix), costs, least, most, np.count_nonzero(matrix), *_sparse(matrix)
         )
+        self._costs = np.append(self._costs, costs)
 
     def _add_new_columns(self) -> None:
         count, known = len(self.priced), len(self._norms)
@@ -125,19 +125,22 @@ class Master:
         """
         self._add_new_columns()
         count, priced = len(self.priced), self.priced
-        costs = MAGNIFY * np.append((radius + centre)[priced], (radius - centre)[priced])
-        self._highs.changeColsCost(2 * count, np.arange(2 * count, dtype=np.int32), costs)
+        costs = self._costs
+        costs[: 2 * count] = np.append((radius + centre)[priced], (radius - centre)[priced])
+        # Costs must stand clear of HiGHS's tolerance, and it gives up on huge multipliers.
+        scale = 1e4 / max(abs(centre).max(), 100.0)
+        self._highs.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), scale * costs)
         self._run()
         solution = self._highs.getSolution()
         x, price, slack = np.array(solution.col_value), self.objective.copy(), np.zeros(len(centre))
-        price[priced] = np.array(solution.row_dual[:count]) / -MAGNIFY
+        price[priced] = np.array(solution.row_dual[:count]) / -scale
         slack[priced] = x[:count] - x[count : 2 * count]
         weights = np.maximum(x[self._first :], 0.0) / self._norms
         weights /= np.bincount(self.columns.bucket, weights)[self.columns.bucket]
         measures = weights @ self.columns.totals
         value = x[self._first - 1] if self.goal else measures[0]
         return Mix(
-            weights, measures, value, self._highs.getObjectiveValue() / MAGNIFY, price
+            weights, measures, value, self._highs.getObjectiveValue() / scale, price
         ), slack
 
     def _run(self) -> None:
@@ -185,50 +188,59 @@ class Search(NamedTuple):
     radius: np.ndarray
     target: Callable[[float], float]  # the gap that will do, given a policy's value
     steepest: float = STEEPEST  # give up on finding a policy at this many natural prices
-    enough: int = MAX_SWEEPS  # after this many sweeps, any policy will do
+    enough: int = MAX_TURNS  # after this many steps, any policy will do
+
+
+class Box:
+    """The prices that the master may choose from, around those of the best bound so far."""
+
+    def __init__(self, centre: np.ndarray, bound: float, radius: np.ndarray) -> None:
+        self.centre, self.bound, self.radius = centre, bound, radius.copy()
+        self._pushed = np.zeros(len(centre))
+
+    def move(self, price: np.ndarray, proven: float, hoped: float, pushed: np.ndarray) -> None:
+        """Centre on a better `price`, and widen the sides that keep holding prices back."""
+        trusted = proven - self.bound > GOOD * (hoped - self.bound)
+        self.radius[(pushed != 0) & ((pushed == self._pushed) | trusted)] *= GROW
+        self.centre, self.bound, self._pushed = price, proven, pushed
 
 
 def minimise(master: Master, search: Search) -> Mix | None:
     """Sweep until a policy is proven near enough to the best. None if no policy turns up."""
-    columns, radius = master.columns, search.radius.copy()
+    columns, found = master.columns, None
     steepest = search.steepest * np.maximum(columns.natural, master.goal is not None)
     # With nothing priced, the bound is the greedy ranking's loss or the goal's floor.
-    centre, bound = master.admit(master.objective)
-    if (search.start != centre).any():
+    box = Box(*master.admit(master.objective), search.radius)
+    if (search.start != box.centre).any():
         price, constant = master.admit(search.start)
-        proven = columns.sweep(price)[0] + constant
-        centre, bound = (price, proven) if proven > bound else (centre, bound)
-    pushed, found, exact = np.zeros(len(centre)), None, False
-    for sweeps in range(MAX_SWEEPS):
-        while True:
-            mix, slack = master.solve(centre, radius)
-            bought = abs(slack) > FEASIBLE
-            found = found if bought.any() else mix
-            target = search.target(found.value if found else bound)
-            if found and (found.value - bound <= target or (exact and found is mix)):
-                return found._replace(bound=min(bound, found.value), price=centre)
-            if mix.bound - bound > target / 2 and not exact and sweeps < search.enough:
+        if (proven := columns.sweep(price)[0] + constant) > box.bound:
+            box = Box(price, proven, search.radius)
+    for turn in range(MAX_TURNS):
+        mix, slack = master.solve(box.centre, box.radius)
+        bought, hurried = abs(slack) > FEASIBLE, turn >= search.enough
+        if not bought.any() and (found is None or mix.value <= found.value):
+            found = mix
+        target = search.target(found.value if found else box.bound)
+        if found and (found.value - box.bound <= target or (hurried and not bought.any())):
+            break
+        new = 0
+        if not bought.any() or (mix.bound - box.bound > target / 2 and not hurried):
+            price, constant = master.admit(mix.price)
+            least, new = columns.sweep(price)
+            if least + constant > box.bound:
+                box.move(price, least + constant, mix.bound, np.sign(slack) * bought)
+            elif new:
+                box.radius *= SHRINK
+        if not new:
+            # Nothing more is to be had inside the box, so any better policy lies beyond it.
+            box.radius[bought] *= 8
+            if not bought.any():
                 break
-            if found is mix:
-                return found._replace(bound=min(bound, found.value), price=centre)
-            # There is little to gain inside the box, so a policy must lie beyond it.
-            radius[bought] *= 4
-            exact = False
-            if (radius > steepest).any():
-                return found and found._replace(bound=min(bound, found.value), price=centre)
-        price, constant = master.admit(mix.price)
-        least, new = columns.sweep(price)
-        progress, exact = (least + constant - bound) / (mix.bound - bound), not new
-        if progress > 0:
-            centre, bound = price, least + constant
-            side = np.sign(slack) * bought
-            radius[bought & ((side == pushed) | (progress > GOOD))] *= GROW
-            pushed = side
-        elif progress < BAD:
-            radius *= SHRINK
-        if not found and (abs(centre) > steepest)[master.priced].any():
-            return None
-    raise SolverError(f"the pooled solver did not converge in {MAX_SWEEPS:,} sweeps")
+        if (box.radius > steepest)[bought].any() and (found is None or not new):
+            break
+    else:
+        raise SolverError(f"the pooled solver did not converge in {MAX_TURNS:,} steps")
+    return found and found._replace(bound=min(box.bound, found.value), price=box.centre)
 
 
-GOOD, GROW, BAD, SHRINK = 0.75, 2.0, 0.0, 0.5
+GOOD, GROW, SHRINK = 0.75, 2.0, 0.5
