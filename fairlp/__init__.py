@@ -3,7 +3,9 @@
 from fairlp import plot, simulate
 from fairlp.bandit.thompson import ThompsonBandit
 from fairlp.errors import FairlpError, InfeasibleError, InputError, MissingExtraError, SolverError
-from fairlp.policy.batch import Batch
+from fairlp.policy.audit import Audit
+from fairlp.policy.batch import Batch, PooledBatch
+from fairlp.policy.birkhoff import decompose
 from fairlp.policy.cascade import CascadeReport, cascade
 from fairlp.policy.duals import Duals
 from fairlp.policy.ears import EarsBatch, EarsSolution
@@ -20,6 +22,7 @@ from fairlp.problem.constraints import (
 )
 from fairlp.problem.ledger import Ledger
 from fairlp.problem.sessions import MultiSession, SourceParity
+from fairlp.serving.dual_ranker import DualRanker
 from fairlp.serving.online_audit import OnlineAudit
 from fairlp.serving.online_ranker import OnlineRanker
 from fairlp.solvers.batch import solve_batch
@@ -27,13 +30,17 @@ from fairlp.solvers.ears import ears
 from fairlp.solvers.ears_reference import ears_reference
 from fairlp.solvers.fairest import fairest, frontier
 from fairlp.solvers.solve import solve
+from fairlp.tables.audit import audit
+from fairlp.tables.rerank import rerank
 
 __all__ = [
+    "Audit",
     "Batch",
     "CascadeReport",
     "DemographicParity",
     "DisparateImpact",
     "DisparateTreatment",
+    "DualRanker",
     "Duals",
     "EarsBatch",
     "EarsSolution",
@@ -49,17 +56,21 @@ __all__ = [
     "MultiSession",
     "OnlineAudit",
     "OnlineRanker",
+    "PooledBatch",
     "Solution",
     "SolverError",
     "SourceParity",
     "ThompsonBandit",
+    "audit",
     "cascade",
+    "decompose",
     "ears",
     "ears_reference",
     "fairest",
     "frontier",
     "plot",
     "position_weights",
+    "rerank",
     "simulate",
     "solve",
     "solve_batch",

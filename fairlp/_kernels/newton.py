@@ -1,0 +1,360 @@
+"""Semismooth Newton on the multipliers y of the regularised program; see `Program` for its arrays.
+
+The dual is convex and piecewise quadratic in y, and its gradient is the rows' residual. Each free
+level and each row's slack gets a proximal term, which leaves y unconstrained; moving the terms'
+centres to the solution, a few times over, removes their bias.
+
+y is held in units of γ. The argument z of the closed form is never recomputed from y, which would
+leave errors of 1e-16/γ in P. It is moved with y instead, so small entries keep their digits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp._kernels.jit import kernel, step
+
+Array = np.ndarray
+
+FIRST = 0.3  # the first stage's γ
+SHRINK = 5.0
+ROUGH = 0.1  # the residual that ends an early stage
+TIGHT = 1e-11  # the residual that ends the last one, as a part of each row's size
+GAMMA, STIFFNESS, DAMPING, STEPS, RESIDUAL = range(5)  # the entries of `progress`
+
+
+class Rows(NamedTuple):
+    """The part of a `Program` that constrains P."""
+
+    weights: Array
+    row: Array
+    rate: Array
+    basis: Array
+    bounds: Array
+    levels: Array
+
+
+class Point(NamedTuple):
+    """The multipliers, and all that follows from them."""
+
+    y: Array  # (rows + k,): λ, then η
+    z: Array  # (k, n): P is its positive part, transposed
+    cut: Array  # (n,): what has been taken off an item's z to keep its sum at 1
+    slack: Array  # (rows,): before it is clipped to the bounds
+    level: Array
+    gradient: Array
+    size: Array  # the sum of the magnitudes of each residual's terms
+    peak: Array  # (n,): the greatest z of each item, so positive for the items shown
+    push: Array  # (2, n): the search direction's price of each item, on v and on w
+    scratch: Array  # (2, k)
+
+
+@kernel
+def advance(
+    scores: Array,
+    weights: Array,
+    row: Array,
+    rate: Array,
+    basis: Array,
+    bounds: Array,
+    levels: Array,
+    gamma: float,
+    z: Array,
+    state: Array,
+    steps: int,
+) -> bool:
+    """Take up to `steps` Newton steps, and say whether they converged.
+
+    `z` and `state` begin as zeros and carry the search from call to call. `state` holds y, the
+    cuts, the slacks and the levels, and ends in the five entries of `progress`.
+    """
+    (k, n), count = z.shape, bounds.shape[1]
+    width, progress = count + k, state[-5:]
+    rows = Rows(weights, row, rate, basis, bounds, levels)
+    point = Point(
+        state[:width], z, state[width : width + n], state[width + n : width + n + count],
+        state[width + n + count : -5], np.empty(width), np.empty(width), np.empty(n),
+        np.empty((2, n)), np.empty((2, k)),
+    )  # fmt: skip
+    hessian, direction = np.empty((width, width)), np.empty(width)
+    if progress[GAMMA] == 0:
+        progress[GAMMA], progress[STIFFNESS], progress[DAMPING] = max(gamma, FIRST), 1e2, 1.0
+        _start(scores, weights[0], progress[GAMMA], point)
+    _evaluate(rows, point)
+    for _ in range(steps):
+        progress[STEPS] += 1
+        worst, progress[RESIDUAL] = _residuals(point)
+        if progress[GAMMA] > gamma and worst < ROUGH:
+            shrunk = progress[GAMMA] / SHRINK
+            shrunk = gamma if shrunk < 1.5 * gamma else shrunk
+            _stretch(point, progress[GAMMA] / shrunk)
+            progress[GAMMA] = shrunk
+        elif progress[GAMMA] == gamma and progress[RESIDUAL] < TIGHT:
+            if _is_centred(rows, point, progress[STIFFNESS]):
+                return True
+        else:
+            _curvature(rows, point, progress[STIFFNESS], hessian)
+            _solve(hessian, progress[DAMPING] * worst, point.gradient, direction)
+            length = _search(rows, point, direction, progress[STIFFNESS], worst)
+            progress[DAMPING] = min(
+                max(progress[DAMPING] / (2 * min(max(length, 0.2), 4.0)), 1e-9), 1.0
+            )
+            continue
+        progress[STIFFNESS] = min(progress[STIFFNESS] * 100, 1e4 + 100.0 * n * k)
+        _recentre(rows, point, progress[STIFFNESS])
+        _evaluate(rows, point)
+    return False
+
+
+@step
+def _start(scores: Array, v: Array, gamma: float, point: Point) -> None:
+    """Price each slot so that a score of −1, about the last that greedy shows, just misses it."""
+    k, n = point.z.shape
+    for j in range(k):
+        point.y[len(point.slack) + j] = -0.5 * v[j] / gamma - 1.0 / k
+        for i in range(n):
+            point.z[j, i] = (scores[i] + 0.5) * v[j] / gamma + 1.0 / k
+
+
+@step
+def _stretch(point: Point, factor: float) -> None:
+    """Keep the multipliers, and divide γ by `factor`."""
+    for r in range(len(point.y)):
+        point.y[r] *= factor
+    for i in range(len(point.cut)):
+        point.cut[i] *= factor
+    for line in point.z:
+        for i in range(len(line)):
+            line[i] *= factor
+
+
+@step
+def _clip(rows: Rows, r: int, value: float) -> float:
+    return min(max(value, rows.bounds[0, r]), rows.bounds[1, r])
+
+
+@step
+def _recentre(rows: Rows, point: Point, stiffness: float) -> None:
+    """Centre the proximal terms on the present slacks and levels."""
+    for r in range(len(point.slack)):
+        point.slack[r] = _clip(rows, r, point.slack[r]) + stiffness * point.y[r]
+        for t in range(len(point.level)):
+            point.level[t] -= stiffness * rows.levels[t, r] * point.y[r]
+
+
+@step
+def _is_centred(rows: Rows, point: Point, stiffness: float) -> bool:
+    """Whether λ has the right signs and balances each level, so that no bias is left in P."""
+    bias = largest = 0.0
+    for r in range(len(point.slack)):
+        slack = _clip(rows, r, point.slack[r])
+        bias = max(bias, abs(_clip(rows, r, slack + stiffness * point.y[r]) - slack) / stiffness)
+        largest = max(largest, abs(point.y[r]))
+    for t in range(len(point.level)):
+        balance = 0.0
+        for r in range(len(point.slack)):
+            balance += rows.levels[t, r] * point.y[r]
+        bias = max(bias, abs(balance))
+    return bias <= 1e-10 + 1e-14 * largest
+
+
+@step
+def _residuals(point: Point) -> tuple[float, float]:
+    """The greatest residual, and the greatest as a part of its row's size."""
+    worst = relative = 0.0
+    for r in range(len(point.y)):
+        worst = max(worst, abs(point.gradient[r]))
+        relative = max(relative, abs(point.gradient[r]) / (point.size[r] + 1e-14))
+    return worst, relative
+
+
+@step
+def _evaluate(rows: Rows, point: Point) -> None:
+    """Project each item's z, and total the residuals."""
+    z, peak, gradient, size = point.z, point.peak, point.gradient, point.size
+    (k, n), count = z.shape, len(point.slack)
+    for r in range(count):
+        gradient[r] = _clip(rows, r, point.slack[r])
+        size[r] = abs(gradient[r])
+        for t in range(len(point.level)):
+            gradient[r] -= rows.levels[t, r] * point.level[t]
+            size[r] += abs(rows.levels[t, r] * point.level[t])
+    for j in range(k):
+        gradient[count + j] = size[count + j] = 1.0
+    for i in range(n):
+        peak[i] = -np.inf
+    for j in range(k):
+        line = z[j]
+        for i in range(n):
+            peak[i] = line[i] if line[i] > peak[i] else peak[i]
+    for i in range(n):
+        if peak[i] <= 0 and point.cut[i] == 0:
+            continue
+        cut = _threshold(z, i, max(-point.cut[i], peak[i] - 1))
+        point.cut[i] += cut
+        peak[i] -= cut
+        on_v = on_w = 0.0
+        for j in range(k):
+            z[j, i] -= cut
+            p = max(z[j, i], 0.0)
+            gradient[count + j] -= p
+            on_v += p * rows.weights[0, j]
+            on_w += p * rows.weights[1, j]
+        for f in range(len(rows.basis)):
+            term = rows.rate[f, i] * (on_w if rows.basis[f] else on_v)
+            gradient[rows.row[f, i]] -= term
+            size[rows.row[f, i]] += abs(term)
+
+
+@step
+def _threshold(z: Array, i: int, cut: float) -> float:
+    """The least cut, from `cut` up, that leaves item i a sum of at most 1 (Michelot's method)."""
+    before = len(z) + 1
+    while True:
+        total, kept = 0.0, 0
+        for j in range(len(z)):
+            above = z[j, i] > cut
+            total += z[j, i] if above else 0.0
+            kept += above
+        if kept == 0 or kept >= before or total - 1 <= kept * cut:
+            return cut
+        cut, before = (total - 1) / kept, kept
+
+
+@step
+def _curvature(rows: Rows, point: Point, stiffness: float, hessian: Array) -> None:
+    """The upper triangle of the dual's Hessian on the present piece."""
+    count = len(point.slack)
+    for r in range(len(hessian)):
+        for s in range(r, len(hessian)):
+            hessian[r, s] = 0.0
+    for r in range(count):
+        if rows.bounds[0, r] < point.slack[r] < rows.bounds[1, r]:
+            hessian[r, r] = stiffness
+        for level in rows.levels:
+            if level[r]:
+                for s in range(r, count):
+                    hessian[r, s] += stiffness * level[r] * level[s]
+    for i in range(len(point.cut)):
+        if point.peak[i] > 0:
+            _add_item(rows, point, i, hessian)
+
+
+@step
+def _add_item(rows: Rows, point: Point, i: int, hessian: Array) -> None:
+    """Item i's Jacobian is the identity on its slots, less their mean if its sum is held at 1."""
+    k, count = len(point.z), len(point.slack)
+    used, v, w = point.scratch[0], rows.weights[0], rows.weights[1]
+    kept = sum_v = sum_w = vv = vw = ww = 0.0
+    first, last = k, 0
+    for j in range(k):
+        used[j] = point.z[j, i] > 0
+        if used[j]:
+            first, last = min(first, j), j + 1
+            kept, sum_v, sum_w = kept + 1, sum_v + v[j], sum_w + w[j]
+            vv, vw, ww = vv + v[j] * v[j], vw + v[j] * w[j], ww + w[j] * w[j]
+    mean = 1 / kept if point.cut[i] > 0 else 0.0
+    if mean == 1:
+        return
+    for j in range(first, last):
+        if used[j]:
+            hessian[count + j, count + j] += 1
+            if mean:
+                _subtract(hessian[count + j, count + j : count + last], mean, used[j:last])
+    products = vv - mean * sum_v * sum_v, vw - mean * sum_v * sum_w, ww - mean * sum_w * sum_w
+    for f in range(len(rows.basis)):
+        r, rate, basis = rows.row[f, i], rows.rate[f, i], rows.basis[f]
+        centre = mean * (sum_w if basis else sum_v)
+        for j in range(first, last):
+            hessian[r, count + j] += rate * used[j] * (rows.weights[basis, j] - centre)
+        for g in range(f, len(rows.basis)):
+            hessian[r, rows.row[g, i]] += rate * rows.rate[g, i] * products[basis + rows.basis[g]]
+
+
+@step
+def _subtract(target: Array, factor: float, source: Array) -> None:
+    for j in range(len(target)):
+        target[j] -= factor * source[j]
+
+
+@step
+def _solve(hessian: Array, damping: float, gradient: Array, direction: Array) -> None:
+    """Solve ``(H + damping·I)·direction = −gradient`` in place, by an LDL' factorisation."""
+    width = len(gradient)
+    for r in range(width):
+        direction[r] = -gradient[r]
+        hessian[r, r] += damping + 1e-14 * hessian[r, r] + 1e-13
+    for r in range(width):
+        hessian[r, r] = max(hessian[r, r], 1e-13)  # H is singular, and rounding can cross 0
+        for s in range(r + 1, width):
+            if hessian[r, s]:
+                factor = hessian[r, s] / hessian[r, r]
+                _subtract(hessian[s, s:], factor, hessian[r, s:])
+                direction[s] -= factor * direction[r]
+    for r in range(width - 1, -1, -1):
+        for s in range(r + 1, width):
+            direction[r] -= hessian[r, s] * direction[s]
+        direction[r] /= hessian[r, r]
+
+
+@step
+def _search(rows: Rows, point: Point, direction: Array, stiffness: float, worst: float) -> float:
+    """Move along `direction` until the dual's slope has about vanished; return the length."""
+    for i in range(len(point.cut)):
+        point.push[0, i] = point.push[1, i] = 0.0
+    for f in range(len(rows.basis)):
+        for i in range(len(point.cut)):
+            point.push[rows.basis[f], i] += rows.rate[f, i] * direction[rows.row[f, i]]
+    start = _dot(point.gradient, direction)
+    low, low_slope, high, high_slope = 0.0, start, np.inf, np.inf
+    at, length = 0.0, 1.0
+    for _ in range(40):
+        _move(rows, point, direction, stiffness, length - at)
+        at, slope = length, _dot(point.gradient, direction)
+        # Near the solution, rounding in the large rows drowns the slope of the small ones.
+        if 0.7 * start <= slope <= -0.1 * start or max(worst, _residuals(point)[0]) < 1e-13:
+            break
+        if slope < 0:
+            low, low_slope, length = at, slope, np.inf
+        else:
+            # The slope is piecewise linear, so two points on its last piece give its root.
+            length = (
+                at - slope * (high - at) / (high_slope - slope)
+                if high_slope > slope and high < np.inf
+                else np.inf
+            )
+            high, high_slope = at, slope
+        if high == np.inf:
+            if at > 1e3:
+                break
+            length = 4 * at
+        elif not low < length < high:
+            length = low + (high - low) * min(
+                max(low_slope / (low_slope - high_slope), 0.2 if slope > 0 else 0.5), 0.9
+            )
+    return at
+
+
+@step
+def _move(rows: Rows, point: Point, direction: Array, stiffness: float, length: float) -> None:
+    count, on_v, on_w = len(point.slack), point.push[0], point.push[1]
+    for r in range(len(direction)):
+        point.y[r] += length * direction[r]
+    for r in range(count):
+        point.slack[r] += stiffness * length * direction[r]
+        for t in range(len(point.level)):
+            point.level[t] -= stiffness * length * rows.levels[t, r] * direction[r]
+    for j in range(len(point.z)):
+        line, eta = point.z[j], length * direction[count + j]
+        v, w = length * rows.weights[0, j], length * rows.weights[1, j]
+        for i in range(len(line)):
+            line[i] -= on_v[i] * v + on_w[i] * w + eta
+    _evaluate(rows, point)
+
+
+@step
+def _dot(a: Array, b: Array) -> float:
+    total = 0.0
+    for r in range(len(a)):
+        total += a[r] * b[r]
+    return total
