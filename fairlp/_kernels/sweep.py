@@ -120,7 +120,14 @@ def _top(u: Array, edge: Array) -> float:
 
 @step
 def _merge(
-    u: Array, cell: Array, edge: Array, price: Price, order: Array, ranking: Array, reals: Array, integers: Array
+    u: Array,
+    cell: Array,
+    edge: Array,
+    price: Price,
+    order: Array,
+    ranking: Array,
+    reals: Array,
+    integers: Array,
 ) -> None:
     """Fill the slots by falling priced score. A steep slope turns its run around."""
     weight, slope, offset = price

@@ -139,7 +139,7 @@ class PooledBatch(Batch):
 
     @cached_property
     def ratio(self) -> float:
-        """The least pooled measure over the greatest; the worst such ratio, if there are several."""
+        """The least pooled measure over the greatest; the worst ratio, if there are several."""
         compared = (rows for rows in self.problem.rows if rows.rule == RATIO)
         return min((measure_ratio(self._measures(rows)).item() for rows in compared), default=1.0)
 

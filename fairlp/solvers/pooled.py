@@ -117,10 +117,7 @@ def _search(columns: Columns, tolerance: float) -> Search:
         # Adding a constant to all scores must not loosen the gap, nor centring them close it.
         return tolerance * max(min(abs(columns.greedy_utility - loss), 1.0), 1e-3 * loss)
 
-    return Search(columns.unpriced, RADIUS * columns.natural, target)
-
-
-RADIUS = 0.25
+    return Search(columns.unpriced, columns.natural / 4, target)
 
 
 def _warm_start(
@@ -140,11 +137,8 @@ def _warm_start(
         return search
     error = np.sqrt(columns.natural / few.size)
     return search._replace(
-        start=columns.price(few.costs(mix.price)), radius=np.minimum(search.radius, WARM * error)
+        start=columns.price(few.costs(mix.price)), radius=np.minimum(search.radius, error / 2)
     )
-
-
-WARM = 0.5
 
 
 def _limits(columns: Columns) -> list[Limit]:

@@ -18,6 +18,7 @@ from fairlp.solvers.pooled_parts import (
     Parts,
     Plan,
     Shard,
+    add_up,
     from_limbs,
     steps_for,
     sums,
@@ -50,6 +51,7 @@ class Columns:
         self.size, self._tick = census.size, tick
         edges = list(accumulate((len(rows.labels) for rows in census.rows), initial=1))
         self.spans = [np.arange(first, last) for first, last in pairwise(edges)]
+        # More buckets take fewer sweeps, and make a larger master.
         self.buckets = min(max(4 * edges[-1], 32), 256)
         self.shards = parts.keep(partial(Shard, buckets=self.buckets))
         self.prices: list[np.ndarray] = []
@@ -69,7 +71,11 @@ class Columns:
         """Find the merits, the caps' bounds, and the steps in which totals are counted."""
         v, w, _ = census.slots
         exposure, self.rows = census.total(w), list(census.rows)
-        merits, bounds, gains = [[1.0]], [[census.width * census.total(v)]], [[1.0]]
+        merits, bounds, gains = (
+            [np.ones(1)],
+            [np.array([census.width * census.total(v)])],
+            [np.ones(1)],
+        )
         for at, (rows, counts, peaks) in enumerate(
             zip(census.rows, census.counts, census.peaks, strict=True)
         ):
@@ -88,9 +94,7 @@ class Columns:
     def _scale(self, census: Census, greedy: np.ndarray) -> None:
         v, w, _ = census.slots
         steps = steps_for(np.array([census.height, census.width]) * census.total(v))
-        best, spread = from_limbs(
-            sum(self.shards.collect(partial(Shard.heads, steps=steps))), steps
-        )
+        best, spread = from_limbs(add_up(self.shards, Shard.heads, steps=steps), steps)
         self.units = np.ones(len(greedy))
         # The spread is that of the best scores alone, so that a low outlier does not set it.
         self.units[0] = max(spread, greedy[0]) or census.width * census.total(v) or 1.0
@@ -111,14 +115,16 @@ class Columns:
         return float(totals.sum(0) @ price), len(self.bucket) - known
 
     def _limbs(self, costs: np.ndarray) -> np.ndarray:
+        if not (abs(costs) < 1e190).all():  # a priced score must stay finite
+            raise SolverError(BADLY_SCALED)
         self._tick()
-        return sum(self.shards.collect(partial(Shard.sweep, price=costs, steps=self._steps)))
+        return add_up(self.shards, Shard.sweep, price=costs, steps=self._steps)
 
     def _record(self, costs: np.ndarray, limbs: np.ndarray) -> np.ndarray:
         limbs[:, 0] -= self._deficit
         with np.errstate(all="ignore"):
             totals = from_limbs(limbs, self._steps) / self._divisors
-        if not (np.isfinite(totals).all() and np.isfinite(costs).all()):
+        if not np.isfinite(totals).all():
             raise SolverError(BADLY_SCALED)
         names = [(bucket, row.tobytes()) for bucket, row in enumerate(limbs)]
         new = np.flatnonzero([name not in self._known for name in names])
@@ -148,4 +154,4 @@ class Columns:
 
 def _sum(parts: Parts, at: int, bounds: np.ndarray) -> np.ndarray:
     steps = steps_for(bounds)
-    return from_limbs(sum(parts.collect(partial(sums, at=at, steps=steps))), steps)
+    return from_limbs(add_up(parts, sums, at=at, steps=steps), steps)

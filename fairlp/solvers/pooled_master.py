@@ -83,7 +83,7 @@ class Master:
         free, none, ones = np.full(count, np.inf), np.zeros(count), np.ones(buckets)
         least = np.concatenate((none, -free, *lower, ones))
         most = np.concatenate((none, *upper, free, ones))
-        self._highs.addRows(len(least), least, most, 0, *_sparse(np.empty((len(least), 0))))
+        self._highs.addRows(len(least), least, most, *_sparse(np.empty((len(least), 0))))
 
         eye, zero = np.eye(count), np.zeros((count, 2 * count))
         matrix = np.block(
@@ -102,9 +102,7 @@ class Master:
 
     def _add(self, costs: np.ndarray, least: np.ndarray, matrix: np.ndarray) -> None:
         most = np.full(len(matrix), np.inf)
-        self._highs.addCols(
-            len(matrix), costs, least, most, np.count_nonzero(matrix), *_sparse(matrix)
-        )
+        self._highs.addCols(len(matrix), costs, least, most, *_sparse(matrix))
         self._costs = np.append(self._costs, costs)
 
     def _add_new_columns(self) -> None:
@@ -139,9 +137,7 @@ class Master:
         weights /= np.bincount(self.columns.bucket, weights)[self.columns.bucket]
         measures = weights @ self.columns.totals
         value = x[self._first - 1] if self.goal else measures[0]
-        return Mix(
-            weights, measures, value, self._highs.getObjectiveValue() / scale, price
-        ), slack
+        return Mix(weights, measures, value, self._highs.getObjectiveValue() / scale, price), slack
 
     def _run(self) -> None:
         """Solve from the last basis or, if that has gone bad, afresh."""
@@ -174,11 +170,11 @@ class Master:
         return found, constant
 
 
-def _sparse(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The starts, indices and values of a matrix's rows."""
+def _sparse(matrix: np.ndarray) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """The number of entries, and the starts, indices and values of a matrix's rows."""
     row, column = np.nonzero(matrix)
     starts = np.searchsorted(row, np.arange(len(matrix)))
-    return starts.astype(np.int32), column.astype(np.int32), matrix[row, column]
+    return len(row), starts.astype(np.int32), column.astype(np.int32), matrix[row, column]
 
 
 class Search(NamedTuple):
@@ -200,8 +196,8 @@ class Box:
 
     def move(self, price: np.ndarray, proven: float, hoped: float, pushed: np.ndarray) -> None:
         """Centre on a better `price`, and widen the sides that keep holding prices back."""
-        trusted = proven - self.bound > GOOD * (hoped - self.bound)
-        self.radius[(pushed != 0) & ((pushed == self._pushed) | trusted)] *= GROW
+        trusted = proven - self.bound > 0.75 * (hoped - self.bound)
+        self.radius[(pushed != 0) & ((pushed == self._pushed) | trusted)] *= 2
         self.centre, self.bound, self._pushed = price, proven, pushed
 
 
@@ -230,7 +226,7 @@ def minimise(master: Master, search: Search) -> Mix | None:
             if least + constant > box.bound:
                 box.move(price, least + constant, mix.bound, np.sign(slack) * bought)
             elif new:
-                box.radius *= SHRINK
+                box.radius /= 2
         if not new:
             # Nothing more is to be had inside the box, so any better policy lies beyond it.
             box.radius[bought] *= 8
@@ -241,6 +237,3 @@ def minimise(master: Master, search: Search) -> Mix | None:
     else:
         raise SolverError(f"the pooled solver did not converge in {MAX_TURNS:,} steps")
     return found and found._replace(bound=min(box.bound, found.value), price=box.centre)
-
-
-GOOD, GROW, SHRINK = 0.75, 2.0, 0.5

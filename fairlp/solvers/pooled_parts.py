@@ -4,6 +4,7 @@ Every function here returns either something to keep beside its part, or a few t
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -106,11 +107,13 @@ def _census(part: Part) -> Census:
         )
         for r in rows
     ]
+    width, height = _kernels.sweep.extent(lists.scores, lists.starts)
     return Census(
         part.problem.take(np.empty(0, np.int64)).rows,
         lists.slots,
         np.bincount(np.minimum(np.diff(lists.starts), lists.slots.k), minlength=lists.slots.k + 1),
-        *_kernels.sweep.extent(lists.scores, lists.starts),
+        width,
+        height,
         [counts for counts, _ in found],
         [peaks for _, peaks in found],
     )
@@ -149,6 +152,11 @@ def sums(part: Part, at: int, steps: np.ndarray) -> np.ndarray:
 def steps_for(bounds: np.ndarray | float) -> np.ndarray:
     """The finest powers of two in which sums up to `bounds` fit the high limb."""
     return np.ldexp(1.0, np.maximum(np.frexp(bounds)[1] - 62, -1000))
+
+
+def add_up(parts: Parts, work: Callable[..., np.ndarray], **options: Any) -> np.ndarray:
+    """The sum of the limbs that `work` finds in each part."""
+    return np.sum(parts.collect(partial(work, **options)), axis=0)
 
 
 def from_limbs(limbs: np.ndarray, steps: np.ndarray) -> np.ndarray:
