@@ -204,6 +204,8 @@ class ThompsonBandit:
         ThompsonBandit.__init__(self, arms, weights - 1, prior_precision=state["prior_precision"])
         if precision.shape != mean.shape or (precision < 1e-6).any():
             raise InputError("precision must hold a number of at least 1e-06 for each weight")
+        if abs(mean).max() > 1e9:
+            raise InputError("mean has weights beyond ±1e+09, which no update gives")
         self._belief = _Belief(mean, precision)
         self._rng.bit_generator.state = state["rng"]
         if state["pending"] != {}:

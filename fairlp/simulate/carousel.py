@@ -24,9 +24,8 @@ POLICIES = (
     "fixed 6",
     *(f"{method} {loss}" for method in ("shuffle", "optimal") for loss in (0.01, 0.025, 0.05, 0.1)),
 )
-# Every policy holds a round's contexts and slots until its update: this many numbers in all.
-MAX_PENDING = 200_000_000
-MAX_ROUNDS = 100_000
+# Every policy holds a round's feedback, its weights and its curves: this many numbers in all.
+MAX_HELD = 200_000_000
 
 
 def carousel(
@@ -69,7 +68,7 @@ def carousel(
     Raises
     ------
     InputError
-        If an option or a file is malformed, or a round would hold over 200 million numbers.
+        If an option or a file is malformed, or the run would hold over 200 million numbers.
 
     Examples
     --------
@@ -85,7 +84,7 @@ def carousel(
     rules = _as_rules(policies, slots)
     visitors, *streams = np.random.SeedSequence(seed).spawn(3)
     data = _as_data(data, streams[0])
-    _require_size(data, len(rules), users, rounds, k)
+    _require_size(data, len(rules), users, rounds, int(k))
     prior = {"prior_precision": prior_precision, "intercept": intercept}
     learners = [_Learner(data, rule, prior, streams[1]) for rule in rules.values()]
 
@@ -199,11 +198,10 @@ def _as_data(data: CarouselData | FilePath | None, seed: np.random.SeedSequence)
 
 
 def _require_size(data: CarouselData, policies: int, users: int, rounds: int, k: int) -> None:
-    if rounds > MAX_ROUNDS:
-        raise InputError(f"rounds is {rounds:,}, and the limit is {MAX_ROUNDS:,}")
-    pending = policies * users * (data.users.shape[1] + 4 * min(k, len(data.playlists)))
-    if pending > MAX_PENDING:
+    visit = data.users.shape[1] + 4 * min(k, len(data.playlists))
+    held = policies * (users * visit + 3 * data.playlists.size + 8 * rounds)
+    if held > MAX_HELD:
         raise InputError(
-            f"a round would hold {pending:,} numbers, and the limit is {MAX_PENDING:,}. "
-            "Use fewer users a round, or run fewer policies at once."
+            f"this run would hold {held:,} numbers, and the limit is {MAX_HELD:,}. "
+            "Use fewer users a round, fewer rounds, or fewer policies at once."
         )

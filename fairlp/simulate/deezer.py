@@ -2,8 +2,10 @@
 
 import csv
 import os
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
@@ -57,22 +59,11 @@ def _read(path: Path, features: slice, dtype: type) -> np.ndarray:
     """The numbers of a file whose header names the `features` columns dim_0, dim_1 and so on."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            lines = (line for line in file if line.strip(", \t\n"))
-            header, first = next(csv.reader(lines), []), next(lines, None)
-            names = [name.strip().lower() for name in header[features]]
-            if not names or names != [f"dim_{j}" for j in range(len(names))]:
-                wanted = "segment,dim_0,dim_1,…" if features.start else "dim_0,dim_1,…,intercept"
-                raise ValueError(f"its header must be {wanted}, not {','.join(header)!r:.60}")
-            if first is None:
-                raise ValueError("it has no rows below the header")
-            table = np.loadtxt(
-                chain([first], lines), dtype, comments=None, delimiter=",", quotechar='"', ndmin=2
-            )
+            header, table = _parse(file, features, dtype)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, csv.Error) as error:
-        cause = str(error).partition("; use `usecols`")[0]
-        raise InputError(f"cannot read {path}: {cause}") from error
+        raise InputError(f"cannot read {path}: {error}") from error
     if table.shape[1] != len(header):
         raise InputError(f"{path} has {len(header)} names, but rows of {table.shape[1]} numbers")
     if not -LARGEST <= table.min() <= table.max() <= LARGEST:
@@ -82,3 +73,32 @@ def _read(path: Path, features: slice, dtype: type) -> np.ndarray:
             f"has {table[row, column]} in {header[column]!r}"
         )
     return table
+
+
+def _parse(file: TextIO, features: slice, dtype: type) -> tuple[list[str], np.ndarray]:
+    number = 0
+
+    def filled() -> Iterator[str]:
+        nonlocal number
+        for line in file:
+            number += 1
+            if line.strip(", \t\n"):
+                yield line
+
+    lines = filled()
+    header, first = next(csv.reader(lines), []), next(lines, None)
+    names = [name.strip().lower() for name in header[features]]
+    if not names or names != [f"dim_{j}" for j in range(len(names))]:
+        wanted = "segment,dim_0,dim_1,…" if features.start else "dim_0,dim_1,…,intercept"
+        raise ValueError(f"its header must be {wanted}, not {','.join(header)!r:.60}")
+    if first is None:
+        raise ValueError("it has no rows below the header")
+    rows = chain([first], lines)
+    try:
+        return header, np.loadtxt(rows, dtype, comments=None, delimiter=",", quotechar='"', ndmin=2)
+    except UnicodeError:  # text is decoded ahead of the line being read
+        raise
+    except ValueError as error:
+        # NumPy's own count of rows leaves out the header and blank lines.
+        cause = str(error).partition(" at row ")[0]
+        raise ValueError(f"line {number:,}: {cause}") from error

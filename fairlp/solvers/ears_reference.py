@@ -1,19 +1,22 @@
 """Optimal EARS in cvxpy, written to read like its formula. The fast path answers to this."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError, SolverError
 from fairlp.policy.ears import EarsSolution
-from fairlp.policy.top import TopPolicy
 from fairlp.problem.inputs import as_number
 from fairlp.solvers.ears import ears
+
+TOLERANCE = 1e-6
 
 
 def ears_reference(
     relevance: ArrayLike, *, k: int = 12, max_loss: float = 0.025, patience: float = 0.9
 ) -> EarsSolution:
-    """``ears(relevance, method="optimal")`` for one user, by Clarabel and to its tolerance.
+    """``ears(relevance, method="optimal")`` for one user, by Clarabel, with `max_loss` kept to 1e-6.
 
     With ``y = e/clicks`` and ``τ = 1/clicks`` the problem is convex. Over the relevant items
     in falling order, with ``a = 1 − patience·(1 − r)`` and greedy exposure g::
@@ -25,7 +28,7 @@ def ears_reference(
     Raises
     ------
     SolverError
-        If Clarabel does not report an optimum, as may happen when `max_loss` leaves no room.
+        If Clarabel finds no optimum that passes our check, as when `max_loss` leaves no room.
 
     Examples
     --------
@@ -41,10 +44,16 @@ def ears_reference(
         r = greedy.ranked[relevant]
         a = 1 - greedy.patience + greedy.patience * r
         exposure[relevant] = _solve(r / r.sum(), a / a.sum(), exposure[relevant], max_loss)
-    policy = TopPolicy(
-        greedy.relevance, greedy.order, greedy.ranked, greedy.patience, target=exposure
-    )
-    return EarsSolution(policy, "optimal")
+
+    # Clarabel's point may be just out of reach, so report what real rankings make of it.
+    reached = replace(greedy, heads=None, target=exposure).exposure_under(greedy.ranked)
+    floor = (1 - max_loss - TOLERANCE) * result.greedy_clicks
+    if (
+        abs(reached - exposure).max() > TOLERANCE * greedy.patience
+        or np.vdot(greedy.ranked, reached) < floor
+    ):
+        raise SolverError("no rankings give Clarabel's exposure within the budget of clicks")
+    return EarsSolution(replace(greedy, heads=None, target=reached), "optimal")
 
 
 def _solve(r: np.ndarray, a: np.ndarray, greedy: np.ndarray, max_loss: float) -> np.ndarray:
@@ -54,7 +63,7 @@ def _solve(r: np.ndarray, a: np.ndarray, greedy: np.ndarray, max_loss: float) ->
     # Equal exposure has no disparity. The objective is flat there, so Clarabel would be 5e-6 off.
     if a @ greedy >= (1 - max_loss) * clicks:
         return np.full(len(r), a @ greedy)
-    y, tau = cp.Variable(len(r)), cp.Variable()
+    y, tau = cp.Variable(len(r), nonneg=True), cp.Variable()
     spare = tau * np.cumsum(a * greedy / clicks) - cp.cumsum(cp.multiply(a, y))
     problem = cp.Problem(
         cp.Maximize(r @ cp.sqrt(y)),
@@ -66,4 +75,4 @@ def _solve(r: np.ndarray, a: np.ndarray, greedy: np.ndarray, max_loss: float) ->
         raise SolverError(f"Clarabel failed on the EARS reference: {error}") from error
     if problem.status != "optimal":
         raise SolverError(f"Clarabel ended the EARS reference with status {problem.status!r}")
-    return clicks * np.maximum(y.value, 0.0) / tau.value
+    return clicks * y.value / tau.value
