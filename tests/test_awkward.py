@@ -188,6 +188,7 @@ def test_near_spellings_are_shown_side_by_side(groups, constraint, spellings):
         ({"constraints": fl.DemographicParity}, "constraints must be a constraint"),
         ({"constraints": fl.LinearConstraint([1, 2, 3], 0)}, "coefficients"),
         ({"scores": [1, -1], "constraints": TREATMENT}, "probabilities"),
+        ({"scores": [1e-300, 5e-324], "constraints": TREATMENT}, "too small"),
         ({"scores": [1, -1], "constraints": IMPACT}, "probabilities"),
         ({"scores": np.ones(257), "groups": np.arange(257)}, "limit is 256.*IndividualFairness"),
     ],

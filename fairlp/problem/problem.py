@@ -14,6 +14,7 @@ from fairlp.problem.lists import Lists
 from fairlp.problem.rows import Rows
 
 MAX_MEASURES = 1024
+LEAST_MERIT = 1e-200  # dividing by less could overflow
 
 
 @dataclass(frozen=True)
@@ -120,11 +121,18 @@ def _leave_out(rows: Rows, lists: Lists) -> list[Rows]:
     """
     constraint: Any = rows.constraint
     if not rows.compares or (
-        constraint.missing == "raise" and not (rows.needs_scores and lists.scores.min() == 0)
+        constraint.missing == "raise"
+        and not (rows.needs_scores and lists.scores.min() < LEAST_MERIT)
     ):
         return [rows]
     outside = len(rows.labels)
-    measured = rows.merits(lists) > 0
+    merits = rows.merits(lists)
+    measured = merits > 0
+    if (merits[measured] < LEAST_MERIT).any():
+        raise InputError(
+            f"a group's scores sum to {merits[measured].min():g}, which is too small for "
+            f"{constraint!r} to divide by. Round scores below {LEAST_MERIT:g} to 0."
+        )
     compared = measured.sum(1) > 1
     owners = lists.owners()
     inside = np.pad(measured, ((0, 0), (0, 1)))[owners, rows.codes]
