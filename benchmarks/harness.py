@@ -30,6 +30,7 @@ def duration(value: float) -> str:
     return f"{value * 1e6:.3g} µs"
 
 
-def report(work: str, measured: str, target: str, met: bool) -> None:
+def report(work: str, measured: str, target: str = "none", met: bool | None = None) -> None:
     """Print one row of the Markdown table of results."""
-    print(f"| {work} | {measured} | {target} | {'yes' if met else 'NO'} |", flush=True)
+    verdict = "" if met is None else "yes" if met else "NO"
+    print(f"| {work} | {measured} | {target} | {verdict} |", flush=True)
