@@ -1,0 +1,65 @@
+site_name: fairlp
+site_description: Exact, fast fair exposure in rankings
+use_directory_urls: false  # so that the site opens from disk
+exclude_docs: "*.py*"
+hooks: [docs/pages.py]
+
+theme:
+  name: material
+  font: false  # the site loads nothing from other hosts
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+nav:
+  - index.md
+  - quickstart.md
+  - choosing.md
+  - Tutorials:
+      - tutorials/trade-off.md
+      - tutorials/tables.md
+      - tutorials/primal-and-dual.md
+      - tutorials/multi-session.md
+      - tutorials/serving.md
+      - tutorials/ears.md
+  - Mathematics:
+      - mathematics/exact.md
+      - mathematics/dual.md
+      - mathematics/pooled.md
+      - mathematics/across-requests.md
+      - mathematics/ears.md
+  - Experiments:
+      - experiments/marketplace.md
+      - experiments/carousel.md
+  - Deployment:
+      - serving.md
+      - formats.md
+      - scale.md
+  - Reference:
+      - benchmarks.md
+      - limits.md
+      - api.md
