@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,13 +17,18 @@ VERSION = 1
 FilePath = str | os.PathLike[str]
 T = TypeVar("T")
 
+# What building an object from the wrong JSON values can raise.
+_MALFORMED = ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError
+
 
 def save(path: FilePath, kind: str, state: dict[str, Any]) -> None:
     """Write `state`, so that a kill at any moment leaves the old file or the new one."""
-    target = _as_path(path).resolve()
+    target = _as_path(os.path.realpath(_as_path(path)))
     document = {"format": f"fairlp.{kind}", "version": VERSION, "sha256": _digest(state)}
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
     try:
+        if target.exists() and not target.is_file():  # a rename would destroy a pipe or a device
+            raise InputError(f"cannot write {path}: it exists, and is not a regular file")
         with draft.open("x", encoding="utf-8") as file:
             if target.exists():
                 shutil.copymode(target, draft)
@@ -34,7 +40,7 @@ def save(path: FilePath, kind: str, state: dict[str, Any]) -> None:
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()
 
 
@@ -65,7 +71,7 @@ def load(path: FilePath, kind: str, restore: Callable[[dict[str, Any]], T]) -> T
         return restore(document["state"])
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks {error}") from error
-    except (ValueError, TypeError, IndexError, AttributeError, OverflowError) as error:
+    except _MALFORMED as error:
         raise InputError(f"{path} is damaged: {error}") from error
 
 

@@ -4,6 +4,7 @@ Drawing needs matplotlib, from the extra ``plot``.
 """
 
 from fairlp.plot.ears import carousel, carousel_frontier, click_shares, ears_frontier
+from fairlp.plot.history import levels, ratios
 from fairlp.plot.solution import groups, matrix
 from fairlp.plot.trade_off import frontier
 
@@ -14,5 +15,7 @@ __all__ = [
     "ears_frontier",
     "frontier",
     "groups",
+    "levels",
     "matrix",
+    "ratios",
 ]

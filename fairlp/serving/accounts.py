@@ -18,13 +18,14 @@ from fairlp._kernels.books import (
     PATIENCE,
     POOLED,
     REQUESTS,
+    SAMPLES,
     STEERING,
     TINY,
 )
 from fairlp.errors import InputError
 from fairlp.problem.constraints import ExposureShare, RatioConstraint, require_few_groups
 from fairlp.problem.groups import as_label, require_distinct
-from fairlp.problem.inputs import as_count
+from fairlp.problem.inputs import as_count, as_number
 from fairlp.problem.sessions import MultiSession
 from fairlp.serving.steered import Steered, term
 
@@ -162,13 +163,14 @@ class Accounts:
             raise InputError("its groups do not match its constraints")
         size = len(self.keys)
         for name, book in _STORED.items():
-            self.books[book] = _array(state[name], name, (size, 3))
+            self.books[book] = _book(state[name], name, size)
         self.control = _array(state["control"], "control", (size, 2))
         self.gauges = _array(state["gauges"], "gauges", (4,))
-        if min(self.gauges[0], *self.books[:, 0, REQUESTS]) < 0 or max(abs(self.gauges[1:])) > 500:
-            raise InputError("its counts or gauges are out of range")
+        as_number(self.gauges[SAMPLES].item(), "the count among gauges", 0, 2.0**53)
+        if max(abs(self.gauges[1:])) > 420 or max(abs(self.control[:, INTEGRAL])) > 20:
+            raise InputError("its gauges or integral terms are out of range")
         self.others = {
-            name: _array(totals, "workers", (min(len(totals), size), 3))
+            name: _book(totals, "workers", min(len(totals), size))
             for name, totals in state["workers"].items()
         }
 
@@ -178,3 +180,10 @@ def _array(values: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
     if array.shape != shape or not np.isfinite(array).all():
         raise InputError(f"{name} must hold finite numbers, in the shape {shape}")
     return array
+
+
+def _book(values: Any, name: str, size: int) -> np.ndarray:
+    book = _array(values, name, (size, 3))
+    if book[0, REQUESTS] < 0 or (book[1:] < 0).any():
+        raise InputError(f"{name} has a negative total")
+    return book

@@ -1,0 +1,132 @@
+import networkx as nx
+import numpy as np
+import pytest
+from scipy import stats
+
+import fairlp as fl
+from fairlp.simulate import block_graph, marketplace
+from fairlp.simulate.marketplace_graph import Network
+from fairlp.simulate.marketplace_result import Request, measure
+
+SMALL = {"iterations": 150, "seeds": 2, "settings": [(5, 20)], "rng": 0}
+
+
+def small_graph():
+    return block_graph(120, within_majority=0.15, within_minority=0.06, between=0.05, rng=0)
+
+
+def labelled(graph, labels):
+    nx.set_node_attributes(graph, dict(zip(graph, labels, strict=True)), "group")
+    return graph
+
+
+def test_scores_follow_the_formula_as_connections_form():
+    graph = nx.relabel_nodes(small_graph(), lambda node: f"member {node}")
+    points = np.random.default_rng(0).random((120, 3))
+    nx.set_node_attributes(graph, dict(zip(graph, points, strict=True)), "x")
+    adjacency, minor = nx.to_numpy_array(graph), np.arange(120) >= 78
+    density = np.where(
+        minor,
+        (adjacency[minor][:, minor].sum() + 1) / (42 * 41 + 1),
+        (adjacency[minor][:, ~minor].sum() + 1) / (42 * 78 + 1),
+    )
+    network = Network.from_graph(graph, "group", "x", None)
+    for viewer in (100, 119, 100):
+        members, scores = network.candidates(viewer, 0.4, 2.0)
+        assert set(members) == set(np.flatnonzero(adjacency[viewer] == 0)) - {viewer}
+        distance = np.linalg.norm(points - points[viewer], axis=1)
+        expected = density * np.exp(0.4 * (adjacency @ adjacency)[viewer]) * np.exp(-2 * distance)
+        np.testing.assert_allclose(scores, expected[members])
+        network.connect(viewer, members[:9])
+        adjacency[viewer, members[:9]] = adjacency[members[:9], viewer] = 1
+
+
+def test_the_measures_of_a_run():
+    requests = [
+        Request(True, 0.3, 4, 3, 5, 1),
+        Request(True, 0, 2, 2, 2, 1),
+        Request(False, -0.6, 2, 1, 3, 4),
+    ]
+    assert measure(requests, 3, 2) == pytest.approx((-0.1, 0.3, 0.6, 0.75, 0.8, 2, 1, 2))
+
+
+def test_every_method_runs_and_the_fair_ones_are_fair():
+    graph = small_graph()
+    edges = graph.number_of_edges()
+    summary = marketplace(graph, **SMALL | {"iterations": 400}).summary()
+    gap, kept, share = (
+        dict(zip(summary["method"], summary[name], strict=True))
+        for name in ("delta_dp", "utility_kept", "destination_share")
+    )
+    assert graph.number_of_edges() == edges
+    assert gap["noReranker"] > 0.04
+    assert max(abs(gap["primal"]), abs(gap["online"])) < 0.02
+    assert kept["noReranker"] == pytest.approx(1)
+    assert kept["online"] > kept["primal"]
+    assert share["onlineWithDynamic"] == pytest.approx(0.65, abs=0.03)
+
+
+def test_the_default_graph_gives_the_majority_about_70_percent_unaided():
+    result = marketplace(methods=["noReranker"], settings=[(10, 50)], seeds=2, rng=0)
+    assert result.summary()["destination_share"] == pytest.approx([0.7], abs=0.04)
+    assert "[0.7051]" in repr(result)
+    assert "synthetic" in repr(result)
+
+
+def test_a_seed_repeats_and_no_method_depends_on_the_others():
+    alone, together = (
+        marketplace(small_graph(), methods=methods, **SMALL | {"seeds": 3})
+        for methods in (["primal"], ["online", "primal"])
+    )
+    values = alone.by_seed["utility_kept"]
+    assert values == together.by_seed["utility_kept"][3:]
+    high = stats.t.interval(0.95, 2, scale=stats.sem(values))[1]
+    assert alone.summary()["utility_kept_margin"] == pytest.approx([high])
+
+
+def test_the_primal_method_runs_in_cvxpy_too():
+    options = SMALL | {"iterations": 3, "methods": ["primal"], "acceptance": 0}
+    kept = [
+        marketplace(small_graph(), primal_path=path, **options).summary()["utility_kept"]
+        for path in ("exact", "primal")
+    ]
+    assert kept[0] == pytest.approx(kept[1], abs=0.05)
+
+
+def test_members_may_run_out_of_strangers():
+    graph = labelled(nx.path_graph(4), "aabc")
+    summary = marketplace(graph, acceptance=1, **SMALL | {"iterations": 40}).summary()
+    assert min(summary["utility_kept"]) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"graph": "edges.csv"}, "networkx graph"),
+        ({"graph": nx.DiGraph([(0, 1)])}, "undirected"),
+        ({"graph": nx.path_graph(3)}, "3 of 3 lack it"),
+        ({"graph": nx.Graph()}, "makes 0"),
+        ({"graph": labelled(nx.path_graph(3), "aaa")}, "makes 1"),
+        ({"graph": labelled(nx.path_graph(3), ["a", None, "b"])}, "missing label at node 1"),
+        ({"features": "group"}, "features must hold numbers"),
+        ({"methods": "primal"}, "methods must list"),
+        ({"methods": ["dual"]}, "methods must be one of"),
+        ({"settings": (10, 50)}, "pairs"),
+        ({"seeds": 1}, "seeds"),
+        ({"iterations": 10**9}, "limit"),
+        ({"closure": 1000}, "Lower closure"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(fl.InputError, match=message):
+        marketplace(**{"graph": small_graph()} | SMALL | options)
+
+
+def test_a_block_graph_has_its_densities_and_a_size_limit():
+    graph = block_graph(300, within_majority=0.3, within_minority=0.1, between=1e-200, rng=0)
+    parts = sorted(nx.connected_components(graph), key=len)
+    assert [len(part) for part in parts] == [105, 195]
+    densities = [nx.density(graph.subgraph(part)) for part in parts]
+    assert densities == pytest.approx([0.1, 0.3], abs=0.015)
+    with pytest.raises(fl.InputError, match="limit is 10,000"):
+        block_graph(10**6)
