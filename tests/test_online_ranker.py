@@ -176,6 +176,14 @@ def test_unlabelled_items_get_no_more_than_greedy_gives_them():
     assert share(rankings, groups, 2) < share(np.argsort(-scores)[:, :5], groups, 2) + 0.005
 
 
+def test_a_group_without_merit_is_no_filler_for_impact():
+    scores, groups = stream(1000, shares=(0.3, 0.4, 0.3))
+    scores = np.choose(groups, [0.9 + scores / 10, scores**8, 0])
+    ranker = fl.OnlineRanker([fl.DisparateImpact(), fl.ExposureShare({1: (0, 0.2)})], k=5, rng=0)
+    assert share(serve(ranker, scores, groups)[500:], groups[500:], 2) < 0.02
+    assert ranker.audit().by_group["group"] == [0, 1, 1]
+
+
 def test_ties_do_not_follow_row_order():
     ranker = fl.OnlineRanker(k=5, rng=0)
     rankings = serve(ranker, np.ones((4000, 40)), np.tile(np.arange(40) // 20, (4000, 1)))

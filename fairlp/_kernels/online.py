@@ -67,11 +67,11 @@ def rank(
     luck = _mix(np.uint64(seed) ^ _mix(np.uint64(gauges[SAMPLES])))
     greedy, shown = np.empty(min(k + 1, n), np.int64), np.empty(k, np.int64)
     _select(scores, luck, greedy)
-    entry, work = np.zeros((len(owner), 3)), np.zeros((4, len(owner)))
+    entry, work = np.zeros((len(owner), 3)), np.zeros((5, len(owner)))
     entry[0, GREEDY], total = _gauge(scores, greedy, weights, order, terms, gauges)
 
     spread, typical, top = math.exp(gauges[SPREAD]), math.exp(gauges[TYPICAL]), scores[greedy[0]]
-    prices, seen, keys = work[0], work[1], np.empty(n)
+    flat, scored, seen, keys = work[0], work[1], work[2], np.empty(n)
     for i in range(n):
         keys[i] = scores[i] - top
     for f in range(len(terms)):
@@ -80,12 +80,11 @@ def rank(
         kept = _steer(f, terms, total, owner, limits, books[STEERING], control, gauges, work)
         if kept < 1:
             _forget(f, owner, kept, books)
+        for i in range(n):
+            keys[i] -= spread * flat[np.uint32(account[i])]
         if terms[f, 1] == SCORE:
             for i in range(n):
-                keys[i] -= spread * prices[np.uint32(account[i])] * min(scores[i] / typical, 1e12)
-        else:
-            for i in range(n):
-                keys[i] -= spread * prices[np.uint32(account[i])]
+                keys[i] -= spread * scored[np.uint32(account[i])] * min(scores[i] / typical, 1e12)
     _select(keys, luck, shown)
 
     ranking = np.empty(k, np.int64)
@@ -219,9 +218,10 @@ def _steer(
 ) -> float:
     """Set constraint f's prices, and move its integral terms.
 
+    The prices go to `work`: row 0 for a unit of exposure, and row 1 for exposure times score.
     Returns the part of the past to keep, so that no pressure is above the greatest useful one.
     """
-    prices, seen, stiffness, share = work[0], work[1], work[2], work[3]
+    flat, seen, stiffness, share = work[0], work[2], work[3], work[4]
     compares, first = terms[f, 0] != BOUNDS, 1 + len(terms)
     most = _most(gauges, len(terms) - f)
     unit = PROPORTIONAL / (total * math.sqrt(min(book[0, REQUESTS], HORIZON) + 10))
@@ -240,9 +240,10 @@ def _steer(
     for a in range(1, len(owner)):
         if owner[a] != f or (a < first and not compares):
             continue
-        if book[a, MERIT] == 0 and a >= first:  # no measure yet
-            prices[a] = _price(control[a, INTEGRAL])
-            prices[a] += prices[1 + f] if terms[f, 1] == COUNT else 0.0
+        prices = work[1] if terms[f, 1] == SCORE and a >= first else flat
+        if book[a, MERIT] == 0 and a >= first:  # no measure yet, so outside every group
+            flat[a] = flat[1 + f]
+            prices[a] += _price(control[a, INTEGRAL])
             continue
         due = level * share[a] if compares and a >= first else book[a, MERIT]
         pressure = _pressure(a, due, limits, book, control, stiffness)

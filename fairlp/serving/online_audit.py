@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fairlp._kernels.books import EXPOSURE, GAIN, LOWER, MERIT, UPPER
+from fairlp._kernels.books import DISCOUNTED, EXPOSURE, GAIN, LOWER, MERIT, UPPER
 from fairlp.policy.solution import given_up
 from fairlp.policy.table import Table
 from fairlp.problem.constraints import ExposureShare
@@ -20,7 +20,7 @@ class OnlineAudit:
 
     Attributes
     ----------
-    requests : float
+    requests : int or float
         How many there were; a discounted audit has their discounted count.
     ratio : float
         The least group measure over the greatest; the worst such ratio, if there are several.
@@ -75,4 +75,5 @@ def audit_book(accounts: Accounts, book: int) -> OnlineAudit:
     requests, *sums = totals[0].tolist()
     utility, greedy = (total / requests if requests else 0.0 for total in sums)
     violation = max(columns["shortfall"], default=0.0)
+    requests = requests if book == DISCOUNTED else int(requests)
     return OnlineAudit(requests, ratio, violation, utility, greedy, Table(columns))

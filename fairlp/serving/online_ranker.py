@@ -169,7 +169,8 @@ class OnlineRanker:
             scope="pooled",
             on_infeasible=on_infeasible,
         )
-        scores, slots = lists.scores.reshape(shape), lists.slots
+        # A few hundred lists settle the scale of the scores.
+        scores, slots = lists.scores.reshape(shape)[:: shape[0] // 400 + 1].copy(), lists.slots
         with self._lock:
             accounts = self._accounts
             accounts.open([rows.labels for rows in found])
