@@ -171,6 +171,14 @@ class TestEdges:
         assert np.array_equal(batch.sample(rng=3), batch.sample(rng=3))
 
 
+@pytest.mark.parametrize("n", [5, 12, 64, 65, 300])
+def test_the_most_relevant_items_are_shown_in_order(n):
+    relevance = np.random.default_rng(n).random((150, n)).round(2)
+    drawn = fl.ears(relevance, shuffled=1).sample(rng=0)
+    assert np.array_equal(np.take_along_axis(relevance, drawn, 1), -np.sort(-relevance)[:, :12])
+    assert np.diff(np.sort(drawn)).all()
+
+
 def test_later_changes_to_the_input_do_not_reach_a_result():
     relevance = np.array([0.3, 0.2, 0.1])
     result = fl.ears(relevance, k=2, shuffled=1)

@@ -13,6 +13,8 @@ from fairlp._kernels.jit import kernel
 
 Array = np.ndarray
 
+ABREAST = 64
+
 
 @kernel
 def top(values: Array, order: Array, ranked: Array) -> None:
@@ -30,6 +32,42 @@ def top(values: Array, order: Array, ranked: Array) -> None:
                 ranked[user, j], order[user, j] = value, i
                 if i >= k - 1:
                     least = ranked[user, k - 1]
+
+
+@kernel
+def top_of_few(values: Array, order: Array, ranked: Array) -> None:
+    """`top` for short rows. Counting a value's betters needs no branch, so rows run abreast."""
+    n, k = values.shape[1], order.shape[1]
+    block, betters = np.empty((n, ABREAST)), np.empty(ABREAST, np.int64)
+    for start in range(0, len(values), ABREAST):
+        users = min(ABREAST, len(values) - start)
+        for user in range(users):
+            for i in range(n):
+                block[i, user] = values[start + user, i]
+        for i in range(n):
+            for user in range(users):
+                betters[user] = 0
+            for j in range(i):
+                for user in range(users):
+                    betters[user] += block[j, user] >= block[i, user]
+            for j in range(i + 1, n):
+                for user in range(users):
+                    betters[user] += block[j, user] > block[i, user]
+            for user in range(users):
+                if betters[user] < k:
+                    order[start + user, betters[user]] = i
+                    ranked[start + user, betters[user]] = block[i, user]
+
+
+@kernel
+def shuffle_heads(rankings: Array, heads: Array, uniforms: Array) -> None:
+    """Shuffle each row's first `heads` in place, by Fisher and Yates's method: a uniform a swap."""
+    used = 0
+    for row in range(len(rankings)):
+        for j in range(1, heads[row]):
+            other = int(uniforms[used] * (j + 1))
+            rankings[row, j], rankings[row, other] = rankings[row, other], rankings[row, j]
+            used += 1
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import storage
+from fairlp import _kernels, storage
 from fairlp.bandit import feedback
 from fairlp.bandit.laplace import posterior
 from fairlp.errors import InputError
@@ -253,9 +253,9 @@ class _Belief:
         x = np.column_stack([contexts, np.ones(len(contexts))])
         scores = x @ self.mean.T
         if rng is not None:
-            noise = rng.standard_normal(scores.shape)
-            noise *= np.sqrt(np.square(x, dtype=np.float32) @ self._variance)
-            scores += noise
+            variance = np.square(x, dtype=np.float32) @ self._variance
+            with rng.bit_generator.lock:
+                _kernels.thompson.perturb(scores, variance, rng)
         return scores
 
 

@@ -147,13 +147,13 @@ def carousel_frontier(
 
 def _styles(result: CarouselResult) -> dict[str, dict[str, Any]]:
     """A colour for each budget or head, and a dash and a marker for each kind of policy."""
-    marks = {"oracle": ":*", "greedy": "-s", "fixed": ":D", "shuffle": "-o", "optimal": ":^"}
+    markers = {"oracle": "*", "greedy": "s", "fixed": "D", "shuffle": "o", "optimal": "^"}
     styles, colours = {}, {"oracle": "black", "greedy": GREY}
     for name in result.policies:
         words = name.split()
         colour = colours.setdefault(words[-1], line(len(colours) - 2)["color"])
-        dash, marker = marks[words[0]]
-        styles[name] = {"color": colour, "linestyle": dash, "marker": marker}
+        dash = "-" if words[0] in ("greedy", "shuffle") else ":"
+        styles[name] = {"color": colour, "linestyle": dash, "marker": markers[words[0]]}
     return styles
 
 

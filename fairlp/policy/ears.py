@@ -190,7 +190,7 @@ class EarsBatch(_Result):
             return EarsSolution(self.policy.take(slice(users, users + 1)), self.method)
         if not users or users.step != 1:
             raise InputError(f"a slice of a batch must be a run of one user or more, not {which}")
-        return EarsBatch(self.policy.take(which), self.method)
+        return EarsBatch(self.policy.take(slice(users.start, users.stop)), self.method)
 
     def __repr__(self) -> str:
         how = "optimal" if self.shuffled is None else f"top {self.shuffled.mean():.1f} shuffled"

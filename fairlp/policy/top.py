@@ -79,7 +79,16 @@ class TopPolicy:
 
     def draw(self, size: int, seed: int) -> np.ndarray:
         """`size` rankings of each user in turn: (users·size, k)."""
-        items, ranks = self.items.draw(size, seed), self.ranks.draw(size, seed ^ _OTHER_STREAM)
+        if self.items.blocks.any():
+            items = self.items.draw(size, seed)
+        else:
+            items = self.order.astype(np.int64).repeat(size, axis=0)
+        if self.heads is not None:  # the same as drawing from `ranks`, and several times faster
+            heads = self.heads.repeat(size)
+            uniforms = np.random.default_rng(seed).random(heads.sum() - len(heads))
+            _kernels.cascade.shuffle_heads(items, heads, uniforms)
+            return items
+        ranks = self.ranks.draw(size, seed ^ _OTHER_STREAM)
         ranks += np.arange(0, items.size, items.shape[1])[:, None]
         return items.take(ranks)
 
@@ -105,13 +114,6 @@ _OTHER_STREAM = 0x5DEECE66D5DEECE6
 def _one_ranking(rankings: np.ndarray, blocks: np.ndarray) -> Mixture:
     first = np.arange(len(rankings) + 1)
     return Mixture(first * blocks.shape[1], first, np.ones(len(rankings)), rankings, blocks.ravel())
-
-
-def top(values: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The places and the values of each row's `k` greatest, in falling order."""
-    order, ranked = np.empty((len(values), k), np.int32), np.empty((len(values), k))
-    _kernels.cascade.top(values, order, ranked)
-    return order, ranked
 
 
 @cache

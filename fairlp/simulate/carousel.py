@@ -80,7 +80,7 @@ def carousel(
     from tqdm.auto import tqdm
 
     users, rounds, seed = as_count(users, "users", 2), as_count(rounds, "rounds"), as_seed(rng)
-    slots = {"k": as_count(k, "k"), "patience": as_patience(patience)}
+    slots: dict[str, Any] = {"k": as_count(k, "k"), "patience": as_patience(patience)}
     rules = _as_rules(policies, slots)
     visitors, *streams = np.random.SeedSequence(seed).spawn(3)
     data = _as_data(data, streams[0])

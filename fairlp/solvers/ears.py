@@ -17,6 +17,8 @@ from fairlp.threads import in_threads
 MAX_SLOTS = 500
 # A loss may pass max_loss by this much, so that rounding never rules out a free shuffle.
 ROUNDING = 1e-12
+# Up to this many candidates, comparing every pair is faster than inserting each.
+FEW = 64
 
 
 def ears(
@@ -85,8 +87,10 @@ def ears(
     heads = np.full(len(r), shuffled or 1)
     target = np.empty((len(r), k)) if method == "optimal" else None
 
+    top = _kernels.cascade.top if r.shape[1] > FEW else _kernels.cascade.top_of_few
+
     def solve(users: slice) -> None:
-        _kernels.cascade.top(r[users], order[users], ranked[users])
+        top(r[users], order[users], ranked[users])
         if shuffled is None:
             heads[users] = _kernels.cascade.longest_heads(
                 ranked[users], patience, 1 - max_loss - ROUNDING, *quadrature(k)

@@ -16,7 +16,7 @@ TOLERANCE = 1e-6
 def ears_reference(
     relevance: ArrayLike, *, k: int = 12, max_loss: float = 0.025, patience: float = 0.9
 ) -> EarsSolution:
-    """``ears(relevance, method="optimal")`` for one user, by Clarabel, with `max_loss` kept to 1e-6.
+    """``ears(relevance, method="optimal")`` for one user, by Clarabel; `max_loss` holds to 1e-6.
 
     With ``y = e/clicks`` and ``τ = 1/clicks`` the problem is convex. Over the relevant items
     in falling order, with ``a = 1 − patience·(1 − r)`` and greedy exposure g::
