@@ -26,6 +26,7 @@ from fairlp.serving.dual_ranker import DualRanker
 from fairlp.serving.online_audit import OnlineAudit
 from fairlp.serving.online_ranker import OnlineRanker
 from fairlp.solvers.batch import solve_batch
+from fairlp.solvers.compare import compare
 from fairlp.solvers.ears import ears
 from fairlp.solvers.ears_reference import ears_reference
 from fairlp.solvers.fairest import fairest, frontier
@@ -63,6 +64,7 @@ __all__ = [
     "ThompsonBandit",
     "audit",
     "cascade",
+    "compare",
     "decompose",
     "ears",
     "ears_reference",

@@ -16,11 +16,10 @@ from fairlp._kernels.jit import kernel, step
 
 Array = np.ndarray
 
-FIRST = 0.3  # the first stage's γ
-SHRINK = 5.0
+FIRST, SHRINK = 0.3, 5.0  # the first stage's γ, and the factor from each stage to the next
 ROUGH = 0.1  # the residual that ends an early stage
 TIGHT = 1e-11  # the residual that ends the last one, as a part of each row's size
-GAMMA, STIFFNESS, DAMPING, STEPS, RESIDUAL = range(5)  # the entries of `progress`
+GAMMA, STIFFNESS, DAMPING = range(3)  # the entries of `progress`
 
 
 class Rows(NamedTuple):
@@ -46,7 +45,7 @@ class Point(NamedTuple):
     size: Array  # the sum of the magnitudes of each residual's terms
     peak: Array  # (n,): the greatest z of each item, so positive for the items shown
     push: Array  # (2, n): the search direction's price of each item, on v and on w
-    scratch: Array  # (2, k)
+    used: Array  # (k,): scratch for one item's slots
 
 
 @kernel
@@ -66,41 +65,43 @@ def advance(
     """Take up to `steps` Newton steps, and say whether they converged.
 
     `z` and `state` begin as zeros and carry the search from call to call. `state` holds y, the
-    cuts, the slacks and the levels, and ends in the five entries of `progress`.
+    cuts, the slacks and the levels, and then `progress`: this stage's γ, the inverse weight of the
+    proximal terms, and the damping for a residual of 1.
     """
     (k, n), count = z.shape, bounds.shape[1]
-    width, progress = count + k, state[-5:]
+    width, progress = count + k, state[-3:]
     rows = Rows(weights, row, rate, basis, bounds, levels)
     point = Point(
         state[:width], z, state[width : width + n], state[width + n : width + n + count],
-        state[width + n + count : -5], np.empty(width), np.empty(width), np.empty(n),
-        np.empty((2, n)), np.empty((2, k)),
+        state[width + n + count : -3], np.empty(width), np.empty(width), np.empty(n),
+        np.empty((2, n)), np.empty(k),
     )  # fmt: skip
     hessian, direction = np.empty((width, width)), np.empty(width)
     if progress[GAMMA] == 0:
-        progress[GAMMA], progress[STIFFNESS], progress[DAMPING] = max(gamma, FIRST), 1e2, 1.0
+        progress[GAMMA], progress[STIFFNESS], progress[DAMPING] = max(gamma, FIRST), 30.0, 1.0
         _start(scores, weights[0], progress[GAMMA], point)
     _evaluate(rows, point)
     for _ in range(steps):
-        progress[STEPS] += 1
-        worst, progress[RESIDUAL] = _residuals(point)
+        worst = _largest(point.gradient)
+        _curvature(rows, point, progress[STIFFNESS], hessian)
+        _solve(hessian, progress[DAMPING] * worst, point.gradient, direction)
+        _search(rows, point, direction, progress[STIFFNESS], worst)
+        # Damping steadies the first steps, but would slow the long way to a large multiplier.
+        progress[DAMPING] = max(progress[DAMPING] / 3, 1e-9)
+
+        worst, relative = _largest(point.gradient), _relative(point.gradient, point.size)
+        bias = _bias(rows, point, progress[STIFFNESS])
         if progress[GAMMA] > gamma and worst < ROUGH:
-            shrunk = progress[GAMMA] / SHRINK
-            shrunk = gamma if shrunk < 1.5 * gamma else shrunk
+            shrunk = progress[GAMMA] / SHRINK if progress[GAMMA] > 1.5 * SHRINK * gamma else gamma
             _stretch(point, progress[GAMMA] / shrunk)
             progress[GAMMA] = shrunk
-        elif progress[GAMMA] == gamma and progress[RESIDUAL] < TIGHT:
-            if _is_centred(rows, point, progress[STIFFNESS]):
-                return True
+        elif relative < TIGHT and bias == 0:
+            return True
+        elif relative < TIGHT or worst < min(ROUGH, 0.3 * bias):
+            # Stiff terms converge in few rounds, but make every change of sign in λ a sharp kink.
+            progress[STIFFNESS] = min(progress[STIFFNESS] * 20, 1e4 + 100.0 * n * k)
         else:
-            _curvature(rows, point, progress[STIFFNESS], hessian)
-            _solve(hessian, progress[DAMPING] * worst, point.gradient, direction)
-            length = _search(rows, point, direction, progress[STIFFNESS], worst)
-            progress[DAMPING] = min(
-                max(progress[DAMPING] / (2 * min(max(length, 0.2), 4.0)), 1e-9), 1.0
-            )
             continue
-        progress[STIFFNESS] = min(progress[STIFFNESS] * 100, 1e4 + 100.0 * n * k)
         _recentre(rows, point, progress[STIFFNESS])
         _evaluate(rows, point)
     return False
@@ -108,7 +109,7 @@ def advance(
 
 @step
 def _start(scores: Array, v: Array, gamma: float, point: Point) -> None:
-    """Price each slot so that a score of −1, about the last that greedy shows, just misses it."""
+    """Price each slot at a score of −1/2, midway among the scores that compete."""
     k, n = point.z.shape
     for j in range(k):
         point.y[len(point.slack) + j] = -0.5 * v[j] / gamma - 1.0 / k
@@ -129,43 +130,40 @@ def _stretch(point: Point, factor: float) -> None:
 
 
 @step
-def _clip(rows: Rows, r: int, value: float) -> float:
-    return min(max(value, rows.bounds[0, r]), rows.bounds[1, r])
+def _clip(bounds: Array, r: int, value: float) -> float:
+    return min(max(value, bounds[0, r]), bounds[1, r])
 
 
 @step
 def _recentre(rows: Rows, point: Point, stiffness: float) -> None:
     """Centre the proximal terms on the present slacks and levels."""
     for r in range(len(point.slack)):
-        point.slack[r] = _clip(rows, r, point.slack[r]) + stiffness * point.y[r]
+        point.slack[r] = _clip(rows.bounds, r, point.slack[r]) + stiffness * point.y[r]
         for t in range(len(point.level)):
             point.level[t] -= stiffness * rows.levels[t, r] * point.y[r]
 
 
 @step
-def _is_centred(rows: Rows, point: Point, stiffness: float) -> bool:
-    """Whether λ has the right signs and balances each level, so that no bias is left in P."""
-    bias = largest = 0.0
+def _bias(rows: Rows, point: Point, stiffness: float) -> float:
+    """How far λ is from having the right signs and balancing each level; 0 if only by rounding."""
+    bias = 0.0
     for r in range(len(point.slack)):
-        slack = _clip(rows, r, point.slack[r])
-        bias = max(bias, abs(_clip(rows, r, slack + stiffness * point.y[r]) - slack) / stiffness)
-        largest = max(largest, abs(point.y[r]))
+        slack = _clip(rows.bounds, r, point.slack[r])
+        bias = max(
+            bias, abs(_clip(rows.bounds, r, slack + stiffness * point.y[r]) - slack) / stiffness
+        )
     for t in range(len(point.level)):
-        balance = 0.0
-        for r in range(len(point.slack)):
-            balance += rows.levels[t, r] * point.y[r]
-        bias = max(bias, abs(balance))
-    return bias <= 1e-10 + 1e-14 * largest
+        bias = max(bias, abs(_dot(rows.levels[t], point.y)))
+    return bias if bias > 1e-10 + 1e-14 * _largest(point.y[: len(point.slack)]) else 0.0
 
 
 @step
-def _residuals(point: Point) -> tuple[float, float]:
-    """The greatest residual, and the greatest as a part of its row's size."""
-    worst = relative = 0.0
-    for r in range(len(point.y)):
-        worst = max(worst, abs(point.gradient[r]))
-        relative = max(relative, abs(point.gradient[r]) / (point.size[r] + 1e-14))
-    return worst, relative
+def _relative(residuals: Array, sizes: Array) -> float:
+    """The greatest residual as a part of its row's size."""
+    worst = 0.0
+    for r in range(len(residuals)):
+        worst = max(worst, abs(residuals[r]) / (sizes[r] + 1e-10))
+    return worst
 
 
 @step
@@ -174,7 +172,7 @@ def _evaluate(rows: Rows, point: Point) -> None:
     z, peak, gradient, size = point.z, point.peak, point.gradient, point.size
     (k, n), count = z.shape, len(point.slack)
     for r in range(count):
-        gradient[r] = _clip(rows, r, point.slack[r])
+        gradient[r] = _clip(rows.bounds, r, point.slack[r])
         size[r] = abs(gradient[r])
         for t in range(len(point.level)):
             gradient[r] -= rows.levels[t, r] * point.level[t]
@@ -188,9 +186,11 @@ def _evaluate(rows: Rows, point: Point) -> None:
         for i in range(n):
             peak[i] = line[i] if line[i] > peak[i] else peak[i]
     for i in range(n):
-        if peak[i] <= 0 and point.cut[i] == 0:
+        # With k = n every sum is 1 in the end; holding it there from the start avoids its kink.
+        least = -point.cut[i] if k < n else -np.inf
+        if least == 0 and peak[i] <= 0:
             continue
-        cut = _threshold(z, i, max(-point.cut[i], peak[i] - 1))
+        cut = _threshold(z, i, max(least, peak[i] - 1))
         point.cut[i] += cut
         peak[i] -= cut
         on_v = on_w = 0.0
@@ -244,7 +244,7 @@ def _curvature(rows: Rows, point: Point, stiffness: float, hessian: Array) -> No
 def _add_item(rows: Rows, point: Point, i: int, hessian: Array) -> None:
     """Item i's Jacobian is the identity on its slots, less their mean if its sum is held at 1."""
     k, count = len(point.z), len(point.slack)
-    used, v, w = point.scratch[0], rows.weights[0], rows.weights[1]
+    used, v, w = point.used, rows.weights[0], rows.weights[1]
     kept = sum_v = sum_w = vv = vw = ww = 0.0
     first, last = k, 0
     for j in range(k):
@@ -253,7 +253,7 @@ def _add_item(rows: Rows, point: Point, i: int, hessian: Array) -> None:
             first, last = min(first, j), j + 1
             kept, sum_v, sum_w = kept + 1, sum_v + v[j], sum_w + w[j]
             vv, vw, ww = vv + v[j] * v[j], vw + v[j] * w[j], ww + w[j] * w[j]
-    mean = 1 / kept if point.cut[i] > 0 else 0.0
+    mean = 1 / kept if point.cut[i] > 0 or k == len(point.cut) else 0.0
     if mean == 1:
         return
     for j in range(first, last):
@@ -298,8 +298,8 @@ def _solve(hessian: Array, damping: float, gradient: Array, direction: Array) ->
 
 
 @step
-def _search(rows: Rows, point: Point, direction: Array, stiffness: float, worst: float) -> float:
-    """Move along `direction` until the dual's slope has about vanished; return the length."""
+def _search(rows: Rows, point: Point, direction: Array, stiffness: float, worst: float) -> None:
+    """Move along `direction` until the dual's slope, which only rises, has about vanished."""
     for i in range(len(point.cut)):
         point.push[0, i] = point.push[1, i] = 0.0
     for f in range(len(rows.basis)):
@@ -307,32 +307,29 @@ def _search(rows: Rows, point: Point, direction: Array, stiffness: float, worst:
             point.push[rows.basis[f], i] += rows.rate[f, i] * direction[rows.row[f, i]]
     start = _dot(point.gradient, direction)
     low, low_slope, high, high_slope = 0.0, start, np.inf, np.inf
-    at, length = 0.0, 1.0
+    # On a flat piece the step is vast, and z would lose digits on the way there and back.
+    at, length = 0.0, min(1.0, (1 + _largest(point.y)) / _largest(direction))
     for _ in range(40):
         _move(rows, point, direction, stiffness, length - at)
+        _evaluate(rows, point)
         at, slope = length, _dot(point.gradient, direction)
         # Near the solution, rounding in the large rows drowns the slope of the small ones.
-        if 0.7 * start <= slope <= -0.1 * start or max(worst, _residuals(point)[0]) < 1e-13:
-            break
+        if 0.7 * start <= slope <= -0.01 * start or max(worst, _largest(point.gradient)) < 1e-13:
+            return
+        length = np.inf
         if slope < 0:
-            low, low_slope, length = at, slope, np.inf
+            low, low_slope = at, slope
         else:
-            # The slope is piecewise linear, so two points on its last piece give its root.
-            length = (
-                at - slope * (high - at) / (high_slope - slope)
-                if high_slope > slope and high < np.inf
-                else np.inf
-            )
+            if slope < high_slope < np.inf:  # two points on the slope's last piece give its root
+                length = at - slope * (high - at) / (high_slope - slope)
             high, high_slope = at, slope
         if high == np.inf:
             if at > 1e3:
-                break
+                return
             length = 4 * at
         elif not low < length < high:
-            length = low + (high - low) * min(
-                max(low_slope / (low_slope - high_slope), 0.2 if slope > 0 else 0.5), 0.9
-            )
-    return at
+            part = max(low_slope / (low_slope - high_slope), 0.2 if slope > 0 else 0.5)
+            length = low + (high - low) * min(part, 0.9)
 
 
 @step
@@ -349,7 +346,6 @@ def _move(rows: Rows, point: Point, direction: Array, stiffness: float, length: 
         v, w = length * rows.weights[0, j], length * rows.weights[1, j]
         for i in range(len(line)):
             line[i] -= on_v[i] * v + on_w[i] * w + eta
-    _evaluate(rows, point)
 
 
 @step
@@ -358,3 +354,11 @@ def _dot(a: Array, b: Array) -> float:
     for r in range(len(a)):
         total += a[r] * b[r]
     return total
+
+
+@step
+def _largest(values: Array) -> float:
+    largest = 0.0
+    for r in range(len(values)):
+        largest = max(largest, abs(values[r]))
+    return largest

@@ -3,6 +3,7 @@
 Drawing needs matplotlib, from the extra ``plot``.
 """
 
+from fairlp.plot.comparison import comparison
 from fairlp.plot.ears import carousel, carousel_frontier, click_shares, ears_frontier
 from fairlp.plot.history import levels, ratios
 from fairlp.plot.solution import groups, matrix
@@ -12,6 +13,7 @@ __all__ = [
     "carousel",
     "carousel_frontier",
     "click_shares",
+    "comparison",
     "ears_frontier",
     "frontier",
     "groups",

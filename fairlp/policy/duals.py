@@ -74,13 +74,17 @@ class Duals:
                [0.5],
                [0. ]])
         """
+        form, (lists, shape) = self.require_closed_form(), as_lists(scores, 1, 1)
+        require_entries(shape[0] * len(form.slot_prices), "the matrix", "fewer scores a call")
+        return project_rows(form.argument(lists.scores, Groups(groups, shape)))
+
+    def require_closed_form(self) -> ClosedForm:
+        """The formula behind `project`, which only a regularised program has."""
         if self.closed_form is None:
             raise InputError(
                 'project needs the duals of a regularised program: solve with method="dual"'
             )
-        lists, shape = as_lists(scores, 1, 1)
-        require_entries(shape[0] * len(self.closed_form.slot_prices), "the matrix", "fewer scores")
-        return project_rows(self.closed_form.argument(lists.scores, Groups(groups, shape)))
+        return self.closed_form
 
     def save(self, path: storage.FilePath) -> None:
         """Write the duals as JSON. A kill at any moment leaves the old file or the new one."""

@@ -77,11 +77,9 @@ class DualRanker:
                 )
         self.refresh = as_count(refresh, "refresh")
         self.duals: Duals | None = None
-        weights = deepcopy((position_weights, exposure_weights))
-        self._slots = (k, *weights)
-        self._path = MatrixPath.checked(
-            as_lists([0.0], 1, *self._slots)[0], "dual", solver, regularization
-        )
+        self._slots = k, deepcopy(position_weights), deepcopy(exposure_weights)
+        trial, _ = as_lists([0.0], 1, *self._slots)
+        self._path = MatrixPath.checked(trial, "dual", solver, regularization)
         self._on_infeasible = as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
         self._rng = as_generator(rng)
         self._served = 0  # by the stored duals
@@ -98,9 +96,9 @@ class DualRanker:
             constraint.rows(lists, encoded)  # refuses what a solve would, whether or not one is due
         with self._lock:
             duals, served = self.duals, self._served
-            if served == self.refresh or not _covers(duals, lists, encoded):
+            if not duals or served >= self.refresh or not _covers(duals, lists, encoded):
                 duals, served = self._solve(lists, groups), 0
-            argument = duals.closed_form.argument(lists.scores, encoded)
+            argument = duals.require_closed_form().argument(lists.scores, encoded)
             self.duals, self._served = duals, served + 1
             shuffled = self._rng.permutation(len(argument))
         return shuffled[_likeliest(argument[shuffled], lists.slots.order)]
@@ -117,16 +115,15 @@ class DualRanker:
         ).duals
 
 
-def _covers(duals: Duals | None, lists: Lists, groups: Groups) -> bool:
+def _covers(duals: Duals, lists: Lists, groups: Groups) -> bool:
     """Whether `duals` has a multiplier for each slot and each group of this request."""
-    form = duals and duals.closed_form
-    if not form or len(form.slot_prices) < lists.slots.k:
-        return False
-    return not any(charge.unpriced(groups) for charge in form.charges)
+    form = duals.require_closed_form()
+    unpriced = any(charge.unpriced(groups) for charge in form.charges)
+    return len(form.slot_prices) >= lists.slots.k and not unpriced
 
 
 def _likeliest(argument: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """Fill `slots` in turn. Among equally likely items, often all at 0, the greatest argument wins."""
+    """Fill `slots` in turn. Of equally likely items, often all at 0, take the greatest argument."""
     matrix = project_rows(argument)
     ranking = np.empty(len(slots), np.int64)
     for slot in slots:

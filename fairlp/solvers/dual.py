@@ -1,11 +1,14 @@
 """The dual path: find the multipliers of the regularised program, and read P off them."""
 
+from typing import Any
+
 import numpy as np
 
 from fairlp import _kernels
 from fairlp._kernels.kinds import LOSS, SCORE
 from fairlp.policy.closed_form import Charge, ClosedForm, project_rows
-from fairlp.problem.problem import Problem
+from fairlp.problem.problem import LeftOut, Problem
+from fairlp.problem.rows import Rows
 from fairlp.solvers.program import Optimum, Program
 
 MAX_STEPS = 2000
@@ -16,13 +19,14 @@ WORK = 1_000_000_000
 def newton(program: Program, regularization: float) -> tuple[Optimum, bool]:
     """The last point that Newton's method reaches, and whether it converged there."""
     n, k, count = len(program.scores), program.weights.shape[1], len(program.units)
-    z, state = np.zeros((k, n)), np.zeros(k + n + 2 * count + len(program.levels) + 5)
+    z, state = np.zeros((k, n)), np.zeros(k + n + 2 * count + len(program.levels) + 3)
     steps = max(1, min(MAX_STEPS, WORK // (n * (k + len(program.basis)) ** 2 + (count + k) ** 3)))
     for _ in range(MAX_STEPS // steps):
         if converged := _kernels.newton.advance(*program[:7], regularization, z, state, steps):
             break
     y = state[: count + k] * regularization
-    newton.info = (converged, state[-2], state[-1])
+    if k == n:  # the kernel's cuts may then be negative, and Π's may not
+        y[count:] += state[count + k : count + k + n].min() * regularization
     return Optimum(np.maximum(z.T, 0.0, order="C"), y[:count], y[count:]), converged
 
 
@@ -37,8 +41,8 @@ def recover(program: Program, optimum: Optimum, regularization: float) -> tuple[
     np.subtract.at(values, program.basis, row_prices[program.row] * program.rate)
     gain = values.T @ program.weights - slot_prices
     matrix = project_rows(gain / regularization)
-    # No row or level can pass `reach`, which prices a multiplier of the wrong sign or balance.
-    reach = program.weights.sum(axis=1).max() * abs(program.rate).max(initial=1.0)
+    # `reach` is the scale of a row or a level; it prices a multiplier of the wrong sign or balance.
+    reach = 2 * program.weights.sum(axis=1).max() * abs(program.rate).max(initial=1.0)
     bounds = np.where(np.isinf(program.bounds), np.sign(program.bounds) * reach, program.bounds)
     value = np.vdot(gain - regularization / 2 * matrix, matrix) + slot_prices.sum()
     value += (bounds * row_prices).max(axis=0).sum()
@@ -49,29 +53,33 @@ def closed_form(
     problem: Problem, program: Program, optimum: Optimum, regularization: float
 ) -> ClosedForm:
     """The multipliers as prices by label, which apply to the items of any request."""
-    prices = program.measure_prices(optimum.row_prices, problem)
-    peaks = np.max(problem.lists.slots[:2], axis=1)
-    worth, charges, item_prices, first = 1.0, [], None, 0
+    prices, (v, w, _) = program.measure_prices(optimum.row_prices), problem.lists.slots
+    worth, charges, by_item, first = 1.0, [], [], 0
     for rows in problem.rows:
         own, first = prices[first : first + len(rows.labels)], first + len(rows.labels)
         if rows.gain == LOSS:
-            worth += own.item() * program.scale.spread * peaks[0]
+            worth += float(own[0] * program.scale.spread * v.max())
         elif rows.coefficients is not None:
-            item_prices = own * peaks[1] * rows.coefficients + (
-                0 if item_prices is None else item_prices
-            )
-        elif problem.groups:
-            merits = rows.merits(problem.lists)[0]
-            by_code = np.append(own * peaks[1] / np.where(merits > 0, merits, np.inf), 0.0)
-            owner = getattr(rows.constraint, "constraint", rows.constraint)
-            labels, codes, _ = problem.groups.attribute(owner.on, owner.missing)
-            by_label = np.zeros(len(labels) + 1)
-            by_label[codes] = by_code[rows.codes]
-            found = dict(zip((*labels, None), by_label.tolist(), strict=True))
-            charges.append(
-                Charge(owner.on, owner.missing, rows.gain == SCORE, rows.compares, found)
-            )
+            by_item.append(own * w.max() * rows.coefficients)
+        else:
+            charges.append(_charge(problem, rows, own * w.max()))
+    item_prices = np.sum(by_item, axis=0) if by_item else None
     return ClosedForm(
-        regularization, program.scale, program.weights, optimum.slot_prices, float(worth),
+        regularization, program.scale, program.weights, optimum.slot_prices, worth,
         tuple(charges), item_prices,
     )  # fmt: skip
+
+
+def _charge(problem: Problem, rows: Rows, prices: np.ndarray) -> Charge:
+    """From the `prices` of the measures of `rows`, those of each label's gain."""
+    assert problem.groups is not None
+    owner: Any = rows.constraint
+    if isinstance(owner, LeftOut):
+        owner = owner.constraint
+    labels, codes, _ = problem.groups.attribute(owner.on, owner.missing)
+    merits = rows.merits(problem.lists)[0]
+    by_code, by_label = np.zeros(len(merits) + 1), np.zeros(len(labels) + 1)
+    np.divide(prices, merits, out=by_code[:-1], where=merits > 0)
+    by_label[codes] = by_code[rows.codes]
+    found = dict(zip((*labels, None), by_label.tolist(), strict=True))
+    return Charge(owner.on, owner.missing, rows.gain == SCORE, rows.compares, found)

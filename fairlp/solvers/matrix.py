@@ -6,6 +6,7 @@ import numpy as np
 
 from fairlp.errors import InputError, SolverError
 from fairlp.policy.birkhoff import MatrixPolicy
+from fairlp.policy.closed_form import ClosedForm
 from fairlp.policy.duals import Duals
 from fairlp.policy.solution import Solution
 from fairlp.problem.inputs import as_choice, as_number
@@ -77,35 +78,32 @@ class MatrixPath(NamedTuple):
         matrix = np.empty_like(optimum.matrix)
         matrix[order] = _share_ties(optimum.matrix, scores[order], cells[order])
         matrix = self._cleaned(matrix, problem, exact)
-        utility, unit = _utility(exact, matrix), _unit(exact, program)
-        self._require_optimal(
-            (exact.utility - utility) / unit, (exact.greedy_utility - utility) / unit
-        )
+        rescaled, v = program.scale(scores), program.weights[0]
+        self._require_optimal(rescaled @ matrix @ v, rescaled @ exact.policy.exposure(v))
         # Where ties raised a ratio, the solver's multipliers price those rows, not the user's.
-        prices = program.measure_prices(optimum.row_prices, problem) * unit
-        duals = Duals.by_label(problem, prices) if problem is answer.relaxed else exact.duals
-        return self._solution(exact, matrix, duals)
+        if problem is not answer.relaxed:
+            return self._solution(exact, matrix, exact.duals)
+        return self._solution(exact, matrix, _duals(problem, program, optimum, None))
 
-    def _regularised(self, exact: Solution, problem: Problem, regularization: float) -> Solution:
-        program = as_program(problem, score_scale(exact.problem), exact.greedy_utility)
+    def _regularised(self, exact: Solution, problem: Problem, gamma: float) -> Solution:
+        problem = problem._replace(groups=exact.problem.groups)
+        program = as_program(problem, score_scale(problem), exact.greedy_utility)
         if self.solver is None:
-            optimum, proven = newton(program, regularization)
+            optimum, converged = newton(program, gamma)
         else:
-            optimum, proven = solve_primal(program, self.solver, regularization), False
-        if not proven:
-            recovered, bound = recover(program, optimum, regularization)
-        from_multipliers = self.method == "dual" and self.solver is not None
-        matrix = self._cleaned(recovered if from_multipliers else optimum.matrix, problem, exact)
-        if not proven:
-            value = program.scores @ matrix @ program.weights[0]
-            self._require_optimal(
-                bound - value + regularization / 2 * np.vdot(matrix, matrix), bound
+            optimum, converged = solve_primal(program, self.solver, gamma), False
+        if converged:  # its P is the closed form of its multipliers, so feasible means optimal
+            matrix = self._cleaned(optimum.matrix, problem, exact)
+        else:
+            recovered, bound = recover(program, optimum, gamma)
+            from_multipliers = self.method == "dual" and self.solver is not None
+            matrix = self._cleaned(
+                recovered if from_multipliers else optimum.matrix, problem, exact
             )
-        prices = program.measure_prices(optimum.row_prices, problem) * _unit(exact, program)
-        form = closed_form(
-            problem._replace(groups=exact.problem.groups), program, optimum, regularization
-        )
-        return self._solution(exact, matrix, Duals.by_label(problem, prices, form))
+            utility = program.scores @ matrix @ program.weights[0]
+            self._require_optimal(utility - gamma / 2 * np.vdot(matrix, matrix), bound)
+        form = closed_form(problem, program, optimum, gamma)
+        return self._solution(exact, matrix, _duals(problem, program, optimum, form))
 
     def _cleaned(self, matrix: np.ndarray, problem: Problem, exact: Solution) -> np.ndarray:
         """`matrix` without its noise and with columns that sum to 1, if it then meets the rows.
@@ -131,10 +129,10 @@ class MatrixPath(NamedTuple):
             raise SolverError(f"{self._name} misses a constraint by {least:.2g}")
         return best
 
-    def _require_optimal(self, shortfall: float, size: float) -> None:
-        """Both are in rescaled utility."""
-        if not shortfall <= LOOSE * max(1.0, abs(size)):
-            raise SolverError(f"{self._name} may be {shortfall:.2g} short of optimal, rescaled")
+    def _require_optimal(self, value: float, bound: float) -> None:
+        """Refuse a rescaled objective that falls short of a `bound` on the optimum."""
+        if not bound - value <= LOOSE * max(1.0, abs(value)):
+            raise SolverError(f"{self._name} may be short of optimal, by {bound - value:.2g}")
 
     @property
     def _name(self) -> str:
@@ -165,9 +163,10 @@ def _utility(exact: Solution, matrix: np.ndarray) -> float:
     return float(lists.scores @ matrix @ lists.slots.position_weights)
 
 
-def _unit(exact: Solution, program: Program) -> float:
-    """The utility that is 1 when rescaled."""
-    return program.scale.spread * exact.problem.lists.slots.position_weights.max()
+def _duals(problem: Problem, program: Program, optimum: Optimum, form: ClosedForm | None) -> Duals:
+    """The multipliers in the user's units."""
+    unit = program.scale.spread * problem.lists.slots.position_weights.max()
+    return Duals.by_label(problem, program.measure_prices(optimum.row_prices * unit), form)
 
 
 def _share_ties(matrix: np.ndarray, scores: np.ndarray, cells: np.ndarray) -> np.ndarray:

@@ -64,10 +64,9 @@ class Program(NamedTuple):
         entries = self.rate[terms, items], (self.row[terms, items], items)
         return csr_array(entries, shape=(len(self.units), len(self.scores)))
 
-    def measure_prices(self, row_prices: np.ndarray, problem: Problem) -> np.ndarray:
-        """The price of each of the problem's measures, in rescaled utility."""
-        count = sum(len(rows.labels) for rows in problem.rows)
-        return np.bincount(self.measure, row_prices * self.units, count)
+    def measure_prices(self, row_prices: np.ndarray) -> np.ndarray:
+        """The price of each of the problem's measures, from those of its one or two rows."""
+        return np.bincount(self.measure, row_prices * self.units)
 
 
 class Optimum(NamedTuple):
@@ -79,8 +78,11 @@ class Optimum(NamedTuple):
 
 
 class _Term(NamedTuple):
+    """One term of a `Program`, with a row for each group of a `Rows`."""
+
     codes: np.ndarray
     rate: np.ndarray
+    basis: int
     lower: np.ndarray
     upper: np.ndarray
     level: np.ndarray
@@ -89,64 +91,65 @@ class _Term(NamedTuple):
 
 def as_program(problem: Problem, scale: Scale, greedy_utility: float) -> Program:
     """The program for a problem of one list."""
-    lists, slots = problem.lists, problem.lists.slots
-    weights = np.array(slots[:2])
-    peaks = weights.max(axis=1)
-    scores = scale(lists.scores)
-    terms: list[tuple[int, int, _Term]] = []
-    for at, rows in enumerate(problem.rows):
-        if rows.gain == LOSS:
-            # Since the columns of P sum to 1, the loss is −ū'Pv up to a unit and a constant.
-            origin = greedy_utility - scale.top * slots.position_weights.sum()
-            unit = np.array([scale.spread * peaks[0]])
-            lower, upper = (np.ravel(b - origin) / unit for b in (rows.lower, rows.upper))
-            terms.append((at, 0, _Term(0 * rows.codes, -scores, lower, upper, 0 * unit, 1 / unit)))
-        else:
-            terms += [(at, 1, term) for term in _terms(rows, lists, peaks[1])]
-
-    count = sum(len(term.units) for *_, term in terms)
-    free = [at for at, rows in enumerate(problem.rows) if rows.compares]
-    program = Program(
-        scores, weights / peaks[:, None], np.empty((len(terms), len(scores)), np.int64),
-        np.empty((len(terms), len(scores))), np.empty(len(terms), np.int64), np.empty((2, count)),
-        np.zeros((len(free), count)), np.empty(count, np.int64), np.empty(count), scale,
-    )  # fmt: skip
-    first = 0
-    for f, (at, basis, term) in enumerate(terms):
-        own = slice(first, first + len(term.units))
-        program.row[f], program.rate[f], program.basis[f] = term.codes + first, term.rate, basis
-        program.bounds[:, own], program.units[own] = (term.lower, term.upper), term.units
-        measure = sum(len(rows.labels) for rows in problem.rows[:at])
-        program.measure[own] = range(measure, measure + len(term.units))
-        if at in free:
-            program.levels[free.index(at), own] = term.level
-        first = own.stop
-    return program
+    lists, weights = problem.lists, np.array(problem.lists.slots[:2])
+    scores, peaks = scale(lists.scores), weights.max(axis=1)
+    by_rows = [
+        [_loss_term(rows, lists, scale, greedy_utility)]
+        if rows.gain == LOSS
+        else _group_terms(rows, lists, peaks[1])
+        for rows in problem.rows
+    ]
+    shape = sum(map(len, by_rows)), len(scores)
+    count = sum(len(term.units) for terms in by_rows for term in terms)
+    row, rate, basis = np.empty(shape, np.int64), np.empty(shape), np.empty(shape[0], np.int64)
+    bounds, measure, units = np.empty((2, count)), np.empty(count, np.int64), np.empty(count)
+    levels = np.zeros((sum(rows.compares for rows in problem.rows), count))
+    f = first = measured = free = 0
+    for rows, terms in zip(problem.rows, by_rows, strict=True):
+        size = len(rows.labels)
+        for term in terms:
+            own = slice(first, first + size)
+            row[f], rate[f], basis[f] = term.codes + first, term.rate, term.basis
+            bounds[0, own], bounds[1, own], units[own] = term.lower, term.upper, term.units
+            measure[own] = np.arange(measured, measured + size)
+            if rows.compares:
+                levels[free, own] = term.level
+            f, first = f + 1, own.stop
+        measured, free = measured + size, free + rows.compares
+    weights /= peaks[:, None]
+    return Program(scores, weights, row, rate, basis, bounds, levels, measure, units, scale)
 
 
-def _terms(rows: Rows, lists: Lists, peak: float) -> list[_Term]:
+def _group_terms(rows: Rows, lists: Lists, peak: float) -> list[_Term]:
     """One term, or two for a ratio below 1. `peak` is the greatest exposure weight.
 
-    Each row is scaled by its own greatest coefficient, and a level by the least of those. So a
-    group of tiny merit has a tiny level coefficient, and leaves the other groups' rows alone.
+    Each row is divided by its own greatest coefficient. So a group of tiny merit has a tiny
+    coefficient on the level, and leaves the other groups' rows alone.
     """
     count = len(rows.labels)
     if not count:
         return []
     merits, gains = rows.merits(lists)[0], rows.gains(lists)
     largest = _greatest(abs(gains), rows.codes, count)
-    bound = (merits > 0) & (largest > 0)
-    if np.count_nonzero(bound) <= rows.compares:
-        bound[:] = False
-    largest = np.where(bound, largest, np.inf)
-    per_unit = merits / largest / peak
-    lower = np.where(bound, np.ravel(rows.lower), -np.inf) * np.where(bound, per_unit, 1.0)
-    upper = np.where(bound, np.ravel(rows.upper), np.inf) * np.where(bound, per_unit, 1.0)
-    rate = gains / np.append(largest, np.inf)[rows.codes]
-    level = -per_unit / (per_unit.max() or 1.0)
-    term = _Term(np.minimum(rows.codes, count - 1), rate, lower, upper, level, per_unit)
+    idle = (merits == 0) | (largest <= 0)
+    if count - np.count_nonzero(idle) <= rows.compares:
+        idle[:] = True
+    largest[idle] = np.inf
+    units = merits / largest / peak
+    lower = np.where(idle, -np.inf, np.ravel(rows.lower) * units)
+    upper = np.where(idle, np.inf, np.ravel(rows.upper) * units)
+    rate, level = gains / np.append(largest, np.inf)[rows.codes], units / -(units.max() or 1.0)
+    term = _Term(np.minimum(rows.codes, count - 1), rate, 1, lower, upper, level, units)
     ratio = np.ravel(rows.ratio)[0]
     if rows.rule != RATIO or ratio == 1:
         return [term]
     unbounded = np.full(count, np.inf)
     return [term._replace(lower=-unbounded), term._replace(upper=unbounded, level=ratio * level)]
+
+
+def _loss_term(rows: Rows, lists: Lists, scale: Scale, greedy_utility: float) -> _Term:
+    """As the columns of P sum to 1, the utility given up is −ū'Pv, but for a unit and an origin."""
+    v = lists.slots.position_weights
+    origin, units = greedy_utility - scale.top * v.sum(), 1 / np.array([scale.spread * v.max()])
+    lower, upper = (np.ravel(bound - origin) * units for bound in (rows.lower, rows.upper))
+    return _Term(0 * rows.codes, -scale(lists.scores), 0, lower, upper, np.zeros(1), units)
