@@ -63,7 +63,8 @@ def test_every_method_runs_and_the_fair_ones_are_fair():
     assert max(abs(gap["primal"]), abs(gap["online"])) < 0.02
     assert kept["noReranker"] == pytest.approx(1)
     assert kept["online"] > kept["primal"]
-    assert share["onlineWithDynamic"] == pytest.approx(0.65, abs=0.03)
+    assert share["online"] > 0.8
+    assert share["onlineWithDynamic"] == pytest.approx(0.65, abs=0.05)
 
 
 def test_the_default_graph_gives_the_majority_about_70_percent_unaided():

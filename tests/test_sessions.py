@@ -115,6 +115,19 @@ def test_full_catch_up_closes_the_gap_at_once_or_says_how_near():
     assert gap(ledger) == pytest.approx(0, abs=1e-12)
 
 
+@pytest.mark.parametrize("lead", [1e3, 1e8, 1e16, 1e40])
+def test_a_gap_far_out_of_reach_sends_everything_to_the_group_behind(lead):
+    ledger = fl.Ledger({"a": 3, "b": 2, "c": 5})
+    ledger.record_ranking([0, 1], [3 * lead, lead], ["a", "b"])
+    for seed in range(20):
+        scores, groups = request(np.random.default_rng(seed), 12, "abc")
+        solution = fl.solve(
+            scores, groups, fl.MultiSession(ledger, 1), k=3, on_infeasible="closest"
+        )
+        best = fl.solve(scores[groups == "c"], None, [], k=3).utility
+        assert (solution.status, solution.utility) == ("closest", pytest.approx(best))
+
+
 def test_an_absent_group_is_left_out():
     ledger = fl.Ledger({"a": 1, "b": 1, "c": 1})
     solution = fl.solve([0.6, 0.3], ["a", "b"], fl.MultiSession(ledger), k=1)

@@ -4,6 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from statistics import median_high
 
+import numpy as np
+
 from fairlp._kernels.kinds import FIXED, LEVEL, SCORE
 from fairlp.errors import InputError
 from fairlp.problem.constraints import GroupConstraint, UtilityLimit, require_merit
@@ -69,11 +71,25 @@ class MultiSession(GroupConstraint):
         faded = 1 - ledger.discount ** (balance.next_time(self.time) - balance.time)
         codes = ledger.codes(groups.attribute(self.on, self.missing))
         require_merit(lists.scores, self)
-        # Only differences matter, and levels may dwarf one request's gains.
-        lead = balance.levels - balance.levels.min()
-        offsets = lead * (0.0 if self.catch_up is None else faded - self.catch_up)
         rows = Rows(self, LEVEL, ledger.labels, codes, SCORE, FIXED, sizes=ledger.sizes)
+        if self.catch_up is None:
+            return [rows]
+        offsets = _within_reach((faded - self.catch_up) * balance.levels, rows, lists)
         return [rows._replace(lower=offsets, upper=offsets)]
+
+
+def _within_reach(offsets: np.ndarray, rows: Rows, lists: Lists) -> np.ndarray:
+    """The compared groups' offsets from the least, with no step above 1,000 requests' gains.
+
+    Levels may dwarf one request's gains, whose digits would then be lost. A step that is far out
+    of reach has the same closest policy however far it is.
+    """
+    compared = np.flatnonzero(rows.merits(lists)[0])
+    rising = compared[np.argsort(offsets[compared])]
+    steps = np.minimum(np.diff(offsets[rising]), 1000 * rows.units(lists)[0])
+    near = np.zeros(len(offsets))
+    near[rising[1:]] = np.cumsum(steps)
+    return near
 
 
 @dataclass(frozen=True, repr=False)
