@@ -18,7 +18,9 @@ def audit(table=TABLE, ranked=RANKED, **options):
 
 
 def measures(rows):
-    sums = rows.assign(one=1, clicks=rows["e"] * rows["score"]).groupby("era").sum(numeric_only=True)
+    sums = (
+        rows.assign(one=1, clicks=rows["e"] * rows["score"]).groupby("era").sum(numeric_only=True)
+    )
     merit = sums["score"].where(sums["score"] > 0)
     found = sums["e"] / sums["one"], sums["e"] / merit, sums["clicks"] / merit
     return dict(zip(report_module.MEASURES, found, strict=True))
@@ -127,7 +129,10 @@ def test_labels_stay_text():
         (RANKED.assign(film=RANKED["film"] + 500), r"ranked.*'film'.*not among.*first at 0, 1"),
         (RANKED.astype({"film": str}), r"not among the table's candidates, such as '\d+'"),
         (RANKED.assign(user=RANKED["user"] + "x"), r"not among.*'user' is 'u\d+x'"),
-        (RANKED.assign(rank=RANKED["rank"] - 1), r"'rank' must hold whole numbers from 1, but has 0"),
+        (
+            RANKED.assign(rank=RANKED["rank"] - 1),
+            r"'rank' must hold whole numbers from 1, but has 0",
+        ),
         (RANKED.assign(rank=RANKED["rank"] + 0.5), "whole numbers"),
         (RANKED.assign(rank=1), "'rank' has a rank twice in a query"),
         (RANKED.iloc[[0, 0]].assign(rank=[1, 2]), "'film' has an item twice in a query"),

@@ -145,7 +145,7 @@ class Audit:
             name: [float(np.quantile(values, at)) if len(values) else math.nan for values in known]
             for name, at in QUANTILES.items()
         }
-        return Table({"per query": list(self._each), "queries": list(map(len, known))} | quantiles)
+        return Table({"per query": [*self._each], "queries": [*map(len, known)], **quantiles})
 
     def _sections(self) -> list[str | Table]:
         lines = [

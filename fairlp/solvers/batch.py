@@ -1,5 +1,6 @@
 """`solve_batch`: many lists, on every core."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from fairlp.problem.constraints import Constraint, Constraints, as_constraints
 from fairlp.problem.groups import Groups
 from fairlp.problem.inputs import as_choice, as_number, locate
 from fairlp.problem.lists import Lists, as_lists
-from fairlp.problem.problem import Problem, compile_problem
+from fairlp.problem.problem import LeftOut, Problem, compile_problem
 from fairlp.solvers.exact import solve_exact
 from fairlp.solvers.pooled import compile_pooled, solve_pooled
 from fairlp.solvers.pooled_parts import LocalParts, Part, Shard, hash_keys, leave_out
@@ -151,18 +152,13 @@ def solve_each(
     """The best or closest policy of each list on its own."""
     problem = compile_problem(lists, groups, constraints)
 
-    def work(which: slice) -> tuple[Mixture, tuple[np.ndarray, ...]]:
-        vertex, closest, *_ = solve_exact(problem.take(which))
-        # The copies free the room that the kernel set aside for the most rankings possible.
-        policy = vertex.policy._replace(
-            weights=vertex.policy.weights.copy(), rankings=vertex.policy.rankings.copy()
-        )
-        return policy, (vertex.loss, vertex.greedy_utility, vertex.gap, vertex.multipliers, closest)
-
     parts = chunks(lists.starts, _chunk_items(problem))
-    policies, arrays = zip(
-        *in_threads(work, parts, progress="solving" if progress else None), strict=True
+    found = in_threads(
+        lambda which: _solve_apart(problem.take(which)),
+        parts,
+        progress="solving" if progress else None,
     )
+    policies, arrays = zip(*found, strict=True)
     loss, greedy, gap, multipliers, closest = map(np.concatenate, zip(*arrays, strict=True))
     return Batch(
         problem,
@@ -173,6 +169,45 @@ def solve_each(
         multipliers=multipliers,
         closest=closest,
     )
+
+
+def _solve_apart(problem: Problem) -> tuple[Mixture, tuple[np.ndarray, ...]]:
+    """Solve each list without the caps that only other lists need.
+
+    Even an empty cap steers the choice among equally good policies, which would then depend on
+    what else is in the batch.
+    """
+    lists, rows = problem.lists, problem.rows
+    caps = [at for at, each in enumerate(rows) if isinstance(each.constraint, LeftOut)]
+    if not caps:
+        return _solve_alike(problem)
+    needed = np.ones((lists.size, len(rows)), bool)
+    for at in caps:
+        needed[:, at] = rows[at].totals(lists, None)[:, 0] > 0
+    kinds, kind = np.unique(needed, axis=0, return_inverse=True)
+    policies, arrays = [], []
+    for at, kept in enumerate(kinds):
+        part = problem.take(np.flatnonzero(kind == at))
+        policy, (*results, prices, closest) = _solve_alike(
+            part._replace(rows=tuple(compress(part.rows, kept)))
+        )
+        held = np.repeat(kept, [len(each.labels) for each in rows])
+        multipliers = np.zeros((len(prices), len(held)))
+        multipliers[:, held] = prices
+        policies.append(policy)
+        arrays.append((*results, multipliers, closest))
+    back = np.argsort(np.argsort(kind, kind="stable"))
+    joined = (np.concatenate(each)[back] for each in zip(*arrays, strict=True))
+    return join(policies).take(back), tuple(joined)
+
+
+def _solve_alike(problem: Problem) -> tuple[Mixture, tuple[np.ndarray, ...]]:
+    vertex, closest, *_ = solve_exact(problem)
+    # The copies free the room that the kernel set aside for the most rankings possible.
+    policy = vertex.policy._replace(
+        weights=vertex.policy.weights.copy(), rankings=vertex.policy.rankings.copy()
+    )
+    return policy, (vertex.loss, vertex.greedy_utility, vertex.gap, vertex.multipliers, closest)
 
 
 def _chunk_items(problem: Problem) -> int:

@@ -1,5 +1,6 @@
 """A data frame's columns as checked arrays. Rows are named by position, from 0."""
 
+import sys
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
@@ -35,16 +36,26 @@ def as_names(query: Any, item: Any, score: Any, group: Any) -> Names:
     return Names(query, item, score, groups)
 
 
+def is_partitioned(table: Any) -> bool:
+    """Whether `table` is a Dask data frame. If it is, Dask has been imported already."""
+    dataframe = sys.modules.get("dask.dataframe")
+    return dataframe is not None and isinstance(table, dataframe.DataFrame)
+
+
 def as_frame(table: Any, name: str, columns: Sequence[tuple[str, Name | None]]) -> Any:
     """`table` as a narwhals frame that has the `columns`, given as pairs of role and name."""
     import narwhals as nw
 
+    if is_partitioned(table):
+        raise InputError(
+            f"{name} must be in memory. Compute it, or a sample of its queries, first."
+        )
     try:
         frame = nw.from_native(table, eager_only=True)
     except TypeError as error:
         raise InputError(
             f"{name} must be a pandas, Polars or PyArrow table in memory, not "
-            f"{type(table).__name__}. Collect or compute a lazy frame first."
+            f"{type(table).__name__}. Collect a lazy frame first."
         ) from error
     except nw.exceptions.DuplicateError as error:
         raise InputError(f"{name} has two columns of one name. {error}") from error

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp._kernels.kinds import SCORE
-from fairlp.errors import InfeasibleError, InputError
+from fairlp.errors import InputError
 from fairlp.policy.mixture import Mixture, require_entries
-from fairlp.policy.shortfall import ADVICE
 from fairlp.problem.attention import Slots
 from fairlp.problem.constraints import GroupConstraint, RatioConstraint, require_merit
 from fairlp.problem.groups import Attribute, Groups, On, as_label, recode
@@ -59,7 +58,6 @@ class Job(NamedTuple):
     constraints: tuple[GroupConstraint, ...]
     weights: tuple[Any, Any, Any]  # k, position_weights and exposure_weights, as given
     pooled: bool
-    marked: bool  # whether the closest policy is accepted, and marked in a column
     tolerance: float
     seed: int
     progress: bool
@@ -133,24 +131,16 @@ class Job(NamedTuple):
         marks = np.broadcast_to(closest, len(drawn))[owner]
         return with_output(frame[rows], slot + 1, policy.propensity(drawn)[owner, slot], marks)
 
-    def finish(self, ranked: Any, shortfall: str | None) -> Any:
-        """The caller's table, from a narwhals frame with every output column."""
-        if self.marked:
-            return ranked.to_native()
-        if shortfall:
-            raise InfeasibleError(f"{shortfall} {ADVICE}", ranked.to_native())
-        return ranked.drop("closest").to_native()
-
 
 def with_output(frame: Any, rank: np.ndarray, propensity: np.ndarray, closest: np.ndarray) -> Any:
-    """`frame` with the output columns."""
+    """`frame` with the output columns, as the caller's kind of table."""
     import narwhals as nw
 
     backend, arrays = frame.implementation, (rank, propensity, closest)
     return frame.with_columns(
         nw.Series.from_numpy(name, array, backend=backend)
         for name, array in zip(OUTPUT, arrays, strict=True)
-    )
+    ).to_native()
 
 
 def no_rows(frame: Any) -> Any:

@@ -48,8 +48,7 @@ class Partitioned(NamedTuple):
         frame = self.job.frame(table)
         candidates = read_candidates(frame, self.job.names)
         lists, groups = self.job.lists(frame, candidates, self.slots, self.labels)
-        ranked, shortfall = self.job.rank_each(frame, candidates, lists, groups)
-        return ranked.to_native(), shortfall
+        return self.job.rank_each(frame, candidates, lists, groups)
 
     def part(self, table: Any) -> Part:
         """A partition as the pooled solver takes it."""
@@ -64,7 +63,7 @@ class Partitioned(NamedTuple):
         candidates, part = self._read(frame)
         part, blocks = leave_out(part, compared), np.zeros(len(frame), np.int32)
         policy, *_ = Shard(part, len(plan.weights)).follow(plan, part.problem, blocks)
-        return self.job.draw(frame, candidates, policy, closest).to_native()
+        return self.job.draw(frame, candidates, policy, closest)
 
     def _read(self, frame: Any) -> tuple[Candidates, Part]:
         candidates = read_candidates(frame, self.job.names)
@@ -74,11 +73,9 @@ class Partitioned(NamedTuple):
 
 
 def rerank_partitions(table: Any, job: Job) -> tuple[Any, str | None]:
-    """The ranked rows, held by the workers, as a narwhals frame; and how they fall short."""
-    import narwhals as nw
-
+    """The ranked rows, held by the workers; and how they fall short, if they do."""
     dataframe = require("dask.dataframe", "dask")
-    empty = no_rows(job.frame(dataframe.utils.make_meta(table))).to_native()
+    empty = no_rows(job.frame(dataframe.utils.make_meta(table)))
     labels = _labels(table, job)
     query = job.names.query
     table = table.repartition(npartitions=1) if query is None else table.shuffle(query)
@@ -86,7 +83,7 @@ def rerank_partitions(table: Any, job: Job) -> tuple[Any, str | None]:
     longest = everything.collect(partial(_longest, job=job))
     parts = DaskParts([part for part, n in zip(everything.parts, longest, strict=True) if n])
     if not parts.parts:
-        return nw.from_native(dataframe.from_pandas(empty)), None
+        return dataframe.from_pandas(empty), None
 
     whole = Partitioned(job._replace(progress=False), as_slots(*job.weights, max(longest)), labels)
     if job.pooled:
@@ -98,7 +95,7 @@ def rerank_partitions(table: Any, job: Job) -> tuple[Any, str | None]:
         results = parts.keep(whole.rank_each)
         shortfall = _merge(results.collect(itemgetter(1))).describe(job.names)
         ranked = results.later(itemgetter(0))
-    return nw.from_native(dataframe.from_delayed(ranked, empty, verify_meta=False)), shortfall
+    return dataframe.from_delayed(ranked, empty, verify_meta=False), shortfall
 
 
 def _labels(table: Any, job: Job) -> Labels:

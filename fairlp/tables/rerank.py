@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fairlp.errors import InputError
+from fairlp.errors import InfeasibleError, InputError
+from fairlp.policy.shortfall import ADVICE
 from fairlp.problem.attention import Weights, as_slots
 from fairlp.problem.constraints import Constraints, GroupConstraint
 from fairlp.problem.inputs import Rng, as_choice, as_seed
 from fairlp.solvers.batch import as_batch_constraints, as_tolerance, solve_together
 from fairlp.solvers.pooled import compile_pooled
 from fairlp.tables.candidates import read_candidates
-from fairlp.tables.columns import Name, as_names
+from fairlp.tables.columns import Name, as_names, is_partitioned
 from fairlp.tables.job import Job, no_rows
 from fairlp.tables.partitions import rerank_partitions
 
@@ -91,21 +92,27 @@ def rerank(
     0     1    0.9     a     1         1.0
     3     2    0.6     b     1         1.0
     """
-    from narwhals.dependencies import is_dask_dataframe
+    import narwhals as nw
 
+    as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
     job = Job(
         as_names(query, item, score, group),
         _as_group_constraints(constraints),
         (k, position_weights, exposure_weights),
         as_choice(scope, "scope", ("query", "pooled")) == "pooled",
-        as_choice(on_infeasible, "on_infeasible", ("raise", "closest")) == "closest",
         as_tolerance(tolerance),
         as_seed(rng),
         progress,
     )
-    if is_dask_dataframe(table):
-        return job.finish(*rerank_partitions(table, job))
-    return job.finish(*_rerank(job.frame(table), job))
+    spread = is_partitioned(table)
+    ranked, shortfall = rerank_partitions(table, job) if spread else _rerank(job.frame(table), job)
+    if on_infeasible == "closest":
+        return ranked
+    if shortfall:
+        raise InfeasibleError(f"{shortfall} {ADVICE}", ranked)
+    if spread:
+        return ranked.drop(columns="closest")
+    return nw.from_native(ranked).drop("closest").to_native()
 
 
 def _as_group_constraints(constraints: Any) -> tuple[GroupConstraint, ...]:
