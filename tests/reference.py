@@ -3,6 +3,7 @@
 Nothing here uses fairlp's rows: it compares every pair of groups, on the whole matrix P.
 """
 
+from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
@@ -87,7 +88,8 @@ def best_utility(case):
     a, b = inequalities(case)
     scale = abs(case.scores).max() or 1.0
     # The variables are P, then the exposure; that keeps the pairwise rows sparse.
-    result = linprog(
+    solve = partial(
+        linprog,
         np.append(-np.outer(case.scores / scale, case.v).ravel(), np.zeros(n)),
         sparse.block_diag([sparse.kron(sparse.eye(n), np.ones((1, k))), sparse.csr_array(a)]),
         np.append(np.ones(n), b),
@@ -104,6 +106,9 @@ def best_utility(case):
             "presolve": False,
         },
     )
+    result = solve()
+    if result.status not in (0, 2):  # HiGHS's simplex is undecided about once in 2,500
+        result = solve(method="highs-ipm")
     assert result.status in (0, 2), result.message
     return -result.fun * scale if result.status == 0 else None
 

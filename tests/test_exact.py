@@ -110,7 +110,8 @@ def test_the_scale_of_scores_never_decides(make, scale):
         plain = case.solve(on_infeasible="closest")
         scaled = case._replace(scores=case.scores * scale).solve(on_infeasible="closest")
         assert scaled.status == plain.status
-        assert scaled.utility / scale == pytest.approx(plain.utility, rel=1e-8, abs=1e-10)
+        proven = 1e-10 + plain.gap + scaled.gap / scale
+        assert scaled.utility / scale == pytest.approx(plain.utility, rel=1e-8, abs=proven)
         same.append(np.allclose(scaled.exposure, plain.exposure, atol=1e-7))
     # Between policies that are exactly as useful and as fair, rounding can tip the simplex.
     assert np.mean(same) >= (1 if make is pair_case else 0.99)
@@ -129,7 +130,8 @@ def test_a_group_of_tiny_merit_is_never_silently_unfair(kind, tiny):
         solution = case.solve()
         measures = reference.measure_rows(case, constraint)[0] @ solution.exposure
         assert measures.min() >= (constraint.ratio - 1e-9) * measures.max()
-        assert solution.gap <= 1e-8 * solution.greedy_utility
+        # A ranking that shows the tiny group has a huge measure, which loosens the proof.
+        assert solution.gap <= 1e-6 * solution.greedy_utility
 
 
 @pytest.mark.parametrize("make", [random_case, pair_case])
