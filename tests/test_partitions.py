@@ -24,24 +24,17 @@ def rerank(table, constraints=None, **options):
     return fl.rerank(table, constraints, **defaults | options)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def client():
     cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
-        processes=True,
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
     )
-    with cluster, Client(cluster, set_as_default=False) as client:
-        yield client
-
-
-@pytest.fixture
-def on_cluster(client):
-    with client.as_current(), dask.config.set(scheduler=client):
+    with cluster, Client(cluster) as client:
         yield client
 
 
@@ -51,36 +44,35 @@ def in_process():
         yield
 
 
-@pytest.mark.parametrize("scope", SCOPES)
-def test_parquet_in_and_out_equals_the_result_in_memory(on_cluster, scope, tmp_path):
-    # Each file has its own categories, and every query is split among the files.
-    for at, rows in TABLE.groupby(TABLE.index % 5):
-        rows.astype({"era": "category"}).to_parquet(tmp_path / f"{at}.parquet")
-    ranked = rerank(dd.read_parquet(tmp_path), fl.DisparateTreatment(), scope=scope)
-    ranked.to_parquet(tmp_path / "ranked")
-    expected = rerank(TABLE, fl.DisparateTreatment(), scope=scope)
-    assert rankings(pd.read_parquet(tmp_path / "ranked")) == rankings(expected)
-
-
 @pytest.mark.parametrize(("scope", "fatal"), [("query", 1), ("pooled", 8)])
-def test_a_killed_worker_changes_nothing(on_cluster, scope, fatal, monkeypatch):
-    collect, calls, killed = DaskParts.collect, [], []
+def test_a_cluster_gives_the_result_in_memory_even_if_a_worker_is_killed(
+    client, scope, fatal, tmp_path, monkeypatch
+):
+    # Each file has its own categories, and every query is split among the files.
+    for at, rows in TABLE.groupby(TABLE.index % 4):
+        rows.astype({"era": "category"}).to_parquet(tmp_path / f"{at}.parquet")
+    table = dd.read_parquet(sorted(tmp_path.glob("*.parquet")))
+
+    def through_parquet(name):
+        rerank(table, fl.DisparateTreatment(), scope=scope).to_parquet(tmp_path / name)
+        return rankings(pd.read_parquet(tmp_path / name))
+
+    expected = rankings(rerank(TABLE, fl.DisparateTreatment(), scope=scope))
+    assert through_parquet("calm") == expected
+
+    collect, calls, pids = DaskParts.collect, [], client.run(os.getpid)
 
     def collect_then_kill(parts, work):
         calls.append(collect(parts, work))
         if len(calls) == fatal:
-            on_cluster.wait_for_workers(2)
-            held = on_cluster.has_what()
-            busiest = max(held, key=lambda worker: len(held[worker]))
-            killed.append(on_cluster.run(os.getpid)[busiest])
-            os.kill(killed[0], signal.SIGKILL)
+            held = client.has_what()
+            os.kill(pids[max(held, key=lambda worker: len(held[worker]))], signal.SIGKILL)
         return calls[-1]
 
     monkeypatch.setattr(DaskParts, "collect", collect_then_kill)
-    ranked = rerank(dd.from_pandas(TABLE, npartitions=4), scope=scope).compute()
+    assert through_parquet("killed") == expected
     assert len(calls) > fatal
-    assert killed[0] not in on_cluster.run(os.getpid).values()
-    assert rankings(ranked) == rankings(rerank(TABLE, scope=scope))
+    assert len(set(pids) & set(client.nthreads())) == 1
 
 
 @pytest.mark.parametrize("scope", SCOPES)
