@@ -92,7 +92,7 @@ def test_partitioning_leaves_no_trace(in_process, scope, count, monkeypatch):
 
 def test_a_query_is_regrouped_though_partitions_number_their_categories_differently(in_process):
     pieces = [rows.astype({"user": "category"}) for _, rows in TABLE.groupby(TABLE.index % 6)]
-    table = dd.from_map(pieces.__getitem__, range(6))
+    table = dd.from_map(lambda at: pieces[at], range(6))
     assert rankings(rerank(table).compute()) == rankings(rerank(TABLE))
 
 

@@ -22,7 +22,7 @@ from fairlp.problem.rows import Rows, measure_ratio
 from fairlp.solvers.exact import share_parities
 from fairlp.solvers.pooled_columns import BADLY_SCALED, Columns
 from fairlp.solvers.pooled_master import Goal, Limit, Master, Mix, Search, minimise
-from fairlp.solvers.pooled_parts import Census, Parts, Plan, leave_out, sample, take_census
+from fairlp.solvers.pooled_parts import Census, Parts, Plan, leave_out, take_census, take_sample
 
 NEAR = 1e-8  # how closely the nearest ratio or bound is found
 EASE = 1e-9  # room left around a limit that can only just be met
@@ -124,14 +124,11 @@ def _warm_start(
     parts: Parts, columns: Columns, search: Search, tick: Callable[[], object]
 ) -> Search:
     """Begin at the prices that suit a sample, and look about as far as its error reaches."""
-    if columns.size < SAMPLED_FROM:
+    sample = take_sample(parts, ONE_IN) if columns.size >= SAMPLED_FROM else None
+    if sample is None:
         return search
-    parts = parts.keep(partial(sample, one_in=ONE_IN))
-    census = take_census(parts)
-    if not census.size:
-        return search
-    few = Columns(parts, census, tick)
-    rough = _warm_start(parts, few, _search(few, 1e-5), tick)
+    few = Columns(sample, take_census(sample), tick)
+    rough = _warm_start(sample, few, _search(few, 1e-5), tick)
     mix = minimise(Master(few, _limits(few), None), rough._replace(steepest=100.0))
     if mix is None:
         return search

@@ -3,8 +3,9 @@
 Every function here returns either something to keep beside its part, or a few totals.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -30,6 +31,9 @@ class Parts(Protocol):
     def collect(self, work: Callable[[Any], Any]) -> list[Any]:
         """The results of `work`, brought here."""
 
+    def only(self, wanted: Sequence[object]) -> "Parts":
+        """The parts for which `wanted` is true."""
+
 
 class LocalParts(NamedTuple):
     """`Parts` in this process, worked on in threads."""
@@ -41,6 +45,9 @@ class LocalParts(NamedTuple):
 
     def collect(self, work: Callable[[Any], Any]) -> list[Any]:
         return in_threads(work, self.parts)
+
+    def only(self, wanted: Sequence[object]) -> "LocalParts":
+        return LocalParts(list(compress(self.parts, wanted)))
 
 
 class Part(NamedTuple):
@@ -58,8 +65,18 @@ def hash_keys(keys: np.ndarray) -> np.ndarray:
     return x ^ (x >> np.uint64(33))
 
 
-def sample(part: Part, one_in: int) -> Part:
-    """About one list in `one_in`, with fresh hashes, so that it can be sampled again."""
+def take_sample(parts: Parts, one_in: int) -> Parts | None:
+    """About one list in `one_in`, with fresh hashes for sampling again; None if that is none."""
+    few = parts.keep(partial(_sample, one_in=one_in))
+    sizes = few.collect(_size)
+    return few.only(sizes) if any(sizes) else None
+
+
+def _size(part: Part) -> int:
+    return len(part.hashes)
+
+
+def _sample(part: Part, one_in: int) -> Part:
     which = np.flatnonzero(part.hashes < np.uint64(2**64 // one_in))
     return Part(part.problem.take(which), hash_keys(part.hashes[which]))
 

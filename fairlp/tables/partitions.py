@@ -3,8 +3,9 @@
 Every task is a pure function of its partition, so Dask can repeat any that a lost worker held.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -34,6 +35,9 @@ class DaskParts(NamedTuple):
 
     def collect(self, work: Callable[[Any], Any]) -> list[Any]:
         return list(require("dask", "dask").compute(*self.later(work)))
+
+    def only(self, wanted: Sequence[object]) -> "DaskParts":
+        return DaskParts(list(compress(self.parts, wanted)))
 
 
 class Partitioned(NamedTuple):
@@ -81,7 +85,7 @@ def rerank_partitions(table: Any, job: Job) -> tuple[Any, str | None]:
     table = table.repartition(npartitions=1) if query is None else table.shuffle(query)
     everything = DaskParts(table.persist().to_delayed())
     longest = everything.collect(partial(_longest, job=job))
-    parts = DaskParts([part for part, n in zip(everything.parts, longest, strict=True) if n])
+    parts = everything.only(longest)
     if not parts.parts:
         return dataframe.from_pandas(empty), None
 
