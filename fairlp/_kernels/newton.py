@@ -16,7 +16,7 @@ from fairlp._kernels.jit import kernel, step
 
 Array = np.ndarray
 
-FIRST, SHRINK = 0.3, 5.0  # the first stage's γ, and the factor from each stage to the next
+FIRST, SHRINK = 0.3, 5.0  # the first stage's γ at a depth of 1, and the factor between stages
 ROUGH = 0.1  # the residual that ends an early stage
 TIGHT = 1e-11  # the residual that ends the last one, as a part of each row's size
 GAMMA, STIFFNESS, DAMPING = range(3)  # the entries of `progress`
@@ -58,11 +58,14 @@ def advance(
     bounds: Array,
     levels: Array,
     gamma: float,
+    depth: float,
     z: Array,
     state: Array,
     steps: int,
 ) -> bool:
     """Take up to `steps` Newton steps, and say whether they converged.
+
+    The scores that compete lie between −`depth` and 0, which sets the first stage's γ.
 
     `z` and `state` begin as zeros and carry the search from call to call. `state` holds y, the
     cuts, the slacks and the levels, and then `progress`: this stage's γ, the inverse weight of the
@@ -78,8 +81,9 @@ def advance(
     )  # fmt: skip
     hessian, direction = np.empty((width, width)), np.empty(width)
     if progress[GAMMA] == 0:
-        progress[GAMMA], progress[STIFFNESS], progress[DAMPING] = max(gamma, FIRST), 30.0, 1.0
-        _start(scores, weights[0], progress[GAMMA], point)
+        progress[GAMMA], progress[STIFFNESS], progress[DAMPING] = FIRST * depth, 30.0, 1.0
+        progress[GAMMA] = max(progress[GAMMA], gamma)
+        _start(scores, weights[0], progress[GAMMA], depth, point)
     _evaluate(rows, point)
     for _ in range(steps):
         worst = _largest(point.gradient)
@@ -108,13 +112,13 @@ def advance(
 
 
 @step
-def _start(scores: Array, v: Array, gamma: float, point: Point) -> None:
-    """Price each slot at a score of −1/2, midway among the scores that compete."""
+def _start(scores: Array, v: Array, gamma: float, depth: float, point: Point) -> None:
+    """Price each slot at a score midway among the scores that compete."""
     k, n = point.z.shape
     for j in range(k):
-        point.y[len(point.slack) + j] = -0.5 * v[j] / gamma - 1.0 / k
+        point.y[len(point.slack) + j] = -depth / 2 * v[j] / gamma - 1.0 / k
         for i in range(n):
-            point.z[j, i] = (scores[i] + 0.5) * v[j] / gamma + 1.0 / k
+            point.z[j, i] = (scores[i] + depth / 2) * v[j] / gamma + 1.0 / k
 
 
 @step

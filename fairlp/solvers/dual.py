@@ -11,22 +11,26 @@ from fairlp.problem.problem import LeftOut, Problem
 from fairlp.problem.rows import Rows
 from fairlp.solvers.program import Optimum, Program
 
-MAX_STEPS = 2000
+MAX_STEPS = 1000
 # About how many operations the kernel runs before Python can notice Ctrl-C.
 WORK = 1_000_000_000
 
 
-def newton(program: Program, regularization: float) -> tuple[Optimum, bool]:
-    """The last point that Newton's method reaches, and whether it converged there."""
+def newton(program: Program, gamma: float, shown: np.ndarray) -> tuple[Optimum, bool]:
+    """The last point that Newton's method reaches, and whether it converged there.
+
+    `shown` marks the items that the linear program's optimum shows.
+    """
     n, k, count = len(program.scores), program.weights.shape[1], len(program.units)
+    depth = max(1.0, -program.scores[shown].min())
     z, state = np.zeros((k, n)), np.zeros(k + n + 2 * count + len(program.levels) + 3)
     steps = max(1, min(MAX_STEPS, WORK // (n * (k + len(program.basis)) ** 2 + (count + k) ** 3)))
     for _ in range(MAX_STEPS // steps):
-        if converged := _kernels.newton.advance(*program[:7], regularization, z, state, steps):
+        if converged := _kernels.newton.advance(*program[:7], gamma, depth, z, state, steps):
             break
-    y = state[: count + k] * regularization
+    y = state[: count + k] * gamma
     if k == n:  # the kernel's cuts may then be negative, and Π's may not
-        y[count:] += state[count + k : count + k + n].min() * regularization
+        y[count:] += state[count + k : count + k + n].min() * gamma
     return Optimum(np.maximum(z.T, 0.0, order="C"), y[:count], y[count:]), converged
 
 

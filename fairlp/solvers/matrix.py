@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.kinds import RATIO
 from fairlp.errors import InputError, SolverError
 from fairlp.policy.birkhoff import MatrixPolicy
 from fairlp.policy.closed_form import ClosedForm
@@ -13,7 +14,7 @@ from fairlp.problem.inputs import as_choice, as_number
 from fairlp.problem.lists import Lists
 from fairlp.problem.problem import Problem
 from fairlp.solvers.dual import closed_form, newton, recover
-from fairlp.solvers.exact import Answer
+from fairlp.solvers.exact import NEGLIGIBLE, Answer
 from fairlp.solvers.primal import solve_primal
 from fairlp.solvers.program import Optimum, Program, as_program, score_scale
 
@@ -23,6 +24,9 @@ SOLVERS = {"primal": ("HIGHS", "SCS", "OSQP", "CLARABEL"), "dual": ("OSQP", "SCS
 
 # The most that a returned policy may be off by: from Newton's method, and from a general solver.
 TIGHT, LOOSE = 1e-9, 1e-6
+# The closest policy may be the only one left, and then its multipliers may be too large for
+# Newton's method to resolve. It then misses the constraints that it must miss by this much more.
+ROOM = 1e-7, 1e-5
 
 
 class MatrixPath(NamedTuple):
@@ -85,13 +89,20 @@ class MatrixPath(NamedTuple):
             return self._solution(exact, matrix, exact.duals)
         return self._solution(exact, matrix, _duals(problem, program, optimum, None))
 
-    def _regularised(self, exact: Solution, problem: Problem, gamma: float) -> Solution:
-        problem = problem._replace(groups=exact.problem.groups)
-        program = as_program(problem, score_scale(problem), exact.greedy_utility)
-        if self.solver is None:
-            optimum, converged = newton(program, gamma)
-        else:
+    def _regularised(self, exact: Solution, relaxed: Problem, gamma: float) -> Solution:
+        problem = relaxed = relaxed._replace(groups=exact.problem.groups)
+        scale = score_scale(problem)
+        program = as_program(problem, scale, exact.greedy_utility)
+        if self.solver is not None:
             optimum, converged = solve_primal(program, self.solver, gamma), False
+        else:
+            shown = exact.policy.exposure(program.weights.sum(axis=0)) > 0
+            optimum, converged = newton(program, gamma, shown)
+            for room in ROOM if exact.status == "closest" else ():
+                if not converged:
+                    problem = _with_room(relaxed, exact, room)
+                    program = as_program(problem, scale, exact.greedy_utility)
+                    optimum, converged = newton(program, gamma, shown)
         if converged:  # its P is the closed form of its multipliers, so feasible means optimal
             matrix = self._cleaned(optimum.matrix, problem, exact)
         else:
@@ -156,6 +167,20 @@ class MatrixPath(NamedTuple):
 def as_regularization(value: float) -> float:
     """A γ that leaves the scores, and the regulariser, some digits."""
     return as_number(value, "regularization", 1e-10, 1e10)
+
+
+def _with_room(relaxed: Problem, exact: Solution, room: float) -> Problem:
+    """`relaxed`, with each of the rows that `exact` misses loosened by `room` of violation."""
+    missed = exact.problem.violations(exact.exposure, exact.greedy_utility - exact.utility)
+    found = list(relaxed.rows)
+    for at in np.flatnonzero(missed > NEGLIGIBLE):
+        rows = found[at]
+        if rows.rule == RATIO:
+            found[at] = rows._replace(ratio=rows.ratio * (1 - room))
+        else:
+            more = room / 2 * rows.units(relaxed.lists).item()
+            found[at] = rows._replace(lower=rows.lower - more, upper=rows.upper + more)
+    return relaxed._replace(rows=tuple(found))
 
 
 def _utility(exact: Solution, matrix: np.ndarray) -> float:
