@@ -1,7 +1,7 @@
 """The people-you-may-know experiment at full size, on a synthetic graph and on Deezer's.
 
-By default this runs two seeds of one setting, for the time a request. ``--full`` runs every
-setting with ten seeds on both graphs, and prints the tables in docs/experiments/marketplace.md.
+By default this runs three seeds of one setting, for the time a request. ``--full`` runs every
+setting with ten seeds on both graphs, and prints the figures in docs/experiments/marketplace.md.
 """
 
 import sys
@@ -28,10 +28,13 @@ def full() -> None:
 
 
 def main() -> None:
-    summary = fl.simulate.marketplace(settings=[(10, 50)], seeds=2, rng=0).summary()
-    for method, seconds in zip(summary["method"], summary["seconds"], strict=True):
-        work = f"Marketplace, 1,000 synthetic members, k=10, {method}"
-        report(work, f"{duration(seconds)} a request", "none", True)
+    in_cvxpy = {"methods": ["primal"], "primal_path": "primal", "iterations": 20}
+    for suffix, options in (("", {}), (" in cvxpy", in_cvxpy)):
+        summary = fl.simulate.marketplace(settings=[(10, 50)], seeds=3, rng=0, **options).summary()
+        columns = (summary[name] for name in ("method", "seconds", "seconds_margin"))
+        for method, seconds, margin in zip(*columns, strict=True):
+            work = f"Marketplace, 1,000 synthetic members, k=10, {method}{suffix}"
+            report(work, f"{duration(seconds)} ± {duration(margin)} a request", "none", True)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp.errors import InputError
+from fairlp.errors import InfeasibleError, InputError
 from fairlp.problem.attention import position_weights
 from fairlp.problem.constraints import Constraint, DemographicParity
 from fairlp.problem.inputs import Rng, as_choice, as_count, as_number, as_seed
@@ -173,7 +173,7 @@ def _simulate(
     network = replace(start, neighbours=list(start.neighbours))
     visits, replies, draws = np.random.default_rng(seed).spawn(3)
     # Compiling is no part of a request's time, so a ranker of the same kind goes first.
-    _ranker(run, network, world, draws)(np.array([0.9, 0.8, 0.2, 0.1]), np.array([0, 0, 1, 1]))
+    _ranker(run, network, world, draws)(np.linspace(1, 0, 60), np.arange(60) % 2)
     rank = _ranker(run, network, world, draws)
     weights = position_weights("logarithmic", min(run.k, len(network.groups)))
     for viewer in visits.integers(len(network.groups), size=world.iterations):
@@ -212,11 +212,15 @@ def _ranker(run: _Run, network: Network, world: _World, rng: np.random.Generator
         constraints.append(MultiSession(ledger, 0 if method.startswith("dual") else None))
     if method.startswith("online"):
         return OnlineRanker(constraints, k=k, rng=rng).rank
-    dual = DualRanker(constraints, k=k, refresh=refresh, on_infeasible="closest", rng=rng)
+    dual = DualRanker(constraints, k=k, refresh=refresh, rng=rng)
 
-    def rank_and_record(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        ranking = dual.rank(scores, groups)
-        ledger.record_ranking(ranking, scores, groups)
+    def rank(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        try:
+            ranking = dual.rank(scores, groups)
+        except InfeasibleError as error:  # no multipliers worth keeping: the next request refreshes
+            ranking = error.closest.sample(rng=rng)
+        if method == "dualWithDynamic":
+            ledger.record_ranking(ranking, scores, groups)
         return ranking
 
-    return rank_and_record if method == "dualWithDynamic" else dual.rank
+    return rank

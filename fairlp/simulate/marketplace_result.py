@@ -1,6 +1,7 @@
 """What the marketplace experiment measures in one run, and its result."""
 
 from collections.abc import Sequence
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,18 +117,17 @@ class MarketplaceResult:
 
     def __repr__(self) -> str:
         summary, theirs, ours = self.summary(), self._names(), self._names()
-        for at, name in enumerate(Measures._fields):
+
+        def cells(name: str, style: str, scale: float = 1.0) -> list[str]:
             pairs = zip(summary[name], summary[f"{name}_margin"], strict=True)
-            if name == "seconds":
-                ours["ms"] = [f"{1e3 * mean:.3f} ±{1e3 * margin:.3f}" for mean, margin in pairs]
-            elif at >= 4:
-                ours[name] = [f"{mean:#.4g} ±{margin:.2g}" for mean, margin in pairs]
-            else:
-                theirs[name] = [
-                    f"{mean: .4f} ±{margin:.4f}"
-                    + (f" [{SLIDES[row][at]:.4f}]" if row in SLIDES else "")
-                    for row, (mean, margin) in zip(self._rows, pairs, strict=True)
-                ]
+            return [f"{mean * scale:{style}} ±{margin * scale:{style}}" for mean, margin in pairs]
+
+        for at, name in enumerate(Measures._fields[:4]):
+            printed = [f" [{SLIDES[row][at]:.4f}]" if row in SLIDES else "" for row in self._rows]
+            theirs[name] = list(map(add, cells(name, ".4f"), printed))
+        ours["utility_kept"] = cells("utility_kept", ".4f")
+        ours |= {name: cells(name, ".4g") for name in ("majority_utility", "minority_utility")}
+        ours["milliseconds"] = cells("seconds", ".3f", 1e3)
         return (
             f"MarketplaceResult: {self._title}\n"
             f"means of {self._measured.shape[1]} seeds, with 95% margins; in brackets, the slides' "
