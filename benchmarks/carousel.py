@@ -9,6 +9,7 @@ from pathlib import Path
 
 import fairlp as fl
 from benchmarks.harness import DATA
+from fairlp.simulate.carousel import POLICIES
 
 DEEZER_USERS = 974_960
 
@@ -28,10 +29,8 @@ def draw(result: fl.simulate.CarouselResult, path: Path) -> None:
     fl.plot.carousel_frontier(result, "user_disparity", ax=axes[1, 0])
     fl.plot.carousel_frontier(result, "disparity", ax=axes[1, 1])
     # The first rounds, before the bandits have learnt anything, would flatten the rest.
-    axes[0, 0].set_ylim(
-        0.78 * result.reward["oracle"].mean[0], 1.02 * result.reward["oracle"].mean[0]
-    )
-    axes[0, 1].set_ylim(0.1, 0.35)
+    best = max(curve.mean.mean() for curve in result.reward.values())
+    axes[0, 0].set_ylim(0.78 * best, 1.02 * best)
     for ax in axes[:, 0]:
         ax.get_legend().remove()
     figure.savefig(path, dpi=100)
@@ -40,10 +39,13 @@ def draw(result: fl.simulate.CarouselResult, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="a folder with Deezer's two files")
+    parser.add_argument("--policies", nargs="+", default=POLICIES)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--picture", type=Path, help="save the curves as this image")
     options = parser.parse_args()
-    result = fl.simulate.carousel(options.folder or population(), rng=options.seed)
+    result = fl.simulate.carousel(
+        options.folder or population(), policies=options.policies, rng=options.seed
+    )
     print(result)
     if options.picture:
         draw(result, options.picture)
