@@ -69,6 +69,7 @@ def run_scs(qp: Quadratic, eps: float) -> tuple[np.ndarray, float]:
 def run_clarabel(qp: Quadratic, eps: float) -> tuple[np.ndarray, float]:
     settings = clarabel.DefaultSettings()
     settings.verbose = False
+    # An interior point needs a far smaller gap than the error that it is to reach.
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = eps**1.5
     cones = [clarabel.ZeroConeT(qp.equal), clarabel.NonnegativeConeT(len(qp.b) - qp.equal)]
     result = clarabel.DefaultSolver(qp.h, qp.c, qp.a, qp.b, cones, settings).solve()

@@ -40,7 +40,8 @@ class Charge(NamedTuple):
         labels = groups.attribute(self.on, self.missing).labels
         new = [label for label in labels if label not in self.prices]
         if new:
-            require_distinct((*filter(None, self.prices), *new), "groups and the duals' labels")
+            known = [label for label in self.prices if label is not None]
+            require_distinct((*known, *new), "groups and the duals' labels")
         return new if self.closed else []
 
     def of(self, scores: np.ndarray, groups: Groups) -> np.ndarray:

@@ -16,7 +16,7 @@ from fairlp.problem.lists import as_lists
 from fairlp.problem.problem import Problem
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Duals:
     """The price of each group's measure, in utility.
 
@@ -30,7 +30,7 @@ class Duals:
     """
 
     multipliers: tuple[dict[Hashable, float], ...]
-    closed_form: ClosedForm | None = field(default=None, repr=False)
+    closed_form: ClosedForm | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def by_label(

@@ -124,7 +124,8 @@ def _covers(duals: Duals, lists: Lists, groups: Groups) -> bool:
 
 def _likeliest(argument: np.ndarray, slots: np.ndarray) -> np.ndarray:
     """Fill `slots` in turn. Of equally likely items, often all at 0, take the greatest argument."""
-    matrix = project_rows(argument)
+    # Rounding in the multipliers must not settle a tie between groups the same way every time.
+    matrix, argument = project_rows(argument).round(9), argument.round(9)
     ranking = np.empty(len(slots), np.int64)
     for slot in slots:
         chances = matrix[:, slot]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -49,9 +50,9 @@ def compare(
     Table
         A row for each ``method``, ``solver`` and ``regularization``. ``utility`` and
         ``violation`` are the solution's. ``distance`` is the greatest difference between its
-        matrix and that of the first primal solver that succeeded at the same γ; without γ, tied
-        optima can make it large. ``seconds`` is the time of one warm `solve`. ``status`` is the
-        solution's, or ``"failed: "`` and the reason.
+        matrix and that of the first primal solver that succeeded at the same γ; without γ it can be
+        large, as many matrices can give the optimal exposure. ``seconds`` is the time of one warm
+        `solve`. ``status`` is the solution's, or ``"failed: "`` and the reason.
 
     Examples
     --------
@@ -102,7 +103,8 @@ def _measure(run: partial, path: MatrixPath) -> tuple[dict[str, Any], np.ndarray
     """One row of the table, and the matrix unless the solver failed."""
     options = path._asdict()
     record = options | {"solver": path.solver or ("Newton" if path.regularization else "simplex")}
-    solve([1.0], [0], method=path.method, solver=path.solver)  # pays for imports and compilation
+    with suppress(SolverError):  # this pays for imports and compilation
+        solve([1.0], [0], method=path.method, solver=path.solver)
     start = time.perf_counter()
     try:
         solution = run(**options)

@@ -20,7 +20,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     },
     "SCS": {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 100_000},
     "OSQP": {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iter": 100_000, "polishing": True},
-    "CLARABEL": {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-13, "tol_feas": 1e-12},
+    "CLARABEL": {"tol_gap_abs": 1e-15, "tol_gap_rel": 1e-15, "tol_feas": 1e-12},
 }
 
 # cvxpy and its solvers keep state for the whole process, such as the handler of Ctrl-C.
