@@ -138,7 +138,3 @@ def main() -> None:
     dual_speed(100, 10, 2, lists=9, repeats=5)
     dual_speed(1000, 20, 5, lists=3, repeats=1)
     decompose_speed()
-
-
-if __name__ == "__main__":
-    main()

@@ -1,11 +1,7 @@
 """EARS, the bandit and one policy of the carousel experiment, each against its plain peer."""
 
 import math
-import multiprocessing
-import resource
-import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import combinations
 
@@ -14,7 +10,7 @@ from scipy.special import expit
 
 import fairlp as fl
 from benchmarks.carousel import population
-from benchmarks.harness import duration, report, seconds
+from benchmarks.harness import duration, in_fresh_process, peak_bytes, report, seconds
 
 K, MAX_LOSS, PATIENCE = 12, 0.025, 0.9
 
@@ -42,7 +38,7 @@ def enumerated_shuffle(relevance: np.ndarray, rng: np.random.Generator) -> tuple
 
 def compare(work: str, ours: float, peer: float, target: int | None) -> None:
     measured = f"{duration(ours)} against {duration(peer)}: {peer / ours:,.0f}×"
-    report(work, measured, f"{target:,}×" if target else "none", peer / ours >= (target or 0))
+    report(work, measured, *((f"{target:,}×", peer / ours >= target) if target else ()))
 
 
 def selection(relevance: np.ndarray, targets: tuple[int | None, int | None]) -> None:
@@ -81,13 +77,11 @@ def one_policy() -> tuple[float, float]:
     """The seconds and the peak gigabytes of the slowest kind of policy, data included."""
     start = time.perf_counter()
     fl.simulate.carousel(population(), policies=["optimal 0.025"], rng=0, progress=False)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return time.perf_counter() - start, peak / (1e9 if sys.platform == "darwin" else 1e6)
+    return time.perf_counter() - start, peak_bytes() / 1e9
 
 
 def main() -> None:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        taken, peak = fresh.submit(one_policy).result()
+    taken, peak = in_fresh_process(one_policy)
     work = "Carousel, one policy, 50 rounds of 20,000 among 974,960 synthetic users"
     report(work, f"{duration(taken)}, {peak:.2f} GB", "120 s, 2 GB", taken <= 120 and peak < 2)
 
@@ -97,7 +91,3 @@ def main() -> None:
     selection(np.random.default_rng(0).permuted(np.sort(relevance)[:, -K:], axis=1), (2000, 50))
     selection(relevance, (None, None))
     scoring(data.users[:2000].astype(np.float64))
-
-
-if __name__ == "__main__":
-    main()

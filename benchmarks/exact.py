@@ -153,7 +153,3 @@ def main():
     individual()
     start_up(2)
     start_up(5)
-
-
-if __name__ == "__main__":
-    main()

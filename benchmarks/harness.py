@@ -1,8 +1,12 @@
 """Timing and reporting that every benchmark shares."""
 
+import multiprocessing
 import os
+import resource
+import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -20,6 +24,18 @@ def seconds(call: Callable[[], object], repeats: int = 7, least: float = 0.05) -
             calls += 1
         runs.append((time.perf_counter() - start) / calls)
     return median(runs)
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def in_fresh_process(work: Callable, *arguments: object):
+    """``work(*arguments)`` in a new process, so that its peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def duration(value: float) -> str:

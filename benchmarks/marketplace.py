@@ -1,10 +1,8 @@
 """The people-you-may-know experiment at full size, on a synthetic graph and on Deezer's.
 
-By default this runs three seeds of one setting, for the time a request. ``--full`` runs every
+The suite runs three seeds of one setting, for the time a request. As a script, this runs every
 setting with ten seeds on both graphs, and prints the figures in docs/experiments/marketplace.md.
 """
-
-import sys
 
 import networkx as nx
 
@@ -34,8 +32,8 @@ def main() -> None:
         columns = (summary[name] for name in ("method", "seconds", "seconds_margin"))
         for method, seconds, margin in zip(*columns, strict=True):
             work = f"Marketplace, 1,000 synthetic members, k=10, {method}{suffix}"
-            report(work, f"{duration(seconds)} ± {duration(margin)} a request", "none", True)
+            report(work, f"{duration(seconds)} ± {duration(margin)} a request")
 
 
 if __name__ == "__main__":
-    full() if "--full" in sys.argv[1:] else main()
+    full()

@@ -116,7 +116,3 @@ def main() -> None:
         movies()
     multi_session()
     source_parity()
-
-
-if __name__ == "__main__":
-    main()

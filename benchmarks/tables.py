@@ -50,7 +50,3 @@ def main():
     table = pd.read_csv(path)
     rerank(table)
     sweeps(table)
-
-
-if __name__ == "__main__":
-    main()

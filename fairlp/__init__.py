@@ -33,6 +33,7 @@ from fairlp.solvers.fairest import fairest, frontier
 from fairlp.solvers.solve import solve
 from fairlp.tables.audit import audit
 from fairlp.tables.rerank import rerank
+from fairlp.warmup import warmup
 
 __all__ = [
     "Audit",
@@ -76,4 +77,5 @@ __all__ = [
     "simulate",
     "solve",
     "solve_batch",
+    "warmup",
 ]

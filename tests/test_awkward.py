@@ -33,9 +33,11 @@ def test_draws_split_one_slot_evenly(method):
 @every_path
 def test_equal_items_share_equally(method):
     solution = fl.solve([1, 1, 1, 1], list("AABB"), k=2, method=method)
-    np.testing.assert_allclose(solution.matrix, 0.25, atol=1e-7)
+    assert_exposure(solution, (1 + V2) / 4)
+    # Many matrices give that exposure, but equal items of one group have equal rows in all.
+    np.testing.assert_allclose(solution.matrix[::2], solution.matrix[1::2], atol=1e-7)
     counts = np.bincount(solution.sample(8000, rng=0)[:, 0])
-    np.testing.assert_allclose(counts / 8000, 0.25, atol=0.02)
+    np.testing.assert_allclose(counts / 8000, solution.matrix[:, 0], atol=0.02)
 
 
 def test_a_tie_is_shared_with_the_items_off_the_shortlist():
@@ -197,6 +199,12 @@ def test_bad_arguments_are_named(change, message):
     with pytest.raises(ValueError, match=message) as raised:
         fl.solve(**{"scores": [0.9, 0.5], "groups": ["a", "b"]} | change)
     assert isinstance(raised.value, fl.InputError)
+
+
+@pytest.mark.parametrize("scope", ["query", "pooled"])
+def test_a_batch_refuses_a_merit_too_small_to_divide_by(scope):
+    with pytest.raises(fl.InputError, match="too small"):
+        fl.solve_batch([[2.2e-313], [2.2e-313]], [0], TREATMENT, scope=scope)
 
 
 @pytest.mark.parametrize("ratio", [0, -1, 1.2, 80, np.nan, "0.8", None, True])

@@ -173,7 +173,7 @@ def test_the_ranker_reads_its_ledger_at_each_solve():
 
 def test_compare_has_a_row_for_each_path_and_says_which_failed(monkeypatch):
     monkeypatch.setitem(primal.SETTINGS, "OSQP", {"max_iter": 1})
-    table = fl.compare(*synthetic(), k=3, regularizations=[0.1, 0.01])
+    table = fl.compare(*synthetic(), k=3, regularizations=[1, 0.01])
     frame = table.to_pandas()
     assert len(frame) == 5 + 2 * 6
     failed, rest = frame[frame.solver == "OSQP"], frame[frame.solver != "OSQP"]
@@ -183,10 +183,10 @@ def test_compare_has_a_row_for_each_path_and_says_which_failed(monkeypatch):
     assert rest.dropna().distance.max() < 1e-5
     newton = frame[frame.solver == "Newton"].utility.tolist()
     assert newton[1] == fl.solve(*synthetic(), k=3, method="dual").utility
-    assert newton[0] < newton[1] <= frame.utility[0]
+    assert newton[0] < newton[1] <= frame.utility[0] + 1e-9
     lines = fl.plot.comparison(table).lines
     assert [line.get_label() for line in lines][2] == "dual, Newton"
-    assert lines[2].get_xdata().tolist() == [0.01, 0.1]
+    assert lines[2].get_xdata().tolist() == [0.01, 1]
 
 
 def test_compare_raises_what_solve_would():

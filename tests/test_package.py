@@ -67,9 +67,23 @@ def test_solves_with_nowhere_to_write_a_cache(tmp_path):
         module.with_name("__pycache__").touch()
     (tmp_path / "home").touch()
     homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
-    program = "import fairlp as fl; print(fl.__file__, fl.solve([1, 0], 'a b'.split(), k=1).utility)"
+    program = (
+        "import fairlp as fl; print(fl.__file__, fl.solve([1, 0], 'a b'.split(), k=1).utility)"
+    )
     printed = run(program, cwd=tmp_path, env=os.environ | homes)
     assert printed == f"{tmp_path / 'fairlp' / '__init__.py'} 0.5"
+
+
+def test_warmup_leaves_no_kernel_to_compile():
+    program = """
+import importlib, pkgutil, numba, fairlp as fl
+fl.warmup()
+found = pkgutil.walk_packages(fl._kernels.__path__, "fairlp._kernels.")
+parts = [part for each in found for part in vars(importlib.import_module(each.name)).values()]
+kernels = [part for part in parts if getattr(part, "targetoptions", {}).get("nogil")]
+print(len(kernels) > 30, [kernel for kernel in kernels if not kernel.signatures])
+"""
+    assert run(program) == "True []"
 
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):

@@ -93,7 +93,7 @@ def solve(
 @step
 def _search(
     pair: Pair, rates: tuple[float, float], ratio: float, reach: float, found: Array, worth: Array
-) -> tuple[int, int, tuple[float, float], float, float, tuple[float, float]]:
+) -> tuple[np.int64, np.int64, tuple[float, float], float, float, tuple[float, float]]:
     """Two rows of `found` and their weights, the greedy utility, a bound, and the multipliers.
 
     The weights are NaN if no ranking meets the row.

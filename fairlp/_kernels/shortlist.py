@@ -96,9 +96,9 @@ def _sort_roughly(u: Array, order: Array, bins: Array, ends: Array) -> None:
     for at in range(len(u)):
         ends[at], total = total, total + ends[at]
     for i in range(len(u)):
-        at = np.uint64(bins[i])
-        order[np.uint64(ends[at])] = i
-        ends[at] += 1
+        own = np.uint64(bins[i])
+        order[np.uint64(ends[own])] = i
+        ends[own] += 1
 
 
 @step

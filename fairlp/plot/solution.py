@@ -9,7 +9,7 @@ from fairlp.problem.inputs import as_count
 
 
 def matrix(solution: Solution, *, ax: Axes | None = None) -> Axes:
-    """The probability of each item in each slot. Items run down by score; those never shown are cut.
+    """The probability of each item in each slot. Items run down by score; unshown ones are cut.
 
     Examples
     --------

@@ -38,7 +38,7 @@ def text(label: Any) -> str:
 
 
 def legend(ax: Axes, handles: list[Any], labels: list[Any]) -> None:
-    """A legend of users' labels; set afterwards, as some matplotlibs drop one that starts with _."""
+    """A legend of users' labels, set afterwards: some matplotlibs drop one that starts with _."""
     entries = ax.legend(handles, [" "] * len(handles), frameon=False).get_texts()
     for entry, label in zip(entries, labels, strict=True):
         entry.set_text(text(label))

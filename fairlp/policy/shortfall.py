@@ -26,7 +26,8 @@ def describe(rows: Rows, measures: np.ndarray) -> str:
     if rows.rule != BOUNDS:
         return (
             f"{name}: at the nearest, group {rows.labels[high]!r} still leads group "
-            f"{rows.labels[low]!r} by {over[high] + under[low]:.4g} ({rows.constraint.measure_name})."
+            f"{rows.labels[low]!r} by {over[high] + under[low]:.4g} "
+            f"({rows.constraint.measure_name})."
         )
     if over[high] > under[low]:
         group, side, bound = high, "most", measures[high] - over[high]

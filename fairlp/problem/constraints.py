@@ -201,10 +201,11 @@ class ExposureShare(GroupConstraint):
         require_few_groups(len(shares), self)
         for label, pair in shares.items():
             name = f"shares[{label!r}]"
-            if not np.iterable(pair) or len(pair := list(pair)) != 2:
+            bounds = list(pair) if np.iterable(pair) else []
+            if len(bounds) != 2:
                 raise InputError(f"{name} must be a pair (floor, ceiling), such as (0.3, 1.0)")
-            floor = as_number(pair[0], f"the floor of {name}", 0, 1)
-            shares[label] = floor, as_number(pair[1], f"the ceiling of {name}", floor, 1)
+            floor = as_number(bounds[0], f"the floor of {name}", 0, 1)
+            shares[label] = floor, as_number(bounds[1], f"the ceiling of {name}", floor, 1)
         object.__setattr__(self, "shares", shares)
 
     def __hash__(self) -> int:

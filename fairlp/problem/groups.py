@@ -125,7 +125,7 @@ def _as_array(values: Any, ndim: int, name: str) -> np.ndarray:
 def _encode_flat(values: np.ndarray, name: str) -> Attribute:
     if values.dtype.kind in "iu" and values.dtype != np.uint64:
         integers = (
-            np.require(values, np.int64, "CW")
+            np.require(values, np.int64, ["C", "W"])
             if values.dtype != np.int64 or not values.flags.writeable
             else values
         )
@@ -134,8 +134,8 @@ def _encode_flat(values: np.ndarray, name: str) -> Attribute:
         if len(found):
             return Attribute(tuple(found.tolist()), codes, False)
     if values.dtype.kind in "biufmM":
-        distinct, codes = np.unique(values, return_inverse=True)
-        return from_codes(list(distinct), codes, name)
+        distinct, ranks = np.unique(values, return_inverse=True)
+        return from_codes(list(distinct), ranks, name)
     items = values.tolist()
     try:
         position = {value: code for code, value in enumerate(dict.fromkeys(items))}

@@ -114,6 +114,15 @@ def compile_problem(
     return Problem(lists, tuple(found), groups, tuple(constraints))
 
 
+def require_divisible(merits: np.ndarray, constraint: object) -> None:
+    """Refuse a merit that is above 0, but so small that a measure could overflow."""
+    if ((merits > 0) & (merits < LEAST_MERIT)).any():
+        raise InputError(
+            f"a group's scores are all below {LEAST_MERIT:g}, which is too small for "
+            f"{constraint!r} to divide by. Round such scores to 0."
+        )
+
+
 def _leave_out(rows: Rows, lists: Lists) -> list[Rows]:
     """Move items without a measure outside every group, and cap their exposure at the greedy one.
 
@@ -128,11 +137,7 @@ def _leave_out(rows: Rows, lists: Lists) -> list[Rows]:
     outside = len(rows.labels)
     merits = rows.merits(lists)
     measured = merits > 0
-    if (merits[measured] < LEAST_MERIT).any():
-        raise InputError(
-            f"a group's scores sum to {merits[measured].min():g}, which is too small for "
-            f"{constraint!r} to divide by. Round scores below {LEAST_MERIT:g} to 0."
-        )
+    require_divisible(merits, constraint)
     compared = measured.sum(1) > 1
     owners = lists.owners()
     inside = np.pad(measured, ((0, 0), (0, 1)))[owners, rows.codes]

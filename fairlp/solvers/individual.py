@@ -39,11 +39,11 @@ class Individual:
 
     def fairest(self, max_loss: float) -> IndividualSolution:
         """The policy nearest to the target that gives up at most `max_loss` of the utility."""
-        least = (self.ties @ self.v) / (self.ties @ self.u)
+        least = float((self.ties @ self.v) / (self.ties @ self.u))
         if max_loss < NEGLIGIBLE:
             slope, exposure = np.inf, self.v
         else:
-            slope, exposure = self._search(least, max_loss * (self.ties * self.u) @ self.v)
+            slope, exposure = self._search(least, max_loss * float(self.ties * self.u @ self.v))
         exposure = np.repeat(exposure * self.weights[0], self.ties)
         policy = Schedule(self.order, self.ties, exposure, self.lists.slots)
 

@@ -17,7 +17,7 @@ from fairlp.policy.shortfall import describe
 from fairlp.problem.constraints import Constraint, ExposureShare
 from fairlp.problem.groups import Groups
 from fairlp.problem.lists import Lists
-from fairlp.problem.problem import LeftOut, Problem, compile_problem
+from fairlp.problem.problem import LeftOut, Problem, compile_problem, require_divisible
 from fairlp.problem.rows import Rows, measure_ratio
 from fairlp.solvers.exact import share_parities
 from fairlp.solvers.pooled_columns import BADLY_SCALED, Columns
@@ -87,7 +87,9 @@ def solve_pooled(parts: Parts, tolerance: float, progress: bool) -> Pooled:
 def _compared(census: Census, at: int) -> np.ndarray | None:
     """Which codes of ``rows[at]`` take part in a comparison; None if no item is left out."""
     rows, present = census.rows[at], census.counts[at] > 0
-    measured = census.peaks[at] > 0 if rows.merit == SCORE else present.copy()
+    merits = census.peaks[at] if rows.merit == SCORE else census.counts[at]
+    require_divisible(merits[:-1], rows.constraint)
+    measured = merits > 0
     measured[-1] = False
     if not rows.compares or (measured == present).all():
         return None

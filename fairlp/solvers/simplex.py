@@ -76,9 +76,10 @@ def _run(
     for rows in problem.rows:
         summed |= rows.merit == SCORE
         worst |= rows.gain == SCORE or (rows.gain == LOSS and bool(np.max(rows.lower) > -np.inf))
+    visits = visit_order(lists)
     *shortlist, blocks = _kernels.shortlist.shortlist(
-        lists.scores, lists.starts, cells, table.shape[1], slots.k, worst, summed, visit_order(lists)
-    )  # fmt: skip
+        lists.scores, lists.starts, cells, table.shape[1], slots.k, worst, summed, visits
+    )
     edges, _, values, _ = shortlist
     if pair:
         first, weights, rankings, summary, multipliers = _kernels.pair.solve(

@@ -96,8 +96,8 @@ def solve(
         top, span, reach, exposure = scale_list(ranker, v, w, order, slot)
         limit = limits[min(at, len(limits) - 1)]
         outcome, greedy, best, gap, reached, choice = _solve_list(
-            ranker, paths, rules, totals[at], limit, span * reach, exposure, master, basis, state, units,
-            ranking[:filled],
+            ranker, paths, rules, totals[at], limit, span * reach, exposure, master, basis, state,
+            units, ranking[:filled],
         )  # fmt: skip
         summary[0, at], summary[1, at] = outcome, (greedy - best) * span * reach
         summary[2, at], summary[3, at] = (top + greedy * span) * reach, gap * span * reach
@@ -165,19 +165,9 @@ def _solve_list(
         for _ in range(64):
             weight = aim * (target < 0)
             bound = optimise(
-                ranker,
-                paths,
-                terms,
-                master,
-                basis,
-                greedy,
-                state,
-                ranking,
-                weight,
-                aim,
-                penalty,
+                ranker, paths, terms, master, basis, greedy, state, ranking, weight, aim, penalty,
                 attempt,
-            )
+            )  # fmt: skip
             if np.isnan(bound):
                 break
             outcome, aim, penalty, ratio = next_phase(master, basis, aim, penalty, ratio)
