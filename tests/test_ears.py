@@ -212,3 +212,24 @@ def test_printed_forms():
 def test_bad_input_is_named(relevance, options, message):
     with pytest.raises(fl.InputError, match=message):
         fl.ears(relevance, **options)
+
+
+@pytest.mark.parametrize(("n", "k"), [(65, 1), (70, 70), (862, 12), (300, 40)])
+def test_long_rows_match_a_sort_and_share_the_last_place(n, k):
+    rng = np.random.default_rng(n)
+    relevance = np.vstack([rng.random((20, n)), rng.integers(0, 30, (20, n)) / 30, np.zeros(n)])
+    relevance[0].sort()
+    batch, best = fl.ears(relevance, k=k, shuffled=1), -np.sort(-relevance)[:, :k]
+    np.testing.assert_array_equal(np.take_along_axis(relevance, batch.sample(rng=0), 1), best)
+    np.testing.assert_array_equal(batch.exposure > 0, relevance >= best[:, -1:])
+
+
+@pytest.mark.parametrize("wrong", [np.nan, np.inf, -0.1, 1.1])
+def test_a_large_batch_is_checked_to_its_end_and_not_kept(wrong):
+    relevance = np.random.default_rng(0).integers(0, 9, (3000, 100)) / 10
+    batch, same = fl.ears(relevance), fl.ears(relevance.copy())
+    relevance[:] = 0.5
+    np.testing.assert_array_equal(batch.exposure, same.exposure)
+    relevance[-1, -1] = wrong
+    with pytest.raises(fl.InputError, match=r"first at \(2999, 99\)"):
+        fl.ears(relevance)

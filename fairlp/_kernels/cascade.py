@@ -9,7 +9,7 @@ in x, which the Gauss-Legendre `nodes` and `weights` on [0, 1] integrate exactly
 
 import numpy as np
 
-from fairlp._kernels.jit import kernel
+from fairlp._kernels.jit import kernel, step
 
 Array = np.ndarray
 
@@ -19,19 +19,39 @@ ABREAST = 64
 @kernel
 def top(values: Array, order: Array, ranked: Array) -> None:
     """Fill `ranked` with each row's greatest `values`, falling, and `order` with their places."""
-    k = order.shape[1]
+    n, k = values.shape[1], order.shape[1]
+    lanes, near = np.empty(min(n, 32 * (k // 16 + 1))), np.empty(n, np.int64)
     for user in range(len(values)):
-        least = -np.inf
-        for i in range(values.shape[1]):
-            value = values[user, i]
-            if value > least:
-                j = min(i, k - 1)
+        row, found = values[user], 0
+        floor = _floor(row, k, lanes)
+        for i in range(n):  # without a branch, as few values pass and none can foresee which
+            near[np.uint64(found)] = i
+            found += row[i] >= floor
+        for at in range(found):
+            value, j = row[near[at]], min(at, k - 1)
+            if at < k or value > ranked[user, j]:
                 while j and ranked[user, j - 1] < value:
                     ranked[user, j], order[user, j] = ranked[user, j - 1], order[user, j - 1]
                     j -= 1
-                ranked[user, j], order[user, j] = value, i
-                if i >= k - 1:
-                    least = ranked[user, k - 1]
+                ranked[user, j], order[user, j] = value, near[at]
+
+
+@step
+def _floor(row: Array, k: int, lanes: Array) -> float:
+    """A value that k of `row` reach, and few more: deal it into `lanes`, and rank their peaks."""
+    for j in range(len(lanes)):
+        lanes[j] = row[j]
+    for start in range(len(lanes), len(row), len(lanes)):
+        dealt = row[start : start + len(lanes)]
+        for j in range(len(dealt)):
+            lanes[j] = dealt[j] if dealt[j] > lanes[j] else lanes[j]
+    floor = -np.inf
+    for peak in lanes:
+        reach = 0
+        for j in range(len(lanes)):
+            reach += lanes[j] >= peak
+        floor = max(floor, peak if reach >= k else -np.inf)
+    return floor
 
 
 @kernel
@@ -71,25 +91,28 @@ def shuffle_heads(rankings: Array, heads: Array, uniforms: Array) -> None:
 
 
 @kernel
-def ties(values: Array, order: Array, ranked: Array) -> Array:
-    """The `Mixture` blocks of equal values in each top k; the last takes in its equals left off."""
-    blocks = np.zeros(values.shape, np.int32)
+def ties(values: Array, order: Array, ranked: Array, blocks: Array, tied: Array) -> None:
+    """Number the runs of equal values in each top k, and mark the users who have any.
+
+    These are `Mixture` blocks, and the last takes in its equals that were left off.
+    """
     k = order.shape[1]
     for user in range(len(values)):
         first = 0
         for j in range(1, k):
             if ranked[user, j] == ranked[user, first]:
                 blocks[user, order[user, first]] = blocks[user, order[user, j]] = first + 1
+                tied[user] = True
             else:
                 first = j
         least, equals = ranked[user, k - 1], 0
         for i in range(values.shape[1]):
             equals += values[user, i] == least
         if equals > k - first:
+            tied[user] = True
             for i in range(values.shape[1]):
                 if values[user, i] == least:
                     blocks[user, i] = first + 1
-    return blocks
 
 
 @kernel

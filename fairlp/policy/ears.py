@@ -64,7 +64,7 @@ class _Result:
         clicks, greedy = np.mean(self.expected_clicks), np.mean(self.greedy_clicks)
         loss = max(greedy - clicks, 0.0)
         part = f" ({loss / greedy:.2%})" if greedy else ""
-        k, n = self.policy.order.shape[1], self.policy.relevance.shape[1]
+        k, n = self.policy.order.shape[1], self.policy.blocks.shape[1]
         return [
             f"{title}, {k} of {n:,} candidates, patience {self.policy.patience:g}",
             f"clicks {clicks:.6g}, greedy {greedy:.6g}, given up {loss:.3g}{part}",
@@ -151,7 +151,7 @@ class EarsBatch(_Result):
     @cached_property
     def matrix(self) -> np.ndarray:
         """Each user's probability of each item in each slot: shape (N, n, k). Built on demand."""
-        entries = self.policy.relevance.size * self.policy.order.shape[1]
+        entries = self.policy.blocks.size * self.policy.order.shape[1]
         require_entries(entries, "the matrix", "batch[i].matrix")
         return read_only(np.stack([user.matrix for user in self]))
 

@@ -1,6 +1,6 @@
 """Policies that reorder each user's k most relevant items, valued under the cascade model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -17,9 +17,10 @@ class TopPolicy:
     The two draws are apart because a tie may straddle the end of the head.
     """
 
-    relevance: np.ndarray  # float64 (users, n)
     order: np.ndarray  # int32 (users, k): the most relevant items, first to last
     ranked: np.ndarray  # float64 (users, k): their relevance
+    blocks: np.ndarray  # int32 (users, n): as in a `Mixture`, the items that are equal to others
+    tied: np.ndarray  # bool (users,): whether a user has any such block
     patience: float
     heads: np.ndarray | None = None  # int64 (users,)
     target: np.ndarray | None = None  # float64 (users, k): exposure by rank
@@ -27,13 +28,12 @@ class TopPolicy:
     def take(self, users: slice) -> "TopPolicy":
         """The policies of some of the users."""
         heads, target = (None if a is None else a[users] for a in (self.heads, self.target))
-        arrays = self.relevance[users], self.order[users], self.ranked[users]
+        arrays = self.order[users], self.ranked[users], self.blocks[users], self.tied[users]
         return TopPolicy(*arrays, self.patience, heads, target)
 
     def greedy(self) -> "TopPolicy":
         """The policy that sorts by relevance."""
-        heads = np.ones(len(self.order), np.int64)
-        return TopPolicy(self.relevance, self.order, self.ranked, self.patience, heads)
+        return replace(self, heads=np.ones(len(self.order), np.int64), target=None)
 
     @cached_property
     def by_rank(self) -> np.ndarray:
@@ -54,18 +54,18 @@ class TopPolicy:
 
     def exposure(self) -> np.ndarray:
         """Each item's expected exposure: (users, n)."""
-        exposure = np.zeros(self.relevance.shape)
+        exposure = np.zeros(self.blocks.shape)
         np.put_along_axis(exposure, self.order, self.by_rank, axis=1)
-        tied = self.relevance == self.ranked[:, -1:]
-        shared = exposure.sum(axis=1, where=tied) / tied.sum(axis=1)
-        np.copyto(exposure, shared[:, None], where=tied)
+        last = np.take_along_axis(self.blocks, self.order[:, -1:], axis=1)
+        equal = (self.blocks == last) & (last > 0)
+        shared = exposure.sum(axis=1, where=equal) / np.maximum(equal.sum(axis=1), 1)
+        np.copyto(exposure, shared[:, None], where=equal)
         return exposure
 
     @cached_property
     def items(self) -> Mixture:
         """Which item holds each rank."""
-        blocks = _kernels.cascade.ties(self.relevance, self.order, self.ranked)
-        return _one_ranking(self.order, blocks)
+        return _one_ranking(self.order, self.blocks)
 
     @cached_property
     def ranks(self) -> Mixture:
@@ -79,7 +79,7 @@ class TopPolicy:
 
     def draw(self, size: int, seed: int) -> np.ndarray:
         """`size` rankings of each user in turn: (users·size, k)."""
-        if self.items.blocks.any():
+        if self.tied.any():
             items = self.items.draw(size, seed)
         else:
             items = self.order.astype(np.int64).repeat(size, axis=0)
@@ -94,7 +94,7 @@ class TopPolicy:
 
     def matrix(self) -> np.ndarray:
         """One user's chance of each item in each slot: (n, k)."""
-        require_entries(self.relevance.size * self.order.size, "the matrix", "exposure or sample()")
+        require_entries(self.blocks.size * self.order.size, "the matrix", "exposure or sample()")
         return self.items.matrix() @ self.ranks.matrix()
 
     def decompose(self) -> tuple[np.ndarray, np.ndarray]:

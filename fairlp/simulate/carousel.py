@@ -96,9 +96,10 @@ def carousel(
         for at in range(rounds):
             drawn = draw.integers(len(data.users), size=users)
             for part in parts(users, len(data.playlists) // 4 + 1):
-                oracle = ears(data.relevance(drawn[part]), shuffled=1, **slots).policy
+                truth = data.relevance(drawn[part])
+                oracle = ears(truth, shuffled=1, **slots).policy
                 for learner in learners:
-                    learner.serve(data.users[drawn[part]], oracle)
+                    learner.serve(data.users[drawn[part]], truth, oracle)
                 bar.update(len(oracle.order))
             for which, learner in enumerate(learners):
                 measured[:, which, at] = learner.end_round()
@@ -122,19 +123,19 @@ class _Learner:
         )
         self.served: list[tuple[np.ndarray, ...]] = []
 
-    def serve(self, contexts: np.ndarray, oracle: TopPolicy) -> None:
+    def serve(self, contexts: np.ndarray, truth: np.ndarray, oracle: TopPolicy) -> None:
         """Rank for some users. Measures take the rule's expected exposure, not its one draw."""
         best = oracle.exposure_under(oracle.ranked)
         items, relevance, exposure = oracle.order, oracle.ranked, best
         if self.rule is not None:
             policy = ears(self.bandit.sample(contexts), **self.rule).policy
             items = policy.items.draw(1, as_seed(self.rng))
-            relevance = np.take_along_axis(oracle.relevance, items, axis=1)
+            relevance = np.take_along_axis(truth, items, axis=1)
             exposure = policy.exposure_under(relevance)
             ranks = policy.ranks.draw(1, as_seed(self.rng))
             clicks = draw_clicks(np.take_along_axis(relevance, ranks, 1), policy.patience, self.rng)
             self.bandit.record(contexts, np.take_along_axis(items, ranks, 1), clicks)
-        by_item = np.zeros(oracle.relevance.shape)
+        by_item = np.zeros(truth.shape)
         np.put_along_axis(by_item, items, exposure, axis=1)
         by_true_rank = np.take_along_axis(by_item, oracle.order, axis=1)
         rewards = (relevance * exposure).sum(axis=1), (oracle.ranked * best).sum(axis=1)

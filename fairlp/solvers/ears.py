@@ -1,5 +1,6 @@
 """Exposure-aware arm selection: the fairest ranking policy within a budget of clicks."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -77,31 +78,42 @@ def ears(
     >>> result.sample(rng=0).shape
     (4,)
     """
-    given = as_relevance(relevance)
+    # A large batch is neither copied nor checked yet: no result keeps it, and each thread checks
+    # its part while that is in the cache.
+    given: Any = relevance if _is_plain_batch(relevance) else as_relevance(relevance)
     r = np.atleast_2d(given)
     max_loss, patience = as_number(max_loss, "max_loss", 0, 1), as_patience(patience)
     as_choice(method, "method", ("shuffle", "optimal"))
     k, shuffled = _as_lengths(k, shuffled, method, r.shape[1])
 
     order, ranked = np.empty((len(r), k), np.int32), np.empty((len(r), k))
+    blocks, tied = np.zeros(r.shape, np.int32), np.zeros(len(r), bool)
     heads = np.full(len(r), shuffled or 1)
     target = np.empty((len(r), k)) if method == "optimal" else None
-
+    shuffle = TopPolicy(order, ranked, blocks, tied, patience, heads)
     top = _kernels.cascade.top if r.shape[1] > FEW else _kernels.cascade.top_of_few
 
     def solve(users: slice) -> None:
+        if not 0 <= r[users].min() <= r[users].max() <= 1:
+            as_relevance(given)  # raises, and names the entries
         top(r[users], order[users], ranked[users])
+        _kernels.cascade.ties(r[users], order[users], ranked[users], blocks[users], tied[users])
         if shuffled is None:
             heads[users] = _kernels.cascade.longest_heads(
                 ranked[users], patience, 1 - max_loss - ROUNDING, *quadrature(k)
             )
         if target is not None:
-            shuffle = TopPolicy(r[users], order[users], ranked[users], patience, heads[users])
-            target[users] = _optimal(shuffle, max_loss)
+            target[users] = _optimal(shuffle.take(users), max_loss)
 
     in_threads(solve, parts(len(r), r.shape[1] + (0 if target is None else k * k)))
-    policy = TopPolicy(r, order, ranked, patience, heads if target is None else None, target)
+    policy = shuffle if target is None else replace(shuffle, heads=None, target=target)
     return (EarsSolution if given.ndim == 1 else EarsBatch)(policy, method)
+
+
+def _is_plain_batch(relevance: Any) -> bool:
+    """Whether the kernels can read `relevance` as it is."""
+    plain = type(relevance) is np.ndarray and relevance.dtype == np.float64
+    return plain and relevance.ndim == 2 and relevance.size > 0 and relevance.flags.carray
 
 
 def _as_lengths(k: int, shuffled: int | None, method: str, n: int) -> tuple[int, int | None]:
