@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test docs bench
+.PHONY: demo test docs bench floors
 
 demo: .venv/core.stamp
 	@$(BIN)/python examples/demo.py
@@ -20,6 +20,13 @@ docs: .venv/docs.stamp
 
 bench: .venv/test.stamp
 	@$(BIN)/python -m benchmarks
+
+# The oldest dependencies that pyproject.toml allows, in an environment of their own.
+floors:
+	$(PYTHON) -m venv --clear build/floors
+	sed -n 's/.*"\([a-z]*\)[^"]*>=\([0-9.]*\)"[],]$$/\1==\2/p' pyproject.toml > build/floors.txt
+	build/floors/bin/pip install --quiet --constraint build/floors.txt --editable ".[test]"
+	OMP_NUM_THREADS=1 build/floors/bin/pytest -q -n 2 --dist loadfile
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
