@@ -23,6 +23,8 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
+            # Members that only the package's other parts use.
+            filters: ["!^_", "!^(add|as_viewer|by_label|codes|from_state|measures|reported|require_closed_form|rows|state)$"]
             heading_level: 3
             members_order: source
             separate_signature: true
@@ -36,7 +38,7 @@ validation:
   anchors: warn
 
 nav:
-  - index.md
+  - Overview: index.md
   - quickstart.md
   - choosing.md
   - Tutorials:

@@ -151,6 +151,9 @@ def test_the_real_files():
         USERS,
         "\ufeff" + USERS.replace("\n", "\r\n"),
         '"segment","dim_0","dim_1"\n"7","1","2"\n\n9, -1, 5e-1\n,,\n',
+        USERS.replace(",", ";"),
+        USERS.replace(",", "\t"),
+        ',dim_1,name,dim_0,\n0,2,"a, b",1,\n1,0.5,c,-1,\n',
     ],
 )
 def test_the_reader_gives_the_relevance(users, tmp_path):
@@ -163,17 +166,17 @@ def test_the_reader_gives_the_relevance(users, tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"users": ""}, "header must be segment,dim_0"),
-        ({"users": "7,1,2\n9,-1,0.5\n"}, "header must be"),
-        ({"users": USERS.replace(",", ";")}, "header must be"),
-        ({"users": "segment,dim_1,dim_0\n7,1,2\n"}, "header must be"),
+        ({"users": ""}, "header must name dim_0"),
+        ({"users": "7,1,2\n9,-1,0.5\n"}, "header must name"),
+        ({"users": "segment,dim_0,dim_0\n7,1,2\n"}, "once each"),
+        ({"users": "segment,dim_0,dim_1\n7,1,5,2\n"}, "line 2: it has 4 cells for 3 names"),
         ({"users": "segment,dim_0,dim_1\n"}, "no rows"),
-        ({"users": "segment,dim_0,dim_1\n1,2\n"}, "3 names, but rows of 2"),
+        ({"users": "segment,dim_0,dim_1\n1,2\n"}, "2 cells for 3 names"),
         ({"users": "segment,dim_0\n1,2\n"}, "1 features, so playlists need"),
         ({"users": USERS + "3,1"}, "line 4"),
         ({"users": USERS + "\n3,,1\n"}, "line 5"),
         ({"users": USERS + "3,nan,1\n"}, "row 3 below the header has nan in 'dim_0'"),
-        ({"playlists": USERS}, "playlist_features.csv: its header must be dim_0"),
+        ({"playlists": USERS}, "playlist_features.csv: its header must name one column"),
     ],
 )
 def test_malformed_files_are_named(files, message, tmp_path):

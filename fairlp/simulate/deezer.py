@@ -15,6 +15,7 @@ from fairlp.storage import FilePath
 
 PLAYLISTS = "playlist_features.csv"
 USERS = ("user_features.csv", "user_features_small.csv")
+DELIMITERS = ",;\t"
 
 
 def read_deezer(folder: FilePath) -> CarouselData:
@@ -26,9 +27,10 @@ def read_deezer(folder: FilePath) -> CarouselData:
     ----------
     folder
         Holds ``playlist_features.csv``, and ``user_features.csv`` or else
-        ``user_features_small.csv``. Both are comma-separated UTF-8. The users' columns are
-        ``segment``, which is not used, and ``dim_0``, ``dim_1`` and so on. The playlists' are the
-        same ``dim_`` columns, and then the intercept.
+        ``user_features_small.csv``. Both are UTF-8, separated by commas, semicolons or tabs, and
+        have the columns ``dim_0``, ``dim_1`` and so on, in any order. The playlists also have
+        ``intercept``, or as in Deezer's file ``96``, the number of features. Other columns are
+        ignored.
 
     Raises
     ------
@@ -49,56 +51,78 @@ def read_deezer(folder: FilePath) -> CarouselData:
     users = next((name for name in USERS if Path(folder, name).exists()), None)
     if users is None:
         raise InputError(f"{folder} holds neither {' nor '.join(USERS)}")
-    playlists = _read(Path(folder, PLAYLISTS), slice(0, -1), np.float64)
-    return CarouselData(
-        _read(Path(folder, users), slice(1, None), np.float32)[:, 1:], playlists, users
-    )
+    playlists = _read(Path(folder, PLAYLISTS), intercept=True)
+    return CarouselData(_read(Path(folder, users), intercept=False), playlists, users)
 
 
-def _read(path: Path, features: slice, dtype: type) -> np.ndarray:
-    """The numbers of a file whose header names the `features` columns dim_0, dim_1 and so on."""
+def _read(path: Path, *, intercept: bool) -> np.ndarray:
+    """A file's features, in order, and then its intercept if it has one."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            header, table = _parse(file, features, dtype)
+            names, table = _parse(file, intercept)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, csv.Error) as error:
         raise InputError(f"cannot read {path}: {error}") from error
-    if table.shape[1] != len(header):
-        raise InputError(f"{path} has {len(header)} names, but rows of {table.shape[1]} numbers")
     if not -LARGEST <= table.min() <= table.max() <= LARGEST:
         row, column = np.unravel_index(np.argmin(abs(table) <= LARGEST), table.shape)
         raise InputError(
             f"{path} must hold numbers within ±{LARGEST:g}, but row {row + 1:,} below the header "
-            f"has {table[row, column]} in {header[column]!r}"
+            f"has {table[row, column]} in {names[column]!r}"
         )
     return table
 
 
-def _parse(file: TextIO, features: slice, dtype: type) -> tuple[list[str], np.ndarray]:
-    number = 0
+def _parse(file: TextIO, intercept: bool) -> tuple[list[str], np.ndarray]:
+    lines: Iterator[tuple[int, str]]
+    lines = ((at, line) for at, line in enumerate(file, 1) if line.strip(f"{DELIMITERS} \n"))
+    number, first = next(lines, (0, ""))
+    delimiter = max(DELIMITERS, key=first.count)
 
-    def filled() -> Iterator[str]:
+    def cells(line: str) -> list[str]:
+        return next(csv.reader([line], delimiter=delimiter))
+
+    def rows() -> Iterator[str]:
         nonlocal number
-        for line in file:
-            number += 1
-            if line.strip(", \t\n"):
-                yield line
+        for at, line in lines:
+            number = at
+            # Unused columns hide a ragged row from NumPy, though its cells may have shifted.
+            if line.count(delimiter) != len(header) - 1 and len(cells(line)) != len(header):
+                raise ValueError(f"it has {len(cells(line))} cells for {len(header)} names")
+            yield line
 
-    lines = filled()
-    header, first = next(csv.reader(lines), []), next(lines, None)
-    names = [name.strip().lower() for name in header[features]]
-    if not names or names != [f"dim_{j}" for j in range(len(names))]:
-        wanted = "segment,dim_0,dim_1,…" if features.start else "dim_0,dim_1,…,intercept"
-        raise ValueError(f"its header must be {wanted}, not {','.join(header)!r:.60}")
-    if first is None:
+    header = [name.strip().lower() for name in cells(first)]
+    columns, body = _columns(header, intercept), next(lines, None)
+    if body is None:
         raise ValueError("it has no rows below the header")
-    rows = chain([first], lines)
+    lines = chain([body], lines)
+    dtype = np.float64 if intercept else np.float32
     try:
-        return header, np.loadtxt(rows, dtype, comments=None, delimiter=",", quotechar='"', ndmin=2)
+        table = np.loadtxt(
+            rows(), dtype, comments=None, delimiter=delimiter, usecols=columns, quotechar='"',
+            ndmin=2,
+        )  # fmt: skip
     except UnicodeError:  # text is decoded ahead of the line being read
         raise
     except ValueError as error:
         # NumPy's own count of rows leaves out the header and blank lines.
         cause = str(error).partition(" at row ")[0]
         raise ValueError(f"line {number:,}: {cause}") from error
+    return [header[column] for column in columns], table
+
+
+def _columns(header: list[str], intercept: bool) -> list[int]:
+    """Where dim_0, dim_1 and so on are, and then the intercept."""
+    found = [name for name in header if name.startswith("dim_")]
+    wanted = [f"dim_{j}" for j in range(len(found))]
+    if not found or sorted(found) != sorted(wanted):
+        raise ValueError(
+            f"its header must name dim_0, dim_1 and so on, once each, not {','.join(header)!r:.60}"
+        )
+    if intercept:
+        # Deezer's file names it by its position.
+        named = [name for name in header if name in ("intercept", str(len(found)))]
+        if len(named) != 1:
+            raise ValueError(f"its header must name one column 'intercept' or '{len(found)}'")
+        wanted += named
+    return [header.index(name) for name in wanted]
