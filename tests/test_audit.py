@@ -128,7 +128,7 @@ def test_labels_stay_text():
         (RANKED.drop(columns="rank"), r"ranked has no column 'rank'.*\['user', 'film'\]"),
         (RANKED.assign(film=RANKED["film"] + 500), r"ranked.*'film'.*not among.*first at 0, 1"),
         (RANKED.astype({"film": str}), r"not among the table's candidates, such as '\d+'"),
-        (RANKED.assign(user=RANKED["user"] + "x"), r"not among.*'user' is 'u\d+x'"),
+        (RANKED.assign(user=RANKED["user"] + "x"), r"'user' has queries that are not in.*'u\d+x'"),
         (
             RANKED.assign(rank=RANKED["rank"] - 1),
             r"'rank' must hold whole numbers from 1, but has 0",
@@ -147,3 +147,22 @@ def test_bad_rankings(ranked, message):
 def test_too_many_groups():
     with pytest.raises(fl.InputError, match="the limit is 256"):
         audit(TABLE.assign(era=TABLE.index))
+
+
+def test_a_rare_group_that_chance_never_showed_is_not_proof_of_unfairness():
+    def report(rare):
+        table = pd.DataFrame({"user": np.repeat(range(1000), 2), "film": [0, 1] * 1000})
+        table = table.assign(score=1.0, era=np.where(table.index % (2000 // rare) == 1, "b", "a"))
+        return audit(table, table[::2].assign(rank=1))
+
+    assert report(1).intervals["demographic_parity"] == (0, 1)
+    # At most −ln(0.025) showings of 1,000 candidates, against 1 a candidate.
+    assert report(1000).intervals["demographic_parity"] == pytest.approx((0, 0.003689), abs=1e-6)
+    assert "never shown: b" in repr(report(1))
+
+
+def test_a_long_table_prints_its_head_and_converts_whole():
+    table = candidates(400)
+    by_query = audit(table, greedy(table, 2)).by_query
+    assert repr(by_query).endswith("and 100 more rows")
+    assert pd.DataFrame(by_query).shape == (400, 5)

@@ -1,5 +1,7 @@
 """Awkward input to `solve`, on every path, and the small cases that break a naive program."""
 
+import datetime
+import enum
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -251,6 +253,63 @@ def test_any_container_gives_the_same_result(container):
     scores, groups = [9, 7, 4, 2], [0, 0, 1, 1]
     found = fl.solve(container(scores), container(groups), TREATMENT, k=2)
     assert_exposure(found, fl.solve(scores, groups, TREATMENT, k=2).exposure)
+
+
+def test_nulls_in_arrow_are_missing():
+    labels = pa.array(["a", None, "b", "b"])
+    for groups in (pa.chunked_array([labels.dictionary_encode()]), labels, list(labels)):
+        with pytest.raises(fl.InputError, match="missing labels: 1 of 4, first at 1"):
+            fl.solve([4, 3, 2, 1], groups)
+    with pytest.raises(fl.InputError, match="entry 1 is None"):
+        fl.solve(pa.chunked_array([pa.array([1.0, None]).dictionary_encode()]), [0, 1])
+
+
+def test_one_index_in_two_orders_is_ambiguous():
+    frame = pd.DataFrame({"score": [0.5, 0.9, 0.7], "group": list("abb")})
+    scores = frame["score"].sort_values(ascending=False)
+    for call in (fl.solve, fl.frontier, fl.OnlineRanker().rank, fl.DualRanker().rank):
+        for groups in (frame["group"], frame[["group"]]):
+            with pytest.raises(fl.InputError, match="same index in different orders"):
+                call(scores, groups)
+    assert_exposure(fl.solve(scores, frame["group"].loc[scores.index], k=1), [2 / 3, 0, 1 / 3])
+
+
+@pytest.mark.parametrize("column", [pd.Series, pl.Series, pa.array])
+def test_a_column_of_lists_is_a_batch(column):
+    batch = fl.solve_batch(column([[0.9, 0.5], [0.2, 0.6]]), column([["a", "b"]] * 2), k=1)
+    assert batch.utility == pytest.approx([0.7, 0.4])
+    assert batch.sample(size=3).shape == (2, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("groups", "key"),
+    [
+        (np.array([0.1, 0.2], np.float32), 0.1),
+        (np.array(["2020-01-01", "2021-01-01"], "M8[ns]"), "2020-01-01"),
+        (np.array(["2020-01-01", "2021-01-01"], "M8[us]"), datetime.date(2020, 1, 1)),
+    ],
+)
+def test_a_key_of_another_type_never_lifts_a_ceiling(groups, key):
+    with pytest.raises(fl.InputError, match="differ only in"):
+        fl.solve([1, 0], groups, fl.ExposureShare({key: (0, 0.5)}), k=1)
+
+
+def test_the_key_of_an_intersection_is_a_tuple():
+    with pytest.raises(fl.InputError, match="must be such a tuple"):
+        fl.ExposureShare({"young": (0, 0.5)}, on=("age", "housing"))
+
+
+def test_members_of_a_text_enum_are_their_values():
+    era = enum.StrEnum("Era", ["new", "old"])
+    assert list(map(type, fl.solve([1, 0], list(era)).by_group["group"])) == [str, str]
+
+
+def test_problems_that_would_take_too_long_are_refused():
+    groups = dict.fromkeys("abc", np.arange(1001) % 200)
+    with pytest.raises(fl.InputError, match="600 groups and rows in all, and the limit is 512"):
+        fl.solve(np.ones(1001), groups, [fl.DemographicParity(on=name) for name in groups])
+    with pytest.raises(fl.InputError, match="exposure_weights the limit is 1,000"):
+        fl.solve(np.ones(1001), groups["a"], exposure_weights="reciprocal")
 
 
 @every_path

@@ -1,6 +1,8 @@
 """The primal and dual paths, against an independent statement of their programs."""
 
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import cvxpy as cp
@@ -292,3 +294,14 @@ def test_a_solution_samples_its_matrix_in_silence_and_pickles(path, capfd):
 def test_bad_options(options, message):
     with pytest.raises(fl.InputError, match=message):
         fl.solve(*synthetic(), **options)
+
+
+def test_the_primal_takes_no_memory_that_grows_as_n_squared():
+    program = """
+import resource, numpy as np, fairlp as fl
+fl.solve([3, 2, 1], [0, 1, 2], method="primal")
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+fl.solve(np.random.default_rng(0).random(6000), np.arange(6000) % 3, k=2, method="primal")
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / before)
+"""
+    assert float(subprocess.check_output([sys.executable, "-c", program])) < 1.5

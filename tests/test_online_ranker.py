@@ -332,3 +332,16 @@ def test_a_refused_merge_changes_nothing():
         with pytest.raises(fl.InputError):
             ranker.merge(good, other)
     assert ranker.audit().by_group["group"] == ["a"]
+
+
+def test_a_restored_ranker_keeps_its_prices_through_a_merge(tmp_path):
+    rng, groups = np.random.default_rng(0), np.arange(20) % 2
+    old, new = fl.OnlineRanker(k=3), fl.OnlineRanker(k=3, position_weights="logarithmic")
+    for scores in rng.random((500, 20)):
+        old.rank(scores + groups, groups)
+    new.rank(100 * rng.random(20), groups)
+    old.save(tmp_path / "old.json")
+    restored = fl.OnlineRanker.load(tmp_path / "old.json").merge(new)
+    old.merge(new)
+    for scores in rng.random((100, 20)) + groups:
+        assert old.rank(scores, groups).tolist() == restored.rank(scores, groups).tolist()

@@ -189,17 +189,36 @@ def test_bad_tables_name_the_column_and_rows(case, kind):
     ("table", "options", "message"),
     [
         (TABLE, {"group": ["era", "studio"]}, r"on=None picks no column"),
-        (TABLE, {"constraints": fl.DemographicParity(on="studio")}, r"one of \['era'\]"),
+        (
+            TABLE,
+            {"constraints": fl.DemographicParity(on="studio")},
+            r"no column of group=\['era'\]",
+        ),
         (TABLE, {"constraints": fl.LinearConstraint([1.0], 0)}, "Use solve_batch"),
         (TABLE, {"query": ["user"]}, "query must be the name of a column"),
         (TABLE, {"group": []}, "group must be the name of a column"),
         (TABLE, {"query": None}, "without query=, the table is one list"),
         (TABLE, {"k": 0}, "k must be"),
         (TABLE.to_dict(), {}, "must be a pandas, Polars or PyArrow table"),
-        (pl.from_pandas(TABLE).lazy(), {}, "Collect a lazy"),
+        (pl.from_pandas(TABLE).lazy(), {}, "not LazyFrame.*collect"),
         (TABLE[["user", "film", "score", "era", "era"]], {}, "two columns of one name"),
     ],
 )
 def test_bad_arguments(table, options, message):
     with pytest.raises(fl.InputError, match=message):
         rerank(table, **options)
+
+
+@pytest.mark.parametrize("kind", [pl.Datetime("ns"), pl.Duration("ns"), pl.Int128])
+def test_fine_and_wide_ids_stay_apart(kind):
+    queries = pl.Series([1, 1, 2, 2, 1000, 1000]).cast(kind)
+    table = pl.DataFrame({"user": queries, "score": [0.9, 0.5] * 3, "group": ["a", "b"] * 3})
+    assert fl.rerank(table, k=1, query="user")["user"].sort().equals(queries[::2])
+
+
+def test_arrow_views_of_text_are_text():
+    table = KINDS["pyarrow"](TABLE.assign(title="untitled"))
+    views = [
+        pa.field(f.name, pa.string_view()) if "string" in str(f.type) else f for f in table.schema
+    ]
+    assert rankings(rerank(table.cast(pa.schema(views)))) == rankings(rerank(TABLE))

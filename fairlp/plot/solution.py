@@ -27,12 +27,12 @@ def matrix(solution: Solution, *, ax: Axes | None = None) -> Axes:
     image = ax.imshow(probabilities[items], "Blues", vmin=0, vmax=1, aspect="auto", extent=edges)
     ax.figure.colorbar(image, ax=ax, label="probability")
 
-    ticks = np.arange(0, len(items), len(items) // 20 + 1)
+    ticks = np.arange(0, len(items), len(items) // 32 + 1)
     names = [str(item) for item in items[ticks]]
     if first:
         labels = (*first.labels, "other")
         names = [f"{item} ({text(labels[first.codes[item]])})" for item in items[ticks]]
-    ax.set_yticks(ticks, names)
+    ax.set_yticks(ticks, names, fontsize="small" if len(ticks) > 16 else "medium")
     ax.locator_params("x", integer=True, min_n_ticks=1)
     return ax
 
@@ -60,6 +60,8 @@ def groups(solution: Solution, *, constraint: int = 0, ax: Axes | None = None) -
     places = np.arange(len(rows.labels))
     ax.bar(places - 0.2, table["greedy"], 0.4, color=GREY, label="greedy")
     ax.bar(places + 0.2, table["policy"], 0.4, color=COLOURS[0], label="policy")
-    ax.set_xticks(places, map(text, rows.labels), rotation=90 if len(places) > 6 else 0)
+    names = [text(label) for label in rows.labels]
+    crowded = len(names) * max(map(len, names), default=0) > 40
+    ax.set_xticks(places, names, rotation=90 if crowded else 0)
     ax.legend(frameon=False)
     return ax

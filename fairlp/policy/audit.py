@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.policy.table import Table
+from fairlp.policy.table import Table, cell
 from fairlp.problem.groups import Attribute
 from fairlp.problem.lists import Lists
 from fairlp.problem.rows import measure_ratio
@@ -75,7 +75,9 @@ class Audit:
         )
         pooled = _ratio(measures)
         self.ratios = dict(zip(MEASURES, pooled.tolist(), strict=True))
-        self.intervals = dict(zip(MEASURES, self._bootstrap(blocks, pooled, rng), strict=True))
+        hoped = _ratio(np.where(measures == 0, self._unseen(totals, w.max()), measures))
+        intervals = self._bootstrap(blocks, pooled, hoped, rng)
+        self.intervals = dict(zip(MEASURES, intervals, strict=True))
 
         utility = lists.sums(lists.scores * np.append(v, 0.0)[shown.slot])
         greedy = lists.sums(lists.scores * lists.greedy(v))
@@ -118,8 +120,19 @@ class Audit:
         merits[..., 1:, :] *= not self._signed
         return _divide(totals[..., [2, 2, 3], :], merits)
 
+    def _unseen(self, totals: np.ndarray, weight: float) -> np.ndarray:
+        """The most that each measure could be for a group that chance never showed: (3, G).
+
+        Resampling says nothing of such a group, so this counts its showings as Poisson.
+        """
+        exposure = -math.log((1 - self._confidence) / 2) * weight
+        count, merit = totals[:2]
+        hoped = np.array([count, merit, np.full(len(count), exposure), exposure * merit / count])
+        top = np.fmax.reduce(self._measures(totals), axis=-1, initial=0.0, keepdims=True)
+        return np.minimum(self._measures(hoped), top)
+
     def _bootstrap(
-        self, blocks: np.ndarray, ratios: np.ndarray, rng: np.random.Generator
+        self, blocks: np.ndarray, ratios: np.ndarray, hoped: np.ndarray, rng: np.random.Generator
     ) -> list[tuple[float, float]]:
         """Widen each ratio by how far resampling moves any pair of groups against each other.
 
@@ -134,10 +147,8 @@ class Audit:
         resampled = np.tensordot(np.array(draws, float), blocks, 1)
         moved = measure_ratio(_divide(self._measures(resampled), self._measures(blocks.sum(0))))
         factors = np.quantile(moved, 1 - self._confidence, axis=0)
-        return [
-            (ratio * factor, ratio if not ratio > 0 else 1.0 if ratio >= factor else ratio / factor)
-            for ratio, factor in zip(ratios.tolist(), factors.tolist(), strict=True)
-        ]
+        high = np.where(hoped >= factors, 1.0, _divide(hoped, factors))
+        return list(zip((ratios * factors).tolist(), high.tolist(), strict=True))
 
     def _spread(self) -> Table:
         known = [values[~np.isnan(values)] for values in self._each.values()]
@@ -154,6 +165,9 @@ class Audit:
         ]
         if self.unranked:
             lines.append(f"nothing was shown for {self.unranked:,} of the queries")
+        groups = zip(self.by_group["group"], self.by_group["exposure"], strict=True)
+        if unshown := [cell(group) for group, exposure in groups if not exposure]:
+            lines.append(f"never shown: {'; '.join(unshown)}")
         if self._signed:
             lines.append("some scores are negative, so treatment, impact and nDCG have no value")
         low, high = zip(*self.intervals.values(), strict=True)

@@ -9,9 +9,9 @@ import numpy as np
 from fairlp._kernels.kinds import RATIO
 from fairlp.errors import InputError
 from fairlp.policy.duals import Duals
-from fairlp.policy.mixture import Mixture
+from fairlp.policy.mixture import Mixture, require_entries
 from fairlp.policy.solution import Solution, given_up, read_only
-from fairlp.problem.inputs import Rng, as_seed
+from fairlp.problem.inputs import Rng, as_count, as_seed
 from fairlp.problem.problem import Problem
 from fairlp.problem.rows import Rows, measure_ratio
 
@@ -63,9 +63,13 @@ class Batch:
         found = self.problem.violations(self.exposure.ravel(), self.greedy_utility - self.utility)
         return read_only(found.max(axis=0, initial=0.0))
 
-    def sample(self, rng: Rng = None) -> np.ndarray:
-        """Draw one ranking a list, as item positions in slot order: shape (N, k)."""
-        return self.policy.draw(1, as_seed(rng))
+    def sample(self, rng: Rng = None, *, size: int | None = None) -> np.ndarray:
+        """Draw one ranking a list, of shape (N, k), or `size` of them, of shape (N, size, k)."""
+        if size is None:
+            return self.policy.draw(1, as_seed(rng))
+        size, k = as_count(size, "size", 0), self.problem.lists.slots.k
+        require_entries(len(self) * size * k, "the sample", "a smaller size")
+        return self.policy.draw(size, as_seed(rng)).reshape(len(self), size, k)
 
     def __len__(self) -> int:
         return len(self.utility)
@@ -86,6 +90,7 @@ class Batch:
             gap=float(self.gap[at]),
             duals=self._duals_of(at),
             status="closest" if self.closest[at] else "optimal",
+            method="exact" if self.scope == "query" else "pooled",
         )
 
     def _problem_of(self, at: int) -> Problem:

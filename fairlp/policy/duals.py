@@ -76,7 +76,7 @@ class Duals:
         """
         form, (lists, shape) = self.require_closed_form(), as_lists(scores, 1, 1)
         require_entries(shape[0] * len(form.slot_prices), "the matrix", "fewer scores a call")
-        return project_rows(form.argument(lists.scores, Groups(groups, shape)))
+        return project_rows(form.argument(lists.scores, Groups(groups, shape, scores)))
 
     def require_closed_form(self) -> ClosedForm:
         """The formula behind `project`, which only a regularised program has."""

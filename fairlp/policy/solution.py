@@ -170,6 +170,8 @@ class Solution:
             f"{self.method} path",
             given_up(self.utility, self.greedy_utility),
         ]
+        if self.method == "pooled":
+            lines.append("the constraints bind the batch's totals, and need not hold in this list")
         for rows in self.reported:
             table = self.measures(rows)
             lines += ["", f"{rows.constraint!r}: {rows.constraint.measure_name}", repr(table)]

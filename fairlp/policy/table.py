@@ -2,59 +2,59 @@
 
 import html
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fairlp.errors import require
 
+# A longer table prints its first rows alone.
+PRINTED = 300
 
-class Table(Mapping[str, list[Any]]):
+
+class Table(dict[str, list[Any]]):
     """Named columns of one length. ``table["utility"]`` is a column.
 
-    ``table.to_pandas()`` and ``polars.DataFrame(dict(table))`` make a data frame of it.
+    ``table.to_pandas()`` and ``polars.DataFrame(table)`` make a data frame of it.
     """
 
     def __init__(self, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
-        self._columns = {
-            name: column.tolist() if isinstance(column, np.ndarray) else list(column)
+        super().__init__(
+            (name, column.tolist() if isinstance(column, np.ndarray) else list(column))
             for name, column in columns.items()
-        }
-
-    def __getitem__(self, name: str) -> list[Any]:
-        return self._columns[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
-
-    def __len__(self) -> int:
-        return len(self._columns)
+        )
 
     def to_pandas(self) -> Any:
         """The table as a pandas data frame."""
-        return require("pandas").DataFrame(self._columns)
+        return require("pandas").DataFrame(self)
+
+    def _rest(self) -> list[str]:
+        more = max(map(len, self.values()), default=0) - PRINTED
+        return [f"and {more:,} more rows"] if more > 0 else []
 
     def __repr__(self) -> str:
         columns = []
         for name, values in self.items():
-            cells = [cell(name), *map(cell, values)]
+            cells = [cell(name), *map(cell, values[:PRINTED])]
             width = max(map(len, cells))
             numeric = all(isinstance(value, int | float | None) for value in values)
             columns.append([text.rjust(width) if numeric else text.ljust(width) for text in cells])
-        return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+        lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+        return "\n".join(lines + self._rest())
 
     def _repr_html_(self) -> str:
         def row(tag: str, values: Sequence[Any]) -> str:
             cells = "".join(f"<{tag}>{html.escape(cell(value))}</{tag}>" for value in values)
             return f"<tr>{cells}</tr>"
 
-        body = "".join(row("td", values) for values in zip(*self.values(), strict=True))
+        rows = zip(*(values[:PRINTED] for values in self.values()), strict=True)
+        body = "".join(row("td", values) for values in rows)
         # The classes keep notebooks from typesetting a label with dollar signs as mathematics.
         return (
             '<table class="tex2jax_ignore mathjax_ignore">'
             f"<thead>{row('th', list(self))}</thead><tbody>{body}</tbody></table>"
-        )
+        ) + "".join(self._rest())
 
 
 def cell(value: Any) -> str:

@@ -178,7 +178,8 @@ class ExposureShare(GroupConstraint):
     Parameters
     ----------
     shares : mapping of label to (float, float)
-        Each group's floor and ceiling, from 0 to 1. A floor on an absent group is infeasible.
+        Each group's floor and ceiling, from 0 to 1. A floor on an absent group is infeasible,
+        but a ceiling on one holds, so check a new key against the result's ``by_group``.
     on, missing
         As for `DemographicParity`.
 
@@ -201,6 +202,8 @@ class ExposureShare(GroupConstraint):
         require_few_groups(len(shares), self)
         for label, pair in shares.items():
             name = f"shares[{label!r}]"
+            if isinstance(self.on, tuple) and not _is_tuple(label, len(self.on)):
+                raise InputError(f"with on={self.on!r}, the key of {name} must be such a tuple")
             bounds = list(pair) if np.iterable(pair) else []
             if len(bounds) != 2:
                 raise InputError(f"{name} must be a pair (floor, ceiling), such as (0.3, 1.0)")
@@ -216,6 +219,10 @@ class ExposureShare(GroupConstraint):
         codes = recode(groups.attribute(self.on, self.missing), labels, "shares")
         lower, upper = np.array(list(self.shares.values())).T
         return [Rows(self, BOUNDS, labels, codes, COUNT, TOTAL, 1.0, lower, upper)]
+
+
+def _is_tuple(label: Hashable, length: int) -> bool:
+    return isinstance(label, tuple) and len(label) == length
 
 
 class LinearConstraint(Constraint):

@@ -1,6 +1,9 @@
 """Group labels, as users hold them, turned into integer codes."""
 
+import datetime
+import enum
 import math
+import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +12,7 @@ import numpy as np
 
 from fairlp import _kernels
 from fairlp.errors import InputError
-from fairlp.problem.inputs import locate
+from fairlp.problem.inputs import as_array, is_nested, locate
 
 On = Hashable | tuple[Hashable, ...] | None
 
@@ -29,11 +32,13 @@ class Attribute(NamedTuple):
 class Groups:
     """The `groups` argument: one attribute or several, each encoded when first used.
 
-    `shape` is that of the scores. An attribute may already be an `Attribute`.
+    `shape` is that of the `scores`, which are as the caller gave them. An attribute may already
+    be an `Attribute`.
     """
 
-    def __init__(self, groups: Any, shape: tuple[int, ...]) -> None:
+    def __init__(self, groups: Any, shape: tuple[int, ...], scores: Any = None) -> None:
         self.shape = shape
+        self._index = _pandas_index(scores)
         self._encoded: dict[On, Attribute] = {}
         self._columns: Mapping[Hashable, Any] | None = None
         self._only = groups
@@ -61,7 +66,10 @@ class Groups:
             if isinstance(on, tuple):
                 self._encoded[on] = intersect([self._encode(name) for name in on])
             else:
-                self._encoded[on] = encode(self._column(on), self.shape, _title(on))
+                column = self._column(on)
+                if self._index is not None:
+                    _require_aligned(self._index, _pandas_index(column), _title(on))
+                self._encoded[on] = encode(column, self.shape, _title(on))
         return self._encoded[on]
 
     def _column(self, on: Hashable) -> Any:
@@ -77,6 +85,19 @@ class Groups:
                 f"{list(self._columns)}"
             )
         return self._columns[on]
+
+
+def _pandas_index(values: Any) -> Any:
+    return values.index if hasattr(values, "iloc") else None
+
+
+def _require_aligned(index: Any, other: Any, name: str) -> None:
+    """Items pair by position, which pandas users do not expect of a reordered index."""
+    if other is not None and not index.equals(other) and set(index) == set(other):
+        raise InputError(
+            f"scores and {name} have the same index in different orders. To pair them by index, "
+            "pass groups.loc[scores.index]; to pair them by position, pass scores.to_numpy()."
+        )
 
 
 def _title(on: On) -> str:
@@ -105,7 +126,10 @@ def _as_array(values: Any, ndim: int, name: str) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.array(None), values.data.astype(object))
     if hasattr(values, "__array__"):
-        return np.asarray(values)
+        array = as_array(values)
+        if not is_nested(array):
+            return array
+        values = array.tolist()
     if isinstance(values, str | bytes) or not isinstance(values, Sequence):
         raise InputError(f"{name} must be a sequence with one label an item, not {values!r:.60}")
     # Through objects, because NumPy would turn [1, "a"] into text and tuples into rows.
@@ -174,6 +198,10 @@ def as_label(value: Any) -> Hashable:
         return None if np.isnat(value) else value
     if isinstance(value, np.generic):
         value = value.item()
+    elif isinstance(value, enum.Enum) and isinstance(value, str | int):
+        value = value.value
+    elif hasattr(value, "as_py"):  # an Arrow scalar
+        value = value.as_py()
     if isinstance(value, str | bytes):
         return value if value.strip() else None
     if isinstance(value, float):  # a column of integers turns to floats once one is missing
@@ -199,7 +227,7 @@ def require_distinct(labels: Iterable[Hashable], name: str) -> None:
     seen: dict[Hashable, Hashable] = {}
     for label in labels:
         other = seen.setdefault(_spelling(label), label)
-        if other != label:
+        if len({other, label}) > 1:  # as a dictionary sees them: equal dates may hash apart
             raise InputError(
                 f"{name}: {other!r} and {label!r} differ only in case, outer spaces or type. "
                 "Spell them alike if they are one group, or rename one if they are two."
@@ -209,6 +237,10 @@ def require_distinct(labels: Iterable[Hashable], name: str) -> None:
 def _spelling(label: Hashable) -> Hashable:
     if isinstance(label, tuple):
         return tuple(map(_spelling, label))
+    if isinstance(label, float):  # a float32 column holds 0.1 as 0.10000000149
+        return str(np.float32(label))
+    if isinstance(label, datetime.date | np.datetime64):
+        return re.sub(r" 00:00(:00(\.0+)?)?$", "", str(label).replace("T", " "))
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
     return unicodedata.normalize("NFC", text).strip().casefold()
 

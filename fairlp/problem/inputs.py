@@ -31,13 +31,31 @@ def as_floats(values: ArrayLike, name: str, ndim: int | tuple[int, ...] = 1) -> 
     return array
 
 
+def as_array(values: Any) -> np.ndarray:
+    """``np.asarray``, which on its own fills the nulls of an Arrow dictionary with a real value."""
+    if hasattr(values, "to_pylist") and getattr(values, "null_count", False):
+        return np.fromiter(values.to_pylist(), object)
+    return np.asarray(values)
+
+
+def is_nested(array: np.ndarray) -> bool:
+    """Whether `array` is a column of lists, as from ``groupby(...).agg(list)``."""
+    flat = array.dtype == object and array.ndim == 1 and len(array) > 0
+    return flat and isinstance(array[0], list | np.ndarray)
+
+
 def _as_numeric(values: Any, name: str) -> np.ndarray:
     if type(values) is np.ndarray and values.dtype == np.float64:
         return values.copy()
     try:
-        array = np.asarray(values)
+        array = as_array(values)
+        if is_nested(array):
+            array = np.array(array.tolist())
     except (ValueError, TypeError) as error:
-        raise InputError(f"{name} must be an array of numbers, in rows of one length") from error
+        raise InputError(
+            f"{name} must be an array of numbers, in rows of one length. For lists of different "
+            "lengths, use rerank."
+        ) from error
     if array.dtype.kind not in "biuf":
         for position, value in enumerate(array.ravel().tolist()):
             if array.dtype.kind in "mM" or not isinstance(value, numbers.Real | Decimal | np.bool_):

@@ -187,7 +187,7 @@ class Ledger:
         k = max(len(as_floats(ranking, "ranking")), 1)
         lists, shape = as_lists(scores, 1, k, position_weights, exposure_weights)
         exposure, utility = _shown(ranking, lists)
-        gains = self._gains(lists, Groups(groups, shape), exposure, on, missing)
+        gains = self._gains(lists, Groups(groups, shape, scores), exposure, on, missing)
         greedy = lists.scores @ lists.greedy(lists.slots.position_weights)
         self.add(gains, time, viewer, (utility, greedy))
 

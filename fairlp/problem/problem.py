@@ -13,7 +13,9 @@ from fairlp.problem.groups import Groups
 from fairlp.problem.lists import Lists
 from fairlp.problem.rows import Rows
 
-MAX_MEASURES = 1024
+# The simplex's time grows about as the cube of its rows, and an assignment's as that of its slots.
+MAX_MEASURES = 512
+MAX_ASSIGNED = 1000
 LEAST_MERIT = 1e-200  # dividing by less could overflow
 
 
@@ -100,6 +102,11 @@ def compile_problem(
     lists: Lists, groups: Groups, constraints: Sequence[Constraint], *, pooled: bool = False
 ) -> Problem:
     """Compile `constraints` to rows, for each list alone or for all of them `pooled`."""
+    if lists.slots.separate and lists.slots.k > MAX_ASSIGNED:
+        raise InputError(
+            f"there are {lists.slots.k:,} slots, and with separate exposure_weights the limit is "
+            f"{MAX_ASSIGNED:,}. Pass a smaller k, or leave exposure_weights out."
+        )
     found: list[Rows] = []
     measures = 0
     for constraint in constraints:

@@ -125,7 +125,7 @@ class Accounts:
                 self.heard[name] = served
         if not (count := news[0, REQUESTS]):
             return
-        if not served:
+        if not self.gauges[SAMPLES]:  # it has no prices of its own yet
             self.control[places, INTEGRAL], self.gauges[:] = (
                 other.control[:, INTEGRAL],
                 other.gauges,

@@ -91,7 +91,7 @@ class DualRanker:
         `scores` and `groups` are as for `solve`, and so are the errors.
         """
         lists, shape = as_lists(scores, 1, *self._slots)
-        encoded = Groups(groups, shape)
+        encoded = Groups(groups, shape, scores)
         for constraint in self.constraints:
             constraint.rows(lists, encoded)  # refuses what a solve would, whether or not one is due
         with self._lock:
@@ -113,6 +113,9 @@ class DualRanker:
             on_infeasible=self._on_infeasible,
             **self._path._asdict(),
         ).duals
+
+    def __repr__(self) -> str:
+        return f"DualRanker({list(self.constraints)}, k={self._slots[0]}, refresh={self.refresh})"
 
 
 def _covers(duals: Duals, lists: Lists, groups: Groups) -> bool:

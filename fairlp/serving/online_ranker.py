@@ -101,7 +101,7 @@ class OnlineRanker:
             The request is malformed. The ranker and its ledgers are unchanged.
         """
         lists, shape = as_lists(scores, 1, self.k, self.position_weights)
-        found = self._rows(lists, Groups(groups, shape))
+        found = self._rows(lists, Groups(groups, shape, scores))
         sessions = [rows for rows in found if type(rows.constraint) is MultiSession]
         if time is not None and not sessions:
             raise InputError("time is for the ledger of a MultiSession, and this ranker has none")
@@ -158,7 +158,7 @@ class OnlineRanker:
         enter the audit. A `MultiSession` has no pooled solve, and keeps its prices.
         """
         lists, shape = as_lists(past_scores, 2, self.k, self.position_weights, name="past_scores")
-        found = self._rows(lists, Groups(past_groups, shape))
+        found = self._rows(lists, Groups(past_groups, shape, past_scores))
         pooled = {f: rows for f, rows in enumerate(found) if not rows.constraint.sequential}
         batch: Any = solve_batch(
             past_scores,
@@ -212,11 +212,14 @@ class OnlineRanker:
         for other in others:
             if not isinstance(other, OnlineRanker):
                 raise InputError(f"only an OnlineRanker can be merged, not {other!r:.60}")
-            if self._settings() != other._settings():
-                raise InputError(
-                    "rankers must have the same constraints, populations, k, position weights "
-                    f"and discount to be merged, but {other!r} differs from {self!r}"
-                )
+            for (name, own), given in zip(
+                self._settings().items(), other._settings().values(), strict=True
+            ):
+                if own != given:
+                    raise InputError(
+                        f"rankers must have the same {name} to be merged, but one has "
+                        f"{given!r:.200} and this one {own!r:.200}"
+                    )
         theirs = [copy.copy(other)._accounts for other in others]
         with self._lock:
             merged = self._claim().copy()
@@ -225,12 +228,18 @@ class OnlineRanker:
             self._accounts = merged
         return self
 
-    def _settings(self) -> tuple[Any, ...]:
+    def _settings(self) -> dict[str, Any]:
         constraints = [
             (c.ledger.population, c.on, c.missing) if isinstance(c, MultiSession) else c
             for c in self.constraints
         ]
-        return constraints, self.k, np.asarray(self.position_weights).tolist(), self.discount
+        weights = np.asarray(self.position_weights).tolist() or "logarithmic"
+        return {
+            "constraints": constraints,
+            "k": self.k,
+            "position_weights": weights,
+            "discount": self.discount,
+        }
 
     def save(self, path: storage.FilePath) -> None:
         """Write the ranker and its ledgers as JSON. A kill leaves the old file or the new one."""

@@ -80,12 +80,12 @@ def solve_batch(
     constraints = as_batch_constraints(constraints)
     lists, shape = as_lists(scores, 2, k, position_weights, exposure_weights)
     if scope == "pooled":
-        problem = compile_pooled(lists, Groups(groups, shape), constraints)
+        problem = compile_pooled(lists, Groups(groups, shape, scores), constraints)
         pooled, shortfall = solve_together(problem, np.arange(lists.size), tolerance, progress)
         if shortfall and on_infeasible == "raise":
             raise InfeasibleError(f"{shortfall} {ADVICE}", pooled)
         return pooled
-    batch = solve_each(lists, Groups(groups, shape), constraints, progress)
+    batch = solve_each(lists, Groups(groups, shape, scores), constraints, progress)
     if on_infeasible == "raise" and batch.closest.any():
         first = int(np.argmax(batch.closest))
         raise InfeasibleError(

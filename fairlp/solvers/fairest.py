@@ -53,12 +53,12 @@ def fairest(
     (array([0.8, 0.2]), 0.25)
     """
     max_loss = as_number(max_loss, "max_loss", 0, 1)
-    lists, _ = as_lists(scores, 1, k, position_weights, exposure_weights)
+    lists, shape = as_lists(scores, 1, k, position_weights, exposure_weights)
     if isinstance(constraint, IndividualFairness):
         from fairlp.solvers.individual import Individual
 
         return Individual(lists, constraint).fairest(max_loss)
-    problem = _ratio_problem(lists, groups, constraint)
+    problem = _ratio_problem(lists, Groups(groups, shape, scores), constraint)
     size = abs(lists.scores @ lists.greedy(lists.slots.position_weights))
     solution = _solve_at(problem, _highest_ratio(problem, max_loss * size))
     rounding = 1e-9 * abs(lists.scores).max() * lists.slots.position_weights.sum()
@@ -97,7 +97,7 @@ def frontier(
     """
     if as_count(points, "points", 2) > MAX_POINTS:
         raise InputError(f"points is {points:,}, and the limit is {MAX_POINTS:,}")
-    lists, _ = as_lists(scores, 1, k, position_weights, exposure_weights)
+    lists, shape = as_lists(scores, 1, k, position_weights, exposure_weights)
     if isinstance(constraint, IndividualFairness):
         from fairlp.solvers.individual import Individual
 
@@ -105,13 +105,13 @@ def frontier(
         last = individual.fairest(1.0)
         most = 1 - last.utility / last.greedy_utility if last.greedy_utility else 0.0
         return Frontier([*map(individual.fairest, np.linspace(0, most, points)[:-1]), last])
-    problem = _ratio_problem(lists, groups, constraint)
+    problem = _ratio_problem(lists, Groups(groups, shape, scores), constraint)
     highest = np.min(relax(problem).rows[-1].ratio)
     ratios = np.linspace(_highest_ratio(problem, 0.0), highest, points)
     return Frontier([_solve_at(problem, ratio) for ratio in ratios.tolist()])
 
 
-def _ratio_problem(lists: Lists, groups: Any, constraint: Any) -> Problem:
+def _ratio_problem(lists: Lists, groups: Groups, constraint: Any) -> Problem:
     """The problem whose last rows hold the ratio; any before them cap the items left out."""
     constraint = DemographicParity() if constraint is None else constraint
     if not isinstance(constraint, RatioConstraint):
@@ -119,7 +119,7 @@ def _ratio_problem(lists: Lists, groups: Any, constraint: Any) -> Problem:
             "constraint must be one DemographicParity, DisparateTreatment, DisparateImpact or "
             f"IndividualFairness, not {constraint!r:.60}"
         )
-    return compile_problem(lists, Groups(groups, lists.scores.shape), [constraint])
+    return compile_problem(lists, groups, [constraint])
 
 
 def _with_ratio(problem: Problem, ratio: float) -> Problem:

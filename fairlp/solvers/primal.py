@@ -31,7 +31,7 @@ def solve_primal(program: Program, solver: str, regularization: float | None) ->
     """The point at which `solver` stops, with its multipliers."""
     import cvxpy as cp
 
-    n, (v, w) = len(program.scores), program.weights
+    n, v = len(program.scores), program.weights[0]
     with _LOCK:
         p = cp.Variable((n, len(v)), nonneg=True)
         objective = program.scores @ p @ v
@@ -39,7 +39,7 @@ def solve_primal(program: Program, solver: str, regularization: float | None) ->
             objective -= regularization / 2 * cp.sum_squares(p)
         slots = cp.sum(p, axis=0) == 1
         items = cp.sum(p, axis=1) == 1 if n == len(v) else cp.sum(p, axis=1) <= 1
-        fair = _fairness(program, p @ v, p @ w)
+        fair = _fairness(program, p)
         _run(cp.Problem(cp.Maximize(objective), [slots, items, *(c for c, *_ in fair)]), solver)
 
     row_prices = np.zeros(len(program.units))
@@ -50,13 +50,15 @@ def solve_primal(program: Program, solver: str, regularization: float | None) ->
     return Optimum(p.value, row_prices, slots.dual_value + shift)
 
 
-def _fairness(program: Program, attention: Any, exposure: Any) -> list[tuple[Any, np.ndarray, int]]:
+def _fairness(program: Program, p: Any) -> list[tuple[Any, np.ndarray, int]]:
     """cvxpy's constraints, each with the rows that it bounds and the sign of its multipliers."""
     import cvxpy as cp
 
     if not np.isfinite(program.bounds).any():
         return []
-    rows = program.coefficients(0) @ attention + program.coefficients(1) @ exposure
+    # In this order of products; cvxpy takes n² memory for A @ (p @ w).
+    v, w = program.weights
+    rows = (program.coefficients(0) @ p) @ v + (program.coefficients(1) @ p) @ w
     if len(program.levels):
         rows += program.levels.T @ cp.Variable(len(program.levels))
     lower, upper = program.bounds

@@ -91,7 +91,7 @@ def solve(
         from fairlp.solvers.matrix import MatrixPath
 
         path = MatrixPath.checked(lists, method, solver, regularization)
-    problem = compile_problem(lists, Groups(groups, shape), constraints)
+    problem = compile_problem(lists, Groups(groups, shape, scores), constraints)
 
     answer = solve_exact(problem)
     solution = as_solution(problem, answer)

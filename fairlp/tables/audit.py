@@ -53,8 +53,8 @@ def audit(
     table
         Every candidate, as for `rerank`: a pandas, Polars or PyArrow table.
     ranked
-        The rows that any ranker showed, with the columns `query`, `item` and `rank`. A query that
-        it lacks still counts, with no exposure.
+        The rows that any ranker showed, and no others, with the columns `query`, `item` and
+        `rank`. A query that it lacks still counts, with no exposure.
     query, item, score
         As for `rerank`. Without `item`, ranked rows are matched to candidates by their `score`
         and `group` columns.
@@ -152,7 +152,8 @@ def _read_ranks(chosen: Any, rank: Name, queries: Ids, names: Names) -> np.ndarr
     if wrong.any():
         raise InputError(
             f"column {rank!r} must hold whole numbers from 1, but has {ranks[wrong][0]:g}. "
-            f"The rows: {locate(wrong)}."
+            f"The rows: {locate(wrong)}. Give tied items different ranks, as pandas' "
+            'rank(method="first") does.'
         )
     ranks = ranks.astype(np.int64)
     order_unique(queries, Ids(*np.unique(ranks, return_inverse=True)), names, rank, "a rank")
@@ -184,6 +185,12 @@ def _match(queries: Ids, items: Ids, size: int, names: Names) -> np.ndarray:
     strangers = known[places] != pairs[size:]
     if strangers.any():
         first = size + np.argmax(strangers)
+        if queries.codes[first] not in queries.codes[:size]:
+            raise InputError(
+                f"column {names.query!r} has queries that are not in the table, such as "
+                f"{queries.of(first)!r}, where the table has {queries.of(0)!r}. "
+                f"The rows: {locate(~np.isin(queries.codes[size:], queries.codes[:size]))}."
+            )
         column = names.score if names.item is None else names.item
         raise InputError(
             f"column {column!r} has rows that are not among the table's candidates, such as "

@@ -51,11 +51,11 @@ def as_frame(table: Any, name: str, columns: Sequence[tuple[str, Name | None]]) 
             f"{name} must be in memory. Compute it, or a sample of its queries, first."
         )
     try:
-        frame = nw.from_native(table, eager_only=True)
+        frame = nw.from_native(_without_views(table), eager_only=True)
     except TypeError as error:
         raise InputError(
             f"{name} must be a pandas, Polars or PyArrow table in memory, not "
-            f"{type(table).__name__}. Collect a lazy frame first."
+            f"{type(table).__name__}. Read, convert or collect it into one first."
         ) from error
     except nw.exceptions.DuplicateError as error:
         raise InputError(f"{name} has two columns of one name. {error}") from error
@@ -65,6 +65,18 @@ def as_frame(table: Any, name: str, columns: Sequence[tuple[str, Name | None]]) 
                 f"{name} has no column {column!r} for {role}=. Its columns are {frame.columns}."
             )
     return frame
+
+
+def _without_views(table: Any) -> Any:
+    """Arrow can neither search nor take the rows of a ``string_view``, which Polars exports."""
+    pa = sys.modules.get("pyarrow")
+    if pa is None or not isinstance(table, pa.Table):
+        return table
+    for at, field in enumerate(table.schema):
+        if field.type == pa.string_view():
+            plain = field.with_type(pa.large_string())
+            table = table.set_column(at, plain, table.column(at).cast(plain.type))
+    return table
 
 
 def roles(names: Names) -> list[tuple[str, Name | None]]:
@@ -174,8 +186,8 @@ def _distinct(frame: Any, name: Name) -> tuple[np.ndarray | list[Any], np.ndarra
     """A column's distinct values, as a sorted array of integers or a list; and each row's."""
     import narwhals as nw
 
-    column = frame.get_column(name)
-    if column.dtype.is_integer() and not column.null_count():
+    column, wide = frame.get_column(name), (nw.Int128, nw.UInt128)
+    if column.dtype.is_integer() and column.dtype not in wide and not column.null_count():
         return np.unique(column.to_numpy(), return_inverse=True)
     try:
         if frame.implementation.is_pandas():  # its own method takes mixed objects, and is faster
@@ -188,6 +200,10 @@ def _distinct(frame: Any, name: Name) -> tuple[np.ndarray | list[Any], np.ndarra
             )
             return values, numbered.to_numpy()
         items = column.to_list()
+        if getattr(column.dtype, "time_unit", None) == "ns":  # finer than Python's datetime
+            times = column.to_numpy()
+            for at in np.flatnonzero(times.view(np.int64) % 1000):
+                items[at] = times[at]
         position = {value: code for code, value in enumerate(dict.fromkeys(items))}
     except (TypeError, NotImplementedError) as error:
         raise InputError(f"column {name!r} must hold text, numbers or dates: {error}") from error

@@ -80,7 +80,8 @@ class Job(NamedTuple):
             return groups
         if not set(picked) <= set(groups):
             raise InputError(
-                f"on={on!r} picks no column of group=; give the constraint on= one of {[*groups]}"
+                f"on={on!r} picks no column of group={[*groups]}. Give the constraint on= one of "
+                "those, or add its column to them."
             )
         return picked
 
