@@ -192,3 +192,12 @@ def test_the_slides_rule_takes_the_median_target_within_the_budget(others, utili
     # The viewer's past weighs 0.5 at time 1, so c_h is m_h + 0.5·(m_h − 1).
     parity = fl.SourceParity(ledger, 0, max_loss=0.3, rule="slides")
     assert fl.solve([1.0, 0.0], None, parity, k=1).utility == pytest.approx(utility)
+
+
+@pytest.mark.parametrize("method", ["exact", "primal", "dual"])
+def test_a_cap_below_every_policy_gives_the_least_useful_one(method):
+    ledger = fl.Ledger({"a": 1})
+    for viewer, received in enumerate([1.0, 0.8]):
+        ledger.record_ranking([0], [received], ["a"], viewer=viewer)
+    solution = fl.solve([5, 4.5], None, fl.SourceParity(ledger, 0, 0.3), k=1, method=method)
+    assert (solution.status, solution.utility) == ("optimal", pytest.approx(4.5))

@@ -67,9 +67,9 @@ def advance(
 
     The scores that compete lie between −`depth` and 0, which sets the first stage's γ.
 
-    `z` and `state` begin as zeros and carry the search from call to call. `state` holds y, the
-    cuts, the slacks and the levels, and then `progress`: this stage's γ, the inverse weight of the
-    proximal terms, and the damping for a residual of 1.
+    `z` and `state` carry the search from call to call. `state` holds y, the cuts, the slacks and
+    the levels, and then `progress`: this stage's γ, the inverse weight of the proximal terms, and
+    the damping for a residual of 1. All but the slacks and levels begin as zeros.
     """
     (k, n), count = z.shape, bounds.shape[1]
     width, progress = count + k, state[-3:]

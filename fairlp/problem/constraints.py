@@ -35,14 +35,9 @@ class UtilityLimit(Constraint):
     measure_name = "utility"
     sequential = True
 
-    @property
-    @abstractmethod
-    def strict(self) -> bool:
-        """Whether a cap that is out of reach is infeasible; if not, the nearest utility will do."""
-
     @abstractmethod
     def cap(self, best: float) -> float:
-        """The most utility that this request may have."""
+        """The most utility that this request should have; if no policy has so little, the least."""
 
     def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
         return []

@@ -97,7 +97,9 @@ class SourceParity(UtilityLimit):
     """Viewer groups get the same mean utility a request, by giving the better served ones less.
 
     It caps this request's utility, and yields to every other constraint. It can only level down:
-    no viewer gains by it. Call `Ledger.record` after each solve. Scores must not be negative.
+    no viewer gains by it. It is never infeasible: a list whose every policy is above the cap gets
+    the least useful one, and `Ledger.received` shows how level the groups are.
+    Call `Ledger.record` after each solve. Scores must not be negative.
 
     Parameters
     ----------
@@ -139,10 +141,6 @@ class SourceParity(UtilityLimit):
 
     def __repr__(self) -> str:
         return f"SourceParity(viewer={self.viewer!r}, max_loss={self.max_loss}, rule={self.rule!r})"
-
-    @property
-    def strict(self) -> bool:
-        return self.rule == "attainable"
 
     def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
         require_merit(lists.scores, self)

@@ -16,14 +16,15 @@ MAX_STEPS = 1000
 WORK = 1_000_000_000
 
 
-def newton(program: Program, gamma: float, shown: np.ndarray) -> tuple[Optimum, bool]:
+def newton(program: Program, gamma: float, exposure: np.ndarray) -> tuple[Optimum, bool]:
     """The last point that Newton's method reaches, and whether it converged there.
 
-    `shown` marks the items that the linear program's optimum shows.
+    `exposure`, of shape (2, n), is that of the linear program's optimum under each of the weights.
     """
     n, k, count = len(program.scores), program.weights.shape[1], len(program.units)
-    depth = max(1.0, -program.scores[shown].min())
+    depth = max(1.0, -program.scores[exposure.any(axis=0)].min())
     z, state = np.zeros((k, n)), np.zeros(k + n + 2 * count + len(program.levels) + 3)
+    state[count + k + n : -3] = _centres(program, exposure)
     steps = max(1, min(MAX_STEPS, WORK // (n * (k + len(program.basis)) ** 2 + (count + k) ** 3)))
     for _ in range(MAX_STEPS // steps):
         if converged := _kernels.newton.advance(*program[:7], gamma, depth, z, state, steps):
@@ -32,6 +33,19 @@ def newton(program: Program, gamma: float, shown: np.ndarray) -> tuple[Optimum, 
     if k == n:  # the kernel's cuts may then be negative, and Π's may not
         y[count:] += state[count + k : count + k + n].min() * gamma
     return Optimum(np.maximum(z.T, 0.0, order="C"), y[:count], y[count:]), converged
+
+
+def _centres(program: Program, exposure: np.ndarray) -> np.ndarray:
+    """The rows' slacks and then the levels, at a feasible policy of this `exposure`.
+
+    The proximal terms start there. From afar they would pull against the rows, and need far
+    larger multipliers than the optimum does.
+    """
+    terms = program.rate * exposure[program.basis]
+    rows = np.bincount(program.row.ravel(), terms.ravel(), len(program.units))
+    least = np.where(program.levels < 0, (program.bounds[1] - rows) / program.levels, -np.inf)
+    levels = np.nan_to_num(least.max(axis=1, initial=-np.inf), neginf=0.0)
+    return np.append(np.clip(rows + levels @ program.levels, *program.bounds), levels)
 
 
 def recover(program: Program, optimum: Optimum, regularization: float) -> tuple[np.ndarray, float]:

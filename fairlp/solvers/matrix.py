@@ -96,13 +96,13 @@ class MatrixPath(NamedTuple):
         if self.solver is not None:
             optimum, converged = solve_primal(program, self.solver, gamma), False
         else:
-            shown = exact.policy.exposure(program.weights.sum(axis=0)) > 0
-            optimum, converged = newton(program, gamma, shown)
+            exposure = np.array([exact.policy.exposure(each) for each in program.weights])
+            optimum, converged = newton(program, gamma, exposure)
             for room in ROOM if exact.status == "closest" else ():
                 if not converged:
                     problem = _with_room(relaxed, exact, room)
                     program = as_program(problem, scale, exact.greedy_utility)
-                    optimum, converged = newton(program, gamma, shown)
+                    optimum, converged = newton(program, gamma, exposure)
         if converged:  # its P is the closed form of its multipliers, so feasible means optimal
             matrix = self._cleaned(optimum.matrix, problem, exact)
         else:

@@ -17,6 +17,7 @@ from fairlp.solvers.pooled_columns import BADLY_SCALED, Columns
 FEASIBLE = 1e-10  # HiGHS's finest tolerance, and the most slack that counts as none
 STEEPEST = 1e12  # no box grows past this many times its measure's natural price
 MAX_TURNS = 5000
+DUAL_SIMPLEX, PRIMAL_SIMPLEX = 1, 4  # HiGHS's values of simplex_strategy
 
 
 class Limit(NamedTuple):
@@ -140,8 +141,12 @@ class Master:
         return Mix(weights, measures, value, self._highs.getObjectiveValue() / scale, price), slack
 
     def _run(self) -> None:
-        """Solve from the last basis or, if that has gone bad, afresh."""
-        for _ in range(2):
+        """Solve from the last basis or, if that has gone bad, afresh.
+
+        New columns and costs leave that basis feasible, which suits the primal simplex.
+        """
+        for strategy in (PRIMAL_SIMPLEX, DUAL_SIMPLEX):
+            self._highs.setOptionValue("simplex_strategy", strategy)
             self._highs.run()
             if self._highs.getModelStatus() == self._optimal:
                 return
@@ -229,7 +234,8 @@ def minimise(master: Master, search: Search) -> Mix | None:
                 box.radius /= 2
         if not new:
             # Nothing more is to be had inside the box, so any better policy lies beyond it.
-            box.radius[bought] *= 8
+            # In a hurry, widen every side, or the slack would only move to other measures.
+            box.radius[bought | hurried] *= 8
             if not bought.any():
                 break
         if (box.radius > steepest)[bought].any() and (found is None or not new):

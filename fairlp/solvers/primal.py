@@ -32,9 +32,10 @@ def solve_primal(program: Program, solver: str, regularization: float | None) ->
     import cvxpy as cp
 
     n, v = len(program.scores), program.weights[0]
+    # Every term is written on the entries of P: cvxpy takes n² or n·k² memory for A @ p @ w.
     with _LOCK:
         p = cp.Variable((n, len(v)), nonneg=True)
-        objective = program.scores @ p @ v
+        objective = cp.sum(cp.multiply(np.outer(program.scores, v), p))
         if regularization is not None:
             objective -= regularization / 2 * cp.sum_squares(p)
         slots = cp.sum(p, axis=0) == 1
@@ -56,9 +57,7 @@ def _fairness(program: Program, p: Any) -> list[tuple[Any, np.ndarray, int]]:
 
     if not np.isfinite(program.bounds).any():
         return []
-    # In this order of products; cvxpy takes n² memory for A @ (p @ w).
-    v, w = program.weights
-    rows = (program.coefficients(0) @ p) @ v + (program.coefficients(1) @ p) @ w
+    rows = program.coefficients() @ cp.vec(p, order="C")
     if len(program.levels):
         rows += program.levels.T @ cp.Variable(len(program.levels))
     lower, upper = program.bounds

@@ -56,13 +56,17 @@ class Program(NamedTuple):
     units: np.ndarray  # (rows,): how far a row moves when its measure grows by 1
     scale: Scale
 
-    def coefficients(self, basis: int) -> Any:
-        """The rows' coefficients on ``P @ weights[basis]``, as a sparse (rows, n) array."""
-        from scipy.sparse import csr_array
+    def coefficients(self) -> Any:
+        """The rows' coefficients on the entries of P, as a sparse (rows, n·k) array."""
+        from scipy.sparse import csr_array, kron
 
-        terms, items = np.nonzero(self.rate * (self.basis == basis)[:, None])
-        entries = self.rate[terms, items], (self.row[terms, items], items)
-        return csr_array(entries, shape=(len(self.units), len(self.scores)))
+        def on(basis: int) -> Any:
+            terms, items = np.nonzero(self.rate * (self.basis == basis)[:, None])
+            entries = self.rate[terms, items], (self.row[terms, items], items)
+            by_item = csr_array(entries, shape=(len(self.units), len(self.scores)))
+            return kron(by_item, self.weights[basis][None], "csr")
+
+        return on(0) + on(1)
 
     def measure_prices(self, row_prices: np.ndarray) -> np.ndarray:
         """The price of each of the problem's measures, from those of its one or two rows."""

@@ -138,8 +138,6 @@ def _level_down(solution: Solution, answer: Answer, limit: UtilityLimit) -> tupl
     problem = solution.problem
     rows = loss_rows(limit, problem.lists, solution.greedy_utility - cap, np.inf)
     capped = solve_exact(answer.relaxed._replace(rows=(*answer.relaxed.rows, rows)))
-    if not limit.strict:
-        rows = capped.relaxed.rows[-1]
-    capped = capped._replace(closest=answer.closest | (capped.closest & limit.strict))
-    stated = problem._replace(rows=(*problem.rows, rows))
+    capped = capped._replace(closest=answer.closest)
+    stated = problem._replace(rows=(*problem.rows, capped.relaxed.rows[-1]))
     return as_solution(stated, capped, solution.attainable_utility), capped
