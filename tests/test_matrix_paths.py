@@ -310,7 +310,10 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / before)
 @pytest.mark.parametrize("seed", [33, 55, 77, 87, 175])
 def test_newton_reaches_a_level_far_from_zero(seed):
     rng = np.random.default_rng(seed)
-    scores, groups = 1 / (1 + np.exp(-rng.normal(-5, 3, 30))), rng.choice(3, 30, p=[0.65, 0.25, 0.1])
+    scores, groups = (
+        1 / (1 + np.exp(-rng.normal(-5, 3, 30))),
+        rng.choice(3, 30, p=[0.65, 0.25, 0.1]),
+    )
     exact, dual = (
         fl.solve(scores, groups, fl.DisparateTreatment(), method=method, on_infeasible="closest")
         for method in ("exact", "dual")

@@ -345,3 +345,23 @@ def test_a_restored_ranker_keeps_its_prices_through_a_merge(tmp_path):
     old.merge(new)
     for scores in rng.random((100, 20)) + groups:
         assert old.rank(scores, groups).tolist() == restored.rank(scores, groups).tolist()
+
+
+@pytest.mark.parametrize("kind", [fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact])
+def test_a_rare_group_with_low_scores_is_served(kind):
+    rng, ranker = np.random.default_rng(0), fl.OnlineRanker(kind(), k=10, rng=0)
+    for groups in (rng.random((5000, 50)) < 0.001).astype(int):
+        ranker.rank(rng.beta(2, 8, 50) * np.where(groups, 0.5, 1), groups)
+    assert ranker.audit().ratio > 0.9
+
+
+def test_impact_keeps_its_utility_when_requests_differ_in_scale():
+    rng, impact = np.random.default_rng(0), fl.DisparateImpact()
+    groups = rng.integers(0, 3, (3000, 50))
+    scores = rng.beta(2, 8, groups.shape) * 0.8**groups * rng.lognormal(0, 2, (3000, 1))
+    ranker = fl.OnlineRanker(impact, k=10, rng=0)
+    for request in zip(scores, groups, strict=True):
+        ranker.rank(*request)
+    best = fl.solve_batch(scores, groups, impact, k=10, scope="pooled").utility.mean()
+    assert ranker.audit().utility > 0.97 * best
+    assert ranker.audit().ratio > 0.95

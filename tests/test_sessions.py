@@ -84,14 +84,14 @@ def test_a_cap_on_utility_agrees_with_highs():
         viewers.record_ranking([0], [1.0], ["any"], viewer="high")
         viewers.record_ranking([0], [0.9], ["any"], viewer="low")
         constraints = [constraint, fl.SourceParity(viewers, "high", 0.3)]
-        solution = fl.solve(scores, groups, constraints, k=k, on_infeasible="closest")
+        solution = fl.solve(scores, groups, constraints, k=k)
         capped = highs(scores, v, equalities, 0.9 * best)
-        assert (solution.status == "optimal") == (capped is not None), seed
+        assert solution.status == "optimal"
         assert solution.attainable_utility == pytest.approx(best, rel=1e-8)
         assert all(abs(row @ solution.exposure - value) < 1e-9 for row, value in equalities)
-        if capped is not None:
-            feasible += 1
-            assert solution.utility == pytest.approx(capped, rel=1e-8), seed
+        feasible += capped is not None
+        least = -highs(-scores, v, equalities, most=0)
+        assert solution.utility == pytest.approx(capped or least, rel=1e-8), seed
     assert feasible > 30
 
 

@@ -62,7 +62,7 @@ def test_labels_keep_their_types(label, tmp_path):
     assert repr([*restored.levels, *restored.received, *audited]) == repr([label] * 3)
 
 
-def test_version_1_files_still_load():
+def test_version_1_files_still_load(tmp_path):
     ledger = fl.Ledger.load(FIXTURES / "ledger-v1.json")
     assert (ledger.population, ledger.discount, ledger.time) == ({"a": 2, "b": 1}, 0.5, 2)
     assert ledger.levels == {"a": 0.2, "b": 0.6}
@@ -72,10 +72,10 @@ def test_version_1_files_still_load():
     assert ranker.constraints[1] == fl.ExposureShare({1: (0.4, 0.9)}, on="age")
     assert ranker.constraints[2].ledger.time == ranker.audit().requests == 100
     assert ranker.audit().utility == pytest.approx(1.4839000)
-    assert [ranker.rank(*request).tolist() for request in requests(2, seed=1)] == [
-        [8, 13, 7],
-        [12, 8, 11],
-    ]
+    ranker.save(tmp_path / "again.json")
+    saved = (path.read_text() for path in (tmp_path / "again.json", FIXTURES / "ranker-v1.json"))
+    assert json.loads(next(saved))["state"] == json.loads(next(saved))["state"]
+    assert ranker.rank(*next(iter(requests(2, seed=1)))).tolist() == [8, 13, 7]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -225,15 +225,16 @@ def _steer(
     compares, first = terms[f, 0] != BOUNDS, 1 + len(terms)
     most = _most(gauges, len(terms) - f)
     unit = PROPORTIONAL / (total * math.sqrt(min(book[0, REQUESTS], HORIZON) + 10))
-    merits = 0.0
+    # Debts are sums, so heavy-tailed scores call for their arithmetic mean.
+    mean = book[0, GREEDY] / (total * max(book[0, REQUESTS], 1.0))
+    gain, merits = max(math.exp(gauges[TYPICAL]), mean) if terms[f, 1] == SCORE else 1.0, 0.0
     for a in range(first, len(owner)):
         merits += book[a, MERIT] if owner[a] == f else 0.0
     for a in range(first, len(owner)):
         share[a] = book[a, MERIT] / merits if owner[a] == f and book[a, MERIT] > 0 else 0.0
         part = share[a] if compares else limits[a, LOWER] or limits[a, UPPER]
-        stiffness[a] = unit / math.sqrt(0.002 + part)  # a small group needs a higher price to move
-        if terms[f, 1] == SCORE:
-            stiffness[a] /= math.exp(gauges[TYPICAL])
+        # The same debt is a greater part of what a small group is due.
+        stiffness[a] = unit * (1 + 0.2 / (0.001 + part)) / gain
     level = _level(limits, book, control, stiffness, share, most) if compares else 0.0
 
     stiffness[1 + f], kept = unit, 1.0
