@@ -1,5 +1,6 @@
 """The joint LP over many lists, stated for HiGHS without fairlp's rows, and seeded problems."""
 
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -69,7 +70,8 @@ def best_utility(case):
     a, b = inequalities(case)
     scale = abs(case.scores).max() or 1.0
     slots = sparse.kron(sparse.eye(size), sparse.kron(np.ones((1, n)), sparse.eye(k)))
-    result = linprog(
+    run = partial(
+        linprog,
         np.append(-np.outer(case.scores / scale, case.v).ravel(), np.zeros(items)),
         sparse.block_diag([sparse.kron(sparse.eye(items), np.ones((1, k))), sparse.csr_array(a)]),
         np.append(np.ones(items), b),
@@ -79,6 +81,8 @@ def best_utility(case):
         np.append(np.ones(size * k), np.zeros(items)),
         options={"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9},
     )
+    if (result := run()).status not in (0, 2):  # HiGHS's simplex is undecided now and then
+        result = run(method="highs-ipm")
     assert result.status in (0, 2), result.message
     return -result.fun * scale / size if result.status == 0 else None
 

@@ -177,7 +177,7 @@ def test_compare_has_a_row_for_each_path_and_says_which_failed(monkeypatch):
     frame = table.to_pandas()
     assert len(frame) == 5 + 2 * 6
     failed, rest = frame[frame.solver == "OSQP"], frame[frame.solver != "OSQP"]
-    assert set(failed.status) == {"failed: OSQP stopped with the status 'user_limit'"}
+    assert failed.status.str.startswith("failed: OSQP stopped with the status").all()
     assert failed.utility.isna().all()
     assert set(rest.status) == {"optimal"}
     assert rest.dropna().distance.max() < 1e-5

@@ -194,3 +194,12 @@ def test_one_list_of_the_batch_reports_its_own_ratio():
     batch = solve([[0.9, 0.5], [0.2, 0.6]], ["a", "b"], k=1)
     assert (batch.ratio, batch[0].ratio, batch[0].violation) == (1, 0, 0)
     assert "scope 'pooled'" in repr(batch)
+
+
+@pytest.mark.parametrize("tiny", [1e-30, 5e-324])
+def test_a_tiny_gain_is_not_taken_for_none(tiny):
+    weights = {"position_weights": [0, 0.25, 0], "exposure_weights": [0, 0, 0.75]}
+    with pytest.raises(fl.SolverError, match="badly scaled"):
+        fl.solve_batch(
+            [[0.25, tiny, 0.25]], [0, 0, 1], fl.DisparateImpact(), scope="pooled", **weights
+        )

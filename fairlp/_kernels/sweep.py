@@ -51,7 +51,8 @@ def total(values: Array, codes: Array, steps: Array) -> Array:
 def _add(totals: Array, at: int, value: float) -> None:
     whole = int(value)
     totals[at, 0] += whole
-    totals[at, 1] += int((value - whole) * LOW_LIMB)
+    # Rounding up keeps a tiny gain from passing as none, and so as equal to a group's that is.
+    totals[at, 1] += int(np.ceil((value - whole) * LOW_LIMB))
 
 
 @kernel

@@ -7,6 +7,7 @@ import numpy as np
 
 from fairlp import storage
 from fairlp.errors import InputError
+from fairlp.problem.constraints import DemographicParity
 from fairlp.problem.groups import Groups, On, require_distinct
 from fairlp.problem.inputs import LARGEST, as_choice, as_floats, as_number
 
@@ -121,6 +122,7 @@ def _charge_from_json(state: dict[str, Any]) -> Charge:
     if not isinstance(state["scored"], bool) or not isinstance(state["closed"], bool):
         raise InputError("scored and closed must be true or false")
     on = None if state["on"] is None else storage.label_from_json(state["on"])
+    on = DemographicParity(on=on).on  # the same check as when it was solved
     return Charge(on, missing, state["scored"], state["closed"], prices_from_json(state["prices"]))
 
 

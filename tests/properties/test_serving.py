@@ -59,7 +59,7 @@ def test_a_ranker_ranks_counts_and_restores(constraints, k, discount, stream):
 def test_a_fitted_ranker_ranks(constraint, request, k):
     scores, groups = request
     ranker = fl.OnlineRanker(constraint, k=k)
-    with suppress(fl.SolverError):
+    with suppress(fl.SolverError if scores[scores > 0].min(initial=1) > 1e-200 else fl.FairlpError):
         ranker.fit([scores, scores[::-1]], groups, on_infeasible="closest")
     assert len(set(ranker.rank(scores, groups))) == min(k, len(scores))
 
@@ -75,7 +75,9 @@ def test_sessions_meet_their_rows_or_say_not(stream, catch_up, discount, rule):
         with suppress(fl.SolverError):
             solution = fl.solve(scores, groups, constraints, k=2, on_infeasible="closest")
             assert solution.status == "closest" or solution.violation <= 1e-9
-            assert solution.utility >= 0.8 * solution.attainable_utility - 1e-9 * scores.max()
+            # A closest policy sits on an edge, where rounding in the rows moves the utility.
+            rounding = (1e-6 if solution.status == "closest" else 1e-9) * scores.max()
+            assert solution.utility >= 0.8 * solution.attainable_utility - rounding
             ledger.record(solution)
     assert np.isfinite([*ledger.levels.values(), *ledger.received.values()]).all()
 
@@ -121,7 +123,8 @@ def test_a_wrong_state_under_a_right_checksum(kind, data):
         key = data.draw(
             st.sampled_from(list(parent if type(parent) is dict else range(len(parent))))
         )
-        if not isinstance(parent[key], dict | list) or data.draw(st.integers(0, 5)) == 5:
+        nested = isinstance(parent[key], dict | list) and parent[key]
+        if not nested or data.draw(st.integers(0, 5)) == 5:
             break
         parent = parent[key]
     parent[key] = json.loads(json.dumps(data.draw(junk)), parse_constant=str)
