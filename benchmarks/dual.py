@@ -105,9 +105,14 @@ def dual_speed(n: int, k: int, count: int, lists: int, repeats: int) -> None:
     typical = {name: median(values) for name, values in times.items()}
     ours, fastest = typical["ours"], min(PEERS, key=typical.__getitem__)
     ratio = typical[fastest] / ours
-    measured = f"{duration(ours)}, {ratio:.1f}× {fastest} ({duration(typical[fastest])})"
+    measured = (
+        f"{duration(ours)}, {ratio:.0f}× faster than {fastest} ({duration(typical[fastest])})"
+    )
     report(
-        f"Dual `solve`, {n}×{k}, {count} groups, γ={GAMMA}", measured, "10×", 10 <= ratio < np.inf
+        f"Dual `solve`, {n}×{k}, {count} groups, γ={GAMMA}",
+        measured,
+        "10× faster",
+        10 <= ratio < np.inf,
     )
 
 
@@ -129,9 +134,11 @@ def decompose_speed() -> None:
     np.add.at(rebuilt, (rankings, np.arange(100)), weights[:, None])
     error = abs(rebuilt - matrix).max()
     ours, loop = seconds(lambda: fl.decompose(matrix)), seconds(lambda: plain_decompose(matrix), 3)
-    measured = f"{duration(ours)}, {loop / ours:.1f}× the loop; error {error:.0e}"
+    measured = f"{duration(ours)}, {loop / ours:.1f}× faster than the loop; error {error:.0e}"
     met = error <= 1e-9 and ours <= loop
-    report("`decompose`, dense 100×100", measured, "1× a loop over SciPy's matching; 1e-9", met)
+    report(
+        "`decompose`, dense 100×100", measured, "as fast as a loop over SciPy's matching; 1e-9", met
+    )
 
 
 def main() -> None:

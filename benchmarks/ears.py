@@ -37,8 +37,8 @@ def enumerated_shuffle(relevance: np.ndarray, rng: np.random.Generator) -> tuple
 
 
 def compare(work: str, ours: float, peer: float, target: int | None) -> None:
-    measured = f"{duration(ours)} against {duration(peer)}: {peer / ours:,.0f}×"
-    report(work, measured, *((f"{target:,}×", peer / ours >= target) if target else ()))
+    measured = f"{duration(ours)} against {duration(peer)}: {peer / ours:,.0f}× faster"
+    report(work, measured, *((f"{target:,}× faster", peer / ours >= target) if target else ()))
 
 
 def selection(relevance: np.ndarray, targets: tuple[int | None, int | None]) -> None:

@@ -124,18 +124,23 @@ def individual():
     )
 
 
-def start_up(count):
+def first_call(call):
+    """The seconds that a new process takes to import fairlp and `call`: uncached, then cached."""
     program = (
-        "import time; start = time.perf_counter(); import fairlp as fl; "
-        f"fl.solve(range(10), [i % {count} for i in range(10)], k=3).sample(); "
+        f"import time; start = time.perf_counter(); import fairlp as fl; {call}; "
         "print(time.perf_counter() - start)"
     )
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        cold, warm = (
+        return [
             float(subprocess.check_output([sys.executable, "-c", program], env=environment))
             for _ in range(2)
-        )
+        ]
+
+
+def start_up(count):
+    call = f"fl.solve(range(10), [i % {count} for i in range(10)], k=3).sample()"
+    cold, warm = np.median([first_call(call) for _ in range(3)], axis=0)
     report(
         f"Import, first `solve` and `sample`, {count} groups",
         f"{duration(cold)} with an empty cache, {duration(warm)} with a warm one",
@@ -153,3 +158,5 @@ def main():
     individual()
     start_up(2)
     start_up(5)
+    cold, warm = map(duration, first_call("fl.warmup()"))
+    report("Import and `warmup`", f"{cold} with an empty cache, {warm} with a warm one")

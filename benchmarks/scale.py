@@ -28,9 +28,9 @@ def pooled(size):
         batch = fl.solve_batch(scores, groups, k=10, scope="pooled", progress=False)
         sweeps.append(batch.sweeps)
 
-    ours = seconds(solve, repeats=3)
+    ours = seconds(solve, repeats=5)
     peak = peak_bytes() / (scores.nbytes + groups.nbytes)
-    return ours, seconds(lambda: np.argsort(scores), repeats=3), sweeps[0], peak
+    return ours, seconds(lambda: np.argsort(scores), repeats=5), sweeps[0], peak
 
 
 def main():

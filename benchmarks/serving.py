@@ -37,7 +37,7 @@ def memory(count: int = 1_000_000) -> None:
         held.append(psutil.Process().memory_info().rss)
     growth = held[1] - held[0]
     work = f"`OnlineRanker`, resident memory over {count:,} requests"
-    report(work, f"grows by {growth:,} bytes", "flat", growth < count // 2)
+    report(work, f"changes by {growth / 1e6:+.1f} MB", "flat", growth < count // 2)
 
 
 def movies() -> None:
