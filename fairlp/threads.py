@@ -19,6 +19,12 @@ def chunks(starts: np.ndarray, items: int) -> list[slice]:
     return [slice(first, last) for first, last in pairwise(edges)]
 
 
+def even_chunks(users: int, entries: int) -> list[slice]:
+    """Runs of users with `entries` entries each: small enough for the cache, and for Ctrl-C."""
+    size = max(2**17 // entries, 1)
+    return [slice(start, start + size) for start in range(0, users, size)]
+
+
 def in_threads(
     work: Callable[[T], R], parts: Sequence[T], *, progress: str | None = None
 ) -> list[R]:

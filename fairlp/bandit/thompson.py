@@ -12,8 +12,8 @@ from fairlp.bandit.laplace import posterior
 from fairlp.errors import InputError
 from fairlp.policy.mixture import require_entries
 from fairlp.policy.solution import read_only
-from fairlp.policy.top import parts
 from fairlp.problem.inputs import Rng, as_count, as_floats, as_number, as_seed, locate
+from fairlp.threads import even_chunks
 
 # An arm's update solves a dense system in its features.
 MAX_FEATURES = 2_000
@@ -118,7 +118,7 @@ class ThompsonBandit:
         x, belief = np.atleast_2d(given), self._belief
         require_entries(len(x) * k, "the rankings", "fewer contexts a call")
         rankings = np.empty((len(x), k), np.int64)
-        for part in parts(len(x), self.arms):
+        for part in even_chunks(len(x), self.arms):
             costs = -belief.scores(x[part], self._rng)
             best = np.argpartition(costs, k - 1)[:, :k]
             order = np.take_along_axis(costs, best, 1).argsort()
@@ -223,7 +223,7 @@ class ThompsonBandit:
         x, belief = np.atleast_2d(given), self._belief
         require_entries(len(x) * self.arms, "the relevance", "fewer contexts a call")
         relevance = np.empty((len(x), self.arms))
-        for part in parts(len(x), self.arms):
+        for part in even_chunks(len(x), self.arms):
             sigmoid(belief.scores(x[part], rng), relevance[part])
         return relevance[0] if given.ndim == 1 else relevance
 

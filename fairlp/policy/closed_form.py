@@ -8,8 +8,9 @@ import numpy as np
 from fairlp import storage
 from fairlp.errors import InputError
 from fairlp.problem.constraints import DemographicParity
-from fairlp.problem.groups import Groups, On, require_distinct
+from fairlp.problem.groups import Groups, On
 from fairlp.problem.inputs import LARGEST, as_choice, as_floats, as_number
+from fairlp.problem.labels import require_distinct
 
 # A score this many spreads from the best is as good as infinitely far.
 FARTHEST = 1e30

@@ -9,11 +9,11 @@ import numpy as np
 from fairlp.errors import InputError
 from fairlp.policy.cascade import distributions, hellinger, normalised
 from fairlp.policy.mixture import require_entries
-from fairlp.policy.solution import read_only
+from fairlp.policy.solution import given_up, read_only
 from fairlp.policy.table import Table
-from fairlp.policy.top import TopPolicy, parts
+from fairlp.policy.top import TopPolicy
 from fairlp.problem.inputs import Rng, as_count, as_generator, as_seed
-from fairlp.threads import in_threads
+from fairlp.threads import even_chunks, in_threads
 
 
 class _Result:
@@ -62,12 +62,10 @@ class _Result:
 
     def _summary(self, title: str) -> list[str]:
         clicks, greedy = np.mean(self.expected_clicks), np.mean(self.greedy_clicks)
-        loss = max(greedy - clicks, 0.0)
-        part = f" ({loss / greedy:.2%})" if greedy else ""
         k, n = self.policy.order.shape[1], self.policy.blocks.shape[1]
         return [
             f"{title}, {k} of {n:,} candidates, patience {self.policy.patience:g}",
-            f"clicks {clicks:.6g}, greedy {greedy:.6g}, given up {loss:.3g}{part}",
+            given_up(clicks, greedy, "clicks"),
             f"disparity {np.mean(self.greedy_disparity):.4f} -> {np.mean(self.disparity):.4f}",
         ]
 
@@ -159,7 +157,7 @@ class EarsBatch(_Result):
         """Draw one ranking a user, of shape (N, k), or `size` of them, of shape (N, size, k)."""
         count, k = _as_size(size, self.policy), self.policy.order.shape[1]
         drawn = np.empty((len(self), count, k), np.int64)
-        runs = parts(len(self), k * max(count, 1 if self.method == "shuffle" else k))
+        runs = even_chunks(len(self), k * max(count, 1 if self.method == "shuffle" else k))
         seeds = as_generator(rng).integers(2**63, size=len(runs)).tolist()
 
         def draw(at: int) -> None:

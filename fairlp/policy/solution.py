@@ -189,8 +189,8 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def given_up(utility: float, greedy: float) -> str:
+def given_up(utility: float, greedy: float, name: str = "utility") -> str:
     """The line in which every result states the price of fairness."""
     loss = max(greedy - utility, 0.0)
     part = f" ({loss / abs(greedy):.2%})" if greedy else ""
-    return f"utility {utility:.6g}, greedy {greedy:.6g}, given up {loss:.3g}{part}"
+    return f"{name} {utility:.6g}, greedy {greedy:.6g}, given up {loss:.3g}{part}"

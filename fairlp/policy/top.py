@@ -121,9 +121,3 @@ def quadrature(k: int) -> tuple[np.ndarray, np.ndarray]:
     """Gauss-Legendre nodes and weights on [0, 1], exact for polynomials of degree below `k`."""
     nodes, weights = np.polynomial.legendre.leggauss((k + 1) // 2)
     return (nodes + 1) / 2, weights / 2
-
-
-def parts(users: int, entries: int) -> list[slice]:
-    """Runs of users with `entries` entries each: small enough for the cache, and for Ctrl-C."""
-    size = max(2**17 // entries, 1)
-    return [slice(start, start + size) for start in range(0, users, size)]

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from fairlp._kernels.kinds import BOUNDS, COUNT, FIXED, RATIO, SCORE, TOTAL
 from fairlp.errors import InputError
-from fairlp.problem.groups import Groups, On, as_label_keys, recode
+from fairlp.problem.groups import Groups, On, recode
 from fairlp.problem.inputs import as_choice, as_floats, as_number, locate
+from fairlp.problem.labels import as_label_keys
 from fairlp.problem.lists import Lists
 from fairlp.problem.rows import Rows
 

@@ -11,8 +11,9 @@ from fairlp import storage
 from fairlp.errors import InputError
 from fairlp.problem.attention import Weights
 from fairlp.problem.constraints import DemographicParity, require_few_groups, require_merit
-from fairlp.problem.groups import Attribute, Groups, On, as_label, as_label_keys, require_distinct
+from fairlp.problem.groups import Attribute, Groups, On
 from fairlp.problem.inputs import as_floats, as_number
+from fairlp.problem.labels import as_label, as_label_keys, require_distinct
 from fairlp.problem.lists import Lists, as_lists
 from fairlp.problem.problem import Problem
 

@@ -24,8 +24,8 @@ from fairlp._kernels.books import (
 )
 from fairlp.errors import InputError
 from fairlp.problem.constraints import ExposureShare, RatioConstraint, require_few_groups
-from fairlp.problem.groups import as_label, require_distinct
 from fairlp.problem.inputs import as_count, as_number
+from fairlp.problem.labels import as_label, require_distinct
 from fairlp.problem.sessions import MultiSession
 from fairlp.serving.steered import Steered, term
 

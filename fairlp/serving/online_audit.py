@@ -9,7 +9,7 @@ from fairlp._kernels.books import DISCOUNTED, EXPOSURE, GAIN, LOWER, MERIT, UPPE
 from fairlp.policy.solution import given_up
 from fairlp.policy.table import Table
 from fairlp.problem.constraints import ExposureShare
-from fairlp.problem.groups import sort_labels
+from fairlp.problem.labels import sort_labels
 from fairlp.problem.rows import measure_ratio
 from fairlp.serving.accounts import Accounts
 

@@ -10,13 +10,14 @@ import numpy as np
 from fairlp.bandit.thompson import ThompsonBandit
 from fairlp.errors import InputError
 from fairlp.policy.cascade import as_patience
-from fairlp.policy.top import TopPolicy, parts
+from fairlp.policy.top import TopPolicy
 from fairlp.problem.inputs import Rng, as_count, as_seed
 from fairlp.simulate.carousel_data import CarouselData
 from fairlp.simulate.carousel_result import MEASURES, CarouselResult, measure
 from fairlp.simulate.deezer import read_deezer
 from fairlp.solvers.ears import ears
 from fairlp.storage import FilePath
+from fairlp.threads import even_chunks
 
 POLICIES = (
     "oracle",
@@ -95,7 +96,7 @@ def carousel(
     ) as bar:
         for at in range(rounds):
             drawn = draw.integers(len(data.users), size=users)
-            for part in parts(users, len(data.playlists) // 4 + 1):
+            for part in even_chunks(users, len(data.playlists) // 4 + 1):
                 truth = data.relevance(drawn[part])
                 oracle = ears(truth, shuffled=1, **slots).policy
                 for learner in learners:

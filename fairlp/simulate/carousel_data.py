@@ -7,8 +7,8 @@ from fairlp.bandit.thompson import sigmoid
 from fairlp.errors import InputError
 from fairlp.policy.mixture import require_entries
 from fairlp.policy.solution import read_only
-from fairlp.policy.top import parts
 from fairlp.problem.inputs import Rng, as_count, as_floats, as_generator, as_number, locate
+from fairlp.threads import even_chunks
 
 # Far above any embedding's values, and far below what single precision can square.
 LARGEST = 1e4
@@ -129,7 +129,7 @@ def _scatter(
     centres: np.ndarray, deviation: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     drawn = np.empty((count, centres.shape[1]), np.float32)
-    for part in parts(*drawn.shape):
+    for part in even_chunks(*drawn.shape):
         rows = drawn[part]
         rows[:] = rng.choice(centres, len(rows)) + deviation * rng.standard_normal(rows.shape)
     return drawn

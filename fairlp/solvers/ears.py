@@ -10,9 +10,9 @@ from fairlp import _kernels
 from fairlp.errors import InputError, SolverError
 from fairlp.policy.cascade import as_patience, as_relevance, distributions, hellinger, normalised
 from fairlp.policy.ears import EarsBatch, EarsSolution
-from fairlp.policy.top import TopPolicy, parts, quadrature
+from fairlp.policy.top import TopPolicy, quadrature
 from fairlp.problem.inputs import as_choice, as_count, as_number
-from fairlp.threads import in_threads
+from fairlp.threads import even_chunks, in_threads
 
 # Work grows as k², and the quadrature of a longer head is not precise to ROUNDING.
 MAX_SLOTS = 500
@@ -105,7 +105,7 @@ def ears(
         if target is not None:
             target[users] = _optimal(shuffle.take(users), max_loss)
 
-    in_threads(solve, parts(len(r), r.shape[1] + (0 if target is None else k * k)))
+    in_threads(solve, even_chunks(len(r), r.shape[1] + (0 if target is None else k * k)))
     policy = shuffle if target is None else replace(shuffle, heads=None, target=target)
     return (EarsSolution if given.ndim == 1 else EarsBatch)(policy, method)
 

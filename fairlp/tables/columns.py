@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.problem.groups import Attribute, as_label, from_codes, intersect, sort_labels
+from fairlp.problem.groups import Attribute, from_codes, intersect
 from fairlp.problem.inputs import as_floats, locate
+from fairlp.problem.labels import as_label, sort_labels
 
 Name = str | int
 

@@ -10,7 +10,8 @@ from fairlp.errors import InputError
 from fairlp.policy.mixture import Mixture, require_entries
 from fairlp.problem.attention import Slots
 from fairlp.problem.constraints import GroupConstraint, RatioConstraint, require_merit
-from fairlp.problem.groups import Attribute, Groups, On, as_label, recode
+from fairlp.problem.groups import Attribute, Groups, On, recode
+from fairlp.problem.labels import as_label
 from fairlp.problem.lists import Lists
 from fairlp.solvers.batch import solve_each
 from fairlp.solvers.solve import explain

@@ -13,7 +13,7 @@ import numpy as np
 
 from fairlp.errors import require
 from fairlp.problem.attention import Slots, as_slots
-from fairlp.problem.groups import require_distinct, sort_labels
+from fairlp.problem.labels import require_distinct, sort_labels
 from fairlp.solvers.pooled import compile_pooled, solve_pooled
 from fairlp.solvers.pooled_parts import Part, Plan, Shard, hash_keys, leave_out
 from fairlp.tables.candidates import Candidates, read_candidates

@@ -1,0 +1,81 @@
+"""What a label is: when it is missing, and when two of them are one."""
+
+import datetime
+import enum
+import math
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from fairlp.errors import InputError
+
+
+def as_label(value: Any) -> Hashable:
+    """`value` as a plain Python label, or None if it is missing."""
+    if type(value) is int:
+        return value
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return None if np.isnat(value) else value
+    if isinstance(value, np.generic):
+        value = value.item()
+    elif isinstance(value, enum.Enum) and isinstance(value, str | int):
+        value = value.value
+    elif hasattr(value, "as_py"):  # an Arrow scalar
+        value = value.as_py()
+    if isinstance(value, str | bytes):
+        return value if value.strip() else None
+    if isinstance(value, float):  # a column of integers turns to floats once one is missing
+        return None if math.isnan(value) else int(value) if value.is_integer() else value
+    if isinstance(value, tuple):
+        parts = tuple(map(as_label, value))
+        return None if None in parts else parts
+    # NaT and Decimal's NaN differ from themselves; pandas' NA answers neither yes nor no.
+    return value if (value == value) is True else None
+
+
+def sort_labels(labels: Iterable[Hashable]) -> tuple[Hashable, ...]:
+    """Labels in an order that depends on nothing but the labels."""
+    found: list[Any] = list(labels)
+    try:
+        return tuple(sorted(found))
+    except TypeError:
+        return tuple(sorted(found, key=repr))
+
+
+def require_distinct(labels: Iterable[Hashable], name: str) -> None:
+    """Refuse two labels that are probably one: they differ only in case, outer spaces or type."""
+    seen: dict[Hashable, Hashable] = {}
+    for label in labels:
+        other = seen.setdefault(_spelling(label), label)
+        if len({other, label}) > 1:  # as a dictionary sees them: equal dates may hash apart
+            raise InputError(
+                f"{name}: {other!r} and {label!r} differ only in case, outer spaces or type. "
+                "Spell them alike if they are one group, or rename one if they are two."
+            )
+
+
+def _spelling(label: Hashable) -> Hashable:
+    if isinstance(label, tuple):
+        return tuple(map(_spelling, label))
+    if isinstance(label, float):  # a float32 column holds 0.1 as 0.10000000149
+        return str(np.float32(label))
+    if isinstance(label, datetime.date | np.datetime64):
+        return re.sub(r" 00:00(:00(\.0+)?)?$", "", str(label).replace("T", " "))
+    text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+    return unicodedata.normalize("NFC", text).strip().casefold()
+
+
+def as_label_keys(mapping: Any, name: str) -> dict[Hashable, Any]:
+    """A user's mapping by group, such as shares or populations, with clean and sorted keys."""
+    if not hasattr(mapping, "items") or not len(mapping):
+        raise InputError(
+            f"{name} must map at least one group label to a value, not {mapping!r:.60}"
+        )
+    cleaned = {as_label(key): value for key, value in mapping.items()}
+    if None in cleaned:
+        raise InputError(f"{name} has a missing or blank label among its keys")
+    require_distinct(cleaned, name)
+    return {label: cleaned[label] for label in sort_labels(cleaned)}
