@@ -158,7 +158,7 @@ def test_a_rare_group_that_chance_never_showed_is_not_proof_of_unfairness():
     assert report(1).intervals["demographic_parity"] == (0, 1)
     # At most −ln(0.025) showings of 1,000 candidates, against 1 a candidate.
     assert report(1000).intervals["demographic_parity"] == pytest.approx((0, 0.003689), abs=1e-6)
-    assert "never shown: b" in repr(report(1))
+    assert "no exposure for: b" in repr(report(1))
 
 
 def test_a_long_table_prints_its_head_and_converts_whole():
@@ -166,3 +166,4 @@ def test_a_long_table_prints_its_head_and_converts_whole():
     by_query = audit(table, greedy(table, 2)).by_query
     assert repr(by_query).endswith("and 100 more rows")
     assert pd.DataFrame(by_query).shape == (400, 5)
+    assert repr(type(by_query)(by_query.items()).copy()) == repr(by_query)

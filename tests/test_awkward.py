@@ -285,6 +285,11 @@ def test_a_column_of_lists_is_a_batch(column):
     ("groups", "key"),
     [
         (np.array([0.1, 0.2], np.float32), 0.1),
+        ([1e-4, 1 / 3], "0.0001"),
+        ([1 / 3, 1e-4], str(1 / 3)),
+        (["a", "b"], ("a",)),
+        (pd.to_datetime(["2020-01-01", "2021-01-01"]), "2020-01-01T00:00:00"),
+        (pd.to_datetime(["2020-01-01", "2021-01-01"], utc=True), datetime.date(2020, 1, 1)),
         (np.array(["2020-01-01", "2021-01-01"], "M8[ns]"), "2020-01-01"),
         (np.array(["2020-01-01", "2021-01-01"], "M8[us]"), datetime.date(2020, 1, 1)),
     ],
@@ -292,6 +297,29 @@ def test_a_column_of_lists_is_a_batch(column):
 def test_a_key_of_another_type_never_lifts_a_ceiling(groups, key):
     with pytest.raises(fl.InputError, match="differ only in"):
         fl.solve([1, 0], groups, fl.ExposureShare({key: (0, 0.5)}), k=1)
+
+
+@pytest.mark.parametrize("column", [list, pd.Series, pl.Series, pa.array])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [1.7e9 + 0.5, 1.7e9 + 30.5],
+        [datetime.date(2020, 1, day) for day in (1, 2)],
+        [datetime.datetime(2020, 1, 1, hour) for hour in (0, 1)],
+    ],
+)
+def test_a_label_is_its_own_key_in_any_column(column, labels):
+    share = fl.ExposureShare({labels[0]: (0, 0.3)})
+    assert_exposure(fl.solve([1, 0], column(labels), share, k=1), [0.3, 0.7])
+
+
+def test_indexes_are_compared_by_value_and_by_axis():
+    scores = pd.DataFrame([[0.9, 0.5], [0.2, 0.6]])
+    groups = pd.Series(["a", "b"], pd.Index([0, 1], dtype="Int64"))
+    assert fl.solve_batch(scores[::-1], groups, k=1).utility == pytest.approx([0.4, 0.7])
+    for reordered in (groups[::-1], pd.DataFrame([["a", "b"]] * 2).iloc[:, ::-1]):
+        with pytest.raises(fl.InputError, match="same index in different orders"):
+            fl.solve_batch(scores, reordered)
 
 
 def test_the_key_of_an_intersection_is_a_tuple():

@@ -170,6 +170,7 @@ def test_the_reader_gives_the_relevance(users, tmp_path):
         ({"users": "7,1,2\n9,-1,0.5\n"}, "header must name"),
         ({"users": "segment,dim_0,dim_0\n7,1,2\n"}, "once each"),
         ({"users": "segment,dim_0,dim_1\n7,1,5,2\n"}, "line 2: it has 4 cells for 3 names"),
+        ({"users": 'segment,dim_0,dim_1,x\n"a,b",1,2\n'}, "3 cells for 4 names"),
         ({"users": "segment,dim_0,dim_1\n"}, "no rows"),
         ({"users": "segment,dim_0,dim_1\n1,2\n"}, "2 cells for 3 names"),
         ({"users": "segment,dim_0\n1,2\n"}, "1 features, so playlists need"),

@@ -365,3 +365,21 @@ def test_impact_keeps_its_utility_when_requests_differ_in_scale():
     best = fl.solve_batch(scores, groups, impact, k=10, scope="pooled").utility.mean()
     assert ranker.audit().utility > 0.97 * best
     assert ranker.audit().ratio > 0.95
+
+
+@pytest.mark.parametrize("bounds", [(0.001, 0.3), (0, 0.005)])
+def test_a_ceiling_holds_beside_a_small_bound(bounds):
+    rng, groups = np.random.default_rng(0), np.repeat([0, 1], 20)
+    ranker = fl.OnlineRanker(fl.ExposureShare({0: bounds}), k=1, rng=0)
+    for scores in rng.random((5000, 40)) * 0.7**groups:
+        ranker.rank(scores, groups)
+    assert ranker.audit().by_group["share"] == pytest.approx([bounds[1]], abs=0.001)
+
+
+def test_one_absurd_score_does_not_shut_a_group_out():
+    rng, groups = np.random.default_rng(0), np.repeat([0, 1], 20)
+    scores = rng.random((3000, 40)) * 0.7**groups
+    scores[500, 0] = 1.7e9
+    ranker = fl.OnlineRanker(fl.DisparateImpact(), k=5, rng=0)
+    shown = [groups[ranker.rank(request, groups)] for request in scores]
+    assert np.mean(shown[2000:]) == pytest.approx(0.5, abs=0.05)

@@ -18,8 +18,10 @@ REQUESTS, UTILITY, GREEDY = 0, 1, 2
 LOWER, UPPER, SIZE = 0, 1, 2
 INTEGRAL, IDLE = 0, 1
 
-# The gauges: a count of requests, then the logarithms of running scales of the scores.
-SAMPLES, SPREAD, TYPICAL, REACH = 0, 1, 2, 3
+# The gauges: a count of requests, the logarithms of three running scales of the scores, and the
+# mean score in units of the typical one, which heavy tails raise.
+SAMPLES, SPREAD, TYPICAL, REACH, TAIL = 0, 1, 2, 3, 4
+HEAVIEST = 100.0  # no request counts for more in that mean, so one absurd score cannot set it
 
 PATIENCE = 100.0  # requests without a candidate, after which a population stops counting
 TINY = 1e-180  # the least scale of scores; any score divided by it is finite

@@ -14,6 +14,7 @@ from fairlp._kernels.books import (
     EXPOSURE,
     GAIN,
     GREEDY,
+    HEAVIEST,
     IDLE,
     INTEGRAL,
     LOWER,
@@ -26,6 +27,7 @@ from fairlp._kernels.books import (
     SIZE,
     SPREAD,
     STEERING,
+    TAIL,
     TINY,
     TYPICAL,
     UPPER,
@@ -166,6 +168,8 @@ def _gauge(
         if value > TINY:
             first = gauges[scale] <= math.log(TINY)
             gauges[scale] += (1.0 if first else rate) * (math.log(value) - gauges[scale])
+    size = min(max(utility / total / math.exp(gauges[TYPICAL]), 0.0), HEAVIEST)
+    gauges[TAIL] += (size - gauges[TAIL]) / min(gauges[SAMPLES], HORIZON)
     gauges[REACH] = max(math.log(max(reach, TINY)), gauges[REACH] - 0.5 / MEMORY, gauges[SPREAD])
     return utility, total
 
@@ -225,14 +229,16 @@ def _steer(
     compares, first = terms[f, 0] != BOUNDS, 1 + len(terms)
     most = _most(gauges, len(terms) - f)
     unit = PROPORTIONAL / (total * math.sqrt(min(book[0, REQUESTS], HORIZON) + 10))
-    # Debts are sums, so heavy-tailed scores call for their arithmetic mean.
-    mean = book[0, GREEDY] / (total * max(book[0, REQUESTS], 1.0))
-    gain, merits = max(math.exp(gauges[TYPICAL]), mean) if terms[f, 1] == SCORE else 1.0, 0.0
+    # Debts are sums, so those that carry a score are measured against its arithmetic mean.
+    gain = math.exp(gauges[TYPICAL]) * max(gauges[TAIL], 1.0) if terms[f, 1] == SCORE else 1.0
+    merits = 0.0
     for a in range(first, len(owner)):
         merits += book[a, MERIT] if owner[a] == f else 0.0
     for a in range(first, len(owner)):
         share[a] = book[a, MERIT] / merits if owner[a] == f and book[a, MERIT] > 0 else 0.0
-        part = share[a] if compares else limits[a, LOWER] or limits[a, UPPER]
+        part = share[a]
+        if not compares and part > 0:  # the share within its bounds that is nearest to its own
+            part = min(max(book[a, GAIN] / book[a, MERIT], limits[a, LOWER]), limits[a, UPPER])
         # The same debt is a greater part of what a small group is due.
         stiffness[a] = unit * (1 + 0.2 / (0.001 + part)) / gain
     level = _level(limits, book, control, stiffness, share, most) if compares else 0.0
@@ -252,7 +258,9 @@ def _steer(
         # The integral term stops short, or an account at its limit would leave no past at all.
         integral = min(max(control[a, INTEGRAL], 0.5 - most), most - 0.5)
         if held != pressure:
-            kept = min(kept, (held - integral) / (pressure - integral))
+            # One showing can take a small group to its limit, so it keeps a large group's debt.
+            room = max(1.0, stiffness[a] * gain / (2 * unit)) if a >= first else 1.0
+            kept = min(kept, room * (held - integral) / (pressure - integral))
         elif seen[a] > 0:
             integral += INTEGRATING * (held - integral)
         prices[a], control[a, INTEGRAL] = _price(held), integral

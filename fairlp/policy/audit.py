@@ -167,7 +167,8 @@ class Audit:
             lines.append(f"nothing was shown for {self.unranked:,} of the queries")
         groups = zip(self.by_group["group"], self.by_group["exposure"], strict=True)
         if unshown := [cell(group) for group, exposure in groups if not exposure]:
-            lines.append(f"never shown: {'; '.join(unshown)}")
+            more = f", and {len(unshown) - 5} more" if len(unshown) > 5 else ""
+            lines.append(f"no exposure for: {'; '.join(unshown[:5])}{more}")
         if self._signed:
             lines.append("some scores are negative, so treatment, impact and nDCG have no value")
         low, high = zip(*self.intervals.values(), strict=True)

@@ -22,8 +22,11 @@ class Table(dict[str, list[Any]]):
     def __init__(self, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
         super().__init__(
             (name, column.tolist() if isinstance(column, np.ndarray) else list(column))
-            for name, column in columns.items()
+            for name, column in dict(columns).items()
         )
+
+    def copy(self) -> "Table":
+        return Table(self)
 
     def to_pandas(self) -> Any:
         """The table as a pandas data frame."""

@@ -34,7 +34,7 @@ class Groups:
 
     def __init__(self, groups: Any, shape: tuple[int, ...], scores: Any = None) -> None:
         self.shape = shape
-        self._index = _pandas_index(scores)
+        self._axes = _pandas_axes(scores)
         self._encoded: dict[On, Attribute] = {}
         self._columns: Mapping[Hashable, Any] | None = None
         self._only = groups
@@ -63,8 +63,8 @@ class Groups:
                 self._encoded[on] = intersect([self._encode(name) for name in on])
             else:
                 column = self._column(on)
-                if self._index is not None:
-                    _require_aligned(self._index, _pandas_index(column), _title(on))
+                if self._axes:
+                    _require_aligned(self._axes, _pandas_axes(column), _title(on))
                 self._encoded[on] = encode(column, self.shape, _title(on))
         return self._encoded[on]
 
@@ -83,17 +83,24 @@ class Groups:
         return self._columns[on]
 
 
-def _pandas_index(values: Any) -> Any:
-    return values.index if hasattr(values, "iloc") else None
+def _pandas_axes(values: Any) -> list[Any]:
+    """A pandas object's indexes, from that of the items outward; None where there is none."""
+    if not hasattr(values, "iloc"):
+        return []
+    nested = values.ndim == 1 and values.dtype == object and is_nested(values.to_numpy())
+    return [None] * nested + values.axes[::-1]
 
 
-def _require_aligned(index: Any, other: Any, name: str) -> None:
+def _require_aligned(axes: list[Any], others: list[Any], name: str) -> None:
     """Items pair by position, which pandas users do not expect of a reordered index."""
-    if other is not None and not index.equals(other) and set(index) == set(other):
-        raise InputError(
-            f"scores and {name} have the same index in different orders. To pair them by index, "
-            "pass groups.loc[scores.index]; to pair them by position, pass scores.to_numpy()."
-        )
+    for index, other in zip(axes, others, strict=False):
+        if index is None or other is None or index.equals(other):
+            continue
+        if set(index) == set(other) and index.tolist() != other.tolist():
+            raise InputError(
+                f"scores and {name} have the same index in different orders. Put them in one "
+                "order or, to pair them by position as they are, pass scores.to_numpy()."
+            )
 
 
 def _title(on: On) -> str:

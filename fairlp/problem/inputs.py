@@ -52,9 +52,9 @@ def _as_numeric(values: Any, name: str) -> np.ndarray:
         if is_nested(array):
             array = np.array(array.tolist())
     except (ValueError, TypeError) as error:
+        advice = ". For lists of different lengths, use rerank." if name == "scores" else ""
         raise InputError(
-            f"{name} must be an array of numbers, in rows of one length. For lists of different "
-            "lengths, use rerank."
+            f"{name} must be an array of numbers, in rows of one length{advice}"
         ) from error
     if array.dtype.kind not in "biuf":
         for position, value in enumerate(array.ravel().tolist()):

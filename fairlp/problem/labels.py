@@ -12,18 +12,20 @@ import numpy as np
 
 from fairlp.errors import InputError
 
+_MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[ t]00:00(:00(\.0+)?)?(\+00:00)?")
+
 
 def as_label(value: Any) -> Hashable:
     """`value` as a plain Python label, or None if it is missing."""
     if type(value) is int:
         return value
     if isinstance(value, np.datetime64 | np.timedelta64):
-        return None if np.isnat(value) else value
+        return None if np.isnat(value) else _as_time(value)
     if isinstance(value, np.generic):
         value = value.item()
     elif isinstance(value, enum.Enum) and isinstance(value, str | int):
         value = value.value
-    elif hasattr(value, "as_py"):  # an Arrow scalar
+    elif hasattr(value, "as_py") and isinstance(value.as_py(), Hashable):  # an Arrow scalar
         value = value.as_py()
     if isinstance(value, str | bytes):
         return value if value.strip() else None
@@ -34,6 +36,14 @@ def as_label(value: Any) -> Hashable:
         return None if None in parts else parts
     # NaT and Decimal's NaN differ from themselves; pandas' NA answers neither yes nor no.
     return value if (value == value) is True else None
+
+
+def _as_time(value: Any) -> Hashable:
+    """A NumPy time as Python's own, unless it is too fine or too far off for that."""
+    if np.datetime_data(value.dtype)[0] == "ns" and value.astype(np.int64) % 1000 == 0:
+        value = value.astype(f"{value.dtype.char}8[us]")
+    plain = value.item()
+    return plain if isinstance(plain, datetime.date | datetime.timedelta) else value
 
 
 def sort_labels(labels: Iterable[Hashable]) -> tuple[Hashable, ...]:
@@ -50,7 +60,7 @@ def require_distinct(labels: Iterable[Hashable], name: str) -> None:
     seen: dict[Hashable, Hashable] = {}
     for label in labels:
         other = seen.setdefault(_spelling(label), label)
-        if len({other, label}) > 1:  # as a dictionary sees them: equal dates may hash apart
+        if other != label:
             raise InputError(
                 f"{name}: {other!r} and {label!r} differ only in case, outer spaces or type. "
                 "Spell them alike if they are one group, or rename one if they are two."
@@ -59,13 +69,12 @@ def require_distinct(labels: Iterable[Hashable], name: str) -> None:
 
 def _spelling(label: Hashable) -> Hashable:
     if isinstance(label, tuple):
-        return tuple(map(_spelling, label))
-    if isinstance(label, float):  # a float32 column holds 0.1 as 0.10000000149
-        return str(np.float32(label))
-    if isinstance(label, datetime.date | np.datetime64):
-        return re.sub(r" 00:00(:00(\.0+)?)?$", "", str(label).replace("T", " "))
+        return tuple(map(_spelling, label)) if len(label) != 1 else _spelling(label[0])
+    if isinstance(label, float) and float(np.float32(label)) == label:
+        label = float(str(np.float32(label)))  # a float32 column holds 0.1 as 0.10000000149
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-    return unicodedata.normalize("NFC", text).strip().casefold()
+    text = unicodedata.normalize("NFC", text).strip().casefold()
+    return midnight[1] if (midnight := _MIDNIGHT.fullmatch(text)) else text
 
 
 def as_label_keys(mapping: Any, name: str) -> dict[Hashable, Any]:

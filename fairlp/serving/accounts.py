@@ -49,7 +49,7 @@ class Accounts:
         self.index: list[dict[Hashable, int]] = [{} for _ in constraints]
         self.owner, self.limits = np.empty(0, np.int64), np.empty((0, 3))
         self.books, self.control = np.empty((5, 0, 3)), np.empty((0, 2))
-        self.gauges = np.array([0.0, *[math.log(TINY)] * 3])
+        self.gauges = np.array([0.0, *[math.log(TINY)] * 3, 1.0])
         self.others: dict[str, np.ndarray] = {}  # the OWN book of every other worker
         self.heard: dict[str, float] = {}  # this worker's requests when each last had news
         self.name, self.process = secrets.token_hex(8), os.getpid()
@@ -165,7 +165,7 @@ class Accounts:
         for name, book in _STORED.items():
             self.books[book] = _book(state[name], name, size)
         self.control = _array(state["control"], "control", (size, 2))
-        self.gauges = _array(state["gauges"], "gauges", (4,))
+        self.gauges = _array(state["gauges"], "gauges", (5,))
         as_number(self.gauges[SAMPLES].item(), "the count among gauges", 0, 2.0**53)
         if max(abs(self.gauges[1:])) > 420 or max(abs(self.control[:, INTEGRAL])) > 20:
             raise InputError("its gauges or integral terms are out of range")

@@ -87,8 +87,9 @@ def _parse(file: TextIO, intercept: bool) -> tuple[list[str], np.ndarray]:
         for at, line in lines:
             number = at
             # Unused columns hide a ragged row from NumPy, though its cells may have shifted.
-            if line.count(delimiter) != len(header) - 1 and len(cells(line)) != len(header):
-                raise ValueError(f"it has {len(cells(line))} cells for {len(header)} names")
+            count = len(cells(line)) if '"' in line else line.count(delimiter) + 1
+            if count != len(header):
+                raise ValueError(f"it has {count} cells for {len(header)} names")
             yield line
 
     header = [name.strip().lower() for name in cells(first)]
