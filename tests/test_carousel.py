@@ -13,7 +13,7 @@ from tests.data import data_path
 
 DATA = CarouselData.synthetic(500, 20, 3, rng=0)
 SMALL = {"users": 1000, "rounds": 8, "k": 6, "prior_precision": 300, "intercept": -4, "rng": 0}
-PLAYLISTS = "dim_0,dim_1,2\n0.5,-1,-2\n0.25,2,-3\n"
+PLAYLISTS = "dim_0,dim_1,96\n0.5,-1,-2\n0.25,2,-3\n"
 USERS = "segment,dim_0,dim_1\n7,1,2\n9,-1,0.5\n"
 
 

@@ -29,7 +29,7 @@ def read_deezer(folder: FilePath) -> CarouselData:
         Holds ``playlist_features.csv``, and ``user_features.csv`` or else
         ``user_features_small.csv``. Both are UTF-8, separated by commas, semicolons or tabs, and
         have the columns ``dim_0``, ``dim_1`` and so on, in any order. The playlists also have
-        ``intercept``, or as in Deezer's file ``96``, the number of features. Other columns are
+        ``intercept``, or one named by a number, like ``96`` in Deezer's file. Other columns are
         ignored.
 
     Raises
@@ -122,8 +122,8 @@ def _columns(header: list[str], intercept: bool) -> list[int]:
         )
     if intercept:
         # Deezer's file names it by its position.
-        named = [name for name in header if name in ("intercept", str(len(found)))]
+        named = [name for name in header if name == "intercept" or name[:1].isdigit()]
         if len(named) != 1:
-            raise ValueError(f"its header must name one column 'intercept' or '{len(found)}'")
+            raise ValueError("its header must name one column 'intercept', or by a number")
         wanted += named
     return [header.index(name) for name in wanted]
