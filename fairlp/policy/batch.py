@@ -9,9 +9,9 @@ import numpy as np
 from fairlp._kernels.kinds import RATIO
 from fairlp.errors import InputError
 from fairlp.policy.duals import Duals
-from fairlp.policy.mixture import Mixture, require_entries
+from fairlp.policy.mixture import Mixture, as_size
 from fairlp.policy.solution import Solution, given_up, read_only
-from fairlp.problem.inputs import Rng, as_count, as_seed
+from fairlp.problem.inputs import Rng, as_seed
 from fairlp.problem.problem import Problem
 from fairlp.problem.rows import Rows, measure_ratio
 
@@ -67,8 +67,8 @@ class Batch:
         """Draw one ranking a list, of shape (N, k), or `size` of them, of shape (N, size, k)."""
         if size is None:
             return self.policy.draw(1, as_seed(rng))
-        size, k = as_count(size, "size", 0), self.problem.lists.slots.k
-        require_entries(len(self) * size * k, "the sample", "a smaller size")
+        k = self.problem.lists.slots.k
+        size = as_size(size, len(self) * k)
         return self.policy.draw(size, as_seed(rng)).reshape(len(self), size, k)
 
     def __len__(self) -> int:

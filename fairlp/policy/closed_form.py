@@ -9,12 +9,11 @@ from fairlp import storage
 from fairlp.errors import InputError
 from fairlp.problem.constraints import DemographicParity
 from fairlp.problem.groups import Groups, On
-from fairlp.problem.inputs import LARGEST, as_choice, as_floats, as_number
+from fairlp.problem.inputs import FINITE, LARGEST, as_floats, as_number
 from fairlp.problem.labels import require_distinct
 
 # A score this many spreads from the best is as good as infinitely far.
 FARTHEST = 1e30
-_FINITE = float(np.finfo(float).max)
 
 
 class Scale(NamedTuple):
@@ -119,12 +118,12 @@ class ClosedForm(NamedTuple):
 
 
 def _charge_from_json(state: dict[str, Any]) -> Charge:
-    missing = as_choice(state["missing"], "missing", ("raise", "ignore"))
     if not isinstance(state["scored"], bool) or not isinstance(state["closed"], bool):
         raise InputError("scored and closed must be true or false")
     on = None if state["on"] is None else storage.label_from_json(state["on"])
-    on = DemographicParity(on=on).on  # the same check as when it was solved
-    return Charge(on, missing, state["scored"], state["closed"], prices_from_json(state["prices"]))
+    checked = DemographicParity(on=on, missing=state["missing"])  # as when it was solved
+    prices = prices_from_json(state["prices"])
+    return Charge(checked.on, checked.missing, state["scored"], state["closed"], prices)
 
 
 def prices_to_json(prices: dict[Hashable, float]) -> list[list[Any]]:
@@ -137,7 +136,7 @@ def prices_from_json(pairs: list[list[Any]]) -> dict[Hashable, float]:
     labels = [None if label is None else storage.label_from_json(label) for label, _ in pairs]
     if len(set(labels)) < len(labels):
         raise InputError("a label occurs twice")
-    values = (as_number(price, "a price", -_FINITE, _FINITE) for _, price in pairs)
+    values = (as_number(price, "a price", -FINITE, FINITE) for _, price in pairs)
     return dict(zip(labels, values, strict=True))
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.policy.cascade import distributions, hellinger, normalised
-from fairlp.policy.mixture import require_entries
+from fairlp.policy.mixture import as_size, require_entries
 from fairlp.policy.solution import given_up, read_only
 from fairlp.policy.table import Table
 from fairlp.policy.top import TopPolicy
-from fairlp.problem.inputs import Rng, as_count, as_generator, as_seed
+from fairlp.problem.inputs import Rng, as_generator, as_seed
 from fairlp.threads import even_chunks, in_threads
 
 
@@ -113,7 +113,7 @@ class EarsSolution(_Result):
             A seed or a NumPy generator. Serving with one fixed seed would repeat one ranking,
             which is not fair: pass a generator, or leave this None.
         """
-        drawn = self.policy.draw(_as_size(size, self.policy), as_seed(rng))
+        drawn = self.policy.draw(as_size(size, self.policy.order.size), as_seed(rng))
         return drawn[0] if size is None else drawn
 
     def decompose(self) -> tuple[np.ndarray, np.ndarray]:
@@ -155,7 +155,7 @@ class EarsBatch(_Result):
 
     def sample(self, size: int | None = None, rng: Rng = None) -> np.ndarray:
         """Draw one ranking a user, of shape (N, k), or `size` of them, of shape (N, size, k)."""
-        count, k = _as_size(size, self.policy), self.policy.order.shape[1]
+        count, k = as_size(size, self.policy.order.size), self.policy.order.shape[1]
         drawn = np.empty((len(self), count, k), np.int64)
         runs = even_chunks(len(self), k * max(count, 1 if self.method == "shuffle" else k))
         seeds = as_generator(rng).integers(2**63, size=len(runs)).tolist()
@@ -201,9 +201,3 @@ def _clicks(policy: TopPolicy) -> np.ndarray:
 
 def _disparity(policy: TopPolicy) -> np.ndarray:
     return hellinger(*distributions(policy.ranked, policy.by_rank))
-
-
-def _as_size(size: int | None, policy: TopPolicy) -> int:
-    count = 1 if size is None else as_count(size, "size", 0)
-    require_entries(count * policy.order.size, "the sample", "a smaller size")
-    return count

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from fairlp.policy.solution import Solution, read_only
+from fairlp.problem.problem import LEAST_MERIT
 from fairlp.problem.rows import measure_ratio
 
 
@@ -36,7 +37,7 @@ class IndividualSolution(Solution):
     @cached_property
     def ratio(self) -> float:
         """The least exposure per unit of score over the greatest, among items with a score."""
-        due = self.target > 1e-200
+        due = self.target > LEAST_MERIT
         return float(measure_ratio(self.exposure[due] / self.target[due]))
 
     def __repr__(self) -> str:

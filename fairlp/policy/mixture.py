@@ -7,6 +7,7 @@ import numpy as np
 
 from fairlp import _kernels
 from fairlp.errors import InputError
+from fairlp.problem.inputs import as_count
 from fairlp.problem.lists import take_runs
 
 # The most entries in any one array that a result builds on demand: 4 GB of float64.
@@ -121,3 +122,10 @@ def require_entries(count: int, what: str, instead: str) -> None:
         raise InputError(
             f"{what} would have {count:,} entries, and the limit is {MAX_ENTRIES:,}. Use {instead}."
         )
+
+
+def as_size(size: int | None, entries: int) -> int:
+    """How many draws of `entries` entries each a `sample` makes; None is one."""
+    count = 1 if size is None else as_count(size, "size", 0)
+    require_entries(count * entries, "the sample", "a smaller size")
+    return count

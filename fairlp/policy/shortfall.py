@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairlp._kernels.kinds import BOUNDS, LOSS, RATIO
+from fairlp._kernels.kinds import BOUNDS, RATIO
 from fairlp.problem.rows import Rows, measure_ratio
 
 ADVICE = (
@@ -33,10 +33,9 @@ def describe(rows: Rows, measures: np.ndarray) -> str:
         group, side, bound = high, "most", measures[high] - over[high]
     else:
         group, side, bound = low, "least", measures[low] + under[low]
-    what = "" if rows.gain == LOSS else f"the {rows.constraint.measure_name} of "
     return (
-        f"{name}: {what}{rows.labels[group]!r} must be at {side} {bound:.6g}, and the nearest is "
-        f"{_apart(measures[group], bound)}."
+        f"{name}: the {rows.constraint.measure_name} of {rows.labels[group]!r} must be at {side} "
+        f"{bound:.6g}, and the nearest is {_apart(measures[group], bound)}."
     )
 
 

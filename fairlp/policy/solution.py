@@ -8,9 +8,9 @@ import numpy as np
 
 from fairlp._kernels.kinds import LOSS, RATIO
 from fairlp.policy.duals import Duals
-from fairlp.policy.mixture import Policy, require_entries
+from fairlp.policy.mixture import Policy, as_size
 from fairlp.policy.table import Table
-from fairlp.problem.inputs import Rng, as_count, as_seed
+from fairlp.problem.inputs import Rng, as_seed
 from fairlp.problem.problem import LeftOut, Problem
 from fairlp.problem.rows import Rows, measure_ratio
 
@@ -133,9 +133,7 @@ class Solution:
         """
         if size is None:
             return self.policy.draw(1, as_seed(rng))[0]
-        size = as_count(size, "size", 0)
-        require_entries(size * self.problem.lists.slots.k, "the sample", "a smaller size")
-        return self.policy.draw(size, as_seed(rng))
+        return self.policy.draw(as_size(size, self.problem.lists.slots.k), as_seed(rng))
 
     def decompose(self) -> tuple[np.ndarray, np.ndarray]:
         """Weights (t,) and rankings (t, k) that rebuild `matrix`, heaviest first."""

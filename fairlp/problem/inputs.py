@@ -14,6 +14,7 @@ from fairlp.errors import InputError
 
 # Leaves room to square and sum any input without overflow.
 LARGEST = 1e100
+FINITE = float(np.finfo(float).max)  # the bound on stored results, which may pass LARGEST
 
 Rng = int | np.random.Generator | None
 

@@ -12,14 +12,13 @@ from fairlp.errors import InputError
 from fairlp.problem.attention import Weights
 from fairlp.problem.constraints import DemographicParity, require_few_groups, require_merit
 from fairlp.problem.groups import Attribute, Groups, On
-from fairlp.problem.inputs import as_floats, as_number
+from fairlp.problem.inputs import FINITE, as_floats, as_number
 from fairlp.problem.labels import as_label, as_label_keys, require_distinct
 from fairlp.problem.lists import Lists, as_lists
 from fairlp.problem.problem import Problem
 
 # One lock serves every ledger: an update is brief, and a ledger without one of its own pickles.
 _LOCK = threading.Lock()
-_FINITE = float(np.finfo(float).max)
 
 
 class Viewers(NamedTuple):
@@ -284,7 +283,7 @@ class Ledger:
         ledger = cls({label: g["population"] for label, g in groups.items()}, state["discount"])
 
         def number(entry: dict[str, Any], name: str) -> float:
-            return as_number(entry[name], name, -_FINITE, _FINITE)
+            return as_number(entry[name], name, -FINITE, FINITE)
 
         ledger.balance = Balance(
             as_number(state["time"], "time", 0),

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp._kernels.kinds import LOSS
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.policy.shortfall import ADVICE, describe
 from fairlp.policy.solution import Solution
@@ -124,9 +123,7 @@ def explain(closest: Solution) -> str:
     problem, loss = closest.problem, closest.greedy_utility - closest.utility
     at = int(np.argmax(problem.violations(closest.exposure, loss)[:, 0] > NEGLIGIBLE / 2))
     rows = problem.rows[at]
-    measures = (
-        np.array([loss]) if rows.gain == LOSS else rows.measures(problem.lists, closest.exposure)[0]
-    )
+    measures = rows.measures(problem.lists, closest.exposure)[0]
     return f"{'After the constraints before it, ' if at else ''}{describe(rows, measures)}"
 
 
