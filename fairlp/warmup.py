@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from fairlp.bandit.thompson import ThompsonBandit
-from fairlp.policy.cascade import cascade
-from fairlp.problem.constraints import DemographicParity, IndividualFairness
+from fairlp.carousel.bandit.thompson import ThompsonBandit
+from fairlp.carousel.cascade import cascade
+from fairlp.carousel.ears import FEW, ears
+from fairlp.model.constraints import DemographicParity, IndividualFairness
 from fairlp.serving.online_ranker import OnlineRanker
 from fairlp.solvers.batch import solve_batch
-from fairlp.solvers.ears import FEW, ears
 from fairlp.solvers.fairest import fairest
 from fairlp.solvers.solve import solve
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fairlp as fl
-from fairlp.policy import audit as report_module
+from fairlp.tables import report as report_module
 from tests.data import movie_table
 from tests.synthetic_table import KINDS, NAMES, candidates, greedy
 

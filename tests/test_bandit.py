@@ -12,7 +12,7 @@ from scipy.stats import ks_2samp
 
 import fairlp as fl
 from fairlp import storage
-from fairlp.bandit import thompson
+from fairlp.carousel.bandit import thompson
 
 FIXTURE = Path(__file__).parent / "fixtures" / "bandit-v1.json"
 

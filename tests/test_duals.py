@@ -8,9 +8,9 @@ import pytest
 
 import fairlp as fl
 from fairlp import storage
-from fairlp.policy.closed_form import project_rows
+from fairlp.results.closed_form import project_rows
 from fairlp.serving import dual_ranker
-from fairlp.solvers import primal
+from fairlp.solvers.matrix import primal
 from tests.reference import random_case
 from tests.test_matrix_paths import synthetic
 

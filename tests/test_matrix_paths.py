@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import fairlp as fl
-from fairlp.solvers import dual, matrix, primal
+from fairlp.solvers.matrix import dual, primal
+from fairlp.solvers.matrix import path as matrix
 from tests import data, reference
 from tests.reference import random_case
 

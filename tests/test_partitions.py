@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import fairlp as fl
-from fairlp.solvers import pooled
+from fairlp.solvers.pooled import stages as pooled
 from fairlp.tables.partitions import DaskParts
 from tests.synthetic_table import NAMES, candidates, rankings
 

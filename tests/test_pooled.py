@@ -6,7 +6,8 @@ import pytest
 import fairlp as fl
 from fairlp import threads
 from fairlp.solvers import batch as batch_module
-from fairlp.solvers import pooled, pooled_parts
+from fairlp.solvers.pooled import parts as pooled_parts
+from fairlp.solvers.pooled import stages as pooled
 from tests import pooled_reference, reference
 from tests.data import movies
 

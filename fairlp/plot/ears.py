@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fairlp.carousel.ears import ears
+from fairlp.carousel.results import EarsSolution
 from fairlp.errors import InputError
+from fairlp.model.inputs import as_choice
 from fairlp.plot.style import COLOURS, GREY, Axes, axes, line, require_result
-from fairlp.policy.ears import EarsSolution
-from fairlp.problem.inputs import as_choice
 from fairlp.simulate.carousel_result import MEASURES, CarouselResult
-from fairlp.solvers.ears import ears
 
 _LABELS = {
     "reward": "expected clicks a user",

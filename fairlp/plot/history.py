@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError
+from fairlp.model.inputs import as_floats
 from fairlp.plot.style import GREY, Axes, axes, legend, line, require_result
-from fairlp.problem.inputs import as_floats
 from fairlp.serving.online_audit import OnlineAudit
 
 

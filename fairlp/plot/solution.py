@@ -3,9 +3,9 @@
 import numpy as np
 
 from fairlp.errors import InputError
+from fairlp.model.inputs import as_count
 from fairlp.plot.style import COLOURS, GREY, Axes, axes, require_result, text
-from fairlp.policy.solution import Solution
-from fairlp.problem.inputs import as_count
+from fairlp.results.solution import Solution
 
 
 def matrix(solution: Solution, *, ax: Axes | None = None) -> Axes:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fairlp.errors import InputError, require
-from fairlp.policy.table import cell
+from fairlp.results.table import cell
 
 Axes = Any  # matplotlib's, which is imported only when something is drawn
 

@@ -1,7 +1,7 @@
 """The picture of a frontier."""
 
 from fairlp.plot.style import Axes, axes, line, require_result, text
-from fairlp.policy.frontier import Frontier
+from fairlp.results.frontier import Frontier
 
 
 def frontier(frontier: Frontier, *, label: str | None = None, ax: Axes | None = None) -> Axes:

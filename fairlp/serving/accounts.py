@@ -23,10 +23,10 @@ from fairlp._kernels.books import (
     TINY,
 )
 from fairlp.errors import InputError
-from fairlp.problem.constraints import ExposureShare, RatioConstraint, require_few_groups
-from fairlp.problem.inputs import as_count, as_number
-from fairlp.problem.labels import as_label, require_distinct
-from fairlp.problem.sessions import MultiSession
+from fairlp.model.constraints import ExposureShare, RatioConstraint, require_few_groups
+from fairlp.model.inputs import as_count, as_number
+from fairlp.model.labels import as_label, require_distinct
+from fairlp.model.sessions import MultiSession
 from fairlp.serving.steered import Steered, term
 
 # A worker counts as stopped once this one has served so many requests without news of it.

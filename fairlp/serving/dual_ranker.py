@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError
-from fairlp.policy.closed_form import project_rows
-from fairlp.policy.duals import Duals
-from fairlp.problem.attention import Weights
-from fairlp.problem.constraints import Constraints, UtilityLimit, as_constraints
-from fairlp.problem.groups import Groups
-from fairlp.problem.inputs import Rng, as_choice, as_count, as_generator
-from fairlp.problem.lists import Lists, as_lists
-from fairlp.solvers.matrix import REGULARIZATION, MatrixPath
+from fairlp.model.attention import Weights
+from fairlp.model.constraints import Constraints, UtilityLimit, as_constraints
+from fairlp.model.groups import Groups
+from fairlp.model.inputs import Rng, as_choice, as_count, as_generator
+from fairlp.model.lists import Lists, as_lists
+from fairlp.results.closed_form import project_rows
+from fairlp.results.duals import Duals
+from fairlp.solvers.matrix.path import REGULARIZATION, MatrixPath
 from fairlp.solvers.solve import solve
 
 

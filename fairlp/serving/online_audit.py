@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fairlp._kernels.books import DISCOUNTED, EXPOSURE, GAIN, LOWER, MERIT, UPPER
-from fairlp.policy.solution import given_up
-from fairlp.policy.table import Table
-from fairlp.problem.constraints import ExposureShare
-from fairlp.problem.labels import sort_labels
-from fairlp.problem.rows import measure_ratio
+from fairlp.model.constraints import ExposureShare
+from fairlp.model.labels import sort_labels
+from fairlp.model.rows import measure_ratio
+from fairlp.results.solution import given_up
+from fairlp.results.table import Table
 from fairlp.serving.accounts import Accounts
 
 

@@ -12,13 +12,13 @@ from fairlp import _kernels, storage
 from fairlp._kernels.books import DISCOUNTED, INTEGRAL, POOLED
 from fairlp._kernels.kinds import SCORE
 from fairlp.errors import InputError
-from fairlp.problem.attention import MAX_SLOTS, Weights, as_slots
-from fairlp.problem.constraints import Constraints
-from fairlp.problem.groups import Groups
-from fairlp.problem.inputs import Rng, as_count, as_floats, as_number, as_seed
-from fairlp.problem.lists import Lists, as_lists
-from fairlp.problem.rows import Rows
-from fairlp.problem.sessions import MultiSession
+from fairlp.model.attention import MAX_SLOTS, Weights, as_slots
+from fairlp.model.constraints import Constraints
+from fairlp.model.groups import Groups
+from fairlp.model.inputs import Rng, as_count, as_floats, as_number, as_seed
+from fairlp.model.lists import Lists, as_lists
+from fairlp.model.rows import Rows
+from fairlp.model.sessions import MultiSession
 from fairlp.serving.accounts import Accounts
 from fairlp.serving.online_audit import OnlineAudit, audit_book
 from fairlp.serving.steered import as_steered, from_json, to_json

@@ -6,7 +6,7 @@ from typing import Any
 from fairlp import storage
 from fairlp._kernels.kinds import BOUNDS, COUNT, FIXED, LEVEL, RATIO, SCORE, TOTAL
 from fairlp.errors import InputError
-from fairlp.problem.constraints import (
+from fairlp.model.constraints import (
     DemographicParity,
     DisparateImpact,
     DisparateTreatment,
@@ -14,8 +14,8 @@ from fairlp.problem.constraints import (
     RatioConstraint,
     as_constraints,
 )
-from fairlp.problem.ledger import Ledger
-from fairlp.problem.sessions import MultiSession
+from fairlp.model.ledger import Ledger
+from fairlp.model.sessions import MultiSession
 
 Steered = RatioConstraint | ExposureShare | MultiSession
 

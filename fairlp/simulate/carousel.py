@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fairlp.bandit.thompson import ThompsonBandit
+from fairlp.carousel.bandit.thompson import ThompsonBandit
+from fairlp.carousel.cascade import as_patience
+from fairlp.carousel.ears import ears
+from fairlp.carousel.policy import TopPolicy
 from fairlp.errors import InputError
-from fairlp.policy.cascade import as_patience
-from fairlp.policy.top import TopPolicy
-from fairlp.problem.inputs import Rng, as_count, as_seed
+from fairlp.model.inputs import Rng, as_count, as_seed
 from fairlp.simulate.carousel_data import CarouselData
 from fairlp.simulate.carousel_result import MEASURES, CarouselResult, measure
 from fairlp.simulate.deezer import read_deezer
-from fairlp.solvers.ears import ears
 from fairlp.storage import FilePath
 from fairlp.threads import even_chunks
 

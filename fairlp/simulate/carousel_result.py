@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp.carousel.cascade import distributions, hellinger, normalised
 from fairlp.errors import InputError
-from fairlp.policy.cascade import distributions, hellinger, normalised
-from fairlp.policy.solution import read_only
-from fairlp.policy.table import Table, cell
-from fairlp.problem.inputs import as_count
+from fairlp.model.inputs import as_count
+from fairlp.results.solution import read_only
+from fairlp.results.table import Table, cell
 
 MEASURES = ("reward", "regret", "disparity", "user_disparity")
 _Z = 1.959964  # 95% of a Gaussian lies within this many deviations

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InfeasibleError, InputError
-from fairlp.problem.attention import position_weights
-from fairlp.problem.constraints import Constraint, DemographicParity
-from fairlp.problem.inputs import Rng, as_choice, as_count, as_number, as_seed
-from fairlp.problem.ledger import Ledger
-from fairlp.problem.sessions import MultiSession
+from fairlp.model.attention import position_weights
+from fairlp.model.constraints import Constraint, DemographicParity
+from fairlp.model.inputs import Rng, as_choice, as_count, as_number, as_seed
+from fairlp.model.ledger import Ledger
+from fairlp.model.sessions import MultiSession
 from fairlp.serving.dual_ranker import DualRanker
 from fairlp.serving.online_ranker import OnlineRanker
 from fairlp.simulate.marketplace_graph import Network, block_graph

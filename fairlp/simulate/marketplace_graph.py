@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.problem.constraints import MAX_GROUPS
-from fairlp.problem.groups import encode
-from fairlp.problem.inputs import LARGEST, Rng, as_count, as_floats, as_number, as_seed
+from fairlp.model.constraints import MAX_GROUPS
+from fairlp.model.groups import encode
+from fairlp.model.inputs import LARGEST, Rng, as_count, as_floats, as_number, as_seed
 
 MAX_MEMBERS = 10_000  # networkx visits every pair to draw a block model
 FEATURES = 10

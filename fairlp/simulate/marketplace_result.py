@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp.policy.solution import read_only
-from fairlp.policy.table import Table
+from fairlp.results.solution import read_only
+from fairlp.results.table import Table
 
 
 class Request(NamedTuple):

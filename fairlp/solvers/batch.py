@@ -7,18 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InfeasibleError, InputError
-from fairlp.policy.batch import Batch, PooledBatch
-from fairlp.policy.mixture import Mixture, join
-from fairlp.policy.shortfall import ADVICE
-from fairlp.problem.attention import Weights
-from fairlp.problem.constraints import Constraint, Constraints, as_constraints
-from fairlp.problem.groups import Groups
-from fairlp.problem.inputs import as_choice, as_number, locate
-from fairlp.problem.lists import Lists, as_lists
-from fairlp.problem.problem import LeftOut, Problem, compile_problem
-from fairlp.solvers.exact import solve_exact
-from fairlp.solvers.pooled import compile_pooled, solve_pooled
-from fairlp.solvers.pooled_parts import LocalParts, Part, Shard, hash_keys, leave_out
+from fairlp.model.attention import Weights
+from fairlp.model.constraints import Constraint, Constraints, as_constraints
+from fairlp.model.groups import Groups
+from fairlp.model.inputs import as_choice, as_number, locate
+from fairlp.model.lists import Lists, as_lists
+from fairlp.model.problem import LeftOut, Problem, compile_problem
+from fairlp.results.batch import Batch, PooledBatch
+from fairlp.results.mixture import Mixture, join
+from fairlp.results.shortfall import ADVICE
+from fairlp.solvers.exact.stages import solve_exact
+from fairlp.solvers.pooled.parts import LocalParts, Part, Shard, hash_keys, leave_out
+from fairlp.solvers.pooled.stages import compile_pooled, solve_pooled
 from fairlp.solvers.solve import explain
 from fairlp.threads import chunks, in_threads
 

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError, SolverError
-from fairlp.policy.table import Table
-from fairlp.problem.attention import Weights
-from fairlp.problem.constraints import Constraints
-from fairlp.problem.inputs import as_choice, as_floats
-from fairlp.problem.lists import as_lists
-from fairlp.solvers.matrix import SOLVERS, MatrixPath, as_regularization
+from fairlp.model.attention import Weights
+from fairlp.model.constraints import Constraints
+from fairlp.model.inputs import as_choice, as_floats
+from fairlp.model.lists import as_lists
+from fairlp.results.table import Table
+from fairlp.solvers.matrix.path import SOLVERS, MatrixPath, as_regularization
 from fairlp.solvers.solve import solve
 
 COLUMNS = ("method", "solver", "regularization", "utility", "violation", "distance", "seconds")

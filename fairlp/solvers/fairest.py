@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError, SolverError
-from fairlp.policy.frontier import Frontier
-from fairlp.policy.solution import Solution
-from fairlp.problem.attention import Weights
-from fairlp.problem.constraints import DemographicParity, IndividualFairness, RatioConstraint
-from fairlp.problem.groups import Groups
-from fairlp.problem.inputs import as_count, as_number
-from fairlp.problem.lists import Lists, as_lists
-from fairlp.problem.problem import Problem, compile_problem
-from fairlp.solvers.exact import raise_ratios, relax, solve_exact
+from fairlp.model.attention import Weights
+from fairlp.model.constraints import DemographicParity, IndividualFairness, RatioConstraint
+from fairlp.model.groups import Groups
+from fairlp.model.inputs import as_count, as_number
+from fairlp.model.lists import Lists, as_lists
+from fairlp.model.problem import Problem, compile_problem
+from fairlp.results.frontier import Frontier
+from fairlp.results.solution import Solution
+from fairlp.solvers.exact.stages import raise_ratios, relax, solve_exact
 from fairlp.solvers.solve import as_solution
 
 MAX_POINTS = 10_000

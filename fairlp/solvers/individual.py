@@ -8,13 +8,13 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from fairlp.errors import InputError, SolverError
-from fairlp.policy.duals import Duals
-from fairlp.policy.individual import IndividualSolution
-from fairlp.policy.schedule import Schedule, padded
-from fairlp.problem.constraints import IndividualFairness, require_merit
-from fairlp.problem.lists import Lists
-from fairlp.problem.problem import Problem
-from fairlp.problem.rows import loss_rows
+from fairlp.model.constraints import IndividualFairness, require_merit
+from fairlp.model.lists import Lists
+from fairlp.model.problem import Problem
+from fairlp.model.rows import loss_rows
+from fairlp.results.duals import Duals
+from fairlp.results.individual import IndividualSolution
+from fairlp.results.schedule import Schedule, padded
 
 # A budget below this part of the utility is lost in rounding.
 NEGLIGIBLE = 1e-12

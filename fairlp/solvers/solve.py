@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InfeasibleError, InputError
-from fairlp.policy.shortfall import ADVICE, describe
-from fairlp.policy.solution import Solution
-from fairlp.problem.attention import Weights
-from fairlp.problem.constraints import Constraints, UtilityLimit, as_constraints
-from fairlp.problem.groups import Groups
-from fairlp.problem.inputs import as_choice
-from fairlp.problem.lists import as_lists
-from fairlp.problem.problem import Problem, compile_problem
-from fairlp.problem.rows import loss_rows
-from fairlp.solvers.exact import NEGLIGIBLE, Answer, solve_exact
+from fairlp.model.attention import Weights
+from fairlp.model.constraints import Constraints, UtilityLimit, as_constraints
+from fairlp.model.groups import Groups
+from fairlp.model.inputs import as_choice
+from fairlp.model.lists import as_lists
+from fairlp.model.problem import Problem, compile_problem
+from fairlp.model.rows import loss_rows
+from fairlp.results.shortfall import ADVICE, describe
+from fairlp.results.solution import Solution
+from fairlp.solvers.exact.stages import NEGLIGIBLE, Answer, solve_exact
 
 
 def solve(
@@ -87,7 +87,7 @@ def solve(
     constraints = as_constraints(constraints)
     lists, shape = as_lists(scores, 1, k, position_weights, exposure_weights)
     if method != "exact":
-        from fairlp.solvers.matrix import MatrixPath
+        from fairlp.solvers.matrix.path import MatrixPath
 
         path = MatrixPath.checked(lists, method, solver, regularization)
     problem = compile_problem(lists, Groups(groups, shape, scores), constraints)

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.policy.audit import Audit, Shown
-from fairlp.problem.attention import Weights, as_slots
-from fairlp.problem.constraints import MAX_GROUPS
-from fairlp.problem.groups import Attribute
-from fairlp.problem.inputs import Rng, as_choice, as_generator, as_number, locate
-from fairlp.problem.lists import Lists
+from fairlp.model.attention import Weights, as_slots
+from fairlp.model.constraints import MAX_GROUPS
+from fairlp.model.groups import Attribute
+from fairlp.model.inputs import Rng, as_choice, as_generator, as_number, locate
+from fairlp.model.lists import Lists
 from fairlp.tables.candidates import gather, in_query, order_unique
 from fairlp.tables.columns import (
     Ids,
@@ -26,6 +25,7 @@ from fairlp.tables.columns import (
     roles,
     within,
 )
+from fairlp.tables.report import Audit, Shown
 
 _REMEDY = "audit to count them"
 

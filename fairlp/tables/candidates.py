@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.problem.inputs import locate
+from fairlp.model.inputs import locate
 from fairlp.tables.columns import Ids, Names, read_ids
 
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.problem.groups import Attribute, from_codes, intersect
-from fairlp.problem.inputs import as_floats, locate
-from fairlp.problem.labels import as_label, sort_labels
+from fairlp.model.groups import Attribute, from_codes, intersect
+from fairlp.model.inputs import as_floats, locate
+from fairlp.model.labels import as_label, sort_labels
 
 Name = str | int
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from fairlp._kernels.kinds import SCORE
 from fairlp.errors import InputError
-from fairlp.policy.mixture import Mixture, require_entries
-from fairlp.problem.attention import Slots
-from fairlp.problem.constraints import GroupConstraint, RatioConstraint, require_merit
-from fairlp.problem.groups import Attribute, Groups, On, recode
-from fairlp.problem.labels import as_label
-from fairlp.problem.lists import Lists
+from fairlp.model.attention import Slots
+from fairlp.model.constraints import GroupConstraint, RatioConstraint, require_merit
+from fairlp.model.groups import Attribute, Groups, On, recode
+from fairlp.model.labels import as_label
+from fairlp.model.lists import Lists
+from fairlp.results.mixture import Mixture, require_entries
 from fairlp.solvers.batch import solve_each
 from fairlp.solvers.solve import explain
 from fairlp.tables.candidates import Candidates

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import require
-from fairlp.problem.attention import Slots, as_slots
-from fairlp.problem.labels import require_distinct, sort_labels
-from fairlp.solvers.pooled import compile_pooled, solve_pooled
-from fairlp.solvers.pooled_parts import Part, Plan, Shard, hash_keys, leave_out
+from fairlp.model.attention import Slots, as_slots
+from fairlp.model.labels import require_distinct, sort_labels
+from fairlp.solvers.pooled.parts import Part, Plan, Shard, hash_keys, leave_out
+from fairlp.solvers.pooled.stages import compile_pooled, solve_pooled
 from fairlp.tables.candidates import Candidates, read_candidates
 from fairlp.tables.columns import read_ids, within
 from fairlp.tables.job import Job, Labels, Shortfall, no_rows

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from fairlp.errors import InfeasibleError, InputError
-from fairlp.policy.shortfall import ADVICE
-from fairlp.problem.attention import Weights, as_slots
-from fairlp.problem.constraints import Constraints, GroupConstraint
-from fairlp.problem.inputs import Rng, as_choice, as_seed
+from fairlp.model.attention import Weights, as_slots
+from fairlp.model.constraints import Constraints, GroupConstraint
+from fairlp.model.inputs import Rng, as_choice, as_seed
+from fairlp.results.shortfall import ADVICE
 from fairlp.solvers.batch import as_batch_constraints, as_tolerance, solve_together
-from fairlp.solvers.pooled import compile_pooled
+from fairlp.solvers.pooled.stages import compile_pooled
 from fairlp.tables.candidates import read_candidates
 from fairlp.tables.columns import Name, as_names, is_partitioned
 from fairlp.tables.job import Job, no_rows

@@ -1,0 +1,123 @@
+"""Policies that reorder each user's k most relevant items, valued under the cascade model."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from fairlp import _kernels
+from fairlp.results.mixture import Mixture, require_entries
+
+
+@dataclass(frozen=True)
+class TopPolicy:
+    """For each user: give ranks to the top k items, ties by lot, then put the ranks in order.
+
+    The order is a shuffle of the first `heads` ranks, or else a mixture that yields `target`.
+    The two draws are apart because a tie may straddle the end of the head.
+    """
+
+    order: np.ndarray  # int32 (users, k): the most relevant items, first to last
+    ranked: np.ndarray  # float64 (users, k): their relevance
+    blocks: np.ndarray  # int32 (users, n): as in a `Mixture`, the items that are equal to others
+    tied: np.ndarray  # bool (users,): whether a user has any such block
+    patience: float
+    heads: np.ndarray | None = None  # int64 (users,)
+    target: np.ndarray | None = None  # float64 (users, k): exposure by rank
+
+    def take(self, users: slice) -> "TopPolicy":
+        """The policies of some of the users."""
+        heads, target = (None if a is None else a[users] for a in (self.heads, self.target))
+        arrays = self.order[users], self.ranked[users], self.blocks[users], self.tied[users]
+        return TopPolicy(*arrays, self.patience, heads, target)
+
+    def greedy(self) -> "TopPolicy":
+        """The policy that sorts by relevance."""
+        return replace(self, heads=np.ones(len(self.order), np.int64), target=None)
+
+    @cached_property
+    def by_rank(self) -> np.ndarray:
+        """The expected exposure of each of the top k items, given that it is shown."""
+        exposure = self.exposure_under(self.ranked) if self.target is None else self.target.copy()
+        _kernels.cascade.share_ties(self.ranked, exposure)
+        return exposure
+
+    def exposure_under(self, relevance: np.ndarray) -> np.ndarray:
+        """The exposure of each rank, were this (users, k) the ranks' true relevance."""
+        if self.heads is None:
+            _, first, weights, rankings, _ = self.ranks
+            return _kernels.cascade.mixed_exposure(
+                relevance, first, weights, rankings, self.patience
+            )
+        rule = quadrature(relevance.shape[1])
+        return _kernels.cascade.shuffled_exposure(relevance, self.heads, self.patience, *rule)
+
+    def exposure(self) -> np.ndarray:
+        """Each item's expected exposure: (users, n)."""
+        exposure = np.zeros(self.blocks.shape)
+        np.put_along_axis(exposure, self.order, self.by_rank, axis=1)
+        last = np.take_along_axis(self.blocks, self.order[:, -1:], axis=1)
+        equal = (self.blocks == last) & (last > 0)
+        shared = exposure.sum(axis=1, where=equal) / np.maximum(equal.sum(axis=1), 1)
+        np.copyto(exposure, shared[:, None], where=equal)
+        return exposure
+
+    @cached_property
+    def items(self) -> Mixture:
+        """Which item holds each rank."""
+        return _one_ranking(self.order, self.blocks)
+
+    @cached_property
+    def ranks(self) -> Mixture:
+        """Which rank fills each slot."""
+        users, k = self.order.shape
+        if self.heads is None:
+            blocks = np.zeros(users * k, np.int32)
+            return Mixture(np.arange(users + 1) * k, *self._peeled(), blocks)
+        in_order = np.tile(np.arange(k, dtype=np.int32), (users, 1))
+        return _one_ranking(in_order, (in_order < self.heads[:, None]).astype(np.int32))
+
+    def draw(self, size: int, seed: int) -> np.ndarray:
+        """`size` rankings of each user in turn: (users·size, k)."""
+        if self.tied.any():
+            items = self.items.draw(size, seed)
+        else:
+            items = self.order.astype(np.int64).repeat(size, axis=0)
+        if self.heads is not None:  # the same as drawing from `ranks`, and several times faster
+            heads = self.heads.repeat(size)
+            uniforms = np.random.default_rng(seed).random(heads.sum() - len(heads))
+            _kernels.cascade.shuffle_heads(items, heads, uniforms)
+            return items
+        ranks = self.ranks.draw(size, seed ^ _OTHER_STREAM)
+        ranks += np.arange(0, items.size, items.shape[1])[:, None]
+        return items.take(ranks)
+
+    def matrix(self) -> np.ndarray:
+        """One user's chance of each item in each slot: (n, k)."""
+        require_entries(self.blocks.size * self.order.size, "the matrix", "exposure or sample()")
+        return self.items.matrix() @ self.ranks.matrix()
+
+    def decompose(self) -> tuple[np.ndarray, np.ndarray]:
+        """Weights and rankings that rebuild one user's exposure."""
+        first, weights, ranks = self._peeled()
+        starts, *_, blocks = self.items
+        return Mixture(starts, first, weights, self.order[0][ranks], blocks).decompose()
+
+    def _peeled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        exposure = self.exposure_under(self.ranked) if self.target is None else self.target
+        return _kernels.ears.decompose(self.ranked, exposure, self.patience)
+
+
+_OTHER_STREAM = 0x5DEECE66D5DEECE6
+
+
+def _one_ranking(rankings: np.ndarray, blocks: np.ndarray) -> Mixture:
+    first = np.arange(len(rankings) + 1)
+    return Mixture(first * blocks.shape[1], first, np.ones(len(rankings)), rankings, blocks.ravel())
+
+
+@cache
+def quadrature(k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre nodes and weights on [0, 1], exact for polynomials of degree below `k`."""
+    nodes, weights = np.polynomial.legendre.leggauss((k + 1) // 2)
+    return (nodes + 1) / 2, weights / 2

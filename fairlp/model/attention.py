@@ -1,0 +1,106 @@
+"""Position weights: how much attention each slot gets."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairlp.errors import InputError
+from fairlp.model.inputs import as_choice, as_count, as_floats, as_number, locate
+
+MAX_SLOTS = 100_000_000
+
+Weights = str | ArrayLike | None
+
+
+def position_weights(name: str, k: int, *, patience: float = 0.9) -> np.ndarray:
+    """The weights of `k` slots under a named model. Every solver also takes the name itself.
+
+    Parameters
+    ----------
+    name
+        For slot j from 1, ``"logarithmic"`` is ``1/log2(1 + j)``, as in DCG; ``"geometric"`` is
+        ``patience**(j − 1)``, as in rank-biased precision; ``"reciprocal"`` is ``1/j``.
+    k
+        The number of slots.
+    patience
+        The chance of going on to the next slot, for ``"geometric"``.
+
+    Examples
+    --------
+    >>> position_weights("geometric", 3, patience=0.5)
+    array([1.  , 0.5 , 0.25])
+    """
+    as_choice(name, "named weights", ("logarithmic", "geometric", "reciprocal"))
+    patience = as_number(patience, "patience", 0, 1, open_low=True)
+    if as_count(k, "k") > MAX_SLOTS:
+        raise InputError(f"k is {k:,}, and the limit is {MAX_SLOTS:,} slots")
+    j = np.arange(1.0, k + 1)
+    if name == "logarithmic":
+        return 1 / np.log2(1 + j)
+    return patience ** (j - 1) if name == "geometric" else 1 / j
+
+
+class Slots(NamedTuple):
+    """The k slots of a ranking. The arrays may be shared, so never write to them."""
+
+    position_weights: np.ndarray  # v: utility is u'Pv
+    exposure_weights: np.ndarray  # w: exposure is Pw; the same object as v unless they differ
+    order: np.ndarray  # the slots by falling v, as the greedy ranking fills them
+
+    @property
+    def k(self) -> int:
+        return len(self.order)
+
+    @property
+    def separate(self) -> bool:
+        """Whether exposure has weights of its own."""
+        return self.exposure_weights is not self.position_weights
+
+    def first(self, n: int) -> "Slots":
+        """The slots that a list of `n` candidates fills."""
+        if n >= self.k:
+            return self
+        return _slots(self.position_weights[:n], self.exposure_weights[:n])
+
+
+def as_slots(k: int | None, position: Weights, exposure: Weights, n: int) -> Slots:
+    """The slots for lists of up to `n` candidates, from the arguments of `solve`."""
+    if k is not None:
+        k = as_count(k, "k")
+    if position is None and exposure is None and n <= 4096:
+        return _default_slots(min(k or n, n))
+    named = {"position_weights": "logarithmic" if position is None else position}
+    if exposure is not None:
+        named["exposure_weights"] = exposure
+    given = {name: as_floats(w, name) for name, w in named.items() if not isinstance(w, str)}
+    k = min(k or min(map(len, given.values()), default=n), n)
+    if len({len(w) for w in given.values()}) > 1:
+        lengths = " and ".join(f"{name} has {len(w)}" for name, w in given.items())
+        raise InputError(f"the weights must cover the same slots, but {lengths}")
+    weights = [
+        position_weights(w, max(k, 1)) if isinstance(w, str) else _checked(given[name], name, k)
+        for name, w in named.items()
+    ]
+    return _slots(weights[0], weights[-1])
+
+
+def _checked(weights: np.ndarray, name: str, k: int) -> np.ndarray:
+    if len(weights) < k:
+        raise InputError(f"{name} has {len(weights)} entries, but there are k={k} slots")
+    if (weights < 0).any():
+        raise InputError(f"{name} has negative values: {locate(weights < 0)}")
+    if not (weights[:k] > 1e-100).any():
+        raise InputError(f"{name} must give at least one of the {k} slots a positive weight")
+    return weights[:k]
+
+
+def _slots(v: np.ndarray, w: np.ndarray) -> Slots:
+    return Slots(v, v if np.array_equal(v, w) else w, np.argsort(-v, kind="stable"))
+
+
+@lru_cache(maxsize=256)
+def _default_slots(k: int) -> Slots:
+    v = position_weights("logarithmic", k)
+    return _slots(v, v)

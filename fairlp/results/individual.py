@@ -1,0 +1,47 @@
+"""The result of `fairest` for individual fairness."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fairlp.model.problem import LEAST_MERIT
+from fairlp.model.rows import measure_ratio
+from fairlp.results.solution import Solution, read_only
+
+
+class IndividualSolution(Solution):
+    """A `Solution` that also says how far each item is from its due.
+
+    Its `gap` bounds the utility that any policy as near to `target` could add. No group
+    has a price, so `duals` is empty.
+    """
+
+    @cached_property
+    def target(self) -> np.ndarray:
+        """Exposure in proportion to score, ``u·Σv/Σu``; equal, if all scores are 0."""
+        lists = self.problem.lists
+        merit = lists.scores if lists.scores.any() else np.ones(len(lists.scores))
+        return read_only(merit / merit.sum() * lists.slots.position_weights.sum())
+
+    @cached_property
+    def distance(self) -> float:
+        """``‖exposure − target‖``."""
+        return float(np.linalg.norm(self.exposure - self.target))
+
+    @cached_property
+    def greedy_distance(self) -> float:
+        """The same distance for the greedy ranking, with ties shared."""
+        lists = self.problem.lists
+        return float(np.linalg.norm(lists.greedy(lists.slots.position_weights) - self.target))
+
+    @cached_property
+    def ratio(self) -> float:
+        """The least exposure per unit of score over the greatest, among items with a score."""
+        due = self.target > LEAST_MERIT
+        return float(measure_ratio(self.exposure[due] / self.target[due]))
+
+    def __repr__(self) -> str:
+        return (
+            f"{super().__repr__()}\n\nIndividualFairness(): distance from exposure in proportion "
+            f"to score\ndistance {self.greedy_distance:.4g} -> {self.distance:.4g}"
+        )

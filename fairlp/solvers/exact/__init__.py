@@ -1,0 +1,1 @@
+"""Each list on its own, exactly: a simplex over rankings."""

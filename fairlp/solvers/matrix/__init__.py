@@ -1,0 +1,1 @@
+"""The primal and dual paths, which solve for the matrix P."""

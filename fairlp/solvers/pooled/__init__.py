@@ -1,0 +1,1 @@
+"""One program over all lists, which only the groups' totals couple."""
