@@ -6,6 +6,7 @@ Every function here returns either something to keep beside its part, or a few t
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
+from threading import Lock
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,20 +17,31 @@ from fairlp.model.attention import Slots
 from fairlp.model.problem import LeftOut, Problem
 from fairlp.model.rows import Rows
 from fairlp.results.mixture import Mixture
-from fairlp.threads import in_threads
+from fairlp.threads import chunks, in_threads
 
 # Up to this many slots and cells, insertion beats sorting the lists.
 INSERTION_LIMIT = 128
 
 
-class Parts(Protocol):
-    """Things that stay where they are, and to which work is sent."""
+Work = Callable[..., Any]
 
-    def keep(self, work: Callable[[Any], Any]) -> "Parts":
+PART_ITEMS = 1_000_000  # enough to hide Python's overhead, and few enough that Ctrl-C acts at once
+
+
+class Parts(Protocol):
+    """Things that stay where they are, and to which work is sent.
+
+    `work` is called with a part, and then with the part at the same place in each of `others`.
+    """
+
+    def keep(self, work: Work, *others: Any) -> "Parts":
         """The results of `work`, each left beside its part."""
 
-    def collect(self, work: Callable[[Any], Any]) -> list[Any]:
+    def collect(self, work: Work, *others: Any) -> list[Any]:
         """The results of `work`, brought here."""
+
+    def reduce(self, combine: Callable[[Any, Any], Any], work: Work, *others: Any) -> Any:
+        """The results of `work`, combined in any order, and never all held at once."""
 
     def only(self, wanted: Sequence[object]) -> "Parts":
         """The parts for which `wanted` is true."""
@@ -40,14 +52,35 @@ class LocalParts(NamedTuple):
 
     parts: list[Any]
 
-    def keep(self, work: Callable[[Any], Any]) -> "LocalParts":
-        return LocalParts(self.collect(work))
+    def keep(self, work: Work, *others: "LocalParts") -> "LocalParts":
+        return LocalParts(self.collect(work, *others))
 
-    def collect(self, work: Callable[[Any], Any]) -> list[Any]:
-        return in_threads(work, self.parts)
+    def collect(self, work: Work, *others: "LocalParts") -> list[Any]:
+        return in_threads(lambda each: work(*each), self._zip(others))
+
+    def reduce(self, combine: Callable[[Any, Any], Any], work: Work, *others: "LocalParts") -> Any:
+        zipped, lock, held = self._zip(others), Lock(), []
+
+        def fold(each: tuple[Any, ...]) -> None:
+            result = work(*each)
+            with lock:
+                held.append(combine(held.pop(), result) if held else result)
+
+        in_threads(fold, zipped)
+        return held.pop()
 
     def only(self, wanted: Sequence[object]) -> "LocalParts":
         return LocalParts(list(compress(self.parts, wanted)))
+
+    def _zip(self, others: Sequence["LocalParts"]) -> list[tuple[Any, ...]]:
+        return list(zip(self.parts, *(each.parts for each in others), strict=True))
+
+
+def split(problem: Problem) -> LocalParts:
+    """A problem as parts of consecutive lists."""
+    slots = problem.lists.slots
+    items = PART_ITEMS // (slots.k if slots.separate else 1)
+    return LocalParts([problem.take(which) for which in chunks(problem.lists.starts, items)])
 
 
 class Part(NamedTuple):

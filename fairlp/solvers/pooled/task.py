@@ -1,0 +1,35 @@
+"""What a pooled method is given, and what it returns."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp.solvers.pooled.census import Census
+from fairlp.solvers.pooled.parts import Parts
+
+NEGLIGIBLE = 1e-7  # the most that a policy called optimal may violate a goal by
+
+
+class Task(NamedTuple):
+    """Maximise the total utility of `parts` under the census's goals, which are in order."""
+
+    parts: Parts  # of Problem, with the caps on left-out items among the goals
+    census: Census
+    tolerance: float  # the gap that will do, as a part of the utility
+    budget: float | None  # the total utility to spend on the last goal, which is then the objective
+    tick: Callable[[], object]  # to call once a sweep
+
+
+class Answer(NamedTuple):
+    """The best policy or, where the goals cannot all hold, the closest.
+
+    A candidate's priced score is its score less ``price·weight·gain`` in each of its groups.
+    """
+
+    policies: Parts  # of Mixture
+    greedy: Parts  # of arrays: the utility of each list's best lawful ranking
+    prices: np.ndarray  # one a measure, goal after goal
+    gap: float  # of the total utility
+    sweeps: int
+    closest: bool = False
