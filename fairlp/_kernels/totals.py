@@ -1,8 +1,11 @@
 """Sums that do not depend on the order of their terms.
 
-A total is a fixed-point number in two int64 limbs: whole steps, and parts of a step. Integers add
-to the same sum in any order, so neither threads nor partitions leave a trace.
+Integers add to the same sum in any order, so neither threads nor partitions leave a trace. A
+group's total is two int64 *limbs*: whole steps, and parts of a step. Utility, in which one score
+may dwarf all the others, is a row of *digits* that spans every float.
 """
+
+import math
 
 import numpy as np
 
@@ -11,7 +14,8 @@ from fairlp._kernels.jit import kernel, step
 Array = np.ndarray
 
 LOW_LIMB = 2.0**22  # parts of a step; leaves room to add 2**41 terms
-RUNG_ROOM = 2.0**30  # the most steps in a term on a ladder; leaves room to add 2**32 terms
+DIGIT_BITS, LEAST_EXPONENT = 30, -1074  # a digit has room to add 2**33 terms
+PLACES = np.ldexp(1.0, np.arange(LEAST_EXPONENT, 1024, DIGIT_BITS))
 
 
 @step
@@ -24,20 +28,18 @@ def add(limbs: Array, at: int, steps: float) -> None:
 
 
 @step
-def add_to_ladder(limbs: Array, ladder: Array, value: float) -> None:
-    """Add `value` in the finest of the falling steps of `ladder` that has room for it.
-
-    Small terms then keep their digits, however great the others are.
-    """
-    if value:
-        rung = 0
-        while rung + 1 < len(ladder) and abs(value) < RUNG_ROOM * ladder[rung + 1]:
-            rung += 1
-        add(limbs, rung, value / ladder[rung])
+def add_exactly(digits: Array, value: float) -> None:
+    """Add `value` to the number ``digits @ PLACES``, with no rounding at all."""
+    at = (math.frexp(value)[1] - 1 - LEAST_EXPONENT) // DIGIT_BITS
+    while value:
+        digit = int(value / PLACES[at])
+        digits[at] += digit
+        value -= digit * PLACES[at]
+        at -= 1
 
 
 @kernel
-def on_ladder(values: Array, ladder: Array, limbs: Array) -> None:
-    """Add all `values` to `limbs`, which has a row for each step of `ladder`."""
+def digits_of(values: Array, digits: Array) -> None:
+    """Add all `values` to `digits`."""
     for value in values:
-        add_to_ladder(limbs, ladder, value)
+        add_exactly(digits, value)

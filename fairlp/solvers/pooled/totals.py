@@ -8,18 +8,10 @@ import numpy as np
 from fairlp import _kernels
 from fairlp.solvers.pooled.parts import Parts, Work
 
-RUNG_BITS = 8  # a term on a ladder keeps all but so many of its digits
-
 
 def steps_for(bounds: np.ndarray | float) -> np.ndarray:
     """The finest powers of two in which sums up to `bounds` fit the high limb."""
     return np.ldexp(1.0, np.maximum(np.frexp(bounds)[1] - 62, -1000))
-
-
-def ladder_for(greatest: float) -> np.ndarray:
-    """Falling steps, among which any term up to `greatest` finds one of its own size."""
-    top = np.ldexp(2.0, np.frexp(greatest)[1]) / _kernels.totals.RUNG_ROOM
-    return np.ldexp(1.0, np.arange(max(np.frexp(top)[1], -1000), -1001, -RUNG_BITS))
 
 
 def from_limbs(limbs: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -32,17 +24,22 @@ def add_up(parts: Parts, work: Work, *others: Parts, **options: Any) -> np.ndarr
     return parts.reduce(np.add, partial(work, **options), *others)
 
 
-def exact_sum(arrays: Parts) -> float:
-    """The sum of all the entries of `arrays`, whatever their sizes."""
-    ladder = ladder_for(arrays.reduce(max, _greatest))
-    return float(from_limbs(add_up(arrays, _on_ladder, ladder=ladder), ladder).sum())
+def no_digits(*shape: int) -> np.ndarray:
+    """Exact sums of nothing yet."""
+    return np.zeros((*shape, len(_kernels.totals.PLACES)), np.int64)
 
 
-def _greatest(values: np.ndarray) -> float:
-    return float(abs(values).max(initial=0.0))
+def from_digits(digits: np.ndarray) -> np.ndarray:
+    """Exact sums as floats."""
+    return (digits * _kernels.totals.PLACES).sum(axis=-1)
 
 
-def _on_ladder(values: np.ndarray, ladder: np.ndarray) -> np.ndarray:
-    limbs = np.zeros((len(ladder), 2), np.int64)
-    _kernels.totals.on_ladder(values, ladder, limbs)
-    return limbs
+def exact_sum(parts: Parts, work: Work = np.asarray) -> float:
+    """The sum of all the numbers that `work` finds in the parts, whatever their sizes."""
+    return float(from_digits(add_up(parts, _digits, terms=work)))
+
+
+def _digits(part: Any, terms: Work) -> np.ndarray:
+    digits = no_digits()
+    _kernels.totals.digits_of(np.ascontiguousarray(terms(part), float), digits)
+    return digits
