@@ -1,7 +1,10 @@
 """Every error that fairlp raises on purpose."""
 
+import functools
 import importlib
 from typing import Any
+
+from fairlp.locks import IMPORTING
 
 
 class FairlpError(Exception):
@@ -13,17 +16,19 @@ class InputError(FairlpError, ValueError):
 
 
 class InfeasibleError(FairlpError):
-    """No policy meets the constraints.
-
-    Attributes
-    ----------
-    closest
-        The result that ``on_infeasible="closest"`` would have returned.
-    """
+    """No policy meets the constraints."""
 
     def __init__(self, message: str, closest: Any = None) -> None:
         super().__init__(message)
-        self.closest = closest
+        self._closest = closest
+
+    @property
+    def closest(self) -> Any:
+        """The result that ``on_infeasible="closest"`` would have returned."""
+        # A refusal that took no solve leaves the solve for whoever asks.
+        if isinstance(self._closest, functools.partial):
+            self._closest = self._closest()
+        return self._closest
 
 
 class SolverError(FairlpError, RuntimeError):
@@ -37,7 +42,8 @@ class MissingExtraError(FairlpError, ImportError):
 def require(module: str, extra: str | None = None) -> Any:
     """Import an optional dependency, or say how to install it."""
     try:
-        return importlib.import_module(module)
+        with IMPORTING:
+            return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
         how = (

@@ -1,15 +1,54 @@
-"""Long work in short chunks, on every core. The kernels release the GIL."""
+"""Long work in short chunks, on several cores. The kernels release the GIL."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import pairwise
+from numbers import Integral
 from typing import TypeVar
 
 import numpy as np
 
+from fairlp.errors import InputError, require
+from fairlp.locks import Lock
+
+__all__ = ["Lock", "chunks", "count", "even_chunks", "in_threads", "using"]
+
 T = TypeVar("T")
 R = TypeVar("R")
+
+_CHOSEN: ContextVar[int | None] = ContextVar("threads", default=None)
+# The modules that call a task, under Dask's local schedulers and on a cluster.
+_DASK = "dask.local", "distributed.worker"
+
+
+@contextmanager
+def using(threads: int | None) -> Iterator[None]:
+    """Within this block, work on at most `threads` threads. None changes nothing."""
+    if threads is not None and (
+        isinstance(threads, bool) or not isinstance(threads, Integral) or threads < 1
+    ):
+        raise InputError(f"threads must be a whole number from 1, or None, not {threads!r}")
+    token = _CHOSEN.set(_CHOSEN.get() if threads is None else int(threads))
+    try:
+        yield
+    finally:
+        _CHOSEN.reset(token)
+
+
+def count() -> int:
+    """The threads to work on: those of `using`, or else as many as the process is allowed."""
+    if chosen := _CHOSEN.get():
+        return chosen
+    if any(frame.f_globals.get("__name__") in _DASK for frame, _ in traceback.walk_stack(None)):
+        return 1  # Dask already runs a task on each core
+    # OpenMP's variable may list a number for each level of nesting.
+    asked = [os.getenv(f"{name}_NUM_THREADS", "").split(",")[0] for name in ("OMP", "NUMBA")]
+    limits = [int(text) for text in asked if text.strip().isdecimal() and int(text)]
+    return 1 if 1 in limits else min([require("joblib").cpu_count(), *limits])
 
 
 def chunks(starts: np.ndarray, items: int) -> list[slice]:
@@ -34,17 +73,14 @@ def in_threads(
     """
     if len(parts) < 2:
         return [work(part) for part in parts]
-    pool = ThreadPoolExecutor(_cores())
+    threads = count()
+    # A pool lasts for one call, so a forked child inherits none. Its threads start no others.
+    pool = ThreadPoolExecutor(threads, initializer=_CHOSEN.set, initargs=(1,))
     try:
-        results: Iterable[R] = pool.map(work, parts)
+        results: Iterable[R] = pool.map(work, parts) if threads > 1 else map(work, parts)
         if progress:
-            from tqdm.auto import tqdm
-
-            results = tqdm(results, progress, len(parts), leave=False, delay=2, disable=None)
+            bar = require("tqdm.auto").tqdm
+            results = bar(results, progress, len(parts), leave=False, delay=2, disable=None)
         return list(results)
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fairlp._kernels import jit
 from fairlp.carousel.bandit.thompson import ThompsonBandit
 from fairlp.carousel.cascade import cascade
 from fairlp.carousel.ears import FEW, ears
@@ -18,6 +19,7 @@ def warmup() -> None:
     Call it once when a server starts, or while building its image: an empty cache takes far
     longer to fill than a full one takes to load. It does not import cvxpy.
     """
+    jit.always_compile()
     scores, groups = [0.9, 0.8, 0.8, 0.7, 0.6, 0.5], np.array([0, 0, 1, 1, 2, 2])
     for solution in (
         solve(scores[:4], groups[:4], k=2),

@@ -4,7 +4,10 @@ import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fairlp._kernels import jit
+
 matplotlib.use("agg")
+jit.always_compile()  # else the first second of tests would never meet the compiled code
 
 # Derandomised, so that CI is repeatable. HYPOTHESIS_PROFILE=thorough searches afresh, for longer.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}

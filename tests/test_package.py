@@ -29,6 +29,7 @@ LAYERS = [
     "storage",
     "errors",
     "_kernels",
+    "locks",
 ]
 
 

@@ -1,0 +1,82 @@
+"""How a Python function becomes a kernel. Importing this does not load numba."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from fairlp._kernels.jit import cache, interpreter
+from fairlp._kernels.jit.twins import is_kernel_module, mark
+from fairlp.locks import IMPORTING
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_DISABLED = os.getenv("NUMBA_DISABLE_JIT", "0") not in ("", "0")
+
+
+def kernel(function: F) -> F:
+    """Compile `function` when that pays, without the GIL, and cache it where possible.
+
+    While it is not in the cache, small calls run as Python. So it must give the same bits either
+    way: add in loops, as `np.sum` adds in pairs, and take `math.exp`, as NumPy has its own.
+    """
+    if _DISABLED:
+        return np.errstate(all="ignore")(function)
+    return cast(F, mark(_Pending(function), function, "kernel"))
+
+
+def step(function: F) -> F:
+    """Compile a part of a kernel: it allocates nothing, and only other kernels call it.
+
+    Such a function needs no reference counts, which otherwise dominate short calls, and no
+    wrapper for Python, which is slow to compile.
+    """
+    cache.checksum(function.__module__)
+    return mark(function, function, "step")
+
+
+def inline(function: F) -> F:
+    """Paste a part into its one caller, with which it may then allocate."""
+    cache.checksum(function.__module__)
+    return mark(function, function, "inline")
+
+
+def always_compile() -> None:
+    """From now on, compile every kernel at its first call."""
+    interpreter.stop()
+
+
+class _Pending:
+    """Stands for a kernel until it is compiled, and then gives its name to the dispatcher."""
+
+    def __init__(self, function: Any) -> None:
+        functools.update_wrapper(self, function)
+        self._entry = cache.entry(function)
+        self._cached: bool | None = None
+        self._compiled: Any = None
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if self._compiled is None:
+            # Calls take turns here, so none undoes its writes while another runs compiled.
+            with interpreter.TURN:
+                if self._cached is None:
+                    self._cached = cache.holds(self._entry)
+                if not (self._cached or self._compiled):
+                    result = interpreter.attempt(self, args, keywords)
+                    if result is not NotImplemented:
+                        return result
+                self._hand_over()
+        return self._compiled(*args, **keywords)
+
+    def _hand_over(self) -> None:
+        with IMPORTING:
+            from fairlp._kernels.jit import compiler
+
+            self._compiled = compiler.TWINS.of(self)
+            modules: list[ModuleType] = list(filter(is_kernel_module, sys.modules.copy().values()))
+            for names in map(vars, modules):
+                names.update({name: self._compiled for name in list(names) if names[name] is self})

@@ -1,0 +1,83 @@
+"""Small calls run as Python, so that a first answer waits for no compiler."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fairlp._kernels.jit.twins import Twins
+from fairlp.locks import Lock
+
+TURN = Lock()
+# Work on more numbers than this would use up the allowance, so it compiles at once.
+LARGE = 2**16
+
+_allowance = 1.0  # the seconds that this process may still spend uncompiled
+_deadline = math.inf
+
+
+def attempt(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The kernel's result, or NotImplemented, with its arguments as they were. Hold `TURN`."""
+    global _allowance, _deadline
+    if _allowance <= 0:
+        return NotImplemented
+    values = list(_leaves((*args, *keywords.values())))
+    arrays = [value for value in values if isinstance(value, np.ndarray | np.void)]
+    if sum(array.size for array in arrays) > LARGE:
+        stop()
+        return NotImplemented
+    saved = [(array, array.copy()) for array in arrays if array.flags.writeable]
+    states = [(rng, rng.bit_generator.state) for rng in values if hasattr(rng, "bit_generator")]
+    _deadline = time.perf_counter() + _allowance
+    try:
+        return run(function, args, keywords)
+    except Exception:  # out of time, or Python refuses what the machine allows, such as log(0)
+        for array, before in saved:
+            np.asarray(array)[...] = before
+        for rng, state in states:
+            rng.bit_generator.state = state
+        return NotImplemented
+    finally:
+        _allowance, _deadline = _deadline - time.perf_counter(), math.inf
+
+
+def run(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Run a kernel as Python, with the machine's arithmetic: x/0 is inf, and integers wrap."""
+    args = tuple(np.float64(value) if type(value) is float else value for value in args)
+    with np.errstate(all="ignore"):
+        return _as_python(_TWINS.of(function)(*args, **keywords))
+
+
+def stop() -> None:
+    """Spend the whole allowance."""
+    global _allowance
+    with TURN:
+        _allowance = 0.0
+
+
+def _timed_range(*bounds: int) -> range:
+    # Few arguments can still ask for long work. Every long loop passes through here.
+    steps = range(*bounds)
+    if time.perf_counter() + 1e-6 * len(steps) > _deadline:
+        raise TimeoutError
+    return steps
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple):
+        for part in value:
+            yield from _leaves(part)
+    else:
+        yield value
+
+
+def _as_python(value: Any) -> Any:
+    """A result with Python's numbers for NumPy's, as numba returns it."""
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(_as_python, value))
+    return value.item() if isinstance(value, np.number | np.bool_) else value
+
+
+_TWINS = Twins(lambda function, role: function, range=_timed_range)
