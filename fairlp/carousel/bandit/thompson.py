@@ -1,6 +1,5 @@
 """A contextual bandit: one Bayesian logistic regression an arm, explored by Thompson sampling."""
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,11 @@ from fairlp import _kernels, storage
 from fairlp.carousel.bandit import feedback
 from fairlp.carousel.bandit.laplace import posterior
 from fairlp.errors import InputError
+from fairlp.locks import hold_across_forks
 from fairlp.model.inputs import Rng, as_count, as_floats, as_number, as_seed, locate
 from fairlp.results.mixture import require_entries
 from fairlp.results.solution import read_only
-from fairlp.threads import even_chunks
+from fairlp.threads import Lock, even_chunks
 
 # An arm's update solves a dense system in its features.
 MAX_FEATURES = 2_000
@@ -80,7 +80,8 @@ class ThompsonBandit:
         self._belief = _Belief(mean, precision)
         self._pending: list[feedback.Feedback] = []
         self._rng = np.random.Generator(np.random.PCG64(as_seed(rng)))
-        self._lock = threading.Lock()
+        self._lock = Lock()
+        hold_across_forks(self._rng.bit_generator.lock)
 
     @property
     def mean(self) -> np.ndarray:
@@ -169,13 +170,16 @@ class ThompsonBandit:
                 mean[arm], precision[arm] = posterior(mean[arm], precision[arm], x, clicks)
             self._belief, self._pending = _Belief(mean, precision), []
 
-    def save(self, path: storage.FilePath) -> None:
-        """Write the weights, the pending feedback and the random stream as JSON, atomically."""
+    def save(self, path: storage.File) -> None:
+        """Write the weights, the pending feedback and the random stream as JSON.
+
+        `path` is a file's name, which is replaced atomically, or a binary file object.
+        """
         storage.save(path, "bandit", self.__getstate__())
 
     @classmethod
-    def load(cls, path: storage.FilePath) -> "ThompsonBandit":
-        """The bandit saved at `path`, which continues exactly as the original would have.
+    def load(cls, path: storage.File) -> "ThompsonBandit":
+        """The bandit saved in a file, which continues exactly as the original would have.
 
         Raises
         ------
