@@ -1,0 +1,43 @@
+"""With separate weights for utility and exposure, the best ranking is an assignment."""
+
+import numpy as np
+
+from fairlp._kernels.jit import inline
+from fairlp._kernels.ranker.state import Array, Ranker
+
+
+@inline
+def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
+    """Add one slot at a time, along the shortest augmenting path: O(nk²) at worst."""
+    n = len(worth)
+    place_dual, slot_dual, distance = ranker.reals[0], ranker.reals[1], ranker.reals[2]
+    holder, previous, reached = ranker.integers[0], ranker.integers[1], ranker.integers[2]
+    for i in range(n):
+        place_dual[i], slot_dual[i], holder[i] = 0.0, 0.0, -1
+    for new in range(len(ranking)):
+        for i in range(n):
+            distance[i], reached[i], previous[i] = np.inf, False, new
+        j, nearest, length = new, 0, 0.0
+        while j >= 0:
+            base, v, w = length - slot_dual[j], ranker.v[j], ranker.w[j]
+            length, nearest = np.inf, -1
+            for i in range(n):
+                if not reached[i]:
+                    through = base - (worth[i] * v + bonus[i] * w) - place_dual[i]
+                    if through < distance[i]:
+                        distance[i], previous[i] = through, j
+                    if (
+                        nearest < 0
+                        or distance[i] < length
+                        or (distance[i] == length and holder[i] < 0 <= holder[nearest])
+                    ):
+                        length, nearest = distance[i], i
+            reached[nearest], j = True, holder[nearest]
+        slot_dual[new] += length
+        for i in range(n):
+            if reached[i] and holder[i] >= 0:
+                slot_dual[holder[i]] += length - distance[i]
+                place_dual[i] -= length - distance[i]
+        while j != new:
+            j = holder[nearest] = previous[nearest]
+            ranking[j], nearest = nearest, ranking[j]

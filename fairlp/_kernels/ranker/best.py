@@ -1,0 +1,60 @@
+"""The best ranking of one list at given prices, and the exposure of a ranking."""
+
+from fairlp._kernels.jit import step
+from fairlp._kernels.ranker.assignment import assign
+from fairlp._kernels.ranker.cascade import cascade
+from fairlp._kernels.ranker.selection import top
+from fairlp._kernels.ranker.state import Array, Ranker
+
+
+@step
+def best_ranking(
+    ranker: Ranker, at: int, worth: Array, bonus: Array, scores: Array, codes: Array, ranking: Array
+) -> bool:
+    """Fill `ranking` with the places that earn the most, of those that list `at`'s rules allow.
+
+    Place i earns ``worth[i]·v[j] + bonus[i]·w[j]`` in slot j. Only the cascade reads `scores`, and
+    only rules read `codes`. Returns False if a search for a lawful ranking passed its limit.
+    """
+    keys = ranker.reals[0, : len(worth)]
+    for i in range(len(worth)):
+        keys[i] = worth[i] + bonus[i]
+    if ranker.separate:
+        assign(ranker, worth, bonus, ranking)
+    elif ranker.stop > 0:
+        cascade(ranker, keys, scores, ranking)
+    else:
+        top(keys, ranking, ranker.reals[1], ranker.integers[1])
+        if not ranker.falling:
+            deal(ranker, ranking)
+    return True
+
+
+@step
+def deal(ranker: Ranker, ranking: Array) -> None:
+    """Move the j-th place of `ranking` to the slot of the j-th greatest weight."""
+    k = len(ranking)
+    slots, places = ranker.integers[0, :k], ranker.integers[1]
+    top(ranker.v[:k], slots, ranker.reals[1], places)
+    for j in range(k):
+        places[j] = ranking[j]
+    for j in range(k):
+        ranking[slots[j]] = places[j]
+
+
+@step
+def is_lawful(ranker: Ranker, at: int, codes: Array, ranking: Array) -> bool:
+    """Whether `ranking`, which fills the slots that list `at` fills, obeys its rules."""
+    return not ranker.ruled
+
+
+@step
+def slot_exposure(
+    ranker: Ranker, weights: Array, scores: Array, ranking: Array, out: Array
+) -> None:
+    """Write what each slot of `ranking` gets of `weights`: the part that users reach."""
+    reach = 1.0
+    for j in range(len(ranking)):
+        out[j] = weights[j] * reach
+        if ranker.stop > 0:
+            reach *= 1 - ranker.stop * scores[ranking[j]]

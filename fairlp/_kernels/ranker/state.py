@@ -1,0 +1,49 @@
+"""What the ranker is given, and the room that it works in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp._kernels.jit import inline
+
+Array = np.ndarray
+
+
+class Rules(NamedTuple):
+    """The rules of many lists. List i's law is ``laws[first[i]:first[i + 1]]``; see `law`."""
+
+    codes: Array  # int32, one a candidate: its row in its list's law
+    first: Array  # int64
+    laws: Array  # int32, 2-D
+
+
+NO_RULES = Rules(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros((0, 1), np.int32))
+
+
+class Ranker(NamedTuple):
+    """The slots, the rules and scratch space. A thread needs its own."""
+
+    v: Array  # position weights
+    w: Array  # exposure weights
+    stop: float  # an item of score u ends the visit with probability stop·u
+    separate: bool  # whether w differs from v
+    falling: bool  # whether v never rises
+    ruled: bool
+    plain: bool  # whether the best ranking is a sort by one key
+    rules: Rules
+    reals: Array
+    integers: Array
+    choices: Array  # the cascade program's table
+
+
+@inline
+def new_ranker(v: Array, w: Array, stop: float, longest: int, rules: Rules) -> Ranker:
+    """A ranker for lists of up to `longest` candidates."""
+    separate, falling, ruled = False, True, len(rules.first) > 0
+    for j in range(len(v)):
+        separate |= v[j] != w[j]
+        falling &= v[j] <= v[max(j - 1, 0)]
+    plain = not (separate | ruled | (stop > 0))
+    reals, integers = np.empty((4, longest + 1)), np.empty((4, longest + 1), np.int64)
+    choices = np.empty(len(v) * max(longest - len(v) + 1, 0) * (stop > 0), np.bool_)
+    return Ranker(v, w, stop, separate, falling, ruled, plain, rules, reals, integers, choices)
