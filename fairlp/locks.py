@@ -28,7 +28,7 @@ class Lock(_thread.RLock):  # type: ignore[misc]
         return Lock, ()
 
 
-def hold_across_forks(lock: _thread.RLock) -> None:
+def hold_across_forks(lock: Any) -> None:
     """Make every fork wait for `lock`."""
     with _REGISTRY:
         _LOCKS.add(lock)

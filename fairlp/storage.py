@@ -38,7 +38,7 @@ def save(file: File, kind: str, state: State) -> None:
     envelope = json.dumps({"format": f"fairlp.{kind}", "version": VERSION, "sha256": _digest(text)})
     data = f'{envelope[:-1]}, "state": {text}}}\n'.encode()
     try:
-        if isinstance(file, os.PathLike) or not hasattr(file, "write"):
+        if isinstance(file, str | os.PathLike) or not hasattr(file, "write"):
             _replace(_as_path(file), data)
         else:
             file.write(data)

@@ -1,13 +1,14 @@
 """The one place that imports and configures numba."""
 
 import functools
+import gc
 import pickle
 import sys
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core import caching, compiler, serialize
+from numba.core import caching, codegen, compiler, registry, serialize
 from numba.core.compiler_lock import global_compiler_lock
 
 from fairlp._kernels.jit import cache
@@ -16,18 +17,63 @@ from fairlp.locks import hold_across_forks
 
 hold_across_forks(global_compiler_lock._lock)
 
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "kernel": {"nogil": True},
-    "step": {"no_cpython_wrapper": True, "_nrt": False},
-    "inline": {"inline": "always"},
-}
+_OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _dispatcher(function: Any, role: str) -> Any:
-    dispatcher = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **_OPTIONS[role])
-    if role == "kernel":
-        dispatcher._cache = _Cache(cache.entry(function))
+    if role == "inline":
+        return numba.jit(function, inline="always", **_OPTIONS)
+    if role == "step":
+        options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+        return _Step(function, targetoptions=options, pipeline_class=_StepCompiler)
+    dispatcher = _Kernel(function, targetoptions=_OPTIONS | {"nogil": True})
+    dispatcher._cache = _Cache(cache.entry(function))
     return dispatcher
+
+
+class _Kernel(registry.CPUDispatcher):
+    @global_compiler_lock
+    def compile(self, sig: Any) -> Any:
+        # The compiler makes millions of objects, and searching them for cycles adds an eighth.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile(sig)
+        finally:
+            if collecting:
+                gc.enable()
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # Numba would compile it again for each constant passed, even for a counter's first value.
+        plain = numba.types.unliteral
+        return super().get_call_template(
+            tuple(map(plain, args)), {name: plain(kind) for name, kind in kws.items()}
+        )
+
+
+class _Step(_Kernel):
+    """It has no entry point, so callers know it by its descriptor."""
+
+    def add_overload(self, result: Any) -> None:
+        self.overloads[result.signature.args] = result._replace(entry_point=result.fndesc)
+        self.targetctx.insert_user_function(result.fndesc, result.fndesc, [result.library])
+
+
+class _StepCompiler(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.flags.no_compile = True
+        self.state.library = _StepLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+class _StepLibrary(codegen.JITCodeLibrary):
+    """Only ever linked into kernels, which optimise all of it and make their own machine code."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 class _Cache(caching.NullCache):
@@ -50,11 +96,11 @@ class _Cache(caching.NullCache):
             cache.write(self._entry, _variant(sig, result.codegen), data)
 
 
-def _variant(signature: Any, codegen: Any) -> str:
+def _variant(signature: Any, generator: Any) -> str:
     """All that machine code depends on, but for its source."""
     versions = sys.implementation.cache_tag, numba.__version__, np.__version__
     settings = numba.config.BOUNDSCHECK, int(numba.config.OPT)
-    return repr((versions, settings, codegen.magic_tuple(), _describe(signature)))
+    return repr((versions, settings, generator.magic_tuple(), _describe(signature)))
 
 
 def _describe(kind: Any) -> Any:
