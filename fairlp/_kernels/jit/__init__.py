@@ -35,19 +35,27 @@ def step(function: F) -> F:
     Such a function needs no reference counts, which otherwise dominate short calls, and no
     wrapper for Python, which is slow to compile.
     """
-    cache.checksum(function.__module__)
-    return mark(function, function, "step")
+    return _part(function, "step")
+
+
+def routine(function: F) -> F:
+    """Compile a `step` that may allocate, and so pays for reference counts."""
+    return _part(function, "routine")
 
 
 def inline(function: F) -> F:
     """Paste a part into its one caller, with which it may then allocate."""
-    cache.checksum(function.__module__)
-    return mark(function, function, "inline")
+    return _part(function, "inline")
 
 
 def always_compile() -> None:
     """From now on, compile every kernel at its first call."""
     interpreter.stop()
+
+
+def _part(function: F, role: str) -> F:
+    cache.checksum(function.__module__)  # now, while the file holds what was imported
+    return mark(function, function, role)
 
 
 class _Pending:

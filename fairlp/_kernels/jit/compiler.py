@@ -23,8 +23,8 @@ _OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 def _dispatcher(function: Any, role: str) -> Any:
     if role == "inline":
         return numba.jit(function, inline="always", **_OPTIONS)
-    if role == "step":
-        options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+    if role != "kernel":
+        options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": role == "routine"}
         return _Step(function, targetoptions=options, pipeline_class=_StepCompiler)
     dispatcher = _Kernel(function, targetoptions=_OPTIONS | {"nogil": True})
     dispatcher._cache = _Cache(cache.entry(function))

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,14 @@ def attempt(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> A
     _deadline = time.perf_counter() + _allowance
     try:
         return run(function, args, keywords)
-    except Exception:  # out of time, or Python refuses what the machine allows, such as log(0)
+    except BaseException as error:
         for array, before in saved:
             np.asarray(array)[...] = before
         for rng, state in states:
             rng.bit_generator.state = state
-        return NotImplemented
+        if not isinstance(error, Exception):
+            raise  # Ctrl-C never leaves a compiled call half done either
+        return NotImplemented  # out of time, or Python refuses what the machine allows: log(0)
     finally:
         _allowance, _deadline = _deadline - time.perf_counter(), math.inf
 
@@ -57,12 +60,15 @@ def stop() -> None:
         _allowance = 0.0
 
 
-def _timed_range(*bounds: int) -> range:
-    # Few arguments can still ask for long work. Every long loop passes through here.
-    steps = range(*bounds)
-    if time.perf_counter() + 1e-6 * len(steps) > _deadline:
+def _timed_range(*bounds: int) -> Iterable[int]:
+    """``range``, with an eye on the clock, since a few arguments can ask for long work."""
+    if time.perf_counter() > _deadline:
         raise TimeoutError
-    return steps
+    steps = range(*bounds)
+    if len(steps) <= 1024:
+        return steps
+    runs = (steps[at : at + 1024] for at in range(0, len(steps), 1024))
+    return chain.from_iterable(_timed_range(run.start, run.stop, run.step) for run in runs)
 
 
 def _leaves(value: Any) -> Iterator[Any]:

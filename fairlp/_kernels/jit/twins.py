@@ -16,7 +16,7 @@ _MARKED: dict[int, tuple[Any, Any, str]] = {}
 
 
 def mark(form: T, function: Any, role: str) -> T:
-    """Record that `form` stands for `function`, which is a "kernel", a "step" or "inline"."""
+    """Record that `form` stands for `function`, and the name of its decorator."""
     _MARKED[id(form)] = form, function, role
     return form
 
