@@ -1,12 +1,9 @@
-"""The constants that Python and the kernels share. Importing this does not load numba.
+"""The constants that Python and the kernels share. Importing this does not load numba."""
 
-Numba freezes these into its cache, so clear ``__pycache__`` after changing one.
-"""
+# The kind of a `Goal`: three conditions, and three objectives.
+RATIO, LEVEL, BOUNDS, GINI, NASH, DISTANCE = range(6)
 
-# A constraint's rule; see `Rows`.
-RATIO, LEVEL, BOUNDS = 0, 1, 2
-
-# What an item gains from exposure, and what a group's gain is divided by; see `Rows`.
+# What an item gains from exposure, and what a group's gain is divided by; see `Measures`.
 COUNT, SCORE, FIXED, TOTAL, LOSS = 0, 1, 2, 3, 4
 
 # How a solve ended.

@@ -1,5 +1,6 @@
-"""Position weights: how much attention each slot gets."""
+"""How much attention each slot gets."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,12 +43,47 @@ def position_weights(name: str, k: int, *, patience: float = 0.9) -> np.ndarray:
     return patience ** (j - 1) if name == "geometric" else 1 / j
 
 
+@dataclass(frozen=True)
+class Cascade:
+    """Attention that ends when the user is satisfied, for ``attention=``.
+
+    A user passes item i with probability ``q_i = patience·(1 − stop·u_i)``. An item's exposure is
+    the product of q over the items before it, and utility is ``Σ u_i·e_i``.
+
+    Parameters
+    ----------
+    patience : float
+        The chance of going on to the next slot, in (0, 1].
+    stop : float
+        The chance that a unit of score ends the visit; ``stop·u`` must lie in [0, 1]. TREC's fair
+        ranking track used 0.5 for both.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> fl.solve([0.5, 0.2], None, [], attention=fl.Cascade(patience=0.9)).exposure
+    array([1.  , 0.45])
+    """
+
+    patience: float = 0.9
+    stop: float = 1.0
+
+    def __post_init__(self) -> None:
+        patience = as_number(self.patience, "patience", 0, 1, open_low=True)
+        object.__setattr__(self, "patience", patience)
+        object.__setattr__(self, "stop", as_number(self.stop, "stop", 0))
+
+
 class Slots(NamedTuple):
-    """The k slots of a ranking. The arrays may be shared, so never write to them."""
+    """The k slots of a ranking. The arrays may be shared, so never write to them.
+
+    Each weight is multiplied by ``Π(1 − stop·u)`` over the items in earlier slots.
+    """
 
     position_weights: np.ndarray  # v: utility is u'Pv
     exposure_weights: np.ndarray  # w: exposure is Pw; the same object as v unless they differ
     order: np.ndarray  # the slots by falling v, as the greedy ranking fills them
+    stop: float = 0.0
 
     @property
     def k(self) -> int:
@@ -58,18 +94,34 @@ class Slots(NamedTuple):
         """Whether exposure has weights of its own."""
         return self.exposure_weights is not self.position_weights
 
-    def first(self, n: int) -> "Slots":
-        """The slots that a list of `n` candidates fills."""
-        if n >= self.k:
-            return self
-        return _slots(self.position_weights[:n], self.exposure_weights[:n])
+    def check(self, scores: np.ndarray, name: str = "scores") -> None:
+        """Refuse scores that a cascade cannot read as chances."""
+        if self.stop and (scores.min() < 0 or scores.max() * self.stop > 1):
+            wrong = (scores < 0) | (scores * self.stop > 1)
+            raise InputError(
+                f"under Cascade attention, stop·score must lie in [0, 1], but with stop={self.stop:g} "
+                f"{name} has values outside: {locate(wrong)}. Use probabilities, or a lower stop."
+            )
+
+    def reach(self, shown: np.ndarray) -> np.ndarray:
+        """What each slot keeps of its weight, when the slots hold the scores `shown`."""
+        return np.cumprod(np.append(1.0, 1 - self.stop * shown[:-1]))
 
 
-def as_slots(k: int | None, position: Weights, exposure: Weights, n: int) -> Slots:
+def as_slots(
+    k: int | None, position: Weights, exposure: Weights, n: int, attention: Cascade | None = None
+) -> Slots:
     """The slots for lists of up to `n` candidates, from the arguments of `solve`."""
     if k is not None:
         k = as_count(k, "k")
-    if position is None and exposure is None and n <= 4096:
+    if attention is not None:
+        if not isinstance(attention, Cascade):
+            raise InputError(f"attention must be a Cascade or None, not {attention!r:.60}")
+        if position is not None or exposure is not None:
+            raise InputError("attention replaces position_weights and exposure_weights: give one")
+        v = position_weights("geometric", min(k or n, n), patience=attention.patience)
+        return Slots(v, v, np.arange(len(v)), attention.stop)
+    if position is None and exposure is None and min(k or n, n) <= 4096:
         return _default_slots(min(k or n, n))
     named = {"position_weights": "logarithmic" if position is None else position}
     if exposure is not None:

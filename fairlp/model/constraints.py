@@ -1,112 +1,26 @@
-"""The constraints on one request's exposure."""
+"""The constraints on one request's exposure, or on the totals of many."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp._kernels.kinds import BOUNDS, COUNT, FIXED, RATIO, SCORE, TOTAL
+from fairlp import storage
+from fairlp._kernels.kinds import COUNT, FIXED
 from fairlp.errors import InputError
-from fairlp.model.groups import Groups, On, recode
-from fairlp.model.inputs import as_choice, as_floats, as_number, locate
+from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint
+from fairlp.model.goals import Goal
+from fairlp.model.groups import Groups, On, pandas_axes
+from fairlp.model.inputs import as_floats, as_number, locate
 from fairlp.model.labels import as_label_keys
 from fairlp.model.lists import Lists
-from fairlp.model.rows import Rows
+from fairlp.model.measures import Measures
+from fairlp.model.members import Members
 
-MAX_GROUPS = 256
-
-
-class Constraint(ABC):
-    """Anything that `solve` takes among its constraints."""
-
-    measure_name: ClassVar[str] = "value"
-    sequential: ClassVar[bool] = False  # whether it depends on the requests before this one
-
-    @abstractmethod
-    def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
-        """Compile to linear rows on the exposure of these lists."""
-
-
-class UtilityLimit(Constraint):
-    """A cap on utility that depends on the best utility that the other constraints allow."""
-
-    measure_name = "utility"
-    sequential = True
-
-    @abstractmethod
-    def cap(self, best: float) -> float:
-        """The most utility that this request should have; if no policy has so little, the least."""
-
-    def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
-        return []
-
-
-class GroupConstraint(Constraint):
-    """A dataclass with the options `on` and `missing`, which pick the groups."""
-
-    on: On
-    missing: str
-
-    def __post_init__(self) -> None:
-        as_choice(self.missing, "missing", ("raise", "ignore"))
-        names = tuple(self.on) if isinstance(self.on, tuple | list) else (self.on,)
-        if self.on is not None and not (names and all(isinstance(n, str | int) for n in names)):
-            raise InputError(f"on must be an attribute's name or a tuple of names, not {self.on!r}")
-        object.__setattr__(self, "on", names if len(names) > 1 else names[0])
-
-    def __repr__(self) -> str:
-        options: Any = self
-        given = ((f.name, getattr(self, f.name), f.default) for f in fields(options))
-        changed = (f"{name}={value!r}" for name, value, default in given if value != default)
-        return f"{type(self).__name__}({', '.join(changed)})"
-
-
-def require_few_groups(count: int, constraint: object) -> None:
-    """Refuse more groups than the solvers are built for."""
-    if count > MAX_GROUPS:
-        raise InputError(
-            f"{type(constraint).__name__} has {count:,} groups, and the limit is {MAX_GROUPS}. "
-            "Merge small groups or, for fairness to each item, use fairest with "
-            "IndividualFairness()."
-        )
-
-
-def require_merit(scores: np.ndarray, constraint: object) -> None:
-    """Refuse negative scores where a constraint reads scores as merit."""
-    if scores.min() < 0:
-        raise InputError(
-            f"{type(constraint).__name__} reads scores as merit, but scores has negative values: "
-            f"{locate(scores < 0)}. Use probabilities, such as the sigmoid of a logit."
-        )
-
-
-@dataclass(frozen=True, repr=False)
-class RatioConstraint(GroupConstraint):
-    """Every group's measure is at least `ratio` times the greatest.
-
-    Group g's measure is ``Σ gain_i·e_i / Σ merit_i`` over its candidates, shown or not.
-    """
-
-    ratio: float = 1.0
-    on: On = None
-    missing: str = "raise"
-
-    gain: ClassVar[int]
-    merit: ClassVar[int]
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "ratio", as_number(self.ratio, "ratio", 0, 1, open_low=True))
-
-    def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
-        labels, codes, _ = groups.attribute(self.on, self.missing)
-        require_few_groups(len(labels), self)
-        if self.merit == SCORE:
-            require_merit(lists.scores, self)
-        return [Rows(self, RATIO, labels, codes, self.gain, self.merit, self.ratio)]
+MAX_ROWS = 256
 
 
 class DemographicParity(RatioConstraint):
@@ -132,7 +46,7 @@ class DemographicParity(RatioConstraint):
     """
 
     measure_name = "exposure per candidate"
-    gain, merit = COUNT, COUNT
+    gain, merit = "count", "count"
 
 
 class DisparateTreatment(RatioConstraint):
@@ -148,7 +62,7 @@ class DisparateTreatment(RatioConstraint):
     """
 
     measure_name = "exposure per unit of score"
-    gain, merit = COUNT, SCORE
+    gain, merit = "count", "score"
 
 
 class DisparateImpact(RatioConstraint):
@@ -164,61 +78,109 @@ class DisparateImpact(RatioConstraint):
     """
 
     measure_name = "clicks per unit of score"
-    gain, merit = SCORE, SCORE
+    gain, merit = "score", "score"
 
 
 @dataclass(frozen=True, repr=False)
 class ExposureShare(GroupConstraint):
-    """Bounds on named groups' shares of all exposure. Other groups are free.
+    """Floors and ceilings on groups' shares of all exposure.
 
     Parameters
     ----------
-    shares : mapping of label to (float, float)
-        Each group's floor and ceiling, from 0 to 1. A floor on an absent group is infeasible,
-        but a ceiling on one holds, so check a new key against the result's ``by_group``.
+    shares : mapping of label to (float, float), optional
+        Each named group's floor and ceiling, from 0 to 1: a mapping of any size, or a pandas
+        Series of pairs. A floor on a group without a candidate cannot be met.
     on, missing
         As for `DemographicParity`.
+    each : (float, float), optional
+        The floor and ceiling of every other group that has a candidate. By default they are free.
+    absent : {"raise", "ignore"}
+        Whether a key that no item of a batch or table has is an error, as it may be misspelt.
+        One list cannot tell, and lists such a key in its result's ``left_out``.
 
     Examples
     --------
     >>> import fairlp as fl
     >>> fl.solve([0.9, 0.5], ["a", "b"], fl.ExposureShare({"b": (0.3, 1.0)}), k=1).exposure
     array([0.7, 0.3])
+    >>> fl.solve([0.9, 0.5, 0.4], ["a", "b", "c"], fl.ExposureShare(each=(0.1, 1)), k=1).exposure
+    array([0.8, 0.1, 0.1])
     """
 
-    shares: Mapping[Hashable, tuple[float, float]]
+    shares: Mapping[Any, tuple[float, float]] = None  # type: ignore[assignment]
     on: On = None
     missing: str = "raise"
+    _: KW_ONLY
+    each: tuple[float, float] | None = None
+    absent: str = "raise"
 
-    measure_name = "share of exposure"
+    merit, measure_name = "total", "share of exposure"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        shares = as_label_keys(self.shares, "shares")
-        require_few_groups(len(shares), self)
+        shares = {}
+        if self.each is not None:
+            object.__setattr__(self, "each", _as_bounds(self.each, "each"))
+        if self.each is None or not (self.shares is None or _is_empty(self.shares)):
+            shares = as_label_keys(self.shares, "shares")
         for label, pair in shares.items():
-            name = f"shares[{label!r}]"
             if isinstance(self.on, tuple) and not _is_tuple(label, len(self.on)):
-                raise InputError(f"with on={self.on!r}, the key of {name} must be such a tuple")
-            bounds = list(pair) if np.iterable(pair) else []
-            if len(bounds) != 2:
-                raise InputError(f"{name} must be a pair (floor, ceiling), such as (0.3, 1.0)")
-            floor = as_number(bounds[0], f"the floor of {name}", 0, 1)
-            shares[label] = floor, as_number(bounds[1], f"the ceiling of {name}", floor, 1)
+                raise InputError(
+                    f"with on={self.on!r}, the key of shares[{label!r}] must be such a tuple"
+                )
+            if not _is_plain(pair):
+                shares[label] = _as_bounds(pair, f"shares[{label!r}]")
         object.__setattr__(self, "shares", shares)
 
     def __hash__(self) -> int:
-        return hash((tuple(self.shares.items()), self.on, self.missing))
+        return hash((self.named, self.on, self.missing, self.each))
 
-    def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
-        labels = tuple(self.shares)
-        codes = recode(groups.attribute(self.on, self.missing), labels, "shares")
-        lower, upper = np.array(list(self.shares.values())).T
-        return [Rows(self, BOUNDS, labels, codes, COUNT, TOTAL, 1.0, lower, upper)]
+    @cached_property
+    def named(self) -> Sequence[Hashable]:
+        return tuple(self.shares)
+
+    @property
+    def open(self) -> bool:
+        return self.each is not None
+
+    def goal(self, measures: Measures) -> Goal:
+        labels, each = measures.labels, self.each or (0.0, 1.0)
+        if not self.shares:
+            return Goal(self, measures, lower=each[0], upper=each[1], required=np.zeros(len(labels), bool))
+        lower, upper = np.array([self.shares.get(g, each) for g in labels]).reshape(-1, 2).T
+        required = np.array([g in self.shares for g in labels], bool) if self.open else None
+        return Goal(self, measures, lower=lower, upper=upper, required=required)
+
+    def state(self) -> dict[str, Any]:
+        shares = [[storage.label_to_json(label), *pair] for label, pair in self.shares.items()]
+        return self.options() | {"shares": shares}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        shares = {storage.label_from_json(label): pair for label, *pair in state["shares"]}
+        return cls(**state | {"shares": shares})
+
+
+def _is_empty(shares: Any) -> bool:
+    return hasattr(shares, "items") and not len(shares)
 
 
 def _is_tuple(label: Hashable, length: int) -> bool:
     return isinstance(label, tuple) and len(label) == length
+
+
+def _is_plain(pair: Any) -> bool:
+    """Whether `pair` is already what `_as_bounds` makes; a million of them must be quick."""
+    floats = _is_tuple(pair, 2) and type(pair[0]) is type(pair[1]) is float
+    return floats and 0 <= pair[0] <= pair[1] <= 1
+
+
+def _as_bounds(pair: Any, name: str) -> tuple[float, float]:
+    bounds = list(pair) if np.iterable(pair) and not isinstance(pair, set) else []
+    if len(bounds) != 2:
+        raise InputError(f"{name} must be a pair (floor, ceiling), such as (0.3, 1.0)")
+    floor = as_number(bounds[0], f"the floor of {name}", 0, 1)
+    return floor, as_number(bounds[1], f"the ceiling of {name}", floor, 1)
 
 
 class LinearConstraint(Constraint):
@@ -228,7 +190,7 @@ class LinearConstraint(Constraint):
     ----------
     coefficients : array_like
         One an item, shape (n,), or one row of them for each bound, shape (rows, n). A batch
-        takes shape (n,), and applies it to every list.
+        takes shape (n,), and applies it to every list; with `items`, n is the catalogue's size.
     lower, upper : float or array_like, optional
         One bound, or one a row. None or an infinity leaves that side open.
 
@@ -246,8 +208,9 @@ class LinearConstraint(Constraint):
         upper: ArrayLike | None = None,
     ) -> None:
         self.coefficients = np.atleast_2d(as_floats(coefficients, "coefficients", (1, 2)))
-        if not 0 < len(self.coefficients) <= MAX_GROUPS:
-            raise InputError(f"coefficients must have from 1 to {MAX_GROUPS} rows")
+        if not 0 < len(self.coefficients) <= MAX_ROWS:
+            raise InputError(f"coefficients must have from 1 to {MAX_ROWS} rows")
+        self._axes = pandas_axes(coefficients)[:1]
         self.lower = self._bounds(lower, "lower", -np.inf)
         self.upper = self._bounds(upper, "upper", np.inf)
         if (self.lower > self.upper).any():
@@ -269,39 +232,20 @@ class LinearConstraint(Constraint):
         lower, upper = (b.tolist() if len(b) > 1 else b.item() for b in (self.lower, self.upper))
         return f"LinearConstraint(lower={lower}, upper={upper})"
 
-    def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
+    def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
         count, n = self.coefficients.shape
-        if (np.diff(lists.starts) != n).any():
-            raise InputError(f"coefficients must have one entry a candidate, but has {n}")
         if count > 1 and lists.size > 1:
             raise InputError("in a batch, coefficients must be one row, which serves every list")
-        codes = np.zeros(len(lists.scores), np.int32)
-        rows = zip(np.tile(self.coefficients, lists.size), self.lower, self.upper, strict=True)
-        return [
-            Rows(self, BOUNDS, (f"row {r}",), codes, FIXED, FIXED, 1.0, lower, upper, coefficients)
-            for r, (coefficients, lower, upper) in enumerate(rows)
-        ]
-
-
-@dataclass(frozen=True)
-class IndividualFairness(Constraint):
-    """Each item gets exposure in proportion to its score: a goal for `fairest` and `frontier`.
-
-    They minimise the distance ``‖e − target‖``, where ``target = u·Σv/Σu``. Scores must not be
-    negative, and there are no groups.
-
-    Examples
-    --------
-    >>> import fairlp as fl
-    >>> fl.fairest([0.6, 0.2], None, fl.IndividualFairness(), k=1, max_loss=0.5).exposure
-    array([0.75, 0.25])
-    """
-
-    def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
-        raise InputError(
-            "IndividualFairness is a distance to minimise, which can seldom be 0. Pass it to "
-            "fairest, with a max_loss, or to frontier."
-        )
+        groups.require_aligned(self._axes, "coefficients")
+        index = self._axes[0] if self._axes else None
+        used, spread = groups.layout.select((n,), index, "coefficients", "entry")
+        found = []
+        for r, row in enumerate(self.coefficients[:, used]):
+            distinct, codes = np.unique(row, return_inverse=True)
+            codes, members = spread(codes.astype(np.int32)), Members.of(distinct[:, None])
+            measures = Measures((f"row {r}",), codes, members, COUNT, FIXED)
+            found.append(Goal(self, measures, lower=float(self.lower[r]), upper=float(self.upper[r])))
+        return found
 
 
 Constraints = Constraint | list[Constraint] | tuple[Constraint, ...] | None

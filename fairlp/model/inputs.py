@@ -21,22 +21,69 @@ Rng = int | np.random.Generator | None
 
 def as_floats(values: ArrayLike, name: str, ndim: int | tuple[int, ...] = 1) -> np.ndarray:
     """A finite, contiguous float64 copy of `values`, with `ndim` axes."""
-    array = _as_numeric(values, name)
-    allowed = (ndim,) if isinstance(ndim, int) else ndim
-    if array.ndim not in allowed:
-        wanted = " or ".join(f"{axes}-dimensional" for axes in allowed)
-        raise InputError(f"{name} must be {wanted}, but has shape {array.shape}")
-    # One fast pass: the sum of squares is small only if every entry is, and NaN is never small.
-    if array.size > 4096 or not np.vdot(array, array) <= LARGEST:
+    array = _with_axes(as_numeric(values, name), name, ndim)
+    if not _is_moderate(array):
         _require_finite(array, name)
     return array
 
 
-def as_array(values: Any) -> np.ndarray:
-    """``np.asarray``, which on its own fills the nulls of an Arrow dictionary with a real value."""
+def read_scores(
+    values: ArrayLike, name: str, ndim: int | tuple[int, ...], absent: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """`as_floats` with -inf for each item that is no candidate; and which those are, if any.
+
+    They are the `absent` ones, the masked ones, and those scored -inf or the lowest float.
+    """
+    array = _with_axes(as_numeric(values, name, -np.inf), name, ndim)
+    if absent is not None:
+        if absent.shape != array.shape:
+            raise InputError(f"items has shape {absent.shape}, where {name} has {array.shape}")
+        array[absent] = -np.inf
+    if _is_moderate(array):
+        return array, None
+    # The lowest float32 comes back from a text file with other last digits.
+    dropped = (array <= -FINITE) | ((array > -3.4028236e38) & (array < -3.4028233e38))
+    array[dropped] = 0.0
+    _require_finite(array, name)
+    array[dropped] = -np.inf
+    return array, dropped if dropped.any() else None
+
+
+def as_scores(values: ArrayLike, name: str, ndim: int | tuple[int, ...] = 1) -> np.ndarray:
+    """The first result of `read_scores`."""
+    return read_scores(values, name, ndim)[0]
+
+
+def _with_axes(array: np.ndarray, name: str, ndim: int | tuple[int, ...]) -> np.ndarray:
+    if array.ndim != ndim and (isinstance(ndim, int) or array.ndim not in ndim):
+        allowed = (ndim,) if isinstance(ndim, int) else ndim
+        wanted = " or ".join(f"{axes}-dimensional" for axes in allowed)
+        raise InputError(f"{name} must be {wanted}, but has shape {array.shape}")
+    return array
+
+
+def _is_moderate(array: np.ndarray) -> bool:
+    """Whether every entry is far from the ends of the floats, in one pass if there are few."""
+    if array.size <= 4096:  # the sum of squares is small only if every entry is, and NaN never is
+        return bool(np.vdot(array, array) <= 1e76)
+    return bool(array.min() >= -1e38 and array.max() <= 1e38)
+
+
+def as_array(values: Any, nested: bool = False) -> np.ndarray:
+    """``np.asarray``, for the containers that it misreads. A column of lists becomes rows, unless
+    it is to stay `nested`."""
+    if hasattr(values, "detach"):  # a torch tensor may carry gradients, and floats that NumPy lacks
+        values = values.detach().cpu()
+        return (values.double() if values.is_floating_point() else values).numpy()
+    if hasattr(values, "to_pylist") and str(getattr(values, "type", "")).startswith("map"):
+        return np.fromiter((dict(pairs or ()) for pairs in values.to_pylist()), object)
     if hasattr(values, "to_pylist") and getattr(values, "null_count", False):
-        return np.fromiter(values.to_pylist(), object)
-    return np.asarray(values)
+        array = np.fromiter(values.to_pylist(), object)  # a dictionary's nulls would get a value
+    elif hasattr(values, "struct") and hasattr(values, "to_dummies") and values.dtype.is_nested():
+        array = np.fromiter(values.to_list(), object)  # Polars would drop a struct's field names
+    else:
+        array = np.asarray(values)
+    return np.array(array.tolist()) if is_nested(array) and not nested else array
 
 
 def is_nested(array: np.ndarray) -> bool:
@@ -45,15 +92,14 @@ def is_nested(array: np.ndarray) -> bool:
     return flat and isinstance(array[0], list | np.ndarray)
 
 
-def _as_numeric(values: Any, name: str) -> np.ndarray:
+def as_numeric(values: Any, name: str, masked: float = np.nan) -> np.ndarray:
+    """A contiguous float64 copy of `values`, with `masked` for the entries that are."""
     if type(values) is np.ndarray and values.dtype == np.float64:
         return values.copy()
     try:
         array = as_array(values)
-        if is_nested(array):
-            array = np.array(array.tolist())
-    except (ValueError, TypeError) as error:
-        advice = ". For lists of different lengths, use rerank." if name == "scores" else ""
+    except (ValueError, TypeError, RuntimeError) as error:
+        advice = ". Pad shorter lists with -inf, or use rerank." if name == "scores" else ""
         raise InputError(
             f"{name} must be an array of numbers, in rows of one length{advice}"
         ) from error
@@ -69,7 +115,9 @@ def _as_numeric(values: Any, name: str) -> np.ndarray:
     except (OverflowError, ValueError) as error:
         raise InputError(f"{name} must hold finite numbers: {error}") from error
     if type(values).__name__ == "MaskedArray":
-        array[np.ma.getmaskarray(values)] = np.nan
+        array[np.ma.getmaskarray(values)] = masked
+    elif type(values) is list and values and type(values[0]).__name__ == "MaskedArray":
+        array[np.array(list(map(np.ma.getmaskarray, values)))] = masked
     return array
 
 

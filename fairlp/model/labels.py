@@ -19,6 +19,8 @@ def as_label(value: Any) -> Hashable:
     """`value` as a plain Python label, or None if it is missing."""
     if type(value) is int:
         return value
+    if type(value) is str:
+        return value if value.strip() else None
     if isinstance(value, np.datetime64 | np.timedelta64):
         return None if np.isnat(value) else _as_time(value)
     if isinstance(value, np.generic):
@@ -57,6 +59,9 @@ def sort_labels(labels: Iterable[Hashable]) -> tuple[Hashable, ...]:
 
 def require_distinct(labels: Iterable[Hashable], name: str) -> None:
     """Refuse two labels that are probably one: they differ only in case, outer spaces or type."""
+    labels = tuple(labels)
+    if set(map(type, labels)) == {int}:
+        return
     seen: dict[Hashable, Hashable] = {}
     for label in labels:
         other = seen.setdefault(_spelling(label), label)
@@ -79,12 +84,14 @@ def _spelling(label: Hashable) -> Hashable:
 
 def as_label_keys(mapping: Any, name: str) -> dict[Hashable, Any]:
     """A user's mapping by group, such as shares or populations, with clean and sorted keys."""
-    if not hasattr(mapping, "items") or not len(mapping):
+    if not hasattr(mapping, "items") or hasattr(mapping, "columns") or not len(mapping):
         raise InputError(
             f"{name} must map at least one group label to a value, not {mapping!r:.60}"
         )
     cleaned = {as_label(key): value for key, value in mapping.items()}
     if None in cleaned:
         raise InputError(f"{name} has a missing or blank label among its keys")
+    if len(cleaned) < len(mapping):
+        raise InputError(f"{name} has a label twice among its keys")
     require_distinct(cleaned, name)
     return {label: cleaned[label] for label in sort_labels(cleaned)}

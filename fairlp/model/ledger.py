@@ -10,8 +10,14 @@ from numpy.typing import ArrayLike
 from fairlp import storage
 from fairlp.errors import InputError
 from fairlp.model.attention import Weights
-from fairlp.model.constraints import DemographicParity, require_few_groups, require_merit
-from fairlp.model.groups import Attribute, Groups, On
+from fairlp._kernels.kinds import FIXED, SCORE
+from fairlp.model.alone import MAX_GROUPS
+from fairlp.model.attribute import Attribute, relabel
+from fairlp.model.constraint import require_merit
+from fairlp.model.constraints import DemographicParity
+from fairlp.model.layout import Layout
+from fairlp.model.measures import Measures
+from fairlp.model.groups import Groups, On
 from fairlp.model.inputs import FINITE, as_floats, as_number
 from fairlp.model.labels import as_label, as_label_keys, require_distinct
 from fairlp.model.lists import Lists, as_lists
@@ -76,7 +82,7 @@ class Ledger:
 
     def __init__(self, population: Mapping[Any, float], discount: float = 0.99) -> None:
         sizes = as_label_keys(population, "population")
-        require_few_groups(len(sizes), self)
+        _require_few(len(sizes))
         self.labels = tuple(sizes)
         self.sizes = np.array(
             [as_number(size, f"population[{label!r}]", 1e-12) for label, size in sizes.items()]
@@ -158,9 +164,9 @@ class Ledger:
 
         on, missing = option("on", on), option("missing", missing)
         exposure, utility = (
-            (solution.exposure, solution.utility)
+            (solution.received, solution.utility)
             if ranking is None
-            else _shown(ranking, problem.lists)
+            else _shown(ranking, problem.lists, problem.groups.layout)
         )
         gains = self._gains(problem.lists, problem.groups, exposure, on, missing)
         utilities = utility, solution.attainable_utility
@@ -185,33 +191,32 @@ class Ledger:
         `record`.
         """
         k = max(len(as_floats(ranking, "ranking")), 1)
-        lists, shape = as_lists(scores, 1, k, position_weights, exposure_weights)
-        exposure, utility = _shown(ranking, lists)
-        gains = self._gains(lists, Groups(groups, shape, scores), exposure, on, missing)
+        lists, layout = as_lists(scores, 1, k, position_weights, exposure_weights)
+        exposure, utility = _shown(ranking, lists, layout)
+        gains = self._gains(lists, Groups(groups, layout, scores), exposure, on, missing)
         greedy = lists.scores @ lists.greedy(lists.slots.position_weights)
         self.add(gains, time, viewer, (utility, greedy))
 
     def _gains(
         self, lists: Lists, groups: Groups, exposure: np.ndarray, on: On, missing: str | None
     ) -> np.ndarray:
-        require_merit(lists.scores, self)
         checked = DemographicParity(on=on, missing="raise" if missing is None else missing)
-        codes = self.codes(groups.attribute(checked.on, checked.missing))
-        return np.bincount(codes, lists.scores * exposure, len(self.labels) + 1)[:-1]
+        measures = self.measures(lists, groups.attribute(checked.on, checked.missing), self)
+        return measures.totals(lists, lists.scores * exposure)[0]
 
-    def codes(self, attribute: Attribute) -> np.ndarray:
-        """Each item's position in `labels`, or ``len(labels)`` if its label is missing."""
-        if attribute.labels == self.labels:
-            return attribute.codes
-        position = {label: code for code, label in enumerate((*self.labels, None))}
-        if unknown := [label for label in attribute.labels if label not in position]:
-            require_distinct((*self.labels, *unknown), "groups and the ledger's population")
-            raise InputError(
-                f"groups has labels that are missing from the ledger's population: {unknown[:5]}. "
-                f"The population has {list(self.labels)!r:.200}."
-            )
-        table = [position[label] for label in (*attribute.labels, None)]
-        return np.array(table, np.int32)[attribute.codes]
+    def measures(self, lists: Lists, attribute: Attribute, reader: object) -> Measures:
+        """Each group's utility a member, for items of this `attribute`."""
+        if attribute.labels != self.labels:
+            known = set(self.labels)
+            if unknown := [label for label in attribute.labels if label not in known]:
+                require_distinct((*self.labels, *unknown), "groups and the ledger's population")
+                raise InputError(
+                    "groups has labels that are missing from the ledger's population: "
+                    f"{unknown[:5]}. The population has {list(self.labels)!r:.200}."
+                )
+            attribute = relabel(attribute, self.labels, "population")
+        require_merit(lists.scores, reader)
+        return Measures(self.labels, attribute.codes, attribute.members, SCORE, FIXED, self.sizes)
 
     def as_viewer(self, viewer: Any) -> Hashable:
         """`viewer` as a label that no known label could be mistaken for."""
@@ -223,7 +228,7 @@ class Ledger:
         if label is None:
             raise InputError(f"viewer must be one group's label, not {viewer!r:.60}")
         if not known:
-            require_few_groups(len(self.balance.viewers) + 1, self)
+            _require_few(len(self.balance.viewers) + 1)
             require_distinct((*self.labels, *self.balance.viewers, label), "viewer")
         return label
 
@@ -310,15 +315,15 @@ def _by_label(entries: list[dict[str, Any]]) -> dict[Hashable, dict[str, Any]]:
     return found
 
 
-def _shown(ranking: ArrayLike, lists: Lists) -> tuple[np.ndarray, float]:
-    """Each item's exposure in one ranking, which may stop short of the slots, and its utility."""
-    positions, n, slots = as_floats(ranking, "ranking"), len(lists.scores), lists.slots
-    items = positions.clip(0, n - 1).astype(np.int64)
-    if (items != positions).any() or not 0 < len(set(items.tolist())) == len(items) <= slots.k:
-        raise InputError(
-            f"ranking must hold 1 to {slots.k} distinct item positions from 0 to {n - 1}, "
-            f"not {ranking!r:.60}"
-        )
-    exposure = np.zeros(n)
-    exposure[items] = slots.exposure_weights[: len(items)]
-    return exposure, float(lists.scores[items] @ slots.position_weights[: len(items)])
+def _require_few(count: int) -> None:
+    if count > MAX_GROUPS:
+        raise InputError(f"a Ledger has {count:,} groups, and the limit is {MAX_GROUPS}")
+
+
+def _shown(ranking: ArrayLike, lists: Lists, layout: Layout) -> tuple[np.ndarray, float]:
+    """Each candidate's exposure in a ranking, which may stop short of the slots; and its utility."""
+    items, slots = layout.candidates(ranking, lists), lists.slots
+    scores, exposure = lists.scores[items], np.zeros(len(lists.scores))
+    reach = slots.reach(scores)
+    exposure[items] = reach * slots.exposure_weights[: len(items)]
+    return exposure, float((reach * scores) @ slots.position_weights[: len(items)])

@@ -1,14 +1,16 @@
 """Lists of candidates, laid end to end. One request is a batch of one list."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp import _kernels
 from fairlp.errors import InputError
-from fairlp.model.attention import Slots, Weights, as_slots
-from fairlp.model.inputs import as_floats
+from fairlp.model.attention import Cascade, Slots, Weights, as_slots
+from fairlp.model.inputs import as_array, locate, read_scores
+from fairlp.model.layout import Layout, sparse_layout
+from fairlp.model.members import owners_of, starts_of, take_runs
 
 
 class Lists(NamedTuple):
@@ -17,6 +19,7 @@ class Lists(NamedTuple):
     scores: np.ndarray  # float64, flat
     starts: np.ndarray  # int64, from 0
     slots: Slots
+    limits: np.ndarray | None = None  # how many slots each list fills, where rules have a say
 
     @property
     def size(self) -> int:
@@ -24,38 +27,38 @@ class Lists(NamedTuple):
         return len(self.starts) - 1
 
     def owners(self) -> np.ndarray:
-        """The list that each item belongs to."""
-        return np.repeat(np.arange(self.size), np.diff(self.starts))
+        """The list that each candidate belongs to."""
+        return owners_of(self.starts)
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        """Each list's sum of one value an item."""
+        """Each list's sum of one value a candidate."""
         return np.add.reduceat(values, self.starts[:-1])
 
+    def filled(self) -> np.ndarray:
+        """How many slots each list fills: always the first ones."""
+        if self.limits is None:
+            return np.minimum(np.diff(self.starts), self.slots.k)
+        return self.limits
+
     def total_exposure(self) -> np.ndarray:
-        """The exposure that each list hands out."""
-        filled = np.minimum(np.diff(self.starts), self.slots.k)
-        return np.cumsum(self.slots.exposure_weights)[filled - 1]
+        """The exposure that each list hands out; under a cascade, the most that it could."""
+        return np.append(0.0, np.cumsum(self.slots.exposure_weights))[self.filled()]
 
     def greedy(self, weights: np.ndarray) -> np.ndarray:
-        """What each item gets of these slot `weights` in the greedy ranking, with ties shared."""
-        return _kernels.greedy.exposure(self.scores, self.starts, self.slots.order, weights)
+        """What each candidate gets of these slot `weights` in a sort, with ties shared."""
+        order, stop = self.slots.order, self.slots.stop
+        return _kernels.greedy.exposure(self.scores, self.starts, order, weights, stop)
 
     def take(self, which: slice | np.ndarray) -> tuple["Lists", slice | np.ndarray]:
-        """Some of the lists, and the index that picks their items."""
+        """Some of the lists, and the index that picks their candidates."""
         items: slice | np.ndarray
         if isinstance(which, slice):
             starts = self.starts[which.start : which.stop + 1]
             items, starts = slice(starts[0], starts[-1]), starts - starts[0]
         else:
             starts, items = take_runs(self.starts, which)
-        return Lists(self.scores[items], starts, self.slots), items
-
-
-def take_runs(starts: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For runs laid end to end: where the chosen ones would start, and their entries' index."""
-    lengths = starts[which + 1] - starts[which]
-    taken = np.concatenate(([0], np.cumsum(lengths)))
-    return taken, np.arange(taken[-1]) + np.repeat(starts[which] - taken[:-1], lengths)
+        limits = None if self.limits is None else self.limits[which]
+        return Lists(self.scores[items], starts, self.slots, limits), items
 
 
 def as_lists(
@@ -65,11 +68,91 @@ def as_lists(
     position_weights: Weights = None,
     exposure_weights: Weights = None,
     name: str = "scores",
-) -> tuple[Lists, tuple[int, ...]]:
-    """Validate the scores of one list or of a batch; also return their shape."""
-    array = as_floats(scores, name, ndim)
-    if not array.size:
-        raise InputError(f"{name} is empty, with shape {array.shape}: there are no candidates")
-    n = array.shape[-1]
-    slots = as_slots(k, position_weights, exposure_weights, n)
-    return Lists(array.ravel(), np.arange(0, array.size + 1, n), slots), array.shape
+    attention: Cascade | None = None,
+    items: ArrayLike | None = None,
+) -> tuple[Lists, Layout]:
+    """The candidates of one list or of a batch, and where they were."""
+    if hasattr(scores, "tocsr"):
+        values, dropped, starts, layout = _read_sparse(scores, ndim, name, items)
+        width = int(np.diff(starts).max(initial=1))
+    else:
+        ids = None if items is None else _as_ids(items)
+        array, dropped = read_scores(scores, name, ndim, None if ids is None else ids < 0)
+        if not array.size:
+            raise InputError(f"{name} is empty, with shape {array.shape}: there are no candidates")
+        values, width = array.ravel(), array.shape[-1]
+        starts, layout = np.arange(0, array.size + 1, width), Layout(array.shape)
+        if ids is not None:
+            layout = Layout(array.shape, None, ids.ravel(), catalogue=True)
+    if dropped is not None:
+        values, starts, layout = _drop(values, starts, layout, dropped.ravel(), name)
+        width = len(values) if len(layout.shape) == 1 else width
+    if layout.catalogue:
+        _require_once(layout)
+    slots = as_slots(k, position_weights, exposure_weights, width, attention)
+    if attention is not None:
+        slots.check(values, name)
+    return Lists(values, starts, slots), layout
+
+
+def _read_sparse(
+    scores: Any, ndim: int | tuple[int, ...], name: str, items: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Layout]:
+    """The stored entries, which of them are no candidates, where each row starts, and a layout."""
+    if ndim == 1 or scores.ndim != 2 or items is not None:
+        raise InputError(
+            f"sparse {name} are a batch, with a row a list and a column an item, and take no items"
+        )
+    matrix = scores.tocsr()
+    if matrix.nnz != scores.nnz or not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+        if matrix.nnz < scores.nnz and scores.format in ("csr", "csc", "coo"):
+            raise InputError(f"{name} stores an item twice in a list. Keep one score for each.")
+    values, dropped = read_scores(matrix.data[: matrix.nnz], f"the stored {name}", 1)
+    starts = matrix.indptr.astype(np.int64)
+    layout = sparse_layout(matrix.shape, starts, matrix.indices[: matrix.nnz])
+    return values, np.zeros(len(values), bool) if dropped is None else dropped, starts, layout
+
+
+def _as_ids(items: Any) -> np.ndarray:
+    try:
+        ids = as_array(items)
+    except (ValueError, TypeError) as error:
+        raise InputError("items must be an array of ids, in rows of one length") from error
+    if ids.dtype.kind not in "iu" or not ids.size or not -1 <= ids.min() <= ids.max() < 2**63:
+        raise InputError(
+            "items must hold integer ids from 0, or -1 for no candidate, not "
+            f"{ids.ravel()[:3].tolist()!r:.60}. For other ids, put them in a table and use rerank."
+        )
+    return ids.astype(np.int32 if ids.max() < 2**31 else np.int64, order="C")
+
+
+def _drop(
+    values: np.ndarray, starts: np.ndarray, layout: Layout, dropped: np.ndarray, name: str
+) -> tuple[np.ndarray, np.ndarray, Layout]:
+    """The same without the `dropped` items, and without the lists that this empties."""
+    kept = np.flatnonzero(~dropped)
+    if not len(kept):
+        raise InputError(f"every item in {name} is blocked or absent: there are no candidates")
+    lengths = np.diff(np.searchsorted(kept, starts))
+    layout = layout._replace(
+        kept=kept if layout.kept is None else layout.kept[kept],
+        ids=(kept % layout.shape[-1]).astype(np.int32) if layout.ids is None else layout.ids[kept],
+        present=None if lengths.all() else np.flatnonzero(lengths),
+    )
+    return values[kept], starts_of(lengths[lengths > 0]), layout
+
+
+def _require_once(layout: Layout) -> None:
+    ids: Any = layout.ids
+    if layout.kept is not None:  # give each gap an id of its own
+        ids = np.tile(-1 - np.arange(layout.shape[-1], dtype=ids.dtype), layout.shape[:-1])
+        ids.ravel()[layout.kept] = layout.ids
+    ordered = np.sort(ids.reshape(-1, layout.shape[-1]))
+    twice = ordered[:, 1:] == ordered[:, :-1]
+    if twice.any():
+        raise InputError(
+            f"items has an id twice in a list, such as {ordered[:, 1:][twice][0]}. "
+            f"The lists: {locate(twice.any(axis=1))}."
+        )

@@ -1,124 +1,130 @@
-"""A whole problem, validated once: lists of candidates and the rows that bind them."""
+"""A whole problem, validated once: lists of candidates, and the goals and rules that bind them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.kinds import BOUNDS, COUNT, LOSS, RATIO, TOTAL
+from fairlp._kernels.kinds import BOUNDS, COUNT, FIXED, LOSS, SCORE
 from fairlp.errors import InputError
-from fairlp.model.constraints import Constraint
+from fairlp.model.constraint import Constraint
+from fairlp.model.goals import Goal
 from fairlp.model.groups import Groups
 from fairlp.model.lists import Lists
-from fairlp.model.rows import Rows
+from fairlp.model.measures import Measures
+from fairlp.model.members import Members, owners_of, renumber
 
-# The simplex's time grows about as the cube of its rows, and an assignment's as that of its slots.
-MAX_MEASURES = 512
-MAX_ASSIGNED = 1000
+MAX_ASSIGNED = 1000  # an assignment's time grows about as the cube of its slots
+MAX_LINEAR = 256  # each such row has an entry for every candidate
 LEAST_MERIT = 1e-200  # dividing by less could overflow
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    """The cap on the exposure of the items that `constraint` leaves out of its comparison."""
+class Cells(NamedTuple):
+    """Candidates that differ in nothing but their scores, and what each cell feeds.
 
-    constraint: Constraint
+    A unit of exposure in cell c adds ``weight[first[c]:first[c + 1]]`` to the totals of those
+    places of `measure`, times the score where `scored`. All goals' measures are numbered end to
+    end. The numbering of cells does not depend on the order of the candidates.
+    """
 
-    measure_name: ClassVar[str] = "share of exposure"
-
-    def __repr__(self) -> str:
-        return f"the cap on the items that {self.constraint!r} leaves out"
+    codes: np.ndarray  # int32, one a candidate
+    first: np.ndarray  # int64 (cells + 1,)
+    measure: np.ndarray  # int32
+    weight: np.ndarray
+    scored: np.ndarray  # bool, one a measure
 
 
 class Problem(NamedTuple):
-    """Maximise each list's utility under `rows`, which are in order of priority."""
+    """Maximise utility under `goals`, which are in order of priority, among lawful rankings."""
 
     lists: Lists
-    rows: tuple[Rows, ...]
+    goals: tuple[Goal, ...]
+    rules: Any = None
     groups: Groups | None = None  # as the caller gave them; gone from a part of a batch
-    constraints: tuple[Constraint, ...] = ()  # likewise
+    constraints: tuple[Constraint, ...] = ()
 
     def take(self, which: slice | np.ndarray) -> "Problem":
         """The same problem on some of the lists."""
         lists, items = self.lists.take(which)
-        return Problem(lists, tuple(rows.take(which, items) for rows in self.rows))
+        goals = tuple(goal.take(which, items) for goal in self.goals)
+        rules = None if self.rules is None else self.rules.take(which, items)
+        return Problem(lists, goals, rules, None, self.constraints)
+
+    def greedy(self, weights: np.ndarray) -> np.ndarray:
+        """What each candidate gets of these slot `weights` in the best lawful ranking."""
+        if self.rules is None:
+            return self.lists.greedy(weights)
+        return self.rules.greedy(self.lists, weights)
 
     def violations(self, exposure: np.ndarray, loss: np.ndarray | float) -> np.ndarray:
-        """How far a policy is from meeting each of `rows` in each list: (len(rows), lists).
+        """How far a policy is from meeting each goal in each list: (goals, lists).
 
         `loss` is the utility that the policy gives up against the greedy ranking.
         """
-        found = np.zeros((len(self.rows), self.lists.size))
-        for at, rows in enumerate(self.rows):
-            if rows.gain == LOSS:
-                measures = np.reshape(loss, (-1, 1))
+        found = np.zeros((len(self.goals), self.lists.size))
+        for at, goal in enumerate(self.goals):
+            if goal.measures.gain == LOSS:
+                found[at] = goal.shortfalls(np.reshape(loss, (-1, 1)))[:, 0] / goal.units(self.lists)
             else:
-                measures = rows.measures(self.lists, exposure)
-            units = 1.0 if rows.rule == RATIO else rows.units(self.lists)
-            found[at] = rows.violation(measures, units)
+                found[at] = goal.violation(self.lists, exposure)
         return found
 
-    def cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Sort the items into cells, whose members differ in nothing but their scores.
+    def cells(self) -> Cells:
+        """Sort the candidates into cells."""
+        measures = [goal.measures for goal in self.goals]
+        counts = [len(each.labels) for each in measures]
+        scored = np.repeat(np.array([each.gain == SCORE for each in measures], bool), counts)
+        if len(measures) == 1:
+            return Cells(measures[0].codes, *measures[0].matrix(), scored)
+        codes, count = np.zeros(len(self.lists.scores), np.int32), 1
+        for each in measures:
+            width = each.matrix().size
+            found, codes = renumber(codes.astype(np.int64) * width + each.codes, count * width)
+            count = len(found)
+        member = np.zeros(count, np.int64)
+        member[codes] = np.arange(len(codes))
+        parts = [each.matrix().take(each.codes[member]) for each in measures]
+        return Cells(codes.astype(np.int32), *_side_by_side(parts, counts, count), scored)
 
-        Returns each item's cell, and then for each of `rows` and each cell, its group code and
-        its coefficient. The numbering of cells does not depend on the order of the items.
-        """
-        if len(self.rows) == 1 and self.rows[0].coefficients is None:
-            count = len(self.rows[0].labels) + 1
-            return self.rows[0].codes, np.arange(count)[None], np.ones((1, count))
-        cells = np.zeros(len(self.lists.scores), np.int64)
-        count = 1
-        for rows in self.rows:
-            codes, width = rows.codes, len(rows.labels) + 1
-            if rows.coefficients is not None:
-                distinct, codes = np.unique(rows.coefficients, return_inverse=True)
-                width = len(distinct)
-            cells, count = _renumber(cells * width + codes, count * width)
-        member = np.empty(count, np.int64)
-        member[cells] = np.arange(len(cells))
-        table, factors = (
-            np.empty((len(self.rows), count), np.int64),
-            np.ones((len(self.rows), count)),
-        )
-        for at, rows in enumerate(self.rows):
-            table[at] = rows.codes[member]
-            if rows.coefficients is not None:
-                factors[at] = rows.coefficients[member]
-        return cells.astype(np.int32), table, factors
+    def dense_cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        cells = self.cells()
+        shape = len(self.goals), len(cells.first) - 1
+        counts = np.array([len(goal.measures.labels) for goal in self.goals], np.int64)
+        table, factors = np.zeros(shape, np.int64) + counts[:, None], np.ones(shape)
+        term = np.repeat(np.arange(len(counts)), counts)[cells.measure]
+        table[term, owners_of(cells.first)] = cells.measure - (np.cumsum(counts) - counts)[term]
+        factors[term, owners_of(cells.first)] = cells.weight
+        return cells.codes, table, factors
 
 
-def _renumber(keys: np.ndarray, bound: int) -> tuple[np.ndarray, int]:
-    """Replace keys below `bound` by their ranks, and count the distinct ones."""
-    if bound > 4 * len(keys):
-        distinct, ranks = np.unique(keys, return_inverse=True)
-        return ranks, len(distinct)
-    ranks = np.cumsum(np.bincount(keys, minlength=bound) > 0)
-    return ranks[keys] - 1, int(ranks[-1])
+def _side_by_side(parts: list[Members], counts: list[int], rows: int) -> Members:
+    """Matrices of as many `rows` as one, in which part f has the next ``counts[f]`` columns."""
+    none, offsets = np.empty(0, np.int32), np.cumsum([0, *counts], dtype=np.int32)
+    order = np.argsort(np.concatenate([none, *(owners_of(p.first) for p in parts)]), kind="stable")
+    group = np.concatenate([none, *(p.group + at for p, at in zip(parts, offsets, strict=False))])
+    weight = np.concatenate([np.empty(0), *(part.weight for part in parts)])
+    first = sum((part.first for part in parts), np.zeros(rows + 1, np.int64))
+    return Members(first, group[order], weight[order])
 
 
 def compile_problem(
-    lists: Lists, groups: Groups, constraints: Sequence[Constraint], *, pooled: bool = False
+    lists: Lists, groups: Groups, constraints: Sequence[Constraint], *, whole: bool = False
 ) -> Problem:
-    """Compile `constraints` to rows, for each list alone or for all of them `pooled`."""
+    """The problem as `constraints` state it, in either scope.
+
+    If the lists are a `whole` batch or table, a label that none of their items has is an error.
+    """
     if lists.slots.separate and lists.slots.k > MAX_ASSIGNED:
         raise InputError(
             f"there are {lists.slots.k:,} slots, and with separate exposure_weights the limit is "
             f"{MAX_ASSIGNED:,}. Pass a smaller k, or leave exposure_weights out."
         )
-    found: list[Rows] = []
-    measures = 0
+    goals: list[Goal] = []
     for constraint in constraints:
-        for rows in constraint.rows(lists, groups):
-            measures += len(rows.labels)
-            found += [rows] if pooled else _leave_out(rows, lists)
-    if measures > MAX_MEASURES:
-        raise InputError(
-            f"the constraints have {measures:,} groups and rows in all, and the limit is "
-            f"{MAX_MEASURES:,}. Merge small groups, or drop a constraint."
-        )
-    return Problem(lists, tuple(found), groups, tuple(constraints))
+        goals += constraint.goals(lists, groups)
+        if whole:
+            constraint.check_labels(groups)
+    return Problem(lists, tuple(goals), None, groups, tuple(constraints))
 
 
 def require_divisible(merits: np.ndarray, constraint: object) -> None:
@@ -130,39 +136,39 @@ def require_divisible(merits: np.ndarray, constraint: object) -> None:
         )
 
 
-def _leave_out(rows: Rows, lists: Lists) -> list[Rows]:
-    """Move items without a measure outside every group, and cap their exposure at the greedy one.
+def linear(problem: Problem) -> Problem:
+    """The same problem, in goals that are linear in exposure.
 
-    Without the cap, a solver could make two groups equal by showing neither.
+    Under a cascade the total varies with the ranking, so the share ``Σ a·e / Σ e ≥ floor`` becomes
+    ``Σ (a − floor)·e ≥ 0``, and likewise a ceiling.
     """
-    constraint: Any = rows.constraint
-    if not rows.compares or (
-        constraint.missing == "raise"
-        and not (rows.needs_scores and lists.scores.min() < LEAST_MERIT)
-    ):
-        return [rows]
-    outside = len(rows.labels)
-    merits = rows.merits(lists)
-    measured = merits > 0
-    require_divisible(merits, constraint)
-    compared = measured.sum(1) > 1
-    owners = lists.owners()
-    inside = np.pad(measured, ((0, 0), (0, 1)))[owners, rows.codes]
-    if inside.all():
-        return [rows]
-    # Where no comparison remains, every item goes outside, so that equal scores share equally.
-    lone = ~compared & ~np.logical_and.reduceat(inside, lists.starts[:-1])
-    rows = rows._replace(codes=np.where(inside & ~lone[owners], rows.codes, np.int32(outside)))
-    capped = ~inside & compared[owners]
-    if not capped.any():
-        return [rows]
-    greedy, total = (
-        lists.sums(lists.greedy(lists.slots.exposure_weights) * capped),
-        lists.total_exposure(),
-    )
-    share = np.divide(greedy, total, out=np.zeros(lists.size), where=total > 0)[:, None]
-    codes = (~capped).astype(np.int32)
-    return [
-        Rows(LeftOut(constraint), BOUNDS, ("left out",), codes, COUNT, TOTAL, 1.0, -np.inf, share),
-        rows,
-    ]
+    if not problem.lists.slots.stop:
+        return problem
+    found: list[Goal] = []
+    for goal in problem.goals:
+        found += _against_total(goal, problem.lists) if goal.is_share else [goal]
+    return problem._replace(goals=tuple(found))
+
+
+def _against_total(goal: Goal, lists: Lists) -> list[Goal]:
+    measures, count = goal.measures, len(goal.measures.labels)
+    if measures.gain != COUNT or count > MAX_LINEAR:
+        raise InputError(
+            f"under Cascade attention, {goal.name} may bound the shares of exposure of up to "
+            f"{MAX_LINEAR} groups. Use position weights."
+        )
+    matrix, found = measures.matrix(), []
+    for side, bound in (("lower", goal.lower), ("upper", goal.upper)):
+        bounds = np.zeros((1, count)) + bound
+        binds = bounds > 0 if side == "lower" else bounds < matrix.weight.max(initial=0.0)
+        if not binds.any():
+            continue
+        keys = measures.codes + (lists.owners() * matrix.size if len(bounds) > 1 else 0)
+        keys, codes = renumber(keys, len(bounds) * matrix.size)
+        owner, row = np.divmod(keys, matrix.size)
+        rows = np.where(binds[owner], matrix.take(row).dense(count) - bounds[owner], 0.0)
+        members, same = Members.of(rows).distinct()
+        sizes = float(lists.slots.exposure_weights.sum())
+        shifted = Measures(measures.labels, same[codes], members, COUNT, FIXED, sizes)
+        found.append(Goal(goal.constraint, shifted, BOUNDS)._replace(**{side: 0.0}))
+    return found

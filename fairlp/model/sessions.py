@@ -1,19 +1,21 @@
 """The constraints that look back over a ledger of past requests."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import median_high
+from typing import Any, Self
 
 import numpy as np
 
-from fairlp._kernels.kinds import FIXED, LEVEL, SCORE
+from fairlp._kernels.kinds import LEVEL
 from fairlp.errors import InputError
-from fairlp.model.constraints import GroupConstraint, UtilityLimit, require_merit
+from fairlp.model.constraint import Constraint, GroupConstraint, require_merit
 from fairlp.model.groups import Groups, On
 from fairlp.model.inputs import as_choice, as_number
 from fairlp.model.ledger import Ledger
 from fairlp.model.lists import Lists
-from fairlp.model.rows import Rows
+from fairlp.model.goals import Goal
+from fairlp.model.measures import Measures
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +59,7 @@ class MultiSession(GroupConstraint):
     on: On = None
     missing: str = "raise"
 
-    measure_name = "utility per member"
+    gain, merit, measure_name = "score", "fixed", "utility per member"
     sequential = True
 
     def __post_init__(self) -> None:
@@ -66,34 +68,56 @@ class MultiSession(GroupConstraint):
         if self.catch_up is not None:
             object.__setattr__(self, "catch_up", as_number(self.catch_up, "catch_up", 0, 1))
 
-    def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
-        ledger, balance = self.ledger, self.ledger.balance
-        faded = 1 - ledger.discount ** (balance.next_time(self.time) - balance.time)
-        codes = ledger.codes(groups.attribute(self.on, self.missing))
-        require_merit(lists.scores, self)
-        rows = Rows(self, LEVEL, ledger.labels, codes, SCORE, FIXED, sizes=ledger.sizes)
+    @property
+    def named(self) -> Sequence[Hashable]:
+        return self.ledger.labels
+
+    @property
+    def open(self) -> bool:
+        return False
+
+    def measures(self, lists: Lists, groups: Groups) -> Measures:
+        return self.ledger.measures(lists, groups.attribute(self.on, self.missing), self)
+
+    def goal(self, measures: Measures) -> Goal:
+        sizes = self.ledger.sizes
+        if measures.labels != self.ledger.labels:
+            sizes = np.array(list(map(self.ledger.population.__getitem__, measures.labels)))
+        return Goal(self, measures._replace(sizes=sizes), LEVEL, 1.0, 0.0, 0.0)
+
+    def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
+        balance = self.ledger.balance
+        faded = 1 - self.ledger.discount ** (balance.next_time(self.time) - balance.time)
+        goal = self.goal(self.measures(lists, groups))
         if self.catch_up is None:
-            return [rows]
-        offsets = _within_reach((faded - self.catch_up) * balance.levels, rows, lists)
-        return [rows._replace(lower=offsets, upper=offsets)]
+            return [goal]
+        offsets = _within_reach((faded - self.catch_up) * balance.levels, goal, lists)
+        return [goal._replace(lower=offsets, upper=offsets)]
+
+    def state(self) -> dict[str, Any]:
+        return self.options() | {"ledger": self.ledger.state()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state | {"ledger": Ledger.from_state(state["ledger"])})
 
 
-def _within_reach(offsets: np.ndarray, rows: Rows, lists: Lists) -> np.ndarray:
+def _within_reach(offsets: np.ndarray, goal: Goal, lists: Lists) -> np.ndarray:
     """The compared groups' offsets from the least, with no step above 1,000 requests' gains.
 
     Levels may dwarf one request's gains, whose digits would then be lost. A step that is far out
     of reach has the same closest policy however far it is.
     """
-    compared = np.flatnonzero(rows.merits(lists)[0])
+    compared = np.flatnonzero(goal.merits(lists)[0])
     rising = compared[np.argsort(offsets[compared])]
-    steps = np.minimum(np.diff(offsets[rising]), 1000 * rows.units(lists)[0])
+    steps = np.minimum(np.diff(offsets[rising]), 1000 * goal.units(lists)[0])
     near = np.zeros(len(offsets))
     near[rising[1:]] = np.cumsum(steps)
     return near
 
 
 @dataclass(frozen=True, repr=False)
-class SourceParity(UtilityLimit):
+class SourceParity(Constraint):
     """Viewer groups get the same mean utility a request, by giving the better served ones less.
 
     It caps this request's utility, and yields to every other constraint. It can only level down:
@@ -133,6 +157,9 @@ class SourceParity(UtilityLimit):
     rule: str = "attainable"
     time: float | None = None
 
+    measure_name = "utility"
+    sequential = True
+
     def __post_init__(self) -> None:
         _check_ledger(self)
         as_choice(self.rule, "rule", ("attainable", "slides"))
@@ -142,7 +169,7 @@ class SourceParity(UtilityLimit):
     def __repr__(self) -> str:
         return f"SourceParity(viewer={self.viewer!r}, max_loss={self.max_loss}, rule={self.rule!r})"
 
-    def rows(self, lists: Lists, groups: Groups) -> list[Rows]:
+    def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
         require_merit(lists.scores, self)
         return []
 

@@ -1,0 +1,181 @@
+"""The groups of some items, as integer codes."""
+
+import numbers
+from collections.abc import Hashable, Sequence
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairlp import _kernels
+from fairlp.errors import InputError
+from fairlp.model.inputs import LARGEST
+from fairlp.model.labels import as_label, require_distinct, sort_labels
+from fairlp.model.members import Members, identity, owners_of, renumber, starts_of
+
+
+class Attribute(NamedTuple):
+    """Item i has the label ``labels[codes[i]]`` or, with `members`, that row's groups and weights.
+
+    The code ``len(labels)``, or an empty row, marks a missing label. Labels are plain Python
+    values in sorted order, so that the order of the items leaves no trace.
+    """
+
+    labels: Sequence[Hashable]
+    codes: np.ndarray  # int32, flat
+    incomplete: bool  # whether any label is missing
+    members: Members | None = None
+
+    def matrix(self) -> Members:
+        """The row of groups and weights for each code."""
+        return identity(len(self.labels)) if self.members is None else self.members
+
+    def unlabelled(self) -> np.ndarray:
+        """Whether each item's label is missing."""
+        return (np.diff(self.matrix().first) == 0)[self.codes]
+
+    def take(self, items: slice | np.ndarray) -> "Attribute":
+        """The attribute of some of the items, with only their labels."""
+        matrix = self.matrix()
+        rows, codes = renumber(self.codes[items], matrix.size)
+        if len(rows) == matrix.size - (self.members is None and not self.incomplete):
+            return self._replace(codes=self.codes[items])
+        matrix = matrix.take(rows)
+        used, group = renumber(matrix.group, len(self.labels))
+        labels = tuple(map(self.labels.__getitem__, used.tolist()))
+        return from_members(labels, matrix._replace(group=group.astype(np.int32)), codes)
+
+
+def encode(values: np.ndarray, name: str = "groups") -> Attribute:
+    """The attribute of a flat array of labels. A TypeError means that some value is no label."""
+    if values.dtype.kind in "iu" and values.dtype != np.uint64:
+        if values.dtype != np.int64 or not values.flags.carray:
+            values = np.array(values, np.int64)
+        codes = np.empty(len(values), np.int32)
+        found = _kernels.labels.encode_integers(values, codes)
+        if not len(found):
+            found, codes[:] = np.unique(values, return_inverse=True)
+        return Attribute(tuple(found.tolist()), codes, False)
+    if values.dtype.kind in "biufmM":
+        distinct, ranks = np.unique(values, return_inverse=True)
+        return from_codes(distinct.tolist() if values.dtype.kind == "f" else list(distinct), ranks, name)
+    items = values.tolist()
+    position = {value: code for code, value in enumerate(dict.fromkeys(items))}
+    codes = np.fromiter(map(position.__getitem__, items), np.int32, len(items))
+    return from_codes(list(position), codes, name)
+
+
+def from_codes(values: Sequence[Any], codes: np.ndarray, name: str = "groups") -> Attribute:
+    """The attribute in which item i has the label ``values[codes[i]]``."""
+    text = len(values) <= 256 and all(type(value) is str for value in values)
+    labels, table, incomplete = (_clean_text if text else _clean)(tuple(values), name)
+    return Attribute(labels, table[codes], incomplete)
+
+
+def _clean(values: tuple[Any, ...], name: str) -> tuple[tuple[Hashable, ...], np.ndarray, bool]:
+    """The labels among `values`, each value's code, and whether any is missing."""
+    cleaned = list(map(as_label, values))
+    if any(isinstance(label, frozenset) for label in cleaned):
+        raise TypeError("a set is several labels")
+    labels = sort_labels(set(cleaned) - {None})
+    _refuse_probabilities(labels, name)
+    require_distinct(labels, name)
+    position = {label: code for code, label in enumerate((*labels, None))}
+    table = np.fromiter(map(position.__getitem__, cleaned), np.int32, len(cleaned))
+    return labels, table, None in cleaned
+
+
+# A service sees the same few labels in every request. Only text equals nothing of another type.
+_clean_text = lru_cache(maxsize=1024)(_clean)
+
+
+def _refuse_probabilities(labels: Sequence[Any], name: str) -> None:
+    within = all(isinstance(g, numbers.Real | Decimal) and 0 <= g <= 1 for g in labels)
+    if within and (fractions := [label for label in labels if label % 1]):
+        raise InputError(
+            f"{name} holds fractions from 0 to 1, such as {fractions[0]}, and each would be a group "
+            "of its own. If they are probabilities, give each item its weights, as in "
+            '{"f": 0.9, "m": 0.1}, or pass a Membership. If they are labels, turn them into text.'
+        )
+
+
+def encode_members(
+    lengths: np.ndarray,
+    values: Sequence[Any],
+    codes: np.ndarray,
+    weights: np.ndarray | None = None,
+    name: str = "groups",
+) -> Attribute:
+    """The attribute in which item i has the next ``lengths[i]`` of the labels ``values[codes]``.
+
+    Each has its entry of `weights`, or else weight 1, however often an item repeats it.
+    """
+    labels, group, _, _ = from_codes(values, codes, name)
+    given = np.ones(len(group)) if weights is None else weights
+    matrix = Members(starts_of(lengths), group, given)
+    if len(wrong := np.flatnonzero(~((given >= 0) & (given <= LARGEST)))):
+        raise InputError(
+            f"{name} must have weights from 0 up, not negative, NaN or infinite ones, but item "
+            f"{owners_of(matrix.first)[wrong[0]]} has {given[wrong[0]]} for {values[codes[wrong[0]]]!r}"
+        )
+    matrix = _in_order(matrix.only((group < len(labels)) & (given > 0)), len(labels))
+    keys = owners_of(matrix.first) * len(labels) + matrix.group
+    fresh = np.diff(keys, prepend=-1) > 0
+    if weights is not None and not fresh.all():
+        raise InputError(f"{name} gives item {keys[~fresh][0] // len(labels)} a label twice")
+    matrix = matrix.only(fresh)
+    used, group = renumber(matrix.group, len(labels))
+    labels = tuple(map(labels.__getitem__, used.tolist()))
+    return from_members(labels, matrix._replace(group=group.astype(np.int32)), slice(None))
+
+
+def _in_order(matrix: Members, groups: int) -> Members:
+    order = np.argsort(owners_of(matrix.first) * groups + matrix.group, kind="stable")
+    return Members(matrix.first, matrix.group[order], matrix.weight[order])
+
+
+def from_members(labels: Sequence[Hashable], matrix: Members, rows: Any) -> Attribute:
+    """The attribute of items that have these `rows` of `matrix`; plain, if the rows allow."""
+    lengths = np.diff(matrix.first)
+    if lengths.max(initial=0) <= 1 and (matrix.weight == 1).all():
+        codes = np.full(matrix.size, len(labels), np.int32)
+        codes[lengths > 0] = matrix.group
+        return Attribute(labels, codes[rows], not lengths.all())
+    distinct, codes = matrix.distinct()
+    return Attribute(labels, codes[rows], not lengths.all(), distinct)
+
+
+def intersect(attributes: Sequence[Attribute]) -> Attribute:
+    """A group for each combination of labels that occurs: their tuple, with weights multiplied."""
+    found = attributes[0]._replace(labels=[(label,) for label in attributes[0].labels])
+    for other in attributes[1:]:
+        left, right, width = found.matrix(), other.matrix(), len(other.labels)
+        keys = found.codes.astype(np.int64) * right.size + other.codes
+        pairs, codes = renumber(keys, left.size * right.size)
+        left = left.take(pairs // right.size)
+        right = right.take((pairs % right.size)[owners_of(left.first)])  # once an entry of left
+        entry = owners_of(right.first)
+        keys = left.group[entry].astype(np.int64) * width + right.group
+        used, group = renumber(keys, len(found.labels) * width)
+        labels = [(*found.labels[g // width], other.labels[g % width]) for g in used.tolist()]
+        weight = left.weight[entry] * right.weight
+        matrix = Members(right.first[left.first], group.astype(np.int32), weight)
+        found = from_members(labels, matrix.only(weight > 0), codes)
+    return found._replace(labels=tuple(found.labels))
+
+
+def relabel(attribute: Attribute, labels: Sequence[Hashable], name: str) -> Attribute:
+    """The same items in the groups `labels`; any other label of theirs counts as missing."""
+    if attribute.labels == labels:
+        return attribute._replace(labels=labels)
+    position = dict(zip(labels, range(len(labels)), strict=True))
+    table = np.array([position.get(g, len(labels)) for g in (*attribute.labels, None)], np.int32)
+    others = [attribute.labels[g] for g in np.flatnonzero(table[:-1] == len(labels)).tolist()]
+    if others and len(attribute.labels) - len(others) < len(labels):
+        require_distinct((*others, *labels), f"the labels in groups and the keys of {name}")
+    if attribute.members is None:
+        return Attribute(labels, table[attribute.codes], attribute.incomplete or bool(others))
+    matrix = attribute.members._replace(group=table[attribute.members.group])
+    matrix = _in_order(matrix.only(matrix.group < len(labels)), len(labels))
+    return from_members(labels, matrix, attribute.codes)

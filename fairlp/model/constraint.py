@@ -1,0 +1,233 @@
+"""What a constraint is, and the bases for writing one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from itertools import islice
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fairlp._kernels.kinds import BOUNDS, COUNT, FIXED, RATIO, SCORE, TOTAL
+from fairlp.errors import InputError
+from fairlp.model.attribute import relabel
+from fairlp.model.goals import Goal
+from fairlp.model.groups import Groups, On
+from fairlp.model.inputs import as_choice, as_number, as_numeric, locate
+from fairlp.model.labels import sort_labels
+from fairlp.model.lists import Lists
+from fairlp.model.measures import Measures
+
+MAX_GROUPS = 10_000_000
+
+_GAINS = {"count": COUNT, "score": SCORE}
+_MERITS = _GAINS | {"total": TOTAL, "fixed": FIXED}
+_NOBODY = np.empty(0, np.int32)
+
+
+class Constraint(ABC):  # noqa: B024
+    """Anything that `solve` takes among its constraints. To write one, see `GroupConstraint`."""
+
+    measure_name: ClassVar[str] = "value"
+    sequential: ClassVar[bool] = False  # whether it depends on the requests before this one
+
+    def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
+        """Compile to conditions on the exposure of these lists."""
+        return []
+
+    def cap(self, best: float) -> float:
+        """The most utility that a request should have, if the goals allow it `best`."""
+        return best
+
+    def check_labels(self, groups: Groups) -> None:  # noqa: B027
+        """Refuse a label that this names and no item has. Only a whole batch can tell."""
+
+
+class Grouped(Constraint):
+    """A constraint or rule with the options `on` and `missing`, which pick its groups."""
+
+    on: On = None
+    missing: str = "raise"
+    absent: str = "raise"
+
+    def __post_init__(self) -> None:
+        as_choice(self.missing, "missing", ("raise", "ignore"))
+        as_choice(self.absent, "absent", ("raise", "ignore"))
+        names = tuple(self.on) if isinstance(self.on, tuple | list) else (self.on,)
+        if self.on is not None and not (names and all(isinstance(n, str | int) for n in names)):
+            raise InputError(f"on must be an attribute's name or a tuple of names, not {self.on!r}")
+        object.__setattr__(self, "on", names if len(names) > 1 else names[0])
+
+    @property
+    def named(self) -> Sequence[Hashable]:
+        """The labels, in order, that are its groups whether or not they have a candidate."""
+        return ()
+
+    def check_labels(self, groups: Groups) -> None:
+        if self.named and self.absent == "raise":
+            self.require_known(groups.known(self.on, self.named))
+
+    def require_known(self, labels: Collection[Hashable]) -> None:
+        """Refuse a named label that is not among `labels`, those of a whole batch or table."""
+        known = set(labels) if self.named and self.absent == "raise" else None
+        if known is not None and (absent := [g for g in self.named if g not in known]):
+            more = f" and {len(absent) - 5:,} more" if len(absent) > 5 else ""
+            raise InputError(
+                f"{type(self).__name__} names {absent[:5]}{more}, which no item has; the labels "
+                f"are such as {list(sort_labels(islice(known, 1000))[:10])}. Correct the spelling "
+                'or, if a group may be absent, pass absent="ignore" to the constraint.'
+            )
+
+    def options(self) -> dict[str, Any]:
+        """The arguments that build this again, by name."""
+        if is_dataclass(self):
+            return {field.name: getattr(self, field.name) for field in fields(self) if field.init}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def state(self) -> dict[str, Any]:
+        """`options` as JSON values."""
+        return self.options()
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """The inverse of `state`."""
+        return cls(**state)
+
+    def __repr__(self) -> str:
+        defaults = {f.name: f.default for f in fields(self)} if is_dataclass(self) else {}
+        changed = (
+            f"{name}={_brief(value)}"
+            for name, value in self.options().items()
+            if _brief(value) not in (repr(defaults.get(name, ...)), "{}")
+        )
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, dict) and len(value) > 8:
+        return f"{{{len(value):,} groups}}"
+    return repr(value)
+
+
+class GroupConstraint(Grouped):
+    """The base of constraints on groups: say what is measured, and return a `Goal` for it.
+
+    Group g's measure is ``Σ gain_i·e_i / merit_g`` over its candidates. A subclass works on every
+    path, in both scopes, in `rerank` and in `OnlineRanker`. Make it a frozen dataclass, with the
+    fields `on` and `missing` if it is to take those options.
+
+    Attributes
+    ----------
+    gain : {"count", "score"}
+        Whether a unit of exposure counts as 1, or as the item's score.
+    merit : {"count", "score", "total", "fixed"}
+        The group's number of candidates, the sum of their scores, all the exposure that the lists
+        hand out, or the number of lists.
+    measure_name : str
+        What reports call the measure.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> class ClickFloor(fl.GroupConstraint):
+    ...     gain, merit, measure_name = "score", "fixed", "clicks a list"
+    ...
+    ...     def goal(self, measures):
+    ...         return fl.Goal(self, measures, lower=0.1)
+    >>> fl.solve([0.9, 0.5], ["a", "b"], ClickFloor(), k=1).exposure
+    array([0.8, 0.2])
+    """
+
+    gain: ClassVar[str] = "count"
+    merit: ClassVar[str] = "count"
+
+    @abstractmethod
+    def goal(self, measures: Measures) -> Goal:
+        """The condition on the groups ``measures.labels``, which may be any of them."""
+
+    @property
+    def open(self) -> bool:
+        """Whether a label that it does not name is a group too."""
+        return True
+
+    def goal_of(self, labels: Sequence[Hashable]) -> Goal:
+        """The goal of some groups, without their candidates."""
+        return self._checked(Measures(labels, _NOBODY, None, *self._units()))
+
+    def measures(self, lists: Lists, groups: Groups) -> Measures:
+        """What this measures of these lists."""
+        attribute, (gain, merit) = groups.attribute(self.on, self.missing), self._units()
+        if named := self.named:
+            every = sort_labels({*named, *attribute.labels}) if self.open else named
+            attribute = relabel(attribute, every, type(self).__name__)
+        if len(attribute.labels) > MAX_GROUPS:
+            raise InputError(
+                f"{type(self).__name__} has {len(attribute.labels):,} groups, and the limit is "
+                f"{MAX_GROUPS:,}. Merge small groups."
+            )
+        if SCORE in (gain, merit):
+            require_merit(lists.scores, self)
+        return Measures(attribute.labels, attribute.codes, attribute.members, gain, merit)
+
+    def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
+        return [self._checked(self.measures(lists, groups))]
+
+    def _units(self) -> tuple[int, int]:
+        if self.gain not in _GAINS or self.merit not in _MERITS:
+            as_choice(self.gain, "gain", _GAINS)
+            as_choice(self.merit, "merit", _MERITS)
+        return _GAINS[self.gain], _MERITS[self.merit]
+
+    def _checked(self, measures: Measures) -> Goal:
+        """`goal`, with bounds that solvers can trust."""
+        goal = self.goal(measures)
+        if not isinstance(goal, Goal):
+            raise InputError(f"{type(self).__name__}.goal must return a Goal, not {goal!r:.60}")
+        if goal.kind != BOUNDS:
+            return goal
+        lower, upper = as_numeric(goal.lower, "lower"), as_numeric(goal.upper, "upper")
+        shapes = {lower.shape, upper.shape} <= {(), (len(measures.labels),)}
+        if not (shapes and ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all()):
+            raise InputError(
+                f"{type(self).__name__}.goal must give one lower and upper bound, or one for each "
+                "label, with no lower above its upper"
+            )
+        ones = np.ones(len(measures.labels))
+        return goal._replace(lower=lower * ones, upper=upper * ones)
+
+
+@dataclass(frozen=True, repr=False)
+class RatioConstraint(GroupConstraint):
+    """Every group's measure is at least `ratio` times the greatest.
+
+    A subclass only sets the `gain`, `merit` and `measure_name` of `GroupConstraint`, and has the
+    options of `DemographicParity`.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> class EqualTotals(fl.RatioConstraint):
+    ...     merit, measure_name = "fixed", "exposure a list"
+    >>> fl.solve([0.9, 0.8, 0.5], ["a", "a", "b"], EqualTotals(), k=1).exposure
+    array([0.5, 0. , 0.5])
+    """
+
+    ratio: float = 1.0
+    on: On = None
+    missing: str = "raise"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "ratio", as_number(self.ratio, "ratio", 0, 1, open_low=True))
+
+    def goal(self, measures: Measures) -> Goal:
+        return Goal(self, measures, RATIO, self.ratio, 0.0, 0.0)
+
+
+def require_merit(scores: np.ndarray, constraint: object) -> None:
+    """Refuse negative scores where a constraint reads scores as merit."""
+    if scores.min() < 0:
+        raise InputError(
+            f"{type(constraint).__name__} reads scores as merit, but scores has negative values: "
+            f"{locate(scores < 0)}. Use probabilities, such as the sigmoid of a logit."
+        )

@@ -1,0 +1,136 @@
+"""Items that belong to several groups, or to each with some probability."""
+
+import numbers
+from collections.abc import Mapping, Sequence, Set
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from fairlp.errors import InputError
+from fairlp.model.attribute import Attribute, encode, encode_members
+from fairlp.model.inputs import as_array, as_numeric
+from fairlp.model.labels import as_label
+from fairlp.model.members import Members
+
+
+class Membership:
+    """Each item's weight in each group, to pass wherever labels go.
+
+    With weight ``a_ig``, group g's measure is ``Σ a_ig·gain_i·e_i / Σ a_ig·merit_i``, and its share
+    is ``Σ a_ig·e_i / Σ e_i``. An item with no positive weight has a missing label. One list also
+    takes the lists, sets or mappings themselves; a batch needs this class to tell them from rows.
+
+    Parameters
+    ----------
+    matrix
+        Weights from 0 up, with a row an item and a column a group: an array, a SciPy sparse
+        matrix or a data frame. For a batch, the rows are the catalogue that `items` picks from,
+        or the n items of every list; or the array has shape (N, n, G). Or else, for each item, a
+        list or set of labels, each of weight 1, or a mapping of label to weight.
+    labels
+        The columns' labels: by default a frame's column names, or else 0, 1, 2 and so on.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> gender = fl.Membership([[0.8, 0.2], [0.1, 0.9]], labels=["f", "m"])
+    >>> fl.solve([0.9, 0.5], gender, k=1).exposure
+    array([0.5, 0.5])
+    """
+
+    def __init__(self, matrix: Any, labels: Sequence[Any] | None = None) -> None:
+        self.index = matrix.index if hasattr(matrix, "iloc") else None
+        if hasattr(matrix, "columns"):
+            names = list(getattr(matrix, "column_names", matrix.columns))
+            labels = names if labels is None else labels
+            matrix = np.column_stack([as_numeric(matrix[name], "matrix") for name in names])
+        if hasattr(matrix, "tocsr") and matrix.ndim == 2:
+            stored = matrix.tocsr(copy=True)
+            stored.sum_duplicates()
+            shape = stored.shape
+            weights = Members(stored.indptr, stored.indices, as_numeric(stored.data, "matrix"))
+        elif labels is None and (rows := _as_rows(matrix)) is not None:
+            self.shape: tuple[int, ...] = (len(rows),)
+            self.attribute = encode_sets(rows, "matrix")
+            return
+        else:
+            dense = as_numeric(matrix, "matrix")
+            if dense.ndim not in (2, 3) or not dense.size:
+                raise InputError(
+                    f"matrix must have a row an item and a column a group, not shape {dense.shape}"
+                )
+            shape, weights = dense.shape, Members.of(dense.reshape(-1, dense.shape[-1]))
+        self.shape = shape[:-1]
+        self.attribute = encode_members(
+            np.diff(weights.first), _as_names(labels, shape[-1]), *weights[1:], "matrix"
+        )
+
+    def __repr__(self) -> str:
+        return f"Membership({np.prod(self.shape):,} items, {len(self.attribute.labels):,} groups)"
+
+
+def _as_names(labels: Any, count: int) -> list[Any]:
+    names = list(range(count)) if labels is None else labels
+    try:
+        names = [] if isinstance(names, str | Set) else list(map(as_label, names))
+        if len(set(names) - {None}) == len(names) == count:
+            return names
+    except TypeError:
+        pass
+    raise InputError(f"labels must name each of the {count:,} columns once, not {labels!r:.60}")
+
+
+def _as_rows(matrix: Any) -> list[Any] | None:
+    """Each item's labels; None if `matrix` is one of weights."""
+    if not isinstance(matrix, list | tuple):
+        array = as_array(matrix, nested=True)
+        if array.ndim != 1 or array.dtype != object:
+            return None
+        matrix = array.tolist()
+    if not _is_grid(matrix):
+        return list(matrix)
+    values = set(chain.from_iterable(matrix))
+    if values <= {0, 1} or any(value % 1 for value in values):
+        return None
+    raise InputError(
+        "matrix has rows of whole numbers, which could be weights or labels. Pass weights as a "
+        "NumPy array, and labels as sets."
+    )
+
+
+def _is_grid(rows: Sequence[Any]) -> bool:
+    """Whether these are lists of one length, above 1, that hold nothing but numbers."""
+    return (
+        all(isinstance(row, list | np.ndarray) and len(row) == len(rows[0]) > 1 for row in rows)
+        and all(isinstance(value, numbers.Real | np.bool_) for row in rows for value in row)
+        and len(rows) > 0
+    )
+
+
+def encode_sets(items: Sequence[Any], name: str) -> Attribute:
+    """The attribute of items that each have a label, a list or set of them, or their weights."""
+    if _is_grid(items) and set(chain.from_iterable(items)) <= {0, 1}:
+        raise InputError(
+            f"{name} has rows of 0 and 1. If they are weights in groups, pass Membership(rows). "
+            "If they are labels, pass them as sets."
+        )
+    try:
+        rows = list(map(_as_weights, items))
+        labels = encode(np.fromiter(chain.from_iterable(rows), object), name)
+    except TypeError as error:
+        raise InputError(
+            f"{name} must hold labels such as text or integers, or lists of them: {error}"
+        ) from error
+    given = [0 if weight is None else weight for row in rows for weight in row.values()]
+    weights = as_numeric(given, f"the weights in {name}")
+    if weights.ndim != 1:
+        raise InputError(f"the weights in {name} must be numbers, not lists of them")
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return encode_members(lengths, (*labels.labels, None), labels.codes, weights, name)
+
+
+def _as_weights(item: Any) -> Mapping[Any, Any]:
+    if isinstance(item, Mapping):
+        return item
+    return dict.fromkeys(item if isinstance(item, list | Set | np.ndarray) else [item], 1)
