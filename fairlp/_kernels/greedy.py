@@ -7,7 +7,7 @@ from fairlp._kernels.jit import kernel, step
 
 @kernel
 def exposure(
-    scores: np.ndarray, starts: np.ndarray, order: np.ndarray, weights: np.ndarray
+    scores: np.ndarray, starts: np.ndarray, order: np.ndarray, weights: np.ndarray, stop: float
 ) -> np.ndarray:
     """Each item's part of `weights` when every list fills its slots, in `order`, by score."""
     result = np.zeros(len(scores))
@@ -31,6 +31,10 @@ def exposure(
             _replace_least(best, size, best[size])
             best[size] = least
 
+        reach = 1.0
+        for j in range(k):
+            shown[j] *= reach
+            reach *= 1 - stop * best[j]
         first = 0
         for j in range(1, k + 1):
             if j == k or best[j] != best[first]:

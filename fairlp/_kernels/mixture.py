@@ -3,23 +3,36 @@
 import numpy as np
 
 from fairlp._kernels.jit import kernel, step
+from fairlp._kernels.luck import advance, uniform
 
 Array = np.ndarray
 
 
 @kernel
 def exposure(
-    starts: Array, first: Array, weights: Array, rankings: Array, blocks: Array, slots: Array
+    starts: Array,
+    first: Array,
+    weights: Array,
+    rankings: Array,
+    blocks: Array,
+    slots: Array,
+    passes: Array,
 ) -> Array:
-    """Each item's expected part of the weights in `slots`."""
+    """Each item's expected part of the weights in `slots`.
+
+    Under a cascade, `passes` is the chance that each item lets a user go on; else it is empty.
+    """
     result = np.zeros(len(blocks))
     for at in range(len(starts) - 1):
         e, block = result[starts[at] : starts[at + 1]], blocks[starts[at] : starts[at + 1]]
         last = 0
         for r in range(first[at], first[at + 1]):
-            for j in range(min(len(slots), len(e))):
-                e[rankings[r, j]] += weights[r] * slots[j]
-                last = max(last, block[rankings[r, j]])
+            reach = weights[r]
+            for j in range(_filled(rankings[r])):
+                i = rankings[r, j]
+                e[i] += reach * slots[j]
+                reach *= passes[starts[at] + i] if len(passes) else 1.0
+                last = max(last, block[i])
         if last:
             total, size = np.zeros(last + 1), np.zeros(last + 1)
             for i in range(len(e)):
@@ -43,7 +56,7 @@ def propensity(
         size = np.zeros(len(block) + 1)
         for number in block:
             size[number] += 1
-        for j in range(min(drawn.shape[1], len(block))):
+        for j in range(_filled(rankings[first[at]])):
             number = block[drawn[at, j]]
             for r in range(first[at], first[at + 1]):
                 if number and block[rankings[r, j]] == number:
@@ -71,7 +84,7 @@ def draw(
     ends = members = taken = np.empty(0, np.int64)
     for at in range(len(starts) - 1):
         block = blocks[starts[at] : starts[at + 1]]
-        filled = min(k, len(block))
+        filled = _filled(rankings[first[at]])
         tied = False
         for r in range(first[at], first[at + 1]):
             for j in range(filled):
@@ -81,10 +94,10 @@ def draw(
                 members = np.empty(len(block), np.int64)
                 ends, taken = np.empty(len(block) + 2, np.int64), np.empty(len(block) + 2, np.int64)
             _gather(block, members, ends, taken)
-        state = _advance(np.uint64(seed)) ^ np.uint64(keys[at] & (2**63 - 1) if len(keys) else at)
+        state = advance(np.uint64(seed)) ^ np.uint64(keys[at] & (2**63 - 1) if len(keys) else at)
         for row in range(at * size, (at + 1) * size):
-            state = _advance(state)
-            r, chance = first[at], _uniform(state)
+            state = advance(state)
+            r, chance = first[at], uniform(state)
             while r + 1 < first[at + 1] and chance >= weights[r]:
                 chance -= weights[r]
                 r += 1
@@ -93,6 +106,82 @@ def draw(
             if tied:
                 state = _shuffle(drawn[row, :filled], block, members, ends, taken, state)
     return drawn
+
+
+@kernel
+def furthest_behind(first: Array, weights: Array, size: int) -> Array:
+    """`size` turns for each list, each given to the ranking that is furthest behind its weight."""
+    turns, behind = np.empty((len(first) - 1, size), np.int64), np.zeros(len(weights))
+    for at in range(len(first) - 1):
+        for turn in range(size):
+            best = first[at]
+            for r in range(first[at], first[at + 1]):
+                behind[r] += weights[r]
+                best = r if behind[r] > behind[best] else best
+            turns[at, turn] = best
+            behind[best] -= 1.0
+    return turns
+
+
+@kernel
+def rotate(
+    starts: Array, blocks: Array, drawn: Array, slots: Array, order: Array, passes: Array
+) -> None:
+    """In `drawn`, (lists, size, k), give a block's best slots to its least exposed members so far.
+
+    `order` has the slots by falling weight. `slots` and `passes` are as for `exposure`.
+    """
+    for at in range(len(starts) - 1):
+        block = blocks[starts[at] : starts[at + 1]]
+        n = len(block)
+        members, had = np.empty(n, np.int64), np.zeros(n)
+        ends, taken = np.empty(n + 2, np.int64), np.empty(n + 2, np.int64)
+        _gather(block, members, ends, taken)  # each block is then a heap, least exposed on top
+        for ranking in drawn[at]:
+            reach = 1.0
+            for j in order:
+                if j >= len(ranking) or ranking[j] < 0:
+                    continue
+                if b := block[ranking[j]]:
+                    ranking[j] = _pop(members[ends[b - 1] : ends[b] - taken[b]], had)
+                    taken[b] += 1
+                had[ranking[j]] += reach * slots[j] + 1e-9  # a slot of no weight goes round too
+                reach *= passes[starts[at] + ranking[j]] if len(passes) else 1.0
+            for item in ranking:
+                if item >= 0 and (b := block[item]):
+                    taken[b] -= 1
+                    _push(members[ends[b - 1] : ends[b] - taken[b]], had)
+
+
+@step
+def _pop(heap: Array, keys: Array) -> int:
+    """Move the item of least key to the end of `heap`, and return it."""
+    size, at, least, item = len(heap) - 1, 0, heap[0], heap[-1]
+    while (child := 2 * at + 1) < size:
+        if child + 1 < size and keys[heap[child + 1]] < keys[heap[child]]:
+            child += 1
+        if keys[heap[child]] >= keys[item]:
+            break
+        heap[at], at = heap[child], child
+    heap[at], heap[size] = item, least
+    return least
+
+
+@step
+def _push(heap: Array, keys: Array) -> None:
+    """Move the last item of `heap` up to its place."""
+    at, item = len(heap) - 1, heap[-1]
+    while at and keys[heap[(at - 1) // 2]] > keys[item]:
+        heap[at], at = heap[(at - 1) // 2], (at - 1) // 2
+    heap[at] = item
+
+
+@step
+def _filled(ranking: Array) -> int:
+    filled = len(ranking)
+    while filled and ranking[filled - 1] < 0:
+        filled -= 1
+    return filled
 
 
 @step
@@ -117,26 +206,12 @@ def _shuffle(
     for j in range(len(ranking)):
         b = block[ranking[j]]
         if b:
-            state = _advance(state)
+            state = advance(state)
             head = ends[b - 1] + taken[b]
-            pick = head + int(_uniform(state) * (ends[b] - head))
+            pick = head + int(uniform(state) * (ends[b] - head))
             members[head], members[pick] = members[pick], members[head]
             ranking[j] = members[head]
             taken[b] += 1
     for item in ranking:
         taken[block[item]] = 0
     return state
-
-
-@step
-def _advance(state: np.uint64) -> np.uint64:
-    """SplitMix64's mixing function; the ufuncs wrap around silently when run uncompiled too."""
-    x = np.add(state, np.uint64(0x9E3779B97F4A7C15))
-    x = np.multiply(x ^ (x >> np.uint64(30)), np.uint64(0xBF58476D1CE4E5B9))
-    x = np.multiply(x ^ (x >> np.uint64(27)), np.uint64(0x94D049BB133111EB))
-    return x ^ (x >> np.uint64(31))
-
-
-@step
-def _uniform(state: np.uint64) -> float:
-    return float(state >> np.uint64(11)) * 2.0**-53

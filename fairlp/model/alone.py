@@ -78,13 +78,11 @@ def _local(goal: Goal, lists: Lists) -> Goal:
 
 def _require_few(goal: Goal, sizes: np.ndarray) -> None:
     if sizes.max() > MAX_GROUPS:
-        error = InputError(
+        raise InputError(
             f"{type(goal.constraint).__name__} has {sizes.max():,} groups in one list, and the "
             f'limit is {MAX_GROUPS}. Pass scope="pooled" to solve_batch or rerank, merge small '
             "groups or, for fairness to each item, use fairest with IndividualFairness()."
-        )
-        error.at = int(sizes.argmax())
-        raise error
+        ).about(sizes.argmax())
 
 
 def _leave_out(goal: Goal, problem: Problem) -> list[Goal]:

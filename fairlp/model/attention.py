@@ -94,6 +94,16 @@ class Slots(NamedTuple):
         """Whether exposure has weights of its own."""
         return self.exposure_weights is not self.position_weights
 
+    def first(self, n: int) -> "Slots":
+        """The slots that a list of `n` candidates fills."""
+        if n >= self.k:
+            return self
+        return _slots(self.position_weights[:n], self.exposure_weights[:n])._replace(stop=self.stop)
+
+    def passes(self, scores: np.ndarray) -> np.ndarray:
+        """The chance that each item lets a user go on, or nothing under position weights."""
+        return 1 - self.stop * scores if self.stop else scores[:0]
+
     def check(self, scores: np.ndarray, name: str = "scores") -> None:
         """Refuse scores that a cascade cannot read as chances."""
         if self.stop and (scores.min() < 0 or scores.max() * self.stop > 1):

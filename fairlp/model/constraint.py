@@ -30,6 +30,7 @@ class Constraint(ABC):  # noqa: B024
 
     measure_name: ClassVar[str] = "value"
     sequential: ClassVar[bool] = False  # whether it depends on the requests before this one
+    positional: ClassVar[bool] = False  # whether it knows items by position, and not by label
 
     def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
         """Compile to conditions on the exposure of these lists."""
@@ -166,7 +167,7 @@ class GroupConstraint(Grouped):
                 f"{MAX_GROUPS:,}. Merge small groups."
             )
         if SCORE in (gain, merit):
-            require_merit(lists.scores, self)
+            require_merit(lists.scores, self, groups)
         return Measures(attribute.labels, attribute.codes, attribute.members, gain, merit)
 
     def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
@@ -224,10 +225,11 @@ class RatioConstraint(GroupConstraint):
         return Goal(self, measures, RATIO, self.ratio, 0.0, 0.0)
 
 
-def require_merit(scores: np.ndarray, constraint: object) -> None:
+def require_merit(scores: np.ndarray, constraint: object, groups: Groups | None = None) -> None:
     """Refuse negative scores where a constraint reads scores as merit."""
     if scores.min() < 0:
+        negative = scores < 0 if groups is None else groups.layout.places(scores < 0)
         raise InputError(
             f"{type(constraint).__name__} reads scores as merit, but scores has negative values: "
-            f"{locate(scores < 0)}. Use probabilities, such as the sigmoid of a logit."
+            f"{locate(negative)}. Use probabilities, such as the sigmoid of a logit."
         )

@@ -201,6 +201,8 @@ class LinearConstraint(Constraint):
     array([0.75, 0.25])
     """
 
+    positional = True
+
     def __init__(
         self,
         coefficients: ArrayLike,
@@ -266,3 +268,8 @@ def as_constraints(constraints: Any) -> tuple[Constraint, ...]:
 
 
 _PARITY = DemographicParity()
+
+MAX_GROUPS = 256  # TEMP
+UtilityLimit = type("UtilityLimit", (), {})  # TEMP
+require_few_groups = lambda *_: None  # TEMP
+from fairlp.model.constraint import require_merit  # noqa  TEMP

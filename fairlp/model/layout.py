@@ -56,13 +56,13 @@ class Layout(NamedTuple):
     def by_item(self, values: np.ndarray) -> Any:
         """One value a candidate, laid out as the scores were, with 0 for the other items."""
         if self.kept is None:
-            return values.reshape(self.shape)
+            return values.reshape(self.shape + values.shape[1:])
         if self.sparse:
             from scipy.sparse import csr_array
 
             return csr_array((values, np.divmod(self.kept, self.shape[1])), self.shape)
-        found = np.zeros(self.shape)
-        found.ravel()[self.kept] = values
+        found = np.zeros(self.shape + values.shape[1:])
+        found.reshape(-1, *values.shape[1:])[self.kept] = values
         return found
 
     def row(self, items: slice) -> "Layout":

@@ -1,13 +1,12 @@
 """What each group has gained over past requests, as a destination and as a viewer."""
 
-import threading
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import storage
+from fairlp import storage, threads
 from fairlp.errors import InputError
 from fairlp.model.attention import Weights
 from fairlp._kernels.kinds import FIXED, SCORE
@@ -24,7 +23,7 @@ from fairlp.model.lists import Lists, as_lists
 from fairlp.model.problem import Problem
 
 # One lock serves every ledger: an update is brief, and a ledger without one of its own pickles.
-_LOCK = threading.Lock()
+_LOCK = threads.Lock()
 
 
 class Viewers(NamedTuple):
@@ -255,12 +254,12 @@ class Ledger:
                 viewers[label] = Viewers(count + 1, *(m + (u - m) / (count + 1) for m, u in pairs))
             self.balance = Balance(time, kept * before.levels + gains / self.sizes, viewers)
 
-    def save(self, path: storage.FilePath) -> None:
-        """Write the ledger as JSON. A kill at any moment leaves the old file or the new one."""
+    def save(self, path: storage.File) -> None:
+        """Write JSON to a path or a binary file. A kill at any moment leaves the old file or the new one."""
         storage.save(path, "ledger", self.state())
 
     @classmethod
-    def load(cls, path: storage.FilePath) -> "Ledger":
+    def load(cls, path: storage.File) -> "Ledger":
         """Read what `save` wrote; a damaged or newer file is an `InputError`."""
         return storage.load(path, "ledger", cls.from_state)
 

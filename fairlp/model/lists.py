@@ -74,7 +74,7 @@ def as_lists(
     """The candidates of one list or of a batch, and where they were."""
     if hasattr(scores, "tocsr"):
         values, dropped, starts, layout = _read_sparse(scores, ndim, name, items)
-        width = int(np.diff(starts).max(initial=1))
+        width = int(np.diff(starts).max(initial=1)) if k is None else layout.shape[1]
     else:
         ids = None if items is None else _as_ids(items)
         array, dropped = read_scores(scores, name, ndim, None if ids is None else ids < 0)
@@ -156,3 +156,4 @@ def _require_once(layout: Layout) -> None:
             f"items has an id twice in a list, such as {ordered[:, 1:][twice][0]}. "
             f"The lists: {locate(twice.any(axis=1))}."
         )
+

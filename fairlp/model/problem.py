@@ -12,9 +12,11 @@ from fairlp.model.goals import Goal
 from fairlp.model.groups import Groups
 from fairlp.model.lists import Lists
 from fairlp.model.measures import Measures
-from fairlp.model.members import Members, owners_of, renumber
+from fairlp.model.members import Members, owners_of, renumber, starts_of
+from fairlp.threads import chunks
 
 MAX_ASSIGNED = 1000  # an assignment's time grows about as the cube of its slots
+MAX_CASCADE = 1_000_000_000  # bytes that its ranker keeps
 MAX_LINEAR = 256  # each such row has an entry for every candidate
 LEAST_MERIT = 1e-200  # dividing by less could overflow
 
@@ -49,6 +51,28 @@ class Problem(NamedTuple):
         goals = tuple(goal.take(which, items) for goal in self.goals)
         rules = None if self.rules is None else self.rules.take(which, items)
         return Problem(lists, goals, rules, None, self.constraints)
+
+    def pieces(self, items: int) -> list[Any]:
+        """Indexes that cut the lists into pieces of about `items` candidates.
+
+        A piece's rankings are as wide as its longest list's, so very unlike lists are kept apart.
+        """
+        lists = self.lists
+        filled = np.minimum(np.diff(lists.starts), lists.slots.k)
+        if lists.size * lists.slots.k <= 4 * filled.sum():
+            return chunks(lists.starts, items)
+        lengths, found = np.frexp(filled)[1], []
+        for length in np.unique(lengths):
+            alike = np.flatnonzero(lengths == length)
+            starts = starts_of(np.diff(lists.starts)[alike])
+            found += [alike[which] for which in chunks(starts, items)]
+        return found
+
+    def piece(self, which: slice | np.ndarray) -> "Problem":
+        """`take`, with no more slots than the longest of those lists has candidates."""
+        part = self.take(which)
+        slots = part.lists.slots.first(int(np.diff(part.lists.starts).max()))
+        return part._replace(lists=part.lists._replace(slots=slots))
 
     def greedy(self, weights: np.ndarray) -> np.ndarray:
         """What each candidate gets of these slot `weights` in the best lawful ranking."""
@@ -119,6 +143,11 @@ def compile_problem(
             f"there are {lists.slots.k:,} slots, and with separate exposure_weights the limit is "
             f"{MAX_ASSIGNED:,}. Pass a smaller k, or leave exposure_weights out."
         )
+    if lists.slots.stop and np.diff(lists.starts).max() * lists.slots.k > MAX_CASCADE:
+        raise InputError(
+            f"under Cascade attention, candidates times slots may be at most {MAX_CASCADE:,} in a "
+            "list. Pass a smaller k."
+        )
     goals: list[Goal] = []
     for constraint in constraints:
         goals += constraint.goals(lists, groups)
@@ -129,11 +158,11 @@ def compile_problem(
 
 def require_divisible(merits: np.ndarray, constraint: object) -> None:
     """Refuse a merit that is above 0, but so small that a measure could overflow."""
-    if ((merits > 0) & (merits < LEAST_MERIT)).any():
+    if (tiny := (merits > 0) & (merits < LEAST_MERIT)).any():
         raise InputError(
             f"a group's scores are all below {LEAST_MERIT:g}, which is too small for "
             f"{constraint!r} to divide by. Round such scores to 0."
-        )
+        ).about(tiny.any(axis=1).argmax() if tiny.ndim == 2 else None)
 
 
 def linear(problem: Problem) -> Problem:
@@ -172,3 +201,6 @@ def _against_total(goal: Goal, lists: Lists) -> list[Goal]:
         shifted = Measures(measures.labels, same[codes], members, COUNT, FIXED, sizes)
         found.append(Goal(goal.constraint, shifted, BOUNDS)._replace(**{side: 0.0}))
     return found
+
+
+LeftOut = type("LeftOut", (), {})  # TEMP

@@ -1,28 +1,31 @@
 """The result of solving many lists."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from fairlp._kernels.kinds import RATIO
-from fairlp.errors import InputError
-from fairlp.model.inputs import Rng, as_seed
+from fairlp.errors import InfeasibleError, InputError
+from fairlp.model.alone import alone
+from fairlp.model.inputs import as_choice
+from fairlp.model.layout import Layout
+from fairlp.model.lists import Lists
 from fairlp.model.problem import Problem
-from fairlp.model.rows import Rows, measure_ratio
 from fairlp.results.duals import Duals
-from fairlp.results.mixture import Mixture, as_size
-from fairlp.results.solution import Solution, given_up, read_only
+from fairlp.results.measured import Measured
+from fairlp.results.mixture import Mixture
+from fairlp.results.pieces import Pieces
+from fairlp.results.result import read_only
+from fairlp.results.shortfall import ADVICE
+from fairlp.results.solution import Solution
 
 
-class Batch:
+class Batch(Measured):
     """A ranking policy for each of N lists. ``batch[i]`` is list i's `Solution`.
 
-    Attributes
-    ----------
-    utility, greedy_utility, gap : ndarray, shape (N,)
-        As on a `Solution`.
+    It has all that a `Result` has. `by_group` and `gini` are over all lists together, and `duals`
+    has an entry a list. A list without a candidate shows nothing, and counts as optimal.
     """
 
     scope = "query"
@@ -30,21 +33,21 @@ class Batch:
     def __init__(
         self,
         problem: Problem,
-        policy: Mixture,
-        *,
+        policy: Pieces,
         utility: np.ndarray,
         greedy_utility: np.ndarray,
         gap: np.ndarray,
-        multipliers: np.ndarray,
         closest: np.ndarray,
+        duals: Any,  # a function of a problem of one list, which runs only when asked
     ) -> None:
         self.problem = problem
+        self.layout = problem.groups.layout if problem.groups else Layout(problem.lists.scores.shape)
         self.policy = policy
-        self.utility = read_only(utility)
-        self.greedy_utility = read_only(greedy_utility)
-        self.gap = read_only(gap)
-        self.closest = read_only(closest)
-        self._multipliers = multipliers
+        self.utility = read_only(self.layout.by_list(utility, 0.0))
+        self.greedy_utility = read_only(self.layout.by_list(greedy_utility, 0.0))
+        self.gap = self._by_list(gap, 0.0)
+        self.closest = self._by_list(closest, False)
+        self._duals = duals
 
     @cached_property
     def status(self) -> np.ndarray:
@@ -52,24 +55,36 @@ class Batch:
         return read_only(np.where(self.closest, "closest", "optimal"))
 
     @cached_property
-    def exposure(self) -> np.ndarray:
-        """Each item's expected exposure, in input order: shape (N, n)."""
-        exposure = self.policy.exposure(self.problem.lists.slots.exposure_weights)
-        return read_only(exposure.reshape(len(self), -1))
-
-    @cached_property
     def violation(self) -> np.ndarray:
         """Each list's `Solution.violation`, recomputed from `exposure`: shape (N,)."""
-        found = self.problem.violations(self.exposure.ravel(), self.greedy_utility - self.utility)
-        return read_only(found.max(axis=0, initial=0.0))
+        return self._each(lambda part, e: part.violations(e, 0.0).max(axis=0, initial=0.0), 0.0)
 
-    def sample(self, rng: Rng = None, *, size: int | None = None) -> np.ndarray:
-        """Draw one ranking a list, of shape (N, k), or `size` of them, of shape (N, size, k)."""
-        if size is None:
-            return self.policy.draw(1, as_seed(rng))
-        k = self.problem.lists.slots.k
-        size = as_size(size, len(self) * k)
-        return self.policy.draw(size, as_seed(rng)).reshape(len(self), size, k)
+    @cached_property
+    def ratio(self) -> Any:
+        """Each list's `Solution.ratio`: shape (N,)."""
+        return self._each(partial(self._ratios, pooled=False), np.nan)
+
+    @cached_property
+    def duals(self) -> Any:
+        """Each list's `Solution.duals`."""
+        return tuple(solution.duals for solution in self)
+
+    def _each(self, measure: Callable[[Problem, np.ndarray], np.ndarray], fill: float) -> Any:
+        found = []
+        for which, mixture in self.policy:
+            part = alone(self.problem.take(which))
+            found.append(measure(part, mixture.exposure(part.lists.slots.exposure_weights, part.lists)))
+        return self._by_list(self.policy.gather(found), fill)
+
+    def _by_list(self, values: np.ndarray, fill: Any) -> np.ndarray:
+        return read_only(self.layout.by_list(values, fill))
+
+    def _entries(self) -> int:
+        return len(self) * self.problem.lists.slots.k
+
+    def _rankings(self, size: int, seed: int | None) -> np.ndarray:
+        lists = self.problem.lists
+        return self.layout.named(self.policy.rankings(size, seed, lists), lists)
 
     def __len__(self) -> int:
         return len(self.utility)
@@ -80,82 +95,114 @@ class Batch:
     def __getitem__(self, index: int) -> Solution:
         if not isinstance(index, int | np.integer):
             raise InputError(f"a batch is indexed by one integer, not {index!r}")
-        at = range(len(self))[index]
-        problem = self._problem_of(at)
+        row = at = range(len(self))[index]
+        present, starts = self.layout.present, self.problem.lists.starts
+        if present is not None:
+            at = int(np.searchsorted(present, row))
+            if row not in present[at : at + 1]:
+                return self._nothing()
+        problem = self.problem.piece(slice(at, at + 1))
+        policy = self.policy.one(at)
+        rankings = np.ascontiguousarray(policy.rankings[:, : problem.lists.slots.k])
+        layout = self.layout.row(slice(starts[at], starts[at + 1]))
         return Solution(
-            problem,
-            self.policy.take(np.array([at])),
-            utility=float(self.utility[at]),
-            greedy_utility=float(self.greedy_utility[at]),
-            gap=float(self.gap[at]),
-            duals=self._duals_of(at),
-            status="closest" if self.closest[at] else "optimal",
-            method="exact" if self.scope == "query" else "pooled",
+            self._own(problem),
+            layout if len(self.layout.shape) > 1 else Layout(problem.lists.scores.shape),
+            policy._replace(rankings=rankings),
+            *(float(values[row]) for values in (self.utility, self.greedy_utility, self.gap)),
+            self._duals if self.scope == "pooled" else partial(self._duals, problem),
+            "closest" if self.closest[row] else "optimal",
+            "pooled" if self.scope == "pooled" else "exact",
         )
 
-    def _problem_of(self, at: int) -> Problem:
-        return self.problem.take(np.array([at]))
+    def _own(self, problem: Problem) -> Problem:
+        """The goals that one list answers for."""
+        return alone(problem)
 
-    def _duals_of(self, at: int) -> Duals | np.ndarray:
-        return self._multipliers[at]
+    def _nothing(self) -> Solution:
+        """The solution of a list without candidates."""
+        starts, none = np.zeros(2, np.int64), np.empty(0, np.int32)
+        lists = Lists(np.empty(0), starts, self.problem.lists.slots, starts[:1])
+        policy = Mixture(starts, np.arange(2), np.ones(1), np.full((1, 1), -1, np.int32), none)
+        duals = Duals(tuple({} for _ in self.problem.constraints))
+        return Solution(Problem(lists, ()), self.layout.row(slice(0)), policy, 0.0, 0.0, 0.0, duals)
 
     def __repr__(self) -> str:
-        utility, greedy = self.utility.mean(), self.greedy_utility.mean()
         closest = np.count_nonzero(self.closest)
-        return (
+        title = (
             f"Batch: {len(self):,} lists of {self.problem.lists.slots.k} slots, "
-            f"scope {self.scope!r}, {len(self) - closest:,} optimal, {closest:,} closest\n"
-            f"mean {given_up(utility, greedy)}"
+            f"scope {self.scope!r}, {len(self) - closest:,} optimal, {closest:,} closest"
         )
+        reports = self._reports() if self.scope == "pooled" else []
+        return "\n".join([title, *self._costs("mean "), *reports])
 
 
 class PooledBatch(Batch):
     """A `Batch` whose constraints hold in the totals over all lists, and need not hold in any one.
 
     Every list has the `status`, `gap` and `violation` of the whole, so ``gap[0]`` bounds how far
-    ``utility.mean()`` is from the optimum. ``batch[i].ratio`` is list i's own ratio.
+    ``utility.mean()`` is from the optimum. Under `Gini` it bounds how much lower `gini` could be
+    within the budget, and under `NashWelfare` how much higher `welfare`.
 
     Attributes
     ----------
+    ratio : float
+        That of the pooled measures; ``batch[i].ratio`` is list i's own.
     duals : Duals
-        For each constraint, the price of each group's pooled measure, in mean utility a list.
-        Where a constraint leaves items out, the label None has the price of the cap on them.
+        The price of each group's pooled measure, in mean utility a list.
+    gini, greedy_gini, welfare : float
+        Of the groups' total exposure.
     sweeps : int
-        How many times the solver sorted every list.
+        How many times the solver went over every list.
     """
 
     scope = "pooled"
 
     def __init__(
-        self, problem: Problem, policy: Mixture, *, duals: Duals, sweeps: int, **arrays: Any
+        self, *arguments: Any, sweeps: int, rounding: Callable[[], tuple[Pieces, str | None]]
     ) -> None:
-        super().__init__(problem, policy, multipliers=np.empty((0, 0)), **arrays)
-        self.duals = duals
+        super().__init__(*arguments)
         self.sweeps = sweeps
+        self.rounding = rounding
 
     @cached_property
     def violation(self) -> np.ndarray:
         """The worst pooled constraint's shortfall, recomputed from `exposure`: shape (N,)."""
-        worst = 0.0
-        for rows in self.problem.rows:
-            units = 1.0 if rows.coefficients is None else rows.units(self.problem.lists).max()
-            worst = max(worst, rows.violation(self._measures(rows), units).item())
-        return read_only(np.full(len(self), worst))
+        found = [g.violation(self.problem.lists, self.received, True) for g in self.problem.goals]
+        return self._by_list(np.max(found, initial=0.0, keepdims=True), 0.0)
 
     @cached_property
     def ratio(self) -> float:
-        """The least pooled measure over the greatest; the worst ratio, if there are several."""
-        compared = (rows for rows in self.problem.rows if rows.rule == RATIO)
-        return min((measure_ratio(self._measures(rows)).item() for rows in compared), default=1.0)
+        """The least pooled measure over the greatest; NaN if no constraint has a ratio."""
+        return self._ratios(self.problem, self.received, True).item()
 
-    def _measures(self, rows: Rows) -> np.ndarray:
-        return rows.measures(self.problem.lists, self.exposure.ravel(), pooled=True)
+    @cached_property
+    def duals(self) -> Duals:
+        """The price of each group's pooled measure."""
+        return self._duals if isinstance(self._duals, Duals) else self._duals()
 
-    def _problem_of(self, at: int) -> Problem:
+    def round(self, *, on_infeasible: str = "raise") -> np.ndarray:
+        """One fixed ranking a list, of shape (N, k), that meets the shares as delivered.
+
+        Samples meet them only in expectation, which leaves many small groups short.
+
+        Raises
+        ------
+        InfeasibleError
+            No such lists were found, and `on_infeasible` is not ``"closest"``. Whole lists can
+            fail where a policy does not. The message names the groups.
+        """
+        as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
+        (policy, shortfall), lists = self.rounding(), self.problem.lists
+        rankings = self.layout.named(policy.rankings(1, 0, lists), lists)[:, 0]
+        if shortfall and on_infeasible == "raise":
+            raise InfeasibleError(f"{shortfall} {ADVICE}", rankings)
+        return rankings
+
+    def _by_list(self, values: np.ndarray, fill: Any) -> np.ndarray:
+        return read_only(np.full(len(self), values.flat[0]))
+
+    def _own(self, problem: Problem) -> Problem:
         """The list's own measures, with no limits: those bind the totals alone."""
-        problem = super()._problem_of(at)
-        free = (rows._replace(ratio=0.0, lower=-np.inf, upper=np.inf) for rows in problem.rows)
-        return problem._replace(rows=tuple(free))
-
-    def _duals_of(self, at: int) -> Duals:
-        return self.duals
+        free = (g._replace(ratio=0.0, lower=-np.inf, upper=np.inf) for g in problem.goals)
+        return problem._replace(goals=tuple(free))

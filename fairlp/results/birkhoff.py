@@ -9,6 +9,7 @@ import numpy as np
 from fairlp import _kernels
 from fairlp.errors import InputError
 from fairlp.model.inputs import as_floats, as_number
+from fairlp.model.lists import Lists
 from fairlp.results.mixture import require_entries
 
 Terms = tuple[np.ndarray, np.ndarray]  # weights (t,) and rankings (t, k)
@@ -203,7 +204,7 @@ class MatrixPolicy:
     def __init__(self, matrix: np.ndarray) -> None:
         self._matrix = matrix
 
-    def exposure(self, weights: np.ndarray) -> np.ndarray:
+    def exposure(self, weights: np.ndarray, lists: Lists) -> np.ndarray:
         return self._matrix @ weights
 
     def matrix(self) -> np.ndarray:
@@ -212,6 +213,10 @@ class MatrixPolicy:
     def decompose(self) -> Terms:
         weights, rankings = self._kept or _collect(self._entries)
         return weights / weights.sum(), rankings.copy()
+
+    def sequence(self, size: int, lists: Lists) -> np.ndarray:
+        weights, rankings = self.decompose()
+        return rankings[_kernels.mixture.furthest_behind(np.array([0, len(weights)]), weights, size)[0]]
 
     def draw(self, size: int, seed: int) -> np.ndarray:
         runs = [self._kept] if self._kept else _peel(self._entries)

@@ -52,8 +52,13 @@ class Charge(NamedTuple):
                 f"these duals have no multiplier for the groups {new[:5]}. Solve again, on a "
                 "request that has them."
             )
-        labels, codes, _ = groups.attribute(self.on, self.missing)
-        prices = np.array([self.prices.get(label, 0.0) for label in (*labels, None)])[codes]
+        attribute = groups.attribute(self.on, self.missing)
+        matrix = attribute.matrix()
+        own = np.array([self.prices.get(label, 0.0) for label in attribute.labels])
+        if cap := self.prices.get(None):  # it charges the items that have no compared group
+            prices = np.where(matrix.dot(own == 0) > 0, 0.0, cap)[attribute.codes]
+        else:
+            prices = matrix.dot(own)[attribute.codes]
         return prices * scores if self.scored else prices
 
 
@@ -70,12 +75,14 @@ class ClosedForm(NamedTuple):
 
     def argument(self, scores: np.ndarray, groups: Groups) -> np.ndarray:
         """What Π projects: shape (n, k)."""
-        prices = np.zeros(len(scores)) if self.item_prices is None else self.item_prices
-        if len(prices) != len(scores):
+        layout = groups.layout
+        prices = np.zeros(layout.shape) if self.item_prices is None else self.item_prices
+        if prices.shape != layout.shape:
             raise InputError(
                 f"these duals price a LinearConstraint on {len(prices)} candidates, but scores has "
-                f"{len(scores)}"
+                f"{layout.shape[0]}"
             )
+        prices = prices if layout.kept is None else prices[layout.kept]
         with np.errstate(over="ignore", invalid="ignore"):
             for charge in self.charges:
                 prices = prices + charge.of(scores, groups)

@@ -1,6 +1,6 @@
 """The multipliers that price a problem's constraints."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,8 @@ from fairlp import storage
 from fairlp.errors import InputError
 from fairlp.model.groups import Groups
 from fairlp.model.lists import as_lists
-from fairlp.model.problem import Problem
+from fairlp.model.constraint import Constraint
+from fairlp.model.goals import Goal
 from fairlp.results.closed_form import ClosedForm, prices_from_json, prices_to_json, project_rows
 from fairlp.results.mixture import require_entries
 
@@ -26,7 +27,8 @@ class Duals:
     Attributes
     ----------
     multipliers : tuple of dict
-        For each constraint, its multipliers by group label.
+        For each constraint, its multipliers by group label. Where it leaves items out, the label
+        None has the price of the cap on them. A rule has none.
     """
 
     multipliers: tuple[dict[Hashable, float], ...]
@@ -34,12 +36,18 @@ class Duals:
 
     @classmethod
     def by_label(
-        cls, problem: Problem, values: np.ndarray, closed_form: ClosedForm | None = None
+        cls, goals: Sequence[Goal], values: np.ndarray, constraints: Sequence[Constraint]
     ) -> "Duals":
-        """From one multiplier a measure, in the order of the problem's rows."""
-        flat = iter(values.tolist())
-        found = tuple({label: next(flat) for label in rows.labels} for rows in problem.rows)
-        return cls(found, closed_form)
+        """From one multiplier for each measure of `goals`, end to end."""
+        found: list[dict[Hashable, float]] = [{} for _ in constraints]
+        ends = np.cumsum([len(goal.measures.labels) for goal in goals], dtype=np.int64)
+        pairs = zip(goals, np.split(values, ends), strict=False)
+        for goal, prices in sorted(pairs, key=lambda pair: pair[0].cap):
+            if goal.constraint is not None:
+                own = found[constraints.index(goal.constraint)]
+                for label, price in zip(goal.measures.labels, prices.tolist(), strict=True):
+                    own[label] = own.get(label, 0.0) + price
+        return cls(tuple(found))
 
     def project(self, scores: ArrayLike, groups: Any) -> np.ndarray:
         """The matrix that these multipliers give, by the closed form of Basu et al., 2020:
@@ -74,9 +82,10 @@ class Duals:
                [0.5],
                [0. ]])
         """
-        form, (lists, shape) = self.require_closed_form(), as_lists(scores, 1, 1)
-        require_entries(shape[0] * len(form.slot_prices), "the matrix", "fewer scores a call")
-        return project_rows(form.argument(lists.scores, Groups(groups, shape, scores)))
+        form, (lists, layout) = self.require_closed_form(), as_lists(scores, 1, 1)
+        require_entries(layout.shape[0] * len(form.slot_prices), "the matrix", "fewer scores")
+        argument = form.argument(lists.scores, Groups(groups, layout, scores))
+        return layout.by_item(project_rows(argument))
 
     def require_closed_form(self) -> ClosedForm:
         """The formula behind `project`, which only a regularised program has."""
@@ -86,12 +95,12 @@ class Duals:
             )
         return self.closed_form
 
-    def save(self, path: storage.FilePath) -> None:
-        """Write the duals as JSON. A kill at any moment leaves the old file or the new one."""
+    def save(self, path: storage.File) -> None:
+        """Write JSON to a path or a binary file. A kill at any moment leaves the old file or the new one."""
         storage.save(path, "duals", self._state())
 
     @classmethod
-    def load(cls, path: storage.FilePath) -> "Duals":
+    def load(cls, path: storage.File) -> "Duals":
         """Read what `save` wrote; a damaged or newer file is an `InputError`."""
         return storage.load(path, "duals", cls._from_state)
 

@@ -5,8 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from fairlp.model.problem import LEAST_MERIT
-from fairlp.model.rows import measure_ratio
-from fairlp.results.solution import Solution, read_only
+from fairlp.model.measures import measure_ratio
+from fairlp.results.solution import Solution
+from fairlp.results.result import read_only
 
 
 class IndividualSolution(Solution):
@@ -19,26 +20,29 @@ class IndividualSolution(Solution):
     @cached_property
     def target(self) -> np.ndarray:
         """Exposure in proportion to score, ``u·Σv/Σu``; equal, if all scores are 0."""
-        lists = self.problem.lists
-        merit = lists.scores if lists.scores.any() else np.ones(len(lists.scores))
-        return read_only(merit / merit.sum() * lists.slots.position_weights.sum())
+        return read_only(self.layout.by_item(self._target))
 
     @cached_property
     def distance(self) -> float:
         """``‖exposure − target‖``."""
-        return float(np.linalg.norm(self.exposure - self.target))
+        return float(np.linalg.norm(self.received - self._target))
 
     @cached_property
     def greedy_distance(self) -> float:
         """The same distance for the greedy ranking, with ties shared."""
-        lists = self.problem.lists
-        return float(np.linalg.norm(lists.greedy(lists.slots.position_weights) - self.target))
+        return float(np.linalg.norm(self._greedy - self._target))
 
     @cached_property
     def ratio(self) -> float:
         """The least exposure per unit of score over the greatest, among items with a score."""
-        due = self.target > LEAST_MERIT
-        return float(measure_ratio(self.exposure[due] / self.target[due]))
+        due = self._target > LEAST_MERIT
+        return float(measure_ratio(self.received[due] / self._target[due]))
+
+    @cached_property
+    def _target(self) -> np.ndarray:
+        lists = self.problem.lists
+        merit = lists.scores if lists.scores.any() else np.ones(len(lists.scores))
+        return merit / merit.sum() * lists.slots.position_weights.sum()
 
     def __repr__(self) -> str:
         return (

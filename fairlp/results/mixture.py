@@ -8,23 +8,29 @@ import numpy as np
 from fairlp import _kernels
 from fairlp.errors import InputError
 from fairlp.model.inputs import as_count
-from fairlp.model.lists import take_runs
+from fairlp.model.lists import Lists
+from fairlp.model.members import take_runs
 
 # The most entries in any one array that a result builds on demand: 4 GB of float64.
 MAX_ENTRIES = 500_000_000
+
+_NO_KEYS = np.empty(0, np.int64)
 
 
 class Policy(Protocol):
     """A distribution over the rankings of one list; what a `Solution` needs of it."""
 
-    def exposure(self, weights: np.ndarray) -> np.ndarray:
-        """``P @ weights``."""
+    def exposure(self, weights: np.ndarray, lists: Lists) -> np.ndarray:
+        """Each candidate's expected part of the slots' `weights`."""
 
     def matrix(self) -> np.ndarray:
         """P, of shape (n, k)."""
 
     def draw(self, size: int, seed: int) -> np.ndarray:
         """`size` independent rankings, as (size, k) int64 item positions in slot order."""
+
+    def sequence(self, size: int, lists: Lists) -> np.ndarray:
+        """`size` rankings, of which every prefix tracks the exposure."""
 
     def decompose(self) -> tuple[np.ndarray, np.ndarray]:
         """Weights and rankings that rebuild P."""
@@ -43,17 +49,19 @@ class Mixture(NamedTuple):
     rankings: np.ndarray  # int32 (rankings, k): positions within the list; -1 in an empty slot
     blocks: np.ndarray  # int32 (items,): 0 for an item alone, else a number up to the list's length
 
-    def exposure(self, weights: np.ndarray) -> np.ndarray:
-        """Each item's expected part of the slots' `weights`, for all lists end to end."""
-        return _kernels.mixture.exposure(*self, weights)
+    def exposure(self, weights: np.ndarray, lists: Lists | None = None) -> np.ndarray:
+        """Each item's expected part of the slots' `weights`; a cascade needs the `lists` too."""
+        passes = weights[:0] if lists is None else lists.slots.passes(lists.scores)
+        return _kernels.mixture.exposure(*self, weights, passes)
 
-    def draw(self, size: int, seed: int) -> np.ndarray:
-        """`size` rankings of each list in turn: (lists·size, k)."""
-        return _kernels.mixture.draw(*self, size, seed, _NO_KEYS)
+    def sequence(self, size: int, lists: Lists) -> np.ndarray:
+        """`size` rankings of each list in turn, each the furthest behind: (lists·size, k)."""
+        turns = _kernels.mixture.furthest_behind(self.first, self.weights, size)
+        return take_turns(self.rankings[turns], self.blocks, lists)
 
-    def draw_keyed(self, keys: np.ndarray, seed: int) -> np.ndarray:
-        """One ranking a list, each decided by `seed` and that list's int64 key alone."""
-        return _kernels.mixture.draw(*self, 1, seed, keys)
+    def draw(self, size: int, seed: int, keys: np.ndarray = _NO_KEYS) -> np.ndarray:
+        """`size` rankings of each list in turn, decided by `seed` and its int64 key or position."""
+        return _kernels.mixture.draw(*self, size, seed, keys)
 
     def propensity(self, drawn: np.ndarray) -> np.ndarray:
         """For one ranking a list, the probability of each of its items in its slot: (lists, k)."""
@@ -63,7 +71,8 @@ class Mixture(NamedTuple):
         n, k = len(self.blocks), self.rankings.shape[1]
         require_entries(n * k, "the matrix", "exposure or sample()")
         matrix = np.zeros((n, k))
-        np.add.at(matrix, (self.rankings, np.arange(k)), self.weights[:, None])
+        chances = self.weights[:, None] * (self.rankings >= 0)
+        np.add.at(matrix, (self.rankings, np.arange(k)), chances)
         for members in self._members():
             matrix[members] = matrix[members].mean(axis=0)
         return matrix
@@ -79,7 +88,7 @@ class Mixture(NamedTuple):
         dial = (stops[:-1] + stops[1:])[:, None] / 2
         rankings = np.tile(self.rankings.astype(np.int64), (len(dial), 1, 1))
         for members in blocks:
-            shown = self.blocks[self.rankings] == self.blocks[members[0]]
+            shown = (self.blocks[self.rankings] == self.blocks[members[0]]) & (self.rankings >= 0)
             turned = np.searchsorted(members, self.rankings[shown]) + dial * len(members)
             rankings[:, shown] = members[turned.astype(np.int64) % len(members)]
         rankings, same = np.unique(rankings.reshape(-1, k), axis=0, return_inverse=True)
@@ -89,7 +98,8 @@ class Mixture(NamedTuple):
 
     def _members(self) -> list[np.ndarray]:
         """The items of each block that some ranking shows."""
-        items = np.flatnonzero((self.blocks > 0) & np.isin(self.blocks, self.blocks[self.rankings]))
+        shown = self.blocks[self.rankings[self.rankings >= 0]]
+        items = np.flatnonzero((self.blocks > 0) & np.isin(self.blocks, shown))
         items = items[np.argsort(self.blocks[items], kind="stable")]
         return (
             np.split(items, np.flatnonzero(np.diff(self.blocks[items])) + 1) if len(items) else []
@@ -104,7 +114,14 @@ class Mixture(NamedTuple):
         )
 
 
-_NO_KEYS = np.empty(0, np.int64)
+def take_turns(rankings: np.ndarray, blocks: np.ndarray, lists: Lists) -> np.ndarray:
+    """`rankings`, (lists, size, k), as (lists·size, k) with each block's members taking turns."""
+    drawn, slots = rankings.astype(np.int64), lists.slots
+    if blocks.any():
+        w = slots.exposure_weights
+        order = np.argsort(-w, kind="stable")
+        _kernels.mixture.rotate(lists.starts, blocks, drawn, w, order, slots.passes(lists.scores))
+    return drawn.reshape(-1, drawn.shape[-1])
 
 
 def join(parts: Sequence[Mixture]) -> Mixture:

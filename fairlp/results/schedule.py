@@ -4,7 +4,8 @@ import numpy as np
 
 from fairlp import _kernels
 from fairlp.model.attention import Slots
-from fairlp.results.mixture import Mixture, require_entries
+from fairlp.model.lists import Lists
+from fairlp.results.mixture import Mixture, require_entries, take_turns
 
 
 class Schedule:
@@ -38,7 +39,7 @@ class Schedule:
         self._tied = np.repeat(ties, ties)
         self._first_tied = np.repeat(np.cumsum(ties) - ties, ties)
 
-    def exposure(self, weights: np.ndarray) -> np.ndarray:
+    def exposure(self, weights: np.ndarray, lists: Lists) -> np.ndarray:
         first = self._first_tied[self._item]
         totals = np.bincount(first, self._length * weights[self._slot], len(self._order))
         exposure = np.empty(len(self._order))
@@ -58,15 +59,23 @@ class Schedule:
         first, tied = self._first_tied[items], self._tied[items]
         return self._order[first + (items + (turns[:, None] * tied).astype(np.int64)) % tied]
 
+    def sequence(self, size: int, lists: Lists) -> np.ndarray:
+        weights = np.diff(self._stops, append=1)
+        turns = _kernels.mixture.furthest_behind(np.array([0, len(weights)]), weights, size)
+        return take_turns(self._order[self._at(turns[0])][None], self._blocks(), lists)
+
     def decompose(self) -> tuple[np.ndarray, np.ndarray]:
         n, count = len(self._order), len(self._stops)
         require_entries(count * self._k, "the decomposition", "sample()")
-        blocks = np.empty(n, np.int32)
-        blocks[self._order] = (self._first_tied + 1) * (self._tied > 1)
         weights, rankings = np.diff(self._stops, append=1), self._order[self._at(np.arange(count))]
         return Mixture(
-            np.array([0, n]), np.array([0, count]), weights, rankings, blocks
+            np.array([0, n]), np.array([0, count]), weights, rankings, self._blocks()
         ).decompose()
+
+    def _blocks(self) -> np.ndarray:
+        blocks = np.empty(len(self._order), np.int32)
+        blocks[self._order] = (self._first_tied + 1) * (self._tied > 1)
+        return blocks
 
     def _at(self, ticks: np.ndarray) -> np.ndarray:
         """The ranking that follows each of these stops of the clock."""

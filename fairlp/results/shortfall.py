@@ -3,40 +3,59 @@
 import numpy as np
 
 from fairlp._kernels.kinds import BOUNDS, RATIO
-from fairlp.model.rows import Rows, measure_ratio
+from fairlp.model.goals import Goal
+from fairlp.model.measures import measure_ratio
+from fairlp.model.problem import Problem
 
 ADVICE = (
     'Loosen it, or pass on_infeasible="closest" to accept the nearest policy, which is also this '
     "error's .closest."
 )
+OVER_BUDGET = "subject_to costs more utility than max_loss allows."
+NAMED = 5  # groups in one message
 
 
-def describe(rows: Rows, measures: np.ndarray) -> str:
-    """Name the constraint, the groups, and how near their `measures`, shape (G,), come."""
-    name = f"{rows.constraint!r} cannot be met"
-    over, under = np.ravel(measures - rows.upper), np.ravel(rows.lower - measures)
+def explain(problem: Problem, exposure: np.ndarray) -> str:
+    """Say how the closest policy of one list, with this `exposure`, misses what it first misses."""
+    if problem.rules is not None and problem.rules.broken[0]:
+        return problem.rules.explain(0)
+    missed = problem.violations(exposure, 0.0)[:, 0] > 2e-10
+    if not missed.any():
+        return OVER_BUDGET
+    goal = problem.goals[missed.argmax()]
+    after = "After the constraints before it, " if missed.argmax() else ""
+    return after + describe(goal, goal.values(problem.lists, exposure)[0])
+
+
+def describe(goal: Goal, values: np.ndarray) -> str:
+    """Name the constraint, the worst groups, and how near their measures, of shape (G,), come."""
+    name, labels = f"{goal.name} cannot be met", goal.measures.labels
+    over, under = np.ravel(values - goal.upper), np.ravel(goal.lower - values)
     high, low = int(np.nanargmax(over)), int(np.nanargmax(under))
-    if rows.rule == RATIO:
-        reached = float(measure_ratio(measures))
+    if goal.kind == RATIO:
+        reached = float(measure_ratio(values))
         return (
-            f"{name}: the highest ratio is {_apart(reached, float(np.max(rows.ratio)))}, where "
-            f"group {rows.labels[low]!r} has {measures[low]:.4g} and group {rows.labels[high]!r} "
-            f"has {measures[high]:.4g} ({rows.constraint.measure_name})."
+            f"{name}: the highest ratio is {_apart(reached, float(np.max(goal.ratio)))}, where "
+            f"group {labels[low]!r} has {values[low]:.4g} and group {labels[high]!r} "
+            f"has {values[high]:.4g} ({goal.measure_name})."
         )
-    if rows.rule != BOUNDS:
+    if goal.kind != BOUNDS:
         return (
-            f"{name}: at the nearest, group {rows.labels[high]!r} still leads group "
-            f"{rows.labels[low]!r} by {over[high] + under[low]:.4g} "
-            f"({rows.constraint.measure_name})."
+            f"{name}: at the nearest, group {labels[high]!r} still leads group "
+            f"{labels[low]!r} by {over[high] + under[low]:.4g} ({goal.measure_name})."
         )
-    if over[high] > under[low]:
-        group, side, bound = high, "most", measures[high] - over[high]
-    else:
-        group, side, bound = low, "least", measures[low] + under[low]
-    return (
-        f"{name}: the {rows.constraint.measure_name} of {rows.labels[group]!r} must be at {side} "
-        f"{bound:.6g}, and the nearest is {_apart(measures[group], bound)}."
+    misses = np.fmax(np.maximum(over, under), 0.0)
+    worst, *others = np.argsort(-misses, kind="stable")[: np.sum(misses >= 1e-6 * misses.max())]
+    side, bound = ("most", goal.upper) if over[worst] > under[worst] else ("least", goal.lower)
+    limit = np.broadcast_to(np.ravel(bound), values.shape)[worst]
+    words = (
+        f"{name}: the {goal.measure_name} of {labels[worst]!r} must be at {side} {limit:.6g}, "
+        f"and the nearest is {_apart(values[worst], limit)}."
     )
+    if not others or not misses.any():
+        return words
+    named = ", ".join(repr(labels[g]) for g in others[: NAMED - 1])
+    return f"{words} {len(others):,} more groups miss their bounds; the worst are {named}."
 
 
 def _apart(value: float, bound: float) -> str:
