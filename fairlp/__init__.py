@@ -7,15 +7,22 @@ from fairlp.carousel.ears import ears
 from fairlp.carousel.reference import ears_reference
 from fairlp.carousel.results import EarsBatch, EarsSolution
 from fairlp.errors import FairlpError, InfeasibleError, InputError, MissingExtraError, SolverError
-from fairlp.model.attention import position_weights
+from fairlp.model.attention import Cascade, position_weights
 from fairlp.model.constraints import (
     DemographicParity,
     DisparateImpact,
     DisparateTreatment,
     ExposureShare,
-    IndividualFairness,
     LinearConstraint,
 )
+from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint
+from fairlp.model.goals import Goal
+from fairlp.model.measures import Measures
+from fairlp.model.membership import Membership
+from fairlp.model.objectives import Gini, IndividualFairness, NashWelfare
+from fairlp.results.individual import IndividualSolution
+from fairlp.results.result import Result
+from fairlp.results.table import Table
 from fairlp.model.ledger import Ledger
 from fairlp.model.sessions import MultiSession, SourceParity
 from fairlp.results.batch import Batch, PooledBatch
@@ -35,7 +42,21 @@ from fairlp.tables.report import Audit
 from fairlp.tables.rerank import rerank
 from fairlp.warmup import warmup
 
+__version__ = "0.2.0"
+
 __all__ = [
+    "Cascade",
+    "Constraint",
+    "GroupConstraint",
+    "RatioConstraint",
+    "Goal",
+    "Measures",
+    "Membership",
+    "Gini",
+    "NashWelfare",
+    "IndividualSolution",
+    "Result",
+    "Table",
     "Audit",
     "Batch",
     "CascadeReport",

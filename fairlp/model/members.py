@@ -74,7 +74,7 @@ class Members(NamedTuple):
 
     def distinct(self) -> tuple["Members", np.ndarray]:
         """The distinct rows, in an order that owes nothing to this one; and each row's code."""
-        entries = _scatter(_scatter(self.weight.view(np.uint64)) + self.group.astype(np.uint64))
+        entries = scatter(scatter(self.weight.view(np.uint64)) + self.group.astype(np.uint64))
         sums = np.append(np.uint64(0), np.cumsum(entries))
         _, chosen, codes = np.unique(np.diff(sums[self.first]), True, True)
         rows = self.take(chosen)
@@ -83,7 +83,7 @@ class Members(NamedTuple):
         return self, np.arange(self.size, dtype=np.int32)  # two rows have one hash
 
 
-def _scatter(x: np.ndarray) -> np.ndarray:
+def scatter(x: np.ndarray) -> np.ndarray:
     """The finaliser of MurmurHash3."""
     for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
         x = (x ^ (x >> np.uint64(33))) * np.uint64(factor)

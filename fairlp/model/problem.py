@@ -156,6 +156,16 @@ def compile_problem(
     return Problem(lists, tuple(goals), None, groups, tuple(constraints))
 
 
+def require_conditions(goals: Sequence[Goal]) -> None:
+    """Refuse an objective where there is no budget to optimise it within."""
+    for goal in goals:
+        if goal.is_objective:
+            raise InputError(
+                f"{type(goal.constraint).__name__} is a quantity to optimise, and no condition to "
+                "meet. Pass it to fairest or rerank, with a max_loss, or to frontier."
+            )
+
+
 def require_divisible(merits: np.ndarray, constraint: object) -> None:
     """Refuse a merit that is above 0, but so small that a measure could overflow."""
     if (tiny := (merits > 0) & (merits < LEAST_MERIT)).any():

@@ -13,9 +13,8 @@ from fairlp.errors import InputError, SolverError
 from fairlp.model.attention import Weights
 from fairlp.model.constraints import Constraints
 from fairlp.model.inputs import as_choice, as_floats
-from fairlp.model.lists import as_lists
 from fairlp.results.table import Table
-from fairlp.solvers.matrix.path import SOLVERS, MatrixPath, as_regularization
+from fairlp.solvers.matrix.path import SOLVERS, MatrixPath, as_regularization, require_matrix
 from fairlp.solvers.solve import solve
 
 COLUMNS = ("method", "solver", "regularization", "utility", "violation", "distance", "seconds")
@@ -67,13 +66,11 @@ def compare(
         raise InputError(f'solvers must be a list of names, such as ["SCS"], not {solvers!r:.60}')
     names = [as_choice(name, "each of solvers", SOLVERS["primal"]) for name in solvers]
     gammas = [as_regularization(g) for g in as_floats(regularizations, "regularizations").tolist()]
-    lists, _ = as_lists(scores, 1, k, position_weights, exposure_weights)
-    MatrixPath.checked(lists, "primal", None, None)
     run = partial(
-        solve, scores, groups, constraints, position_weights=lists.slots.position_weights,
-        exposure_weights=lists.slots.exposure_weights, on_infeasible=on_infeasible,
+        solve, scores, groups, constraints, k=k, position_weights=position_weights,
+        exposure_weights=exposure_weights, on_infeasible=on_infeasible,
     )  # fmt: skip
-    run()  # bad input is an error, and not a row
+    require_matrix(run().problem, "primal")  # bad input is an error, and not a row
 
     records = []
     for gamma in dict.fromkeys([None, *gammas]):

@@ -1,49 +1,82 @@
 """The mirror problem: be as fair as a budget of utility allows."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp.errors import InputError, SolverError
-from fairlp.model.attention import Weights
-from fairlp.model.constraints import DemographicParity, IndividualFairness, RatioConstraint
+from fairlp._kernels.kinds import DISTANCE, GINI, NASH, RATIO
+from fairlp.errors import InfeasibleError, InputError
+from fairlp.model.alone import alone
+from fairlp.model.attention import Cascade, Weights
+from fairlp.model.constraint import Constraint
+from fairlp.model.constraints import Constraints
 from fairlp.model.groups import Groups
 from fairlp.model.inputs import as_count, as_number
-from fairlp.model.lists import Lists, as_lists
+from fairlp.model.layout import Layout
+from fairlp.model.lists import as_lists
 from fairlp.model.problem import Problem, compile_problem
 from fairlp.results.frontier import Frontier
 from fairlp.results.solution import Solution
-from fairlp.solvers.exact.stages import raise_ratios, relax, solve_exact
-from fairlp.solvers.solve import as_solution
+from fairlp.solvers.exact.stages import solve_exact
+from fairlp.solvers.individual import Individual
+from fairlp.solvers.scopes import Settings, solve_lists
+from fairlp.solvers.solve import accept, as_solution
+from fairlp.threads import using
 
 MAX_POINTS = 10_000
+
+_MEASURES = {RATIO: ["ratio"], GINI: ["gini"], NASH: ["welfare", "gini"], DISTANCE: ["distance"]}
 
 
 def fairest(
     scores: ArrayLike,
     groups: Any,
-    constraint: RatioConstraint | IndividualFairness | None = None,
+    constraint: Constraint | None = None,
     *,
     max_loss: float,
+    subject_to: Constraints = None,
     k: int | None = None,
+    items: ArrayLike | None = None,
     position_weights: Weights = None,
     exposure_weights: Weights = None,
-) -> Solution:
+    attention: Cascade | None = None,
+    scope: str = "query",
+    on_infeasible: str = "raise",
+    tolerance: float | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+) -> Any:
     """The fairest policy whose utility is at least ``greedy − max_loss·|greedy|``.
-
-    It has the highest ratio, and then the most utility. No budget is infeasible.
 
     Parameters
     ----------
+    scores
+        One list, as for `solve`, or a batch, as for `solve_batch`.
     constraint
-        `DemographicParity` (the default), `DisparateTreatment` or `DisparateImpact`; nothing is
-        spent on going past its `ratio`. Or `IndividualFairness`, for which the result also has
-        `target`, `distance` and `greedy_distance`.
+        `DemographicParity` (the default), `DisparateTreatment` or `DisparateImpact`, for the
+        highest ratio up to its own, and then the most utility. Or `Gini` or `NashWelfare`. Or, for
+        one list, `IndividualFairness`, whose result also has `target` and `distance`.
     max_loss
-        The part of the greedy utility that may be given up, from 0 to 1.
-    scores, groups, k, position_weights, exposure_weights
-        As for `solve`.
+        The part of the greedy utility that may be given up, from 0 to 1: in each list, or in
+        total with ``scope="pooled"``.
+    subject_to
+        Constraints and rules that must hold. They come before the budget.
+    groups, k, items, position_weights, exposure_weights, attention, scope, on_infeasible, \
+tolerance, threads, progress
+        As for `solve_batch`.
+
+    Returns
+    -------
+    Solution or Batch
+        For one list, or for many.
+
+    Raises
+    ------
+    InfeasibleError
+        `subject_to` cannot hold, or not within the budget. A budget alone is never infeasible.
 
     Examples
     --------
@@ -53,37 +86,41 @@ def fairest(
     (array([0.8, 0.2]), 0.25)
     """
     max_loss = as_number(max_loss, "max_loss", 0, 1)
-    lists, shape = as_lists(scores, 1, k, position_weights, exposure_weights)
-    if isinstance(constraint, IndividualFairness):
-        from fairlp.solvers.individual import Individual
-
-        return Individual(lists, constraint).fairest(max_loss)
-    problem = _ratio_problem(lists, Groups(groups, shape, scores), constraint)
-    size = abs(lists.scores @ lists.greedy(lists.slots.position_weights))
-    solution = _solve_at(problem, _highest_ratio(problem, max_loss * size))
-    rounding = 1e-9 * abs(lists.scores).max() * lists.slots.position_weights.sum()
-    if solution.greedy_utility - solution.utility > max_loss * size + rounding:
-        raise SolverError("the fairest policy missed its floor on utility")
-    return solution
+    settings = Settings.checked(scope, on_infeasible, max_loss, tolerance, progress)
+    weights = k, position_weights, exposure_weights, "scores", attention, items
+    with using(threads):
+        return _TradeOff(scores, groups, constraint, subject_to, weights, settings).at(max_loss)
 
 
 def frontier(
     scores: ArrayLike,
     groups: Any,
-    constraint: RatioConstraint | IndividualFairness | None = None,
+    constraint: Constraint | None = None,
     *,
+    points: int = 21,
+    max_loss: float | None = None,
+    subject_to: Constraints = None,
     k: int | None = None,
+    items: ArrayLike | None = None,
     position_weights: Weights = None,
     exposure_weights: Weights = None,
-    points: int = 21,
+    attention: Cascade | None = None,
+    scope: str = "query",
+    on_infeasible: str = "raise",
+    tolerance: float | None = None,
+    threads: int | None = None,
+    progress: bool = True,
 ) -> Frontier:
-    """Utility against fairness, from the greedy policy to the fairest.
+    """Utility against fairness, from the most useful policy to the fairest.
 
     Parameters
     ----------
     points
-        How many policies, evenly spaced in ratio, or in utility for `IndividualFairness`.
-    scores, groups, constraint, k, position_weights, exposure_weights
+        How many policies: evenly spaced in ratio for one list, and else in utility.
+    max_loss
+        Stop at this budget, short of the fairest policy.
+    scores, groups, constraint, subject_to, k, items, position_weights, exposure_weights, \
+attention, scope, on_infeasible, tolerance, threads, progress
         As for `fairest`.
 
     Examples
@@ -97,40 +134,80 @@ def frontier(
     """
     if as_count(points, "points", 2) > MAX_POINTS:
         raise InputError(f"points is {points:,}, and the limit is {MAX_POINTS:,}")
-    lists, shape = as_lists(scores, 1, k, position_weights, exposure_weights)
-    if isinstance(constraint, IndividualFairness):
-        from fairlp.solvers.individual import Individual
-
-        individual = Individual(lists, constraint)
-        last = individual.fairest(1.0)
-        most = 1 - last.utility / last.greedy_utility if last.greedy_utility else 0.0
-        return Frontier([*map(individual.fairest, np.linspace(0, most, points)[:-1]), last])
-    problem = _ratio_problem(lists, Groups(groups, shape, scores), constraint)
-    highest = np.min(relax(problem).rows[-1].ratio)
-    ratios = np.linspace(_highest_ratio(problem, 0.0), highest, points)
-    return Frontier([_solve_at(problem, ratio) for ratio in ratios.tolist()])
+    settings = Settings.checked(scope, on_infeasible, max_loss, tolerance, progress)
+    settings = settings if max_loss is not None else settings._replace(max_loss=np.inf)
+    weights = k, position_weights, exposure_weights, "scores", attention, items
+    with using(threads):
+        return _TradeOff(scores, groups, constraint, subject_to, weights, settings).sweep(points)
 
 
-def _ratio_problem(lists: Lists, groups: Groups, constraint: Any) -> Problem:
-    """The problem whose last rows hold the ratio; any before them cap the items left out."""
-    constraint = DemographicParity() if constraint is None else constraint
-    if not isinstance(constraint, RatioConstraint):
-        raise InputError(
-            "constraint must be one DemographicParity, DisparateTreatment, DisparateImpact or "
-            f"IndividualFairness, not {constraint!r:.60}"
-        )
-    return compile_problem(lists, groups, [constraint])
+class _TradeOff:
+    """A problem whose last goal is an objective, compiled once for any number of budgets."""
+
+    def __init__(
+        self, scores: Any, groups: Any, aim: Any, subject_to: Any, weights: Any, settings: Settings
+    ) -> None:
+        constraints = settings.constraints(aim, subject_to)
+        lists, self.layout = as_lists(scores, (1, 2), *weights)
+        self.many = len(self.layout.shape) > 1
+        found = Groups(groups, self.layout, scores)
+        self.problem = compile_problem(lists, found, constraints, whole=self.many)
+        settings.check(self.problem, self.layout.shape[:-1] not in ((), (1,)))
+        self.kind = self.problem.goals[-1].kind
+        self.settings = settings._replace(pooled=settings.pooled or self.kind in (GINI, NASH))
+        self.exact = not (self.many or self.settings.pooled) and self.kind == RATIO
+        if self.kind == DISTANCE:
+            settings.check(self.problem, self.many)
+            self.individual = Individual(lists, self.layout, constraints[-1])
+
+    def at(self, max_loss: float, closest: bool = False) -> Any:
+        """The fairest policy within one budget."""
+        settings = self.settings._replace(max_loss=max_loss, closest=closest or self.settings.closest)
+        if self.kind == DISTANCE:
+            return self.individual.fairest(min(max_loss, 1.0))
+        if self.exact:
+            solution = _solve_exact(alone(self.problem), self.layout, max_loss)
+            return accept(solution, "closest" if settings.closest else "raise")
+        if self.many:
+            return solve_lists(self.problem, settings)
+        try:
+            return _only_list(solve_lists(self.problem, settings))
+        except InfeasibleError as error:
+            raise InfeasibleError(str(error), _only_list(error.closest)) from None
+
+    def sweep(self, points: int) -> Frontier:
+        """Policies from the most useful one to the fairest that the settings' budget allows."""
+        last, first = self.at(self.settings.max_loss or 0.0), self.at(0.0, closest=True)
+        if self.exact:
+            ratios = [np.min(end.problem.goals[-1].ratio) for end in (first, last)]
+            problem = alone(self.problem)
+            between = [_with_ratio(problem, r) for r in np.linspace(*ratios, points)[:-1].tolist()]
+            found = [_solve_exact(each, self.layout, None) for each in between]
+        else:
+            budgets = np.linspace(self._loss(first), self._loss(last), points)[:-1].tolist()
+            found = [first if first.problem.goals[:-1] == () else self.at(budgets[0], True)]
+            found += [self.at(budget, True) for budget in budgets[1:]]
+        return Frontier([*found, last], _MEASURES[self.kind])
+
+    def _loss(self, result: Any) -> float:
+        """The least budget that `result` keeps to."""
+        total = np.sum if self.settings.pooled else np.asarray
+        greedy, utility = total(result.greedy_utility), total(result.utility)
+        return float(np.max((greedy - utility) / np.where(greedy, abs(greedy), 1.0), initial=0.0))
 
 
 def _with_ratio(problem: Problem, ratio: float) -> Problem:
-    return problem._replace(rows=(*problem.rows[:-1], problem.rows[-1]._replace(ratio=ratio)))
+    return problem._replace(goals=(*problem.goals[:-1], problem.goals[-1]._replace(ratio=ratio)))
 
 
-def _highest_ratio(problem: Problem, loss: float) -> float:
-    reached = raise_ratios(_with_ratio(problem, 0.0), np.array([loss])).rows[-1].ratio
-    return float(np.minimum(reached, problem.rows[-1].ratio).item())
+def _solve_exact(problem: Problem, layout: Layout, max_loss: float | None) -> Solution:
+    """One list's solution, which answers for the ratio that it was held to."""
+    answer = solve_exact(problem, max_loss)
+    return as_solution(_with_ratio(problem, np.min(answer.relaxed.goals[-1].ratio)), layout, answer)
 
 
-def _solve_at(problem: Problem, ratio: float) -> Solution:
-    problem = _with_ratio(problem, ratio)
-    return as_solution(problem, solve_exact(problem))
+def _only_list(batch: Any) -> Solution:
+    """A pooled batch of one list, whose constraints are then that list's own."""
+    figures = batch.utility.item(), batch.greedy_utility.item(), batch.gap.item()
+    policy, status = batch.policy.one(0), str(batch.status[0])
+    return Solution(batch.problem, batch.layout, policy, *figures, batch.duals, status, "pooled")

@@ -5,29 +5,28 @@ The frontier is the projection of ``c·u`` onto the permutahedron of the weights
 """
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
-from fairlp.errors import InputError, SolverError
-from fairlp.model.constraints import IndividualFairness, require_merit
+from fairlp.errors import InputError, SolverError, require
+from fairlp.model.constraint import Constraint
+from fairlp.model.layout import Layout
 from fairlp.model.lists import Lists
 from fairlp.model.problem import Problem
-from fairlp.model.rows import loss_rows
+from fairlp.model.goals import loss_goal
 from fairlp.results.duals import Duals
 from fairlp.results.individual import IndividualSolution
 from fairlp.results.schedule import Schedule, padded
 
 # A budget below this part of the utility is lost in rounding.
-NEGLIGIBLE = 1e-12
+LEAST_LOSS = 1e-12
 
 
 class Individual:
     """One list, sorted once for any number of budgets. Runs of tied items count as one."""
 
-    def __init__(self, lists: Lists, constraint: IndividualFairness) -> None:
-        require_merit(lists.scores, constraint)
-        if lists.slots.separate:
+    def __init__(self, lists: Lists, layout: Layout, constraint: Constraint) -> None:
+        if lists.slots.separate or lists.slots.stop:
             raise InputError("IndividualFairness counts exposure by position_weights alone")
-        self.lists, self.constraint = lists, constraint
+        self.lists, self.layout, self.constraint = lists, layout, constraint
         self.order = np.argsort(-lists.scores)
         scores = lists.scores[self.order]
         first = np.flatnonzero(np.diff(scores, prepend=np.inf))
@@ -40,7 +39,7 @@ class Individual:
     def fairest(self, max_loss: float) -> IndividualSolution:
         """The policy nearest to the target that gives up at most `max_loss` of the utility."""
         least = float((self.ties @ self.v) / (self.ties @ self.u))
-        if max_loss < NEGLIGIBLE:
+        if max_loss < LEAST_LOSS:
             slope, exposure = np.inf, self.v
         else:
             slope, exposure = self._search(least, max_loss * float(self.ties * self.u @ self.v))
@@ -48,7 +47,7 @@ class Individual:
         policy = Schedule(self.order, self.ties, exposure, self.lists.slots)
 
         scores = self.lists.scores[self.order]
-        exposure = policy.exposure(self.lists.slots.position_weights)[self.order]
+        exposure = policy.exposure(self.lists.slots.position_weights, self.lists)[self.order]
         utility = float(scores @ exposure)
         if not utility >= self.greedy * (1 - max_loss - 1e-9):
             raise SolverError("the policy for IndividualFairness missed its floor on utility")
@@ -58,24 +57,19 @@ class Individual:
             normal = slope * np.repeat(self.u, self.ties) - exposure / self.weights[0]
             excess = np.sort(normal)[::-1] @ self.weights - normal @ exposure
             gap = min(gap, float(abs(excess) * scores[0] / (slope - least)))
-        budget = loss_rows(self.constraint, self.lists, -np.inf, max_loss * self.greedy)
-        return IndividualSolution(
-            Problem(self.lists, (budget,)),
-            policy,
-            utility=utility,
-            greedy_utility=self.greedy,
-            gap=gap,
-            duals=Duals(()),
-        )
+        budget = loss_goal(self.constraint, self.lists, -np.inf, max_loss * self.greedy)
+        problem = Problem(self.lists, (budget,))
+        return IndividualSolution(problem, self.layout, policy, utility, self.greedy, gap, Duals(()))
 
     def _search(self, slope: float, budget: float) -> tuple[float, np.ndarray]:
         """The least c from `slope` up whose loss is within `budget`, and its exposure.
 
         The loss is convex and piecewise linear in c, so Newton's method never overshoots.
         """
+        regress = require("scipy.optimize").isotonic_regression
         while True:
             target = slope * self.u - self.v
-            blocks = isotonic_regression(target, weights=self.ties, increasing=False).blocks
+            blocks = regress(target, weights=self.ties, increasing=False).blocks
             u, v = self.u - self._means(self.u, blocks), self._means(self.v, blocks)
             spread, owed = self.ties @ (u * u), self.ties @ (u * (self.v - v)) - budget
             if not owed > slope * spread * (1 + 1e-14) or spread == 0:

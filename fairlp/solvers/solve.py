@@ -1,21 +1,26 @@
 """`solve`: one list, on any path."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InfeasibleError, InputError
-from fairlp.model.attention import Weights
-from fairlp.model.constraints import Constraints, UtilityLimit, as_constraints
+from fairlp.model.alone import alone
+from fairlp.model.attention import Cascade, Weights
+from fairlp.model.constraints import Constraints, as_constraints
+from fairlp.model.goals import loss_goal
 from fairlp.model.groups import Groups
 from fairlp.model.inputs import as_choice
+from fairlp.model.layout import Layout
 from fairlp.model.lists import as_lists
-from fairlp.model.problem import Problem, compile_problem
-from fairlp.model.rows import loss_rows
-from fairlp.results.shortfall import ADVICE, describe
+from fairlp.model.problem import Problem, compile_problem, require_conditions
+from fairlp.results.shortfall import ADVICE, explain
 from fairlp.results.solution import Solution
-from fairlp.solvers.exact.stages import NEGLIGIBLE, Answer, solve_exact
+from fairlp.solvers.exact.stages import Answer, solve_exact
+from fairlp.solvers.matrix.path import MatrixPath, require_matrix
 
 
 def solve(
@@ -24,8 +29,10 @@ def solve(
     constraints: Constraints = None,
     *,
     k: int | None = None,
+    items: ArrayLike | None = None,
     position_weights: Weights = None,
     exposure_weights: Weights = None,
+    attention: Cascade | None = None,
     method: str = "exact",
     solver: str | None = None,
     regularization: float | None = None,
@@ -39,17 +46,25 @@ def solve(
     Parameters
     ----------
     scores
-        The candidates' scores u, shape (n,).
+        The items' scores u, shape (n,). An item is no candidate, and is never shown or counted,
+        if its score is ``-inf``, masked, or the lowest float32 or float64.
     groups
-        One label an item, or a mapping of attribute name to such labels.
+        For each item a label, a list or set of labels, or a mapping of label to weight; or a
+        `Membership`. Or else a mapping of attribute name to any of these.
     constraints
-        One constraint or a list, in order of priority. The default is `DemographicParity()`.
+        One constraint or rule, or a list in order of priority. The default is
+        `DemographicParity()`.
     k
         The number of slots: by default as many as there are weights, else n.
+    items
+        Each score's id in a catalogue, or -1 for no candidate. `groups` then describes the
+        catalogue, by position or by its pandas index, and rankings hold these ids.
     position_weights
         The slots' weights v, or a name from `position_weights`. The default is ``1/log2(1 + j)``.
     exposure_weights
         The weights w, if exposure is counted differently from utility.
+    attention
+        A `Cascade`, in place of both kinds of weights.
     method
         ``"exact"`` is the compiled simplex, ``"primal"`` the matrix program in cvxpy, and
         ``"dual"`` Newton's method on the multipliers of the regularised program.
@@ -59,8 +74,8 @@ def solve(
     regularization
         The γ in ``u'Pv − (γ/2)‖P‖²``, on rescaled scores. The dual's default is 0.01.
     on_infeasible
-        ``"raise"``, or ``"closest"`` to honour the constraints in order, miss each as narrowly
-        as those before it allow, and then maximise utility.
+        ``"raise"``, or ``"closest"`` to honour the rules and then the constraints in order, miss
+        each as narrowly as those before it allow, and then maximise utility.
 
     Raises
     ------
@@ -85,56 +100,54 @@ def solve(
     if method == "exact" and (solver is not None or regularization is not None):
         raise InputError('solver and regularization need method="primal" or method="dual"')
     constraints = as_constraints(constraints)
-    lists, shape = as_lists(scores, 1, k, position_weights, exposure_weights)
+    lists, layout = as_lists(
+        scores, 1, k, position_weights, exposure_weights, "scores", attention, items
+    )
+    problem = compile_problem(lists, Groups(groups, layout, scores), constraints)
+    require_conditions(problem.goals)
+    problem = alone(problem)
     if method != "exact":
-        from fairlp.solvers.matrix.path import MatrixPath
-
-        path = MatrixPath.checked(lists, method, solver, regularization)
-    problem = compile_problem(lists, Groups(groups, shape, scores), constraints)
+        path = MatrixPath.checked(method, solver, regularization)
+        require_matrix(problem, method)
 
     answer = solve_exact(problem)
-    solution = as_solution(problem, answer)
+    solution = as_solution(problem, layout, answer)
     for constraint in constraints:
-        if isinstance(constraint, UtilityLimit):
-            solution, answer = _level_down(solution, answer, constraint)
-    if on_infeasible == "raise" and solution.status == "closest":
-        raise InfeasibleError(f"{explain(solution)} {ADVICE}", solution)
+        cap = constraint.cap(solution.attainable_utility)
+        if cap < solution.utility:
+            solution, answer = _level_down(solution, answer, constraint, cap)
+    accept(solution, on_infeasible)
     return solution if method == "exact" else path.solve(solution, answer)
 
 
-def as_solution(problem: Problem, answer: Answer, attainable: float | None = None) -> Solution:
+def as_solution(problem: Problem, layout: Layout, answer: Answer) -> Solution:
     """The exact answer for a problem of one list."""
-    vertex = answer.vertex
-    greedy = vertex.greedy_utility.item()
+    closest = answer.closest[0] or (problem.rules is not None and problem.rules.broken[0])
     return Solution(
         problem,
-        vertex.policy,
-        utility=greedy - vertex.loss.item(),
-        greedy_utility=greedy,
-        gap=vertex.gap.item(),
-        duals=vertex.multipliers[0],
-        status="closest" if answer.closest.item() else "optimal",
-        attainable_utility=attainable,
+        layout,
+        answer.policy,
+        answer.utility.item(),
+        answer.greedy_utility.item(),
+        answer.gap.item(),
+        answer.duals,
+        "closest" if closest else "optimal",
     )
 
 
-def explain(closest: Solution) -> str:
-    """Say how the closest policy misses the first constraint that it misses."""
-    problem, loss = closest.problem, closest.greedy_utility - closest.utility
-    at = int(np.argmax(problem.violations(closest.exposure, loss)[:, 0] > NEGLIGIBLE / 2))
-    rows = problem.rows[at]
-    measures = rows.measures(problem.lists, closest.exposure)[0]
-    return f"{'After the constraints before it, ' if at else ''}{describe(rows, measures)}"
+def accept(solution: Solution, on_infeasible: str) -> Solution:
+    """`solution`, unless it is only the closest and the caller did not ask for that."""
+    if solution.status == "closest" and on_infeasible == "raise":
+        raise InfeasibleError(f"{explain(solution.problem, solution.received)} {ADVICE}", solution)
+    return solution
 
 
-def _level_down(solution: Solution, answer: Answer, limit: UtilityLimit) -> tuple[Solution, Answer]:
-    """Solve again under a cap on utility, which yields to every other constraint."""
-    cap = limit.cap(solution.attainable_utility)
-    if cap >= solution.utility:
-        return solution, answer
-    problem = solution.problem
-    rows = loss_rows(limit, problem.lists, solution.greedy_utility - cap, np.inf)
-    capped = solve_exact(answer.relaxed._replace(rows=(*answer.relaxed.rows, rows)))
-    capped = capped._replace(closest=answer.closest)
-    stated = problem._replace(rows=(*problem.rows, capped.relaxed.rows[-1]))
-    return as_solution(stated, capped, solution.attainable_utility), capped
+def _level_down(best: Solution, answer: Answer, owner: Any, cap: float) -> tuple[Solution, Answer]:
+    """Solve again under a `cap` on utility, which yields to every other constraint."""
+    problem, relaxed = best.problem, answer.relaxed
+    goal = loss_goal(owner, problem.lists, best.greedy_utility - cap, np.inf)
+    capped = solve_exact(relaxed._replace(goals=(*relaxed.goals, goal)))
+    stated = problem._replace(goals=(*problem.goals, capped.relaxed.goals[-1]))
+    solution = as_solution(stated, best.layout, capped)
+    solution.status, solution.attainable_utility = best.status, best.attainable_utility
+    return solution, capped

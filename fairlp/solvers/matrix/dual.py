@@ -1,13 +1,13 @@
 """The dual path: find the multipliers of the regularised program, and read P off them."""
 
-from typing import Any
-
 import numpy as np
 
 from fairlp import _kernels
 from fairlp._kernels.kinds import LOSS, SCORE
-from fairlp.model.problem import LeftOut, Problem
-from fairlp.model.rows import Rows
+from fairlp.model.problem import Problem
+from fairlp.model.attribute import Attribute
+from fairlp.model.lists import Lists
+from fairlp.model.goals import Goal
 from fairlp.results.closed_form import Charge, ClosedForm, project_rows
 from fairlp.solvers.matrix.program import Optimum, Program
 
@@ -71,33 +71,35 @@ def closed_form(
     problem: Problem, program: Program, optimum: Optimum, regularization: float
 ) -> ClosedForm:
     """The multipliers as prices by label, which apply to the items of any request."""
-    prices, (v, w, _) = program.measure_prices(optimum.row_prices), problem.lists.slots
-    worth, charges, by_item, first = 1.0, [], [], 0
-    for rows in problem.rows:
-        own, first = prices[first : first + len(rows.labels)], first + len(rows.labels)
-        if rows.gain == LOSS:
+    prices, (v, w, *_) = program.measure_prices(optimum.row_prices), problem.lists.slots
+    groups, worth, charges, by_item, first = problem.groups, 1.0, [], [], 0
+    assert groups is not None
+    for goal in problem.goals:
+        measures = goal.measures
+        own, first = prices[first : first + len(measures.labels)], first + len(measures.labels)
+        if measures.gain == LOSS:
             worth += float(own[0] * program.scale.spread * v.max())
-        elif rows.coefficients is not None:
-            by_item.append(own * w.max() * rows.coefficients)
+        elif goal.constraint.positional:
+            by_item.append(measures.matrix().dot(own * w.max())[measures.codes])
         else:
-            charges.append(_charge(problem, rows, own * w.max()))
-    item_prices = np.sum(by_item, axis=0) if by_item else None
+            attribute = groups.attribute(goal.constraint.on, goal.constraint.missing)
+            charges.append(_charge(goal, problem.lists, attribute, own * w.max()))
+    item_prices = groups.layout.by_item(np.sum(by_item, axis=0)) if by_item else None
     return ClosedForm(
         regularization, program.scale, program.weights, optimum.slot_prices, worth,
         tuple(charges), item_prices,
     )  # fmt: skip
 
 
-def _charge(problem: Problem, rows: Rows, prices: np.ndarray) -> Charge:
-    """From the `prices` of the measures of `rows`, those of each label's gain."""
-    assert problem.groups is not None
-    owner: Any = rows.constraint
-    if isinstance(owner, LeftOut):
-        owner = owner.constraint
-    labels, codes, _ = problem.groups.attribute(owner.on, owner.missing)
-    merits = rows.merits(problem.lists)[0]
-    by_code, by_label = np.zeros(len(merits) + 1), np.zeros(len(labels) + 1)
-    np.divide(prices, merits, out=by_code[:-1], where=merits > 0)
-    by_label[codes] = by_code[rows.codes]
-    found = dict(zip((*labels, None), by_label.tolist(), strict=True))
-    return Charge(owner.on, owner.missing, rows.gain == SCORE, rows.compares, found)
+def _charge(goal: Goal, lists: Lists, attribute: Attribute, prices: np.ndarray) -> Charge:
+    """From the `prices` of the goal's measures, those of each label's gain."""
+    measures, merits = goal.measures, goal.merits(lists)[0]
+    own = np.divide(prices, merits, out=np.zeros(len(merits)), where=merits > 0).tolist()
+    if goal.cap:  # it charges the labels that no item inside the comparison has
+        inside = attribute.matrix().take(attribute.codes[measures.codes > 0]).group
+        named = dict.fromkeys((attribute.labels[g] for g in np.unique(inside)), 0.0)
+    else:
+        named = dict(zip(measures.labels, own, strict=True))
+    found = {g: named.get(g, own[0] if goal.cap else 0.0) for g in (*attribute.labels, None)}
+    on, missing = goal.constraint.on, goal.constraint.missing
+    return Charge(on, missing, measures.gain == SCORE, goal.compares, found)

@@ -7,13 +7,12 @@ import numpy as np
 from fairlp._kernels.kinds import RATIO
 from fairlp.errors import InputError, SolverError
 from fairlp.model.inputs import as_choice, as_number
-from fairlp.model.lists import Lists
 from fairlp.model.problem import Problem
 from fairlp.results.birkhoff import MatrixPolicy
 from fairlp.results.closed_form import ClosedForm
 from fairlp.results.duals import Duals
 from fairlp.results.solution import Solution
-from fairlp.solvers.exact.stages import NEGLIGIBLE, Answer
+from fairlp.solvers.exact.stages import Answer
 from fairlp.solvers.matrix.dual import closed_form, newton, recover
 from fairlp.solvers.matrix.primal import solve_primal
 from fairlp.solvers.matrix.program import Optimum, Program, as_program, score_scale
@@ -37,16 +36,8 @@ class MatrixPath(NamedTuple):
     regularization: float | None
 
     @classmethod
-    def checked(
-        cls, lists: Lists, method: str, solver: str | None, regularization: float | None
-    ) -> "MatrixPath":
-        """Refuse bad options or too large a matrix before any work is done; fill in defaults."""
-        n, k = len(lists.scores), lists.slots.k
-        if n * k > MAX_MATRIX:
-            raise InputError(
-                f'method="{method}" builds an n-by-k matrix: {n:,} × {k:,} is past the limit of '
-                f'{MAX_MATRIX:,} entries. Use method="exact", which builds none.'
-            )
+    def checked(cls, method: str, solver: str | None, regularization: float | None) -> "MatrixPath":
+        """Refuse bad options, and fill in the defaults."""
         if regularization is not None:
             regularization = as_regularization(regularization)
         elif method == "dual":
@@ -58,7 +49,7 @@ class MatrixPath(NamedTuple):
         return cls(method, solver, regularization)
 
     def solve(self, exact: Solution, answer: Answer) -> Solution:
-        """Solve again on this path, under the rows that the exact path found feasible."""
+        """Solve again on this path, under the goals that the exact path found feasible."""
         try:
             # Numbers at the edge of the floats may overflow; the check refuses what comes of that.
             with np.errstate(all="ignore"):
@@ -71,11 +62,11 @@ class MatrixPath(NamedTuple):
     def _linear(self, exact: Solution, answer: Answer) -> Solution:
         # An LP's optimum may not be unique. In a fixed order of items, row order cannot pick one.
         problem, scores = answer.settled, exact.problem.lists.scores
-        cells = problem.cells()[0]
+        cells = problem.cells().codes
         order = np.lexsort((cells, -scores))
         ordered = Problem(
             problem.lists._replace(scores=scores[order]),
-            tuple(rows.take(slice(None), order) for rows in problem.rows),
+            tuple(goal.take(slice(None), order) for goal in problem.goals),
         )
         program = as_program(ordered, score_scale(exact.problem), exact.greedy_utility)
         optimum = solve_primal(program, str(self.solver), None)
@@ -83,7 +74,7 @@ class MatrixPath(NamedTuple):
         matrix[order] = _share_ties(optimum.matrix, scores[order], cells[order])
         matrix = self._cleaned(matrix, problem, exact)
         rescaled, v = program.scale(scores), program.weights[0]
-        self._require_optimal(rescaled @ matrix @ v, rescaled @ exact.policy.exposure(v))
+        self._require_optimal(rescaled @ matrix @ v, rescaled @ exact.policy.exposure(v, problem.lists))
         # Where ties raised a ratio, the solver's multipliers price those rows, not the user's.
         if problem is not answer.relaxed:
             return self._solution(exact, matrix, exact.duals)
@@ -96,7 +87,7 @@ class MatrixPath(NamedTuple):
         if self.solver is not None:
             optimum, converged = solve_primal(program, self.solver, gamma), False
         else:
-            exposure = np.array([exact.policy.exposure(each) for each in program.weights])
+            exposure = np.array([exact.policy.exposure(w, problem.lists) for w in program.weights])
             optimum, converged = newton(program, gamma, exposure)
             for room in ROOM if exact.status == "closest" else ():
                 if not converged:
@@ -153,6 +144,7 @@ class MatrixPath(NamedTuple):
         utility = _utility(exact, matrix)
         return Solution(
             exact.problem,
+            exact.layout,
             MatrixPolicy(matrix),
             utility=utility,
             greedy_utility=exact.greedy_utility,
@@ -164,23 +156,38 @@ class MatrixPath(NamedTuple):
         )
 
 
+def require_matrix(problem: Problem, method: str) -> None:
+    """Refuse a problem that no matrix can state, or whose matrix is too large."""
+    n, k = len(problem.lists.scores), problem.lists.slots.k
+    if problem.rules is not None or problem.lists.slots.stop:
+        raise InputError(
+            f'method="{method}" solves for a matrix of slot probabilities, which can express '
+            'neither rules nor Cascade attention. Use method="exact".'
+        )
+    if n * k > MAX_MATRIX:
+        raise InputError(
+            f'method="{method}" builds an n-by-k matrix: {n:,} × {k:,} is past the limit of '
+            f'{MAX_MATRIX:,} entries. Use method="exact", which builds none.'
+        )
+
+
 def as_regularization(value: float) -> float:
     """A γ that leaves the scores, and the regulariser, some digits."""
     return as_number(value, "regularization", 1e-10, 1e10)
 
 
 def _with_room(relaxed: Problem, exact: Solution, room: float) -> Problem:
-    """`relaxed`, with each of the rows that `exact` misses loosened by `room` of violation."""
-    missed = exact.problem.violations(exact.exposure, exact.greedy_utility - exact.utility)
-    found = list(relaxed.rows)
-    for at in np.flatnonzero(missed > NEGLIGIBLE):
-        rows = found[at]
-        if rows.rule == RATIO:
-            found[at] = rows._replace(ratio=rows.ratio * (1 - room))
+    """`relaxed`, with each of the goals that `exact` misses loosened by `room` of violation."""
+    missed = exact.problem.violations(exact.received, exact.greedy_utility - exact.utility)
+    found = list(relaxed.goals)
+    for at in np.flatnonzero(missed > TIGHT / 4):
+        goal = found[at]
+        if goal.kind == RATIO:
+            found[at] = goal._replace(ratio=goal.ratio * (1 - room))
         else:
-            more = room / 2 * rows.units(relaxed.lists).item()
-            found[at] = rows._replace(lower=rows.lower - more, upper=rows.upper + more)
-    return relaxed._replace(rows=tuple(found))
+            more = room / 2 * goal.units(relaxed.lists).item()
+            found[at] = goal._replace(lower=goal.lower - more, upper=goal.upper + more)
+    return relaxed._replace(goals=tuple(found))
 
 
 def _utility(exact: Solution, matrix: np.ndarray) -> float:
@@ -191,7 +198,8 @@ def _utility(exact: Solution, matrix: np.ndarray) -> float:
 def _duals(problem: Problem, program: Program, optimum: Optimum, form: ClosedForm | None) -> Duals:
     """The multipliers in the user's units."""
     unit = program.scale.spread * problem.lists.slots.position_weights.max()
-    return Duals.by_label(problem, program.measure_prices(optimum.row_prices * unit), form)
+    prices = program.measure_prices(optimum.row_prices * unit)
+    return Duals(Duals.by_label(problem.goals, prices, problem.constraints).multipliers, form)
 
 
 def _share_ties(matrix: np.ndarray, scores: np.ndarray, cells: np.ndarray) -> np.ndarray:

@@ -1,12 +1,12 @@
 """The primal path: the program in P, written in cvxpy and handed to a general solver."""
 
 import operator
-import threading
 from typing import Any
 
 import numpy as np
 
-from fairlp.errors import SolverError
+from fairlp.errors import SolverError, require
+from fairlp.threads import Lock
 from fairlp.solvers.matrix.program import Optimum, Program
 
 # Far tighter than the solvers' defaults, which leave errors of 1e-5 in the constraints.
@@ -24,13 +24,12 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 # cvxpy and its solvers keep state for the whole process, such as the handler of Ctrl-C.
-_LOCK = threading.Lock()
+_LOCK = Lock()
 
 
 def solve_primal(program: Program, solver: str, regularization: float | None) -> Optimum:
     """The point at which `solver` stops, with its multipliers."""
-    import cvxpy as cp
-
+    cp = require("cvxpy")
     n, v = len(program.scores), program.weights[0]
     # Every term is written on the entries of P: cvxpy takes n² or n·k² memory for A @ p @ w.
     with _LOCK:
@@ -53,8 +52,7 @@ def solve_primal(program: Program, solver: str, regularization: float | None) ->
 
 def _fairness(program: Program, p: Any) -> list[tuple[Any, np.ndarray, int]]:
     """cvxpy's constraints, each with the rows that it bounds and the sign of its multipliers."""
-    import cvxpy as cp
-
+    cp = require("cvxpy")
     if not np.isfinite(program.bounds).any():
         return []
     rows = program.coefficients() @ cp.vec(p, order="C")
@@ -75,8 +73,7 @@ def _fairness(program: Program, p: Any) -> list[tuple[Any, np.ndarray, int]]:
 
 def _run(problem: Any, solver: str) -> None:
     """``problem.solve`` in its steps, which do not warn: fairlp's own check judges the answer."""
-    import cvxpy as cp
-
+    cp = require("cvxpy")
     try:
         data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
         raw = chain.solve_via_data(problem, data, solver_opts=dict(SETTINGS[solver]))

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp._kernels.kinds import LOSS, RATIO
-from fairlp.model.constraints import GroupConstraint
 from fairlp.model.lists import Lists
 from fairlp.model.problem import Problem
-from fairlp.model.rows import Rows
+from fairlp.model.goals import Goal
+from fairlp.model.members import Members, owners_of
 from fairlp.results.closed_form import Scale
 
 
@@ -21,26 +21,27 @@ def score_scale(problem: Problem) -> Scale:
     cut = max(len(scores) - k - 1, 0)
     best = np.partition(scores, (cut, -1))
     top, low = best[-1], best[cut]
-    for rows in problem.rows:
-        if isinstance(rows.constraint, GroupConstraint) and problem.groups:
-            labels, codes, _ = problem.groups.attribute(rows.constraint.on, rows.constraint.missing)
-            low = _greatest(scores, codes, len(labels)).min(initial=low)
+    for goal in problem.goals:
+        if problem.groups and goal.measures.gain != LOSS and not goal.constraint.positional:
+            found = problem.groups.attribute(goal.constraint.on, goal.constraint.missing)
+            rows = found.matrix().take(found.codes)
+            low = _greatest(scores[owners_of(rows.first)], rows, len(found.labels)).min(initial=low)
     return Scale(float(top), float(top - low or top - scores.min() or 1.0))
 
 
-def _greatest(values: np.ndarray, codes: np.ndarray, count: int) -> np.ndarray:
-    """The greatest value of each of `count` groups."""
-    greatest = np.full(count + 1, -np.inf)
-    np.maximum.at(greatest, codes, values)
-    return greatest[:count]
+def _greatest(values: np.ndarray, rows: Members, count: int) -> np.ndarray:
+    """The greatest of one value an entry, in each of `count` groups."""
+    greatest = np.full(count, -np.inf)
+    np.maximum.at(greatest, rows.group, values)
+    return greatest
 
 
 class Program(NamedTuple):
     """Maximise ``ū'Pv − (γ/2)‖P‖²`` over P and free levels t, with ``lower ≤ rows ≤ upper``.
 
-    The rows come in terms, and each item feeds one row of each term. Row r of term f is
+    Each item feeds one row in each term, and a goal has as many terms as an item has groups. Row r is
 
-        Σ rate[f, i]·(P @ weights[basis[f]])[i] + levels[:, r] @ t,   over i with row[f, i] = r.
+        Σ rate[f, i]·(P @ weights[basis[f]])[i] + levels[:, r] @ t,   over (f, i) with row[f, i] = r.
 
     A row that binds nothing has infinite bounds.
     """
@@ -81,11 +82,11 @@ class Optimum(NamedTuple):
     slot_prices: np.ndarray  # η
 
 
-class _Term(NamedTuple):
-    """One term of a `Program`, with a row for each group of a `Rows`."""
+class _Side(NamedTuple):
+    """A row for each group of a goal: all of it, or one side of a ratio."""
 
-    codes: np.ndarray
-    rate: np.ndarray
+    group: np.ndarray  # (terms, n)
+    rate: np.ndarray  # (terms, n)
     basis: int
     lower: np.ndarray
     upper: np.ndarray
@@ -97,63 +98,67 @@ def as_program(problem: Problem, scale: Scale, greedy_utility: float) -> Program
     """The program for a problem of one list."""
     lists, weights = problem.lists, np.array(problem.lists.slots[:2])
     scores, peaks = scale(lists.scores), weights.max(axis=1)
-    by_rows = [
-        [_loss_term(rows, lists, scale, greedy_utility)]
-        if rows.gain == LOSS
-        else _group_terms(rows, lists, peaks[1])
-        for rows in problem.rows
+    by_goal = [
+        [_loss_side(goal, lists, scale, greedy_utility)]
+        if goal.measures.gain == LOSS
+        else _group_sides(goal, lists, peaks[1])
+        for goal in problem.goals
     ]
-    shape = sum(map(len, by_rows)), len(scores)
-    count = sum(len(term.units) for terms in by_rows for term in terms)
+    shape = sum(len(side.rate) for sides in by_goal for side in sides), len(scores)
+    count = sum(len(side.units) for sides in by_goal for side in sides)
     row, rate, basis = np.empty(shape, np.int64), np.empty(shape), np.empty(shape[0], np.int64)
     bounds, measure, units = np.empty((2, count)), np.empty(count, np.int64), np.empty(count)
-    levels = np.zeros((sum(rows.compares for rows in problem.rows), count))
+    levels = np.zeros((sum(goal.compares for goal in problem.goals), count))
     f = first = measured = free = 0
-    for rows, terms in zip(problem.rows, by_rows, strict=True):
-        size = len(rows.labels)
-        for term in terms:
-            own = slice(first, first + size)
-            row[f], rate[f], basis[f] = term.codes + first, term.rate, term.basis
-            bounds[0, own], bounds[1, own], units[own] = term.lower, term.upper, term.units
+    for goal, sides in zip(problem.goals, by_goal, strict=True):
+        size = len(goal.measures.labels)
+        for side in sides:
+            own, terms = slice(first, first + size), slice(f, f + len(side.rate))
+            row[terms], rate[terms], basis[terms] = side.group + first, side.rate, side.basis
+            bounds[0, own], bounds[1, own], units[own] = side.lower, side.upper, side.units
             measure[own] = np.arange(measured, measured + size)
-            if rows.compares:
-                levels[free, own] = term.level
-            f, first = f + 1, own.stop
-        measured, free = measured + size, free + rows.compares
+            if goal.compares:
+                levels[free, own] = side.level
+            f, first = terms.stop, own.stop
+        measured, free = measured + size, free + goal.compares
     weights /= peaks[:, None]
     return Program(scores, weights, row, rate, basis, bounds, levels, measure, units, scale)
 
 
-def _group_terms(rows: Rows, lists: Lists, peak: float) -> list[_Term]:
-    """One term, or two for a ratio below 1. `peak` is the greatest exposure weight.
+def _group_sides(goal: Goal, lists: Lists, peak: float) -> list[_Side]:
+    """One side, or two for a ratio below 1. `peak` is the greatest exposure weight.
 
     Each row is divided by its own greatest coefficient. So a group of tiny merit has a tiny
     coefficient on the level, and leaves the other groups' rows alone.
     """
-    count = len(rows.labels)
+    measures, count = goal.measures, len(goal.measures.labels)
     if not count:
         return []
-    merits, gains = rows.merits(lists)[0], rows.gains(lists)
-    largest = _greatest(abs(gains), rows.codes, count)
+    rows, merits = measures.matrix().take(measures.codes), goal.merits(lists)[0]
+    item = owners_of(rows.first)
+    gains, term = rows.weight * measures.gains(lists)[item], np.arange(len(item)) - rows.first[item]
+    largest = _greatest(abs(gains), rows, count)
     idle = (merits == 0) | (largest <= 0)
-    if count - np.count_nonzero(idle) <= rows.compares:
+    if count - np.count_nonzero(idle) <= goal.compares:
         idle[:] = True
     largest[idle] = np.inf
     units = merits / largest / peak
-    lower = np.where(idle, -np.inf, np.ravel(rows.lower) * units)
-    upper = np.where(idle, np.inf, np.ravel(rows.upper) * units)
-    rate, level = gains / np.append(largest, np.inf)[rows.codes], units / -(units.max() or 1.0)
-    term = _Term(np.minimum(rows.codes, count - 1), rate, 1, lower, upper, level, units)
-    ratio = np.ravel(rows.ratio)[0]
-    if rows.rule != RATIO or ratio == 1:
-        return [term]
+    lower = np.where(idle, -np.inf, np.ravel(goal.lower) * units)
+    upper = np.where(idle, np.inf, np.ravel(goal.upper) * units)
+    shape = term.max(initial=0) + 1, rows.size
+    group, rate = np.zeros(shape, np.int64), np.zeros(shape)
+    group[term, item], rate[term, item] = rows.group, gains / largest[rows.group]
+    level = units / -(units.max() or 1.0)
+    side, ratio = _Side(group, rate, 1, lower, upper, level, units), np.ravel(goal.ratio)[0]
+    if goal.kind != RATIO or ratio == 1:
+        return [side]
     unbounded = np.full(count, np.inf)
-    return [term._replace(lower=-unbounded), term._replace(upper=unbounded, level=ratio * level)]
+    return [side._replace(lower=-unbounded), side._replace(upper=unbounded, level=ratio * level)]
 
 
-def _loss_term(rows: Rows, lists: Lists, scale: Scale, greedy_utility: float) -> _Term:
+def _loss_side(goal: Goal, lists: Lists, scale: Scale, greedy_utility: float) -> _Side:
     """As the columns of P sum to 1, the utility given up is −ū'Pv, but for a unit and an origin."""
-    v = lists.slots.position_weights
+    v, rate = lists.slots.position_weights, -scale(lists.scores)[None]
     origin, units = greedy_utility - scale.top * v.sum(), 1 / np.array([scale.spread * v.max()])
-    lower, upper = (np.ravel(bound - origin) * units for bound in (rows.lower, rows.upper))
-    return _Term(0 * rows.codes, -scale(lists.scores), 0, lower, upper, np.zeros(1), units)
+    lower, upper = (np.ravel(bound - origin) * units for bound in (goal.lower, goal.upper))
+    return _Side(np.zeros(rate.shape, np.int64), rate, 0, lower, upper, np.zeros(1), units)
