@@ -8,6 +8,7 @@ from fairlp.carousel.reference import ears_reference
 from fairlp.carousel.results import EarsBatch, EarsSolution
 from fairlp.errors import FairlpError, InfeasibleError, InputError, MissingExtraError, SolverError
 from fairlp.model.attention import Cascade, position_weights
+from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint
 from fairlp.model.constraints import (
     DemographicParity,
     DisparateImpact,
@@ -15,21 +16,20 @@ from fairlp.model.constraints import (
     ExposureShare,
     LinearConstraint,
 )
-from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint
 from fairlp.model.goals import Goal
+from fairlp.model.ledger import Ledger
 from fairlp.model.measures import Measures
 from fairlp.model.membership import Membership
 from fairlp.model.objectives import Gini, IndividualFairness, NashWelfare
-from fairlp.results.individual import IndividualSolution
-from fairlp.results.result import Result
-from fairlp.results.table import Table
-from fairlp.model.ledger import Ledger
 from fairlp.model.sessions import MultiSession, SourceParity
 from fairlp.results.batch import Batch, PooledBatch
 from fairlp.results.birkhoff import decompose
 from fairlp.results.duals import Duals
 from fairlp.results.frontier import Frontier
+from fairlp.results.individual import IndividualSolution
+from fairlp.results.result import Result
 from fairlp.results.solution import Solution
+from fairlp.results.table import Table
 from fairlp.serving.dual_ranker import DualRanker
 from fairlp.serving.online_audit import OnlineAudit
 from fairlp.serving.online_ranker import OnlineRanker
@@ -45,21 +45,11 @@ from fairlp.warmup import warmup
 __version__ = "0.2.0"
 
 __all__ = [
-    "Cascade",
-    "Constraint",
-    "GroupConstraint",
-    "RatioConstraint",
-    "Goal",
-    "Measures",
-    "Membership",
-    "Gini",
-    "NashWelfare",
-    "IndividualSolution",
-    "Result",
-    "Table",
     "Audit",
     "Batch",
+    "Cascade",
     "CascadeReport",
+    "Constraint",
     "DemographicParity",
     "DisparateImpact",
     "DisparateTreatment",
@@ -70,19 +60,29 @@ __all__ = [
     "ExposureShare",
     "FairlpError",
     "Frontier",
+    "Gini",
+    "Goal",
+    "GroupConstraint",
     "IndividualFairness",
+    "IndividualSolution",
     "InfeasibleError",
     "InputError",
     "Ledger",
     "LinearConstraint",
+    "Measures",
+    "Membership",
     "MissingExtraError",
     "MultiSession",
+    "NashWelfare",
     "OnlineAudit",
     "OnlineRanker",
     "PooledBatch",
+    "RatioConstraint",
+    "Result",
     "Solution",
     "SolverError",
     "SourceParity",
+    "Table",
     "ThompsonBandit",
     "audit",
     "cascade",

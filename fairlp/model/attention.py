@@ -84,6 +84,7 @@ class Slots(NamedTuple):
     exposure_weights: np.ndarray  # w: exposure is Pw; the same object as v unless they differ
     order: np.ndarray  # the slots by falling v, as the greedy ranking fills them
     stop: float = 0.0
+    asked: int = 0  # the slots that the caller asked for, whether or not any list can fill them
 
     @property
     def k(self) -> int:
@@ -98,7 +99,7 @@ class Slots(NamedTuple):
         """The slots that a list of `n` candidates fills."""
         if n >= self.k:
             return self
-        return _slots(self.position_weights[:n], self.exposure_weights[:n])._replace(stop=self.stop)
+        return _slots(self.position_weights[:n], self.exposure_weights[:n], self.asked, self.stop)
 
     def passes(self, scores: np.ndarray) -> np.ndarray:
         """The chance that each item lets a user go on, or nothing under position weights."""
@@ -130,14 +131,15 @@ def as_slots(
         if position is not None or exposure is not None:
             raise InputError("attention replaces position_weights and exposure_weights: give one")
         v = position_weights("geometric", min(k or n, n), patience=attention.patience)
-        return Slots(v, v, np.arange(len(v)), attention.stop)
+        return Slots(v, v, np.arange(len(v)), attention.stop, k or n)
     if position is None and exposure is None and min(k or n, n) <= 4096:
-        return _default_slots(min(k or n, n))
+        return _default_slots(min(k or n, n), k or n)
     named = {"position_weights": "logarithmic" if position is None else position}
     if exposure is not None:
         named["exposure_weights"] = exposure
     given = {name: as_floats(w, name) for name, w in named.items() if not isinstance(w, str)}
-    k = min(k or min(map(len, given.values()), default=n), n)
+    asked = k or min(map(len, given.values()), default=n)
+    k = min(asked, n)
     if len({len(w) for w in given.values()}) > 1:
         lengths = " and ".join(f"{name} has {len(w)}" for name, w in given.items())
         raise InputError(f"the weights must cover the same slots, but {lengths}")
@@ -145,7 +147,7 @@ def as_slots(
         position_weights(w, max(k, 1)) if isinstance(w, str) else _checked(given[name], name, k)
         for name, w in named.items()
     ]
-    return _slots(weights[0], weights[-1])
+    return _slots(weights[0], weights[-1], asked)
 
 
 def _checked(weights: np.ndarray, name: str, k: int) -> np.ndarray:
@@ -158,11 +160,11 @@ def _checked(weights: np.ndarray, name: str, k: int) -> np.ndarray:
     return weights[:k]
 
 
-def _slots(v: np.ndarray, w: np.ndarray) -> Slots:
-    return Slots(v, v if np.array_equal(v, w) else w, np.argsort(-v, kind="stable"))
+def _slots(v: np.ndarray, w: np.ndarray, asked: int, stop: float = 0.0) -> Slots:
+    return Slots(v, v if np.array_equal(v, w) else w, np.argsort(-v, kind="stable"), stop, asked)
 
 
 @lru_cache(maxsize=256)
-def _default_slots(k: int) -> Slots:
+def _default_slots(k: int, asked: int) -> Slots:
     v = position_weights("logarithmic", k)
-    return _slots(v, v)
+    return _slots(v, v, asked)

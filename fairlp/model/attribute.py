@@ -59,7 +59,9 @@ def encode(values: np.ndarray, name: str = "groups") -> Attribute:
         return Attribute(tuple(found.tolist()), codes, False)
     if values.dtype.kind in "biufmM":
         distinct, ranks = np.unique(values, return_inverse=True)
-        return from_codes(distinct.tolist() if values.dtype.kind == "f" else list(distinct), ranks, name)
+        return from_codes(
+            distinct.tolist() if values.dtype.kind == "f" else list(distinct), ranks, name
+        )
     items = values.tolist()
     position = {value: code for code, value in enumerate(dict.fromkeys(items))}
     codes = np.fromiter(map(position.__getitem__, items), np.int32, len(items))

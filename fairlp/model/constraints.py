@@ -145,10 +145,12 @@ class ExposureShare(GroupConstraint):
 
     def goal(self, measures: Measures) -> Goal:
         labels, each = measures.labels, self.each or (0.0, 1.0)
-        if not self.shares:
-            return Goal(self, measures, lower=each[0], upper=each[1], required=np.zeros(len(labels), bool))
-        lower, upper = np.array([self.shares.get(g, each) for g in labels]).reshape(-1, 2).T
-        required = np.array([g in self.shares for g in labels], bool) if self.open else None
+        if self.shares:
+            lower, upper = np.array([self.shares.get(g, each) for g in labels]).reshape(-1, 2).T
+            required = np.array([g in self.shares for g in labels], bool) if self.open else None
+        else:
+            (lower, upper), required = each, np.zeros(len(labels), bool)
+        upper = np.where(upper < 1, upper, np.inf)  # a ceiling of 1 is none
         return Goal(self, measures, lower=lower, upper=upper, required=required)
 
     def state(self) -> dict[str, Any]:
@@ -246,7 +248,9 @@ class LinearConstraint(Constraint):
             distinct, codes = np.unique(row, return_inverse=True)
             codes, members = spread(codes.astype(np.int32)), Members.of(distinct[:, None])
             measures = Measures((f"row {r}",), codes, members, COUNT, FIXED)
-            found.append(Goal(self, measures, lower=float(self.lower[r]), upper=float(self.upper[r])))
+            found.append(
+                Goal(self, measures, lower=float(self.lower[r]), upper=float(self.upper[r]))
+            )
         return found
 
 

@@ -86,7 +86,11 @@ class Goal(NamedTuple):
         """The denominator of each measure, or 0 where a group has none: (lists or 1, G)."""
         measures = self.measures
         merits = measures.merits(lists, pooled)
-        if self.compares and measures.merit != SCORE and (measures.gain == SCORE or measures.merit != COUNT):
+        if (
+            self.compares
+            and measures.merit != SCORE
+            and (measures.gain == SCORE or measures.merit != COUNT)
+        ):
             merits *= measures.totals(lists, measures.gains(lists), pooled) > 0
         return merits
 

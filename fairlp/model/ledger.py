@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp import storage, threads
-from fairlp.errors import InputError
-from fairlp.model.attention import Weights
 from fairlp._kernels.kinds import FIXED, SCORE
+from fairlp.errors import InputError
 from fairlp.model.alone import MAX_GROUPS
+from fairlp.model.attention import Weights
 from fairlp.model.attribute import Attribute, relabel
 from fairlp.model.constraint import require_merit
 from fairlp.model.constraints import DemographicParity
-from fairlp.model.layout import Layout
-from fairlp.model.measures import Measures
 from fairlp.model.groups import Groups, On
 from fairlp.model.inputs import FINITE, as_floats, as_number
 from fairlp.model.labels import as_label, as_label_keys, require_distinct
+from fairlp.model.layout import Layout
 from fairlp.model.lists import Lists, as_lists
+from fairlp.model.measures import Measures
 from fairlp.model.problem import Problem
 
 # One lock serves every ledger: an update is brief, and a ledger without one of its own pickles.

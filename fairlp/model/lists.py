@@ -156,4 +156,3 @@ def _require_once(layout: Layout) -> None:
             f"items has an id twice in a list, such as {ordered[:, 1:][twice][0]}. "
             f"The lists: {locate(twice.any(axis=1))}."
         )
-

@@ -88,7 +88,9 @@ class Problem(NamedTuple):
         found = np.zeros((len(self.goals), self.lists.size))
         for at, goal in enumerate(self.goals):
             if goal.measures.gain == LOSS:
-                found[at] = goal.shortfalls(np.reshape(loss, (-1, 1)))[:, 0] / goal.units(self.lists)
+                found[at] = goal.shortfalls(np.reshape(loss, (-1, 1)))[:, 0] / goal.units(
+                    self.lists
+                )
             else:
                 found[at] = goal.violation(self.lists, exposure)
         return found
@@ -100,6 +102,10 @@ class Problem(NamedTuple):
         scored = np.repeat(np.array([each.gain == SCORE for each in measures], bool), counts)
         if len(measures) == 1:
             return Cells(measures[0].codes, *measures[0].matrix(), scored)
+        if measures and all(m.codes is measures[0].codes for m in measures):
+            rows = min(each.matrix().size for each in measures)
+            parts = [each.matrix().take(np.arange(rows)) for each in measures]
+            return Cells(measures[0].codes, *_side_by_side(parts, counts, rows), scored)
         codes, count = np.zeros(len(self.lists.scores), np.int32), 1
         for each in measures:
             width = each.matrix().size
@@ -199,7 +205,7 @@ def _against_total(goal: Goal, lists: Lists) -> list[Goal]:
     matrix, found = measures.matrix(), []
     for side, bound in (("lower", goal.lower), ("upper", goal.upper)):
         bounds = np.zeros((1, count)) + bound
-        binds = bounds > 0 if side == "lower" else bounds < matrix.weight.max(initial=0.0)
+        binds = bounds > 0 if side == "lower" else bounds < np.inf
         if not binds.any():
             continue
         keys = measures.codes + (lists.owners() * matrix.size if len(bounds) > 1 else 0)

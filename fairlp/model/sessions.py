@@ -10,11 +10,11 @@ import numpy as np
 from fairlp._kernels.kinds import LEVEL
 from fairlp.errors import InputError
 from fairlp.model.constraint import Constraint, GroupConstraint, require_merit
+from fairlp.model.goals import Goal
 from fairlp.model.groups import Groups, On
 from fairlp.model.inputs import as_choice, as_number
 from fairlp.model.ledger import Ledger
 from fairlp.model.lists import Lists
-from fairlp.model.goals import Goal
 from fairlp.model.measures import Measures
 
 

@@ -41,7 +41,9 @@ class Batch(Measured):
         duals: Any,  # a function of a problem of one list, which runs only when asked
     ) -> None:
         self.problem = problem
-        self.layout = problem.groups.layout if problem.groups else Layout(problem.lists.scores.shape)
+        self.layout = (
+            problem.groups.layout if problem.groups else Layout(problem.lists.scores.shape)
+        )
         self.policy = policy
         self.utility = read_only(self.layout.by_list(utility, 0.0))
         self.greedy_utility = read_only(self.layout.by_list(greedy_utility, 0.0))
@@ -73,7 +75,9 @@ class Batch(Measured):
         found = []
         for which, mixture in self.policy:
             part = alone(self.problem.take(which))
-            found.append(measure(part, mixture.exposure(part.lists.slots.exposure_weights, part.lists)))
+            found.append(
+                measure(part, mixture.exposure(part.lists.slots.exposure_weights, part.lists))
+            )
         return self._by_list(self.policy.gather(found), fill)
 
     def _by_list(self, values: np.ndarray, fill: Any) -> np.ndarray:

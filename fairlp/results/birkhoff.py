@@ -216,7 +216,9 @@ class MatrixPolicy:
 
     def sequence(self, size: int, lists: Lists) -> np.ndarray:
         weights, rankings = self.decompose()
-        return rankings[_kernels.mixture.furthest_behind(np.array([0, len(weights)]), weights, size)[0]]
+        return rankings[
+            _kernels.mixture.furthest_behind(np.array([0, len(weights)]), weights, size)[0]
+        ]
 
     def draw(self, size: int, seed: int) -> np.ndarray:
         runs = [self._kept] if self._kept else _peel(self._entries)

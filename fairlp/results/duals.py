@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from fairlp import storage
 from fairlp.errors import InputError
-from fairlp.model.groups import Groups
-from fairlp.model.lists import as_lists
 from fairlp.model.constraint import Constraint
 from fairlp.model.goals import Goal
+from fairlp.model.groups import Groups
+from fairlp.model.lists import as_lists
 from fairlp.results.closed_form import ClosedForm, prices_from_json, prices_to_json, project_rows
 from fairlp.results.mixture import require_entries
 
@@ -45,8 +45,8 @@ class Duals:
         for goal, prices in sorted(pairs, key=lambda pair: pair[0].cap):
             if goal.constraint is not None:
                 own = found[constraints.index(goal.constraint)]
-                for label, price in zip(goal.measures.labels, prices.tolist(), strict=True):
-                    own[label] = own.get(label, 0.0) + price
+                new = dict(zip(goal.measures.labels, prices.tolist(), strict=True))
+                own |= new | {label: own[label] + new[label] for label in own.keys() & new.keys()}
         return cls(tuple(found))
 
     def project(self, scores: ArrayLike, groups: Any) -> np.ndarray:

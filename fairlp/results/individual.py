@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from fairlp.model.problem import LEAST_MERIT
 from fairlp.model.measures import measure_ratio
-from fairlp.results.solution import Solution
+from fairlp.model.problem import LEAST_MERIT
 from fairlp.results.result import read_only
+from fairlp.results.solution import Solution
 
 
 class IndividualSolution(Solution):

@@ -55,7 +55,9 @@ class Solution(Measured):
     @cached_property
     def matrix(self) -> np.ndarray:
         """``P[i, j]``, the probability of item i in slot j: shape (n, k). Built on demand."""
-        require_entries(self.layout.shape[0] * self._entries(), "the matrix", "exposure or sample()")
+        require_entries(
+            self.layout.shape[0] * self._entries(), "the matrix", "exposure or sample()"
+        )
         return read_only(self.layout.by_item(self.policy.matrix()[:, : self._entries()]))
 
     @cached_property

@@ -162,7 +162,9 @@ class _TradeOff:
 
     def at(self, max_loss: float, closest: bool = False) -> Any:
         """The fairest policy within one budget."""
-        settings = self.settings._replace(max_loss=max_loss, closest=closest or self.settings.closest)
+        settings = self.settings._replace(
+            max_loss=max_loss, closest=closest or self.settings.closest
+        )
         if self.kind == DISTANCE:
             return self.individual.fairest(min(max_loss, 1.0))
         if self.exact:

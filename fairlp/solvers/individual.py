@@ -8,10 +8,10 @@ import numpy as np
 
 from fairlp.errors import InputError, SolverError, require
 from fairlp.model.constraint import Constraint
+from fairlp.model.goals import loss_goal
 from fairlp.model.layout import Layout
 from fairlp.model.lists import Lists
 from fairlp.model.problem import Problem
-from fairlp.model.goals import loss_goal
 from fairlp.results.duals import Duals
 from fairlp.results.individual import IndividualSolution
 from fairlp.results.schedule import Schedule, padded
@@ -59,7 +59,9 @@ class Individual:
             gap = min(gap, float(abs(excess) * scores[0] / (slope - least)))
         budget = loss_goal(self.constraint, self.lists, -np.inf, max_loss * self.greedy)
         problem = Problem(self.lists, (budget,))
-        return IndividualSolution(problem, self.layout, policy, utility, self.greedy, gap, Duals(()))
+        return IndividualSolution(
+            problem, self.layout, policy, utility, self.greedy, gap, Duals(())
+        )
 
     def _search(self, slope: float, budget: float) -> tuple[float, np.ndarray]:
         """The least c from `slope` up whose loss is within `budget`, and its exposure.

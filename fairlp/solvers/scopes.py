@@ -19,7 +19,8 @@ from fairlp.results.duals import Duals
 from fairlp.results.mixture import Mixture, join
 from fairlp.results.pieces import Pieces
 from fairlp.results.shortfall import ADVICE, explain
-from fairlp.solvers.exact.stages import chunk_items, solve_exact
+from fairlp.solvers.exact import stages
+from fairlp.solvers.exact.stages import solve_exact
 
 
 class Settings(NamedTuple):
@@ -50,7 +51,9 @@ class Settings(NamedTuple):
         if self.max_loss is None and subject_to is not None:
             raise InputError("subject_to goes with max_loss; without one, list the constraints")
         if self.max_loss is not None and len(found) != 1:
-            raise InputError("with max_loss, constraint must be one goal; list others in subject_to")
+            raise InputError(
+                "with max_loss, constraint must be one goal; list others in subject_to"
+            )
         found = found if subject_to is None else (*as_constraints(subject_to), *found)
         for constraint in found:
             if constraint.sequential:
@@ -67,7 +70,11 @@ class Settings(NamedTuple):
         require_conditions(problem.goals[:-1])
         last = problem.goals[-1] if problem.goals else None
         aim = problem.constraints[-1]
-        if last is None or last.constraint is not aim or not (last.kind == RATIO or last.is_objective):
+        if (
+            last is None
+            or last.constraint is not aim
+            or not (last.kind == RATIO or last.is_objective)
+        ):
             raise InputError(
                 "constraint must be one DemographicParity, DisparateTreatment, DisparateImpact, "
                 f"Gini, NashWelfare or IndividualFairness, not {aim!r:.60}. Pass shares and rules "
@@ -95,7 +102,9 @@ def solve_lists(problem: Problem, settings: Settings) -> Batch:
     except FairlpError as error:
         if error.at is None:
             raise
-        raise type(error)(f"In list {error.at if rows is None else rows[error.at]}: {error}") from None
+        raise type(error)(
+            f"In list {error.at if rows is None else rows[error.at]}: {error}"
+        ) from None
     if settings.closest or not batch.closest.any():
         return batch
     first = int(np.argmax(batch.closest))
@@ -133,9 +142,11 @@ def solve_together(problem: Problem, settings: Settings) -> PooledBatch:
 
 
 def _round(indexes: list[Any], parts: Any, pooled: Any) -> tuple[Pieces, str | None]:
+    from fairlp.solvers.pooled.parts import LocalParts
     from fairlp.solvers.pooled.rounding import round_pooled
 
-    policies, shortfall = round_pooled(parts, pooled)
+    positions = np.arange(pooled.census.size)
+    policies, shortfall = round_pooled(parts, pooled, LocalParts([positions[i] for i in indexes]))
     return Pieces(indexes, policies.parts), shortfall
 
 
@@ -151,7 +162,7 @@ def solve_each(problem: Problem, settings: Settings) -> Batch:
         except FairlpError as error:
             raise error.among(np.arange(problem.lists.size)[which]) from None
 
-    indexes = problem.pieces(chunk_items(problem))
+    indexes = problem.pieces(stages.chunk_items(problem))
     found = threads.in_threads(solve, indexes, progress="solving" if settings.progress else None)
     mixtures, *arrays = zip(*found, strict=True)
     policy = Pieces(indexes, mixtures)

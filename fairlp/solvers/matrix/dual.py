@@ -4,10 +4,10 @@ import numpy as np
 
 from fairlp import _kernels
 from fairlp._kernels.kinds import LOSS, SCORE
-from fairlp.model.problem import Problem
 from fairlp.model.attribute import Attribute
-from fairlp.model.lists import Lists
 from fairlp.model.goals import Goal
+from fairlp.model.lists import Lists
+from fairlp.model.problem import Problem
 from fairlp.results.closed_form import Charge, ClosedForm, project_rows
 from fairlp.solvers.matrix.program import Optimum, Program
 

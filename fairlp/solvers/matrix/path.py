@@ -74,7 +74,9 @@ class MatrixPath(NamedTuple):
         matrix[order] = _share_ties(optimum.matrix, scores[order], cells[order])
         matrix = self._cleaned(matrix, problem, exact)
         rescaled, v = program.scale(scores), program.weights[0]
-        self._require_optimal(rescaled @ matrix @ v, rescaled @ exact.policy.exposure(v, problem.lists))
+        self._require_optimal(
+            rescaled @ matrix @ v, rescaled @ exact.policy.exposure(v, problem.lists)
+        )
         # Where ties raised a ratio, the solver's multipliers price those rows, not the user's.
         if problem is not answer.relaxed:
             return self._solution(exact, matrix, exact.duals)

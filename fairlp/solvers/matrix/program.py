@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp._kernels.kinds import LOSS, RATIO
-from fairlp.model.lists import Lists
-from fairlp.model.problem import Problem
 from fairlp.model.goals import Goal
+from fairlp.model.lists import Lists
 from fairlp.model.members import Members, owners_of
+from fairlp.model.problem import Problem
 from fairlp.results.closed_form import Scale
 
 
