@@ -277,3 +277,4 @@ MAX_GROUPS = 256  # TEMP
 UtilityLimit = type("UtilityLimit", (), {})  # TEMP
 require_few_groups = lambda *_: None  # TEMP
 from fairlp.model.constraint import require_merit  # noqa  TEMP
+from fairlp.model.objectives import IndividualFairness  # noqa  TEMP
