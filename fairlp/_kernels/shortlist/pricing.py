@@ -1,0 +1,105 @@
+"""The best ranking of a shortlist at given prices."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp._kernels.jit import inline, step
+from fairlp._kernels.ranker import Ranker, best_ranking
+from fairlp._kernels.ranker.best import deal
+from fairlp._kernels.shortlist.runs import Array, Runs
+
+
+class Prices(NamedTuple):
+    """In slot j, a score u of cell c earns ``weight·u·v_j − (slope[c]·u + offset[c])·w_j``."""
+
+    weight: float
+    slope: Array
+    offset: Array
+
+
+class Room(NamedTuple):
+    """Scratch space for pricing."""
+
+    keys: Array  # a tournament between the runs: node i is the better of nodes 2i and 2i + 1
+    winners: Array
+    cursor: Array  # each run's next place
+    worth: Array  # what `best_ranking` takes
+    bonus: Array
+
+
+@inline
+def new_room(longest: int) -> Room:
+    """For shortlists of up to `longest` places."""
+    n = longest
+    reals, integers = np.empty(4 * n), np.empty(6 * n, np.int64)
+    return Room(reals, integers[: 4 * n], integers[4 * n :], reals[:n], reals[n : 2 * n])
+
+
+@step
+def best_places(
+    ranker: Ranker, at: int, runs: Runs, prices: Prices, room: Room, ranking: Array
+) -> bool:
+    """As `best_ranking` does for list `at`, but from its `runs` and prices on their cells."""
+    if ranker.plain:
+        merge(runs, prices, room, ranking)
+        if not ranker.falling:
+            deal(ranker, ranking)
+        return True
+    n, origin = len(runs.scores), 0.0 if ranker.stop > 0 else nearest_zero(runs)
+    for r in range(len(runs.cell)):
+        slope, offset = prices.slope[runs.cell[r]], prices.offset[runs.cell[r]]
+        for place in range(np.uint32(runs.edges[r]), np.uint32(runs.edges[r + 1])):
+            room.worth[place] = prices.weight * (runs.scores[place] - origin)
+            room.bonus[place] = -(slope * runs.scores[place] + offset)
+    return best_ranking(
+        ranker, at, room.worth[:n], room.bonus[:n], runs.scores, runs.codes, ranking
+    )
+
+
+@step
+def nearest_zero(runs: Runs) -> float:
+    """The point of the scores' range from which they count, so as to lose the fewest digits."""
+    low, high = np.inf, -np.inf
+    for r in range(len(runs.cell)):
+        high = max(high, runs.scores[np.uint32(runs.edges[r])])
+        low = min(low, runs.scores[np.uint32(runs.edges[r + 1] - 1)])
+    return min(max(0.0, low), high)
+
+
+@step
+def merge(runs: Runs, prices: Prices, room: Room, ranking: Array) -> None:
+    """Fill `ranking` with places, by falling priced score. A steep slope turns its run around."""
+    keys, winners, origin, leaves = room.keys, room.winners, nearest_zero(runs), 1
+    while leaves < len(runs.cell):
+        leaves *= 2
+    for r in range(leaves):
+        keys[leaves + r], winners[leaves + r] = -np.inf, 0
+        if r < len(runs.cell):
+            turned = prices.slope[runs.cell[r]] > prices.weight
+            room.cursor[r] = runs.edges[r + 1] - 1 if turned else runs.edges[r]
+            keys[leaves + r] = _key(runs, prices, origin, r, room.cursor[r])
+            winners[leaves + r] = r
+    for node in range(leaves - 1, 0, -1):
+        child = np.uint32(2 * node + (keys[2 * node + 1] > keys[2 * node]))
+        keys[node], winners[node] = keys[child], winners[child]
+    winner = winners[1]
+    for j in range(len(ranking)):
+        own = np.uint32(winner)  # unsigned, which spares the test for a negative index
+        ranking[j] = place = room.cursor[own]
+        turned = prices.slope[np.uint32(runs.cell[own])] > prices.weight
+        room.cursor[own] = after = place + 1 - 2 * turned
+        more = (runs.edges[own] <= after) & (after < runs.edges[own + 1])
+        key = _key(runs, prices, origin, own, after * more) if more else -np.inf
+        node = np.uint32(leaves + own)
+        while node > 1:  # arithmetic for branches, as none could foresee these
+            keys[node], winners[node] = key, winner
+            rival, other = keys[node ^ 1], winners[node ^ 1]
+            winner ^= (winner ^ other) & -np.int64(rival > key)
+            key, node = rival if rival > key else key, np.uint32(node >> 1)
+
+
+@step
+def _key(runs: Runs, prices: Prices, origin: float, r: int, place: int) -> float:
+    cell, score = np.uint32(runs.cell[r]), runs.scores[np.uint32(place)]
+    return prices.weight * (score - origin) - prices.slope[cell] * score - prices.offset[cell]
