@@ -1,19 +1,32 @@
 # Every target makes its own virtual environment, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+SUITE := -q -n 2 --dist worksteal
 
-.PHONY: demo test docs bench floors
+.PHONY: demo test kernels uncompiled lint docs bench floors
+
+# Each worker of the tests has a core to itself.
+test floors: export OMP_NUM_THREADS := 1
 
 demo: .venv/core.stamp
 	@$(BIN)/python examples/demo.py
 
+# The kernels compile on one core, once, while the other runs what needs none of them.
 test: .venv/test.stamp
+	$(MAKE) -j 2 kernels uncompiled lint
+	$(BIN)/pytest $(SUITE)
+
+kernels: .venv/test.stamp
+	$(BIN)/python -c "import fairlp; fairlp.warmup()"
+
+# Compiled code skips bounds checks, so the property tests also run as Python.
+uncompiled: .venv/test.stamp
+	NUMBA_DISABLE_JIT=1 $(BIN)/pytest -q tests/properties
+
+lint: .venv/test.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-# Compiled code skips bounds checks, so the property tests also run uncompiled.
-	NUMBA_DISABLE_JIT=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 tests/properties
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 docs: .venv/docs.stamp
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
@@ -26,7 +39,8 @@ floors:
 	$(PYTHON) -m venv --clear build/floors
 	sed -n 's/.*"\([a-z]*\)[^"]*>=\([0-9.]*\)"[],]$$/\1==\2/p' pyproject.toml > build/floors.txt
 	build/floors/bin/pip install --quiet --constraint build/floors.txt --editable ".[test]"
-	OMP_NUM_THREADS=1 build/floors/bin/pytest -q -n 2 --dist loadfile
+	build/floors/bin/python -c "import fairlp; fairlp.warmup()"
+	build/floors/bin/pytest $(SUITE)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

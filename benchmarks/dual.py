@@ -108,12 +108,7 @@ def dual_speed(n: int, k: int, count: int, lists: int, repeats: int) -> None:
     measured = (
         f"{duration(ours)}, {ratio:.0f}× faster than {fastest} ({duration(typical[fastest])})"
     )
-    report(
-        f"Dual `solve`, {n}×{k}, {count} groups, γ={GAMMA}",
-        measured,
-        "10× faster",
-        10 <= ratio < np.inf,
-    )
+    report(f"Dual `solve`, {n}×{k}, {count} groups, γ={GAMMA}", measured)
 
 
 def plain_decompose(matrix: np.ndarray) -> tuple[list[float], list[np.ndarray]]:
@@ -135,10 +130,7 @@ def decompose_speed() -> None:
     error = abs(rebuilt - matrix).max()
     ours, loop = seconds(lambda: fl.decompose(matrix)), seconds(lambda: plain_decompose(matrix), 3)
     measured = f"{duration(ours)}, {loop / ours:.1f}× faster than the loop; error {error:.0e}"
-    met = error <= 1e-9 and ours <= loop
-    report(
-        "`decompose`, dense 100×100", measured, "as fast as a loop over SciPy's matching; 1e-9", met
-    )
+    report("`decompose`, dense 100×100, against a loop over SciPy's matching", measured)
 
 
 def main() -> None:

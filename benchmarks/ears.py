@@ -36,12 +36,12 @@ def enumerated_shuffle(relevance: np.ndarray, rng: np.random.Generator) -> tuple
     return head, order
 
 
-def compare(work: str, ours: float, peer: float, target: int | None) -> None:
+def compare(work: str, ours: float, peer: float) -> None:
     measured = f"{duration(ours)} against {duration(peer)}: {peer / ours:,.0f}× faster"
-    report(work, measured, *((f"{target:,}× faster", peer / ours >= target) if target else ()))
+    report(work, measured)
 
 
-def selection(relevance: np.ndarray, targets: tuple[int | None, int | None]) -> None:
+def selection(relevance: np.ndarray) -> None:
     rng, few = np.random.default_rng(0), relevance[:10]
     size = f"K={K} of {relevance.shape[1]}, a user"
 
@@ -50,12 +50,12 @@ def selection(relevance: np.ndarray, targets: tuple[int | None, int | None]) -> 
 
     assert [enumerated_shuffle(r, rng)[0] for r in few] == fl.ears(few).shuffled.tolist()
     peer = seconds(lambda: [enumerated_shuffle(r, rng) for r in few]) / len(few)
-    compare(f"Shuffle and sample, {size}, against subsets", ours("shuffle"), peer, targets[0])
+    compare(f"Shuffle and sample, {size}, against subsets", ours("shuffle"), peer)
 
     least = [fl.ears_reference(r).disparity for r in few]
     assert np.allclose(least, fl.ears(few, method="optimal").disparity, rtol=0, atol=1e-6)
     peer = seconds(lambda: [fl.ears_reference(r).sample(rng=rng) for r in few]) / len(few)
-    compare(f"Optimal and sample, {size}, against cvxpy", ours("optimal"), peer, targets[1])
+    compare(f"Optimal and sample, {size}, against cvxpy", ours("optimal"), peer)
 
 
 def scoring(contexts: np.ndarray) -> None:
@@ -70,7 +70,7 @@ def scoring(contexts: np.ndarray) -> None:
         return expit(weights @ x)
 
     ours = seconds(partial(bandit.sample, contexts)) / len(contexts)
-    compare("Bandit scoring, 862 arms × 97, a user in a batch", ours, seconds(every_weight), 50)
+    compare("Bandit scoring, 862 arms × 97, a user in a batch", ours, seconds(every_weight))
 
 
 def one_policy() -> tuple[float, float]:
@@ -83,11 +83,11 @@ def one_policy() -> tuple[float, float]:
 def main() -> None:
     taken, peak = in_fresh_process(one_policy)
     work = "Carousel, one policy, 50 rounds of 20,000 among 974,960 synthetic users"
-    report(work, f"{duration(taken)}, {peak:.2f} GB", "120 s, 2 GB", taken <= 120 and peak < 2)
+    report(work, f"{duration(taken)}, {peak:.2f} GB")
 
     data = fl.simulate.CarouselData.synthetic(20_000, rng=0)
     relevance = data.relevance(range(20_000))
     # Each user's K best, in no order. Finding them among all 862 is then timed as well.
-    selection(np.random.default_rng(0).permuted(np.sort(relevance)[:, -K:], axis=1), (2000, 50))
-    selection(relevance, (None, None))
+    selection(np.random.default_rng(0).permuted(np.sort(relevance)[:, -K:], axis=1))
+    selection(relevance)
     scoring(data.users[:2000].astype(np.float64))

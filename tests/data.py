@@ -1,4 +1,4 @@
-"""The real data sets, read in place. Tests that need one skip where it is absent."""
+"""The real data sets, read in place. Without their folder, tests that need one skip."""
 
 import os
 from functools import cache
@@ -11,8 +11,9 @@ FOLDER = Path(os.environ.get("FAIRLP_DATA", Path(__file__).parents[2] / "shared"
 
 
 def data_path(name):
-    if not (FOLDER / name).exists():
-        pytest.skip(f"the real data set {name} is absent; set FAIRLP_DATA to its folder")
+    if "FAIRLP_DATA" not in os.environ and not FOLDER.exists():
+        pytest.skip("the real data is absent; set FAIRLP_DATA to its folder")
+    assert (FOLDER / name).exists(), f"{FOLDER} lacks {name}"
     return FOLDER / name
 
 

@@ -185,6 +185,21 @@ def test_malformed_files_are_named(files, message, tmp_path):
         read_deezer(folder(tmp_path, **files))
 
 
+@pytest.mark.parametrize(
+    "header", ["intercept,30d_streams", "intercept,96", "1,30d_streams", "96,2024"]
+)
+def test_only_its_own_name_makes_a_column_the_intercept(header, tmp_path):
+    folder(tmp_path, users="dim_0\n1\n", playlists=f"dim_0,{header}\n0.5,-4,900\n")
+    assert read_deezer(tmp_path).playlists.tolist() == [[0.5, -4]]
+
+
+@pytest.mark.parametrize("other", ["30d_streams", "2024"])
+def test_another_column_is_no_intercept(other, tmp_path):
+    folder(tmp_path, users="dim_0\n1\n", playlists=f"dim_0,{other}\n0.5,900\n")
+    with pytest.raises(fl.InputError, match="must name one column 'intercept', or '1'"):
+        read_deezer(tmp_path)
+
+
 def test_missing_files_are_named(tmp_path):
     with pytest.raises(fl.InputError, match="not a folder"):
         read_deezer(tmp_path / "absent")

@@ -1,8 +1,6 @@
 """The package as a whole: its layers, its start-up and its optional parts."""
 
 import ast
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -61,28 +59,15 @@ def test_import_loads_nothing_heavy():
     assert not {"cvxpy", "numba", "matplotlib", "scipy", "narwhals", "networkx"} & set(loaded)
 
 
-def test_solves_with_nowhere_to_write_a_cache(tmp_path):
-    # A file where each folder should be stops every user, root included.
-    shutil.copytree(PACKAGE, tmp_path / "fairlp", ignore=shutil.ignore_patterns("__pycache__"))
-    for module in tmp_path.rglob("__init__.py"):
-        module.with_name("__pycache__").touch()
-    (tmp_path / "home").touch()
-    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
-    program = (
-        "import fairlp as fl; print(fl.__file__, fl.solve([1, 0], 'a b'.split(), k=1).utility)"
-    )
-    printed = run(program, cwd=tmp_path, env=os.environ | homes)
-    assert printed == f"{tmp_path / 'fairlp' / '__init__.py'} 0.5"
-
-
 def test_warmup_leaves_no_kernel_to_compile():
     program = """
 import importlib, pkgutil, numba, fairlp as fl
+from fairlp._kernels import jit
 fl.warmup()
 found = pkgutil.walk_packages(fl._kernels.__path__, "fairlp._kernels.")
 parts = [part for each in found for part in vars(importlib.import_module(each.name)).values()]
-kernels = [part for part in parts if getattr(part, "targetoptions", {}).get("nogil")]
-print(len(kernels) > 30, [kernel for kernel in kernels if not kernel.signatures])
+compiled = {part for part in parts if isinstance(part, numba.core.dispatcher.Dispatcher)}
+print(len(compiled) > 30, {part.__name__ for part in parts if isinstance(part, jit._Pending)} or [])
 """
     assert run(program) == "True []"
 

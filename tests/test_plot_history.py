@@ -12,6 +12,14 @@ def test_levels_draws_a_line_a_group_and_keeps_labels_as_text():
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_a", r"\$b\$"]
 
 
+def test_a_legend_can_be_moved():
+    for ax in (
+        fl.plot.levels([{"_a": 1, "b": 2}]),
+        fl.plot.ratios({name: [fl.OnlineRanker().audit()] for name in ("_a", "b")}),
+    ):
+        assert [text.get_text() for text in ax.legend(loc="best").get_texts()] == [" _a", "b"]
+
+
 def test_ratios_draws_a_line_a_ranker():
     ranker, audits = fl.OnlineRanker(k=1), []
     for scores in ([1, 0], [0, 1]):

@@ -38,10 +38,12 @@ def text(label: Any) -> str:
 
 
 def legend(ax: Axes, handles: list[Any], labels: list[Any]) -> None:
-    """A legend of users' labels, set afterwards: some matplotlibs drop one that starts with _."""
-    entries = ax.legend(handles, [" "] * len(handles), frameon=False).get_texts()
-    for entry, label in zip(entries, labels, strict=True):
-        entry.set_text(text(label))
+    """Name `handles` with users' labels, in this legend and in any that the user draws later."""
+    for handle, name in zip(handles, map(text, labels), strict=True):
+        # Matplotlib leaves out a label that is empty or starts with _.
+        handle.set_label(f" {name}" if name[:1] in "_" else name)
+    for entry in ax.legend(frameon=False).get_texts():
+        entry.set_text(entry.get_text().removeprefix(" "))
 
 
 def require_result(result: Any, kind: type, made_by: str) -> None:

@@ -29,8 +29,8 @@ def read_deezer(folder: FilePath) -> CarouselData:
         Holds ``playlist_features.csv``, and ``user_features.csv`` or else
         ``user_features_small.csv``. Both are UTF-8, separated by commas, semicolons or tabs, and
         have the columns ``dim_0``, ``dim_1`` and so on, in any order. The playlists also have
-        ``intercept``, or one named by a number, like ``96`` in Deezer's file. Other columns are
-        ignored.
+        ``intercept``, or else one named by the number of features, like ``96`` in Deezer's file.
+        Other columns are ignored.
 
     Raises
     ------
@@ -121,9 +121,11 @@ def _columns(header: list[str], intercept: bool) -> list[int]:
             f"its header must name dim_0, dim_1 and so on, once each, not {','.join(header)!r:.60}"
         )
     if intercept:
-        # Deezer's file names it by its position.
-        named = [name for name in header if name == "intercept" or name[:1].isdigit()]
+        # Deezer's file names it by its position, which stays 96 if features are cut out.
+        numbers = {"96", str(len(found))}
+        names = {"intercept"} if "intercept" in header else numbers
+        named = [name for name in header if name.removesuffix(".0") in names]
         if len(named) != 1:
-            raise ValueError("its header must name one column 'intercept', or by a number")
+            raise ValueError(f"its header must name one column 'intercept', or '{len(found)}'")
         wanted += named
     return [header.index(name) for name in wanted]

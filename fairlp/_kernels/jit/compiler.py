@@ -8,6 +8,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import numpy.ma  # or numba would import it at a kernel's first call, where no fork waits
 from numba.core import caching, codegen, compiler, registry, serialize
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -32,13 +33,13 @@ def _dispatcher(function: Any, role: str) -> Any:
 
 
 class _Kernel(registry.CPUDispatcher):
-    @global_compiler_lock
-    def compile(self, sig: Any) -> Any:
+    @global_compiler_lock  # from the start, since numba imports more before it takes this
+    def _compile_for_args(self, *args: Any) -> Any:
         # The compiler makes millions of objects, and searching them for cycles adds an eighth.
         collecting = gc.isenabled()
         gc.disable()
         try:
-            return super().compile(sig)
+            return super()._compile_for_args(*args)
         finally:
             if collecting:
                 gc.enable()

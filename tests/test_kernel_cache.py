@@ -1,0 +1,157 @@
+"""When kernels compile, and what they keep on disk. Each case is a process, on a toy kernel."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fairlp as fl
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs terminals and file limits")
+
+TOY = """
+import math
+
+import numpy as np
+
+from fairlp._kernels.jit import kernel
+from fairlp._kernels.toy_part import rise
+
+
+@kernel
+def climb(totals, steps, x):
+    for _ in range(steps):
+        totals[0] += rise()
+    return 1.0 / x, np.uint64(2**63) * np.uint64(2 + steps), math.log(1.0 + x)
+"""
+PART = """
+from fairlp._kernels.jit import step
+from fairlp._kernels.toy_size import SIZE
+
+
+@step
+def rise():
+    return SIZE
+"""
+PRELUDE = """
+import sys, numpy as np
+from fairlp import _kernels
+from fairlp._kernels import jit
+sys.stderr.isatty = lambda: True
+def climb(steps=1, x=0.0, size=1):
+    totals = np.zeros(size)
+    print(_kernels.toy.climb(totals, steps, x), totals[0], "numba" in sys.modules)
+"""
+NOTICE = "fairlp: compiling for this machine; later runs will not need to"
+COMPILED = "(inf, 9223372036854775808, 0.0) 1.0 True"
+FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); "
+
+
+def run(site, program, **variables):
+    """The lines that `program` prints, to a terminal, beside the package in `site`."""
+    environment = os.environ | {"NUMBA_CACHE_DIR": "", "XDG_CACHE_HOME": str(site / "home")}
+    command = [sys.executable, "-B", "-u", "-W", "error::RuntimeWarning", "-c", PRELUDE + program]
+    printed = subprocess.check_output(
+        command, cwd=site, env=environment | variables, stderr=subprocess.STDOUT, text=True
+    )
+    return printed.splitlines()
+
+
+def install(site):
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(fl.__file__).parent, site / "fairlp", ignore=ignore)
+    for name, text in (("toy", TOY), ("toy_part", PART), ("toy_size", "SIZE = 1")):
+        (site / "fairlp" / "_kernels" / f"{name}.py").write_text(text)
+    return site
+
+
+def entries(site):
+    return sorted(site.rglob("*.nbc"))
+
+
+@pytest.fixture
+def cold(tmp_path):
+    return install(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    site = install(tmp_path_factory.mktemp("image"))
+    assert run(site, "jit.always_compile(); climb()") == [NOTICE, COMPILED]
+    return site
+
+
+@pytest.fixture
+def warm(image, tmp_path):
+    """The warmed install, at another path and with other times on its files."""
+    return shutil.copytree(image, tmp_path / "moved", copy_function=shutil.copy)
+
+
+def test_small_work_needs_no_compiler_and_large_work_compiles_at_once(cold):
+    uncompiled = COMPILED.replace("True", "False")
+    assert run(cold, "climb(); climb(size=10**5); climb()") == [uncompiled, NOTICE, *[COMPILED] * 2]
+
+
+def test_long_work_on_small_arguments_starts_again_compiled(cold):
+    assert run(cold, "climb(10**8)") == [NOTICE, "(inf, 0, 0.0) 100000000.0 True"]
+
+
+def test_what_python_refuses_is_left_to_the_compiler(cold):
+    assert run(cold, "climb(x=-1.0)") == [NOTICE, "(-1.0, 9223372036854775808, -inf) 1.0 True"]
+
+
+def test_a_cache_that_cannot_be_written_is_still_read(warm):
+    program = FULL_DISK + "climb(); print(_kernels.toy.climb.stats.cache_hits.total())"
+    assert run(warm, program) == [COMPILED, "1"]
+
+
+def test_a_change_to_an_imported_file_compiles_again_and_clears_out_old_entries(warm):
+    [stale] = entries(warm)
+    os.utime(stale, (0, 0))
+    (warm / "fairlp" / "_kernels" / "toy_size.py").write_text("SIZE = 2")
+    assert run(warm, "jit.always_compile(); climb()") == [NOTICE, COMPILED.replace("1.0", "2.0")]
+    [fresh] = entries(warm)
+    assert fresh != stale
+
+
+@pytest.mark.parametrize("kept", [0, 0.9])
+def test_a_damaged_entry_is_replaced(warm, kept):
+    [entry] = entries(warm)
+    whole = entry.stat().st_size
+    os.truncate(entry, int(kept * whole))
+    assert run(warm, "climb()") == [NOTICE, COMPILED]
+    assert entry.stat().st_size > 0.95 * whole
+
+
+def test_a_full_disk_only_costs_the_cache(cold):
+    assert run(cold, FULL_DISK + "jit.always_compile(); climb()") == [NOTICE, COMPILED]
+    assert entries(cold) == []
+
+
+def test_an_install_that_cannot_be_written_caches_in_the_home_folder(cold):
+    (cold / "fairlp" / "_kernels" / "__pycache__").touch()  # this stops root too
+    assert run(cold, "jit.always_compile(); climb()") == [NOTICE, COMPILED]
+    assert run(cold, "climb()") == [COMPILED]
+
+
+def test_a_fork_during_compilation_leaves_the_child_able_to_compile(cold):
+    program = """
+import faulthandler, os, threading, time
+jit.always_compile()
+thread = threading.Thread(target=lambda: _kernels.toy.climb(np.zeros(1), 1, 0.0))
+thread.start()
+while "numba" not in sys.modules:
+    time.sleep(0.001)
+for dtype in ("f4", "i8"):  # while it imports numba, and then while it compiles
+    if not os.fork():
+        faulthandler.dump_traceback_later(60, exit=True)
+        _kernels.toy.climb(np.zeros(1, dtype), 1, 0.0)
+        os._exit(0)
+    while thread.is_alive() and not getattr(_kernels.toy.climb, "is_compiling", False):
+        time.sleep(0.001)
+print(os.wait()[1], os.wait()[1])
+"""
+    assert run(cold, program, PYTHONWARNINGS="ignore::DeprecationWarning")[-1] == "0 0"

@@ -1,0 +1,97 @@
+"""How many threads work, and what a fork leaves of their locks."""
+
+import copy
+import os
+import signal
+import threading
+import time
+
+import dask
+import joblib
+import numpy as np
+import pytest
+
+import fairlp as fl
+from fairlp import threads
+
+
+@pytest.fixture(autouse=True)
+def eight_cores(monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+
+
+@pytest.mark.parametrize(
+    ("omp", "numba", "count"),
+    [("", "", 8), ("3", "", 3), ("3,2", "5", 3), ("", "2", 2), ("64", "", 8), ("0", "many", 8)],
+)
+def test_the_default_is_the_least_that_the_process_is_allowed(omp, numba, count, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", omp)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", numba)
+    assert threads.count() == count
+    with threads.using(12), threads.using(None):
+        assert threads.count() == 12
+
+
+def test_a_dask_task_and_a_worker_thread_start_no_more():
+    assert dask.delayed(threads.count)().compute(scheduler="threads") == 1
+    assert threads.in_threads(lambda _: threads.count(), range(3)) == [1, 1, 1]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_work_runs_on_as_many_threads_as_were_asked_for(count):
+    together = threading.Barrier(count, timeout=60)
+
+    def work(_):
+        together.wait()
+        return threading.get_ident()
+
+    with threads.using(count):
+        assert len(set(threads.in_threads(work, range(6)))) == count
+
+
+@pytest.mark.parametrize("count", [0, -1, 1.5, True, "2"])
+def test_a_bad_count_is_refused(count):
+    with pytest.raises(fl.InputError, match="threads must be"):
+        fl.ears([0.5], threads=count)
+
+
+def test_threads_leave_no_trace_in_ears():
+    relevance = np.random.default_rng(0).random((4000, 100))
+    one, four = (fl.ears(relevance, threads=count).sample(rng=0) for count in (1, 4))
+    assert np.array_equal(one, four)
+
+
+def test_a_copy_of_a_held_lock_is_free():
+    lock = threads.Lock()
+    with lock:
+        taken = threads.in_threads(lambda it: it.acquire(False), [lock, copy.deepcopy(lock)])
+    assert taken == [False, True]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_fork_waits_for_an_update_under_nested_locks(order):
+    outer, inner = [threads.Lock(), threads.Lock()][::order]
+    halves, begun = [0, 0], threading.Event()
+
+    def update():
+        with outer:
+            halves[0] = 1
+            begun.set()
+            time.sleep(0.2)
+            with inner, threads.Lock():
+                halves[1] = 1
+
+    thread = threading.Thread(target=update)
+    thread.start()
+    begun.wait()
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(60)
+        free = threads.in_threads(lambda lock: lock.acquire(False), [outer, inner])
+        os._exit(0 if all(free) and halves == [1, 1] else 1)
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
