@@ -2,13 +2,24 @@
 
 import functools
 import importlib
-from typing import Any
+from typing import Any, Self
 
 from fairlp.locks import IMPORTING
 
 
 class FairlpError(Exception):
-    """The base of every fairlp error."""
+    """The base of every fairlp error. `at` is the position of the list that it is about, if any."""
+
+    at: int | None = None
+
+    def about(self, at: int | None) -> Self:
+        """This error, as one about the list at position `at`."""
+        self.at = None if at is None else int(at)
+        return self
+
+    def among(self, indexes: Any) -> Self:
+        """This error, once the lists that it counted from are known to be those at `indexes`."""
+        return self if self.at is None else self.about(indexes[self.at])
 
 
 class InputError(FairlpError, ValueError):

@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import TypeVar
 
 import numpy as np
+import numpy.ma  # or `np.unique` would import it later, where no fork waits
 
 from fairlp.errors import InputError, require
 from fairlp.locks import Lock
