@@ -1,59 +1,19 @@
-"""One sweep of the pooled solver: rank every list under given prices, and add up the totals.
+"""One sweep of the pooled solver: rank every list under given prices, and add up the totals."""
 
-Totals are fixed-point numbers in two int64 limbs. Integers add to the same sum in any order, so
-neither threads nor partitions leave a trace. The lists are the runs that `runs.py` describes.
-"""
+import math
+from typing import Any
 
 import numpy as np
 
 from fairlp._kernels.jit import kernel, step
+from fairlp._kernels.luck import advance
+from fairlp._kernels.totals import add, add_exactly
 
 Array = np.ndarray
 Runs = tuple[Array, Array, Array, Array]
 Price = tuple[float, Array, Array]
 
-LOW_LIMB = 2.0**22  # parts of a step; leaves room to add 2**41 terms
-
-
-@kernel
-def census(values: Array, codes: Array, width: int) -> tuple[Array, Array]:
-    """How many of `values` each code has, and their greatest magnitude."""
-    counts, peaks = np.zeros(width, np.int64), np.zeros(width)
-    for i in range(len(codes)):
-        counts[codes[i]] += 1
-        if abs(values[i]) > peaks[codes[i]]:
-            peaks[codes[i]] = abs(values[i])
-    return counts, peaks
-
-
-@kernel
-def extent(scores: Array, starts: Array) -> tuple[float, float]:
-    """The greatest range of the scores in one list, and their greatest magnitude."""
-    width = height = 0.0
-    for at in range(len(starts) - 1):
-        low, high = np.inf, -np.inf
-        for score in scores[starts[at] : starts[at + 1]]:
-            low, high = min(low, score), max(high, score)
-        width, height = max(width, high - low), max(height, high, -low)
-    return width, height
-
-
-@kernel
-def total(values: Array, codes: Array, steps: Array) -> Array:
-    """Each code's sum of `values`, in limbs of that code's step: (codes, 2)."""
-    totals = np.zeros((len(steps), 2), np.int64)
-    for i in range(len(codes)):
-        _add(totals, codes[i], values[i] / steps[codes[i]])
-    return totals
-
-
-@step
-def _add(totals: Array, at: int, value: float) -> None:
-    whole = int(value)
-    totals[at, 0] += whole
-    # Rounding up keeps a tiny gain from passing as none, and so as equal to a group's that is.
-    totals[at, 1] += int(np.ceil((value - whole) * LOW_LIMB))
-
+ODD = np.uint64(0x9E3779B97F4A7C15)
 
 @kernel
 def rank(
@@ -115,7 +75,10 @@ def _top(u: Array, edge: Array) -> float:
     """The best score. Counting from it keeps a price's digits beside a great weight."""
     top = u[0]
     for r in range(1, len(edge) - 1):
-        top = max(top, u[edge[r] - edge[0]])
+        head = u[edge[r] - edge[0]]
+        top = head if abs(head) < abs(top) else top
+    if abs(u[len(u) - 1]) < abs(top) / 4:
+        top = 0.0
     return top
 
 
@@ -202,69 +165,83 @@ def _assign(n: int, v: Array, w: Array, ranking: Array, reals: Array, integers: 
 
 
 @kernel
-def utility(values: Array, bases: Array, rankings: Array, v: Array) -> Array:
-    """The utility of each ranking, whose places are counted from its base."""
-    result = np.zeros(len(bases))
-    for row in range(len(bases)):
+def survey(
+    runs: Runs, greedy: Array, v: Array, stop: float, keys: Array, bits: Array
+) -> tuple[Array, Array, Array]:
+    """Each list's greedy utility, a hash of its runs, and the spread of the scores at stake.
+
+    `keys` has a hash of each cell, and `bits` is the runs' values read as integers.
+    """
+    first, owner, edges, values = runs
+    utility, spread = np.zeros(len(greedy)), np.zeros(len(greedy))
+    hashes = np.zeros(len(greedy), np.uint64)
+    for at in range(len(greedy)):
+        u, reached = values[edges[first[at]] : edges[first[at + 1]]], 1.0
+        last, low, high, least, count, weight = u[0], np.inf, -np.inf, np.inf, 0, 0.0
         for j in range(len(v)):
-            if rankings[row, j] >= 0:
-                result[row] += v[j] * values[bases[row] + rankings[row, j]]
-    return result
+            if greedy[at, j] >= 0:
+                score = u[greedy[at, j]]
+                utility[at] += reached * v[j] * score
+                reached *= 1.0 - stop * score
+                if j and score != last:
+                    least = min(least, abs(score - last))
+                last, low, high = score, min(low, score), max(high, score)
+                count, weight = count + 1, weight + v[j]
+        total = np.uint64(0)
+        for r in range(first[at], first[at + 1]):
+            head, own = values[edges[r]], keys[owner[r]]
+            if head != last:
+                least = min(least, abs(head - last))
+            low, high, count = min(low, head), max(high, head), count + 1
+            for place in range(edges[r], edges[r + 1]):
+                own = np.add(np.multiply(own, ODD), bits[place] if values[place] else np.uint64(0))
+            total = np.add(total, advance(own))
+        hashes[at] = advance(total)
+        outlying = high - low > 100.0 * count * count * least
+        spread[at] = weight * (count * least if outlying else high - low)
+    return utility, hashes, spread
 
 
 @kernel
 def tally(
-    first: Array,
-    owner: Array,
-    edges: Array,
-    values: Array,
+    runs: Runs,
     rankings: Array,
+    greedy: Array,
     v: Array,
     w: Array,
+    stop: float,
+    cells: Any,
     buckets: Array,
-    measure: Array,
-    rate: Array,
-    clicks: Array,
-    deficit_step: float,
-    totals: Array,
+    steps: Array,
+    limbs: Array,
+    digits: Array,
 ) -> None:
-    """Add one ranking a list to `totals`, of shape (buckets, measures, 2).
-
-    Measure 0 is the utility short of showing the list's best score in every slot. Under term f,
-    cell c adds ``rate[f, c]`` times its exposure, or its `clicks`, to ``measure[f, c]``.
-    """
+    """Add one ranking a list to its bucket's totals, in `limbs`, and loss, in `digits`."""
+    first, owner, edges, values = runs
     longest = 0
     for at in range(len(buckets)):
         longest = max(longest, edges[first[at + 1]] - edges[first[at]])
-    runs, terms = (first, owner, edges, values), (measure, rate, clicks)
-    _tally(runs, rankings, v, w, buckets, terms, deficit_step, totals, np.zeros(longest))
+    _tally(runs, rankings, greedy, v, w, stop, cells, buckets, steps, limbs, digits, np.zeros(longest))
 
 
 @step
-def _tally(
-    runs: Runs,
-    rankings: Array,
-    v: Array,
-    w: Array,
-    buckets: Array,
-    terms: tuple[Array, Array, Array],
-    deficit_step: float,
-    totals: Array,
-    shown: Array,
-) -> None:
-    (first, owner, edges, values), (measure, rate, clicks) = runs, terms
+def _tally(runs, rankings, greedy, v, w, stop, cells, buckets, steps, limbs, digits, shown):
+    first, owner, edges, values = runs
     for at in range(len(buckets)):
-        edge, sums = edges[first[at] : first[at + 1] + 1], totals[buckets[at]]
+        edge, sums = edges[first[at] : first[at + 1] + 1], limbs[buckets[at]]
         u = values[edge[0] : edge[-1]]
-        top, deficit = _top(u, edge), 0.0
-        for j in range(min(len(v), len(u))):
-            shown[rankings[at, j]] = w[j]
-            deficit += v[j] * (top - u[rankings[at, j]])
-        _add(sums, 0, deficit / deficit_step)
+        loss = 0.0
+        for j in range(len(v)):
+            if rankings[at, j] >= 0:
+                shown[rankings[at, j]] = w[j]
+                loss += v[j] * (u[greedy[at, j]] - u[rankings[at, j]])
+        add_exactly(digits[buckets[at]], loss)
         for r in range(len(edge) - 1):
             exposure = clicked = 0.0
             for i in range(edge[r] - edge[0], edge[r + 1] - edge[0]):
                 exposure, clicked, shown[i] = exposure + shown[i], clicked + shown[i] * u[i], 0.0
             c = owner[first[at] + r]
-            for f in range(len(clicks)):
-                _add(sums, measure[f, c], rate[f, c] * (clicked if clicks[f] else exposure))
+            if exposure:
+                for entry in range(cells.first[c], cells.first[c + 1]):
+                    m = cells.measure[entry]
+                    add(sums, m, cells.weight[entry] * (clicked if cells.scored[m] else exposure) / steps[m])

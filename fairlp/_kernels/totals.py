@@ -6,6 +6,7 @@ may dwarf all the others, is a row of *digits* that spans every float.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,22 @@ PLACES = np.ldexp(1.0, np.arange(LEAST_EXPONENT, 1024, DIGIT_BITS))
 
 
 @step
-def add(limbs: Array, at: int, steps: float) -> None:
+def add(limbs: Array, at: Any, steps: float) -> None:
     """Add so many `steps` to ``limbs[at]``."""
     whole = int(steps)
     limbs[at, 0] += whole
     # Rounding up keeps a tiny gain from passing as none, and so as equal to a group's that is.
     limbs[at, 1] += int(np.ceil((steps - whole) * LOW_LIMB))
+
+
+@kernel
+def by_group(values: Array, codes: Array, members: Any, steps: Array, limbs: Array) -> None:
+    """Add each of `values` to the groups in its row of `members`, by their weights."""
+    for i in range(len(codes)):
+        row = np.uint64(codes[i])
+        for entry in range(members.first[row], members.first[row + np.uint64(1)]):
+            g = np.uint64(members.group[np.uint64(entry)])
+            add(limbs, g, members.weight[np.uint64(entry)] * values[i] / steps[g])
 
 
 @step

@@ -1,23 +1,147 @@
 """What must be known of all the lists before any can be priced."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from fairlp import _kernels
+from fairlp._kernels.kinds import COUNT, FIXED, SCORE, TOTAL
 from fairlp.model.attention import Slots
+from fairlp.model.constraint import Constraint
+from fairlp.model.goals import Goal
+from fairlp.model.measures import Measures
+from fairlp.model.problem import Problem, require_divisible
+from fairlp.solvers.pooled.parts import Parts
+from fairlp.solvers.pooled.totals import add_up, by_group, from_limbs, steps_for
 
 
 class Census(NamedTuple):
-    """The sizes of a pooled problem. The last four have an array for each goal, by group."""
+    """The sizes of a pooled problem. The last five have an entry for each goal."""
 
-    goals: tuple[Any, ...]  # without candidates
+    goals: tuple[Goal, ...]  # without candidates
+    constraints: tuple[Constraint, ...]
     slots: Slots
     size: int  # the number of lists
     filled: np.ndarray  # how many lists fill 0, 1, ... k slots
     exposure: float  # all that the lists hand out; under a cascade, the most that they could
     width: float  # the greatest range of scores in one list
     height: float  # the greatest absolute score
-    counts: list[np.ndarray]  # candidacies
-    peaks: list[np.ndarray]  # the greatest absolute gain for a unit of exposure
-    merits: list[np.ndarray]  # a measure is a total over its merit; no merit, no measure
-    reach: list[np.ndarray]  # no total is greater in magnitude
+    counts: list[np.ndarray]  # each group's candidacies
+    peaks: list[np.ndarray]  # its greatest absolute gain for a unit of exposure
+    merits: list[np.ndarray]  # its measure is its total over this; no merit, no measure
+    reach: list[np.ndarray]  # no total of its is greater in magnitude
+    outside: list[int]  # the candidates in no group
+
+
+class _Groups(NamedTuple):
+    """One goal's groups, in some of the lists."""
+
+    counts: np.ndarray
+    weights: np.ndarray  # the greatest absolute weight of a candidate
+    scores: np.ndarray  # the same, times its score
+    outside: int
+
+    def merge(self, other: "_Groups") -> "_Groups":
+        weights, scores = map(np.maximum, self[1:3], other[1:3])
+        return _Groups(self.counts + other.counts, weights, scores, self.outside + other.outside)
+
+    def peaks(self, gain: int) -> np.ndarray:
+        return self.scores if gain == SCORE else self.weights
+
+
+class _Survey(NamedTuple):
+    """What one pass finds in some of the lists."""
+
+    filled: np.ndarray
+    width: float
+    height: float
+    groups: list[_Groups]
+
+    def merge(self, other: "_Survey") -> "_Survey":
+        width, height = max(self.width, other.width), max(self.height, other.height)
+        groups = list(map(_Groups.merge, self.groups, other.groups))
+        return _Survey(self.filled + other.filled, width, height, groups)
+
+
+def take_census(parts: Parts) -> Census:
+    """The census of `parts` of one `Problem`."""
+    slots, goals, constraints = parts.reduce(_longer, _without_candidates)
+    filled, width, height, groups = parts.reduce(_Survey.merge, partial(_survey, k=slots.k))
+    size, exposure = int(filled.sum()), float(filled[1:] @ np.cumsum(slots.exposure_weights))
+    census = Census(goals, constraints, slots, size, filled, exposure, width, height, [], [], [], [], [])
+    for at, (goal, found) in enumerate(zip(goals, groups, strict=True)):
+        peaks = found.peaks(goal.measures.gain)
+        census.counts.append(found.counts)
+        census.peaks.append(peaks)
+        census.merits.append(_merits(parts, census, at, found))
+        census.reach.append(peaks * _most_exposure(parts, census, at))
+        census.outside.append(found.outside)
+    return census
+
+
+def _longer(one: tuple, other: tuple) -> tuple:
+    """A part may have only the first slots."""
+    return one if one[0].k >= other[0].k else other
+
+
+def _without_candidates(problem: Problem) -> tuple[Slots, tuple[Goal, ...], tuple]:
+    none = np.empty(0, np.int64)
+    goals = tuple(goal.take(none, none) for goal in problem.goals)
+    return problem.lists.slots, goals, problem.constraints
+
+
+def _survey(problem: Problem, k: int) -> _Survey:
+    lists = problem.lists
+    return _Survey(
+        np.bincount(lists.filled(), minlength=k + 1),
+        *_kernels.census.extent(lists.scores, lists.starts),
+        [_survey_groups(goal.measures, lists.scores) for goal in problem.goals],
+    )
+
+
+def _survey_groups(measures: Measures, scores: np.ndarray) -> _Groups:
+    matrix, count = measures.matrix(), len(measures.labels)
+    found = np.zeros(count, np.int64), np.zeros(count), np.zeros(count)
+    return _Groups(*found, _kernels.census.groups(scores, measures.codes, matrix, *found))
+
+
+def _merits(parts: Parts, census: Census, at: int, found: _Groups) -> np.ndarray:
+    goal = census.goals[at]
+    gain, merit = goal.measures.gain, goal.measures.merit
+    if merit in (TOTAL, FIXED):
+        whole = census.exposure if merit == TOTAL else census.size
+        merits = np.full(len(found.counts), float(whole)) * goal.measures.sizes
+    elif merit == COUNT and goal.measures.members is None:
+        merits = found.counts.astype(float)
+    else:
+        steps = steps_for(found.counts * found.peaks(merit))
+        merits = from_limbs(add_up(parts, partial(_merit_limbs, at=at, steps=steps)), steps)
+    if goal.compares or goal.is_objective:
+        merits *= found.peaks(gain) > 0
+    require_divisible(found.peaks(merit) * (merits > 0), goal.constraint)
+    return merits
+
+
+def _merit_limbs(problem: Problem, at: int, steps: np.ndarray) -> np.ndarray:
+    measures, scores = problem.goals[at].measures, problem.lists.scores
+    return by_group(measures, scores if measures.merit == SCORE else np.ones(len(scores)), steps)
+
+
+def _most_exposure(parts: Parts, census: Census, at: int) -> np.ndarray:
+    """The most that each group's candidates could get. Only for shares is it worth a pass."""
+    falling = -np.sort(-census.slots.exposure_weights)
+    most = np.minimum(census.counts[at] * falling[0], census.exposure)
+    if not census.goals[at].is_share:
+        return most
+    step = float(steps_for(census.size * falling.sum()))
+    limbs = add_up(parts, _reach_limbs, at=at, falling=falling / step)
+    return np.minimum(most, from_limbs(limbs, step))
+
+
+def _reach_limbs(problem: Problem, at: int, falling: np.ndarray) -> np.ndarray:
+    lists, measures = problem.lists, problem.goals[at].measures
+    limbs = np.zeros((len(measures.labels), 2), np.int64)
+    filled, matrix = lists.filled(), measures.matrix()
+    _kernels.census.reach(lists.starts, filled, measures.codes, matrix, falling, limbs)
+    return limbs

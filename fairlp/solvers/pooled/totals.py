@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fairlp import _kernels
+from fairlp.model.measures import Measures
 from fairlp.solvers.pooled.parts import Parts, Work
 
 
@@ -22,6 +23,13 @@ def from_limbs(limbs: np.ndarray, steps: np.ndarray) -> np.ndarray:
 def add_up(parts: Parts, work: Work, *others: Parts, **options: Any) -> np.ndarray:
     """The sum of the limbs that `work` finds in each part."""
     return parts.reduce(np.add, partial(work, **options), *others)
+
+
+def by_group(measures: Measures, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Each group's weighted sum of one value a candidate, in limbs of its step: (G, 2)."""
+    limbs = np.zeros((len(steps), 2), np.int64)
+    _kernels.totals.by_group(values, measures.codes, measures.matrix(), steps, limbs)
+    return limbs
 
 
 def no_digits(*shape: int) -> np.ndarray:

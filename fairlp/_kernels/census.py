@@ -1,0 +1,85 @@
+"""Passes over all candidates that size up a pooled problem, and that measure its policy."""
+
+from typing import Any
+
+import numpy as np
+
+from fairlp._kernels.jit import kernel
+from fairlp._kernels.totals import add
+
+Array = np.ndarray
+
+
+@kernel
+def extent(scores: Array, starts: Array) -> tuple[float, float]:
+    """The greatest range of the scores in one list, and their greatest magnitude."""
+    width = height = 0.0
+    for at in range(len(starts) - 1):
+        low, high = np.inf, -np.inf
+        for score in scores[starts[at] : starts[at + 1]]:
+            low, high = min(low, score), max(high, score)
+        width, height = max(width, high - low), max(height, high, -low)
+    return width, height
+
+
+@kernel
+def groups(
+    scores: Array, codes: Array, members: Any, counts: Array, weights: Array, peaks: Array
+) -> int:
+    """Find each group's candidates, its greatest absolute weight, and the same times the score.
+
+    Returns how many candidates are in no group.
+    """
+    sizes, tops = np.zeros(len(members.first) - 1, np.int64), np.zeros(len(members.first) - 1)
+    for i in range(len(codes)):
+        row = np.uint64(codes[i])
+        sizes[row] += 1
+        if abs(scores[i]) > tops[row]:
+            tops[row] = abs(scores[i])
+    outside = 0
+    for code in range(len(sizes)):
+        if members.first[code] == members.first[code + 1]:
+            outside += sizes[code]
+        elif sizes[code]:
+            for entry in range(members.first[code], members.first[code + 1]):
+                g, weight = members.group[entry], abs(members.weight[entry])
+                counts[g] += sizes[code]
+                weights[g], peaks[g] = max(weights[g], weight), max(peaks[g], weight * tops[code])
+    return outside
+
+
+@kernel
+def reach(
+    starts: Array, filled: Array, codes: Array, members: Any, falling: Array, limbs: Array
+) -> None:
+    """Add what each group gets when, in every list, its candidates take the best slots."""
+    last, taken = np.zeros(len(limbs), np.int64), np.zeros(len(limbs), np.int64)
+    for at in range(len(filled)):
+        for code in codes[starts[at] : starts[at + 1]]:
+            for entry in range(members.first[code], members.first[code + 1]):
+                g = members.group[entry]
+                if last[g] != at:
+                    last[g], taken[g] = at, 0
+                if taken[g] < filled[at]:
+                    add(limbs, g, falling[taken[g]])
+                    taken[g] += 1
+
+
+@kernel
+def shown(
+    policy: Any, scores: Array, v: Array, w: Array, stop: float
+) -> tuple[Array, Array, Array]:
+    """The candidate and the expected exposure in each slot of each ranking; each list's utility."""
+    items, exposure = np.zeros(policy.rankings.size, np.int64), np.zeros(policy.rankings.size)
+    utility = np.zeros(len(policy.starts) - 1)
+    for at in range(len(utility)):
+        for row in range(policy.first[at], policy.first[at + 1]):
+            reached, worth = 1.0, 0.0
+            for j in range(len(v)):
+                if policy.rankings[row, j] >= 0:
+                    i = items[row * len(v) + j] = policy.starts[at] + policy.rankings[row, j]
+                    exposure[row * len(v) + j] = policy.weights[row] * reached * w[j]
+                    worth += reached * v[j] * scores[i]
+                    reached *= 1.0 - stop * scores[i]
+            utility[at] += policy.weights[row] * worth
+    return items, exposure, utility

@@ -1,0 +1,92 @@
+"""What a pooled policy delivers, measured from its own rankings, whatever method made it."""
+
+
+
+
+
+import numpy as np
+
+from fairlp import _kernels
+from fairlp._kernels.kinds import COUNT, RATIO, SCORE, TOTAL
+from fairlp.model.measures import Measures
+from fairlp.model.problem import Problem
+from fairlp.results.mixture import Mixture
+from fairlp.results.shortfall import describe
+from fairlp.solvers.pooled.census import Census
+from fairlp.solvers.pooled.parts import Parts
+from fairlp.solvers.pooled.task import NEGLIGIBLE, Task
+from fairlp.solvers.pooled.totals import add_up, by_group, exact_sum, from_limbs, steps_for
+
+
+def measure_policies(parts: Parts, policies: Parts, census: Census) -> list[np.ndarray]:
+    """Each goal's pooled measures, NaN where a group has none. An objective's are its totals."""
+    steps = [*map(steps_for, census.reach), steps_for(np.array([census.exposure]))]
+    flat = from_limbs(add_up(parts, _limbs, policies, steps=steps), np.concatenate(steps))
+    *totals, exposure = np.split(flat, np.cumsum(list(map(len, steps[:-1])), dtype=np.int64))
+    found = []
+    for goal, total, merits in zip(census.goals, totals, census.merits, strict=True):
+        if goal.is_objective or (goal.is_share and census.slots.stop):
+            merits = (merits > 0) * (1.0 if goal.is_objective else exposure)
+        with np.errstate(over="ignore"):
+            found.append(np.divide(total, merits, out=total * np.nan, where=merits > 0))
+    return found
+
+
+def _limbs(problem: Problem, policy: Mixture, steps: list[np.ndarray]) -> np.ndarray:
+    """The totals of every goal's groups, and then all the exposure."""
+    items, exposure, _ = _shown(problem, policy)
+    found = []
+    for goal, step in zip(problem.goals, steps, strict=False):
+        scored = goal.measures.gain == SCORE
+        gains = exposure * problem.lists.scores[items] if scored else exposure
+        found.append(by_group(goal.measures.take(items), gains, step))
+    everyone = Measures((None,), np.zeros(len(items), np.int32))
+    return np.concatenate([*found, by_group(everyone, exposure, steps[-1])])
+
+
+def utilities(problem: Problem, policy: Mixture, greedy: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each list's utility under `policy`, beside its `greedy` utility."""
+    return _shown(problem, policy)[2], greedy
+
+
+def _shown(problem: Problem, policy: Mixture) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    # The items of a block are equal in score and in every goal, so a shuffle changes no total.
+    scores, slots = problem.lists.scores, problem.lists.slots
+    v, w = slots.position_weights, slots.exposure_weights
+    return _kernels.census.shown(policy, scores, v, w, slots.stop)
+
+
+def violations(census: Census, measures: list[np.ndarray]) -> list[float]:
+    """How far `measures` are from each goal, in the units of `Goal.violation`."""
+    found = []
+    for goal, values, peaks, merits in zip(
+        census.goals, measures, census.peaks, census.merits, strict=True
+    ):
+        unit = 1.0
+        if goal.kind != RATIO and (goal.measures.gain, goal.measures.merit) != (COUNT, TOTAL):
+            unit = (peaks[merits > 0] / merits[merits > 0]).max(initial=0.0) * census.exposure
+        found.append(float(goal.shortfalls(values).max(initial=0.0)) / (unit or 1.0))
+    return found
+
+
+def shortfall(census: Census, measures: list[np.ndarray]) -> str | None:
+    """Words for how `measures` miss the first goal that they do, if any."""
+    for at, violation in enumerate(violations(census, measures)):
+        if violation > NEGLIGIBLE:
+            earlier = any(not goal.cap for goal in census.goals[:at])
+            after = "after the constraints before it, " if earlier else ""
+            return f"Pooled over all lists, {after}{describe(census.goals[at], measures[at])}"
+    return None
+
+
+def overspending(utilities: Parts, task: Task, closest: bool) -> str | None:
+    """Words for how a policy with these `utilities` passes the task's budget, if it does."""
+    loss, budget = exact_sum(utilities, lambda each: each[1] - each[0]), task.budget or 0.0
+    size = exact_sum(utilities, lambda each: abs(each[0]) + abs(each[1]))
+    # The least loss under the other goals is itself known only to the tolerance.
+    if loss <= budget + (0.0 if closest else max(task.tolerance, NEGLIGIBLE)) * size + 1e-12 * size:
+        return None
+    return (
+        f"Pooled over all lists, subject_to alone gives up {loss / task.census.size:.6g} of the "
+        f"mean utility, and max_loss allows {budget / task.census.size:.6g}."
+    )

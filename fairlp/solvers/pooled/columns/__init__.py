@@ -1,0 +1,1 @@
+"""Column generation: the pooled method for few groups, exact to the last digits."""

@@ -1,0 +1,162 @@
+"""The order of the stages: first the goals, in order; then utility; then ties."""
+
+from functools import partial
+from operator import attrgetter
+
+import numpy as np
+
+from fairlp._kernels.kinds import RATIO
+from fairlp.errors import SolverError
+from fairlp.model.goals import Goal
+from fairlp.model.measures import Measures
+from fairlp.model.problem import Problem
+from fairlp.solvers.pooled.census import take_census
+from fairlp.solvers.pooled.columns.limits import Limit
+from fairlp.solvers.pooled.columns.pool import BADLY_SCALED, Pool
+from fairlp.solvers.pooled.columns.shard import Shard
+from fairlp.solvers.pooled.columns.stages import (
+    EASE,
+    NEAR,
+    Best,
+    Start,
+    budget_limit,
+    highest_ratio,
+    least_loss,
+    loosen,
+    relax,
+)
+from fairlp.solvers.pooled.parts import Parts
+from fairlp.solvers.pooled.task import Answer, Task
+
+SAMPLED_FROM, ONE_IN = 30_000, 16  # so many lists start from the prices of such a sample
+TIES = 1e6  # utility's weight against a ratio, while only ties may be broken
+
+
+def solve(task: Task) -> Answer:
+    """The best or closest policy, as a mixture of a few sweeps."""
+    parts, census, stated = task.parts, task.census, len(task.census.goals)
+    if any(goal.is_share for goal in census.goals):
+        parts = parts.keep(_with_parities)
+        census = take_census(parts)
+    pool = Pool(parts, census, task.tick)
+    asked, start = _limits(pool), _warm_start(parts, pool, task, ONE_IN)
+    limits, best = asked, least_loss(pool, asked, task.tolerance, start)
+    if best is None:
+        limits, weights = relax(pool, asked)
+        best = _found(least_loss(pool, limits, task.tolerance, start, weights))
+    order = list(range(len(limits)))
+    if task.budget is not None:
+        order.insert(0, aim := order.pop(stated - 1))
+        limits, best = _within_budget(pool, limits, aim, best, task)
+        asked[aim] = limits[aim]
+    best = _break_ties(pool, limits, order, best)
+
+    gap, measures = max(best.loss - best.bound, 0.0), pool.measures(best.weights)
+    scale = max(abs(pool.greedy_utility - best.loss), 1e-3 * best.loss)
+    if gap > max(task.tolerance * scale, 1e-10 * min(pool.units[0], pool.spread)):
+        raise SolverError(BADLY_SCALED)
+    overspent = task.budget is not None and best.bound > task.budget + EASE * pool.units[0]
+    return Answer(
+        pool.shards.keep(partial(Shard.follow, plan=pool.plan(best.weights)), parts),
+        pool.shards.keep(attrgetter("greedy_utility")),
+        best.costs[1 : 1 + sum(map(len, task.census.merits))],
+        gap,
+        len(pool.prices),
+        overspent or any(x.shortfall(measures) > NEAR for x, y in zip(asked, limits) if x is not y),
+    )
+
+
+def _with_parities(problem: Problem) -> Problem:
+    """A share has no ratio of its own, so ties go to parity among its groups and the rest."""
+    shares = [goal for goal in problem.goals if goal.is_share and goal.measures.members is None]
+    parities = (
+        Goal(goal.constraint, Measures(range(len(own.labels) + 1), own.codes), RATIO, 0.0, 0.0, 0.0)
+        for goal in shares
+        for own in [goal.measures]
+    )
+    return problem._replace(goals=(*problem.goals, *parities))
+
+
+def _limits(pool: Pool) -> list[Limit]:
+    """Each goal as a limit on those of its scaled measures that exist."""
+    limits = []
+    for goal, span in zip(pool.census.goals, pool.spans, strict=True):
+        lower, upper = goal.lower / pool.units[span], goal.upper / pool.units[span]
+        held = pool.merits[span] > 0
+        held &= held.sum() > 1 if goal.compares else (lower > -np.inf) | (upper < np.inf)
+        limits.append(Limit(span[held], goal.kind, float(goal.ratio), lower[held], upper[held]))
+    return limits
+
+
+def _warm_start(parts: Parts, pool: Pool, task: Task, one_in: int) -> Start:
+    """Begin at the prices that suit a sample, and look about as far as its error reaches."""
+    cold = Start(pool.unpriced, pool.natural / 4)
+    if pool.census.size < SAMPLED_FROM:
+        return cold
+    sample = pool.shards.keep(partial(Shard.sample, one_in=one_in), parts)
+    sizes = sample.collect(attrgetter("lists.size"))
+    # Equal lists join a sample together, so it may hold none of them, or all.
+    if not 0.5 < sum(sizes) * ONE_IN / pool.census.size < 2:
+        return cold
+    sample = sample.only(sizes)
+    few = Pool(sample, take_census(sample), task.tick)
+    best = least_loss(few, _limits(few), 1e-5, _warm_start(sample, few, task, one_in * ONE_IN))
+    if best is None:
+        return cold
+    return Start(best.costs, np.minimum(cold.radius, np.sqrt(pool.natural / sum(sizes)) / 2))
+
+
+def _found(best: Best | None) -> Best:
+    if best is None:
+        raise SolverError(BADLY_SCALED)
+    return best
+
+
+def _within_budget(
+    pool: Pool, limits: list[Limit], aim: int, fair: Best, task: Task
+) -> tuple[list[Limit], Best]:
+    """Lower the ratio of ``limits[aim]``, which `fair` meets, until the budget can pay for it."""
+    budget, limit, limits = task.budget or 0.0, limits[aim], list(limits)
+    if fair.loss <= budget:
+        return limits, fair
+    limits[aim] = limit._replace(ratio=0.0)
+    cold = Start(pool.unpriced, pool.natural / 4)
+    pool.rescale(pool.spread)
+    weights = relax(pool, limits)[1]
+    base = _found(least_loss(pool, limits, task.tolerance, cold, weights))
+    if base.loss >= budget:
+        return limits, base
+
+    # A mixture of the two policies spends the budget, and is seldom far from the answer.
+    part = (budget - base.loss) / (fair.loss - base.loss)
+    weights = np.zeros(len(pool.bucket))
+    weights[: len(base.weights)] += (1 - part) * base.weights
+    weights[: len(fair.weights)] += part * fair.weights
+    pool.rescale(budget)
+    held, near = [budget_limit(pool, budget), *limits], max(task.tolerance / 10, NEAR)
+    weights = highest_ratio(pool, held, limit, weights, pool.price(fair.costs), near)
+    limits[aim] = loosen(limit, pool.measures(weights))
+    return limits, _found(least_loss(pool, limits, task.tolerance, cold, weights))
+
+
+def _break_ties(pool: Pool, limits: list[Limit], order: list[int], best: Best) -> Best:
+    """In `order`, raise each ratio that has no price as far as it goes at no cost in utility."""
+    pool.rescale(max(min(pool.units[0], pool.spread), best.loss))
+    price, goals = pool.price(best.costs), pool.census.goals
+    priced = {
+        id(goal.constraint)
+        for goal, span in zip(goals, pool.spans, strict=True)
+        if (abs(price[span]) > 1e-6 * pool.natural[span]).any()
+    }
+    limits, weights, budget = list(limits), best.weights, budget_limit(pool, best.loss)
+    for at in order:
+        limit = limits[at]
+        if limit.kind != RATIO or limit.ratio == 1 or id(goals[at].constraint) in priced:
+            continue
+        start, held = TIES * price, [budget, *limits[:at], *limits[at + 1 :]]
+        start[limit.measures] = 0.0
+        highest = limit._replace(ratio=1.0)
+        weights = highest_ratio(pool, held, highest, weights, start, 1e-7, 20 + 2 * len(price))
+        reached = limit.reached(pool.measures(weights))
+        limits[at] = limit._replace(ratio=max(limit.ratio, reached - EASE))
+    return best._replace(weights=weights, loss=pool.loss(weights))
