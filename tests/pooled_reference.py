@@ -1,5 +1,6 @@
 """The joint LP over many lists, stated for HiGHS without fairlp's rows, and seeded problems."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import permutations
 
@@ -25,10 +26,15 @@ def random_case(seed, size=None, most_groups=6):
 
 
 def solve(case, **options):
+    """Resampling may leave a share's group without an item, which is no misspelling here."""
+    constraints = [
+        replace(c, absent="ignore") if isinstance(c, fl.ExposureShare) else c
+        for c in case.constraints
+    ]
     return fl.solve_batch(
         case.scores,
         case.groups,
-        case.constraints,
+        constraints,
         position_weights=case.v,
         exposure_weights=case.w,
         scope="pooled",

@@ -15,6 +15,7 @@ Price = tuple[float, Array, Array]
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
 
+
 @kernel
 def rank(
     first: Array,
@@ -221,7 +222,9 @@ def tally(
     longest = 0
     for at in range(len(buckets)):
         longest = max(longest, edges[first[at + 1]] - edges[first[at]])
-    _tally(runs, rankings, greedy, v, w, stop, cells, buckets, steps, limbs, digits, np.zeros(longest))
+    _tally(
+        runs, rankings, greedy, v, w, stop, cells, buckets, steps, limbs, digits, np.zeros(longest)
+    )
 
 
 @step
@@ -244,4 +247,8 @@ def _tally(runs, rankings, greedy, v, w, stop, cells, buckets, steps, limbs, dig
             if exposure:
                 for entry in range(cells.first[c], cells.first[c + 1]):
                     m = cells.measure[entry]
-                    add(sums, m, cells.weight[entry] * (clicked if cells.scored[m] else exposure) / steps[m])
+                    add(
+                        sums,
+                        m,
+                        cells.weight[entry] * (clicked if cells.scored[m] else exposure) / steps[m],
+                    )

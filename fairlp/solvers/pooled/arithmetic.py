@@ -48,7 +48,9 @@ def _out_of_sum(census: Census, at: int) -> str | None:
     floors = np.maximum(np.broadcast_to(goal.lower, most.shape), 0.0)
     if floors.sum() > 1 + NEGLIGIBLE:
         highest = np.argsort(-floors, kind="stable")[: min(NAMED, np.count_nonzero(floors))]
-        named = ", ".join(f"{goal.measures.labels[g]!r} ({floors[g]:.4g})" for g in highest.tolist())
+        named = ", ".join(
+            f"{goal.measures.labels[g]!r} ({floors[g]:.4g})" for g in highest.tolist()
+        )
         return (
             f"its floors sum to {floors.sum():.8g}, which is more than all the exposure. The "
             f"highest are those of {named}"

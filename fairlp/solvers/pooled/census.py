@@ -69,7 +69,9 @@ def take_census(parts: Parts) -> Census:
     slots, goals, constraints = parts.reduce(_longer, _without_candidates)
     filled, width, height, groups = parts.reduce(_Survey.merge, partial(_survey, k=slots.k))
     size, exposure = int(filled.sum()), float(filled[1:] @ np.cumsum(slots.exposure_weights))
-    census = Census(goals, constraints, slots, size, filled, exposure, width, height, [], [], [], [], [])
+    census = Census(
+        goals, constraints, slots, size, filled, exposure, width, height, [], [], [], [], []
+    )
     for at, (goal, found) in enumerate(zip(goals, groups, strict=True)):
         peaks = found.peaks(goal.measures.gain)
         census.counts.append(found.counts)

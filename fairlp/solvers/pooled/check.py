@@ -1,9 +1,5 @@
 """What a pooled policy delivers, measured from its own rankings, whatever method made it."""
 
-
-
-
-
 import numpy as np
 
 from fairlp import _kernels

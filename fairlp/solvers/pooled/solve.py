@@ -34,7 +34,7 @@ class Pooled(NamedTuple):
     policies: Parts  # of Mixture
     utilities: Parts  # of pairs of arrays: each list's utility, and its greedy utility
     gap: float  # of the mean utility or, for Gini and Nash, of the objective
-    duals: Duals
+    duals: Callable[[], Duals]  # a dictionary of millions of groups is built only on demand
     shortfall: str | None  # how the first goal that cannot hold is missed
     sweeps: int
     violation: float
@@ -95,7 +95,9 @@ def _task(
     if census.slots.stop and any(goal.is_share for goal in census.goals):
         parts = parts.keep(linear)
         census = take_census(parts)
-    budget = max_loss and max_loss * abs(exact_sum(parts, _greedy_utilities))
+    budget = max_loss
+    if max_loss and max_loss < np.inf:
+        budget = max_loss * abs(exact_sum(parts, _greedy_utilities))
     return Task(parts, census, tolerance or (1e-6 if _is_few(census) else 1e-4), budget, tick)
 
 
@@ -130,12 +132,12 @@ def _checked(
     if shortfall and not answer.closest:
         raise SolverError(f"the pooled solver's policy failed its check. {shortfall}")
     objective = any(goal.is_objective for goal in census.goals)
-    merits = np.concatenate([[], *task.census.merits])
+    multipliers = answer.prices * np.concatenate([[], *task.census.merits]) / census.size
     return Pooled(
         answer.policies,
         utilities,
         answer.gap if objective else answer.gap / census.size,
-        Duals.by_label(task.census.goals, answer.prices * merits / census.size, census.constraints),
+        partial(Duals.by_label, task.census.goals, multipliers, census.constraints),
         shortfall,
         answer.sweeps,
         max(check.violations(census, measures), default=0.0),

@@ -67,7 +67,17 @@ class Shard:
         digits = no_digits(self.bucket_count)
         v, w = slots.position_weights, slots.exposure_weights
         _kernels.sweep.tally(
-            self.runs, rankings, self.greedy, v, w, slots.stop, self.cells, self.buckets, steps, limbs, digits
+            self.runs,
+            rankings,
+            self.greedy,
+            v,
+            w,
+            slots.stop,
+            self.cells,
+            self.buckets,
+            steps,
+            limbs,
+            digits,
         )
         return np.hstack((limbs.reshape(self.bucket_count, -1), digits))
 
@@ -84,7 +94,14 @@ class Shard:
         lists, codes = problem.lists, problem.cells().codes
         blocks = np.zeros(len(codes), np.int32)
         _kernels.runs.locate(
-            lists.scores, lists.starts, codes, self.members.size, *self.runs, first, rankings, blocks
+            lists.scores,
+            lists.starts,
+            codes,
+            self.members.size,
+            *self.runs,
+            first,
+            rankings,
+            blocks,
         )
         return Mixture(lists.starts, first, weights, rankings, blocks)
 
@@ -99,7 +116,9 @@ class Shard:
 def _cell_keys(cells: Members) -> np.ndarray:
     """A hash of what each cell feeds. Its number may differ from part to part."""
     keys = np.zeros(cells.size, np.uint64)
-    terms = scatter(scatter(cells.group.astype(np.uint64) + np.uint64(1)) ^ cells.weight.view(np.uint64))
+    terms = scatter(
+        scatter(cells.group.astype(np.uint64) + np.uint64(1)) ^ cells.weight.view(np.uint64)
+    )
     np.add.at(keys, owners_of(cells.first), terms)
     return keys
 

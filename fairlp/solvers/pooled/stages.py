@@ -1,0 +1,3 @@
+"""TEMP, until tables has moved."""
+
+compile_pooled = solve_pooled = None
