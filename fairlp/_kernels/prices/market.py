@@ -1,0 +1,90 @@
+"""Prices in and totals out: all that a part of the lists exchanges with the rest."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp._kernels.jit import kernel, step
+from fairlp._kernels.totals import add_exactly
+
+Array = np.ndarray
+
+TOTAL, BEND = 0, 1  # the columns of `Tally.groups`
+LOSS, LOSS_BEND, MOVED = 0, 1, 2  # the rows of `Tally.digits`
+
+
+class Market(NamedTuple):
+    """Some lists, and the sparse matrix from their candidates' cells to the measures."""
+
+    scores: Array
+    starts: Array
+    origin: Array  # each list's scores count from here, so that an offset costs no precision
+    greedy: Array  # each list's best utility, from that origin
+    unit: float  # a typical difference of scores
+    codes: Array  # each candidate's cell
+    first: Array  # where each cell's entries begin
+    measure: Array  # each entry's measure
+    rate: Array  # its gain for a unit of exposure, in the fixed-point steps of its total
+    bend: Array  # what a moving candidate adds to its measure's curvature, likewise
+    scored: Array  # whether that gain also carries the score
+
+
+class Prices(NamedTuple):
+    """A candidate's priced score is ``weight·(u − origin) + slope[cell]·u + offset[cell]``."""
+
+    weight: float
+    slope: Array  # empty where no gain carries the score
+    offset: Array
+
+
+class Tally(NamedTuple):
+    """Sums in integers, which are the same in any order."""
+
+    groups: Array  # (measures, 2)
+    digits: Array  # (3, places)
+
+
+@kernel
+def price_cells(market: Market, by_step: Array, prices: Prices) -> None:
+    """Fill `prices` from the price of one step of each measure's total."""
+    for cell in range(len(market.first) - 1):
+        for entry in range(market.first[cell], market.first[cell + 1]):
+            price = by_step[market.measure[entry]] * market.rate[entry]
+            if market.scored[entry]:
+                prices.slope[cell] += price
+            else:
+                prices.offset[cell] += price
+
+
+@step
+def premium(prices: Prices, score: float, cell: int) -> float:
+    """What the prices add to a score."""
+    if len(prices.slope):
+        return prices.offset[cell] + prices.slope[cell] * score
+    return prices.offset[cell]
+
+
+@step
+def record(market: Market, tally: Tally, candidate: int, exposure: float, moving: bool) -> None:
+    """Add a candidate's exposure to the totals of its measures."""
+    cell = market.codes[candidate]
+    for entry in range(market.first[cell], market.first[cell + 1]):
+        gain = market.scores[candidate] if market.scored[entry] else 1.0
+        measure = market.measure[entry]
+        tally.groups[measure, TOTAL] += int(market.rate[entry] * gain * exposure)
+        if moving:
+            tally.groups[measure, BEND] += int((market.bend[entry] * gain) ** 2)
+
+
+@step
+def note(tally: Tally, row: int, value: float) -> None:
+    """Add one list's `value` to a row of the digits."""
+    if value:
+        add_exactly(tally.digits[row], value)
+
+
+@kernel
+def record_all(market: Market, tally: Tally, candidates: Array, exposure: Array) -> None:
+    """Add the exposure of these candidates to the totals."""
+    for at in range(len(candidates)):
+        record(market, tally, candidates[at], exposure[at], False)

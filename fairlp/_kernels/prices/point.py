@@ -1,0 +1,40 @@
+"""The iterate of the lists, and Halpern's update of it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp._kernels.jit import step
+
+Array = np.ndarray
+
+
+class Point(NamedTuple):
+    """Each list's exposures, and those at the last restart; candidates with neither are left out."""
+
+    first: Array  # int64 (lists + 1,): where each list's entries begin
+    item: Array  # int32: a position within the list
+    exposure: Array
+    anchor: Array
+
+
+class Blend(NamedTuple):
+    """The next iterate is ``reflected·(2·projection − iterate) + (1 − reflected)·anchor``."""
+
+    reflected: float
+    restart: bool  # then the iterate and the anchor both become the projection
+
+
+@step
+def advance(
+    blend: Blend, new: Point, at: int, item: int, projected: float, old: float, anchor: float
+) -> float:
+    """Write an item's next iterate at `at`. Returns the square of how far the projection is from
+    the iterate or, at a restart, from the anchor."""
+    new.item[at] = item
+    if blend.restart:
+        new.exposure[at] = new.anchor[at] = projected
+        return (projected - anchor) ** 2
+    new.exposure[at] = anchor + blend.reflected * (2 * projected - old - anchor)
+    new.anchor[at] = anchor
+    return (projected - old) ** 2
