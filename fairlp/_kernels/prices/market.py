@@ -57,6 +57,15 @@ def price_cells(market: Market, by_step: Array, prices: Prices) -> None:
 
 
 @step
+def longest(market: Market) -> int:
+    """The most candidates in one list."""
+    most = 0
+    for at in range(len(market.origin)):
+        most = max(most, market.starts[at + 1] - market.starts[at])
+    return most
+
+
+@step
 def premium(prices: Prices, score: float, cell: int) -> float:
     """What the prices add to a score."""
     if len(prices.slope):

@@ -5,7 +5,7 @@ and w both falling, where iso is the falling isotonic regression. Its runs of eq
 *pools*: items that trade exposure with one another as the prices move.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from fairlp._kernels.prices.market import (
     Market,
     Prices,
     Tally,
+    longest,
     note,
     premium,
     record,
 )
-from fairlp._kernels.prices.point import Blend, Point, advance
+from fairlp._kernels.prices.point import DONE, NO_ROOM, Blend, Point, advance
 
 Array = np.ndarray
 
@@ -42,63 +43,48 @@ class Scratch(NamedTuple):
 @kernel
 def project(
     market: Market,
-    weights: Array,
-    order: Array,
+    slots: Any,
+    filled: Array,
     prices: Prices,
     blend: Blend,
     old: Point,
     new: Point,
     tally: Tally,
-    measure_loss: bool,
-) -> bool:
+) -> int:
     """Project each list's ``iterate + priced scores``, tally that, and write the next iterate.
 
-    Returns False if `new` has too little room.
+    Returns DONE, or NO_ROOM if `new` is too small.
     """
-    n = 1
-    for at in range(len(market.origin)):
-        n = max(n, market.starts[at + 1] - market.starts[at] + 1)
-    room = Scratch(
-        np.zeros(n),
-        np.empty(n),
-        np.empty(n, np.int64),
-        np.empty(n, np.int64),
-        np.empty(n),
-        np.zeros(n),
-        np.zeros(n),
-        np.zeros(n),
-    )
-    filled = 0
-    for at in range(len(market.origin)):
-        length = market.starts[at + 1] - market.starts[at]
-        if min(length, len(order)) != filled:
-            room.weights[:filled] = 0.0
-            filled = min(length, len(order))
-            falling(weights, order, filled, room.weights)
+    reals, places = np.zeros((6, longest(market))), np.zeros((2, longest(market) + 1), np.int64)
+    room = Scratch(reals[0], reals[1], places[0], places[1], reals[2], reals[3], reals[4], reals[5])
+    for at in range(len(filled)):
+        if not at or filled[at] != filled[at - 1]:
+            falling(slots, filled[at], room.item, room.weights[: filled[at]])
         count = _load(market, prices, old, at, room)
-        pools = _pool(room, count, filled)
+        pools = _pool(room, count, filled[at])
         # Only an item above the last pool's level can gain exposure, and few ever are.
         size = room.head[pools] - room.head[pools - 1]
         level = room.y[room.head[pools - 1]] + room.excess[pools - 1] / size
         more = _admit(market, prices, at, level, room, count)
         if more > count:
-            pools = _pool(room, more, filled)
+            pools = _pool(room, more, filled[at])
         if new.first[at] + more > len(new.item):
-            return False
-        if measure_loss:
+            return NO_ROOM
+        if blend.restart or blend.budgeted:
             _note_loss(market, at, room, pools, tally)
         _store(market, at, room, pools, more, blend, new, tally)
-    return True
+    return DONE
 
 
 @step
-def falling(weights: Array, order: Array, filled: int, result: Array) -> None:
-    """The weights of the first `filled` slots, in `order`."""
+def falling(slots: Any, filled: int, places: Array, weights: Array) -> None:
+    """Write the first `filled` slots by falling weight, and their weights, padded with zeros."""
     count = 0
-    for slot in order:
+    for slot in slots.order:
         if slot < filled:
-            result[count] = weights[slot]
+            places[count], weights[count] = slot, slots.position_weights[slot]
             count += 1
+    weights[count:] = 0.0
 
 
 @step
@@ -154,7 +140,7 @@ def _pool(room: Scratch, count: int, filled: int) -> int:
     sort_falling(y, room.item, count)
     pools = head[0] = 0
     for j in range(count):
-        first, total = j, -room.weights[j]
+        first, total = j, -room.weights[j] if j < filled else 0.0
         while pools:
             before = head[pools - 1]
             drop, size = y[before] - y[first], j + 1 - first

@@ -8,6 +8,8 @@ from fairlp._kernels.jit import step
 
 Array = np.ndarray
 
+DONE, NO_ROOM = -1, -2  # how a pass over the lists ended
+
 
 class Point(NamedTuple):
     """Each list's exposures, and those at the last restart; candidates with neither are left out."""
@@ -23,6 +25,7 @@ class Blend(NamedTuple):
 
     reflected: float
     restart: bool  # then the iterate and the anchor both become the projection
+    budgeted: bool  # whether utility has a price that moves, and must be tallied at every step
 
 
 @step

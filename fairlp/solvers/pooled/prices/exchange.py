@@ -1,0 +1,90 @@
+"""All the lists as the search sees them: prices go in, and totals come out."""
+
+from functools import partial
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp._kernels.prices.market import BEND, TOTAL, Tally
+from fairlp._kernels.prices.point import Blend
+from fairlp.solvers.pooled.parts import Parts
+from fairlp.solvers.pooled.prices.shard import BEND_STEP, Opening, Shard, add_tallies, open_part
+from fairlp.solvers.pooled.task import Task
+from fairlp.solvers.pooled.totals import add_up, exact_sum, from_digits, steps_for
+
+
+class Sums(NamedTuple):
+    """What one pass over the lists found."""
+
+    totals: np.ndarray
+    bends: np.ndarray  # how fast each total rises with its price, at most
+    moved: float  # the squared distance, as `Blend` says
+
+
+class Exchange:
+    """The parts of a task, behind one vector of totals and one of prices.
+
+    Entry 0 is the utility less the greedy one, and the goals' measures follow end to end. Each is
+    counted in its entry of `units`, such that a unit of exposure adds about 1.
+    """
+
+    def __init__(self, task: Task) -> None:
+        census, openings = task.census, task.parts.keep(open_part)
+        self.census, self._tick, self.sweeps = census, task.tick, 0
+        self.top = float(census.slots.exposure_weights.max())  # the most exposure of one candidate
+        peaks = [
+            np.where((peak > 0) & (not goal.is_objective), peak, 1.0)
+            for goal, peak in zip(census.goals, census.peaks, strict=True)
+        ]
+        self.units = np.concatenate([[_typical_spread(openings)], *peaks])
+        self.counts = np.concatenate([[census.size * census.slots.k], *census.counts]).astype(float)
+        self._steps = steps_for(2 * np.maximum(self.counts[1:], 1) * self.top)
+        shard = partial(Shard, unit=self.units[0], peaks=self.units[1:], steps=self._steps)
+        self._shards = task.parts.keep(shard, openings)
+        self.opening = openings.keep(attrgetter("iterate"))
+        self.opening_totals = self._read(self._shards.reduce(add_tallies, Shard.measure, self.opening)).totals
+        self.greedy = openings.keep(attrgetter("utility"))
+        self.utility = exact_sum(self.greedy) / self.units[0]
+        self.centred = exact_sum(openings, _centred) / self.units[0]
+
+    def step(self, iterates: Parts, prices: np.ndarray, blend: Blend) -> tuple[Parts, Sums]:
+        """Project every list's ``iterate + priced scores``. Returns the next iterates too."""
+        iterates = self._shards.keep(partial(Shard.step, blend=blend, **self._quote(prices)), iterates)
+        return iterates, self._read(iterates.reduce(add_tallies, attrgetter("tally")))
+
+    def sweep(self, prices: np.ndarray) -> np.ndarray:
+        """The totals of the best rankings at `prices`."""
+        return self._read(self._shards.reduce(add_tallies, partial(Shard.sweep, **self._quote(prices)))).totals
+
+    def policies(self, iterates: Parts) -> Parts:
+        """Each part's `Mixture`."""
+        return self._shards.keep(Shard.policy, iterates)
+
+    def _quote(self, prices: np.ndarray) -> dict:
+        return {"weight": prices[0] / self.units[0], "by_step": prices[1:] * self._steps}
+
+    def _read(self, tally: Tally) -> Sums:
+        self.sweeps += 1
+        self._tick()
+        loss, bend, moved = from_digits(tally.digits)
+        return Sums(
+            np.append(-loss / self.units[0], tally.groups[:, TOTAL] * self._steps),
+            np.append(bend, tally.groups[:, BEND] * BEND_STEP),
+            moved,
+        )
+
+
+def _centred(opening: Opening) -> np.ndarray:
+    return abs(opening.greedy)
+
+
+def _typical_spread(openings: Parts) -> float:
+    """The power of two above the median of the lists' spreads, which outliers cannot move."""
+    counts = np.cumsum(add_up(openings, _exponents))
+    return float(np.ldexp(1.0, np.searchsorted(counts, counts[-1] / 2) - 900)) if counts[-1] else 1.0
+
+
+def _exponents(opening: Opening) -> np.ndarray:
+    exponents = np.frexp(opening.spread[opening.spread > 0])[1]
+    return np.bincount(np.clip(exponents, -900, 900) + 900, minlength=1801)

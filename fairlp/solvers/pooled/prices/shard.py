@@ -1,0 +1,175 @@
+"""The work on one part of the lists. Every function is pure, so a lost result can be made again."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairlp import _kernels
+from fairlp._kernels.prices.hull import CALLS, Hull
+from fairlp._kernels.prices.market import Market, Prices, Tally
+from fairlp._kernels.prices.point import DONE, NO_ROOM, Blend, Point
+from fairlp._kernels.ranker import NO_RULES
+from fairlp.model.lists import Lists
+from fairlp.model.members import owners_of, starts_of
+from fairlp.model.problem import Problem
+from fairlp.results.mixture import Mixture, require_entries
+from fairlp.solvers.pooled.totals import no_digits
+
+BEND_STEP = 2.0**-28  # the fixed-point step of a curvature, to which one candidate adds about 1
+
+
+class Iterate(NamedTuple):
+    """Where a part's lists stand, and the sums of the projection that brought them there."""
+
+    point: Point
+    hull: Hull | None  # None where the exposures form a permutahedron
+    tally: Tally | None
+
+
+class Opening(NamedTuple):
+    """A part's best lawful rankings, from which the search starts."""
+
+    iterate: Iterate
+    origin: np.ndarray  # each list's score nearest zero
+    greedy: np.ndarray  # each list's utility, counted from there
+    utility: np.ndarray
+    spread: np.ndarray  # how far each list's best score is from the best that it leaves out
+
+
+def open_part(problem: Problem) -> Opening:
+    """The `Opening` of a part."""
+    lists, slots, heads = problem.lists, problem.lists.slots, problem.lists.starts[:-1]
+    exposure = problem.greedy(slots.exposure_weights)
+    attention = problem.greedy(slots.position_weights) if slots.separate else exposure
+    low, high = np.minimum.reduceat(lists.scores, heads), np.maximum.reduceat(lists.scores, heads)
+    rival = np.maximum.reduceat(np.where(attention > 0, -np.inf, lists.scores), heads)
+    # Under a cascade the total exposure varies, so that an offset would change the problem.
+    origin = np.zeros(lists.size) if slots.stop else np.clip(0.0, low, high)
+
+    shown = np.flatnonzero((exposure > 0) | (attention > 0))
+    first = np.searchsorted(shown, lists.starts)
+    owner, scores, attention = owners_of(first), lists.scores[shown], attention[shown]
+    items, exposure = (shown - heads[owner]).astype(np.int32), exposure[shown]
+    plain = not (slots.separate or slots.stop or problem.rules is not None)
+    hull = None if plain else _hull(lists, 0)
+    return Opening(
+        Iterate(Point(first, items, exposure, exposure), hull, None),
+        origin,
+        np.bincount(owner, (scores - origin[owner]) * attention, lists.size).astype(float),
+        np.bincount(owner, scores * attention, lists.size).astype(float),
+        high - np.maximum(rival, low),
+    )
+
+
+def _hull(lists: Lists, room: int) -> Hull:
+    rankings = np.empty((room, lists.slots.k), np.int32)
+    return Hull(np.zeros(lists.size + 1, np.int64), np.empty(room), rankings)
+
+
+class Shard:
+    """A part, as the kernels read it.
+
+    A measure's total is in parts of its `peaks`, and is added up in its `steps`.
+    """
+
+    def __init__(
+        self, problem: Problem, opening: Opening, unit: float, peaks: np.ndarray, steps: np.ndarray
+    ) -> None:
+        self.lists, self.rulebook, self.filled = problem.lists, problem.rules, problem.lists.filled()
+        self.rules = NO_RULES if problem.rules is None else problem.rules.arrays
+        self.measures = len(steps)
+        cells = problem.cells()
+        gain, entries = cells.weight / peaks[cells.measure], np.diff(cells.first)
+        self.market = Market(
+            self.lists.scores,
+            self.lists.starts,
+            opening.origin,
+            opening.greedy,
+            unit,
+            cells.codes,
+            cells.first,
+            cells.measure,
+            gain / steps[cells.measure],
+            # A candidate that several prices move at once counts that many times in each.
+            gain * np.sqrt(np.repeat(entries, entries) / BEND_STEP),
+            cells.scored[cells.measure],
+        )
+
+    def prices(self, weight: float, by_step: np.ndarray) -> Prices:
+        """The prices of the cells, from those of utility and of a step of each total."""
+        cells = len(self.market.first) - 1
+        prices = Prices(weight, np.zeros(cells * self.market.scored.any()), np.zeros(cells))
+        _kernels.prices.price_cells(self.market, by_step, prices)
+        return prices
+
+    def blank(self) -> Tally:
+        """A tally of nothing yet."""
+        return Tally(np.zeros((self.measures, 2), np.int64), no_digits(3))
+
+    def step(self, old: Iterate, weight: float, by_step: np.ndarray, blend: Blend) -> Iterate:
+        """Project ``iterate + priced scores``, and move the iterate."""
+        slots, size = self.lists.slots, self.lists.size
+        # Overshooting below zero must not turn the ranker against utility that exposure cannot see.
+        prices = self.prices(max(weight, 0.0) if slots.separate else weight, by_step)
+        room = 2 * int(old.point.first[-1]) + 256
+        while True:
+            first, tally, hull = np.zeros(size + 1, np.int64), self.blank(), None
+            point = Point(first, np.empty(room, np.int32), np.empty(room), np.empty(room))
+            if old.hull is None:
+                status = _kernels.prices.project(
+                    self.market, slots, self.filled, prices, blend, old.point, point, tally
+                )
+            else:
+                hull = _hull(self.lists, int(old.hull.first[-1]) + CALLS * size)
+                status = _kernels.prices.project_by_ranker(
+                    *self._ranked(), prices, blend, old[:2], (point, hull), tally
+                )
+            if status != NO_ROOM:
+                self._require_done(status)
+                return Iterate(point, hull, tally)
+            room *= 4
+
+    def sweep(self, weight: float, by_step: np.ndarray) -> Tally:
+        """The sums of every list's best ranking at these prices."""
+        tally = self.blank()
+        self._require_done(_kernels.prices.sweep(*self._ranked(), self.prices(weight, by_step), tally))
+        return tally
+
+    def measure(self, iterate: Iterate) -> Tally:
+        """The totals of an iterate."""
+        point, tally = iterate.point, self.blank()
+        candidates = self.lists.starts[owners_of(point.first)] + point.item
+        _kernels.prices.record_all(self.market, tally, candidates, point.exposure)
+        return tally
+
+    def policy(self, iterate: Iterate) -> Mixture:
+        """The mixtures that give the exposures of an iterate just restarted."""
+        lists, point, hull = self.lists, iterate.point, iterate.hull
+        if hull is not None:
+            blocks = _kernels.prices.tie_blocks(
+                lists.scores, lists.starts, self.market.codes, self.rules.codes, point
+            )
+            count = hull.first[-1]
+            weights = hull.weights[:count] / np.repeat(
+                np.add.reduceat(hull.weights[:count], hull.first[:-1]), np.diff(hull.first)
+            )
+            return Mixture(lists.starts, hull.first, weights, hull.rankings[:count].copy(), blocks)
+        hull = _hull(lists, 0)
+        _kernels.prices.decompose(point, lists.slots, self.filled, hull)
+        require_entries(int(hull.first[-1]) * lists.slots.k, "the policy", "a smaller k")
+        hull = _hull(lists, hull.first[-1])
+        _kernels.prices.decompose(point, lists.slots, self.filled, hull)
+        # A projection gives equal candidates equal exposure, so there is nothing to shuffle.
+        return Mixture(lists.starts, *hull, np.zeros(len(lists.scores), np.int32))
+
+    def _ranked(self) -> tuple[Any, ...]:
+        return self.market, self.lists.slots, self.rules, self.filled
+
+    def _require_done(self, status: int) -> None:
+        if status != DONE:
+            raise self.rulebook.runaway(status)
+
+
+def add_tallies(one: Tally, other: Tally) -> Tally:
+    """Their sum."""
+    return Tally(one.groups + other.groups, one.digits + other.digits)
