@@ -5,8 +5,11 @@ from fairlp._kernels.prices.hull import project_by_ranker, sweep
 from fairlp._kernels.prices.market import price_cells, record_all
 from fairlp._kernels.prices.permutahedron import project
 from fairlp._kernels.prices.policy import decompose, tie_blocks
+from fairlp._kernels.prices.swaps import accept_swaps, best_swaps, swap_changes
 
 __all__ = [
+    "accept_swaps",
+    "best_swaps",
     "decompose",
     "gini_prices",
     "level",
@@ -14,6 +17,7 @@ __all__ = [
     "project",
     "project_by_ranker",
     "record_all",
+    "swap_changes",
     "sweep",
     "tie_blocks",
 ]

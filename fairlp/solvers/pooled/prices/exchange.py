@@ -39,37 +39,37 @@ class Exchange:
         ]
         self.units = np.concatenate([[_typical_spread(openings)], *peaks])
         self.counts = np.concatenate([[census.size * census.slots.k], *census.counts]).astype(float)
-        self._steps = steps_for(2 * np.maximum(self.counts[1:], 1) * self.top)
-        shard = partial(Shard, unit=self.units[0], peaks=self.units[1:], steps=self._steps)
-        self._shards = task.parts.keep(shard, openings)
+        self.steps = steps_for(2 * np.maximum(self.counts[1:], 1) * self.top)
+        shard = partial(Shard, unit=self.units[0], peaks=self.units[1:], steps=self.steps)
+        self.shards = task.parts.keep(shard, openings)
         self.opening = openings.keep(attrgetter("iterate"))
-        self.opening_totals = self._read(self._shards.reduce(add_tallies, Shard.measure, self.opening)).totals
+        self.opening_totals = self._read(self.shards.reduce(add_tallies, Shard.measure, self.opening)).totals
         self.greedy = openings.keep(attrgetter("utility"))
         self.utility = exact_sum(self.greedy) / self.units[0]
         self.centred = exact_sum(openings, _centred) / self.units[0]
 
     def step(self, iterates: Parts, prices: np.ndarray, blend: Blend) -> tuple[Parts, Sums]:
         """Project every list's ``iterate + priced scores``. Returns the next iterates too."""
-        iterates = self._shards.keep(partial(Shard.step, blend=blend, **self._quote(prices)), iterates)
+        iterates = self.shards.keep(partial(Shard.step, blend=blend, **self._quote(prices)), iterates)
         return iterates, self._read(iterates.reduce(add_tallies, attrgetter("tally")))
 
     def sweep(self, prices: np.ndarray) -> np.ndarray:
         """The totals of the best rankings at `prices`."""
-        return self._read(self._shards.reduce(add_tallies, partial(Shard.sweep, **self._quote(prices)))).totals
+        return self._read(self.shards.reduce(add_tallies, partial(Shard.sweep, **self._quote(prices)))).totals
 
     def policies(self, iterates: Parts) -> Parts:
         """Each part's `Mixture`."""
-        return self._shards.keep(Shard.policy, iterates)
+        return self.shards.keep(Shard.policy, iterates)
 
     def _quote(self, prices: np.ndarray) -> dict:
-        return {"weight": prices[0] / self.units[0], "by_step": prices[1:] * self._steps}
+        return {"weight": prices[0] / self.units[0], "by_step": prices[1:] * self.steps}
 
     def _read(self, tally: Tally) -> Sums:
         self.sweeps += 1
         self._tick()
         loss, bend, moved = from_digits(tally.digits)
         return Sums(
-            np.append(-loss / self.units[0], tally.groups[:, TOTAL] * self._steps),
+            np.append(-loss / self.units[0], tally.groups[:, TOTAL] * self.steps),
             np.append(bend, tally.groups[:, BEND] * BEND_STEP),
             moved,
         )

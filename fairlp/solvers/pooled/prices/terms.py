@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from fairlp import _kernels
-from fairlp.model.measures import measure_ratio
+from fairlp.model.measures import gini, measure_ratio
 
 MET = 5e-8  # the part of a bound by which it may be missed
 
@@ -263,7 +263,6 @@ class HighestRatio(Quotient):
 
     def admit(self, prices: np.ndarray) -> np.ndarray:
         """Those that make ``prices·y`` no less than ``min y − level·max y``, for y ≥ 0."""
-        lift = (np.maximum(prices, 0.0) * self.goal.merits).sum()
         return Ratio(self.span, self.goal.merits, self.level).admit(prices)
 
     def value(self, totals: np.ndarray) -> float:
@@ -288,16 +287,11 @@ class Gini(Quotient):
         return prices - self.level
 
     def value(self, totals: np.ndarray) -> float:
-        return -gini(totals)
+        return -gini(totals) if totals.any() else 0.0
 
     def aim(self, totals: np.ndarray) -> None:
         self.level = self.value(totals) + 0.6 * self.tolerance
         self.denominator = float(totals.sum()) or 1.0
-
-
-def gini(totals):
-    n = len(totals)
-    return float((np.sort(totals) * (2 * np.arange(n) + 1 - n)).sum() / (n * totals.sum())) if totals.any() else 0.0
 
 
 class Nash(Objective):
