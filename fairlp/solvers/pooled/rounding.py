@@ -68,7 +68,7 @@ def round_pooled(parts: Parts, pooled: Pooled, keys: Parts) -> tuple[Parts, str 
 
 
 def _draw(policy: Mixture, keys: np.ndarray) -> Draft:
-    rankings = policy.draw_keyed(keys, 0).astype(np.int32)
+    rankings = policy.draw(1, 0, keys).astype(np.int32)
     return Draft(rankings, rankings, None)
 
 
