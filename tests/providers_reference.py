@@ -35,12 +35,18 @@ class Case(NamedTuple):
     @property
     def options(self):
         if self.stop:
-            return {"k": len(self.v), "attention": fl.Cascade(self.v[1], self.stop), "scope": "pooled"}
+            return {
+                "k": len(self.v),
+                "attention": fl.Cascade(self.v[1], self.stop),
+                "scope": "pooled",
+            }
         return {"position_weights": self.v, "exposure_weights": self.w, "scope": "pooled"}
 
     def members(self):
         """Groups by candidates."""
-        return ((self.groups == self.labels[:, None, None]) & self.real).reshape(len(self.labels), -1) * 1.0
+        return ((self.groups == self.labels[:, None, None]) & self.real).reshape(
+            len(self.labels), -1
+        ) * 1.0
 
     def totals(self, exposure):
         return self.members() @ exposure.ravel()
@@ -69,7 +75,9 @@ def make_case(seed, lists=12, groups=8, kind="plain", n=5):
     scores = rng.random((lists, n)) * rng.uniform(0.4, 1, groups)[labels]
     scores = np.ceil(scores * 8) / 8 if seed % 2 else scores
     scores[np.arange(n) >= rng.integers(2, 2 * n, lists)[:, None]] = -np.inf
-    v = {"rising": np.array([0.5, 1.0, 0.0]), "cascade": 0.8 ** np.arange(3)}.get(kind, 1 / np.log2([2, 3, 4]))
+    v = {"rising": np.array([0.5, 1.0, 0.0]), "cascade": 0.8 ** np.arange(3)}.get(
+        kind, 1 / np.log2([2, 3, 4])
+    )
     w = np.array([0.7, 1.0, 0.2]) if kind == "separate" else v
     return Case(scores, labels, v, w, 0.6 * (kind == "cascade"), 1 if kind == "rules" else None)
 
@@ -119,7 +127,9 @@ class Program:
 
     def shortfall(self, lower, upper=1.0):
         """In exposure, summed over groups."""
-        return cp.sum(cp.pos(lower * self.all - self.totals) + cp.pos(self.totals - upper * self.all))
+        return cp.sum(
+            cp.pos(lower * self.all - self.totals) + cp.pos(self.totals - upper * self.all)
+        )
 
     def ratio(self, kind, ratio):
         top = cp.Variable()
@@ -141,7 +151,9 @@ class Program:
         return cp.norm1(self.totals[one] - self.totals[other])
 
     def least_gini(self, constraints):
-        return -self.best(-self.differences(), constraints) / (self.totals.size * self.totals.value.sum())
+        return -self.best(-self.differences(), constraints) / (
+            self.totals.size * self.totals.value.sum()
+        )
 
     def welfare(self):
         return cp.sum(cp.log1p(self.totals))

@@ -329,13 +329,18 @@ def _store(
     # An item stands still if every ranking gives it the same. `pull` is free to mark the others.
     for row in range(count):
         for j in range(k):
-            if abs(exposure[face.rankings[row, j]] - face.exposure[row, j]) > 1e-13 * face.exposure[row, j]:
+            if (
+                abs(exposure[face.rankings[row, j]] - face.exposure[row, j])
+                > 1e-13 * face.exposure[row, j]
+            ):
                 face.pull[face.rankings[row, j]] = np.inf
     entry, moved = point.first[at], 0.0
     for item in range(n):
         if exposure[item] or face.old[item] or face.anchor[item]:
             record(market, tally, start + item, exposure[item], face.pull[item] == np.inf)
-            moved += advance(blend, point, entry, item, exposure[item], face.old[item], face.anchor[item])
+            moved += advance(
+                blend, point, entry, item, exposure[item], face.old[item], face.anchor[item]
+            )
             entry += point.exposure[entry] != 0 or point.anchor[entry] != 0
             exposure[item] = face.old[item] = face.anchor[item] = 0.0
     point.first[at + 1] = entry

@@ -65,7 +65,7 @@ def project(
         # Only an item above the last pool's level can gain exposure, and few ever are.
         size = room.head[pools] - room.head[pools - 1]
         level = room.y[room.head[pools - 1]] + room.excess[pools - 1] / size
-        more = _admit(market, prices, at, level, room, count)
+        more = _admit(market, prices, at, level if count >= filled[at] else -np.inf, room, count)
         if more > count:
             pools = _pool(room, more, filled[at])
         if new.first[at] + more > len(new.item):

@@ -69,6 +69,10 @@ def tie_blocks(scores: Array, starts: Array, cells: Array, kinds: Array, point: 
                 continue
             for other in range(starts[at], starts[at + 1]):
                 tied = scores[other] == scores[shown] and other != shown
-                if tied and cells[other] == cells[shown] and (not len(kinds) or kinds[other] == kinds[shown]):
+                if (
+                    tied
+                    and cells[other] == cells[shown]
+                    and (not len(kinds) or kinds[other] == kinds[shown])
+                ):
                     blocks[shown] = blocks[other] = point.item[entry] + 1
     return blocks

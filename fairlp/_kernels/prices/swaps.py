@@ -105,7 +105,16 @@ def swap_changes(
         if swaps.gain[at]:
             filled, first = _fetch(rankings[at], pair), changes.first[count]
             _swap(pair[1, :filled], swaps.slot[at], swaps.item[at])
-            _change(market, ranker, at, pair, filled, shown, changes.entry[first:], changes.amount[first:])
+            _change(
+                market,
+                ranker,
+                at,
+                pair,
+                filled,
+                shown,
+                changes.entry[first:],
+                changes.amount[first:],
+            )
             for slot in range(filled):
                 rankings[at, slot] = pair[1, slot]
             count += 1
@@ -167,7 +176,9 @@ def _change(
             continue
         for side in range(2):
             item, sign = pair[side, slot], 2 * side - 1
-            amounts[0] += sign * shown[side, slot] * (scores[item] - market.origin[at]) / market.unit
+            amounts[0] += (
+                sign * shown[side, slot] * (scores[item] - market.origin[at]) / market.unit
+            )
             cell = market.codes[start + item]
             for entry in range(market.first[cell], market.first[cell + 1]):
                 place = 1
@@ -185,7 +196,10 @@ def _gain(terms: Terms, entries: Array, amounts: Array) -> float:
     gain = 0.0
     for at in range(len(entries)):
         entry, amount = entries[at], amounts[at]
-        under, over = terms.lower[entry] - terms.totals[entry], terms.totals[entry] - terms.upper[entry]
+        under, over = (
+            terms.lower[entry] - terms.totals[entry],
+            terms.totals[entry] - terms.upper[entry],
+        )
         eased = max(under, over, 0.0) - max(under - amount, over + amount, 0.0)
         gain += terms.price[entry] * amount + terms.penalty[entry] * eased
     return gain

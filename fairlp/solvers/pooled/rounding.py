@@ -75,10 +75,14 @@ def _draw(policy: Mixture, keys: np.ndarray) -> Draft:
 def _fix(problem: Problem, draft: Draft) -> Mixture:
     lists = problem.lists
     blocks = np.zeros(len(lists.scores), np.int32)
-    return Mixture(lists.starts, np.arange(lists.size + 1), np.ones(lists.size), draft.rankings, blocks)
+    return Mixture(
+        lists.starts, np.arange(lists.size + 1), np.ones(lists.size), draft.rankings, blocks
+    )
 
 
-def _terms(exchange: Exchange, problems: Parts, pooled: Pooled, drafts: Parts) -> tuple[Terms, np.ndarray]:
+def _terms(
+    exchange: Exchange, problems: Parts, pooled: Pooled, drafts: Parts
+) -> tuple[Terms, np.ndarray]:
     """The terms at the first draw, and each total's goal; -1 where a bound is only a pull."""
     census, units, drawn = exchange.census, exchange.units, problems.keep(_fix, drafts)
     utilities = problems.keep(check.utilities, drawn, exchange.greedy)
@@ -92,7 +96,10 @@ def _terms(exchange: Exchange, problems: Parts, pooled: Pooled, drafts: Parts) -
         elif goal.kind == RATIO and merits.any():
             with np.errstate(divide="ignore", invalid="ignore"):
                 lower, upper = _band(aimed, goal.ratio, exchange.top * census.peaks[at] / merits)
-        sides = [np.where(merits > 0, side, free) * np.where(merits > 0, merits, 1.0) for side, free in ((now, 0.0), (lower, -np.inf), (upper, np.inf))]
+        sides = [
+            np.where(merits > 0, side, free) * np.where(merits > 0, merits, 1.0)
+            for side, free in ((now, 0.0), (lower, -np.inf), (upper, np.inf))
+        ]
         rows.append(np.array([*sides, np.full(len(merits), rank)]))
     *sides, ranks = np.concatenate(rows, axis=1)
     totals, lower, upper = np.array(sides) / units
@@ -122,7 +129,9 @@ def _outside(terms: Terms) -> np.ndarray:
     return np.maximum(np.maximum(terms.lower - terms.totals, terms.totals - terms.upper), 0.0)
 
 
-def _search(exchange: Exchange, terms: Terms, ranks: np.ndarray, drafts: Parts, keys: Parts) -> Parts:
+def _search(
+    exchange: Exchange, terms: Terms, ranks: np.ndarray, drafts: Parts, keys: Parts
+) -> Parts:
     """The drafts with the least shortfall, goal by goal. Leaves their totals in `terms`."""
     steps, firm = np.append(1.0, exchange.steps), ranks >= 0
     extra, best, stale = np.full(len(steps), FIRST_PENALTY), None, 0
@@ -130,7 +139,9 @@ def _search(exchange: Exchange, terms: Terms, ranks: np.ndarray, drafts: Parts, 
     for _ in range(ROUNDS):
         scaled = Terms(*(side / steps for side in terms[:3]), *(rate * steps for rate in terms[3:]))
         drafts = exchange.shards.keep(partial(_offer, terms=scaled), drafts, keys)
-        offers = Offers(*map(np.concatenate, zip(*drafts.collect(attrgetter("offers")), strict=True)))
+        offers = Offers(
+            *map(np.concatenate, zip(*drafts.collect(attrgetter("offers")), strict=True))
+        )
         changes = Changes(starts_of(offers.sizes), offers.entries, offers.amounts)
         order = np.lexsort((offers.keys, -offers.gains))
         taken = _kernels.prices.accept_swaps(scaled, changes, offers.gains, order)
@@ -157,7 +168,10 @@ def _offer(shard: Shard, draft: Draft, keys: np.ndarray, terms: Terms) -> Draft:
     most = 1 + (lists.slots.k + 1) * int(np.diff(market.first).max())
     room = Changes(np.zeros(1, np.int64), np.empty(most, np.int32), np.empty(most))
     swaps = Swaps(np.zeros(lists.size), *np.zeros((3, lists.size), np.int64))
-    prices, ranked = shard.prices(slopes[0] / market.unit, slopes[1:]), (market, lists.slots, shard.rules)
+    prices, ranked = (
+        shard.prices(slopes[0] / market.unit, slopes[1:]),
+        (market, lists.slots, shard.rules),
+    )
     _kernels.prices.best_swaps(*ranked, draft.rankings, terms, prices, room, swaps)
     offered, swapped = swaps.gain > 0, draft.rankings.copy()
     first = starts_of(swaps.size[offered])
@@ -172,7 +186,9 @@ def _take(draft: Draft, keys: np.ndarray, taken: np.ndarray) -> Draft:
     return Draft(rankings, rankings, None)
 
 
-def _shortfall(exchange: Exchange, terms: Terms, ranks: np.ndarray, pooled: Pooled, measures: list[np.ndarray]) -> str | None:
+def _shortfall(
+    exchange: Exchange, terms: Terms, ranks: np.ndarray, pooled: Pooled, measures: list[np.ndarray]
+) -> str | None:
     """Words for the first goal with a total out of bounds, or else for the budget."""
     aims = len(exchange.census.goals) - 1 if pooled.budget is not None else -1
     missed = ranks[(_outside(terms) > 0) & (ranks >= 0) & (ranks != aims)]
@@ -181,5 +197,9 @@ def _shortfall(exchange: Exchange, terms: Terms, ranks: np.ndarray, pooled: Pool
     if missed.min() == len(exchange.census.goals):
         return "In whole lists, no rankings were found that keep within max_loss."
     failed = exchange.census.goals[missed.min()]
-    at = next(at for at, goal in enumerate(pooled.goals) if (goal.constraint, goal.cap) == (failed.constraint, failed.cap))
+    at = next(
+        at
+        for at, goal in enumerate(pooled.goals)
+        if (goal.constraint, goal.cap) == (failed.constraint, failed.cap)
+    )
     return f"In whole lists, {describe(pooled.goals[at], measures[at])}"

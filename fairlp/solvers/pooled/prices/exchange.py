@@ -43,19 +43,25 @@ class Exchange:
         shard = partial(Shard, unit=self.units[0], peaks=self.units[1:], steps=self.steps)
         self.shards = task.parts.keep(shard, openings)
         self.opening = openings.keep(attrgetter("iterate"))
-        self.opening_totals = self._read(self.shards.reduce(add_tallies, Shard.measure, self.opening)).totals
+        self.opening_totals = self._read(
+            self.shards.reduce(add_tallies, Shard.measure, self.opening)
+        ).totals
         self.greedy = openings.keep(attrgetter("utility"))
         self.utility = exact_sum(self.greedy) / self.units[0]
         self.centred = exact_sum(openings, _centred) / self.units[0]
 
     def step(self, iterates: Parts, prices: np.ndarray, blend: Blend) -> tuple[Parts, Sums]:
         """Project every list's ``iterate + priced scores``. Returns the next iterates too."""
-        iterates = self.shards.keep(partial(Shard.step, blend=blend, **self._quote(prices)), iterates)
+        iterates = self.shards.keep(
+            partial(Shard.step, blend=blend, **self._quote(prices)), iterates
+        )
         return iterates, self._read(iterates.reduce(add_tallies, attrgetter("tally")))
 
     def sweep(self, prices: np.ndarray) -> np.ndarray:
         """The totals of the best rankings at `prices`."""
-        return self._read(self.shards.reduce(add_tallies, partial(Shard.sweep, **self._quote(prices)))).totals
+        return self._read(
+            self.shards.reduce(add_tallies, partial(Shard.sweep, **self._quote(prices)))
+        ).totals
 
     def policies(self, iterates: Parts) -> Parts:
         """Each part's `Mixture`."""
@@ -82,7 +88,9 @@ def _centred(opening: Opening) -> np.ndarray:
 def _typical_spread(openings: Parts) -> float:
     """The power of two above the median of the lists' spreads, which outliers cannot move."""
     counts = np.cumsum(add_up(openings, _exponents))
-    return float(np.ldexp(1.0, np.searchsorted(counts, counts[-1] / 2) - 900)) if counts[-1] else 1.0
+    return (
+        float(np.ldexp(1.0, np.searchsorted(counts, counts[-1] / 2) - 900)) if counts[-1] else 1.0
+    )
 
 
 def _exponents(opening: Opening) -> np.ndarray:

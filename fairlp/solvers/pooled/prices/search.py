@@ -23,7 +23,18 @@ from fairlp.solvers.pooled.prices.exchange import Exchange
 from fairlp.solvers.pooled.prices.terms import Limit, Linear, Objective, Term
 
 V = int(os.getenv("V", 0))
-P = dict(epoch=8, trust=0.1, polish=0.03, growth=0.15, ub=4.0, gb=1.3, alpha=2.0, adapt=0.5, bias=1.0, fade=0.25)
+P = dict(
+    epoch=8,
+    trust=0.1,
+    polish=0.03,
+    growth=0.15,
+    ub=4.0,
+    gb=1.3,
+    alpha=2.0,
+    adapt=0.5,
+    bias=1.0,
+    fade=0.25,
+)
 MAX_SWEEPS = int(os.getenv("MS", 50_000))
 
 
@@ -56,7 +67,9 @@ def start(exchange: Exchange, scale: float = 1.0, at: State | None = None) -> St
     return State(iterates, totals, np.zeros(len(totals)), bends, 0.4 * exchange.top / scale)
 
 
-def maximise(exchange: Exchange, objective: Objective, limits: Sequence[Limit], state: State) -> Found:
+def maximise(
+    exchange: Exchange, objective: Objective, limits: Sequence[Limit], state: State
+) -> Found:
     """The best state under `limits`, from `state`. Raises `Infeasible` if there is none."""
     terms, begun = [objective, *limits], exchange.sweeps
     best, value, bound, proof = None, -np.inf, np.inf, state.prices
@@ -74,7 +87,12 @@ def maximise(exchange: Exchange, objective: Objective, limits: Sequence[Limit], 
         reached, miss = objective.value(state.totals[objective.span]), _miss(limits, state)
         target = objective.target(reached)
         error = _error(objective, limits, state, min(bound, estimate), greatest)
-        if V: print(exchange.sweeps, type(objective).__name__, f"pace {state.pace:.3g} value {reached:.9g} bound {bound:.9g} est {estimate:.9g} err/t {error / target:.2g} miss {miss:.2g} bal {balance:.2g} p0 {state.prices[0]:.3g} b0 {state.bends[0]:.3g}")
+        if V:
+            print(
+                exchange.sweeps,
+                type(objective).__name__,
+                f"pace {state.pace:.3g} value {reached:.9g} bound {bound:.9g} est {estimate:.9g} err/t {error / target:.2g} miss {miss:.2g} bal {balance:.2g} p0 {state.prices[0]:.3g} b0 {state.bends[0]:.3g}",
+            )
         fair = state if miss <= 1 else None
         if fair is None and bound - value > target:
             if error <= rough * target:
@@ -94,7 +112,11 @@ def maximise(exchange: Exchange, objective: Objective, limits: Sequence[Limit], 
 
 
 def polish(
-    exchange: Exchange, fixed: Sequence[Linear], limits: Sequence[Limit], state: State, patience: float
+    exchange: Exchange,
+    fixed: Sequence[Linear],
+    limits: Sequence[Limit],
+    state: State,
+    patience: float,
 ) -> State | None:
     """A state near this one that meets the limits, or None after `patience` sweeps."""
     begun, least, miss = exchange.sweeps, 1e-12 * state.pace, np.inf
@@ -103,7 +125,8 @@ def polish(
         state = state._replace(pace=max(state.pace * P["polish"], least))
         state, _ = _epoch(exchange, [*fixed, *limits], state, int(max(P["epoch"], 0.2 * spent)))
         miss = _miss(limits, state)
-        if V: print("  polish", exchange.sweeps, f"miss {miss:.3g} u {state.totals[0]:.9g}")
+        if V:
+            print("  polish", exchange.sweeps, f"miss {miss:.3g} u {state.totals[0]:.9g}")
         if miss <= 1:
             return state
         if miss > last / 2:
@@ -115,7 +138,9 @@ def _miss(limits: Sequence[Limit], state: State) -> float:
     return max((limit.miss(state.totals[limit.span]) for limit in limits), default=0.0)
 
 
-def _epoch(exchange: Exchange, terms: Sequence[Term], first: State, length: int) -> tuple[State, float]:
+def _epoch(
+    exchange: Exchange, terms: Sequence[Term], first: State, length: int
+) -> tuple[State, float]:
     """Take `length` steps and restart. Also says how much further exposure moved than prices."""
     if exchange.sweeps > MAX_SWEEPS:
         raise SolverError(
@@ -123,7 +148,9 @@ def _epoch(exchange: Exchange, terms: Sequence[Term], first: State, length: int)
             "constraints that can only just be met."
         )
     iterates, totals, prices, bends, pace = first
-    budgeted = any(isinstance(t.span, slice) and t.span.start == 0 and isinstance(t, Limit) for t in terms)
+    budgeted = any(
+        isinstance(t.span, slice) and t.span.start == 0 and isinstance(t, Limit) for t in terms
+    )
     # The price of utility moves every candidate that the others move, so they share the curvature.
     shared = np.full(len(prices), P["gb"] if budgeted else 1.02)
     shared[0] = P["ub"]
@@ -147,19 +174,28 @@ def _epoch(exchange: Exchange, terms: Sequence[Term], first: State, length: int)
         prices = first.prices + blend.reflected * (2 * answer - prices - first.prices)
     moved = pace**2 * (bends * (answer - first.prices) ** 2).sum()
     noise = (1e-14 * exchange.top) ** 2
-    bends = np.maximum(np.maximum(seen, P["fade"] * bends), np.minimum(bends, np.where(seen > 0, seen, 1.0)))
-    if V > 1: print(bends, answer, sums.totals)
-    return State(iterates, sums.totals, answer, bends, pace), float(np.sqrt((sums.moved + noise) / (moved + noise)))
+    bends = np.maximum(
+        np.maximum(seen, P["fade"] * bends), np.minimum(bends, np.where(seen > 0, seen, 1.0))
+    )
+    if V > 1:
+        print(bends, answer, sums.totals)
+    return State(iterates, sums.totals, answer, bends, pace), float(
+        np.sqrt((sums.moved + noise) / (moved + noise))
+    )
 
 
-def _respond(terms: Sequence[Term], totals: np.ndarray, prices: np.ndarray, steps: np.ndarray) -> np.ndarray:
+def _respond(
+    terms: Sequence[Term], totals: np.ndarray, prices: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
     aimed, answer = totals - steps * prices, np.zeros(len(prices))
     for term in terms:
         answer[term.span] = term.respond(aimed[term.span], steps[term.span])
     return answer
 
 
-def _prove(exchange: Exchange, terms: Sequence[Term], near: np.ndarray) -> tuple[np.ndarray, float, float]:
+def _prove(
+    exchange: Exchange, terms: Sequence[Term], near: np.ndarray
+) -> tuple[np.ndarray, float, float]:
     """Prices `near` these, the bound that they put on the sum of `terms`, and its rounding."""
     prices = np.zeros(len(near))
     for term in terms:
@@ -172,16 +208,23 @@ def _prove(exchange: Exchange, terms: Sequence[Term], near: np.ndarray) -> tuple
 def _refute(exchange: Exchange, limits: Sequence[Limit], drift: np.ndarray) -> None:
     """Raise `Infeasible` if, at prices like `drift`, no rankings are worth what the limits need."""
     _, greatest, rounding = _prove(exchange, limits, drift)
-    if V: print("  refute", greatest, rounding)
+    if V:
+        print("  refute", greatest, rounding)
     if greatest < -rounding:
         raise Infeasible
 
 
-def _error(objective: Objective, limits: Sequence[Limit], state: State, bound: float, greatest: float) -> float:
+def _error(
+    objective: Objective, limits: Sequence[Limit], state: State, bound: float, greatest: float
+) -> float:
     """An estimate of the gap that polishing would leave."""
     _, totals, prices, bends, pace = state
     wanted = (_respond(limits, totals, prices, pace * bends) - prices) * pace * bends
     wanted[objective.span] = 0.0
-    repair = prices * wanted * (objective.bound(greatest - 1)[1] != 0 and 1 / getattr(objective, "denominator", 1.0))
+    repair = (
+        prices
+        * wanted
+        * (objective.bound(greatest - 1)[1] != 0 and 1 / getattr(objective, "denominator", 1.0))
+    )
     gap = bound - objective.value(totals[objective.span])
     return max(gap, gap + repair.sum(), abs(repair).sum() / 4)

@@ -75,7 +75,11 @@ class Shard:
     def __init__(
         self, problem: Problem, opening: Opening, unit: float, peaks: np.ndarray, steps: np.ndarray
     ) -> None:
-        self.lists, self.rulebook, self.filled = problem.lists, problem.rules, problem.lists.filled()
+        self.lists, self.rulebook, self.filled = (
+            problem.lists,
+            problem.rules,
+            problem.lists.filled(),
+        )
         self.rules = NO_RULES if problem.rules is None else problem.rules.arrays
         self.measures = len(steps)
         cells = problem.cells()
@@ -132,7 +136,9 @@ class Shard:
     def sweep(self, weight: float, by_step: np.ndarray) -> Tally:
         """The sums of every list's best ranking at these prices."""
         tally = self.blank()
-        self._require_done(_kernels.prices.sweep(*self._ranked(), self.prices(weight, by_step), tally))
+        self._require_done(
+            _kernels.prices.sweep(*self._ranked(), self.prices(weight, by_step), tally)
+        )
         return tally
 
     def measure(self, iterate: Iterate) -> Tally:

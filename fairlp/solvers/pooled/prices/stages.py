@@ -52,15 +52,21 @@ def solve(task: Task) -> Answer:
 def _terms(exchange: Exchange, tolerance: float) -> list:
     """Each goal's term, on those of its measures that exist; None if that leaves it nothing."""
     census, first, terms = exchange.census, 1, []
-    for goal, counts, merits, reach in zip(census.goals, census.counts, census.merits, census.reach, strict=True):
+    for goal, counts, merits, reach in zip(
+        census.goals, census.counts, census.merits, census.reach, strict=True
+    ):
         units = exchange.units[first : first + len(counts)]
         held = (counts if goal.is_objective else merits) > 0
         size, term = int(held.sum()), None
         span: Span = slice(first, first + size) if held.all() else first + np.flatnonzero(held)
         if goal.kind == BOUNDS and size:
             scale = (merits / units)[held]
-            lower, upper = (np.broadcast_to(b, held.shape)[held] * scale for b in (goal.lower, goal.upper))
-            term = Bounds(span, lower, upper, 1 / scale, np.maximum(reach / units, exchange.top)[held])
+            lower, upper = (
+                np.broadcast_to(b, held.shape)[held] * scale for b in (goal.lower, goal.upper)
+            )
+            term = Bounds(
+                span, lower, upper, 1 / scale, np.maximum(reach / units, exchange.top)[held]
+            )
         elif goal.kind == RATIO and size > 1:
             term = Ratio(span, (merits / units)[held], float(goal.ratio))
         elif goal.kind == GINI and size > 1:
@@ -91,14 +97,20 @@ def _ease(exchange: Exchange, goals: Sequence[Goal], tolerance: float) -> tuple[
 
 
 def _spend(
-    exchange: Exchange, term: Ratio | Objective, limits: Sequence[Limit], utility: Utility, cheapest: Found
+    exchange: Exchange,
+    term: Ratio | Objective,
+    limits: Sequence[Limit],
+    utility: Utility,
+    cheapest: Found,
 ) -> tuple[Found, float]:
     """The fairest state within a budget, the last of `limits`, and the gap to report."""
     *held, budget = limits
     objective = term.nearness(utility.tolerance) if isinstance(term, Ratio) else term
     state = start(exchange, objective.scale, cheapest.state)
     # The tighter the budget, the dearer utility will be.
-    spare = (budget.loss + state.totals[0]) / (exchange.census.size * exchange.census.slots.position_weights.sum())
+    spare = (budget.loss + state.totals[0]) / (
+        exchange.census.size * exchange.census.slots.position_weights.sum()
+    )
     state.prices[0] = objective.scale * np.sqrt(0.05 / max(spare, 1e-12))
     found = maximise(exchange, objective, limits, state)
     state, totals = found.state, found.state.totals[objective.span]
@@ -108,7 +120,13 @@ def _spend(
         return found, found.gap / (len(totals) if isinstance(term, Nash) else 1)
     else:
         floors = totals * (1 - utility.tolerance / 8)
-        kept = Bounds(objective.span, floors, np.full(len(floors), np.inf), np.ones(len(floors)), np.maximum(totals, exchange.top))
+        kept = Bounds(
+            objective.span,
+            floors,
+            np.full(len(floors), np.inf),
+            np.ones(len(floors)),
+            np.maximum(totals, exchange.top),
+        )
     second = maximise(exchange, utility, [*held, kept], start(exchange, at=state))
     if isinstance(term, Ratio):
         return second, second.gap * exchange.units[0]

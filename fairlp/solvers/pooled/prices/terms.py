@@ -118,7 +118,9 @@ class Bounds(Goal):
     ) -> None:
         self.span, self.lower, self.upper = span, lower, upper
         self.worth, self.reach, self.slack = worth, reach, slack
-        self.sizes = np.minimum(np.where(lower, abs(lower), np.inf), np.where(upper, abs(upper), np.inf))
+        self.sizes = np.minimum(
+            np.where(lower, abs(lower), np.inf), np.where(upper, abs(upper), np.inf)
+        )
         self.sizes = np.where(np.isfinite(self.sizes), self.sizes, 0.0)
 
     def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -126,7 +128,9 @@ class Bounds(Goal):
         if not self.slack:
             return prices
         # The slack goes to the dearest groups, which brings their prices down to a common cap.
-        cap = _kernels.prices.level(abs(prices) / self.worth, steps * self.worth**2, 0.0, self.slack)
+        cap = _kernels.prices.level(
+            abs(prices) / self.worth, steps * self.worth**2, 0.0, self.slack
+        )
         return np.clip(prices, -max(cap, 0.0) * self.worth, max(cap, 0.0) * self.worth)
 
     def admit(self, prices: np.ndarray) -> np.ndarray:
@@ -152,7 +156,9 @@ class Bounds(Goal):
 
     def size(self) -> float:
         """The sum of the bounds that could be missed, at their worth."""
-        return float((self.worth * np.maximum(np.minimum(self.sizes, self.reach), 1e-3 * self.reach)).sum())
+        return float(
+            (self.worth * np.maximum(np.minimum(self.sizes, self.reach), 1e-3 * self.reach)).sum()
+        )
 
     def nearness(self, tolerance: float) -> Objective:
         return Shortfall(self, min(tolerance, 1e-7) * self.size())
