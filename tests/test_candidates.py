@@ -1,0 +1,183 @@
+"""What is a candidate: blocked items, catalogue ids and sparse scores."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import fairlp as fl
+from tests.reference import RATIOS
+
+SCORES, BLOCKED = np.array([0.9, 0.8, 0.7, 0.3, 0.2]), np.array([0, 1, 0, 0, 1], bool)
+BLOCKS = {
+    "-inf": lambda u, gone: np.where(gone, -np.inf, u),
+    "masked": lambda u, gone: np.ma.array(np.where(gone, np.nan, u), mask=gone),
+    "float64": lambda u, gone: np.where(gone, np.finfo(float).min, u).tolist(),
+    "float32": lambda u, gone: np.where(gone, np.finfo("f").min, u).astype("f"),
+    "float32 as text": lambda u, gone: np.where(gone, float("-3.4028235e+38"), u),
+}
+scopes = pytest.mark.parametrize("scope", ["query", "pooled"])
+
+
+@pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
+@pytest.mark.parametrize("kind", RATIOS)
+def test_a_blocked_item_is_never_shown_counted_or_read(block, kind):
+    solution = fl.solve(block(SCORES, BLOCKED), ["a", None, "a", "b", "A"], kind(0.5), k=2)
+    expected = fl.solve(SCORES[~BLOCKED], ["a", "a", "b"], kind(0.5), k=2)
+    np.testing.assert_allclose(solution.exposure[~BLOCKED], expected.exposure, atol=1e-6)
+    np.testing.assert_allclose(solution.matrix[BLOCKED], 0)
+    assert solution.by_group["candidates"] == [2, 1]
+    for rankings in (solution.sample(200, 0), solution.sequence(200), solution.decompose()[1]):
+        assert set(rankings.ravel()) <= {0, 2, 3}
+
+
+@pytest.mark.parametrize("method", ["exact", "primal", "dual"])
+def test_fewer_candidates_than_slots(method):
+    scores, limit = (
+        np.where(BLOCKED, -np.inf, SCORES),
+        fl.LinearConstraint([1, 9, 0, 0, 9], upper=0.8),
+    )
+    solution = fl.solve(scores, None, limit, k=4, method=method)
+    assert sorted(solution.sample()) == [0, 2, 3]
+    assert solution.exposure[0] == pytest.approx(0.8)
+    if method == "dual":
+        np.testing.assert_allclose(solution.duals.project(scores, None), solution.matrix, atol=1e-9)
+
+
+def test_budgets_skip_blocked_items():
+    scores = np.where(BLOCKED, -np.inf, SCORES)
+    for goal in (fl.DemographicParity(), fl.IndividualFairness()):
+        found = fl.fairest(scores, list("aaabb"), goal, k=2, max_loss=0.1)
+        expected = fl.fairest(SCORES[~BLOCKED], list("aab"), goal, k=2, max_loss=0.1)
+        np.testing.assert_array_equal(found.exposure[~BLOCKED], expected.exposure)
+        assert set(found.sample(100, 0).ravel()) <= {0, 2, 3}
+    np.testing.assert_array_equal(found.target > 0, ~BLOCKED)
+
+
+def test_a_ledger_takes_the_callers_positions():
+    ledger, scores = fl.Ledger({"a": 1, "b": 1}), [-np.inf, 0.8, 0.5]
+    ledger.record_ranking([2], scores, ["x", "a", "b"])
+    assert ledger.levels == {"a": 0, "b": 0.5}
+    with pytest.raises(fl.InputError, match="each of a candidate"):
+        ledger.record_ranking([0], scores, ["x", "a", "b"])
+
+
+def ragged(seed=0):
+    """Synthetic: 12 lists of 0 to 8 candidates from a catalogue of 20."""
+    rng = np.random.default_rng(seed)
+    ids = np.array([rng.permutation(20)[:8] for _ in range(12)])
+    ids[np.arange(8) >= np.array([0, 1, 2, 8, 8, 0, 5, 3, 8, 7, 6, 8])[:, None]] = -1
+    return rng.uniform(0.1, 1, ids.shape), rng.permuted(ids, axis=1), np.arange(20) % 3
+
+
+@scopes
+def test_ids_blocks_and_sparse_scores_agree(scope):
+    scores, ids, labels = ragged()
+    options = {"k": 3, "scope": scope, "on_infeasible": "closest"}
+    row, column = np.nonzero(ids >= 0)
+    stored = sparse.coo_array((scores[row, column], (row, ids[row, column])), (12, 20))
+    by_id = fl.solve_batch(scores, labels, items=ids, **options)
+    blocked = fl.solve_batch(np.where(ids < 0, -np.inf, scores), labels[ids], **options)
+    by_column = fl.solve_batch(stored.tocsr(), labels, **options)
+    np.testing.assert_array_equal(blocked.exposure, by_id.exposure)
+    shown = by_column.exposure.toarray()[row, ids[row, column]]
+    np.testing.assert_allclose(shown, by_id.exposure[row, column], atol=1e-12)
+    for batch in (by_id, by_column, pickle.loads(pickle.dumps(by_id))):
+        assert (batch.utility[0], batch.violation.shape, len(batch.status)) == (0, (12,), 12)
+        for drawn in (batch.sample(), batch.sequence(2)[:, 1]):
+            for ranking, own, solution in zip(drawn, ids, batch, strict=True):
+                filled = min(3, np.sum(own >= 0))
+                assert (ranking[filled:] == -1).all()
+                for found in (ranking[:filled], solution.sample()):
+                    assert len(set(found) & set(own[own >= 0])) == len(found) == filled
+                assert repr(solution).startswith("Solution")
+
+
+def test_each_list_of_a_ragged_batch_is_its_own_solution():
+    scores, ids, labels = ragged(1)
+    batch = fl.solve_batch(scores, labels, items=ids, on_infeasible="closest")
+    for at in np.flatnonzero((ids >= 0).any(1)):
+        alone = fl.solve(scores[at], labels, items=ids[at], on_infeasible="closest")
+        np.testing.assert_allclose(batch[at].matrix, alone.matrix, atol=1e-12)
+        assert batch.duals[at] == batch[at].duals
+        assert batch.ratio[at] == pytest.approx(alone.ratio)
+
+
+def test_a_catalogue_is_looked_up_by_its_pandas_index():
+    catalogue = pd.DataFrame({"kind": ["b", "a", None]}, index=[700, 30, 5])
+    batch = fl.solve_batch(
+        [[0.9, 0.5]], catalogue, fl.ExposureShare({"b": (1, 1)}), k=1, items=[[30, 700]]
+    )
+    assert batch.sample().tolist() == [[700]]
+
+
+def test_a_stored_zero_is_a_candidate():
+    stored = sparse.csr_array(([0.0, -1.0], [1, 2], [0, 2]), (1, 3))
+    assert fl.solve_batch(stored, None, [], k=3).sample().tolist() == [[1, 2, -1]]
+
+
+@scopes
+def test_memory_follows_the_candidates(scope):
+    lengths = np.append(np.full(20_000, 4), 20_000)
+    starts, rng = np.append(0, lengths.cumsum()), np.random.default_rng(0)
+    columns = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
+    stored = sparse.csr_array((rng.random(starts[-1]), columns, starts))
+    batch = fl.solve_batch(stored, np.arange(20_000) % 2, scope=scope)
+    assert len(pickle.dumps(batch)) < 400 * starts[-1]
+    assert batch.violation.max() < 1e-7
+    assert (len(batch[0].sample()), len(batch[-1].sample())) == (4, 20_000)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"scores": [[np.nan, 1]]}, "NaN or infinite values: 1 of 2"),
+        ({"scores": [[np.inf, -np.inf]]}, "NaN or infinite values: 1 of 2"),
+        ({"scores": [[-np.inf, -np.inf]]}, "no candidates"),
+        ({"items": [[0, 0]]}, "an id twice in a list"),
+        ({"items": [[0, 2]]}, r"none for the ids \[2\]"),
+        ({"items": [[0, -2]]}, "integer ids"),
+        ({"items": [["x", "y"]]}, "use rerank"),
+        ({"items": [0, 1]}, r"items has shape \(2,\)"),
+        ({"scores": sparse.coo_array(([1, 2], ([0, 0], [1, 1])))}, "an item twice"),
+        ({"scores": sparse.csr_array([[1, 2, 3]])}, "one label an item"),
+        ({"scores": sparse.csr_array([[1, 2]]), "items": [[0, 1]]}, "take no items"),
+        ({"scores": [[-np.inf, 1], [1, 1]], "groups": [None, "b"]}, r"first at \(1, 0\)"),
+    ],
+)
+def test_bad_arguments_are_named(change, message):
+    with pytest.raises(fl.InputError, match=message):
+        fl.solve_batch(**{"scores": [[0.9, 0.5]], "groups": ["a", "b"]} | change)
+
+
+def test_an_error_names_the_callers_list():
+    scores = [[-np.inf, -np.inf], [0.5, 0.4], [0.9, 0.01], [1e-300, 1]]
+    with pytest.raises(fl.InfeasibleError, match="In list 2: DisparateTreatment"):
+        fl.solve_batch(scores[:3], ["a", "b"], fl.DisparateTreatment())
+    with pytest.raises(fl.InputError, match=r"In list 3: .*too small"):
+        fl.solve_batch(scores, ["a", "b"], fl.DisparateTreatment())
+
+
+class Tensor:
+    """Stands in for a torch tensor in bfloat16 that requires grad, which NumPy cannot read."""
+
+    def __init__(self, values, steps=()):
+        self.values, self.steps = values, steps
+
+    def __getattr__(self, name):
+        if name not in ("detach", "cpu", "double"):
+            raise AttributeError(name)
+        return lambda: Tensor(self.values, (*self.steps, name))
+
+    def is_floating_point(self):
+        return True
+
+    def numpy(self):
+        assert {"detach", "cpu", "double"} <= set(self.steps)
+        return np.array(self.values)
+
+
+def test_a_tensor_is_read_without_its_gradient():
+    assert fl.solve(Tensor([1.0, 0.5]), ["a", "b"], k=1).utility == 0.75
