@@ -77,7 +77,7 @@ class Groups:
         return self._encoded[on]
 
     def _read(self, on: Hashable, every_item: bool = False) -> Attribute:
-        column, name, layout = self._column(on), _title(on), self.layout
+        column, name, layout = self.column(on), _title(on), self.layout
         if type(column) is Attribute:
             return column
         values = column if type(column) is Membership else _as_array(column, layout, name)
@@ -98,7 +98,8 @@ class Groups:
                 found = encode_sets(flat.tolist(), name)
         return Attribute(found.labels, spread(found.codes), found.incomplete, found.members)
 
-    def _column(self, on: Hashable) -> Any:
+    def column(self, on: Hashable) -> Any:
+        """One attribute, as the caller gave it."""
         if self._columns is None:
             if on is not None:
                 raise InputError(f"on={on!r} needs groups to map attribute names to labels")

@@ -64,7 +64,7 @@ def require_distinct(labels: Iterable[Hashable], name: str) -> None:
         return
     seen: dict[Hashable, Hashable] = {}
     for label in labels:
-        other = seen.setdefault(_spelling(label), label)
+        other = seen.setdefault(spelling(label), label)
         if other != label:
             raise InputError(
                 f"{name}: {other!r} and {label!r} differ only in case, outer spaces or type. "
@@ -72,9 +72,10 @@ def require_distinct(labels: Iterable[Hashable], name: str) -> None:
             )
 
 
-def _spelling(label: Hashable) -> Hashable:
+def spelling(label: Hashable) -> Hashable:
+    """What is left of a label without its case, outer spaces and type."""
     if isinstance(label, tuple):
-        return tuple(map(_spelling, label)) if len(label) != 1 else _spelling(label[0])
+        return tuple(map(spelling, label)) if len(label) != 1 else spelling(label[0])
     if isinstance(label, float) and float(np.float32(label)) == label:
         label = float(str(np.float32(label)))  # a float32 column holds 0.1 as 0.10000000149
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)

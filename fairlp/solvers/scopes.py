@@ -21,6 +21,9 @@ from fairlp.results.pieces import Pieces
 from fairlp.results.shortfall import ADVICE, explain
 from fairlp.solvers.exact import stages
 from fairlp.solvers.exact.stages import solve_exact
+from fairlp.solvers.pooled.parts import LocalParts, split
+from fairlp.solvers.pooled.rounding import round_pooled
+from fairlp.solvers.pooled.solve import solve_pooled
 
 
 class Settings(NamedTuple):
@@ -117,9 +120,6 @@ def solve_lists(problem: Problem, settings: Settings) -> Batch:
 
 def solve_together(problem: Problem, settings: Settings) -> PooledBatch:
     """The pooled policy. Its `InfeasibleError` has neither advice nor a closest policy."""
-    from fairlp.solvers.pooled.parts import split
-    from fairlp.solvers.pooled.solve import solve_pooled
-
     indexes, parts = split(problem)
     pooled = solve_pooled(
         parts, settings.tolerance, settings.progress, settings.max_loss, closest=settings.closest
@@ -142,9 +142,6 @@ def solve_together(problem: Problem, settings: Settings) -> PooledBatch:
 
 
 def _round(indexes: list[Any], parts: Any, pooled: Any) -> tuple[Pieces, str | None]:
-    from fairlp.solvers.pooled.parts import LocalParts
-    from fairlp.solvers.pooled.rounding import round_pooled
-
     positions = np.arange(pooled.census.size)
     policies, shortfall = round_pooled(parts, pooled, LocalParts([positions[i] for i in indexes]))
     return Pieces(indexes, policies.parts), shortfall
