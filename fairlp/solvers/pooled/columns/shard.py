@@ -1,7 +1,7 @@
 """The work that column generation does on each part of the lists, wherever that part lives."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from fairlp.results.mixture import Mixture
 from fairlp.solvers.pooled.parts import Parts
 from fairlp.solvers.pooled.totals import add_up, exact_sum, no_digits
 
-# Up to this many slots, insertion beats sorting the lists.
-INSERTION_LIMIT = 128
 EXPONENTS = 1100  # no float's binary exponent is further from 0
 
 
@@ -35,82 +33,73 @@ class Shard:
     """
 
     def __init__(self, problem: Problem, buckets: int) -> None:
-        lists, cells = problem.lists, problem.cells()
-        self.slots, self.bucket_count = lists.slots, buckets
-        self.cells = cells._replace(codes=cells.codes[:0].copy())
-        self.members = Members(cells.first, cells.measure, cells.weight)
-        scores, codes, count, k = lists.scores, cells.codes, self.members.size, lists.slots.k
-        ordered = max(k, count) > INSERTION_LIMIT
-        if ordered:
-            order = np.lexsort((-scores, codes, lists.owners()))
-            scores, codes = scores[order], codes[order]
-        worst = bool(cells.scored.any())
-        self.runs = _kernels.runs.build(scores, lists.starts, codes, count, k, worst, ordered)
-
-        self.greedy = self._rank(np.eye(1, 1 + len(cells.scored))[0], np.arange(lists.size))
-        v, bits = self.slots.position_weights, self.runs[3].view(np.uint64)
-        self.greedy_utility, self.hashes, self.spreads = _kernels.sweep.survey(
-            self.runs, self.greedy, v, self.slots.stop, _cell_keys(self.members), bits
+        lists, cells, slots = problem.lists, problem.cells(), problem.lists.slots
+        self._rules, self._cells = problem.rules, cells._replace(codes=cells.codes[:0].copy())
+        self._members = Members(cells.first, cells.measure, cells.weight)
+        self._blocks = np.zeros(len(lists.scores), np.int32)  # untouched but for ties, so small
+        shortlists = _kernels.shortlist.build(
+            lists.scores,
+            lists.starts,
+            cells.codes,
+            self._members.size,
+            self._rule_arrays().codes,
+            slots.k,
+            bool(cells.scored.any() or slots.stop),
+            self._blocks,
         )
-        self.buckets = (self.hashes % np.uint64(buckets)).astype(np.int64)
+        v, w = slots.position_weights, slots.exposure_weights
+        self._lists = _kernels.sweep.Swept(shortlists, lists.filled(), v, w, slots.stop)
+
+        # Where exposure has no price its weights play no part, and a sort will do.
+        unpriced, everyone = np.eye(1, 1 + len(cells.scored))[0], np.arange(lists.size)
+        self._greedy = self._rank(self._lists._replace(w=v), unpriced, everyone)
+        self.greedy_utility, self.spreads, self._hashes = _kernels.sweep.survey(
+            self._lists, self._greedy, _cell_keys(self._members), shortlists.scores.view(np.uint64)
+        )
+        self._buckets, self._bucket = buckets, (self._hashes % np.uint64(buckets)).astype(np.int64)
 
     def sample(self, problem: Problem, one_in: int) -> Problem:
         """About one list in `one_in` of the `problem` that this shard was cut from."""
-        return problem.take(np.flatnonzero(self.hashes < np.uint64(2**64 // one_in)))
+        return problem.take(np.flatnonzero(self._hashes < np.uint64(2**64 // one_in)))
 
     def sweep(self, costs: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A row for each bucket, when every list takes its best ranking at `costs`: the limbs of
         its groups' totals, and then the digits of its loss."""
-        everyone, slots = np.arange(len(self.buckets)), self.slots
-        rankings = self._rank(costs, everyone) if costs[1:].any() else self.greedy
-        limbs = np.zeros((self.bucket_count, len(steps), 2), np.int64)
-        digits = no_digits(self.bucket_count)
-        v, w = slots.position_weights, slots.exposure_weights
-        _kernels.sweep.tally(
-            self.runs,
-            rankings,
-            self.greedy,
-            v,
-            w,
-            slots.stop,
-            self.cells,
-            self.buckets,
-            steps,
-            limbs,
-            digits,
-        )
-        return np.hstack((limbs.reshape(self.bucket_count, -1), digits))
+        rankings = self._best(costs, np.arange(len(self._bucket)))
+        limbs, digits = np.zeros((self._buckets, len(steps), 2), np.int64), no_digits(self._buckets)
+        totals = _kernels.sweep.Totals(self._bucket, steps, limbs, digits)
+        _kernels.sweep.tally(self._lists, self._cells, rankings, self._greedy, totals)
+        return np.hstack((limbs.reshape(self._buckets, -1), digits))
 
     def follow(self, problem: Problem, plan: Plan) -> Mixture:
         """Each list's policy under `plan`, in the `problem` that this shard was cut from."""
-        first = starts_of((plan.weights > 0).sum(axis=1)[self.buckets])
-        weights, rankings = np.empty(first[-1]), np.empty((first[-1], self.slots.k), np.int32)
+        first = starts_of((plan.weights > 0).sum(axis=1)[self._bucket])
+        weights, rankings = np.empty(first[-1]), np.empty((first[-1], len(self._lists.v)), np.int32)
         row = first[:-1].copy()
         for costs, shares in zip(plan.costs, plan.weights.T, strict=True):
-            which = np.flatnonzero((shares > 0)[self.buckets])
-            found = self._rank(costs, which) if costs[1:].any() else self.greedy[which]
-            rankings[row[which]], weights[row[which]] = found, shares[self.buckets[which]]
+            which = np.flatnonzero((shares > 0)[self._bucket])
+            rankings[row[which]] = self._best(costs, which)
+            weights[row[which]] = shares[self._bucket[which]]
             row[which] += 1
-        lists, codes = problem.lists, problem.cells().codes
-        blocks = np.zeros(len(codes), np.int32)
-        _kernels.runs.locate(
-            lists.scores,
-            lists.starts,
-            codes,
-            self.members.size,
-            *self.runs,
-            first,
-            rankings,
-            blocks,
-        )
-        return Mixture(lists.starts, first, weights, rankings, blocks)
+        shortlists = self._lists.shortlists
+        _kernels.shortlist.locate(shortlists.base, shortlists.items, first, rankings)
+        return Mixture(problem.lists.starts, first, weights, rankings, self._blocks)
 
-    def _rank(self, costs: np.ndarray, which: np.ndarray) -> np.ndarray:
-        scored, slots = self.cells.scored, self.slots
-        slope, offset = (self.members.dot(costs[1:] * each) * 1.0 for each in (scored, ~scored))
-        # Where exposure has no price the weights w play no part, and a sort will do.
-        separate = bool(slots.separate and costs[1:].any())
-        return _kernels.sweep.rank(*self.runs, which, costs[0], slope, offset, *slots[:3], separate)
+    def _best(self, costs: np.ndarray, which: np.ndarray) -> np.ndarray:
+        return self._rank(self._lists, costs, which) if costs[1:].any() else self._greedy[which]
+
+    def _rank(self, lists: Any, costs: np.ndarray, which: np.ndarray) -> np.ndarray:
+        scored = self._cells.scored
+        slope, offset = (self._members.dot(costs[1:] * each) * 1.0 for each in (scored, ~scored))
+        prices = _kernels.shortlist.Prices(float(costs[0]), slope, offset)
+        rankings = np.empty((len(which), len(lists.v)), np.int32)
+        stuck = _kernels.sweep.rank(lists, self._rule_arrays(), prices, which, rankings)
+        if stuck >= 0:
+            raise self._rules.runaway(stuck).about(None)  # a part does not know its lists' names
+        return rankings
+
+    def _rule_arrays(self) -> Any:
+        return _kernels.ranker.NO_RULES if self._rules is None else self._rules.arrays
 
 
 def _cell_keys(cells: Members) -> np.ndarray:
