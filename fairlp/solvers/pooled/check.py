@@ -86,3 +86,19 @@ def overspending(utilities: Parts, task: Task, closest: bool) -> str | None:
         f"Pooled over all lists, subject_to alone gives up {loss / task.census.size:.6g} of the "
         f"mean utility, and max_loss allows {budget / task.census.size:.6g}."
     )
+
+
+def broken_rules(parts: Parts, size: int) -> str | None:
+    """Words for the lists, among `size`, that cannot obey their rules, if there are any."""
+    found = [each for each in parts.collect(_broken) if each]
+    if not found:
+        return None
+    count = sum(count for count, _ in found)
+    return f"{count:,} of {size:,} lists cannot obey their rules. In one of them: {found[0][1]}"
+
+
+def _broken(problem: Problem) -> tuple[int, str] | None:
+    rules = problem.rules
+    if rules is None or not rules.broken.any():
+        return None
+    return int(rules.broken.sum()), rules.explain(int(rules.broken.argmax()))

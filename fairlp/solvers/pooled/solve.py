@@ -16,7 +16,7 @@ from fairlp.model.goals import Goal
 from fairlp.model.measures import measure_ratio
 from fairlp.model.problem import Problem, linear
 from fairlp.results.duals import Duals
-from fairlp.solvers.pooled import check
+from fairlp.solvers.pooled import check, prices
 from fairlp.solvers.pooled.arithmetic import ruled_out
 from fairlp.solvers.pooled.census import Census, take_census
 from fairlp.solvers.pooled.columns import solve as columns
@@ -26,6 +26,7 @@ from fairlp.solvers.pooled.task import NEGLIGIBLE, Answer, Task
 from fairlp.solvers.pooled.totals import exact_sum
 
 FEW_GROUPS, FEW_MEASURES = 256, 512  # in a goal and in all: the most that column generation takes
+PRICES_FROM, LISTS_FROM = 32, 500  # from so many measures and lists, the other method is quicker
 
 
 class Pooled(NamedTuple):
@@ -79,7 +80,7 @@ def solve_pooled(
         if any(each is not None for revision in revisions for each in revision):
             parts = parts.keep(partial(revise, revisions=revisions))
             census = take_census(parts)
-        if not closest and (words := ruled_out(census)):
+        if not closest and (words := check.broken_rules(parts, census.size) or ruled_out(census)):
             raise InfeasibleError(words)
         task = _task(parts, census, tolerance, max_loss, bar.update)
         return _checked(parts, census, task, _answer(task), revisions)
@@ -112,7 +113,15 @@ def _is_few(census: Census) -> bool:
 
 
 def _answer(task: Task) -> Answer:
-    """Pick a method."""
+    """Pick a method. Column generation is the more precise, but slows as the groups multiply."""
+    census = task.census
+    if any(goal.is_objective for goal in census.goals) or not _is_few(census):
+        return prices.solve(task)
+    measures = sum(len(goal.measures.labels) for goal in census.goals)
+    large = measures >= PRICES_FROM and census.size >= LISTS_FROM and task.tolerance >= 1e-6
+    if large and prices.suits(task):
+        with suppress(SolverError):
+            return prices.solve(task)
     return columns.solve(task)
 
 
@@ -131,6 +140,7 @@ def _checked(
         shortfall = check.overspending(utilities, task, answer.closest)
     if shortfall and not answer.closest:
         raise SolverError(f"the pooled solver's policy failed its check. {shortfall}")
+    broken = check.broken_rules(parts, census.size)
     objective = any(goal.is_objective for goal in census.goals)
     multipliers = answer.prices * np.concatenate([[], *task.census.merits]) / census.size
     return Pooled(
@@ -138,7 +148,7 @@ def _checked(
         utilities,
         answer.gap if objective else answer.gap / census.size,
         partial(Duals.by_label, task.census.goals, multipliers, census.constraints),
-        shortfall,
+        broken or shortfall,
         answer.sweeps,
         max(check.violations(census, measures), default=0.0),
         measures,
