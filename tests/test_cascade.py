@@ -61,7 +61,8 @@ def test_ties_for_the_last_place_do_not_follow_row_order():
     ("rankings", "options", "message"),
     [
         ([0, 3], {}, "positions from 0 to 2"),
-        ([0, -1], {}, "positions from 0 to 2"),
+        ([0, -2], {}, "positions from 0 to 2"),
+        ([-1, 0], {}, "then -1 in any empty slots"),
         ([0.5], {}, "positions from 0 to 2"),
         ([1, 1], {}, "twice"),
         ([], {}, "must hold a ranking"),

@@ -91,14 +91,20 @@ def shuffle_heads(rankings: Array, heads: Array, uniforms: Array) -> None:
 
 
 @kernel
-def ties(values: Array, order: Array, ranked: Array, blocks: Array, tied: Array) -> None:
-    """Number the runs of equal values in each top k, and mark the users who have any.
+def ties(
+    values: Array, order: Array, ranked: Array, filled: Array, blocks: Array, tied: Array
+) -> None:
+    """Count the candidates in each top k, number their runs of equal values, and mark who has any.
 
-    These are `Mixture` blocks, and the last takes in its equals that were left off.
+    The runs are `Mixture` blocks, and the last takes in its equals that were left off. A rank
+    without a candidate gets a relevance of 0, so that it earns and hides nothing.
     """
-    k = order.shape[1]
     for user in range(len(values)):
-        first = 0
+        k = order.shape[1]
+        while k and ranked[user, k - 1] < 0:
+            k -= 1
+            ranked[user, k] = 0.0
+        filled[user], first = k, 0
         for j in range(1, k):
             if ranked[user, j] == ranked[user, first]:
                 blocks[user, order[user, first]] = blocks[user, order[user, j]] = first + 1
@@ -116,11 +122,12 @@ def ties(values: Array, order: Array, ranked: Array, blocks: Array, tied: Array)
 
 
 @kernel
-def share_ties(ranked: Array, exposure: Array) -> None:
-    """Average `exposure`, in place, over each run of equal relevance."""
-    k = ranked.shape[1]
+def share_ties(ranked: Array, filled: Array, exposure: Array) -> None:
+    """Average `exposure`, in place, over each run of equal relevance. An empty rank has none."""
     for user in range(len(ranked)):
-        first, total = 0, 0.0
+        k, first, total = filled[user], 0, 0.0
+        for j in range(k, ranked.shape[1]):
+            exposure[user, j] = 0.0
         for j in range(k):
             total += exposure[user, j]
             if j + 1 == k or ranked[user, j + 1] != ranked[user, j]:
@@ -188,20 +195,4 @@ def shuffled_exposure(
             for at in range(len(nodes)):
                 total += passed[at] / (1 - nodes[at] + nodes[at] * q)
             exposure[user, j] = total
-    return exposure
-
-
-@kernel
-def mixed_exposure(
-    relevance: Array, first: Array, weights: Array, rankings: Array, patience: float
-) -> Array:
-    """The exposure of each row's items under its weighted rankings, laid out as in `Mixture`."""
-    exposure = np.zeros(relevance.shape)
-    for user in range(len(relevance)):
-        for t in range(first[user], first[user + 1]):
-            reach = weights[t] * patience
-            for j in range(rankings.shape[1]):
-                item = rankings[t, j]
-                exposure[user, item] += reach
-                reach *= patience * (1 - relevance[user, item])
     return exposure

@@ -20,8 +20,8 @@ R, A, GREEDY, E, PRICE, BUDGET = range(6)
 
 
 @kernel
-def optimal(ranked: Array, patience: float, max_loss: float, rounding: float) -> Array:
-    """Each row's exposure of least Hellinger disparity that loses at most `max_loss` of clicks."""
+def optimal(ranked: Array, patience: float, max_loss: Array, rounding: float) -> Array:
+    """Each row's exposure of least Hellinger disparity that loses at most its `max_loss` of clicks."""
     k = ranked.shape[1]
     exposure = np.empty(ranked.shape)
     work, firsts = np.empty((6, k)), np.empty(k + 1, np.int64)
@@ -35,7 +35,7 @@ def optimal(ranked: Array, patience: float, max_loss: float, rounding: float) ->
                 work[R, j], work[A, j] = r / ranked[user, 0], 1 - patience + patience * r
                 size += 1
         if size > 1:
-            _search(work, firsts, size, 1 - patience, max_loss, rounding)
+            _search(work, firsts, size, 1 - patience, max_loss[user], rounding)
         for j in range(k):
             exposure[user, j] = patience * work[E, j]
     return exposure
@@ -120,7 +120,9 @@ def _fill(work: Array, first: int, end: int, budget: float, quit: float, theta: 
 
 
 @kernel
-def decompose(ranked: Array, exposure: Array, patience: float) -> tuple[Array, Array, Array]:
+def decompose(
+    ranked: Array, filled: Array, exposure: Array, patience: float
+) -> tuple[Array, Array, Array]:
     """At most k weighted rankings a row with this falling `exposure`, laid out as in `Mixture`."""
     users, k = ranked.shape
     first = np.zeros(users + 1, np.int64)
@@ -129,7 +131,8 @@ def decompose(ranked: Array, exposure: Array, patience: float) -> tuple[Array, A
     firsts, spans = np.empty(k, np.int64), np.empty((k, 3), np.int64)
     reach, slots = np.empty((k, k)), np.empty((k, k), np.int64)
     for user in range(users):
-        joined = _join(ranked[user], exposure[user], patience, runs, firsts, joints, spans)
+        r = ranked[user, : filled[user]]
+        joined = _join(r, exposure[user], patience, runs, firsts, joints, spans)
         mine, count, passed = weights[first[user] :], 1, 1.0
         mine[0] = 1.0
         for j in range(k):

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import _kernels
 from fairlp.errors import InputError
-from fairlp.model.inputs import as_floats, as_number, locate
+from fairlp.model.attention import Slots
+from fairlp.model.inputs import as_floats, as_number, as_scores, locate
+from fairlp.model.lists import Lists
+from fairlp.results.mixture import Mixture
 
 # Any less patience would leave the exposure of even the first slots to underflow.
 LEAST_PATIENCE = 1e-9
@@ -56,9 +58,11 @@ def cascade(
     ----------
     relevance
         The chance of a click on each item once it is examined: (n,), or (N, n) for N users.
+        An item that is no candidate, as in `ears`, counts for nothing and may not be shown.
     rankings
         Item positions in slot order: (k,) for one ranking, or (t, k) for a policy, such as
         those from ``decompose()`` or ``sample(t)``. A batch takes (N, k) or (N, t, k).
+        A ranking that ends early is padded with -1.
     weights
         The chance of each of a policy's rankings: (t,), or (N, t). They are equal by default.
     patience
@@ -79,13 +83,19 @@ def cascade(
     (0.7, 0.0631)
     """
     given, patience = as_relevance(relevance), as_patience(patience)
-    r = np.atleast_2d(given)
+    r = np.maximum(np.atleast_2d(given), 0.0)
     if hasattr(rankings, "sample") and hasattr(rankings, "exposure"):
         raise InputError(
             f"rankings must be item positions, not a {type(rankings).__name__}: pass the "
             "rankings and weights from its decompose(), or the draws from its sample()"
         )
     items = as_rankings(rankings, given.shape, (given.ndim, given.ndim + 1))
+    shown = items.reshape(len(r), -1)
+    blocked = (np.take_along_axis(given.reshape(r.shape), shown, axis=1) < 0) & (shown >= 0)
+    if blocked.any():
+        raise InputError(
+            f"rankings show items that are no candidates: {locate(blocked.reshape(items.shape))}"
+        )
     chances = _as_chances(weights, items.shape[:-1])
     k = items.shape[-1]
     first = np.arange(len(r) + 1) * (chances.size // len(r))
@@ -94,7 +104,7 @@ def cascade(
     totals = np.add.reduceat(chances, first[:-1])
     if (abs(totals - 1) > 1e-6).any():
         raise InputError(f"weights must sum to 1, not {totals[abs(totals - 1).argmax()]:g}")
-    exposure = _kernels.cascade.mixed_exposure(r, first, chances, items.reshape(-1, k), patience)
+    exposure = mixed_exposure(r, first, chances, items.reshape(-1, k), patience)
 
     pair = distributions(r, exposure, _membership(r, k))
     measures = [(r * exposure).sum(axis=1), hellinger(*pair), _kullback_leibler(*pair)]
@@ -104,15 +114,31 @@ def cascade(
     return CascadeReport(exposure, *measures)
 
 
+def cascade_lists(relevance: np.ndarray, k: int, patience: float) -> Lists:
+    """Each row as a list under `Cascade` attention, with patience spent on the first slot too."""
+    weights, starts = patience ** np.arange(1.0, k + 1), np.arange(len(relevance) + 1)
+    slots = Slots(weights, weights, np.arange(k), stop=1.0)
+    return Lists(relevance.ravel(), starts * relevance.shape[1], slots)
+
+
+def mixed_exposure(
+    r: np.ndarray, first: np.ndarray, weights: np.ndarray, rankings: np.ndarray, patience: float
+) -> np.ndarray:
+    """The exposure of each row's items under its weighted rankings, laid out as in `Mixture`."""
+    lists = cascade_lists(r, rankings.shape[1], patience)
+    mixture = Mixture(lists.starts, first, weights, rankings, np.zeros(r.size, np.int32))
+    return mixture.exposure(lists.slots.exposure_weights, lists).reshape(r.shape)
+
+
 def as_relevance(relevance: ArrayLike) -> np.ndarray:
-    """A copy of the relevance of one user or of a batch, each from 0 to 1."""
-    r = as_floats(relevance, "relevance", (1, 2))
+    """A copy of the relevance of one user or of a batch: from 0 to 1, or -inf for no candidate."""
+    r = as_scores(relevance, "relevance", (1, 2))
     if not r.size:
         raise InputError(f"relevance is empty, with shape {r.shape}: there are no candidates")
-    if r.min() < 0 or r.max() > 1:
+    if (r.min() < 0 or r.max() > 1) and (wrong := (r > 1) | ((r < 0) & (r > -np.inf))).any():
         raise InputError(
-            f"relevance must be a probability, but has values outside [0, 1]: "
-            f"{locate((r < 0) | (r > 1))}. Calibrate raw scores first, as with a logistic function."
+            f"relevance must be a probability, but has values outside [0, 1]: {locate(wrong)}. "
+            "Calibrate raw scores first, as with a logistic function, and block an item with -inf."
         )
     return r
 
@@ -130,10 +156,15 @@ def as_rankings(
     if not items.size or items.shape[: len(shape) - 1] != shape[:-1]:
         users = f" for each of the {shape[0]:,} users" if len(shape) > 1 else ""
         raise InputError(f"rankings must hold a ranking{users}, but has shape {items.shape}")
-    wrong = (items < 0) | (items >= n) | (items != np.floor(items))
+    wrong = (items < -1) | (items >= n) | (items != np.floor(items))
+    wrong[..., :-1] |= (items[..., :-1] == -1) & (items[..., 1:] != -1)
     if wrong.any():
-        raise InputError(f"rankings must hold positions from 0 to {n - 1}: {locate(wrong)} do not")
-    repeats = (np.diff(np.sort(items)) == 0).any(axis=-1)
+        raise InputError(
+            f"rankings must hold positions from 0 to {n - 1}, and then -1 in any empty slots: "
+            f"{locate(wrong)} do not"
+        )
+    rising = np.sort(items)
+    repeats = ((np.diff(rising) == 0) & (rising[..., 1:] >= 0)).any(axis=-1)
     if repeats.any():
         raise InputError(f"rankings must not show an item twice: {locate(np.asarray(repeats))}")
     return items.astype(np.int32)

@@ -1,27 +1,41 @@
 """Exposure-aware arm selection: the fairest ranking policy within a budget of clicks."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp import _kernels
-from fairlp.carousel.cascade import as_patience, as_relevance, distributions, hellinger, normalised
-from fairlp.carousel.policy import TopPolicy, quadrature
+from fairlp.carousel.cascade import as_patience, as_relevance
+from fairlp.carousel.policy import ROUNDING, TopPolicy, quadrature
 from fairlp.carousel.results import EarsBatch, EarsSolution
-from fairlp.errors import InputError, SolverError
+from fairlp.errors import InputError
 from fairlp.model.inputs import as_choice, as_count, as_number
-from fairlp.threads import even_chunks, in_threads
+from fairlp.threads import even_chunks, in_threads, using
 
 # Work grows as k², and the quadrature of a longer head is not precise to ROUNDING.
 MAX_SLOTS = 500
-# A loss may pass max_loss by this much, so that rounding never rules out a free shuffle.
-ROUNDING = 1e-12
 # Up to this many candidates, comparing every pair is faster than inserting each.
 FEW = 64
 
 
+class _Options(TypedDict, total=False):
+    k: int
+    max_loss: float
+    patience: float
+    method: str
+    shuffled: int | None
+    threads: int | None
+
+
+@overload
+def ears(relevance: Sequence[float], **options: Unpack[_Options]) -> EarsSolution: ...
+@overload
+def ears(relevance: Sequence[Sequence[float]], **options: Unpack[_Options]) -> EarsBatch: ...
+@overload
+def ears(relevance: ArrayLike, **options: Unpack[_Options]) -> EarsSolution | EarsBatch: ...
 def ears(
     relevance: ArrayLike,
     *,
@@ -30,7 +44,8 @@ def ears(
     patience: float = 0.9,
     method: str = "shuffle",
     shuffled: int | None = None,
-) -> Any:
+    threads: int | None = None,
+) -> EarsSolution | EarsBatch:
     """Rank the `k` most relevant items so that their clicks follow their relevance.
 
     Under the `cascade` model, with relevance r and expected exposure e::
@@ -45,8 +60,10 @@ def ears(
     relevance
         The chance of a click on each item once it is examined: (n,), or (N, n) for N users.
         Items of equal relevance get equal exposure, also where only some of them fit.
+        An item that is masked, or scored -inf or the lowest float, is no candidate.
     k
-        The number of slots, up to 500. With fewer items, all are ranked.
+        The number of slots, up to 500. With fewer candidates, all are ranked, and a batch pads
+        its rankings with -1.
     max_loss
         The part of its expected clicks that each user's ranking may give up; the paper's ε.
     patience
@@ -56,6 +73,8 @@ def ears(
         ``"optimal"`` finds the least disparity of any policy over the same k items.
     shuffled
         Shuffle this many items for every user, whatever it costs: `max_loss` then has no effect.
+    threads
+        The most threads to solve and sample a batch on. The default is as for `solve_batch`.
 
     Returns
     -------
@@ -81,33 +100,51 @@ def ears(
     # A large batch is neither copied nor checked yet: no result keeps it, and each thread checks
     # its part while that is in the cache.
     given: Any = relevance if _is_plain_batch(relevance) else as_relevance(relevance)
-    r = np.atleast_2d(given)
     max_loss, patience = as_number(max_loss, "max_loss", 0, 1), as_patience(patience)
     as_choice(method, "method", ("shuffle", "optimal"))
-    k, shuffled = _as_lengths(k, shuffled, method, r.shape[1])
+    k, shuffled = _as_lengths(k, shuffled, method, given.shape[-1])
+    with using(threads):
+        policy = _solve(given, k, patience, max_loss, shuffled, method == "optimal")
+    if not policy.filled.any():
+        raise InputError("every item in relevance is blocked: there are no candidates")
+    kind = EarsSolution if given.ndim == 1 else EarsBatch
+    return kind(policy, max_loss if shuffled is None else None, threads)
 
-    order, ranked = np.empty((len(r), k), np.int32), np.empty((len(r), k))
-    blocks, tied = np.zeros(r.shape, np.int32), np.zeros(len(r), bool)
-    heads = np.full(len(r), shuffled or 1)
-    target = np.empty((len(r), k)) if method == "optimal" else None
-    shuffle = TopPolicy(order, ranked, blocks, tied, patience, heads)
-    top = _kernels.cascade.top if r.shape[1] > FEW else _kernels.cascade.top_of_few
+
+def _solve(
+    given: np.ndarray, k: int, patience: float, max_loss: float, head: int | None, optimal: bool
+) -> TopPolicy:
+    relevance = np.atleast_2d(given)
+    count, n = relevance.shape
+    order, ranked = np.empty((count, k), np.int32), np.empty((count, k))
+    filled, heads = np.empty(count, np.int64), np.empty(count, np.int64)
+    blocks, tied = np.zeros((count, n), np.int32), np.zeros(count, bool)
+    target = np.empty((count if optimal else 0, k))
+    shuffle = TopPolicy(order, ranked, filled, blocks, tied, patience, heads)
 
     def solve(users: slice) -> None:
-        if not 0 <= r[users].min() <= r[users].max() <= 1:
-            as_relevance(given)  # raises, and names the entries
-        top(r[users], order[users], ranked[users])
-        _kernels.cascade.ties(r[users], order[users], ranked[users], blocks[users], tied[users])
-        if shuffled is None:
-            heads[users] = _kernels.cascade.longest_heads(
-                ranked[users], patience, 1 - max_loss - ROUNDING, *quadrature(k)
-            )
-        if target is not None:
-            target[users] = _optimal(shuffle.take(users), max_loss)
+        r, kernels = relevance[users], _kernels.cascade
+        if not 0 <= r.min() <= r.max() <= 1:
+            r = _checked(r, given)
+        (kernels.top if n > FEW else kernels.top_of_few)(r, order[users], ranked[users])
+        kernels.ties(r, order[users], ranked[users], filled[users], blocks[users], tied[users])
+        keep = 1 - max_loss - ROUNDING
+        longest = head or kernels.longest_heads(ranked[users], patience, keep, *quadrature(k))
+        heads[users] = np.minimum(longest, np.maximum(filled[users], 1))
+        if optimal:
+            target[users] = shuffle.take(users).optimal(np.full(len(r), max_loss)).target
 
-    in_threads(solve, even_chunks(len(r), r.shape[1] + (0 if target is None else k * k)))
-    policy = shuffle if target is None else replace(shuffle, heads=None, target=target)
-    return (EarsSolution if given.ndim == 1 else EarsBatch)(policy, method)
+    in_threads(solve, even_chunks(count, n + (k * k if optimal else 0)))
+    return replace(shuffle, heads=None, target=target) if optimal else shuffle
+
+
+def _checked(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """`as_relevance` of a part, with an error that counts its entries within the whole."""
+    try:
+        return as_relevance(part)
+    except InputError:
+        pass
+    return as_relevance(whole)
 
 
 def _is_plain_batch(relevance: Any) -> bool:
@@ -128,22 +165,3 @@ def _as_lengths(k: int, shuffled: int | None, method: str, n: int) -> tuple[int,
     if as_count(shuffled, "shuffled") > k:
         raise InputError(f"shuffled is {shuffled:,}, but there are only k={k} slots")
     return min(k, n), min(int(shuffled), n)
-
-
-def _optimal(shuffle: TopPolicy, max_loss: float) -> np.ndarray:
-    """The optimal exposure by rank for the users of `shuffle`, checked against the click floor."""
-    ranked, r = shuffle.ranked, normalised(shuffle.ranked)
-    exposure = _kernels.ears.optimal(ranked, shuffle.patience, max_loss, ROUNDING)
-    greedy = np.vecdot(r, shuffle.greedy().by_rank)
-    floor, rounding = (1 - max_loss) * greedy, ROUNDING * greedy
-    if not (np.vecdot(r, exposure) >= floor - 2 * rounding).all():
-        raise SolverError("the optimal policy missed its floor of clicks; use method='shuffle'")
-
-    # The search stops at the floor itself. A shuffle of near ties can pass it by rounding alone.
-    close = np.flatnonzero(np.vecdot(r, shuffle.by_rank) < floor + rounding)
-    if len(close):
-        ours, theirs = (
-            hellinger(*distributions(r[close], e[close])) for e in (exposure, shuffle.by_rank)
-        )
-        exposure[close[theirs < ours]] = shuffle.by_rank[close[theirs < ours]]
-    return exposure

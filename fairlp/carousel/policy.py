@@ -4,9 +4,22 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
+from numpy.polynomial.legendre import leggauss
 
 from fairlp import _kernels
+from fairlp.carousel.cascade import (
+    cascade_lists,
+    distributions,
+    hellinger,
+    mixed_exposure,
+    normalised,
+)
+from fairlp.errors import SolverError
+from fairlp.model.members import owners_of
 from fairlp.results.mixture import Mixture, require_entries
+
+# A loss may pass max_loss by this much, so that rounding never rules out a free shuffle.
+ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,7 @@ class TopPolicy:
 
     order: np.ndarray  # int32 (users, k): the most relevant items, first to last
     ranked: np.ndarray  # float64 (users, k): their relevance
+    filled: np.ndarray  # int64 (users,): the ranks that hold a candidate; the rest stay last, empty
     blocks: np.ndarray  # int32 (users, n): as in a `Mixture`, the items that are equal to others
     tied: np.ndarray  # bool (users,): whether a user has any such block
     patience: float
@@ -28,8 +42,9 @@ class TopPolicy:
     def take(self, users: slice) -> "TopPolicy":
         """The policies of some of the users."""
         heads, target = (None if a is None else a[users] for a in (self.heads, self.target))
-        arrays = self.order[users], self.ranked[users], self.blocks[users], self.tied[users]
-        return TopPolicy(*arrays, self.patience, heads, target)
+        arrays = self.order, self.ranked, self.filled, self.blocks, self.tied
+        order, ranked, filled, blocks, tied = (array[users] for array in arrays)
+        return TopPolicy(order, ranked, filled, blocks, tied, self.patience, heads, target)
 
     def greedy(self) -> "TopPolicy":
         """The policy that sorts by relevance."""
@@ -39,33 +54,61 @@ class TopPolicy:
     def by_rank(self) -> np.ndarray:
         """The expected exposure of each of the top k items, given that it is shown."""
         exposure = self.exposure_under(self.ranked) if self.target is None else self.target.copy()
-        _kernels.cascade.share_ties(self.ranked, exposure)
+        _kernels.cascade.share_ties(self.ranked, self.filled, exposure)
         return exposure
+
+    def clicks(self) -> np.ndarray:
+        """Each user's chance of a click."""
+        return (self.ranked * self.by_rank).sum(axis=1)
+
+    def disparity(self) -> np.ndarray:
+        """The Hellinger distance between each user's relevance and clicks."""
+        return hellinger(*distributions(self.ranked, self.by_rank))
+
+    def optimal(self, max_loss: np.ndarray) -> "TopPolicy":
+        """The policies of least disparity within each user's budget, which this one must keep."""
+        r = normalised(self.ranked)
+        exposure = _kernels.ears.optimal(self.ranked, self.patience, max_loss, ROUNDING)
+        greedy = np.vecdot(r, self.greedy().by_rank)
+        floor, rounding = (1 - max_loss) * greedy, ROUNDING * greedy
+        if not (np.vecdot(r, exposure) >= floor - 2 * rounding).all():
+            raise SolverError("the optimal policy missed its floor of clicks; use method='shuffle'")
+
+        # The search stops at the floor itself. A shuffle of near ties can pass it by rounding.
+        close = np.flatnonzero(np.vecdot(r, self.by_rank) < floor + rounding)
+        if len(close):
+            best, shuffle = (
+                hellinger(*distributions(r[close], e[close])) for e in (exposure, self.by_rank)
+            )
+            exposure[close[shuffle < best]] = self.by_rank[close[shuffle < best]]
+        return replace(self, heads=None, target=exposure)
 
     def exposure_under(self, relevance: np.ndarray) -> np.ndarray:
         """The exposure of each rank, were this (users, k) the ranks' true relevance."""
         if self.heads is None:
-            _, first, weights, rankings, _ = self.ranks
-            return _kernels.cascade.mixed_exposure(
-                relevance, first, weights, rankings, self.patience
-            )
+            return mixed_exposure(relevance, *self.ranks[1:4], self.patience)
         rule = quadrature(relevance.shape[1])
         return _kernels.cascade.shuffled_exposure(relevance, self.heads, self.patience, *rule)
 
     def exposure(self) -> np.ndarray:
         """Each item's expected exposure: (users, n)."""
-        exposure = np.zeros(self.blocks.shape)
-        np.put_along_axis(exposure, self.order, self.by_rank, axis=1)
-        last = np.take_along_axis(self.blocks, self.order[:, -1:], axis=1)
-        equal = (self.blocks == last) & (last > 0)
+        exposure, equal = self._by_item(self.by_rank)
         shared = exposure.sum(axis=1, where=equal) / np.maximum(equal.sum(axis=1), 1)
         np.copyto(exposure, shared[:, None], where=equal)
         return exposure
 
     @cached_property
+    def shown(self) -> np.ndarray:
+        """`order`, with -1 in the empty ranks."""
+        k = self.order.shape[1]
+        if self.filled.min() == k:
+            return self.order
+        return np.where(np.arange(k) < self.filled[:, None], self.order, np.int32(-1))
+
+    @cached_property
     def items(self) -> Mixture:
         """Which item holds each rank."""
-        return _one_ranking(self.order, self.blocks)
+        return _one_ranking(self.shown, self.blocks)
 
     @cached_property
     def ranks(self) -> Mixture:
@@ -82,7 +125,7 @@ class TopPolicy:
         if self.tied.any():
             items = self.items.draw(size, seed)
         else:
-            items = self.order.astype(np.int64).repeat(size, axis=0)
+            items = self.shown.astype(np.int64).repeat(size, axis=0)
         if self.heads is not None:  # the same as drawing from `ranks`, and several times faster
             heads = self.heads.repeat(size)
             uniforms = np.random.default_rng(seed).random(heads.sum() - len(heads))
@@ -97,15 +140,29 @@ class TopPolicy:
         require_entries(self.blocks.size * self.order.size, "the matrix", "exposure or sample()")
         return self.items.matrix() @ self.ranks.matrix()
 
-    def decompose(self) -> tuple[np.ndarray, np.ndarray]:
-        """Weights and rankings that rebuild one user's exposure."""
+    def sequence(self, size: int) -> np.ndarray:
+        """`size` rankings of each user in turn, which track `exposure`: (users·size, k)."""
+        relevance, equal = self._by_item(self.ranked)
+        np.copyto(relevance, self.ranked[:, -1:], where=equal)
+        lists = cascade_lists(relevance, self.order.shape[1], self.patience)
+        return self.mixture().sequence(size, lists)
+
+    def mixture(self) -> Mixture:
+        """At most k rankings a user, and their ties, that rebuild `exposure`."""
         first, weights, ranks = self._peeled()
-        starts, *_, blocks = self.items
-        return Mixture(starts, first, weights, self.order[0][ranks], blocks).decompose()
+        rankings = self.shown[owners_of(first)[:, None], ranks]
+        return self.items._replace(first=first, weights=weights, rankings=rankings)
+
+    def _by_item(self, by_rank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Values by rank, laid out by item; and the items that tie for the last rank."""
+        values = np.zeros(self.blocks.shape)
+        np.put_along_axis(values, self.order, by_rank, axis=1)
+        last = np.take_along_axis(self.blocks, self.order[:, -1:], axis=1)
+        return values, (self.blocks == last) & (last > 0)
 
     def _peeled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         exposure = self.exposure_under(self.ranked) if self.target is None else self.target
-        return _kernels.ears.decompose(self.ranked, exposure, self.patience)
+        return _kernels.ears.decompose(self.ranked, self.filled, exposure, self.patience)
 
 
 _OTHER_STREAM = 0x5DEECE66D5DEECE6
@@ -119,5 +176,5 @@ def _one_ranking(rankings: np.ndarray, blocks: np.ndarray) -> Mixture:
 @cache
 def quadrature(k: int) -> tuple[np.ndarray, np.ndarray]:
     """Gauss-Legendre nodes and weights on [0, 1], exact for polynomials of degree below `k`."""
-    nodes, weights = np.polynomial.legendre.leggauss((k + 1) // 2)
+    nodes, weights = leggauss((k + 1) // 2)
     return (nodes + 1) / 2, weights / 2

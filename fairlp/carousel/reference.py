@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fairlp.carousel.ears import ears
 from fairlp.carousel.results import EarsSolution
-from fairlp.errors import InputError, SolverError
+from fairlp.errors import InputError, SolverError, require
 from fairlp.model.inputs import as_number
 
 TOLERANCE = 1e-6
@@ -53,12 +53,11 @@ def ears_reference(
         or np.vdot(greedy.ranked, reached) < floor
     ):
         raise SolverError("no rankings give Clarabel's exposure within the budget of clicks")
-    return EarsSolution(replace(greedy, heads=None, target=reached), "optimal")
+    return EarsSolution(replace(greedy, heads=None, target=reached), max_loss)
 
 
 def _solve(r: np.ndarray, a: np.ndarray, greedy: np.ndarray, max_loss: float) -> np.ndarray:
-    import cvxpy as cp
-
+    cp = require("cvxpy")
     clicks = r @ greedy  # the unit of exposure, so that y and tau are near 1
     # Equal exposure has no disparity. The objective is flat there, so Clarabel would be 5e-6 off.
     if a @ greedy >= (1 - max_loss) * clicks:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp.results.solution import read_only
+from fairlp.results.result import read_only
 from fairlp.results.table import Table
 
 

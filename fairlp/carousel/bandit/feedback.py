@@ -41,6 +41,8 @@ def as_feedback(
     visits = contexts.shape[:-1]
     shown = as_rankings(rankings, (*visits, arms), contexts.ndim)
     clicked, k = _as_counts(clicks, "clicks", shown.shape, 1), shown.shape[-1]
+    if clicked[shown < 0].any():
+        raise InputError(f"clicks has one on an empty slot: {locate((clicked > 0) & (shown < 0))}")
     last = (clicked * np.arange(1, k + 1)).max(axis=-1)
     if seen is None:
         examined = np.where(last > 0, last, k)
@@ -48,6 +50,7 @@ def as_feedback(
         examined = _as_counts(seen, "seen", visits, k)
         if (examined < last).any():
             raise InputError(f"seen stops short of a click: {locate(np.asarray(examined < last))}")
+    examined = np.minimum(examined, (shown >= 0).sum(axis=-1))
     mask = np.arange(k) < examined[..., None]
     return Feedback(
         np.atleast_2d(contexts), examined.reshape(-1), shown[mask].astype(np.int64), clicked[mask]

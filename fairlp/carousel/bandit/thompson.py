@@ -12,7 +12,7 @@ from fairlp.errors import InputError
 from fairlp.locks import hold_across_forks
 from fairlp.model.inputs import Rng, as_count, as_floats, as_number, as_seed, locate
 from fairlp.results.mixture import require_entries
-from fairlp.results.solution import read_only
+from fairlp.results.result import read_only
 from fairlp.threads import Lock, even_chunks
 
 # An arm's update solves a dense system in its features.
@@ -142,6 +142,7 @@ class ThompsonBandit:
             Shape (features,) or (N, features).
         rankings, clicks
             The arm in each slot, and 1 where it was clicked, else 0: each (k,) or (N, k).
+            A ranking that ends early is padded with -1.
         seen
             How many slots each user examined, if that is known: a number, or (N,). By default a
             user examined the slots up to the last click, or all of them if there was none.
