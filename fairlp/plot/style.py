@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from fairlp.errors import InputError, require
 from fairlp.results.table import cell
 
@@ -30,6 +32,14 @@ def line(index: int) -> dict[str, Any]:
     """The style of a picture's `index`-th line; dashes take over when the colours run out."""
     turn, colour = divmod(index, len(COLOURS))
     return {"color": COLOURS[colour], "linestyle": _DASHES[turn % len(_DASHES)]}
+
+
+def thinned(count: int) -> np.ndarray:
+    """Enough of a sorted curve's points to draw it, with more where it is steep: at its end."""
+    if count <= 1000:
+        return np.arange(count)
+    from_end = np.concatenate([np.linspace(1, count, 500), np.geomspace(1, count, 500)])
+    return np.unique(count - from_end.round().astype(np.int64))
 
 
 def text(label: Any) -> str:

@@ -1,7 +1,14 @@
 """The picture of a frontier."""
 
-from fairlp.plot.style import Axes, axes, line, require_result, text
+from fairlp.plot.style import Axes, axes, legend, line, require_result
 from fairlp.results.frontier import Frontier
+
+_MEASURES = {
+    "ratio": "ratio of least to greatest measure",
+    "gini": "Gini of the groups' exposure",
+    "welfare": "mean log(1 + a group's exposure)",
+    "distance": "distance from the target exposure",
+}
 
 
 def frontier(frontier: Frontier, *, label: str | None = None, ax: Axes | None = None) -> Axes:
@@ -14,13 +21,9 @@ def frontier(frontier: Frontier, *, label: str | None = None, ax: Axes | None = 
     'utility given up (%)'
     """
     require_result(frontier, Frontier, "frontier")
-    if frontier.distance is None:
-        fairness, name = frontier.ratio, "ratio of least to greatest measure"
-    else:
-        fairness, name = frontier.distance, "distance from the target exposure"
-    ax = axes(ax, "utility given up (%)", name)
-    (curve,) = ax.plot(100 * frontier.loss, fairness, marker=".", **line(len(ax.lines)))
+    ax = axes(ax, "utility given up (%)", _MEASURES[frontier.measure])
+    fairness = getattr(frontier, frontier.measure)
+    curves = ax.plot(100 * frontier.loss, fairness, marker=".", **line(len(ax.lines)))
     if label is not None:
-        curve.set_label(f" {text(label)}")  # the space keeps a leading _ from hiding it
-        ax.legend(frameon=False)
+        legend(ax, curves, [label])
     return ax

@@ -11,7 +11,7 @@ from fairlp.carousel.bandit.thompson import ThompsonBandit
 from fairlp.carousel.cascade import as_patience
 from fairlp.carousel.ears import ears
 from fairlp.carousel.policy import TopPolicy
-from fairlp.errors import InputError
+from fairlp.errors import InputError, require
 from fairlp.model.inputs import Rng, as_count, as_seed
 from fairlp.simulate.carousel_data import CarouselData
 from fairlp.simulate.carousel_result import MEASURES, CarouselResult, measure
@@ -78,8 +78,6 @@ def carousel(
     >>> result.regret["oracle"].mean
     array([0., 0., 0.])
     """
-    from tqdm.auto import tqdm
-
     users, rounds, seed = as_count(users, "users", 2), as_count(rounds, "rounds"), as_seed(rng)
     slots: dict[str, Any] = {"k": as_count(k, "k"), "patience": as_patience(patience)}
     rules = _as_rules(policies, slots)
@@ -91,7 +89,7 @@ def carousel(
 
     draw = np.random.default_rng(visitors)
     measured = np.empty((len(MEASURES), len(rules), rounds, 2))
-    with tqdm(
+    with require("tqdm.auto").tqdm(
         None, "carousel", rounds * users, unit="user", disable=None if progress else True
     ) as bar:
         for at in range(rounds):

@@ -7,7 +7,7 @@ import numpy as np
 from fairlp.carousel.cascade import distributions, hellinger, normalised
 from fairlp.errors import InputError
 from fairlp.model.inputs import as_count
-from fairlp.results.solution import read_only
+from fairlp.results.result import read_only
 from fairlp.results.table import Table, cell
 
 MEASURES = ("reward", "regret", "disparity", "user_disparity")

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp.errors import InfeasibleError, InputError
+from fairlp._kernels import jit
+from fairlp.errors import InfeasibleError, InputError, require
 from fairlp.model.attention import position_weights
-from fairlp.model.constraints import Constraint, DemographicParity
+from fairlp.model.constraint import Constraint
+from fairlp.model.constraints import DemographicParity
 from fairlp.model.inputs import Rng, as_choice, as_count, as_number, as_seed
 from fairlp.model.ledger import Ledger
 from fairlp.model.sessions import MultiSession
@@ -122,8 +124,6 @@ def marketplace(
     >>> result.summary()["k"]
     [10, 20, 20]
     """
-    from tqdm.auto import tqdm
-
     rows, seeds = _as_runs(settings, methods), as_count(seeds, "seeds", 2)
     world = _World(
         as_count(iterations, "iterations"),
@@ -137,7 +137,7 @@ def marketplace(
     if (total := seeds * len(runs) * world.iterations) > MAX_REQUESTS:
         raise InputError(f"the runs have {total:,} requests, and the limit is {MAX_REQUESTS:,}")
     draw = np.random.default_rng(as_seed(rng))
-    with tqdm(
+    with require("tqdm.auto").tqdm(
         None, "marketplace", total, unit="request", disable=None if progress else True
     ) as bar:
         for _ in range(seeds):
@@ -173,6 +173,7 @@ def _simulate(
     network = replace(start, neighbours=list(start.neighbours))
     visits, replies, draws = np.random.default_rng(seed).spawn(3)
     # Compiling is no part of a request's time, so a ranker of the same kind goes first.
+    jit.always_compile()
     _ranker(run, network, world, draws)(np.linspace(1, 0, 60), np.arange(60) % 2)
     rank = _ranker(run, network, world, draws)
     weights = position_weights("logarithmic", min(run.k, len(network.groups)))

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fairlp.errors import InputError
-from fairlp.model.constraints import MAX_GROUPS
-from fairlp.model.groups import encode
+from fairlp.errors import InputError, require
+from fairlp.model.attribute import encode
 from fairlp.model.inputs import LARGEST, Rng, as_count, as_floats, as_number, as_seed
 
 MAX_MEMBERS = 10_000  # networkx visits every pair to draw a block model
+MAX_GROUPS = 256  # each is in every request's list, and a list takes no more
 FEATURES = 10
 
 
@@ -41,8 +41,7 @@ def block_graph(
     >>> block_graph(20, rng=0).nodes[19]["group"]
     'minority'
     """
-    import networkx as nx
-
+    nx = require("networkx")
     if (members := as_count(members, "members", 2)) > MAX_MEMBERS:
         raise InputError(
             f"members is {members:,}, and the limit is {MAX_MEMBERS:,}. Give marketplace a "
@@ -76,8 +75,7 @@ class Network:
         cls, graph: Any, group: Hashable, features: Hashable, rng: np.random.Generator
     ) -> "Network":
         """Check a networkx graph. Without `features`, members get synthetic ones."""
-        import networkx as nx
-
+        nx = require("networkx")
         if not isinstance(graph, nx.Graph) or graph.is_directed():
             raise InputError(f"graph must be an undirected networkx graph, not {graph!r:.60}")
         groups = _group_codes(graph, group)
@@ -137,7 +135,12 @@ def _values(graph: Any, attribute: Hashable, name: str) -> list[Any]:
 
 def _group_codes(graph: Any, group: Hashable) -> np.ndarray:
     name = f"the node attribute {group!r}"
-    labels, codes, incomplete = encode(_values(graph, group, "group"), (len(graph),), name)
+    try:
+        labels, codes, incomplete, _ = encode(
+            np.fromiter(_values(graph, group, "group"), object), name
+        )
+    except TypeError as error:
+        raise InputError(f"{name} must hold one label a member: {error}") from error
     if incomplete:
         raise InputError(f"{name} has a missing label at node {list(graph)[codes.argmax()]!r}")
     if not 2 <= len(labels) <= MAX_GROUPS:
