@@ -6,7 +6,6 @@ can be chosen. They form a *run*, by falling score. An index into a list's runs 
 """
 
 from fairlp._kernels.shortlist.many import Shortlists, build, locate, runs_of
-from fairlp._kernels.shortlist.old import shortlist
 from fairlp._kernels.shortlist.pricing import Prices, Room, best_places, merge, new_room
 from fairlp._kernels.shortlist.runs import Runs
 
@@ -21,5 +20,4 @@ __all__ = [
     "merge",
     "new_room",
     "runs_of",
-    "shortlist",
 ]

@@ -3,66 +3,66 @@
 import numpy as np
 
 from fairlp._kernels.jit import step
-from fairlp._kernels.simplex.state import RANKING, Array, Basis, Master, magnitude, scatter
+from fairlp._kernels.simplex.state import RANKING, Array, Basis, Master, scatter
+
+ROUNDING = 2e-15  # of a short sum, as a part of its terms' sizes
 
 
 @step
-def start(master: Master, basis: Basis, m: Array, utility: float, ranking: Array) -> None:
-    """One ranking, and in each row the slack that takes up its error."""
-    rows, levels = master.size[0], master.size[1]
-    norm = ranking_column(master, m, basis.column[0])
-    basis.variable[0], basis.utility[0], basis.norm[0] = RANKING, utility / norm, norm
-    for j in range(len(ranking)):
-        basis.ranking[0, j] = ranking[j]
-    for i in range(1, rows):
-        over = master.sign[i] * m[master.measure[i]] > master.rhs[i]
-        basis.variable[i] = levels + 2 * i + over
-        other_column(master, basis.variable[i], basis.column[i])
+def slack(master: Master, row: int, over: bool) -> int:
+    """The variable that takes up a row's error: what it is `over` by, or under."""
+    return len(master.goals) + 1 + 2 * row + over
 
 
 @step
-def ranking_column(master: Master, m: Array, column: Array) -> float:
-    """Write a ranking's column, scaled so that a group of tiny merit cannot swamp the basis."""
-    norm = max(1.0, magnitude(m))
-    column[0] = inverse = 1 / norm
-    for i in range(1, master.size[0]):
-        column[i] = master.sign[i] * m[master.measure[i]] * inverse
-    return norm
+def elastic_row(master: Master, variable: int) -> int:
+    """The row that `variable` breaks, or 0 if it is not an elastic slack."""
+    row, over = divmod(variable - len(master.goals) - 1, 2)
+    return row if row > 0 and (over or master.rows[row].equal) else 0
 
 
 @step
 def other_column(master: Master, variable: int, column: Array) -> None:
-    slack = variable - master.size[1]
-    for i in range(master.size[0]):
-        column[i] = master.levels[variable, i] if slack < 0 else 0.0
-    if slack >= 0:
-        column[slack // 2] = -1.0 if slack % 2 else 1.0
+    """Write the column of a variable that is not a ranking."""
+    row, over = divmod(variable - len(master.goals) - 1, 2)
+    column[0] = 0.0
+    for i in range(1, len(column)):
+        column[i] = master.rows[i].level if master.rows[i].goal == variable else 0.0
+        if variable == len(master.goals):
+            column[i] = master.rows[i].aim
+    if row > 0:
+        column[row] = -1.0 if over else 1.0
 
 
 @step
-def elastic(master: Master, variable: int) -> bool:
-    slack = variable - master.size[1]
-    return slack >= 0 and (slack % 2 == 1 or master.equal[slack // 2] != 0)
+def start(master: Master, basis: Basis) -> None:
+    """From the ranking in position 0, and in each other row the slack that takes up its error."""
+    basis.variable[0] = RANKING
+    for i in range(len(basis.x)):
+        for p in range(len(basis.x)):
+            basis.inverse[i, p] = 0.0
+    basis.inverse[0, 0] = 1.0
+    for i in range(1, len(basis.x)):
+        basis.variable[i] = slack(master, i, basis.column[0, i] > master.rows[i].rhs)
+        other_column(master, basis.variable[i], basis.column[i])
+        basis.inverse[i, i] = basis.column[i, i]
+        basis.inverse[0, i] = -basis.column[i, i] * basis.column[0, i]
 
 
 @step
-def ratio_test(master: Master, basis: Basis, image: Array, locked: bool, shake: int) -> int:
-    """Harris's ratio test: of the variables that reach 0 about first, the one with most pivot.
+def ratio_test(basis: Basis, shake: int) -> int:
+    """Harris's ratio test: of the variables that reach 0 about first, the one with the best pivot.
 
     While pivots stall, `shake` varies the choice among those, which breaks any cycle.
     """
-    least, reach = 1e-10 * max(magnitude(image), 1e-3), np.inf
+    image, reach = basis.image, np.inf
     for p in range(len(image)):
-        held = locked and elastic(master, basis.variable[p])
-        if image[p] > least or (held and image[p] < -least):
-            reach = min(reach, ((0.0 if held else max(basis.x[p], 0.0)) + 1e-14) / abs(image[p]))
+        room = (max(basis.x[p], 0.0) + basis.x_noise[p]) / image[p]
+        reach = min(reach, room if image[p] > basis.noise[p] else np.inf)
     leaving, most = -1, 0.0
     for p in range(len(image)):
-        held = locked and elastic(master, basis.variable[p])
-        if (image[p] > least and basis.x[p] <= reach * image[p]) or (
-            held and abs(image[p]) > least
-        ):
-            merit = abs(image[p]) * (0.05 + scatter((p + 1) * shake) if shake else 1.0)
+        if (basis.x[p] <= reach * image[p] * (1 + ROUNDING)) & (image[p] > basis.noise[p]):
+            merit = image[p] / basis.noise[p] * (0.05 + scatter((p + 1) * shake) if shake else 1.0)
             if merit > most * (1 + 1e-9):
                 leaving, most = p, merit
     return leaving
@@ -88,49 +88,69 @@ def exchange(inverse: Array, image: Array, leaving: int) -> None:
         pivot = inverse[i, leaving] * reciprocal
         if pivot != 0:
             for p in range(len(image)):
-                inverse[i, p] -= pivot * image[p]
+                old, change = inverse[i, p], pivot * image[p]
+                inverse[i, p] = old - change if abs(old - change) > ROUNDING * abs(old) else 0.0
             inverse[i, leaving] = pivot
 
 
 @step
-def refresh(master: Master, basis: Basis) -> bool:
-    """Rebuild the inverse, x and y from the columns, to undo drift. False if they are singular."""
-    rows, inverse = master.size[0], basis.inverse
-    y, spare, image = basis.work[0, :rows], basis.work[1, :rows], basis.work[2, :rows]
-    holder, cost = basis.work[5, :rows], basis.work[3, :rows]
-    for i in range(rows):
+def solve_closely(
+    basis: Basis, columns: Array, inverse: Array, target: Array, out: Array, noise: Array
+) -> None:
+    """Solve ``out·columns = target`` by iterative refinement, and bound each entry's `noise`.
+
+    That is Skeel's bound, which no scaling of the rows or columns changes. An entry within it is 0.
+    """
+    residual, size = basis.residual, basis.size
+    transform(inverse, target, out)
+    for _ in range(2):
+        for i in range(len(out)):
+            residual[i], size[i], noise[i] = target[i], abs(target[i]), 0.0
+        for p in range(len(out)):
+            for i in range(len(out)):
+                residual[i] -= out[p] * columns[p, i]
+                size[i] += abs(out[p] * columns[p, i])
+        for i in range(len(out)):
+            error = ROUNDING * size[i] + 1e-8 * abs(residual[i])
+            for p in range(len(out)):
+                out[p] += inverse[i, p] * residual[i]
+                noise[p] += abs(inverse[i, p]) * error
+    for p in range(len(out)):
+        out[p] *= abs(out[p]) > noise[p]
+
+
+@step
+def polish(master: Master, basis: Basis) -> None:
+    """Find x and y afresh, to undo drift."""
+    for i in range(len(basis.x)):
+        basis.entering[i] = master.rows[i].rhs
+    solve_closely(basis, basis.column, basis.inverse, basis.entering, basis.x, basis.x_noise)
+    solve_closely(basis, basis.column.T, basis.inverse.T, basis.cost, basis.y, basis.noise)
+
+
+@step
+def invert(master: Master, basis: Basis) -> bool:
+    """Rebuild the inverse from the columns. False if they are singular."""
+    n, inverse, image, holder = len(basis.x), basis.inverse, basis.image, basis.size
+    for i in range(n):
         holder[i] = -1
-        for p in range(rows):
+        for p in range(n):
             inverse[i, p] = i == p
     for dense in (False, True):  # slacks first, as they fill nothing in
-        for p in range(rows):
-            if (basis.variable[p] < master.size[1]) == dense:
+        for p in range(n):
+            if (basis.variable[p] <= len(master.goals)) == dense:
                 transform(inverse, basis.column[p], image)
                 at, most = -1, 0.0
-                for i in range(rows):
+                for i in range(n):
                     if holder[i] < 0 and abs(image[i]) > most:
                         at, most = i, abs(image[i])
                 if at < 0:
                     return False
                 exchange(inverse, image, at)
                 holder[at] = p
-    for i in range(rows):
-        for at in range(rows):
-            spare[int(holder[at])] = inverse[i, at]
-        for p in range(rows):
-            inverse[i, p] = spare[p]
-        basis.x[i] = y[i] = 0.0
-    for _ in range(2):  # the second round refines the first
-        for i in range(rows):
-            spare[i] = master.rhs[i]
-        for p in range(rows):
-            holder[p] = cost[p]
-            for i in range(rows):
-                spare[i] -= basis.x[p] * basis.column[p, i]
-                holder[p] -= y[i] * basis.column[p, i]
-        transform(inverse, spare, image)
-        for i in range(rows):
-            basis.x[i] += image[i]
-            for p in range(rows):
-                y[i] += inverse[i, p] * holder[p]
+    for i in range(n):
+        for at in range(n):
+            image[int(holder[at])] = inverse[i, at]
+        for p in range(n):
+            inverse[i, p] = image[p]
     return True

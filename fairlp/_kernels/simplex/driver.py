@@ -1,186 +1,236 @@
 """The kernel itself: one list after another, in one workspace."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from fairlp._kernels.jit import inline, kernel
-from fairlp._kernels.kinds import BOUNDS, FAILED, INFEASIBLE, SOLVED, VERIFIED
+from fairlp._kernels.jit import inline, kernel, step
+from fairlp._kernels.kinds import FAILED, SCORE, SOLVED
+from fairlp._kernels.ranker import Ranker, Rules, new_ranker
+from fairlp._kernels.shortlist import Room, Runs, new_room
+from fairlp._kernels.shortlist.runs import (
+    Sorter,
+    cut,
+    first_runs,
+    group,
+    longest_list,
+    new_runs,
+    new_sorter,
+)
 from fairlp._kernels.simplex.basis import start
-from fairlp._kernels.simplex.pivots import PENALTY, RUNNING, next_phase, optimise
-from fairlp._kernels.simplex.pricing import best_ranking, clear_prices, evaluate, merge, net_prices
-from fairlp._kernels.simplex.proof import check, mix, unpriced
-from fairlp._kernels.simplex.scaling import build_master, rescale, scale_list, scale_rows
+from fairlp._kernels.simplex.phases import pursue
+from fairlp._kernels.simplex.pivots import OPTIMAL
+from fairlp._kernels.simplex.pricing import RANKED, evaluate, keep_as_greedy, rank
+from fairlp._kernels.simplex.proof import check, has_ties, is_unpriced
+from fairlp._kernels.simplex.scaling import loss_unit, scale, weigh, write_rows
 from fairlp._kernels.simplex.state import (
-    FIRST,
-    LAST,
-    PRICE,
-    RANKING,
-    RULE,
-    VALUE,
+    MEASURE,
+    RESULT,
+    ROW,
+    RUNAWAY,
+    Aim,
     Array,
     Basis,
     Master,
-    Ranker,
-    Rules,
-    magnitude,
+    Pricer,
+    basis_in,
 )
 
-HEAVY = 1e4  # a ranking with a greater measure makes an ill-conditioned start
+CARES = (0.0, 64.0, 4096.0, 2.0)  # each attempt's; see `optimise`
+
+
+class Task(NamedTuple):
+    """The lists and what is asked of them."""
+
+    scores: Array
+    starts: Array
+    filled: Array  # the slots that each list fills, or empty for as many as it can
+    v: Array
+    w: Array
+    stop: float
+    cells: Any  # a `Cells`
+    goals: Array
+    limits: Array  # (1 or lists, measures)
+    worst: bool  # whether a cell's worst candidates can matter
+    aim: Aim
+    ease: float  # loosens every row, for a region too thin to find
+    halt: Array
+
+
+class Workspace(NamedTuple):
+    """Room for any one of the lists."""
+
+    sorter: Sorter
+    runs: Runs
+    ranker: Ranker
+    room: Room
+    master: Master
+    owner: Array
+    prices: Array  # (2, cells)
+    by_slot: Array  # (3, k)
+    ranking: Array
+    reals: Array  # for the basis
+    integers: Array
+
+
+class Found(NamedTuple):
+    """The arrays of a `Mixture`, each list's `RESULT`, and its multipliers."""
+
+    first: Array
+    weights: Array
+    rankings: Array
+    blocks: Array
+    results: Array
+    multipliers: Array
 
 
 @kernel
-def solve(
-    edges: Array,
-    items: Array,
-    values: Array,
-    totals: Array,
-    terms: Array,
-    table: Array,
-    factors: Array,
-    limits: Array,
-    v: Array,
-    w: Array,
-    order: Array,
-    paths: Array | None,
-    goal: Array,
-    ease: float,
-) -> tuple[Array, Array, Array, Array, Array]:
-    """Solve every shortlisted list. `limits` is (1 or lists, 4, R): lower, upper, ratio, size.
-
-    `paths` is None if w = v, which spares compiling the assignment; else (7, longest) scratch.
-
-    Returns `first`, `weights` and `rankings` of a `Mixture`; a summary (6, lists) of outcome,
-    loss, greedy utility, gap, goal reached and whether a ratio is unpriced; and the multipliers.
-    """
-    lists, cells, count, k = len(edges), table.shape[1], limits.shape[2], len(order)
-    rows, longest, free = 1 + 2 * count, 0, 1
-    for at in range(lists):
-        longest = max(longest, edges[at, cells] - edges[at, 0])
-    for f in range(len(terms)):
-        free += terms[f, RULE] != BOUNDS
-    rules = Rules(terms, table, factors, goal, ease)
-    master = Master(
-        np.empty(rows, np.int64), np.empty(rows), np.empty(rows), np.empty(rows, np.int64),
-        np.empty((free, rows)), np.empty(free), np.empty(2, np.int64),
-    )  # fmt: skip
-    basis = Basis(
-        np.empty(rows, np.int64), np.empty((rows, rows)), np.empty((rows, rows)), np.empty(rows),
-        np.empty(rows), np.empty(rows), np.empty((rows, k), np.int64), np.empty((6, rows)),
-    )  # fmt: skip
-    scaled, cell, slot = np.empty(longest), np.empty(longest, np.int64), np.empty(k, np.int64)
-    measure, rate = np.empty(table.shape, np.int64), np.empty(table.shape)
-    sorter, heap, edge = (
-        np.empty((3, cells)),
-        np.empty((3, cells), np.int64),
-        np.empty(cells + 1, np.int64),
-    )
-    shares = np.empty((2, k))
-    state, units, ranking = (
-        np.empty((5, count)),
-        np.empty((2, len(terms))),
-        np.empty(k, np.int64),
-    )
-
-    first, weights = np.empty(lists + 1, np.int64), np.empty(lists * (count + 1))
-    rankings = np.empty((len(weights), k), np.int32)
-    summary, multipliers = np.empty((6, lists)), np.empty((lists, count))
-    first[0] = 0
-    for at in range(lists):
-        begin, end = edges[at, 0], edges[at, cells]
-        filled = min(k, end - begin)
-        for c in range(cells + 1):
-            edge[c] = edges[at, c] - begin
-        ranker = Ranker(
-            edge, values[begin:end], scaled[: end - begin], cell, shares[0, :filled],
-            shares[1, :filled], measure, rate, sorter, heap,
-        )  # fmt: skip
-        top, span, reach, exposure = scale_list(ranker, v, w, order, slot)
-        limit = limits[min(at, len(limits) - 1)]
-        outcome, greedy, best, gap, reached, choice = _solve_list(
-            ranker, paths, rules, totals[at], limit, span * reach, exposure, master, basis, state,
-            units, ranking[:filled],
-        )  # fmt: skip
-        summary[0, at], summary[1, at] = outcome, (greedy - best) * span * reach
-        summary[2, at], summary[3, at] = (top + greedy * span) * reach, gap * span * reach
-        summary[4, at], summary[5, at] = reached, choice
-        for f in range(len(terms)):
-            for r in range(terms[f, FIRST], terms[f, LAST]):
-                multipliers[at, r] = state[PRICE, r] * span * reach / units[0, f]
-        used = first[at]
-        for p in range(master.size[0]):
-            if outcome == SOLVED and basis.variable[p] == RANKING and basis.x[p] > 0:
-                weights[used] = basis.x[p]
-                for j in range(k):
-                    rankings[used, j] = -1
-                for j in range(filled):
-                    rankings[used, slot[j]] = items[begin + basis.ranking[p, j]]
-                used += 1
-        first[at + 1] = used
-    return first, weights[: first[lists]], rankings[: first[lists]], summary, multipliers
+def solve(task: Task, rules: Rules) -> tuple[Array, Array, Array, Array, Array, Array]:
+    """Solve every list, and return the arrays of `Found`. One that is not solved stays greedy."""
+    lists, count, k = len(task.starts) - 1, task.limits.shape[1], len(task.v)
+    space = _new_workspace(task, rules)
+    first, blocks = np.zeros(lists + 1, np.int64), np.zeros(len(task.scores), np.int32)
+    results, multipliers = np.empty(lists, RESULT), np.zeros((lists, count))
+    weights, rankings, done = np.empty(0), np.empty((0, k), np.int32), 0
+    while done < lists:  # few lists need the most rankings possible, so grow as they come
+        room = first[done] * 2 + (lists - done) * 2 + len(space.master.rows)
+        grown = Found(
+            first, np.empty(room), np.empty((room, k), np.int32), blocks, results, multipliers
+        )
+        for row in range(first[done]):
+            grown.weights[row] = weights[row]
+            for j in range(k):
+                grown.rankings[row, j] = rankings[row, j]
+        weights, rankings, done = grown.weights, grown.rankings, _solve_on(task, space, grown, done)
+    return first, weights[: first[lists]], rankings[: first[lists]], blocks, results, multipliers
 
 
 @inline
+def _new_workspace(task: Task, rules: Rules) -> Workspace:
+    longest, cells, count = longest_list(task.starts), len(task.cells.first), task.limits.shape[1]
+    k, rows, ruled = min(len(task.v), longest), 1 + 2 * count, len(rules.codes) > 0
+    most = longest if ruled else min(longest, cells)
+    places = min(longest, most * k * (1 + task.worst))
+    master = Master(task.goals, np.empty(count, MEASURE), np.zeros(rows, ROW), task.aim, task.halt)
+    master.rows[0].rhs = 1.0
+    return Workspace(
+        new_sorter(longest, most), new_runs(places, ruled),
+        new_ranker(task.v, task.w, task.stop, places, rules), new_room(places), master,
+        np.empty(places, np.int32), np.empty((2, cells)), np.empty((3, k)), np.empty(k, np.int64),
+        np.empty(rows * (2 * rows + 13)), np.empty(rows * (k + 1), np.int64),
+    )  # fmt: skip
+
+
+@step
+def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> int:
+    """Solve the lists from `done` on, while there is room for their rankings; count those done."""
+    while done < len(found.results) and found.first[done] + len(space.master.rows) <= len(found.weights):
+        pricer, result = _shortlist(task, space, found.blocks, done), found.results[done]
+        master, unit = _state(task, space, pricer, result)
+        basis = basis_in(space.reals, space.integers, len(master.rows), len(pricer.ranking))
+        _solve_list(pricer, master, basis, unit, task.ease, result)
+        result.choice = (
+            result.outcome == SOLVED
+            and task.aim.goal < 0
+            and is_unpriced(master, basis)
+            and has_ties(pricer, space.sorter)
+        )
+        _write(pricer, master, basis, unit, found)
+        done += 1
+    return done
+
+
+@inline
+def _shortlist(task: Task, space: Workspace, blocks: Array, at: int) -> Pricer:
+    begin, end = task.starts[at], task.starts[at + 1]
+    k = task.filled[at] if len(task.filled) else min(len(task.v), end - begin)
+    cells, codes = task.cells.codes[begin:end], space.ranker.rules.codes[begin:end]
+    count = group(space.sorter, task.scores[begin:end], cells, codes, space.runs)
+    cut(space.sorter, count, codes, max(k, 1), task.worst, space.runs, blocks[begin:end])
+    runs = first_runs(space.runs, count)
+    for r in range(count):
+        for place in range(runs.edges[r], runs.edges[r + 1]):
+            space.owner[place] = runs.cell[r]
+    return Pricer(
+        space.ranker, at, runs, space.room, task.cells, space.owner, space.prices[0],
+        space.prices[1], space.ranking[:k], space.by_slot[0, :k], space.by_slot[1, :k],
+        space.by_slot[2, :k],
+    )  # fmt: skip
+
+
+@inline
+def _state(task: Task, space: Workspace, pricer: Pricer, result: Any) -> tuple[Master, float]:
+    """Find the greedy ranking, and state the list's program. Also return its unit of loss."""
+    whole, limits = space.master, task.limits[min(pricer.at, len(task.limits) - 1)]
+    summed, exposure = False, 0.0
+    for goal in whole.goals:
+        summed |= (goal.gain == SCORE) | (goal.merit == SCORE)
+    for j in range(len(pricer.ranking)):
+        exposure += task.w[j]
+    weigh(pricer, space.sorter, whole, summed)
+    bare = Master(whole.goals, whole.measures, whole.rows[:1], whole.aim, whole.halt)
+    result.outcome = FAILED if rank(pricer, bare, space.reals, 1.0, 0.0) == RANKED else RUNAWAY
+    keep_as_greedy(pricer)
+    unit, n, rows = loss_unit(pricer), task.starts[pricer.at + 1] - task.starts[pricer.at], 1
+    for f in range(len(whole.goals)):
+        scale(whole.goals[f], whole.measures, limits, n, exposure, unit)
+        write_rows(whole, f, limits, exposure, task.ease)
+        rows = whole.goals[f].end
+    return Master(whole.goals, whole.measures, whole.rows[:rows], whole.aim, whole.halt), unit
+
+
+@step
 def _solve_list(
-    ranker: Ranker,
-    paths: Array | None,
-    rules: Rules,
-    totals: Array,
-    limits: Array,
-    utility_unit: float,
-    exposure: float,
-    master: Master,
-    basis: Basis,
-    state: Array,
-    units: Array,
-    ranking: Array,
-) -> tuple[int, float, float, float, float, bool]:
-    """Solve one list, and leave the weights θ in ``basis.x``.
+    pricer: Pricer, master: Master, basis: Basis, unit: float, ease: float, result: Any
+) -> None:
+    """From the greedy ranking, with more care each time an attempt fails. Leaves it as `mix` does."""
+    _begin(pricer, master, basis)
+    result.greedy, result.gap, result.reached = basis.utility[0], 0.0, 0.0
+    if result.outcome == FAILED and master.aim.goal < 0 and check(master, basis.entering) <= 0:
+        result.outcome = SOLVED
+    for care in CARES:
+        if result.outcome == FAILED and (care or not ease):
+            result.outcome, result.reached = pursue(pricer, master, basis, 1 / unit, care)
+            if result.outcome != SOLVED:
+                bare = Master(master.goals[:0], master.measures, master.rows[:1], master.aim, master.halt)
+                for measure in master.measures:
+                    measure.price = measure.surcharge = 0.0
+                rank(pricer, bare, basis.y, 1.0, 0.0)
+                _begin(pricer, master, basis)
+    result.loss = result.utility = size = 0.0
+    for p in range(len(basis.x)):
+        if basis.image[p] > 0:
+            result.loss += basis.image[p] * basis.loss[p]
+            result.utility += basis.image[p] * basis.utility[p]
+        size += abs(basis.y[p] * basis.entering[p])
+    if result.outcome == SOLVED:
+        rounding = 2 * OPTIMAL * (size * unit + result.loss)
+        result.gap = max(result.reached * unit + result.loss, 0.0) + rounding
 
-    `units` holds each term's unit, and the factor by which failed attempts have corrected it.
-    """
-    terms, m, prices = rules.terms, state[VALUE], state[PRICE]
-    target, k = rules.goal[0], len(ranker.v)
-    for r in range(len(prices)):
-        prices[r] = 0.0
-    for f in range(len(terms)):
-        units[1, f] = 1.0
-    clear_prices(ranker)
-    merge(ranker, 1.0, ranking)
-    greedy = 0.0
-    for j in range(k):
-        greedy += ranker.scaled[ranking[j]] * ranker.v[j]
 
-    for attempt in range(4):
-        scale_rows(ranker, rules, totals, limits, utility_unit, exposure, greedy, state, units)
-        build_master(rules, limits, state, master)
-        utility = evaluate(ranker, terms, ranking, greedy, m)
-        if attempt or magnitude(m) > HEAVY:
-            for r in range(len(prices)):
-                prices[r] = 1 / HEAVY
-            best_ranking(ranker, paths, terms, 1.0, prices, ranking)
-            utility = evaluate(ranker, terms, ranking, greedy, m)
-            if attempt == 0 and rescale(terms, m, units, HEAVY, np.inf):
-                continue
-        start(master, basis, m, utility, ranking)
-        outcome, aim, penalty, ratio, bound = FAILED, 1.0, PENALTY, -1.0, 0.0
-        for _ in range(64):
-            weight = aim * (target < 0)
-            bound = optimise(
-                ranker, paths, terms, master, basis, greedy, state, ranking, weight, aim, penalty,
-                attempt,
-            )  # fmt: skip
-            if np.isnan(bound):
-                break
-            outcome, aim, penalty, ratio = next_phase(master, basis, aim, penalty, ratio)
-            if outcome != RUNNING:
-                break
-        if outcome == INFEASIBLE:
-            return INFEASIBLE, greedy, greedy, 0.0, 0.0, False
-        if outcome == SOLVED:
-            utility = mix(ranker, terms, master, basis, greedy, m, prices)
-            worst, reached = check(rules, limits, state, units)
-            if worst <= VERIFIED + 2 * rules.ease:
-                net_prices(master, basis.work[0], prices)
-                choice = target < 0 and unpriced(terms, limits, prices)
-                return SOLVED, greedy, utility, max(bound - utility, 0.0), reached, choice
-            rescale(terms, m, units, 0.0, 0.1)
-    return FAILED, greedy, greedy, 0.0, 0.0, False
+@step
+def _begin(pricer: Pricer, master: Master, basis: Basis) -> None:
+    """Make the latest ranking the whole mixture."""
+    basis.loss[0], basis.utility[0] = evaluate(pricer, master, basis.entering)
+    for j in range(len(pricer.ranking)):
+        basis.ranking[0, j] = pricer.ranking[j]
+    for i in range(len(basis.x)):
+        basis.column[0, i], basis.image[i], basis.y[i] = basis.entering[i], i == 0, 0.0
+    start(master, basis)
+
+
+@step
+def _write(pricer: Pricer, master: Master, basis: Basis, unit: float, found: Found) -> None:
+    row = found.first[pricer.at]
+    for p in range(len(basis.x)):
+        if basis.image[p] > 0:
+            found.weights[row] = basis.image[p]
+            for j in range(found.rankings.shape[1]):
+                shown = j < len(pricer.ranking)
+                found.rankings[row, j] = pricer.runs.items[basis.ranking[p, j]] if shown else -1
+            row += 1
+    found.first[pricer.at + 1] = row
+    for i in range(1, len(basis.x)):
+        own = master.rows[i]
+        price = own.sign * basis.y[i] * unit / master.goals[own.goal].unit
+        found.multipliers[pricer.at, own.measure] += price

@@ -1,196 +1,190 @@
-"""The pivoting loop, and the phases that it is run in."""
+"""The pivoting loop."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from fairlp._kernels.jit import step
-from fairlp._kernels.kinds import INFEASIBLE, SOLVED
+from fairlp._kernels.kinds import FAILED, INFEASIBLE, SOLVED
 from fairlp._kernels.simplex.basis import (
-    elastic,
+    elastic_row,
     exchange,
+    invert,
     other_column,
-    ranking_column,
+    polish,
     ratio_test,
-    refresh,
+    slack,
+    solve_closely,
     transform,
 )
-from fairlp._kernels.simplex.pricing import NUDGE, best_ranking, evaluate, net_prices
-from fairlp._kernels.simplex.state import (
-    PRICE,
-    RANKING,
-    VALUE,
-    Array,
-    Basis,
-    Master,
-    Ranker,
-    magnitude,
-    scatter,
-)
+from fairlp._kernels.simplex.pricing import OVERFLOW, RANKED, evaluate, rank, surcharge
+from fairlp._kernels.simplex.state import RANKING, RUNAWAY, Basis, Master, Objective, Pricer, magnitude
 
-OPTIMAL = 2e-13  # a reduced cost below this part of the prices is rounding
-FEASIBLE = 2e-11  # the most that elastic slacks may add up to
-PENALTY = 8.0  # above any multiplier of parity, and most of the others
+OPTIMAL = 1e-13  # a gain below this part of its own terms is rounding
+SURELY = 1e-7  # a bound this far below 0, as a part of its terms, shows that the rows cannot hold
 SMOOTH = 0.9  # with many rows y swings widely, so pricing stays this near the best y so far
-RUNNING = -1  # an outcome, beside those in `kinds`
 
 
-@step
-def next_phase(
-    master: Master, basis: Basis, aim: float, penalty: float, ratio: float
-) -> tuple[int, float, float, float]:
-    """After `optimise`: the outcome so far, and the `aim`, `penalty` and `ratio` to go on with.
+class Offer(NamedTuple):
+    """A variable that might enter the basis, whose column is then in ``basis.entering``."""
 
-    If slacks stay stretched at the first penalty, minimise them alone, then lock them. For the
-    highest ratio, repeat with Dinkelbach's update until the ratio stops rising.
-    """
-    rows, stretch = master.size[0], 0.0
-    for p in range(rows):
-        stretch += max(basis.x[p], 0.0) * elastic(master, basis.variable[p])
-    if penalty == PENALTY and stretch > 1e-14:
-        return RUNNING, 0.0, 1.0, ratio
-    if aim == 0:
-        # Moving what little is left into the right-hand side makes the basis truly feasible.
-        for p in range(rows):
-            if elastic(master, basis.variable[p]):
-                for i in range(rows):
-                    master.rhs[i] -= basis.x[p] * basis.column[p, i]
-        return INFEASIBLE if stretch > FEASIBLE else RUNNING, 1.0, np.inf, ratio
-    if master.worth[0] <= 0:
-        return SOLVED, aim, penalty, ratio
-    least, greatest, level = 0.0, 0.0, 1
-    while master.worth[level] == 0:
-        level += 1
-    for p in range(rows):
-        least += basis.x[p] * (basis.variable[p] == 0)
-        greatest += basis.x[p] * (basis.variable[p] == level)
-    if (least <= 0 and ratio >= 0) or greatest <= 0 or least <= (ratio + 1e-14) * greatest:
-        return SOLVED, aim, penalty, ratio
-    ratio = max(least / greatest, 0.0)
-    master.worth[level] = -max(ratio, 1e-300)
-    return RUNNING, aim, np.inf, ratio
+    outcome: int  # SOLVED, unless its search went wrong
+    variable: int
+    gain: float  # its reduced cost, or 0 if that is rounding
+    loss: float
+    utility: float
+    bound: float  # on the objective, from a ranking's offer
+    size: float  # of the terms in that bound
 
 
 @step
 def optimise(
-    ranker: Ranker,
-    paths: Array | None,
-    terms: Array,
-    master: Master,
-    basis: Basis,
-    greedy: float,
-    state: Array,
-    ranking: Array,
-    weight: float,
-    aim: float,
-    penalty: float,
-    attempt: int,
-) -> float:
-    """Maximise ``weight·utility + aim·worth·levels − penalty·stretch``; an infinite penalty locks.
+    pricer: Pricer, master: Master, basis: Basis, objective: Objective, care: float
+) -> tuple[int, float]:
+    """Pivot until no variable improves the `objective`. Return how that ended, and a bound.
 
-    Returns the bound that the last multipliers prove, or NaN on failure.
+    With no `care`, x and y drift from pivot to pivot, and only the proof has fresh ones. Else each
+    pivot has, and must be `care` times its own noise.
     """
-    rows, m, prices = master.size[0], state[VALUE], state[PRICE]
-    y, column, image = basis.work[0, :rows], basis.work[1, :rows], basis.work[2, :rows]
-    cost, centre, blend = basis.work[3, :rows], basis.work[4, :rows], basis.work[5, :rows]
+    rows, probing = len(basis.x), objective.weight == objective.aim == 0
     for p in range(rows):
-        variable = basis.variable[p]
-        cost[p] = (
-            weight * basis.utility[p] if variable < 0 else _cost(master, variable, aim, penalty)
-        )
-    age, stalls, strictness, lowest = rows + 64, 0, OPTIMAL * 4.0**attempt, np.inf
-    smoothing = SMOOTH if rows > 8 else 0.0
+        basis.cost[p] = _cost(master, objective, basis.variable[p], basis.loss[p])
+    age, stalls, tolerance, lowest, stale, peak = 0, 0, OPTIMAL, np.inf, True, 0.0
     for turn in range(2000 + 1000 * rows):
-        if age >= rows + 64:
-            if not refresh(master, basis):
-                break
-            age = 0
-        tolerance = strictness * max(magnitude(y), magnitude(cost))
-        entering, gain = _best_other(master, y, aim, penalty, tolerance)
-        worth, norm, bound, utility = 0.0, 1.0, 0.0, 0.0
-        if entering >= 0:
-            other_column(master, entering, column)
-            worth = _cost(master, entering, aim, penalty)
-        else:
-            # Wentges's smoothing: price near the best multipliers so far, and at y if that fails.
-            for pull in (smoothing if lowest < np.inf else 0.0, 0.0):
-                for i in range(rows):
-                    blend[i] = y[i] + pull * (centre[i] - y[i]) if pull else y[i]
-                net_prices(master, blend, prices)
-                # A surcharge the size of rounding hides rankings that gain only by rounding, such
-                # as those that show a group of tiny merit. It differs by measure, to settle ties.
-                for r in range(len(prices)):
-                    prices[r] += tolerance * (1 + scatter(r)) / 2
-                best_ranking(ranker, paths, terms, weight, prices, ranking)
-                utility = evaluate(ranker, terms, ranking, greedy, m)
-                bound, gain, surcharge = weight * utility, weight * utility - y[0], tolerance
-                for r in range(len(prices)):
-                    bound -= prices[r] * m[r]
-                    surcharge += tolerance * abs(m[r])
-                for i in range(1, rows):
-                    bound += blend[i] * master.rhs[i]
-                    gain -= y[i] * master.sign[i] * m[master.measure[i]]
-                if bound < lowest and smoothing:
-                    lowest = bound
-                    for i in range(rows):
-                        centre[i] = blend[i]
-                if gain > surcharge or not pull:
-                    break
-            if aim == 0 and bound < -1e-6:
-                return bound  # no policy comes near the rows
-            if not gain > surcharge:
-                if age == 0:
-                    return bound + tolerance * (1 + 2 * len(m)) + NUDGE * (paths is not None)
-                # Only multipliers from a fresh inverse count as proof.
-                age, strictness = rows + 64, strictness * 1.5
-                continue
-            norm = ranking_column(master, m, column)
-            worth, gain = weight * utility / norm, gain / norm
-
-        transform(basis.inverse, column, image)
-        leaving = ratio_test(master, basis, image, penalty == np.inf, turn if stalls > rows else 0)
+        if master.halt[0] or (age >= rows + 64 and not invert(master, basis)):
+            break
+        size = magnitude(basis.y)
+        fresh = stale or care > 0 or age >= rows + 64 or size < 1e-3 * peak
+        if fresh:
+            polish(master, basis)
+            age, stale, size, peak = age * (age < rows + 64), False, magnitude(basis.y), 0.0
+        peak = max(peak, size)
+        offer = _offer_other(master, basis, objective, tolerance, 0.0 if fresh else size)
+        if not offer.gain:
+            offer = _offer_ranking(pricer, master, basis, objective, tolerance, lowest)
+            lowest = min(lowest, offer.bound)
+        hopeless = probing and offer.bound < -SURELY * offer.size
+        if offer.outcome != SOLVED or (age == 0 and (hopeless or not offer.gain)):
+            return INFEASIBLE if hopeless else offer.outcome, offer.bound
+        leaving = -1
+        if offer.gain and not hopeless:
+            _find_image(basis, care)
+            leaving = ratio_test(basis, turn if stalls > rows else 0)
         if leaving < 0:
             if age == 0:
                 break
-            age = rows + 64
+            age, tolerance = rows + 64, tolerance * 1.5  # only a fresh inverse gives a proof
             continue
-        length = max(basis.x[leaving] / image[leaving], 0.0) if image[leaving] > 0 else 0.0
-        stalls = stalls + 1 if length * gain <= 1e-3 * tolerance else 0
+        length = _pivot(pricer, basis, offer, leaving)
+        basis.cost[leaving] = _cost(master, objective, offer.variable, offer.loss)
+        age, stalls = age + 1, stalls + 1 if length * offer.gain <= 1e-3 * tolerance * size else 0
         if stalls and stalls % (20 * rows) == 0:
-            strictness *= 2
-        exchange(basis.inverse, image, leaving)
-        for i in range(rows):
-            y[i] += gain * basis.inverse[i, leaving]
-            basis.x[i] -= length * image[i]
-            basis.column[leaving, i] = column[i]
-        basis.variable[leaving], basis.x[leaving], cost[leaving] = entering, length, worth
-        basis.utility[leaving], basis.norm[leaving] = utility / norm, norm
-        if entering < 0:
-            for j in range(len(ranking)):
-                basis.ranking[leaving, j] = ranking[j]
-        age += 1
-    return np.nan
+            tolerance *= 2
+    return FAILED, 0.0
 
 
 @step
-def _cost(master: Master, variable: int, aim: float, penalty: float) -> float:
-    if variable < master.size[1]:
-        return aim * master.worth[variable]
-    return -penalty if penalty < np.inf and elastic(master, variable) else 0.0
+def _cost(master: Master, objective: Objective, variable: int, loss: float) -> float:
+    if variable == RANKING:
+        return -objective.weight * loss
+    if variable <= len(master.goals):
+        level = objective.level * (variable == master.aim.goal)
+        return objective.aim if variable == len(master.goals) else level
+    row = elastic_row(master, variable)
+    return -master.goals[master.rows[row].goal].penalty if row else 0.0
 
 
 @step
-def _best_other(
-    master: Master, y: Array, aim: float, penalty: float, tolerance: float
-) -> tuple[int, float]:
-    """The level or slack with the greatest reduced cost above `tolerance`, else RANKING."""
-    best, most, levels = RANKING, tolerance, master.size[1]
-    for t in range(levels):
-        gain = aim * master.worth[t]
+def _offer_other(
+    master: Master, basis: Basis, objective: Objective, tolerance: float, drift: float
+) -> Offer:
+    """The level or slack with the greatest gain, beyond rounding and the `drift` of y."""
+    best, most, y = RANKING, tolerance * drift, basis.y
+    aim_gain, aim_size = objective.aim, abs(objective.aim)
+    for f in range(len(master.goals)):
+        goal = master.goals[f]
+        gain = objective.level * (f == master.aim.goal)
+        size = abs(gain)
+        for i in range(np.uint32(goal.head), np.uint32(goal.end)):
+            row = master.rows[i]
+            gain, size = gain - y[i] * row.level, size + abs(y[i] * row.level)
+            aim_gain, aim_size = aim_gain - y[i] * row.aim, aim_size + abs(y[i] * row.aim)
+            penalty = goal.penalty * ((y[i] > 0) | (row.equal != 0))
+            if abs(y[i]) - penalty > max(most * (1 + 1e-9), tolerance * penalty):
+                best, most = slack(master, i, y[i] > 0), abs(y[i]) - penalty
+        if gain > max(most, tolerance * size):
+            best, most = f, gain
+    if aim_gain > max(most, tolerance * aim_size):
+        best, most = len(master.goals), aim_gain
+    if best != RANKING:
+        other_column(master, best, basis.entering)
+    return Offer(SOLVED, best, most * (best != RANKING), 0.0, 0.0, np.inf, 0.0)
+
+
+@step
+def _offer_ranking(
+    pricer: Pricer,
+    master: Master,
+    basis: Basis,
+    objective: Objective,
+    tolerance: float,
+    lowest: float,
+) -> Offer:
+    """The best ranking near the multipliers of the `lowest` bound; if it is no gain, that at y.
+
+    This is Wentges's smoothing.
+    """
+    y, blend, column = basis.y, basis.blend, basis.entering
+    pull = SMOOTH if len(y) > 8 and lowest < np.inf else 0.0
+    while True:
+        for i in range(len(y)):
+            blend[i] = y[i] + pull * (basis.centre[i] - y[i]) if pull else y[i]
+        ranked = rank(pricer, master, blend, objective.weight, tolerance)
+        if ranked != RANKED:
+            return Offer(FAILED if ranked == OVERFLOW else RUNAWAY, RANKING, 0.0, 0.0, 0.0, 0.0, 0.0)
+        loss, utility = evaluate(pricer, master, column)
+        bound = -objective.weight * loss
+        gain, size, charged = bound - y[0], abs(y[0]) - bound, 0.0
         for i in range(1, len(y)):
-            gain -= y[i] * master.levels[t, i]
-        if gain > most and gain > tolerance * len(y) / 4:
-            best, most = t, gain
-    for i in range(1, len(y)):
-        gain = y[i] - penalty if y[i] > 0 else -y[i] - (penalty if master.equal[i] else 0.0)
-        if gain > most * (1 + 1e-9):
-            best, most = levels + 2 * i + (y[i] > 0), gain
-    return best, most
+            row = master.rows[i]
+            bound += blend[i] * (row.rhs - column[i])
+            gain -= y[i] * column[i]
+            charged += surcharge(tolerance, row.measure) * abs(y[i] * column[i])
+            size += abs(y[i] * row.rhs)
+        if bound < lowest:
+            for i in range(len(y)):
+                basis.centre[i] = blend[i]
+        gain *= gain > charged + tolerance * size
+        if gain or not pull:
+            size += charged / tolerance
+            return Offer(SOLVED, RANKING, gain, loss, utility, bound - charged, size)
+        pull = 0.0
+
+
+@step
+def _find_image(basis: Basis, care: float) -> None:
+    if care:
+        solve_closely(basis, basis.column, basis.inverse, basis.entering, basis.image, basis.noise)
+        for p in range(len(basis.x)):
+            basis.noise[p] *= care
+    else:
+        transform(basis.inverse, basis.entering, basis.image)
+        noise = 1e-10 * magnitude(basis.image)
+        for p in range(len(basis.x)):
+            basis.noise[p], basis.x_noise[p] = noise, 1e-14
+
+
+@step
+def _pivot(pricer: Pricer, basis: Basis, offer: Offer, leaving: int) -> float:
+    """Put the offered variable in the position `leaving`, and return its value."""
+    length = max(basis.x[leaving] / basis.image[leaving], 0.0)
+    exchange(basis.inverse, basis.image, leaving)
+    for i in range(len(basis.x)):
+        basis.y[i] += offer.gain * basis.inverse[i, leaving]
+        basis.x[i] -= length * basis.image[i]
+        basis.column[leaving, i] = basis.entering[i]
+    basis.variable[leaving], basis.x[leaving] = offer.variable, length
+    basis.loss[leaving], basis.utility[leaving] = offer.loss, offer.utility
+    for j in range(len(pricer.ranking)):
+        basis.ranking[leaving, j] = pricer.ranking[j]
+    return length

@@ -1,91 +1,104 @@
-"""Checking the answer, from its rankings alone."""
+"""Checking a mixture, from the columns of its rankings alone."""
+
+from typing import Any
 
 import numpy as np
 
 from fairlp._kernels.jit import step
-from fairlp._kernels.kinds import BOUNDS, COUNT, LEVEL, RATIO
-from fairlp._kernels.simplex.pricing import evaluate
-from fairlp._kernels.simplex.state import (
-    FIRST,
-    FLOOR,
-    GAIN,
-    LAST,
-    LOWER,
-    MERIT,
-    RANKING,
-    RULE,
-    UPPER,
-    VALUE,
-    Array,
-    Basis,
-    Master,
-    Ranker,
-    Rules,
-    magnitude,
-)
+from fairlp._kernels.kinds import LEVEL, RATIO
+from fairlp._kernels.ranker import top
+from fairlp._kernels.shortlist.runs import Sorter
+from fairlp._kernels.simplex.state import RANKING, Array, Basis, Master, Pricer
 
 
 @step
-def mix(
-    ranker: Ranker,
-    terms: Array,
-    master: Master,
-    basis: Basis,
-    greedy: float,
-    m: Array,
-    spare: Array,
-) -> float:
-    """Turn ``basis.x`` into weights; write the mixture's measures, and return its utility."""
-    total, utility = 0.0, 0.0
-    for p in range(master.size[0]):
-        shown = basis.variable[p] == RANKING and basis.x[p] > 1e-15
-        basis.x[p] = basis.x[p] / basis.norm[p] if shown else 0.0
-        total += basis.x[p]
-    for r in range(len(m)):
-        m[r] = 0.0
-    for p in range(master.size[0]):
-        basis.x[p] /= total
-        if basis.x[p] != 0:
-            ranking = basis.ranking[p, : len(ranker.v)]
-            utility += basis.x[p] * evaluate(ranker, terms, ranking, greedy, spare)
-            for r in range(len(m)):
-                m[r] += basis.x[p] * spare[r]
-    return utility if total > 0 else np.nan
+def mix(basis: Basis) -> None:
+    """Write each position's weight θ in ``basis.image``, and the mixed column in ``entering``."""
+    weights, mixed, total = basis.image, basis.entering, 0.0
+    for p in range(len(weights)):
+        weights[p] = max(basis.x[p], 0.0) if basis.variable[p] == RANKING else 0.0
+        mixed[p], total = 0.0, total + weights[p]
+    for p in range(len(weights)):
+        weights[p] /= total
+        for i in range(len(weights)):
+            mixed[i] += weights[p] * basis.column[p, i]
 
 
 @step
-def check(rules: Rules, limits: Array, state: Array, units: Array) -> tuple[float, float]:
-    """The worst violation, and the ratio or widening that the goal's term has reached."""
-    worst, reached = 0.0, 0.0
-    for f in range(len(rules.terms)):
-        rule, first, aimed = rules.terms[f, RULE], rules.terms[f, FIRST], f == rules.goal[0]
-        over = under = -np.inf
-        for r in range(first, rules.terms[f, LAST]):
-            if not abs(state[VALUE, r]) < np.inf:
-                return np.inf, 0.0
-            if state[MERIT, r] > 0:
-                above, below = state[VALUE, r] - state[UPPER, r], state[LOWER, r] - state[VALUE, r]
-                if aimed and not rules.goal[1] <= r < rules.goal[2]:
-                    worst = max(worst, above, below)
-                else:
-                    over, under = max(over, above), max(under, below)
-        if rule == RATIO:
-            ratio = -under / over if over > 0 else 1.0
-            error, reach = limits[FLOOR, first] - ratio if over > 0 else 0.0, ratio
+def is_sound(master: Master, basis: Basis) -> bool:
+    """Whether the basic variables meet every row once those below 0, by drift, are raised to 0."""
+    for i in range(len(basis.x)):
+        error, size = -master.rows[i].rhs, abs(master.rows[i].rhs)
+        for p in range(len(basis.x)):
+            term = max(basis.x[p], 0.0) * basis.column[p, i]
+            error, size = error + term, size + abs(term)
+        if not abs(error) <= 1e-10 * size:
+            return False
+    return True
+
+
+@step
+def check(master: Master, mixed: Array) -> float:
+    """Write each goal's violation under a `mixed` column, and return the worst.
+
+    A ratio's is a part of itself. The rows that an aim moves cannot be violated.
+    """
+    worst = 0.0
+    for f in range(len(master.goals)):
+        goal = master.goals[f]
+        over, under = errors(master, goal, mixed, False)
+        if goal.kind == RATIO:
+            ratio = abs(master.rows[goal.end - 1].level)
+            goal.violation = 1 + under / (over * ratio) if over > 0 and ratio > 0 else 0.0
         else:
-            error = max(over + under if rule == LEVEL else max(over, under), 0.0)
-            reach = error * units[0, f] / (2 if rule == LEVEL else 1)
-        worst, reached = (worst, reach) if aimed else (max(worst, error), reached)
-    return worst, reached
+            goal.violation = over + under if goal.kind == LEVEL else max(over, under)
+        worst = max(worst, goal.violation)
+    return worst
 
 
 @step
-def unpriced(terms: Array, limits: Array, prices: Array) -> bool:
+def errors(master: Master, goal: Any, mixed: Array, moving: bool) -> tuple[float, float]:
+    """The most that a goal's measures are over their bounds and under them, with a level of 0."""
+    over = under = -np.inf
+    for i in range(goal.head, goal.end):
+        row = master.rows[i]
+        if (master.aim.first <= row.measure < master.aim.last) == moving:
+            over = max(over, mixed[i] - row.rhs if row.sign > 0 else -np.inf)
+            if row.sign < 0 or row.equal:
+                under = max(under, row.rhs - mixed[i] if row.equal else mixed[i] - row.rhs)
+    return over, under
+
+
+@step
+def is_unpriced(master: Master, basis: Basis) -> bool:
     """Whether some groups' ratio has no price, so that a tie could raise it at no cost."""
     found = False
-    for f in range(len(terms)):
-        rule, first, last = terms[f, RULE], terms[f, FIRST], terms[f, LAST]
-        if rule == RATIO and first < last and limits[FLOOR, first] < 1:
-            found |= magnitude(prices[first:last]) < 1e-9
-        found |= rule == BOUNDS and terms[f, GAIN] == COUNT
+    for goal in master.goals:
+        if goal.kind == RATIO and goal.head < goal.end and not master.rows[goal.head].equal:
+            worth = 0.0
+            for i in range(goal.head, goal.end):
+                worth += abs(basis.y[i] * basis.entering[i])
+            found |= worth < 1e-9
+        found |= goal.share != 0
     return found
+
+
+@step
+def has_ties(pricer: Pricer, sorter: Sorter) -> bool:
+    """Whether exposure might move between cells at no cost in utility."""
+    ranker, scores, k = pricer.ranker, pricer.runs.scores, len(pricer.ranking)
+    if ranker.stop > 0 and ranker.v[-1] == ranker.v[0]:  # to a user of endless patience, any order
+        return True
+    order = sorter.integers[0, :k]
+    if ranker.separate:
+        top(ranker.v[:k], order, sorter.reals[1], sorter.integers[1])
+        for j in range(k):
+            if ranker.v[order[j]] == (ranker.v[order[j + 1]] if j + 1 < k else 0.0):
+                return True
+    order = sorter.integers[0, : len(scores)]
+    top(scores, order, sorter.reals[1], sorter.integers[1])
+    for j in range(1, len(order)):
+        one, other = order[j - 1], order[j]
+        if scores[one] == scores[other] and pricer.owner[one] != pricer.owner[other]:
+            return True
+    return False

@@ -1,173 +1,116 @@
-"""Scaling a list, and writing its rows."""
+"""One list's merits, units and rows."""
+
+from typing import Any
 
 import numpy as np
 
 from fairlp._kernels.jit import step
-from fairlp._kernels.kinds import BOUNDS, COUNT, FIXED, LEVEL, LOSS, RATIO, SCORE
-from fairlp._kernels.simplex.state import (
-    BASE,
-    FIRST,
-    FLOOR,
-    GAIN,
-    LAST,
-    LOWER,
-    MERIT,
-    RULE,
-    SIZE,
-    UPPER,
-    Array,
-    Master,
-    Ranker,
-    Rules,
-    magnitude,
-)
+from fairlp._kernels.kinds import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, TOTAL
+from fairlp._kernels.shortlist.pricing import nearest_zero
+from fairlp._kernels.shortlist.runs import Sorter, run_size, score_sum
+from fairlp._kernels.simplex.state import Array, Master, Pricer
+
+APART = 1e4  # scores this many times further out than all the nearer ones are outliers
 
 
 @step
-def scale_list(
-    ranker: Ranker, v: Array, w: Array, order: Array, slot: Array
-) -> tuple[float, float, float, float]:
-    """Fill in `ranker`; return the top score, the range of scores and the sums of v and w."""
-    top, bottom, reach, exposure, filled = -np.inf, np.inf, 0.0, 0.0, 0
-    for c in range(len(ranker.edges) - 1):
-        for i in range(ranker.edges[c], ranker.edges[c + 1]):
-            ranker.cell[i] = c
-        if ranker.edges[c] < ranker.edges[c + 1]:
-            top = max(top, ranker.u[ranker.edges[c]])
-            bottom = min(bottom, ranker.u[ranker.edges[c + 1] - 1])
-    span = top - bottom if top > bottom else abs(top) if top != 0 else 1.0
-    for i in range(len(ranker.u)):
-        ranker.scaled[i] = (ranker.u[i] - top) / span
-    for j in order:
-        if j < len(ranker.v):
-            slot[filled] = j
-            reach, exposure, filled = reach + v[j], exposure + w[j], filled + 1
-    for j in range(filled):
-        ranker.v[j] = v[slot[j]] / reach if reach > 0 else 0.0
-        ranker.w[j] = w[slot[j]] / exposure if exposure > 0 else 0.0
-    return top, span, reach, exposure
+def loss_unit(pricer: Pricer) -> float:
+    """About what fairness might cost: the slots' weight times the scores' spread, but for outliers.
+
+    Too small a unit only takes longer, where one too great would hide real differences.
+    """
+    scores, origin = pricer.runs.scores, nearest_zero(pricer.runs)
+    spread, widest, weight, size = np.inf, 0.0, 0.0, 0.0
+    for score in scores:
+        spread = min(spread, abs(score - origin) if score != origin else np.inf)
+        widest = max(widest, abs(score - origin))
+    grown = spread < widest
+    while grown:
+        near = spread
+        for score in scores:
+            near = max(near, abs(score - origin) * (abs(score - origin) <= APART * spread))
+        spread, grown = near, spread < near < widest
+    for j in range(len(pricer.ranking)):
+        weight += pricer.ranker.v[j]
+        size += abs(pricer.greedy[j]) * pricer.greedy_attention[j]
+    unit = min(spread * weight, 16 * size if size > 0 else np.inf)
+    return max(unit, 1e-200 * widest, 1e-290) if 0 < unit < np.inf else 1.0
 
 
 @step
-def scale_rows(
-    ranker: Ranker,
-    rules: Rules,
-    totals: Array,
-    limits: Array,
-    utility_unit: float,
-    exposure: float,
-    greedy: float,
-    state: Array,
-    units: Array,
-) -> None:
-    """Find each term's merits and unit, and each cell's part in its measures."""
-    merits, cells = state[MERIT], len(totals)
-    for f in range(len(rules.terms)):
-        rule, gain, merit = rules.terms[f, RULE], rules.terms[f, GAIN], rules.terms[f, BASE]
-        first, last = rules.terms[f, FIRST], rules.terms[f, LAST]
-        for r in range(first, last):
-            merits[r] = 0.0 if rule != BOUNDS else limits[SIZE, r] if merit == FIXED else exposure
-        size, all_merit = 0.0, 0.0
-        for c in range(cells):
-            r = first + rules.table[f, c]
-            ranker.measure[f, c] = r if r < last and totals[c, 0] > 0 else -1
-            if ranker.measure[f, c] >= 0 and rule == LEVEL:
-                merits[r] = limits[SIZE, r]
-            elif ranker.measure[f, c] >= 0 and rule == RATIO:
-                part = totals[c, 0] if merit == COUNT else totals[c, 1]
-                merits[r], size, all_merit = merits[r] + part, size + totals[c, 0], all_merit + part
-        compared = 0
-        for r in range(first, last):
-            compared += merits[r] > 0
-        if rule != BOUNDS and compared < 2:
-            for r in range(first, last):
-                merits[r] = 0.0
-
-        unit = 0.0
-        for c in range(cells):
-            r = ranker.measure[f, c]
-            if r >= 0 and merits[r] > 0:
-                most = ranker.u[ranker.edges[c]] if gain == SCORE else abs(rules.factors[f, c])
-                unit = max(unit, most * exposure / merits[r])
-            else:
-                ranker.measure[f, c] = -1
-        if rule == RATIO and compared > 1:  # the level at which all groups would be equal
-            unit = exposure / (size if gain == SCORE else all_merit)
-        elif gain == LOSS:
-            bound = limits[LOWER, first] if limits[UPPER, first] == np.inf else limits[UPPER, first]
-            unit = max(abs(bound), abs(greedy) * utility_unit)
-            unit = unit if unit > 0 else utility_unit
-        units[0, f] = unit = (unit if unit > 0 else 1.0) * units[1, f]
-
-        for c in range(cells):
-            r = ranker.measure[f, c]
-            if r >= 0:
-                ranker.rate[f, c] = rules.factors[f, c] * (exposure / unit) / merits[r]
-        if gain == LOSS:
-            ranker.rate[f, 0] = utility_unit / unit
-        # A common shift keeps a free level from going negative.
-        shift = -np.inf if rule == LEVEL else 0.0
-        for r in range(first, last):
-            if rule == LEVEL and merits[r] > 0:
-                shift = max(shift, limits[UPPER, r])
-        for r in range(first, last):
-            state[LOWER, r], state[UPPER, r] = (
-                (limits[LOWER, r] - shift) / unit,
-                (limits[UPPER, r] - shift) / unit,
-            )
+def weigh(pricer: Pricer, sorter: Sorter, master: Master, summed: bool) -> None:
+    """Add up each measure's candidates: its `merit` by score, its `value` by count, and more."""
+    runs, cells = pricer.runs, pricer.cells
+    for measure in master.measures:
+        measure.merit = measure.value = measure.mass = measure.low = measure.high = 0.0
+        measure.scale = measure.price = measure.surcharge = 0.0
+    for r in range(len(runs.cell)):
+        size, total = run_size(sorter, r), score_sum(sorter, r) if summed else 0.0
+        best, worst = runs.scores[runs.edges[r]], runs.scores[runs.edges[r + 1] - 1]
+        for entry in range(cells.first[runs.cell[r]], cells.first[runs.cell[r] + 1]):
+            measure, weight = master.measures[cells.measure[entry]], cells.weight[entry]
+            scored = cells.scored[cells.measure[entry]]
+            measure.merit += weight * total
+            measure.value += weight * size
+            measure.mass += weight * (total if scored else size)
+            for gain in (weight * best, weight * worst) if scored else (weight, weight):
+                measure.low, measure.high = min(measure.low, gain), max(measure.high, gain)
 
 
 @step
-def build_master(rules: Rules, limits: Array, state: Array, master: Master) -> None:
-    """Write a row for each finite bound, or one for both where they meet. Level 0 is the goal's."""
-    for t in range(len(master.worth)):
-        master.worth[t] = 0.0
-        for i in range(len(master.rhs)):
-            master.levels[t, i] = 0.0
-    master.measure[0], master.sign[0], master.rhs[0], master.equal[0] = 0, 0.0, 1.0, True
-    i, t = 1, 0
-    for f in range(len(rules.terms)):
-        rule, aimed = rules.terms[f, RULE], f == rules.goal[0]
-        t += rule != BOUNDS
-        if aimed and rule == RATIO:  # maximise the least measure, less a multiple of the greatest
-            master.worth[0], master.worth[t] = 1.0, -1.0
-        elif aimed:  # minimise a widening of the bounds
-            master.worth[0] = -1.0
-        for r in range(rules.terms[f, FIRST], rules.terms[f, LAST]):
-            if state[MERIT, r] <= 0:
-                continue
-            lower, upper, ratio = state[LOWER, r], state[UPPER, r], limits[FLOOR, r]
-            if rule == RATIO:
-                ratio = 0.0 if aimed else ratio * (1 - rules.ease)
-            else:
-                lower, upper = lower - rules.ease, upper + rules.ease
-            moves = aimed and rules.goal[1] <= r < rules.goal[2]
-            equal = lower == upper and ratio == 1 and not moves
-            for sign in (1.0, -1.0):
-                rhs = upper if sign > 0 else -lower
-                if rhs < np.inf and not (equal and sign < 0):
-                    master.measure[i], master.sign[i], master.rhs[i] = r, sign, rhs
-                    master.equal[i] = equal
-                    if rule != BOUNDS:
-                        master.levels[t, i] = -1.0 if sign > 0 else ratio
-                    if moves:
-                        master.levels[0, i] = -1.0 if rule != RATIO else 1.0 if sign < 0 else 0.0
-                    i += 1
-    master.size[0], master.size[1] = i, t + 1
-    used = False
-    for row in range(i):
-        used |= master.levels[0, row] != 0
-    if not used:
-        master.worth[0] = 0.0
+def scale(goal: Any, measures: Array, limits: Array, n: int, exposure: float, loss: float) -> None:
+    """After `weigh`: choose the unit of `goal`, and scale those of its measures that have merit.
+
+    The list has `n` candidates and this much `exposure`, and counts its `loss` in that unit.
+    """
+    compared, merits, mass, most = 0, 0.0, 0.0, 0.0
+    for m in range(goal.first, goal.last):
+        measure = measures[m]
+        if goal.merit != SCORE:
+            fixed = limits[m].sizes * (exposure if goal.merit == TOTAL else 1.0)
+            measure.merit = measure.value if goal.merit == COUNT else fixed
+        if measure.merit > 0 and (goal.kind == BOUNDS or measure.mass > 0):
+            measure.scale = 1 / measure.merit
+            compared, merits, mass = compared + 1, merits + measure.merit, mass + measure.mass
+            most = max(most, max(measure.high, -measure.low) * exposure / measure.merit)
+    if goal.kind == RATIO:  # the level at which all groups would be equal
+        most = exposure * mass / merits / n
+    elif goal.gain == LOSS:
+        limit = limits[goal.first]
+        most = max(loss, limit.lower, limit.upper if limit.upper < np.inf else 0.0)
+        measures[goal.first].high = np.inf
+    goal.unit = most if most > 0 else 1.0
+    for m in range(goal.first, goal.last):
+        measures[m].scale *= (goal.kind == BOUNDS or compared > 1) / goal.unit
 
 
 @step
-def rescale(terms: Array, m: Array, units: Array, low: float, high: float) -> bool:
-    """Make the greatest measure the unit of each ratio term in which it lies between two sizes."""
-    changed = False
-    for f in range(len(terms)):
-        largest = magnitude(m[terms[f, FIRST] : terms[f, LAST]])
-        if terms[f, RULE] == RATIO and low < largest < high:
-            units[1, f] *= largest
-            changed = True
-    return changed
+def write_rows(master: Master, f: int, limits: Array, exposure: float, ease: float) -> None:
+    """Write goal f's rows: one for each bound that could bind, or one for both where they meet."""
+    goal, aim = master.goals[f], master.aim
+    goal.head = goal.end = master.goals[f - 1].end if f else 1
+    shift = -np.inf if goal.kind == LEVEL else 0.0  # keeps a free level from going negative
+    for m in range(goal.first, goal.last):
+        if goal.kind == LEVEL and master.measures[m].scale > 0:
+            shift = max(shift, limits[m].upper)
+    for m in range(goal.first, goal.last):
+        measure, ratio = master.measures[m], limits[m].ratio
+        if not measure.scale > 0:
+            continue
+        lower, upper = (limits[m].lower - shift) / goal.unit, (limits[m].upper - shift) / goal.unit
+        if goal.kind == RATIO:
+            ratio = 0.0 if f == aim.goal else ratio * (1 - ease)
+        else:
+            lower, upper = lower - ease, upper + ease
+        if goal.kind == BOUNDS:
+            lower = lower if lower > measure.low * measure.scale * exposure else -np.inf
+            upper = np.inf if upper >= measure.high * measure.scale * exposure else upper
+        moves = aim.first <= m < aim.last
+        equal = lower == upper and ratio == 1 and not moves
+        for sign, rhs in ((1.0, upper), (-1.0, np.inf if equal else -lower)):
+            if rhs < np.inf:
+                row = master.rows[goal.end]
+                row.goal, row.measure, row.equal, row.sign, row.rhs = f, m, equal, sign, rhs
+                row.level = 0.0 if goal.kind == BOUNDS else -1.0 if sign > 0 else ratio
+                row.aim = moves * (-1.0 if goal.kind != RATIO else 1.0 if sign < 0 else 0.0)
+                goal.end += 1

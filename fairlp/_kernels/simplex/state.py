@@ -1,54 +1,81 @@
-"""The arrays that the parts of the simplex share, and the names of their rows."""
+"""What the parts of the simplex share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.jit import step
+from fairlp._kernels.jit import inline, step
+from fairlp._kernels.ranker import Ranker
+from fairlp._kernels.shortlist import Room, Runs
 
 Array = np.ndarray
 
-RULE, GAIN, BASE, FIRST, LAST = range(5)  # columns of `terms`; BASE is the kind of merit
-LOWER, UPPER, FLOOR, SIZE = range(4)  # rows of `limits`, by measure; FLOOR is the least ratio
-VALUE, PRICE, MERIT = range(2, 5)  # rows of `state`, by measure, after its scaled LOWER and UPPER
-RANKING = -1  # in `Basis.variable`; others are levels from 0, then two slacks a row
+
+def _record(integers: str, reals: str) -> np.dtype:
+    fields = [(name, "i8") for name in integers.split()] + [(name, "f8") for name in reals.split()]
+    return np.dtype((np.record, fields))
 
 
-class Rules(NamedTuple):
-    """The constraints, as `solvers/simplex.py` packs them. Term f is one `Rows`."""
+# A `Goal` has the measures from `first` to `last`; a `share` is one whose ties go to parity. For
+# the list in hand, it has the rows from `head` to `end`, and counts its measures in `unit`.
+GOAL = _record("kind gain merit share first last head end", "unit penalty violation")
+# What a goal asks of one measure in one list.
+LIMIT = _record("", "lower upper ratio sizes")
+# A measure is `scale` times its total gain. `mass` is the sum of its candidates' gains, and `low`
+# and `high` their range. Its `price` comes with a `surcharge`, and gives it a `value`.
+MEASURE = _record("", "merit mass low high scale price surcharge value")
+# sign·m[measure] + level·t + aim·s + slack = rhs, for the level t of its goal and the variable s of
+# an `Aim`. If `equal`, both of its slacks are elastic.
+ROW = _record("goal measure equal", "sign level aim rhs")
+# `loss` is against the `greedy` utility. `reached` is an aim's ratio, or the widening that its
+# bounds need. `choice` says that ties might allow a higher ratio at no cost.
+RESULT = _record("outcome choice", "utility loss greedy gap reached")
 
-    terms: Array  # (F, 5): rule, gain, merit, first measure, last measure + 1
-    table: Array  # (F, cells): group codes
-    factors: Array  # (F, cells): coefficients
-    goal: Array  # a term to make as fair as can be, or -1 for utility; its measures to widen
-    ease: float  # loosens every row, for a region too thin to find
+RANKING = -1  # a variable; the others are each goal's level, then s, then two slacks a row
+RUNAWAY = 3  # an outcome beside those in `kinds`: a search for a lawful ranking passed its limit
 
 
-class Ranker(NamedTuple):
-    """One list, ready for pricing. Items are named by their places in the shortlist."""
+class Aim(NamedTuple):
+    """A goal to come as near to as the others allow, in place of maximising utility."""
 
-    edges: Array  # (cells + 1,)
-    u: Array  # scores
-    scaled: Array  # scores, from −1 to 0
-    cell: Array
-    v: Array  # weights of the slots in use, by falling v
-    w: Array
-    measure: Array  # (F, cells): the measure that a cell feeds, or -1
-    rate: Array  # (F, cells): by how much; for a LOSS term, rate[f, 0] is its scale
-    sorter: Array  # (3, cells) scratch for pricing
-    heap: Array  # (3, cells) scratch for the merge
+    goal: int  # or -1
+    first: int  # the measures whose bounds may widen
+    last: int
+
+
+class Objective(NamedTuple):
+    """Maximise ``aim·s + level·t − weight·loss``, less penalties; t is the aimed goal's level."""
+
+    weight: float
+    aim: float
+    level: float
+
+
+class Pricer(NamedTuple):
+    """One list, ready to be ranked and measured."""
+
+    ranker: Ranker
+    at: int
+    runs: Runs
+    room: Room
+    cells: Any  # a `Cells`
+    owner: Array  # each place's cell
+    slope: Array  # the prices of the cells
+    offset: Array
+    ranking: Array  # the latest found; it has an entry for each slot filled, like the next three
+    attention: Array  # scratch
+    greedy: Array  # the greedy ranking's scores
+    greedy_attention: Array
 
 
 class Master(NamedTuple):
-    """Row i reads ``sign[i]·m[measure[i]] + levels[:, i]·t + slack = rhs[i]``."""
+    """The linear program over rankings."""
 
-    measure: Array
-    sign: Array
-    rhs: Array
-    equal: Array  # whether both of the row's slacks are elastic
-    levels: Array  # (levels, rows): a column for each free level, and one for the goal
-    worth: Array  # (levels,): their costs
-    size: Array  # the rows and levels in use
+    goals: Array
+    measures: Array
+    rows: Array
+    aim: Aim
+    halt: Array  # another thread sets its one entry to stop the work
 
 
 class Basis(NamedTuple):
@@ -58,17 +85,38 @@ class Basis(NamedTuple):
     column: Array  # (position, row)
     inverse: Array  # (row, position)
     x: Array
+    x_noise: Array  # how much of each x may be rounding
+    cost: Array
+    loss: Array  # of a ranking, like the next two
     utility: Array
-    norm: Array  # a ranking's column is divided by this, so θ = x / norm
-    ranking: Array  # (position, k)
-    work: Array  # (6, rows) scratch: y, entering column, its image, costs, y's centre, y's blend
+    ranking: Array  # (position, slot)
+    y: Array
+    centre: Array  # the multipliers with the best bound so far
+    blend: Array  # those at which rankings are priced
+    entering: Array  # a new column
+    image: Array  # B⁻¹ times that
+    noise: Array  # how much of each entry of the image may be rounding
+    residual: Array  # scratch, like the next
+    size: Array
+
+
+@inline
+def basis_in(reals: Array, integers: Array, n: int, k: int) -> Basis:
+    """A basis of n rows, laid out in ``n·(2n + 13)`` `reals` and ``n·(k + 1)`` `integers`."""
+    square, flat = reals[: 2 * n * n].reshape(2, n, n), reals[2 * n * n : n * (2 * n + 13)]
+    row = flat.reshape(13, n)
+    return Basis(
+        integers[:n], square[0], square[1], row[0], row[1], row[2], row[3], row[4],
+        integers[n : n * (k + 1)].reshape(n, k), row[5], row[6], row[7], row[8], row[9], row[10],
+        row[11], row[12],
+    )  # fmt: skip
 
 
 @step
 def magnitude(values: Array) -> float:
     largest = 0.0
-    for value in values:
-        largest = max(largest, abs(value))
+    for i in range(len(values)):
+        largest = max(largest, abs(values[i]))
     return largest
 
 
