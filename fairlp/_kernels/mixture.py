@@ -157,7 +157,8 @@ def rotate(
 def _pop(heap: Array, keys: Array) -> int:
     """Move the item of least key to the end of `heap`, and return it."""
     size, at, least, item = len(heap) - 1, 0, heap[0], heap[-1]
-    while (child := 2 * at + 1) < size:
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
         if child + 1 < size and keys[heap[child + 1]] < keys[heap[child]]:
             child += 1
         if keys[heap[child]] >= keys[item]:

@@ -116,16 +116,6 @@ class Problem(NamedTuple):
         parts = [each.matrix().take(each.codes[member]) for each in measures]
         return Cells(codes.astype(np.int32), *_side_by_side(parts, counts, count), scored)
 
-    def dense_cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        cells = self.cells()
-        shape = len(self.goals), len(cells.first) - 1
-        counts = np.array([len(goal.measures.labels) for goal in self.goals], np.int64)
-        table, factors = np.zeros(shape, np.int64) + counts[:, None], np.ones(shape)
-        term = np.repeat(np.arange(len(counts)), counts)[cells.measure]
-        table[term, owners_of(cells.first)] = cells.measure - (np.cumsum(counts) - counts)[term]
-        factors[term, owners_of(cells.first)] = cells.weight
-        return cells.codes, table, factors
-
 
 def _side_by_side(parts: list[Members], counts: list[int], rows: int) -> Members:
     """Matrices of as many `rows` as one, in which part f has the next ``counts[f]`` columns."""

@@ -19,8 +19,7 @@ from fairlp.results.duals import Duals
 from fairlp.results.mixture import Mixture, join
 from fairlp.results.pieces import Pieces
 from fairlp.results.shortfall import ADVICE, explain
-from fairlp.solvers.exact import stages
-from fairlp.solvers.exact.stages import solve_exact
+from fairlp.solvers.exact.stages import chunk_items, solve_exact
 from fairlp.solvers.pooled.parts import LocalParts, split
 from fairlp.solvers.pooled.rounding import round_pooled
 from fairlp.solvers.pooled.solve import solve_pooled
@@ -159,7 +158,7 @@ def solve_each(problem: Problem, settings: Settings) -> Batch:
         except FairlpError as error:
             raise error.among(np.arange(problem.lists.size)[which]) from None
 
-    indexes = problem.pieces(stages.chunk_items(problem))
+    indexes = problem.pieces(chunk_items(problem))
     found = threads.in_threads(solve, indexes, progress="solving" if settings.progress else None)
     mixtures, *arrays = zip(*found, strict=True)
     policy = Pieces(indexes, mixtures)
