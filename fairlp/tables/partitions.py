@@ -1,141 +1,138 @@
-"""`rerank` on a Dask data frame. Rows stay on the workers; only labels and totals come back.
+"""Dask data frames as `Parts`. Rows stay on the workers; only labels, prices and totals move.
 
 Every task is a pure function of its partition, so Dask can repeat any that a lost worker held.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import compress
-from operator import itemgetter
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial, reduce
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairlp.errors import require
-from fairlp.model.attention import Slots, as_slots
-from fairlp.model.labels import require_distinct, sort_labels
-from fairlp.solvers.pooled.parts import Part, Plan, Shard, hash_keys, leave_out
-from fairlp.solvers.pooled.stages import compile_pooled, solve_pooled
-from fairlp.tables.candidates import Candidates, read_candidates
-from fairlp.tables.columns import read_ids, within
-from fairlp.tables.job import Job, Labels, Shortfall, no_rows
+from fairlp.model.attribute import encode
+from fairlp.solvers.pooled.parts import Work
+from fairlp.tables.reading.frames import Name, Roles, as_frame, within
+from fairlp.tables.reading.ids import read_ids
+
+REGROUPED = "a partition, once regrouped by query"
+_KEY = "__fairlp_key__"
+_FAN_IN = 4  # results that one task combines
+
+
+def is_partitioned(table: Any) -> bool:
+    """Whether `table` is a Dask data frame. If it is, Dask has been imported already."""
+    dataframe = sys.modules.get("dask.dataframe")
+    return dataframe is not None and isinstance(table, dataframe.DataFrame)
 
 
 class DaskParts(NamedTuple):
-    """The pooled solver's `Parts`, as Dask's delayed objects."""
+    """`Parts` as Dask's delayed objects. Each call waits for its work, so Ctrl-C leaves none."""
 
     parts: list[Any]
+    progress: str | None = None  # the name of a bar that counts the parts which `keep` has done
 
-    def later(self, work: Callable[[Any], Any]) -> list[Any]:
-        """The results of `work`, not yet computed."""
-        return list(map(require("dask", "dask").delayed(work, traverse=False), self.parts))
+    def later(self, work: Work, *others: Any) -> list[Any]:
+        """The results of `work`, not yet computed. `others` may be parts in this process."""
+        task = _dask().delayed(work, traverse=False)
+        return list(map(task, self.parts, *(map(shared, each.parts) for each in others)))
 
-    def keep(self, work: Callable[[Any], Any]) -> "DaskParts":
-        return DaskParts(list(require("dask", "dask").persist(*self.later(work))))
+    def keep(self, work: Work, *others: Any) -> "DaskParts":
+        distributed, tasks = require("distributed", "dask"), self.later(work, *others)
+        keys, hidden = {task.key for task in tasks}, None if self.progress else True
+        bar = require("tqdm.auto").tqdm(None, self.progress, len(keys), False, delay=2, disable=hidden)
+        # A local scheduler works within `persist`, and a cluster after it.
+        with bar, require("dask.callbacks").Callback(posttask=lambda key, *_: bar.update(key in keys)):
+            kept = list(_dask().persist(*tasks))
+            futures = distributed.futures_of(kept)
+            try:
+                for future in distributed.as_completed(futures) if futures else ():
+                    if future.status == "error":
+                        future.result()
+                    bar.update()
+            except BaseException:
+                for future in futures:
+                    future.release()
+                raise
+        return DaskParts(kept)
 
-    def collect(self, work: Callable[[Any], Any]) -> list[Any]:
-        return list(require("dask", "dask").compute(*self.later(work)))
+    def collect(self, work: Work, *others: Any) -> list[Any]:
+        return list(_dask().compute(*self.later(work, *others)))
+
+    def reduce(self, combine: Callable[[Any, Any], Any], work: Work, *others: Any) -> Any:
+        results, fold = self.later(work, *others), _dask().delayed(partial(reduce, combine))
+        while len(results) > 1:
+            results = [fold(results[at : at + _FAN_IN]) for at in range(0, len(results), _FAN_IN)]
+        return results[0].compute()
 
     def only(self, wanted: Sequence[object]) -> "DaskParts":
         return DaskParts(list(compress(self.parts, wanted)))
 
 
-class Partitioned(NamedTuple):
-    """A job, with what each partition must know of the whole table."""
-
-    job: Job
-    slots: Slots
-    labels: Labels
-
-    def rank_each(self, table: Any) -> tuple[Any, Shortfall]:
-        """A partition's ranked rows under the scope "query"."""
-        frame = self.job.frame(table)
-        candidates = read_candidates(frame, self.job.names)
-        lists, groups = self.job.lists(frame, candidates, self.slots, self.labels)
-        return self.job.rank_each(frame, candidates, lists, groups)
-
-    def part(self, table: Any) -> Part:
-        """A partition as the pooled solver takes it."""
-        return self._read(self.job.frame(table))[1]
-
-    def follow(self, table: Any, plan: Plan, compared: list[Any], closest: bool) -> Any:
-        """A partition's ranked rows under the pooled `plan`.
-
-        It starts again from the rows, so that the workers need keep nothing else until now.
-        """
-        frame = self.job.frame(table)
-        candidates, part = self._read(frame)
-        part, blocks = leave_out(part, compared), np.zeros(len(frame), np.int32)
-        policy, *_ = Shard(part, len(plan.weights)).follow(plan, part.problem, blocks)
-        return self.job.draw(frame, candidates, policy, closest)
-
-    def _read(self, frame: Any) -> tuple[Candidates, Part]:
-        candidates = read_candidates(frame, self.job.names)
-        lists, groups = self.job.lists(frame, candidates, self.slots, self.labels)
-        problem = compile_pooled(lists, groups, self.job.constraints)
-        return candidates, Part(problem, hash_keys(candidates.queries.keys()))
+def _dask() -> Any:
+    return require("dask", "dask")
 
 
-def rerank_partitions(table: Any, job: Job) -> tuple[Any, str | None]:
-    """The ranked rows, held by the workers; and how they fall short, if they do."""
-    dataframe = require("dask.dataframe", "dask")
-    empty = no_rows(job.frame(dataframe.utils.make_meta(table)))
-    labels = _labels(table, job)
-    query = job.names.query
-    table = table.repartition(npartitions=1) if query is None else table.shuffle(query)
-    everything = DaskParts(table.persist().to_delayed())
-    longest = everything.collect(partial(_longest, job=job))
-    parts = everything.only(longest)
-    if not parts.parts:
-        return dataframe.from_pandas(empty), None
-
-    whole = Partitioned(job._replace(progress=False), as_slots(*job.weights, max(longest)), labels)
-    if job.pooled:
-        pooled = solve_pooled(parts.keep(whole.part), job.tolerance, job.progress)
-        shortfall, plan, compared = pooled.shortfall, pooled.plan, pooled.compared
-        follow = partial(whole.follow, plan=plan, compared=compared, closest=bool(shortfall))
-        ranked = parts.keep(follow).parts
-    else:
-        results = parts.keep(whole.rank_each)
-        shortfall = _merge(results.collect(itemgetter(1))).describe(job.names)
-        ranked = results.later(itemgetter(0))
-    return dataframe.from_delayed(ranked, empty, verify_meta=False), shortfall
+def shared(value: Any) -> Any:
+    """`value` as a delayed object, which a worker receives once however many tasks use it."""
+    return value if _dask().is_dask_collection(value) else _dask().delayed(value, traverse=False)
 
 
-def _labels(table: Any, job: Job) -> Labels:
-    """Check the partitions as the caller has them, and find the labels of the whole table."""
-    dask = require("dask", "dask")
-    survey = dask.delayed(partial(_survey, job=job), traverse=False)
-    found = dask.compute(*(survey(part, at) for at, part in enumerate(table.to_delayed())))
-    labels = {}
-    for constraint in job.constraints:
-        known = sort_labels({label for each in found for label in each.get(constraint.on, ())})
-        require_distinct(known, f"column {', '.join(map(repr, job.columns(constraint)))}")
-        labels[constraint.on] = known
-    return labels
+def no_rows(table: Any) -> Any:
+    """An empty pandas frame with the columns of a Dask one."""
+    return require("dask.dataframe", "dask").utils.make_meta(table)
 
 
-def _survey(table: Any, at: int, job: Job) -> Labels:
-    frame = job.frame(table)
-    if not len(frame):
-        return {}
-    with within(f"partition {at}"):
-        for name in (job.names.query, job.names.item):
-            read_ids(frame, name)
-        return {on: attribute.labels for on, attribute in job.read(frame)[1].items()}
+def as_partitioned(table: Any, name: str, roles: Roles) -> Any:
+    """Only these columns of any kind of table, as a Dask frame."""
+    columns = list(dict.fromkeys(column for _, column in roles))
+    if is_partitioned(table):
+        as_frame(no_rows(table), name, roles)
+        return table[columns]
+    whole = as_frame(table, name, roles).to_pandas()[columns]
+    return from_parts([shared(whole)], whole[:0])
 
 
-def _longest(table: Any, job: Job) -> int:
-    with within("a partition, once regrouped by query"):
-        return read_candidates(job.frame(table), job.names).longest if len(table) else 0
+def regroup(
+    table: Any, name: str, query: tuple[Name, ...], check: Callable[[Any], Any], count: int
+) -> DaskParts:
+    """`count` frames, not yet computed, with each query's rows in the one that its id picks.
+
+    Ids that only look alike meet in one frame, where they are refused. `check` sees each partition
+    as the caller has it, so that its errors can name the rows.
+    """
+    keyed = partial(_with_keys, name=name, query=query, check=check)
+    meta = no_rows(table).assign(**{_KEY: np.empty(0, np.int32)})
+    with _dask().config.set({"dataframe.convert-string": False}):
+        parts = table.to_delayed()
+        table = from_parts(DaskParts(parts).later(keyed, DaskParts([*range(len(parts))])), meta)
+        # The default method passes through Arrow in the first partition's types, and loses others.
+        table = table.shuffle(_KEY, npartitions=count if query else 1, shuffle_method="tasks")
+        return DaskParts(table.drop(columns=_KEY).to_delayed())
 
 
-def _merge(shortfalls: list[Shortfall]) -> Shortfall:
-    reasons = {each.first[0]: each.reason for each in shortfalls if each.closest}
-    first = sort_labels(query for each in shortfalls for query in each.first)[:5]
-    return Shortfall(
-        sum(each.total for each in shortfalls),
-        sum(each.closest for each in shortfalls),
-        first,
-        reasons.get(first[0], "") if first else "",
-    )
+def _with_keys(
+    table: Any, at: int, name: str, query: tuple[Name, ...], check: Callable[[Any], Any]
+) -> Any:
+    with within(f"partition {at}" + f" of {name}" * (name != "table")):
+        frame = as_frame(table, name)
+        keys = read_ids(frame, query).keys(loose=True)
+        check(frame)
+    return frame.to_native().assign(**{_KEY: (keys % (2**31 - 1)).astype(np.int32)})
+
+
+def from_parts(parts: list[Any], meta: Any) -> Any:
+    """A Dask frame of delayed pandas ones. By default Dask would turn their objects into text."""
+    with _dask().config.set({"dataframe.convert-string": False}):
+        dataframe = require("dask.dataframe", "dask")
+        return dataframe.from_delayed(parts or [shared(meta)], meta, verify_meta=False)
+
+
+def merge_labels(found: Sequence[Sequence[Hashable]], name: str) -> tuple[Any, list[np.ndarray]]:
+    """The labels of all the parts, and where each part's own are among them."""
+    if len(found) == 1:
+        return found[0], [np.arange(len(found[0]))]
+    whole = encode(np.fromiter(chain.from_iterable(found), object), name)
+    return whole.labels, np.split(whole.codes, np.cumsum([*map(len, found)])[:-1])

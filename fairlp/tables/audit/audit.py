@@ -1,0 +1,184 @@
+"""`audit`: measure any ranker's output against all of its candidates."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fairlp.errors import InputError, require
+from fairlp.model.attention import Cascade, Weights
+from fairlp.model.inputs import Rng, as_choice, as_number
+from fairlp.solvers.pooled.parts import LocalParts, Parts
+from fairlp.tables.audit.findings import add_up
+from fairlp.tables.audit.report import Audit
+from fairlp.tables.audit.showings import Reading, read_ranks
+from fairlp.tables.audit.tally import Tally, take_tally
+from fairlp.tables.partitions import REGROUPED, DaskParts, as_partitioned, is_partitioned, regroup, shared
+from fairlp.tables.reading.candidates import Weighting, check_rows
+from fairlp.tables.reading.frames import Name, as_columns, as_frame, as_names, title, within
+
+
+def audit(
+    table: Any,
+    ranked: Any,
+    *,
+    query: Name | Sequence[Name] | None = None,
+    item: Name | None = None,
+    score: Name | None = "score",
+    group: Name | Sequence[Name] = "group",
+    rank: Name = "rank",
+    repeat: Name | None = None,
+    candidates: str = "listed",
+    k: int | None = None,
+    position_weights: Weights = None,
+    exposure_weights: Weights = None,
+    attention: Cascade | None = None,
+    rules: Any = (),
+    missing: str = "raise",
+    unknown: str = "raise",
+    confidence: float = 0.95,
+    rng: Rng = None,
+    progress: bool = True,
+) -> Audit:
+    """Measure how rankings share exposure among the groups of all candidates, shown or not.
+
+    Parameters
+    ----------
+    table
+        Every candidate, as for `rerank`: a pandas, Polars, PyArrow or Dask table.
+    ranked
+        The rows that any ranker showed, with the columns `query`, `item` and `rank`. A query that
+        it lacks still counts, with no exposure.
+    query, item
+        As for `rerank`. Without `item`, ranked rows are matched to candidates by their `score`
+        and `group` columns.
+    score
+        The column of scores or grades. With None, the figures that need them are NaN.
+    group
+        The column of labels, or of lists of them; or several columns, for their intersection.
+    rank
+        The column of slots, from 1. Ranks may have gaps.
+    repeat
+        The column of `ranked` that tells apart several showings of one query. The query's
+        exposure is their mean.
+    candidates
+        ``"listed"``: `table` lists each query's candidates. ``"all"``: it is a catalogue with no
+        query column, and all of it could have been shown for every query of `ranked`.
+    k
+        The number of slots that count: by default as many as there are weights, else the
+        greatest rank.
+    position_weights, exposure_weights, attention
+        As for `solve`. Under a cascade, an unknown item or a negative score stops no one.
+    rules
+        Rules such as `AtMost`, to check in every list. They may be `on` any column of `table`.
+    missing
+        ``"raise"``, or ``"ignore"`` to count items with a missing label outside every group.
+    unknown
+        ``"raise"``, or ``"ignore"`` to let ranked rows that are no candidates keep their slots,
+        outside every group.
+    confidence
+        The coverage of the intervals.
+    rng
+        Has no effect: the intervals are computed without random draws.
+    progress
+        Whether long work on Dask shows a progress bar on a terminal.
+
+    Raises
+    ------
+    InputError
+        A column is absent or malformed, a list has an item or a rank twice, or a ranked row is no
+        candidate. The message names the column and the first rows, by position from 0. Or a log
+        of impressions alone was passed as both tables.
+
+    Examples
+    --------
+    >>> import fairlp as fl, pandas as pd
+    >>> table = pd.DataFrame({"film": [1, 2, 3], "score": [0.9, 0.6, 0.3], "group": list("aab")})
+    >>> report = fl.audit(table, pd.DataFrame({"film": [1, 2], "rank": [1, 2]}), item="film")
+    >>> report.by_group["share"], report.ratios["demographic_parity"], report.ndcg
+    ([1.0, 0.0], 0.0, 1.0)
+    """
+    reading = Reading(
+        as_names(query, item, score, group, scored=False),
+        as_columns(rank, "rank")[0],
+        as_columns(repeat, "repeat", several=True, optional=True),
+        as_choice(candidates, "candidates", ("listed", "all")) == "all",
+        as_choice(missing, "missing", ("raise", "ignore")),
+        as_choice(unknown, "unknown", ("raise", "ignore")),
+        tuple(rules),
+    )
+    confidence = as_number(confidence, "confidence", 0.5, 0.99)
+    weighting = Weighting(k, position_weights, exposure_weights, attention)
+    if score is None and getattr(attention, "stop", 0):
+        raise InputError("under this Cascade users stop at items by their scores, so name score=")
+    if is_partitioned(table) or is_partitioned(ranked):
+        tallies = _tally_partitions(table, ranked, reading, weighting, progress)
+    else:
+        tallies = _tally_whole(table, ranked, reading, weighting)
+    findings = add_up(tallies, f"column {title(reading.names.group)}", confidence)
+    return Audit(findings, confidence, score is not None, reading.rules)
+
+
+def _tally_whole(table: Any, ranked: Any, reading: Reading, weighting: Weighting) -> Parts:
+    frame, log = reading.frames(table, ranked)
+    with within("ranked"):
+        ranks = read_ranks(log, reading.rank)
+    same = frame.columns == log.columns and len(frame) == len(log)
+    same = same and np.array_equal(frame.get_column(reading.rank).to_numpy(), ranks)
+    tally = _prepare(reading, weighting, int(ranks.max(initial=1)), same)
+    return LocalParts([tally(table, ranked)])
+
+
+def _tally_partitions(
+    table: Any, ranked: Any, reading: Reading, weighting: Weighting, progress: bool
+) -> Parts:
+    """Bring each query's rows of both tables together, with only the columns that are read."""
+    tokenize = require("dask.base", "dask").tokenize
+    same = is_partitioned(table) and tokenize(table) == tokenize(ranked)
+    query, (listed, logged) = reading.names.query, reading.roles()
+    ranked = as_partitioned(ranked, "ranked", logged)
+    lasts = DaskParts(ranked[[reading.rank]].to_delayed())
+    last = max(lasts.collect(partial(_last_rank, rank=reading.rank)))
+    tally = partial(_regrouped, tally=_prepare(reading, weighting, last, same))
+    if reading.catalogue:
+        count = ranked.npartitions
+        whole = as_partitioned(table, "table", listed).compute() if is_partitioned(table) else table
+        frames = DaskParts([shared(as_frame(whole, "table", listed).to_native())] * count)
+    else:
+        table = as_partitioned(table, "table", listed)
+        count = max(table.npartitions, ranked.npartitions)
+        frames = regroup(table, "table", query, partial(_check, reading=reading), count)
+    logs = regroup(ranked, "ranked", query, partial(read_ranks, rank=reading.rank), count)
+    return DaskParts(frames.parts[: len(logs.parts)], "auditing" if progress else None).keep(tally, logs)
+
+
+def _check(frame: Any, reading: Reading) -> None:
+    reading.attribute(check_rows(frame, reading.names)[1])
+
+
+def _last_rank(ranked: Any, rank: Name) -> int:
+    with within("a partition of ranked"):
+        return int(read_ranks(as_frame(ranked, "ranked"), rank).max(initial=1))
+
+
+def _regrouped(table: Any, ranked: Any, tally: Callable[[Any, Any], Tally]) -> Tally:
+    with within(REGROUPED):
+        return tally(table, ranked)
+
+
+def _prepare(
+    reading: Reading, weighting: Weighting, last: int, same: bool
+) -> Callable[[Any, Any], Tally]:
+    """The tally of any part of two tables, which may be the `same`, with ranks up to `last`."""
+    weights = weighting.position_weights, weighting.exposure_weights
+    if weighting.k is None and all(each is None or isinstance(each, str) for each in weights):
+        weighting = weighting._replace(k=last)
+    if same and weighting.slots(last).k >= last:
+        raise InputError(
+            "table and ranked are one table, and none of its rows lies past k, so the groups would "
+            "be measured only by what was shown, and look far fairer than they are. Pass every "
+            'candidate as table, or pass the catalogue with candidates="all". If these rows are '
+            f"all the candidates, drop the column {reading.rank!r} from table."
+        )
+    return partial(take_tally, reading=reading, weighting=weighting, last=last)

@@ -1,0 +1,97 @@
+"""How the figures of two audits differ."""
+
+import html
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp.errors import InputError, require
+from fairlp.results.table import Table
+from fairlp.tables.reading.frames import within
+from fairlp.tables.reading.ids import Ids, align
+
+
+class Figure(NamedTuple):
+    """One figure of an audit, and its error."""
+
+    value: float
+    moves: np.ndarray  # how far each query moves it; they sum to 0
+    interval: tuple[float, float] | None = None  # where the normal one would not do
+
+    def margins(self, confidence: float) -> tuple[float, float]:
+        """How far its interval reaches below it and above it."""
+        if self.interval is not None:
+            return self.value - self.interval[0], self.interval[1] - self.value
+        size = len(self.moves)
+        if size < 2:
+            return math.nan, math.nan
+        quantile = require("scipy.special").stdtrit(size - 1, (1 + confidence) / 2)
+        margin = float(quantile * math.sqrt(self.moves @ self.moves * size / (size - 1)))
+        return margin, margin
+
+
+class Change(Table):
+    """What `Audit.compare` found: a row for each figure.
+
+    The columns are ``figure``, its values ``before`` and ``after``, their difference ``change``,
+    and that difference's interval from ``low`` to ``high``. `fairlp.plot.change` draws it.
+
+    Attributes
+    ----------
+    confidence : float
+        The coverage of each interval.
+    paired : int
+        The number of queries that both audits have.
+
+    Examples
+    --------
+    >>> import fairlp as fl, pandas as pd
+    >>> table = pd.DataFrame({"film": [1, 2], "score": [0.9, 0.6], "group": ["a", "b"]})
+    >>> before, after = (
+    ...     fl.audit(table, table[:k].assign(rank=range(1, k + 1)), item="film") for k in (1, 2)
+    ... )
+    >>> after.compare(before).to_pandas().set_index("figure").loc["coverage", "change"].item()
+    0.5
+    """
+
+    confidence: float
+    paired: int
+
+    def _heading(self) -> str:
+        level = f"{100 * self.confidence:g}%"
+        return f"Change, with {level} intervals; {self.paired:,} queries are in both audits"
+
+    def __repr__(self) -> str:
+        return f"{self._heading()}\n\n{super().__repr__()}"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self._heading())}</pre>{super()._repr_html_()}"
+
+
+def compare_figures(
+    before: Mapping[str, Figure], after: Mapping[str, Figure], queries: list[Ids], confidence: float
+) -> Change:
+    """Each figure's change. `queries` are those of the two audits, in the order of the moves."""
+    if len(queries[0].names) != len(queries[1].names):
+        raise InputError("the two audits must name their queries by as many columns")
+    with within("the two audits"):
+        early, late = align(*queries)
+    rows = []
+    for name, old in before.items():
+        new, moves = after[name], np.zeros(early.size)
+        moves[late.codes] = new.moves
+        moves[early.codes] -= old.moves
+        # The two intervals combine as independent ones would, less what pairing takes away.
+        apart = old.moves @ old.moves + new.moves @ new.moves
+        narrowing = math.sqrt(moves @ moves / apart) if apart > 1e-24 * old.value**2 else 1.0
+        (old_below, old_above), (below, above) = old.margins(confidence), new.margins(confidence)
+        change = new.value - old.value
+        low = change - narrowing * math.hypot(below, old_above)
+        high = change + narrowing * math.hypot(above, old_below)
+        rows.append((name, old.value, new.value, change, low, high))
+    names = "figure", "before", "after", "change", "low", "high"
+    found = Change(dict(zip(names, zip(*rows, strict=True), strict=True)))
+    found.confidence, found.paired = confidence, len(np.intersect1d(early.codes, late.codes))
+    return found

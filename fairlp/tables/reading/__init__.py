@@ -1,0 +1,1 @@
+"""From a data frame's columns to lists and groups. Errors name rows by position, from 0."""
