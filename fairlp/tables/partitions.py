@@ -17,7 +17,6 @@ from fairlp.solvers.pooled.parts import Work
 from fairlp.tables.reading.frames import Name, Roles, as_frame, within
 from fairlp.tables.reading.ids import read_ids
 
-REGROUPED = "a partition, once regrouped by query"
 _KEY = "__fairlp_key__"
 _FAN_IN = 4  # results that one task combines
 
@@ -68,7 +67,11 @@ class DaskParts(NamedTuple):
         return results[0].compute()
 
     def only(self, wanted: Sequence[object]) -> "DaskParts":
-        return DaskParts(list(compress(self.parts, wanted)))
+        return self._replace(parts=list(compress(self.parts, wanted)))
+
+    def named(self, progress: str, shown: bool) -> "DaskParts":
+        """The same parts, on which long work has a progress bar of that name, if it is `shown`."""
+        return DaskParts(self.parts, progress if shown else None)
 
 
 def _dask() -> Any:
@@ -109,8 +112,14 @@ def regroup(
         parts = table.to_delayed()
         table = from_parts(DaskParts(parts).later(keyed, DaskParts([*range(len(parts))])), meta)
         # The default method passes through Arrow in the first partition's types, and loses others.
-        table = table.shuffle(_KEY, npartitions=count if query else 1, shuffle_method="tasks")
+        table = table.shuffle(_KEY, npartitions=count, shuffle_method="tasks")
         return DaskParts(table.drop(columns=_KEY).to_delayed())
+
+
+def regrouped(work: Work, *tables: Any) -> Any:
+    """``work(*tables)``, with a warning in its errors that their rows are not the caller's."""
+    with within("a partition, once regrouped by query"):
+        return work(*tables)
 
 
 def _with_keys(

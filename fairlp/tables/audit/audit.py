@@ -9,12 +9,13 @@ import numpy as np
 from fairlp.errors import InputError, require
 from fairlp.model.attention import Cascade, Weights
 from fairlp.model.inputs import Rng, as_choice, as_number
+from fairlp.model.rules import Rule
 from fairlp.solvers.pooled.parts import LocalParts, Parts
 from fairlp.tables.audit.findings import add_up
 from fairlp.tables.audit.report import Audit
 from fairlp.tables.audit.showings import Reading, read_ranks
 from fairlp.tables.audit.tally import Tally, take_tally
-from fairlp.tables.partitions import REGROUPED, DaskParts, as_partitioned, is_partitioned, regroup, shared
+from fairlp.tables.partitions import DaskParts, as_partitioned, is_partitioned, regroup, regrouped, shared
 from fairlp.tables.reading.candidates import Weighting, check_rows
 from fairlp.tables.reading.frames import Name, as_columns, as_frame, as_names, title, within
 
@@ -34,7 +35,7 @@ def audit(
     position_weights: Weights = None,
     exposure_weights: Weights = None,
     attention: Cascade | None = None,
-    rules: Any = (),
+    rules: Rule | Sequence[Rule] = (),
     missing: str = "raise",
     unknown: str = "raise",
     confidence: float = 0.95,
@@ -106,7 +107,7 @@ def audit(
         as_choice(candidates, "candidates", ("listed", "all")) == "all",
         as_choice(missing, "missing", ("raise", "ignore")),
         as_choice(unknown, "unknown", ("raise", "ignore")),
-        tuple(rules),
+        _as_rules(rules),
     )
     confidence = as_number(confidence, "confidence", 0.5, 0.99)
     weighting = Weighting(k, position_weights, exposure_weights, attention)
@@ -118,6 +119,14 @@ def audit(
         tallies = _tally_whole(table, ranked, reading, weighting)
     findings = add_up(tallies, f"column {title(reading.names.group)}", confidence)
     return Audit(findings, confidence, score is not None, reading.rules)
+
+
+def _as_rules(rules: Any) -> tuple[Rule, ...]:
+    found = tuple(rules) if isinstance(rules, list | tuple) else (rules,)
+    for rule in found:
+        if not isinstance(rule, Rule):
+            raise InputError(f"rules must hold rules, such as AtMost(2), not {rule!r:.60}")
+    return found
 
 
 def _tally_whole(table: Any, ranked: Any, reading: Reading, weighting: Weighting) -> Parts:
@@ -140,7 +149,7 @@ def _tally_partitions(
     ranked = as_partitioned(ranked, "ranked", logged)
     lasts = DaskParts(ranked[[reading.rank]].to_delayed())
     last = max(lasts.collect(partial(_last_rank, rank=reading.rank)))
-    tally = partial(_regrouped, tally=_prepare(reading, weighting, last, same))
+    tally = partial(regrouped, _prepare(reading, weighting, last, same))
     if reading.catalogue:
         count = ranked.npartitions
         whole = as_partitioned(table, "table", listed).compute() if is_partitioned(table) else table
@@ -150,7 +159,7 @@ def _tally_partitions(
         count = max(table.npartitions, ranked.npartitions)
         frames = regroup(table, "table", query, partial(_check, reading=reading), count)
     logs = regroup(ranked, "ranked", query, partial(read_ranks, rank=reading.rank), count)
-    return DaskParts(frames.parts[: len(logs.parts)], "auditing" if progress else None).keep(tally, logs)
+    return frames.named("auditing", progress).keep(tally, logs)
 
 
 def _check(frame: Any, reading: Reading) -> None:
@@ -160,11 +169,6 @@ def _check(frame: Any, reading: Reading) -> None:
 def _last_rank(ranked: Any, rank: Name) -> int:
     with within("a partition of ranked"):
         return int(read_ranks(as_frame(ranked, "ranked"), rank).max(initial=1))
-
-
-def _regrouped(table: Any, ranked: Any, tally: Callable[[Any, Any], Tally]) -> Tally:
-    with within(REGROUPED):
-        return tally(table, ranked)
 
 
 def _prepare(

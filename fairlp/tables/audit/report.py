@@ -11,6 +11,7 @@ import numpy as np
 from fairlp.errors import InputError
 from fairlp.model.inputs import as_number
 from fairlp.model.measures import gini
+from fairlp.results.report import PRINTED, GroupReport
 from fairlp.results.table import Table, cell
 from fairlp.tables.audit.change import Change, Figure, compare_figures
 from fairlp.tables.audit.findings import TOP, TOP_SHARE, Findings, ratio, top_count
@@ -20,7 +21,6 @@ QUANTILES = {"min": 0.0, "10%": 0.1, "median": 0.5, "90%": 0.9, "max": 1.0}
 LOSS = "expected_exposure_loss"
 PARTS = "expected_exposure_disparity", "expected_exposure_relevance"
 FEW = 5  # the groups or queries that a report names
-PRINTED = 20  # past so many groups, a report prints only a few at each end
 
 
 class Audit:
@@ -124,7 +124,7 @@ class Audit:
 
     @cached_property
     def by_group(self) -> Table:
-        return self._groups(np.arange(len(self.exposure)))
+        return self._groups().table()
 
     @cached_property
     def by_query(self) -> Table:
@@ -144,16 +144,18 @@ class Audit:
     def _mean(self, name: str) -> float:
         return _mean(self._each[name])
 
-    def _groups(self, which: np.ndarray) -> Table:
-        whole = self._findings.whole
-        counts = whole.totals.candidates[which]
+    def _groups(self) -> GroupReport:
+        """The worst groups are those furthest below the mean exposure of so many candidates."""
+        whole, exposure = self._findings.whole, self.exposure
+        counts = whole.totals.candidates
         columns = {
-            "group": [*map(whole.labels.__getitem__, which.tolist())],
             "candidates": counts if (counts % 1).any() else counts.astype(np.int64),
-            "exposure": self.exposure[which],
-            "share": self.exposure[which] / (whole.exposure or 1.0),
+            "exposure": exposure,
+            "share": exposure / (whole.exposure or 1.0),
+            **dict(zip(MEASURES, self._findings.measures, strict=True)),
         }
-        return Table(columns | dict(zip(MEASURES, self._findings.measures[:, which], strict=True)))
+        due = counts * (exposure.sum() / (counts.sum() or 1.0))
+        return GroupReport("", whole.labels, columns, due - exposure)
 
     def _figures(self) -> dict[str, Figure]:
         pooled = {"gini": self.gini, "coverage": self.coverage, TOP_SHARE: self.top_share(TOP)}
@@ -194,18 +196,12 @@ class Audit:
         return "\n".join(lines)
 
     def _sections(self) -> list[str | Table]:
-        groups: list[str | Table]
-        if len(self.exposure) <= PRINTED:
-            groups = [self.by_group]
-        else:  # among groups that got nothing, the one with the most candidates is the worst off
-            order = np.lexsort((-self._findings.whole.totals.candidates, self._findings.measures[0]))
-            words = f"The {FEW} groups with the least exposure a candidate, and the {FEW} with the most:"
-            groups = [words, self._groups(np.append(order[:FEW], order[-FEW:]))]
+        groups = self.by_group if len(self.exposure) <= PRINTED else self._groups().brief()
         low, high = zip(*self.intervals.values(), strict=True)
         level, pooled = f"{100 * self._confidence:g}%", [*self.ratios.values()]
         ratios = {"pooled": [*MEASURES], "ratio": pooled, f"{level} low": low, f"{level} high": high}
         rules = [self.by_rule] if self.by_rule["rule"] else []
-        return [self._heading(), *groups, Table(ratios), self.spread, *rules]
+        return [self._heading(), groups, Table(ratios), self.spread, *rules]
 
     def __repr__(self) -> str:
         return "\n\n".join(map(str, self._sections()))

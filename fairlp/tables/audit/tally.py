@@ -15,7 +15,7 @@ from fairlp.model.attribute import Attribute
 from fairlp.model.lists import Lists
 from fairlp.model.members import owners_of, renumber
 from fairlp.tables.audit.showings import Reading, Showings, read_showings
-from fairlp.tables.reading.candidates import Weighting
+from fairlp.tables.reading.candidates import TableGroups, Weighting
 from fairlp.tables.reading.ids import Ids
 
 # Each measure's gain and merit, as fields of `Sums`.
@@ -89,6 +89,7 @@ def take_tally(
     totals = Sums(*(np.bincount(group, s, width) + absent * c for s, c in zip(sums, common, strict=True)))
     each = _ratios(query, group, sums, common, size) | _losses(query, group, sums, common, size)
     each |= _utilities(lists, showings, lists.greedy(slots.position_weights) if slots.separate else target)
+    each |= _broken(reading.rules, groups, showings, slots.asked)
     summary = Summary(
         attribute.labels,
         totals,
@@ -195,6 +196,18 @@ def _utilities(lists: Lists, showings: Showings, greedy: np.ndarray) -> dict[str
         "greedy_utility": ideal(best),
         "unranked": np.bincount(owner[showings.slot < slots.k], minlength=size) == 0,
     }
+
+
+def _broken(
+    rules: Sequence[Any], groups: TableGroups, showings: Showings, k: int
+) -> dict[str, np.ndarray]:
+    """For each rule, how many of each query's lists break it."""
+    counted, size, found = showings.slot < k, len(showings.queries.codes), {}
+    rows = showings.showing[counted], showings.slot[counted], showings.candidate[counted]
+    for at, rule in enumerate(rules):
+        broken = rule.broken(groups.attribute(rule.on, rule.missing), *rows, len(showings.owners), k)
+        found[f"rule {at}"] = np.bincount(showings.owners[broken], minlength=size)
+    return found
 
 
 class Scales(NamedTuple):

@@ -1,6 +1,6 @@
 """A table's rows, gathered into one list of candidates a query."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -101,11 +101,25 @@ def where(queries: Ids, entry: Any) -> str:
     return f" where {title(queries.names)} is {queries.of(entry)}" if queries.names else ""
 
 
-class TableGroups(Groups):
+class ReadGroups(Groups):
+    """The groups of so many candidates from a table, already read and checked."""
+
+    def __init__(self, attributes: Mapping[On, Attribute], size: int) -> None:
+        super().__init__(None, Layout((size,)))
+        self._attributes = attributes
+
+    def attribute(self, on: On, missing: str) -> Attribute:
+        return self._attributes[on]
+
+    def require_aligned(self, axes: list[Any], name: str) -> None:
+        raise InputError(f"{name} go by position, which a table's rows lack. Use solve_batch.")
+
+
+class TableGroups(ReadGroups):
     """The groups of some `rows` of a frame. Each column is read when first used."""
 
     def __init__(self, frame: Any, names: Names, rows: np.ndarray) -> None:
-        super().__init__(None, Layout(rows.shape))
+        super().__init__({}, len(rows))
         self._frame, self._names, self._rows = frame, names, rows
         self._read: dict[tuple[Name, ...], Attribute] = {}
 
@@ -119,9 +133,6 @@ class TableGroups(Groups):
                 every = TableGroups(self._frame, self._names, np.arange(len(self._frame)))
                 labels.update(every.attribute(on, "ignore").labels)
         return labels
-
-    def require_aligned(self, axes: list[Any], name: str) -> None:
-        raise InputError(f"{name} go by position, which a table's rows lack. Use solve_batch.")
 
     def columns(self, names: tuple[Name, ...], missing: str, remedy: str) -> Attribute:
         """The groups in one column, or in the intersection of several."""
