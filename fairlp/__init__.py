@@ -37,8 +37,7 @@ from fairlp.solvers.batch import solve_batch
 from fairlp.solvers.compare import compare
 from fairlp.solvers.fairest import fairest, frontier
 from fairlp.solvers.solve import solve
-from fairlp.tables.audit import audit
-from fairlp.tables.report import Audit
+from fairlp.tables.audit import Audit, Change, audit
 from fairlp.tables.rerank import rerank
 from fairlp.warmup import warmup
 
@@ -48,6 +47,7 @@ __all__ = [
     "Audit",
     "Batch",
     "Cascade",
+    "Change",
     "CascadeReport",
     "Constraint",
     "DemographicParity",
