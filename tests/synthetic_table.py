@@ -44,3 +44,19 @@ def rankings(ranked):
 def greedy(table, k, query="user"):
     top = table.sort_values("score", ascending=False, kind="stable").groupby(query).head(k)
     return top.assign(rank=top.groupby(query).cumcount() + 1)
+
+
+def tags(table):
+    """For each row, its film's era and up to two more labels."""
+    rows = zip(table["era"], table["film"], strict=True)
+    return [[era, *["long"] * (film % 3 == 0), *["funny"] * (film % 4 == 0)] for era, film in rows]
+
+
+def assert_same_audit(report, expected):
+    for name in ("by_group", "by_query", "spread", "by_rule"):
+        tables = (getattr(each, name).to_pandas() for each in (report, expected))
+        pd.testing.assert_frame_equal(*tables, rtol=1e-9, atol=1e-12)
+    intervals = ([*each.intervals.values()] for each in (report, expected))
+    np.testing.assert_allclose(*intervals, rtol=1e-6, atol=1e-12)
+    for name in ("gini", "coverage", "utility", "expected_exposure_loss", "unknown", "unranked"):
+        np.testing.assert_allclose(getattr(report, name), getattr(expected, name), rtol=1e-9)

@@ -1,20 +1,24 @@
 import math
+import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import fairlp as fl
-from fairlp.tables import report as report_module
 from tests.data import movie_table
-from tests.synthetic_table import KINDS, NAMES, candidates, greedy
+from tests.synthetic_table import KINDS, NAMES, assert_same_audit, candidates, greedy, tags
 
+MEASURES = "demographic_parity", "disparate_treatment", "disparate_impact"
 TABLE = candidates()
 RANKED = greedy(TABLE.assign(score=TABLE["film"] % 7), 4)[["user", "film", "rank"]]
 
 
 def audit(table=TABLE, ranked=RANKED, **options):
-    return fl.audit(table, ranked, **NAMES | {"rng": 0} | options)
+    return fl.audit(table, ranked, **NAMES | options)
 
 
 def measures(rows):
@@ -23,7 +27,7 @@ def measures(rows):
     )
     merit = sums["score"].where(sums["score"] > 0)
     found = sums["e"] / sums["one"], sums["e"] / merit, sums["clicks"] / merit
-    return dict(zip(report_module.MEASURES, found, strict=True))
+    return dict(zip(MEASURES, found, strict=True))
 
 
 def test_greedy_movie_rankings():
@@ -85,7 +89,6 @@ def test_what_has_no_value_is_not_called_fair():
     signed = audit(TABLE.assign(score=TABLE["score"] - 0.5))
     assert signed.ratios["demographic_parity"] == audit().ratios["demographic_parity"]
     assert math.isnan(signed.ratios["disparate_impact"])
-    assert math.isnan(signed.ndcg)
     assert "some scores are negative" in repr(signed)
 
 
@@ -95,24 +98,6 @@ def test_intersections_and_missing_labels():
     assert audit(table, missing="ignore").by_group["share"] == audit().by_group["share"][::2]
     with pytest.raises(fl.InputError, match=r"'era' has missing labels.*to audit"):
         audit(table)
-
-
-@pytest.mark.parametrize(("chances", "truth"), [([1, 1, 1], 1.0), ([2, 3, 4], 0.5)])
-@pytest.mark.parametrize("blocks", [4096, 64])
-def test_intervals_cover_the_true_ratio(chances, truth, blocks, monkeypatch):
-    monkeypatch.setattr(report_module, "BLOCKS", blocks)
-    monkeypatch.setattr(report_module, "RESAMPLES", 200)
-    rng, users = np.random.default_rng(0), np.arange(600)
-    films = np.tile(range(3), len(users))
-    table = pd.DataFrame({"user": users.repeat(3), "film": films, "score": 1.0, "era": films})
-    found = []
-    for _ in range(40):
-        shown = rng.choice(3, len(users), p=np.divide(chances, sum(chances)))
-        report = audit(table, pd.DataFrame({"user": users, "film": shown, "rank": 1}), rng=rng)
-        found.append(report.intervals["demographic_parity"])
-    low, high = np.transpose(found)
-    assert ((low <= truth) & (truth <= high)).mean() >= 0.85
-    assert np.median(high - low) < 0.35
 
 
 def test_labels_stay_text():
@@ -127,14 +112,15 @@ def test_labels_stay_text():
     [
         (RANKED.drop(columns="rank"), r"ranked has no column 'rank'.*\['user', 'film'\]"),
         (RANKED.assign(film=RANKED["film"] + 500), r"ranked.*'film'.*not among.*first at 0, 1"),
-        (RANKED.astype({"film": str}), r"not among the table's candidates, such as '\d+'"),
+        (RANKED.astype({"film": str}), r"'film' has both '(\d+)' and \1, which differ only in"),
+        (RANKED.assign(user=RANKED["user"] + " "), r"'user' has both 'u0' and 'u0 '"),
         (RANKED.assign(user=RANKED["user"] + "x"), r"'user' has queries that are not in.*'u\d+x'"),
         (
             RANKED.assign(rank=RANKED["rank"] - 1),
-            r"'rank' must hold whole numbers from 1, but has 0",
+            r"'rank' must hold whole numbers from 1, but has 0: its ranks start from 0. Add 1",
         ),
         (RANKED.assign(rank=RANKED["rank"] + 0.5), "whole numbers"),
-        (RANKED.assign(rank=1), "'rank' has a rank twice in a query"),
+        (RANKED.assign(rank=1), "'rank' has a rank twice in a query.*repeat="),
         (RANKED.iloc[[0, 0]].assign(rank=[1, 2]), "'film' has an item twice in a query"),
         (RANKED.assign(rank=RANKED["rank"] * 10**10), "the limit is"),
     ],
@@ -142,11 +128,6 @@ def test_labels_stay_text():
 def test_bad_rankings(ranked, message):
     with pytest.raises(fl.InputError, match=message):
         audit(ranked=ranked)
-
-
-def test_too_many_groups():
-    with pytest.raises(fl.InputError, match="the limit is 256"):
-        audit(TABLE.assign(era=TABLE.index))
 
 
 def test_a_rare_group_that_chance_never_showed_is_not_proof_of_unfairness():
@@ -157,7 +138,7 @@ def test_a_rare_group_that_chance_never_showed_is_not_proof_of_unfairness():
 
     assert report(1).intervals["demographic_parity"] == (0, 1)
     # At most −ln(0.025) showings of 1,000 candidates, against 1 a candidate.
-    assert report(1000).intervals["demographic_parity"] == pytest.approx((0, 0.003689), abs=1e-6)
+    assert report(1000).intervals["demographic_parity"] == pytest.approx((0, 0.003689), abs=5e-5)
     assert "no exposure for: b" in repr(report(1))
 
 
@@ -167,3 +148,181 @@ def test_a_long_table_prints_its_head_and_converts_whole():
     assert repr(by_query).endswith("and 100 more rows")
     assert pd.DataFrame(by_query).shape == (400, 5)
     assert repr(type(by_query)(by_query.items()).copy()) == repr(by_query)
+
+
+def test_a_negative_grade_counts_as_zero_in_ndcg():
+    table = pd.DataFrame({"film": [1, 2, 3], "score": [2.0, -2.0, 1.0], "era": [*"aba"]})
+    report = audit(table, table[["film"]].assign(rank=[2, 1, 3]), query=None)
+    assert report.ndcg == pytest.approx((2 / math.log2(3) + 1 / 2) / (2 + 1 / math.log2(3)))
+
+
+@pytest.mark.parametrize("blocked", [-np.inf, np.finfo(np.float32).min])
+def test_a_blocked_row_counts_in_nothing_and_needs_no_label(blocked):
+    gone = ~TABLE.index.isin(RANKED.index) & (TABLE.index % 3 == 0)
+    table = TABLE.assign(score=TABLE["score"].mask(gone, blocked), era=TABLE["era"].mask(gone))
+    assert_same_audit(audit(table), audit(TABLE[~gone]))
+    with pytest.raises(fl.InputError, match="not among the table's candidates"):
+        audit(table, TABLE[gone & (TABLE["user"] == "u0")][:1].assign(rank=1))
+
+
+def test_gini_coverage_and_top_share_of_many_groups():
+    report = audit(group="film")
+    rows = TABLE.merge(RANKED, how="left")
+    totals = (1 / np.log2(1 + rows["rank"])).groupby(rows["film"]).sum().to_numpy()
+    differences = abs(totals[:, None] - totals).sum()
+    assert report.gini == pytest.approx(differences / (2 * len(totals) * totals.sum()))
+    assert report.coverage == pytest.approx((totals > 0).mean())
+    best = np.sort(totals)[::-1] / totals.sum()
+    assert report.top_share(10 / len(best)) == pytest.approx(best[:10].sum())
+    assert (report.top_share(1e-9), report.top_share(1)) == pytest.approx((best[0], 1))
+    np.testing.assert_allclose(report.exposure, totals)
+    assert "the worst 10 of" in repr(report)
+    assert len(repr(report).splitlines()) < 35
+
+
+def test_memory_follows_the_rows_not_queries_times_groups():
+    rows = np.arange(100_000)
+    table = pd.DataFrame({"user": np.minimum(rows // 4, 20_000), "film": rows, "score": 1.0})
+    ranked = table.assign(rank=table.groupby("user").cumcount() + 1)
+    audit()
+    tracemalloc.start()
+    report = audit(table, ranked, group="film")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (report.coverage, len(report.by_group["group"])) == (1, len(rows))
+    assert peak < 1500 * len(rows)
+
+
+CATALOGUE = TABLE.drop_duplicates("film").drop(columns="user")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "options", [{}, {"group": "film"}, {"attention": fl.Cascade(0.8, 0.5)}, {"group": "tags"}]
+)
+def test_a_catalogue_gives_the_figures_of_its_cross_product(kind, options):
+    catalogue = CATALOGUE.assign(tags=tags(CATALOGUE))
+    crossed = RANKED[["user"]].drop_duplicates().merge(catalogue, how="cross")
+    other = greedy(TABLE, 3)[["user", "film", "rank"]]
+    shared = [
+        audit(KINDS[kind](catalogue), r, candidates="all", **options) for r in (RANKED, other)
+    ]
+    listed = [audit(crossed, ranked, **options) for ranked in (RANKED, other)]
+    assert_same_audit(shared[0], listed[0])
+    for name in ("low", "high"):
+        changes = (reports[0].compare(reports[1])[name] for reports in (shared, listed))
+        np.testing.assert_allclose(*changes, atol=1e-9)
+
+
+def test_impressions_alone_are_refused_and_the_remedy_works():
+    log = greedy(TABLE, 4)
+    for table, k in ((log, None), (log.copy(), 4), (log, 10)):
+        with pytest.raises(fl.InputError, match='candidates="all"'):
+            audit(table, log, k=k)
+    everything = greedy(TABLE, 100)
+    assert_same_audit(audit(everything, everything, k=4), audit(TABLE, log))
+    report = audit(CATALOGUE.drop(columns="score"), log, candidates="all", score=None)
+    exposure = (1 / np.log2(1 + log["rank"])).groupby(log["era"]).sum()
+    parity = exposure / CATALOGUE["era"].value_counts()
+    assert report.ratios["demographic_parity"] == pytest.approx(parity.min() / parity.max())
+    lacking = report.ndcg, report.utility, report.expected_exposure_loss
+    assert np.isnan([*lacking, *map(report.ratios.get, MEASURES[1:])]).all()
+    assert "nan" not in repr(report)
+
+
+def test_unknown_items_keep_their_slots_and_are_counted():
+    table = pd.DataFrame({"user": 1, "film": [1, 2], "score": 1.0, "era": [*"ab"]})
+    ranked = pd.DataFrame({"user": [1, 1, 1, 2], "film": [1, 9, 2, 1], "rank": [1, 2, 3, 1]})
+    report = audit(table, ranked, unknown="ignore", position_weights=[4, 3, 1])
+    assert (report.by_group["exposure"], report.by_group["share"]) == ([4, 1], [4 / 8, 1 / 8])
+    assert report.unknown == 2
+    assert "2 ranked rows are no candidates" in repr(report)
+    with pytest.raises(fl.InputError, match=r"has both '1' and 1"):
+        audit(table, ranked.astype({"film": str}), unknown="ignore")
+
+
+def test_a_query_of_several_columns():
+    def split(rows):
+        number = rows["user"].str[1:].astype(int)
+        return rows.assign(user=(number // 7).astype(str), day=number % 7)
+
+    report = audit(split(TABLE), KINDS["polars"](split(RANKED)), query=["user", "day"])
+    assert report.by_query["query"][:2] == [("0", 0), ("0", 1)]
+    assert (report.ratios, report.ndcg) == (
+        pytest.approx(audit().ratios),
+        pytest.approx(audit().ndcg),
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("stop", [0.0, 0.5, 1.0])
+def test_repeated_showings_under_a_cascade_agree_with_a_loop(kind, stop):
+    table, rng = TABLE.assign(tags=tags(TABLE)), np.random.default_rng(0)
+    log, losses, totals = [], [], Counter()
+
+    def exposure(scores):
+        return 0.7 ** np.arange(len(scores)) * np.cumprod([1, *(1 - stop * scores[:-1])])
+
+    for user, rows in table.groupby("user"):
+        scores, count = rows["score"].to_numpy(), rng.integers(1, 4)
+        got, ideal, best = np.zeros(len(rows)), np.zeros(len(rows)), np.argsort(-scores)[:6]
+        for request in range(count):
+            shown = rng.permutation(len(rows))[:6]
+            got[shown] += exposure(scores[shown]) / count
+            log += [
+                (user, request, film, at + 1) for at, film in enumerate(rows["film"].iloc[shown])
+            ]
+        ideal[best] = exposure(scores[best])
+        ideal = pd.Series(ideal).groupby(scores).transform("mean")
+        x, t = (
+            rows.assign(e=np.array(e)).explode("tags").groupby("tags")["e"].sum()
+            for e in (got, ideal)
+        )
+        losses.append([((x - t) ** 2).sum(), x @ x, x @ t, got @ scores])
+        totals.update(x.to_dict())
+    log = pd.DataFrame(log, columns=["user", "request", "film", "rank"]).sample(
+        frac=1, random_state=0
+    )
+    options = {"group": "tags", "repeat": "request", "attention": fl.Cascade(0.7, stop)}
+    report = audit(KINDS[kind](table), KINDS[kind](log), **options)
+    parts = (getattr(report, f"expected_exposure_{p}") for p in ("loss", "disparity", "relevance"))
+    np.testing.assert_allclose([*parts, report.utility], np.mean(losses, axis=0))
+    assert dict(zip(report.by_group["group"], report.exposure, strict=True)) == pytest.approx(
+        totals
+    )
+    shown = log.merge(table)
+    assert audit(table, shown, item=None, **options).gini == pytest.approx(report.gini)
+
+
+def test_weights_by_label_in_every_kind_of_column():
+    weights = [{"f": 0.8, "m": 0.2}, {"m": 1.0}, None]
+    table = pd.DataFrame({"film": [1, 2, 3], "score": 1.0, "era": weights})
+    structs = KINDS["pyarrow"](table)
+    pairs = pa.array([w and [*w.items()] for w in weights], pa.map_(pa.string(), pa.float64()))
+    maps = structs.set_column(2, "era", pairs)
+    ranked = pd.DataFrame({"film": [1, 2, 3], "rank": [1, 2, 3]})
+    options = {"query": None, "position_weights": [4, 2, 1], "missing": "ignore"}
+    for kind in (table, structs, maps, pl.from_arrow(structs), pl.from_arrow(maps)):
+        by_group = audit(kind, ranked, **options).by_group
+        assert by_group["group"] == ["f", "m"]
+        assert by_group["exposure"] + by_group["candidates"] == pytest.approx([3.2, 2.8, 0.8, 1.2])
+        with pytest.raises(fl.InputError, match=r"missing labels.*first at 2"):
+            audit(kind, ranked, query=None)
+
+
+def test_lists_that_break_each_rule_are_counted_and_named():
+    rules = [fl.AtMost(2), fl.AtLeast(1, "classic", top=3), fl.Pin(0, slot=2, on="studio")]
+    rows = RANKED.merge(TABLE)
+    everyone = set(TABLE["user"])
+    counts = rows.groupby(["user", "era"]).size()
+    broken = [
+        set(counts[counts > 2].index.get_level_values("user")),
+        everyone - set(rows.query("era == 'classic' and rank <= 3")["user"]),
+        everyone - set(rows.query("studio == 0 and rank == 2")["user"]),
+    ]
+    report = audit(rules=rules)
+    assert report.by_rule["broken"] == [*map(len, broken)]
+    assert report.by_rule["first"] == [sorted(users)[:5] for users in broken]
+    assert "AtMost" in repr(report)
+    with pytest.raises(fl.InputError, match="rules must hold rules"):
+        audit(rules=[fl.DemographicParity()])

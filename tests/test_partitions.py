@@ -1,4 +1,4 @@
-"""`rerank` on Dask, with a real cluster of two worker processes on loopback."""
+"""`rerank` and `audit` on Dask, with a real cluster of two worker processes on loopback."""
 
 import logging
 import os
@@ -6,14 +6,22 @@ import signal
 
 import dask
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
 import fairlp as fl
-from fairlp.solvers.pooled import stages as pooled
 from fairlp.tables.partitions import DaskParts
-from tests.synthetic_table import NAMES, candidates, rankings
+from tests.synthetic_table import (
+    KINDS,
+    NAMES,
+    assert_same_audit,
+    candidates,
+    greedy,
+    rankings,
+    tags,
+)
 
 SCOPES = ("query", "pooled")
 TABLE = candidates(150)
@@ -44,7 +52,7 @@ def in_process():
         yield
 
 
-@pytest.mark.parametrize(("scope", "fatal"), [("query", 1), ("pooled", 8)])
+@pytest.mark.parametrize(("scope", "fatal"), [("query", 5), ("pooled", 16)])
 def test_a_cluster_gives_the_result_in_memory_even_if_a_worker_is_killed(
     client, scope, fatal, tmp_path, monkeypatch
 ):
@@ -60,16 +68,16 @@ def test_a_cluster_gives_the_result_in_memory_even_if_a_worker_is_killed(
     expected = rankings(rerank(TABLE, fl.DisparateTreatment(), scope=scope))
     assert through_parquet("calm") == expected
 
-    collect, calls, pids = DaskParts.collect, [], client.run(os.getpid)
+    later, calls, pids = DaskParts.later, [], client.run(os.getpid)
 
-    def collect_then_kill(parts, work):
-        calls.append(collect(parts, work))
+    def plan_then_kill(*arguments):
+        calls.append(None)
         if len(calls) == fatal:
             held = client.has_what()
             os.kill(pids[max(held, key=lambda worker: len(held[worker]))], signal.SIGKILL)
-        return calls[-1]
+        return later(*arguments)
 
-    monkeypatch.setattr(DaskParts, "collect", collect_then_kill)
+    monkeypatch.setattr(DaskParts, "later", plan_then_kill)
     assert through_parquet("killed") == expected
     assert len(calls) > fatal
     assert len(set(pids) & set(client.nthreads())) == 1
@@ -77,8 +85,7 @@ def test_a_cluster_gives_the_result_in_memory_even_if_a_worker_is_killed(
 
 @pytest.mark.parametrize("scope", SCOPES)
 @pytest.mark.parametrize("count", [1, 7])
-def test_partitioning_leaves_no_trace(in_process, scope, count, monkeypatch):
-    monkeypatch.setattr(pooled, "SAMPLED_FROM", 50)
+def test_partitioning_leaves_no_trace(in_process, scope, count):
     table = TABLE.assign(era=TABLE["era"].mask(TABLE["film"] < 3).mask(TABLE.index == 0, "rare"))
     constraints = [
         fl.ExposureShare({0: (0.3, 0.6)}, on="studio"),
@@ -123,8 +130,112 @@ def test_infeasibility_reads_as_it_does_in_memory(in_process, scope):
         (TABLE[:1], r"'film' has an item twice"),
         (TABLE[:1].assign(film=-1, score=float("nan")), r"In partition 1: column 'score'.*at 0"),
         (TABLE[:1].assign(film=-1, era="New"), r"'era': 'New' and 'new'"),
+        (TABLE[:1].assign(film=-1, user="u7 "), r"'user' has both 'u7' and 'u7 '"),
+        (TABLE[:1].assign(era=None), r"In partition 1: column 'era' has missing labels"),
     ],
 )
 def test_errors_that_span_partitions(in_process, second, message):
     with pytest.raises(fl.InputError, match=message):
         rerank(dd.concat([dd.from_pandas(TABLE), dd.from_pandas(second)]))
+
+
+def spread(table, count=3):
+    """As a Dask frame that keeps its columns of objects."""
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_pandas(table, npartitions=count)
+
+
+def test_ids_of_another_type_in_another_partition_are_refused(in_process):
+    numbered = TABLE.assign(user=TABLE["user"].str[1:].astype(int))
+    pieces = [numbered[1:], numbered[:1].astype({"user": str})]
+    table = dd.from_map(pieces.__getitem__, [0, 1], enforce_metadata=False)
+    with pytest.raises(fl.InputError, match=r"'user' has both '(\d+)' and \1,"):
+        rerank(table)
+    with pytest.raises(fl.InputError, match=r"'user' has both '(\d+)' and \1,"):
+        fl.audit(spread(numbered), spread(greedy(numbered, 2).astype({"user": str})), **NAMES)
+
+
+def test_a_cluster_keeps_every_type_of_column_and_joins_times_of_any_unit(client, tmp_path):
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(TABLE["user"].str[1:].astype(int), "D")
+    table = TABLE.assign(user=days, era=tags(TABLE), poster=b"\xff\x00")
+    table["about"] = [{"film": film} for film in table["film"]]
+    for at, unit in enumerate(("ns", "us", "ns")):
+        table[at::3].astype({"user": f"M8[{unit}]"}).to_parquet(tmp_path / f"{at}.parquet")
+    whole = dd.read_parquet(sorted(tmp_path.glob("*.parquet")))
+    lazy = rerank(whole)
+    ranked = lazy.compute()
+    assert rankings(ranked) == rankings(rerank(table))
+    assert [*map(list, ranked["era"])] == list(table["era"][ranked.index])
+    assert list(ranked["about"]) == [{"film": film} for film in ranked["film"]]
+    assert set(ranked["poster"]) == {b"\xff\x00"}
+    assert_same_audit(fl.audit(whole, lazy, **NAMES), fl.audit(table, ranked, **NAMES))
+
+
+def test_labels_are_checked_over_the_whole_table(in_process):
+    table = spread(TABLE.assign(era=TABLE["era"].mask(TABLE.index == 0, "rare")))
+    assert (
+        not rerank(table, fl.ExposureShare({"rare": (0, 0.9)}), scope="pooled")["closest"]
+        .any()
+        .compute()
+    )
+    with pytest.raises(fl.InputError, match=r"names \['old'\]"):
+        rerank(table, fl.ExposureShare({"old": (0, 0.5)}))
+
+
+@pytest.mark.parametrize(
+    ("constraints", "options"),
+    [
+        (fl.ExposureShare(each=(0.02, 1)), {"group": "artist", "draw": "round"}),
+        (fl.Gini(), {"group": "artist", "max_loss": 0.02, "tolerance": 1e-2}),
+        ([fl.DemographicParity(0.9), fl.AtMost(1, on="artist")], {}),
+        (fl.DemographicParity(0.9), {"group": "tags", "attention": fl.Cascade(0.8, 0.5)}),
+        (fl.DemographicParity(0.9), {"k": None}),
+    ],
+)
+def test_every_pooled_goal_gives_the_lists_in_memory(in_process, constraints, options):
+    table = TABLE.assign(artist=TABLE["film"] // 5, tags=tags(TABLE))
+    table["score"] = table["score"].mask(table["film"] == 7, -np.inf)
+    table.loc[table["user"] > "u8", "user"] = "long"
+    table, options = table.drop_duplicates(["user", "film"]), options | {"scope": "pooled"}
+    ranked = rerank(spread(table), constraints, **options).compute()
+    expected = rerank(table, constraints, **options)
+    pd.testing.assert_frame_equal(ranked.sort_index(), expected.sort_index(), check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"group": "film", "k": 3},
+        {"group": ["era", "studio"], "rules": [fl.AtMost(2, on="era")]},
+        {"group": "tags", "item": None, "attention": fl.Cascade(0.5, 0.5)},
+        {"candidates": "all", "score": None, "repeat": "request"},
+        {"unknown": "ignore", "repeat": "request", "query": ["user", "site"]},
+    ],
+)
+def test_an_audit_gives_the_figures_in_memory(in_process, options):
+    table = TABLE.assign(tags=tags(TABLE), site="shop")
+    logs = [greedy(table.assign(score=-table["score"]), 4), greedy(table, 2)]
+    logs = [log.assign(score=log["score"].abs(), request=at) for at, log in enumerate(logs)]
+    if "repeat" in options:
+        logs[0] = pd.concat(logs, ignore_index=True)
+    if "unknown" in options:
+        table = table[(table["film"] > 9) & (table["user"] != "u3")]
+    if "candidates" in options:
+        table = table.drop_duplicates("film")
+    options = NAMES | options
+    expected = [fl.audit(table, log, **options) for log in logs]
+    found = [
+        fl.audit(spread(table, 5), spread(logs[0], 2), **options),
+        fl.audit(KINDS["polars"](table), spread(logs[1], 9), **options),
+    ]
+    for report, wanted in zip(found, expected, strict=True):
+        assert_same_audit(report, wanted)
+    changes = (after.compare(before).to_pandas() for before, after in (found, expected))
+    pd.testing.assert_frame_equal(*changes, rtol=1e-6, atol=1e-9)
+
+
+def test_impressions_alone_are_refused(in_process):
+    log = spread(greedy(TABLE, 4))
+    with pytest.raises(fl.InputError, match='candidates="all"'):
+        fl.audit(log, log, **NAMES)

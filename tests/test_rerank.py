@@ -1,6 +1,8 @@
 import datetime
 import pickle
+import tracemalloc
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ import pytest
 
 import fairlp as fl
 from tests.data import movie_table
-from tests.synthetic_table import KINDS, NAMES, as_pandas, candidates, rankings
+from tests.synthetic_table import KINDS, NAMES, as_pandas, candidates, rankings, tags
 
 SCOPES = ("query", "pooled")
 TABLE = candidates()
@@ -48,9 +50,28 @@ def test_categories_and_other_types_of_id_get_the_same_draws(kind):
     )
 
 
-def test_ids_may_differ_only_in_case_or_type():
-    table = pd.DataFrame({"user": ["a", "A", 1, "1"], "film": 7, "score": 0.5, "era": "new"})
-    assert list(rerank(table)["rank"]) == [1, 1, 1, 1]
+def test_ids_that_differ_in_case_or_as_text_are_distinct():
+    table = pd.DataFrame({"user": ["a", "A", "07", "7", 1], "film": 7, "score": 0.5, "era": "new"})
+    assert list(rerank(table)["rank"]) == [1] * 5
+
+
+@pytest.mark.parametrize("column", ["user", "film"])
+@pytest.mark.parametrize(
+    "ids",
+    [
+        (43690, "43690"),
+        (7, "007"),
+        (7, "7.0"),
+        ("a", "a "),
+        ("a", b"a"),
+        (datetime.date(2020, 1, 2), "2020-01-02"),
+    ],
+)
+def test_ids_that_differ_only_in_spaces_or_type_are_refused(column, ids):
+    table = pd.DataFrame({"user": 1, "film": [1, 2], "score": 0.5, "era": "new"})
+    with pytest.raises(fl.InputError, match=f"'{column}' has both") as caught:
+        rerank(table.assign(**{column: pd.Series(ids, dtype=object)}))
+    assert all(repr(each) in str(caught.value) for each in ids)
 
 
 def test_decimal_scores_are_numbers():
@@ -163,7 +184,7 @@ BAD = {
     "blank query": (spoiled("user", " "), r"'user' has missing.*first at 3, 7"),
     "no item": (spoiled("film", None), r"'film' has missing.*first at 3, 7"),
     "no score": (spoiled("score", None), r"'score' has missing.*first at 3, 7"),
-    "infinite": (spoiled("score", np.inf), r"'score' has NaN or infinite.*first at 3, 7"),
+    "infinite": (spoiled("score", np.inf), r"'score' has .*first at 3, 7"),
     "negative": (spoiled("score", -1.0), r"'score'.*negative.*first at 3, 7"),
     "text": (
         TABLE.astype({"score": str}),
@@ -172,8 +193,14 @@ BAD = {
     "dates": (TABLE.assign(score=datetime.date(2020, 1, 1)), r"'score' must hold numbers"),
     "no label": (spoiled("era", None), r"'era' has missing labels.*first at 3, 7"),
     "spelling": (spoiled("era", "New"), r"'era': 'New' and 'new'"),
-    "lists": (TABLE.assign(era=[["new"]] * len(TABLE)), r"'era' must hold text"),
-    "clash": (TABLE.assign(rank=1), r"already has a column 'rank'"),
+    "one word": (
+        TABLE.assign(score=TABLE["score"].astype(str).mask(TABLE.index == 9, "n.a.")),
+        r"'score'.*text, such as \['n\.a\.'\].*1 of \d+, first at 9",
+    ),
+    "lists as ids": (TABLE.assign(user=[["u"]] * len(TABLE)), r"'user' must hold text"),
+    "lists as text": (TABLE.assign(era=[*map(str, tags(TABLE))]), r"'era' holds lists that were"),
+    "probabilities": (TABLE.assign(era=TABLE["score"]), r"'era' holds fractions"),
+    "rounded ids": (TABLE.assign(film=TABLE["film"] + 2.0**60), r"'film' holds ids as float64"),
 }
 
 
@@ -189,13 +216,15 @@ def test_bad_tables_name_the_column_and_rows(case, kind):
     ("table", "options", "message"),
     [
         (TABLE, {"group": ["era", "studio"]}, r"on=None picks no column"),
-        (
-            TABLE,
-            {"constraints": fl.DemographicParity(on="studio")},
-            r"no column of group=\['era'\]",
-        ),
+        (TABLE, {"constraints": fl.DemographicParity(on="x")}, r"no column 'x' for on="),
+        (TABLE, {"constraints": fl.ExposureShare({"old": (0, 0.2)})}, r"names \['old'\]"),
+        (TABLE, {"constraints": fl.Gini(), "max_loss": 0.1}, 'needs scope="pooled"'),
+        (TABLE, {"constraints": fl.Gini(), "scope": "pooled"}, "max_loss"),
+        (TABLE, {"draw": "round"}, 'needs scope="pooled"'),
+        (TABLE, {"threads": 0}, "threads must be"),
+        (TABLE.assign(score=2.0), {"attention": fl.Cascade(0.9, 1)}, "must lie in"),
         (TABLE, {"constraints": fl.LinearConstraint([1.0], 0)}, "Use solve_batch"),
-        (TABLE, {"query": ["user"]}, "query must be the name of a column"),
+        (TABLE, {"query": [["user"]]}, "query must be the name of a column"),
         (TABLE, {"group": []}, "group must be the name of a column"),
         (TABLE, {"query": None}, "without query=, the table is one list"),
         (TABLE, {"k": 0}, "k must be"),
@@ -216,9 +245,174 @@ def test_fine_and_wide_ids_stay_apart(kind):
     assert fl.rerank(table, k=1, query="user")["user"].sort().equals(queries[::2])
 
 
-def test_arrow_views_of_text_are_text():
-    table = KINDS["pyarrow"](TABLE.assign(title="untitled"))
-    views = [
-        pa.field(f.name, pa.string_view()) if "string" in str(f.type) else f for f in table.schema
-    ]
-    assert rankings(rerank(table.cast(pa.schema(views)))) == rankings(rerank(TABLE))
+def test_arrow_views_and_wide_scores_are_read():
+    expected = rankings(rerank(TABLE))
+    unused = {"tags": tags(TABLE), "poster": b"\xff", "about": [{"title": "x"}] * len(TABLE)}
+    table = pl.from_pandas(TABLE.assign(**unused))
+    views = pa.table(table.with_columns(pl.col("era").cast(pl.Categorical)))
+    assert views.schema.field("user").type == pa.string_view()
+    assert rankings(rerank(views)) == expected
+    assert rerank(views)["tags"].to_pylist() == rerank(table)["tags"].to_list()
+    users = pd.arrays.ArrowExtensionArray(views["user"])
+    assert rankings(rerank(TABLE.assign(user=users))) == expected
+    narrow, wide = (
+        table.with_columns(pl.col("film").cast(t).alias("score")) for t in (int, pl.Int128)
+    )
+    assert rerank(wide)["film"].equals(rerank(narrow)["film"])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_output_columns_are_replaced_and_no_others(kind):
+    table = KINDS[kind](TABLE.assign(rank="old", propensity=-1, closest="mine"))
+    ranked = as_pandas(rerank(table, on_infeasible="raise"))
+    assert rankings(ranked) == rankings(rerank(TABLE))
+    assert set(ranked["closest"]) == {"mine"}
+
+
+@pytest.mark.parametrize("scope", SCOPES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_blocked_rows_are_never_shown_and_need_no_label(kind, scope):
+    gone = (TABLE.index % 3 == 0) | (TABLE["user"] == "u1")
+    table = TABLE.assign(score=TABLE["score"].mask(gone, -np.inf), era=TABLE["era"].mask(gone))
+    options = {"constraints": fl.DisparateTreatment(), "scope": scope}
+    assert rankings(rerank(KINDS[kind](table), **options)) == rankings(
+        rerank(TABLE[~gone], **options)
+    )
+    assert not len(rerank(KINDS[kind](TABLE.assign(score=-np.inf)), **options))
+
+
+def test_a_share_may_name_a_label_that_only_blocked_rows_have_or_that_may_be_absent():
+    table = TABLE.assign(score=TABLE["score"].mask(TABLE["era"] == "classic", -np.inf))
+    for share in ({"classic": (0, 0.2)}, {"old": (0, 0.2)}):
+        absent = "ignore" if "old" in share else "raise"
+        ranked = rerank(table, fl.ExposureShare(share, absent=absent))
+        assert not ranked["closest"].any()
+
+
+def test_a_query_of_several_columns():
+    number = TABLE["user"].str[1:].astype(int)
+    table = TABLE.assign(user=number, week=(number // 7).astype(str), day=number % 7)
+    ranked = rerank(table, [], query=["week", "day"])
+    assert (
+        ranked.groupby("user")["score"]
+        .agg(list)
+        .equals(table.groupby("user")["score"].agg(lambda scores: sorted(scores)[::-1][:5]))
+    )
+    with pytest.raises(fl.InfeasibleError, match=r"\('week', 'day'\) is \('0', \d\)"):
+        rerank(table, fl.DisparateTreatment(), query=["week", "day"], on_infeasible="raise")
+
+
+@pytest.mark.parametrize("scope", SCOPES)
+def test_memory_follows_the_rows_not_the_longest_query(scope):
+    rng, users = np.random.default_rng(0), np.minimum(np.arange(12_000) // 4, 2000)
+    table = pd.DataFrame(
+        {"user": users, "score": rng.random(len(users)), "era": rng.integers(2, size=len(users))}
+    )
+    rerank(table[:100], item=None, k=None, scope=scope)
+    tracemalloc.start()
+    ranked = rerank(table, item=None, k=None, scope=scope)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert sorted(ranked.index) == list(table.index)
+    assert peak < 1000 * len(table)  # a row of 4,000 slots for each query would take 2,700 a row
+
+
+def test_an_error_about_one_list_names_its_query():
+    sizes = {"small": 3, "large": 300}
+    table = pd.concat(
+        pd.DataFrame({"user": u, "film": range(n), "score": 0.5}) for u, n in sizes.items()
+    )
+    with pytest.raises(fl.InputError, match=r"In the query where 'user' is 'large'.*256"):
+        rerank(table, group="film")
+    assert len(rerank(table[:200], group="film")) == 8
+    assert len(rerank(table.assign(user=table["film"] // 3, film=range(303)), group="film")) == 302
+
+
+GRID = candidates(400, longest=12).sort_values(["user", "film"])
+GRID = GRID[GRID.groupby("user")["film"].transform("size") >= 8].groupby("user").head(8)
+GRID["score"] = np.random.default_rng(0).uniform(0.1, 1, len(GRID)) * (1 - GRID["film"] / 300)
+GRID["artist"] = GRID["film"] // 10
+
+
+class ClickFloor(fl.GroupConstraint):
+    gain, merit = "score", "fixed"
+
+    def goal(self, measures):
+        return fl.Goal(self, measures, lower=0.03)
+
+
+@pytest.mark.parametrize(
+    ("constraint", "options"),
+    [
+        (ClickFloor(), {"scope": "pooled"}),
+        (ClickFloor(), {}),
+        (fl.DemographicParity(), {"attention": fl.Cascade(0.8, 0.5)}),
+        (fl.DemographicParity(), {"attention": fl.Cascade(0.8, 0.5), "scope": "pooled"}),
+        (fl.DemographicParity(), {"max_loss": 0.02}),
+        (fl.DemographicParity(), {"max_loss": 0.002, "scope": "pooled"}),
+        (fl.Gini(), {"max_loss": 0.02, "scope": "pooled", "subject_to": [fl.AtMost(1)]}),
+        (fl.NashWelfare(), {"max_loss": 0.02, "scope": "pooled"}),
+        ([fl.DemographicParity(), fl.AtMost(1, on="artist"), fl.Pin(0, slot=2, on="studio")], {}),
+        ([fl.ExposureShare(each=(0.04, 1)), fl.AtMost(1)], {"scope": "pooled"}),
+    ],
+)
+def test_propensities_are_those_of_the_batch(constraint, options):
+    groups = {name: GRID[name].to_numpy().reshape(-1, 8) for name in ("artist", "studio")}
+    if not isinstance(constraint, list) or "scope" in options:
+        groups = groups["artist"]
+    else:
+        constraint = [fl.DemographicParity(on="artist"), *constraint[1:]]
+    solve = (
+        fl.fairest if "max_loss" in options else partial(fl.solve_batch, on_infeasible="closest")
+    )
+    batch = solve(GRID["score"].to_numpy().reshape(-1, 8), groups, constraint, k=3, **options)
+    ranked = rerank(GRID, constraint, k=3, group="artist", **options)
+    lists, items = np.divmod(GRID.index.get_indexer(ranked.index), 8)
+    matrices = np.array([solution.matrix for solution in batch])
+    np.testing.assert_allclose(ranked["propensity"], matrices[lists, items, ranked["rank"] - 1])
+    assert list(ranked["closest"]) == list(batch.closest[lists])
+
+
+@pytest.mark.parametrize("scope", SCOPES)
+def test_every_list_obeys_the_rules_and_one_that_cannot_is_named(scope):
+    rules = [fl.AtMost(2), fl.Pin("classic", slot=1)]
+    ranked = rerank(TABLE, [fl.DemographicParity(0.5, on="studio"), *rules], scope=scope)
+    lacking = sorted(set(TABLE["user"]) - set(TABLE[TABLE["era"] == "classic"]["user"]))
+    assert fl.audit(TABLE, ranked, rules=rules, **NAMES).by_rule["broken"] == [0, len(lacking)]
+    assert ranked[ranked["user"].isin(lacking)]["closest"].all()
+    with pytest.raises(fl.InfeasibleError, match=f"'user' is '{lacking[0]}'.*Pin"):
+        rerank(TABLE, rules, scope=scope, on_infeasible="raise")
+    alone = fl.rerank(TABLE, fl.AtMost(1, on="era"), query="user", scope=scope)
+    assert len(alone) == TABLE.groupby("user")["era"].nunique().sum()
+
+
+def test_rounded_lists_meet_their_floors_as_delivered():
+    options = {"k": 3, "group": "artist", "scope": "pooled", "on_infeasible": "raise"}
+    floors = fl.ExposureShare(each=(0.04, 1))
+    ranked = rerank(GRID, floors, draw="round", **options)
+    assert set(ranked["propensity"]) == {1}
+    assert (
+        min(fl.audit(GRID, ranked, **NAMES | {"group": "artist"}).by_group["share"]) >= 0.04 - 1e-9
+    )
+    one = pd.DataFrame({"user": 1, "film": [1, 2], "score": [0.9, 0.5], "artist": [*"ab"]})
+    with pytest.raises(fl.InfeasibleError, match="'b'") as caught:
+        rerank(one, floors, draw="round", **options | {"k": 1})
+    assert list(caught.value.closest["closest"]) == [True]
+
+
+@pytest.mark.parametrize("scope", SCOPES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_list_columns_are_memberships(kind, scope):
+    table = TABLE.assign(era=tags(TABLE))
+    ranked = rerank(KINDS[kind](table), scope=scope)
+    assert rankings(ranked) == rankings(
+        rerank(table.assign(era=table["era"].map(set)), scope=scope)
+    )
+    single = KINDS[kind](TABLE.assign(era=[[era] for era in TABLE["era"]]))
+    assert rankings(rerank(single, scope=scope)) == rankings(rerank(TABLE, scope=scope))
+    if scope == "query":
+        rows = table[table["user"] == "u0"].sort_values("film")
+        matrix = fl.solve(rows["score"], list(rows["era"]), k=5, on_infeasible="closest").matrix
+        shown = as_pandas(ranked).query("user == 'u0'")
+        chances = matrix[np.searchsorted(rows["film"], shown["film"]), shown["rank"] - 1]
+        np.testing.assert_allclose(shown["propensity"], chances, atol=1e-9)

@@ -41,9 +41,14 @@ class DaskParts(NamedTuple):
     def keep(self, work: Work, *others: Any) -> "DaskParts":
         distributed, tasks = require("distributed", "dask"), self.later(work, *others)
         keys, hidden = {task.key for task in tasks}, None if self.progress else True
-        bar = require("tqdm.auto").tqdm(None, self.progress, len(keys), False, delay=2, disable=hidden)
+        bar = require("tqdm.auto").tqdm(
+            None, self.progress, len(keys), False, delay=2, disable=hidden
+        )
         # A local scheduler works within `persist`, and a cluster after it.
-        with bar, require("dask.callbacks").Callback(posttask=lambda key, *_: bar.update(key in keys)):
+        with (
+            bar,
+            require("dask.callbacks").Callback(posttask=lambda key, *_: bar.update(key in keys)),
+        ):
             kept = list(_dask().persist(*tasks))
             futures = distributed.futures_of(kept)
             try:

@@ -15,7 +15,14 @@ from fairlp.tables.audit.findings import add_up
 from fairlp.tables.audit.report import Audit
 from fairlp.tables.audit.showings import Reading, read_ranks
 from fairlp.tables.audit.tally import Tally, take_tally
-from fairlp.tables.partitions import DaskParts, as_partitioned, is_partitioned, regroup, regrouped, shared
+from fairlp.tables.partitions import (
+    DaskParts,
+    as_partitioned,
+    is_partitioned,
+    regroup,
+    regrouped,
+    shared,
+)
 from fairlp.tables.reading.candidates import Weighting, check_rows
 from fairlp.tables.reading.frames import Name, as_columns, as_frame, as_names, title, within
 

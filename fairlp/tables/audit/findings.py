@@ -62,8 +62,10 @@ def add_up(tallies: Parts, name: str, confidence: float) -> Findings:
 
     estimates = _estimates(whole, measures, squares, fourths)
     groups = [np.flatnonzero(~np.isnan(each.measures)) for each in estimates]
-    critical = [critical_values(len(each), confidence) for each in groups]
-    groups = [at[watched(e.take(at), z)] for e, at, z in zip(estimates, groups, critical, strict=True)]
+    critical = [critical_values(len(each), len(order), confidence) for each in groups]
+    groups = [
+        at[watched(e.take(at), z)] for e, at, z in zip(estimates, groups, critical, strict=True)
+    ]
     few, position = np.unique(np.concatenate(groups)), np.full(len(whole.labels), -1)
     position[few] = np.arange(len(few))
     among = LocalParts([position[at] for at in places])

@@ -6,10 +6,11 @@ and Zou, 2012). Only sums by group are needed, so the cost follows the rows.
 """
 
 import math
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+
+from fairlp.errors import require
 
 # The groups nearest each end of each limit whose pairs are examined.
 WATCHED = 8
@@ -54,13 +55,15 @@ class Estimates(NamedTuple):
         return np.maximum(limit, m) if z > 0 else np.minimum(limit, m)
 
 
-def critical_values(groups: int, confidence: float) -> tuple[float, float]:
+def critical_values(groups: int, queries: int, confidence: float) -> tuple[float, float]:
     """The standard errors to allow below a ratio of so many `groups`, and above it.
 
     The lower end errs only if the truly extreme pair does. The upper end errs if any pair does.
     """
-    miss, quantile = 1 - confidence, NormalDist().inv_cdf
-    return -quantile(miss / 2), -quantile(miss / max(groups * (groups - 1), 2))
+    misses = (1 - confidence) / np.array([2, max(groups * (groups - 1), 2)])
+    # Student's quantiles; below 30 queries it is the extreme query that allows for so few.
+    below, above = -require("scipy.special").stdtrit(max(queries - 1, 30), misses)
+    return below, above
 
 
 def watched(estimates: Estimates, critical: tuple[float, float]) -> np.ndarray:

@@ -47,7 +47,7 @@ class Audit:
     coverage : float
         The part of the groups that were shown at all.
     by_query : Table
-        Each query's own ratios, nDCG and expected exposure loss.
+        Each query's own three ratios and nDCG; NaN where it has no two groups to compare.
     spread : Table
         Quantiles of those ratios and of nDCG, and how many queries have one.
     ndcg : float
@@ -79,7 +79,9 @@ class Audit:
     ) -> None:
         self._findings, self._confidence, whole = findings, confidence, findings.whole
         self._each = dict(whole.each)
-        lacking = [name for name, (_, merit) in MEASURES.items() if whole.signed and merit == "scores"]
+        lacking = [
+            name for name, (_, merit) in MEASURES.items() if whole.signed and merit == "scores"
+        ]
         for name in lacking if scored else ("utility", "greedy_utility", LOSS, PARTS[1]):
             self._each[name] = np.full(len(whole.queries.codes), np.nan)
         self.exposure = whole.totals.exposure
@@ -87,7 +89,9 @@ class Audit:
         self.intervals = dict(zip(MEASURES, findings.intervals, strict=True))
         self.gini = float(gini(self.exposure))
         self.coverage = _mean(self.exposure > 0)
-        self.ndcg, self.utility, self.greedy_utility = map(self._mean, ("ndcg", "utility", "greedy_utility"))
+        self.ndcg, self.utility, self.greedy_utility = map(
+            self._mean, ("ndcg", "utility", "greedy_utility")
+        )
         self.expected_exposure_loss = self._mean(LOSS)
         self.expected_exposure_disparity, self.expected_exposure_relevance = map(self._mean, PARTS)
         self.unranked, self.unknown = int(self._each["unranked"].sum()), whole.unknown
@@ -128,7 +132,7 @@ class Audit:
 
     @cached_property
     def by_query(self) -> Table:
-        figures = {name: self._each[name] for name in (*MEASURES, "ndcg", LOSS)}
+        figures = {name: self._each[name] for name in (*MEASURES, "ndcg")}
         return Table({"query": self._findings.whole.queries.tolist(), **figures})
 
     @cached_property
@@ -171,17 +175,18 @@ class Audit:
 
     def _heading(self) -> str:
         whole, count = self._findings.whole, len(self.exposure)
+        size = len(whole.queries.codes)
         lines = [
-            f"Audit: {len(whole.queries.codes):,} queries, {whole.slots.k:,} slots, nDCG {cell(self.ndcg)}",
+            f"Audit: {size:,} queries, {whole.slots.k:,} slots, nDCG {cell(self.ndcg)}",
             f"{count:,} groups: Gini {cell(self.gini)}, coverage {cell(self.coverage)}",
         ]
         if count * TOP >= 1:
             lines[-1] += f", share of the top {TOP:.0%} {cell(self.top_share(TOP))}"
         if not math.isnan(self.utility):
             lines.insert(1, f"mean utility {self.utility:.6g}, greedy {self.greedy_utility:.6g}")
+            loss, disparity, relevance = (cell(self._mean(name)) for name in (LOSS, *PARTS))
             lines.append(
-                f"expected exposure loss {cell(self.expected_exposure_loss)}: disparity "
-                f"{cell(self.expected_exposure_disparity)}, relevance {cell(self.expected_exposure_relevance)}"
+                f"expected exposure loss {loss}: disparity {disparity}, relevance {relevance}"
             )
         if self.unranked:
             lines.append(f"nothing was shown for {self.unranked:,} of the queries")
@@ -199,7 +204,12 @@ class Audit:
         groups = self.by_group if len(self.exposure) <= PRINTED else self._groups().brief()
         low, high = zip(*self.intervals.values(), strict=True)
         level, pooled = f"{100 * self._confidence:g}%", [*self.ratios.values()]
-        ratios = {"pooled": [*MEASURES], "ratio": pooled, f"{level} low": low, f"{level} high": high}
+        ratios = {
+            "pooled": [*MEASURES],
+            "ratio": pooled,
+            f"{level} low": low,
+            f"{level} high": high,
+        }
         rules = [self.by_rule] if self.by_rule["rule"] else []
         return [self._heading(), groups, Table(ratios), self.spread, *rules]
 

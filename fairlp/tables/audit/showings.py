@@ -109,7 +109,10 @@ def read_showings(
             items, shown = items.take(candidates.rows), read_ids(ranked, names.item)
             order_unique(showing, shown, "an item", _AGAIN)
         else:
-            items, shown = _stand_ins(candidates.scores, attribute, names), _read_alike(ranked, names)
+            items, shown = (
+                _stand_ins(candidates.scores, attribute, names),
+                _read_alike(ranked, names),
+            )
     with within("table and ranked together"):
         queries, owner = _match_queries(candidates, own, reading.catalogue)
         items, shown = align(items, shown)
@@ -120,7 +123,11 @@ def read_showings(
     order = order[owner[order] >= 0]
     fresh = np.diff(showing.codes[order], prepend=-1) > 0
     rows = np.cumsum(fresh) - 1, ranks[order] - 1, candidate[order]
-    return candidates, groups, Showings(queries, owner[order][fresh], *rows, int((candidate < 0).sum()))
+    return (
+        candidates,
+        groups,
+        Showings(queries, owner[order][fresh], *rows, int((candidate < 0).sum())),
+    )
 
 
 def read_ranks(ranked: Any, rank: Name) -> np.ndarray:
@@ -173,7 +180,10 @@ def _match_items(
     """Each ranked row's candidate, or -1. Rows alike take their list's like candidates in turn."""
     known = owners_of(candidates.starts) * items.size + items.codes
     order = np.argsort(known, kind="stable")
-    known, wanted = np.append(known[order], np.iinfo(np.int64).min), lists * items.size + shown.codes
+    known, wanted = (
+        np.append(known[order], np.iinfo(np.int64).min),
+        lists * items.size + shown.codes,
+    )
     alike = showing.codes * items.size + shown.codes
     turns, places = np.argsort(alike, kind="stable"), np.empty(len(wanted), np.int64)
     places[turns] = np.searchsorted(known[:-1], wanted[turns]) + _earlier(alike[turns])
@@ -186,7 +196,7 @@ def _describe_unknown(rows: np.ndarray, strangers: np.ndarray, own: Ids, shown: 
     if strangers.any():
         return (
             f"column {title(own.names)} has queries that are not in the table or have no candidate "
-            f"there, such as {own.of(np.argmax(strangers))}. The rows: {locate(strangers)}. {advice}"
+            f"there, such as {own.of(strangers.argmax())}. The rows: {locate(strangers)}. {advice}"
         )
     first = np.argmax(rows)
     if shown.names == ("",):

@@ -37,7 +37,9 @@ class Sums(NamedTuple):
 
     def terms(self) -> tuple[np.ndarray, np.ndarray]:
         """The gain and the merit of each measure, in rows."""
-        gains, merits = np.array([[getattr(self, f) for f in pair] for pair in MEASURES.values()]).swapaxes(0, 1)
+        gains, merits = np.array(
+            [[getattr(self, f) for f in pair] for pair in MEASURES.values()]
+        ).swapaxes(0, 1)
         return gains, merits
 
 
@@ -69,9 +71,7 @@ class Tally(NamedTuple):
     summary: Summary
 
 
-def take_tally(
-    table: Any, ranked: Any, reading: Reading, weighting: Weighting, last: int
-) -> Tally:
+def take_tally(table: Any, ranked: Any, reading: Reading, weighting: Weighting, last: int) -> Tally:
     """Tally some whole queries. `last` is the greatest rank in any query."""
     candidates, groups, showings = read_showings(*reading.frames(table, ranked), reading)
     slots = weighting.slots(max(last, candidates.longest))
@@ -86,9 +86,13 @@ def take_tally(
 
     width = len(attribute.labels)
     absent = size - np.bincount(group, minlength=width)
-    totals = Sums(*(np.bincount(group, s, width) + absent * c for s, c in zip(sums, common, strict=True)))
+    totals = Sums(
+        *(np.bincount(group, s, width) + absent * c for s, c in zip(sums, common, strict=True))
+    )
     each = _ratios(query, group, sums, common, size) | _losses(query, group, sums, common, size)
-    each |= _utilities(lists, showings, lists.greedy(slots.position_weights) if slots.separate else target)
+    each |= _utilities(
+        lists, showings, lists.greedy(slots.position_weights) if slots.separate else target
+    )
     each |= _broken(reading.rules, groups, showings, slots.asked)
     summary = Summary(
         attribute.labels,
@@ -131,7 +135,10 @@ def _pairs(
         common, place = [nothing] * 3, np.searchsorted(pairs, keys)
         listed = [np.bincount(own, each, len(pairs)) for each in offered]
     received = row_weight * exposure[row]
-    gains = [np.bincount(place, each, len(pairs)) for each in (received, received * lists.scores[shown][row])]
+    gains = [
+        np.bincount(place, each, len(pairs))
+        for each in (received, received * lists.scores[shown][row])
+    ]
     query, group = np.divmod(pairs, max(width, 1))
     return query, group.astype(np.int32), Sums(*listed, *gains), Sums(*common, nothing, nothing)
 
@@ -158,11 +165,17 @@ def _ratios(
     found = {}
     for name, (gain, merit) in MEASURES.items():
         measured = getattr(sums, merit) > 0
-        owner, measures = query[measured], divide(getattr(sums, gain), getattr(sums, merit))[measured]
+        owner, measures = (
+            query[measured],
+            divide(getattr(sums, gain), getattr(sums, merit))[measured],
+        )
         low, high = np.full(size, np.inf), np.zeros(size)
         np.minimum.at(low, owner, measures)
         np.maximum.at(high, owner, measures)
-        paired, everywhere = np.bincount(owner, minlength=size), np.count_nonzero(getattr(common, merit))
+        paired, everywhere = (
+            np.bincount(owner, minlength=size),
+            np.count_nonzero(getattr(common, merit)),
+        )
         low[paired < everywhere] = 0
         found[name] = divide(low, high * (np.maximum(paired, everywhere) > 1))
     return found
@@ -175,14 +188,15 @@ def _losses(
     x, target = sums.exposure, sums.target
     unpaired = common.target @ common.target - np.bincount(query, common.target[group] ** 2, size)
     return {
-        "expected_exposure_loss": np.bincount(query, (x - target) ** 2, size) + np.maximum(unpaired, 0),
+        "expected_exposure_loss": np.bincount(query, (x - target) ** 2, size)
+        + np.maximum(unpaired, 0),
         "expected_exposure_disparity": np.bincount(query, x * x, size),
         "expected_exposure_relevance": np.bincount(query, x * target, size),
     }
 
 
 def _utilities(lists: Lists, showings: Showings, greedy: np.ndarray) -> dict[str, np.ndarray]:
-    """Each query's utility, the greedy ranking's, their ratio in grades, and whether it has none."""
+    """Each query's nDCG, its utility and the greedy ranking's, and whether it showed nothing."""
     slots, size, owner = lists.slots, len(showings.queries.codes), showings.owners[showings.showing]
     weights = showings.weigh(slots.position_weights, slots, lists.scores)
     shown, best = weights * np.append(lists.scores, 0.0)[showings.candidate], greedy * lists.scores
@@ -205,7 +219,9 @@ def _broken(
     counted, size, found = showings.slot < k, len(showings.queries.codes), {}
     rows = showings.showing[counted], showings.slot[counted], showings.candidate[counted]
     for at, rule in enumerate(rules):
-        broken = rule.broken(groups.attribute(rule.on, rule.missing), *rows, len(showings.owners), k)
+        broken = rule.broken(
+            groups.attribute(rule.on, rule.missing), *rows, len(showings.owners), k
+        )
         found[f"rule {at}"] = np.bincount(showings.owners[broken], minlength=size)
     return found
 

@@ -154,7 +154,9 @@ class TableGroups(ReadGroups):
         return attribute
 
     def _column(self, name: Name) -> Attribute:
-        require_columns(self._frame, "table", [("group" if name in self._names.group else "on", name)])
+        require_columns(
+            self._frame, "table", [("group" if name in self._names.group else "on", name)]
+        )
         column = self._frame.get_column(name)
         if len(self._rows) < len(column):  # the label of a row that is no candidate is not read
             return read_groups(column[self._rows])

@@ -115,7 +115,7 @@ def read_groups(column: Any) -> Attribute:
     if len(labels) and all(isinstance(x, str) and _PRINTED_LIST.fullmatch(x) for x in labels):
         raise InputError(
             f"{name} holds lists that were turned into text, such as {labels[0]!r:.80}. Parse "
-            "them. Dask's from_pandas does this unless \"dataframe.convert-string\" is False."
+            'them. Dask\'s from_pandas does this unless "dataframe.convert-string" is False.'
         )
     return attribute
 

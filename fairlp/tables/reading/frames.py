@@ -125,4 +125,6 @@ def _viewless(kind: Any) -> Any:
         return pa.dictionary(kind.index_type, _viewless(kind.value_type), kind.ordered)
     if hasattr(kind, "value_type"):
         return pa.large_list(_viewless(kind.value_type))
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(
+        kind, kind
+    )

@@ -76,7 +76,9 @@ def read_ids(frame: Any, names: tuple[Name, ...]) -> Ids:
         try:
             values, codes = distinct(column)
         except TypeError as error:
-            raise InputError(f"column {name!r} must hold text, numbers or dates: {error}") from error
+            raise InputError(
+                f"column {name!r} must hold text, numbers or dates: {error}"
+            ) from error
         if column.dtype.is_float():
             _require_exact(column.to_numpy(), name)
         columns.append(_in_order(values, codes, name))
@@ -124,7 +126,7 @@ def _require_one_spelling(ids: Sequence[Hashable], name: Name) -> None:
         if other is not value:
             raise InputError(
                 f"column {name!r} has both {other!r:.80} and {value!r:.80}, which differ only in "
-                "outer spaces or type. Strip the ids, and give them one type: read_csv takes dtype=."
+                "outer spaces or type. Strip the ids and give them one type (read_csv has dtype=)."
             )
 
 
@@ -136,7 +138,9 @@ def _spelling(value: Any) -> Hashable:
         return tuple(map(_spelling, value))
     if isinstance(value, datetime.datetime) and value.tzinfo:
         value = value.astimezone(datetime.UTC)
-    text = (value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)).strip()
+    text = (
+        value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    ).strip()
     whole = _WHOLE.fullmatch(text)
     return int(whole[1]) if whole else text.removesuffix(" 00:00:00")
 

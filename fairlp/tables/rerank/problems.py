@@ -45,7 +45,9 @@ class Survey(NamedTuple):
 def survey(listed: Listed) -> Survey:
     """The survey of one part."""
     labels = {on: attribute.labels for on, attribute in listed.attributes.items()}
-    return Survey(len(listed.candidates.starts) - 1, listed.candidates.longest, labels, listed.known)
+    return Survey(
+        len(listed.candidates.starts) - 1, listed.candidates.longest, labels, listed.known
+    )
 
 
 class Statement(NamedTuple):
@@ -91,12 +93,14 @@ class Statement(NamedTuple):
         return {each.on: groups.attribute(each.on, each.missing) for each in self.grouped()}
 
     def agree(self, surveys: Sequence[Survey]) -> tuple[Slots, dict[On, Sequence[Hashable]]]:
-        """The slots and the labels of the whole table, which must have every label that is named."""
+        """The slots and labels of the whole table, which must have every label that is named."""
         for each in self.grouped():
             if each.named:
                 each.require_known(set(chain.from_iterable(s.known[each.on] for s in surveys)))
         labels = {
-            on: merge_labels([s.labels[on] for s in surveys], f"column {title(self.names.picked(on))}")[0]
+            on: merge_labels(
+                [s.labels[on] for s in surveys], f"column {title(self.names.picked(on))}"
+            )[0]
             for on in surveys[0].labels
         }
         return self.weighting.slots(max(each.longest for each in surveys)), labels

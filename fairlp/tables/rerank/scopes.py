@@ -94,7 +94,9 @@ def _into_pieces(parts: Any, compile: Compile) -> tuple[Any, np.ndarray, Any, An
     """Each part's `Cut` and number of pieces; and all the pieces' problems and query keys."""
     whole = parts.keep(partial(_cut, compile=compile))
     counts = np.array(whole.collect(_count))
-    each = type(parts)([part for part, n in zip(whole.parts, counts, strict=True) for _ in range(n)])
+    each = type(parts)(
+        [part for part, n in zip(whole.parts, counts, strict=True) for _ in range(n)]
+    )
     places = LocalParts([at for count in counts for at in range(count)])
     problems, keys = (each.keep(partial(_piece, field=field), places) for field in (1, 2))
     return whole.keep(itemgetter(0)), counts, problems, keys
