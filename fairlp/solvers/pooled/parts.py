@@ -68,6 +68,3 @@ def split(problem: Problem) -> tuple[list[Any], LocalParts]:
     items = max(PART_ITEMS // (slots.k if slots.separate else 1), 32 * measures)
     pieces = problem.pieces(items)
     return pieces, LocalParts([problem.piece(which) for which in pieces])
-
-
-Part = Plan = Shard = hash_keys = leave_out = None  # TEMP, until tables has moved

@@ -1,3 +1,0 @@
-"""TEMP, until tables has moved."""
-
-compile_pooled = solve_pooled = None
