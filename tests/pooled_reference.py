@@ -25,16 +25,19 @@ def random_case(seed, size=None, most_groups=6):
     return case._replace(scores=scores, groups=groups)
 
 
-def solve(case, **options):
+def constraints_of(case):
     """Resampling may leave a share's group without an item, which is no misspelling here."""
-    constraints = [
+    return [
         replace(c, absent="ignore") if isinstance(c, fl.ExposureShare) else c
         for c in case.constraints
     ]
+
+
+def solve(case, **options):
     return fl.solve_batch(
         case.scores,
         case.groups,
-        constraints,
+        constraints_of(case),
         position_weights=case.v,
         exposure_weights=case.w,
         scope="pooled",

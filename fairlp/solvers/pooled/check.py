@@ -4,7 +4,6 @@ import numpy as np
 
 from fairlp import _kernels
 from fairlp._kernels.kinds import COUNT, RATIO, SCORE, TOTAL
-from fairlp.model.measures import Measures
 from fairlp.model.problem import Problem
 from fairlp.results.mixture import Mixture
 from fairlp.results.shortfall import describe
@@ -16,28 +15,37 @@ from fairlp.solvers.pooled.totals import add_up, by_group, exact_sum, from_limbs
 
 def measure_policies(parts: Parts, policies: Parts, census: Census) -> list[np.ndarray]:
     """Each goal's pooled measures, NaN where a group has none. An objective's are its totals."""
-    steps = [*map(steps_for, census.reach), steps_for(np.array([census.exposure]))]
-    flat = from_limbs(add_up(parts, _limbs, policies, steps=steps), np.concatenate(steps))
-    *totals, exposure = np.split(flat, np.cumsum(list(map(len, steps[:-1])), dtype=np.int64))
     found = []
-    for goal, total, merits in zip(census.goals, totals, census.merits, strict=True):
-        if goal.is_objective or (goal.is_share and census.slots.stop):
-            merits = (merits > 0) * (1.0 if goal.is_objective else exposure)
+    for at, (goal, merits) in enumerate(zip(census.goals, census.merits, strict=True)):
+        if goal.is_objective:
+            merits = (merits > 0) * 1.0
+        elif goal.is_share and census.slots.stop:
+            merits = (merits > 0) * exact_sum(parts.keep(_all_exposure, policies))
+        totals = _totals(parts, policies, at, census.reach[at], goal.kind == RATIO)
         with np.errstate(over="ignore"):
-            found.append(np.divide(total, merits, out=total * np.nan, where=merits > 0))
+            found.append(np.divide(totals, merits, out=totals * np.nan, where=merits > 0))
     return found
 
 
-def _limbs(problem: Problem, policy: Mixture, steps: list[np.ndarray]) -> np.ndarray:
-    """The totals of every goal's groups, and then all the exposure."""
-    items, exposure, _ = _shown(problem, policy)
-    found = []
-    for goal, step in zip(problem.goals, steps, strict=False):
-        scored = goal.measures.gain == SCORE
-        gains = exposure * problem.lists.scores[items] if scored else exposure
-        found.append(by_group(goal.measures.take(items), gains, step))
-    everyone = Measures((None,), np.zeros(len(items), np.int32))
-    return np.concatenate([*found, by_group(everyone, exposure, steps[-1])])
+def _totals(parts: Parts, policies: Parts, at: int, bounds: np.ndarray, relative: bool) -> np.ndarray:
+    """A ratio needs the `relative` precision of each total, however far below its bound."""
+    while True:
+        steps = steps_for(bounds)
+        totals = from_limbs(add_up(parts, _limbs, policies, at=at, steps=steps), steps)
+        coarse = relative & (totals > 0) & (steps_for(totals) < 1e-9 * steps)
+        if not coarse.any():
+            return totals
+        bounds = np.where(coarse, totals, bounds)  # terms are rounded up, so these are bounds too
+
+
+def _limbs(problem: Problem, policy: Mixture, at: int, steps: np.ndarray) -> np.ndarray:
+    (items, exposure, _), measures = _shown(problem, policy), problem.goals[at].measures
+    gains = exposure * problem.lists.scores[items] if measures.gain == SCORE else exposure
+    return by_group(measures.take(items), gains, steps)
+
+
+def _all_exposure(problem: Problem, policy: Mixture) -> np.ndarray:
+    return _shown(problem, policy)[1]
 
 
 def utilities(problem: Problem, policy: Mixture, greedy: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -88,13 +88,10 @@ class Master:
         size = self.sizes[limit.measures]
         level, top = self._variables(1, -np.inf if limit.kind == LEVEL else 0.0), size.max()
         self._rows(-np.inf, limit.upper / top, (m, size / top), (level, -1.0))
-        self._rows(
-            (limit.lower - limit.allowance) / size,
-            np.inf,
-            (m, 1.0),
-            (level, -limit.ratio * top / size),
-            (z, widened * size.min() / size),
-        )
+        unit = np.maximum(size, limit.ratio * top)
+        terms = (m, size / unit), (level, -limit.ratio * top / unit)
+        least = (limit.lower - limit.allowance) / unit
+        self._rows(least, np.inf, *terms, (z, widened * size.min() / unit))
 
     def _variables(self, count: int, least: float, cost: float = 0.0) -> np.ndarray:
         self._highs.addVars(count, np.full(count, least), np.full(count, np.inf))

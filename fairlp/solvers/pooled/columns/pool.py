@@ -18,6 +18,7 @@ from fairlp.solvers.pooled.columns.shard import Plan, Shard, typical_spread
 from fairlp.solvers.pooled.parts import Parts
 from fairlp.solvers.pooled.totals import add_up, exact_sum, from_digits, from_limbs, steps_for
 
+HUGE = 1e6  # a scaled measure above this belongs to a group of tiny merit
 BADLY_SCALED = (
     "the pooled solver found no policy that passes its check, because the problem is too badly "
     "scaled. Round scores or coefficients that are negligible beside the rest to 0."
@@ -60,7 +61,9 @@ class Pool:
         self.unpriced = np.eye(1, edges[-1])[0]
         greedy = self._add_up(self.unpriced)
         self._scale(greedy.sum(axis=0))
-        self._record(self.unpriced, greedy)
+        if self._record(self.unpriced, greedy).max() > HUGE:
+            # The master cannot give a huge column a weight of 1, so it needs another to begin with.
+            self.sweep(self.unpriced + (self.natural < 1 / HUGE))
 
     def _scale(self, greedy: np.ndarray) -> None:
         census = self.census
@@ -73,8 +76,8 @@ class Pool:
                 self.units[span] = peaks.max() * census.exposure / merits.max() or 1.0
         self._divisors = np.where(self.merits > 0, self.merits * self.units, np.inf)
         gains = np.concatenate([[0.0], *census.peaks]) * census.exposure
-        self.natural = np.minimum(self._divisors, np.where(gains, gains, 1.0))
-        self.natural = np.divide(self.natural, gains, out=np.ones(len(gains)), where=gains > 0)
+        steep = self._divisors < gains
+        self.natural = np.divide(self._divisors, gains, out=np.ones(len(gains)), where=steep)
 
     def rescale(self, unit: float) -> None:
         """Count loss in `unit`s of utility from now on."""
@@ -115,6 +118,13 @@ class Pool:
     def measures(self, weights: np.ndarray) -> np.ndarray:
         """The measures of the policy that mixes the first columns with these `weights`."""
         return weights @ self.totals[: len(weights)]
+
+    def blend(self, weights: np.ndarray, other: np.ndarray, part: float) -> np.ndarray:
+        """The policy that follows `other` this `part` of the time."""
+        found = np.zeros(len(self.bucket))
+        found[: len(weights)] += (1 - part) * weights
+        found[: len(other)] += part * other
+        return found
 
     def loss(self, weights: np.ndarray) -> float:
         """The utility that this policy gives up, unscaled."""

@@ -129,9 +129,7 @@ def _within_budget(
 
     # A mixture of the two policies spends the budget, and is seldom far from the answer.
     part = (budget - base.loss) / (fair.loss - base.loss)
-    weights = np.zeros(len(pool.bucket))
-    weights[: len(base.weights)] += (1 - part) * base.weights
-    weights[: len(fair.weights)] += part * fair.weights
+    weights = pool.blend(base.weights, fair.weights, part)
     pool.rescale(budget)
     held, near = [budget_limit(pool, budget), *limits], max(task.tolerance / 10, NEAR)
     weights = highest_ratio(pool, held, limit, weights, pool.price(fair.costs), near)

@@ -129,9 +129,14 @@ def highest_ratio(
         # While the ratio still rises fast, a rough step does as well as an exact one.
         search = Search(price, radius, lambda z: max(near, -z / 20), enough=enough)
         mix = minimise(master, search)
-        if mix is None or limit.reached(pool.measures(mix.weights)) <= ratio * (1 + near / 10):
+        if mix is None:
             break
-        weights, price = mix.weights, mix.price.copy()
+        # A huge measure may fall further in a step than the master can resolve, and so to 0.
+        found = mix.weights, pool.blend(mix.weights, weights, DUST)
+        ratios = [limit.reached(pool.measures(each)) for each in found]
+        if max(ratios) <= ratio * (1 + near / 10):
+            break
+        weights, price = found[np.argmax(ratios)], mix.price.copy()
         if mix.bound > -near:
             break
     return weights
