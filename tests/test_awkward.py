@@ -284,9 +284,9 @@ def test_a_column_of_lists_is_a_batch(column):
 @pytest.mark.parametrize(
     ("groups", "key"),
     [
-        (np.array([0.1, 0.2], np.float32), 0.1),
-        ([1e-4, 1 / 3], "0.0001"),
-        ([1 / 3, 1e-4], str(1 / 3)),
+        (np.array([1.1, 0.2], np.float32), 1.1),
+        ([1e-4, 4 / 3], "0.0001"),
+        ([4 / 3, 1e-4], str(4 / 3)),
         (["a", "b"], ("a",)),
         (pd.to_datetime(["2020-01-01", "2021-01-01"]), "2020-01-01T00:00:00"),
         (pd.to_datetime(["2020-01-01", "2021-01-01"], utc=True), datetime.date(2020, 1, 1)),

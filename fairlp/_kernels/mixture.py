@@ -142,13 +142,15 @@ def rotate(
             for j in order:
                 if j >= len(ranking) or ranking[j] < 0:
                     continue
-                if b := block[ranking[j]]:
+                b = block[ranking[j]]
+                if b:
                     ranking[j] = _pop(members[ends[b - 1] : ends[b] - taken[b]], had)
                     taken[b] += 1
                 had[ranking[j]] += reach * slots[j] + 1e-9  # a slot of no weight goes round too
                 reach *= passes[starts[at] + ranking[j]] if len(passes) else 1.0
             for item in ranking:
-                if item >= 0 and (b := block[item]):
+                b = block[item] if item >= 0 else 0
+                if b:
                     taken[b] -= 1
                     _push(members[ends[b - 1] : ends[b] - taken[b]], had)
 

@@ -60,8 +60,8 @@ class Settings(NamedTuple):
         for constraint in found:
             if constraint.sequential:
                 raise InputError(
-                    f"{type(constraint).__name__} depends on the requests before, so it serves "
-                    "neither a batch nor a budget. Call solve for each request, or use OnlineRanker."
+                    f"{type(constraint).__name__} depends on the requests before, so it cannot "
+                    "serve a batch or a budget. Call solve for each request, or use OnlineRanker."
                 )
         return found
 
