@@ -94,12 +94,16 @@ def maximise(
                 f"pace {state.pace:.3g} value {reached:.9g} bound {bound:.9g} est {estimate:.9g} err/t {error / target:.2g} miss {miss:.2g} bal {balance:.2g} p0 {state.prices[0]:.3g} b0 {state.bends[0]:.3g}",
             )
         fair = state if miss <= 1 else None
-        if fair is None and bound - value > target:
+        keeper = objective.keeper(state.prices[objective.span], min(bound, estimate))
+        if (miss > 1 or isinstance(keeper, Limit)) and bound - value > target:
             if error <= rough * target:
-                fixed = Linear(objective.span, state.prices[objective.span])
-                fair = polish(exchange, [fixed], limits, state, 40 + (exchange.sweeps - begun))
+                try:
+                    fair = polish(exchange, [keeper, *limits], state, 40 + (exchange.sweeps - begun)) or fair
+                except Infeasible:
+                    if not isinstance(keeper, Limit):
+                        raise
                 rough = min(rough, error / target) / 3 + 1e-3
-            elif estimate < reached and miss > last / 2:
+            elif best is None and estimate < reached and miss > last / 2:
                 _refute(exchange, limits, state.prices - before.prices)
         if fair is not None and objective.value(fair.totals[objective.span]) > value:
             best, value = fair, objective.value(fair.totals[objective.span])
@@ -111,19 +115,14 @@ def maximise(
         last, length = miss, int(max(P["epoch"], P["growth"] * (exchange.sweeps - begun)))
 
 
-def polish(
-    exchange: Exchange,
-    fixed: Sequence[Linear],
-    limits: Sequence[Limit],
-    state: State,
-    patience: float,
-) -> State | None:
+def polish(exchange: Exchange, terms: Sequence[Term], state: State, patience: float) -> State | None:
     """A state near this one that meets the limits, or None after `patience` sweeps."""
     begun, least, miss = exchange.sweeps, 1e-12 * state.pace, np.inf
+    limits = [term for term in terms if isinstance(term, Limit)]
     while (spent := exchange.sweeps - begun) < patience:
         before, last = state, miss
         state = state._replace(pace=max(state.pace * P["polish"], least))
-        state, _ = _epoch(exchange, [*fixed, *limits], state, int(max(P["epoch"], 0.2 * spent)))
+        state, _ = _epoch(exchange, terms, state, int(max(P["epoch"], 0.2 * spent)))
         miss = _miss(limits, state)
         if V:
             print("  polish", exchange.sweeps, f"miss {miss:.3g} u {state.totals[0]:.9g}")
@@ -219,12 +218,8 @@ def _error(
 ) -> float:
     """An estimate of the gap that polishing would leave."""
     _, totals, prices, bends, pace = state
-    wanted = (_respond(limits, totals, prices, pace * bends) - prices) * pace * bends
-    wanted[objective.span] = 0.0
-    repair = (
-        prices
-        * wanted
-        * (objective.bound(greatest - 1)[1] != 0 and 1 / getattr(objective, "denominator", 1.0))
-    )
-    gap = bound - objective.value(totals[objective.span])
+    keeper = objective.keeper(prices[objective.span], bound)
+    wanted = (_respond([keeper, *limits], totals, prices, pace * bends) - prices) * pace * bends
+    repair = prices * wanted / objective.denominator
+    gap = bound - objective.hoped(totals[objective.span])
     return max(gap, gap + repair.sum(), abs(repair).sum() / 4)

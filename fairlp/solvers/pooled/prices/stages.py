@@ -1,6 +1,7 @@
 """From a task to an answer: the goals in order, then the objective, then utility."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from fairlp._kernels.kinds import BOUNDS, GINI, LEVEL, NASH, RATIO
 from fairlp.solvers.pooled.prices.exchange import Exchange
 from fairlp.solvers.pooled.prices.search import Found, Infeasible, State, maximise, polish, start
 from fairlp.solvers.pooled.prices.terms import (
+    AsFair,
     Bounds,
     Budget,
     Gini,
@@ -85,7 +87,7 @@ def _ease(exchange: Exchange, goals: Sequence[Goal], tolerance: float) -> tuple[
     for goal in goals:
         if goal is not goals[-1] or held != goals[:-1]:
             try:
-                state = polish(exchange, [], [*held, goal], start(exchange, at=state), np.inf)
+                state = polish(exchange, [*held, goal], start(exchange, at=state), np.inf)
                 held.append(goal)
                 continue
             except Infeasible:
@@ -114,21 +116,20 @@ def _spend(
     state.prices[0] = objective.scale * np.sqrt(0.05 / max(spare, 1e-12))
     found = maximise(exchange, objective, limits, state)
     state, totals = found.state, found.state.totals[objective.span]
+    spent = found.gap < 100 * found.prices[0] * utility.target(state.totals[0]) / objective.denominator
+    again = start(exchange, at=state)
     if isinstance(term, Ratio):
-        kept = term.eased(totals)
-    elif found.gap < 100 * found.prices[0] * utility.target(state.totals[0]):
-        return found, found.gap / (len(totals) if isinstance(term, Nash) else 1)
-    else:
-        floors = totals * (1 - utility.tolerance / 8)
-        kept = Bounds(
-            objective.span,
-            floors,
-            np.full(len(floors), np.inf),
-            np.ones(len(floors)),
-            np.maximum(totals, exchange.top),
-        )
-    second = maximise(exchange, utility, [*held, kept], start(exchange, at=state))
-    if isinstance(term, Ratio):
+        if spent:
+            again = again._replace(prices=found.prices / found.prices[0])
+        second = None
+        if term.ratio - 2 * utility.tolerance < term.reached(totals) < term.ratio:
+            with suppress(Infeasible):
+                second = maximise(exchange, utility, [*held, term], again)
+        if second is None or budget.miss(second.state.totals) > 1:
+            second = maximise(exchange, utility, [*held, term.eased(totals)], again)
         return second, second.gap * exchange.units[0]
-    gap = found.gap + objective.value(totals) - objective.value(second.state.totals[objective.span])
-    return second, max(gap, 0.0) / (len(totals) if isinstance(term, Nash) else 1)
+    gap = found.gap
+    if not spent:
+        found = maximise(exchange, utility, [*held, AsFair(objective, totals, utility.tolerance / 8)], again)
+        gap += objective.value(totals) - objective.value(found.state.totals[objective.span])
+    return found, max(gap, 0.0) / (len(totals) if isinstance(term, Nash) else 1)

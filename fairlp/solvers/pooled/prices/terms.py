@@ -60,6 +60,7 @@ class Objective(Term):
     """What is maximised."""
 
     scale = 1.0  # the size of its prices
+    denominator = 1.0  # h over this is about a change in value
     tolerance: float
 
     @abstractmethod
@@ -72,6 +73,14 @@ class Objective(Term):
 
     def aim(self, totals: np.ndarray) -> None:
         """Adapt h to the latest totals, if the value itself is not concave."""
+
+    def hoped(self, totals: np.ndarray) -> float:
+        """The value that polishing these totals should keep."""
+        return self.value(totals)
+
+    def keeper(self, prices: np.ndarray, estimate: float) -> Term:
+        """What stands in for the objective while the limits are polished."""
+        return Linear(self.span, prices)
 
     def bound(self, greatest: float) -> tuple[float, float]:
         """From a bound on h, one on the value, and an estimate of that where it is infinite."""
@@ -185,6 +194,18 @@ class Shortfall(Objective):
         return -float((self.bounds.worth * self.bounds.outside(totals)).sum())
 
 
+class AsFair(Bounds):
+    """Floors just under an objective's best `totals`, which count as met if its value is kept."""
+
+    def __init__(self, objective: Objective, totals: np.ndarray, part: float) -> None:
+        ones = np.ones(len(totals))
+        super().__init__(objective.span, totals * (1 - part), np.inf * ones, ones, totals)
+        self.objective, self.best = objective, objective.value(totals)
+
+    def miss(self, totals: np.ndarray) -> float:
+        return (self.best - self.objective.value(totals)) / self.objective.tolerance
+
+
 class Budget(Limit):
     """At most `loss` of utility given up, give or take `allowed`."""
 
@@ -244,7 +265,7 @@ class Quotient(Objective):
     the level. So the level is kept just above the value reached, by less than the tolerance.
     """
 
-    level, denominator = 0.0, 1.0
+    level = 0.0
     best: float  # no totals have a greater value
 
     def bound(self, greatest: float) -> tuple[float, float]:
@@ -257,7 +278,7 @@ class HighestRatio(Quotient):
 
     def __init__(self, goal: Ratio, tolerance: float) -> None:
         self.span, self.goal, self.tolerance, self.best = goal.span, goal, tolerance, goal.ratio
-        self.scale = 2 / goal.merits.sum()
+        self.scale, self._band = 2 / goal.merits.sum(), 0.0
 
     def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
         merits, level = self.goal.merits, _kernels.prices.level
@@ -265,6 +286,7 @@ class HighestRatio(Quotient):
         low, high = -level(-measures, weights, 0.0, 1.0), level(measures, weights, 0.0, self.level)
         if low > high:
             low = high = ((weights * measures).sum() + 1 - self.level) / weights.sum()
+        self._band = max(low / high, 0.0) if high > 0 else 0.0
         return (np.clip(measures, low, high) - measures) * merits / steps
 
     def admit(self, prices: np.ndarray) -> np.ndarray:
@@ -275,8 +297,15 @@ class HighestRatio(Quotient):
         return min(self.goal.reached(totals), self.best)
 
     def aim(self, totals: np.ndarray) -> None:
-        self.level = min(self.value(totals) + 0.6 * self.tolerance, 1.0)
+        self.level = min(self.hoped(totals) + 0.4 * self.tolerance, 1.0)
         self.denominator = float((totals / self.goal.merits).max()) or 1.0
+
+    def hoped(self, totals: np.ndarray) -> float:
+        # One small group can hold the ratio down long after the prices know where it will end.
+        return min(self._band, self.best)
+
+    def keeper(self, prices: np.ndarray, estimate: float) -> Term:
+        return Ratio(self.span, self.goal.merits, max(min(estimate, self._band) - 0.5 * self.tolerance, 0.0))
 
 
 class Gini(Quotient):
