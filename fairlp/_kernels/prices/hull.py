@@ -20,7 +20,7 @@ from fairlp._kernels.prices.market import (
     Tally,
     longest,
     note,
-    premium,
+    price_apart,
     record,
 )
 from fairlp._kernels.prices.point import DONE, NO_ROOM, Blend, Point, advance
@@ -68,7 +68,7 @@ def sweep(
     face = _new_face(1, len(slots.order), n)
     for at in range(len(filled)):
         scores = market.scores[market.starts[at] : market.starts[at + 1]]
-        _price(market, prices, at, face.worth, face.pull)
+        price_apart(market, prices, at, face.worth, face.pull)
         if not _rank(market, ranker, rules, at, face, face.rankings[0, : filled[at]]):
             return at
         _weigh(ranker, scores, market.origin[at], face, 0, filled[at])
@@ -99,7 +99,7 @@ def project_by_ranker(
     face = _new_face(most + CALLS, len(slots.order), n)
     for at in range(len(filled)):
         scores, k = market.scores[market.starts[at] : market.starts[at + 1]], filled[at]
-        _price(market, prices, at, face.worth, face.target)
+        price_apart(market, prices, at, face.worth, face.target)
         count = _load(old[0], hull, at, face, len(scores), k)
         for row in range(count):
             _weigh(ranker, scores, market.origin[at], face, row, k)
@@ -137,15 +137,6 @@ def _new_face(rows: int, k: int, n: int) -> Face:
         items[4],
         items[5],
     )
-
-
-@step
-def _price(market: Market, prices: Prices, at: int, worth: Array, bonus: Array) -> None:
-    start, end = market.starts[at], market.starts[at + 1]
-    scores, codes, origin = market.scores[start:end], market.codes[start:end], market.origin[at]
-    for item in range(end - start):
-        worth[item] = prices.weight * (scores[item] - origin)
-        bonus[item] = premium(prices, scores[item], np.uint32(codes[item]))
 
 
 @inline

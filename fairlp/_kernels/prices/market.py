@@ -66,23 +66,35 @@ def longest(market: Market) -> int:
 
 
 @step
-def premium(prices: Prices, score: float, cell: int) -> float:
-    """What the prices add to a score."""
-    if len(prices.slope):
-        return prices.offset[cell] + prices.slope[cell] * score
-    return prices.offset[cell]
+def price_list(market: Market, weight: float, prices: Prices, at: int, priced: Array) -> None:
+    """Write the priced scores of list `at`, with this `weight` on utility."""
+    start, end = market.starts[at], market.starts[at + 1]
+    scores, codes, origin = market.scores[start:end], market.codes[start:end], market.origin[at]
+    # Unsigned indexes spare the test for negative ones, which would double the time.
+    for item in range(end - start):
+        priced[item] = weight * (scores[item] - origin) + prices.offset[np.uint32(codes[item])]
+    for item in range(end - start if len(prices.slope) else 0):
+        priced[item] += prices.slope[np.uint32(codes[item])] * scores[item]
+
+
+@step
+def price_apart(market: Market, prices: Prices, at: int, worth: Array, bonus: Array) -> None:
+    """Write the priced scores of list `at` in two parts: those of utility, and of exposure."""
+    scores = market.scores[market.starts[at] : market.starts[at + 1]]
+    price_list(market, 0.0, prices, at, bonus)
+    for item in range(len(scores)):
+        worth[item] = prices.weight * (scores[item] - market.origin[at])
 
 
 @step
 def record(market: Market, tally: Tally, candidate: int, exposure: float, moving: bool) -> None:
     """Add a candidate's exposure to the totals of its measures."""
-    cell = market.codes[candidate]
-    for entry in range(market.first[cell], market.first[cell + 1]):
+    cell = np.uint32(market.codes[np.uint64(candidate)])
+    for entry in range(np.uint64(market.first[cell]), np.uint64(market.first[cell + 1])):
         gain = market.scores[candidate] if market.scored[entry] else 1.0
-        measure = market.measure[entry]
+        measure = np.uint32(market.measure[entry])
         tally.groups[measure, TOTAL] += int(market.rate[entry] * gain * exposure)
-        if moving:
-            tally.groups[measure, BEND] += int((market.bend[entry] * gain) ** 2)
+        tally.groups[measure, BEND] += int((market.bend[entry] * gain) ** 2) * moving
 
 
 @step

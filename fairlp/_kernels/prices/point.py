@@ -32,12 +32,12 @@ class Blend(NamedTuple):
 def advance(
     blend: Blend, new: Point, at: int, item: int, projected: float, old: float, anchor: float
 ) -> float:
-    """Write an item's next iterate at `at`. Returns the square of how far the projection is from
-    the iterate or, at a restart, from the anchor."""
-    new.item[at] = item
+    """Write an item's next iterate at `at`. At a restart, returns the square of how far it came."""
+    place = np.uint64(at)
+    new.item[place] = item
     if blend.restart:
-        new.exposure[at] = new.anchor[at] = projected
+        new.exposure[place] = new.anchor[place] = projected
         return (projected - anchor) ** 2
-    new.exposure[at] = anchor + blend.reflected * (2 * projected - old - anchor)
-    new.anchor[at] = anchor
-    return (projected - old) ** 2
+    new.exposure[place] = anchor + blend.reflected * (2 * projected - old - anchor)
+    new.anchor[place] = anchor
+    return 0.0

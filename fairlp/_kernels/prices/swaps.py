@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp._kernels.jit import kernel, step
-from fairlp._kernels.prices.market import Market, Prices, longest, premium
+from fairlp._kernels.prices.market import Market, Prices, longest, price_apart
 from fairlp._kernels.ranker import Ranker, Rules, is_lawful, new_ranker, slot_exposure
 
 Array = np.ndarray
@@ -65,10 +65,8 @@ def best_swaps(
     v, w = slots.position_weights, slots.exposure_weights
     for at in range(len(rankings)):
         start, end = market.starts[at], market.starts[at + 1]
-        for item in range(end - start):
-            score = market.scores[start + item]
-            worth[item] = slopes.weight * (score - market.origin[at])
-            bonus[item], place[item] = premium(slopes, score, market.codes[start + item]), -1
+        price_apart(market, slopes, at, worth, bonus)
+        place[: end - start] = -1
         filled = _fetch(rankings[at], pair)
         for slot in range(filled):
             place[pair[0, slot]] = slot

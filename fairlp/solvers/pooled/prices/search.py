@@ -98,7 +98,10 @@ def maximise(
         if (miss > 1 or isinstance(keeper, Limit)) and bound - value > target:
             if error <= rough * target:
                 try:
-                    fair = polish(exchange, [keeper, *limits], state, 40 + (exchange.sweeps - begun)) or fair
+                    fair = (
+                        polish(exchange, [keeper, *limits], state, 40 + (exchange.sweeps - begun))
+                        or fair
+                    )
                 except Infeasible:
                     if not isinstance(keeper, Limit):
                         raise
@@ -115,7 +118,9 @@ def maximise(
         last, length = miss, int(max(P["epoch"], P["growth"] * (exchange.sweeps - begun)))
 
 
-def polish(exchange: Exchange, terms: Sequence[Term], state: State, patience: float) -> State | None:
+def polish(
+    exchange: Exchange, terms: Sequence[Term], state: State, patience: float
+) -> State | None:
     """A state near this one that meets the limits, or None after `patience` sweeps."""
     begun, least, miss = exchange.sweeps, 1e-12 * state.pace, np.inf
     limits = [term for term in terms if isinstance(term, Limit)]

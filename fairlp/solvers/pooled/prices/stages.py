@@ -116,7 +116,9 @@ def _spend(
     state.prices[0] = objective.scale * np.sqrt(0.05 / max(spare, 1e-12))
     found = maximise(exchange, objective, limits, state)
     state, totals = found.state, found.state.totals[objective.span]
-    spent = found.gap < 100 * found.prices[0] * utility.target(state.totals[0]) / objective.denominator
+    spent = (
+        found.gap < 100 * found.prices[0] * utility.target(state.totals[0]) / objective.denominator
+    )
     again = start(exchange, at=state)
     if isinstance(term, Ratio):
         if spent:
@@ -130,6 +132,8 @@ def _spend(
         return second, second.gap * exchange.units[0]
     gap = found.gap
     if not spent:
-        found = maximise(exchange, utility, [*held, AsFair(objective, totals, utility.tolerance / 8)], again)
+        found = maximise(
+            exchange, utility, [*held, AsFair(objective, totals, utility.tolerance / 8)], again
+        )
         gap += objective.value(totals) - objective.value(found.state.totals[objective.span])
     return found, max(gap, 0.0) / (len(totals) if isinstance(term, Nash) else 1)

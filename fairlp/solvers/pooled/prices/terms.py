@@ -305,7 +305,9 @@ class HighestRatio(Quotient):
         return min(self._band, self.best)
 
     def keeper(self, prices: np.ndarray, estimate: float) -> Term:
-        return Ratio(self.span, self.goal.merits, max(min(estimate, self._band) - 0.5 * self.tolerance, 0.0))
+        return Ratio(
+            self.span, self.goal.merits, max(min(estimate, self._band) - 0.5 * self.tolerance, 0.0)
+        )
 
 
 class Gini(Quotient):
