@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.kinds import BOUNDS, LEVEL
+from fairlp._kernels.kinds import BOUNDS, LEVEL, RATIO
 from fairlp.errors import require
 from fairlp.solvers.pooled.columns.limits import Limit
 from fairlp.solvers.pooled.columns.pool import Pool
 
 FEASIBLE = 1e-10  # HiGHS's finest tolerance, and the most slack that counts as none
+DUST = 1e-6  # a scaled measure, or a part of all exposure, that hardly counts
 DEAREST = 1e12  # no cost is higher; the box sells any measure for far less
 DUAL_SIMPLEX, PRIMAL_SIMPLEX = 1, 4  # HiGHS's values of simplex_strategy
 OPTIONS = {
@@ -88,8 +89,11 @@ class Master:
         size = self.sizes[limit.measures]
         level, top = self._variables(1, -np.inf if limit.kind == LEVEL else 0.0), size.max()
         self._rows(-np.inf, limit.upper / top, (m, size / top), (level, -1.0))
-        unit = np.maximum(size, limit.ratio * top)
-        terms = (m, size / unit), (level, -limit.ratio * top / unit)
+        # A floor too low to resolve is raised, where that takes next to no exposure.
+        cheap = (self.pool.natural[limit.measures] * size < 2 * DUST) & (limit.kind == RATIO)
+        floor = np.maximum(limit.ratio * top, 1e-4 * size * cheap)
+        unit = np.maximum(size, floor)
+        terms = (m, size / unit), (level, -floor / unit)
         least = (limit.lower - limit.allowance) / unit
         self._rows(least, np.inf, *terms, (z, widened * size.min() / unit))
 
@@ -133,8 +137,10 @@ class Master:
         solution = self._highs.getSolution()
         x, duals = np.array(solution.col_value), np.array(solution.row_dual[:count])
         price, pushed = self.objective.copy(), np.zeros(len(centre))
-        # A box narrower than HiGHS's tolerance does not hold the multipliers by itself.
-        price[priced] = np.clip(duals / -scale, low[priced], high[priced]) / self.sizes[priced]
+        # The price of a group of tiny merit is lost in HiGHS's tolerance. Too low, it floods a
+        # sweep with that group and ruins the bound; too high, it costs the bound next to nothing.
+        doubt = 10 * FEASIBLE * (self.pool.natural * self.sizes < 1e-3)[priced]
+        price[priced] = (doubt - duals) / (scale * self.sizes[priced])
         slack = x[:count] - x[count : 2 * count]
         pushed[priced] = np.sign(slack) * (abs(slack) > FEASIBLE)
         weights = np.maximum(x[self._first :], 0.0) / self._norms

@@ -8,13 +8,12 @@ import numpy as np
 from fairlp._kernels.kinds import BOUNDS, RATIO
 from fairlp.errors import SolverError
 from fairlp.solvers.pooled.columns.limits import Limit
-from fairlp.solvers.pooled.columns.master import Master
+from fairlp.solvers.pooled.columns.master import DUST, Master
 from fairlp.solvers.pooled.columns.pool import BADLY_SCALED, Pool
 from fairlp.solvers.pooled.columns.search import MAX_TURNS, Search, minimise
 
 NEAR = 1e-8  # how closely the nearest ratio or bound is found
 EASE = 1e-9  # room left around a limit that can only just be met
-DUST = 1e-6  # a scaled measure below this may come of that room alone
 ROUNDS = 50  # the most times that loss is given a new unit, or that a ratio is raised
 
 
@@ -55,7 +54,7 @@ def least_loss(
     if known is not None and pool.measures(known)[0] > 1e3:
         pool.rescale(pool.loss(known))
     for _ in range(ROUNDS):
-        steepest = pool.natural * (100.0 if known is None else 1e12)
+        steepest = np.maximum(100 * pool.natural, NEAR) if known is None else 1e12
         search = Search(pool.price(start.costs), start.radius, target, steepest, least=1e-7)
         mix = minimise(_master(pool, limits, known), search, known)
         if mix is None:
@@ -89,7 +88,7 @@ def loosen(limit: Limit, measures: np.ndarray) -> Limit:
         return limit._replace(allowance=missed + EASE * (missed > EASE))
     if missed <= EASE * limit.ratio:
         return limit._replace(ratio=limit.ratio - missed)
-    dust = measures[limit.measures].min() < DUST
+    dust = measures[limit.measures].min() < DUST  # so little may come of earlier limits' ease
     return limit._replace(ratio=0.0 if dust else limit.reached(measures) * (1 - EASE))
 
 
@@ -155,11 +154,10 @@ def _master(
     last = len(limits) - (floor is not None)
     limits = [x for at, x in enumerate(limits) if x.kind != RATIO or x.ratio or at == last]
     sizes = np.ones(len(pool.units))
-    if known is not None:
-        measures = pool.measures(known)
-        for span in (limit.measures for limit in limits if limit.kind == RATIO):
-            if measures[span].min(initial=1.0) > DUST:
-                sizes[span] = measures[span]
-            elif measures[span].any():
-                sizes[span] = np.maximum(measures[span], min(measures[span].max(), 1.0))
+    for span in (x.measures for x in limits if x.kind == RATIO and known is not None):
+        own = pool.measures(known)[span]
+        if own.any():
+            least = own.min() if own.min() > DUST else min(own.max(), 1.0)
+            # A group of tiny merit may leap from the bottom to the top, so it is sized for that.
+            sizes[span] = np.maximum(own, np.clip(DUST / pool.natural[span], least, own.max()))
     return Master(pool, limits, sizes, floor)
