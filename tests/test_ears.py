@@ -3,11 +3,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from math import comb
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fairlp as fl
+from docs import pages
 from tests import cascade_reference as reference
 from tests.data import data_path
 
@@ -233,3 +235,12 @@ def test_a_large_batch_is_checked_to_its_end_and_not_kept(wrong):
     relevance[-1, -1] = wrong
     with pytest.raises(fl.InputError, match=r"first at \(2999, 99\)"):
         fl.ears(relevance)
+
+
+def test_the_tutorial_shows_the_true_table_for_the_real_users(capsys):
+    page = (Path(__file__).parents[1] / "docs" / "tutorials" / "ears.md").read_text("utf-8")
+    [code] = [block["code"] for block in pages.BLOCK.finditer(page) if "def side" in block["code"]]
+    names = {"fl": fl, "np": np}
+    exec(code.rpartition("side_by_side(")[0], names)
+    names["side_by_side"](fl.simulate.read_deezer(data_path("deezer_carousel")))
+    assert f"```text\n{capsys.readouterr().out}```" in page
