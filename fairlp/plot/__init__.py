@@ -3,6 +3,7 @@
 Drawing needs matplotlib, from the extra ``plot``.
 """
 
+from fairlp.plot.audits import change, lorenz
 from fairlp.plot.comparison import comparison
 from fairlp.plot.ears import carousel, carousel_frontier, click_shares, ears_frontier
 from fairlp.plot.history import levels, ratios
@@ -12,12 +13,14 @@ from fairlp.plot.trade_off import frontier
 __all__ = [
     "carousel",
     "carousel_frontier",
+    "change",
     "click_shares",
     "comparison",
     "ears_frontier",
     "frontier",
     "groups",
     "levels",
+    "lorenz",
     "matrix",
     "ratios",
 ]
