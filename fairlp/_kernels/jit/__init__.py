@@ -43,6 +43,11 @@ def routine(function: F) -> F:
     return _part(function, "routine")
 
 
+def apart(function: F) -> F:
+    """Compile a large `step` that returns an int once for all its callers, when one gets there."""
+    return _part(function, "apart")
+
+
 def inline(function: F) -> F:
     """Paste a part into its one caller, with which it may then allocate."""
     return _part(function, "inline")

@@ -13,6 +13,7 @@ from numba.core import caching, codegen, compiler, registry, serialize
 from numba.core.compiler_lock import global_compiler_lock
 
 from fairlp._kernels.jit import cache
+from fairlp._kernels.jit.linking import link
 from fairlp._kernels.jit.twins import Twins
 from fairlp.locks import hold_across_forks
 
@@ -24,12 +25,13 @@ _OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 def _dispatcher(function: Any, role: str) -> Any:
     if role == "inline":
         return numba.jit(function, inline="always", **_OPTIONS)
-    if role != "kernel":
+    if role in ("step", "routine"):
         options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": role == "routine"}
         return _Step(function, targetoptions=options, pipeline_class=_StepCompiler)
-    dispatcher = _Kernel(function, targetoptions=_OPTIONS | {"nogil": True})
+    options = {"nogil": True} if role == "kernel" else {"no_cpython_wrapper": True, "_nrt": False}
+    dispatcher = _Kernel(function, targetoptions=_OPTIONS | options)
     dispatcher._cache = _Cache(cache.entry(function))
-    return dispatcher
+    return dispatcher if role == "kernel" else link(function, dispatcher)
 
 
 class _Kernel(registry.CPUDispatcher):
