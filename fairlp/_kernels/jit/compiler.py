@@ -1,4 +1,4 @@
-"""The one place that imports and configures numba."""
+"""How numba compiles each kind of function, and finds it again."""
 
 import functools
 import gc
@@ -37,11 +37,15 @@ def _dispatcher(function: Any, role: str) -> Any:
 class _Kernel(registry.CPUDispatcher):
     @global_compiler_lock  # from the start, since numba imports more before it takes this
     def _compile_for_args(self, *args: Any) -> Any:
+        return super()._compile_for_args(*args)
+
+    @global_compiler_lock
+    def compile(self, sig: Any) -> Any:
         # The compiler makes millions of objects, and searching them for cycles adds an eighth.
         collecting = gc.isenabled()
         gc.disable()
         try:
-            return super()._compile_for_args(*args)
+            return super().compile(sig)
         finally:
             if collecting:
                 gc.enable()

@@ -12,6 +12,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from fairlp.locks import IMPORTING
+
 _PARTS: dict[tuple[str, str], Any] = {}
 
 
@@ -60,7 +62,8 @@ def _remembered(context: Any, builder: Any, find: Any) -> Any:
 def _address(name: tuple[str, str], kinds: tuple[Any, ...]) -> int:
     from fairlp._kernels.jit.compiler import TWINS
 
-    TWINS.of(getattr(importlib.import_module(name[0]), name[1]))
+    with IMPORTING:
+        TWINS.of(getattr(importlib.import_module(name[0]), name[1]))
     _PARTS[name].compile(types.int64(*kinds))
     result = _PARTS[name].overloads[kinds]
     return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
