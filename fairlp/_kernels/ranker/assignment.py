@@ -1,14 +1,15 @@
-"""With separate weights for utility and exposure, the best ranking is an assignment."""
+"""Which place gets which slot, when the weights do not simply fall."""
 
 import numpy as np
 
-from fairlp._kernels.jit import inline
+from fairlp._kernels.jit import step
+from fairlp._kernels.ranker.selection import top
 from fairlp._kernels.ranker.state import Array, Ranker
 
 
-@inline
+@step
 def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
-    """Add one slot at a time, along the shortest augmenting path: O(nk²) at worst."""
+    """For separate weights: add each slot along its shortest augmenting path, in O(nk²) in all."""
     n = len(worth)
     place_dual, slot_dual, distance = ranker.reals[0], ranker.reals[1], ranker.reals[2]
     holder, previous, reached = ranker.integers[0], ranker.integers[1], ranker.integers[2]
@@ -41,3 +42,15 @@ def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
         while j != new:
             j = holder[nearest] = previous[nearest]
             ranking[j], nearest = nearest, ranking[j]
+
+
+@step
+def deal(ranker: Ranker, ranking: Array) -> None:
+    """Move the j-th place of `ranking` to the slot of the j-th greatest weight."""
+    k = len(ranking)
+    slots, places = ranker.integers[0, :k], ranker.integers[1]
+    top(ranker.v[:k], slots, ranker.reals[1], places)
+    for j in range(k):
+        places[j] = ranking[j]
+    for j in range(k):
+        ranking[slots[j]] = places[j]

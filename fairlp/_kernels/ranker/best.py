@@ -1,10 +1,13 @@
 """The best ranking of one list at given prices, and the exposure of a ranking."""
 
 from fairlp._kernels.jit import step
-from fairlp._kernels.ranker.assignment import assign
+from fairlp._kernels.ranker.assignment import assign, deal
 from fairlp._kernels.ranker.cascade import cascade
+from fairlp._kernels.ranker.lanes import COUNTS, KEYS
+from fairlp._kernels.ranker.law import obeys
+from fairlp._kernels.ranker.lawful import lawful_ranking
 from fairlp._kernels.ranker.selection import top
-from fairlp._kernels.ranker.state import Array, Ranker
+from fairlp._kernels.ranker.state import Array, Ranker, law_of
 
 
 @step
@@ -16,9 +19,13 @@ def best_ranking(
     Place i earns ``worth[i]·v[j] + bonus[i]·w[j]`` in slot j. Only the cascade reads `scores`, and
     only rules read `codes`. Returns False if a search for a lawful ranking passed its limit.
     """
-    keys = ranker.reals[0, : len(worth)]
+    keys = ranker.reals[KEYS, : len(worth)]
     for i in range(len(worth)):
         keys[i] = worth[i] + bonus[i]
+    if ranker.ruled:
+        return lawful_ranking(ranker, law_of(ranker, at), worth, bonus, codes, ranking) == len(
+            ranking
+        )
     if ranker.separate:
         assign(ranker, worth, bonus, ranking)
     elif ranker.stop > 0:
@@ -31,21 +38,9 @@ def best_ranking(
 
 
 @step
-def deal(ranker: Ranker, ranking: Array) -> None:
-    """Move the j-th place of `ranking` to the slot of the j-th greatest weight."""
-    k = len(ranking)
-    slots, places = ranker.integers[0, :k], ranker.integers[1]
-    top(ranker.v[:k], slots, ranker.reals[1], places)
-    for j in range(k):
-        places[j] = ranking[j]
-    for j in range(k):
-        ranking[slots[j]] = places[j]
-
-
-@step
 def is_lawful(ranker: Ranker, at: int, codes: Array, ranking: Array) -> bool:
     """Whether `ranking`, which fills the slots that list `at` fills, obeys its rules."""
-    return not ranker.ruled
+    return not ranker.ruled or obeys(law_of(ranker, at), codes, ranking, ranker.integers[COUNTS])
 
 
 @step

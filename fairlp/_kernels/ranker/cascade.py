@@ -6,14 +6,14 @@ neighbours shows that any set of items is best ordered by falling ``c/(1 − q)`
 
 import numpy as np
 
-from fairlp._kernels.jit import inline
+from fairlp._kernels.jit import step
 from fairlp._kernels.ranker.selection import top
 from fairlp._kernels.ranker.state import Array, Ranker
 
 NEVER = 1e-150  # stands for 1 − q where q is 1: such items go first or last, by the sign of c
 
 
-@inline
+@step
 def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> None:
     """Choose exactly ``len(ranking)`` items from that order, by a dynamic program."""
     n, k = len(c), len(ranking)

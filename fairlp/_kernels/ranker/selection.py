@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairlp._kernels.jit import inline, step
+from fairlp._kernels.jit import step
 
 Array = np.ndarray
 
@@ -32,7 +32,7 @@ def top(keys: Array, places: Array, near: Array, origin: Array) -> None:
         places[j] = origin[np.uint64(places[j])]
 
 
-@inline
+@step
 def _floor(keys: Array, k: int, lanes: Array) -> float:
     """A value that k of `keys` reach, and few more: deal them into `lanes`, and rank the peaks."""
     for j in range(len(lanes)):
@@ -50,7 +50,7 @@ def _floor(keys: Array, k: int, lanes: Array) -> float:
     return floor
 
 
-@inline
+@step
 def _count(keys: Array, places: Array) -> None:
     for i in range(len(keys)):
         betters = 0
@@ -60,7 +60,7 @@ def _count(keys: Array, places: Array) -> None:
             places[betters] = i
 
 
-@inline
+@step
 def _heap(keys: Array, heap: Array) -> None:
     """Keep the best so far in `heap`, worst on top; popping them all then leaves them in order."""
     n, k = len(keys), len(heap)

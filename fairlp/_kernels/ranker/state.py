@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.jit import inline
+from fairlp._kernels.jit import inline, routine
+from fairlp._kernels.ranker.lanes import SCRATCH_ROWS
 
 Array = np.ndarray
 
@@ -15,9 +16,10 @@ class Rules(NamedTuple):
     codes: Array  # int32, one a candidate: its row in its list's law
     first: Array  # int64
     laws: Array  # int32, 2-D
+    rows: int  # no law has more
 
 
-NO_RULES = Rules(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros((0, 1), np.int32))
+NO_RULES = Rules(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros((0, 1), np.int32), 0)
 
 
 class Ranker(NamedTuple):
@@ -36,7 +38,7 @@ class Ranker(NamedTuple):
     choices: Array  # the cascade program's table
 
 
-@inline
+@routine
 def new_ranker(v: Array, w: Array, stop: float, longest: int, rules: Rules) -> Ranker:
     """A ranker for lists of up to `longest` candidates."""
     separate, falling, ruled = False, True, len(rules.first) > 0
@@ -44,6 +46,13 @@ def new_ranker(v: Array, w: Array, stop: float, longest: int, rules: Rules) -> R
         separate |= v[j] != w[j]
         falling &= v[j] <= v[max(j - 1, 0)]
     plain = not (separate | ruled | (stop > 0))
-    reals, integers = np.empty((4, longest + 1)), np.empty((4, longest + 1), np.int64)
+    shape = SCRATCH_ROWS if ruled else 4, max(longest, rules.rows) + 1
+    reals, integers = np.empty(shape), np.empty(shape, np.int64)
     choices = np.empty(len(v) * max(longest - len(v) + 1, 0) * (stop > 0), np.bool_)
     return Ranker(v, w, stop, separate, falling, ruled, plain, rules, reals, integers, choices)
+
+
+@inline
+def law_of(ranker: Ranker, at: int) -> Array:
+    """List `at`'s law."""
+    return ranker.rules.laws[ranker.rules.first[at] : ranker.rules.first[at + 1]]

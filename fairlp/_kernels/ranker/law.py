@@ -1,0 +1,46 @@
+"""One list's rules, as a table of integers.
+
+A *bound* says that the slots from BEGIN up to END hold from LEAST to MOST of some candidates. A
+row of the table is a link in a chain: a candidate's code is a row, and following PARENT from it
+to row 0 passes every BOUND that counts the candidate. A bound is kept in its first link's row.
+"""
+
+import numpy as np
+
+from fairlp._kernels.jit import step
+
+Array = np.ndarray
+
+# RULE is the rule's place among those given. A LANE holds the candidates of one floor or pin.
+PARENT, BOUND, BEGIN, END, LEAST, MOST, RULE, ROLE, LANE, COLUMNS = range(10)
+# What heeds a bound before any search does: nothing, the greedy pass, or the merge of the lanes.
+CHECKED, PASSED, MERGED = range(3)
+UNCAPPED = 2**30  # the MOST of a floor
+MAX_LANES = 4
+
+MAX_SEARCH = 10**9  # a search may price this many pairs of an item and a slot: a few seconds
+# In place of a length: the search passed its limit, or no ranking is lawful.
+RUNAWAY, UNLAWFUL = -2, -1
+
+
+@step
+def count(law: Array, code: int, slot: int, counts: Array) -> None:
+    """Add a candidate in `slot` to the `counts` of its bounds."""
+    link = np.uint64(code)  # unsigned, which spares each index its test for a negative
+    while link:
+        bound = np.uint64(law[link, BOUND])
+        counts[bound] += (law[bound, BEGIN] <= slot) & (slot < law[bound, END])
+        link = np.uint64(law[link, PARENT])
+
+
+@step
+def obeys(law: Array, codes: Array, ranking: Array, counts: Array) -> bool:
+    """Whether `ranking` keeps every bound. `counts` is scratch."""
+    for row in range(len(law)):
+        counts[row] = 0
+    for slot in range(len(ranking)):
+        count(law, np.int64(codes[ranking[slot]]), slot, counts)
+    kept = True
+    for row in range(len(law)):
+        kept &= (law[row, LEAST] <= counts[row]) & (counts[row] <= law[row, MOST])
+    return kept

@@ -1,0 +1,71 @@
+"""Rules, compiled for the candidates of some lists."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp._kernels.ranker import Rules, by_score
+from fairlp._kernels.ranker.law import MAX_SEARCH
+from fairlp.errors import SolverError
+from fairlp.model.lists import Lists
+from fairlp.model.members import take_runs
+from fairlp.model.rules.rule import Rule
+
+
+class Rulebook(NamedTuple):
+    """Which rankings of each list are lawful. A list that cannot obey has its closest rules.
+
+    All of a list's lawful rankings fill the same slots: as many as any that obeys could.
+    """
+
+    rules: tuple[Rule, ...]
+    arrays: Rules  # what the kernels take
+    filled: np.ndarray  # int64, one a list
+    best: np.ndarray  # int32: where a list's scores start, its best lawful ranking, and then -1
+    blamed: np.ndarray  # one a list: the first rule that it cannot obey, or -1
+    absent: tuple[Rule, ...]  # the rules whose group no candidate is in
+
+    @property
+    def codes(self) -> np.ndarray:
+        """One a candidate. Within a list, they are equal where the rules cannot tell two apart."""
+        return self.arrays.codes
+
+    @property
+    def broken(self) -> np.ndarray:
+        """Whether each list cannot obey the rules as they were given."""
+        return self.blamed >= 0
+
+    def take(self, which: slice | np.ndarray, items: slice | np.ndarray) -> "Rulebook":
+        """The book of some of the lists, whose candidates are `items`."""
+        first, laws = self.arrays.first, self.arrays.laws
+        if isinstance(which, slice):
+            first = first[which.start : which.stop + 1]
+            first, laws = first - first[0], laws[first[0] : first[-1]]
+        else:
+            first, rows = take_runs(first, which)
+            laws = laws[rows]
+        arrays = self.arrays._replace(codes=self.codes[items], first=first, laws=laws)
+        filled, blamed = self.filled[which], self.blamed[which]
+        return Rulebook(self.rules, arrays, filled, self.best[items], blamed, self.absent)
+
+    def greedy(self, lists: Lists, weights: np.ndarray) -> np.ndarray:
+        """What each candidate gets of these slot `weights` in `best`, with ties shared."""
+        return by_score.exposure(
+            lists.scores, lists.starts, self.codes, self.best, self.filled, weights
+        )
+
+    def explain(self, at: int) -> str:
+        """Why list `at` is broken."""
+        rule = self.rules[self.blamed[at]]
+        if rule in self.absent:
+            return f"{rule!r} cannot hold: no candidate is in the group {rule.group!r}"
+        beside = ", beside the rules before it" if self.blamed[at] else ""
+        return f"{rule!r} cannot hold in any ranking of the candidates{beside}"
+
+    def runaway(self, at: int) -> SolverError:
+        """The error to raise when the ranker gives up on list `at`."""
+        return SolverError(
+            f"the search for the best ranking under {list(self.rules)} passed its limit of "
+            f"{MAX_SEARCH:,} steps. Use fewer slots or candidates, or fewer "
+            "rules on groups that cross or overlap."
+        ).about(at)
