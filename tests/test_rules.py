@@ -112,7 +112,10 @@ FLOOR, CAP = fl.AtLeast(2, "w", on="gender"), fl.AtMost(1, on="artist")
         (CROSSED, [FLOOR, CAP], 3, [0, 4, 5], 1),
         (
             CROSSED,
-            [fl.Pin("a", 1, on="artist"), fl.FairPrefixes("w", 0.9, 0.2, adjust=False, on="gender")],
+            [
+                fl.Pin("a", 1, on="artist"),
+                fl.FairPrefixes("w", 0.9, 0.2, adjust=False, on="gender"),
+            ],
             4,
             [0, 4, 5, 1],
             1,
@@ -258,7 +261,10 @@ def test_the_unadjusted_table_is_the_binomial_quantile(p, alpha):
 
 @pytest.mark.parametrize(("k", "p"), [(10, 0.5), (40, 0.3), (100, 0.6)])
 def test_a_fair_ranking_fails_the_adjusted_table_at_most_alpha_and_a_stricter_one_more(k, p):
-    counts, prefixes = np.cumsum(np.random.default_rng(0).random((200_000, k)) < p, 1), range(1, k + 1)
+    counts, prefixes = (
+        np.cumsum(np.random.default_rng(0).random((200_000, k)) < p, 1),
+        range(1, k + 1),
+    )
     table, noise = fl.FairPrefixes("w", p, 0.1).minimums(k), 0.002  # three standard errors
     assert (counts < table).any(1).mean() <= 0.1 + noise
     level = binom.cdf(table, prefixes, p).min()  # the greatest level with these quantiles

@@ -52,7 +52,10 @@ class Case:
     def columns(self, which, weights):
         """A row for each lawful ranking of each list, and a column for each of their items."""
         return block_diag(
-            *(np.einsum("rji,j->ri", np.eye(N)[r], weights[: r.shape[1]]) for r in self.lawful[which])
+            *(
+                np.einsum("rji,j->ri", np.eye(N)[r], weights[: r.shape[1]])
+                for r in self.lawful[which]
+            )
         )
 
     def best(self, which, constraint):
@@ -87,7 +90,9 @@ class Case:
 def test_one_list_is_optimal_and_every_ranking_obeys(seed):
     case = Case(seed, 1)
     both, best = [case.constraint, *case.rules], case.best(slice(1), case.constraint)
-    solution = fl.solve(case.scores[0], case.lists[0], both, on_infeasible="closest", **case.options)
+    solution = fl.solve(
+        case.scores[0], case.lists[0], both, on_infeasible="closest", **case.options
+    )
     assert solution.status == ("closest" if best is None else "optimal")
     assert solution.greedy_utility == pytest.approx(case.best(slice(1), None), abs=1e-9)
     if best is not None:

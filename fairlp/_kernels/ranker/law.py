@@ -44,3 +44,15 @@ def obeys(law: Array, codes: Array, ranking: Array, counts: Array) -> bool:
     for row in range(len(law)):
         kept &= (law[row, LEAST] <= counts[row]) & (counts[row] <= law[row, MOST])
     return kept
+
+
+@step
+def most_shown(law: Array, code: int, k: int) -> int:
+    """No lawful ranking of up to k slots shows more candidates of this code."""
+    most = k
+    while code:
+        bound = law[code, BOUND]
+        if law[bound, BEGIN] == 0 and law[bound, END] >= k:
+            most = min(most, law[bound, MOST])
+        code = law[code, PARENT]
+    return most

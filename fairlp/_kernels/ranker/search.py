@@ -14,6 +14,7 @@ from fairlp._kernels.ranker.law import (
     PARENT,
     RULE,
     Array,
+    most_shown,
 )
 from fairlp._kernels.ranker.program import ITEM, SLOT, Program, X, pivot
 
@@ -35,15 +36,12 @@ def shortlist(law: Array, codes: Array, order: Array, k: int, seen: Array) -> in
         seen[row] = 0
     kept = 0
     for at in range(len(order)):
-        link, room, wanted = np.int64(codes[order[at]]), k, seen[0] < k
-        code = link
+        code, wanted = np.int64(codes[order[at]]), seen[0] < k
+        link = code
         while link:
-            bound = law[link, BOUND]
-            wanted |= law[bound, LEAST] > 0
-            if law[bound, BEGIN] == 0 and law[bound, END] >= k:
-                room = min(room, law[bound, MOST])
+            wanted |= law[law[link, BOUND], LEAST] > 0
             link = law[link, PARENT]
-        if wanted and seen[code] < room:
+        if wanted and seen[code] < most_shown(law, code, k):
             order[kept], seen[code], kept = order[at], seen[code] + 1, kept + 1
     return kept
 
