@@ -21,6 +21,7 @@ from fairlp.model.ledger import Ledger
 from fairlp.model.measures import Measures
 from fairlp.model.membership import Membership
 from fairlp.model.objectives import Gini, IndividualFairness, NashWelfare
+from fairlp.model.rules import AtLeast, AtMost, FairPrefixes, Pin, Rule
 from fairlp.model.sessions import MultiSession, SourceParity
 from fairlp.results.batch import Batch, PooledBatch
 from fairlp.results.birkhoff import decompose
@@ -44,6 +45,8 @@ from fairlp.warmup import warmup
 __version__ = "0.2.0"
 
 __all__ = [
+    "AtLeast",
+    "AtMost",
     "Audit",
     "Batch",
     "Cascade",
@@ -58,6 +61,7 @@ __all__ = [
     "EarsBatch",
     "EarsSolution",
     "ExposureShare",
+    "FairPrefixes",
     "FairlpError",
     "Frontier",
     "Gini",
@@ -76,9 +80,11 @@ __all__ = [
     "NashWelfare",
     "OnlineAudit",
     "OnlineRanker",
+    "Pin",
     "PooledBatch",
     "RatioConstraint",
     "Result",
+    "Rule",
     "Solution",
     "SolverError",
     "SourceParity",

@@ -45,6 +45,10 @@ class Layout(NamedTuple):
             )
         return found
 
+    def list_of(self, at: int) -> int:
+        """The caller's number for list `at`."""
+        return at if self.present is None else int(self.present[at])
+
     def by_list(self, values: np.ndarray, fill: Any) -> np.ndarray:
         """One value a list, with `fill` for the lists that have no candidate."""
         if self.present is None:

@@ -13,6 +13,7 @@ from fairlp.model.groups import Groups
 from fairlp.model.lists import Lists
 from fairlp.model.measures import Measures
 from fairlp.model.members import Members, owners_of, renumber, starts_of
+from fairlp.model.rules import Rule, Rulebook, compile_rules
 from fairlp.threads import chunks
 
 MAX_ASSIGNED = 1000  # an assignment's time grows about as the cube of its slots
@@ -41,7 +42,7 @@ class Problem(NamedTuple):
 
     lists: Lists
     goals: tuple[Goal, ...]
-    rules: Any = None
+    rules: Rulebook | None = None
     groups: Groups | None = None  # as the caller gave them; gone from a part of a batch
     constraints: tuple[Constraint, ...] = ()
 
@@ -145,11 +146,16 @@ def compile_problem(
             "list. Pass a smaller k."
         )
     goals: list[Goal] = []
+    rules: list[Rule] = []
     for constraint in constraints:
         goals += constraint.goals(lists, groups)
         if whole:
             constraint.check_labels(groups)
-    return Problem(lists, tuple(goals), None, groups, tuple(constraints))
+        if isinstance(constraint, Rule):
+            rules.append(constraint)
+    book = compile_rules(rules, lists, groups) if rules else None
+    lists = lists if book is None else lists._replace(limits=book.filled)
+    return Problem(lists, tuple(goals), book, groups, tuple(constraints))
 
 
 def require_conditions(goals: Sequence[Goal]) -> None:

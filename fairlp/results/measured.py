@@ -48,6 +48,8 @@ class Measured(Result):
             if not goal.constraint.positional:
                 merits = goal.merits(lists, True) * goal.measures.counts(lists, True)
                 found += [goal.measures.labels[g] for g in np.flatnonzero(merits[0] == 0).tolist()]
+        if self.problem.rules is not None:
+            found += [rule.group for rule in self.problem.rules.absent]
         return tuple(dict.fromkeys(found))
 
     @cached_property

@@ -12,7 +12,7 @@ from fairlp.model.groups import Groups
 from fairlp.model.lists import as_lists
 from fairlp.model.problem import compile_problem
 from fairlp.results.batch import Batch
-from fairlp.solvers.scopes import Settings, solve_lists
+from fairlp.solvers.scopes import Settings, naming_lists, solve_lists
 from fairlp.threads import using
 
 
@@ -78,13 +78,10 @@ def solve_batch(
     """
     settings = Settings.checked(scope, on_infeasible, None, tolerance, progress)
     constraints = settings.constraints(constraints)
-    with using(threads):
-        lists, layout = as_lists(
-            scores, 2, k, position_weights, exposure_weights, "scores", attention, items
-        )
+    lists, layout = as_lists(
+        scores, 2, k, position_weights, exposure_weights, "scores", attention, items
+    )
+    with using(threads), naming_lists(layout):
         problem = compile_problem(lists, Groups(groups, layout, scores), constraints, whole=True)
         settings.check(problem)
-        return solve_lists(problem, settings)
-
-
-as_batch_constraints = as_tolerance = solve_together = solve_each = None  # TEMP
+        return solve_lists(problem, layout, settings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,13 @@ from fairlp.model.constraints import Constraints
 from fairlp.model.groups import Groups
 from fairlp.model.inputs import as_count, as_number
 from fairlp.model.layout import Layout
-from fairlp.model.lists import as_lists
+from fairlp.model.lists import Lists, as_lists
 from fairlp.model.problem import Problem, compile_problem
 from fairlp.results.frontier import Frontier
 from fairlp.results.solution import Solution
 from fairlp.solvers.exact.stages import solve_exact
 from fairlp.solvers.individual import Individual
-from fairlp.solvers.scopes import Settings, solve_lists
+from fairlp.solvers.scopes import Settings, naming_lists, solve_lists
 from fairlp.solvers.solve import accept, as_solution
 from fairlp.threads import using
 
@@ -87,9 +88,12 @@ tolerance, threads, progress
     """
     max_loss = as_number(max_loss, "max_loss", 0, 1)
     settings = Settings.checked(scope, on_infeasible, max_loss, tolerance, progress)
-    weights = k, position_weights, exposure_weights, "scores", attention, items
-    with using(threads):
-        return _TradeOff(scores, groups, constraint, subject_to, weights, settings).at(max_loss)
+    lists, layout = as_lists(
+        scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
+    )
+    with using(threads), naming_lists(layout):
+        found = Groups(groups, layout, scores)
+        return _TradeOff(lists, found, settings.constraints(constraint, subject_to), settings).at(max_loss)
 
 
 def frontier(
@@ -136,22 +140,22 @@ attention, scope, on_infeasible, tolerance, threads, progress
         raise InputError(f"points is {points:,}, and the limit is {MAX_POINTS:,}")
     settings = Settings.checked(scope, on_infeasible, max_loss, tolerance, progress)
     settings = settings if max_loss is not None else settings._replace(max_loss=np.inf)
-    weights = k, position_weights, exposure_weights, "scores", attention, items
-    with using(threads):
-        return _TradeOff(scores, groups, constraint, subject_to, weights, settings).sweep(points)
+    lists, layout = as_lists(
+        scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
+    )
+    with using(threads), naming_lists(layout):
+        found = Groups(groups, layout, scores)
+        return _TradeOff(lists, found, settings.constraints(constraint, subject_to), settings).sweep(points)
 
 
 class _TradeOff:
     """A problem whose last goal is an objective, compiled once for any number of budgets."""
 
     def __init__(
-        self, scores: Any, groups: Any, aim: Any, subject_to: Any, weights: Any, settings: Settings
+        self, lists: Lists, groups: Groups, constraints: Sequence[Constraint], settings: Settings
     ) -> None:
-        constraints = settings.constraints(aim, subject_to)
-        lists, self.layout = as_lists(scores, (1, 2), *weights)
-        self.many = len(self.layout.shape) > 1
-        found = Groups(groups, self.layout, scores)
-        self.problem = compile_problem(lists, found, constraints, whole=self.many)
+        self.layout, self.many = groups.layout, len(groups.layout.shape) > 1
+        self.problem = compile_problem(lists, groups, constraints, whole=self.many)
         settings.check(self.problem, self.layout.shape[:-1] not in ((), (1,)))
         self.kind = self.problem.goals[-1].kind
         self.settings = settings._replace(pooled=settings.pooled or self.kind in (GINI, NASH))
@@ -171,9 +175,9 @@ class _TradeOff:
             solution = _solve_exact(alone(self.problem), self.layout, max_loss)
             return accept(solution, "closest" if settings.closest else "raise")
         if self.many:
-            return solve_lists(self.problem, settings)
+            return solve_lists(self.problem, self.layout, settings)
         try:
-            return _only_list(solve_lists(self.problem, settings))
+            return _only_list(solve_lists(self.problem, self.layout, settings))
         except InfeasibleError as error:
             raise InfeasibleError(str(error), _only_list(error.closest)) from None
 

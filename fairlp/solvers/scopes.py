@@ -1,5 +1,7 @@
 """Many lists in either scope: each fair on its own, or all of them together."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
@@ -8,11 +10,12 @@ import numpy as np
 
 from fairlp import threads
 from fairlp._kernels.kinds import DISTANCE, RATIO
-from fairlp.errors import FairlpError, InfeasibleError, InputError
+from fairlp.errors import FairlpError, InfeasibleError, InputError, SolverError
 from fairlp.model.alone import alone
 from fairlp.model.constraint import Constraint
 from fairlp.model.constraints import as_constraints
 from fairlp.model.inputs import as_choice, as_number, locate
+from fairlp.model.layout import Layout
 from fairlp.model.problem import Problem, require_conditions
 from fairlp.results.batch import Batch, PooledBatch
 from fairlp.results.duals import Duals
@@ -91,28 +94,37 @@ class Settings(NamedTuple):
         return None
 
 
-def solve_lists(problem: Problem, settings: Settings) -> Batch:
-    """The best policy of the lists or, if `settings` allow it, the closest."""
-    retry = partial(solve_lists, problem, settings._replace(closest=True))
-    rows = problem.groups.layout.present if problem.groups else None
+@contextmanager
+def naming_lists(layout: Layout) -> Iterator[None]:
+    """Say which of the caller's lists an error is about."""
     try:
-        if settings.pooled:
-            return solve_together(problem, settings)
-        batch = solve_each(problem, settings)
-    except InfeasibleError as error:
-        raise InfeasibleError(f"{error} {ADVICE}", retry) from None
-    except FairlpError as error:
-        if error.at is None:
+        yield
+    except (InputError, SolverError) as error:
+        if error.at is None or len(layout.shape) == 1:
             raise
-        raise type(error)(
-            f"In list {error.at if rows is None else rows[error.at]}: {error}"
-        ) from None
-    if settings.closest or not batch.closest.any():
-        return batch
-    first = int(np.argmax(batch.closest))
-    reason = explain_list(problem, first if rows is None else int(np.sum(rows < first)), settings)
+        raise type(error)(f"In list {layout.list_of(error.at)}: {error}") from None
+
+
+def solve_lists(problem: Problem, layout: Layout, settings: Settings) -> Batch:
+    """The best policy of the lists or, if `settings` allow it, the closest."""
+    retry = partial(solve_lists, problem, layout, settings._replace(closest=True))
+    if problem.rules is not None and problem.rules.broken.any() and not settings.closest:
+        missed = problem.rules.broken
+        reason = problem.rules.explain(int(missed.argmax()))
+    elif settings.pooled:
+        try:
+            return solve_together(problem, settings)
+        except InfeasibleError as error:
+            raise InfeasibleError(f"{error} {ADVICE}", retry) from None
+    else:
+        batch = solve_each(problem, settings)
+        if settings.closest or not batch.closest.any():
+            return batch
+        missed = batch.closest if layout.present is None else batch.closest[layout.present]
+        reason = explain_list(problem, int(missed.argmax()), settings)
     raise InfeasibleError(
-        f"Some lists have no fair policy: {locate(batch.closest)}. In list {first}: {reason} {ADVICE}",
+        f"Some lists have no fair policy: {locate(layout.by_list(missed, False))}. In list "
+        f"{layout.list_of(int(missed.argmax()))}: {reason} {ADVICE}",
         retry,
     )
 
