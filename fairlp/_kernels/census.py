@@ -11,18 +11,6 @@ Array = np.ndarray
 
 
 @kernel
-def extent(scores: Array, starts: Array) -> tuple[float, float]:
-    """The greatest range of the scores in one list, and their greatest magnitude."""
-    width = height = 0.0
-    for at in range(len(starts) - 1):
-        low, high = np.inf, -np.inf
-        for score in scores[starts[at] : starts[at + 1]]:
-            low, high = min(low, score), max(high, score)
-        width, height = max(width, high - low), max(height, high, -low)
-    return width, height
-
-
-@kernel
 def groups(
     scores: Array, codes: Array, members: Any, counts: Array, weights: Array, peaks: Array
 ) -> int:

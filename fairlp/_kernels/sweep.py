@@ -144,6 +144,10 @@ def _spread(runs: Runs, greedy: Array) -> float:
         if score != last:
             least = min(least, abs(score - last))
         low, high, last = min(low, score), max(high, score), score if i < len(greedy) else last
+    if high == low:  # then what is at stake lies further down the runs
+        for score in runs.scores:
+            least = min(least, abs(score - last)) if score != last else least
+        return least if least < np.inf else 0.0
     return count * least if high - low > OUTLYING * count * count * least else high - low
 
 

@@ -23,10 +23,8 @@ class Census(NamedTuple):
     constraints: tuple[Constraint, ...]
     slots: Slots
     size: int  # the number of lists
-    filled: np.ndarray  # how many lists fill 0, 1, ... k slots
+    candidates: int
     exposure: float  # all that the lists hand out; under a cascade, the most that they could
-    width: float  # the greatest range of scores in one list
-    height: float  # the greatest absolute score
     counts: list[np.ndarray]  # each group's candidacies
     peaks: list[np.ndarray]  # its greatest absolute gain for a unit of exposure
     merits: list[np.ndarray]  # its measure is its total over this; no merit, no measure
@@ -53,25 +51,22 @@ class _Groups(NamedTuple):
 class _Survey(NamedTuple):
     """What one pass finds in some of the lists."""
 
-    filled: np.ndarray
-    width: float
-    height: float
+    candidates: int
+    filled: np.ndarray  # how many lists fill 0, 1, ... k slots
     groups: list[_Groups]
 
     def merge(self, other: "_Survey") -> "_Survey":
-        width, height = max(self.width, other.width), max(self.height, other.height)
         groups = list(map(_Groups.merge, self.groups, other.groups))
-        return _Survey(self.filled + other.filled, width, height, groups)
+        candidates, filled = self.candidates + other.candidates, self.filled + other.filled
+        return _Survey(candidates, filled, groups)
 
 
 def take_census(parts: Parts) -> Census:
     """The census of `parts` of one `Problem`."""
     slots, goals, constraints = parts.reduce(_longer, _without_candidates)
-    filled, width, height, groups = parts.reduce(_Survey.merge, partial(_survey, k=slots.k))
+    candidates, filled, groups = parts.reduce(_Survey.merge, partial(_survey, k=slots.k))
     size, exposure = int(filled.sum()), float(filled[1:] @ np.cumsum(slots.exposure_weights))
-    census = Census(
-        goals, constraints, slots, size, filled, exposure, width, height, [], [], [], [], []
-    )
+    census = Census(goals, constraints, slots, size, candidates, exposure, [], [], [], [], [])
     for at, (goal, found) in enumerate(zip(goals, groups, strict=True)):
         peaks = found.peaks(goal.measures.gain)
         census.counts.append(found.counts)
@@ -96,8 +91,8 @@ def _without_candidates(problem: Problem) -> tuple[Slots, tuple[Goal, ...], tupl
 def _survey(problem: Problem, k: int) -> _Survey:
     lists = problem.lists
     return _Survey(
+        len(lists.scores),
         np.bincount(lists.filled(), minlength=k + 1),
-        *_kernels.census.extent(lists.scores, lists.starts),
         [_survey_groups(goal.measures, lists.scores) for goal in problem.goals],
     )
 

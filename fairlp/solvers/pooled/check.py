@@ -27,7 +27,9 @@ def measure_policies(parts: Parts, policies: Parts, census: Census) -> list[np.n
     return found
 
 
-def _totals(parts: Parts, policies: Parts, at: int, bounds: np.ndarray, relative: bool) -> np.ndarray:
+def _totals(
+    parts: Parts, policies: Parts, at: int, bounds: np.ndarray, relative: bool
+) -> np.ndarray:
     """A ratio needs the `relative` precision of each total, however far below its bound."""
     while True:
         steps = steps_for(bounds)
@@ -83,15 +85,20 @@ def shortfall(census: Census, measures: list[np.ndarray]) -> str | None:
     return None
 
 
+def loss(utilities: Parts) -> float:
+    """The total utility given up."""
+    return exact_sum(utilities, lambda each: each[1] - each[0])
+
+
 def overspending(utilities: Parts, task: Task, closest: bool) -> str | None:
     """Words for how a policy with these `utilities` passes the task's budget, if it does."""
-    loss, budget = exact_sum(utilities, lambda each: each[1] - each[0]), task.budget or 0.0
+    lost, budget = loss(utilities), task.budget or 0.0
     size = exact_sum(utilities, lambda each: abs(each[0]) + abs(each[1]))
     # The least loss under the other goals is itself known only to the tolerance.
-    if loss <= budget + (0.0 if closest else max(task.tolerance, NEGLIGIBLE)) * size + 1e-12 * size:
+    if lost <= budget + size * (1e-12 if closest else max(task.tolerance, NEGLIGIBLE)):
         return None
     return (
-        f"Pooled over all lists, subject_to alone gives up {loss / task.census.size:.6g} of the "
+        f"Pooled over all lists, subject_to alone gives up {lost / task.census.size:.6g} of the "
         f"mean utility, and max_loss allows {budget / task.census.size:.6g}."
     )
 

@@ -22,11 +22,13 @@ from fairlp.solvers.pooled.census import Census, take_census
 from fairlp.solvers.pooled.columns import solve as columns
 from fairlp.solvers.pooled.left_out import Revision, find_revisions, revise
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.task import NEGLIGIBLE, Answer, Task
+from fairlp.solvers.pooled.task import Answer, Task
 from fairlp.solvers.pooled.totals import exact_sum
 
 FEW_GROUPS, FEW_MEASURES = 256, 512  # in a goal and in all: the most that column generation takes
-PRICES_FROM, LISTS_FROM = 32, 500  # from so many measures and lists, the other method is quicker
+MANY_MEASURES = 24  # with fewer, column generation is about as quick at any size
+SMALL = 20_000  # so few candidates get its precision, whatever that takes
+BREAK_EVEN = 2000  # the two take as long with about this many candidates a squared measure
 
 
 class Pooled(NamedTuple):
@@ -83,7 +85,14 @@ def solve_pooled(
         if not closest and (words := check.broken_rules(parts, census.size) or ruled_out(census)):
             raise InfeasibleError(words)
         task = _task(parts, census, tolerance, max_loss, bar.update)
-        return _checked(parts, census, task, _answer(task), revisions)
+        *quick, sure = _methods(task)
+        for method in quick:
+            with suppress(SolverError):
+                pooled = _checked(parts, census, task, method(task), revisions)
+                # Where nothing is lost it breaks no ties, and an outlier can hide a loss from it.
+                if pooled.gap * census.size < check.loss(pooled.utilities) / 100:
+                    return pooled
+        return _checked(parts, census, task, sure(task), revisions)
 
 
 def _task(
@@ -112,17 +121,20 @@ def _is_few(census: Census) -> bool:
     return max(counts, default=0) <= FEW_GROUPS and sum(counts) <= FEW_MEASURES
 
 
-def _answer(task: Task) -> Answer:
-    """Pick a method. Column generation is the more precise, but slows as the groups multiply."""
+def _methods(task: Task) -> list[Callable[[Task], Answer]]:
+    """The methods to try, in turn.
+
+    Column generation takes few sweeps and is the more precise, but its master's time grows with
+    the square of the measures. The first-order method takes many sweeps, and nothing else.
+    """
     census = task.census
     if any(goal.is_objective for goal in census.goals) or not _is_few(census):
-        return prices.solve(task)
+        return [prices.solve]
     measures = sum(len(goal.measures.labels) for goal in census.goals)
-    large = measures >= PRICES_FROM and census.size >= LISTS_FROM and task.tolerance >= 1e-6
-    if large and prices.suits(task):
-        with suppress(SolverError):
-            return prices.solve(task)
-    return columns.solve(task)
+    quicker = SMALL <= census.candidates <= BREAK_EVEN * measures**2 and measures >= MANY_MEASURES
+    if quicker and task.tolerance >= 1e-6 and prices.suits(task):
+        return [prices.solve, columns.solve]
+    return [columns.solve]
 
 
 def _checked(

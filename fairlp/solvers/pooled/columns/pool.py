@@ -18,6 +18,7 @@ from fairlp.solvers.pooled.columns.shard import Plan, Shard, typical_spread
 from fairlp.solvers.pooled.parts import Parts
 from fairlp.solvers.pooled.totals import add_up, exact_sum, from_digits, from_limbs, steps_for
 
+BUCKET_ITEMS = 100_000  # a sweep of so many takes about as long as a bucket adds to the master
 HUGE = 1e6  # a scaled measure above this belongs to a group of tiny merit
 BADLY_SCALED = (
     "the pooled solver found no policy that passes its check, because the problem is too badly "
@@ -47,10 +48,10 @@ class Pool:
         edges = list(accumulate(map(len, census.merits), initial=1))
         self.spans = [np.arange(first, last) for first, last in pairwise(edges)]
         # More buckets take fewer sweeps, and make a larger master.
-        self.buckets = min(max(4 * edges[-1], 32), 256)
+        self.buckets = min(max(edges[-1], census.candidates // BUCKET_ITEMS, 32), 256)
         self.shards = parts.keep(partial(Shard, buckets=self.buckets))
         self.greedy_utility = exact_sum(self.shards, attrgetter("greedy_utility"))
-        self.spread = typical_spread(self.shards) or census.height * census.exposure or 1.0
+        self.spread = typical_spread(self.shards) or 1.0
         self.merits = np.concatenate([[1.0], *census.merits])
         self._steps = steps_for(np.concatenate([[], *census.reach]))
 

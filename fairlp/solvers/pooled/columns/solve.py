@@ -7,10 +7,9 @@ import numpy as np
 
 from fairlp._kernels.kinds import RATIO
 from fairlp.errors import SolverError
-from fairlp.model.goals import Goal
-from fairlp.model.measures import Measures
 from fairlp.model.problem import Problem
-from fairlp.solvers.pooled.census import take_census
+from fairlp.solvers.exact.stages import _parity
+from fairlp.solvers.pooled.census import Census, take_census
 from fairlp.solvers.pooled.columns.limits import Limit
 from fairlp.solvers.pooled.columns.pool import BADLY_SCALED, Pool
 from fairlp.solvers.pooled.columns.shard import Shard
@@ -26,7 +25,7 @@ from fairlp.solvers.pooled.columns.stages import (
     relax,
 )
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.task import Answer, Task
+from fairlp.solvers.pooled.task import NEGLIGIBLE, Answer, Task
 
 SAMPLED_FROM, ONE_IN = 30_000, 16  # so many lists start from the prices of such a sample
 TIES = 1e6  # utility's weight against a ratio, while only ties may be broken
@@ -34,47 +33,48 @@ TIES = 1e6  # utility's weight against a ratio, while only ties may be broken
 
 def solve(task: Task) -> Answer:
     """The best or closest policy, as a mixture of a few sweeps."""
-    parts, census, stated = task.parts, task.census, len(task.census.goals)
-    if any(goal.is_share for goal in census.goals):
-        parts = parts.keep(_with_parities)
-        census = take_census(parts)
+    shares = any(goal.is_share for goal in task.census.goals)
+    if not shares or len(task.census.goals) == 1:
+        answer = _solve(task, task.parts, task.census)
+        if not shares or answer.prices.any():
+            return answer
+    # A share that has no price leaves ties to break, and they go to parity.
+    parts = task.parts.keep(_add_parities)
+    return _solve(task, parts, take_census(parts))
+
+
+def _add_parities(problem: Problem) -> Problem:
+    shares = (goal for goal in problem.goals if goal.is_share)
+    parities = (_parity(goal)._replace(constraint=goal.constraint) for goal in shares)
+    return problem._replace(goals=(*problem.goals, *parities))
+
+
+def _solve(task: Task, parts: Parts, census: Census) -> Answer:
+    """`parts` and `census` are the task's, perhaps with more goals that only break ties."""
     pool = Pool(parts, census, task.tick)
     asked, start = _limits(pool), _warm_start(parts, pool, task, ONE_IN)
     limits, best = asked, least_loss(pool, asked, task.tolerance, start)
     if best is None:
         limits, weights = relax(pool, asked)
         best = _found(least_loss(pool, limits, task.tolerance, start, weights))
-    order = list(range(len(limits)))
+    order, closest = list(range(len(limits))), limits is not asked
     if task.budget is not None:
-        order.insert(0, aim := order.pop(stated - 1))
-        limits, best = _within_budget(pool, limits, aim, best, task)
-        asked[aim] = limits[aim]
+        order.insert(0, order.pop(len(task.census.goals) - 1))
+        limits, best = _within_budget(pool, limits, order[0], best, task)
+        closest |= best.bound > task.budget + EASE * pool.units[0]
     best = _break_ties(pool, limits, order, best)
 
-    gap, measures = max(best.loss - best.bound, 0.0), pool.measures(best.weights)
+    gap = max(best.loss - best.bound, 0.0)
     scale = max(abs(pool.greedy_utility - best.loss), 1e-3 * best.loss)
     if gap > max(task.tolerance * scale, 1e-10 * min(pool.units[0], pool.spread)):
         raise SolverError(BADLY_SCALED)
-    overspent = task.budget is not None and best.bound > task.budget + EASE * pool.units[0]
-    return Answer(
-        pool.shards.keep(partial(Shard.follow, plan=pool.plan(best.weights)), parts),
-        pool.shards.keep(attrgetter("greedy_utility")),
-        best.costs[1 : 1 + sum(map(len, task.census.merits))],
-        gap,
-        len(pool.prices),
-        overspent or any(x.shortfall(measures) > NEAR for x, y in zip(asked, limits) if x is not y),
-    )
-
-
-def _with_parities(problem: Problem) -> Problem:
-    """A share has no ratio of its own, so ties go to parity among its groups and the rest."""
-    shares = [goal for goal in problem.goals if goal.is_share and goal.measures.members is None]
-    parities = (
-        Goal(goal.constraint, Measures(range(len(own.labels) + 1), own.codes), RATIO, 0.0, 0.0, 0.0)
-        for goal in shares
-        for own in [goal.measures]
-    )
-    return problem._replace(goals=(*problem.goals, *parities))
+    measures = pool.measures(best.weights)
+    if any(limit.shortfall(measures) > limit.allowance + NEGLIGIBLE for limit in limits):
+        raise SolverError(BADLY_SCALED)
+    policies = pool.shards.keep(partial(Shard.follow, plan=pool.plan(best.weights)), parts)
+    greedy = pool.shards.keep(attrgetter("greedy_utility"))
+    prices = best.costs[1 : 1 + sum(map(len, task.census.merits))]
+    return Answer(policies, greedy, prices, gap, len(pool.prices), closest)
 
 
 def _limits(pool: Pool) -> list[Limit]:
