@@ -9,7 +9,7 @@ import numpy as np
 
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.prices.market import Market, Prices, longest, price_apart
-from fairlp._kernels.ranker import Ranker, Rules, is_lawful, new_ranker, slot_exposure
+from fairlp._kernels.ranker import Rules, is_lawful, new_ranker
 
 Array = np.ndarray
 
@@ -46,6 +46,14 @@ class Swaps(NamedTuple):
     size: Array  # how many totals it changes
 
 
+class Swap(NamedTuple):
+    """`item` goes to `slot` from `other`, which is -1 off the list."""
+
+    slot: int
+    item: int
+    other: int
+
+
 @kernel
 def best_swaps(
     market: Market,
@@ -58,63 +66,43 @@ def best_swaps(
     swaps: Swaps,
 ) -> None:
     """Find each list's best lawful swap. `slopes` are those of the `terms` where they stand."""
-    n, k = longest(market), rankings.shape[1]
-    ranker = new_ranker(slots.position_weights, slots.exposure_weights, slots.stop, n, rules)
-    place, pair, shown = np.empty(n, np.int64), np.empty((2, k), np.int64), np.empty((4, k))
-    worth, bonus = np.empty(n), np.empty(n)
-    v, w = slots.position_weights, slots.exposure_weights
+    n, v, w = longest(market), slots.position_weights, slots.exposure_weights
+    ranker = new_ranker(v, w, slots.stop, n, rules)
+    place, worth, bonus = np.empty(n, np.int64), np.empty(n), np.empty(n)
     for at in range(len(rankings)):
         start, end = market.starts[at], market.starts[at + 1]
         price_apart(market, slopes, at, worth, bonus)
-        place[: end - start] = -1
-        filled = _fetch(rankings[at], pair)
-        for slot in range(filled):
-            place[pair[0, slot]] = slot
-        for slot in range(filled):
-            held = pair[0, slot]
+        ranking, best = _shown(rankings[at], place[: end - start]), LEAST_GAIN
+        for slot, held in enumerate(ranking):
             for item in range(end - start):
-                other = place[item]
-                if 0 <= other <= slot:
-                    continue
                 # The terms are concave, so no swap gains more than their slopes promise.
-                rise = (worth[item] - worth[held]) * (v[slot] - (v[other] if other >= 0 else 0.0))
-                rise += (bonus[item] - bonus[held]) * (w[slot] - (w[other] if other >= 0 else 0.0))
-                if rise <= swaps.gain[at] and not slots.stop:
+                other, dv, dw = place[item], v[slot], w[slot]
+                if other >= 0:
+                    dv, dw = dv - v[other], dw - w[other]
+                promise = (worth[item] - worth[held]) * dv + (bonus[item] - bonus[held]) * dw
+                if 0 <= other <= slot or (promise <= best and not slots.stop):
                     continue
-                _swap(pair[1, :filled], slot, item)
-                size = _change(market, ranker, at, pair, filled, shown, room.entry, room.amount)
+                swap = Swap(slot, item, other)
+                size = _change(market, slots, at, ranking, swap, room.entry, room.amount)
                 gain = _gain(terms, room.entry[:size], room.amount)
-                better = gain > max(swaps.gain[at], LEAST_GAIN)
-                if better and is_lawful(ranker, at, rules.codes[start:end], pair[1, :filled]):
-                    swaps.gain[at], swaps.size[at] = gain, size
-                    swaps.slot[at], swaps.item[at] = slot, item
-                _swap(pair[1, :filled], slot, held)
+                if gain > best:
+                    _make(ranking, swap)
+                    if is_lawful(ranker, at, rules.codes[start:end], ranking):
+                        best = swaps.gain[at] = gain
+                        swaps.slot[at], swaps.item[at], swaps.size[at] = slot, item, size
+                    _make(ranking, Swap(slot, held, other))
 
 
 @kernel
-def swap_changes(
-    market: Market, slots: Any, rules: Rules, rankings: Array, swaps: Swaps, changes: Changes
-) -> None:
+def swap_changes(market: Market, slots: Any, rankings: Array, swaps: Swaps, out: Changes) -> None:
     """Write the changes of the lists that have a swap, and make those swaps in `rankings`."""
-    k, count = rankings.shape[1], 0
-    ranker = new_ranker(slots.position_weights, slots.exposure_weights, slots.stop, k, rules)
-    pair, shown = np.empty((2, k), np.int64), np.empty((4, k))
+    place, count = np.empty(longest(market), np.int64), 0
     for at in range(len(rankings)):
         if swaps.gain[at]:
-            filled, first = _fetch(rankings[at], pair), changes.first[count]
-            _swap(pair[1, :filled], swaps.slot[at], swaps.item[at])
-            _change(
-                market,
-                ranker,
-                at,
-                pair,
-                filled,
-                shown,
-                changes.entry[first:],
-                changes.amount[first:],
-            )
-            for slot in range(filled):
-                rankings[at, slot] = pair[1, slot]
+            ranking, first = _shown(rankings[at], place), out.first[count]
+            swap = Swap(swaps.slot[at], swaps.item[at], place[swaps.item[at]])
+            _change(market, slots, at, ranking, swap, out.entry[first:], out.amount[first:])
+            _make(ranking, swap)
             count += 1
 
 
@@ -133,59 +121,60 @@ def accept_swaps(terms: Terms, changes: Changes, gains: Array, order: Array) -> 
 
 
 @step
-def _fetch(ranking: Array, pair: Array) -> int:
-    """Copy a ranking into both rows of `pair`, and count its filled slots."""
-    filled = 0
-    for item in ranking:
-        pair[0, filled] = pair[1, filled] = item
-        filled += item >= 0
-        if item < 0:
-            break
-    return filled
+def _shown(row: Array, place: Array) -> Array:
+    """The filled slots of a ranking. Writes each item's slot, or -1."""
+    place[:], filled = -1, 0
+    for item in row:
+        if item >= 0:
+            place[item], filled = filled, filled + 1
+    return row[:filled]
 
 
 @step
-def _swap(ranking: Array, slot: int, item: int) -> None:
-    for other in range(len(ranking)):
-        if ranking[other] == item:
-            ranking[other] = ranking[slot]
-    ranking[slot] = item
+def _make(ranking: Array, swap: Swap) -> None:
+    if swap.other >= 0:
+        ranking[swap.other] = ranking[swap.slot]
+    ranking[swap.slot] = swap.item
 
 
 @step
 def _change(
-    market: Market,
-    ranker: Ranker,
-    at: int,
-    pair: Array,
-    filled: int,
-    shown: Array,
-    entries: Array,
-    amounts: Array,
+    market: Market, slots: Any, at: int, ranking: Array, swap: Swap, entries: Array, amounts: Array
 ) -> int:
-    """Write how the totals change from the first ranking of `pair` to the second; count them."""
-    start, size = market.starts[at], 1
-    scores, entries[0], amounts[0] = market.scores[start:], 0, 0.0
-    for side in range(2):
-        slot_exposure(ranker, ranker.v, scores, pair[side, :filled], shown[side])
-        slot_exposure(ranker, ranker.w, scores, pair[side, :filled], shown[2 + side])
-    for slot in range(filled):
-        if pair[0, slot] == pair[1, slot] and not ranker.stop:
-            continue
-        for side in range(2):
-            item, sign = pair[side, slot], 2 * side - 1
-            amounts[0] += (
-                sign * shown[side, slot] * (scores[item] - market.origin[at]) / market.unit
-            )
-            cell = market.codes[start + item]
-            for entry in range(market.first[cell], market.first[cell + 1]):
-                place = 1
-                while place < size and entries[place] != 1 + market.measure[entry]:
-                    place += 1
-                if place == size:
-                    entries[place], amounts[place], size = 1 + market.measure[entry], 0.0, size + 1
-                gain = market.rate[entry] * (scores[item] if market.scored[entry] else 1.0)
-                amounts[place] += sign * gain * shown[2 + side, slot]
+    """Write how a swap changes the totals, and count those that it does."""
+    v, w, scores = slots.position_weights, slots.exposure_weights, market.scores[market.starts[at] :]
+    entries[0], amounts[0], size = 0, 0.0, 1
+    if not slots.stop:
+        dv, dw = v[swap.slot], w[swap.slot]
+        if swap.other >= 0:
+            dv, dw = dv - v[swap.other], dw - w[swap.other]
+        size = _add(market, at, swap.item, dv, dw, entries, amounts, size)
+        return _add(market, at, ranking[swap.slot], -dv, -dw, entries, amounts, size)
+    before = after = 1.0  # under a cascade, every slot below is reached more or less often
+    for j, old in enumerate(ranking):
+        new = swap.item if j == swap.slot else ranking[swap.slot] if j == swap.other else old
+        if j >= swap.slot:
+            size = _add(market, at, old, -before * v[j], -before * w[j], entries, amounts, size)
+            size = _add(market, at, new, after * v[j], after * w[j], entries, amounts, size)
+        before *= 1 - slots.stop * scores[old]
+        after *= 1 - slots.stop * scores[new]
+    return size
+
+
+@step
+def _add(
+    market: Market, at: int, item: int, dv: float, dw: float, entries: Array, amounts: Array, size: int
+) -> int:
+    """Add what an item's change in attention and in exposure does to the first `size` entries."""
+    score, cell = market.scores[market.starts[at] + item], market.codes[market.starts[at] + item]
+    amounts[0] += dv * (score - market.origin[at]) / market.unit
+    for entry in range(market.first[cell], market.first[cell + 1]):
+        place = 1
+        while place < size and entries[place] != 1 + market.measure[entry]:
+            place += 1
+        if place == size:
+            entries[place], amounts[place], size = 1 + market.measure[entry], 0.0, size + 1
+        amounts[place] += dw * market.rate[entry] * (score if market.scored[entry] else 1.0)
     return size
 
 

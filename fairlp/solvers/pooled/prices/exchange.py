@@ -1,5 +1,6 @@
 """All the lists as the search sees them: prices go in, and totals come out."""
 
+from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
@@ -8,9 +9,9 @@ import numpy as np
 
 from fairlp._kernels.prices.market import BEND, TOTAL, Tally
 from fairlp._kernels.prices.point import Blend
+from fairlp.solvers.pooled.census import Census
 from fairlp.solvers.pooled.parts import Parts
 from fairlp.solvers.pooled.prices.shard import BEND_STEP, Opening, Shard, add_tallies, open_part
-from fairlp.solvers.pooled.task import Task
 from fairlp.solvers.pooled.totals import add_up, exact_sum, from_digits, steps_for
 
 
@@ -29,9 +30,9 @@ class Exchange:
     counted in its entry of `units`, such that a unit of exposure adds about 1.
     """
 
-    def __init__(self, task: Task) -> None:
-        census, openings = task.census, task.parts.keep(open_part)
-        self.census, self._tick, self.sweeps = census, task.tick, 0
+    def __init__(self, parts: Parts, census: Census, tick: Callable[[], object] = int) -> None:
+        openings = parts.keep(open_part)
+        self.census, self._tick, self.sweeps = census, tick, 0
         self.top = float(census.slots.exposure_weights.max())  # the most exposure of one candidate
         peaks = [
             np.where((peak > 0) & (not goal.is_objective), peak, 1.0)
@@ -41,7 +42,7 @@ class Exchange:
         self.counts = np.concatenate([[census.size * census.slots.k], *census.counts]).astype(float)
         self.steps = steps_for(2 * np.maximum(self.counts[1:], 1) * self.top)
         shard = partial(Shard, unit=self.units[0], peaks=self.units[1:], steps=self.steps)
-        self.shards = task.parts.keep(shard, openings)
+        self.shards = parts.keep(shard, openings)
         self.opening = openings.keep(attrgetter("iterate"))
         self.opening_totals = self._read(
             self.shards.reduce(add_tallies, Shard.measure, self.opening)

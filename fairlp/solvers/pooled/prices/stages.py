@@ -31,7 +31,7 @@ def suits(task: Task) -> bool:
 
 def solve(task: Task) -> Answer:
     """The best policy for `task`, or the closest."""
-    exchange = Exchange(task)
+    exchange = Exchange(task.parts, task.census, task.tick)
     least = 1e-12 * task.census.size * task.census.slots.position_weights.sum()
     utility = Utility(task.tolerance, exchange.utility, exchange.centred, least)
     *terms, last = _terms(exchange, task.tolerance) or [None]
