@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.jit import kernel, step
+from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.prices.market import Market, Prices, longest, price_apart
 from fairlp._kernels.ranker import Rules, is_lawful, new_ranker
 
@@ -120,7 +120,7 @@ def accept_swaps(terms: Terms, changes: Changes, gains: Array, order: Array) -> 
     return accepted
 
 
-@step
+@inline
 def _shown(row: Array, place: Array) -> Array:
     """The filled slots of a ranking. Writes each item's slot, or -1."""
     place[:], filled = -1, 0
