@@ -71,16 +71,21 @@ def best_swaps(
     place, worth, bonus = np.empty(n, np.int64), np.empty(n), np.empty(n)
     for at in range(len(rankings)):
         start, end = market.starts[at], market.starts[at + 1]
+        codes = market.codes[start:end]
         price_apart(market, slopes, at, worth, bonus)
         ranking, best = _shown(rankings[at], place[: end - start]), LEAST_GAIN
         for slot, held in enumerate(ranking):
+            room.entry[0], room.amount[0] = 0, 0.0
+            size = _add(market, at, held, -v[slot], -w[slot], room.entry, room.amount, 1)
+            removal = _gain(terms, room.entry[:size], room.amount)
             for item in range(end - start):
-                # The terms are concave, so no swap gains more than their slopes promise.
+                # The terms are concave, so no item adds more than their slopes promise.
                 other, dv, dw = place[item], v[slot], w[slot]
-                if other >= 0:
-                    dv, dw = dv - v[other], dw - w[other]
-                promise = (worth[item] - worth[held]) * dv + (bonus[item] - bonus[held]) * dw
-                if 0 <= other <= slot or (promise <= best and not slots.stop):
+                promise = removal + worth[item] * dv + bonus[item] * dw
+                if other >= 0 or codes[item] == codes[held]:
+                    dv, dw = (dv - v[other], dw - w[other]) if other >= 0 else (dv, dw)
+                    promise = (worth[item] - worth[held]) * dv + (bonus[item] - bonus[held]) * dw
+                if (promise <= best and not slots.stop) or 0 <= other <= slot:
                     continue
                 swap = Swap(slot, item, other)
                 size = _change(market, slots, at, ranking, swap, room.entry, room.amount)

@@ -34,6 +34,7 @@ class Exchange:
         openings = parts.keep(open_part)
         self.census, self._tick, self.sweeps = census, tick, 0
         self.top = float(census.slots.exposure_weights.max())  # the most exposure of one candidate
+        self.attention = census.size * float(census.slots.position_weights.sum())
         peaks = [
             np.where((peak > 0) & (not goal.is_objective), peak, 1.0)
             for goal, peak in zip(census.goals, census.peaks, strict=True)

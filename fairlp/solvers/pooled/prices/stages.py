@@ -2,25 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from fairlp._kernels.kinds import BOUNDS, GINI, LEVEL, NASH, RATIO
+from fairlp.errors import InputError
+from fairlp.solvers.pooled.prices.epoch import State, start
 from fairlp.solvers.pooled.prices.exchange import Exchange
-from fairlp.solvers.pooled.prices.search import Found, Infeasible, State, maximise, polish, start
-from fairlp.solvers.pooled.prices.terms import (
-    AsFair,
-    Bounds,
-    Budget,
-    Gini,
-    Goal,
-    Limit,
-    Nash,
-    Objective,
-    Ratio,
-    Span,
-    Utility,
-)
+from fairlp.solvers.pooled.prices.limits import AsFair, Bounds, Ratio, Stated
+from fairlp.solvers.pooled.prices.objectives import Budget, Gini, Nash, Utility
+from fairlp.solvers.pooled.prices.search import Found, Infeasible, Search, polish
+from fairlp.solvers.pooled.prices.terms import Limit, Objective, Span, Term
 from fairlp.solvers.pooled.task import Answer, Task
 
 
@@ -31,109 +24,126 @@ def suits(task: Task) -> bool:
 
 def solve(task: Task) -> Answer:
     """The best policy for `task`, or the closest."""
+    if not suits(task):
+        raise InputError("measures that are equal up to offsets cannot be pooled over many groups")
     exchange = Exchange(task.parts, task.census, task.tick)
-    least = 1e-12 * task.census.size * task.census.slots.position_weights.sum()
+    least = 1e-12 * exchange.attention
     utility = Utility(task.tolerance, exchange.utility, exchange.centred, least)
-    *terms, last = _terms(exchange, task.tolerance) or [None]
-    goals = [term for term in (terms if task.budget is not None else [*terms, last]) if term]
+    terms: list[Any] = [_term(exchange, at, task.tolerance) for at in range(len(task.census.goals))]
+    aim = None if task.budget is None else terms.pop()
+    limits = goals = [term for term in terms if term is not None]
     try:
-        limits, found = goals, maximise(exchange, utility, goals, start(exchange))
+        found = Search(exchange, utility, goals).run(start(exchange))
     except Infeasible:
         limits, nearest = _ease(exchange, goals, task.tolerance)
-        found = maximise(exchange, utility, limits, start(exchange, at=nearest))
-    gap = found.gap * exchange.units[0]
-    if task.budget is not None and last is not None:
-        loss = max(task.budget / exchange.units[0], -found.state.totals[0])
-        budget = Budget(loss, max(1e-10 * exchange.centred, least))
-        found, gap = _spend(exchange, last, [*limits, budget], utility, found)
-    prices = -found.prices[1:] / exchange.units[1:] * exchange.units[0] / found.prices[0]
+        found = Search(exchange, utility, limits).run(start(exchange, nearest))
+    closest, unit = limits is not goals, exchange.units[0]
+    gap = found.gap * unit
+    if task.budget is not None and aim is not None:
+        # The other goals come before the budget.
+        needed, allowed = -found.state.totals[0], max(1e-10 * exchange.centred, least)
+        closest |= needed - found.gap > task.budget / unit + allowed
+        budget = Budget(max(task.budget / unit, needed), allowed)
+        spend = _spend_on_ratio if isinstance(aim, Ratio) else _spend_on_totals
+        found, gap = spend(exchange, aim, limits, budget, utility, found.state)
+    prices = -found.prices[1:] / found.prices[0] * unit / exchange.units[1:]
     policies = exchange.policies(found.state.iterates)
-    return Answer(policies, exchange.greedy, prices, gap, exchange.sweeps, limits is not goals)
+    return Answer(policies, exchange.greedy, prices, gap, exchange.sweeps, closest)
 
 
-def _terms(exchange: Exchange, tolerance: float) -> list:
-    """Each goal's term, on those of its measures that exist; None if that leaves it nothing."""
-    census, first, terms = exchange.census, 1, []
-    for goal, counts, merits, reach in zip(
-        census.goals, census.counts, census.merits, census.reach, strict=True
-    ):
-        units = exchange.units[first : first + len(counts)]
-        held = (counts if goal.is_objective else merits) > 0
-        size, term = int(held.sum()), None
-        span: Span = slice(first, first + size) if held.all() else first + np.flatnonzero(held)
-        if goal.kind == BOUNDS and size:
-            scale = (merits / units)[held]
-            lower, upper = (
-                np.broadcast_to(b, held.shape)[held] * scale for b in (goal.lower, goal.upper)
-            )
-            term = Bounds(
-                span, lower, upper, 1 / scale, np.maximum(reach / units, exchange.top)[held]
-            )
-        elif goal.kind == RATIO and size > 1:
-            term = Ratio(span, (merits / units)[held], float(goal.ratio))
-        elif goal.kind == GINI and size > 1:
-            term = Gini(span, size, tolerance / 2)
-        elif goal.kind == NASH and size:
-            term = Nash(span, size, census.exposure, tolerance / 2)
-        terms.append(term)
-        first += len(counts)
-    return terms
+def _term(exchange: Exchange, at: int, tolerance: float) -> Term | None:
+    """The term of a goal, on those of its measures that exist; None if that leaves it nothing."""
+    census = exchange.census
+    goal, held = census.goals[at], census.merits[at] > 0
+    first, size = 1 + sum(map(len, census.merits[:at])), int(held.sum())
+    span: Span = slice(first, first + size) if held.all() else first + np.flatnonzero(held)
+    merits = census.merits[at][held] / exchange.units[span]
+    if goal.kind == BOUNDS and size:
+        lower, upper = (np.broadcast_to(b, held.shape)[held] for b in (goal.lower, goal.upper))
+        reach = np.maximum(census.reach[at][held] / exchange.units[span], exchange.top)
+        return Bounds(span, lower * merits, upper * merits, merits.min() / merits, reach)
+    if goal.kind == RATIO and size > 1:
+        return Ratio(span, merits / merits.max(), float(goal.ratio))
+    # Half of an objective's tolerance is kept for the stage that then raises utility.
+    if goal.kind == GINI and size > 1:
+        return Gini(span, size, tolerance / 2)
+    if goal.kind == NASH and size:
+        return Nash(span, size, census.exposure, tolerance / 2)
+    return None
 
 
-def _ease(exchange: Exchange, goals: Sequence[Goal], tolerance: float) -> tuple[list[Limit], State]:
+def _ease(
+    exchange: Exchange, goals: Sequence[Stated], tolerance: float
+) -> tuple[list[Limit], State]:
     """Loosen each goal in turn, as little as those before it allow; one of them must be."""
     held: list[Limit] = []
     state = start(exchange)
     for goal in goals:
-        if goal is not goals[-1] or held != goals[:-1]:
-            try:
-                state = polish(exchange, [*held, goal], start(exchange, at=state), np.inf)
+        if held != goals[:-1]:
+            with suppress(Infeasible):
+                state = polish(exchange, [*held, goal], start(exchange, state), np.inf)
                 held.append(goal)
                 continue
-            except Infeasible:
-                pass
         nearness = goal.nearness(tolerance)
-        state = maximise(exchange, nearness, held, start(exchange, nearness.scale, state)).state
+        state = Search(exchange, nearness, held).run(start(exchange, state, nearness.scale)).state
         held.append(goal.eased(state.totals[goal.span]))
     return held, state
 
 
-def _spend(
+def _fairest(
     exchange: Exchange,
-    term: Ratio | Objective,
-    limits: Sequence[Limit],
+    objective: Objective,
+    held: Sequence[Limit],
+    budget: Budget,
     utility: Utility,
-    cheapest: Found,
+    cheapest: State,
+) -> tuple[Found, bool]:
+    """The best state within the budget, and whether its price shows that no utility is wasted."""
+    state = start(exchange, cheapest, objective.scale)
+    spare = (budget.loss + state.totals[0]) / exchange.attention
+    state.prices[0] = objective.scale * np.sqrt(0.05 / max(spare, 1e-12))  # dearer, the tighter
+    found = Search(exchange, objective, [*held, budget]).run(state)
+    wasted = max(found.gap, objective.tolerance / 10) * objective.denominator
+    return found, wasted < 100 * found.prices[0] * utility.target(found.state.totals[0])
+
+
+def _spend_on_totals(
+    exchange: Exchange,
+    objective: Objective,
+    held: Sequence[Limit],
+    budget: Budget,
+    utility: Utility,
+    cheapest: State,
 ) -> tuple[Found, float]:
-    """The fairest state within a budget, the last of `limits`, and the gap to report."""
-    *held, budget = limits
-    objective = term.nearness(utility.tolerance) if isinstance(term, Ratio) else term
-    state = start(exchange, objective.scale, cheapest.state)
-    # The tighter the budget, the dearer utility will be.
-    spare = (budget.loss + state.totals[0]) / (
-        exchange.census.size * exchange.census.slots.position_weights.sum()
-    )
-    state.prices[0] = objective.scale * np.sqrt(0.05 / max(spare, 1e-12))
-    found = maximise(exchange, objective, limits, state)
-    state, totals = found.state, found.state.totals[objective.span]
-    spent = (
-        found.gap < 100 * found.prices[0] * utility.target(state.totals[0]) / objective.denominator
-    )
-    again = start(exchange, at=state)
-    if isinstance(term, Ratio):
-        if spent:
-            again = again._replace(prices=found.prices / found.prices[0])
-        second = None
-        if term.ratio - 2 * utility.tolerance < term.reached(totals) < term.ratio:
-            with suppress(Infeasible):
-                second = maximise(exchange, utility, [*held, term], again)
-        if second is None or budget.miss(second.state.totals) > 1:
-            second = maximise(exchange, utility, [*held, term.eased(totals)], again)
-        return second, second.gap * exchange.units[0]
-    gap = found.gap
-    if not spent:
-        found = maximise(
-            exchange, utility, [*held, AsFair(objective, totals, utility.tolerance / 8)], again
-        )
-        gap += objective.value(totals) - objective.value(found.state.totals[objective.span])
-    return found, max(gap, 0.0) / (len(totals) if isinstance(term, Nash) else 1)
+    """The state of best Gini or welfare, then of most utility; and the gap in that objective."""
+    found, spent = _fairest(exchange, objective, held, budget, utility, cheapest)
+    if spent:
+        return found, found.gap
+    totals = found.state.totals[objective.span]
+    search = Search(exchange, utility, [*held, AsFair(objective, totals)])
+    best = search.run(start(exchange, found.state))
+    given_up = objective.value(totals) - objective.value(best.state.totals[objective.span])
+    return best, max(found.gap + given_up, 0.0)
+
+
+def _spend_on_ratio(
+    exchange: Exchange,
+    goal: Ratio,
+    held: Sequence[Limit],
+    budget: Budget,
+    utility: Utility,
+    cheapest: State,
+) -> tuple[Found, float]:
+    """The state of highest ratio, then of most utility; and the gap in utility at that ratio."""
+    nearness = goal.nearness(utility.tolerance)
+    found, spent = _fairest(exchange, nearness, held, budget, utility, cheapest)
+    state, totals = start(exchange, found.state), found.state.totals[goal.span]
+    if spent:
+        state = state._replace(prices=found.prices / found.prices[0])
+    if 0 < goal.ratio - goal.reached(totals) < 2 * utility.tolerance:
+        with suppress(Infeasible):
+            best = Search(exchange, utility, [*held, goal]).run(state)
+            if budget.miss(best.state.totals) <= 1:
+                return best, best.gap * exchange.units[0]
+    best = Search(exchange, utility, [*held, goal.eased(totals)]).run(state)
+    return best, best.gap * exchange.units[0]
