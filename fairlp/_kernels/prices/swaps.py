@@ -147,7 +147,11 @@ def _change(
     market: Market, slots: Any, at: int, ranking: Array, swap: Swap, entries: Array, amounts: Array
 ) -> int:
     """Write how a swap changes the totals, and count those that it does."""
-    v, w, scores = slots.position_weights, slots.exposure_weights, market.scores[market.starts[at] :]
+    v, w, scores = (
+        slots.position_weights,
+        slots.exposure_weights,
+        market.scores[market.starts[at] :],
+    )
     entries[0], amounts[0], size = 0, 0.0, 1
     if not slots.stop:
         dv, dw = v[swap.slot], w[swap.slot]
@@ -168,7 +172,14 @@ def _change(
 
 @step
 def _add(
-    market: Market, at: int, item: int, dv: float, dw: float, entries: Array, amounts: Array, size: int
+    market: Market,
+    at: int,
+    item: int,
+    dv: float,
+    dw: float,
+    entries: Array,
+    amounts: Array,
+    size: int,
 ) -> int:
     """Add what an item's change in attention and in exposure does to the first `size` entries."""
     score, cell = market.scores[market.starts[at] + item], market.codes[market.starts[at] + item]

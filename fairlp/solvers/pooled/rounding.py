@@ -100,7 +100,9 @@ def _terms(
         lower, upper = _bounds(goal, aimed, exchange.top * census.peaks[at] / merits)
         sides = np.where(held, np.broadcast_arrays(now, lower, upper), [[0], [-np.inf], [np.inf]])
         priority = SOFT if pooled.budget is not None and at == count - 1 else at
-        columns.append(np.vstack([sides * merits, np.tile([[priority], [goal.is_objective]], len(held))]))
+        columns.append(
+            np.vstack([sides * merits, np.tile([[priority], [goal.is_objective]], len(held))])
+        )
     *sides, priorities, priced = np.hstack(columns)
     totals, lower, upper = np.array(sides) / units
     # A bound that whole slots meet exactly must not be missed for the rounding in their sum.

@@ -68,7 +68,9 @@ class Search:
             length = int(max(EPOCH, GROWTH * spent if 0.25 < change < 4 else 0.02 * spent))
 
     def _closed(self) -> bool:
-        return self.best is not None and self.bound - self.value <= self.objective.target(self.value)
+        return self.best is not None and self.bound - self.value <= self.objective.target(
+            self.value
+        )
 
     def _offer(self, state: State) -> float:
         """Keep `state` if it is the best to meet the limits; return how far it is from them."""
