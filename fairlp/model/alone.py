@@ -1,8 +1,10 @@
 """A problem in which each list must meet the goals on its own."""
 
+from itertools import chain
+
 import numpy as np
 
-from fairlp._kernels.kinds import BOUNDS
+from fairlp._kernels.kinds import BOUNDS, LEVEL, RATIO, SCORE
 from fairlp.errors import InputError
 from fairlp.model.goals import Goal, cap_goal
 from fairlp.model.lists import Lists
@@ -22,30 +24,37 @@ def alone(problem: Problem) -> Problem:
     InputError
         A list has too many groups. The error's ``at`` says which.
     """
-    found: list[Goal] = []
-    count, lists = 0, problem.lists
-    many = sum(len(goal.measures.labels) for goal in problem.goals) > MAX_GROUPS
+    lists, count, ready = problem.lists, 0, True
     for goal in problem.goals:
-        if many and goal.measures.labels:
-            goal = _local(goal, lists)
-        elif goal.required is not None:
-            bound = (goal.measures.counts(lists) > 0) | goal.required
-            goal = goal._replace(lower=np.where(bound, goal.lower, -np.inf), required=None)
         count += len(goal.measures.labels)
-        found += _leave_out(goal, problem) if goal.compares else [goal]
-    if count > MAX_MEASURES:
+        ready = ready and goal.required is None and not _may_leave_out(goal, lists)
+    if ready and count <= MAX_GROUPS:
+        return problem
+    goals = [
+        _local(g, lists) if count > MAX_GROUPS else _own_floors(g, lists) for g in problem.goals
+    ]
+    if (count := sum(len(goal.measures.labels) for goal in goals)) > MAX_MEASURES:
         raise InputError(
             f"the constraints have {count:,} groups and rows in all, and the limit is "
             f"{MAX_MEASURES:,} in one list. Merge small groups, or drop a constraint."
         )
-    return Problem(lists, tuple(found), *problem[2:])
+    found = (_leave_out(g, problem) if _may_leave_out(g, lists) else [g] for g in goals)
+    return problem._replace(goals=tuple(chain.from_iterable(found)))
+
+
+def _own_floors(goal: Goal, lists: Lists) -> Goal:
+    """The goal without the floors that lapse where a list has no candidate of their group."""
+    if goal.required is None:
+        return goal
+    bound = (goal.measures.counts(lists) > 0) | goal.required
+    return goal._replace(lower=np.where(bound, goal.lower, -np.inf), required=None)
 
 
 def _local(goal: Goal, lists: Lists) -> Goal:
     """The goal with each list's groups numbered from 0: those it has, and those it owes a floor."""
     measures, count = goal.measures, len(goal.measures.labels)
-    if isinstance(measures.sizes, np.ndarray) or count == 1:  # a ledger's groups are few
-        return goal
+    if isinstance(measures.sizes, np.ndarray) or count <= 1:  # a ledger's groups are few
+        return _own_floors(goal, lists)
     rows = measures.matrix().take(measures.codes)
     keys = lists.owners()[owners_of(rows.first)] * count + rows.group
     owed = np.empty(0, np.int64)
@@ -85,12 +94,18 @@ def _require_few(goal: Goal, sizes: np.ndarray) -> None:
         ).about(sizes.argmax())
 
 
+def _may_leave_out(goal: Goal, lists: Lists) -> bool:
+    if goal.kind not in (RATIO, LEVEL):
+        return False
+    if goal.constraint.missing != "raise" or not goal.constraint.open:
+        return True
+    scored = goal.measures.gain == SCORE or goal.measures.merit == SCORE
+    return scored and lists.scores.min() < LEAST_MERIT
+
+
 def _leave_out(goal: Goal, problem: Problem) -> list[Goal]:
     """Move items without a measure outside every group, and cap their exposure at the greedy one."""
     lists, measures = problem.lists, goal.measures
-    if goal.constraint.missing == "raise" and not goal.constraint.named:
-        if not (goal.needs_scores and lists.scores.min() < LEAST_MERIT):
-            return [goal]
     merits = goal.merits(lists)
     require_divisible(merits, goal.constraint)
     rows, owners = measures.matrix().take(measures.codes), lists.owners()

@@ -123,7 +123,7 @@ def as_slots(
     k: int | None, position: Weights, exposure: Weights, n: int, attention: Cascade | None = None
 ) -> Slots:
     """The slots for lists of up to `n` candidates, from the arguments of `solve`."""
-    if k is not None:
+    if k is not None and not (type(k) is int and k > 0):
         k = as_count(k, "k")
     if attention is not None:
         if not isinstance(attention, Cascade):
@@ -132,8 +132,9 @@ def as_slots(
             raise InputError("attention replaces position_weights and exposure_weights: give one")
         v = position_weights("geometric", min(k or n, n), patience=attention.patience)
         return Slots(v, v, np.arange(len(v)), attention.stop, k or n)
-    if position is None and exposure is None and min(k or n, n) <= 4096:
-        return _default_slots(min(k or n, n), k or n)
+    filled = k if k and k < n else n
+    if position is None and exposure is None and filled <= 4096:
+        return _default_slots(filled, k or n)
     named = {"position_weights": "logarithmic" if position is None else position}
     if exposure is not None:
         named["exposure_weights"] = exposure

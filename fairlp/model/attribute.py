@@ -14,6 +14,8 @@ from fairlp.model.inputs import LARGEST
 from fairlp.model.labels import as_label, require_distinct, sort_labels
 from fairlp.model.members import Members, identity, owners_of, renumber, starts_of
 
+_INT64 = np.dtype(np.int64)
+
 
 class Attribute(NamedTuple):
     """Item i has the label ``labels[codes[i]]`` or, with `members`, that row's groups and weights.
@@ -47,36 +49,32 @@ class Attribute(NamedTuple):
         return from_members(labels, matrix._replace(group=group.astype(np.int32)), codes)
 
 
-def encode(values: np.ndarray, name: str = "groups") -> Attribute:
+def encode(values: np.ndarray | list[Any], name: str = "groups") -> Attribute:
     """The attribute of a flat array of labels. A TypeError means that some value is no label."""
-    if values.dtype.kind in "iu" and values.dtype != np.uint64:
-        if values.dtype != np.int64 or not values.flags.carray:
+    if isinstance(values, list):
+        distinct = frozenset(values)
+        text = len(distinct) <= 256 and set(map(type, distinct)) == {str}
+        labels, position, incomplete = (_number_text if text else _number)(distinct, name)
+        codes = np.fromiter(map(position.__getitem__, values), np.int32, len(values))
+        return Attribute(labels, codes, incomplete)
+    dtype = values.dtype
+    if dtype is _INT64 or (dtype.kind in "iu" and dtype != np.uint64):
+        if dtype is not _INT64 or not values.flags.carray:
             values = np.array(values, np.int64)
         codes = np.empty(len(values), np.int32)
-        found = _kernels.labels.encode_integers(values, codes)
-        if not len(found):
-            found, codes[:] = np.unique(values, return_inverse=True)
-        return Attribute(tuple(found.tolist()), codes, False)
-    if values.dtype.kind in "biufmM":
-        distinct, ranks = np.unique(values, return_inverse=True)
-        return from_codes(
-            distinct.tolist() if values.dtype.kind == "f" else list(distinct), ranks, name
-        )
-    items = values.tolist()
-    position = {value: code for code, value in enumerate(dict.fromkeys(items))}
-    codes = np.fromiter(map(position.__getitem__, items), np.int32, len(items))
-    return from_codes(list(position), codes, name)
+        found = _kernels.labels.encode_integers(values, codes).tolist()
+        if not found:
+            spread, codes[:] = np.unique(values, return_inverse=True)
+            found = spread.tolist()
+        return Attribute(tuple(found), codes, False)
+    if dtype.kind not in "biufmM":
+        return encode(values.tolist(), name)
+    unique, ranks = np.unique(values, return_inverse=True)
+    return from_codes(unique.tolist() if dtype.kind == "f" else list(unique), ranks, name)
 
 
 def from_codes(values: Sequence[Any], codes: np.ndarray, name: str = "groups") -> Attribute:
     """The attribute in which item i has the label ``values[codes[i]]``."""
-    text = len(values) <= 256 and all(type(value) is str for value in values)
-    labels, table, incomplete = (_clean_text if text else _clean)(tuple(values), name)
-    return Attribute(labels, table[codes], incomplete)
-
-
-def _clean(values: tuple[Any, ...], name: str) -> tuple[tuple[Hashable, ...], np.ndarray, bool]:
-    """The labels among `values`, each value's code, and whether any is missing."""
     cleaned = list(map(as_label, values))
     if any(isinstance(label, frozenset) for label in cleaned):
         raise TypeError("a set is several labels")
@@ -85,11 +83,17 @@ def _clean(values: tuple[Any, ...], name: str) -> tuple[tuple[Hashable, ...], np
     require_distinct(labels, name)
     position = {label: code for code, label in enumerate((*labels, None))}
     table = np.fromiter(map(position.__getitem__, cleaned), np.int32, len(cleaned))
-    return labels, table, None in cleaned
+    return Attribute(labels, table[codes], None in cleaned)
+
+
+def _number(values: frozenset[Any], name: str) -> tuple[Sequence[Hashable], dict[Any, int], bool]:
+    """The labels among `values`, each value's code, and whether any is missing."""
+    labels, codes, incomplete, _ = from_codes(list(values), np.arange(len(values)), name)
+    return labels, dict(zip(values, codes.tolist(), strict=True)), incomplete
 
 
 # A service sees the same few labels in every request. Only text equals nothing of another type.
-_clean_text = lru_cache(maxsize=1024)(_clean)
+_number_text = lru_cache(maxsize=1024)(_number)
 
 
 def _refuse_probabilities(labels: Sequence[Any], name: str) -> None:

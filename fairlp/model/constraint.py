@@ -1,6 +1,5 @@
 """What a constraint is, and the bases for writing one."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from itertools import islice
@@ -25,7 +24,7 @@ _MERITS = _GAINS | {"total": TOTAL, "fixed": FIXED}
 _NOBODY = np.empty(0, np.int32)
 
 
-class Constraint(ABC):  # noqa: B024
+class Constraint:
     """Anything that `solve` takes among its constraints. To write one, see `GroupConstraint`."""
 
     measure_name: ClassVar[str] = "value"
@@ -40,7 +39,7 @@ class Constraint(ABC):  # noqa: B024
         """The most utility that a request should have, if the goals allow it `best`."""
         return best
 
-    def check_labels(self, groups: Groups) -> None:  # noqa: B027
+    def check_labels(self, groups: Groups) -> None:
         """Refuse a label that this names and no item has. Only a whole batch can tell."""
 
 
@@ -142,9 +141,9 @@ class GroupConstraint(Grouped):
     gain: ClassVar[str] = "count"
     merit: ClassVar[str] = "count"
 
-    @abstractmethod
     def goal(self, measures: Measures) -> Goal:
         """The condition on the groups ``measures.labels``, which may be any of them."""
+        raise InputError(f"{type(self).__name__} must define goal(measures); see GroupConstraint")
 
     @property
     def open(self) -> bool:

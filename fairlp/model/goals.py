@@ -56,11 +56,6 @@ class Goal(NamedTuple):
         return self.kind == BOUNDS and self.measures.merit == TOTAL and not self.cap
 
     @property
-    def needs_scores(self) -> bool:
-        """Whether a group whose scores are all zero has no measure."""
-        return self.compares and SCORE in (self.measures.gain, self.measures.merit)
-
-    @property
     def name(self) -> str:
         """For messages."""
         if self.cap:

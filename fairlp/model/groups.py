@@ -23,11 +23,11 @@ class Groups:
 
     def __init__(self, groups: Any, layout: Layout, scores: Any = None) -> None:
         self.layout = layout
-        self._axes = [] if layout.catalogue else pandas_axes(scores)
+        self._axes = [] if type(scores) is np.ndarray or layout.catalogue else pandas_axes(scores)
         self._encoded: dict[On, Attribute] = {}
         self._columns: Mapping[Hashable, Any] | None = None
         self._only = groups
-        if type(groups) is np.ndarray:
+        if type(groups) in (np.ndarray, list):
             return
         if isinstance(groups, Mapping):
             self._columns = groups
@@ -70,16 +70,21 @@ class Groups:
                 )
 
     def _encode(self, on: On) -> Attribute:
-        if on not in self._encoded:
-            several = isinstance(on, tuple)
-            found = intersect(list(map(self._encode, on))) if several else self._read(on)  # type: ignore[arg-type]
+        found = self._encoded.get(on)
+        if found is None:
+            found = (
+                intersect([self._encode(o) for o in on]) if type(on) is tuple else self._read(on)
+            )
             self._encoded[on] = found
-        return self._encoded[on]
+        return found
 
     def _read(self, on: Hashable, every_item: bool = False) -> Attribute:
         column, name, layout = self.column(on), _title(on), self.layout
         if type(column) is Attribute:
             return column
+        flat = type(column) is list or (type(column) is np.ndarray and column.ndim == 1)
+        if flat and layout.ids is None and layout.shape == (len(column),):
+            return _encode_items(column, name)
         values = column if type(column) is Membership else _as_array(column, layout, name)
         axes = [column.index] if values is column and type(column) is Membership else None
         axes = axes or pandas_axes(column, len(values.shape))
@@ -91,11 +96,7 @@ class Groups:
         if isinstance(values, Membership):
             found = values.attribute if type(used) is slice else values.attribute.take(used)
         else:
-            flat = values.ravel()[used]
-            try:
-                found = encode(flat, name)
-            except TypeError:
-                found = encode_sets(flat.tolist(), name)
+            found = _encode_items(values.ravel()[used], name)
         return Attribute(found.labels, spread(found.codes), found.incomplete, found.members)
 
     def column(self, on: Hashable) -> Any:
@@ -112,6 +113,13 @@ class Groups:
                 f"{list(self._columns)}"
             )
         return self._columns[on]
+
+
+def _encode_items(values: np.ndarray | list[Any], name: str) -> Attribute:
+    try:
+        return encode(values, name)
+    except TypeError:
+        return encode_sets(list(values), name)
 
 
 def pandas_axes(values: Any, ndim: int | None = None) -> list[Any]:

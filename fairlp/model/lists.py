@@ -1,5 +1,7 @@
 """Lists of candidates, laid end to end. One request is a batch of one list."""
 
+import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,7 +74,7 @@ def as_lists(
     items: ArrayLike | None = None,
 ) -> tuple[Lists, Layout]:
     """The candidates of one list or of a batch, and where they were."""
-    if hasattr(scores, "tocsr"):
+    if type(scores) is not np.ndarray and hasattr(scores, "tocsr"):
         values, dropped, starts, layout = _read_sparse(scores, ndim, name, items)
         width = int(np.diff(starts).max(initial=1)) if k is None else layout.shape[1]
     else:
@@ -81,7 +83,7 @@ def as_lists(
         if not array.size:
             raise InputError(f"{name} is empty, with shape {array.shape}: there are no candidates")
         values, width = array.ravel(), array.shape[-1]
-        starts, layout = np.arange(0, array.size + 1, width), Layout(array.shape)
+        starts, layout = _one_row(width) if array.ndim == 1 else _rows(array.shape)
         if ids is not None:
             layout = Layout(array.shape, None, ids.ravel(), catalogue=True)
     if dropped is not None:
@@ -93,6 +95,15 @@ def as_lists(
     if attention is not None:
         slots.check(values, name)
     return Lists(values, starts, slots), layout
+
+
+def _rows(shape: tuple[int, ...]) -> tuple[np.ndarray, Layout]:
+    return np.arange(0, math.prod(shape) + 1, shape[-1]), Layout(shape)
+
+
+@lru_cache(maxsize=4096)
+def _one_row(width: int) -> tuple[np.ndarray, Layout]:
+    return _rows((width,))
 
 
 def _read_sparse(

@@ -93,7 +93,9 @@ tolerance, threads, progress
     )
     with using(threads), naming_lists(layout):
         found = Groups(groups, layout, scores)
-        return _TradeOff(lists, found, settings.constraints(constraint, subject_to), settings).at(max_loss)
+        return _TradeOff(lists, found, settings.constraints(constraint, subject_to), settings).at(
+            max_loss
+        )
 
 
 def frontier(
@@ -145,7 +147,9 @@ attention, scope, on_infeasible, tolerance, threads, progress
     )
     with using(threads), naming_lists(layout):
         found = Groups(groups, layout, scores)
-        return _TradeOff(lists, found, settings.constraints(constraint, subject_to), settings).sweep(points)
+        return _TradeOff(
+            lists, found, settings.constraints(constraint, subject_to), settings
+        ).sweep(points)
 
 
 class _TradeOff:
