@@ -75,6 +75,10 @@ class Problem(NamedTuple):
         slots = part.lists.slots.first(int(np.diff(part.lists.starts).max()))
         return part._replace(lists=part.lists._replace(slots=slots))
 
+    def with_ratio(self, ratio: float) -> "Problem":
+        """The same problem with another ratio in its last goal."""
+        return self._replace(goals=(*self.goals[:-1], self.goals[-1]._replace(ratio=ratio)))
+
     def greedy(self, weights: np.ndarray) -> np.ndarray:
         """What each candidate gets of these slot `weights` in the best lawful ranking."""
         if self.rules is None:

@@ -191,11 +191,11 @@ class _TradeOff:
         if self.exact:
             ratios = [np.min(end.problem.goals[-1].ratio) for end in (first, last)]
             problem = alone(self.problem)
-            between = [_with_ratio(problem, r) for r in np.linspace(*ratios, points)[:-1].tolist()]
+            between = [problem.with_ratio(r) for r in np.linspace(*ratios, points)[:-1].tolist()]
             found = [_solve_exact(each, self.layout, None) for each in between]
         else:
             budgets = np.linspace(self._loss(first), self._loss(last), points)[:-1].tolist()
-            found = [first if first.problem.goals[:-1] == () else self.at(budgets[0], True)]
+            found = [self.at(budgets[0], True) if np.any(first.status == "closest") else first]
             found += [self.at(budget, True) for budget in budgets[1:]]
         return Frontier([*found, last], _MEASURES[self.kind])
 
@@ -206,14 +206,10 @@ class _TradeOff:
         return float(np.max((greedy - utility) / np.where(greedy, abs(greedy), 1.0), initial=0.0))
 
 
-def _with_ratio(problem: Problem, ratio: float) -> Problem:
-    return problem._replace(goals=(*problem.goals[:-1], problem.goals[-1]._replace(ratio=ratio)))
-
-
 def _solve_exact(problem: Problem, layout: Layout, max_loss: float | None) -> Solution:
     """One list's solution, which answers for the ratio that it was held to."""
     answer = solve_exact(problem, max_loss)
-    return as_solution(_with_ratio(problem, np.min(answer.relaxed.goals[-1].ratio)), layout, answer)
+    return as_solution(problem.with_ratio(np.min(answer.relaxed.goals[-1].ratio)), layout, answer)
 
 
 def _only_list(batch: Any) -> Solution:

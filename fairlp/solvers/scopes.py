@@ -177,7 +177,11 @@ def solve_each(problem: Problem, settings: Settings) -> Batch:
     utility, greedy, gap, closest = map(policy.gather, arrays)
     if problem.rules is not None:
         closest |= problem.rules.broken
-    return Batch(problem, policy, utility, greedy, gap, closest, partial(_duals, settings.max_loss))
+    duals: Any = _duals
+    if settings.max_loss is not None:  # the ratio is then an aim, which no list violates
+        duals = partial(_duals, max_loss=settings.max_loss, ratio=problem.goals[-1].ratio)
+        problem = problem.with_ratio(0.0)
+    return Batch(problem, policy, utility, greedy, gap, closest, duals)
 
 
 def explain_list(problem: Problem, at: int, settings: Settings) -> str:
@@ -189,8 +193,9 @@ def explain_list(problem: Problem, at: int, settings: Settings) -> str:
     return explain(own, policy.exposure(own.lists.slots.exposure_weights, own.lists))
 
 
-def _duals(max_loss: float | None, problem: Problem) -> Duals:
+def _duals(problem: Problem, max_loss: float | None = None, ratio: Any = None) -> Duals:
     """Solving one list again is cheaper than keeping every list's multipliers."""
+    problem = problem if ratio is None else problem.with_ratio(ratio)
     return solve_exact(alone(problem), max_loss).duals()
 
 
