@@ -63,6 +63,7 @@ def test_no_ranking_earns_more(model):
         assert total == pytest.approx(earned, abs=1e-13 * np.abs([worth, bonus]).max())
 
 
+@np.errstate(invalid="ignore")  # as in a kernel, inf·0 is quietly NaN
 def test_no_lawful_ranking_earns_more_whatever_the_order_of_the_places():
     rng, checked = np.random.default_rng(1), 0
     for _ in range(300):

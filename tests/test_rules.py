@@ -244,7 +244,7 @@ def test_an_audit_counts_the_lists_that_break_each_rule():
         for at, items in enumerate(shown)
     )
     rules = [rule for _ in range(12) for rule in random_rules(rng, k)]
-    report = fl.audit(table, log, group="kind", k=k, rules=rules)
+    report = fl.audit(table, log, query="query", item="item", group="kind", k=k, rules=rules)
     expected = [
         sum(not obey([items], [rule], own, k)[0] for items, own in zip(shown, lists, strict=True))
         for rule in rules

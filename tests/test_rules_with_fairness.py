@@ -121,9 +121,9 @@ def test_a_batch_is_optimal_and_every_ranking_obeys(seed, scope):
             assert batch.violation[which].max() <= 1e-7
     drawn = [batch.sample(50, rng=0)]
     if scope == "pooled":
-        drawn.append(batch.round(on_infeasible="closest")[None])
+        drawn.append(batch.round(on_infeasible="closest")[:, None])
     for at in range(4):
-        case.assert_lawful(at, np.concatenate(drawn)[:, at])
+        case.assert_lawful(at, np.concatenate(drawn, 1)[at])
 
 
 @pytest.mark.parametrize("seed", range(200, 216))
@@ -140,13 +140,13 @@ def test_fairest_spends_its_budget_against_the_best_lawful_ranking(seed, size):
     if ratio < 0.999:
         assert (case.best(which, fl.DemographicParity(ratio + 1e-3)) or 0) < floor
     for at in range(size):
-        case.assert_lawful(at, found.sample(50, rng=0).reshape(50, size, -1)[:, at])
+        case.assert_lawful(at, found.sample(50, rng=0).reshape(size, 50, -1)[at])
 
 
 def test_a_frontier_starts_at_the_best_lawful_ranking():
     scores, groups = [0.9, 0.8, 0.7, 0.3, 0.2], {"artist": list("aabcd"), "side": [0, 0, 0, 1, 1]}
     rule, goal = fl.AtMost(1, on="artist"), fl.DemographicParity(on="side")
-    points = fl.frontier(scores, groups, goal, k=2, subject_to=[rule]).solutions
+    points = list(fl.frontier(scores, groups, goal, k=2, subject_to=[rule]))
     assert points[0].utility == pytest.approx(0.9 + 0.7 * LOGARITHMIC[1])
     assert points[-1].utility == pytest.approx(fl.solve(scores, groups, [goal, rule], k=2).utility)
     assert all(obey(point.sample(50, rng=0), [rule], groups, 2).all() for point in points)
@@ -159,7 +159,9 @@ def test_a_table_obeys_and_its_propensities_are_true(seed, scope):
     table = case.table()
     table = pd.concat(table.assign(query=table["query"] + 2 * copy) for copy in range(copies))
     both, options = [case.constraint, *case.rules], case.options | {"on_infeasible": "closest"}
-    ranked = fl.rerank(table, both, group="side", scope=scope, rng=0, **options)
+    ranked = fl.rerank(
+        table, both, query="query", item="item", group="side", scope=scope, rng=0, **options
+    )
     ranked = ranked.sort_values(["query", "rank"]).assign(copied=lambda rows: rows["query"] % 2)
     for at, own in ranked.groupby("copied"):
         case.assert_lawful(at, own["item"].to_numpy().reshape(copies, -1))
@@ -195,7 +197,7 @@ def test_a_cap_an_artist_beside_fairness_to_all_artists(goal):
         batch = fl.solve_batch(scores, artists, [goal, rule], **options)
         totals = np.bincount(artists.ravel(), batch.exposure.ravel())
         assert totals.min() >= 0.01 * totals.sum() * (1 - 1e-7)
-    for shown in (*batch.sample(20, rng=0), batch.round(on_infeasible="closest")):
+    for shown in (*batch.sample(20, rng=0).swapaxes(0, 1), batch.round(on_infeasible="closest")):
         assert (np.diff(np.sort(np.take_along_axis(artists, shown, 1))) > 0).all()
 
 
@@ -203,5 +205,5 @@ def test_a_printed_result_parts_the_cost_of_rules_from_that_of_fairness():
     groups = {"artist": list("aabc"), "side": [0, 0, 0, 1]}
     both = [fl.AtMost(0, "a", on="artist"), fl.ExposureShare({1: (0.5, 1)}, on="side")]
     printed = str(fl.solve([1.0, 0.9, 0.8, 0.4], groups, both, k=1))
-    assert "rules cost 20" in printed
-    assert "fairness costs 25" in printed
+    assert "rules cost 0.2 (20" in printed
+    assert "fairness costs 0.2 (25" in printed
