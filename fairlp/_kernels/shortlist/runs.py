@@ -195,3 +195,23 @@ def score_sum(sorter: Sorter, r: int) -> float:
 def run_size(sorter: Sorter, r: int) -> int:
     """After `group`: how many candidates run r has in all."""
     return np.int64(sorter.ends[r]) - (sorter.ends[r - 1] if r else 0)
+
+
+@step
+def cells_tie(sorter: Sorter, runs: Runs) -> bool:
+    """Whether two cells of a shortlist share a score."""
+    order = sorter.integers[0, : len(runs.scores)]
+    top(runs.scores, order, sorter.reals[1], sorter.integers[1])
+    r = 0
+    for j in range(1, len(order)):
+        if runs.scores[order[j - 1]] != runs.scores[order[j]]:
+            r = 0
+            continue
+        while runs.edges[r + 1] <= order[j - 1]:  # equal scores come by rising place
+            r += 1
+        cell = runs.cell[r]
+        while runs.edges[r + 1] <= order[j]:
+            r += 1
+        if runs.cell[r] != cell:
+            return True
+    return False

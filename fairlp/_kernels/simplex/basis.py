@@ -120,12 +120,18 @@ def solve_closely(
 
 
 @step
-def polish(master: Master, basis: Basis) -> None:
-    """Find x and y afresh, to undo drift."""
+def find_x(master: Master, basis: Basis) -> None:
+    """Find x afresh. Where a slack has drifted below 0, that on the row's other side replaces it."""
     for i in range(len(basis.x)):
         basis.entering[i] = master.rows[i].rhs
     solve_closely(basis, basis.column, basis.inverse, basis.entering, basis.x, basis.x_noise)
-    solve_closely(basis, basis.column.T, basis.inverse.T, basis.cost, basis.y, basis.noise)
+    for p in range(len(basis.x)):
+        row, over = divmod(basis.variable[p] - len(master.goals) - 1, 2)
+        if row > 0 and basis.x[p] < 0:
+            basis.variable[p], basis.x[p] = slack(master, row, not over), -basis.x[p]
+            basis.column[p, row] *= -1
+            for i in range(len(basis.x)):
+                basis.inverse[i, p] *= -1
 
 
 @step

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.found import RUNAWAY, Found, arrays_of, grown, has_room, new_found
 from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.kinds import FAILED, SCORE, SOLVED
 from fairlp._kernels.ranker import Ranker, Rules, new_ranker
@@ -20,14 +21,12 @@ from fairlp._kernels.shortlist.runs import (
 from fairlp._kernels.simplex.basis import start
 from fairlp._kernels.simplex.phases import pursue
 from fairlp._kernels.simplex.pivots import OPTIMAL
-from fairlp._kernels.simplex.pricing import RANKED, evaluate, keep_as_greedy, rank
+from fairlp._kernels.simplex.pricing import evaluate, keep_as_greedy, rank_greedily
 from fairlp._kernels.simplex.proof import check, has_ties, is_unpriced
 from fairlp._kernels.simplex.scaling import loss_unit, scale, weigh, write_rows
 from fairlp._kernels.simplex.state import (
     MEASURE,
-    RESULT,
     ROW,
-    RUNAWAY,
     Aim,
     Array,
     Basis,
@@ -73,36 +72,16 @@ class Workspace(NamedTuple):
     integers: Array
 
 
-class Found(NamedTuple):
-    """The arrays of a `Mixture`, each list's `RESULT`, and its multipliers."""
-
-    first: Array
-    weights: Array
-    rankings: Array
-    blocks: Array
-    results: Array
-    multipliers: Array
-
-
 @kernel
 def solve(task: Task, rules: Rules) -> tuple[Array, Array, Array, Array, Array, Array]:
     """Solve every list, and return the arrays of `Found`. One that is not solved stays greedy."""
-    lists, count, k = len(task.starts) - 1, task.limits.shape[1], len(task.v)
     space = _new_workspace(task, rules)
-    first, blocks = np.zeros(lists + 1, np.int64), np.zeros(len(task.scores), np.int32)
-    results, multipliers = np.empty(lists, RESULT), np.zeros((lists, count))
-    weights, rankings, done = np.empty(0), np.empty((0, k), np.int32), 0
-    while done < lists:  # few lists need the most rankings possible, so grow as they come
-        room = first[done] * 2 + (lists - done) * 2 + len(space.master.rows)
-        grown = Found(
-            first, np.empty(room), np.empty((room, k), np.int32), blocks, results, multipliers
-        )
-        for row in range(first[done]):
-            grown.weights[row] = weights[row]
-            for j in range(k):
-                grown.rankings[row, j] = rankings[row, j]
-        weights, rankings, done = grown.weights, grown.rankings, _solve_on(task, space, grown, done)
-    return first, weights[: first[lists]], rankings[: first[lists]], blocks, results, multipliers
+    found = new_found(task.starts, len(task.v), task.limits.shape[1], len(space.master.rows))
+    done = _solve_on(task, space, found, 0)
+    while done < len(task.starts) - 1:
+        found = grown(found)
+        done = _solve_on(task, space, found, done)
+    return arrays_of(found)
 
 
 @inline
@@ -124,7 +103,7 @@ def _new_workspace(task: Task, rules: Rules) -> Workspace:
 @step
 def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> int:
     """Solve the lists from `done` on, while there is room for their rankings; count those done."""
-    while done < len(found.results) and found.first[done] + len(space.master.rows) <= len(found.weights):
+    while has_room(found, done, len(space.master.rows)):
         pricer, result = _shortlist(task, space, found.blocks, done), found.results[done]
         master, unit = _state(task, space, pricer, result)
         basis = basis_in(space.reals, space.integers, len(master.rows), len(pricer.ranking))
@@ -168,8 +147,7 @@ def _state(task: Task, space: Workspace, pricer: Pricer, result: Any) -> tuple[M
     for j in range(len(pricer.ranking)):
         exposure += task.w[j]
     weigh(pricer, space.sorter, whole, summed)
-    bare = Master(whole.goals, whole.measures, whole.rows[:1], whole.aim, whole.halt)
-    result.outcome = FAILED if rank(pricer, bare, space.reals, 1.0, 0.0) == RANKED else RUNAWAY
+    result.outcome = FAILED if rank_greedily(pricer) else RUNAWAY
     keep_as_greedy(pricer)
     unit, n, rows = loss_unit(pricer), task.starts[pricer.at + 1] - task.starts[pricer.at], 1
     for f in range(len(whole.goals)):
@@ -192,10 +170,7 @@ def _solve_list(
         if result.outcome == FAILED and (care or not ease):
             result.outcome, result.reached = pursue(pricer, master, basis, 1 / unit, care)
             if result.outcome != SOLVED:
-                bare = Master(master.goals[:0], master.measures, master.rows[:1], master.aim, master.halt)
-                for measure in master.measures:
-                    measure.price = measure.surcharge = 0.0
-                rank(pricer, bare, basis.y, 1.0, 0.0)
+                rank_greedily(pricer)
                 _begin(pricer, master, basis)
     result.loss = result.utility = size = 0.0
     for p in range(len(basis.x)):

@@ -4,25 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.found import RUNAWAY
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import FAILED, INFEASIBLE, SOLVED
 from fairlp._kernels.simplex.basis import (
     elastic_row,
     exchange,
+    find_x,
     invert,
     other_column,
-    polish,
     ratio_test,
     slack,
     solve_closely,
     transform,
 )
-from fairlp._kernels.simplex.pricing import OVERFLOW, RANKED, evaluate, rank, surcharge
-from fairlp._kernels.simplex.state import RANKING, RUNAWAY, Basis, Master, Objective, Pricer, magnitude
+from fairlp._kernels.simplex.pricing import OVERFLOW, RANKED, Rounding, evaluate, rank, surcharge
+from fairlp._kernels.simplex.state import RANKING, Basis, Master, Objective, Pricer, magnitude
 
 OPTIMAL = 1e-13  # a gain below this part of its own terms is rounding
 SURELY = 1e-7  # a bound this far below 0, as a part of its terms, shows that the rows cannot hold
-SMOOTH = 0.9  # with many rows y swings widely, so pricing stays this near the best y so far
+STEADY = 5  # with more rows than this y swings widely, so pricing stays near the best y so far
 
 
 class Offer(NamedTuple):
@@ -47,8 +48,6 @@ def optimise(
     pivot has, and must be `care` times its own noise.
     """
     rows, probing = len(basis.x), objective.weight == objective.aim == 0
-    for p in range(rows):
-        basis.cost[p] = _cost(master, objective, basis.variable[p], basis.loss[p])
     age, stalls, tolerance, lowest, stale, peak = 0, 0, OPTIMAL, np.inf, True, 0.0
     for turn in range(2000 + 1000 * rows):
         if master.halt[0] or (age >= rows + 64 and not invert(master, basis)):
@@ -56,12 +55,12 @@ def optimise(
         size = magnitude(basis.y)
         fresh = stale or care > 0 or age >= rows + 64 or size < 1e-3 * peak
         if fresh:
-            polish(master, basis)
+            _polish(master, basis, objective)
             age, stale, size, peak = age * (age < rows + 64), False, magnitude(basis.y), 0.0
-        peak = max(peak, size)
-        offer = _offer_other(master, basis, objective, tolerance, 0.0 if fresh else size)
+        peak, rounding = max(peak, size), Rounding(tolerance, 0.0 if fresh else size)
+        offer = _offer_other(master, basis, objective, rounding)
         if not offer.gain:
-            offer = _offer_ranking(pricer, master, basis, objective, tolerance, lowest)
+            offer = _offer_ranking(pricer, master, basis, objective, rounding, lowest)
             lowest = min(lowest, offer.bound)
         hopeless = probing and offer.bound < -SURELY * offer.size
         if offer.outcome != SOLVED or (age == 0 and (hopeless or not offer.gain)):
@@ -76,11 +75,19 @@ def optimise(
             age, tolerance = rows + 64, tolerance * 1.5  # only a fresh inverse gives a proof
             continue
         length = _pivot(pricer, basis, offer, leaving)
-        basis.cost[leaving] = _cost(master, objective, offer.variable, offer.loss)
         age, stalls = age + 1, stalls + 1 if length * offer.gain <= 1e-3 * tolerance * size else 0
         if stalls and stalls % (20 * rows) == 0:
             tolerance *= 2
     return FAILED, 0.0
+
+
+@step
+def _polish(master: Master, basis: Basis, objective: Objective) -> None:
+    """Find x and y afresh, to undo drift."""
+    find_x(master, basis)
+    for p in range(len(basis.x)):
+        basis.cost[p] = _cost(master, objective, basis.variable[p], basis.loss[p])
+    solve_closely(basis, basis.column.T, basis.inverse.T, basis.cost, basis.y, basis.noise)
 
 
 @step
@@ -96,10 +103,11 @@ def _cost(master: Master, objective: Objective, variable: int, loss: float) -> f
 
 @step
 def _offer_other(
-    master: Master, basis: Basis, objective: Objective, tolerance: float, drift: float
+    master: Master, basis: Basis, objective: Objective, rounding: Rounding
 ) -> Offer:
-    """The level or slack with the greatest gain, beyond rounding and the `drift` of y."""
-    best, most, y = RANKING, tolerance * drift, basis.y
+    """The level or slack with the greatest gain, beyond `rounding`."""
+    tolerance, y = rounding.tolerance, basis.y
+    best, most = RANKING, tolerance * rounding.drift
     aim_gain, aim_size = objective.aim, abs(objective.aim)
     for f in range(len(master.goals)):
         goal = master.goals[f]
@@ -112,9 +120,9 @@ def _offer_other(
             penalty = goal.penalty * ((y[i] > 0) | (row.equal != 0))
             if abs(y[i]) - penalty > max(most * (1 + 1e-9), tolerance * penalty):
                 best, most = slack(master, i, y[i] > 0), abs(y[i]) - penalty
-        if gain > max(most, tolerance * size):
+        if gain > max(most * (1 + 1e-9), tolerance * size):
             best, most = f, gain
-    if aim_gain > max(most, tolerance * aim_size):
+    if aim_gain > max(most * (1 + 1e-9), tolerance * aim_size):
         best, most = len(master.goals), aim_gain
     if best != RANKING:
         other_column(master, best, basis.entering)
@@ -127,7 +135,7 @@ def _offer_ranking(
     master: Master,
     basis: Basis,
     objective: Objective,
-    tolerance: float,
+    rounding: Rounding,
     lowest: float,
 ) -> Offer:
     """The best ranking near the multipliers of the `lowest` bound; if it is no gain, that at y.
@@ -135,28 +143,28 @@ def _offer_ranking(
     This is Wentges's smoothing.
     """
     y, blend, column = basis.y, basis.blend, basis.entering
-    pull = SMOOTH if len(y) > 8 and lowest < np.inf else 0.0
+    pull = 1 - STEADY / len(y) if len(y) > STEADY + 1 and lowest < np.inf else 0.0
     while True:
         for i in range(len(y)):
             blend[i] = y[i] + pull * (basis.centre[i] - y[i]) if pull else y[i]
-        ranked = rank(pricer, master, blend, objective.weight, tolerance)
+        ranked = rank(pricer, master, blend, objective.weight, rounding)
         if ranked != RANKED:
             return Offer(FAILED if ranked == OVERFLOW else RUNAWAY, RANKING, 0.0, 0.0, 0.0, 0.0, 0.0)
         loss, utility = evaluate(pricer, master, column)
         bound = -objective.weight * loss
-        gain, size, charged = bound - y[0], abs(y[0]) - bound, 0.0
+        gain, size, charged = bound - y[0], abs(y[0]) + rounding.drift - bound, 0.0
         for i in range(1, len(y)):
             row = master.rows[i]
             bound += blend[i] * (row.rhs - column[i])
             gain -= y[i] * column[i]
-            charged += surcharge(tolerance, row.measure) * abs(y[i] * column[i])
+            charged += surcharge(rounding, row.measure, y[i]) * abs(column[i])
             size += abs(y[i] * row.rhs)
         if bound < lowest:
             for i in range(len(y)):
                 basis.centre[i] = blend[i]
-        gain *= gain > charged + tolerance * size
+        gain *= gain > charged + rounding.tolerance * size
         if gain or not pull:
-            size += charged / tolerance
+            size += charged / rounding.tolerance
             return Offer(SOLVED, RANKING, gain, loss, utility, bound - charged, size)
         pull = 0.0
 

@@ -1,5 +1,7 @@
 """From multipliers to the best ranking, and from a ranking to its column."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fairlp._kernels.jit import step
@@ -11,8 +13,15 @@ from fairlp._kernels.simplex.state import Array, Master, Pricer, scatter
 RANKED, OVERFLOW, SEARCH_LIMIT = range(3)
 
 
+class Rounding(NamedTuple):
+    """A multiplier y may be off by ``tolerance·(|y| + drift)``."""
+
+    tolerance: float
+    drift: float
+
+
 @step
-def rank(pricer: Pricer, master: Master, y: Array, weight: float, tolerance: float) -> int:
+def rank(pricer: Pricer, master: Master, y: Array, weight: float, rounding: Rounding) -> int:
     """Find the ranking with the least ``weight·loss + y·column``, and say whether that worked.
 
     A surcharge the size of rounding hides rankings that gain only by rounding, such as those that
@@ -25,7 +34,7 @@ def rank(pricer: Pricer, master: Master, y: Array, weight: float, tolerance: flo
     for i in range(1, len(rows)):
         measure = measures[np.uint32(rows[i].measure)]
         measure.price += rows[i].sign * y[i] * measure.scale
-        measure.surcharge += surcharge(tolerance, rows[i].measure) * abs(y[i]) * measure.scale
+        measure.surcharge += surcharge(rounding, rows[i].measure, y[i]) * measure.scale
     for goal in master.goals:
         if goal.gain == LOSS:
             weight += measures[goal.first].price
@@ -45,9 +54,18 @@ def rank(pricer: Pricer, master: Master, y: Array, weight: float, tolerance: flo
 
 
 @step
-def surcharge(tolerance: float, measure: int) -> float:
-    """The part of itself by which a measure's price is raised."""
-    return tolerance * (1 + scatter(measure)) / 2
+def surcharge(rounding: Rounding, measure: int, y: float) -> float:
+    """What a row with the multiplier y adds to the price of its `measure`, whatever its sign."""
+    return rounding.tolerance * (abs(y) + rounding.drift) * (1 + scatter(measure)) / 2
+
+
+@step
+def rank_greedily(pricer: Pricer) -> bool:
+    """Find the most useful ranking. False if a search for a lawful one passed its limit."""
+    for cell in pricer.runs.cell:
+        pricer.slope[cell] = pricer.offset[cell] = 0.0
+    prices = Prices(1.0, pricer.slope, pricer.offset)
+    return best_places(pricer.ranker, pricer.at, pricer.runs, prices, pricer.room, pricer.ranking)
 
 
 @step

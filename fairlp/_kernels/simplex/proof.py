@@ -7,7 +7,7 @@ import numpy as np
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import LEVEL, RATIO
 from fairlp._kernels.ranker import top
-from fairlp._kernels.shortlist.runs import Sorter
+from fairlp._kernels.shortlist.runs import Sorter, cells_tie
 from fairlp._kernels.simplex.state import RANKING, Array, Basis, Master, Pricer
 
 
@@ -86,7 +86,7 @@ def is_unpriced(master: Master, basis: Basis) -> bool:
 @step
 def has_ties(pricer: Pricer, sorter: Sorter) -> bool:
     """Whether exposure might move between cells at no cost in utility."""
-    ranker, scores, k = pricer.ranker, pricer.runs.scores, len(pricer.ranking)
+    ranker, k = pricer.ranker, len(pricer.ranking)
     if ranker.stop > 0 and ranker.v[-1] == ranker.v[0]:  # to a user of endless patience, any order
         return True
     order = sorter.integers[0, :k]
@@ -95,10 +95,4 @@ def has_ties(pricer: Pricer, sorter: Sorter) -> bool:
         for j in range(k):
             if ranker.v[order[j]] == (ranker.v[order[j + 1]] if j + 1 < k else 0.0):
                 return True
-    order = sorter.integers[0, : len(scores)]
-    top(scores, order, sorter.reals[1], sorter.integers[1])
-    for j in range(1, len(order)):
-        one, other = order[j - 1], order[j]
-        if scores[one] == scores[other] and pricer.owner[one] != pricer.owner[other]:
-            return True
-    return False
+    return cells_tie(sorter, pricer.runs)

@@ -2,37 +2,25 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from fairlp._kernels.found import Array, record
 from fairlp._kernels.jit import inline, step
 from fairlp._kernels.ranker import Ranker
 from fairlp._kernels.shortlist import Room, Runs
 
-Array = np.ndarray
-
-
-def _record(integers: str, reals: str) -> np.dtype:
-    fields = [(name, "i8") for name in integers.split()] + [(name, "f8") for name in reals.split()]
-    return np.dtype((np.record, fields))
-
 
 # A `Goal` has the measures from `first` to `last`; a `share` is one whose ties go to parity. For
 # the list in hand, it has the rows from `head` to `end`, and counts its measures in `unit`.
-GOAL = _record("kind gain merit share first last head end", "unit penalty violation")
+GOAL = record("kind gain merit share first last head end", "unit penalty violation")
 # What a goal asks of one measure in one list.
-LIMIT = _record("", "lower upper ratio sizes")
+LIMIT = record("", "lower upper ratio sizes")
 # A measure is `scale` times its total gain. `mass` is the sum of its candidates' gains, and `low`
 # and `high` their range. Its `price` comes with a `surcharge`, and gives it a `value`.
-MEASURE = _record("", "merit mass low high scale price surcharge value")
+MEASURE = record("", "merit mass low high scale price surcharge value")
 # sign·m[measure] + level·t + aim·s + slack = rhs, for the level t of its goal and the variable s of
 # an `Aim`. If `equal`, both of its slacks are elastic.
-ROW = _record("goal measure equal", "sign level aim rhs")
-# `loss` is against the `greedy` utility. `reached` is an aim's ratio, or the widening that its
-# bounds need. `choice` says that ties might allow a higher ratio at no cost.
-RESULT = _record("outcome choice", "utility loss greedy gap reached")
+ROW = record("goal measure equal", "sign level aim rhs")
 
 RANKING = -1  # a variable; the others are each goal's level, then s, then two slacks a row
-RUNAWAY = 3  # an outcome beside those in `kinds`: a search for a lawful ranking passed its limit
 
 
 class Aim(NamedTuple):

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp import _kernels
-from fairlp._kernels.kinds import LOSS, SCORE, SOLVED
+from fairlp._kernels.found import RUNAWAY
+from fairlp._kernels.kinds import COUNT, LOSS, RATIO, SCORE, SOLVED
 from fairlp._kernels.ranker import NO_RULES
 from fairlp._kernels.simplex.driver import Task
-from fairlp._kernels.simplex.state import GOAL, LIMIT, RUNAWAY, Aim
+from fairlp._kernels.simplex.state import GOAL, LIMIT, Aim
 from fairlp.errors import SolverError
 from fairlp.model.problem import Problem
 from fairlp.results.mixture import Mixture, join
 
 CHUNK = 200_000  # candidates of the plainest kind: enough to hide Python's overhead
+TRANSPORT_SLOTS = 32  # its time grows as their cube
 
 _UTILITY = Aim(-1, 0, 0)
 _ALL_SLOTS = np.empty(0, np.int64)
@@ -48,6 +50,38 @@ def optimise(
     Near means the highest ratio, or the least widening of the bounds: those of one `group`, or
     of all.
     """
+    if goal is not None or ease or not _has_fixed_totals(problem):
+        return _by_simplex(problem, goal, group, ease)
+    lists, (only,) = problem.lists, problem.goals
+    first, weights, rankings, blocks, results, multipliers = _kernels.transport.solve(
+        lists.scores, lists.starts, only.measures.codes, len(only.measures.labels), only.ratio,
+        only.measures.merit == SCORE, lists.slots.position_weights,
+    )  # fmt: skip
+    vertex = Vertex(Mixture(lists.starts, first, weights, rankings, blocks), results, multipliers)
+    lost = results["outcome"].nonzero()[0]
+    return vertex.with_lists(lost, on_lists(lost, _by_simplex, problem)) if len(lost) else vertex
+
+
+def _has_fixed_totals(problem: Problem) -> bool:
+    """Whether the problem is one of transport, and has few enough slots for that to be quicker."""
+    slots = problem.lists.slots
+    if len(problem.goals) != 1 or problem.rules is not None or slots.stop or slots.separate:
+        return False
+    _, measures, kind, ratio = problem.goals[0][:4]
+    return (
+        kind == RATIO
+        and type(ratio) is float
+        and (ratio == 1 or len(measures.labels) == 2)
+        and measures.members is None
+        and measures.gain == COUNT
+        and measures.merit in (COUNT, SCORE)
+        and slots.k <= TRANSPORT_SLOTS
+    )
+
+
+def _by_simplex(
+    problem: Problem, goal: int | None = None, group: int | None = None, ease: float = 0.0
+) -> Vertex:
     lists, rules, slots = problem.lists, problem.rules, problem.lists.slots
     goals, limits, worst = _pack(problem)
     aim = _UTILITY
