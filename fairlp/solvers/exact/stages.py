@@ -110,7 +110,7 @@ def _settle_ties(answer: Answer, which: np.ndarray) -> Answer:
     """In the lists `which`, raise each ratio in turn as far as it goes at no cost in utility."""
     vertex, relaxed = answer.vertex, answer.relaxed
     shares = [goal for goal in relaxed.goals if goal.is_share]
-    extended = relaxed._replace(goals=(*relaxed.goals, *map(_parity, shares)))
+    extended = relaxed._replace(goals=(*relaxed.goals, *map(parity_of, shares)))
     before = vertex.results[which]
     tight = on_lists(which, lambda part: raise_ratios(part, before["loss"]), extended)
     settled = _with_limits(extended, which, tight)
@@ -165,7 +165,7 @@ def _widen(goal: Goal, widening: np.ndarray) -> Goal:
     return goal._replace(lower=goal.lower - widening, upper=goal.upper + widening)
 
 
-def _parity(share: Goal) -> Goal:
+def parity_of(share: Goal) -> Goal:
     """A share has no ratio of its own, so ties go to parity among its groups and the rest."""
     labels, codes, members = share.measures[:3]
     if members is not None:
