@@ -8,7 +8,7 @@ import numpy as np
 from fairlp._kernels.kinds import RATIO
 from fairlp.errors import SolverError
 from fairlp.model.problem import Problem
-from fairlp.solvers.exact.stages import _parity
+from fairlp.solvers.exact.stages import parity_of
 from fairlp.solvers.pooled.census import Census, take_census
 from fairlp.solvers.pooled.columns.limits import Limit
 from fairlp.solvers.pooled.columns.pool import BADLY_SCALED, Pool
@@ -45,7 +45,7 @@ def solve(task: Task) -> Answer:
 
 def _add_parities(problem: Problem) -> Problem:
     shares = (goal for goal in problem.goals if goal.is_share)
-    parities = (_parity(goal)._replace(constraint=goal.constraint) for goal in shares)
+    parities = (parity_of(goal)._replace(constraint=goal.constraint) for goal in shares)
     return problem._replace(goals=(*problem.goals, *parities))
 
 
