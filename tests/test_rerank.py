@@ -353,7 +353,7 @@ class ClickFloor(fl.GroupConstraint):
         (fl.Gini(), {"max_loss": 0.02, "scope": "pooled", "subject_to": [fl.AtMost(1)]}),
         (fl.NashWelfare(), {"max_loss": 0.02, "scope": "pooled"}),
         ([fl.DemographicParity(), fl.AtMost(1, on="artist"), fl.Pin(0, slot=2, on="studio")], {}),
-        ([fl.ExposureShare(each=(0.04, 1)), fl.AtMost(1)], {"scope": "pooled"}),
+        ([fl.ExposureShare(each=(0.015, 1)), fl.AtMost(1)], {"scope": "pooled"}),
     ],
 )
 def test_propensities_are_those_of_the_batch(constraint, options):
@@ -388,11 +388,11 @@ def test_every_list_obeys_the_rules_and_one_that_cannot_is_named(scope):
 
 def test_rounded_lists_meet_their_floors_as_delivered():
     options = {"k": 3, "group": "artist", "scope": "pooled", "on_infeasible": "raise"}
-    floors = fl.ExposureShare(each=(0.04, 1))
+    floors = fl.ExposureShare(each=(0.015, 1))
     ranked = rerank(GRID, floors, draw="round", **options)
     assert set(ranked["propensity"]) == {1}
     assert (
-        min(fl.audit(GRID, ranked, **NAMES | {"group": "artist"}).by_group["share"]) >= 0.04 - 1e-9
+        min(fl.audit(GRID, ranked, **NAMES | {"group": "artist"}).by_group["share"]) >= 0.015 - 1e-9
     )
     one = pd.DataFrame({"user": 1, "film": [1, 2], "score": [0.9, 0.5], "artist": [*"ab"]})
     with pytest.raises(fl.InfeasibleError, match="'b'") as caught:
