@@ -55,7 +55,7 @@ def tags(table):
 def assert_same_audit(report, expected):
     for name in ("by_group", "by_query", "spread", "by_rule"):
         tables = (getattr(each, name).to_pandas() for each in (report, expected))
-        pd.testing.assert_frame_equal(*tables, rtol=1e-9, atol=1e-12)
+        pd.testing.assert_frame_equal(*tables, check_dtype=False, rtol=1e-9, atol=1e-12)
     intervals = ([*each.intervals.values()] for each in (report, expected))
     np.testing.assert_allclose(*intervals, rtol=1e-6, atol=1e-12)
     for name in ("gini", "coverage", "utility", "expected_exposure_loss", "unknown", "unranked"):

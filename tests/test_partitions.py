@@ -148,7 +148,7 @@ def spread(table, count=3):
 def test_ids_of_another_type_in_another_partition_are_refused(in_process):
     numbered = TABLE.assign(user=TABLE["user"].str[1:].astype(int))
     pieces = [numbered[1:], numbered[:1].astype({"user": str})]
-    table = dd.from_map(pieces.__getitem__, [0, 1], enforce_metadata=False)
+    table = dd.from_map(lambda at: pieces[at], [0, 1], enforce_metadata=False)
     with pytest.raises(fl.InputError, match=r"'user' has both '(\d+)' and \1,"):
         rerank(table)
     with pytest.raises(fl.InputError, match=r"'user' has both '(\d+)' and \1,"):
