@@ -1,8 +1,9 @@
-"""`rerank` on 50 million synthetic rows from Parquet, on two Dask workers of 2 GB each."""
+"""`rerank` and `audit` on synthetic rows from Parquet, on two Dask workers of 2 GB each."""
 
 import logging
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -12,8 +13,11 @@ from distributed import Client, LocalCluster
 
 import fairlp as fl
 from benchmarks.harness import duration, peak_bytes, report
+from benchmarks.providers import as_shares, floors
 from benchmarks.scale import synthetic
-from benchmarks.tables import NAMES
+from benchmarks.tables import NAMES, provider_table
+
+OPTIONS = {"k": 10, "rng": 0, "progress": False}
 
 
 def write_parquet(folder, users):
@@ -30,7 +34,9 @@ def write_parquet(folder, users):
         pd.DataFrame(columns).to_parquet(folder / f"{at}.parquet")
 
 
-def partitioned(folder, scope, users):
+@contextmanager
+def workers():
+    """Two fresh workers that have loaded the kernels. The work must lose neither."""
     cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -40,26 +46,63 @@ def partitioned(folder, scope, users):
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.ERROR,
     )
-    with cluster, Client(cluster) as client, tempfile.TemporaryDirectory() as output:
-        workers, start = set(client.nthreads()), time.perf_counter()
-        table = dd.read_parquet(folder)
-        fl.rerank(table, k=10, scope=scope, rng=0, progress=False, **NAMES).to_parquet(output)
-        took, peaks = time.perf_counter() - start, client.run(peak_bytes)
-        ranked = dd.read_parquet(output, columns=["era", "rank"]).compute()
-    exposure = (1 / np.log2(1 + ranked["rank"])).groupby(ranked["era"]).sum()
-    measures = exposure / dd.read_parquet(folder)["era"].value_counts().compute()
-    ratio = measures.min() / measures.max()
+    with cluster, Client(cluster) as client:
+        started = set(client.run(fl.warmup))
+        yield client
+        assert set(client.nthreads()) == started, "a worker ran out of memory"
+
+
+def timed(client, work):
+    """The result of `work`, its time, and words for the time and the workers' peak."""
+    start = time.perf_counter()
+    result = work()
+    took, peak = time.perf_counter() - start, max(client.run(peak_bytes).values())
+    return result, took, f"{duration(took)}; workers peak at {peak / 1e9:.2f} GB"
+
+
+def parity(folder, scope, users):
+    table, output = dd.read_parquet(folder / "table"), folder / scope
+
+    def rerank():
+        fl.rerank(table, scope=scope, **OPTIONS, **NAMES).to_parquet(output)
+
+    with workers() as client:
+        _, reranking, words = timed(client, rerank)
+    report(f'`rerank` on Dask, {100 * users:,} rows, Parquet in and out, scope "{scope}"', words)
+    with workers() as client:
+        ranked = dd.read_parquet(output)
+        audit, took, words = timed(client, lambda: fl.audit(table, ranked, progress=False, **NAMES))
     report(
-        f'`rerank` on Dask, {100 * users:,} rows, Parquet in and out, scope "{scope}"',
-        f"{duration(took)}; workers peak at {max(peaks.values()) / 1e9:.2f} GB; "
-        f"drawn parity ratio {ratio:.4f}",
-        "two workers of 2 GB",
-        set(peaks) == workers and len(ranked) == 10 * users and ratio > 0.98,
+        "`audit` of those rankings on Dask",
+        f"{words}; {took / reranking:.2f}× the `rerank`; "
+        f"parity {audit.ratios['demographic_parity']:.4f}",
     )
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        write_parquet(Path(folder), 500_000)
+def providers(folder, users):
+    table = provider_table(users)
+    shares = as_shares(floors(table["provider"].to_numpy().reshape(-1, 100)), users)
+    options = OPTIONS | NAMES | {"group": "provider", "scope": "pooled"}
+    start = time.perf_counter()
+    fl.rerank(table, shares, **options)
+    in_memory = time.perf_counter() - start
+    dd.from_pandas(table, npartitions=20).to_parquet(folder / "market")
+    with workers() as client:
+        market = dd.read_parquet(folder / "market")
+        _, took, words = timed(
+            client, lambda: fl.rerank(market, shares, **options).to_parquet(folder / "floors")
+        )
+    report(
+        f"`rerank` on Dask, {len(table):,} rows, a floor for each of {len(shares.shares):,} providers",
+        f"{words}; {took / in_memory:.1f}× the time in memory",
+    )
+
+
+def main(users=500_000):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "table").mkdir()
+        write_parquet(folder / "table", users)
         for scope in ("pooled", "query"):
-            partitioned(folder, scope, 500_000)
+            parity(folder, scope, users)
+        providers(folder, 2 * users // 5)

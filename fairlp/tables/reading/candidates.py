@@ -70,7 +70,7 @@ def read_candidates(frame: Any, names: Names) -> tuple[Candidates, Ids]:
     else:
         rows = np.argsort(queries.codes, kind="stable")
     owners = queries.codes
-    if np.isneginf(scores).any():
+    if scores.min(initial=0) == -np.inf:
         rows = rows[scores[rows] > -np.inf]
         owners = owners[rows]
     lengths = np.bincount(owners)
@@ -82,8 +82,16 @@ def read_candidates(frame: Any, names: Names) -> tuple[Candidates, Ids]:
 def order_unique(queries: Ids, others: Ids, what: str, advice: str = "") -> np.ndarray:
     """The rows by query and then by `others`, none of which may be in a query twice."""
     pairs = queries.codes * others.size + others.codes
-    order = np.argsort(pairs)
-    ordered = pairs[order]
+    shift = len(pairs).bit_length()
+    if queries.size * others.size << shift < 2**63:  # a sort is several times as fast as an argsort
+        order = pairs << shift
+        order |= np.arange(len(pairs))
+        order.sort()
+        ordered = order >> shift
+        order &= (1 << shift) - 1
+    else:
+        order = np.argsort(pairs)
+        ordered = pairs[order]
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if len(repeated):
         rows = np.isin(pairs, repeated)

@@ -85,7 +85,8 @@ def as_frame(table: Any, name: str, roles: Roles = ()) -> Any:
     except nw.exceptions.DuplicateError as error:
         raise InputError(f"{name} has two columns of one name. {error}") from error
     require_columns(frame, name, roles)
-    return nw.from_native(_without_views(frame.to_native()))
+    plain = _without_views(table)
+    return frame if plain is table else nw.from_native(plain)
 
 
 def require_columns(frame: Any, name: str, roles: Roles) -> None:

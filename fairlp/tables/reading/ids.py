@@ -81,7 +81,10 @@ def read_ids(frame: Any, names: tuple[Name, ...]) -> Ids:
             ) from error
         if column.dtype.is_float():
             _require_exact(column.to_numpy(), name)
-        columns.append(_in_order(values, codes, name))
+        ordered = values.dtype != object
+        columns.append(
+            Ids((name,), (values,), codes) if ordered else _in_order(values, codes, name)
+        )
     return combine(columns, len(frame))
 
 

@@ -38,8 +38,9 @@ def with_output(table: Any, drawn: Drawn, marked: bool) -> Any:
     """The drawn rows as the caller's kind of table; with the column "closest" if `marked`."""
     nw, frame = require("narwhals"), as_frame(table, "table")
     columns = list(zip(Drawn._fields, drawn, strict=True))[1 : None if marked else -1]
-    # An Arrow column that is replaced in place would keep its old type.
-    ranked = frame[drawn.rows].drop([name for name, _ in columns], strict=False)
+    ranked = frame[drawn.rows]
+    if replaced := [name for name, _ in columns if name in frame.columns]:
+        ranked = ranked.drop(replaced)  # in its old place, an Arrow column would keep its old type
     ranked = ranked.with_columns(
         nw.Series.from_numpy(name, values, backend=frame.implementation) for name, values in columns
     )
