@@ -36,7 +36,7 @@ def write_parquet(folder, users):
 
 @contextmanager
 def workers():
-    """Two fresh workers that have loaded the kernels. The work must lose neither."""
+    """Two fresh workers. The work must lose neither."""
     cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -47,7 +47,7 @@ def workers():
         silence_logs=logging.ERROR,
     )
     with cluster, Client(cluster) as client:
-        started = set(client.run(fl.warmup))
+        started = set(client.nthreads())
         yield client
         assert set(client.nthreads()) == started, "a worker ran out of memory"
 
@@ -93,7 +93,7 @@ def providers(folder, users):
             client, lambda: fl.rerank(market, shares, **options).to_parquet(folder / "floors")
         )
     report(
-        f"`rerank` on Dask, {len(table):,} rows, a floor for each of {len(shares.shares):,} providers",
+        f"`rerank` on Dask, {len(table):,} rows, floors for {len(shares.shares):,} providers",
         f"{words}; {took / in_memory:.1f}× the time in memory",
     )
 
