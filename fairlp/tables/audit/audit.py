@@ -9,6 +9,7 @@ import numpy as np
 from fairlp.errors import InputError, require
 from fairlp.model.attention import Cascade, Weights
 from fairlp.model.inputs import Rng, as_choice, as_number
+from fairlp.model.rules import Rule
 from fairlp.solvers.pooled.parts import LocalParts, Parts
 from fairlp.tables.audit.findings import add_up
 from fairlp.tables.audit.report import Audit
@@ -41,7 +42,7 @@ def audit(
     position_weights: Weights = None,
     exposure_weights: Weights = None,
     attention: Cascade | None = None,
-    rules: Any = (),
+    rules: Rule | Sequence[Rule] = (),
     missing: str = "raise",
     unknown: str = "raise",
     confidence: float = 0.95,
@@ -127,10 +128,10 @@ def audit(
     return Audit(findings, confidence, score is not None, reading.rules)
 
 
-def _as_rules(rules: Any) -> tuple[Any, ...]:
+def _as_rules(rules: Any) -> tuple[Rule, ...]:
     found = tuple(rules) if isinstance(rules, list | tuple) else (rules,)
     for rule in found:
-        if not hasattr(rule, "broken"):
+        if not isinstance(rule, Rule):
             raise InputError(f"rules must hold rules, such as AtMost(2), not {rule!r:.60}")
     return found
 

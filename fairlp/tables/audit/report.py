@@ -4,13 +4,13 @@ import html
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.model.inputs import as_number
 from fairlp.model.measures import gini
+from fairlp.model.rules import Rule
 from fairlp.results.report import PRINTED, GroupReport
 from fairlp.results.table import Table, cell
 from fairlp.tables.audit.change import Change, Figure, compare_figures
@@ -75,7 +75,7 @@ class Audit:
     """
 
     def __init__(
-        self, findings: Findings, confidence: float, scored: bool, rules: Sequence[Any]
+        self, findings: Findings, confidence: float, scored: bool, rules: Sequence[Rule]
     ) -> None:
         self._findings, self._confidence, whole = findings, confidence, findings.whole
         self._each = dict(whole.each)

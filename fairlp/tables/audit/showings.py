@@ -9,6 +9,7 @@ from fairlp.model.attention import Slots
 from fairlp.model.attribute import Attribute
 from fairlp.model.inputs import locate
 from fairlp.model.members import owners_of, scatter
+from fairlp.model.rules import Rule
 from fairlp.tables.reading.candidates import (
     Candidates,
     TableGroups,
@@ -33,7 +34,7 @@ class Reading(NamedTuple):
     catalogue: bool  # whether the first table is one list, which every query shares
     missing: str
     unknown: str
-    rules: tuple[Any, ...]
+    rules: tuple[Rule, ...]
 
     @property
     def listed(self) -> Names:

@@ -14,6 +14,7 @@ from fairlp.model.attention import Slots
 from fairlp.model.attribute import Attribute
 from fairlp.model.lists import Lists
 from fairlp.model.members import owners_of, renumber
+from fairlp.model.rules import Rule
 from fairlp.tables.audit.showings import Reading, Showings, read_showings
 from fairlp.tables.reading.candidates import TableGroups, Weighting
 from fairlp.tables.reading.ids import Ids
@@ -213,7 +214,7 @@ def _utilities(lists: Lists, showings: Showings, greedy: np.ndarray) -> dict[str
 
 
 def _broken(
-    rules: Sequence[Any], groups: TableGroups, showings: Showings, k: int
+    rules: Sequence[Rule], groups: TableGroups, showings: Showings, k: int
 ) -> dict[str, np.ndarray]:
     """For each rule, how many of each query's lists break it."""
     counted, size, found = showings.slot < k, len(showings.queries.codes), {}
