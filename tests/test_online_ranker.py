@@ -198,17 +198,6 @@ def test_without_constraints_it_sorts_into_the_slots_by_weight():
     np.testing.assert_array_equal(fl.OnlineRanker([]).rank(scores, None), np.argsort(-scores))
 
 
-def test_a_discount_forgets_an_old_surplus():
-    lapses = []
-    for discount in (1, 0.99):
-        ranker = fl.OnlineRanker(fl.ExposureShare({2: (0.2, 1)}), k=5, discount=discount, rng=0)
-        serve(ranker, *stream(1000, shares=(0.05, 0.05, 0.9)))
-        scores, groups = stream(1000)
-        lapses.append(0.2 - share(serve(ranker, scores, groups)[700:], groups[700:], 2))
-    assert lapses[0] > 0.15
-    assert lapses[1] < 0.02
-
-
 @pytest.mark.parametrize(
     "constraint", [*(kind() for kind in RATIOS), fl.ExposureShare({2: (0.3, 1)})], ids=repr
 )
@@ -233,7 +222,8 @@ def test_fit_is_fair_from_the_start(constraint):
         ({"groups": {"x": ["new", "A"], "y": [0, 1]}}, "'a' and 'A'"),
         ({"groups": {"x": ["new", "a"], "y": [0, 7]}}, "population"),
         ({"time": 0.5}, "backwards"),
-        ({"scores": np.ones(255), "groups": {"x": range(255), "y": [0] * 255}}, "limit is 256"),
+        ({"groups": {"x": ["new", object()], "y": [0, 1]}}, "cannot store the label"),
+        ({"k": 0}, "k must be"),
     ],
 )
 def test_a_refused_request_changes_nothing(change, message, tmp_path):

@@ -1,189 +1,253 @@
-"""An online ranker's state: an account for each group, and each worker's part of the totals."""
+"""An online ranker's state: an account for each group of each constraint."""
 
-import copy
 import math
-import os
-import secrets
 from collections.abc import Hashable, Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp import storage
-from fairlp._kernels.books import (
-    DISCOUNTED,
-    INTEGRAL,
-    OWED,
-    OWN,
-    PATIENCE,
-    POOLED,
+from fairlp._kernels.kinds import BOUNDS, SCORE
+from fairlp._kernels.online.lookup import UNKNOWN
+from fairlp._kernels.online.scales import HEAVIEST, absurd
+from fairlp._kernels.online.state import (
+    ACCOUNT,
+    CLIPPED,
+    GAIN,
+    GOAL,
+    HEAD,
+    MERIT,
+    RECENT,
     REQUESTS,
-    SAMPLES,
-    STEERING,
+    SCALES,
+    SLOTS,
+    STREAM,
     TINY,
+    State,
 )
 from fairlp.errors import InputError
-from fairlp.model.constraints import ExposureShare, RatioConstraint, require_few_groups
-from fairlp.model.inputs import as_count, as_number
-from fairlp.model.labels import as_label, require_distinct
-from fairlp.model.sessions import MultiSession
-from fairlp.serving.steered import Steered, term
+from fairlp.model.constraint import GroupConstraint
+from fairlp.model.labels import sort_labels
+from fairlp.model.problem import require_conditions
+from fairlp.serving.directory import Directory
+from fairlp.serving.workers import Team, Workers
 
-# A worker counts as stopped once this one has served so many requests without news of it.
-SILENCE = 10_000
+BY_ACCOUNT = "accounts", "own", "pooled", "recent"  # the arrays of `State` with a row an account
+FEW = 256  # up to here, a constraint sees all its labels whenever it gives bounds
 
-_STORED = {"pooled": POOLED, "discounted": DISCOUNTED, "owed": OWED, "steering": STEERING}
+
+class Snapshot(NamedTuple):
+    """A copy of the accounts, without spare or forgotten rows, to merge or to store."""
+
+    labels: list[Hashable]  # one an account; None where it is no group's
+    state: State
+    team: Team
+    sharing: int
 
 
 class Accounts:
-    """The arrays that `_kernels.books` lays out, and the labels that name their rows.
+    """The arrays that the kernel works on, and the labels that name their rows.
 
-    Totals merge because every request is entered under one worker's random name, and a worker's
-    totals only grow: of two copies, the one with more requests includes the other.
+    Accounts that `open` makes are on trial until `keep` or `undo`.
     """
 
-    def __init__(self, constraints: Sequence[Steered]) -> None:
+    def __init__(self, constraints: Sequence[GroupConstraint], discount: float, seed: int) -> None:
         self.constraints = constraints
-        self.terms = np.array([term(c) for c in constraints], np.int64).reshape(-1, 3)
-        self.keys: list[tuple[int, Hashable]] = []  # each account's constraint and label
-        self.index: list[dict[Hashable, int]] = [{} for _ in constraints]
-        self.owner, self.limits = np.empty(0, np.int64), np.empty((0, 3))
-        self.books, self.control = np.empty((5, 0, 3)), np.empty((0, 2))
-        self.gauges = np.array([0.0, *[math.log(TINY)] * 3, 1.0])
-        self.others: dict[str, np.ndarray] = {}  # the OWN book of every other worker
-        self.heard: dict[str, float] = {}  # this worker's requests when each last had news
-        self.name, self.process = secrets.token_hex(8), os.getpid()
-        self._append([(f, None) for f in range(-1, len(constraints))])
-        for f, constraint in enumerate(constraints):
-            if isinstance(constraint, ExposureShare):
-                self._append([(f, label) for label in constraint.shares])
-            elif isinstance(constraint, MultiSession):
-                self._append([(f, label) for label in constraint.ledger.labels])
+        self.directories = [Directory(constraint) for constraint in constraints]
+        self.labels: list[Hashable] = [None] * (HEAD + len(constraints))
+        self.state = _new_state(constraints, discount, seed)
+        self.workers = Workers()
+        self.sharing = 1  # the workers that answer for the pooled past, this one included
+        self.kept, self._forgotten = len(self.labels), 0
+        self.young = any(SCORE in (goal.gains, goal.merits) for goal in self.state.goals)
 
-    def open(self, labels: Sequence[Sequence[Hashable]]) -> None:
-        """Give each constraint an account for each of its `labels`: all of them, or none."""
-        keys = []
-        for f, (constraint, index) in enumerate(zip(self.constraints, self.index, strict=True)):
-            if new := [label for label in labels[f] if label not in index]:
-                known = [label for label in index if label is not None]
-                require_few_groups(len(known) + len(new), constraint)
-                require_distinct((*known, *new), "the groups of this request and of earlier ones")
-                keys += [(f, label) for label in new]
-        self._append(keys)
+    def resolve(self, f: int, labels: Sequence[Hashable]) -> np.ndarray:
+        """The account of each of some clean labels under constraint f, opened if need be."""
+        directory = self.directories[f]
+        found = directory.find(labels)
+        if len(found) and found.min() == UNKNOWN:
+            new = list(dict.fromkeys(compress(labels, (found == UNKNOWN).tolist())))
+            self.open(f, directory.groups_among(new))
+            found = np.maximum(directory.find(labels), -1)
+        return found
 
-    def _append(self, keys: list[tuple[int, Hashable]]) -> None:
-        if not keys:
+    def open(self, f: int, labels: Sequence[Hashable]) -> None:
+        """Give some new groups of constraint f an account each."""
+        first, last = len(self.labels), len(self.labels) + len(labels)
+        if first == last:
             return
-        for account, (f, label) in enumerate(keys, len(self.keys)):
-            if f >= 0:
-                self.index[f][label] = account
-        self.keys += keys
-        self.owner = np.array([f for f, _ in self.keys])
-        self.limits = np.vstack([self.limits, [self._limits(*key) for key in keys]])
-        self.books = np.concatenate([self.books, np.zeros((5, len(keys), 3))], axis=1)
-        self.control = np.vstack([self.control, [(0.0, PATIENCE)] * len(keys)])
+        self.reserve(last)
+        self.directories[f].add(labels, first)
+        self.labels += labels
+        now, faded = self.state.scales["requests"][0], self.state.goals["faded"][f]
+        new = np.zeros(1, ACCOUNT)
+        new["goal"], new["seen"], new["dated"], new["faded"] = f, now, now, faded
+        self.state.accounts[first:last] = new
+        self._bound(f, labels, slice(first, last))
 
-    def _limits(self, f: int, label: Hashable) -> tuple[float, float, float]:
-        if label is None:
-            return 0.0, 1.0, 1.0
-        constraint = self.constraints[f]
-        if isinstance(constraint, ExposureShare):
-            return *constraint.shares[label], 1.0
-        if isinstance(constraint, MultiSession):
-            return 1.0, 1.0, constraint.ledger.population[label]
-        return constraint.ratio, 1.0, 1.0
+    def reserve(self, rows: int) -> None:
+        """Make room for so many accounts."""
+        if rows > len(self.state.accounts):
+            rows = max(rows, len(self.state.accounts) * 3 // 2)
+            grown = {name: _padded(getattr(self.state, name), rows) for name in BY_ACCOUNT}
+            self.state = self.state._replace(**grown)
 
-    def copy(self) -> "Accounts":
-        """The same worker's accounts, to change without harm; the ledgers stay shared."""
-        return copy.deepcopy(self, {id(self.constraints): self.constraints})
+    def _bound(self, f: int, labels: Sequence[Hashable], rows: Any) -> None:
+        directory, accounts = self.directories[f], self.state.accounts
+        if len(labels) < directory.groups and len(directory.index) <= FEW:
+            labels = sort_labels(g for g, account in directory.index.items() if account >= 0)
+            rows = directory.find(labels)
+        if len(labels):
+            goal = self.constraints[f].goal_of(tuple(labels))
+            bounds = (goal.lower, goal.upper) if goal.kind == BOUNDS else (goal.ratio, 1.0)
+            accounts["lower"][rows], accounts["upper"][rows] = bounds
+            accounts["size"][rows] = goal.measures.sizes
 
-    def branch(self) -> None:
-        """Go on as a new worker, because the state's original may be going on as the old one."""
-        self.others = self.workers()
-        self.books[OWN] = 0.0
-        self.heard = {}
-        self.name, self.process = secrets.token_hex(8), os.getpid()
+    def keep(self) -> None:
+        """Keep the accounts that are on trial."""
+        rows = np.arange(self.kept, len(self.labels))
+        for f, labels in self._by_goal(rows):
+            self.directories[f].enter(labels)
+        self.kept = len(self.labels)
 
-    def workers(self) -> dict[str, np.ndarray]:
-        """The totals of each worker that has served, this one included."""
-        own = self.books[OWN].copy()
-        return self.others | ({self.name: own} if own[0, REQUESTS] else {})
+    def undo(self) -> None:
+        """Drop the accounts that are on trial."""
+        self._close(np.arange(self.kept, len(self.labels)))
+        del self.labels[self.kept :]
 
-    def merge(self, other: "Accounts", discount: float) -> None:
-        """Enter the requests that `other` knows of and this does not."""
-        self.open([list(index) for index in other.index])
-        places = np.array([0, *(self.index[f][label] for f, label in other.keys[1:])])
-        served, news = self.books[OWN, 0, REQUESTS], np.zeros((len(self.keys), 3))
-        for name, totals in other.workers().items():
-            known = self.others.get(name, np.zeros((1, 3)))
-            if name != self.name and totals[0, REQUESTS] > known[0, REQUESTS]:
-                self.others[name] = np.zeros_like(news)
-                self.others[name][places[: len(totals)]] = totals
-                change = self.others[name].copy()
-                change[: len(known)] -= known
-                news += change
-                self.heard[name] = served
-        if not (count := news[0, REQUESTS]):
+    def forget(self, rows: np.ndarray) -> None:
+        """Drop some groups' accounts. Their rows lie idle until they are half of all."""
+        accounts, goals = self.state.accounts[rows], self.state.goals
+        kept = np.exp(goals["faded"][accounts["goal"]] - accounts["faded"])
+        for name in ("gain", "merit"):
+            lost = np.bincount(accounts["goal"], kept * accounts[name], len(goals))
+            goals[name] = np.maximum(goals[name] - lost, 0.0)
+        self._close(rows)
+        self._forgotten += len(rows)
+
+    @property
+    def wasteful(self) -> bool:
+        """Whether most rows are of forgotten groups."""
+        return 2 * self._forgotten > len(self.labels)
+
+    def _close(self, rows: np.ndarray) -> None:
+        for f, labels in self._by_goal(rows):
+            self.directories[f].remove(labels)
+            self._bound(f, (), slice(0))
+        self.state.accounts["goal"][rows] = -1
+        for row in rows.tolist():
+            self.labels[row] = None
+
+    def _by_goal(self, rows: np.ndarray) -> list[tuple[int, list[Hashable]]]:
+        owners = self.state.accounts["goal"][rows]
+        found = ((f, rows[owners == f].tolist()) for f in range(len(self.directories)))
+        return [(f, list(map(self.labels.__getitem__, own))) for f, own in found if own]
+
+    def come_of_age(self) -> None:
+        """Clip the first requests, if there are now enough to tell which of them were absurd."""
+        state = self.state
+        if state.scales["sized"][0] < RECENT:
             return
-        if not self.gauges[SAMPLES]:  # it has no prices of its own yet
-            self.control[places, INTEGRAL], self.gauges[:] = (
-                other.control[:, INTEGRAL],
-                other.gauges,
-            )
-        # The news is discounted as if its requests had just come, evenly mixed.
-        kept = discount**count
-        weight = (1 - kept) / (count * (1 - discount)) if discount < 1 else 1.0
-        self.books[POOLED] += news
-        self.books[DISCOUNTED:] = kept * self.books[DISCOUNTED:] + weight * news
-        # If every worker repaid the whole imbalance, together they would swing ever wider.
-        self.heard = {name: at for name, at in self.heard.items() if served - at < SILENCE}
-        self.books[STEERING] = self.books[OWED] / (1 + len(self.heard))
+        self.young = False
+        sizes = state.sizes[int((state.goals["gains"] == SCORE).any())]
+        usual = np.median(sizes)
+        state.scales["wildness"] = wildness = min(np.median(abs(np.log(sizes / usual))), 3.0)
+        if not (odd := sizes > usual * absurd(wildness)).any():
+            return
+        most_merit, most_gain = state.sizes[:, ~odd].sum(axis=1) + HEAVIEST * usual
+        accounts, goals = state.accounts[: len(self.labels)], state.goals
+        for name, column, most in (("gain", GAIN, most_gain), ("merit", MERIT, most_merit)):
+            groups = np.arange(HEAD + len(goals), len(accounts))
+            rows = groups[goals[f"{name}s"][accounts["goal"][groups]] == SCORE]
+            most *= max(state.pooled[STREAM, REQUESTS] / RECENT, 1.0)
+            for totals in (state.own, state.pooled, state.recent):
+                totals[rows, column] = np.minimum(totals[rows, column], most)
+            self.workers.clip(rows, column, most)
+            accounts[name][rows] = np.minimum(accounts[name][rows], most)
+            accounts["waived_floor"][rows] = accounts["waived_ceiling"][rows] = 0.0
+        for totals in (state.own, state.pooled, state.recent)[: 2 + (state.discount < 1)]:
+            totals[SLOTS, CLIPPED] += odd.sum()
+        bring_up_to_date(state, len(self.labels))
+        goals["level"] = 1.0
 
-    def state(self) -> dict[str, Any]:
-        """The accounts as JSON values."""
-        first = 1 + len(self.constraints)
-        return {
-            "groups": [[f, storage.label_to_json(label)] for f, label in self.keys[first:]],
-            **{name: self.books[book].tolist() for name, book in _STORED.items()},
-            "control": self.control.tolist(),
-            "gauges": self.gauges.tolist(),
-            "workers": {name: totals.tolist() for name, totals in self.workers().items()},
-        }
+    def snapshot(self) -> Snapshot:
+        """A copy that later requests do not change."""
+        live = self.state.accounts["goal"][: len(self.labels)] >= 0
+        live[:HEAD] = True
+        rows = np.flatnonzero(live)
+        arrays = {name: getattr(self.state, name)[rows] for name in BY_ACCOUNT}
+        arrays |= {name: getattr(self.state, name).copy() for name in ("goals", "scales", "sizes")}
+        team = self.workers.team(self.state.own[: len(live)])
+        labels = self.labels.copy()
+        if self._forgotten:
+            labels = list(compress(labels, live.tolist()))
+            team = team.moved(np.where(live, np.cumsum(live) - 1, -1))
+        return Snapshot(labels, self.state._replace(**arrays), team, self.sharing)
 
-    def restore(self, state: dict[str, Any]) -> None:
-        """The inverse of `state`, on accounts that have served nothing."""
-        keys = [
-            (as_count(f, "a constraint", 0), storage.label_from_json(g)) for f, g in state["groups"]
-        ]
-        first = 1 + len(self.constraints)
-        for f, label in keys[len(self.keys) - first :]:
-            if isinstance(self.constraints[f], RatioConstraint) and as_label(label) is not None:
-                self.open([[label] if f == at else [] for at in range(first - 1)])
-        if keys != self.keys[first:]:
-            raise InputError("its groups do not match its constraints")
-        size = len(self.keys)
-        for name, book in _STORED.items():
-            self.books[book] = _book(state[name], name, size)
-        self.control = _array(state["control"], "control", (size, 2))
-        self.gauges = _array(state["gauges"], "gauges", (5,))
-        as_number(self.gauges[SAMPLES].item(), "the count among gauges", 0, 2.0**53)
-        if max(abs(self.gauges[1:])) > 420 or max(abs(self.control[:, INTEGRAL])) > 20:
-            raise InputError("its gauges or integral terms are out of range")
-        self.others = {
-            name: _book(totals, "workers", min(len(totals), size))
-            for name, totals in state["workers"].items()
-        }
+    def compacted(self) -> "Accounts":
+        """The same worker's accounts, without the rows of forgotten groups."""
+        found = Accounts(self.constraints, self.state.discount, self.state.seed)
+        snapshot, found.workers = self.snapshot(), self.workers
+        found.restore(snapshot)
+        return found
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """The inverse of `snapshot`, on new accounts. They take their bounds from the constraints."""
+        labels, state, team, self.sharing = snapshot
+        owners, first = state.accounts["goal"], len(self.labels)
+        self.reserve(len(labels))
+        edges = first + np.flatnonzero(np.diff(owners[first:], prepend=-1, append=-1))
+        for start, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
+            self.directories[owners[start]].add(labels[start:stop], start)
+        self.labels = list(labels)
+        for name in ("lower", "upper", "size"):
+            state.accounts[name][:first] = self.state.accounts[name][:first]
+        for name in ("kind", "gains", "merits"):
+            state.goals[name] = self.state.goals[name]
+        self.state = state
+        for f, found in self._by_goal(np.arange(first, len(labels))):
+            self._bound(f, found, self.directories[f].find(found))
+        self.keep()
+        self.workers.join(team)
+        self.young &= bool(state.scales["sized"][0] < RECENT)
 
 
-def _array(values: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.array(values, float)
-    if array.shape != shape or not np.isfinite(array).all():
-        raise InputError(f"{name} must hold finite numbers, in the shape {shape}")
-    return array
+def bring_up_to_date(state: State, rows: int) -> None:
+    """Fade every account as a visit would, and add up each goal's gain and merit afresh."""
+    accounts, goals, now = state.accounts[HEAD:rows], state.goals, state.scales["requests"][0]
+    live = accounts["goal"] >= 0
+    kept = np.exp(np.where(live, goals["faded"][accounts["goal"]] - accounts["faded"], -np.inf))
+    for name in ("gain", "merit", "others_gain", "others_merit", "waived_floor", "waived_ceiling"):
+        accounts[name] *= kept
+    state.recent[HEAD:rows] *= (state.discount ** (now - accounts["dated"]))[:, None]
+    accounts["dated"], accounts["faded"], goals["faded"] = now, 0.0, 0.0
+    live[: len(goals)] = False  # the items outside the groups
+    for name in ("gain", "merit"):
+        goals[name] = np.bincount(accounts["goal"][live], accounts[name][live], len(goals))
 
 
-def _book(values: Any, name: str, size: int) -> np.ndarray:
-    book = _array(values, name, (size, 3))
-    if book[0, REQUESTS] < 0 or (book[1:] < 0).any():
-        raise InputError(f"{name} has a negative total")
-    return book
+def _new_state(constraints: Sequence[GroupConstraint], discount: float, seed: int) -> State:
+    found = [constraint.goal_of(constraint.named[:FEW]) for constraint in constraints]
+    require_conditions(found)
+    goals, scales = np.zeros(len(found), GOAL), np.zeros(1, SCALES)
+    for record, goal in zip(goals, found, strict=True):
+        if goal.compares and (np.any(goal.lower) or np.any(goal.upper)):
+            raise InputError(f"OnlineRanker cannot hold groups apart, as {goal.name} asks")
+        record.kind, record.gains, record.merits = (
+            goal.kind,
+            goal.measures.gain,
+            goal.measures.merit,
+        )
+    goals["level"] = scales["tail"] = 1.0
+    scales["spread"] = scales["typical"] = scales["reach"] = math.log(TINY)
+    accounts = np.zeros(HEAD + len(found), ACCOUNT)
+    accounts["goal"] = np.maximum(np.arange(-HEAD, len(found)), -1)
+    accounts["lower"], accounts["upper"] = -np.inf, 1.0
+    totals = (np.zeros((len(accounts), 3)) for _ in range(3))
+    return State(accounts, goals, scales, np.zeros((2, RECENT)), *totals, discount, seed)
+
+
+def _padded(array: np.ndarray, rows: int) -> np.ndarray:
+    found = np.zeros((rows, *array.shape[1:]), array.dtype)
+    found[: len(array)] = array
+    return found

@@ -1,21 +1,23 @@
 """The serving rule of Basu et al.: solve now and then, and reuse the multipliers in between."""
 
-import threading
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fairlp import threads
 from fairlp.errors import InputError
 from fairlp.model.attention import Weights
-from fairlp.model.constraints import Constraints, UtilityLimit, as_constraints
+from fairlp.model.constraint import Constraint
+from fairlp.model.constraints import Constraints, as_constraints
 from fairlp.model.groups import Groups
 from fairlp.model.inputs import Rng, as_choice, as_count, as_generator
 from fairlp.model.lists import Lists, as_lists
+from fairlp.model.problem import compile_problem
 from fairlp.results.closed_form import project_rows
 from fairlp.results.duals import Duals
-from fairlp.solvers.matrix.path import REGULARIZATION, MatrixPath
+from fairlp.solvers.matrix.path import REGULARIZATION, MatrixPath, require_matrix
 from fairlp.solvers.solve import solve
 
 
@@ -70,7 +72,7 @@ class DualRanker:
     ) -> None:
         self.constraints = as_constraints(constraints)
         for constraint in self.constraints:
-            if isinstance(constraint, UtilityLimit):
+            if type(constraint).cap is not Constraint.cap:
                 raise InputError(
                     f"{constraint!r} belongs to one request, so its multiplier cannot be reused: "
                     "pass it to solve"
@@ -78,38 +80,41 @@ class DualRanker:
         self.refresh = as_count(refresh, "refresh")
         self.duals: Duals | None = None
         self._slots = k, deepcopy(position_weights), deepcopy(exposure_weights)
-        trial, _ = as_lists([0.0], 1, *self._slots)
-        self._path = MatrixPath.checked(trial, "dual", solver, regularization)
+        as_lists([0.0], 1, *self._slots)
+        self._path = MatrixPath.checked("dual", solver, regularization)
         self._on_infeasible = as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
         self._rng = as_generator(rng)
         self._served = 0  # by the stored duals
-        self._lock = threading.Lock()
+        self._lock = threads.Lock()
 
     def rank(self, scores: ArrayLike, groups: Any) -> np.ndarray:
         """The positions of k distinct items in slot order; of all items, if there are fewer.
 
         `scores` and `groups` are as for `solve`, and so are the errors.
         """
-        lists, shape = as_lists(scores, 1, *self._slots)
-        encoded = Groups(groups, shape, scores)
-        for constraint in self.constraints:
-            constraint.rows(lists, encoded)  # refuses what a solve would, whether or not one is due
+        lists, layout = as_lists(scores, 1, *self._slots)
+        encoded = Groups(groups, layout, scores)
+        # Refuse what a solve would, whether or not one is due.
+        require_matrix(compile_problem(lists, encoded, self.constraints), "dual")
         with self._lock:
             duals, served = self.duals, self._served
             if not duals or served >= self.refresh or not _covers(duals, lists, encoded):
-                duals, served = self._solve(lists, groups), 0
+                duals, served = self._solve(scores, groups), 0
             argument = duals.require_closed_form().argument(lists.scores, encoded)
             self.duals, self._served = duals, served + 1
             shuffled = self._rng.permutation(len(argument))
-        return shuffled[_likeliest(argument[shuffled], lists.slots.order)]
+        ranking = shuffled[_likeliest(argument[shuffled], lists.slots.order)]
+        return ranking if layout.kept is None else layout.kept[ranking]
 
-    def _solve(self, lists: Lists, groups: Any) -> Duals:
+    def _solve(self, scores: ArrayLike, groups: Any) -> Duals:
+        k, position_weights, exposure_weights = self._slots
         return solve(
-            lists.scores,
+            scores,
             groups,
             self.constraints,
-            position_weights=lists.slots.position_weights,
-            exposure_weights=lists.slots.exposure_weights,
+            k=k,
+            position_weights=position_weights,
+            exposure_weights=exposure_weights,
             on_infeasible=self._on_infeasible,
             **self._path._asdict(),
         ).duals

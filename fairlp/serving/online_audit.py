@@ -1,22 +1,35 @@
 """How fair an online ranker has been."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fairlp._kernels.books import DISCOUNTED, EXPOSURE, GAIN, LOWER, MERIT, UPPER
-from fairlp.model.constraints import ExposureShare
+from fairlp._kernels.kinds import BOUNDS, SCORE, TOTAL
+from fairlp._kernels.online.prices import is_clocked
+from fairlp._kernels.online.state import (
+    CLIPPED,
+    EXPOSURE,
+    HEAD,
+    MERIT,
+    REQUESTS,
+    SLOTS,
+    STREAM,
+    UTILITY,
+)
 from fairlp.model.labels import sort_labels
-from fairlp.model.rows import measure_ratio
-from fairlp.results.solution import given_up
-from fairlp.results.table import Table
+from fairlp.model.measures import measure_ratio
+from fairlp.results.report import WORST, GroupReport, by_group
+from fairlp.results.result import given_up
+from fairlp.results.table import Table, cell
 from fairlp.serving.accounts import Accounts
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class OnlineAudit:
-    """The rankings that an `OnlineRanker` has really returned, pooled.
+    """The rankings that an `OnlineRanker` has recorded, pooled.
 
     Attributes
     ----------
@@ -24,14 +37,27 @@ class OnlineAudit:
         How many there were; a discounted audit has their discounted count.
     ratio : float
         The least group measure over the greatest; the worst such ratio, if there are several.
-        Shares have none, so watch `violation` for them.
+        NaN if no constraint compares groups. One rare group can make it 0, so alert on `violation`.
     violation : float
         The greatest shortfall in `by_group`.
     utility, greedy_utility : float
-        The mean utility a request, and that of sorting by score.
+        The mean utility a request, and that of the best lawful ranking by score.
+    clipped : int or float
+        How many scores were so absurd that the measures count them as smaller ones.
     by_group : Table
         Each constraint's groups that have a measure: share of exposure, measure and shortfall,
-        ``max(0, ratio − m / max m)``, or the distance from its share to its bounds.
+        ``max(0, ratio − m / max m)``, or the distance from the measure to its bounds.
+    waiting : list
+        The groups that miss their bounds by less than one showing in the best slot. No ranking
+        could do better for certain, so their shortfall counts as 0.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> ranker = fl.OnlineRanker(k=1)
+    >>> ranker.record([0], [0.9, 0.5], ["a", "b"])
+    >>> ranker.audit().violation, ranker.audit().waiting
+    (0.0, ['b'])
     """
 
     requests: float
@@ -39,41 +65,123 @@ class OnlineAudit:
     violation: float
     utility: float
     greedy_utility: float
-    by_group: Table
+    clipped: float
+    _reports: Sequence[GroupReport] = field(default=())  # their `shortfall` includes the waiting
+
+    @cached_property
+    def by_group(self) -> Table:
+        empty = {name: [] for name in ("constraint", "group", "share", "measure", "shortfall")}
+        return Table(empty | by_group(map(_in_order, self._reports)))
+
+    @cached_property
+    def waiting(self) -> list[Hashable]:
+        found = (
+            report.labels[at]
+            for report in self._reports
+            for at in np.flatnonzero(report.shortfall > report.columns["shortfall"]).tolist()
+        )
+        return list(sort_labels(set(found)))
+
+    def __eq__(self, other: Any) -> bool:
+        def figures(audit: OnlineAudit) -> Any:
+            return (
+                audit.requests,
+                audit.utility,
+                audit.greedy_utility,
+                audit.clipped,
+                audit.by_group,
+            )
+
+        return isinstance(other, OnlineAudit) and figures(self) == figures(other)
 
     def __repr__(self) -> str:
-        return (
-            f"OnlineAudit: {self.requests:,.0f} requests, ratio {self.ratio:.4f}, "
-            f"violation {self.violation:.4f}\n"
-            f"mean {given_up(self.utility, self.greedy_utility)}\n\n{self.by_group!r}"
-        )
+        ratio = "" if np.isnan(self.ratio) else f"ratio {self.ratio:.4f}, "
+        lines = [
+            f"OnlineAudit: {self.requests:,.0f} requests, {ratio}violation {self.violation:.4f}",
+            f"mean {given_up(self.utility, self.greedy_utility)}",
+        ]
+        if self.clipped >= 0.5:
+            lines.append(f"absurd scores clipped: {self.clipped:,.0f}")
+        if waiting := self.waiting:
+            more = f" and {len(waiting) - WORST:,} more" if len(waiting) > WORST else ""
+            lines.append(f"within one showing: {'; '.join(map(cell, waiting[:WORST]))}{more}")
+        for report in self._reports:
+            worst = report._replace(shortfall=report.columns["shortfall"] + 1e-9 * report.shortfall)
+            lines += [
+                "",
+                report.title,
+                (worst if len(report.labels) > 1000 else _in_order(worst)).brief(),
+            ]
+        return "\n".join(lines)
 
 
-def audit_book(accounts: Accounts, book: int) -> OnlineAudit:
-    """The audit of one of the books."""
-    totals, ratio = accounts.books[book], 1.0
-    columns: dict[str, list[Any]] = {
-        name: [] for name in ("constraint", "group", "share", "measure", "shortfall")
-    }
-    for constraint, index in zip(accounts.constraints, accounts.index, strict=True):
-        labels = sort_labels(g for g, a in index.items() if g is not None and totals[a, MERIT] > 0)
-        rows = [index[label] for label in labels]
-        with np.errstate(over="ignore"):
-            measures = np.minimum(totals[rows, GAIN] / totals[rows, MERIT], np.finfo(float).max)
-        lower, upper = accounts.limits[rows, LOWER], accounts.limits[rows, UPPER]
-        if isinstance(constraint, ExposureShare):
-            shortfalls = np.maximum(lower - measures, measures - upper)
-        else:
-            ratio = min(ratio, float(measure_ratio(measures)))
-            shortfalls = lower - (measures / measures.max() if measures.any() else 1.0)
-        columns["constraint"] += [repr(constraint)] * len(rows)
-        columns["group"] += labels
-        exposure = totals[list(index.values()), EXPOSURE].sum()
-        columns["share"] += (totals[rows, EXPOSURE] / exposure).tolist()
-        columns["measure"] += measures.tolist()
-        columns["shortfall"] += np.maximum(shortfalls, 0.0).tolist()
-    requests, *sums = totals[0].tolist()
+def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
+    """The audit of the pooled or the `discounted` totals. `top` is the best slot's weight."""
+    state, rows = accounts.state, len(accounts.labels)
+    totals = state.pooled[:rows]
+    if discounted and state.discount < 1:
+        ages = state.scales["requests"][0] - state.accounts["dated"][:rows]
+        ages[:HEAD] = 0.0
+        totals = state.recent[:rows] * (state.discount**ages)[:, None]
+    requests, *sums = totals[STREAM].tolist()
+    reports = [_report(accounts, f, totals, top) for f in range(len(state.goals))]
+    ratios = [
+        float(measure_ratio(report.columns["measure"]))
+        for report, goal in zip(reports, state.goals, strict=True)
+        if goal.kind != BOUNDS
+    ]
+    clipped = float(totals[SLOTS, CLIPPED])
     utility, greedy = (total / requests if requests else 0.0 for total in sums)
-    violation = max(columns["shortfall"], default=0.0)
-    requests = requests if book == DISCOUNTED else int(requests)
-    return OnlineAudit(requests, ratio, violation, utility, greedy, Table(columns))
+    return OnlineAudit(
+        requests if discounted else int(requests),
+        min(ratios, default=np.nan),
+        max((float(r.columns["shortfall"].max(initial=0.0)) for r in reports), default=0.0),
+        utility,
+        greedy,
+        clipped if discounted else round(clipped),
+        reports,
+    )
+
+
+def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> GroupReport:
+    goal, constraint, records = (
+        accounts.state.goals[f],
+        accounts.constraints[f],
+        accounts.state.accounts,
+    )
+    present = totals[:, MERIT] > 0
+    clock = totals[SLOTS, EXPOSURE] if goal.merits == TOTAL else totals[STREAM, REQUESTS]
+    if is_clocked(goal) and goal.kind == BOUNDS:
+        # Its floor holds for a group that has ever had a candidate, or that the constraint names.
+        present = accounts.state.pooled[: len(totals), MERIT] > 0
+        if len(constraint.named) and constraint.open:
+            named = accounts.directories[f].find(constraint.named)
+            present[named[named >= 0]] = True
+        present = (present | (not constraint.open)) & (clock > 0)
+    present[: HEAD + len(accounts.constraints)] = False
+    rows = np.flatnonzero(present & (records["goal"][: len(totals)] == f))
+    gain, merit, exposure = totals[rows].T
+    merit = records["size"][rows] * clock if is_clocked(goal) else merit
+    handed_out = max(totals[SLOTS, EXPOSURE], np.finfo(float).tiny)
+    showing = top * (totals[STREAM, UTILITY] / handed_out if goal.gains == SCORE else 1.0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        measure = np.minimum(gain / merit, np.finfo(float).max)
+        lower, upper, level = records["lower"][rows], records["upper"][rows], 1.0
+        if goal.kind != BOUNDS and len(rows):
+            # A rare group that one showing has put far ahead is no yardstick for the others.
+            level, upper = measure[np.argmax((gain - showing * (1 - 1e-9)) / merit)], np.inf
+            level = level if (gain >= showing).any() else measure.max()
+        apart = np.fmax(np.fmax(lower * level - measure, measure - upper), 0.0)
+        shortfall = apart / level if level else apart
+        counted = np.where(apart * merit < showing * (1 + 1e-9), 0.0, shortfall)
+    columns = {"share": exposure / handed_out, "measure": measure, "shortfall": counted}
+    labels = list(map(accounts.labels.__getitem__, rows.tolist()))
+    return GroupReport(repr(constraint), labels, columns, shortfall)
+
+
+def _in_order(report: GroupReport) -> GroupReport:
+    labels = sort_labels(report.labels)
+    position = dict(zip(report.labels, range(len(labels)), strict=True))
+    order = np.fromiter(map(position.__getitem__, labels), np.int64, len(labels))
+    columns = {name: values[order] for name, values in report.columns.items()}
+    return GroupReport(report.title, labels, columns, report.shortfall[order])

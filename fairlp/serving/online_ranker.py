@@ -1,49 +1,61 @@
 """`OnlineRanker`: fair in the totals over a stream of requests, at the cost of a sort each."""
 
 import copy
+import dataclasses
 import os
-import threading
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import _kernels, storage
-from fairlp._kernels.books import DISCOUNTED, INTEGRAL, POOLED
-from fairlp._kernels.kinds import SCORE
-from fairlp.errors import InputError
-from fairlp.model.attention import MAX_SLOTS, Weights, as_slots
-from fairlp.model.constraints import Constraints
-from fairlp.model.groups import Groups
-from fairlp.model.inputs import Rng, as_count, as_floats, as_number, as_seed
+from fairlp import _kernels, storage, threads
+from fairlp._kernels.online.state import Request
+from fairlp._kernels.ranker import NO_RULES
+from fairlp.errors import InfeasibleError, InputError
+from fairlp.model.attention import MAX_SLOTS, Cascade, Weights, as_slots
+from fairlp.model.constraint import GroupConstraint
+from fairlp.model.constraints import Constraints, as_constraints
+from fairlp.model.groups import Groups, On
+from fairlp.model.inputs import Rng, as_choice, as_count, as_floats, as_number, as_seed
+from fairlp.model.labels import as_label
 from fairlp.model.lists import Lists, as_lists
-from fairlp.model.rows import Rows
-from fairlp.model.sessions import MultiSession
+from fairlp.model.problem import compile_problem
+from fairlp.model.rules import Rule, Rulebook, check_rules, compile_rules
+from fairlp.serving import fitting, stored
 from fairlp.serving.accounts import Accounts
-from fairlp.serving.online_audit import OnlineAudit, audit_book
-from fairlp.serving.steered import as_steered, from_json, to_json
-from fairlp.solvers.batch import solve_batch
+from fairlp.serving.merging import merge
+from fairlp.serving.migration import from_format_1
+from fairlp.serving.online_audit import OnlineAudit, audit
+from fairlp.serving.reading import read_request
+from fairlp.tables.reading.candidates import read_table
+
+MAX_CONSTRAINTS = 16
+
+_ADVICE = 'Pass on_infeasible="closest" to come as near as the candidates allow.'
 
 
 class OnlineRanker:
     """Rank requests as they come, so that the constraints hold in the totals over all of them.
 
-    Each request is sorted by ``u_i − λ_g·gain_i``, with ties in random order. The prices λ are
-    steered by the groups' pooled imbalance, in units of the scores' own spread, so there is
-    nothing to tune. The constraints are approached, not guaranteed: `audit` says how closely.
-    One ranker is safe to share between threads.
+    Each request gets the best lawful ranking by ``u_i − λ_g·gain_i``, with ties in random order.
+    The prices λ are steered by the groups' pooled imbalance, in units of the scores' own spread,
+    so there is nothing to tune. Rules hold in every ranking. Constraints are approached, not
+    guaranteed: `audit` says how closely. A request costs what its candidates cost, whatever the
+    number of groups, and one ranker is safe to share between threads.
 
     Parameters
     ----------
     constraints
-        `DemographicParity` (the default), `DisparateTreatment`, `DisparateImpact`,
-        `ExposureShare` or `MultiSession`, or a list of them. The ranker records each request in
-        a `MultiSession`'s ledger itself.
-    k, position_weights
+        `DemographicParity` (the default), any other `GroupConstraint` or rule, or a list of them.
+        The ranker records each request in a `MultiSession`'s ledger itself.
+    k, position_weights, attention
         As for `solve`. Exposure has the same weights as utility.
     discount
         What is left of a request's weight after each later request, in (0, 1]. Below 1, the
         constraints hold over about the last ``1/(1 − discount)`` requests.
+    on_infeasible : {"raise", "closest"}
+        Whether a request that cannot obey the rules is an error, or keeps them as far as it can.
     rng
         A seed or a NumPy generator, for ties.
 
@@ -65,140 +77,261 @@ class OnlineRanker:
         *,
         k: int | None = None,
         position_weights: Weights = None,
+        attention: Cascade | None = None,
         discount: float = 1.0,
+        on_infeasible: str = "raise",
         rng: Rng = None,
     ) -> None:
-        self.constraints = as_steered(constraints)
+        self._configure(constraints, k, position_weights, attention, discount, on_infeasible, rng)
+        for f, constraint in enumerate(self._accounts.constraints):
+            self._accounts.open(f, constraint.named)
+        self._accounts.keep()
+
+    def _configure(
+        self,
+        constraints: Constraints,
+        k: int | None,
+        position_weights: Weights,
+        attention: Cascade | None,
+        discount: float,
+        on_infeasible: str,
+        rng: Rng,
+    ) -> None:
+        self.constraints: tuple[Any, ...] = as_constraints(constraints)
         self.k = None if k is None else as_count(k, "k")
         if not isinstance(position_weights, str | None):
             position_weights = as_floats(position_weights, "position_weights")
         given = isinstance(position_weights, np.ndarray)
-        as_slots(self.k, position_weights, None, MAX_SLOTS if given else 1)
+        slots = as_slots(self.k, position_weights, None, MAX_SLOTS if given else 1, attention)
         self.position_weights: Any = position_weights
+        self.attention = attention
         self.discount = as_number(discount, "discount", 0, 1, open_low=True)
-        self._seed = as_seed(rng)
-        self._accounts = Accounts(self.constraints)
-        self._lock = threading.Lock()
+        self.on_infeasible = as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
+        self._top, self._asked = slots.position_weights.max(), slots.asked if k or given else 0
+        self._rules = tuple(rule for rule in self.constraints if isinstance(rule, Rule))
+        if self._rules and slots.stop:
+            raise InputError("rules do not work under Cascade attention. Use position weights.")
+        if self._rules and self._asked:
+            check_rules(self._rules, self._asked)
+        steered = _as_steered([c for c in self.constraints if not isinstance(c, Rule)])
+        self._sessions = [c for c in self.constraints if hasattr(c, "ledger")]
+        self._accounts = Accounts(steered, self.discount, as_seed(rng))
+        self._lock = threads.Lock()
 
-    def rank(self, scores: ArrayLike, groups: Any, *, time: float | None = None) -> np.ndarray:
-        """Rank one request, and count it as shown.
+    def rank(
+        self,
+        scores: ArrayLike,
+        groups: Any,
+        k: int | None = None,
+        record: bool = True,
+        *,
+        time: float | None = None,
+    ) -> np.ndarray:
+        """Rank one request.
 
         Parameters
         ----------
         scores, groups
             As for `solve`. Lists may differ in length and in their groups.
+        k
+            The slots of this request, by default the ranker's.
+        record
+            Whether to count the ranking as shown in full. If not, nothing changes until `record`.
         time
             For a `MultiSession`'s ledger: the request's time, by default the ledger's plus 1.
 
         Returns
         -------
         ndarray, shape (k,)
-            Distinct item positions in slot order; all n, if there are fewer than k.
+            Distinct item positions in slot order; fewer, if the candidates or a cap allow no more.
 
         Raises
         ------
-        InputError
-            The request is malformed. The ranker and its ledgers are unchanged.
+        InputError, InfeasibleError
+            The request is malformed, or cannot obey a rule. The ranker and its ledgers are
+            unchanged.
         """
-        lists, shape = as_lists(scores, 1, self.k, self.position_weights)
-        found = self._rows(lists, Groups(groups, shape, scores))
-        sessions = [rows for rows in found if type(rows.constraint) is MultiSession]
-        if time is not None and not sessions:
+        lists, found, rules = self._request(scores, groups, self.k if k is None else k)
+        if rules is not None and self.on_infeasible == "raise" and rules.blamed[0] >= 0:
+            raise InfeasibleError(f"{rules.explain(0)}. {_ADVICE}")
+        ranking = np.empty(lists.slots.k if rules is None else rules.filled[0], np.int64)
+        self._serve(lists, found, rules, ranking, True, bool(record), time)
+        return ranking if found.layout.kept is None else found.layout.kept[ranking]
+
+    def record(
+        self, shown: ArrayLike, scores: ArrayLike, groups: Any, *, time: float | None = None
+    ) -> None:
+        """Count the item positions `shown`, in slot order, as all that a request displayed.
+
+        They may be the start of ``rank(..., record=False)``, or any other ranker's. If they are
+        none, the request does not count. The other arguments are as for `rank`.
+
+        Examples
+        --------
+        >>> import fairlp as fl
+        >>> ranker, request = fl.OnlineRanker(k=3), ([0.9, 0.8, 0.5], ["a", "a", "b"])
+        >>> ranker.record(ranker.rank(*request, record=False)[:1], *request)
+        >>> ranker.audit().utility
+        0.9
+        """
+        if count := np.count_nonzero(as_floats(shown, "shown") != -1):
+            lists, found, rules = self._request(scores, groups, int(count))
+            ranking = found.layout.candidates(shown, lists, "shown")
+            self._serve(lists, found, rules, ranking.astype(np.int64), False, True, time)
+
+    def _request(
+        self, scores: ArrayLike, groups: Any, k: int | None
+    ) -> tuple[Lists, Groups, Rulebook | None]:
+        lists, layout = as_lists(scores, 1, k, self.position_weights, attention=self.attention)
+        found = Groups(groups, layout, scores)
+        if lists.slots.stop:
+            compile_problem(lists, found, ())  # for its limit on the size
+        if not self._rules:
+            return lists, found, None
+        if lists.slots.asked < self._asked:  # a request with fewer slots is a short list to a rule
+            lists = lists._replace(slots=lists.slots._replace(asked=self._asked))
+        return lists, found, compile_rules(self._rules, lists, found)
+
+    def _serve(
+        self,
+        lists: Lists,
+        groups: Groups,
+        rules: Rulebook | None,
+        ranking: np.ndarray,
+        choose: bool,
+        record: bool,
+        time: float | None,
+    ) -> None:
+        if time is not None and not self._sessions:
             raise InputError("time is for the ledger of a MultiSession, and this ranker has none")
+        slots = lists.slots
+        laws, filled = (NO_RULES, slots.k) if rules is None else (rules.arrays, rules.filled[0])
         with self._lock:
-            for rows in sessions:
-                rows.constraint.ledger.balance.next_time(time)
-            ranking = self._serve(lists, found)
-            for rows in sessions:
-                gains = lists.scores[ranking] * lists.slots.position_weights
-                totals = np.bincount(rows.codes[ranking], gains, len(rows.labels) + 1)
-                rows.constraint.ledger.add(totals[:-1], time)
-        return ranking
-
-    def _rows(self, lists: Lists, groups: Groups) -> list[Rows]:
-        return [constraint.rows(lists, groups)[0] for constraint in self.constraints]
-
-    def _serve(self, lists: Lists, found: list[Rows]) -> np.ndarray:
-        accounts = self._claim()
-        try:
-            tables = _tables(accounts, found)
-        except KeyError:
-            accounts.open([rows.labels for rows in found])
-            tables = _tables(accounts, found)
-        items = np.empty((len(found), len(lists.scores)), np.int32)
-        for f, rows in enumerate(found):
-            _kernels.online.translate(rows.codes, tables[f], items, f)
-        return _kernels.online.rank(
-            lists.scores,
-            items,
-            lists.slots.position_weights,
-            lists.slots.order,
-            accounts.terms,
-            accounts.owner,
-            accounts.limits,
-            accounts.books,
-            accounts.control,
-            accounts.gauges,
-            self.discount,
-            self._seed,
-        )
+            accounts, recorded = self._claim(), False
+            try:
+                for session in self._sessions:
+                    session.ledger.balance.next_time(time)
+                entries = read_request(accounts, lists, groups)
+                request = Request(
+                    lists.scores, *entries, slots.position_weights, slots.stop, filled
+                )
+                if not _kernels.online.serve(
+                    accounts.state, request, laws, ranking, choose, record
+                ):
+                    raise rules.runaway(0)  # type: ignore[union-attr]
+                recorded = record
+            finally:
+                if accounts.kept < len(accounts.labels):
+                    accounts.keep() if recorded else accounts.undo()
+            if record and accounts.young:
+                accounts.come_of_age()
+            for session in self._sessions if record else ():
+                session.ledger.add(_gains(session, lists, groups, ranking), time)
 
     def _claim(self) -> Accounts:
         """The accounts, under a name of their own if this process is a fork."""
-        if self._accounts.process != os.getpid():
-            self._accounts.branch()
-        return self._accounts
+        accounts = self._accounts
+        if accounts.workers.process != os.getpid():
+            accounts.workers.branch(accounts.state.own[: len(accounts.labels)])
+        return accounts
 
     def fit(
-        self, past_scores: ArrayLike, past_groups: Any, *, on_infeasible: str = "raise"
-    ) -> "OnlineRanker":
+        self,
+        past_scores: Any,
+        past_groups: Any = None,
+        *,
+        items: ArrayLike | None = None,
+        on_infeasible: str | None = None,
+        **columns: Any,
+    ) -> Self:
         """Start from the prices that were best for past requests, and return the ranker.
 
-        The arguments are those of ``solve_batch(..., scope="pooled")``. The past requests do not
-        enter the audit. A `MultiSession` has no pooled solve, and keeps its prices.
+        The past requests do not enter the audit. A `MultiSession` keeps its prices.
+
+        Parameters
+        ----------
+        past_scores, past_groups, items
+            As for `solve_batch`, or with rows of different lengths. Or `past_scores` is a table.
+        on_infeasible
+            As for ``solve_batch(..., scope="pooled")``; by default the ranker's own.
+        **columns
+            For a table, the `query`, and perhaps the `item`, `score` and `group`, of `rerank`.
+
+        Examples
+        --------
+        >>> import fairlp as fl
+        >>> scores, groups = [[0.9, 0.5], [0.8, 0.7, 0.6]], [["a", "b"], ["a", "a", "b"]]
+        >>> fl.OnlineRanker(k=1).fit(scores, groups).rank([0.6, 0.5], ["a", "b"])
+        array([1])
         """
-        lists, shape = as_lists(past_scores, 2, self.k, self.position_weights, name="past_scores")
-        found = self._rows(lists, Groups(past_groups, shape, past_scores))
-        pooled = {f: rows for f, rows in enumerate(found) if not rows.constraint.sequential}
-        batch: Any = solve_batch(
-            past_scores,
-            past_groups,
-            [rows.constraint for rows in pooled.values()],
-            k=self.k,
-            position_weights=self.position_weights,
-            scope="pooled",
-            on_infeasible=on_infeasible,
-        )
-        # A few hundred lists settle the scale of the scores.
-        scores, slots = lists.scores.reshape(shape)[:: shape[0] // 400 + 1].copy(), lists.slots
+        choice = self.on_infeasible if on_infeasible is None else on_infeasible
+        closest = as_choice(choice, "on_infeasible", ("raise", "closest")) == "closest"
+        slots = {
+            "k": self.k,
+            "position_weights": self.position_weights,
+            "attention": self.attention,
+        }
+        if not columns:
+            lists, groups = fitting.read_past(past_scores, past_groups, items, **slots)
+        elif "query" not in columns or not columns.keys() <= {"query", "item", "score", "group"}:
+            raise InputError(f"a table takes query=, item=, score= and group=, not {list(columns)}")
+        elif past_groups is not None or items is not None:
+            raise InputError("a table has its groups and items in the columns group= and item=")
+        else:
+            lists, groups = read_table(past_scores, **columns, **slots)
+        pooled = [constraint for constraint in self.constraints if not constraint.sequential]
+        try:
+            solved = fitting.best_prices(compile_problem(lists, groups, pooled), closest)
+        except InfeasibleError as error:
+            raise InfeasibleError(f"{error} {_ADVICE}") from None
         with self._lock:
-            accounts = self._accounts
-            accounts.open([rows.labels for rows in found])
-            _kernels.online.gauge(
-                scores, slots.position_weights, slots.order, accounts.terms, accounts.gauges
-            )
-            for (f, rows), prices in zip(pooled.items(), batch.duals.multipliers, strict=True):
-                merits = dict(zip(rows.labels, rows.merits(lists).mean(0).tolist(), strict=True))
-                merits[None] = float(slots.position_weights.sum())
-                for label, price in prices.items():
-                    accounts.control[accounts.index[f][label], INTEGRAL] = (
-                        _kernels.online.pressure_of(
-                            price / merits[label] if merits[label] else 0.0,
-                            rows.gain == SCORE and label is not None,
-                            accounts.gauges,
-                        )
-                    )
+            try:
+                fitting.start_from(self._accounts, lists, solved)
+                self._accounts.keep()
+            finally:
+                self._accounts.undo()
         return self
 
     def audit(self, *, discounted: bool = False) -> OnlineAudit:
-        """Each group's measure, pooled over every request served or merged.
+        """Each group's measure, pooled over every request recorded or merged.
 
         With `discounted`, requests weigh what the ranker's discount has left of them.
         """
         with self._lock:
-            return audit_book(self._accounts, DISCOUNTED if discounted else POOLED)
+            return audit(self._accounts, discounted, self._top)
 
-    def merge(self, *others: "OnlineRanker") -> "OnlineRanker":
+    def forget(self, labels: Iterable[Hashable], *, on: On = None) -> None:
+        """Drop all that is known of some groups, such as providers who have left.
+
+        They leave the audit and the saved file, and start afresh if they have a candidate again.
+        Unknown labels are skipped. With `on`, only the constraints on that attribute forget.
+
+        Examples
+        --------
+        >>> import fairlp as fl
+        >>> ranker = fl.OnlineRanker(k=1)
+        >>> ranking = ranker.rank([0.9, 0.8, 0.5], ["a", "b", "c"])
+        >>> ranker.forget(["b"])
+        >>> ranker.audit().by_group["group"]
+        ['a', 'c']
+        """
+        given = None if isinstance(labels, str | bytes) or not np.iterable(labels) else list(labels)
+        if given is None or not all(isinstance(label, Hashable) for label in given):
+            raise InputError(f"labels must be a list of labels, not {labels!r:.60}")
+        cleaned = list(set(map(as_label, given)))
+        with self._lock:
+            found = [d for d in self._accounts.directories if on in (None, d.constraint.on)]
+            if on is not None and not found:
+                raise InputError(f"no constraint of this ranker has on={on!r}")
+            rows = np.concatenate([np.empty(0, int), *(d.find(cleaned) for d in found)])
+            self._accounts.forget(rows[rows >= 0])
+            self._tidy()
+
+    def _tidy(self) -> None:
+        if self._accounts.wasteful:
+            self._accounts = self._accounts.compacted()
+
+    def merge(self, *others: "OnlineRanker") -> Self:
         """Take in the requests that other workers have served, and return this ranker.
 
         No request counts twice, however often and by whatever route it arrives, and also when
@@ -209,6 +342,7 @@ class OnlineRanker:
         InputError
             A ranker has other settings, or labels that clash. Nothing is merged.
         """
+        snapshots = []
         for other in others:
             if not isinstance(other, OnlineRanker):
                 raise InputError(f"only an OnlineRanker can be merged, not {other!r:.60}")
@@ -218,78 +352,117 @@ class OnlineRanker:
                 if own != given:
                     raise InputError(
                         f"rankers must have the same {name} to be merged, but one has "
-                        f"{given!r:.200} and this one {own!r:.200}"
+                        f"{getattr(other, name)!r:.200} and this one {getattr(self, name)!r:.200}"
                     )
-        theirs = [copy.copy(other)._accounts for other in others]
+            with other._lock:
+                snapshots.append(other._accounts.snapshot())
         with self._lock:
-            merged = self._claim().copy()
-            for accounts in theirs:
-                merged.merge(accounts, self.discount)
-            self._accounts = merged
+            merge(self._claim(), snapshots)
+            self._tidy()
         return self
 
     def _settings(self) -> dict[str, Any]:
-        constraints = [
-            (c.ledger.population, c.on, c.missing) if isinstance(c, MultiSession) else c
-            for c in self.constraints
-        ]
-        weights = np.asarray(self.position_weights).tolist() or "logarithmic"
         return {
-            "constraints": constraints,
+            "constraints": list(map(stored.identity, self.constraints)),
             "k": self.k,
-            "position_weights": weights,
+            "position_weights": np.asarray(self.position_weights).tolist() or "logarithmic",
+            "attention": self.attention,
             "discount": self.discount,
         }
 
-    def save(self, path: storage.FilePath) -> None:
-        """Write the ranker and its ledgers as JSON. A kill leaves the old file or the new one."""
-        with self._lock:
-            state = {
-                "constraints": [to_json(constraint) for constraint in self.constraints],
-                "k": self.k,
-                "position_weights": np.asarray(self.position_weights).tolist(),
-                "discount": self.discount,
-                "seed": self._seed,
-                "accounts": self._accounts.state(),
-            }
+    def save(self, path: storage.File) -> None:
+        """Write the ranker and its ledgers as JSON, to a path or a binary file object.
+
+        At a path, a kill leaves the old file or the new one.
+        """
+        with self._lock:  # a ledger must agree with the accounts; the rest can be written later
+            sessions = {id(c): stored.constraint_to_json(c) for c in self._sessions}
+            snapshot = self._accounts.snapshot()
+        constraints = [
+            sessions.get(id(c)) or stored.constraint_to_json(c) for c in self.constraints
+        ]
+        state = {
+            "constraints": constraints,
+            "k": self.k,
+            "position_weights": np.asarray(self.position_weights).tolist(),
+            "attention": self.attention and dataclasses.asdict(self.attention),
+            "discount": self.discount,
+            "on_infeasible": self.on_infeasible,
+            "seed": snapshot.state.seed,
+            "accounts": stored.snapshot_to_json(snapshot),
+        }
         storage.save(path, "ranker", state)
 
     @classmethod
-    def load(cls, path: storage.FilePath) -> "OnlineRanker":
+    def load(cls, path: storage.File) -> Self:
         """Read what `save` wrote. The ranker continues exactly as the original would.
 
         A `MultiSession`'s ledger comes back as a new object, ``ranker.constraints[i].ledger``.
-        A damaged or newer file is an `InputError`.
+        Import the class of any constraint of your own first. A damaged or newer file is an
+        `InputError`.
         """
 
-        def restore(state: dict[str, Any]) -> "OnlineRanker":
-            ranker = cls(
-                [from_json(constraint) for constraint in state["constraints"]],
-                k=state["k"],
-                position_weights=state["position_weights"],
-                discount=state["discount"],
-                rng=as_count(state["seed"], "seed", 0),
+        def restore(state: dict[str, Any]) -> Self:
+            ranker = cls.__new__(cls)
+            ranker._configure(
+                list(map(stored.constraint_from_json, state["constraints"])),
+                state["k"],
+                state["position_weights"],
+                None if state["attention"] is None else Cascade(**state["attention"]),
+                state["discount"],
+                state["on_infeasible"],
+                as_count(state["seed"], "seed", 0),
             )
-            ranker._accounts.restore(state["accounts"])
+            new = ranker._accounts
+            new.restore(stored.snapshot_from_json(state["accounts"], new.state))
             return ranker
 
-        return storage.load(path, "ranker", restore)
+        try:
+            return storage.load(path, "ranker", restore, {1: from_format_1})
+        except stored.UnknownConstraintError as error:
+            raise InputError(str(error)) from None
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            return copy.deepcopy(self.__dict__ | {"_lock": None})
+            self._accounts.workers.team(self._accounts.state.own)  # dates this worker's requests
+            return copy.deepcopy(self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _lock=threading.Lock())
-        self._accounts.branch()
+        self.__dict__.update(state)
+        self._accounts.workers.branch(self._accounts.state.own)
 
     def __repr__(self) -> str:
         return f"OnlineRanker({list(self.constraints)}, k={self.k}, discount={self.discount:g})"
 
 
-def _tables(accounts: Accounts, found: list[Rows]) -> list[np.ndarray]:
-    """For each constraint, the account of each of this request's codes."""
-    return [
-        np.array([index[label] for label in (*rows.labels, None)])
-        for index, rows in zip(accounts.index, found, strict=True)
-    ]
+def _as_steered(constraints: list[Any]) -> list[GroupConstraint]:
+    """Refuse the constraints that make sense for one request only."""
+    if len(constraints) > MAX_CONSTRAINTS:
+        raise InputError(
+            f"there are {len(constraints)} constraints, and the limit is {MAX_CONSTRAINTS}"
+        )
+    for constraint in constraints:
+        if not isinstance(constraint, GroupConstraint):
+            raise InputError(
+                f"OnlineRanker takes constraints on groups, and rules. For "
+                f"{type(constraint).__name__}, call solve for each request."
+            )
+    sessions = [constraint for constraint in constraints if hasattr(constraint, "ledger")]
+    if any(s.options().get(name) is not None for s in sessions for name in ("catch_up", "time")):
+        raise InputError(
+            "OnlineRanker gives groups equal new gains, so its MultiSession takes neither "
+            "catch_up nor time. Pass time to rank; for catch_up, call solve for each request."
+        )
+    if len({id(session.ledger) for session in sessions}) < len(sessions):
+        raise InputError("each MultiSession needs its own ledger, or requests would count twice")
+    return constraints
+
+
+def _gains(
+    session: GroupConstraint, lists: Lists, groups: Groups, ranking: np.ndarray
+) -> np.ndarray:
+    """What `ranking` gives each group of a ledger."""
+    shown, slots = lists.scores[ranking], lists.slots
+    gains = shown * slots.position_weights[: len(shown)]
+    gains = gains * slots.reach(shown) if slots.stop else gains
+    return session.measures(lists, groups).take(ranking).totals(lists, gains)[0]

@@ -1,0 +1,227 @@
+"""The controller of one goal: from each account's debt to its pressure, and on to its price.
+
+`accounts` are copies of those that the request visits, and the first is for the items outside
+every group. docs/mathematics/across-requests.md has the formulas.
+"""
+
+import math
+
+import numpy as np
+
+from fairlp._kernels.jit import step
+from fairlp._kernels.kinds import BOUNDS, FIXED, LEVEL, SCORE, TOTAL
+from fairlp._kernels.online.state import TINY, Array, Record
+
+PROPORTIONAL = 1.5  # pressure for one request's worth of imbalance, before dividing by √t
+INTEGRATING = 0.002  # the part of the pressure that the integral term takes over each request
+STEEPNESS = 3.0  # how fast the logarithm of a price rises with a pressure above 1
+HORIZON = 2000.0  # t stops here, so that an old ranker still follows drift
+EXPIRY = 250.0  # requests over which credit against a bound fades
+PATIENCE = 100.0  # requests without a candidate, after which a population stops counting
+MAJOR = 0.05  # a group is large from this part of all that is due
+LEAD = 0.06  # a floor is aimed at so much too high, up to one showing, as a price lags its debt
+
+
+@step
+def is_clocked(goal: Record) -> bool:
+    """Whether every request adds to each group's merit, with a candidate or not."""
+    return goal.merits in (TOTAL, FIXED) and goal.kind != LEVEL
+
+
+@step
+def fade(goal: Record, account: Record) -> None:
+    """Shrink the account's past as its goal's has shrunk since it was last up to date."""
+    if account.faded != goal.faded:
+        kept, account.faded = math.exp(goal.faded - account.faded), goal.faded
+        account.gain *= kept
+        account.merit *= kept
+        account.others_gain *= kept
+        account.others_merit *= kept
+        account.waived_floor *= kept
+        account.waived_ceiling *= kept
+
+
+@step
+def accrue(goal: Record, scales: Record, account: Record, visit: Record) -> None:
+    """Add this request's merit to a group's, with that of the requests since it was last seen."""
+    if goal.kind == LEVEL and visit.merit > 0:
+        missed = min(scales.requests - account.seen, PATIENCE) if account.merit > 0 else 1.0
+        visit.merit = account.size * missed
+    added = visit.merit
+    if is_clocked(goal) and (goal.kind == BOUNDS or account.merit + visit.merit > 0):
+        clock = goal.exposure + scales.exposure if goal.merits == TOTAL else goal.requests + 1
+        added = account.size * clock - account.merit
+    account.merit += added
+    goal.merit += added
+
+
+@step
+def steer(
+    goal: Record, scales: Record, top: float, most: float, accounts: Array, visits: Array
+) -> None:
+    """Set each visit's price, in units of the scores' spread. `top` is the best slot's weight."""
+    # Debts are sums, so those that carry a score are measured against its arithmetic mean. Under
+    # heavy tails they are mostly noise, which would cost utility to chase.
+    tail = max(scales.tail, 1.0) if goal.gains == SCORE else 1.0
+    worth = math.exp(scales.typical) * tail if goal.gains == SCORE else 1.0
+    request, showing = max(worth * scales.exposure, TINY), max(worth * top, TINY)
+    unit = PROPORTIONAL / math.sqrt(min(goal.requests, HORIZON) + 10)
+    visits[0].stiffness, visits[0].due = unit / max(scales.exposure, TINY), accounts[0].merit
+    unit /= request * tail**2
+    for j in range(1, len(visits)):
+        _stiffen(goal, accounts[j], visits[j], unit, request * (goal.requests + 1), showing)
+    level = 1.0 if goal.kind == BOUNDS else _level(goal, most, accounts, visits)
+    for j in range(len(visits)):
+        account, visit, lead = accounts[j], visits[j], 0.0
+        if j:
+            visit.due *= level
+            if goal.kind == BOUNDS and account.lower > 0:
+                lead = min(LEAD * account.lower * visit.due, showing)
+        _expire(account, visit.due, 2 * (showing if j else top), scales.requests)
+        visit.pressure = _pressure(account, visit.due, visit.stiffness, lead)
+        if abs(visit.pressure) > most and not (j and _sets_level(goal, account)):
+            # One showing can take a small group to its limit, so it keeps a large group's debt.
+            _forgive(account, visit, most, max(1.0, visit.stiffness / (2 * unit)) if j else 1.0)
+        visit.price = _price(min(max(visit.pressure, -most), most))
+
+
+@step
+def _stiffen(
+    goal: Record, account: Record, visit: Record, unit: float, whole: float, showing: float
+) -> None:
+    """Set the pressure for a unit of debt, and the merit that the visit's due is a multiple of."""
+    part = owed = 0.0  # of the `whole` gain that has been handed out
+    if goal.kind == BOUNDS and account.merit > 0:  # the nearest to its own within its bounds
+        measure = min(max(account.gain / account.merit, account.lower), account.upper)
+        part = max(measure, 0.0) * account.merit / whole
+        owed = account.lower * account.merit
+    elif account.merit > 0:
+        part = account.merit / max(goal.merit, account.merit)
+        owed = account.lower * part * goal.gain
+    # The same debt is a greater part of what a small group is due.
+    visit.stiffness, visit.due = unit * (1 + 0.2 / (0.005 + part)), account.merit
+    if part < MAJOR and owed > account.gain:  # owed half a showing and given none, it is shown
+        visit.stiffness += 4 * (1 - account.gain / owed) ** 8 / showing
+    if _sets_level(goal, account) and not is_clocked(goal):  # this request's own merit is noisy
+        visit.due = max(account.merit - 0.7 * visit.merit, 0.3 * account.merit)
+
+
+@step
+def _sets_level(goal: Record, account: Record) -> bool:
+    return goal.kind != BOUNDS and account.merit > MAJOR * goal.merit
+
+
+@step
+def _above_floor(account: Record, due: float) -> float:
+    if account.lower == -np.inf:
+        return np.inf
+    return account.gain - account.waived_floor - account.lower * due
+
+
+@step
+def _above_ceiling(account: Record, due: float) -> float:
+    if account.upper == np.inf:
+        return -np.inf
+    return account.gain - account.waived_ceiling - account.upper * due
+
+
+@step
+def _pressure(account: Record, due: float, stiffness: float, lead: float) -> float:
+    """How far the integral term and the gain lie outside the account's bounds."""
+    over = account.integral + stiffness * _above_ceiling(account, due)
+    under = account.integral + stiffness * (_above_floor(account, due) - lead)
+    return max(over, 0.0) + min(under, 0.0)
+
+
+@step
+def _expire(account: Record, due: float, allowed: float, now: float) -> None:
+    """Let credit above the `allowed` fade, or a good year would excuse a bad one."""
+    part = min((now - account.seen) / EXPIRY, 0.5)
+    floor, ceiling = _above_floor(account, due), _above_ceiling(account, due)
+    if floor < np.inf:
+        account.waived_floor += part * max(floor - max(ceiling, 0.0) - allowed, 0.0)
+    if ceiling > -np.inf:
+        account.waived_ceiling += part * min(ceiling - min(floor, 0.0) + allowed, 0.0)
+
+
+@step
+def _forgive(account: Record, visit: Record, most: float, room: float) -> None:
+    """Cut the debt to `room` times that which brings the `most` pressure."""
+    greatest = room * (math.copysign(most, visit.pressure) - account.integral)
+    debt = _above_ceiling(account, visit.due) if greatest > 0 else _above_floor(account, visit.due)
+    forgiven = debt - greatest / visit.stiffness
+    if abs(debt) < np.inf and forgiven * visit.pressure > 0:
+        account.waived_floor += forgiven
+        account.waived_ceiling += forgiven
+
+
+@step
+def _level(goal: Record, most: float, accounts: Array, visits: Array) -> float:
+    """The level at which the pressures balance, as optimal prices do, by Newton's method.
+
+    Of many groups the visited ones are a sample, by their merit now, and the step is short.
+    """
+    merit, sampled = goal.merit, 0.0
+    for j in range(1, len(visits)):
+        sampled += accounts[j].merit
+        merit -= accounts[j].merit - visits[j].due
+    if not (goal.gain > 0 and merit > 0):
+        return 0.0
+    mean, sampled = min(goal.gain / merit, 1 / TINY), min(sampled / goal.merit, 1.0)
+    for _ in range(3 if sampled > 0.9 else 1):
+        balance = slope = 0.0
+        for j in range(1, len(visits)):
+            account, visit = accounts[j], visits[j]
+            weight = (account.merit if sampled > 0.9 else visit.merit) / goal.merit
+            pressure = _pressure(account, goal.level * mean * visit.due, visit.stiffness, 0.0)
+            if not _sets_level(goal, account):
+                pressure = min(max(pressure, -most), most)
+            balance += weight * pressure * (account.lower if pressure < 0 else 1.0)
+            slope += weight * visit.stiffness * mean * visit.due
+        if slope > 0 and abs(balance) < np.inf:
+            moved = goal.level + max(sampled**4, 0.02) * balance / slope
+            goal.level = min(max(moved, goal.level / 2, 1e-9), 2 * goal.level, 1e9)
+    return goal.level * mean
+
+
+@step
+def _price(pressure: float) -> float:
+    """Linear, then exponential: any gap between groups is crossed with a bounded debt."""
+    if abs(pressure) <= 1:
+        return pressure
+    return math.copysign(math.exp(STEEPNESS * (abs(pressure) - 1)), pressure)
+
+
+@step
+def most_pressure(scales: Record, priority: int) -> float:
+    """The greatest useful pressure: enough to outbid any score, and every later constraint."""
+    return 1 + min(scales.reach - scales.spread + math.log(4) * priority, 50.0) / STEEPNESS
+
+
+@step
+def learn(goal: Record, now: float, most: float, accounts: Array, visits: Array) -> float:
+    """Take in each visit's gain, and return the part of the goal's past to keep.
+
+    A large group that loses ground at its greatest price cannot be helped. The past then shrinks
+    by more than it lost, so that a time which could not be made fair is soon forgotten.
+    """
+    gain = merit = 0.0
+    for j in range(1, len(visits)):
+        gain, merit = gain + visits[j].gain, merit + visits[j].merit
+    goal.gain += gain
+    kept = 1.0
+    for j in range(len(visits)):
+        account, visit = accounts[j], visits[j]
+        push = visit.pressure - account.integral
+        if abs(visit.pressure) <= most:
+            rate = (INTEGRATING + 0.3 / (now + 100)) * (now - account.seen)
+            account.integral += min(rate, 0.05) * push
+        elif j and _sets_level(goal, account) and merit > 0 and push != 0:
+            due = gain * (visit.merit / merit) * (account.lower if push < 0 else 1.0)
+            lost = visit.stiffness * (visit.gain - due) / push
+            fitting = (math.copysign(most, push) - account.integral) / push
+            kept = min(kept, max(0.5, 1 - 2 * lost, fitting))
+        # The integral term stops short, or an account at its limit would be left no past at all.
+        account.integral = min(max(account.integral, 0.5 - most), most - 0.5)
+        account.gain += visit.gain
+    return kept

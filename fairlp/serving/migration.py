@@ -1,0 +1,103 @@
+"""A ranker's state in format 1, as one in format 2."""
+
+from typing import Any
+
+import numpy as np
+
+from fairlp._kernels.online.state import (
+    EXPOSURE,
+    GAIN,
+    HEAD,
+    MERIT,
+    RECENT,
+    REQUESTS,
+    SLOTS,
+    STREAM,
+)
+from fairlp.errors import InputError
+from fairlp.serving.stored import ACCOUNT_FIELDS, pack, team_to_json
+from fairlp.serving.workers import Team, Worker
+
+
+def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Every total, price and worker carries over."""
+    constraints = [
+        {"kind": c["kind"], "module": "fairlp", "options": {n: c[n] for n in c if n != "kind"}}
+        for c in state["constraints"]
+    ]
+    accounts = _accounts(state["accounts"], [c["kind"] for c in constraints], state["discount"])
+    news = {"attention": None, "on_infeasible": "raise"}
+    return state | news | {"constraints": constraints, "accounts": accounts}
+
+
+def _accounts(old: dict[str, Any], kinds: list[str], discount: float) -> dict[str, Any]:
+    owners = np.array([-1] * HEAD + [*range(len(kinds))] + [f for f, _ in old["groups"]], float)
+
+    def totals(rows: Any) -> np.ndarray:
+        """With the row that format 1 lacked. Then, each constraint's accounts had all exposure."""
+        found = np.insert(np.array(rows, float).reshape(-1, 3), SLOTS, 0.0, axis=0)
+        found[SLOTS, EXPOSURE] = found[owners[: len(found)] == 0, EXPOSURE].sum()
+        return found
+
+    pooled, recent, owed, steering = (
+        totals(old[name]) for name in ("pooled", "discounted", "owed", "steering")
+    )
+    samples, spread, typical, reach, tail = map(float, old["gauges"])
+    integral, idle = np.insert(np.array(old["control"], float), SLOTS, 0.0, axis=0).T
+    others = np.maximum(owed - steering, 0.0)
+    fields = dict.fromkeys(ACCOUNT_FIELDS, np.zeros(len(owners))) | {
+        "goal": owners,
+        "integral": integral,
+        "seen": samples - np.where(idle < 100, idle, 0.0),
+        "dated": np.full(len(owners), samples),
+        "gain": steering[:, GAIN],
+        "merit": steering[:, MERIT],
+        "others_gain": others[:, GAIN],
+        "others_merit": others[:, MERIT],
+    }
+    requests = pooled[STREAM, REQUESTS]
+    scales = {"requests": samples, "samples": samples, "spread": spread, "typical": typical}
+    scales |= {"reach": reach, "tail": tail, "wildness": 0.0, "sized": 0.0}
+    return {
+        "labels": [label for _, label in old["groups"]],
+        "fields": {name: pack(values) for name, values in fields.items()},
+        "pooled": pack(pooled),
+        "recent": pack(recent * (discount < 1)),
+        "goals": _goals(kinds, owners, steering, others),
+        "scales": scales | {"exposure": pooled[SLOTS, EXPOSURE] / max(requests, 1.0)},
+        "sizes": np.zeros((2, RECENT)).tolist(),
+        "sharing": 1,
+        **team_to_json(_team({name: totals(rows) for name, rows in old["workers"].items()})),
+    }
+
+
+def _goals(
+    kinds: list[str], owners: np.ndarray, steering: np.ndarray, others: np.ndarray
+) -> dict[str, list[float]]:
+    found: dict[str, list[float]] = {
+        name: []
+        for name in ("requests", "exposure", "others_requests", "others_exposure", "gain", "merit")
+    }
+    for f, kind in enumerate(kinds):
+        groups = np.flatnonzero(owners == f)[1:]
+        for prefix, totals in (("", steering), ("others_", others)):
+            found[f"{prefix}requests"].append(totals[STREAM, REQUESTS])
+            # Each share's merit was all the exposure, less any past that had been forgiven.
+            exposure = (
+                totals[groups[0], MERIT] if kind == "ExposureShare" else totals[SLOTS, EXPOSURE]
+            )
+            found[f"{prefix}exposure"].append(exposure)
+        found["gain"].append(steering[groups, GAIN].sum())
+        found["merit"].append(steering[groups, MERIT].sum())
+    return found | {"level": [1.0] * len(kinds), "faded": [0.0] * len(kinds)}
+
+
+def _team(workers: dict[str, np.ndarray]) -> Team:
+    """They have no dates, and so count as older than any that come after."""
+    if any(len(name) != 16 for name in workers):
+        raise InputError("a worker's name is not 16 hexadecimal digits")
+    found = {
+        int(name, 16) >> 11: Worker(0.0, 0.0, own[STREAM, REQUESTS], np.arange(len(own)), own)
+        for name, own in workers.items()
+    }
+    return Team(found)
