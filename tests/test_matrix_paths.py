@@ -321,3 +321,20 @@ def test_newton_reaches_a_level_far_from_zero(seed):
     )
     assert dual.ratio == pytest.approx(exact.ratio, rel=1e-4)
     assert dual.utility == pytest.approx(exact.utility, rel=1e-2)
+
+
+def test_the_dual_path_calls_an_infeasible_list_infeasible():
+    both, infeasible = [fl.DisparateTreatment(), fl.DisparateImpact()], 0
+    for rng in map(np.random.default_rng, range(40)):
+        groups = rng.integers(3, size=30)
+        scores = (rng.random(30) * 0.6**groups) ** 8
+        exact = fl.solve(scores, groups, both, k=10, on_infeasible="closest")
+        if exact.status == "closest":
+            with pytest.raises(fl.InfeasibleError):
+                fl.solve(scores, groups, both, k=10, method="dual")
+            dual = fl.solve(scores, groups, both, k=10, method="dual", on_infeasible="closest")
+            assert dual.status == "closest"
+            assert dual.violation == pytest.approx(exact.violation, abs=1e-3)
+            assert dual.duals.project(scores, groups).shape == (30, 10)
+            infeasible += 1
+    assert infeasible > 10

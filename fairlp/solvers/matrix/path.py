@@ -1,5 +1,6 @@
 """The two paths that solve for the matrix P, and the check that every answer must pass."""
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,9 @@ SOLVERS = {"primal": ("HIGHS", "SCS", "OSQP", "CLARABEL"), "dual": ("OSQP", "SCS
 # The most that a returned policy may be off by: from Newton's method, and from a general solver.
 TIGHT, LOOSE = 1e-9, 1e-6
 # The closest policy may be the only one left, and then its multipliers may be too large for
-# Newton's method to resolve. It then misses the constraints that it must miss by this much more.
-ROOM = 1e-7, 1e-5
+# Newton's method to resolve. It then misses the constraints that it must miss by this much more
+# and, failing that too, the closest policy is the exact path's.
+ROOM = 1e-7, 1e-5, 1e-3
 
 
 class MatrixPath(NamedTuple):
@@ -96,6 +98,12 @@ class MatrixPath(NamedTuple):
                     problem = _with_room(relaxed, exact, room)
                     program = as_program(problem, scale, exact.greedy_utility)
                     optimum, converged = newton(program, gamma, exposure)
+            if exact.status == "closest" and not converged:
+                found = copy(exact)
+                found.duals = Duals(
+                    exact.duals.multipliers, closed_form(problem, program, optimum, gamma)
+                )
+                return found
         if converged:  # its P is the closed form of its multipliers, so feasible means optimal
             matrix = self._cleaned(optimum.matrix, problem, exact)
         else:
