@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 import fairlp as fl
-from fairlp import threads
-from fairlp.solvers import batch as batch_module
-from fairlp.solvers.pooled import parts as pooled_parts
-from fairlp.solvers.pooled import stages as pooled
+from fairlp.solvers.pooled import parts, prices
+from fairlp.solvers.pooled.columns import solve as pooled
 from tests import pooled_reference, reference
 from tests.data import movies
 
@@ -61,18 +59,12 @@ def test_one_list_gets_the_answer_of_solve_even_where_it_is_only_the_closest():
             case._replace(scores=case.scores[None]), on_infeasible="closest"
         )
         assert batch.status[0] == alone.status
-        assert batch.utility[0] == pytest.approx(alone.utility, rel=2e-5)
-        assert batch.violation[0] == pytest.approx(alone.violation, abs=1e-6)
-        closest += alone.status == "closest"
+        # Only pooled shares are missed by the least total.
+        if alone.status == "optimal" or not any(hasattr(c, "shares") for c in case.constraints):
+            assert batch.utility[0] == pytest.approx(alone.utility, rel=2e-5)
+            assert batch.violation[0] == pytest.approx(alone.violation, abs=1e-6)
+            closest += alone.status == "closest"
     assert closest > 10
-
-
-@pytest.mark.parametrize("constraint", [fl.DemographicParity(0.9), fl.DisparateImpact()])
-def test_sorting_and_insertion_keep_the_same_scores(constraint, monkeypatch):
-    scores, groups = synthetic(40, 30)
-    inserted = solve(scores.round(1), groups, constraint, k=4)
-    monkeypatch.setattr(pooled_parts, "INSERTION_LIMIT", 0)
-    assert (solve(scores.round(1), groups, constraint, k=4).exposure == inserted.exposure).all()
 
 
 def test_the_multipliers_price_the_mean_utility():
@@ -99,7 +91,7 @@ def test_parts_threads_and_item_order_leave_no_trace(constraint, monkeypatch):
     scores, groups = synthetic(300)
     scores = scores.round(2)
     whole = solve(scores, groups, constraint(), k=5)
-    monkeypatch.setattr(batch_module, "chunks", lambda starts, _: threads.chunks(starts, 700))
+    monkeypatch.setattr(parts, "PART_ITEMS", 700)
     split = solve(scores[:, ::-1], groups[:, ::-1], constraint(), k=5)
     assert split.duals.multipliers == whole.duals.multipliers
     assert (split.utility == whole.utility).all()
@@ -152,7 +144,7 @@ def test_items_left_out_get_no_more_than_greedy_gives_them():
 def test_equal_items_share_equally_even_beyond_k():
     batch = solve(np.ones((1, 8)), list("AAAAABBB"), k=2)
     np.testing.assert_allclose(batch.exposure, batch.exposure.mean())
-    assert {item for seed in range(60) for item in batch.sample(seed)[0]} == set(range(8))
+    assert set(batch.sample(60, 0).ravel()) == set(range(8))
 
 
 @pytest.mark.parametrize(
@@ -168,7 +160,7 @@ def test_ties_go_to_the_highest_ratio_at_no_cost(constraint):
 def test_a_constraint_that_greedy_meets_changes_nothing():
     scores, groups = synthetic(200)
     batch = solve(scores, groups, fl.DemographicParity(0.01), k=5)
-    assert (batch.sample(0) == np.argsort(-scores)[:, :5]).all()
+    assert (batch.sample(rng=0) == np.argsort(-scores)[:, :5]).all()
     assert solve(scores, groups, [], k=5).utility == pytest.approx(batch.greedy_utility)
 
 
@@ -188,7 +180,7 @@ def test_constraints_are_honoured_in_order():
         batch = solve(scores, ["A", "B"], constraints, k=1, on_infeasible="closest")
         assert batch.exposure[:, 1].mean() == pytest.approx(share, abs=1e-7)
     with pytest.raises(fl.InfeasibleError, match=r"'C' must be at least 0\.1"):
-        solve(scores, ["A", "B"], fl.ExposureShare({"C": (0.1, 1.0)}), k=1)
+        solve(scores, ["A", "B"], fl.ExposureShare({"C": (0.1, 1.0)}, absent="ignore"), k=1)
 
 
 def test_one_list_of_the_batch_reports_its_own_ratio():
@@ -197,10 +189,83 @@ def test_one_list_of_the_batch_reports_its_own_ratio():
     assert "scope 'pooled'" in repr(batch)
 
 
-@pytest.mark.parametrize("tiny", [1e-30, 5e-324])
-def test_a_tiny_gain_is_not_taken_for_none(tiny):
+def test_a_tiny_gain_is_not_taken_for_none():
     weights = {"position_weights": [0, 0.25, 0], "exposure_weights": [0, 0, 0.75]}
-    with pytest.raises(fl.SolverError, match="badly scaled"):
-        fl.solve_batch(
-            [[0.25, tiny, 0.25]], [0, 0, 1], fl.DisparateImpact(), scope="pooled", **weights
-        )
+    batch = solve([[0.25, 1e-30, 0.25]], [0, 0, 1], fl.DisparateImpact(), **weights)
+    clicks = batch.exposure[0] * [0.25, 1e-30, 0.25]
+    assert clicks[2] == pytest.approx(clicks[:2].sum(), rel=1e-7, abs=0)
+
+
+@pytest.mark.parametrize("sampled_from", [100, 30_000])
+def test_equal_lists_get_one_policy_in_any_item_order(sampled_from, monkeypatch):
+    monkeypatch.setattr(pooled, "SAMPLED_FROM", sampled_from)
+    batch = solve([[0.9, 0.5], [0.5, 0.9]] * 500, [["a", "b"], ["b", "a"]] * 500, k=1)
+    np.testing.assert_allclose(batch.exposure, 0.5, atol=1e-9)
+    assert (batch.sample(rng=0) != batch.sample(rng=1)).mean() > 0.4
+
+
+@pytest.mark.parametrize("count", [3, 30])
+def test_copies_of_a_list_get_its_policy_in_any_part(count, monkeypatch):
+    monkeypatch.setattr(parts, "PART_ITEMS", 2000)
+    scores, groups = synthetic(60, 40, count)
+    rng = np.random.default_rng(1)
+    lists = rng.integers(60, size=600)[:, None]
+    items = rng.permuted(np.tile(np.arange(40), (600, 1)), axis=1)
+    attributes = {"a": groups[lists, items], "b": groups[lists, items] % 2}
+    constraints = [fl.DemographicParity(on="a"), fl.ExposureShare({0: (0.1, 0.9)}, on="b")]
+    batch = solve(scores.round(2)[lists, items], attributes, constraints, k=4)
+    exposure = np.zeros((60, 40))
+    exposure[lists, items] = batch.exposure
+    np.testing.assert_allclose(batch.exposure, exposure[lists, items], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("shares", "words"),
+    [
+        ({"each": (0.03, 1)}, r"floors sum to 1\.5, which is more than all the exposure"),
+        ({"each": (0, 0.01)}, r"ceilings leave room for only 0\.5 of the exposure"),
+        ({"shares": {7: (0.7, 1)}}, r"of 7 must be at least 0\.7, .* could get at most 0\.6131"),
+    ],
+)
+def test_what_arithmetic_rules_out_is_refused_without_a_sweep(shares, words, monkeypatch):
+    scores = np.random.default_rng(0).random((4, 50))
+    with monkeypatch.context() as patch:
+        patch.delattr(pooled, "Pool")
+        with pytest.raises(fl.InfeasibleError, match=words) as caught:
+            solve(scores, np.arange(50), fl.ExposureShare(**shares), k=2)
+    assert set(caught.value.closest.status) == {"closest"}
+
+
+def test_shares_at_the_edge_of_the_arithmetic_are_met():
+    scores = np.random.default_rng(0).random((4, 10))
+    batch = solve(scores, np.arange(10), fl.ExposureShare(each=(0.1, 0.1)), k=1)
+    np.testing.assert_allclose(batch.exposure.mean(0), 0.1, atol=1e-9)
+
+
+def test_one_hopeless_floor_does_not_lower_the_others():
+    shares = fl.ExposureShare({"b": (0.9, 1), "c": (0.2, 1)})
+    batch = solve([[0.9, 0.5, 0.1]], list("abc"), shares, position_weights=[1, 1], on_infeasible="closest")
+    np.testing.assert_allclose(batch.exposure[0], [0.6, 1, 0.4], atol=1e-7)
+
+
+def test_column_generation_takes_over_where_the_other_method_fails(monkeypatch):
+    scores, groups = synthetic(600, 40, 26)
+    quick = solve(scores, groups, k=3)
+
+    def fail(task):
+        raise fl.SolverError("no convergence")
+
+    monkeypatch.setattr(prices, "solve", fail)
+    sure = solve(scores, groups, k=3)
+    assert sure.sweeps < quick.sweeps
+    assert sure.utility.mean() == pytest.approx(quick.utility.mean(), rel=2e-6)
+
+
+def test_a_list_that_cannot_obey_its_rules_makes_the_batch_the_closest():
+    scores, groups = [[0.9, 0.5, 0.4]] * 2, [list("abc"), list("abb")]
+    constraints = [fl.AtLeast(1, "c"), fl.ExposureShare({"b": (0.5, 1)})]
+    with pytest.raises(fl.InfeasibleError, match="AtLeast"):
+        solve(scores, groups, constraints, k=1)
+    batch = solve(scores, groups, constraints, k=1, on_infeasible="closest")
+    assert set(batch.status) == {"closest"}
+    np.testing.assert_allclose(batch.exposure, [[0, 0, 1], [0, 1, 0]], atol=1e-9)

@@ -54,20 +54,34 @@ def reach(
 
 
 @kernel
-def shown(
-    policy: Any, scores: Array, v: Array, w: Array, stop: float
-) -> tuple[Array, Array, Array]:
-    """The candidate and the expected exposure in each slot of each ranking; each list's utility."""
-    items, exposure = np.zeros(policy.rankings.size, np.int64), np.zeros(policy.rankings.size)
-    utility = np.zeros(len(policy.starts) - 1)
-    for at in range(len(utility)):
+def shown(policy: Any, scores: Array, w: Array, stop: float) -> tuple[Array, Array]:
+    """The candidate in each filled slot of each of a `Mixture`'s rankings, and its exposure."""
+    items, exposure = np.empty(policy.rankings.size, np.int64), np.empty(policy.rankings.size)
+    count = 0
+    for at in range(len(policy.starts) - 1):
+        for row in range(policy.first[at], policy.first[at + 1]):
+            reached = policy.weights[row]
+            for j in range(len(w)):
+                if policy.rankings[row, j] >= 0:
+                    items[count] = policy.starts[at] + policy.rankings[row, j]
+                    exposure[count] = reached * w[j]
+                    if stop:
+                        reached *= 1.0 - stop * scores[items[count]]
+                    count += 1
+    return items[:count], exposure[:count]
+
+
+@kernel
+def utility(policy: Any, scores: Array, v: Array, stop: float) -> Array:
+    """Each list's utility under a `Mixture`."""
+    found = np.zeros(len(policy.starts) - 1)
+    for at in range(len(found)):
         for row in range(policy.first[at], policy.first[at + 1]):
             reached, worth = 1.0, 0.0
             for j in range(len(v)):
                 if policy.rankings[row, j] >= 0:
-                    i = items[row * len(v) + j] = policy.starts[at] + policy.rankings[row, j]
-                    exposure[row * len(v) + j] = policy.weights[row] * reached * w[j]
-                    worth += reached * v[j] * scores[i]
-                    reached *= 1.0 - stop * scores[i]
-            utility[at] += policy.weights[row] * worth
-    return items, exposure, utility
+                    score = scores[policy.starts[at] + policy.rankings[row, j]]
+                    worth += reached * v[j] * score
+                    reached *= 1.0 - stop * score
+            found[at] += policy.weights[row] * worth
+    return found

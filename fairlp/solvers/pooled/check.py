@@ -41,7 +41,7 @@ def _totals(
 
 
 def _limbs(problem: Problem, policy: Mixture, at: int, steps: np.ndarray) -> np.ndarray:
-    (items, exposure, _), measures = _shown(problem, policy), problem.goals[at].measures
+    (items, exposure), measures = _shown(problem, policy), problem.goals[at].measures
     gains = exposure * problem.lists.scores[items] if measures.gain == SCORE else exposure
     return by_group(measures.take(items), gains, steps)
 
@@ -52,14 +52,14 @@ def _all_exposure(problem: Problem, policy: Mixture) -> np.ndarray:
 
 def utilities(problem: Problem, policy: Mixture, greedy: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each list's utility under `policy`, beside its `greedy` utility."""
-    return _shown(problem, policy)[2], greedy
+    scores, slots = problem.lists.scores, problem.lists.slots
+    return _kernels.census.utility(policy, scores, slots.position_weights, slots.stop), greedy
 
 
-def _shown(problem: Problem, policy: Mixture) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _shown(problem: Problem, policy: Mixture) -> tuple[np.ndarray, np.ndarray]:
     # The items of a block are equal in score and in every goal, so a shuffle changes no total.
     scores, slots = problem.lists.scores, problem.lists.slots
-    v, w = slots.position_weights, slots.exposure_weights
-    return _kernels.census.shown(policy, scores, v, w, slots.stop)
+    return _kernels.census.shown(policy, scores, slots.exposure_weights, slots.stop)
 
 
 def violations(census: Census, measures: list[np.ndarray]) -> list[float]:

@@ -103,7 +103,8 @@ def _warm_start(parts: Parts, pool: Pool, task: Task, one_in: int) -> Start:
     best = least_loss(few, _limits(few), 1e-5, _warm_start(sample, few, task, one_in * ONE_IN))
     if best is None:
         return cold
-    return Start(best.costs, np.minimum(cold.radius, np.sqrt(pool.natural / sum(sizes)) / 2))
+    error = np.sqrt(pool.natural / sum(sizes)) / 12  # a box too small grows quickly
+    return Start(best.costs, np.minimum(cold.radius, error))
 
 
 def _found(best: Best | None) -> Best:
