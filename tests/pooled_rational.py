@@ -202,7 +202,7 @@ def extreme_case(seed, constraints=(1, 1, 2)):
 
 def check_budget(case, max_loss=None):
     """Assert the highest ratio that the budget buys, at the most utility; say if it was spent."""
-    *others, aim = pooled_reference.constraints_of(case)
+    *others, aim = pooled_reference.tolerant(case.constraints)
     if isinstance(aim, fl.ExposureShare):
         aim = fl.DemographicParity(on=aim.on)
     if max_loss is None:

@@ -25,11 +25,10 @@ def random_case(seed, size=None, most_groups=6):
     return case._replace(scores=scores, groups=groups)
 
 
-def constraints_of(case):
+def tolerant(constraints):
     """Resampling may leave a share's group without an item, which is no misspelling here."""
     return [
-        replace(c, absent="ignore") if isinstance(c, fl.ExposureShare) else c
-        for c in case.constraints
+        replace(c, absent="ignore") if isinstance(c, fl.ExposureShare) else c for c in constraints
     ]
 
 
@@ -37,7 +36,7 @@ def solve(case, **options):
     return fl.solve_batch(
         case.scores,
         case.groups,
-        constraints_of(case),
+        tolerant(case.constraints),
         position_weights=case.v,
         exposure_weights=case.w,
         scope="pooled",

@@ -8,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fairlp as fl
-from tests import pooled_reference
+from tests import enumeration, pooled_reference
+from tests.pooled_rational import check_exactly
 from tests.properties.test_solve import cases, extreme, junk, plain, ratios, shares
+from tests.reference import Case
 from tests.synthetic_table import KINDS, as_pandas, rankings
 
 NAMES = {"query": "user", "item": "film", "group": ["a", "b"]}
@@ -26,6 +28,13 @@ def batches(draw, scores=plain):
         name: np.tile(np.array(x, object), (len(more) + 1, 1)) for name, x in case.groups.items()
     }
     return case._replace(scores=np.array([case.scores, *more]), groups=groups)
+
+
+def few_rankings(case):
+    """The case cut down to what exact fractions can solve quickly."""
+    groups = {name: labels[:2, :4] for name, labels in case.groups.items()}
+    v, w = (weights[:2] + (not weights[:2].any()) for weights in (case.v, case.w))
+    return Case(case.scores[:2, :4], groups, case.constraints[:2], v, w)
 
 
 @st.composite
@@ -45,13 +54,23 @@ def test_pooled_agrees_with_highs(case):
 
 
 @fewer
-@given(batches(extreme))
+@given(batches(extreme).map(few_rankings))
 def test_pooled_is_never_silently_unfair_on_extreme_scores(case):
-    with suppress(fl.FairlpError):
-        batch = pooled_reference.solve(case)
-        assert batch.violation[0] <= 1e-7
-        assert np.isfinite([batch.utility, batch.gap]).all()
-        assert all(len(set(ranking)) == len(case.v) for ranking in batch.sample(0))
+    positive = case.scores[case.scores > 0]
+    divides = any(getattr(each, "merit", None) == "score" for each in case.constraints)
+    # A merit has limits: it is at least 1e-200, and resolved over twelve orders of magnitude.
+    beyond = divides and len(positive) and positive.min() < max(1e-12 * positive.max(), 1e-200)
+    with suppress(*[fl.FairlpError] * bool(beyond)):
+        assert check_exactly(case) in (True, False)
+
+
+@fewer
+@given(st.integers(0, 2**32), st.sampled_from([0, 0.5]))
+def test_pooled_memberships_agree_with_the_lp_over_all_rankings(seed, stop):
+    rng = np.random.default_rng(seed)
+    lists = enumeration.random_lists(rng, 2, "fractional", n=4)
+    constraints, attention = [enumeration.random_constraint(rng)], fl.Cascade(0.9, stop)
+    assert enumeration.check(lists, constraints, "pooled", [1, 0.9], stop, attention=attention) < 2
 
 
 @fewer
@@ -63,6 +82,7 @@ def test_pooled_is_never_silently_unfair_on_extreme_scores(case):
     st.sampled_from(list(KINDS)),
 )
 def test_rerank_gives_true_rankings_that_audit_accepts(table, constraints, k, scope, kind):
+    constraints = pooled_reference.tolerant(constraints)
     options = NAMES | {"k": k, "scope": scope, "rng": 0, "on_infeasible": "closest"}
     ranked = fl.rerank(KINDS[kind](table), constraints, **options)
     assert rankings(ranked) == rankings(fl.rerank(table[::-1], constraints, **options))

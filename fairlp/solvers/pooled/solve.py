@@ -22,7 +22,7 @@ from fairlp.solvers.pooled.census import Census, take_census
 from fairlp.solvers.pooled.columns import solve as columns
 from fairlp.solvers.pooled.left_out import Revision, find_revisions, revise
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.task import Answer, Task
+from fairlp.solvers.pooled.task import BADLY_SCALED, Answer, Task
 from fairlp.solvers.pooled.totals import exact_sum
 
 FEW_GROUPS, FEW_MEASURES = 256, 512  # in a goal and in all: the most that column generation takes
@@ -151,7 +151,7 @@ def _checked(
     if task.budget is not None and not shortfall:
         shortfall = check.overspending(utilities, task, answer.closest)
     if shortfall and not answer.closest:
-        raise SolverError(f"the pooled solver's policy failed its check. {shortfall}")
+        raise SolverError(BADLY_SCALED)
     broken = check.broken_rules(parts, census.size)
     objective = any(goal.is_objective for goal in census.goals)
     multipliers = answer.prices * np.concatenate([[], *task.census.merits]) / census.size

@@ -9,6 +9,10 @@ from fairlp.solvers.pooled.census import Census
 from fairlp.solvers.pooled.parts import Parts
 
 NEGLIGIBLE = 1e-7  # the most that a policy called optimal may violate a goal by
+BADLY_SCALED = (
+    "the pooled solver found no policy that passes its check, because the problem is too badly "
+    "scaled. Round scores or coefficients that are negligible beside the rest to 0."
+)
 
 
 class Task(NamedTuple):

@@ -16,14 +16,11 @@ from fairlp.errors import SolverError
 from fairlp.solvers.pooled.census import Census
 from fairlp.solvers.pooled.columns.shard import Plan, Shard, typical_spread
 from fairlp.solvers.pooled.parts import Parts
+from fairlp.solvers.pooled.task import BADLY_SCALED
 from fairlp.solvers.pooled.totals import add_up, exact_sum, from_digits, from_limbs, steps_for
 
 BUCKET_ITEMS = 100_000  # a sweep of so many takes about as long as a bucket adds to the master
 HUGE = 1e6  # a scaled measure above this belongs to a group of tiny merit
-BADLY_SCALED = (
-    "the pooled solver found no policy that passes its check, because the problem is too badly "
-    "scaled. Round scores or coefficients that are negligible beside the rest to 0."
-)
 
 
 class Pool:

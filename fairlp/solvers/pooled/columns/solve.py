@@ -11,7 +11,7 @@ from fairlp.model.problem import Problem
 from fairlp.solvers.exact.stages import parity_of
 from fairlp.solvers.pooled.census import Census, take_census
 from fairlp.solvers.pooled.columns.limits import Limit
-from fairlp.solvers.pooled.columns.pool import BADLY_SCALED, Pool
+from fairlp.solvers.pooled.columns.pool import Pool
 from fairlp.solvers.pooled.columns.shard import Shard
 from fairlp.solvers.pooled.columns.stages import (
     EASE,
@@ -25,7 +25,7 @@ from fairlp.solvers.pooled.columns.stages import (
     relax,
 )
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.task import NEGLIGIBLE, Answer, Task
+from fairlp.solvers.pooled.task import BADLY_SCALED, NEGLIGIBLE, Answer, Task
 
 SAMPLED_FROM, ONE_IN = 30_000, 16  # so many lists start from the prices of such a sample
 TIES = 1e6  # utility's weight against a ratio, while only ties may be broken

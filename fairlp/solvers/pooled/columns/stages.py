@@ -9,8 +9,9 @@ from fairlp._kernels.kinds import BOUNDS, RATIO
 from fairlp.errors import SolverError
 from fairlp.solvers.pooled.columns.limits import Limit
 from fairlp.solvers.pooled.columns.master import DUST, Master
-from fairlp.solvers.pooled.columns.pool import BADLY_SCALED, Pool
+from fairlp.solvers.pooled.columns.pool import Pool
 from fairlp.solvers.pooled.columns.search import MAX_TURNS, Search, minimise
+from fairlp.solvers.pooled.task import BADLY_SCALED
 
 NEAR = 1e-8  # how closely the nearest ratio or bound is found
 EASE = 1e-9  # room left around a limit that can only just be met
