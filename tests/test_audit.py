@@ -324,5 +324,9 @@ def test_lists_that_break_each_rule_are_counted_and_named():
     assert report.by_rule["broken"] == [*map(len, broken)]
     assert report.by_rule["first"] == [sorted(users)[:5] for users in broken]
     assert "AtMost" in repr(report)
+    with pytest.raises(fl.InputError, match=r"names \['classics'\]"):
+        audit(rules=fl.AtMost(1, "classics"))
+    with pytest.raises(fl.InputError, match="needs 5 slots"):
+        audit(rules=fl.Pin("classic", slot=5), k=4)
     with pytest.raises(fl.InputError, match="rules must hold rules"):
         audit(rules=[fl.DemographicParity()])

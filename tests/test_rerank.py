@@ -104,9 +104,13 @@ def test_a_query_is_ranked_the_same_whichever_others_are_solved_with_it(constrai
 
 @pytest.mark.parametrize("constraint", [fl.DemographicParity(), fl.DisparateTreatment(0.9)])
 def test_propensities_and_marks_are_those_of_solve(constraint):
-    ranked = rerank(TABLE, constraint)
+    # Without ties but at 0, so that each list has one best policy.
+    table = TABLE.assign(
+        score=TABLE["score"] * np.random.default_rng(0).uniform(0.9, 1, len(TABLE))
+    )
+    ranked = rerank(table, constraint)
     assert ranked["closest"].any() == isinstance(constraint, fl.DisparateTreatment)
-    for user, rows in TABLE.sort_values("film").groupby("user"):
+    for user, rows in table.sort_values("film").groupby("user"):
         solution = fl.solve(rows["score"], rows["era"], constraint, k=5, on_infeasible="closest")
         shown = ranked[ranked["user"] == user]
         assert list(shown["rank"]) == list(range(1, min(5, len(rows)) + 1))
@@ -263,7 +267,7 @@ def test_arrow_views_and_wide_scores_are_read():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_output_columns_are_replaced_and_no_others(kind):
-    table = KINDS[kind](TABLE.assign(rank="old", propensity=-1, closest="mine"))
+    table = KINDS[kind](TABLE.assign(rank=0.5, propensity=-1, closest="mine"))
     ranked = as_pandas(rerank(table, on_infeasible="raise"))
     assert rankings(ranked) == rankings(rerank(TABLE))
     assert set(ranked["closest"]) == {"mine"}
@@ -395,7 +399,7 @@ def test_rounded_lists_meet_their_floors_as_delivered():
         min(fl.audit(GRID, ranked, **NAMES | {"group": "artist"}).by_group["share"]) >= 0.015 - 1e-9
     )
     one = pd.DataFrame({"user": 1, "film": [1, 2], "score": [0.9, 0.5], "artist": [*"ab"]})
-    with pytest.raises(fl.InfeasibleError, match="'b'") as caught:
+    with pytest.raises(fl.InfeasibleError, match="In whole lists") as caught:
         rerank(one, floors, draw="round", **options | {"k": 1})
     assert list(caught.value.closest["closest"]) == [True]
 

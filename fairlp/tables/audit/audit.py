@@ -1,5 +1,7 @@
 """`audit`: measure any ranker's output against all of its candidates."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,8 +10,8 @@ import numpy as np
 
 from fairlp.errors import InputError, require
 from fairlp.model.attention import Cascade, Weights
-from fairlp.model.inputs import Rng, as_choice, as_number
-from fairlp.model.rules import Rule
+from fairlp.model.inputs import Rng, as_choice, as_count, as_number
+from fairlp.model.rules import Rule, check_rules
 from fairlp.solvers.pooled.parts import LocalParts, Parts
 from fairlp.tables.audit.findings import add_up
 from fairlp.tables.audit.report import Audit
@@ -117,14 +119,18 @@ def audit(
         _as_rules(rules),
     )
     confidence = as_number(confidence, "confidence", 0.5, 0.99)
+    for rule in reading.rules if k is not None else ():
+        check_rules([rule], as_count(k, "k"))
     weighting = Weighting(k, position_weights, exposure_weights, attention)
-    if score is None and getattr(attention, "stop", 0):
+    if score is None and isinstance(attention, Cascade) and attention.stop:
         raise InputError("under this Cascade users stop at items by their scores, so name score=")
     if is_partitioned(table) or is_partitioned(ranked):
         tallies = _tally_partitions(table, ranked, reading, weighting, progress)
     else:
         tallies = _tally_whole(table, ranked, reading, weighting)
     findings = add_up(tallies, f"column {title(reading.names.group)}", confidence)
+    for rule, labels in zip(reading.rules, findings.whole.ruled, strict=True):
+        rule.require_known(labels)
     return Audit(findings, confidence, score is not None, reading.rules)
 
 

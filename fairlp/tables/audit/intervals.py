@@ -19,10 +19,7 @@ TRUSTED = 6.0
 
 
 class Estimates(NamedTuple):
-    """One measure of each group that has it, with what is known of its error.
-
-    A query's residual is its part of the group's gain less its part of the group's merit.
-    """
+    """One measure of each group that has it, with what is known of its error."""
 
     measures: np.ndarray
     queries: np.ndarray  # how many have a candidate of the group
@@ -67,13 +64,20 @@ def critical_values(groups: int, queries: int, confidence: float) -> tuple[float
 
 
 def watched(estimates: Estimates, critical: tuple[float, float]) -> np.ndarray:
-    """The groups that can decide the interval: those with the least and the greatest limits."""
-    if len(estimates.measures) <= 4 * WATCHED:
+    """The groups that can decide the interval: those with extreme limits or measures."""
+    if len(estimates.measures) <= 6 * WATCHED:
         return np.arange(len(estimates.measures))
     below, above = critical
     limit = estimates.limit
-    ends = limit(-below), -limit(below), limit(above), -limit(-above)
-    return np.unique([np.argsort(end, kind="stable")[:WATCHED] for end in ends])
+    ends = (sign * limit(sign * z) for z in (-below, above) for sign in (1, -1))
+    return np.unique([*map(_least, ends), _least(estimates.measures), _least(-estimates.measures)])
+
+
+def _least(values: np.ndarray) -> np.ndarray:
+    """The first `WATCHED` of the least values, in single precision so that rounding has no say."""
+    values = np.clip(values, -1e30, 1e30).astype(np.float32)
+    near = np.flatnonzero(values <= np.partition(values, WATCHED)[WATCHED])
+    return near[np.argsort(values[near], kind="stable")[:WATCHED]]
 
 
 def ratio_interval(

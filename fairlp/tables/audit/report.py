@@ -1,5 +1,7 @@
 """The report on how a set of rankings shared exposure."""
 
+from __future__ import annotations
+
 import html
 import math
 from collections.abc import Sequence
@@ -85,8 +87,8 @@ class Audit:
         for name in lacking if scored else ("utility", "greedy_utility", LOSS, PARTS[1]):
             self._each[name] = np.full(len(whole.queries.codes), np.nan)
         self.exposure = whole.totals.exposure
-        self.ratios = dict(zip(MEASURES, ratio(findings.measures).tolist(), strict=True))
-        self.intervals = dict(zip(MEASURES, findings.intervals, strict=True))
+        self.ratios = {name: ratio(each) for name, each in findings.measures.items()}
+        self.intervals = findings.intervals
         self.gini = float(gini(self.exposure))
         self.coverage = _mean(self.exposure > 0)
         self.ndcg, self.utility, self.greedy_utility = map(
@@ -110,7 +112,7 @@ class Audit:
         total = self._findings.whole.exposure
         return float(np.sort(self.exposure)[::-1][:count].sum() / total) if total else math.nan
 
-    def compare(self, before: "Audit") -> Change:
+    def compare(self, before: Audit) -> Change:
         """Each figure's change since `before`, with an interval at this audit's confidence.
 
         Queries that both audits have are paired, which narrows the intervals where their rankings
@@ -156,7 +158,7 @@ class Audit:
             "candidates": counts if (counts % 1).any() else counts.astype(np.int64),
             "exposure": exposure,
             "share": exposure / (whole.exposure or 1.0),
-            **dict(zip(MEASURES, self._findings.measures, strict=True)),
+            **self._findings.measures,
         }
         due = counts * (exposure.sum() / (counts.sum() or 1.0))
         return GroupReport("", whole.labels, columns, due - exposure)

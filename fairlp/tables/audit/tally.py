@@ -4,12 +4,11 @@ A tally stays where its rows were. It gives out sums by group, which add up over
 figures by query. Nothing here has an entry for a group in a query that lacks it.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp.errors import require
 from fairlp.model.attention import Slots
 from fairlp.model.attribute import Attribute
 from fairlp.model.lists import Lists
@@ -36,12 +35,10 @@ class Sums(NamedTuple):
     exposure: np.ndarray
     clicks: np.ndarray  # exposure times score
 
-    def terms(self) -> tuple[np.ndarray, np.ndarray]:
-        """The gain and the merit of each measure, in rows."""
-        gains, merits = np.array(
-            [[getattr(self, f) for f in pair] for pair in MEASURES.values()]
-        ).swapaxes(0, 1)
-        return gains, merits
+    def terms(self, measure: str) -> tuple[np.ndarray, np.ndarray]:
+        """The gains and the merits of one of `MEASURES`."""
+        gain, merit = MEASURES[measure]
+        return getattr(self, gain), getattr(self, merit)
 
 
 class Summary(NamedTuple):
@@ -57,18 +54,43 @@ class Summary(NamedTuple):
     exposure: float  # all that was handed out, also outside the groups
     unknown: int
     signed: bool  # whether any score is negative
+    ruled: list[Collection[Hashable]]  # for each rule that names a group, the labels it could name
 
 
-class Tally(NamedTuple):
-    """Pairs of a query and a group, by query, with the sums of each.
+class Pairs(NamedTuple):
+    """Pairs of a query and a group, in order of query, with the sums of each.
 
-    A catalogue gives every query the `common` sums. Its pairs are only those that were shown.
+    A catalogue gives every query the `common` sums, and has only the pairs that were shown.
     """
 
     query: np.ndarray
     group: np.ndarray
     sums: Sums
     common: Sums  # one entry a group
+    size: int  # the number of queries
+
+    def by_query(self, values: np.ndarray | None) -> np.ndarray:
+        """Each query's sum of one value a pair, or else its number of pairs."""
+        return np.bincount(self.query, values, self.size)
+
+    def by_group(self, values: np.ndarray | None) -> np.ndarray:
+        """The same for each group."""
+        return np.bincount(self.group, values, len(self.common.candidates))
+
+    def unpaired(self) -> np.ndarray:
+        """For each group, the number of queries that have no pair with it."""
+        return self.size - self.by_group(None)
+
+    def only(self, kept: np.ndarray) -> "Pairs":
+        """Some of the pairs."""
+        sums = Sums._make(each[kept] for each in self.sums)
+        return self._replace(query=self.query[kept], group=self.group[kept], sums=sums)
+
+
+class Tally(NamedTuple):
+    """All that is kept of some queries."""
+
+    pairs: Pairs
     summary: Summary
 
 
@@ -79,35 +101,27 @@ def take_tally(table: Any, ranked: Any, reading: Reading, weighting: Weighting, 
     signed = bool(candidates.scores.min(initial=0) < 0)
     if slots.stop and signed:
         candidates = candidates._replace(scores=np.maximum(candidates.scores, 0))
-    lists, size = candidates.lists(slots), len(showings.queries.codes)
-    attribute = reading.attribute(groups)
+    lists, attribute = candidates.lists(slots), reading.attribute(groups)
     exposure = showings.weigh(slots.exposure_weights, slots, lists.scores)
     target = lists.greedy(slots.exposure_weights)
-    query, group, sums, common = _pairs(lists, attribute, showings, exposure, target, reading)
-
-    width = len(attribute.labels)
-    absent = size - np.bincount(group, minlength=width)
-    totals = Sums(
-        *(np.bincount(group, s, width) + absent * c for s, c in zip(sums, common, strict=True))
-    )
-    each = _ratios(query, group, sums, common, size) | _losses(query, group, sums, common, size)
-    each |= _utilities(
-        lists, showings, lists.greedy(slots.position_weights) if slots.separate else target
-    )
-    each |= _broken(reading.rules, groups, showings, slots.asked)
+    greedy = lists.greedy(slots.position_weights) if slots.separate else target
+    pairs = _pairs(lists, attribute, showings, exposure, target, reading.catalogue)
+    unpaired, sums = pairs.unpaired(), zip(pairs.sums, pairs.common, strict=True)
+    each = _ratios(pairs) | _losses(pairs) | _utilities(lists, showings, greedy)
     summary = Summary(
         attribute.labels,
-        totals,
-        size - absent * (not reading.catalogue),
-        np.bincount(group[sums.exposure > 0], minlength=width),
+        Sums._make(pairs.by_group(own) + unpaired * common for own, common in sums),
+        pairs.size - unpaired * (not reading.catalogue),
+        pairs.by_group(pairs.sums.exposure > 0),
         showings.queries,
-        each,
+        each | _broken(reading.rules, groups, showings, slots.asked),
         slots,
         float(exposure.sum()),
         showings.unknown,
         signed,
+        [groups.known(rule.on, rule.named) if rule.named else () for rule in reading.rules],
     )
-    return Tally(query, group, sums, common, summary)
+    return Tally(pairs, summary)
 
 
 def _pairs(
@@ -116,32 +130,28 @@ def _pairs(
     showings: Showings,
     exposure: np.ndarray,
     target: np.ndarray,
-    reading: Reading,
-) -> tuple[np.ndarray, np.ndarray, Sums, Sums]:
-    """The first four fields of a `Tally`, from each ranked row's exposure and each candidate's
-    target."""
-    width, known = len(attribute.labels), showings.candidate >= 0
-    shown, exposure = showings.candidate[known], exposure[known]
+    catalogue: bool,
+) -> Pairs:
+    """The pairs, from each ranked row's `exposure` and each candidate's `target`."""
+    size, width, known = len(showings.queries.codes), len(attribute.labels), showings.candidate >= 0
+    shown, owner = showings.candidate[known], showings.owners[showings.showing[known]]
     item, group, weight = _memberships(attribute, slice(None))
-    row, row_group, row_weight = _memberships(attribute, shown)
-    keys = showings.owners[showings.showing[known]][row] * width + row_group
-    bound, nothing = len(showings.queries.codes) * width, np.zeros(width)
     offered = weight, weight * lists.scores[item], weight * target[item]
-    if reading.catalogue:
-        pairs, place = renumber(keys, bound)
-        common = [np.bincount(group, each, width) for each in offered]
-        listed = [each[pairs % max(width, 1)] for each in common]
+    row, row_group, row_weight = _memberships(attribute, shown)
+    received = row_weight * exposure[known][row]
+    keys, nothing = owner[row] * width + row_group, np.zeros(width)
+    if catalogue:
+        pairs, place = renumber(keys, size * width)
+        common = Sums._make([*(np.bincount(group, e, width) for e in offered), nothing, nothing])
+        listed = [each[pairs % max(width, 1)] for each in common[:3]]
     else:
-        pairs, own = renumber(lists.owners()[item] * width + group, bound)
-        common, place = [nothing] * 3, np.searchsorted(pairs, keys)
+        pairs, own = renumber(lists.owners()[item] * width + group, size * width)
+        common, place = Sums._make([nothing] * 5), np.searchsorted(pairs, keys)
         listed = [np.bincount(own, each, len(pairs)) for each in offered]
-    received = row_weight * exposure[row]
-    gains = [
-        np.bincount(place, each, len(pairs))
-        for each in (received, received * lists.scores[shown][row])
-    ]
+    clicks = received * lists.scores[shown][row]
+    sums = Sums._make([*listed, *(np.bincount(place, e, len(pairs)) for e in (received, clicks))])
     query, group = np.divmod(pairs, max(width, 1))
-    return query, group.astype(np.int32), Sums(*listed, *gains), Sums(*common, nothing, nothing)
+    return Pairs(query, group, sums, common, size)
 
 
 def _memberships(attribute: Attribute, items: Any) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -159,40 +169,28 @@ def divide(top: np.ndarray, bottom: np.ndarray, otherwise: float = np.nan) -> np
         return np.divide(top, bottom, out=np.full(top.shape, otherwise), where=bottom > 0)
 
 
-def _ratios(
-    query: np.ndarray, group: np.ndarray, sums: Sums, common: Sums, size: int
-) -> dict[str, np.ndarray]:
+def _ratios(pairs: Pairs) -> dict[str, np.ndarray]:
     """Each query's least measure over its greatest; NaN unless it shows one of two groups."""
     found = {}
-    for name, (gain, merit) in MEASURES.items():
-        measured = getattr(sums, merit) > 0
-        owner, measures = (
-            query[measured],
-            divide(getattr(sums, gain), getattr(sums, merit))[measured],
-        )
-        low, high = np.full(size, np.inf), np.zeros(size)
-        np.minimum.at(low, owner, measures)
-        np.maximum.at(high, owner, measures)
-        paired, everywhere = (
-            np.bincount(owner, minlength=size),
-            np.count_nonzero(getattr(common, merit)),
-        )
-        low[paired < everywhere] = 0
-        found[name] = divide(low, high * (np.maximum(paired, everywhere) > 1))
+    for name in MEASURES:
+        gains, merits = pairs.sums.terms(name)
+        low, high = np.full(pairs.size, np.inf), np.zeros(pairs.size)
+        np.minimum.at(low, pairs.query, divide(gains, merits, np.inf))
+        np.maximum.at(high, pairs.query, divide(gains, merits, 0.0))
+        paired, common = pairs.by_query(merits > 0), np.count_nonzero(pairs.common.terms(name)[1])
+        low[paired < common] = 0
+        found[name] = divide(low, high * (np.maximum(paired, common) > 1))
     return found
 
 
-def _losses(
-    query: np.ndarray, group: np.ndarray, sums: Sums, common: Sums, size: int
-) -> dict[str, np.ndarray]:
+def _losses(pairs: Pairs) -> dict[str, np.ndarray]:
     """Each query's squared distance from its groups' targets, and the two parts that vary."""
-    x, target = sums.exposure, sums.target
-    unpaired = common.target @ common.target - np.bincount(query, common.target[group] ** 2, size)
+    x, target, common = pairs.sums.exposure, pairs.sums.target, pairs.common.target
+    unpaired = np.maximum(common @ common - pairs.by_query(common[pairs.group] ** 2), 0)
     return {
-        "expected_exposure_loss": np.bincount(query, (x - target) ** 2, size)
-        + np.maximum(unpaired, 0),
-        "expected_exposure_disparity": np.bincount(query, x * x, size),
-        "expected_exposure_relevance": np.bincount(query, x * target, size),
+        "expected_exposure_loss": pairs.by_query((x - target) ** 2) + unpaired,
+        "expected_exposure_disparity": pairs.by_query(x * x),
+        "expected_exposure_relevance": pairs.by_query(x * target),
     }
 
 
@@ -225,58 +223,3 @@ def _broken(
         )
         found[f"rule {at}"] = np.bincount(showings.owners[broken], minlength=size)
     return found
-
-
-class Scales(NamedTuple):
-    """What a part must know of its groups in the whole table, to place its queries' errors."""
-
-    gains: np.ndarray  # (measures, groups), like the next
-    merits: np.ndarray
-    extremes: np.ndarray  # the ratio for the least group, minus that for the greatest, else 0
-    slopes: np.ndarray  # (figures, groups): how each figure moves with a group's exposure
-    alone: np.ndarray  # the coverage that rests on the one query that shows the group, else 0
-
-
-def _residuals(tally: Tally, scales: Scales) -> tuple[np.ndarray, np.ndarray]:
-    """For each measure: the residual of each pair, and of each group in a query without a pair."""
-    gains, merits = tally.sums.terms()
-    shown = scales.gains > 0
-    paired = divide(gains, scales.gains[:, tally.group], 0.0)
-    paired -= divide(merits, (scales.merits * shown)[:, tally.group], 0.0)
-    return paired, -divide(tally.common.terms()[1], scales.merits * shown, 0.0)
-
-
-def spread_errors(tally: Tally, scales: Scales) -> tuple[np.ndarray, np.ndarray]:
-    """The residuals' squares and fourth powers, (2, measures, groups); and how far each query
-    moves each pooled figure, up to a constant: (figures, queries)."""
-    query, group, (paired, unpaired) = tally.query, tally.group, _residuals(tally, scales)
-    size, width = len(tally.summary.queries.codes), len(tally.summary.labels)
-    absent, squares = size - np.bincount(group, minlength=width), paired**2
-    powers = [
-        [np.bincount(group, row, width) for row in values] + absent * unpaired**power
-        for power, values in ((2, squares), (4, squares**2))
-    ]
-    moves = (
-        *(scales.extremes[:, group] * (paired - unpaired[:, group])),
-        *(scales.slopes[:, group] * tally.sums.exposure),
-        scales.alone[group] * (tally.sums.exposure > 0),
-    )
-    return np.array(powers), np.array([np.bincount(query, row, size) for row in moves])
-
-
-def pair_errors(tally: Tally, scales: Scales, places: np.ndarray, count: int) -> np.ndarray:
-    """The sums of products of the residuals of `count` groups: (measures, count, count).
-
-    `places` gives each group's position among those, or -1.
-    """
-    sparse, size = require("scipy.sparse"), len(tally.summary.queries.codes)
-    kept = np.flatnonzero(places[tally.group] >= 0)
-    few = tally._replace(group=tally.group[kept], sums=Sums(*(each[kept] for each in tally.sums)))
-    where, products = (tally.query[kept], places[few.group]), []
-    for paired, unpaired in zip(*_residuals(few, scales), strict=True):
-        # The residuals are `base` in every query, plus a sparse matrix.
-        extra = sparse.csr_array((paired - unpaired[few.group], where), (size, count))
-        base = np.bincount(places[places >= 0], unpaired[places >= 0], count)
-        cross = np.outer(extra.sum(0), base)
-        products.append((extra.T @ extra).toarray() + cross + cross.T + size * np.outer(base, base))
-    return np.array(products)

@@ -129,7 +129,7 @@ class TableGroups(ReadGroups):
     def __init__(self, frame: Any, names: Names, rows: np.ndarray) -> None:
         super().__init__({}, len(rows))
         self._frame, self._names, self._rows = frame, names, rows
-        self._read: dict[tuple[Name, ...], Attribute] = {}
+        self._found: dict[tuple[Name, ...], Attribute] = {}
 
     def attribute(self, on: On, missing: str) -> Attribute:
         return self.columns(self._names.picked(on), missing, "the constraint to rank them")
@@ -146,12 +146,12 @@ class TableGroups(ReadGroups):
         """The groups in one column, or in the intersection of several."""
         if len(names) > 1:
             each = [self.columns((name,), missing, remedy) for name in names]
-            if names not in self._read:
-                self._read[names] = intersect(each)
-            return self._read[names]
-        if names not in self._read:
-            self._read[names] = self._column(names[0])
-        attribute = self._read[names]
+            if names not in self._found:
+                self._found[names] = intersect(each)
+            return self._found[names]
+        if names not in self._found:
+            self._found[names] = self._column(names[0])
+        attribute = self._found[names]
         if attribute.incomplete and missing == "raise":
             absent = np.zeros(len(self._frame), bool)
             absent[self._rows] = attribute.unlabelled()

@@ -108,6 +108,8 @@ def read_groups(column: Any) -> Attribute:
         return _read_members(column.to_arrow(), name)
     try:
         values, codes = distinct(column)
+        if values.dtype != object:
+            return Attribute(tuple(values.tolist()), codes.astype(np.int32), False)
         attribute = from_codes(values.tolist(), codes, name)
     except TypeError:  # Python's own lists, sets or mappings
         return encode_sets(column.to_list(), name)

@@ -38,10 +38,7 @@ def with_output(table: Any, drawn: Drawn, marked: bool) -> Any:
     """The drawn rows as the caller's kind of table; with the column "closest" if `marked`."""
     nw, frame = require("narwhals"), as_frame(table, "table")
     columns = list(zip(Drawn._fields, drawn, strict=True))[1 : None if marked else -1]
-    ranked = frame[drawn.rows]
-    if replaced := [name for name, _ in columns if name in frame.columns]:
-        ranked = ranked.drop(replaced)  # in its old place, an Arrow column would keep its old type
-    ranked = ranked.with_columns(
+    ranked = frame[drawn.rows].with_columns(
         nw.Series.from_numpy(name, values, backend=frame.implementation) for name, values in columns
     )
     return ranked.to_native()

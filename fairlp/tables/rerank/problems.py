@@ -113,10 +113,13 @@ class Statement(NamedTuple):
         settings: Settings,
         many: bool,
     ) -> Problem:
-        """A part's problem, in the whole table's slots and, where it must share them, labels."""
+        """A part's problem, in the slots and labels of the whole table.
+
+        Even a group without candidates steers the choice among equally good policies.
+        """
         candidates, attributes, _ = listed
-        shared = {on: relabel(attributes[on], each, "") for on, each in labels.items()}
-        groups = ReadGroups(attributes | shared, len(candidates.rows))
+        shared = {on: relabel(each, labels[on], "") for on, each in attributes.items()}
+        groups = ReadGroups(shared, len(candidates.rows))
         with naming(candidates.queries):
             problem = compile_problem(candidates.lists(slots), groups, self.constraints)
         settings.check(problem, many)

@@ -1,5 +1,7 @@
 """`rerank`: from a table of candidates to fair rankings."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -162,13 +164,8 @@ def _solve(
     if not any(filled):
         return filled, parts.only(filled)
     slots, labels = statement.agree(surveys)
-    compile = partial(
-        statement.compile,
-        slots=slots,
-        labels=labels if settings.pooled else {},
-        settings=settings,
-        many=sum(each.size for each in surveys) > 1,
-    )
+    many = sum(each.size for each in surveys) > 1
+    compile = partial(statement.compile, slots=slots, labels=labels, settings=settings, many=many)
     parts, query = parts.only(filled), statement.names.query
     if settings.pooled:
         return filled, rank_together(parts, compile, settings, query, seed, rounded)

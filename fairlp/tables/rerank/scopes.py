@@ -80,7 +80,8 @@ def rank_together(
     pooled = solve_pooled(
         problems, settings.tolerance, settings.progress, settings.max_loss, closest=settings.closest
     )
-    policies, shortfall = pooled.policies, pooled.shortfall
+    policies: Any = pooled.policies
+    shortfall = pooled.shortfall
     if rounded and (settings.closest or not shortfall):
         policies, missed = round_pooled(problems, pooled, keys)
         shortfall = shortfall or missed
