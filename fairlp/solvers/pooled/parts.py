@@ -5,7 +5,7 @@ from itertools import compress
 from typing import Any, NamedTuple, Protocol
 
 from fairlp.model.problem import Problem
-from fairlp.threads import Lock, in_threads
+from fairlp.threads import Lock, count, in_threads
 
 Work = Callable[..., Any]
 
@@ -66,5 +66,6 @@ def split(problem: Problem) -> tuple[list[Any], LocalParts]:
     measures = sum(len(goal.measures.labels) for goal in problem.goals)
     # Every part returns a total for each measure, which must cost little beside its candidates.
     items = max(PART_ITEMS // (slots.k if slots.separate else 1), 32 * measures)
+    items = min(items, max(-(-len(problem.lists.scores) // count()), PART_ITEMS // 10))
     pieces = problem.pieces(items)
     return pieces, LocalParts([problem.piece(which) for which in pieces])

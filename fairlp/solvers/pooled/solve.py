@@ -84,7 +84,7 @@ def solve_pooled(
             census = take_census(parts)
         if not closest and (words := check.broken_rules(parts, census.size) or ruled_out(census)):
             raise InfeasibleError(words)
-        task = _task(parts, census, tolerance, max_loss, bar.update)
+        task = _task(parts, census, tolerance, max_loss, bar.update)._replace(closest=closest)
         *quick, sure = _methods(task)
         for method in quick:
             with suppress(SolverError):

@@ -23,6 +23,7 @@ class Task(NamedTuple):
     tolerance: float  # the gap that will do, as a part of the utility
     budget: float | None  # the total utility to spend on the last goal, which is then the objective
     tick: Callable[[], object]  # to call once a sweep
+    closest: bool = True  # if not, a policy that misses a goal need not be the best of its kind
 
 
 class Answer(NamedTuple):
@@ -37,3 +38,12 @@ class Answer(NamedTuple):
     gap: float  # of the total utility
     sweeps: int
     closest: bool = False
+
+
+def allowed_gap(tolerance: float, greedy: float, spread: float, loss: float) -> float:
+    """The gap that will do for a policy that gives up `loss` of the `greedy` utility.
+
+    It is a part of the utility; but a constant added to all scores must not loosen it beyond
+    their `spread`, nor centring them close it.
+    """
+    return tolerance * max(min(abs(greedy - loss), spread), 1e-3 * loss)

@@ -58,7 +58,20 @@ class Master:
             self._highs.setOptionValue(option, value)
         self._norms = self._costs = np.empty(0)
         self._frame()
-        self._first = len(self._costs)
+        self._first, self._doubt = len(self._costs), self._find_doubt()
+
+    def _find_doubt(self) -> np.ndarray:
+        """The way in which each multiplier had better err.
+
+        That of a group of tiny merit is lost in HiGHS's tolerance. Too low, it floods a sweep with
+        the group and ruins the bound; too high, it costs the bound next to nothing.
+        """
+        natural = self.pool.natural * self.sizes
+        doubt = (natural < 1e-3) * 1.0
+        for limit in self.limits:
+            if limit.kind == RATIO and len(span := limit.measures):  # its prices must balance
+                doubt[span[natural[span].argmax()]] -= doubt[span].sum() / max(limit.ratio, 1e-3)
+        return doubt
 
     def _frame(self) -> None:
         """The program without columns. Its first rows link the measures to those, and the next
@@ -137,10 +150,7 @@ class Master:
         solution = self._highs.getSolution()
         x, duals = np.array(solution.col_value), np.array(solution.row_dual[:count])
         price, pushed = self.objective.copy(), np.zeros(len(centre))
-        # The price of a group of tiny merit is lost in HiGHS's tolerance. Too low, it floods a
-        # sweep with that group and ruins the bound; too high, it costs the bound next to nothing.
-        doubt = 10 * FEASIBLE * (self.pool.natural * self.sizes < 1e-3)[priced]
-        price[priced] = (doubt - duals) / (scale * self.sizes[priced])
+        price[priced] = (10 * FEASIBLE * self._doubt[priced] - duals) / (scale * self.sizes[priced])
         slack = x[:count] - x[count : 2 * count]
         pushed[priced] = np.sign(slack) * (abs(slack) > FEASIBLE)
         weights = np.maximum(x[self._first :], 0.0) / self._norms

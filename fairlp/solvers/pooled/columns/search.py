@@ -73,10 +73,11 @@ def minimise(master: Master, search: Search, known: np.ndarray | None = None) ->
                 break
         if (box.radius > search.steepest)[bought].any() and (weights is None or stalled):
             break
-    return None if weights is None else Mix(weights, value, min(box.bound, value), box.centre)
+    return None if weights is None else Mix(weights, value, box.bound, box.centre)
 
 
 def _first_box(master: Master, search: Search) -> Box:
+    """The box around the search's start, if that proves more than no price does."""
     # With nothing priced, the bound is the greedy ranking's loss or the shortfall's floor.
     box = Box(*master.admit(master.objective), search.radius)
     if (search.start != box.centre).any():

@@ -25,7 +25,7 @@ from fairlp.solvers.pooled.columns.stages import (
     relax,
 )
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.task import BADLY_SCALED, NEGLIGIBLE, Answer, Task
+from fairlp.solvers.pooled.task import BADLY_SCALED, NEGLIGIBLE, Answer, Task, allowed_gap
 
 SAMPLED_FROM, ONE_IN = 30_000, 16  # so many lists start from the prices of such a sample
 TIES = 1e6  # utility's weight against a ratio, while only ties may be broken
@@ -65,8 +65,8 @@ def _solve(task: Task, parts: Parts, census: Census) -> Answer:
     best = _break_ties(pool, limits, order, best)
 
     gap = max(best.loss - best.bound, 0.0)
-    scale = max(abs(pool.greedy_utility - best.loss), 1e-3 * best.loss)
-    if gap > max(task.tolerance * scale, 1e-10 * min(pool.units[0], pool.spread)):
+    allowed = allowed_gap(task.tolerance, pool.greedy_utility, np.inf, best.loss)
+    if gap > max(allowed, 1e-10 * min(pool.units[0], pool.spread)):
         raise SolverError(BADLY_SCALED)
     measures = pool.measures(best.weights)
     if any(limit.shortfall(measures) > limit.allowance + NEGLIGIBLE for limit in limits):
@@ -133,7 +133,7 @@ def _within_budget(
     weights = pool.blend(base.weights, fair.weights, part)
     pool.rescale(budget)
     held, near = [budget_limit(pool, budget), *limits], max(task.tolerance / 10, NEAR)
-    weights = highest_ratio(pool, held, limit, weights, pool.price(fair.costs), near)
+    weights, _ = highest_ratio(pool, held, limit, weights, pool.price(fair.costs), near)
     limits[aim] = loosen(limit, pool.measures(weights))
     return limits, _found(least_loss(pool, limits, task.tolerance, cold, weights))
 
@@ -155,7 +155,7 @@ def _break_ties(pool: Pool, limits: list[Limit], order: list[int], best: Best) -
         start, held = TIES * price, [budget, *limits[:at], *limits[at + 1 :]]
         start[limit.measures] = 0.0
         highest = limit._replace(ratio=1.0)
-        weights = highest_ratio(pool, held, highest, weights, start, 1e-7, 20 + 2 * len(price))
+        weights, _ = highest_ratio(pool, held, highest, weights, start, 1e-7, 20 + 2 * len(price))
         reached = limit.reached(pool.measures(weights))
         limits[at] = limit._replace(ratio=max(limit.ratio, reached - EASE))
     return best._replace(weights=weights, loss=pool.loss(weights))

@@ -9,9 +9,9 @@ from fairlp._kernels.kinds import BOUNDS, RATIO
 from fairlp.errors import SolverError
 from fairlp.solvers.pooled.columns.limits import Limit
 from fairlp.solvers.pooled.columns.master import DUST, Master
-from fairlp.solvers.pooled.columns.pool import Pool
+from fairlp.solvers.pooled.columns.pool import HUGE, Pool
 from fairlp.solvers.pooled.columns.search import MAX_TURNS, Search, minimise
-from fairlp.solvers.pooled.task import BADLY_SCALED
+from fairlp.solvers.pooled.task import BADLY_SCALED, NEGLIGIBLE, allowed_gap
 
 NEAR = 1e-8  # how closely the nearest ratio or bound is found
 EASE = 1e-9  # room left around a limit that can only just be met
@@ -48,9 +48,8 @@ def least_loss(
     """
 
     def target(loss: float) -> float:
-        # A constant added to all scores must not loosen the gap, nor centring them close it.
-        utility = abs(pool.greedy_utility / pool.units[0] - loss)
-        return tolerance * max(min(utility, 1.0, 1e3 * loss), 1e-3 * loss)
+        greedy = pool.greedy_utility / pool.units[0]
+        return allowed_gap(tolerance, greedy, min(1.0, 1e3 * loss), loss)
 
     if known is not None and pool.measures(known)[0] > 1e3:
         pool.rescale(pool.loss(known))
@@ -61,7 +60,9 @@ def least_loss(
         if mix is None:
             return None
         known, unit = mix.weights, pool.units[0]
-        best = Best(known, pool.loss(known), mix.bound * unit, pool.costs(mix.price))
+        best = Best(
+            known, pool.loss(known), min(mix.bound, mix.value) * unit, pool.costs(mix.price)
+        )
         if best.loss <= 0 or mix.value - mix.bound <= target(mix.value) or 0.1 < mix.value < 10:
             break
         pool.rescale(best.loss)
@@ -72,12 +73,20 @@ def least_loss(
 def relax(pool: Pool, limits: Sequence[Limit]) -> tuple[list[Limit], np.ndarray]:
     """Loosen each limit in turn, as little as those before it allow; and a policy within them."""
     held: list[Limit] = []
-    weights = np.ones(pool.buckets)  # the greedy rankings
+    weights, proven = np.ones(pool.buckets), False  # the greedy rankings
     for limit in limits:
-        if limit.shortfall(pool.measures(weights)):
-            weights = _least_shortfall(pool, held, limit, weights)
+        measures = pool.measures(weights)
+        # Beside a huge measure, a ratio can only be approached in steps.
+        if limit.shortfall(measures) and (
+            limit.kind != RATIO or measures[limit.measures].max() < HUGE
+        ):
+            weights, bound = _least_shortfall(pool, held, limit, weights)
+            proven |= bound > 0
         if limit.kind == RATIO and limit.shortfall(pool.measures(weights)) > NEAR:
-            weights = highest_ratio(pool, held, limit, weights)
+            weights, highest = highest_ratio(pool, held, limit, weights)
+            proven |= highest
+        if limit.shortfall(pool.measures(weights)) > NEGLIGIBLE and not proven:
+            raise SolverError(BADLY_SCALED)  # only a bound may call the goals infeasible
         held.append(loosen(limit, pool.measures(weights)))
     return held, weights
 
@@ -93,13 +102,15 @@ def loosen(limit: Limit, measures: np.ndarray) -> Limit:
     return limit._replace(ratio=0.0 if dust else limit.reached(measures) * (1 - EASE))
 
 
-def _least_shortfall(pool: Pool, held: list[Limit], limit: Limit, known: np.ndarray) -> np.ndarray:
+def _least_shortfall(
+    pool: Pool, held: list[Limit], limit: Limit, known: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """A policy no further from `limit` than the `known` one, and a bound on any's shortfall."""
     master = _master(pool, [*held, limit], known, 0.0)
     mix = minimise(master, Search(0 * pool.unpriced, 1 / master.sizes, lambda _: NEAR))
-    if mix is None and limit.kind != RATIO:
-        raise SolverError(BADLY_SCALED)
-    found = [known] if mix is None else [known, mix.weights]
-    return min(found, key=lambda weights: limit.shortfall(pool.measures(weights)))
+    if mix is None:
+        return known, 0.0
+    return min(known, mix.weights, key=lambda x: limit.shortfall(pool.measures(x))), mix.bound
 
 
 def highest_ratio(
@@ -110,12 +121,14 @@ def highest_ratio(
     start: np.ndarray | None = None,
     near: float = NEAR,
     enough: int = MAX_TURNS,
-) -> np.ndarray:
+) -> tuple[np.ndarray, bool]:
     """From `weights`, raise `limit`'s ratio up to its own, as far as the `held` limits allow.
 
     This is Dinkelbach's method: at the ratio ρ so far, maximise ``min m − ρ·max m``. `start` has
     prices for the `held` limits, beside which those of `limit` would sum to 1 each way.
+    Also returns whether a bound shows that the ratio can go no higher.
     """
+    bound = -np.inf
     price = 0 * pool.unpriced if start is None else start.copy()
     for _ in range(ROUNDS):
         measures = pool.measures(weights)
@@ -131,15 +144,16 @@ def highest_ratio(
         mix = minimise(master, search)
         if mix is None:
             break
+        bound = mix.bound
         # A huge measure may fall further in a step than the master can resolve, and so to 0.
         found = mix.weights, pool.blend(mix.weights, weights, DUST)
         ratios = [limit.reached(pool.measures(each)) for each in found]
         if max(ratios) <= ratio * (1 + near / 10):
             break
         weights, price = found[np.argmax(ratios)], mix.price.copy()
-        if mix.bound > -near:
+        if bound > -near:
             break
-    return weights
+    return weights, bound > -1e-3
 
 
 def budget_limit(pool: Pool, loss: float) -> Limit:
