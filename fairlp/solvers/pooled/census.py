@@ -116,7 +116,8 @@ def _merits(parts: Parts, census: Census, at: int, found: _Groups) -> np.ndarray
         merits = from_limbs(add_up(parts, partial(_merit_limbs, at=at, steps=steps)), steps)
     if goal.compares or goal.is_objective:
         merits *= found.peaks(gain) > 0
-    require_divisible(found.peaks(merit) * (merits > 0), goal.constraint)
+    if merit == SCORE:
+        require_divisible(found.scores, goal.constraint)
     return merits
 
 
@@ -131,7 +132,7 @@ def _most_exposure(parts: Parts, census: Census, at: int) -> np.ndarray:
     most = np.minimum(census.counts[at] * falling[0], census.exposure)
     if not census.goals[at].is_share:
         return most
-    step = float(steps_for(census.size * falling.sum()))
+    step = steps_for(census.size * falling.sum())
     limbs = add_up(parts, _reach_limbs, at=at, falling=falling / step)
     return np.minimum(most, from_limbs(limbs, step))
 

@@ -43,14 +43,15 @@ class LocalParts(NamedTuple):
         return in_threads(lambda each: work(*each), self._zip(others))
 
     def reduce(self, combine: Callable[[Any, Any], Any], work: Work, *others: "LocalParts") -> Any:
-        zipped, lock, held = self._zip(others), Lock(), []
+        lock = Lock()
+        held: list[Any] = []
 
         def fold(each: tuple[Any, ...]) -> None:
             result = work(*each)
             with lock:
                 held.append(combine(held.pop(), result) if held else result)
 
-        in_threads(fold, zipped)
+        in_threads(fold, self._zip(others))
         return held.pop()
 
     def only(self, wanted: Sequence[object]) -> "LocalParts":

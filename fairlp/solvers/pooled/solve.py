@@ -90,7 +90,8 @@ def solve_pooled(
             with suppress(SolverError):
                 pooled = _checked(parts, census, task, method(task), revisions)
                 # Where nothing is lost it breaks no ties, and an outlier can hide a loss from it.
-                if pooled.gap * census.size < check.loss(pooled.utilities) / 100:
+                precise = pooled.gap * census.size < check.loss(pooled.utilities) / 100
+                if precise or (pooled.shortfall and not closest):
                     return pooled
         return _checked(parts, census, task, sure(task), revisions)
 

@@ -94,7 +94,7 @@ class Shard:
         prices = _kernels.shortlist.Prices(float(costs[0]), slope, offset)
         rankings = np.empty((len(which), len(lists.v)), np.int32)
         stuck = _kernels.sweep.rank(lists, self._rule_arrays(), prices, which, rankings)
-        if stuck >= 0:
+        if self._rules is not None and stuck >= 0:
             raise self._rules.runaway(stuck).about(None)  # a part does not know its lists' names
         return rankings
 

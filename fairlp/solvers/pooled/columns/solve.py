@@ -1,5 +1,6 @@
 """The order of the stages: first the goals, in order; then utility; then ties."""
 
+from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
 
@@ -25,7 +26,7 @@ from fairlp.solvers.pooled.columns.stages import (
     relax,
 )
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.task import BADLY_SCALED, NEGLIGIBLE, Answer, Task, allowed_gap
+from fairlp.solvers.pooled.task import BADLY_SCALED, Answer, Task, allowed_gap
 
 SAMPLED_FROM, ONE_IN = 30_000, 16  # so many lists start from the prices of such a sample
 TIES = 1e6  # utility's weight against a ratio, while only ties may be broken
@@ -52,29 +53,35 @@ def _add_parities(problem: Problem) -> Problem:
 def _solve(task: Task, parts: Parts, census: Census) -> Answer:
     """`parts` and `census` are the task's, perhaps with more goals that only break ties."""
     pool = Pool(parts, census, task.tick)
-    asked, start = _limits(pool), _warm_start(parts, pool, task, ONE_IN)
-    limits, best = asked, least_loss(pool, asked, task.tolerance, start)
-    if best is None:
-        limits, weights = relax(pool, asked)
-        best = _found(least_loss(pool, limits, task.tolerance, start, weights))
-    order, closest = list(range(len(limits))), limits is not asked
-    if task.budget is not None:
-        order.insert(0, order.pop(len(task.census.goals) - 1))
-        limits, best = _within_budget(pool, limits, order[0], best, task)
-        closest |= best.bound > task.budget + EASE * pool.units[0]
-    best = _break_ties(pool, limits, order, best)
-
+    best, closest = _stages(task, pool, _warm_start(parts, pool, task.tick, ONE_IN))
     gap = max(best.loss - best.bound, 0.0)
-    allowed = allowed_gap(task.tolerance, pool.greedy_utility, np.inf, best.loss)
+    # Goals that conflict can leave so little room that a looser proof must do.
+    tolerance = max(task.tolerance, 1e-4 * closest)
+    allowed = allowed_gap(tolerance, pool.greedy_utility, np.inf, best.loss)
     if gap > max(allowed, 1e-10 * min(pool.units[0], pool.spread)):
-        raise SolverError(BADLY_SCALED)
-    measures = pool.measures(best.weights)
-    if any(limit.shortfall(measures) > limit.allowance + NEGLIGIBLE for limit in limits):
         raise SolverError(BADLY_SCALED)
     policies = pool.shards.keep(partial(Shard.follow, plan=pool.plan(best.weights)), parts)
     greedy = pool.shards.keep(attrgetter("greedy_utility"))
     prices = best.costs[1 : 1 + sum(map(len, task.census.merits))]
     return Answer(policies, greedy, prices, gap, len(pool.prices), closest)
+
+
+def _stages(task: Task, pool: Pool, start: Start) -> tuple[Best, bool]:
+    """The answer, and whether it is only the closest."""
+    limits, closest = _limits(pool), False
+    order, aim = list(range(len(limits))), len(task.census.goals) - (task.budget is not None)
+    best = least_loss(pool, limits, task.tolerance, start)
+    if best is None:
+        asked, (limits, weights) = limits[:aim], relax(pool, limits)
+        closest = any(limit.shortfall(pool.measures(weights)) > NEAR for limit in asked)
+        if not task.closest and any(x.shortfall(pool.measures(weights)) > 1e-3 for x in asked):
+            return Best(weights, 0.0, 0.0, pool.unpriced), True  # it will only be put into words
+        best = _found(least_loss(pool, limits, task.tolerance, start, weights))
+    if task.budget is not None:
+        order.insert(0, order.pop(aim))
+        limits, best = _within_budget(pool, limits, aim, best, task)
+        closest |= best.bound > task.budget + EASE * pool.units[0]
+    return _break_ties(pool, limits, order, best), closest
 
 
 def _limits(pool: Pool) -> list[Limit]:
@@ -88,7 +95,7 @@ def _limits(pool: Pool) -> list[Limit]:
     return limits
 
 
-def _warm_start(parts: Parts, pool: Pool, task: Task, one_in: int) -> Start:
+def _warm_start(parts: Parts, pool: Pool, tick: Callable[[], object], one_in: int) -> Start:
     """Begin at the prices that suit a sample, and look about as far as its error reaches."""
     cold = Start(pool.unpriced, pool.natural / 4)
     if pool.census.size < SAMPLED_FROM:
@@ -99,8 +106,8 @@ def _warm_start(parts: Parts, pool: Pool, task: Task, one_in: int) -> Start:
     if not 0.5 < sum(sizes) * ONE_IN / pool.census.size < 2:
         return cold
     sample = sample.only(sizes)
-    few = Pool(sample, take_census(sample), task.tick)
-    best = least_loss(few, _limits(few), 1e-5, _warm_start(sample, few, task, one_in * ONE_IN))
+    few = Pool(sample, take_census(sample), tick)
+    best = least_loss(few, _limits(few), 1e-5, _warm_start(sample, few, tick, one_in * ONE_IN))
     if best is None:
         return cold
     error = np.sqrt(pool.natural / sum(sizes)) / 12  # a box too small grows quickly
@@ -145,7 +152,7 @@ def _break_ties(pool: Pool, limits: list[Limit], order: list[int], best: Best) -
     priced = {
         id(goal.constraint)
         for goal, span in zip(goals, pool.spans, strict=True)
-        if (abs(price[span]) > 1e-6 * pool.natural[span]).any()
+        if not goal.cap and (abs(price[span]) > 1e-6 * pool.natural[span]).any()
     }
     limits, weights, budget = list(limits), best.weights, budget_limit(pool, best.loss)
     for at in order:

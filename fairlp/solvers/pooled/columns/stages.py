@@ -169,9 +169,9 @@ def _master(
     last = len(limits) - (floor is not None)
     limits = [x for at, x in enumerate(limits) if x.kind != RATIO or x.ratio or at == last]
     sizes = np.ones(len(pool.units))
-    for span in (x.measures for x in limits if x.kind == RATIO and known is not None):
-        own = pool.measures(known)[span]
-        if own.any():
+    measures = sizes if known is None else pool.measures(known)
+    for span in (limit.measures for limit in limits if limit.kind == RATIO):
+        if (own := measures[span]).any():
             least = own.min() if own.min() > DUST else min(own.max(), 1.0)
             # A group of tiny merit may leap from the bottom to the top, so it is sized for that.
             sizes[span] = np.maximum(own, np.clip(DUST / pool.natural[span], least, own.max()))
