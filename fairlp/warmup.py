@@ -1,5 +1,10 @@
 """Compile ahead of traffic."""
 
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
 import numpy as np
 
 from fairlp._kernels import jit
@@ -8,16 +13,18 @@ from fairlp.carousel.ears import FEW, ears
 from fairlp.model.constraints import DemographicParity, ExposureShare
 from fairlp.model.objectives import Gini, IndividualFairness
 from fairlp.model.rules import AtLeast, AtMost
+from fairlp.results.result import Result
 from fairlp.serving.online_ranker import OnlineRanker
 from fairlp.solvers.batch import solve_batch
 from fairlp.solvers.fairest import fairest
 from fairlp.solvers.solve import solve
+from fairlp.threads import count, using
 
 _SCORES = np.array([0.9, 0.8, 0.8, 0.7, 0.6, 0.5])
 _GROUPS = np.array([0, 1, 1, 0, 2, 2])
 
 
-def warmup() -> None:
+def warmup(*, threads: int | None = None) -> None:
     """Compile every kernel, or load it from the cache on disk, so that no request waits for one.
 
     Call it once when a server starts, and while building its image: an empty cache takes far
@@ -26,37 +33,80 @@ def warmup() -> None:
     The cache is in the folder ``NUMBA_CACHE_DIR`` if that is set, or else beside the package, or
     else in ``~/.cache/fairlp``. It may be read-only. It suits one model of processor, unless
     ``NUMBA_CPU_NAME=generic`` is set both times.
+
+    Parameters
+    ----------
+    threads
+        The most cores to use, by default as for `solve_batch`. Given two, a second Python process
+        fills the cache from the other end, as a process compiles one kernel at a time.
     """
     jit.always_compile()
-    for work in (_one_list, _rules, _batches, _providers, _online, _carousel):
+    with using(threads), ExitStack() as stack:
+        before, alone = jit.cache.writes, True
+        for work in _WORK:
+            # A write shows that there is work to share, and a cache to share it through.
+            if alone and jit.cache.writes > before and count() > 1:
+                stack.enter_context(_second_process())
+                alone = False
+            work()
+
+
+@contextmanager
+def _second_process() -> Iterator[None]:
+    """Nothing waits for it: whatever it has not cached in time, the first process compiles."""
+    program = "import sys; sys.path = sys.argv[1:]; from fairlp.warmup import _assist; _assist()"
+    command, child = [sys.executable, "-c", program, *map(str, sys.path)], None
+    if sys.executable and not hasattr(sys, "frozen"):  # a frozen program would start itself again
+        with suppress(OSError):
+            quiet = subprocess.DEVNULL
+            child = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
+    try:
+        yield
+    finally:
+        if child:
+            child.kill()
+            child.wait()
+
+
+def _assist() -> None:
+    jit.always_compile()
+    for work in reversed(_WORK):
         work()
 
 
-def _one_list() -> None:
-    for solution in (
-        solve(_SCORES[:4], _GROUPS[:4], k=2),
-        solve(_SCORES, _GROUPS, k=2, exposure_weights="reciprocal"),
-        solve(_SCORES, _GROUPS, k=2, method="dual"),
-        fairest(_SCORES, None, IndividualFairness(), k=2, max_loss=0.05),
-    ):
-        solution.sample()
-        solution.sequence(2)
-        repr(solution)
+def _bandit() -> None:
+    ThompsonBandit(1, 1).sample([0.0])
+
+
+def _simplex() -> None:
+    _use(solve(_SCORES, _GROUPS, k=2, exposure_weights="reciprocal"))
+
+
+def _transport() -> None:
+    _use(solve(_SCORES, _GROUPS, k=2))
+
+
+def _matrix() -> None:
+    _use(solve(_SCORES, _GROUPS, k=2, method="dual"))
+
+
+def _individual() -> None:
+    _use(fairest(_SCORES, None, IndividualFairness(), k=2, max_loss=0.05))
 
 
 def _rules() -> None:
     # The best item is in both capped groups, and only a search finds that it must go.
     crossing = {"a": [0, 0, 1, 2], "b": [0, 1, 0, 2]}
     caps = [AtMost(1, on=name) for name in crossing]
-    for rules in (caps, [AtLeast(1, 2, on="a")]):
-        repr(solve([0.9, 0.8, 0.8, 0.0], crossing, rules, k=2))
+    for rules in (caps, [AtLeast(1, 2, on="a"), DemographicParity(0.1, on="b")]):
+        _use(solve([0.9, 0.8, 0.8, 0.0], crossing, rules, k=2, on_infeasible="closest"))
 
 
 def _batches() -> None:
     for scope in ("query", "pooled"):
         batch = solve_batch([_SCORES] * 2, _GROUPS, k=2, scope=scope)
         batch.policy.rows(np.arange(2), 0)
-        repr(batch)
+        _use(batch)
     floors = ExposureShare(each=(0.2, 1.0))
     solve_batch([_SCORES] * 3, _GROUPS, floors, k=2, scope="pooled").round(on_infeasible="closest")
 
@@ -74,7 +124,25 @@ def _online() -> None:
 def _carousel() -> None:
     for relevance in (_SCORES, np.tile(_SCORES, FEW)):
         for method in ("shuffle", "optimal"):
-            result = ears(relevance, k=3, method=method)
-            result.sample()
-            repr(result)
-    ThompsonBandit(1, 1).sample([0.0])
+            _use(ears(relevance, k=3, method=method))
+
+
+def _use(result: Result) -> None:
+    result.sample()
+    result.sequence(2)
+    repr(result)
+
+
+# Two processes start from the two ends. They meet among short work, so little is done twice.
+_WORK: tuple[Callable[[], None], ...] = (
+    _bandit,
+    _simplex,
+    _rules,
+    _individual,
+    _carousel,
+    _matrix,
+    _online,
+    _batches,
+    _providers,
+    _transport,
+)

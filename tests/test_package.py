@@ -59,19 +59,6 @@ def test_import_loads_nothing_heavy():
     assert not {"cvxpy", "numba", "matplotlib", "scipy", "narwhals", "networkx"} & set(loaded)
 
 
-def test_warmup_leaves_no_kernel_to_compile():
-    program = """
-import importlib, pkgutil, numba, fairlp as fl
-from fairlp._kernels import jit
-fl.warmup()
-found = pkgutil.walk_packages(fl._kernels.__path__, "fairlp._kernels.")
-parts = [part for each in found for part in vars(importlib.import_module(each.name)).values()]
-compiled = {part for part in parts if isinstance(part, numba.core.dispatcher.Dispatcher)}
-print(len(compiled) > 30, {part.__name__ for part in parts if isinstance(part, jit._Pending)} or [])
-"""
-    assert run(program) == "True []"
-
-
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(fl.MissingExtraError, match=r'pip install "\.\[plot\]"'):

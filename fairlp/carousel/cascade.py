@@ -1,5 +1,7 @@
 """The cascade model: a user scans down a ranking, and stops at a click or on losing patience."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Exposure-aware arm selection: the fairest ranking policy within a budget of clicks."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack, overload

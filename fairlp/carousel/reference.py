@@ -1,5 +1,7 @@
 """Optimal EARS in cvxpy, written to read like its formula. The fast path answers to this."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 import numpy as np

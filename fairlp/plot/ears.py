@@ -1,5 +1,7 @@
 """Pictures of EARS for one user, and of the carousel experiment."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Pictures of fairness over a run of requests."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """The EARS paper's experiment: a bandit fills a music carousel, under each selection rule."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Sequence

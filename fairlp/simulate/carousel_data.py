@@ -1,5 +1,7 @@
 """The users and playlists of the carousel experiment, and synthetic ones."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -48,7 +50,7 @@ class CarouselData:
     @classmethod
     def synthetic(
         cls, users: int = 100_000, playlists: int = 862, features: int = 96, *, rng: Rng = None
-    ) -> "CarouselData":
+    ) -> CarouselData:
         """Wholly synthetic data, on the scale of Deezer's.
 
         Feature j and its weight are Gaussian, each with variance in proportion to 1/j. A user's
@@ -72,7 +74,7 @@ class CarouselData:
         drawn = _scatter(np.zeros((1, features)), np.sqrt(variance), users, generator)
         return cls(drawn, np.column_stack([weights, intercepts]), "wholly synthetic")
 
-    def around(self, users: int, *, spread: float = 1.0, rng: Rng = None) -> "CarouselData":
+    def around(self, users: int, *, spread: float = 1.0, rng: Rng = None) -> CarouselData:
         """The same playlists, with `users` synthetic users drawn around the given ones.
 
         Each is a random given user plus Gaussian noise. In each feature, the noise has `spread`

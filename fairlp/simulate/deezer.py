@@ -1,5 +1,7 @@
 """The reader of Deezer's carousel data."""
 
+from __future__ import annotations
+
 import csv
 import os
 from collections.abc import Iterator

@@ -1,5 +1,7 @@
 """The two-sided marketplace experiment: people you may know, on a graph that grows."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -41,7 +43,7 @@ class _Run(NamedTuple):
     refresh: int
     method: str
 
-    def essential(self) -> "_Run":
+    def essential(self) -> _Run:
         """The same for runs that differ only in a setting that their method ignores."""
         return self if self.method.startswith("dual") else self._replace(refresh=1)
 

@@ -1,5 +1,7 @@
 """The marketplace's members: their graph, their scores for each other, and new connections."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -73,7 +75,7 @@ class Network:
     @classmethod
     def from_graph(
         cls, graph: Any, group: Hashable, features: Hashable, rng: np.random.Generator
-    ) -> "Network":
+    ) -> Network:
         """Check a networkx graph. Without `features`, members get synthetic ones."""
         nx = require("networkx")
         if not isinstance(graph, nx.Graph) or graph.is_directed():

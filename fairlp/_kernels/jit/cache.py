@@ -20,6 +20,8 @@ _IMPORT = re.compile(r"^ *(?:from|import) (fairlp\._kernels[\w.]*)(?: import (\(
 # Another install may share the folder, so an entry that is of no use to this one stays a while.
 _KEPT_SECONDS = 7 * 86400
 
+writes = 0  # the kernels that this process has compiled and stored
+
 
 def entry(function: Any) -> str:
     """What the names of this kernel's files begin with."""
@@ -59,6 +61,7 @@ def read(entry: str, variant: str) -> bytes | None:
 
 def write(entry: str, variant: str, data: bytes) -> None:
     """Store a kernel for one signature and machine, in the first folder that takes it, if any."""
+    global writes
     name = _name(entry, variant)
     for folder in _folders():
         draft = folder / f"draft-{secrets.token_hex(8)}.nbc"
@@ -67,6 +70,7 @@ def write(entry: str, variant: str, data: bytes) -> None:
             _prune(folder, entry)
             draft.write_bytes(_digest(data) + b"\n" + data)
             draft.replace(folder / name)
+            writes += 1
             return
         except OSError:
             with suppress(OSError):

@@ -1,5 +1,7 @@
 """A contextual bandit: one Bayesian logistic regression an arm, explored by Thompson sampling."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -179,7 +181,7 @@ class ThompsonBandit:
         storage.save(path, "bandit", self.__getstate__())
 
     @classmethod
-    def load(cls, path: storage.File) -> "ThompsonBandit":
+    def load(cls, path: storage.File) -> ThompsonBandit:
         """The bandit saved in a file, which continues exactly as the original would have.
 
         Raises
