@@ -128,7 +128,7 @@ def test_the_limit_on_groups_counts_those_of_one_list(constraint):
         np.testing.assert_allclose(batch.exposure[at], alone.exposure, atol=1e-12)
         assert batch[at].by_group == alone.by_group
     wide = np.array([np.arange(257) // 2, np.arange(257)])
-    with pytest.raises(fl.InputError, match="In list 1: .* 257 groups in one list"):
+    with pytest.raises(fl.InputError, match=r"In list 1: .* 257 groups in one list"):
         fl.solve_batch(np.ones((2, 257)), wide, constraint)
 
 

@@ -91,7 +91,7 @@ def _require_few(goal: Goal, sizes: np.ndarray) -> None:
             f"{type(goal.constraint).__name__} has {sizes.max():,} groups in one list, and the "
             f'limit is {MAX_GROUPS}. Pass scope="pooled" to solve_batch or rerank, merge small '
             "groups or, for fairness to each item, use fairest with IndividualFairness()."
-        ).about(sizes.argmax())
+        ).about(int(sizes.argmax()))
 
 
 def _may_leave_out(goal: Goal, lists: Lists) -> bool:
@@ -104,7 +104,7 @@ def _may_leave_out(goal: Goal, lists: Lists) -> bool:
 
 
 def _leave_out(goal: Goal, problem: Problem) -> list[Goal]:
-    """Move items without a measure outside every group, and cap their exposure at the greedy one."""
+    """Move items without a measure outside every group, and cap their exposure at greedy's."""
     lists, measures = problem.lists, goal.measures
     merits = goal.merits(lists)
     require_divisible(merits, goal.constraint)

@@ -1,5 +1,7 @@
 """How much attention each slot gets."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -95,7 +97,7 @@ class Slots(NamedTuple):
         """Whether exposure has weights of its own."""
         return self.exposure_weights is not self.position_weights
 
-    def first(self, n: int) -> "Slots":
+    def first(self, n: int) -> Slots:
         """The slots that a list of `n` candidates fills."""
         if n >= self.k:
             return self
@@ -110,8 +112,8 @@ class Slots(NamedTuple):
         if self.stop and (scores.min() < 0 or scores.max() * self.stop > 1):
             wrong = (scores < 0) | (scores * self.stop > 1)
             raise InputError(
-                f"under Cascade attention, stop·score must lie in [0, 1], but with stop={self.stop:g} "
-                f"{name} has values outside: {locate(wrong)}. Use probabilities, or a lower stop."
+                f"under Cascade(stop={self.stop:g}), stop·score must lie in [0, 1], but {name} has "
+                f"values outside: {locate(wrong)}. Use probabilities, or a lower stop."
             )
 
     def reach(self, shown: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The groups of some items, as integer codes."""
 
-import numbers
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from functools import lru_cache
@@ -97,11 +96,11 @@ _number_text = lru_cache(maxsize=1024)(_number)
 
 
 def _refuse_probabilities(labels: Sequence[Any], name: str) -> None:
-    within = all(isinstance(g, numbers.Real | Decimal) and 0 <= g <= 1 for g in labels)
+    within = all(isinstance(g, int | float | Decimal) and 0 <= g <= 1 for g in labels)
     if within and (fractions := [label for label in labels if label % 1]):
         raise InputError(
-            f"{name} holds fractions from 0 to 1, such as {fractions[0]}, and each would be a group "
-            "of its own. If they are probabilities, give each item its weights, as in "
+            f"{name} holds fractions from 0 to 1, such as {fractions[0]}, and each would be a "
+            "group of its own. If they are probabilities, give each item its weights, as in "
             '{"f": 0.9, "m": 0.1}, or pass a Membership. If they are labels, turn them into text.'
         )
 
@@ -121,9 +120,10 @@ def encode_members(
     given = np.ones(len(group)) if weights is None else weights
     matrix = Members(starts_of(lengths), group, given)
     if len(wrong := np.flatnonzero(~((given >= 0) & (given <= LARGEST)))):
+        at = wrong[0]
         raise InputError(
             f"{name} must have weights from 0 up, not negative, NaN or infinite ones, but item "
-            f"{owners_of(matrix.first)[wrong[0]]} has {given[wrong[0]]} for {values[codes[wrong[0]]]!r}"
+            f"{owners_of(matrix.first)[at]} has {given[at]} for {values[codes[at]]!r}"
         )
     matrix = _in_order(matrix.only((group < len(labels)) & (given > 0)), len(labels))
     keys = owners_of(matrix.first) * len(labels) + matrix.group

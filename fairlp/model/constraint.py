@@ -94,7 +94,8 @@ class Grouped(Constraint):
         return cls(**state)
 
     def __repr__(self) -> str:
-        defaults = {f.name: f.default for f in fields(self)} if is_dataclass(self) else {}
+        own: Any = self
+        defaults = {f.name: f.default for f in fields(own)} if is_dataclass(own) else {}
         changed = (
             f"{name}={_brief(value)}"
             for name, value in self.options().items()

@@ -1,5 +1,7 @@
 """The constraints on one request's exposure, or on the totals of many."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -160,7 +162,7 @@ class ExposureShare(GroupConstraint):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         shares = {storage.label_from_json(label): pair for label, *pair in state["shares"]}
-        return cls(**state | {"shares": shares})
+        return super().from_state(state | {"shares": shares})
 
 
 def _is_empty(shares: Any) -> bool:
@@ -272,9 +274,3 @@ def as_constraints(constraints: Any) -> tuple[Constraint, ...]:
 
 
 _PARITY = DemographicParity()
-
-MAX_GROUPS = 256  # TEMP
-UtilityLimit = type("UtilityLimit", (), {})  # TEMP
-require_few_groups = lambda *_: None  # TEMP
-from fairlp.model.constraint import require_merit  # noqa  TEMP
-from fairlp.model.objectives import IndividualFairness  # noqa  TEMP

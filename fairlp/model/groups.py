@@ -165,6 +165,3 @@ def _as_array(values: Any, layout: Layout, name: str) -> np.ndarray:
 def _is_row(value: Any) -> bool:
     several = np.iterable(value) and hasattr(value, "__len__")
     return several and not isinstance(value, str | bytes | Set | Mapping)
-
-
-from fairlp.model.attribute import from_codes, relabel as recode  # noqa  TEMP

@@ -1,5 +1,7 @@
 """What each group has gained over past requests, as a destination and as a viewer."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -255,11 +257,11 @@ class Ledger:
             self.balance = Balance(time, kept * before.levels + gains / self.sizes, viewers)
 
     def save(self, path: storage.File) -> None:
-        """Write JSON to a path or a binary file. A kill at any moment leaves the old file or the new one."""
+        """Write JSON to a binary file, or to a path: a kill leaves the old file or the new one."""
         storage.save(path, "ledger", self.state())
 
     @classmethod
-    def load(cls, path: storage.File) -> "Ledger":
+    def load(cls, path: storage.File) -> Ledger:
         """Read what `save` wrote; a damaged or newer file is an `InputError`."""
         return storage.load(path, "ledger", cls.from_state)
 
@@ -281,7 +283,7 @@ class Ledger:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Ledger":
+    def from_state(cls, state: dict[str, Any]) -> Ledger:
         """The inverse of `state`."""
         groups, viewers = (_by_label(state[name]) for name in ("groups", "viewers"))
         ledger = cls({label: g["population"] for label, g in groups.items()}, state["discount"])
@@ -320,7 +322,7 @@ def _require_few(count: int) -> None:
 
 
 def _shown(ranking: ArrayLike, lists: Lists, layout: Layout) -> tuple[np.ndarray, float]:
-    """Each candidate's exposure in a ranking, which may stop short of the slots; and its utility."""
+    """Each candidate's exposure in a ranking, which may stop short; and its utility."""
     items, slots = layout.candidates(ranking, lists), lists.slots
     scores, exposure = lists.scores[items], np.zeros(len(lists.scores))
     reach = slots.reach(scores)

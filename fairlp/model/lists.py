@@ -108,7 +108,7 @@ def _one_row(width: int) -> tuple[np.ndarray, Layout]:
 
 def _read_sparse(
     scores: Any, ndim: int | tuple[int, ...], name: str, items: Any
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, Layout]:
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, Layout]:
     """The stored entries, which of them are no candidates, where each row starts, and a layout."""
     if ndim == 1 or scores.ndim != 2 or items is not None:
         raise InputError(

@@ -1,5 +1,7 @@
 """Items that belong to several groups, or to each with some probability."""
 
+from __future__ import annotations
+
 import numbers
 from collections.abc import Mapping, Sequence, Set
 from itertools import chain

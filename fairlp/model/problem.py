@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.kinds import BOUNDS, COUNT, FIXED, LOSS, SCORE
+from fairlp._kernels.kinds import COUNT, FIXED, LOSS, SCORE
 from fairlp.errors import InputError
 from fairlp.model.constraint import Constraint
 from fairlp.model.goals import Goal
@@ -178,7 +178,7 @@ def require_divisible(merits: np.ndarray, constraint: object) -> None:
         raise InputError(
             f"a group's scores are all below {LEAST_MERIT:g}, which is too small for "
             f"{constraint!r} to divide by. Round such scores to 0."
-        ).about(tiny.any(axis=1).argmax() if tiny.ndim == 2 else None)
+        ).about(int(tiny.any(axis=1).argmax()) if tiny.ndim == 2 else None)
 
 
 def linear(problem: Problem) -> Problem:
@@ -203,9 +203,9 @@ def _against_total(goal: Goal, lists: Lists) -> list[Goal]:
             f"{MAX_LINEAR} groups. Use position weights."
         )
     matrix, found = measures.matrix(), []
-    for side, bound in (("lower", goal.lower), ("upper", goal.upper)):
+    for bound, lower, upper in ((goal.lower, 0.0, np.inf), (goal.upper, -np.inf, 0.0)):
         bounds = np.zeros((1, count)) + bound
-        binds = bounds > 0 if side == "lower" else bounds < np.inf
+        binds = bounds > 0 if lower == 0 else bounds < np.inf
         if not binds.any():
             continue
         keys = measures.codes + (lists.owners() * matrix.size if len(bounds) > 1 else 0)
@@ -215,8 +215,5 @@ def _against_total(goal: Goal, lists: Lists) -> list[Goal]:
         members, same = Members.of(rows).distinct()
         sizes = float(lists.slots.exposure_weights.sum())
         shifted = Measures(measures.labels, same[codes], members, COUNT, FIXED, sizes)
-        found.append(Goal(goal.constraint, shifted, BOUNDS)._replace(**{side: 0.0}))
+        found.append(Goal(goal.constraint, shifted, lower=lower, upper=upper))
     return found
-
-
-LeftOut = type("LeftOut", (), {})  # TEMP

@@ -1,5 +1,7 @@
 """The constraints that look back over a ledger of past requests."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import median_high
@@ -99,7 +101,7 @@ class MultiSession(GroupConstraint):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state | {"ledger": Ledger.from_state(state["ledger"])})
+        return super().from_state(state | {"ledger": Ledger.from_state(state["ledger"])})
 
 
 def _within_reach(offsets: np.ndarray, goal: Goal, lists: Lists) -> np.ndarray:

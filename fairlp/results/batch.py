@@ -1,5 +1,7 @@
 """The result of solving many lists."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any
@@ -113,7 +115,9 @@ class Batch(Measured):
             self._own(problem),
             layout if len(self.layout.shape) > 1 else Layout(problem.lists.scores.shape),
             policy._replace(rankings=rankings),
-            *(float(values[row]) for values in (self.utility, self.greedy_utility, self.gap)),
+            float(self.utility[row]),
+            float(self.greedy_utility[row]),
+            float(self.gap[row]),
             self._duals if self.scope == "pooled" else partial(self._duals, problem),
             "closest" if self.closest[row] else "optimal",
             "pooled" if self.scope == "pooled" else "exact",

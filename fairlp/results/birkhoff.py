@@ -1,5 +1,7 @@
 """From a matrix of probabilities to rankings: the Birkhoff-von Neumann decomposition."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -28,11 +30,11 @@ class Entries(NamedTuple):
     k: int
 
     @classmethod
-    def of(cls, matrix: np.ndarray) -> "Entries":
+    def of(cls, matrix: np.ndarray) -> Entries:
         items, slots = np.nonzero(matrix)
         return cls(items, slots, matrix[items, slots], matrix.shape[1])
 
-    def above(self, floor: float) -> "Entries":
+    def above(self, floor: float) -> Entries:
         kept = self.values > floor
         return Entries(self.items[kept], self.slots[kept], self.values[kept], self.k)
 

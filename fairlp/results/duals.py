@@ -1,5 +1,7 @@
 """The multipliers that price a problem's constraints."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,7 +39,7 @@ class Duals:
     @classmethod
     def by_label(
         cls, goals: Sequence[Goal], values: np.ndarray, constraints: Sequence[Constraint]
-    ) -> "Duals":
+    ) -> Duals:
         """From one multiplier for each measure of `goals`, end to end."""
         found: list[dict[Hashable, float]] = [{} for _ in constraints]
         ends = np.cumsum([len(goal.measures.labels) for goal in goals], dtype=np.int64)
@@ -96,11 +98,11 @@ class Duals:
         return self.closed_form
 
     def save(self, path: storage.File) -> None:
-        """Write JSON to a path or a binary file. A kill at any moment leaves the old file or the new one."""
+        """Write JSON to a binary file, or to a path: a kill leaves the old file or the new one."""
         storage.save(path, "duals", self._state())
 
     @classmethod
-    def load(cls, path: storage.File) -> "Duals":
+    def load(cls, path: storage.File) -> Duals:
         """Read what `save` wrote; a damaged or newer file is an `InputError`."""
         return storage.load(path, "duals", cls._from_state)
 
@@ -111,7 +113,7 @@ class Duals:
         }
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> "Duals":
+    def _from_state(cls, state: dict[str, Any]) -> Duals:
         form = state["closed_form"]
         multipliers = tuple(map(prices_from_json, state["multipliers"]))
         return cls(multipliers, None if form is None else ClosedForm.from_state(form))

@@ -122,7 +122,7 @@ class Measured(Result):
         free = lists._replace(limits=None).greedy(lists.slots.position_weights)
         best = float(lists.scores @ free) / np.size(self.utility)
         return [
-            f"{prefix}utility {utility:.6g}, greedy under the rules {greedy:.6g}, without {best:.6g}",
+            f"{prefix}utility {utility:.6g}, greedy {greedy:.6g}, without rules {best:.6g}",
             f"rules cost {cost(greedy, best)}, fairness costs {cost(utility, greedy)}",
         ]
 

@@ -1,5 +1,7 @@
 """The surface that every result shares."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from typing import Any
 

@@ -10,7 +10,7 @@ from fairlp.model.problem import Problem
 from fairlp.results.duals import Duals
 from fairlp.results.measured import Measured
 from fairlp.results.mixture import Policy, require_entries
-from fairlp.results.result import given_up, read_only  # noqa: F401  TEMP
+from fairlp.results.result import read_only
 
 
 class Solution(Measured):

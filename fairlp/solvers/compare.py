@@ -1,5 +1,7 @@
 """`compare`: one problem on every path and solver, side by side."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -189,9 +189,9 @@ class _TradeOff:
         """Policies from the most useful one to the fairest that the settings' budget allows."""
         last, first = self.at(self.settings.max_loss or 0.0), self.at(0.0, closest=True)
         if self.exact:
-            ratios = [np.min(end.problem.goals[-1].ratio) for end in (first, last)]
+            low, high = (float(end.problem.goals[-1].ratio) for end in (first, last))
             problem = alone(self.problem)
-            between = [problem.with_ratio(r) for r in np.linspace(*ratios, points)[:-1].tolist()]
+            between = [problem.with_ratio(r) for r in np.linspace(low, high, points)[:-1].tolist()]
             found = [_solve_exact(each, self.layout, None) for each in between]
         else:
             budgets = np.linspace(self._loss(first), self._loss(last), points)[:-1].tolist()

@@ -23,9 +23,9 @@ from fairlp.results.mixture import Mixture, join
 from fairlp.results.pieces import Pieces
 from fairlp.results.shortfall import ADVICE, explain
 from fairlp.solvers.exact.stages import chunk_items, solve_exact
-from fairlp.solvers.pooled.parts import LocalParts, split
+from fairlp.solvers.pooled.parts import LocalParts, Parts, split
 from fairlp.solvers.pooled.rounding import round_pooled
-from fairlp.solvers.pooled.solve import solve_pooled
+from fairlp.solvers.pooled.solve import Pooled, solve_pooled
 
 
 class Settings(NamedTuple):
@@ -137,8 +137,8 @@ def solve_together(problem: Problem, settings: Settings) -> PooledBatch:
     )
     if pooled.shortfall and not settings.closest:
         raise InfeasibleError(pooled.shortfall)
-    policy = Pieces(indexes, pooled.policies.parts)
-    utility, greedy = map(policy.gather, zip(*pooled.utilities.parts, strict=True))
+    policy = Pieces(indexes, _gathered(pooled.policies))
+    utility, greedy = map(policy.gather, zip(*_gathered(pooled.utilities), strict=True))
     whole = np.array([pooled.gap]), np.array([pooled.shortfall is not None])
     return PooledBatch(
         pooled.stated(problem)._replace(groups=problem.groups),
@@ -152,14 +152,18 @@ def solve_together(problem: Problem, settings: Settings) -> PooledBatch:
     )
 
 
-def _round(indexes: list[Any], parts: Any, pooled: Any) -> tuple[Pieces, str | None]:
+def _round(indexes: list[Any], parts: Parts, pooled: Pooled) -> tuple[Pieces, str | None]:
     positions = np.arange(pooled.census.size)
     policies, shortfall = round_pooled(parts, pooled, LocalParts([positions[i] for i in indexes]))
-    return Pieces(indexes, policies.parts), shortfall
+    return Pieces(indexes, _gathered(policies)), shortfall
+
+
+def _gathered(parts: Parts) -> list[Any]:
+    return parts.collect(lambda part: part)
 
 
 def solve_each(problem: Problem, settings: Settings) -> Batch:
-    """Each list's own policy. Unless ``settings.closest``, those of closest lists are not fit to use.
+    """Each list's own policy; unless ``settings.closest``, a closest list's is not fit to use.
 
     An error that is about one list has its index in ``at``.
     """

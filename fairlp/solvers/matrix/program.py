@@ -39,9 +39,10 @@ def _greatest(values: np.ndarray, rows: Members, count: int) -> np.ndarray:
 class Program(NamedTuple):
     """Maximise ``ū'Pv − (γ/2)‖P‖²`` over P and free levels t, with ``lower ≤ rows ≤ upper``.
 
-    Each item feeds one row in each term, and a goal has as many terms as an item has groups. Row r is
+    Each item feeds one row in each term, and a goal has as many terms as an item has groups.
+    Row r is
 
-        Σ rate[f, i]·(P @ weights[basis[f]])[i] + levels[:, r] @ t,   over (f, i) with row[f, i] = r.
+        Σ rate[f, i]·(P @ weights[basis[f]])[i] + levels[:, r] @ t,  where row[f, i] = r.
 
     A row that binds nothing has infinite bounds.
     """
