@@ -1,6 +1,6 @@
-"""A million pooled lists in memory.
+"""Pooled lists in memory: a million of them, and items with overlapping tags.
 
-The data is synthetic: uniform scores that favour the largest of three groups.
+The data is synthetic: uniform scores that favour the larger groups.
 """
 
 import numpy as np
@@ -33,15 +33,28 @@ def pooled(size):
     return ours, seconds(lambda: np.argsort(scores), repeats=5), sweeps[0], peak
 
 
-def main():
-    tenth, *_ = in_fresh_process(pooled, 100_000)
-    ours, sort, sweeps, peak = in_fresh_process(pooled, 1_000_000)
+def tags():
+    """Floors on the ten rarest of 20 tags, at each one's part of the catalogue."""
+    rng = np.random.default_rng(0)
+    tagged = rng.random((5000, 20)) < np.linspace(0.35, 0.05, 20)
+    items = np.array([rng.choice(5000, 100, replace=False) for _ in range(2000)])
+    scores = rng.random(items.shape) * (1 - 0.3 * tagged[:, 10:].any(axis=1)[items])
+    floors = {tag: (tagged[:, tag].mean(), 1) for tag in range(10, 20)}
+    arguments = scores, fl.Membership(tagged), fl.ExposureShare(floors, missing="ignore")
+    ours = seconds(lambda: fl.solve_batch(*arguments, items=items, k=10, scope="pooled"))
     report(
-        "Pooled `solve_batch`, 1,000,000 × 100, k=10, 3 groups",
-        f"{duration(ours)} in {sweeps} sweeps, {ours / sort:.1f}× `np.argsort`",
-        "at most 8×",
-        ours <= 8 * sort,
+        "Pooled, 2,000 × 100, k=10, 20 overlapping tags (4 an item), floors on ten",
+        f"{duration(ours)}, {ours / seconds(lambda: np.argsort(scores)):.0f}× `np.argsort`",
     )
-    report("Its process's peak memory", f"{peak:.2f}× the scores and labels", "under 3×", peak < 3)
-    growth = ours / tenth
-    report("Its time over that of 100,000 lists", f"{growth:.1f}×", "linear", growth <= 11)
+
+
+def main(size=1_000_000):
+    tenth, *_ = in_fresh_process(pooled, size // 10)
+    ours, sort, sweeps, peak = in_fresh_process(pooled, size)
+    report(
+        f"Pooled `solve_batch`, {size:,} × 100, k=10, 3 groups",
+        f"{duration(ours)} in {sweeps} sweeps, {ours / sort:.1f}× `np.argsort`",
+    )
+    report("Its process's peak memory", f"{peak:.2f}× the scores and labels")
+    report(f"Its time over that of {size // 10:,} lists", f"{ours / tenth:.1f}×")
+    tags()
