@@ -161,11 +161,14 @@ def _write_law(
         return -1
     for column in range(COLUMNS):
         law[0, column] = 0
+    law[0, ROLE] = PASSED
     for i in range(len(codes)):
         work[INNERMOST, i] = -1
     rows, lanes, floors = 1, 1, teams > 0 and kinds[work[ORDER, 0]] >= FLOORED
     for team in work[ORDER, :teams]:
         role, lanes = _heed(work, team, kinds[team] >= PLACED, floors, lanes)
+        if role != PASSED or kinds[team] >= PLACED:
+            law[0, ROLE] = CHECKED
         rule, oldest = work[OF_RULE, team], rows
         for b in range(draft.rules[rule, FIRST], draft.rules[rule, LAST]):
             end, least, most, _ = _fit(draft, rule, b, work[SIZE, team], limits)

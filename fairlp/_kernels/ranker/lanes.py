@@ -76,7 +76,7 @@ def greedy_pass(
         top(pooled[:size], order, reals[NEAR], integers[ORIGIN])
         while filled < k and at < len(order):
             place = pool[np.uint64(order[at])]
-            opening = k if place < 0 else _opening(law, codes[np.uint64(place)], counts, reach)
+            opening = k if place < 0 else opening_for(law, codes[np.uint64(place)], counts, reach)
             if opening <= filled:
                 count(law, np.int64(codes[np.uint64(place)]), filled, counts)
                 ranking[filled], pool[np.uint64(order[at])] = place, -1
@@ -87,7 +87,7 @@ def greedy_pass(
         if filled == k or len(order) == size:
             return filled
         for row in range(len(law)):
-            opens[row] = _opening(law, row, counts, reach)
+            opens[row] = opening_for(law, row, counts, reach)
         size = _drain(pool[:size], pooled, codes, opens, k)
         depth = 2 * (len(order) - head) + 2 * (k - filled)
 
@@ -104,7 +104,7 @@ def _drain(pool: Array, keys: Array, codes: Array, opens: Array, k: int) -> int:
 
 
 @step
-def _opening(law: Array, code: int, counts: Array, reach: int) -> int:
+def opening_for(law: Array, code: int, counts: Array, reach: int) -> int:
     """The first slot that the full caps leave open to a candidate."""
     opening, link = 0, np.uint64(code)
     while link:

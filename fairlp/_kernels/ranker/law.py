@@ -3,6 +3,7 @@
 A *bound* says that the slots from BEGIN up to END hold from LEAST to MOST of some candidates. A
 row of the table is a link in a chain: a candidate's code is a row, and following PARENT from it
 to row 0 passes every BOUND that counts the candidate. A bound is kept in its first link's row.
+Row 0 has no bound, and its ROLE is PASSED if all the others are nested caps on the whole list.
 """
 
 import numpy as np
@@ -44,15 +45,3 @@ def obeys(law: Array, codes: Array, ranking: Array, counts: Array) -> bool:
     for row in range(len(law)):
         kept &= (law[row, LEAST] <= counts[row]) & (counts[row] <= law[row, MOST])
     return kept
-
-
-@step
-def most_shown(law: Array, code: int, k: int) -> int:
-    """No lawful ranking of up to k slots shows more candidates of this code."""
-    most = k
-    while code:
-        bound = law[code, BOUND]
-        if law[bound, BEGIN] == 0 and law[bound, END] >= k:
-            most = min(most, law[bound, MOST])
-        code = law[code, PARENT]
-    return most

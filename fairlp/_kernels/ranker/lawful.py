@@ -12,7 +12,7 @@ from fairlp._kernels.ranker.lanes import (
     greedy_pass,
     merge_lanes,
 )
-from fairlp._kernels.ranker.law import MAX_SEARCH, RUNAWAY, obeys
+from fairlp._kernels.ranker.law import MAX_SEARCH, PASSED, ROLE, RUNAWAY, obeys
 from fairlp._kernels.ranker.search import FOUND, NONE, search, shortlist
 from fairlp._kernels.ranker.selection import top
 from fairlp._kernels.ranker.state import Array, Ranker
@@ -39,6 +39,8 @@ def lawful_ranking(
             return filled
         if not ranker.falling:
             deal(ranker, ranking)
+        if law[0, ROLE] == PASSED:
+            return k
     if obeys(law, codes, ranking, integers[COUNTS]):
         return k
     if k and ranker.falling and not ranker.separate:

@@ -14,7 +14,6 @@ from fairlp._kernels.ranker.law import (
     PARENT,
     RULE,
     Array,
-    most_shown,
 )
 from fairlp._kernels.ranker.program import ITEM, SLOT, Program, X, pivot
 
@@ -37,11 +36,14 @@ def shortlist(law: Array, codes: Array, order: Array, k: int, seen: Array) -> in
     kept = 0
     for at in range(len(order)):
         code, wanted = np.int64(codes[order[at]]), seen[0] < k
-        link = code
+        link, room = code, k
         while link:
-            wanted |= law[law[link, BOUND], LEAST] > 0
+            bound = law[link, BOUND]
+            wanted |= law[bound, LEAST] > 0
+            if law[bound, BEGIN] == 0 and law[bound, END] >= k:
+                room = min(room, law[bound, MOST])
             link = law[link, PARENT]
-        if wanted and seen[code] < most_shown(law, code, k):
+        if wanted and seen[code] < room:
             order[kept], seen[code], kept = order[at], seen[code] + 1, kept + 1
     return kept
 
