@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._kernels.jit import inline, kernel, step
-from fairlp._kernels.shortlist.runs import Array, Runs, Sorter, cut, group, longest_list, new_sorter
+from fairlp._kernels.ranker import Ranker, Rules, new_ranker
+from fairlp._kernels.shortlist.capped import shorten
+from fairlp._kernels.shortlist.runs import Array, Runs, Sorter, longest_list, new_sorter
 
 
 class Shortlists(NamedTuple):
@@ -40,17 +42,17 @@ def build(
     starts: Array,
     cells: Array,
     count: int,
-    codes: Array,
+    rules: Rules,
     k: int,
     worst: bool,
     blocks: Array,
 ) -> Shortlists:
-    """The shortlists of lists whose candidates lie in `count` cells and have these rule `codes`.
+    """The shortlists of lists whose candidates lie in `count` cells and have these `rules`.
 
     The `worst` matter under a cascade, and where a price can outweigh utility. `blocks` holds a
     zero for each candidate, and becomes the `Mixture`'s; it is written only where there are ties.
     """
-    lists, longest = len(starts) - 1, longest_list(starts)
+    lists, longest, codes = len(starts) - 1, longest_list(starts), rules.codes
     most = longest if len(codes) else min(longest, count)
     runs = min(len(scores), lists * most)
     places = min(len(scores), runs * k * (1 + worst))
@@ -59,7 +61,8 @@ def build(
         np.empty(runs + lists, np.int32), np.empty(places), np.empty(places, np.int32),
         np.empty(places * (len(codes) > 0), np.int32),
     )  # fmt: skip
-    _fill(new_sorter(longest, most), scores, starts, cells, codes, k, worst, room, blocks)
+    ranker = new_ranker(scores[:0], scores[:0], 0.0, longest, rules)  # its slots play no part
+    _fill(new_sorter(longest, most), ranker, scores, starts, cells, k, worst, room, blocks)
     runs, places = room.first[lists], room.base[lists]
     return Shortlists(
         room.first, room.base, room.cell[:runs], room.edges[: runs + lists], room.scores[:places],
@@ -70,10 +73,10 @@ def build(
 @step
 def _fill(
     sorter: Sorter,
+    ranker: Ranker,
     scores: Array,
     starts: Array,
     cells: Array,
-    codes: Array,
     k: int,
     worst: bool,
     room: Shortlists,
@@ -83,8 +86,8 @@ def _fill(
         begin, end = starts[at], starts[at + 1]
         room.first[at + 1], room.base[at + 1] = len(room.cell), len(room.scores)
         runs = runs_of(room, at)
-        count = group(sorter, scores[begin:end], cells[begin:end], codes[begin:end], runs)
-        cut(sorter, count, codes[begin:end], k, worst, runs, blocks[begin:end])
+        candidates = scores[begin:end], cells[begin:end], ranker.rules.codes[begin:end]
+        count = shorten(sorter, ranker, at, candidates, k, worst, runs, blocks[begin:end])
         room.first[at + 1] = room.first[at] + count
         room.base[at + 1] = room.base[at] + runs.edges[count]
 

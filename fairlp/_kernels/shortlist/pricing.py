@@ -7,6 +7,7 @@ import numpy as np
 from fairlp._kernels.jit import inline, step
 from fairlp._kernels.ranker import Ranker, best_ranking
 from fairlp._kernels.ranker.best import deal
+from fairlp._kernels.ranker.matroid import first_allowed, is_matroid
 from fairlp._kernels.shortlist.runs import Array, Runs
 
 
@@ -41,8 +42,16 @@ def best_places(
     ranker: Ranker, at: int, runs: Runs, prices: Prices, room: Room, ranking: Array
 ) -> bool:
     """As `best_ranking` does for list `at`, but from its `runs` and prices on their cells."""
-    if ranker.plain:
-        merge(runs, prices, room, ranking)
+    if ranker.plain or (not ranker.separate and is_matroid(ranker, at)):
+        k, n = len(ranking), len(runs.scores)
+        order = ranking if ranker.plain else ranker.integers[0, : min(k + 4, n)]
+        while True:  # under caps, merge further until enough places pass
+            merge(runs, prices, room, order)
+            if ranker.plain or first_allowed(ranker, at, runs.codes, order, ranking) == k:
+                break
+            if len(order) == n:
+                return False
+            order = ranker.integers[0, : min(2 * len(order), n)]
         if not ranker.falling:
             deal(ranker, ranking)
         return True

@@ -9,11 +9,10 @@ from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.kinds import FAILED, SCORE, SOLVED
 from fairlp._kernels.ranker import Ranker, Rules, new_ranker
 from fairlp._kernels.shortlist import Room, Runs, new_room
+from fairlp._kernels.shortlist.capped import shorten
 from fairlp._kernels.shortlist.runs import (
     Sorter,
-    cut,
     first_runs,
-    group,
     longest_list,
     new_runs,
     new_sorter,
@@ -123,9 +122,10 @@ def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> int:
 def _shortlist(task: Task, space: Workspace, blocks: Array, at: int) -> Pricer:
     begin, end = task.starts[at], task.starts[at + 1]
     k = task.filled[at] if len(task.filled) else min(len(task.v), end - begin)
-    cells, codes = task.cells.codes[begin:end], space.ranker.rules.codes[begin:end]
-    count = group(space.sorter, task.scores[begin:end], cells, codes, space.runs)
-    cut(space.sorter, count, codes, max(k, 1), task.worst, space.runs, blocks[begin:end])
+    own = task.scores[begin:end], task.cells.codes[begin:end], space.ranker.rules.codes[begin:end]
+    count = shorten(
+        space.sorter, space.ranker, at, own, max(k, 1), task.worst, space.runs, blocks[begin:end]
+    )
     runs = first_runs(space.runs, count)
     for r in range(count):
         for place in range(runs.edges[r], runs.edges[r + 1]):

@@ -42,7 +42,7 @@ class Shard:
             lists.starts,
             cells.codes,
             self._members.size,
-            self._rule_arrays().codes,
+            self._rule_arrays(),
             slots.k,
             bool(cells.scored.any() or slots.stop),
             self._blocks,
