@@ -4,26 +4,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.jit import inline, routine, step
+from fairlp._kernels.jit import step
 
 Array = np.ndarray
 
 RUNAWAY = 3  # an outcome beside those in `kinds`: a search for a lawful ranking passed its limit
 
 
-def record(integers: str, reals: str) -> np.dtype:
+def record(flags: str, integers: str, reals: str) -> np.dtype:
     """A type whose fields, named in these words, read as attributes even when run uncompiled."""
-    fields = [(name, "i8") for name in integers.split()] + [(name, "f8") for name in reals.split()]
-    return np.dtype((np.record, fields))
+    kinds = {"?": flags, "i8": integers, "f8": reals}
+    fields = [(name, kind) for kind, names in kinds.items() for name in names.split()]
+    return np.dtype((np.record, np.dtype(fields, align=True)))
 
 
-# `loss` is against the `greedy` utility. `reached` is an aim's ratio, or the widening that its
-# bounds need. `choice` says that ties might allow a higher ratio at no cost.
-RESULT = record("outcome choice", "utility loss greedy gap reached")
+# `choice` says that ties might allow a higher ratio at no cost; `closest` is left to Python. `loss`
+# is against the `greedy` utility. `reached` is an aim's ratio, or the widening that it needs.
+RESULT = record("closest choice", "outcome", "utility greedy gap loss reached")
 
 
 class Found(NamedTuple):
-    """The arrays of a `Mixture`, each list's `RESULT`, and its multipliers."""
+    """The arrays of a `Mixture`, each list's `RESULT`, and its multipliers.
+
+    Python allocates them, which is quicker than returning them: zeros, but for the rankings.
+    """
 
     first: Array
     weights: Array
@@ -33,37 +37,16 @@ class Found(NamedTuple):
     multipliers: Array
 
 
-@inline
-def new_found(starts: Array, k: int, measures: int, most: int) -> Found:
-    """Room for two rankings a list and `most` more. Few lists need the most possible."""
-    lists = len(starts) - 1
-    return Found(
-        np.zeros(lists + 1, np.int64), np.empty(2 * lists + most),
-        np.empty((2 * lists + most, k), np.int32), np.zeros(starts[lists], np.int32),
-        np.zeros(lists, RESULT), np.zeros((lists, measures)),
-    )  # fmt: skip
-
-
 @step
 def has_room(found: Found, at: int, most: int) -> bool:
     """Whether there is a list `at`, and room for `most` rankings of it."""
     return at < len(found.results) and found.first[at] + most <= len(found.weights)
 
 
-@routine
-def grown(found: Found) -> Found:
-    """The same, with room for twice the rankings."""
-    rows, k = found.rankings.shape
-    weights, rankings = np.empty(2 * rows), np.empty((2 * rows, k), np.int32)
-    for row in range(rows):
-        weights[row] = found.weights[row]
-        for j in range(k):
-            rankings[row, j] = found.rankings[row, j]
-    return Found(found.first, weights, rankings, found.blocks, found.results, found.multipliers)
-
-
-@inline
-def arrays_of(found: Found) -> tuple[Array, Array, Array, Array, Array, Array]:
-    """Its fields, without the spare room. A plain tuple reaches Python sooner."""
-    first, weights, rankings, blocks, results, multipliers = found
-    return first, weights[: first[-1]], rankings[: first[-1]], blocks, results, multipliers
+@step
+def progress(found: Found, done: int) -> tuple[int, int, bool]:
+    """How many lists are `done` and their rankings; and whether any needs another stage."""
+    pending = False
+    for result in found.results[:done]:
+        pending |= (result.outcome != 0) | result.choice
+    return done, found.first[done], pending

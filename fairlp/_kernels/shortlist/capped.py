@@ -6,7 +6,7 @@ of its own cell is never needed, and a cell has one run of k, whatever their rul
 
 import numpy as np
 
-from fairlp._kernels.jit import step
+from fairlp._kernels.jit import apart, step
 from fairlp._kernels.ranker import Ranker
 from fairlp._kernels.ranker.matroid import best_allowed, is_matroid
 from fairlp._kernels.shortlist.runs import Array, Runs, Sorter, cut, group
@@ -29,9 +29,24 @@ def shorten(
     scores, cells, codes = candidates
     capped = not worst and k <= FEW_SLOTS and is_matroid(ranker, at)
     count = group(sorter, scores, cells, codes[: 0 if capped else len(codes)], runs)
-    if not capped:
+    if capped:
+        _cut_capped(sorter, ranker, at, count, codes, k, runs, blocks)
+    else:
         cut(sorter, count, codes, k, worst, runs, blocks)
-        return count
+    return count
+
+
+@apart
+def _cut_capped(
+    sorter: Sorter,
+    ranker: Ranker,
+    at: int,
+    count: int,
+    codes: Array,
+    k: int,
+    runs: Runs,
+    blocks: Array,
+) -> int:
     begin = runs.edges[0] = 0
     for r in range(count):
         scores, items = sorter.scores[begin : sorter.ends[r]], sorter.items[begin : sorter.ends[r]]
@@ -46,7 +61,7 @@ def shorten(
             if not blocks[items[i]]:
                 _tie(scores, own, items, np.int64(i), head + j + 1, blocks)
         begin, runs.edges[r + 1] = sorter.ends[r], head + kept
-    return count
+    return runs.edges[count]
 
 
 @step

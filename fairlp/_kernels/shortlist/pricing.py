@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.jit import inline, step
+from fairlp._kernels.jit import apart, routine, step
 from fairlp._kernels.ranker import Ranker, best_ranking
 from fairlp._kernels.ranker.best import deal
 from fairlp._kernels.ranker.matroid import first_allowed, is_matroid
@@ -29,7 +29,7 @@ class Room(NamedTuple):
     bonus: Array
 
 
-@inline
+@routine
 def new_room(longest: int) -> Room:
     """For shortlists of up to `longest` places."""
     n = longest
@@ -55,6 +55,13 @@ def best_places(
         if not ranker.falling:
             deal(ranker, ranking)
         return True
+    return _by_ranker(ranker, at, runs, prices, room, ranking) != 0
+
+
+@apart
+def _by_ranker(
+    ranker: Ranker, at: int, runs: Runs, prices: Prices, room: Room, ranking: Array
+) -> int:
     n, origin = len(runs.scores), 0.0 if ranker.stop > 0 else nearest_zero(runs)
     for r in range(len(runs.cell)):
         slope, offset = prices.slope[runs.cell[r]], prices.offset[runs.cell[r]]
@@ -101,10 +108,10 @@ def merge(runs: Runs, prices: Prices, room: Room, ranking: Array) -> None:
         more = (runs.edges[own] <= after) & (after < runs.edges[own + 1])
         key = _key(runs, prices, origin, own, after * more) if more else -np.inf
         node = np.uint32(leaves + own)
-        while node > 1:  # arithmetic for branches, as none could foresee these
+        while node > 1:  # an index for a branch, as none could foresee it
             keys[node], winners[node] = key, winner
-            rival, other = keys[node ^ 1], winners[node ^ 1]
-            winner ^= (winner ^ other) & -np.int64(rival > key)
+            rival = keys[node ^ 1]
+            winner = winners[node ^ np.uint32(rival > key)]
             key, node = rival if rival > key else key, np.uint32(node >> 1)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.jit import inline, step
+from fairlp._kernels.jit import apart, routine, step
 from fairlp._kernels.ranker import top
 
 Array = np.ndarray
@@ -38,7 +38,7 @@ class Sorter(NamedTuple):
     integers: Array
 
 
-@inline
+@routine
 def new_sorter(longest: int, most: int) -> Sorter:
     """For lists of up to `longest` candidates, in up to `most` runs."""
     bits = 1
@@ -54,14 +54,14 @@ def new_sorter(longest: int, most: int) -> Sorter:
     )  # fmt: skip
 
 
-@inline
+@routine
 def new_runs(places: int, ruled: bool) -> Runs:
     """Room for `cut` to write in."""
     small = np.empty((4, places + 1), np.int32)
     return Runs(small[0], small[1], np.empty(places), small[2], small[3, : places * ruled])
 
 
-@inline
+@step
 def first_runs(runs: Runs, count: int) -> Runs:
     """The `count` runs that `cut` wrote."""
     n = runs.edges[count]
@@ -78,7 +78,7 @@ def longest_list(starts: Array) -> int:
     return longest
 
 
-@step
+@apart
 def group(sorter: Sorter, scores: Array, cells: Array, codes: Array, runs: Runs) -> int:
     """Sort a list's candidates by run, write each run's cell, and count the runs.
 
@@ -121,11 +121,11 @@ def _enter(sorter: Sorter, cells: Array, codes: Array) -> int:
     return count
 
 
-@step
+@apart
 def cut(
     sorter: Sorter, count: int, codes: Array, k: int, worst: bool, runs: Runs, blocks: Array
-) -> None:
-    """After `group`: keep each run's k best candidates, and its k `worst` too.
+) -> int:
+    """After `group`: keep each run's k best candidates, and its k `worst` too. Count the places.
 
     `blocks` holds zeros, and gets the numbers of the ties that are kept, as in a `Mixture`.
     """
@@ -150,6 +150,7 @@ def cut(
         for place in range(head + k - 1, head + (k + worst) * (kept < len(scores))):
             _tie(scores, items, runs.scores[place], blocks[runs.items[place]] or place + 1, blocks)
         begin, runs.edges[r + 1] = sorter.ends[r], head + kept
+    return runs.edges[count]
 
 
 @step
@@ -197,9 +198,9 @@ def run_size(sorter: Sorter, r: int) -> int:
     return np.int64(sorter.ends[r]) - (sorter.ends[r - 1] if r else 0)
 
 
-@step
-def cells_tie(sorter: Sorter, runs: Runs) -> bool:
-    """Whether two cells of a shortlist share a score."""
+@apart
+def cells_tie(sorter: Sorter, runs: Runs) -> int:
+    """1 if two cells of a shortlist share a score, else 0."""
     order = sorter.integers[0, : len(runs.scores)]
     top(runs.scores, order, sorter.reals[1], sorter.integers[1])
     r = 0
@@ -213,5 +214,5 @@ def cells_tie(sorter: Sorter, runs: Runs) -> bool:
         while runs.edges[r + 1] <= order[j]:
             r += 1
         if runs.cell[r] != cell:
-            return True
-    return False
+            return 1
+    return 0

@@ -4,41 +4,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.found import RUNAWAY, Found, arrays_of, grown, has_room, new_found
-from fairlp._kernels.jit import inline, kernel, step
+from fairlp._kernels.found import RUNAWAY, Array, Found, has_room, progress
+from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.kinds import FAILED, SCORE, SOLVED
 from fairlp._kernels.ranker import Ranker, Rules, new_ranker
 from fairlp._kernels.shortlist import Room, Runs, new_room
 from fairlp._kernels.shortlist.capped import shorten
-from fairlp._kernels.shortlist.runs import (
-    Sorter,
-    first_runs,
-    longest_list,
-    new_runs,
-    new_sorter,
-)
-from fairlp._kernels.simplex.basis import start
-from fairlp._kernels.simplex.phases import pursue
-from fairlp._kernels.simplex.pivots import OPTIMAL
-from fairlp._kernels.simplex.pricing import evaluate, keep_as_greedy, rank_greedily
-from fairlp._kernels.simplex.proof import check, has_ties, is_unpriced
+from fairlp._kernels.shortlist.runs import Sorter, first_runs, longest_list, new_runs, new_sorter
+from fairlp._kernels.simplex.phases import solve_list
+from fairlp._kernels.simplex.pricing import rank_greedily
+from fairlp._kernels.simplex.proof import has_ties, is_unpriced
 from fairlp._kernels.simplex.scaling import loss_unit, scale, weigh, write_rows
-from fairlp._kernels.simplex.state import (
-    MEASURE,
-    ROW,
-    Aim,
-    Array,
-    Basis,
-    Master,
-    Pricer,
-    basis_in,
-)
-
-CARES = (0.0, 64.0, 4096.0, 2.0)  # each attempt's; see `optimise`
+from fairlp._kernels.simplex.state import MEASURE, ROW, Aim, Basis, Master, Pricer, basis_in
 
 
 class Task(NamedTuple):
-    """The lists and what is asked of them."""
+    """The lists, and what is asked of them."""
 
     scores: Array
     starts: Array
@@ -47,10 +28,11 @@ class Task(NamedTuple):
     w: Array
     stop: float
     cells: Any  # a `Cells`
+    rules: Rules
     goals: Array
     limits: Array  # (1 or lists, measures)
     worst: bool  # whether a cell's worst candidates can matter
-    aim: Aim
+    aim: tuple[int, int, int]
     ease: float  # loosens every row, for a region too thin to find
     halt: Array
 
@@ -62,144 +44,96 @@ class Workspace(NamedTuple):
     runs: Runs
     ranker: Ranker
     room: Room
-    master: Master
+    measures: Array
+    rows: Array
     owner: Array
     prices: Array  # (2, cells)
-    by_slot: Array  # (3, k)
-    ranking: Array
+    by_slot: Array  # (2, k)
     reals: Array  # for the basis
-    integers: Array
+    integers: Array  # for two rankings, and then the basis
 
 
 @kernel
-def solve(task: Task, rules: Rules) -> tuple[Array, Array, Array, Array, Array, Array]:
-    """Solve every list, and return the arrays of `Found`. One that is not solved stays greedy."""
-    space = _new_workspace(task, rules)
-    found = new_found(task.starts, len(task.v), task.limits.shape[1], len(space.master.rows))
-    done = _solve_on(task, space, found, 0)
-    while done < len(task.starts) - 1:
-        found = grown(found)
-        done = _solve_on(task, space, found, done)
-    return arrays_of(found)
+def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
+    """Solve the lists from `done` on, while there is room for their rankings; return `progress`.
 
-
-@inline
-def _new_workspace(task: Task, rules: Rules) -> Workspace:
+    The first two are a `Task` and a `Found` as plain tuples, which numba takes in sooner. A list
+    that is not solved gets its greedy ranking.
+    """
+    task = Task(*given)
     longest, cells, count = longest_list(task.starts), len(task.cells.first), task.limits.shape[1]
-    k, rows, ruled = min(len(task.v), longest), 1 + 2 * count, len(rules.codes) > 0
+    k, rows, ruled = min(len(task.v), longest), 1 + 2 * count, len(task.rules.codes) > 0
     most = longest if ruled else min(longest, cells)
     places = min(longest, most * k * (1 + task.worst))
-    master = Master(task.goals, np.empty(count, MEASURE), np.zeros(rows, ROW), task.aim, task.halt)
-    master.rows[0].rhs = 1.0
-    return Workspace(
+    space = Workspace(
         new_sorter(longest, most), new_runs(places, ruled),
-        new_ranker(task.v, task.w, task.stop, places, rules), new_room(places), master,
-        np.empty(places, np.int32), np.empty((2, cells)), np.empty((3, k)), np.empty(k, np.int64),
-        np.empty(rows * (2 * rows + 13)), np.empty(rows * (k + 1), np.int64),
+        new_ranker(task.v, task.w, task.stop, places, task.rules), new_room(places),
+        np.empty(count, MEASURE), np.empty(rows, ROW), np.empty(places, np.int32),
+        np.empty((2, cells)), np.empty((2, k)), np.empty(rows * (2 * rows + 15)),
+        np.empty(2 * k + rows * (k + 1), np.int64),
     )  # fmt: skip
+    return _solve_on(task, space, Found(*arrays), done)
 
 
 @step
-def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> int:
-    """Solve the lists from `done` on, while there is room for their rankings; count those done."""
-    while has_room(found, done, len(space.master.rows)):
-        pricer, result = _shortlist(task, space, found.blocks, done), found.results[done]
-        master, unit = _state(task, space, pricer, result)
-        basis = basis_in(space.reals, space.integers, len(master.rows), len(pricer.ranking))
-        _solve_list(pricer, master, basis, unit, task.ease, result)
-        result.choice = (
-            result.outcome == SOLVED
-            and task.aim.goal < 0
-            and is_unpriced(master, basis)
-            and has_ties(pricer, space.sorter)
-        )
+def _solve_on(task: Task, space: Workspace, found: Found, at: int) -> tuple[int, int, bool]:
+    while has_room(found, at, len(space.rows)):
+        pricer, result = _shortlist(task, space, found.blocks, at), found.results[at]
+        result.outcome = FAILED if rank_greedily(pricer) else RUNAWAY
+        k, unit = len(pricer.ranking), loss_unit(pricer)
+        master = _master(task, space, pricer, unit)
+        basis = basis_in(space.reals, space.integers[2 * k :], len(master.rows), k)
+        solve_list(pricer, master, basis, unit, task.ease > 0, result)
+        if result.outcome == SOLVED and master.aim.goal < 0 and is_unpriced(master, basis):
+            result.choice = has_ties(pricer, space.sorter)
         _write(pricer, master, basis, unit, found)
-        done += 1
-    return done
+        at += 1
+    return progress(found, at)
 
 
-@inline
+@step
 def _shortlist(task: Task, space: Workspace, blocks: Array, at: int) -> Pricer:
     begin, end = task.starts[at], task.starts[at + 1]
     k = task.filled[at] if len(task.filled) else min(len(task.v), end - begin)
-    own = task.scores[begin:end], task.cells.codes[begin:end], space.ranker.rules.codes[begin:end]
+    own = task.scores[begin:end], task.cells.codes[begin:end], task.rules.codes[begin:end]
     count = shorten(
         space.sorter, space.ranker, at, own, max(k, 1), task.worst, space.runs, blocks[begin:end]
     )
-    runs = first_runs(space.runs, count)
+    runs, slope, offset = first_runs(space.runs, count), space.prices[0], space.prices[1]
     for r in range(count):
-        for place in range(runs.edges[r], runs.edges[r + 1]):
+        for place in range(np.uint32(runs.edges[r]), np.uint32(runs.edges[r + 1])):
             space.owner[place] = runs.cell[r]
     return Pricer(
-        space.ranker, at, runs, space.room, task.cells, space.owner, space.prices[0],
-        space.prices[1], space.ranking[:k], space.by_slot[0, :k], space.by_slot[1, :k],
-        space.by_slot[2, :k],
+        space.ranker, at, runs, space.room, task.cells, space.owner, slope, offset,
+        space.integers[:k], space.by_slot[0, :k], space.integers[k : 2 * k], space.by_slot[1, :k],
     )  # fmt: skip
 
 
-@inline
-def _state(task: Task, space: Workspace, pricer: Pricer, result: Any) -> tuple[Master, float]:
-    """Find the greedy ranking, and state the list's program. Also return its unit of loss."""
-    whole, limits = space.master, task.limits[min(pricer.at, len(task.limits) - 1)]
-    summed, exposure = False, 0.0
-    for goal in whole.goals:
+@step
+def _master(task: Task, space: Workspace, pricer: Pricer, unit: float) -> Master:
+    """State the program of a list whose loss has this `unit`."""
+    whole = Master(task.goals, space.measures, space.rows, Aim(*task.aim), task.halt)
+    limits, summed, exposure = task.limits[min(pricer.at, len(task.limits) - 1)], False, 0.0
+    for goal in task.goals:
         summed |= (goal.gain == SCORE) | (goal.merit == SCORE)
     for j in range(len(pricer.ranking)):
         exposure += task.w[j]
-    weigh(pricer, space.sorter, whole, summed)
-    result.outcome = FAILED if rank_greedily(pricer) else RUNAWAY
-    keep_as_greedy(pricer)
-    unit, n, rows = loss_unit(pricer), task.starts[pricer.at + 1] - task.starts[pricer.at], 1
-    for f in range(len(whole.goals)):
-        scale(whole.goals[f], whole.measures, limits, n, exposure, unit)
+    weigh(pricer, space.sorter, space.measures, summed)
+    n, rows = task.starts[pricer.at + 1] - task.starts[pricer.at], 1
+    space.rows[0].rhs = 1.0
+    for f in range(len(task.goals)):
+        scale(task.goals[f], space.measures, limits, n, exposure, unit)
         write_rows(whole, f, limits, exposure, task.ease)
-        rows = whole.goals[f].end
-    return Master(whole.goals, whole.measures, whole.rows[:rows], whole.aim, whole.halt), unit
-
-
-@step
-def _solve_list(
-    pricer: Pricer, master: Master, basis: Basis, unit: float, ease: float, result: Any
-) -> None:
-    """From the greedy ranking, with more care each time an attempt fails. Leaves it as `mix` does."""
-    _begin(pricer, master, basis)
-    result.greedy, result.gap, result.reached = basis.utility[0], 0.0, 0.0
-    if result.outcome == FAILED and master.aim.goal < 0 and check(master, basis.entering) <= 0:
-        result.outcome = SOLVED
-    for care in CARES:
-        if result.outcome == FAILED and (care or not ease):
-            result.outcome, result.reached = pursue(pricer, master, basis, 1 / unit, care)
-            if result.outcome != SOLVED:
-                rank_greedily(pricer)
-                _begin(pricer, master, basis)
-    result.loss = result.utility = size = 0.0
-    for p in range(len(basis.x)):
-        if basis.image[p] > 0:
-            result.loss += basis.image[p] * basis.loss[p]
-            result.utility += basis.image[p] * basis.utility[p]
-        size += abs(basis.y[p] * basis.entering[p])
-    if result.outcome == SOLVED:
-        rounding = 2 * OPTIMAL * (size * unit + result.loss)
-        result.gap = max(result.reached * unit + result.loss, 0.0) + rounding
-
-
-@step
-def _begin(pricer: Pricer, master: Master, basis: Basis) -> None:
-    """Make the latest ranking the whole mixture."""
-    basis.loss[0], basis.utility[0] = evaluate(pricer, master, basis.entering)
-    for j in range(len(pricer.ranking)):
-        basis.ranking[0, j] = pricer.ranking[j]
-    for i in range(len(basis.x)):
-        basis.column[0, i], basis.image[i], basis.y[i] = basis.entering[i], i == 0, 0.0
-    start(master, basis)
+        rows = task.goals[f].end
+    return Master(task.goals, space.measures, space.rows[:rows], whole.aim, task.halt)
 
 
 @step
 def _write(pricer: Pricer, master: Master, basis: Basis, unit: float, found: Found) -> None:
     row = found.first[pricer.at]
     for p in range(len(basis.x)):
-        if basis.image[p] > 0:
-            found.weights[row] = basis.image[p]
+        if basis.weights[p] > 0:
+            found.weights[row] = basis.weights[p]
             for j in range(found.rankings.shape[1]):
                 shown = j < len(pricer.ranking)
                 found.rankings[row, j] = pricer.runs.items[basis.ranking[p, j]] if shown else -1

@@ -117,7 +117,7 @@ def _offer_other(
             row = master.rows[i]
             gain, size = gain - y[i] * row.level, size + abs(y[i] * row.level)
             aim_gain, aim_size = aim_gain - y[i] * row.aim, aim_size + abs(y[i] * row.aim)
-            penalty = goal.penalty * ((y[i] > 0) | (row.equal != 0))
+            penalty = goal.penalty * ((y[i] > 0) | row.equal)
             if abs(y[i]) - penalty > max(most * (1 + 1e-9), tolerance * penalty):
                 best, most = slack(master, i, y[i] > 0), abs(y[i]) - penalty
         if gain > max(most * (1 + 1e-9), tolerance * size):

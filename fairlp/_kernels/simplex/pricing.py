@@ -61,20 +61,13 @@ def surcharge(rounding: Rounding, measure: int, y: float) -> float:
 
 @step
 def rank_greedily(pricer: Pricer) -> bool:
-    """Find the most useful ranking. False if a search for a lawful one passed its limit."""
-    for cell in pricer.runs.cell:
+    """Find the greedy ranking. False if a search for a lawful one passed its limit."""
+    ranker, runs, prices = pricer.ranker, pricer.runs, Prices(1.0, pricer.slope, pricer.offset)
+    for cell in runs.cell:
         pricer.slope[cell] = pricer.offset[cell] = 0.0
-    prices = Prices(1.0, pricer.slope, pricer.offset)
-    return best_places(pricer.ranker, pricer.at, pricer.runs, prices, pricer.room, pricer.ranking)
-
-
-@step
-def keep_as_greedy(pricer: Pricer) -> None:
-    """Count losses from the latest ranking."""
-    ranker, scores = pricer.ranker, pricer.runs.scores
-    slot_exposure(ranker, ranker.v, scores, pricer.ranking, pricer.greedy_attention)
-    for j in range(len(pricer.ranking)):
-        pricer.greedy[j] = scores[pricer.ranking[j]]
+    lawful = best_places(ranker, pricer.at, runs, prices, pricer.room, pricer.greedy)
+    slot_exposure(ranker, ranker.v, runs.scores, pricer.greedy, pricer.greedy_attention)
+    return lawful
 
 
 @step
@@ -110,7 +103,7 @@ def _loss(pricer: Pricer) -> tuple[float, float]:
     slot_exposure(ranker, ranker.v, scores, pricer.ranking, pricer.attention)
     loss = utility = size = 0.0
     for j in range(len(pricer.ranking)):
-        score, best = scores[np.uint32(pricer.ranking[j])], pricer.greedy[j]
+        score, best = scores[np.uint32(pricer.ranking[j])], scores[np.uint32(pricer.greedy[j])]
         own, most = pricer.attention[j], pricer.greedy_attention[j]
         loss += (best - score) * own + best * (most - own)
         size += abs(best - score) * own + best * most * (most != own)

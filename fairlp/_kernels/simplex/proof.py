@@ -13,8 +13,8 @@ from fairlp._kernels.simplex.state import RANKING, Array, Basis, Master, Pricer
 
 @step
 def mix(basis: Basis) -> None:
-    """Write each position's weight θ in ``basis.image``, and the mixed column in ``entering``."""
-    weights, mixed, total = basis.image, basis.entering, 0.0
+    """Turn x into the weights of a mixture, and find its column."""
+    weights, mixed, total = basis.weights, basis.mixed, 0.0
     for p in range(len(weights)):
         weights[p] = max(basis.x[p], 0.0) if basis.variable[p] == RANKING else 0.0
         mixed[p], total = 0.0, total + weights[p]
@@ -77,9 +77,9 @@ def is_unpriced(master: Master, basis: Basis) -> bool:
         if goal.kind == RATIO and goal.head < goal.end and not master.rows[goal.head].equal:
             worth = 0.0
             for i in range(goal.head, goal.end):
-                worth += abs(basis.y[i] * basis.entering[i])
+                worth += abs(basis.y[i] * basis.mixed[i])
             found |= worth < 1e-9
-        found |= goal.share != 0
+        found |= goal.share
     return found
 
 
@@ -95,4 +95,4 @@ def has_ties(pricer: Pricer, sorter: Sorter) -> bool:
         for j in range(k):
             if ranker.v[order[j]] == (ranker.v[order[j + 1]] if j + 1 < k else 0.0):
                 return True
-    return cells_tie(sorter, pricer.runs)
+    return cells_tie(sorter, pricer.runs) > 0

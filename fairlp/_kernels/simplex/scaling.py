@@ -32,23 +32,23 @@ def loss_unit(pricer: Pricer) -> float:
         spread, grown = near, spread < near < widest
     for j in range(len(pricer.ranking)):
         weight += pricer.ranker.v[j]
-        size += abs(pricer.greedy[j]) * pricer.greedy_attention[j]
+        size += abs(scores[pricer.greedy[j]]) * pricer.greedy_attention[j]
     unit = min(spread * weight, 16 * size if size > 0 else np.inf)
     return max(unit, 1e-200 * widest, 1e-290) if 0 < unit < np.inf else 1.0
 
 
 @step
-def weigh(pricer: Pricer, sorter: Sorter, master: Master, summed: bool) -> None:
+def weigh(pricer: Pricer, sorter: Sorter, measures: Array, summed: bool) -> None:
     """Add up each measure's candidates: its `merit` by score, its `value` by count, and more."""
     runs, cells = pricer.runs, pricer.cells
-    for measure in master.measures:
+    for measure in measures:
         measure.merit = measure.value = measure.mass = measure.low = measure.high = 0.0
         measure.scale = measure.price = measure.surcharge = 0.0
     for r in range(len(runs.cell)):
         size, total = run_size(sorter, r), score_sum(sorter, r) if summed else 0.0
         best, worst = runs.scores[runs.edges[r]], runs.scores[runs.edges[r + 1] - 1]
         for entry in range(cells.first[runs.cell[r]], cells.first[runs.cell[r] + 1]):
-            measure, weight = master.measures[cells.measure[entry]], cells.weight[entry]
+            measure, weight = measures[cells.measure[entry]], cells.weight[entry]
             scored = cells.scored[cells.measure[entry]]
             measure.merit += weight * total
             measure.value += weight * size

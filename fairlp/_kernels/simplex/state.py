@@ -3,22 +3,22 @@
 from typing import Any, NamedTuple
 
 from fairlp._kernels.found import Array, record
-from fairlp._kernels.jit import inline, step
+from fairlp._kernels.jit import step
 from fairlp._kernels.ranker import Ranker
 from fairlp._kernels.shortlist import Room, Runs
 
 
 # A `Goal` has the measures from `first` to `last`; a `share` is one whose ties go to parity. For
 # the list in hand, it has the rows from `head` to `end`, and counts its measures in `unit`.
-GOAL = record("kind gain merit share first last head end", "unit penalty violation")
+GOAL = record("share", "kind gain merit first last head end", "unit penalty violation")
 # What a goal asks of one measure in one list.
-LIMIT = record("", "lower upper ratio sizes")
+LIMIT = record("", "", "lower upper ratio sizes")
 # A measure is `scale` times its total gain. `mass` is the sum of its candidates' gains, and `low`
 # and `high` their range. Its `price` comes with a `surcharge`, and gives it a `value`.
-MEASURE = record("", "merit mass low high scale price surcharge value")
+MEASURE = record("", "", "merit mass low high scale price surcharge value")
 # sign·m[measure] + level·t + aim·s + slack = rhs, for the level t of its goal and the variable s of
 # an `Aim`. If `equal`, both of its slacks are elastic.
-ROW = record("goal measure equal", "sign level aim rhs")
+ROW = record("equal", "goal measure", "sign level aim rhs")
 
 RANKING = -1  # a variable; the others are each goal's level, then s, then two slacks a row
 
@@ -52,7 +52,7 @@ class Pricer(NamedTuple):
     offset: Array
     ranking: Array  # the latest found; it has an entry for each slot filled, like the next three
     attention: Array  # scratch
-    greedy: Array  # the greedy ranking's scores
+    greedy: Array  # the greedy ranking
     greedy_attention: Array
 
 
@@ -84,19 +84,21 @@ class Basis(NamedTuple):
     entering: Array  # a new column
     image: Array  # B⁻¹ times that
     noise: Array  # how much of each entry of the image may be rounding
+    weights: Array  # those of the rankings in the mixture, by position
+    mixed: Array  # its column
     residual: Array  # scratch, like the next
     size: Array
 
 
-@inline
+@step
 def basis_in(reals: Array, integers: Array, n: int, k: int) -> Basis:
-    """A basis of n rows, laid out in ``n·(2n + 13)`` `reals` and ``n·(k + 1)`` `integers`."""
-    square, flat = reals[: 2 * n * n].reshape(2, n, n), reals[2 * n * n : n * (2 * n + 13)]
-    row = flat.reshape(13, n)
+    """A basis of n rows, laid out in ``n·(2n + 15)`` `reals` and ``n·(k + 1)`` `integers`."""
+    square, flat = reals[: 2 * n * n].reshape(2, n, n), reals[2 * n * n : n * (2 * n + 15)]
+    row = flat.reshape(15, n)
     return Basis(
         integers[:n], square[0], square[1], row[0], row[1], row[2], row[3], row[4],
         integers[n : n * (k + 1)].reshape(n, k), row[5], row[6], row[7], row[8], row[9], row[10],
-        row[11], row[12],
+        row[11], row[12], row[13], row[14],
     )  # fmt: skip
 
 

@@ -1,11 +1,11 @@
 """The kernel itself: one list after another, each checked before it counts as solved."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.found import Array, Found, arrays_of, grown, has_room, new_found
-from fairlp._kernels.jit import inline, kernel, step
+from fairlp._kernels.found import Array, Found, has_room, progress
+from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.kinds import FAILED, SOLVED, VERIFIED
 from fairlp._kernels.ranker import top
 from fairlp._kernels.shortlist import Prices, Room, Runs, merge, new_room
@@ -53,25 +53,9 @@ class Workspace(NamedTuple):
 
 
 @kernel
-def solve(
-    scores: Array, starts: Array, codes: Array, count: int, ratio: float, by_score: bool, v: Array
-) -> tuple[Array, Array, Array, Array, Array, Array]:
-    """As `simplex.solve`, for the fields of a `Task`.
-
-    A list that is infeasible, or unusual in any way, is marked FAILED and has no rankings.
-    """
-    task = Task(scores, starts, codes, count, ratio, by_score, v)
-    space = _new_workspace(task)
-    found = new_found(starts, len(v), count, len(space.tracks.weights))
-    done = _solve_on(task, space, found, 0)
-    while done < len(starts) - 1:
-        found = grown(found)
-        done = _solve_on(task, space, found, done)
-    return arrays_of(found)
-
-
-@inline
-def _new_workspace(task: Task) -> Workspace:
+def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
+    """As `simplex.solve`, but a list that is infeasible or unusual is FAILED, with no rankings."""
+    task = Task(*given)
     longest, k, cells = longest_list(task.starts), len(task.v), task.count + 1
     most = min(longest, cells)
     places = min(longest, most * k)
@@ -82,16 +66,16 @@ def _new_workspace(task: Task) -> Workspace:
         new_runs(places, False), np.empty(most, GROUP), levels[-1], whole[2:], levels[:most],
         levels[most : 2 * most], levels[2 * most :],
     )  # fmt: skip
-    return Workspace(
+    space = Workspace(
         new_sorter(longest, most), new_room(places), flow,
         Tracks(slots, reals[0], reals[1], reals[2, :shown]), Prices(1.0, reals[3], reals[4]),
         reals[5], slots[shown], reals[6], whole[0], whole[1],
     )  # fmt: skip
+    return _solve_on(task, space, Found(*arrays), done)
 
 
 @step
-def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> int:
-    """Solve the lists from `done` on, while there is room for their rankings; count those done."""
+def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> tuple[int, int, bool]:
     while has_room(found, done, len(space.tracks.weights)):
         begin, end = task.starts[done], task.starts[done + 1]
         k, room, no_rules = min(len(task.v), end - begin), space.flow, task.codes[:0]
@@ -108,7 +92,7 @@ def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> int:
         found.results[done].outcome = SOLVED if solved else FAILED
         found.first[done + 1] = found.first[done] + rankings * solved
         done += 1
-    return done
+    return progress(found, done)
 
 
 @step
@@ -231,6 +215,6 @@ def _prove(task: Task, space: Workspace, flow: Flow, found: Found, at: int, rank
         greedy += v[j] * best
     result.utility, result.loss, result.greedy = utility, max(loss, 0.0), greedy
     result.gap = max(gap, 0.0) + 2e-14 * len(groups) * (size + result.loss)
-    result.choice = task.ratio < 1 and size <= 1e-12 * abs(greedy) and cells_tie(space.sorter, runs)
+    result.choice = task.ratio < 1 and size <= 1e-12 * abs(greedy) and cells_tie(space.sorter, runs) > 0
     typical = abs(runs.scores[space.greedy[k // 2]]) * whole
     return least >= (1 - VERIFIED) * task.ratio * greatest and result.gap <= 1e-10 * (loss + typical)

@@ -3,8 +3,6 @@
 Each stage is a linear program a list, run only on the lists that need it.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fairlp._kernels.kinds import BOUNDS, COUNT, INFEASIBLE, RATIO, SOLVED
@@ -12,44 +10,13 @@ from fairlp.model.goals import Goal, loss_goal
 from fairlp.model.measures import Measures
 from fairlp.model.members import Members, starts_of
 from fairlp.model.problem import Problem, linear
-from fairlp.results.duals import Duals
-from fairlp.results.mixture import Mixture
-from fairlp.solvers.exact.simplex import Vertex, chunk_items, on_lists, optimise, optimise_feasible
+from fairlp.solvers.exact.answer import Answer, on_lists, with_limits
+from fairlp.solvers.exact.programs import by_feasible_simplex, chunk_items, optimise
 
-__all__ = ["Answer", "chunk_items", "solve_exact"]
+__all__ = ["Answer", "chunk_items", "parity_of", "solve_exact"]
 
 # A shortfall that rounding explains; `Solution.violation` stays under 1e-9 with it.
 NEGLIGIBLE = 4e-10
-
-
-class Answer(NamedTuple):
-    """The exact policy of each list, and the linear goals that it was held to."""
-
-    vertex: Vertex
-    closest: np.ndarray  # bool: the lists whose goals cannot all hold
-    relaxed: Problem  # the problem with those lists' goals loosened just enough
-    settled: Problem  # `relaxed` with ratios raised as far as ties allow; may end in extra goals
-
-    @property
-    def policy(self) -> Mixture:
-        return self.vertex.policy
-
-    @property
-    def utility(self) -> np.ndarray:
-        return self.vertex.results["utility"]
-
-    @property
-    def greedy_utility(self) -> np.ndarray:
-        return self.vertex.results["greedy"]
-
-    @property
-    def gap(self) -> np.ndarray:
-        return self.vertex.results["gap"]
-
-    def duals(self) -> Duals:
-        """The first list's multipliers."""
-        problem = self.relaxed
-        return Duals.by_label(problem.goals, self.vertex.multipliers[0], problem.constraints)
 
 
 def solve_exact(problem: Problem, max_loss: float | None = None, closest: bool = True) -> Answer:
@@ -59,73 +26,68 @@ def solve_exact(problem: Problem, max_loss: float | None = None, closest: bool =
     can buy, up to its own. Unless `closest`, a list that plainly has no fair policy stays greedy.
     """
     problem = linear(problem)
-    answer = _best(problem, closest) if max_loss is None else _fairest(problem, max_loss, closest)
-    which = np.flatnonzero(answer.vertex.results["choice"])
-    return _settle_ties(answer, which) if len(which) else answer
+    if max_loss is not None:
+        return _settle_ties(_fairest(problem, max_loss, closest))
+    answer = optimise(problem)
+    return _settle_ties(_come_close(answer, closest)) if answer.pending else answer
 
 
-def _best(problem: Problem, closest: bool) -> Answer:
-    vertex = optimise(problem)
-    outcome = vertex.results["outcome"]
-    missed = outcome != SOLVED
-    which = np.flatnonzero(missed if closest else missed & (outcome != INFEASIBLE))
-    if len(which):
-        loose, found, missed[which] = on_lists(which, _closest, problem)
-        vertex, problem = vertex.with_lists(which, found), _with_limits(problem, which, loose)
-    return Answer(vertex, missed, problem, problem)
+def _come_close(answer: Answer, closest: bool) -> Answer:
+    """Give the lists that were not solved their closest policy, or else mark them."""
+    outcome = answer.results["outcome"]
+    answer.closest[:] = outcome != SOLVED
+    which = np.flatnonzero(answer.closest & (closest | (outcome != INFEASIBLE)))
+    if not len(which):
+        return answer
+    return answer.with_lists(which, on_lists(which, _closest, answer.relaxed))
 
 
-def _closest(problem: Problem) -> tuple[Problem, Vertex, np.ndarray]:
-    """The goals loosened, the best policies under those, and which of them miss the stated ones."""
-    loose = relax(problem)
-    found, lists = optimise_feasible(loose), problem.lists
+def _closest(problem: Problem) -> Answer:
+    found, lists = by_feasible_simplex(relax(problem)), problem.lists
     exposure = found.policy.exposure(lists.slots.exposure_weights, lists)
-    worst = problem.violations(exposure, found.results["loss"]).max(0, initial=0.0)
-    return loose, found, worst > NEGLIGIBLE
+    found.closest[:] = (problem.violations(exposure, found.results["loss"]) > NEGLIGIBLE).any(0)
+    return found
 
 
 def _fairest(problem: Problem, max_loss: float, closest: bool) -> Answer:
     """The other goals come first, and then the budget."""
-    *others, aim = problem.goals
-    first = _best(problem._replace(goals=(*others, aim._replace(ratio=0.0))), closest)
-    results = first.vertex.results
-    budget = max_loss * abs(results["greedy"]) if max_loss < np.inf else results["loss"] + np.inf
-    missed = first.closest | (results["loss"] > budget + NEGLIGIBLE * abs(results["greedy"]))
-    which = np.flatnonzero(results["outcome"] == SOLVED)
+    ratio = problem.goals[-1].ratio
+    first = _come_close(optimise(problem.with_ratio(0.0)), closest)
+    which = np.flatnonzero(first.results["outcome"] == SOLVED)
+    loss, size = first.results["loss"][which], abs(first.greedy_utility[which])
+    budget = max_loss * size if max_loss < np.inf else loss + np.inf
+
+    def spend(part: Problem) -> Answer:
+        reached = _highest_ratio(part, len(part.goals) - 1, np.maximum(budget, loss))
+        found = by_feasible_simplex(part.with_ratio(np.minimum(reached, ratio)))
+        found.closest[:] = first.closest[which] | (loss > budget + NEGLIGIBLE * size)
+        return found
+
+    return first.with_lists(which, on_lists(which, spend, first.relaxed)) if len(which) else first
+
+
+def _settle_ties(answer: Answer) -> Answer:
+    """Where ties leave a choice, raise each ratio in turn as far as it goes at no cost."""
+    which, relaxed = np.flatnonzero(answer.results["choice"]), answer.relaxed
     if not len(which):
-        return first
-
-    def spend(part: Problem) -> tuple[Problem, Vertex]:
-        allowed = np.maximum(budget, results["loss"])[which]
-        ratio = np.minimum(_highest_ratio(part, len(others), allowed), aim.ratio)
-        part = part._replace(goals=(*part.goals[:-1], part.goals[-1]._replace(ratio=ratio)))
-        return part, optimise_feasible(part)
-
-    tight, found = on_lists(which, spend, first.relaxed)
-    relaxed = _with_limits(first.relaxed, which, tight)
-    return Answer(first.vertex.with_lists(which, found), missed, relaxed, relaxed)
-
-
-def _settle_ties(answer: Answer, which: np.ndarray) -> Answer:
-    """In the lists `which`, raise each ratio in turn as far as it goes at no cost in utility."""
-    vertex, relaxed = answer.vertex, answer.relaxed
-    shares = [goal for goal in relaxed.goals if goal.is_share]
+        return answer
+    before, shares = answer.results[which], [goal for goal in relaxed.goals if goal.is_share]
     extended = relaxed._replace(goals=(*relaxed.goals, *map(parity_of, shares)))
-    before = vertex.results[which]
-    tight = on_lists(which, lambda part: raise_ratios(part, before["loss"]), extended)
-    settled = _with_limits(extended, which, tight)
-    found = on_lists(which, optimise_feasible, settled)
+    settled = with_limits(extended, which, on_lists(which, raise_ratios, extended, before["loss"]))
+    found = on_lists(which, by_feasible_simplex, settled)
     # The first solve's multipliers prove this policy too, as it has the same utility.
-    found.results["gap"] = before["gap"] + np.maximum(found.results["loss"] - before["loss"], 0.0)
-    found = found._replace(multipliers=vertex.multipliers[which])
-    return Answer(vertex.with_lists(which, found), answer.closest, relaxed, settled)
+    found.gap[:] = before["gap"] + np.maximum(found.results["loss"] - before["loss"], 0.0)
+    found.closest[:] = before["closest"]
+    found = found._replace(multipliers=answer.multipliers[which])
+    merged = answer._replace(relaxed=extended).with_lists(which, found)
+    return merged._replace(relaxed=relaxed, settled=settled)
 
 
 def relax(problem: Problem) -> Problem:
     """Loosen each goal in turn, as little as those before it allow."""
     held: tuple[Goal, ...] = ()
     for at, goal in enumerate(problem.goals):
-        nearest = optimise_feasible(problem._replace(goals=(*held, goal)), at)
+        nearest = by_feasible_simplex(problem._replace(goals=(*held, goal)), at)
         reached, count = nearest.results["reached"], len(goal.measures.labels)
         if goal.kind == RATIO:
             held += (goal._replace(ratio=np.minimum(goal.ratio, reached)),)
@@ -140,7 +102,7 @@ def relax(problem: Problem) -> Problem:
                 which = np.flatnonzero(movable[:, group])
                 widening[which, group] = 0.0
                 trial = problem._replace(goals=(*held, _widen(goal, widening)))
-                found = on_lists(which, optimise_feasible, trial, at, group)
+                found = on_lists(which, by_feasible_simplex, trial, at, group)
                 widening[which, group] = found.results["reached"]
         held += (_widen(goal, widening),)
     return problem._replace(goals=held)
@@ -158,7 +120,7 @@ def raise_ratios(problem: Problem, loss: np.ndarray) -> Problem:
 
 def _highest_ratio(problem: Problem, at: int, loss: np.ndarray) -> np.ndarray:
     budget = loss_goal(None, problem.lists, -np.inf, loss[:, None])
-    return optimise_feasible(problem._replace(goals=(*problem.goals, budget)), at).results["reached"]
+    return by_feasible_simplex(problem._replace(goals=(*problem.goals, budget)), at).results["reached"]
 
 
 def _widen(goal: Goal, widening: np.ndarray) -> Goal:
@@ -174,19 +136,3 @@ def parity_of(share: Goal) -> Goal:
         group, weight = np.insert(members.group, rest, len(labels)), np.insert(members.weight, rest, 1)
         members = Members(starts_of(np.maximum(sizes, 1)), group, weight)
     return Goal(None, Measures((*labels, None), codes, members, COUNT, COUNT), RATIO, 0.0, 0.0, 0.0)
-
-
-def _with_limits(problem: Problem, which: np.ndarray, part: Problem) -> Problem:
-    """`problem`, with the ratios and bounds of the lists `which` taken from `part`."""
-    size, merged = problem.lists.size, []
-    for goal, new in zip(problem.goals, part.goals, strict=True):
-        if goal.kind == RATIO:
-            ratio = np.full(size, goal.ratio)
-            ratio[which] = new.ratio
-            merged.append(goal._replace(ratio=ratio))
-        else:
-            shape = size, len(goal.measures.labels)
-            lower, upper = np.full(shape, goal.lower), np.full(shape, goal.upper)
-            lower[which], upper[which] = new.lower, new.upper
-            merged.append(goal._replace(lower=lower, upper=upper))
-    return problem._replace(goals=tuple(merged))

@@ -1,0 +1,142 @@
+"""One linear program a list, handed to the kernels."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from fairlp import _kernels
+from fairlp._kernels.found import RESULT, RUNAWAY
+from fairlp._kernels.kinds import COUNT, LOSS, RATIO, SCORE, SOLVED
+from fairlp.errors import SolverError
+from fairlp.model.problem import Problem
+from fairlp.results.mixture import Mixture
+from fairlp.solvers.exact.answer import Answer, on_lists
+
+CHUNK = 200_000  # candidates of the plainest kind: enough to hide Python's overhead
+TRANSPORT_SLOTS = 32  # its time grows as their cube
+
+_ALL_SLOTS = np.empty(0, np.int64)
+
+
+def optimise(problem: Problem) -> Answer:
+    """Maximise each list's utility: by transport where that fixes each group's total exposure."""
+    lists, goals, rules = problem[:3]
+    v, w, _, stop = lists.slots[:4]
+    if len(goals) != 1 or rules is not None or stop or w is not v or len(v) > TRANSPORT_SLOTS:
+        return by_simplex(problem)
+    _, (labels, codes, members, gain, merit, _), kind, ratio = goals[0][:4]
+    plain = kind == RATIO and members is None and gain == COUNT and merit in (COUNT, SCORE)
+    if not (plain and type(ratio) is float and (ratio == 1 or len(labels) == 2)):
+        return by_simplex(problem)
+    task = lists.scores, lists.starts, codes, len(labels), ratio, merit == SCORE, v
+    answer = _run(_kernels.transport.solve, task, problem, len(labels), 2 * len(v))
+    if answer.pending and len(lost := np.flatnonzero(answer.results["outcome"])):
+        return answer.with_lists(lost, on_lists(lost, by_simplex, problem))
+    return answer
+
+
+def by_simplex(
+    problem: Problem, goal: int | None = None, group: int | None = None, ease: float = 0.0
+) -> Answer:
+    """Maximise utility, or come as near to ``problem.goals[goal]`` as the other goals allow.
+
+    Near means the highest ratio, or the least widening of the bounds: those of one `group`, or
+    of all.
+    """
+    lists, rules, slots = problem.lists, problem.rules, problem.lists.slots
+    goals, limits, worst = _pack(problem)
+    aim, halt = (-1, 0, 0), np.zeros(1, np.int64)
+    if goal is not None:
+        first, last = int(goals[goal].first), int(goals[goal].last)
+        aim = (goal, first, last) if group is None else (goal, first + group, first + group + 1)
+    task = (
+        lists.scores, lists.starts, _ALL_SLOTS if lists.limits is None else lists.limits,
+        slots.position_weights, slots.exposure_weights, slots.stop, problem.cells(),
+        _kernels.ranker.NO_RULES if rules is None else rules.arrays, goals, limits,
+        worst or slots.stop > 0, aim, ease, halt,
+    )  # fmt: skip
+    call = _kernels.simplex.solve, task, problem, limits.shape[1], 0
+    if len(lists.scores) * _effort(problem, limits.shape[1]) < 10 * CHUNK:
+        answer = _run(*call)
+    else:  # only Python sees Ctrl-C, so wait there for a kernel that runs until `halt` is set
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                answer = pool.submit(_run, *call).result()
+            finally:
+                halt[0] = 1
+    if answer.pending and len(lost := np.flatnonzero(answer.results["outcome"] == RUNAWAY)):
+        raise rules.runaway(lost[0]).about(lost[0])
+    return answer
+
+
+def by_feasible_simplex(
+    problem: Problem, goal: int | None = None, group: int | None = None
+) -> Answer:
+    """`by_simplex` for goals that some policy is known to meet, if only just."""
+    answer, eases = by_simplex(problem, goal, group), [1e-10, 1e-11, 1e-12, 1e-13]
+    while len(lost := np.flatnonzero(answer.results["outcome"] != SOLVED)):
+        if not eases:
+            raise SolverError(
+                "the exact solver found no policy that passes its check, because the problem is "
+                "too badly scaled. Round scores or coefficients that are negligible beside the "
+                "rest to 0."
+            ).about(lost[0])
+        eased = on_lists(lost, by_simplex, problem, goal, group, eases.pop())
+        answer = answer.with_lists(lost, eased)
+    return answer
+
+
+def chunk_items(problem: Problem) -> int:
+    """How many candidates to solve in one call: few enough that Ctrl-C acts at once."""
+    longest = int(np.diff(problem.lists.starts).max())
+    measures = sum(min(len(goal.measures.labels), longest) for goal in problem.goals)
+    return CHUNK // _effort(problem, measures)
+
+
+def _effort(problem: Problem, measures: int) -> int:
+    """Roughly the time that a candidate takes, against one in two groups."""
+    slots, pivots = problem.lists.slots, max(1, measures**2 // 32, measures**3 // 2048)
+    if slots.separate:
+        return pivots * slots.k * (1 + slots.k // 16)
+    return pivots * (1 + slots.k // 4 if slots.stop or problem.rules is not None else 1)
+
+
+def _run(
+    kernel: Callable[..., Any], task: Any, problem: Problem, measures: int, spare: int
+) -> Answer:
+    """Start with room for three rankings a list, as few need the most possible."""
+    scores, starts, slots, _ = problem.lists
+    size, k = len(starts) - 1, len(slots.order)
+    room = 3 * size + 2 * measures + spare
+    first, weights = np.zeros(size + 1, np.int64), np.empty(room)
+    rankings, blocks = np.empty((room, k), np.int32), np.zeros(len(scores), np.int32)
+    results, multipliers, done = np.zeros(size, RESULT), np.zeros((size, measures)), 0
+    while True:
+        found = first, weights, rankings, blocks, results, multipliers
+        done, used, pending = kernel(task, found, done)
+        if done == size:
+            policy = Mixture(starts, first, weights[:used], rankings[:used], blocks)
+            return Answer(policy, results, multipliers, problem, problem, pending)
+        room += (size - done) * -(-used // done)
+        weights, rankings = np.resize(weights, room), np.resize(rankings, (room, k))
+
+
+def _pack(problem: Problem) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The simplex's `goals` and `limits`, and whether a cell's worst candidates can matter."""
+    rows, count, shared, worst = [], 0, True, False
+    for goal in problem.goals:
+        _, (labels, _, _, gain, merit, _), kind, ratio, lower, upper = goal[:6]
+        rows.append((goal.is_share, kind, gain, merit, count, count + len(labels), 0, 0, 0, 0, 0))
+        count += len(labels)
+        shared &= type(ratio) is float and getattr(lower, "ndim", 0) < 2 > getattr(upper, "ndim", 0)
+        worst |= gain == SCORE or (gain == LOSS and bool(np.max(lower) > 0))
+    state = _kernels.simplex.state
+    limits, first = np.empty((1 if shared else problem.lists.size, count), state.LIMIT), 0
+    for goal in problem.goals:
+        own = limits[:, first : first + len(goal.measures.labels)]
+        own["lower"], own["upper"], own["sizes"] = goal.lower, goal.upper, goal.measures.sizes
+        own["ratio"] = goal.ratio if shared else np.reshape(goal.ratio, (-1, 1))
+        first += len(goal.measures.labels)
+    return np.array(rows, state.GOAL), limits, worst
