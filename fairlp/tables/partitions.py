@@ -14,10 +14,8 @@ import numpy as np
 from fairlp.errors import require
 from fairlp.model.attribute import encode
 from fairlp.solvers.pooled.parts import Work
-from fairlp.tables.reading.frames import Name, Roles, as_frame, within
-from fairlp.tables.reading.ids import read_ids
+from fairlp.tables.reading.frames import Roles, as_frame
 
-_KEY = "__fairlp_key__"
 _FAN_IN = 4  # results that one task combines
 
 
@@ -101,40 +99,6 @@ def as_partitioned(table: Any, name: str, roles: Roles) -> Any:
         return table[columns]
     whole = as_frame(table, name, roles).to_pandas()[columns]
     return from_parts([shared(whole)], whole[:0])
-
-
-def regroup(
-    table: Any, name: str, query: tuple[Name, ...], check: Callable[[Any], Any], count: int
-) -> DaskParts:
-    """`count` frames, not yet computed, with each query's rows in the one that its id picks.
-
-    Ids that only look alike meet in one frame, where they are refused. `check` sees each partition
-    as the caller has it, so that its errors can name the rows.
-    """
-    keyed = partial(_with_keys, name=name, query=query, check=check)
-    meta = no_rows(table).assign(**{_KEY: np.empty(0, np.int32)})
-    with _dask().config.set({"dataframe.convert-string": False}):
-        parts = table.to_delayed()
-        table = from_parts(DaskParts(parts).later(keyed, DaskParts([*range(len(parts))])), meta)
-        # The default method passes through Arrow in the first partition's types, and loses others.
-        table = table.shuffle(_KEY, npartitions=count, shuffle_method="tasks")
-        return DaskParts(table.drop(columns=_KEY).to_delayed())
-
-
-def regrouped(work: Work, *tables: Any) -> Any:
-    """``work(*tables)``, with a warning in its errors that their rows are not the caller's."""
-    with within("a partition, once regrouped by query"):
-        return work(*tables)
-
-
-def _with_keys(
-    table: Any, at: int, name: str, query: tuple[Name, ...], check: Callable[[Any], Any]
-) -> Any:
-    with within(f"partition {at}" + f" of {name}" * (name != "table")):
-        frame = as_frame(table, name)
-        keys = read_ids(frame, query).keys(loose=True)
-        check(frame)
-    return frame.to_native().assign(**{_KEY: (keys % (2**31 - 1)).astype(np.int32)})
 
 
 def from_parts(parts: list[Any], meta: Any) -> Any:

@@ -21,12 +21,11 @@ from fairlp.tables.partitions import (
     DaskParts,
     as_partitioned,
     is_partitioned,
-    regroup,
-    regrouped,
     shared,
 )
 from fairlp.tables.reading.candidates import Weighting, check_rows
 from fairlp.tables.reading.frames import Name, as_columns, as_frame, as_names, title, within
+from fairlp.tables.regrouping import Source, regroup, regrouped
 
 
 def audit(
@@ -149,7 +148,7 @@ def _tally_whole(table: Any, ranked: Any, reading: Reading, weighting: Weighting
     same = frame.columns == log.columns and len(frame) == len(log)
     same = same and np.array_equal(frame.get_column(reading.rank).to_numpy(), ranks)
     tally = _prepare(reading, weighting, int(ranks.max(initial=1)), same)
-    return LocalParts([tally(table, ranked)])
+    return LocalParts([tally(ranked, table)])
 
 
 def _tally_partitions(
@@ -163,16 +162,13 @@ def _tally_partitions(
     lasts = DaskParts(ranked[[reading.rank]].to_delayed())
     last = max(lasts.collect(partial(_last_rank, rank=reading.rank)))
     tally = partial(regrouped, _prepare(reading, weighting, last, same))
+    table = as_partitioned(table, "table", listed)
+    log = Source(ranked, "ranked", partial(read_ranks, rank=reading.rank))
     if reading.catalogue:
-        count = ranked.npartitions
-        whole = as_partitioned(table, "table", listed).compute() if is_partitioned(table) else table
-        frames = DaskParts([shared(as_frame(whole, "table", listed).to_native())] * count)
-    else:
-        table = as_partitioned(table, "table", listed)
-        count = max(table.npartitions, ranked.npartitions)
-        frames = regroup(table, "table", query, partial(_check, reading=reading), count)
-    logs = regroup(ranked, "ranked", query, partial(read_ranks, rank=reading.rank), count)
-    return frames.named("auditing", progress).keep(tally, logs)
+        parts = regroup([log], query).named("auditing", progress)
+        return parts.keep(tally, LocalParts([shared(table.compute())] * len(parts.parts)))
+    sources = log, Source(table, "table", partial(_check, reading=reading))
+    return regroup(sources, query).named("auditing", progress).keep(tally)
 
 
 def _check(frame: Any, reading: Reading) -> None:

@@ -94,7 +94,7 @@ class Tally(NamedTuple):
     summary: Summary
 
 
-def take_tally(table: Any, ranked: Any, reading: Reading, weighting: Weighting, last: int) -> Tally:
+def take_tally(ranked: Any, table: Any, reading: Reading, weighting: Weighting, last: int) -> Tally:
     """Tally some whole queries. `last` is the greatest rank in any query."""
     candidates, groups, showings = read_showings(*reading.frames(table, ranked), reading)
     slots = weighting.slots(max(last, candidates.longest))

@@ -13,9 +13,10 @@ from fairlp.model.inputs import Rng, as_choice, as_seed
 from fairlp.results.shortfall import ADVICE
 from fairlp.solvers.pooled.parts import LocalParts
 from fairlp.solvers.scopes import Settings
-from fairlp.tables.partitions import from_parts, is_partitioned, no_rows, regroup, regrouped
+from fairlp.tables.partitions import from_parts, is_partitioned, no_rows
 from fairlp.tables.reading.candidates import Weighting
 from fairlp.tables.reading.frames import Name, as_names
+from fairlp.tables.regrouping import Source, regroup, regrouped
 from fairlp.tables.rerank.drawing import NOTHING, with_output
 from fairlp.tables.rerank.problems import Statement, survey
 from fairlp.tables.rerank.scopes import rank_each, rank_together
@@ -144,15 +145,11 @@ def _rerank(
             _, drawn = solve(LocalParts([statement.read(table)]))
             return output(table, drawn.parts[0] if drawn.parts else NOTHING)
         empty = output(statement.frame(no_rows(table)).to_native(), NOTHING)
-        tables = regroup(table, "table", query, statement.check, table.npartitions)
-        tables = tables.named("regrouping", settings.progress).keep(_unchanged)
+        parts = regroup([Source(table, "table", statement.check)], query)
+        tables = parts.named("regrouping", settings.progress).keep(tuple)
         listed = tables.keep(partial(regrouped, statement.read))
         filled, drawn = solve(listed.named("solving", settings.progress and not settings.pooled))
-        return from_parts(tables.only(filled).keep(output, drawn).parts, empty)
-
-
-def _unchanged(table: Any) -> Any:
-    return table
+        return from_parts(tables.only(filled).keep(partial(regrouped, output), drawn).parts, empty)
 
 
 def _solve(

@@ -1,0 +1,86 @@
+"""Bring the rows of each query together, wherever Dask holds them.
+
+Rows travel as pickled parcels. Dask's own shuffle would pass them through Arrow in the types of
+the first partition, which loses lists, mixed ids and finer times; and it keeps no order, so a
+repeated task would number the rows anew. Parcels also let several tables share one shuffle.
+"""
+
+import pickle
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairlp.errors import require
+from fairlp.model.members import scatter, starts_of
+from fairlp.solvers.pooled.parts import LocalParts, Work
+from fairlp.tables.partitions import DaskParts, from_parts, no_rows
+from fairlp.tables.reading.frames import Name, as_frame, within
+from fairlp.tables.reading.ids import read_ids
+
+
+class Source(NamedTuple):
+    """A Dask frame to regroup."""
+
+    table: Any
+    name: str
+    check: Callable[[Any], object]  # sees each partition as the caller has it, to name its rows
+
+
+def regroup(sources: Sequence[Source], query: tuple[Name, ...]) -> DaskParts:
+    """Parts, not yet computed, that each hold some whole queries as a frame for each source.
+
+    Ids that only look alike meet in one part, where they are refused.
+    """
+    count, parcels = max(source.table.npartitions for source in sources), []
+    for side, (table, name, check) in enumerate(sources):
+        pack = partial(_pack, side=side, name=name, check=check, query=query, count=count)
+        parcels += DaskParts(table.to_delayed()).later(
+            pack, LocalParts([*range(table.npartitions)])
+        )
+    with require("dask", "dask").config.set({"dataframe.convert-string": False}):
+        post = from_parts(parcels, _parcels([], 0, 0, []))
+        parts = DaskParts(post.set_index("to", divisions=[*range(count + 1)]).to_delayed())
+    return DaskParts(parts.later(partial(_unpack, empty=[no_rows(each.table) for each in sources])))
+
+
+def regrouped(work: Work, tables: Sequence[Any], *others: Any) -> Any:
+    """`work` on one of those parts, with a warning in its errors that the rows have moved."""
+    with within("a partition, once regrouped by query"):
+        return work(*tables, *others)
+
+
+def _pack(
+    table: Any,
+    at: int,
+    side: int,
+    name: str,
+    check: Callable[[Any], object],
+    query: tuple[Name, ...],
+    count: int,
+) -> Any:
+    with within(f"partition {at}" + f" of {name}" * (name != "table")):
+        frame = as_frame(table, name)
+        keys = read_ids(frame, query).keys(loose=True)
+        check(frame)
+    # NumPy sorts the smallest integers by radix.
+    targets = (scatter(keys.view(np.uint64)) % count).astype(np.min_scalar_type(count))
+    rows, sizes = frame.to_native().take(np.argsort(targets, kind="stable")), np.bincount(targets)
+    packed = [pickle.dumps(rows.iloc[a:b], 5) for a, b in pairwise(starts_of(sizes)) if a < b]
+    return _parcels(np.flatnonzero(sizes), side, at, packed)
+
+
+def _parcels(targets: Any, side: int, at: int, packed: list[bytes]) -> Any:
+    columns = {"to": np.array(targets, np.int64), "rows": np.array(packed, object)}
+    return require("pandas").DataFrame(columns | {"side": side, "origin": at})
+
+
+def _unpack(parcels: Any, empty: list[Any]) -> list[Any]:
+    concat, parcels = require("dask.dataframe.dispatch").concat, parcels.sort_values("origin")
+    found = (parcels["rows"][parcels["side"] == side] for side in range(len(empty)))
+    return [
+        concat([*map(pickle.loads, packed)]) if len(packed) else none
+        for packed, none in zip(found, empty, strict=True)
+    ]
