@@ -34,7 +34,7 @@ class DaskParts(NamedTuple):
     def later(self, work: Work, *others: Any) -> list[Any]:
         """The results of `work`, not yet computed. `others` may be parts in this process."""
         task = _dask().delayed(work, traverse=False)
-        return list(map(task, self.parts, *(map(shared, each.parts) for each in others)))
+        return list(map(task, self.parts, *(each.parts for each in others)))
 
     def keep(self, work: Work, *others: Any) -> "DaskParts":
         distributed, tasks = require("distributed", "dask"), self.later(work, *others)
@@ -83,7 +83,7 @@ def _dask() -> Any:
 
 def shared(value: Any) -> Any:
     """`value` as a delayed object, which a worker receives once however many tasks use it."""
-    return value if _dask().is_dask_collection(value) else _dask().delayed(value, traverse=False)
+    return _dask().delayed(value, traverse=False)
 
 
 def no_rows(table: Any) -> Any:

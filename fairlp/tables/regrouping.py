@@ -78,9 +78,11 @@ def _parcels(targets: Any, side: int, at: int, packed: list[bytes]) -> Any:
 
 
 def _unpack(parcels: Any, empty: list[Any]) -> list[Any]:
-    concat, parcels = require("dask.dataframe.dispatch").concat, parcels.sort_values("origin")
-    found = (parcels["rows"][parcels["side"] == side] for side in range(len(empty)))
-    return [
-        concat([*map(pickle.loads, packed)]) if len(packed) else none
-        for packed, none in zip(found, empty, strict=True)
-    ]
+    parcels, frames = parcels.sort_values("origin"), []
+    for side, none in enumerate(empty):
+        pieces = [*map(pickle.loads, parcels["rows"][parcels["side"] == side])]
+        rows = require("pandas").concat(pieces or [none])
+        # Pieces whose categories differ are joined as plain values.
+        plain = [name for name in none if none[name].dtype == "category" != rows[name].dtype]
+        frames.append(rows.astype(dict.fromkeys(plain, "category")) if plain else rows)
+    return frames
