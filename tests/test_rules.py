@@ -62,6 +62,13 @@ def test_a_great_score_leaves_the_order_of_the_rest():
     assert ranking(list("aababb"), fl.AtLeast(2, "b"), 4, scores) == [0, 1, 2, 4]
 
 
+@pytest.mark.parametrize(("outlier", "shown"), [(1e30, [0, 2, 3, 5]), (-1e30, [2, 3, 5, 0])])
+def test_an_outlier_does_not_blur_a_search(outlier, shown):
+    groups = {"pin": list("pxxxxxx"), "artist": list("zaabcde"), "genre": list("zxyxxwx")}
+    rules = [fl.AtLeast(1, "p", on="pin"), fl.AtMost(1, on="artist"), fl.AtMost(1, on="genre")]
+    assert ranking(groups, rules, 4, [outlier, 1, 0.9, 0.8, 0.3, 0.2, 0.1]) == shown
+
+
 def test_a_cap_shortens_the_list_and_that_is_no_failure():
     solution = fl.solve(FALLING, list("aaabbb"), fl.AtMost(1), k=4)
     assert (solution.status, solution.sample().tolist()[:2]) == ("optimal", [0, 3])

@@ -3,10 +3,9 @@
 import numpy as np
 
 from fairlp._kernels.jit import kernel, step
-from fairlp._kernels.ranker.lanes import KEYS
 from fairlp._kernels.ranker.law import BEGIN, BOUND, LEAST, MOST, RUNAWAY, UNCAPPED, UNLAWFUL
 from fairlp._kernels.ranker.lawful import lawful_ranking
-from fairlp._kernels.ranker.state import Array, Ranker, Rules, law_of, new_ranker
+from fairlp._kernels.ranker.state import KEYS, Array, Ranker, Rules, law_of, new_ranker
 
 
 @kernel

@@ -168,7 +168,7 @@ def _write_law(
     for team in work[ORDER, :teams]:
         role, lanes = _heed(work, team, kinds[team] >= PLACED, floors, lanes)
         if role != PASSED or kinds[team] >= PLACED:
-            law[0, ROLE] = CHECKED
+            law[0, ROLE] = MERGED if floors else CHECKED
         rule, oldest = work[OF_RULE, team], rows
         for b in range(draft.rules[rule, FIRST], draft.rules[rule, LAST]):
             end, least, most, _ = _fit(draft, rule, b, work[SIZE, team], limits)

@@ -1,207 +1,149 @@
-"""The best ranking under the bounds that need no search.
+"""The best ranking under floors and pins on disjoint groups, and caps within those.
 
-Under falling weights, candidates that the bounds treat alike appear in order of key. So nested
-caps are a greedy pass, and floors and pins on disjoint groups only decide how those groups'
-*lanes* are merged. Other bounds are ignored here, so the answer still has to be checked.
+Under falling weights a group's candidates appear in order of key, so each group is a *lane*, and
+all that is left to choose is how the lanes merge.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.jit import routine, step
-from fairlp._kernels.ranker.law import (
-    BEGIN,
-    BOUND,
-    END,
-    LANE,
-    LEAST,
-    MAX_LANES,
-    MERGED,
-    MOST,
-    PARENT,
-    PASSED,
-    ROLE,
+from fairlp._kernels.jit import inline, routine, step
+from fairlp._kernels.ranker.greedy import greedy_pass
+from fairlp._kernels.ranker.law import BEGIN, END, LANE, LEAST, MERGED, MOST, ROLE, obeys
+from fairlp._kernels.ranker.state import (
+    COUNTS,
+    CURSOR,
+    DEPTH,
+    HIGH,
+    LANE_KEYS,
+    LANE_PLACES,
+    LOW,
+    PINNED,
+    REFERENCE,
+    STRIDE,
+    TAKEN,
     Array,
-    count,
+    Ranker,
 )
-from fairlp._kernels.ranker.selection import top
 
-ANY = -1
 MAX_STATES = 2**24
-# Rows of the ranker's scratch. From LANE_KEYS and LANE_PLACES on, each name has a row a lane.
-KEYS, NEAR, POOLED, REFERENCE, LANE_KEYS = range(5)
-ORDER, ORIGIN, POOL, COUNTS, OPENS, PINNED = range(6)
-LANE_PLACES, LOW, HIGH, SCRATCH_ROWS = range(6, 7 + 3 * MAX_LANES, MAX_LANES)
 
 
 class Merge(NamedTuple):
-    """The lanes of one list. `depth`, `stride`, `taken` and `cursor` have an entry a lane."""
+    """The lanes of one list, which lie in the ranker's scratch."""
 
     v: Array
+    lanes: int
     head: int  # no merged bound reaches past this many slots
-    depth: Array
-    stride: Array
-    taken: Array
-    cursor: Array
     reals: Array
     integers: Array
 
 
 @step
-def greedy_pass(
-    law: Array,
-    keys: Array,
-    codes: Array,
-    lane: int,
-    reach: int,
-    ranking: Array,
-    reals: Array,
-    integers: Array,
-) -> int:
-    """Give each slot the best place of a `lane`, or of ANY, that no full cap bars.
+def merge_lanes(ranker: Ranker, law: Array, keys: Array, codes: Array, ranking: Array) -> int:
+    """Fill `ranking` as the bounds that are not CHECKED ask, if that is quick and possible.
 
-    Only caps on at least `reach` slots are heeded. Returns how many slots that fills.
+    Returns how many slots the caps let the lanes fill.
     """
-    pool, pooled, counts, opens = integers[POOL], reals[POOLED], integers[COUNTS], integers[OPENS]
-    k, size, filled, depth = len(ranking), len(keys), 0, len(ranking)
-    for i in range(size):
-        pool[i], pooled[i] = i, keys[i]
-    for row in range(len(law)):
-        counts[row], opens[row] = 0, k * (law[row, LANE] != lane)
-    if lane != ANY:
-        size = _drain(pool[:size], pooled, codes, opens, k)
-    while True:
-        order, head, at = integers[ORDER, : min(depth, size)], 0, 0
-        top(pooled[:size], order, reals[NEAR], integers[ORIGIN])
-        while filled < k and at < len(order):
-            place = pool[np.uint64(order[at])]
-            opening = k if place < 0 else opening_for(law, codes[np.uint64(place)], counts, reach)
-            if opening <= filled:
-                count(law, np.int64(codes[np.uint64(place)]), filled, counts)
-                ranking[filled], pool[np.uint64(order[at])] = place, -1
-                filled += 1
-                head = at = head + (at == head)  # a place that was barred may now have its turn
-            else:
-                head, at = head + ((opening >= k) & (at == head)), at + 1
-        if filled == k or len(order) == size:
-            return filled
-        for row in range(len(law)):
-            opens[row] = opening_for(law, row, counts, reach)
-        size = _drain(pool[:size], pooled, codes, opens, k)
-        depth = 2 * (len(order) - head) + 2 * (k - filled)
-
-
-@step
-def _drain(pool: Array, keys: Array, codes: Array, opens: Array, k: int) -> int:
-    """Drop from `pool`, and its `keys`, the places that are shown or that no slot is open to."""
-    size = 0
-    for at in range(len(pool)):
-        place = pool[at]
-        pool[np.uint64(size)], keys[np.uint64(size)] = place, keys[at]
-        size += (place >= 0) & (opens[np.uint64(codes[np.uint64(max(place, 0))])] < k)
-    return size
-
-
-@step
-def opening_for(law: Array, code: int, counts: Array, reach: int) -> int:
-    """The first slot that the full caps leave open to a candidate."""
-    opening, link = 0, np.uint64(code)
-    while link:
-        bound = np.uint64(law[link, BOUND])
-        heeded = (law[bound, ROLE] == PASSED) & (law[bound, END] >= reach)
-        opening = max(opening, law[bound, END] * (heeded & (counts[bound] >= law[bound, MOST])))
-        link = np.uint64(law[link, PARENT])
-    return opening
-
-
-@routine
-def merge_lanes(
-    law: Array, keys: Array, codes: Array, v: Array, ranking: Array, reals: Array, integers: Array
-) -> None:
-    """Replace `ranking`, the greedy pass's, by the best merge of the lanes, if that is quick."""
-    k, lanes, head = len(ranking), 1, 0
+    k, lanes, head, reals, integers = len(ranking), 1, 0, ranker.reals, ranker.integers
     for row in range(len(law)):
         if law[row, ROLE] == MERGED:
             lanes, head = max(lanes, law[row, LANE] + 1), max(head, min(law[row, END], k))
-    if lanes == 1:
-        return
-    for j in range(k):  # counting from these keeps the other keys' digits beside a great one
-        reals[REFERENCE, j] = keys[ranking[j]]
-    shape = np.zeros((4, lanes + 1), np.int64)
-    merge = Merge(v[:k], head, shape[0], shape[1], shape[2, :lanes], shape[3], reals, integers)
-    merge.stride[0] = 1
+    merge, total, states = Merge(ranker.v[:k], lanes, head, reals, integers), 0, 1.0
     for lane in range(lanes):
         places = integers[LANE_PLACES + lane, :k]
-        merge.depth[lane] = greedy_pass(law, keys, codes, lane, 0, places, reals, integers)
-        for j in range(merge.depth[lane]):
-            reals[LANE_KEYS + lane, j] = keys[places[j]]
-        merge.stride[lane + 1] = merge.stride[lane] * (min(merge.depth[lane], head) + 1)
-        if merge.stride[lane + 1] > min(20.0 * k * k * k + 256, MAX_STATES):
-            return  # the search is quicker
-    _windows(law, lanes, head, integers)
-    _merge(merge, np.empty(merge.stride[lanes]), np.empty(merge.stride[lanes], np.int8), ranking)
+        depth = greedy_pass(ranker, law, keys, codes, lane, 0, places)
+        for j in range(depth):
+            reals[LANE_KEYS + lane, j] = keys[np.uint64(places[j])]
+        integers[DEPTH, lane], integers[TAKEN, lane], integers[STRIDE, lane] = depth, 0, states
+        total, states = total + depth, min(states * (min(depth, head) + 1), 2 * MAX_STATES)
+    if total < k:
+        return total
+    _by_key(merge, 0, ranking)
+    # With more states than these, the search is quicker.
+    if states <= min(20.0 * k * k * k + 256, MAX_STATES) and not obeys(
+        law, codes, ranking, integers[COUNTS]
+    ):
+        for j in range(k):  # counting from these keeps the other keys' digits beside a great one
+            reals[REFERENCE, j] = keys[np.uint64(ranking[j])]
+        _windows(law, lanes, head, integers)
+        _solve(merge, int(states), ranking)
+    return k
+
+
+@routine
+def _solve(merge: Merge, states: int, ranking: Array) -> None:
+    values = np.empty(states)
+    state = _best_head(merge, values)
+    if state < 0:
+        return
+    taken, stride, rest = merge.integers[TAKEN], merge.integers[STRIDE], state
+    for lane in range(merge.lanes - 1, -1, -1):
+        taken[lane], rest = divmod(rest, stride[lane])
+    _by_key(merge, merge.head, ranking)
+    for j in range(merge.head - 1, -1, -1):
+        lane = _extend(merge, values, state, j)[1]
+        state, taken[lane] = state - stride[lane], taken[lane] - 1
+        ranking[j] = merge.integers[LANE_PLACES + lane, taken[lane]]
 
 
 @step
-def _merge(merge: Merge, values: Array, last: Array, ranking: Array) -> None:
-    """A dynamic program whose state is how many places each lane has given to the first slots."""
-    taken, stride, lanes = merge.taken, merge.stride, len(merge.taken)
+def _best_head(merge: Merge, values: Array) -> int:
+    """A dynamic program, whose state is how many places each lane has given to the first slots.
+
+    Returns the best state that fills the head, or -1. States come in order, as on an odometer.
+    """
+    taken, stride, depth = merge.integers[TAKEN], merge.integers[STRIDE], merge.integers[DEPTH]
     values[0], state, filled, best, final = 0.0, 0, 0, -np.inf, -1
     while True:
-        lane = 0
-        while lane < lanes and (filled == merge.head or taken[lane] == merge.depth[lane]):
+        for lane in range(merge.lanes):
+            if filled < merge.head and taken[lane] < depth[lane]:
+                taken[lane], state, filled = taken[lane] + 1, state + stride[lane], filled + 1
+                break
             state, filled = state - taken[lane] * stride[lane], filled - taken[lane]
-            taken[lane], lane = 0, lane + 1
-        if lane == lanes:
-            break
-        taken[lane], state, filled = taken[lane] + 1, state + stride[lane], filled + 1
-        values[state], last[state] = _extend(merge, values, state, filled - 1)
-        if filled == merge.head and values[state] > -np.inf:
-            value = values[state] + _tail(merge, ranking[:0])
+            taken[lane] = 0
+        else:
+            return final
+        value = values[np.uint64(state)] = _extend(merge, values, state, filled - 1)[0]
+        if filled == merge.head and value > -np.inf:
+            value += _by_key(merge, filled, taken[:0])
             if value > best:
                 best, final = value, state
-    if final >= 0:
-        for lane in range(lanes):
-            taken[lane] = final % stride[lane + 1] // stride[lane]
-        _tail(merge, ranking)
-        for j in range(merge.head - 1, -1, -1):
-            lane = np.int64(last[final])
-            final, taken[lane] = final - stride[lane], taken[lane] - 1
-            ranking[j] = merge.integers[LANE_PLACES + lane, taken[lane]]
+
+
+@inline
+def _extend(merge: Merge, values: Array, state: int, slot: int) -> tuple[float, int]:
+    """The most that a state can earn, and the lane that then fills its last `slot`."""
+    reals, integers, j = merge.reals, merge.integers, np.uint64(slot)
+    best, last, pinned, allowed = -np.inf, 0, integers[PINNED, j], True
+    for lane in range(merge.lanes):
+        taken = integers[TAKEN, lane]
+        allowed &= (integers[LOW + lane, j] <= taken) & (taken <= integers[HIGH + lane, j])
+        if (taken > 0) & ((pinned < 0) | (pinned == lane)):
+            key = reals[LANE_KEYS + lane, np.uint64(taken - 1)] - reals[REFERENCE, j]
+            value = values[np.uint64(state - integers[STRIDE, lane])] + key * merge.v[j]
+            best, last = max(best, value), lane if value > best else last
+    return best if allowed else -np.inf, last
 
 
 @step
-def _extend(merge: Merge, values: Array, state: int, j: int) -> tuple[float, int]:
-    """The most that a state can earn, and the lane that then fills its last slot, j."""
-    taken, reals, integers = merge.taken, merge.reals, merge.integers
-    best, last, pinned = -np.inf, 0, integers[PINNED, j]
-    for lane in range(len(taken)):
-        if not integers[LOW + lane, j] <= taken[lane] <= integers[HIGH + lane, j]:
-            return -np.inf, 0
-        if taken[lane] and (pinned < 0 or pinned == lane):
-            key = reals[LANE_KEYS + lane, taken[lane] - 1] - reals[REFERENCE, j]
-            value = values[state - merge.stride[lane]] + key * merge.v[j]
-            if value > best:
-                best, last = value, lane
-    return best, last
-
-
-@step
-def _tail(merge: Merge, ranking: Array) -> float:
-    """What the slots past the head earn, filled by key alone. Writes them, unless given no room."""
-    cursor, reals, value = merge.cursor, merge.reals, 0.0
-    for lane in range(len(merge.taken)):
-        cursor[lane] = merge.taken[lane]
-    for j in range(merge.head, len(merge.v)):
+def _by_key(merge: Merge, start: int, ranking: Array) -> float:
+    """Fill the slots from `start` on by key alone; given no `ranking`, say what that earns."""
+    reals, integers, value = merge.reals, merge.integers, 0.0
+    for lane in range(merge.lanes):
+        integers[CURSOR, lane] = integers[TAKEN, lane]
+    for j in range(start, len(merge.v)):
         best, key = 0, -np.inf
-        for lane in range(len(merge.taken)):
-            if cursor[lane] < merge.depth[lane] and reals[LANE_KEYS + lane, cursor[lane]] > key:
-                best, key = lane, reals[LANE_KEYS + lane, cursor[lane]]
+        for lane in range(merge.lanes):
+            at = integers[CURSOR, lane]
+            own = reals[LANE_KEYS + lane, np.uint64(at)] if at < integers[DEPTH, lane] else -np.inf
+            best, key = lane if own > key else best, max(key, own)
         if len(ranking):
-            ranking[j] = merge.integers[LANE_PLACES + best, cursor[best]]
-        value += (key - reals[REFERENCE, j]) * merge.v[j]
-        cursor[best] += 1
+            ranking[j] = integers[LANE_PLACES + best, integers[CURSOR, best]]
+        else:
+            value += (key - reals[REFERENCE, j]) * merge.v[j]
+        integers[CURSOR, np.uint64(best)] += 1
     return value
 
 

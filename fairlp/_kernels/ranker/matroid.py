@@ -6,9 +6,9 @@ A caller that already has the places in order needs no more of the ranker than t
 import numpy as np
 
 from fairlp._kernels.jit import apart, step
-from fairlp._kernels.ranker.lanes import ANY, COUNTS, greedy_pass, opening_for
+from fairlp._kernels.ranker.greedy import ANY, greedy_pass, opening_for
 from fairlp._kernels.ranker.law import PASSED, ROLE, count
-from fairlp._kernels.ranker.state import Array, Ranker, law_of
+from fairlp._kernels.ranker.state import COUNTS, Array, Ranker, law_of
 
 
 @step
@@ -21,7 +21,7 @@ def is_matroid(ranker: Ranker, at: int) -> bool:
 def best_allowed(ranker: Ranker, at: int, keys: Array, codes: Array, places: Array) -> int:
     """Fill `places` by falling key, as far as the caps allow. Returns how many there are."""
     law = law_of(ranker, at)
-    return greedy_pass(law, keys, codes, ANY, 0, places, ranker.reals, ranker.integers)
+    return greedy_pass(ranker, law, keys, codes, ANY, 0, places)
 
 
 @step

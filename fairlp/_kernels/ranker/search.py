@@ -1,32 +1,48 @@
-"""The best lawful ranking under any bounds and weights, by branch and bound on `program`."""
+"""The best lawful ranking under any bounds and any weights."""
 
 import numpy as np
 
-from fairlp._kernels.jit import routine, step
+from fairlp._kernels.jit import apart, routine, step
+from fairlp._kernels.ranker.branching import FOUND, NONE, branch_and_bound
 from fairlp._kernels.ranker.law import (
     BEGIN,
     BOUND,
-    COLUMNS,
     END,
     LEAST,
     MAX_SEARCH,
     MOST,
     PARENT,
-    RULE,
-    Array,
+    RUNAWAY,
+    obeys,
 )
-from fairlp._kernels.ranker.program import ITEM, SLOT, Program, X, pivot
+from fairlp._kernels.ranker.selection import top
+from fairlp._kernels.ranker.state import COUNTS, KEYS, NEAR, ORDER, ORIGIN, POOL, Array, Ranker
 
-Pair = tuple[Array, Array]
+FREE, LEFT_OUT = -2, -1  # in place of the slot that a place is held in
+OUTLYING = 1e4  # a key this many times another's size blurs that one's digits
 
-FOUND, NONE, GAVE_UP = range(3)
-OWNER = RULE  # the column in which a branch names its item
-JITTER = 2e-14  # costs vary by this part of themselves, or else ties would stall the simplex
-WHOLE = 1e-6  # how near to 0 or 1 a part must be to count as whole
+
+@apart
+def search(
+    ranker: Ranker, law: Array, worth: Array, bonus: Array, codes: Array, ranking: Array
+) -> int:
+    """As `lawful_ranking`."""
+    n, k = len(worth), len(ranking)
+    places, counts = ranker.integers[ORDER, :n], ranker.integers[COUNTS]
+    top(ranker.reals[KEYS, :n], places, ranker.reals[NEAR], ranker.integers[ORIGIN])
+    m = n if ranker.separate else _shortlist(law, codes, places, k, counts)
+    if m < k or not k:
+        return min(m, k - 1)
+    if 2.0 * k * k * m > MAX_SEARCH:  # it takes two pivots a slot
+        return RUNAWAY
+    outcome = _by_scales(ranker, law, worth, bonus, codes, places[:m], ranking)
+    if outcome == NONE:
+        return k - 1
+    return k if outcome == FOUND and obeys(law, codes, ranking, counts) else RUNAWAY
 
 
 @step
-def shortlist(law: Array, codes: Array, order: Array, k: int, seen: Array) -> int:
+def _shortlist(law: Array, codes: Array, order: Array, k: int, seen: Array) -> int:
     """Keep in `order`, which is by falling key, only the places that k better ones cannot replace.
 
     A place can stand in for another of its code, and code 0 for any that no floor counts.
@@ -49,124 +65,47 @@ def shortlist(law: Array, codes: Array, order: Array, k: int, seen: Array) -> in
 
 
 @routine
-def search(
-    law: Array, codes: Array, places: Array, keys: Pair, weights: Pair, ranking: Array
+def _by_scales(
+    ranker: Ranker,
+    law: Array,
+    worth: Array,
+    bonus: Array,
+    codes: Array,
+    places: Array,
+    ranking: Array,
 ) -> int:
-    """Rank `places`, of which i earns ``keys[0][i]·weights[0][j] + keys[1][i]·weights[1][j]``."""
-    k, m = len(ranking), len(places)
-    costs = np.empty((k, m))
-    slack = _price(places, keys, weights, costs) * k
-    program = _new_program(law, codes, places, k)
-    branches, room = len(law) + m, len(program.law) - k
-    top, best, work, r, value = branches, np.inf, 0, -1, 0.0
+    """Solve; then hold the outliers where they are, and solve again for the rest."""
+    k, held = len(ranking), np.full(len(places), FREE)
+    costs = np.empty((k, len(places)))
     while True:
-        if r < 0:
-            r, value = 0, 0.0
-            for j in range(k):
-                for i in range(m):
-                    program.reduced[j, i] = costs[j, i]
-        work += k * m + 16 * r + len(program.law)
-        if work > MAX_SEARCH or r == len(program.inverse) or top == room:
-            return GAVE_UP
-        r, rise = pivot(program, r)
-        if rise >= 0:
-            value += rise
-            if value < best * (1 - 4 * JITTER) - slack:
-                continue
-        elif _branch(program, r, top, len(law)):
-            top += 1
-            continue
-        else:
-            best = value
-            for q in range(r):
-                if program.vectors[X, q] > 0.5:
-                    ranking[program.basis[SLOT, q]] = places[program.basis[ITEM, q]]
-        top, r = _backtrack(program, top, branches), -1
-        if top == branches:
-            return FOUND if best < np.inf else NONE
+        for j in range(k):
+            taken = False
+            for i in range(len(places)):
+                taken |= held[i] == j
+            for i in range(len(places)):
+                earned = worth[places[i]] * ranker.v[j] + bonus[places[i]] * ranker.w[j]
+                costs[j, i] = -earned if held[i] == (j if taken else FREE) else np.inf
+        outcome = branch_and_bound(law, codes, places, costs, ranking)
+        if outcome != FOUND or not _hold_outliers(ranker, places, ranking, held):
+            return outcome
 
 
 @step
-def _price(places: Array, keys: Pair, weights: Pair, costs: Array) -> float:
-    """Write what each place earns less than a slot's best, untied. Returns the most added to 0."""
-    (k, m), (worth, bonus), (v, w) = costs.shape, keys, weights
-    unit = np.inf
-    for j in range(k):
-        least = np.inf
-        for i in range(m):
-            costs[j, i] = -worth[places[i]] * v[j] - bonus[places[i]] * w[j]
-            least = min(least, costs[j, i])
-        for i in range(m):
-            costs[j, i] -= least
-            unit = min(unit, costs[j, i] if costs[j, i] > 0 else np.inf)
-    unit, noise = unit if unit < np.inf else 1.0, 1
-    for j in range(k):
-        for i in range(m):
-            noise = noise * 48271 & 0x7FFFFFF
-            costs[j, i] += (costs[j, i] + unit) * JITTER * noise / 2**27
-    return unit * JITTER
+def _hold_outliers(ranker: Ranker, places: Array, ranking: Array, held: Array) -> bool:
+    """Hold the places whose keys are greatest in size. False if that leaves no slot to decide.
 
-
-@routine
-def _new_program(law: Array, codes: Array, places: Array, k: int) -> Program:
-    """A program with the rows of `law`, the items, any branches and the slots, in that order."""
-    m = len(places)
-    size = len(law) + m + (4 * k + 32) + k
-    rows, links = np.zeros((size, COLUMNS), np.int32), np.empty(m, np.int64)
-    for row in range(len(law)):
-        for column in range(COLUMNS):
-            rows[row, column] = law[row, column]
-    for i in range(m):
-        links[i] = len(law) + i
-        _write(rows, links[i], np.int64(codes[places[i]]), 0, k, np.int64(0))
-    for j in range(k):
-        _write(rows, size - k + j, np.int64(0), j, j + 1, np.int64(1))
-    r = min(size, 4 * k + 256)
-    return Program(
-        rows,
-        links,
-        np.empty((k, m)),
-        np.empty((k + 1, m)),
-        np.empty((r, r)),
-        np.empty((4, r), np.int64),
-        np.empty((4, r)),
-        np.empty(size),
-        np.zeros(size),
-    )
-
-
-@step
-def _write(law: Array, row: int, parent: int, begin: int, end: int, least: int) -> None:
-    law[row, PARENT], law[row, BOUND], law[row, BEGIN], law[row, END] = parent, row, begin, end
-    law[row, LEAST], law[row, MOST] = least, 1
-
-
-@step
-def _branch(program: Program, r: int, row: int, items: int) -> bool:
-    """Demand in `row` that an item that is partly shown, or else partly in a slot, be wholly so."""
-    k = len(program.reduced)
-    item, begin, end = -1, k, k
-    for q in range(r):
-        j, i = program.basis[SLOT, q], program.basis[ITEM, q]
-        if WHOLE < program.vectors[X, q] < 1 - WHOLE:
-            if program.weights[items + i] < 1 - WHOLE:
-                item, begin, end = i, 0, k
-                break
-            if j < begin:
-                item, begin, end = i, j, j + 1
-    if item >= 0:
-        _write(program.law, row, program.codes[item], begin, end, 1)
-        program.law[row, OWNER], program.codes[item] = item, row
-    return item >= 0
-
-
-@step
-def _backtrack(program: Program, top: int, branches: int) -> int:
-    """Turn the last demand that is still untried into a ban. Returns where the branches now end."""
-    law = program.law
-    while top > branches and law[top - 1, LEAST] == 0:
-        top -= 1
-        program.codes[law[top, OWNER]] = law[top, PARENT]
-    if top > branches:
-        law[top - 1, LEAST] = law[top - 1, MOST] = 0
-    return top
+    A low key that is not shown never enters the simplex's basis, and so blurs nothing.
+    """
+    keys, slot, greatest, left = ranker.reals[KEYS], ranker.integers[POOL], 0.0, False
+    for place in places:
+        slot[place] = LEFT_OUT
+    for j in range(len(ranking)):
+        slot[ranking[j]] = j
+    for i, place in enumerate(places):
+        if held[i] == FREE:
+            greatest = max(greatest, keys[place] if slot[place] < 0 else abs(keys[place]))
+    for i, place in enumerate(places):
+        if held[i] == FREE and abs(keys[place]) * OUTLYING >= greatest:
+            held[i] = slot[place]
+        left |= held[i] == FREE and slot[place] >= 0
+    return left

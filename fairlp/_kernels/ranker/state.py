@@ -5,9 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._kernels.jit import inline, routine
-from fairlp._kernels.ranker.lanes import SCRATCH_ROWS
+from fairlp._kernels.ranker.law import MAX_LANES
 
 Array = np.ndarray
+
+# Rows of the scratch under rules. LANE_KEYS, LANE_PLACES, LOW and HIGH have a row a lane.
+KEYS, NEAR, POOLED, REFERENCE, LANE_KEYS = range(5)  # of `Ranker.reals`
+ORDER, ORIGIN, POOL, COUNTS, OPENS, PINNED, DEPTH, STRIDE, TAKEN, CURSOR = range(10)
+LANE_PLACES, LOW, HIGH, SCRATCH_ROWS = range(10, 11 + 3 * MAX_LANES, MAX_LANES)
 
 
 class Rules(NamedTuple):
@@ -46,7 +51,7 @@ def new_ranker(v: Array, w: Array, stop: float, longest: int, rules: Rules) -> R
         separate |= v[j] != w[j]
         falling &= v[j] <= v[max(j - 1, 0)]
     plain = not (separate | ruled | (stop > 0))
-    shape = SCRATCH_ROWS if ruled else 4, max(longest, rules.rows) + 1
+    shape = SCRATCH_ROWS if ruled else 4, max(longest, rules.rows, MAX_LANES) + 1
     reals, integers = np.empty(shape), np.empty(shape, np.int64)
     choices = np.empty(len(v) * max(longest - len(v) + 1, 0) * (stop > 0), np.bool_)
     return Ranker(v, w, stop, separate, falling, ruled, plain, rules, reals, integers, choices)
