@@ -16,6 +16,10 @@ def top(keys: Array, places: Array, near: Array, origin: Array) -> None:
     `near` (floats) and `origin` (integers) are scratch, and longer than `keys`.
     """
     n, k = len(keys), len(places)
+    if n <= FEW // 2 and _sort_distinct(keys, origin):
+        for j in range(k):
+            places[j] = origin[j]
+        return
     lanes = 2 * k + 4 & -8 if k > 5 else 8
     floor = _floor(keys, k, near[:lanes]) if lanes <= min(n // 2, FEW) else -np.inf
     found = 0
@@ -30,6 +34,21 @@ def top(keys: Array, places: Array, near: Array, origin: Array) -> None:
         _heap(near[:found], places)
     for j in range(k):
         places[j] = origin[np.uint64(places[j])]
+
+
+@step
+def _sort_distinct(keys: Array, order: Array) -> bool:
+    """Write all the places in `order`, by counting betters for four keys at once. False on a tie."""
+    last, pairs = len(keys) - 1, 0
+    for i in range(0, len(keys), 4):
+        own = i, min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        four, a, b, c, d = (keys[own[0]], keys[own[1]], keys[own[2]], keys[own[3]]), 0, 0, 0, 0
+        for j in range(len(keys)):
+            a, b = a + (keys[j] > four[0]), b + (keys[j] > four[1])
+            c, d = c + (keys[j] > four[2]), d + (keys[j] > four[3])
+        order[np.uint64(a)], order[np.uint64(b)], order[np.uint64(c)], order[np.uint64(d)] = own
+        pairs += a + b * (i < last) + c * (i + 1 < last) + d * (i + 2 < last)
+    return 2 * pairs == last * len(keys)
 
 
 @step
