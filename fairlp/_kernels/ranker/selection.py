@@ -26,11 +26,13 @@ def top(keys: Array, places: Array, near: Array, origin: Array) -> None:
     for i in range(n):  # without a branch, as few keys pass and none can foresee which
         near[np.uint64(found)], origin[np.uint64(found)] = keys[i], i
         found += not keys[i] < floor
+    order = origin[found:]
+    distinct = found <= min(n // 2, FEW) and _sort_distinct(near[:found], order)
     for j in range(k):
-        places[j] = j
-    if found <= FEW:
+        places[j] = order[j] if distinct else j
+    if found <= FEW and not distinct:
         _count(near[:found], places)
-    elif k:
+    elif found > FEW and k:
         _heap(near[:found], places)
     for j in range(k):
         places[j] = origin[np.uint64(places[j])]
@@ -38,7 +40,7 @@ def top(keys: Array, places: Array, near: Array, origin: Array) -> None:
 
 @step
 def _sort_distinct(keys: Array, order: Array) -> bool:
-    """Write all the places in `order`, by counting betters for four keys at once. False on a tie."""
+    """Write every place in `order`, counting betters for four keys at once. False on a tie."""
     last, pairs = len(keys) - 1, 0
     for i in range(0, len(keys), 4):
         own = i, min(i + 1, last), min(i + 2, last), min(i + 3, last)
