@@ -74,7 +74,7 @@ def caps(era, genre):
 
 
 def caps_and_floor(era, genre):
-    return [*caps(era, genre), (era == 1, np.arange(K) < 5, 2, K)]
+    return [*caps(era, genre), (era == 1, np.arange(K) < 5, 1, K)]
 
 
 def main():
@@ -84,10 +84,10 @@ def main():
         "pooled": batch(scores, groups, "pooled"),
         "online": online(scores, groups),
     }
-    floor = fl.AtLeast(2, 1, top=5, on="era")
+    floor = fl.AtLeast(1, 1, top=5, on="era")
     for name, rules in {
         "at most 3 a genre": [CAP],
-        "`FairPrefixes` by era": [fl.FairPrefixes(1, p=0.4, on="era")],
+        "`FairPrefixes` by era": [fl.FairPrefixes(1, p=0.25, on="era")],
         "a floor and a pin by era": [floor, fl.Pin(0, slot=3, on="era")],
     }.items():
         for path, run in paths.items():

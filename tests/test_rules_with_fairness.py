@@ -172,7 +172,7 @@ def test_a_table_obeys_and_its_propensities_are_true(seed, scope):
 @pytest.mark.parametrize("seed", range(400, 412))
 def test_a_service_obeys_in_every_request_and_after_a_restart(seed):
     case = Case(seed, 4)
-    ranker = fl.OnlineRanker([case.constraint, *case.rules], **case.options)
+    ranker = fl.OnlineRanker([case.constraint, *case.rules], position_weights=case.v, k=K)
     for _ in range(2):
         for at in np.tile(range(4), 25):
             case.assert_lawful(at, [ranker.rank(case.scores[at], case.lists[at])])

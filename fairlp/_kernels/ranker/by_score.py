@@ -9,12 +9,12 @@ from fairlp._kernels.ranker.state import KEYS, Array, Ranker, Rules, law_of, new
 
 
 @kernel
-def rankings(scores: Array, starts: Array, v: Array, rules: Rules) -> tuple[Array, Array, int]:
-    """The best of each list's longest lawful rankings, their lengths, and the least length.
+def rankings(scores: Array, starts: Array, v: Array, rules: Rules) -> tuple[Array, Array, bool]:
+    """The best of each list's longest lawful rankings, their lengths, and whether any is short.
 
     A list's ranking lies where its scores start. A length may be `UNLAWFUL`; `RUNAWAY` ends all.
     """
-    longest, least = 0, len(v)
+    longest, short = 0, False
     for at in range(len(starts) - 1):
         longest = max(longest, starts[at + 1] - starts[at])
     ranker, bonus = new_ranker(v, v, 0.0, longest, rules), np.zeros(longest)
@@ -25,10 +25,10 @@ def rankings(scores: Array, starts: Array, v: Array, rules: Rules) -> tuple[Arra
         lengths[at] = _longest(ranker, law_of(ranker, at), u, bonus, codes, ranking)
         for j in range(len(u)):
             shown[starts[at] + j] = ranking[j] if j < lengths[at] else -1
-        least = min(least, lengths[at])
-        if least == RUNAWAY:
+        short |= lengths[at] < min(len(u), len(v))
+        if lengths[at] == RUNAWAY:
             break
-    return shown, lengths, least
+    return shown, lengths, short
 
 
 @step

@@ -11,27 +11,30 @@ from fairlp.model.lists import Lists
 from fairlp.model.rules.rulebook import Rulebook
 
 
-def best_by_score(book: Rulebook, lists: Lists) -> Rulebook:
-    """`book` with its `best` and `filled`, which is `UNLAWFUL` where no ranking obeys."""
-    best, filled, least = by_score.rankings(
-        lists.scores, lists.starts, lists.slots.position_weights, book.arrays
-    )
-    if least == RUNAWAY:
+def best_by_score(book: Rulebook, lists: Lists) -> tuple[np.ndarray, np.ndarray]:
+    """The `best` and `filled` of the laws as they stand: `UNLAWFUL` where no ranking obeys."""
+    v = lists.slots.position_weights
+    best, filled, _ = by_score.rankings(lists.scores, lists.starts, v, book.arrays)
+    return best, require_searched(book, filled)
+
+
+def require_searched(book: Rulebook, filled: np.ndarray) -> np.ndarray:
+    """`filled`, unless a search gave up."""
+    if filled.min() == RUNAWAY:
         raise book.runaway(int(filled.argmin()))
-    return Rulebook(book.rules, book.arrays, filled, best, book.blamed, book.absent)
+    return filled
 
 
 def closest(book: Rulebook, lists: Lists) -> Rulebook:
     """Weaken, in place, the law of each list that has no lawful ranking."""
-    for at in (book.filled == UNLAWFUL).nonzero()[0].tolist():
+    for at in np.flatnonzero(require_searched(book, book.filled) == UNLAWFUL).tolist():
         one, items = lists.take(slice(at, at + 1))
         page = book.take(slice(at, at + 1), items)  # its law is a view
         try:
             blamed = _weaken(page, one)
-            page = best_by_score(page, one)
+            book.best[items], (book.filled[at],) = best_by_score(page, one)
         except SolverError:
             raise book.runaway(at) from None
-        book.filled[at], book.best[items] = page.filled[0], page.best
         book.blamed[at] = min(blamed, book.blamed[at]) if book.broken[at] else blamed
     return book
 
@@ -45,7 +48,7 @@ def _weaken(page: Rulebook, one: Lists) -> int:
 
     def holds(rows: np.ndarray | int, values: np.ndarray) -> bool:
         law[rows] = values
-        return best_by_score(page, one).filled[0] != UNLAWFUL
+        return best_by_score(page, one)[1][0] != UNLAWFUL
 
     for at, rule in enumerate(page.rules):
         own = bounds[asked[bounds, RULE] == at]
