@@ -59,7 +59,7 @@ class Case:
         )
 
     def best(self, which, constraint):
-        """The most total utility with `constraint` pooled over some lists; None if it can't hold."""
+        """The most utility with `constraint` pooled over some lists; None if it cannot hold."""
         scores = self.scores[which].ravel()
         items = [{int(g): 1} for own in self.lists[which] for g in own["side"]]
         bounds = np.array(rows(scores, items, constraint) if constraint else [0 * scores])

@@ -22,7 +22,7 @@ def test_rules_alone_give_the_best_lawful_ranking(seed, n, k):
     v = random_weights(rng, k).get("position_weights", fl.position_weights("logarithmic", k))
     lawful = lawful_rankings(n, rules, groups, k)
     if lawful is None:
-        with pytest.raises((fl.InfeasibleError, fl.InputError), match="cannot hold|contradict"):
+        with pytest.raises((fl.InfeasibleError, fl.InputError), match=r"cannot hold|contradict"):
             fl.solve(scores, groups, rules, position_weights=v)
         return
     # Rules that contradict each other in k slots are refused, though a shorter list might obey.

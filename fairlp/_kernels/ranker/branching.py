@@ -25,10 +25,10 @@ WHOLE = 1e-6  # how near to 0 or 1 a part must be to count as whole
 
 @routine
 def branch_and_bound(law: Array, codes: Array, places: Array, costs: Array, ranking: Array) -> int:
-    """Rank `places` by ``costs[slot, index in places]``, which it overwrites. Infinity bans."""
+    """Rank `places`, which have these `codes` and columns of `costs`. An infinite cost bans."""
     k, m = costs.shape
     slack = _jitter(costs) * k
-    program = _new_program(law, codes, places, k)
+    program = _new_program(law, codes, k)
     branches, room = len(law) + m, len(program.law) - k
     top, best, work, r, value = branches, np.inf, 0, -1, 0.0
     while True:
@@ -79,9 +79,9 @@ def _jitter(costs: Array) -> float:
 
 
 @routine
-def _new_program(law: Array, codes: Array, places: Array, k: int) -> Program:
+def _new_program(law: Array, codes: Array, k: int) -> Program:
     """A program with the rows of `law`, the items, any branches and the slots, in that order."""
-    m = len(places)
+    m = len(codes)
     size = len(law) + m + (4 * k + 32) + k
     rows, links = np.zeros((size, COLUMNS), np.int32), np.empty(m, np.int64)
     for row in range(len(law)):
@@ -89,7 +89,7 @@ def _new_program(law: Array, codes: Array, places: Array, k: int) -> Program:
             rows[row, column] = law[row, column]
     for i in range(m):
         links[i] = len(law) + i
-        _write(rows, links[i], np.int64(codes[places[i]]), 0, k, np.int64(0))
+        _write(rows, links[i], codes[i], 0, k, np.int64(0))
     for j in range(k):
         _write(rows, size - k + j, np.int64(0), j, j + 1, np.int64(1))
     r = min(size, 4 * k + 256)

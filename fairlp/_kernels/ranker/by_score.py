@@ -9,26 +9,33 @@ from fairlp._kernels.ranker.state import KEYS, Array, Ranker, Rules, law_of, new
 
 
 @kernel
-def rankings(scores: Array, starts: Array, v: Array, rules: Rules) -> tuple[Array, Array, bool]:
-    """The best of each list's longest lawful rankings, their lengths, and whether any is short.
+def rankings(
+    scores: Array,
+    starts: Array,
+    v: Array,
+    rules: Rules,
+    some: tuple[int, int],
+    shown: Array,
+    lengths: Array,
+) -> int:
+    """For `some` lists, write the best of the longest lawful rankings where the scores start.
 
-    A list's ranking lies where its scores start. A length may be `UNLAWFUL`; `RUNAWAY` ends all.
+    A length may be `UNLAWFUL`. Returns how many lists fall short of their slots, or `RUNAWAY`.
     """
-    longest, short = 0, False
-    for at in range(len(starts) - 1):
+    longest, short = 0, 0
+    for at in range(some[0], some[1]):
         longest = max(longest, starts[at + 1] - starts[at])
     ranker, bonus = new_ranker(v, v, 0.0, longest, rules), np.zeros(longest)
-    shown, lengths = np.empty(len(scores), np.int32), np.zeros(len(starts) - 1, np.int64)
     ranking = np.empty(len(v), np.int64)
-    for at in range(len(lengths)):
+    for at in range(some[0], some[1]):
         u, codes = scores[starts[at] : starts[at + 1]], rules.codes[starts[at] : starts[at + 1]]
         lengths[at] = _longest(ranker, law_of(ranker, at), u, bonus, codes, ranking)
+        if lengths[at] == RUNAWAY:
+            return RUNAWAY
         for j in range(len(u)):
             shown[starts[at] + j] = ranking[j] if j < lengths[at] else -1
-        short |= lengths[at] < min(len(u), len(v))
-        if lengths[at] == RUNAWAY:
-            break
-    return shown, lengths, short
+        short += lengths[at] < min(len(u), len(v))
+    return short
 
 
 @step

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fairlp._kernels.jit import apart, routine, step
-from fairlp._kernels.ranker.branching import FOUND, NONE, branch_and_bound
+from fairlp._kernels.ranker.branching import FOUND, GAVE_UP, NONE, branch_and_bound
 from fairlp._kernels.ranker.law import (
     BEGIN,
     BOUND,
@@ -13,10 +13,22 @@ from fairlp._kernels.ranker.law import (
     MOST,
     PARENT,
     RUNAWAY,
+    UNLAWFUL,
     obeys,
 )
 from fairlp._kernels.ranker.selection import top
-from fairlp._kernels.ranker.state import COUNTS, KEYS, NEAR, ORDER, ORIGIN, POOL, Array, Ranker
+from fairlp._kernels.ranker.state import (
+    COUNTS,
+    KEYS,
+    LINKS,
+    NEAR,
+    ORDER,
+    ORIGIN,
+    POOL,
+    SHORTLIST,
+    Array,
+    Ranker,
+)
 
 FREE, LEFT_OUT = -2, -1  # in place of the slot that a place is held in
 OUTLYING = 1e4  # a key this many times another's size blurs that one's digits
@@ -27,40 +39,51 @@ def search(
     ranker: Ranker, law: Array, worth: Array, bonus: Array, codes: Array, ranking: Array
 ) -> int:
     """As `lawful_ranking`."""
-    n, k = len(worth), len(ranking)
-    places, counts = ranker.integers[ORDER, :n], ranker.integers[COUNTS]
-    top(ranker.reals[KEYS, :n], places, ranker.reals[NEAR], ranker.integers[ORIGIN])
-    m = n if ranker.separate else _shortlist(law, codes, places, k, counts)
-    if m < k or not k:
-        return min(m, k - 1)
-    if 2.0 * k * k * m > MAX_SEARCH:  # it takes two pivots a slot
-        return RUNAWAY
-    outcome = _by_scales(ranker, law, worth, bonus, codes, places[:m], ranking)
-    if outcome == NONE:
-        return k - 1
-    return k if outcome == FOUND and obeys(law, codes, ranking, counts) else RUNAWAY
+    n, k, integers = len(worth), len(ranking), ranker.integers
+    if not k:
+        return UNLAWFUL
+    top(ranker.reals[KEYS, :n], integers[ORDER, :n], ranker.reals[NEAR], integers[ORIGIN])
+    depth = 3 * k
+    while True:
+        m = _shortlist(ranker, law, codes[:n], k, depth)
+        if m < k:
+            return m
+        if 2.0 * k * k * m > MAX_SEARCH:  # it takes two pivots a slot
+            return RUNAWAY
+        places, links = integers[SHORTLIST, :m], integers[LINKS, :m]
+        outcome = _by_scales(ranker, law, worth, bonus, links, places, ranking)
+        if outcome == NONE:
+            return k - 1
+        if outcome == FOUND and obeys(law, codes, ranking, integers[COUNTS]):
+            return k
+        if outcome == GAVE_UP or depth >= n:
+            return RUNAWAY
+        depth *= 3
 
 
 @step
-def _shortlist(law: Array, codes: Array, order: Array, k: int, seen: Array) -> int:
-    """Keep in `order`, which is by falling key, only the places that k better ones cannot replace.
+def _shortlist(ranker: Ranker, law: Array, codes: Array, k: int, depth: int) -> int:
+    """Write the SHORTLIST, the places that better ones of their code cannot replace, and count it.
 
-    A place can stand in for another of its code, and code 0 for any that no floor counts.
+    Past the first `depth`, a place loses the caps at the end of its chain, which few then keep
+    apart. That relaxes the problem, so a lawful answer is still the best. LINKS has those codes.
     """
+    integers, seen, kept = ranker.integers, ranker.integers[COUNTS], 0
     for row in range(len(law)):
         seen[row] = 0
-    kept = 0
-    for at in range(len(order)):
-        code, wanted = np.int64(codes[order[at]]), seen[0] < k
-        link, room = code, k
+    for place in integers[ORDER, : len(codes)]:
+        code, room = np.int64(codes[place]), k
+        while code and kept >= depth and not (ranker.separate or law[law[code, BOUND], LEAST]):
+            code = law[code, PARENT]
+        link = code
         while link:
             bound = law[link, BOUND]
-            wanted |= law[bound, LEAST] > 0
             if law[bound, BEGIN] == 0 and law[bound, END] >= k:
                 room = min(room, law[bound, MOST])
             link = law[link, PARENT]
-        if wanted and seen[code] < room:
-            order[kept], seen[code], kept = order[at], seen[code] + 1, kept + 1
+        if ranker.separate or seen[code] < room:  # separate weights give the places no one order
+            integers[SHORTLIST, kept], integers[LINKS, kept] = place, code
+            seen[code], kept = seen[code] + 1, kept + 1
     return kept
 
 
@@ -70,7 +93,7 @@ def _by_scales(
     law: Array,
     worth: Array,
     bonus: Array,
-    codes: Array,
+    links: Array,
     places: Array,
     ranking: Array,
 ) -> int:
@@ -85,7 +108,7 @@ def _by_scales(
             for i in range(len(places)):
                 earned = worth[places[i]] * ranker.v[j] + bonus[places[i]] * ranker.w[j]
                 costs[j, i] = -earned if held[i] == (j if taken else FREE) else np.inf
-        outcome = branch_and_bound(law, codes, places, costs, ranking)
+        outcome = branch_and_bound(law, links, places, costs, ranking)
         if outcome != FOUND or not _hold_outliers(ranker, places, ranking, held):
             return outcome
 

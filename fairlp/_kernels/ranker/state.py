@@ -11,8 +11,9 @@ Array = np.ndarray
 
 # Rows of the scratch under rules. LANE_KEYS, LANE_PLACES, LOW and HIGH have a row a lane.
 KEYS, NEAR, POOLED, REFERENCE, LANE_KEYS = range(5)  # of `Ranker.reals`
-ORDER, ORIGIN, POOL, COUNTS, OPENS, PINNED, DEPTH, STRIDE, TAKEN, CURSOR = range(10)
-LANE_PLACES, LOW, HIGH, SCRATCH_ROWS = range(10, 11 + 3 * MAX_LANES, MAX_LANES)
+ORDER, ORIGIN, POOL, COUNTS, OPENS, SHORTLIST, LINKS = range(7)
+PINNED, DEPTH, STRIDE, TAKEN, CURSOR = range(7, 12)
+LANE_PLACES, LOW, HIGH, SCRATCH_ROWS = range(12, 13 + 3 * MAX_LANES, MAX_LANES)
 
 
 class Rules(NamedTuple):

@@ -4,35 +4,20 @@ from bisect import bisect_left
 
 import numpy as np
 
-from fairlp._kernels.ranker import by_score
-from fairlp._kernels.ranker.law import BOUND, END, LEAST, MOST, RULE, RUNAWAY, UNCAPPED, UNLAWFUL
+from fairlp._kernels.ranker.law import BOUND, END, LEAST, MOST, RULE, UNCAPPED, UNLAWFUL
 from fairlp.errors import SolverError
 from fairlp.model.lists import Lists
 from fairlp.model.rules.rulebook import Rulebook
 
 
-def best_by_score(book: Rulebook, lists: Lists) -> tuple[np.ndarray, np.ndarray]:
-    """The `best` and `filled` of the laws as they stand: `UNLAWFUL` where no ranking obeys."""
-    v = lists.slots.position_weights
-    best, filled, _ = by_score.rankings(lists.scores, lists.starts, v, book.arrays)
-    return best, require_searched(book, filled)
-
-
-def require_searched(book: Rulebook, filled: np.ndarray) -> np.ndarray:
-    """`filled`, unless a search gave up."""
-    if filled.min() == RUNAWAY:
-        raise book.runaway(int(filled.argmin()))
-    return filled
-
-
 def closest(book: Rulebook, lists: Lists) -> Rulebook:
     """Weaken, in place, the law of each list that has no lawful ranking."""
-    for at in np.flatnonzero(require_searched(book, book.filled) == UNLAWFUL).tolist():
+    for at in np.flatnonzero(book.filled == UNLAWFUL).tolist():
         one, items = lists.take(slice(at, at + 1))
-        page = book.take(slice(at, at + 1), items)  # its law is a view
+        page = book.take(slice(at, at + 1), items)  # views, which write through
         try:
             blamed = _weaken(page, one)
-            book.best[items], (book.filled[at],) = best_by_score(page, one)
+            page.rank(one)
         except SolverError:
             raise book.runaway(at) from None
         book.blamed[at] = min(blamed, book.blamed[at]) if book.broken[at] else blamed
@@ -48,7 +33,8 @@ def _weaken(page: Rulebook, one: Lists) -> int:
 
     def holds(rows: np.ndarray | int, values: np.ndarray) -> bool:
         law[rows] = values
-        return best_by_score(page, one)[1][0] != UNLAWFUL
+        page.rank(one)
+        return page.filled[0] != UNLAWFUL
 
     for at, rule in enumerate(page.rules):
         own = bounds[asked[bounds, RULE] == at]

@@ -5,14 +5,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from fairlp._kernels.ranker import Rules, by_score, drafting, law
+from fairlp._kernels.ranker import Rules, drafting, law
 from fairlp._kernels.ranker.drafting import EACH, Draft
 from fairlp.errors import InputError
 from fairlp.model.attribute import Attribute
 from fairlp.model.groups import Groups
 from fairlp.model.lists import Lists
 from fairlp.model.rules.checks import check_rules
-from fairlp.model.rules.closest import best_by_score, closest, require_searched
+from fairlp.model.rules.closest import closest
 from fairlp.model.rules.rule import Rule
 from fairlp.model.rules.rulebook import Rulebook
 
@@ -28,14 +28,15 @@ def compile_rules(rules: Sequence[Rule], lists: Lists, groups: Groups) -> Rulebo
     rules = tuple(rules)
     attributes = [groups.attribute(rule.on, rule.missing) for rule in rules]
     draft, absent = _draft(rules, attributes, lists)
-    book, short = _write(rules, draft, absent, lists, _NONE)
-    if not short:
+    book = _write(rules, draft, absent, lists, _NONE)
+    if not book.rank(lists):
         return book
     if any(rule.lapses for rule in rules):
         # A prefix past the end of a list asks nothing of it, but only caps may end it early.
-        require_searched(book, book.filled)
         book.arrays.laws[:, law.LEAST] = 0
-        book, _ = _write(rules, draft, absent, lists, best_by_score(book, lists)[1])
+        book.rank(lists)
+        book = _write(rules, draft, absent, lists, book.filled)
+        book.rank(lists)
     return closest(book, lists)
 
 
@@ -45,16 +46,16 @@ def _write(
     absent: tuple[Rule, ...],
     lists: Lists,
     horizons: np.ndarray,
-) -> tuple[Rulebook, bool]:
-    """The book as the rules are given, and whether any list falls short of its slots."""
-    scores, starts, v = lists.scores, lists.starts, lists.slots.position_weights
+) -> Rulebook:
+    """The book of the rules as they are given, not yet ranked."""
+    starts, k = lists.starts, lists.slots.k
     room, rows = 12 * len(starts) + 256, -1
     while rows < 0:
         laws, room = np.empty((room, law.COLUMNS), np.int32), 4 * room
-        codes, first, blamed, rows = drafting.write_laws(draft, starts, len(v), horizons, laws)
+        codes, first, blamed, rows = drafting.write_laws(draft, starts, k, horizons, laws)
     arrays = Rules(codes, first, laws[: first[-1]], rows)
-    best, filled, short = by_score.rankings(scores, starts, v, arrays)
-    return Rulebook(rules, arrays, filled, best, blamed, absent), short
+    filled, best = np.empty(len(blamed), np.int64), np.empty(len(codes), np.int32)
+    return Rulebook(rules, arrays, filled, best, blamed, absent)
 
 
 def _draft(

@@ -5,11 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._kernels.ranker import Rules, by_score
-from fairlp._kernels.ranker.law import MAX_SEARCH
+from fairlp._kernels.ranker.law import MAX_SEARCH, RUNAWAY
 from fairlp.errors import SolverError
 from fairlp.model.lists import Lists
 from fairlp.model.members import take_runs
 from fairlp.model.rules.rule import Rule
+from fairlp.threads import chunks, in_threads
+
+CHUNK = 2**15  # candidates; few, as Ctrl-C must wait for a search in each list
 
 
 class Rulebook(NamedTuple):
@@ -47,6 +50,23 @@ class Rulebook(NamedTuple):
         arrays = self.arrays._replace(codes=self.codes[items], first=first, laws=laws)
         filled, blamed = self.filled[which], self.blamed[which]
         return Rulebook(self.rules, arrays, filled, self.best[items], blamed, self.absent)
+
+    def rank(self, lists: Lists) -> int:
+        """Write `best` and `filled` for the laws as they stand, and count the lists that are short.
+
+        Where no ranking obeys, `filled` is `UNLAWFUL`.
+        """
+        given = lists.scores, lists.starts, lists.slots.position_weights, self.arrays
+
+        def work(some: slice) -> int:
+            short = by_score.rankings(*given, (some.start, some.stop), self.best, self.filled)
+            if short == RUNAWAY:
+                raise self.runaway(some.start + int((self.filled[some] == RUNAWAY).argmax()))
+            return short
+
+        if len(lists.scores) <= CHUNK:
+            return work(slice(0, len(self.filled)))
+        return sum(in_threads(work, chunks(lists.starts, CHUNK)))
 
     def greedy(self, lists: Lists, weights: np.ndarray) -> np.ndarray:
         """What each candidate gets of these slot `weights` in `best`, with ties shared."""
