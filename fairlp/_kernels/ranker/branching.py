@@ -89,9 +89,9 @@ def _new_program(law: Array, codes: Array, k: int) -> Program:
             rows[row, column] = law[row, column]
     for i in range(m):
         links[i] = len(law) + i
-        _write(rows, links[i], codes[i], 0, k, np.int64(0))
+        _write(rows, links[i], codes[i], 0, k, 0)
     for j in range(k):
-        _write(rows, size - k + j, np.int64(0), j, j + 1, np.int64(1))
+        _write(rows, size - k + j, 0, j, j + 1, 1)
     r = min(size, 4 * k + 256)
     return Program(
         rows,

@@ -1,5 +1,7 @@
 """Each list's best lawful ranking by score, which is what "greedy" means under rules."""
 
+from typing import Any
+
 import numpy as np
 
 from fairlp._kernels.jit import kernel, step
@@ -85,7 +87,7 @@ def _share(
     for bucket in range(len(holder)):
         holder[bucket], tied[bucket] = -1, 0
     for j in range(len(ranking)):
-        bucket = _find(bits, codes, holder, np.int64(ranking[j]))
+        bucket = _find(bits, codes, holder, ranking[j])
         holder[bucket] = ranking[j] if holder[bucket] < 0 else holder[bucket]
         out[holder[bucket]] += weights[j]
     for i in range(len(bits)):
@@ -104,7 +106,7 @@ def _share(
 def _find(bits: Array, codes: Array, holder: Array, i: int) -> int:
     """The bucket of item i's score and code, or else an empty one."""
     mixed = (bits[i] + np.uint64(codes[i])) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-    bucket = np.int64(mixed * np.uint64(len(holder)) >> np.uint64(32))
+    bucket: Any = np.int64(mixed * np.uint64(len(holder)) >> np.uint64(32))
     while holder[bucket] >= 0:
         if (bits[holder[bucket]] == bits[i]) & (codes[holder[bucket]] == codes[i]):
             break

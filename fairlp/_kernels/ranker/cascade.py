@@ -31,8 +31,8 @@ def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> None:
     for j in range(k - 1 if k < n else -1, -1, -1):
         best, takes = -np.inf, ranker.choices[j * width : (j + 1) * width]
         for back in range(width):
-            d, i = np.uint64(width - 1 - back), np.uint64(j + width - 1 - back)
-            value = earned[i] + q[i] * ahead[d]
+            d, at = np.uint64(width - 1 - back), np.uint64(j + width - 1 - back)
+            value = earned[at] + q[at] * ahead[d]
             takes[d] = not value < best
             ahead[d] = best = max(best, value)
     passed = 0

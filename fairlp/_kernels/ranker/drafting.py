@@ -89,13 +89,13 @@ def _gather(draft: Draft, start: int, n: int, team_of: Array, work: Array) -> in
         if target != EACH:  # a floor on a group with no candidate must be found lacking
             team_of[target], teams = teams, _new_team(work, teams, target, r)
         for i in range(n):
-            low, high = np.int64(codes[i]), codes[i] + 1
+            low, high = codes[i], codes[i] + 1
             if members >= 0:
                 low, high = draft.first[members + low], draft.first[members + high]
             for entry in range(low, high):
-                g = np.int64(draft.group[entry]) if members >= 0 else entry
+                g = draft.group[entry] if members >= 0 else entry
                 if g < labels and (target == EACH) | (target == g):
-                    team = np.int64(team_of[g])
+                    team = team_of[g]
                     if not (oldest <= team < teams and work[GROUP, team] == g):
                         team_of[g], team, teams = teams, teams, _new_team(work, teams, g, r)
                     work[ITEM, entries], work[OLDER, entries] = i, work[NEWEST, team]
@@ -117,7 +117,7 @@ def _fit(
 ) -> tuple[int, int, int, bool]:
     """Bound b for a team of `size`: its END, LEAST and MOST, and whether that LEAST falls short."""
     (k, horizon), bound = limits, draft.bounds[b]
-    end, least, most = min(np.int64(bound[END]), k), np.int64(bound[LEAST]), np.int64(bound[MOST])
+    end, least, most = min(bound[END], k), bound[LEAST], bound[MOST]
     if draft.rules[rule, LAPSES] and bound[END] > horizon:
         least = 0
     reach = max(min(size, end - bound[BEGIN]), 0)

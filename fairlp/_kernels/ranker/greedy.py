@@ -49,7 +49,7 @@ def greedy_pass(
             place = pool[np.uint64(order[at])]
             opening = k if place < 0 else opening_for(law, codes[np.uint64(place)], counts, reach)
             if opening <= filled:
-                count(law, np.int64(codes[np.uint64(place)]), filled, counts)
+                count(law, codes[np.uint64(place)], filled, counts)
                 ranking[filled], pool[np.uint64(order[at])] = place, -1
                 filled += 1
                 head = at = head + (at == head)  # a place that was barred may now have its turn

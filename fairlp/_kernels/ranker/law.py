@@ -41,7 +41,7 @@ def obeys(law: Array, codes: Array, ranking: Array, counts: Array) -> bool:
     for row in range(len(law)):
         counts[row] = 0
     for slot in range(len(ranking)):
-        count(law, np.int64(codes[ranking[slot]]), slot, counts)
+        count(law, codes[ranking[slot]], slot, counts)
     kept = True
     for row in range(len(law)):
         kept &= (law[row, LEAST] <= counts[row]) & (counts[row] <= law[row, MOST])

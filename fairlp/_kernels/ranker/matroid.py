@@ -34,6 +34,6 @@ def first_allowed(ranker: Ranker, at: int, codes: Array, order: Array, places: A
         if filled == len(places):
             break
         if not opening_for(law, codes[np.uint64(place)], counts, 0):
-            count(law, np.int64(codes[np.uint64(place)]), 0, counts)
+            count(law, codes[np.uint64(place)], 0, counts)
             places[filled], filled = place, filled + 1
     return filled

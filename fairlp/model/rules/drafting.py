@@ -98,7 +98,8 @@ def _bounds(
     """Each rule's FIRST, LAST and LAPSES, and the bounds of all, once they have been checked."""
     k = min(k, law.UNCAPPED - 1)
     check_rules(rules, k, exclusive)
-    spans, found = [], []
+    spans = []
+    found: list[tuple[int, ...]] = []
     for rule in rules:
         own = rule.bounds(k)
         spans.append((len(found), len(found) + len(own), int(rule.lapses)))
