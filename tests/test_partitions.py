@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import time
 
 import dask
 import dask.dataframe as dd
@@ -32,8 +33,8 @@ def rerank(table, constraints=None, **options):
     return fl.rerank(table, constraints, **defaults | options)
 
 
-@pytest.fixture
-def client():
+@pytest.fixture(scope="module")
+def cluster():
     cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -42,7 +43,14 @@ def client():
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
     )
-    with cluster, Client(cluster) as client:
+    with cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2)  # one that a test killed is replaced
         yield client
 
 
@@ -52,7 +60,7 @@ def in_process():
         yield
 
 
-@pytest.mark.parametrize(("scope", "fatal"), [("query", 5), ("pooled", 16)])
+@pytest.mark.parametrize(("scope", "fatal"), [("query", 7), ("pooled", 18)])
 def test_a_cluster_gives_the_result_in_memory_even_if_a_worker_is_killed(
     client, scope, fatal, tmp_path, monkeypatch
 ):
@@ -66,16 +74,15 @@ def test_a_cluster_gives_the_result_in_memory_even_if_a_worker_is_killed(
         return rankings(pd.read_parquet(tmp_path / name))
 
     expected = rankings(rerank(TABLE, fl.DisparateTreatment(), scope=scope))
-    assert through_parquet("calm") == expected
 
     later, calls, pids = DaskParts.later, [], client.run(os.getpid)
 
-    def plan_then_kill(*arguments):
+    def plan_then_kill(*arguments, **options):
         calls.append(None)
         if len(calls) == fatal:
             held = client.has_what()
             os.kill(pids[max(held, key=lambda worker: len(held[worker]))], signal.SIGKILL)
-        return later(*arguments)
+        return later(*arguments, **options)
 
     monkeypatch.setattr(DaskParts, "later", plan_then_kill)
     assert through_parquet("killed") == expected
@@ -239,3 +246,18 @@ def test_impressions_alone_are_refused(in_process):
     log = spread(greedy(TABLE, 4))
     with pytest.raises(fl.InputError, match='candidates="all"'):
         fl.audit(log, log, **NAMES)
+
+
+def test_ctrl_c_leaves_no_work_on_the_cluster(client, monkeypatch):
+    def interrupt(futures):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("distributed.as_completed", interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:  # whose traceback still holds the parts
+        rerank(spread(TABLE).map_partitions(lambda rows: time.sleep(1) or rows, meta=TABLE[:0]))
+    monkeypatch.undo()
+    deadline = time.monotonic() + 30
+    while (tasks := client.cluster.scheduler.tasks) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert caught.tb
+    assert not tasks

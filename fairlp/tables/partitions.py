@@ -16,7 +16,7 @@ from fairlp.model.attribute import encode
 from fairlp.solvers.pooled.parts import Work
 from fairlp.tables.reading.frames import Roles, as_frame
 
-_FAN_IN = 4  # results that one task combines
+_FAN_IN = 8  # results that one task combines
 
 
 def is_partitioned(table: Any) -> bool:
@@ -25,28 +25,44 @@ def is_partitioned(table: Any) -> bool:
     return dataframe is not None and isinstance(table, dataframe.DataFrame)
 
 
+class _Kept:
+    """A result that Dask must not look into: it would walk through every label, at every call."""
+
+    def __init__(self, work: Work, *parts: Any) -> None:
+        self.value = work(*map(_open, parts))
+
+    def __sizeof__(self) -> int:  # which tells a worker when to spill
+        return require("dask.sizeof").sizeof(self.value)
+
+
+def _open(part: Any) -> Any:
+    if type(part) is list:
+        return [*map(_open, part)]
+    return part.value if type(part) is _Kept else part
+
+
+def _run(work: Work, *parts: Any) -> Any:
+    return _Kept(work, *parts).value
+
+
 class DaskParts(NamedTuple):
     """`Parts` as Dask's delayed objects. Each call waits for its work, so Ctrl-C leaves none."""
 
     parts: list[Any]
     progress: str | None = None  # the name of a bar that counts the parts which `keep` has done
 
-    def later(self, work: Work, *others: Any) -> list[Any]:
+    def later(self, work: Work, *others: Any, run: Work = _run) -> list[Any]:
         """The results of `work`, not yet computed. `others` may be parts in this process."""
-        task = _dask().delayed(work, traverse=False)
+        task = _dask().delayed(partial(run, work), traverse=False)
         return list(map(task, self.parts, *(each.parts for each in others)))
 
     def keep(self, work: Work, *others: Any) -> "DaskParts":
-        distributed, tasks = require("distributed", "dask"), self.later(work, *others)
+        distributed, tasks = require("distributed", "dask"), self.later(work, *others, run=_Kept)
         keys, hidden = {task.key for task in tasks}, None if self.progress else True
-        bar = require("tqdm.auto").tqdm(
-            None, self.progress, len(keys), False, delay=2, disable=hidden
-        )
+        tqdm, callback = require("tqdm.auto").tqdm, require("dask.callbacks").Callback
+        bar = tqdm(None, self.progress, len(keys), leave=False, delay=2, disable=hidden)
         # A local scheduler works within `persist`, and a cluster after it.
-        with (
-            bar,
-            require("dask.callbacks").Callback(posttask=lambda key, *_: bar.update(key in keys)),
-        ):
+        with bar, callback(posttask=lambda key, *_: bar.update(key in keys)):
             kept = list(_dask().persist(*tasks))
             futures = distributed.futures_of(kept)
             try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from fairlp.errors import InfeasibleError, InputError
@@ -149,7 +150,8 @@ def _rerank(
         tables = parts.named("regrouping", settings.progress).keep(tuple)
         listed = tables.keep(partial(regrouped, statement.read))
         filled, drawn = solve(listed.named("solving", settings.progress and not settings.pooled))
-        return from_parts(tables.only(filled).keep(partial(regrouped, output), drawn).parts, empty)
+        ranked = tables.only(filled).keep(partial(regrouped, output), drawn)
+        return from_parts(ranked.later(methodcaller("copy", deep=False)), empty)
 
 
 def _solve(
