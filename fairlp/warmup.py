@@ -12,7 +12,7 @@ from fairlp.carousel.bandit.thompson import ThompsonBandit
 from fairlp.carousel.ears import FEW, ears
 from fairlp.model.constraints import DemographicParity, ExposureShare
 from fairlp.model.objectives import Gini, IndividualFairness
-from fairlp.model.rules import AtLeast, AtMost
+from fairlp.model.rules import AtMost
 from fairlp.results.result import Result
 from fairlp.serving.online_ranker import OnlineRanker
 from fairlp.solvers.batch import solve_batch
@@ -98,8 +98,8 @@ def _rules() -> None:
     # The best item is in both capped groups, and only a search finds that it must go.
     crossing = {"a": [0, 0, 1, 2], "b": [0, 1, 0, 2]}
     caps = [AtMost(1, on=name) for name in crossing]
-    for rules in (caps, [AtLeast(1, 2, on="a"), DemographicParity(0.1, on="b")]):
-        _use(solve([0.9, 0.8, 0.8, 0.0], crossing, rules, k=2, on_infeasible="closest"))
+    parity = DemographicParity(0.1, on="b")
+    _use(solve([0.9, 0.8, 0.8, 0.0], crossing, [*caps, parity], k=2, on_infeasible="closest"))
 
 
 def _batches() -> None:

@@ -71,6 +71,8 @@ def test_a_change_is_drawn_from_before_to_after(audits):
 
 
 def test_a_matrix_names_items_as_the_caller_does():
-    solution = fl.solve([-np.inf, 0.9, 0.5], [[], ["a", "b"], ["b"]], fl.DemographicParity(0.1), k=2)
+    solution = fl.solve(
+        [-np.inf, 0.9, 0.5], [[], ["a", "b"], ["b"]], fl.DemographicParity(0.1), k=2
+    )
     ticks = fl.plot.matrix(solution).get_yticklabels()
     assert [tick.get_text() for tick in ticks] == ["1 (a, b)", "2 (b)"]

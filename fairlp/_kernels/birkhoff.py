@@ -5,6 +5,8 @@ Entries only shrink, so the best least entry only falls: each matching starts fr
 the last one that still reach it, and is completed by widest augmenting paths.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fairlp._kernels.jit import kernel, step
@@ -13,6 +15,26 @@ Array = np.ndarray
 
 DUST = 1e-15  # what rounding leaves of a spent entry
 WIDTH, PENDING, LEFT = range(3)  # the entries of `progress`
+NEXT, END = range(2)  # the rows of `member`
+
+
+class Matching(NamedTuple):
+    """Bin b has the edges ``first[b]:first[b + 1]``, each with a `column` and a `value`."""
+
+    first: Array
+    column: Array
+    value: Array
+    matched: Array  # each bin's edge, or -1
+    holder: Array  # each slot's bin, or -1; and last, the room left in column k
+
+
+class Search(NamedTuple):
+    """Room for one augmenting path."""
+
+    widest: Array  # the best edge seen into each column; infinite once the search has entered it
+    source: Array  # the bin that it comes from
+    queue: Array  # the bins to leave from
+    seen: Array  # the columns whose `widest` is not 0
 
 
 @kernel
@@ -30,65 +52,55 @@ def peel(
 ) -> int:
     """Write the next rankings and their weights; return how many, which is 0 at the end.
 
-    Bin b has the edges ``first[b]:first[b + 1]``, each with a `column` and a `value`. Edge e is
-    made of the entries ``member[0, e]:member[1, e]``, each with an `item` and a `share`.
-    `matched` is each bin's edge, or -1. `progress` holds the matching's least entry, the part of
-    it not yet written, and the weight that is still worth peeling.
+    The graph is as in `Matching`. Edge e is made of the entries ``member[NEXT, e]:member[END, e]``,
+    each with an `item` and a `share`. `progress` holds the matching's least entry, the part of it
+    not yet written, and the weight that is still worth peeling.
     """
-    bins, k = len(matched), rankings.shape[1]
-    search, widest = np.empty((4, max(bins, k + 1)), np.int64), np.empty(k + 1)
+    columns = rankings.shape[1] + 1
+    matching = Matching(first, column, value, matched, np.empty(columns, np.int64))
+    size = max(len(matched), columns)
+    source, queue, seen = (
+        np.empty(size, np.int64),
+        np.empty(size, np.int64),
+        np.empty(size, np.int64),
+    )
+    search = Search(np.empty(columns), source, queue, seen)
     for count in range(len(weights)):
         if progress[PENDING] <= DUST:
-            if progress[LEFT] <= 0 or not _match(
-                first, column, value, matched, progress, search, widest
-            ):
+            if progress[LEFT] <= 0 or not _match(matching, search, progress):
                 return count
             for e in matched:
                 value[e] -= progress[WIDTH]
             progress[PENDING] = progress[WIDTH]
             progress[LEFT] -= progress[WIDTH]
-        weights[count] = _spend(
-            column, member, item, share, matched, progress[PENDING], rankings[count]
-        )
+        weights[count] = _spend(matching, member, item, share, progress[PENDING], rankings[count])
         progress[PENDING] -= weights[count]
     return len(weights)
 
 
 @step
 def _spend(
-    column: Array,
-    member: Array,
-    item: Array,
-    share: Array,
-    matched: Array,
-    weight: float,
-    ranking: Array,
+    matching: Matching, member: Array, item: Array, share: Array, weight: float, ranking: Array
 ) -> float:
     """Show each matched edge's current entry, until one of them or `weight` runs out."""
+    column, matched = matching.column, matching.matched
     for e in matched:
         if column[e] < len(ranking):
-            ranking[column[e]] = item[member[0, e]]
-            if member[0, e] + 1 < member[1, e]:
-                weight = min(weight, share[member[0, e]])
+            ranking[column[e]] = item[member[NEXT, e]]
+            if member[NEXT, e] + 1 < member[END, e]:
+                weight = min(weight, share[member[NEXT, e]])
     for e in matched:
-        if member[0, e] + 1 < member[1, e]:
-            share[member[0, e]] -= weight
-            member[0, e] += share[member[0, e]] <= DUST
+        if member[NEXT, e] + 1 < member[END, e]:
+            share[member[NEXT, e]] -= weight
+            member[NEXT, e] += share[member[NEXT, e]] <= DUST
     return weight
 
 
 @step
-def _match(
-    first: Array,
-    column: Array,
-    value: Array,
-    matched: Array,
-    progress: Array,
-    search: Array,
-    widest: Array,
-) -> bool:
+def _match(matching: Matching, search: Search, progress: Array) -> bool:
     """Complete the matching, lowering its least entry as little as possible."""
-    k, holder = len(widest) - 1, search[0]
+    _, column, value, matched, holder = matching
+    k, widest = len(holder) - 1, search.widest
     for j in range(k):
         holder[j], widest[j] = -1, 0.0
     holder[k], widest[k] = len(matched) - k, 0.0  # column k has room for many
@@ -101,31 +113,17 @@ def _match(
         else:
             holder[k] -= 1
     for b in range(len(matched)):
-        if matched[b] < 0 and not _augment(
-            b, first, column, value, matched, progress, search, widest
-        ):
+        if matched[b] < 0 and not _augment(b, matching, search, progress):
             progress[LEFT] = 0.0
             return False
     return True
 
 
 @step
-def _augment(
-    root: int,
-    first: Array,
-    column: Array,
-    value: Array,
-    matched: Array,
-    progress: Array,
-    search: Array,
-    widest: Array,
-) -> bool:
-    """Match bin `root` along the widest path to a column with room.
-
-    ``widest[j]`` is the best edge seen into column j, from bin ``source[j]``; infinite once the
-    search has entered j. `seen` lists the columns for which it is not 0.
-    """
-    holder, source, queue, seen = search[0], search[1], search[2], search[3]
+def _augment(root: int, matching: Matching, search: Search, progress: Array) -> bool:
+    """Match bin `root` along the widest path to a column with room."""
+    first, column, value, matched, holder = matching
+    widest, source, queue, seen = search
     k, head, tail, touched, end = len(widest) - 1, 0, 1, 0, -1
     queue[0] = root
     while end < 0:
@@ -157,15 +155,15 @@ def _augment(
                     queue[tail], tail = b, tail + 1
     for j in seen[:touched]:
         widest[j] = 0.0
-    _flip(end, k, first, column, matched, holder, source)
+    _flip(end, matching, source)
     return True
 
 
 @step
-def _flip(
-    j: int, k: int, first: Array, column: Array, matched: Array, holder: Array, source: Array
-) -> None:
+def _flip(j: int, matching: Matching, source: Array) -> None:
     """Move each bin on the path that ends in column j one column along."""
+    first, column, _, matched, holder = matching
+    k = len(holder) - 1
     holder[k] -= j == k
     while j >= 0:
         b = source[j]

@@ -17,11 +17,24 @@ NOISE = 1e-14
 # The rows of the scratch array: relevance over the greatest, a, greedy exposure over patience,
 # the exposure being solved for, and each pool's multiplier and budget of Σ a·e.
 R, A, GREEDY, E, PRICE, BUDGET = range(6)
+# A run of neighbours that acts as one item, and the coin that joins two: with this `chance`, the
+# run from `left` to `border` leads the one from `border` to `end`.
+RUN = np.dtype([("first", "i8"), ("exposure", "f8"), ("q", "f8")])
+JOINT = np.dtype(
+    [
+        ("left", "i8"),
+        ("border", "i8"),
+        ("end", "i8"),
+        ("chance", "f8"),
+        ("left_q", "f8"),
+        ("right_q", "f8"),
+    ]
+)
 
 
 @kernel
 def optimal(ranked: Array, patience: float, max_loss: Array, rounding: float) -> Array:
-    """Each row's exposure of least Hellinger disparity that loses at most its `max_loss` of clicks."""
+    """Each row's exposure of least disparity that loses at most its `max_loss` of clicks."""
     k = ranked.shape[1]
     exposure = np.empty(ranked.shape)
     work, firsts = np.empty((6, k)), np.empty(k + 1, np.int64)
@@ -127,19 +140,18 @@ def decompose(
     users, k = ranked.shape
     first = np.zeros(users + 1, np.int64)
     weights, rankings = np.empty(users * k), np.empty((users * k, k), np.int32)
-    runs, joints = np.empty((k, 2)), np.empty((k, 3))
-    firsts, spans = np.empty(k, np.int64), np.empty((k, 3), np.int64)
+    runs, joints = np.empty(k, RUN), np.empty(k, JOINT)
     reach, slots = np.empty((k, k)), np.empty((k, k), np.int64)
     for user in range(users):
         r = ranked[user, : filled[user]]
-        joined = _join(r, exposure[user], patience, runs, firsts, joints, spans)
+        joined = _join(r, exposure[user], patience, runs, joints)
         mine, count, passed = weights[first[user] :], 1, 1.0
         mine[0] = 1.0
         for j in range(k):
             reach[0, j], slots[0, j] = passed, j
             passed *= patience * (1 - ranked[user, j])
         for at in range(joined - 1, -1, -1):
-            count = _split(joints[at], spans[at], mine, reach, slots, count)
+            count = _split(joints[at], mine, reach, slots, count)
         for t in range(count):
             for j in range(k):
                 rankings[first[user] + t, slots[t, j]] = j
@@ -148,49 +160,47 @@ def decompose(
 
 
 @step
-def _join(
-    r: Array, e: Array, patience: float, runs: Array, firsts: Array, joints: Array, spans: Array
-) -> int:
+def _join(r: Array, e: Array, patience: float, runs: Array, joints: Array) -> int:
     """Join neighbouring runs of items wherever a coin for their order can give both their due.
 
-    A joined run acts as one item. `runs` is a stack of their exposure and q. Each joint records
-    the chance that the left run leads, and both q; its span, their start, border and end.
+    `runs` is a stack. Returns the number of `joints` made.
     """
     depth = joined = 0
     for j in range(len(r)):
         first, right, right_q = j, e[j], patience * (1 - r[j])
         while depth:
-            left, left_q = runs[depth - 1, 0], runs[depth - 1, 1]
+            run = runs[depth - 1]
+            left, left_q = run["exposure"], run["q"]
             # What each run is due, beyond what it would get by always following the other.
             left_due, right_due = max(left - right_q * right, 0.0), right - left_q * left
             if right_due <= NOISE * right:
                 break
             depth -= 1
             chance = left_due / (left_due + right_due)
-            joints[joined, 0], joints[joined, 1], joints[joined, 2] = chance, left_q, right_q
-            spans[joined, 0], spans[joined, 1], spans[joined, 2] = firsts[depth], first, j + 1
+            joint = joints[joined]
+            joint["left"], joint["border"], joint["end"] = run["first"], first, j + 1
+            joint["chance"], joint["left_q"], joint["right_q"] = chance, left_q, right_q
             joined += 1
             right = (left + right) / (1 + chance * left_q + (1 - chance) * right_q)
-            first, right_q = firsts[depth], left_q * right_q
-        firsts[depth], runs[depth, 0], runs[depth, 1] = first, right, right_q
+            first, right_q = run["first"], left_q * right_q
+        run = runs[depth]
+        run["first"], run["exposure"], run["q"] = first, right, right_q
         depth += 1
     return joined
 
 
 @step
-def _split(
-    joint: Array, span: Array, weights: Array, reach: Array, slots: Array, count: int
-) -> int:
+def _split(joint: np.void, weights: Array, reach: Array, slots: Array, count: int) -> int:
     """Undo a joint in each of `count` rankings, cutting at most one in two; return the new count.
 
     `reach` and `slots` hold each run's exposure and slot, by ranking, under its first item.
     The left run leads in the first rankings, until they hold its share of the pair's exposure.
     """
-    left, right, end = span[0], span[1], span[2]
+    left, right, end = joint["left"], joint["border"], joint["end"]
     total = 0.0
     for t in range(count):
         total += weights[t] * reach[t, left]
-    owed, leading = joint[0] * total, 0
+    owed, leading = joint["chance"] * total, 0
     while leading < count and owed > NOISE * total:
         held = weights[leading] * reach[leading, left]
         if held - owed > NOISE * total:
@@ -203,10 +213,10 @@ def _split(
         leading += 1
     for t in range(count):
         if t < leading:
-            reach[t, right] = reach[t, left] * joint[1]
+            reach[t, right] = reach[t, left] * joint["left_q"]
             slots[t, right] = slots[t, left] + right - left
         else:
             reach[t, right], slots[t, right] = reach[t, left], slots[t, left]
-            reach[t, left] *= joint[2]
+            reach[t, left] *= joint["right_q"]
             slots[t, left] += end - right
     return count

@@ -20,6 +20,8 @@ FIRST, SHRINK = 0.3, 5.0  # the first stage's γ at a depth of 1, and the factor
 ROUGH = 0.1  # the residual that ends an early stage
 TIGHT = 1e-11  # the residual that ends the last one, as a part of each row's size
 GAMMA, STIFFNESS, DAMPING = range(3)  # the entries of `progress`
+V, W = range(2)  # the rows of `weights` and of `push`
+LOWER, UPPER = range(2)  # the rows of `bounds`
 
 
 class Rows(NamedTuple):
@@ -83,7 +85,7 @@ def advance(
     if progress[GAMMA] == 0:
         progress[GAMMA], progress[STIFFNESS], progress[DAMPING] = FIRST * depth, 30.0, 1.0
         progress[GAMMA] = max(progress[GAMMA], gamma)
-        _start(scores, weights[0], progress[GAMMA], depth, point)
+        _start(scores, weights[V], progress[GAMMA], depth, point)
     _evaluate(rows, point)
     for _ in range(steps):
         worst = _largest(point.gradient)
@@ -135,7 +137,7 @@ def _stretch(point: Point, factor: float) -> None:
 
 @step
 def _clip(bounds: Array, r: int, value: float) -> float:
-    return min(max(value, bounds[0, r]), bounds[1, r])
+    return min(max(value, bounds[LOWER, r]), bounds[UPPER, r])
 
 
 @step
@@ -202,8 +204,8 @@ def _evaluate(rows: Rows, point: Point) -> None:
             z[j, i] -= cut
             p = max(z[j, i], 0.0)
             gradient[count + j] -= p
-            on_v += p * rows.weights[0, j]
-            on_w += p * rows.weights[1, j]
+            on_v += p * rows.weights[V, j]
+            on_w += p * rows.weights[W, j]
         for f in range(len(rows.basis)):
             term = rows.rate[f, i] * (on_w if rows.basis[f] else on_v)
             gradient[rows.row[f, i]] -= term
@@ -233,7 +235,7 @@ def _curvature(rows: Rows, point: Point, stiffness: float, hessian: Array) -> No
         for s in range(r, len(hessian)):
             hessian[r, s] = 0.0
     for r in range(count):
-        if rows.bounds[0, r] < point.slack[r] < rows.bounds[1, r]:
+        if rows.bounds[LOWER, r] < point.slack[r] < rows.bounds[UPPER, r]:
             hessian[r, r] = stiffness
         for level in rows.levels:
             if level[r]:
@@ -248,7 +250,7 @@ def _curvature(rows: Rows, point: Point, stiffness: float, hessian: Array) -> No
 def _add_item(rows: Rows, point: Point, i: int, hessian: Array) -> None:
     """Item i's Jacobian is the identity on its slots, less their mean if its sum is held at 1."""
     k, count = len(point.z), len(point.slack)
-    used, v, w = point.used, rows.weights[0], rows.weights[1]
+    used, v, w = point.used, rows.weights[V], rows.weights[W]
     kept = sum_v = sum_w = vv = vw = ww = 0.0
     first, last = k, 0
     for j in range(k):
@@ -305,7 +307,7 @@ def _solve(hessian: Array, damping: float, gradient: Array, direction: Array) ->
 def _search(rows: Rows, point: Point, direction: Array, stiffness: float, worst: float) -> None:
     """Move along `direction` until the dual's slope, which only rises, has about vanished."""
     for i in range(len(point.cut)):
-        point.push[0, i] = point.push[1, i] = 0.0
+        point.push[V, i] = point.push[W, i] = 0.0
     for f in range(len(rows.basis)):
         for i in range(len(point.cut)):
             point.push[rows.basis[f], i] += rows.rate[f, i] * direction[rows.row[f, i]]
@@ -338,7 +340,7 @@ def _search(rows: Rows, point: Point, direction: Array, stiffness: float, worst:
 
 @step
 def _move(rows: Rows, point: Point, direction: Array, stiffness: float, length: float) -> None:
-    count, on_v, on_w = len(point.slack), point.push[0], point.push[1]
+    count, on_v, on_w = len(point.slack), point.push[V], point.push[W]
     for r in range(len(direction)):
         point.y[r] += length * direction[r]
     for r in range(count):
@@ -347,7 +349,7 @@ def _move(rows: Rows, point: Point, direction: Array, stiffness: float, length: 
             point.level[t] -= stiffness * length * rows.levels[t, r] * direction[r]
     for j in range(len(point.z)):
         line, eta = point.z[j], length * direction[count + j]
-        v, w = length * rows.weights[0, j], length * rows.weights[1, j]
+        v, w = length * rows.weights[V, j], length * rows.weights[W, j]
         for i in range(len(line)):
             line[i] -= on_v[i] * v + on_w[i] * w + eta
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairlp.errors import require
 from fairlp.results.result import read_only
 from fairlp.results.table import Table
 
@@ -102,8 +103,7 @@ class MarketplaceResult:
 
     def summary(self) -> Table:
         """Each measure's mean over seeds, with the margin of its 95% interval (Student's t)."""
-        from scipy.special import stdtrit
-
+        stdtrit = require("scipy.special").stdtrit
         seeds, columns = self._measured.shape[1], self._names()
         for name, values in zip(Measures._fields, self._measured.T, strict=True):
             columns[name] = values.mean(0)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairlp.errors import SolverError
+from fairlp.errors import SolverError, require
 
 # Newton's method stops when its step would save this part of the loss, and then takes that step.
 TOLERANCE = 1e-10
@@ -17,8 +17,7 @@ def posterior(
     The weights θ minimise ``Σ precision·(θ − mean)²/2 + Σ ln(1 + exp(∓θ·x))``, with a minus for
     a click. Each precision then grows by ``Σ x²·p·(1 − p)``, where ``p = sigmoid(θ·x)``.
     """
-    from scipy.special import expit
-
+    expit = require("scipy.special").expit
     # In units of each weight's deviation the prior is ‖shift‖²/2, and a miss mirrors a click.
     deviation, sign = precision**-0.5, 1.0 - 2.0 * clicks
     z = x * deviation
@@ -30,8 +29,7 @@ def posterior(
 
 def _minimise(z: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The s of least ``‖s‖²/2 + Σ ln(1 + exp(margins + z·s))``, and the margins there."""
-    from scipy.special import expit
-
+    expit = require("scipy.special").expit
     shift = np.zeros(z.shape[1])
     loss = _loss(shift, margins)
     for _ in range(MAX_STEPS):
