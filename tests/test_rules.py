@@ -60,6 +60,9 @@ def test_an_item_counts_in_every_group_where_it_has_weight():
 def test_a_great_score_leaves_the_order_of_the_rest():
     scores = [1e30, 0.8, 0.7, 0.6, 0.5, -1e30]
     assert ranking(list("aababb"), fl.AtLeast(2, "b"), 4, scores) == [0, 1, 2, 4]
+    pins = [fl.Pin("b", slot=1), fl.AtLeast(1, "c")]
+    assert ranking(list("abbbcc"), pins, 3, [1e30, 0.1, 0.9, 0.2, -1e30, -2e30]) == [2, 0, 4]
+    assert ranking(list("abbbcc"), [*pins, fl.Pin("b", slot=2)], 3, scores) == [1, 2, 4]
 
 
 @pytest.mark.parametrize(("outlier", "shown"), [(1e30, [0, 2, 3, 5]), (-1e30, [2, 3, 5, 0])])

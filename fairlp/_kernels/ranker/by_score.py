@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from fairlp._kernels.jit import kernel, step
-from fairlp._kernels.ranker.law import BEGIN, BOUND, LEAST, MOST, RUNAWAY, UNCAPPED, UNLAWFUL
+from fairlp._kernels.ranker.law import BEGIN, BOUND, END, LEAST, MOST, RUNAWAY, UNCAPPED, UNLAWFUL
 from fairlp._kernels.ranker.lawful import lawful_ranking
-from fairlp._kernels.ranker.state import KEYS, Array, Ranker, Rules, law_of, new_ranker
+from fairlp._kernels.ranker.state import COUNTS, KEYS, Array, Ranker, Rules, law_of, new_ranker
 
 
 @kernel
@@ -46,16 +46,30 @@ def _longest(
 ) -> int:
     for i in range(len(u)):
         ranker.reals[KEYS, i] = u[i]
-    length, shortest, capped = min(len(u), len(ranking)), 0, False
-    for row in range(len(law)):
+    k, shortest, capped = min(len(u), len(ranking)), 0, False
+    for row in range(1, len(law)):
         shortest = max(shortest, law[row, BEGIN] + law[row, LEAST] if law[row, LEAST] else 0)
-        capped |= law[row, MOST] < UNCAPPED and law[row, BOUND] == row > 0
-    while length >= (shortest if capped else min(len(u), len(ranking))):
+        capped |= law[row, MOST] < UNCAPPED and law[row, BOUND] == row
+    length = k
+    while length >= (shortest if capped else k):
         found = lawful_ranking(ranker, law, u, bonus, codes, ranking[:length])
         if found in (length, RUNAWAY):
             return found
-        length = found
+        length = min(found, _room(law, codes, k, ranker.integers[COUNTS]))
     return UNLAWFUL
+
+
+@step
+def _room(law: Array, codes: Array, k: int, counts: Array) -> int:
+    """No ranking is longer than this: charge each candidate to the last cap in its chain."""
+    room = 0
+    for row in range(len(law)):
+        counts[row] = 0
+    for code in codes:
+        bound = law[code, BOUND]
+        counts[bound] += 1
+        room += law[bound, BEGIN] > 0 or law[bound, END] < k or counts[bound] <= law[bound, MOST]
+    return room
 
 
 @kernel

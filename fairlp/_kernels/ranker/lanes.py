@@ -10,7 +10,7 @@ import numpy as np
 
 from fairlp._kernels.jit import inline, routine, step
 from fairlp._kernels.ranker.greedy import greedy_pass
-from fairlp._kernels.ranker.law import BEGIN, END, LANE, LEAST, MERGED, MOST, ROLE, obeys
+from fairlp._kernels.ranker.law import BEGIN, END, LANE, LEAST, MERGED, MOST, OUTLYING, ROLE, obeys
 from fairlp._kernels.ranker.state import (
     COUNTS,
     CURSOR,
@@ -28,6 +28,7 @@ from fairlp._kernels.ranker.state import (
 )
 
 MAX_STATES = 2**24
+MAX_SCALES = 8
 
 
 class Merge(NamedTuple):
@@ -65,19 +66,36 @@ def merge_lanes(ranker: Ranker, law: Array, keys: Array, codes: Array, ranking: 
     if states <= min(20.0 * k * k * k + 256, MAX_STATES) and not obeys(
         law, codes, ranking, integers[COUNTS]
     ):
-        for j in range(k):  # counting from these keeps the other keys' digits beside a great one
-            reals[REFERENCE, j] = keys[np.uint64(ranking[j])]
         _windows(law, lanes, head, integers)
-        _solve(merge, int(states), ranking)
+        _solve(merge, keys, int(states), ranking)
     return k
 
 
 @routine
-def _solve(merge: Merge, states: int, ranking: Array) -> None:
-    values = np.empty(states)
-    state = _best_head(merge, values)
-    if state < 0:
-        return
+def _solve(merge: Merge, keys: Array, states: int, ranking: Array) -> None:
+    """Count from the keys in `ranking`, so that an outlier that stays put blurs no others.
+
+    If one moves, count from the new ranking, and solve again.
+    """
+    values, reference = np.empty(states), merge.reals[REFERENCE]
+    for _ in range(MAX_SCALES):
+        for j in range(len(ranking)):
+            reference[j] = keys[np.uint64(ranking[j])]
+        state = _best_head(merge, values)
+        if state < 0:
+            return
+        _trace(merge, values, state, ranking)
+        moved, least = 0.0, np.inf
+        for j in range(len(ranking)):
+            key = keys[np.uint64(ranking[j])]
+            moved, least = max(moved, abs(key - reference[j])), min(least, abs(key) or np.inf)
+        if moved <= OUTLYING * least:
+            return
+
+
+@step
+def _trace(merge: Merge, values: Array, state: int, ranking: Array) -> None:
+    """Write the ranking whose head ends in `state`. Leaves every lane's TAKEN at 0."""
     taken, stride, rest = merge.integers[TAKEN], merge.integers[STRIDE], state
     for lane in range(merge.lanes - 1, -1, -1):
         taken[lane], rest = divmod(rest, stride[lane])

@@ -19,6 +19,7 @@ PARENT, BOUND, BEGIN, END, LEAST, MOST, RULE, ROLE, LANE, COLUMNS = range(10)
 CHECKED, PASSED, MERGED = range(3)
 UNCAPPED = 2**30  # the MOST of a floor
 MAX_LANES = 4
+OUTLYING = 1e4  # a key this many times another's size blurs that one's digits
 
 MAX_SEARCH = 10**9  # a search may price this many pairs of an item and a slot: a few seconds
 # In place of a length: the search passed its limit, or no ranking is lawful.

@@ -11,6 +11,7 @@ from fairlp._kernels.ranker.law import (
     LEAST,
     MAX_SEARCH,
     MOST,
+    OUTLYING,
     PARENT,
     RUNAWAY,
     UNLAWFUL,
@@ -31,7 +32,6 @@ from fairlp._kernels.ranker.state import (
 )
 
 FREE, LEFT_OUT = -2, -1  # in place of the slot that a place is held in
-OUTLYING = 1e4  # a key this many times another's size blurs that one's digits
 
 
 @apart
