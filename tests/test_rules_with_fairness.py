@@ -2,6 +2,7 @@
 
 import io
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import pytest
@@ -167,6 +168,32 @@ def test_a_table_obeys_and_its_propensities_are_true(seed, scope):
         case.assert_lawful(at, own["item"].to_numpy().reshape(copies, -1))
     seen = ranked.groupby(["copied", "item", "rank"])["propensity"].agg(["mean", "size"])
     np.testing.assert_allclose(seen["size"] / copies, seen["mean"], atol=0.12)
+
+
+@pytest.mark.parametrize("scope", ["query", "pooled"])
+def test_partitions_obey_as_a_table_in_memory_does(scope):
+    case = Case(301, 6)
+    table, both = case.table().reset_index(drop=True), [case.constraint, *case.rules]
+    options = case.options | {"query": "query", "item": "item", "group": "side", "scope": scope}
+    options |= {"on_infeasible": "closest", "rng": 0}
+    with dask.config.set({"scheduler": "synchronous", "dataframe.convert-string": False}):
+        apart = fl.rerank(dask.dataframe.from_pandas(table, 3), both, **options).compute()
+    apart, whole = (
+        t.sort_values(["query", "rank"]) for t in (apart, fl.rerank(table, both, **options))
+    )
+    assert apart["item"].tolist() == whole["item"].tolist()
+    for at, own in apart.groupby("query"):
+        case.assert_lawful(at, [own["item"]])
+
+
+def test_lists_equal_but_for_their_rules_groups_each_obey_their_own():
+    scores, side = np.tile([0.9, 0.8, 0.7, 0.3, 0.2], (40, 1)), [0, 0, 0, 1, 1]
+    artists = np.tile([[0, 0, 1, 2, 3], [0, 1, 0, 2, 2]], (20, 1))
+    both = [fl.DemographicParity(on="side"), fl.AtMost(1, on="artist")]
+    batch = fl.solve_batch(scores, {"side": side, "artist": artists}, both, k=3, scope="pooled")
+    for shown in batch.sample(20, rng=0).swapaxes(0, 1):
+        assert (np.diff(np.sort(np.take_along_axis(artists, shown, 1))) > 0).all()
+    assert batch.violation.max() <= 1e-7
 
 
 @pytest.mark.parametrize("seed", range(400, 412))

@@ -128,7 +128,7 @@ def _hold_outliers(ranker: Ranker, places: Array, ranking: Array, held: Array) -
         if held[i] == FREE:
             greatest = max(greatest, keys[place] if slot[place] < 0 else abs(keys[place]))
     for i, place in enumerate(places):
-        if held[i] == FREE and abs(keys[place]) * OUTLYING >= greatest:
+        if held[i] == FREE and not abs(keys[place]) * OUTLYING < greatest:
             held[i] = slot[place]
         left |= held[i] == FREE and slot[place] >= 0
     return left

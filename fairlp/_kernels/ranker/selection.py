@@ -21,7 +21,7 @@ def top(keys: Array, places: Array, near: Array, origin: Array) -> None:
             places[j] = origin[j]
         return
     lanes = 2 * k + 4 & -8 if k > 5 else 8
-    floor = _floor(keys, k, near[:lanes]) if lanes <= min(n // 2, FEW) else -np.inf
+    floor = floor_of(keys, k, near[:lanes]) if lanes <= min(n // 2, FEW) else -np.inf
     found = 0
     for i in range(n):  # without a branch, as few keys pass and none can foresee which
         near[np.uint64(found)], origin[np.uint64(found)] = keys[i], i
@@ -54,7 +54,7 @@ def _sort_distinct(keys: Array, order: Array) -> bool:
 
 
 @step
-def _floor(keys: Array, k: int, lanes: Array) -> float:
+def floor_of(keys: Array, k: int, lanes: Array) -> float:
     """A value that k of `keys` reach, and few more: deal them into `lanes`, and rank the peaks."""
     for j in range(len(lanes)):
         lanes[j] = keys[j]
