@@ -118,7 +118,7 @@ class Program:
     def best(self, objective, constraints=()):
         """The greatest value, or None if the constraints cannot hold."""
         problem = cp.Problem(cp.Maximize(objective), [*self.base, *constraints])
-        problem.solve(cp.HIGHS if problem.is_lp() else cp.CLARABEL)
+        problem.solve(cp.HIGHS)
         assert problem.status in ("optimal", "infeasible")
         return problem.value if problem.status == "optimal" else None
 
@@ -155,5 +155,12 @@ class Program:
             self.totals.size * self.totals.value.sum()
         )
 
-    def welfare(self):
-        return cp.sum(cp.log1p(self.totals))
+    def greatest_welfare(self, constraints):
+        """The mean log(1 + total), from above, by cutting planes."""
+        logs, cuts, totals = cp.Variable(self.totals.size), [], np.ones(self.totals.size)
+        while True:
+            cuts.append(logs <= np.log1p(totals) + (self.totals - totals) / (1 + totals))
+            bound = self.best(cp.mean(logs), [*constraints, *cuts])
+            totals = self.totals.value
+            if bound - np.log1p(totals).mean() < 2e-7:
+                return bound

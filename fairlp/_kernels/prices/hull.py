@@ -28,7 +28,7 @@ from fairlp._kernels.ranker import Ranker, Rules, best_ranking, new_ranker, slot
 
 Array = np.ndarray
 
-CALLS = 3  # of the ranker, for one list in one step
+CALLS = 2  # of the ranker, for one list in one step
 RIDGE = 1e-11  # of a ranking's squared exposure; lets the rankings be affinely dependent
 
 
@@ -60,22 +60,35 @@ class Face(NamedTuple):
 
 @kernel
 def sweep(
-    market: Market, slots: Any, rules: Rules, filled: Array, prices: Prices, tally: Tally
+    market: Market,
+    slots: Any,
+    rules: Rules,
+    filled: Array,
+    prices: Prices,
+    tally: Tally,
+    opening: bool,
 ) -> int:
-    """Tally each list's best ranking at `prices`. Returns DONE, or a list whose search ran away."""
+    """Tally each list's best ranking at `prices` or, at the `opening`, make it the greedy one.
+
+    Returns DONE, or a list whose search under rules ran away.
+    """
     n = longest(market)
     ranker = new_ranker(slots.position_weights, slots.exposure_weights, slots.stop, n, rules)
     face = _new_face(1, len(slots.order), n)
     for at in range(len(filled)):
-        scores = market.scores[market.starts[at] : market.starts[at + 1]]
+        start, ranking, exposure = market.starts[at], face.rankings[0, : filled[at]], face.exposure[0]
         price_apart(market, prices, at, face.worth, face.pull)
-        if not _rank(market, ranker, rules, at, face, face.rankings[0, : filled[at]]):
+        if not _rank(market, ranker, rules, at, face, ranking):
             return at
-        _weigh(ranker, scores, market.origin[at], face, 0, filled[at])
-        for j in range(filled[at]):
-            candidate = market.starts[at] + face.rankings[0, j]
-            record(market, tally, candidate, face.exposure[0, j], False)
-        note(tally, LOSS, market.greedy[at] - face.utility[0])
+        if opening:
+            slot_exposure(ranker, ranker.v, market.scores[start:], ranking, exposure)
+            for j, item in enumerate(ranking):
+                market.greedy[at, j] = (market.scores[start + item] - market.origin[at]) * exposure[j]
+            continue
+        _weigh(market, ranker, at, face, 0, len(ranking))
+        for j, item in enumerate(ranking):
+            record(market, tally, start + item, exposure[j], False)
+        note(tally, LOSS, -face.utility[0])
     return DONE
 
 
@@ -98,25 +111,42 @@ def project_by_ranker(
     ranker = new_ranker(slots.position_weights, slots.exposure_weights, slots.stop, n, rules)
     face = _new_face(most + CALLS, len(slots.order), n)
     for at in range(len(filled)):
-        scores, k = market.scores[market.starts[at] : market.starts[at + 1]], filled[at]
         price_apart(market, prices, at, face.worth, face.target)
-        count = _load(old[0], hull, at, face, len(scores), k)
-        for row in range(count):
-            _weigh(ranker, scores, market.origin[at], face, row, k)
-            _multiply(face, row, k)
-        count = _settle(face, prices.weight, count, k)
-        for _ in range(CALLS):
-            if not _rank(market, ranker, rules, at, face, face.rankings[count, :k]):
-                return at
-            _weigh(ranker, scores, market.origin[at], face, count, k)
-            if count and not _improves(face, prices.weight, count, k):
-                break
-            face.weights[count] = count == 0
-            _multiply(face, count, k)
-            count = _settle(face, prices.weight, count + 1, k)
-        if not _store(market, at, face, count, k, blend, new, tally):
+        count = _load(old[0], hull, at, face, market.starts[at + 1] - market.starts[at], filled[at])
+        count = _approach(market, ranker, rules, at, face, prices.weight, count, filled[at])
+        if not count:
+            return at
+        if not _store(market, at, face, count, filled[at], blend, new, tally):
             return NO_ROOM
     return DONE
+
+
+@step
+def _approach(
+    market: Market,
+    ranker: Ranker,
+    rules: Rules,
+    at: int,
+    face: Face,
+    weight: float,
+    count: int,
+    k: int,
+) -> int:
+    """Move a mixture of `count` rankings towards the target. Returns their number, or 0 to give up."""
+    for row in range(count):
+        _weigh(market, ranker, at, face, row, k)
+        _multiply(face, row, k)
+    count = _settle(face, weight, count, k)
+    for _ in range(CALLS):
+        if not _rank(market, ranker, rules, at, face, face.rankings[count, :k]):
+            return 0
+        _weigh(market, ranker, at, face, count, k)
+        if count and not _improves(face, weight, count, k):
+            break
+        face.weights[count] = count == 0
+        _multiply(face, count, k)
+        count = _settle(face, weight, count + 1, k)
+    return count
 
 
 @inline
@@ -165,12 +195,13 @@ def _load(point: Point, hull: Hull, at: int, face: Face, n: int, k: int) -> int:
 
 
 @step
-def _weigh(ranker: Ranker, scores: Array, origin: float, face: Face, row: int, k: int) -> None:
-    """Find a ranking's utility and exposure."""
-    ranking, exposure, utility = face.rankings[row, :k], face.exposure[row], 0.0
+def _weigh(market: Market, ranker: Ranker, at: int, face: Face, row: int, k: int) -> None:
+    """Find a ranking's exposure, and its utility less the greedy one."""
+    scores, ranking = market.scores[market.starts[at] :], face.rankings[row, :k]
+    exposure, utility = face.exposure[row], 0.0
     slot_exposure(ranker, ranker.v, scores, ranking, exposure)
     for j in range(k):
-        utility += (scores[ranking[j]] - origin) * exposure[j]
+        utility += (scores[ranking[j]] - market.origin[at]) * exposure[j] - market.greedy[at, j]
     face.utility[row] = utility
     if ranker.separate:
         slot_exposure(ranker, ranker.w, scores, ranking, exposure)
@@ -343,7 +374,7 @@ def _store(
 @step
 def _note_loss(market: Market, at: int, face: Face, count: int, tally: Tally) -> None:
     """Tally the utility given up, and its curvature: how fast it falls as its price rises."""
-    loss, bend = market.greedy[at] - face.utility[0], 0.0
+    loss, bend = -face.utility[0], 0.0
     for row in range(1, count):
         loss -= face.weights[row] * (face.utility[row] - face.utility[0])
         face.move[row] = (face.utility[row] - face.utility[0]) / market.unit

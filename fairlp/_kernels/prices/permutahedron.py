@@ -30,7 +30,8 @@ Array = np.ndarray
 class Pools(NamedTuple):
     """Room for one list. Its items *in play* are those that have exposure, or may gain some."""
 
-    weights: Array  # of its slots, falling
+    slots: Array  # by falling weight
+    weights: Array
     y: Array  # the point to project, for the items in play
     item: Array
     head: Array  # where each pool begins
@@ -55,12 +56,14 @@ def project(
 
     Returns DONE, or NO_ROOM if `new` is too small.
     """
-    reals, places = np.zeros((6, longest(market))), np.zeros((2, longest(market) + 1), np.int64)
-    room = Pools(reals[0], reals[1], places[0], places[1], reals[2], reals[3], reals[4], reals[5])
+    reals, places = np.zeros((6, longest(market))), np.zeros((3, longest(market) + 1), np.int64)
+    room = Pools(
+        places[0], reals[0], reals[1], places[1], places[2], reals[2], reals[3], reals[4], reals[5]
+    )
     for at in range(len(filled)):
         k, priced = filled[at], room.priced[: market.starts[at + 1] - market.starts[at]]
         if not at or k != filled[at - 1]:
-            falling(slots, k, room.item, room.weights[:k])
+            falling(slots, k, room.slots, room.weights[:k])
         price_list(market, prices.weight, prices, at, priced)
         count = _load(old, at, room)
         pools = _pool(room, count, k)
@@ -74,7 +77,7 @@ def project(
             return NO_ROOM
         _store(market, at, room, pools, more, blend, new, tally)
         if blend.restart or blend.budgeted:
-            _note_loss(market, at, room, pools, tally)
+            _note_loss(market, at, room, pools, k, tally)
     return DONE
 
 
@@ -184,18 +187,23 @@ def _store(
 
 
 @step
-def _note_loss(market: Market, at: int, room: Pools, pools: int, tally: Tally) -> None:
+def _note_loss(market: Market, at: int, room: Pools, pools: int, filled: int, tally: Tally) -> None:
     """Tally the utility given up, and its curvature: the scatter of scores within pools."""
     scores, exposure = market.scores[market.starts[at] :], room.priced
-    utility = scatter = 0.0
+    loss = scatter = 0.0
     for pool in range(pools):
         first, end = room.head[pool], room.head[pool + 1]
         total = squares = 0.0
         for j in range(first, end):
-            utility += (scores[room.item[j]] - market.origin[at]) * exposure[j]
-            difference = (scores[room.item[j]] - scores[room.item[first]]) / market.unit
-            total, squares = total + difference, squares + difference * difference
+            score, weight = scores[room.item[j]], room.weights[j] if j < filled else 0.0
+            if j < filled:
+                loss += market.greedy[at, room.slots[j]] - (score - market.origin[at]) * weight
+            # A pool only moves exposure among its items, so their differences are all that count.
+            difference = score - scores[room.item[first]]
+            loss += difference * (weight - exposure[j])
+            total += difference / market.unit
+            squares += (difference / market.unit) ** 2
         if squares:
             scatter += squares - total * total / (end - first)
-    note(tally, LOSS, market.greedy[at] - utility)
+    note(tally, LOSS, loss)
     note(tally, LOSS_BEND, scatter)

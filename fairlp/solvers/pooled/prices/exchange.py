@@ -50,7 +50,8 @@ class Exchange:
         ).totals
         self.greedy = openings.keep(attrgetter("utility"))
         self.utility = exact_sum(self.greedy) / self.units[0]
-        self.centred = exact_sum(openings, _centred) / self.units[0]
+        # Neither an offset in the scores nor an outlier among them may make a loss look small.
+        self.stake = min(exact_sum(self.shards, _centred) / self.units[0], 30 * self.attention)
 
     def step(self, iterates: Parts, prices: np.ndarray, blend: Blend) -> tuple[Parts, Sums]:
         """Project every list's ``iterate + priced scores``. Returns the next iterates too."""
@@ -83,8 +84,8 @@ class Exchange:
         )
 
 
-def _centred(opening: Opening) -> np.ndarray:
-    return abs(opening.greedy)
+def _centred(shard: Shard) -> np.ndarray:
+    return abs(shard.market.greedy.cumsum(axis=1)[:, -1])
 
 
 def _typical_spread(openings: Parts) -> float:

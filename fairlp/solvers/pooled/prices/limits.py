@@ -63,7 +63,7 @@ class Bounds(Stated):
         return float((self._outside(totals) / allowed).max())
 
     def nearness(self, tolerance: float) -> Objective:
-        return Shortfall(self, min(tolerance, 1e-6) * self.size)
+        return Shortfall(self, min(tolerance, 3e-7))
 
     def eased(self, totals: np.ndarray) -> Limit:
         return replace(self, slack=self.shortfall(totals) + 1e-9 * self.size)
@@ -98,6 +98,9 @@ class Shortfall(Objective):
 
     def value(self, totals: np.ndarray) -> float:
         return -self.bounds.shortfall(totals)
+
+    def target(self, value: float) -> float:
+        return self.tolerance * (self.bounds.size - value)
 
 
 class AsFair(Bounds):

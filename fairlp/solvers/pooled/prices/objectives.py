@@ -10,18 +10,18 @@ UTILITY = slice(0, 1)
 
 
 class Utility(Linear):
-    """Total utility, less the `greedy` one, which is `centred` once the lists' offsets are gone.
+    """Total utility, less the `greedy` one. Gaps are parts of that, or of the `stake` if less.
 
     A gap of `least` always does.
     """
 
-    def __init__(self, tolerance: float, greedy: float, centred: float, least: float) -> None:
+    def __init__(self, tolerance: float, greedy: float, stake: float, least: float) -> None:
         super().__init__(UTILITY, np.ones(1))
-        self.tolerance, self.greedy, self.centred, self.least = tolerance, greedy, centred, least
+        self.tolerance, self.greedy, self.stake, self.least = tolerance, greedy, stake, least
 
     def target(self, value: float) -> float:
-        # Adding a constant to all scores must not loosen the gap, nor centring them close it.
-        size = max(min(abs(self.greedy + value), self.centred), -1e-3 * value)
+        # Scores centred on 0 have almost no utility, but must not demand a gap of almost none.
+        size = max(min(abs(self.greedy + value), self.stake), -1e-3 * value)
         return max(self.tolerance * size, self.least)
 
 
@@ -43,7 +43,7 @@ class Budget(Limit):
         return float(prices[0] * self.loss) if prices[0] else 0.0
 
     def miss(self, totals: np.ndarray) -> float:
-        return float(-totals[0] - self.loss) / self.allowed
+        return float(-totals[0] - self.loss) / max(self.allowed, 1e-10 * min(self.loss, -totals[0]))
 
 
 class Gini(Quotient):

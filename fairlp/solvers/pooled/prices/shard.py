@@ -31,7 +31,6 @@ class Opening(NamedTuple):
 
     iterate: Iterate
     origin: np.ndarray  # each list's score nearest zero
-    greedy: np.ndarray  # each list's utility, counted from there
     utility: np.ndarray
     spread: np.ndarray  # how far each list's best score is from the best that it leaves out
 
@@ -55,7 +54,6 @@ def open_part(problem: Problem) -> Opening:
     return Opening(
         Iterate(Point(first, items, exposure, exposure), hull, None),
         origin,
-        np.bincount(owner, (scores - origin[owner]) * attention, lists.size).astype(float),
         np.bincount(owner, scores * attention, lists.size).astype(float),
         high - np.maximum(rival, low),
     )
@@ -88,7 +86,7 @@ class Shard:
             self.lists.scores,
             self.lists.starts,
             opening.origin,
-            opening.greedy,
+            np.zeros((self.lists.size, self.lists.slots.k)),
             unit,
             cells.codes,
             cells.first,
@@ -98,6 +96,7 @@ class Shard:
             gain * np.sqrt(np.repeat(entries, entries) / BEND_STEP),
             cells.scored[cells.measure],
         )
+        self.sweep(1.0, np.zeros(self.measures), opening=True)
 
     def prices(self, weight: float, by_step: np.ndarray) -> Prices:
         """The prices of the cells, from those of utility and of a step of each total."""
@@ -133,12 +132,10 @@ class Shard:
                 return Iterate(point, hull, tally)
             room *= 4
 
-    def sweep(self, weight: float, by_step: np.ndarray) -> Tally:
+    def sweep(self, weight: float, by_step: np.ndarray, opening: bool = False) -> Tally:
         """The sums of every list's best ranking at these prices."""
-        tally = self.blank()
-        self._require_done(
-            _kernels.prices.sweep(*self._ranked(), self.prices(weight, by_step), tally)
-        )
+        prices, tally = self.prices(weight, by_step), self.blank()
+        self._require_done(_kernels.prices.sweep(*self._ranked(), prices, tally, opening))
         return tally
 
     def measure(self, iterate: Iterate) -> Tally:

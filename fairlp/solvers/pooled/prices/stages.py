@@ -28,7 +28,7 @@ def solve(task: Task) -> Answer:
         raise InputError("measures that are equal up to offsets cannot be pooled over many groups")
     exchange = Exchange(task.parts, task.census, task.tick)
     least = 1e-12 * exchange.attention
-    utility = Utility(task.tolerance, exchange.utility, exchange.centred, least)
+    utility = Utility(task.tolerance, exchange.utility, exchange.stake, least)
     terms: list[Any] = [_term(exchange, at, task.tolerance) for at in range(len(task.census.goals))]
     aim = None if task.budget is None else terms.pop()
     limits = goals = [term for term in terms if term is not None]
@@ -41,7 +41,7 @@ def solve(task: Task) -> Answer:
     gap = found.gap * unit
     if task.budget is not None and aim is not None:
         # The other goals come before the budget.
-        needed, allowed = -found.state.totals[0], max(1e-10 * exchange.centred, least)
+        needed, allowed = -found.state.totals[0], max(1e-10 * exchange.stake, least)
         closest |= needed - found.gap > task.budget / unit + allowed
         budget = Budget(max(task.budget / unit, needed), allowed)
         spend = _spend_on_ratio if isinstance(aim, Ratio) else _spend_on_totals
