@@ -46,6 +46,13 @@ class Bounds(Stated):
         cap = max(_kernels.prices.level(dearness, weights, 0.0, self.slack), 0.0) * self.worth
         return np.clip(prices, -cap, cap)
 
+    def tightened(self, margin: float) -> Term:
+        if self.slack:
+            return self
+        room = (self.upper - self.lower) / 4
+        up, down = (np.minimum(margin * np.minimum(abs(b), self.reach), room) for b in (self.lower, self.upper))
+        return Bounds(self.span, self.lower + up, self.upper - down, self.worth, self.reach)
+
     def admit(self, prices: np.ndarray) -> np.ndarray:
         return np.where(np.isfinite(np.where(prices > 0, self.lower, self.upper)), prices, 0.0)
 
@@ -56,7 +63,7 @@ class Bounds(Stated):
 
     def miss(self, totals: np.ndarray) -> float:
         if self.slack:
-            return (self.shortfall(totals) - self.slack) / (MET * self.size)
+            return (self.shortfall(totals) - self.slack) / (5 * MET * (self.size + self.slack))
         # A bound is met relative to itself, down to where rounding in the total takes over.
         bounds = np.minimum(abs(np.where(totals < self.lower, self.lower, self.upper)), self.reach)
         allowed = MET * bounds + np.where(bounds, 1e-14, 1e-10) * self.reach
@@ -111,6 +118,9 @@ class AsFair(Bounds):
         super().__init__(objective.span, floors, np.inf * ones, ones, totals)
         self.objective, self.best = objective, objective.value(totals)
 
+    def tightened(self, margin: float) -> Term:
+        return self
+
     def miss(self, totals: np.ndarray) -> float:
         return (self.best - self.objective.value(totals)) / self.objective.tolerance
 
@@ -127,6 +137,9 @@ class Ratio(Stated):
         measures = aimed / self.merits
         top = max(_kernels.prices.level(measures, self.merits**2 / steps, self.ratio, 0.0), 0.0)
         return (np.clip(measures, self.ratio * top, top) - measures) * self.merits / steps
+
+    def tightened(self, margin: float) -> Term:
+        return replace(self, ratio=min(self.ratio * (1 + margin), 1.0))
 
     def admit(self, prices: np.ndarray) -> np.ndarray:
         """Lower the prices that hold groups back, until no fair totals are worth less than 0."""

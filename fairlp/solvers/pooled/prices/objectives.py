@@ -36,6 +36,9 @@ class Budget(Limit):
     def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
         return np.maximum(-self.loss - aimed, 0.0) / steps
 
+    def tightened(self, margin: float) -> "Budget":
+        return Budget(self.loss * (1 - margin), self.allowed)
+
     def admit(self, prices: np.ndarray) -> np.ndarray:
         return np.maximum(prices, 0.0)
 

@@ -17,7 +17,9 @@ from fairlp.solvers.pooled.prices.exchange import Exchange
 from fairlp.solvers.pooled.prices.terms import Limit, Objective, Term
 
 EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least so many, and this part of those taken
-POLISH = 0.03  # the cut in pace for each epoch of polishing
+# Polishing cuts the pace at once, and then for each epoch. A sharper cut would be no quicker, and
+# would smear exposure over every candidate.
+FIRST_CUT, CUT = 0.3, 0.2
 MAX_SWEEPS = 50_000
 
 
@@ -107,20 +109,29 @@ class Search:
         # A keeper that is a limit may aim too high, which says nothing of the others.
         with suppress(*[Infeasible] * isinstance(keeper, Limit)):
             patience = 40 + self.exchange.sweeps - self.begun
-            self._offer(polish(self.exchange, terms, state, patience))
+            self._offer(polish(self.exchange, terms, state, patience, min(objective.tolerance, 1e-3) / 2))
         return True
 
 
-def polish(exchange: Exchange, terms: Sequence[Term], state: State, patience: float) -> State:
-    """A state near this one that meets the limits among `terms`, unless `patience` sweeps pass."""
+def polish(
+    exchange: Exchange, terms: Sequence[Term], state: State, patience: float, margin: float
+) -> State:
+    """A state near this one that meets the limits among `terms`, unless `patience` sweeps pass.
+
+    Aiming a `margin` inside the limits saves most of the way, but there may be no such room.
+    """
     limits = [term for term in terms if isinstance(term, Limit)]
+    aims, stalls = [term.tightened(margin) for term in terms], 0
     begun, slowest, miss = exchange.sweeps, 1e-15 * state.pace, np.inf
+    state = state._replace(pace=state.pace * FIRST_CUT)
     while miss > 1 and (spent := exchange.sweeps - begun) < patience:
         before, last = state, miss
-        state = state._replace(pace=max(state.pace * POLISH, slowest))
-        state, _ = _epoch(exchange, terms, state, int(max(EPOCH, GROWTH * spent)))
+        state = state._replace(pace=max(state.pace * CUT, slowest))
+        length = int(max(EPOCH, GROWTH * spent))
+        state, _ = _epoch(exchange, aims if stalls < 3 else terms, state, length)
         miss = _miss(limits, state)
         if miss > max(last / 2, 1):
+            stalls += 1
             _refute(exchange, limits, state.prices - before.prices)
     return state
 

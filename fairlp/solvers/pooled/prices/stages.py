@@ -81,7 +81,7 @@ def _ease(
     for goal in goals:
         if held != goals[:-1]:
             with suppress(Infeasible):
-                state = polish(exchange, [*held, goal], start(exchange, state), np.inf)
+                state = polish(exchange, [*held, goal], start(exchange, state), np.inf, 0.0)
                 held.append(goal)
                 continue
         nearness = goal.nearness(tolerance)

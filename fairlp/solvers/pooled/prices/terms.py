@@ -19,6 +19,10 @@ class Term(ABC):
         They are ``(y − aimed)/steps``, for the y that maximises ``h(y) − Σ (y − aimed)²/(2·steps)``.
         """
 
+    def tightened(self, margin: float) -> "Term":
+        """The same term or, if it is a limit with the room, one stricter by that part."""
+        return self
+
     def admit(self, prices: np.ndarray) -> np.ndarray:
         """Prices near these at which `support` is finite."""
         return prices
