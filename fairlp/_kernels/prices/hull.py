@@ -76,14 +76,20 @@ def sweep(
     ranker = new_ranker(slots.position_weights, slots.exposure_weights, slots.stop, n, rules)
     face = _new_face(1, len(slots.order), n)
     for at in range(len(filled)):
-        start, ranking, exposure = market.starts[at], face.rankings[0, : filled[at]], face.exposure[0]
+        start, ranking, exposure = (
+            market.starts[at],
+            face.rankings[0, : filled[at]],
+            face.exposure[0],
+        )
         price_apart(market, prices, at, face.worth, face.pull)
         if not _rank(market, ranker, rules, at, face, ranking):
             return at
         if opening:
             slot_exposure(ranker, ranker.v, market.scores[start:], ranking, exposure)
             for j, item in enumerate(ranking):
-                market.greedy[at, j] = (market.scores[start + item] - market.origin[at]) * exposure[j]
+                market.greedy[at, j] = (market.scores[start + item] - market.origin[at]) * exposure[
+                    j
+                ]
             continue
         _weigh(market, ranker, at, face, 0, len(ranking))
         for j, item in enumerate(ranking):

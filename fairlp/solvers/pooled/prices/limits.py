@@ -50,7 +50,10 @@ class Bounds(Stated):
         if self.slack:
             return self
         room = (self.upper - self.lower) / 4
-        up, down = (np.minimum(margin * np.minimum(abs(b), self.reach), room) for b in (self.lower, self.upper))
+        up, down = (
+            np.minimum(margin * np.minimum(abs(b), self.reach), room)
+            for b in (self.lower, self.upper)
+        )
         return Bounds(self.span, self.lower + up, self.upper - down, self.worth, self.reach)
 
     def admit(self, prices: np.ndarray) -> np.ndarray:

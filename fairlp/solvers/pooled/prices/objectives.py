@@ -5,6 +5,7 @@ import numpy as np
 from fairlp import _kernels
 from fairlp.model.measures import gini
 from fairlp.solvers.pooled.prices.terms import Limit, Linear, Objective, Quotient, Span
+from fairlp.solvers.pooled.task import allowed_gap
 
 UTILITY = slice(0, 1)
 
@@ -20,9 +21,7 @@ class Utility(Linear):
         self.tolerance, self.greedy, self.stake, self.least = tolerance, greedy, stake, least
 
     def target(self, value: float) -> float:
-        # Scores centred on 0 have almost no utility, but must not demand a gap of almost none.
-        size = max(min(abs(self.greedy + value), self.stake), -1e-3 * value)
-        return max(self.tolerance * size, self.least)
+        return max(allowed_gap(self.tolerance, self.greedy, self.stake, -value), self.least)
 
 
 class Budget(Limit):

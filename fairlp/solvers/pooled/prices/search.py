@@ -14,13 +14,13 @@ import numpy as np
 from fairlp.errors import SolverError
 from fairlp.solvers.pooled.prices.epoch import State, respond, run_epoch
 from fairlp.solvers.pooled.prices.exchange import Exchange
-from fairlp.solvers.pooled.prices.terms import Limit, Objective, Term
+from fairlp.solvers.pooled.prices.terms import Limit, Linear, Objective, Term
 
 EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least so many, and this part of those taken
 # Polishing cuts the pace at once, and then for each epoch. A sharper cut would be no quicker, and
 # would smear exposure over every candidate.
 FIRST_CUT, CUT = 0.3, 0.2
-MAX_SWEEPS = 50_000
+LATER_SWEEPS, MAX_SWEEPS = 500, 50_000
 
 
 class Found(NamedTuple):
@@ -36,10 +36,16 @@ class Infeasible(Exception):
 
 
 class Search:
-    """Maximise an objective under some limits."""
+    """Maximise an objective under some limits.
 
-    def __init__(self, exchange: Exchange, objective: Objective, limits: Sequence[Limit]) -> None:
-        self.exchange, self.objective, self.limits = exchange, objective, limits
+    A `later` stage must keep what an earlier one could only just reach. That leaves its prices
+    almost free, and its bound slow to fall, so the gap that will do widens as the sweeps go by.
+    """
+
+    def __init__(
+        self, exchange: Exchange, objective: Objective, limits: Sequence[Limit], later: bool = False
+    ) -> None:
+        self.exchange, self.objective, self.limits, self.later = exchange, objective, limits, later
         self.best: State | None = None
         self.value, self.bound, self.proof = -np.inf, np.inf, np.zeros(0)
         self.rough = 2.0  # how many times the target an error may be for polishing to be tried
@@ -50,6 +56,8 @@ class Search:
         exchange, objective = self.exchange, self.objective
         if state.iterates is not exchange.opening:  # which is not sorted as a policy needs
             self._offer(state)
+        if isinstance(objective, Linear):
+            state.prices[objective.span] = objective.prices
         length, last = 1, np.inf
         while True:
             objective.aim(state.totals[objective.span])
@@ -69,10 +77,12 @@ class Search:
             # A pace that is far out must be mended often, or the epochs would grow as fast as it.
             length = int(max(EPOCH, GROWTH * spent if 0.25 < change < 4 else 0.02 * spent))
 
+    def _target(self, value: float) -> float:
+        spent = self.later * (self.exchange.sweeps - self.begun) / LATER_SWEEPS
+        return self.objective.target(value) * max(spent, 1.0) ** 3
+
     def _closed(self) -> bool:
-        return self.best is not None and self.bound - self.value <= self.objective.target(
-            self.value
-        )
+        return self.best is not None and self.bound - self.value <= self._target(self.value)
 
     def _offer(self, state: State) -> float:
         """Keep `state` if it is the best to meet the limits; return how far it is from them."""
@@ -102,14 +112,16 @@ class Search:
         moves = (respond(terms, totals, prices, pace * bends) - prices) * pace * bends
         costs, gap = prices * moves / objective.denominator, best - objective.hoped(own)
         error = max(gap, gap + costs.sum(), abs(costs).sum() / 4)
-        error /= objective.target(objective.value(own))
+        error /= self._target(objective.value(own))
         if error > self.rough:
             return False
         self.rough = max(error, 0.0) / 3 + 1e-3
         # A keeper that is a limit may aim too high, which says nothing of the others.
         with suppress(*[Infeasible] * isinstance(keeper, Limit)):
             patience = 40 + self.exchange.sweeps - self.begun
-            self._offer(polish(self.exchange, terms, state, patience, min(objective.tolerance, 1e-3) / 2))
+            self._offer(
+                polish(self.exchange, terms, state, patience, min(objective.tolerance, 1e-3) / 2)
+            )
         return True
 
 

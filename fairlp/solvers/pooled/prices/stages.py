@@ -17,6 +17,9 @@ from fairlp.solvers.pooled.prices.terms import Limit, Objective, Span, Term
 from fairlp.solvers.pooled.task import Answer, Task
 
 
+KEEP = 6.0  # the price of an earlier stage's objective, at first, beside a later one's
+
+
 def suits(task: Task) -> bool:
     """Whether this method can take the task."""
     return all(goal.kind != LEVEL for goal in task.census.goals)
@@ -35,8 +38,11 @@ def solve(task: Task) -> Answer:
     try:
         found = Search(exchange, utility, goals).run(start(exchange))
     except Infeasible:
-        limits, nearest = _ease(exchange, goals, task.tolerance)
-        found = Search(exchange, utility, limits).run(start(exchange, nearest))
+        limits, nearest = _ease(exchange, goals, task.tolerance if task.closest else None)
+        if not task.closest:  # a refusal only needs to name the groups that stay short
+            policies, prices = exchange.policies(nearest.iterates), nearest.prices[1:]
+            return Answer(policies, exchange.greedy, prices, np.inf, exchange.sweeps, True)
+        found = Search(exchange, utility, limits, later=True).run(nearest)
     closest, unit = limits is not goals, exchange.units[0]
     gap = found.gap * unit
     if task.budget is not None and aim is not None:
@@ -73,21 +79,35 @@ def _term(exchange: Exchange, at: int, tolerance: float) -> Term | None:
 
 
 def _ease(
-    exchange: Exchange, goals: Sequence[Stated], tolerance: float
+    exchange: Exchange, goals: Sequence[Stated], tolerance: float | None
 ) -> tuple[list[Limit], State]:
-    """Loosen each goal in turn, as little as those before it allow; one of them must be."""
+    """Loosen each goal in turn, as little as those before it allow; one of them must be.
+
+    With no `tolerance`, stop at that one. Also returns a state that meets the loosened goals.
+    """
     held: list[Limit] = []
     state = start(exchange)
     for goal in goals:
         if held != goals[:-1]:
             with suppress(Infeasible):
-                state = polish(exchange, [*held, goal], start(exchange, state), np.inf, 0.0)
+                met = polish(exchange, [*held, goal], start(exchange, state), np.inf, 0.0)
+                state = start(exchange, met)._replace(prices=state.prices)
                 held.append(goal)
                 continue
-        nearness = goal.nearness(tolerance)
-        state = Search(exchange, nearness, held).run(start(exchange, state, nearness.scale)).state
+        nearness = goal.nearness(tolerance or 1e-4)
+        fresh = start(exchange, state, nearness.scale)
+        fresh.prices[:] = state.prices * nearness.scale
+        search = Search(exchange, nearness, held, later=held != goals[: len(held)])
+        state = _after(exchange, search.run(fresh), nearness)
         held.append(goal.eased(state.totals[goal.span]))
+        if tolerance is None:
+            break
     return held, state
+
+
+def _after(exchange: Exchange, found: Found, objective: Objective) -> State:
+    """Where the next stage starts: at prices high enough to keep most of what this one reached."""
+    return start(exchange, found.state)._replace(prices=KEEP * found.prices / objective.scale)
 
 
 def _fairest(
@@ -120,8 +140,10 @@ def _spend_on_totals(
     if spent:
         return found, found.gap
     totals = found.state.totals[objective.span]
-    search = Search(exchange, utility, [*held, AsFair(objective, totals)])
-    best = search.run(start(exchange, found.state))
+    search = Search(exchange, utility, [*held, AsFair(objective, totals)], later=True)
+    state = _after(exchange, found, objective)
+    state.prices[objective.span] -= state.prices[objective.span].min()
+    best = search.run(state)
     given_up = objective.value(totals) - objective.value(best.state.totals[objective.span])
     return best, max(found.gap + given_up, 0.0)
 
@@ -137,7 +159,7 @@ def _spend_on_ratio(
     """The state of highest ratio, then of most utility; and the gap in utility at that ratio."""
     nearness = goal.nearness(utility.tolerance)
     found, spent = _fairest(exchange, nearness, held, budget, utility, cheapest)
-    state, totals = start(exchange, found.state), found.state.totals[goal.span]
+    state, totals = _after(exchange, found, nearness), found.state.totals[goal.span]
     if spent:
         state = state._replace(prices=found.prices / found.prices[0])
     if 0 < goal.ratio - goal.reached(totals) < 2 * utility.tolerance:
@@ -145,5 +167,5 @@ def _spend_on_ratio(
             best = Search(exchange, utility, [*held, goal]).run(state)
             if budget.miss(best.state.totals) <= 1:
                 return best, best.gap * exchange.units[0]
-    best = Search(exchange, utility, [*held, goal.eased(totals)]).run(state)
+    best = Search(exchange, utility, [*held, goal.eased(totals)], later=True).run(state)
     return best, best.gap * exchange.units[0]
