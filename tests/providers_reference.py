@@ -118,7 +118,8 @@ class Program:
     def best(self, objective, constraints=()):
         """The greatest value, or None if the constraints cannot hold."""
         problem = cp.Problem(cp.Maximize(objective), [*self.base, *constraints])
-        problem.solve(cp.HIGHS)
+        with np.errstate(invalid="ignore"):  # cvxpy multiplies open bounds by zeros
+            problem.solve(cp.HIGHS)
         assert problem.status in ("optimal", "infeasible")
         return problem.value if problem.status == "optimal" else None
 

@@ -79,7 +79,7 @@ def test_ratios_are_optimal_or_as_high_as_can_be(constraint, seed, kind):
 def test_the_closest_shares_have_the_least_total_shortfall_and_then_the_most_utility(seed):
     case = make_case(seed, kind=KINDS[seed], **MANY)
     lower = reachable_shares(case) * np.random.default_rng(seed).uniform(0.3, 1.5, len(case.labels))
-    with pytest.raises(fl.InfeasibleError, match="more groups miss their bounds") as error:
+    with pytest.raises(fl.InfeasibleError, match="must be at least") as error:
         fl.solve_batch(case.scores, case.groups, shares(case, lower), **case.options)
     batch, program = error.value.closest, Program(case)
     missed = np.maximum(lower * batch.exposure.sum() - case.totals(batch.exposure), 0).sum()
@@ -184,7 +184,7 @@ def test_a_pooled_frontier_runs_from_greedy_to_the_fairest():
         Program(case),
     )
     ends = [program.least_gini(program.within(loss)) for loss in (0, 1)]
-    assert np.asarray(points["gini"])[[0, -1]] == pytest.approx(ends, abs=2e-6)
+    assert [points[0].gini, points[-1].gini] == pytest.approx(ends, abs=2e-6)
 
 
 def test_a_tiny_floor_is_met_relative_to_itself():

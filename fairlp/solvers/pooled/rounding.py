@@ -32,6 +32,7 @@ from fairlp.solvers.pooled.totals import exact_sum
 FIRST_PENALTY, RISE, MOST_PENALTY = 0.02, 0.35, 1e4  # beyond a group's price
 PULL = 0.1  # the fixed penalty that keeps an objective's totals near the policy's
 PATIENCE, ROUNDS = 60, 2000  # without less shortfall, which lets a penalty rise all the way; in all
+HAIR = 0.01  # of a top slot
 WHOLE_RATIO = 0.99  # whole slots can seldom make groups equal, so no more is demanded of them
 SOFT = -1  # the priority of a bound that only pulls
 
@@ -142,7 +143,10 @@ def _search(
             best, least = drafts, missed
         if stale > PATIENCE or not (moved or outside.any()):
             break
-        rise = np.minimum(RISE * extra, ceiling - extra) * (outside > 0)
+        # A bound that is missed by a hair is missed all the same, and needs the steeper penalty.
+        steep = np.maximum(HAIR * exchange.top / np.where(outside > 0, outside, np.inf), 1.0)
+        rise = np.minimum(RISE * np.maximum(extra, FIRST_PENALTY * steep), ceiling * steep - extra)
+        rise = rise.clip(0) * (outside > 0)
         extra += rise
         terms.penalty[:] += rise
     return best
