@@ -40,9 +40,9 @@ def marketplace(size, rng):
 
 
 def floors(providers, part=0.5, least=1):
-    """Each provider's floor on total exposure: `part` of an equal share, but at most 0.3 a candidacy.
+    """Floors on total exposure: `part` of an equal share, but at most 0.3 a candidacy.
 
-    Those with fewer than `least` candidacies have none.
+    Providers with fewer than `least` candidacies have none.
     """
     counts = np.bincount(providers.ravel())
     equal = len(providers) * WEIGHTS.sum() / np.count_nonzero(counts)
@@ -114,14 +114,15 @@ def delivered(scores, films, genres):
     shares = as_shares(totals, len(scores), on="film")
     batch, free, _ = timed(scores, lambda: fl.solve_batch(scores, groups, shares, **POOLED))
     shown = batch.round(on_infeasible="closest")
+    taken = seconds(lambda: batch.round(on_infeasible="closest"), repeats=1)
     utility = (np.take_along_axis(scores, shown, 1) @ WEIGHTS).sum()
     got = np.bincount(
         np.take_along_axis(films, shown, 1).ravel(), np.tile(WEIGHTS, len(shown)), len(totals)
     )
+    missed, cost = np.sum(got < totals * (1 - 1e-9)), 1 - utility / batch.utility.sum()
     report(
         "Movies, `round()` with floors on films of ten candidacies or more",
-        f"{np.sum(got < totals * (1 - 1e-9))} floors missed, for {1 - utility / batch.utility.sum():.2%} "
-        f"more utility; {duration(seconds(lambda: batch.round(on_infeasible='closest'), repeats=1))}",
+        f"{missed} floors missed, for {cost:.2%} more utility; {duration(taken)}",
     )
     both = [shares, fl.AtMost(5, on="genre")]
     batch, ours, words = timed(

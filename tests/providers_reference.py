@@ -1,4 +1,4 @@
-"""The pooled program over every ranking of some small lists, on cvxpy. It shares no code with fairlp."""
+"""The pooled program over every ranking of some small lists, on cvxpy and HiGHS."""
 
 from itertools import permutations
 from typing import NamedTuple

@@ -99,7 +99,7 @@ def test_floors_that_only_clash_with_each_other_are_refused_by_name():
     )
     total = np.cumsum(case.w)[np.minimum(np.isfinite(scores).sum(1), 3) - 1].sum()
     both = fl.ExposureShare(dict.fromkeys([900, 901], (0.9 / total, 1)), each=(1e-6, 1))
-    with pytest.raises(fl.InfeasibleError, match="90[01] must be at least"):
+    with pytest.raises(fl.InfeasibleError, match=r"90[01] must be at least"):
         fl.solve_batch(scores, groups, both, **case.options)
 
 

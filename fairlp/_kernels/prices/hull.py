@@ -138,7 +138,7 @@ def _approach(
     count: int,
     k: int,
 ) -> int:
-    """Move a mixture of `count` rankings towards the target. Returns their number, or 0 to give up."""
+    """Move a mixture towards the target. Returns how many rankings it has, or 0 to give up."""
     for row in range(count):
         _weigh(market, ranker, at, face, row, k)
         _multiply(face, row, k)

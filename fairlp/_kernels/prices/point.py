@@ -12,7 +12,7 @@ DONE, NO_ROOM = -1, -2  # how a pass over the lists ended
 
 
 class Point(NamedTuple):
-    """Each list's exposures, and those at the last restart; candidates with neither are left out."""
+    """Each list's exposures now and at the last restart, for the candidates that have either."""
 
     first: Array  # int64 (lists + 1,): where each list's entries begin
     item: Array  # int32: a position within the list

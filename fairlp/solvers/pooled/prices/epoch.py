@@ -37,7 +37,7 @@ class State(NamedTuple):
 
 
 def start(exchange: Exchange, at: State | None = None, scale: float = 1.0) -> State:
-    """The greedy state, or the exposures of `at`, with no prices yet; they will be about `scale`."""
+    """The exposures of `at`, or the greedy ones, with no prices yet. They will be about `scale`."""
     iterates, totals = (exchange.opening, exchange.opening_totals) if at is None else at[:2]
     bends = np.maximum(exchange.counts / 5, 1.0)
     return State(iterates, totals, np.zeros(len(totals)), bends, FIRST_PACE * exchange.top / scale)
@@ -46,7 +46,7 @@ def start(exchange: Exchange, at: State | None = None, scale: float = 1.0) -> St
 def run_epoch(
     exchange: Exchange, terms: Sequence[Term], first: State, length: int
 ) -> tuple[State, float]:
-    """Take `length` steps and restart. Also says how many times further exposure moved than prices."""
+    """Take `length` steps and restart. Also returns how far exposure moved, over the prices."""
     iterates, totals, prices, bends, pace = first
     budgeted = any(isinstance(term, Budget) for term in terms)
     # The price of utility moves the same candidates as the others do: 1/4 + 1/1.35 < 1.

@@ -10,7 +10,7 @@ from fairlp._kernels.prices.market import Market, Prices, Tally
 from fairlp._kernels.prices.point import DONE, NO_ROOM, Blend, Point
 from fairlp._kernels.ranker import NO_RULES
 from fairlp.model.lists import Lists
-from fairlp.model.members import owners_of, starts_of
+from fairlp.model.members import owners_of
 from fairlp.model.problem import Problem
 from fairlp.results.mixture import Mixture, require_entries
 from fairlp.solvers.pooled.totals import no_digits

@@ -16,7 +16,6 @@ from fairlp.solvers.pooled.prices.search import Found, Infeasible, Search, polis
 from fairlp.solvers.pooled.prices.terms import Limit, Objective, Span, Term
 from fairlp.solvers.pooled.task import Answer, Task
 
-
 KEEP = 6.0  # the price of an earlier stage's objective, at first, beside a later one's
 
 

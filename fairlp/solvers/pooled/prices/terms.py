@@ -16,7 +16,7 @@ class Term(ABC):
     def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The prices after a proximal step.
 
-        They are ``(y − aimed)/steps``, for the y that maximises ``h(y) − Σ (y − aimed)²/(2·steps)``.
+        They are ``(y − aimed)/steps``, where y maximises ``h(y) − Σ (y − aimed)²/(2·steps)``.
         """
 
     def tightened(self, margin: float) -> "Term":
