@@ -129,9 +129,7 @@ def _within_budget(
         return limits, fair
     limits[aim] = limit._replace(ratio=0.0)
     cold = Start(pool.unpriced, pool.natural / 4)
-    pool.rescale(pool.spread)
-    weights = relax(pool, limits)[1]
-    base = _found(least_loss(pool, limits, task.tolerance, cold, weights))
+    base = _found(least_loss(pool, limits, task.tolerance, cold, fair.weights))
     if base.loss >= budget:
         return limits, base
 
