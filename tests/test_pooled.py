@@ -52,15 +52,16 @@ def test_agrees_with_highs_on_fifty_lists(constraint):
 
 def test_one_list_gets_the_answer_of_solve_even_where_it_is_only_the_closest():
     closest = 0
-    for seed in [*range(100, 180), 443, 603, 770, 2408]:
+    for seed in [*range(100, 220), 443, 603, 770, 2408]:
         case = reference.random_case(seed, 12)
         alone = case.solve(on_infeasible="closest")
         batch = pooled_reference.solve(
             case._replace(scores=case.scores[None]), on_infeasible="closest"
         )
         assert batch.status[0] == alone.status
+        shares = [c for c in case.constraints if isinstance(c, fl.ExposureShare)]
         # Only pooled shares are missed by the least total.
-        if alone.status == "optimal" or not any(hasattr(c, "shares") for c in case.constraints):
+        if alone.status == "optimal" or all(len(c.named) < 2 for c in shares):
             assert batch.utility[0] == pytest.approx(alone.utility, rel=2e-5)
             assert batch.violation[0] == pytest.approx(alone.violation, abs=1e-6)
             closest += alone.status == "closest"
