@@ -3,10 +3,9 @@
 import numpy as np
 
 from fairlp._kernels.kinds import COUNT
+from fairlp.results.shortfall import NAMED
 from fairlp.solvers.pooled.census import Census
 from fairlp.solvers.pooled.task import NEGLIGIBLE
-
-NAMED = 3  # the most groups that a message names
 
 
 def ruled_out(census: Census) -> str | None:

@@ -62,26 +62,17 @@ def _shown(problem: Problem, policy: Mixture) -> tuple[np.ndarray, np.ndarray]:
     return _kernels.census.shown(policy, scores, slots.exposure_weights, slots.stop)
 
 
-def violations(census: Census, measures: list[np.ndarray]) -> list[float]:
-    """How far `measures` are from each goal, in the units of `Goal.violation`."""
-    found = []
-    for goal, values, peaks, merits in zip(
-        census.goals, measures, census.peaks, census.merits, strict=True
-    ):
-        unit = 1.0
-        if goal.kind != RATIO and (goal.measures.gain, goal.measures.merit) != (COUNT, TOTAL):
-            unit = (peaks[merits > 0] / merits[merits > 0]).max(initial=0.0) * census.exposure
-        found.append(float(goal.shortfalls(values).max(initial=0.0)) / (unit or 1.0))
-    return found
-
-
 def shortfall(census: Census, measures: list[np.ndarray]) -> str | None:
     """Words for how `measures` miss the first goal that they do, if any."""
-    for at, violation in enumerate(violations(census, measures)):
-        if violation > NEGLIGIBLE:
-            earlier = any(not goal.cap for goal in census.goals[:at])
+    for at, goal in enumerate(census.goals):
+        unit, merits = 1.0, census.merits[at]  # as for `Goal.violation`
+        if goal.kind != RATIO and (goal.measures.gain, goal.measures.merit) != (COUNT, TOTAL):
+            rates = census.peaks[at][merits > 0] / merits[merits > 0]
+            unit = rates.max(initial=0.0) * census.exposure or 1.0
+        if goal.shortfalls(measures[at]).max(initial=0.0) > NEGLIGIBLE * unit:
+            earlier = any(not other.cap for other in census.goals[:at])
             after = "after the constraints before it, " if earlier else ""
-            return f"Pooled over all lists, {after}{describe(census.goals[at], measures[at])}"
+            return f"Pooled over all lists, {after}{describe(goal, measures[at])}"
     return None
 
 

@@ -40,8 +40,6 @@ class Pooled(NamedTuple):
     duals: Callable[[], Duals]  # a dictionary of millions of groups is built only on demand
     shortfall: str | None  # how the first goal that cannot hold is missed
     sweeps: int
-    violation: float
-    measures: list[np.ndarray]  # for each of `goals`; NaN where a group has none
     census: Census
     prices: np.ndarray  # as in `Answer`
     budget: float | None  # as in `Task`
@@ -163,8 +161,6 @@ def _checked(
         partial(Duals.by_label, task.census.goals, multipliers, census.constraints),
         broken or shortfall,
         answer.sweeps,
-        max(check.violations(census, measures), default=0.0),
-        measures,
         census,
         answer.prices,
         task.budget,

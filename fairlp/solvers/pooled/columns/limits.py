@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._kernels.kinds import BOUNDS, LEVEL, RATIO
+from fairlp.model.measures import measure_ratio
 
 
 class Limit(NamedTuple):
@@ -22,8 +23,7 @@ class Limit(NamedTuple):
 
     def reached(self, measures: np.ndarray) -> float:
         """The least of this limit's `measures` over the greatest; 1 if all are 0."""
-        own = measures[self.measures]
-        return float(own.min() / own.max()) if own.any() else 1.0
+        return float(measure_ratio(measures[self.measures]))
 
     def shortfall(self, measures: np.ndarray) -> float:
         """How far `measures` are from the limit, with no allowance."""
