@@ -100,6 +100,16 @@ def test_intersections_and_missing_labels():
         audit(table)
 
 
+def test_bands_are_labels_and_scores_may_have_any_scale():
+    bands = TABLE["era"].map({"classic": "[0, 1]", "new": "[1, 2.5]", "recent": "[3-4]"})
+    expected = [*audit().intervals.values()]
+    for scale in (1e-300, 1e99):
+        report = audit(TABLE.assign(era=bands, score=TABLE["score"] * scale))
+        np.testing.assert_allclose([*report.intervals.values()], expected)
+    apart = audit(TABLE.assign(score=np.where(TABLE["era"] == "new", 1e99, 1e-250)))
+    assert apart.intervals["disparate_treatment"] == pytest.approx((0, 0))
+
+
 def test_labels_stay_text():
     report = audit(TABLE.assign(era=TABLE["era"].replace({"new": "<script>\x1b[2J"})))
     assert "<script>" not in report._repr_html_()
@@ -302,7 +312,14 @@ def test_weights_by_label_in_every_kind_of_column():
     maps = structs.set_column(2, "era", pairs)
     ranked = pd.DataFrame({"film": [1, 2, 3], "rank": [1, 2, 3]})
     options = {"query": None, "position_weights": [4, 2, 1], "missing": "ignore"}
-    for kind in (table, structs, maps, pl.from_arrow(structs), pl.from_arrow(maps)):
+    for kind in (
+        table,
+        structs,
+        maps,
+        maps.to_pandas(),
+        pl.from_arrow(structs),
+        pl.from_arrow(maps),
+    ):
         by_group = audit(kind, ranked, **options).by_group
         assert by_group["group"] == ["f", "m"]
         assert by_group["exposure"] + by_group["candidates"] == pytest.approx([3.2, 2.8, 0.8, 1.2])

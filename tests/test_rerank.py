@@ -203,6 +203,8 @@ BAD = {
     ),
     "lists as ids": (TABLE.assign(user=[["u"]] * len(TABLE)), r"'user' must hold text"),
     "lists as text": (TABLE.assign(era=[*map(str, tags(TABLE))]), r"'era' holds lists that were"),
+    "ids as text": (TABLE.assign(era=[str([0] * f) for f in TABLE["film"] % 3]), "holds lists"),
+    "one-hot": (TABLE.assign(era=[[s, 1 - s] for s in TABLE["studio"]]), "rows of 0 and 1"),
     "probabilities": (TABLE.assign(era=TABLE["score"]), r"'era' holds fractions"),
     "rounded ids": (TABLE.assign(film=TABLE["film"] + 2.0**60), r"'film' holds ids as float64"),
 }

@@ -154,5 +154,5 @@ def _estimates(
     gain, merit = extreme.terms(name)
     # In parts of the greatest measure, whose squares cannot overflow.
     top, part = np.nanmax(measures), divide(merit, totals.terms(name)[1])
-    most = np.minimum(divide(gain, merit * top), 1e50)
+    most = np.minimum(divide(divide(gain, merit), top), 1e50)
     return Estimates(measures / top, queries, squares, fourths, np.minimum(part, 1e50), most)

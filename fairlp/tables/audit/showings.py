@@ -96,7 +96,7 @@ def read_showings(
 ) -> tuple[Candidates, TableGroups, Showings]:
     """The candidates in `frame`, their groups, and what `ranked` shows of them."""
     names = reading.names
-    with within("table"):
+    with within("the catalogue" if reading.catalogue else "table"):
         candidates, items = read_candidates(frame, reading.listed)
         groups = TableGroups(frame, names, candidates.rows)
         attribute = reading.attribute(groups)

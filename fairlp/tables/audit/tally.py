@@ -163,7 +163,7 @@ def _memberships(attribute: Attribute, items: Any) -> tuple[Any, np.ndarray, np.
     return owners_of(rows.first), rows.group, rows.weight
 
 
-def divide(top: np.ndarray, bottom: np.ndarray, otherwise: float = np.nan) -> np.ndarray:
+def divide(top: np.ndarray, bottom: Any, otherwise: float = np.nan) -> np.ndarray:
     """The quotient, where `bottom` is positive."""
     with np.errstate(over="ignore", invalid="ignore"):
         return np.divide(top, bottom, out=np.full(top.shape, otherwise), where=bottom > 0)

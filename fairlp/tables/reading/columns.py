@@ -13,7 +13,8 @@ from fairlp.model.members import Members, renumber
 from fairlp.model.membership import encode_sets
 from fairlp.tables.reading.frames import Name
 
-_PRINTED_LIST = re.compile(r"""\[(['"].*)?\]|\{(['"].*)?\}""", re.DOTALL)
+_PRINTED_LIST = re.compile(r"""[\[{](['"].*|[-\d\s,.:]*)[\]}]""", re.DOTALL)
+_INTERVAL = re.compile(r"\[[\d.]+(, ?| ?- ?)[\d.]+\]")  # such as the age band [18, 25]
 
 
 def read_scores(frame: Any, names: tuple[Name, ...]) -> np.ndarray:
@@ -112,14 +113,24 @@ def read_groups(column: Any) -> Attribute:
             return Attribute(tuple(values.tolist()), codes.astype(np.int32), False)
         attribute = from_codes(values.tolist(), codes, name)
     except TypeError:  # Python's own lists, sets or mappings
-        return encode_sets(column.to_list(), name)
-    labels = attribute.labels
-    if len(labels) and all(isinstance(x, str) and _PRINTED_LIST.fullmatch(x) for x in labels):
+        return encode_sets([*map(_as_mapping, column.to_list())], name)
+    _refuse_printed_lists(attribute.labels, name)
+    return attribute
+
+
+def _as_mapping(entry: Any) -> Any:
+    """pandas reads an Arrow map as a list of pairs, which would pass for labels."""
+    first = entry[0] if type(entry) is list and entry else None
+    return dict(entry) if type(first) is tuple and [*map(type, first[1:])] == [float] else entry
+
+
+def _refuse_printed_lists(labels: Sequence[Any], name: str) -> None:
+    printed = all(isinstance(label, str) and _PRINTED_LIST.fullmatch(label) for label in labels)
+    if printed and not all(map(_INTERVAL.fullmatch, labels)):
         raise InputError(
             f"{name} holds lists that were turned into text, such as {labels[0]!r:.80}. Parse "
             'them. Dask\'s from_pandas does this unless "dataframe.convert-string" is False.'
         )
-    return attribute
 
 
 def _read_members(array: Any, name: str) -> Attribute:
@@ -140,6 +151,8 @@ def _read_members(array: Any, name: str) -> Attribute:
         values, codes = distinct(nw.from_native(pa.chunked_array([entries]), series_only=True))
     except TypeError as error:
         raise InputError(f"{name} must hold lists of plain labels: {error}") from error
+    if given is None and set(values.tolist()) <= {0, 1} and lengths.min() == lengths.max() > 1:
+        raise InputError(f"{name} has rows of 0 and 1. If they are weights, make it a struct.")
     return encode_members(lengths, values.tolist(), codes, given, name)
 
 
