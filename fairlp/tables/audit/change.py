@@ -48,11 +48,10 @@ class Change(Table):
     Examples
     --------
     >>> import fairlp as fl, pandas as pd
-    >>> table = pd.DataFrame({"film": [1, 2], "score": [0.9, 0.6], "group": ["a", "b"]})
-    >>> before, after = (
-    ...     fl.audit(table, table[:k].assign(rank=range(1, k + 1)), item="film") for k in (1, 2)
-    ... )
-    >>> after.compare(before).to_pandas().set_index("figure").loc["coverage", "change"].item()
+    >>> table = pd.DataFrame({"score": [0.9, 0.6], "group": ["a", "b"]})
+    >>> before = fl.audit(table, table[:1].assign(rank=1))
+    >>> change = fl.audit(table, table.assign(rank=[1, 2])).compare(before)
+    >>> change["change"][change["figure"].index("coverage")]
     0.5
     """
 

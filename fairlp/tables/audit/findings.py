@@ -148,11 +148,13 @@ def _estimates(
     usual = totals.candidates / queries
     best = np.append(0, np.cumsum(np.sort(whole.slots.exposure_weights)[::-1]))
     exposure = np.interp(usual, np.arange(len(best)), best)
-    # A few candidates say little of a group's scores, so those of all groups count as one query.
-    scores = (totals.scores + usual * totals.scores.sum() / totals.candidates.sum()) / (queries + 1)
+    # A few candidates say little of a group's scores, so those of all groups count as one query,
+    # up to a hundred times its own.
+    overall = usual * totals.scores.sum() / totals.candidates.sum()
+    scores = (totals.scores + np.minimum(overall, 100 * totals.scores / queries)) / (queries + 1)
     extreme = Sums(usual, scores, exposure, exposure, exposure * divide(scores, usual))
     gain, merit = extreme.terms(name)
     # In parts of the greatest measure, whose squares cannot overflow.
     top, part = np.nanmax(measures), divide(merit, totals.terms(name)[1])
     most = np.minimum(divide(divide(gain, merit), top), 1e50)
-    return Estimates(measures / top, queries, squares, fourths, np.minimum(part, 1e50), most)
+    return Estimates(measures / top, queries, squares, fourths, part, most)

@@ -6,6 +6,7 @@ import html
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -206,7 +207,7 @@ class Audit:
         groups = self.by_group if len(self.exposure) <= PRINTED else self._groups().brief()
         low, high = zip(*self.intervals.values(), strict=True)
         level, pooled = f"{100 * self._confidence:g}%", [*self.ratios.values()]
-        ratios = {
+        ratios: dict[str, Any] = {
             "pooled": [*MEASURES],
             "ratio": pooled,
             f"{level} low": low,
