@@ -256,7 +256,7 @@ class LinearConstraint(Constraint):
         return found
 
 
-Constraints = Constraint | list[Constraint] | tuple[Constraint, ...] | None
+Constraints = Constraint | Sequence[Constraint] | None
 
 
 def as_constraints(constraints: Any) -> tuple[Constraint, ...]:

@@ -79,7 +79,7 @@ def spelling(label: Hashable) -> Hashable:
     if isinstance(label, float) and float(np.float32(label)) == label:
         label = float(str(np.float32(label)))  # a float32 column holds 0.1 as 0.10000000149
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-    text = unicodedata.normalize("NFC", text).strip().casefold()
+    text = unicodedata.normalize("NFKC", text).strip().casefold()
     return midnight[1] if (midnight := _MIDNIGHT.fullmatch(text)) else text
 
 

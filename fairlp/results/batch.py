@@ -73,6 +73,12 @@ class Batch(Measured):
         """Each list's `Solution.duals`."""
         return tuple(solution.duals for solution in self)
 
+    def round(self, *, on_infeasible: str = "raise") -> np.ndarray:
+        """See `PooledBatch`: only totals over many lists can be met by one ranking a list."""
+        raise InputError(
+            'round needs scope="pooled"; a list that is fair on its own needs sample()'
+        )
+
     def _each(self, measure: Callable[[Problem, np.ndarray], np.ndarray], fill: float) -> Any:
         found = []
         for which, mixture in self.policy:

@@ -122,17 +122,10 @@ def solve(
 
 def as_solution(problem: Problem, layout: Layout, answer: Answer) -> Solution:
     """The exact answer for a problem of one list."""
-    closest = answer.closest[0] or (problem.rules is not None and problem.rules.broken[0])
-    return Solution(
-        problem,
-        layout,
-        answer.policy,
-        answer.utility.item(),
-        answer.greedy_utility.item(),
-        answer.gap.item(),
-        answer.duals,
-        "closest" if closest else "optimal",
-    )
+    closest, utility, greedy, gap = answer.single()
+    broken = problem.rules is not None and problem.rules.broken[0]
+    status = "closest" if closest or broken else "optimal"
+    return Solution(problem, layout, answer.policy, utility, greedy, gap, answer.duals, status)
 
 
 def accept(solution: Solution, on_infeasible: str) -> Solution:
