@@ -9,7 +9,8 @@ in x, which the Gauss-Legendre `nodes` and `weights` on [0, 1] integrate exactly
 
 import numpy as np
 
-from fairlp._kernels.jit import kernel, step
+from fairlp._kernels.jit import kernel
+from fairlp._kernels.ranker.selection import floor_of
 
 Array = np.ndarray
 
@@ -23,7 +24,7 @@ def top(values: Array, order: Array, ranked: Array) -> None:
     lanes, near = np.empty(min(n, 32 * (k // 16 + 1))), np.empty(n, np.int64)
     for user in range(len(values)):
         row, found = values[user], 0
-        floor = _floor(row, k, lanes)
+        floor = floor_of(row, k, lanes)
         for i in range(n):  # without a branch, as few values pass and none can foresee which
             near[np.uint64(found)] = i
             found += row[i] >= floor
@@ -34,24 +35,6 @@ def top(values: Array, order: Array, ranked: Array) -> None:
                     ranked[user, j], order[user, j] = ranked[user, j - 1], order[user, j - 1]
                     j -= 1
                 ranked[user, j], order[user, j] = value, near[at]
-
-
-@step
-def _floor(row: Array, k: int, lanes: Array) -> float:
-    """A value that k of `row` reach, and few more: deal it into `lanes`, and rank their peaks."""
-    for j in range(len(lanes)):
-        lanes[j] = row[j]
-    for start in range(len(lanes), len(row), len(lanes)):
-        dealt = row[start : start + len(lanes)]
-        for j in range(len(dealt)):
-            lanes[j] = dealt[j] if dealt[j] > lanes[j] else lanes[j]
-    floor = -np.inf
-    for peak in lanes:
-        reach = 0
-        for j in range(len(lanes)):
-            reach += lanes[j] >= peak
-        floor = max(floor, peak if reach >= k else -np.inf)
-    return floor
 
 
 @kernel
@@ -94,17 +77,18 @@ def shuffle_heads(rankings: Array, heads: Array, uniforms: Array) -> None:
 def ties(
     values: Array, order: Array, ranked: Array, filled: Array, blocks: Array, tied: Array
 ) -> None:
-    """Count the candidates in each top k, number their runs of equal values, and mark who has any.
+    """Count the candidates in each top k, and number their runs of equal values.
 
     The runs are `Mixture` blocks, and the last takes in its equals that were left off. A rank
-    without a candidate gets a relevance of 0, so that it earns and hides nothing.
+    without a candidate gets a relevance of 0, so that it earns and hides nothing. `tied` marks
+    the users who have a run or such a rank.
     """
     for user in range(len(values)):
         k = order.shape[1]
         while k and ranked[user, k - 1] < 0:
             k -= 1
             ranked[user, k] = 0.0
-        filled[user], first = k, 0
+        filled[user], tied[user], first = k, k < order.shape[1], 0
         for j in range(1, k):
             if ranked[user, j] == ranked[user, first]:
                 blocks[user, order[user, first]] = blocks[user, order[user, j]] = first + 1
@@ -138,13 +122,13 @@ def share_ties(ranked: Array, filled: Array, exposure: Array) -> None:
 
 @kernel
 def longest_heads(
-    ranked: Array, patience: float, keep: float, nodes: Array, weights: Array
+    ranked: Array, filled: Array, patience: float, keep: float, nodes: Array, weights: Array
 ) -> Array:
     """The longest head of each row whose shuffle keeps the part `keep` of the greedy clicks."""
-    k = ranked.shape[1]
-    heads = np.full(len(ranked), k, np.int64)
+    heads = np.empty(len(ranked), np.int64)
     passed, clicked = np.empty(len(nodes)), np.empty(len(nodes))
     for user in range(len(ranked)):
+        k = heads[user] = max(filled[user], 1)
         # Clicks are counted in units of the greatest relevance, so tiny ones keep their digits.
         unit = ranked[user, 0] if ranked[user, 0] else 1.0
         greedy = 0.0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
@@ -107,7 +106,7 @@ def ears(
     k, shuffled = _as_lengths(k, shuffled, method, given.shape[-1])
     with using(threads):
         policy = _solve(given, k, patience, max_loss, shuffled, method == "optimal")
-    if not policy.filled.any():
+    if not np.count_nonzero(policy.filled):
         raise InputError("every item in relevance is blocked: there are no candidates")
     kind = EarsSolution if given.ndim == 1 else EarsBatch
     return kind(policy, max_loss if shuffled is None else None, threads)
@@ -126,18 +125,20 @@ def _solve(
 
     def solve(users: slice) -> None:
         r, kernels = relevance[users], _kernels.cascade
-        if not 0 <= r.min() <= r.max() <= 1:
+        if given.ndim > 1 and not 0 <= r.min() <= r.max() <= 1:
             r = _checked(r, given)
         (kernels.top if n > FEW else kernels.top_of_few)(r, order[users], ranked[users])
         kernels.ties(r, order[users], ranked[users], filled[users], blocks[users], tied[users])
-        keep = 1 - max_loss - ROUNDING
-        longest = head or kernels.longest_heads(ranked[users], patience, keep, *quadrature(k))
-        heads[users] = np.minimum(longest, np.maximum(filled[users], 1))
+        if head is None:
+            rule = patience, 1 - max_loss - ROUNDING, *quadrature(k)
+            heads[users] = kernels.longest_heads(ranked[users], filled[users], *rule)
+        else:
+            heads[users] = np.minimum(head, np.maximum(filled[users], 1))
         if optimal:
-            target[users] = shuffle.take(users).optimal(np.full(len(r), max_loss)).target
+            target[users] = shuffle.take(users).optimal(np.full(len(r), max_loss))
 
     in_threads(solve, even_chunks(count, n + (k * k if optimal else 0)))
-    return replace(shuffle, heads=None, target=target) if optimal else shuffle
+    return shuffle.aiming_at(target) if optimal else shuffle
 
 
 def _checked(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

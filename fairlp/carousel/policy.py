@@ -1,6 +1,6 @@
 """Policies that reorder each user's k most relevant items, valued under the cascade model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
@@ -22,7 +22,7 @@ from fairlp.results.mixture import Mixture, require_entries
 ROUNDING = 1e-12
 
 
-@dataclass(frozen=True)
+@dataclass
 class TopPolicy:
     """For each user: give ranks to the top k items, ties by lot, then put the ranks in order.
 
@@ -34,7 +34,7 @@ class TopPolicy:
     ranked: np.ndarray  # float64 (users, k): their relevance
     filled: np.ndarray  # int64 (users,): the ranks that hold a candidate; the rest stay last, empty
     blocks: np.ndarray  # int32 (users, n): as in a `Mixture`, the items that are equal to others
-    tied: np.ndarray  # bool (users,): whether a user has any such block
+    tied: np.ndarray  # bool (users,): whether a user has any such block, or an empty rank
     patience: float
     heads: np.ndarray | None = None  # int64 (users,)
     target: np.ndarray | None = None  # float64 (users, k): exposure by rank
@@ -48,7 +48,7 @@ class TopPolicy:
 
     def greedy(self) -> "TopPolicy":
         """The policy that sorts by relevance."""
-        return replace(self, heads=np.ones(len(self.order), np.int64), target=None)
+        return self._with(np.ones(len(self.order), np.int64), None)
 
     @cached_property
     def by_rank(self) -> np.ndarray:
@@ -65,8 +65,8 @@ class TopPolicy:
         """The Hellinger distance between each user's relevance and clicks."""
         return hellinger(*distributions(self.ranked, self.by_rank))
 
-    def optimal(self, max_loss: np.ndarray) -> "TopPolicy":
-        """The policies of least disparity within each user's budget, which this one must keep."""
+    def optimal(self, max_loss: np.ndarray) -> np.ndarray:
+        """The `target` of least disparity within each user's budget, which this policy keeps."""
         r = normalised(self.ranked)
         exposure = _kernels.ears.optimal(self.ranked, self.patience, max_loss, ROUNDING)
         greedy = np.vecdot(r, self.greedy().by_rank)
@@ -81,7 +81,15 @@ class TopPolicy:
                 hellinger(*distributions(r[close], e[close])) for e in (exposure, self.by_rank)
             )
             exposure[close[shuffle < best]] = self.by_rank[close[shuffle < best]]
-        return replace(self, heads=None, target=exposure)
+        return exposure
+
+    def aiming_at(self, target: np.ndarray) -> "TopPolicy":
+        """The policy over the same items that yields this exposure by rank."""
+        return self._with(None, target)
+
+    def _with(self, heads: np.ndarray | None, target: np.ndarray | None) -> "TopPolicy":
+        arrays = self.order, self.ranked, self.filled, self.blocks, self.tied
+        return TopPolicy(*arrays, self.patience, heads, target)
 
     def exposure_under(self, relevance: np.ndarray) -> np.ndarray:
         """The exposure of each rank, were this (users, k) the ranks' true relevance."""
@@ -98,17 +106,10 @@ class TopPolicy:
         return exposure
 
     @cached_property
-    def shown(self) -> np.ndarray:
-        """`order`, with -1 in the empty ranks."""
-        k = self.order.shape[1]
-        if self.filled.min() == k:
-            return self.order
-        return np.where(np.arange(k) < self.filled[:, None], self.order, np.int32(-1))
-
-    @cached_property
     def items(self) -> Mixture:
-        """Which item holds each rank."""
-        return _one_ranking(self.shown, self.blocks)
+        """Which item holds each rank, or -1."""
+        held = np.arange(self.order.shape[1]) < self.filled[:, None]
+        return _one_ranking(np.where(held, self.order, np.int32(-1)), self.blocks)
 
     @cached_property
     def ranks(self) -> Mixture:
@@ -125,7 +126,7 @@ class TopPolicy:
         if self.tied.any():
             items = self.items.draw(size, seed)
         else:
-            items = self.shown.astype(np.int64).repeat(size, axis=0)
+            items = self.order.astype(np.int64).repeat(size, axis=0)
         if self.heads is not None:  # the same as drawing from `ranks`, and several times faster
             heads = self.heads.repeat(size)
             uniforms = np.random.default_rng(seed).random(heads.sum() - len(heads))
@@ -150,7 +151,7 @@ class TopPolicy:
     def mixture(self) -> Mixture:
         """At most k rankings a user, and their ties, that rebuild `exposure`."""
         first, weights, ranks = self._peeled()
-        rankings = self.shown[owners_of(first)[:, None], ranks]
+        rankings = self.items.rankings[owners_of(first)[:, None], ranks]
         return self.items._replace(first=first, weights=weights, rankings=rankings)
 
     def _by_item(self, by_rank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -48,14 +46,14 @@ def ears_reference(
         exposure[relevant] = _solve(r / r.sum(), a / a.sum(), exposure[relevant], max_loss)
 
     # Clarabel's point may be just out of reach, so report what real rankings make of it.
-    reached = replace(greedy, heads=None, target=exposure).exposure_under(greedy.ranked)
+    reached = greedy.aiming_at(exposure).exposure_under(greedy.ranked)
     floor = (1 - max_loss - TOLERANCE) * result.greedy_clicks
     if (
         abs(reached - exposure).max() > TOLERANCE * greedy.patience
         or np.vdot(greedy.ranked, reached) < floor
     ):
         raise SolverError("no rankings give Clarabel's exposure within the budget of clicks")
-    return EarsSolution(replace(greedy, heads=None, target=reached), max_loss)
+    return EarsSolution(greedy.aiming_at(reached), max_loss)
 
 
 def _solve(r: np.ndarray, a: np.ndarray, greedy: np.ndarray, max_loss: float) -> np.ndarray:

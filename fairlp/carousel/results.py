@@ -48,7 +48,7 @@ class _EarsResult(Result):
         if self.method == "optimal":
             return self._shaped(np.zeros(len(self._loss)))
         budget = self._loss if self._max_loss is None else np.full(len(self._loss), self._max_loss)
-        least = self.policy.optimal(budget).disparity()
+        least = self.policy.aiming_at(self.policy.optimal(budget)).disparity()
         return self._shaped(np.maximum(self.policy.disparity() - least, 0.0))
 
     @cached_property
