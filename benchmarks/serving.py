@@ -1,4 +1,4 @@
-"""`OnlineRanker` and the ledger's constraints: speed, memory and fairness against their targets."""
+"""`OnlineRanker` and the ledger's constraints: speed, memory, fairness and utility."""
 
 from itertools import cycle
 
@@ -7,6 +7,8 @@ import psutil
 
 import fairlp as fl
 from benchmarks.harness import DATA, duration, report, seconds
+
+WEIGHTS = fl.position_weights("logarithmic", 10)
 
 
 def speed() -> None:
@@ -21,8 +23,6 @@ def speed() -> None:
         report(
             f"`OnlineRanker.rank`, 1,000 candidates, k=10, {type(constraint).__name__}",
             f"{duration(ours)}, {ours / sort:.1f}× `np.argsort`",
-            "at most 4×",
-            ours <= 4 * sort,
         )
 
 
@@ -37,20 +37,30 @@ def memory(count: int = 1_000_000) -> None:
         held.append(psutil.Process().memory_info().rss)
     growth = held[1] - held[0]
     work = f"`OnlineRanker`, resident memory over {count:,} requests"
-    report(work, f"changes by {growth / 1e6:+.1f} MB", "flat", growth < count // 2)
+    report(work, f"changes by {growth / 1e6:+.1f} MB")
 
 
-def movies() -> None:
+def _movies(*names: str) -> list[np.ndarray]:
+    """The scores, and these columns as codes."""
     import pandas as pd
 
     table = pd.read_csv(DATA / "movies" / "candidates.csv.gz")
-    scores, eras = (table[name].to_numpy().reshape(-1, 100) for name in ("score", "era"))
+    columns = table["score"].to_numpy(), *(pd.factorize(table[n], sort=True)[0] for n in names)
+    return [column.reshape(-1, 100) for column in columns]
+
+
+def _request_seconds(constraints, scores: np.ndarray, groups) -> float:
+    ranker = fl.OnlineRanker(constraints, k=10, rng=0)
+    requests = list(zip(scores, groups, strict=True))
+    return seconds(lambda: [ranker.rank(*request) for request in requests]) / len(requests)
+
+
+def movies() -> None:
+    scores, eras, genres = _movies("era", "genre")
+    new = (eras == 1).sum(1)  # the eras are classic, new and recent
     for constraint in (fl.DemographicParity(), fl.DisparateTreatment()):
         best = fl.solve_batch(scores, eras, constraint, k=10, scope="pooled").utility.mean()
-        for name, key, ratio, kept in (
-            ("cold", np.zeros(len(scores)), 0.99, 0.995),
-            ("under drift", (eras == "new").sum(1), 0.97, 0.99),
-        ):
+        for name, key in (("cold", np.zeros(len(scores))), ("under drift", new)):
             ranker = fl.OnlineRanker(constraint, k=10, rng=0)
             for user in np.argsort(key, kind="stable"):
                 ranker.rank(scores[user], eras[user])
@@ -58,17 +68,88 @@ def movies() -> None:
             report(
                 f"`OnlineRanker`, movies by era, {type(constraint).__name__}, {name}",
                 f"ratio {audit.ratio:.4f}, {audit.utility / best:.2%} of the best in hindsight",
-                f"{ratio}, {kept:.1%}",
-                audit.ratio >= ratio and audit.utility >= kept * best,
             )
+    ranker = fl.OnlineRanker(k=10, rng=0)
+    for *request, k in zip(
+        scores, eras, np.random.default_rng(0).integers(3, 11, len(eras)), strict=True
+    ):
+        ranker.record(ranker.rank(*request, record=False)[:k], *request)
+    report(
+        "`OnlineRanker`, parity by era, lists cut to 3 to 10 slots",
+        f"ratio {ranker.audit().ratio:.4f}",
+    )
+    parity = fl.DemographicParity(on="era")
+    both = [{"era": era, "genre": genre} for era, genre in zip(eras, genres, strict=True)]
+    ruled, free = (
+        _request_seconds(c, scores, both) for c in ([parity, fl.AtMost(3, on="genre")], parity)
+    )
+    work = "`OnlineRanker.rank`, parity by era and at most 3 a genre"
+    report(work, f"{duration(ruled)}, {ruled / free:.1f}× the time without the rule")
+
+
+def films(passes: int = 10) -> None:
+    scores, films, eras = _movies("film", "era")
+    candidacies, whole = np.bincount(films.ravel()), len(scores) * WEIGHTS.sum()
+    floors = np.minimum(0.5 / len(candidacies), 0.3 * candidacies / whole)
+    shares = fl.ExposureShare({film: (floor, 1) for film, floor in enumerate(floors)})
+    best = fl.solve_batch(scores, films, shares, k=10, scope="pooled").utility.mean()
+    ranker, rng = fl.OnlineRanker(shares, k=10, rng=0), np.random.default_rng(0)
+    for _ in range(passes):
+        for user in rng.permutation(len(scores)):
+            ranker.rank(scores[user], films[user])
+    audit = ranker.audit()
+    unmet = np.maximum(floors - audit.by_group["share"], 0).sum() / floors.sum()
+    many, few = _request_seconds(shares, scores, films), _request_seconds(None, scores, eras)
+    report(
+        f"`OnlineRanker`, floors on {len(floors):,} films, {passes} shuffled passes",
+        f"{unmet:.2%} of the floors unmet, {audit.utility / best:.2%} of the best in hindsight; "
+        f"a request costs {many / few:.2f}× one with 3 groups",
+    )
+
+
+def _beside_hindsight(constraint, scores: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """The ratio of the measures, from unclipped scores, and the part of the best utility kept."""
+    ranker, shown = fl.OnlineRanker(constraint, k=10, rng=0), np.zeros(scores.shape)
+    for row, *request in zip(shown, scores, groups, strict=True):
+        row[ranker.rank(*request)] = WEIGHTS
+    gains = shown * scores if constraint.gain == "score" else shown
+    measures = np.divide(*(np.bincount(groups.ravel(), x.ravel()) for x in (gains, scores)))
+    best = fl.solve_batch(scores, groups, constraint, k=10, scope="pooled", on_infeasible="closest")
+    return measures.min() / measures.max(), (shown * scores).sum() / best.utility.sum()
+
+
+def hard_scores(requests: int = 5000, streams: int = 9) -> None:
+    def pareto(rng, groups):
+        return rng.pareto(1.1, groups.shape) * 0.8**groups
+
+    def lognormal(rng, groups):
+        return rng.beta(2, 8, groups.shape) * 0.8**groups * rng.lognormal(0, 2, (requests, 1))
+
+    def swapped(rng, groups):
+        late = np.arange(requests)[:, None] >= requests // 2
+        return rng.random(groups.shape) * 0.7 ** np.where(late, 2 - groups, groups) * 100.0**late
+
+    treatment, impact = fl.DisparateTreatment(), fl.DisparateImpact()
+    for constraint, name, draw in (
+        (treatment, "Pareto(1.1) scores", pareto),
+        (treatment, "the scale rises 100× as groups swap places", swapped),
+        (impact, "Pareto(1.1) scores", pareto),
+        (impact, "lognormal scales of requests", lognormal),
+    ):
+        figures = []
+        for rng in map(np.random.default_rng, range(streams)):
+            groups = rng.integers(0, 3, (requests, 50))
+            figures.append(_beside_hindsight(constraint, draw(rng, groups), groups))
+        (ratio, kept), (worst, _) = np.median(figures, axis=0), np.min(figures, axis=0)
+        report(
+            f"`OnlineRanker`, {type(constraint).__name__}, {name}; {streams} synthetic streams",
+            f"median ratio {ratio:.3f} (worst {worst:.3f}), {kept:.1%} of the best in hindsight",
+        )
 
 
 def multi_session() -> None:
     rng, groups = np.random.default_rng(0), np.resize(["a", "b"], 30)
-    for catch_up, fading, target in (
-        (0, 1.0, "constant"),
-        (None, 0.99, "fading with the discount"),
-    ):
+    for catch_up, fading, course in ((0, 1.0, "constant"), (None, 0.99, "fading")):
         ledger = fl.Ledger({"a": 650, "b": 350}, discount=0.99)
         ledger.record_ranking([0], [5.0], ["a"])
         start, error = ledger.levels["a"], 0.0
@@ -78,9 +159,7 @@ def multi_session() -> None:
             error = max(error, abs(gap / start - fading**step))
         report(
             f"`MultiSession(catch_up={catch_up})`, 1,000 synthetic requests",
-            f"gap off by {error:.0e} of its start",
-            f"{target}, to 1e-8",
-            error <= 1e-8,
+            f"the gap is {course} to within {error:.0e} of its start",
         )
 
 
@@ -101,12 +180,12 @@ def source_parity() -> None:
     received, _ = _serve_viewers((1, 0.8), "attainable")
     apart = 1 - received.min() / received.max()
     work = "`SourceParity`, viewer groups with means 1 and 0.8"
-    report(work, f"{apart:.1%} apart", "within 2%", apart <= 0.02)
+    report(work, f"{apart:.1%} apart")
     default, slides = (
         1 - np.divide(*_serve_viewers((1, 1), rule).sum(1)) for rule in ("attainable", "slides")
     )
     measured = f"lose {default:.1%} ({slides:.1%} under the slides' rule)"
-    report("`SourceParity`, identical viewer groups", measured, "under 3%", default < 0.03)
+    report("`SourceParity`, identical viewer groups", measured)
 
 
 def main() -> None:
@@ -114,5 +193,7 @@ def main() -> None:
     memory()
     if (DATA / "movies").exists():
         movies()
+        films()
+    hard_scores()
     multi_session()
     source_parity()

@@ -1,6 +1,3 @@
-import copy
-import os
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,29 +6,7 @@ import pytest
 import fairlp as fl
 from tests.data import movies
 from tests.reference import RATIOS
-
-V = fl.position_weights("logarithmic", 5)
-
-
-def stream(requests, seed=0, shares=(0.5, 0.3, 0.2), n=40):
-    """Synthetic scores and labels; each later group scores lower."""
-    rng = np.random.default_rng(seed)
-    groups = rng.choice(len(shares), (requests, n), p=shares)
-    return rng.random(groups.shape) * 0.8**groups, groups
-
-
-def serve(ranker, scores, groups):
-    return np.array([ranker.rank(*request) for request in zip(scores, groups, strict=True)])
-
-
-def exposure(rankings, n=40):
-    found = np.zeros((len(rankings), n))
-    np.put_along_axis(found, rankings, V, axis=1)
-    return found
-
-
-def share(rankings, groups, group):
-    return (exposure(rankings) * (groups == group)).sum() / (len(rankings) * V.sum())
+from tests.streams import V, exposure, serve, share, stream
 
 
 @pytest.mark.parametrize(
@@ -258,83 +233,6 @@ def test_threads_share_one_ranker():
     measures = [shown[groups == g].mean() for g in range(3)]
     np.testing.assert_allclose(ranker.audit().by_group["measure"], measures)
     assert ranker.audit().ratio > 0.99
-
-
-def test_merging_counts_each_request_once_by_any_route(tmp_path):
-    scores, groups = stream(400)
-    groups[300:] += 1
-    first = fl.OnlineRanker(k=5, rng=0)
-    rankings = [serve(first, scores[:100], groups[:100])]
-    first.save(tmp_path / "ranker")
-    loaded, pickled = fl.OnlineRanker.load(tmp_path / "ranker"), pickle.loads(pickle.dumps(first))
-    for at, worker in enumerate((first, loaded, pickled), 1):
-        rankings.append(serve(worker, scores[100 * at :][:100], groups[100 * at :][:100]))
-    stale = copy.copy(loaded)
-    first.merge(loaded.merge(pickled), pickled, first).merge(stale)
-    pickled.merge(stale, first, first)
-    shown = exposure(np.concatenate(rankings))
-    for worker in (first, pickled):
-        audit = worker.audit()
-        assert audit.requests == 400
-        np.testing.assert_allclose(
-            audit.by_group["measure"], [shown[groups == g].mean() for g in range(4)]
-        )
-    assert stale.audit().requests == 200
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_worker_counts_apart_from_its_parent(tmp_path):
-    ranker = fl.OnlineRanker(k=5)
-    serve(ranker, *stream(10))
-    if not (child := os.fork()):
-        try:
-            serve(ranker, *stream(7))
-            ranker.save(tmp_path / "child")
-        finally:
-            os._exit(0)
-    os.waitpid(child, 0)
-    serve(ranker, *stream(5))
-    assert ranker.merge(fl.OnlineRanker.load(tmp_path / "child")).audit().requests == 22
-
-
-def test_merged_workers_are_fair_together_on_unlike_traffic():
-    """Each worker could be fair alone and the total not, as their lists differ in length."""
-    ratios = []
-    for merging in (False, True):
-        workers = [fl.OnlineRanker(k=5, rng=seed) for seed in range(6)]
-        for turn in range(6):
-            for at, worker in enumerate(workers):
-                shares, n = ((0.7, 0.3), 20) if at % 2 else ((0.3, 0.7), 60)
-                serve(worker, *stream(200, 6 * turn + at, shares, n))
-            for worker in workers if merging else ():
-                worker.merge(*workers)
-        ratios.append(fl.OnlineRanker(k=5).merge(*workers).audit().ratio)
-    assert ratios[0] < 0.75
-    assert ratios[1] > 0.93
-
-
-def test_a_refused_merge_changes_nothing():
-    ranker, good, clashing = (fl.OnlineRanker(k=1) for _ in range(3))
-    for worker, label in ((ranker, "a"), (good, "b"), (clashing, "A")):
-        worker.rank([1], [label])
-    for other in (clashing, fl.OnlineRanker(k=2), fl.OnlineRanker(RATIOS[1](), k=1), "ranker"):
-        with pytest.raises(fl.InputError):
-            ranker.merge(good, other)
-    assert ranker.audit().by_group["group"] == ["a"]
-
-
-def test_a_restored_ranker_keeps_its_prices_through_a_merge(tmp_path):
-    rng, groups = np.random.default_rng(0), np.arange(20) % 2
-    old, new = fl.OnlineRanker(k=3), fl.OnlineRanker(k=3, position_weights="logarithmic")
-    for scores in rng.random((500, 20)):
-        old.rank(scores + groups, groups)
-    new.rank(100 * rng.random(20), groups)
-    old.save(tmp_path / "old.json")
-    restored = fl.OnlineRanker.load(tmp_path / "old.json").merge(new)
-    old.merge(new)
-    for scores in rng.random((100, 20)) + groups:
-        assert old.rank(scores, groups).tolist() == restored.rank(scores, groups).tolist()
 
 
 @pytest.mark.parametrize("kind", [fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact])

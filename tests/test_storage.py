@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import stat
@@ -5,12 +6,14 @@ import subprocess
 import sys
 from datetime import date
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import pytest
 
 import fairlp as fl
 from fairlp import storage
+from tests.streams import loaded, saved, serve, stream
 
 FIXTURES = Path(__file__).parent / "fixtures"
 KINDS = {"ledger": fl.Ledger, "ranker": fl.OnlineRanker}
@@ -49,7 +52,9 @@ def test_a_restored_ranker_continues_exactly(tmp_path):
     assert restored.constraints[2].ledger.state() == ranker.constraints[2].ledger.state()
 
 
-@pytest.mark.parametrize("label", [1, "1", True, 2.5, ("a", 1), "ünï\n\ud800", 10**30])
+@pytest.mark.parametrize(
+    "label", [1, "1", True, 2.5, ("a", 1), "ünï\n\ud800", 10**30, date(2020, 1, 1), UUID(int=7)]
+)
 def test_labels_keep_their_types(label, tmp_path):
     ledger, ranker = fl.Ledger({label: 2}), fl.OnlineRanker(position_weights="geometric")
     ledger.record_ranking([0], [0.1], [label], viewer=label, time=0.3)
@@ -62,7 +67,7 @@ def test_labels_keep_their_types(label, tmp_path):
     assert repr([*restored.levels, *restored.received, *audited]) == repr([label] * 3)
 
 
-def test_version_1_files_still_load(tmp_path):
+def test_version_1_files_still_load():
     ledger = fl.Ledger.load(FIXTURES / "ledger-v1.json")
     assert (ledger.population, ledger.discount, ledger.time) == ({"a": 2, "b": 1}, 0.5, 2)
     assert ledger.levels == {"a": 0.2, "b": 0.6}
@@ -72,10 +77,61 @@ def test_version_1_files_still_load(tmp_path):
     assert ranker.constraints[1] == fl.ExposureShare({1: (0.4, 0.9)}, on="age")
     assert ranker.constraints[2].ledger.time == ranker.audit().requests == 100
     assert ranker.audit().utility == pytest.approx(1.4839000)
-    ranker.save(tmp_path / "again.json")
-    saved = (path.read_text() for path in (tmp_path / "again.json", FIXTURES / "ranker-v1.json"))
-    assert json.loads(next(saved))["state"] == json.loads(next(saved))["state"]
-    assert ranker.rank(*next(iter(requests(2, seed=1)))).tolist() == [8, 13, 7]
+    rng = np.random.default_rng(0)
+    scores, sides, ages = rng.random(20), rng.choice(["a", "b"], 20), rng.integers(0, 2, 20)
+    assert ranker.rank(scores, {"side": sides, "age": ages}).tolist() == [4, 12, 16]
+
+
+RANKERS = json.loads((FIXTURES / "ranker-audits.json").read_text())
+
+
+@pytest.mark.parametrize("name", RANKERS)
+def test_a_stored_ranker_has_the_audits_that_its_release_gave(name):
+    first = fl.OnlineRanker.load(FIXTURES / name)
+    fresh = fl.OnlineRanker(
+        first.constraints,
+        k=first.k,
+        position_weights=first.position_weights,
+        discount=first.discount,
+    )
+    for ranker in (first, loaded(saved(first)), fresh.merge(first, first)):
+        for discounted, expected in enumerate(RANKERS[name]):
+            audit = ranker.audit(discounted=bool(discounted))
+            found = audit.by_group | vars(audit)
+            assert json.loads(json.dumps(found["group"])) == expected["group"]
+            for figure in expected.keys() - {"group"}:
+                assert found[figure] == pytest.approx(expected[figure], rel=1e-9), figure
+
+
+def test_workers_of_format_1_count_once_and_keep_their_prices():
+    merged, east = (
+        fl.OnlineRanker.load(FIXTURES / f"ranker-v1-{n}.json") for n in ("merged", "east")
+    )
+    assert (merged.audit().requests, east.audit().requests) == (1500, 1100)
+    assert merged.merge(east).audit().requests == east.merge(merged).audit().requests == 1600
+    assert merged.audit().by_group["measure"] == pytest.approx(east.audit().by_group["measure"])
+    for name in ("merged", "fitted"):
+        ranker = fl.OnlineRanker.load(FIXTURES / f"ranker-v1-{name}.json")
+        scores, groups = stream(100, seed=9)
+        shown = np.take_along_axis(groups, serve(ranker, scores, groups), 1)
+        weights = fl.position_weights("logarithmic", 5)
+        assert ((shown == 2) @ weights).mean() / weights.sum() == pytest.approx(0.25, abs=0.025)
+
+
+def test_a_ranker_of_format_2_goes_on_as_it_would_have():
+    ranker = fl.OnlineRanker.load(FIXTURES / "ranker-v2.json")
+    assert ranker.constraints[3:] == (fl.AtMost(2, on="age"),)
+    assert ranker.on_infeasible == "closest"
+    assert ranker.rank(*next(requests(2, seed=1))).tolist() == [8, 7, 4]
+
+
+def test_loading_imports_no_constraint():
+    state = json.loads(saved(fl.OnlineRanker()))["state"]
+    state["constraints"][0] |= {"kind": "Zen", "module": "this"}
+    storage.save(file := io.BytesIO(), "ranker", state)
+    with pytest.raises(fl.InputError, match=r"^this ranker has the constraint 'Zen'.*Import"):
+        loaded(file.getvalue())
+    assert "this" not in sys.modules
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -87,7 +143,7 @@ def test_version_1_files_still_load(tmp_path):
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: "[]", "is not a fairlp"),
         (lambda text: text.replace('"fairlp.', '"other.'), "is not a fairlp"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer fairlp"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "newer fairlp"),
         (lambda text: text.replace('"version": 1', '"version": 0'), "no format version 0"),
         (lambda text: text.replace('"discount": 0.', '"discount": 0.1'), "checksum"),
         (lambda text: text.replace('"discount": 0.', '"discount": NaN, "x": 0.'), "damaged"),
@@ -108,15 +164,14 @@ def test_a_file_may_be_laid_out_afresh(tmp_path):
 
 
 KILLED = """
-import json, os, sys
+import os, sys
 import fairlp as fl
 
-def half_written(document, file, **options):
-    file.write(json.dumps(document)[:40])
-    file.flush()
+def half_written(descriptor):
+    os.ftruncate(descriptor, 40)
     os._exit(9)
 
-json.dump = half_written
+os.fsync = half_written
 fl.Ledger({"new": 1}).save(sys.argv[1])
 """
 
@@ -138,7 +193,7 @@ def test_a_failed_save_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
     path = tmp_path / "ledger.json"
     fl.Ledger({"old": 1}).save(path)
     with pytest.raises(fl.InputError, match="cannot store the label"):
-        fl.Ledger({date(2020, 1, 1): 1}).save(path)
+        fl.Ledger({1j: 1}).save(path)
     monkeypatch.setattr(storage.os, "fsync", full)
     with pytest.raises(fl.InputError, match="No space left"):
         fl.Ledger({"new": 1}).save(path)

@@ -135,6 +135,7 @@ class Accounts:
             self.directories[f].remove(labels)
             self._bound(f, (), slice(0))
         self.state.accounts["goal"][rows] = -1
+        self.state.own[rows] = self.state.pooled[rows] = self.state.recent[rows] = 0.0
         for row in rows.tolist():
             self.labels[row] = None
 
@@ -192,7 +193,7 @@ class Accounts:
         return found
 
     def restore(self, snapshot: Snapshot) -> None:
-        """The inverse of `snapshot`, on new accounts. They take their bounds from the constraints."""
+        """The inverse of `snapshot`, on new accounts; the constraints give their bounds."""
         labels, state, team, self.sharing = snapshot
         owners, first = state.accounts["goal"], len(self.labels)
         self.reserve(len(labels))

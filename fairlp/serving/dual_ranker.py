@@ -1,5 +1,7 @@
 """The serving rule of Basu et al.: solve now and then, and reuse the multipliers in between."""
 
+from __future__ import annotations
+
 from copy import deepcopy
 from typing import Any
 

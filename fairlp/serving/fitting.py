@@ -7,7 +7,7 @@ import numpy as np
 from fairlp import _kernels
 from fairlp._kernels.kinds import BOUNDS, SCORE
 from fairlp._kernels.online.prices import STEEPNESS, most_pressure
-from fairlp._kernels.online.state import HEAD, Request, State
+from fairlp._kernels.online.state import HEAD, State
 from fairlp._kernels.ranker import NO_RULES
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.model.groups import Groups
@@ -16,6 +16,7 @@ from fairlp.model.lists import Lists, as_lists
 from fairlp.model.membership import Membership
 from fairlp.model.problem import Problem
 from fairlp.serving.accounts import BY_ACCOUNT, Accounts
+from fairlp.serving.reading import PLAIN
 from fairlp.solvers.pooled.parts import split
 from fairlp.solvers.pooled.solve import Pooled, solve_pooled
 
@@ -102,18 +103,8 @@ def _measure(state: State, lists: Lists) -> None:
     )
     for at in range(0, lists.size, lists.size // SAMPLES + 1):
         scores = lists.scores[lists.starts[at] : lists.starts[at + 1]]
-        slots, nobody = (
-            lists.slots.first(len(scores)),
-            np.full(len(scores) * len(state.goals), -1, np.int32),
-        )
-        request = Request(
-            scores,
-            nobody,
-            np.empty(0, np.int64),
-            np.empty(0),
-            slots.position_weights,
-            slots.stop,
-            slots.k,
-        )
-        _kernels.online.serve(scratch, request, NO_RULES, np.empty(slots.k, np.int64), True, True)
+        slots, nobody = lists.slots.first(len(scores)), np.full(len(scores) * rows, -1, np.int32)
+        request = scores, nobody, *PLAIN, slots.position_weights, slots.stop, slots.k
+        ranking = np.empty(slots.k, np.int64)
+        _kernels.online.serve(scratch[:], request, NO_RULES[:], ranking, True, True)
     state.scales["requests"] = requests

@@ -123,7 +123,7 @@ def _running(accounts: Accounts, mine: Team, theirs: Team) -> int:
 
 
 def _share(accounts: Accounts, sharing: int, kept: float, news: np.ndarray) -> None:
-    """Answer for one part of the pooled past: if each repaid it all, they would swing ever wider."""
+    """Answer for a part of the pooled past: if each repaid it all, they would swing ever wider."""
     rows = len(accounts.labels)
     records, goals = accounts.state.accounts[HEAD:rows], accounts.state.goals
     for table, name, added in (

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fairlp._kernels.online.prices import MAJOR
 from fairlp._kernels.online.state import (
     EXPOSURE,
     GAIN,
@@ -15,7 +16,7 @@ from fairlp._kernels.online.state import (
     STREAM,
 )
 from fairlp.errors import InputError
-from fairlp.serving.stored import ACCOUNT_FIELDS, pack, team_to_json
+from fairlp.serving.stored import ACCOUNT_FIELDS, GOAL_FIELDS, pack, team_to_json
 from fairlp.serving.workers import Team, Worker
 
 
@@ -74,22 +75,24 @@ def _accounts(old: dict[str, Any], kinds: list[str], discount: float) -> dict[st
 def _goals(
     kinds: list[str], owners: np.ndarray, steering: np.ndarray, others: np.ndarray
 ) -> dict[str, list[float]]:
-    found: dict[str, list[float]] = {
-        name: []
-        for name in ("requests", "exposure", "others_requests", "others_exposure", "gain", "merit")
-    }
+    found: dict[str, list[float]] = {name: [] for name in GOAL_FIELDS}
     for f, kind in enumerate(kinds):
         groups = np.flatnonzero(owners == f)[1:]
+        gain, merit, _ = steering[groups].T
+        large = merit > MAJOR * merit.sum()
+        level = (gain[large] / merit[large]).max(initial=0.0) * merit.sum()
+        goal = {"gain": gain.sum(), "merit": merit.sum(), "faded": 0.0}
+        goal["level"] = level / gain.sum() if level else 1.0
+        # Each share's merit was all the exposure, less any past that had been forgiven.
+        clock = (groups[0], MERIT) if kind == "ExposureShare" else (SLOTS, EXPOSURE)
         for prefix, totals in (("", steering), ("others_", others)):
-            found[f"{prefix}requests"].append(totals[STREAM, REQUESTS])
-            # Each share's merit was all the exposure, less any past that had been forgiven.
-            exposure = (
-                totals[groups[0], MERIT] if kind == "ExposureShare" else totals[SLOTS, EXPOSURE]
-            )
-            found[f"{prefix}exposure"].append(exposure)
-        found["gain"].append(steering[groups, GAIN].sum())
-        found["merit"].append(steering[groups, MERIT].sum())
-    return found | {"level": [1.0] * len(kinds), "faded": [0.0] * len(kinds)}
+            goal |= {
+                f"{prefix}requests": totals[STREAM, REQUESTS],
+                f"{prefix}exposure": totals[clock],
+            }
+        for name, value in goal.items():
+            found[name].append(value)
+    return found
 
 
 def _team(workers: dict[str, np.ndarray]) -> Team:

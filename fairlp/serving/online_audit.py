@@ -1,5 +1,7 @@
 """How fair an online ranker has been."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -144,39 +146,43 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
 
 
 def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> GroupReport:
-    goal, constraint, records = (
-        accounts.state.goals[f],
-        accounts.constraints[f],
-        accounts.state.accounts,
-    )
-    present = totals[:, MERIT] > 0
-    clock = totals[SLOTS, EXPOSURE] if goal.merits == TOTAL else totals[STREAM, REQUESTS]
-    if is_clocked(goal) and goal.kind == BOUNDS:
-        # Its floor holds for a group that has ever had a candidate, or that the constraint names.
-        present = accounts.state.pooled[: len(totals), MERIT] > 0
-        if len(constraint.named) and constraint.open:
-            named = accounts.directories[f].find(constraint.named)
-            present[named[named >= 0]] = True
-        present = (present | (not constraint.open)) & (clock > 0)
-    present[: HEAD + len(accounts.constraints)] = False
-    rows = np.flatnonzero(present & (records["goal"][: len(totals)] == f))
+    goal, rows = accounts.state.goals[f], _measured(accounts, f, totals)
     gain, merit, exposure = totals[rows].T
-    merit = records["size"][rows] * clock if is_clocked(goal) else merit
+    lower, upper, size = (
+        accounts.state.accounts[name][rows] for name in ("lower", "upper", "size")
+    )
     handed_out = max(totals[SLOTS, EXPOSURE], np.finfo(float).tiny)
-    showing = top * (totals[STREAM, UTILITY] / handed_out if goal.gains == SCORE else 1.0)
+    if is_clocked(goal):
+        merit = size * (handed_out if goal.merits == TOTAL else totals[STREAM, REQUESTS])
     with np.errstate(over="ignore", invalid="ignore"):
+        showing, level = np.full(len(rows), top * (1 + 1e-9)), 1.0
+        if goal.gains == SCORE:  # of a usual item, or of the group's own if they score more
+            showing *= np.fmax(gain / exposure, totals[STREAM, UTILITY] / handed_out)
         measure = np.minimum(gain / merit, np.finfo(float).max)
-        lower, upper, level = records["lower"][rows], records["upper"][rows], 1.0
         if goal.kind != BOUNDS and len(rows):
             # A rare group that one showing has put far ahead is no yardstick for the others.
-            level, upper = measure[np.argmax((gain - showing * (1 - 1e-9)) / merit)], np.inf
-            level = level if (gain >= showing).any() else measure.max()
+            ahead = np.argmax((gain - showing) / merit if (gain > showing).any() else measure)
+            level, upper = measure[ahead], np.inf
         apart = np.fmax(np.fmax(lower * level - measure, measure - upper), 0.0)
         shortfall = apart / level if level else apart
-        counted = np.where(apart * merit < showing * (1 + 1e-9), 0.0, shortfall)
+        counted = np.where(apart * merit < showing, 0.0, shortfall)
     columns = {"share": exposure / handed_out, "measure": measure, "shortfall": counted}
     labels = list(map(accounts.labels.__getitem__, rows.tolist()))
-    return GroupReport(repr(constraint), labels, columns, shortfall)
+    return GroupReport(repr(accounts.constraints[f]), labels, columns, shortfall)
+
+
+def _measured(accounts: Accounts, f: int, totals: np.ndarray) -> np.ndarray:
+    """The accounts of the groups that have a measure under constraint f."""
+    state, constraint, present = accounts.state, accounts.constraints[f], totals[:, MERIT] > 0
+    if is_clocked(state.goals[f]) and state.goals[f].kind == BOUNDS:
+        # A floor holds for a group that has ever had a candidate, or that the constraint names.
+        present = (state.pooled[: len(totals), MERIT] > 0) | (not constraint.open)
+        if constraint.open:
+            named = accounts.directories[f].find(constraint.named)
+            present[named[named >= 0]] = True
+        present &= totals[SLOTS, EXPOSURE] > 0
+    present[: HEAD + len(state.goals)] = False
+    return np.flatnonzero(present & (state.accounts["goal"][: len(totals)] == f))
 
 
 def _in_order(report: GroupReport) -> GroupReport:

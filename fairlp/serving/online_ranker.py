@@ -1,16 +1,18 @@
 """`OnlineRanker`: fair in the totals over a stream of requests, at the cost of a sort each."""
 
+from __future__ import annotations
+
 import copy
 import dataclasses
 import os
 from collections.abc import Hashable, Iterable
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp import _kernels, storage, threads
-from fairlp._kernels.online.state import Request
 from fairlp._kernels.ranker import NO_RULES
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.model.attention import MAX_SLOTS, Cascade, Weights, as_slots
@@ -27,11 +29,12 @@ from fairlp.serving.accounts import Accounts
 from fairlp.serving.merging import merge
 from fairlp.serving.migration import from_format_1
 from fairlp.serving.online_audit import OnlineAudit, audit
-from fairlp.serving.reading import read_request
+from fairlp.serving.reading import end_to_end, ledger_gains, read
 from fairlp.tables.reading.candidates import read_table
 
 MAX_CONSTRAINTS = 16
 
+_NO_RULES = NO_RULES[:]
 _ADVICE = 'Pass on_infeasible="closest" to come as near as the candidates allow.'
 
 
@@ -113,9 +116,9 @@ class OnlineRanker:
             raise InputError("rules do not work under Cascade attention. Use position weights.")
         if self._rules and self._asked:
             check_rules(self._rules, self._asked)
-        steered = _as_steered([c for c in self.constraints if not isinstance(c, Rule)])
-        self._sessions = [c for c in self.constraints if hasattr(c, "ledger")]
-        self._accounts = Accounts(steered, self.discount, as_seed(rng))
+        grouped = _on_groups([c for c in self.constraints if not isinstance(c, Rule)])
+        self._ledgers = {f: c.ledger for f, c in enumerate(grouped) if hasattr(c, "ledger")}
+        self._accounts = Accounts(grouped, self.discount, as_seed(rng))
         self._lock = threads.Lock()
 
     def rank(
@@ -182,15 +185,18 @@ class OnlineRanker:
     def _request(
         self, scores: ArrayLike, groups: Any, k: int | None
     ) -> tuple[Lists, Groups, Rulebook | None]:
-        lists, layout = as_lists(scores, 1, k, self.position_weights, attention=self.attention)
+        lists, layout = as_lists(
+            scores, 1, k, self.position_weights, None, "scores", self.attention
+        )
         found = Groups(groups, layout, scores)
         if lists.slots.stop:
             compile_problem(lists, found, ())  # for its limit on the size
-        if not self._rules:
-            return lists, found, None
-        if lists.slots.asked < self._asked:  # a request with fewer slots is a short list to a rule
-            lists = lists._replace(slots=lists.slots._replace(asked=self._asked))
-        return lists, found, compile_rules(self._rules, lists, found)
+        rules, slots = self._rules, lists.slots
+        if rules and slots.asked < self._asked:
+            # To a rule, a request with fewer slots is a short list. One on later slots is void.
+            rules = _reaching(rules, slots.asked, self._asked)
+            lists = lists._replace(slots=slots._replace(asked=self._asked))
+        return lists, found, compile_rules(rules, lists, found) if rules else None
 
     def _serve(
         self,
@@ -202,21 +208,28 @@ class OnlineRanker:
         record: bool,
         time: float | None,
     ) -> None:
-        if time is not None and not self._sessions:
+        if time is not None and not self._ledgers:
             raise InputError("time is for the ledger of a MultiSession, and this ranker has none")
         slots = lists.slots
-        laws, filled = (NO_RULES, slots.k) if rules is None else (rules.arrays, rules.filled[0])
+        laws, filled = (_NO_RULES, slots.k) if rules is None else (rules.arrays[:], rules.filled[0])
         with self._lock:
             accounts, recorded = self._claim(), False
             try:
-                for session in self._sessions:
-                    session.ledger.balance.next_time(time)
-                entries = read_request(accounts, lists, groups)
-                request = Request(
-                    lists.scores, *entries, slots.position_weights, slots.stop, filled
+                for ledger in self._ledgers.values():
+                    ledger.balance.next_time(time)
+                found = [read(accounts, f, lists, groups) for f in range(len(accounts.directories))]
+                account, first, weight = end_to_end(found, len(lists.scores))
+                asked = (
+                    lists.scores,
+                    account,
+                    first,
+                    weight,
+                    slots.position_weights,
+                    slots.stop,
+                    filled,
                 )
                 if not _kernels.online.serve(
-                    accounts.state, request, laws, ranking, choose, record
+                    accounts.state[:], asked, laws, ranking, choose, record
                 ):
                     raise rules.runaway(0)  # type: ignore[union-attr]
                 recorded = record
@@ -225,8 +238,8 @@ class OnlineRanker:
                     accounts.keep() if recorded else accounts.undo()
             if record and accounts.young:
                 accounts.come_of_age()
-            for session in self._sessions if record else ():
-                session.ledger.add(_gains(session, lists, groups, ranking), time)
+            for f, ledger in self._ledgers.items() if record else ():
+                ledger.add(ledger_gains(ledger, accounts, found[f], lists, ranking), time)
 
     def _claim(self) -> Accounts:
         """The accounts, under a name of their own if this process is a fork."""
@@ -271,10 +284,13 @@ class OnlineRanker:
             "position_weights": self.position_weights,
             "attention": self.attention,
         }
-        if not columns:
+        if not columns and not (past_groups is None and hasattr(past_scores, "columns")):
             lists, groups = fitting.read_past(past_scores, past_groups, items, **slots)
         elif "query" not in columns or not columns.keys() <= {"query", "item", "score", "group"}:
-            raise InputError(f"a table takes query=, item=, score= and group=, not {list(columns)}")
+            raise InputError(
+                "a table needs query=, and takes item=, score= and group=, but the columns given "
+                f"are {list(columns)}. Scores need past_groups."
+            )
         elif past_groups is not None or items is not None:
             raise InputError("a table has its groups and items in the columns group= and item=")
         else:
@@ -331,7 +347,7 @@ class OnlineRanker:
         if self._accounts.wasteful:
             self._accounts = self._accounts.compacted()
 
-    def merge(self, *others: "OnlineRanker") -> Self:
+    def merge(self, *others: OnlineRanker) -> Self:
         """Take in the requests that other workers have served, and return this ranker.
 
         No request counts twice, however often and by whatever route it arrives, and also when
@@ -376,7 +392,9 @@ class OnlineRanker:
         At a path, a kill leaves the old file or the new one.
         """
         with self._lock:  # a ledger must agree with the accounts; the rest can be written later
-            sessions = {id(c): stored.constraint_to_json(c) for c in self._sessions}
+            sessions = {
+                id(c): stored.constraint_to_json(c) for c in self.constraints if c.sequential
+            }
             snapshot = self._accounts.snapshot()
         constraints = [
             sessions.get(id(c)) or stored.constraint_to_json(c) for c in self.constraints
@@ -435,7 +453,13 @@ class OnlineRanker:
         return f"OnlineRanker({list(self.constraints)}, k={self.k}, discount={self.discount:g})"
 
 
-def _as_steered(constraints: list[Any]) -> list[GroupConstraint]:
+@lru_cache(maxsize=1024)
+def _reaching(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[Rule, ...]:
+    """The rules that ask something of the first `slots` of `k`."""
+    return tuple(rule for rule in rules if any(bound.begin < slots for bound in rule.bounds(k)))
+
+
+def _on_groups(constraints: list[Any]) -> list[GroupConstraint]:
     """Refuse the constraints that make sense for one request only."""
     if len(constraints) > MAX_CONSTRAINTS:
         raise InputError(
@@ -456,13 +480,3 @@ def _as_steered(constraints: list[Any]) -> list[GroupConstraint]:
     if len({id(session.ledger) for session in sessions}) < len(sessions):
         raise InputError("each MultiSession needs its own ledger, or requests would count twice")
     return constraints
-
-
-def _gains(
-    session: GroupConstraint, lists: Lists, groups: Groups, ranking: np.ndarray
-) -> np.ndarray:
-    """What `ranking` gives each group of a ledger."""
-    shown, slots = lists.scores[ranking], lists.slots
-    gains = shown * slots.position_weights[: len(shown)]
-    gains = gains * slots.reach(shown) if slots.stop else gains
-    return session.measures(lists, groups).take(ranking).totals(lists, gains)[0]

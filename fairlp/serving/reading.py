@@ -11,83 +11,110 @@ from fairlp.model.inputs import as_array
 from fairlp.model.lists import Lists
 from fairlp.model.members import Members, starts_of
 from fairlp.serving.accounts import Accounts
+from fairlp.serving.directory import NO_GROUP, Directory
 
-_NO_FIRST, _NO_WEIGHT = np.empty(0, np.int64), np.empty(0)
+PLAIN = np.empty(0, np.int64), np.empty(0)  # a `Request`'s `first` and `weight`, for plain labels
+
+Entries = np.ndarray | Members  # each candidate's account, or its row of accounts and weights
+
 _INT64 = np.dtype(np.int64)
 
 
-def read_request(
-    accounts: Accounts, lists: Lists, groups: Groups
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The `account`, `first` and `weight` of a `Request`. New groups' accounts are on trial."""
-    found: list[Any] = [_read(accounts, f, lists, groups) for f in range(len(accounts.constraints))]
-    if Members not in map(type, found):
-        joined = found[0] if len(found) == 1 else np.concatenate([np.empty(0, np.int32), *found])
-        return joined, _NO_FIRST, _NO_WEIGHT
-    n = len(lists.scores)
-    rows = [m if type(m) is Members else Members(np.arange(n + 1), m, np.ones(n)) for m in found]
-    first, account, weight = zip(*rows, strict=True)
-    lengths = np.concatenate(list(map(np.diff, first)))
-    return np.concatenate(account), starts_of(lengths), np.concatenate(weight)
-
-
-def _read(accounts: Accounts, f: int, lists: Lists, groups: Groups) -> np.ndarray | Members:
-    """Each candidate's account under constraint f, or its row of accounts and weights."""
-    constraint = accounts.constraints[f]
-    source: Any
-    if type(constraint).measures is not GroupConstraint.measures:
-        source = constraint.measures(lists, groups)
-    else:  # as that method does, but it would go through every label that the constraint names
-        if "score" in (constraint.gain, constraint.merit):
+def read(accounts: Accounts, f: int, lists: Lists, groups: Groups) -> Entries:
+    """The candidates' entries under constraint f. New groups' accounts are on trial."""
+    directory = accounts.directories[f]
+    constraint = directory.constraint
+    source: Any = None
+    # A constraint's own `measures` would go through every label that it names.
+    usual = type(constraint).measures is GroupConstraint.measures
+    if usual or hasattr(constraint, "ledger"):  # a ledger's only adds a check of new labels
+        if constraint.gain == "score" or constraint.merit == "score":
             require_merit(lists.scores, constraint, groups)
-        if (found := _plain(accounts, f, groups)) is not None:
+        labels = _column(groups, constraint.on)
+        if labels is not None and (found := _known(directory, labels)) is not None:
             return found
-        source = groups.attribute(constraint.on, constraint.missing)
-    table = np.append(accounts.resolve(f, source.labels), np.int32(-1))
+        if usual and labels is not None and _only_simple_are_new(directory, labels):
+            return accounts.resolve(f, labels if type(labels) is list else labels.tolist())
+        source = groups.attribute(constraint.on, constraint.missing) if usual else None
+    source = source or constraint.measures(lists, groups)
+    table = np.append(accounts.resolve(f, source.labels), np.int32(NO_GROUP))
     if source.members is None:
         return table[source.codes]
     rows = source.members.take(source.codes)
     return rows._replace(group=table[rows.group])
 
 
-def _plain(accounts: Accounts, f: int, groups: Groups) -> np.ndarray | None:
-    """The accounts of a column of known labels, text and integers; None for any other."""
-    directory, labels = accounts.directories[f], _column(groups, accounts.constraints[f].on)
-    if type(labels) is np.ndarray:
-        if labels.dtype is _INT64 or (labels.dtype.kind in "iu" and labels.itemsize < 8):
-            if labels.dtype is not _INT64 or not labels.flags.carray:
-                labels = np.array(labels, np.int64)
-            if (found := directory.find_integers(labels)) is not None:
-                return found
-        labels = labels.tolist() if labels.dtype.kind in "biufUOT" else None
-    if labels is None:
-        return None
-    try:
-        return np.fromiter(map(directory.index.__getitem__, labels), np.int32, len(labels))
-    except (KeyError, TypeError):
-        pass
-    try:
-        new = [labels[at] for at in np.flatnonzero(directory.find(labels) == UNKNOWN).tolist()]
-    except TypeError:  # an item has several labels
-        return None
-    clean = all(type(label) is int or (type(label) is str and label.strip()) for label in new)
-    return accounts.resolve(f, labels) if clean else None
+def end_to_end(found: list[Any], n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A `Request`'s `account`, `first` and `weight`, from each constraint's entries."""
+    if Members not in map(type, found):
+        account = found[0] if len(found) == 1 else np.concatenate([np.empty(0, np.int32), *found])
+        return account, PLAIN[0], PLAIN[1]
+    rows = [m if type(m) is Members else Members(np.arange(n + 1), m, np.ones(n)) for m in found]
+    first, accounts, weight = zip(*rows, strict=True)
+    lengths = np.concatenate(list(map(np.diff, first)))
+    return np.concatenate(accounts), starts_of(lengths), np.concatenate(weight)
 
 
-def _column(groups: Groups, on: Any) -> np.ndarray | list[Any] | None:
-    """The candidates' entries in a flat column, as they are."""
+def ledger_gains(
+    ledger: Any, accounts: Accounts, entries: Entries, lists: Lists, ranking: np.ndarray
+) -> np.ndarray:
+    """What `ranking` gives each group of a `Ledger`."""
+    shown, slots = lists.scores[ranking], lists.slots
+    gains = shown * slots.position_weights[: len(shown)]
+    gains = gains * slots.reach(shown) if slots.stop else gains
+    if isinstance(entries, Members):
+        first, numbers, weight = entries.take(ranking)
+        gains = weight * np.repeat(gains, np.diff(first))
+    else:
+        numbers = entries[ranking]
+    totals = dict.fromkeys(ledger.labels, 0.0)
+    for account, gain in zip(numbers.tolist(), gains.tolist(), strict=True):
+        if account >= 0:
+            totals[accounts.labels[account]] += gain
+    return np.fromiter(totals.values(), float, len(totals))
+
+
+def _column(groups: Groups, on: Any) -> Any:
+    """The candidates' entries in a flat column: a list, an array of int64, or else None."""
     if type(on) is tuple:
         return None
-    column, (shape, kept) = groups.column(on), groups.layout[:2]
-    if type(column) is list:
-        if len(column) != shape[0]:
+    column, layout = groups.column(on), groups.layout
+    if type(column) is not np.ndarray:
+        if type(column) is list and len(column) == layout.shape[0]:
+            kept = layout.kept
+            return column if kept is None else list(map(column.__getitem__, kept.tolist()))
+        if not hasattr(column, "to_numpy"):
             return None
-        return column if kept is None else list(map(column.__getitem__, kept.tolist()))
-    if hasattr(column, "to_numpy"):
-        groups.require_aligned(
-            pandas_axes(column, 1), "groups" if on is None else f"groups[{on!r}]"
-        )
+        name = "groups" if on is None else f"groups[{on!r}]"
+        groups.require_aligned(pandas_axes(column, 1), name)
         column = as_array(column, nested=True)
-    if type(column) is not np.ndarray or column.shape != shape:
+    if column.shape != layout.shape:
         return None
-    return column if kept is None else column[kept]
+    if layout.kept is not None:
+        column = column[layout.kept]
+    if column.dtype is _INT64 and column.flags.carray:
+        return column
+    if column.dtype.kind in "iu" and column.dtype != np.uint64:
+        return np.array(column, np.int64)
+    return column.tolist() if column.dtype.kind in "bufUOT" else None
+
+
+def _known(directory: Directory, labels: Any) -> np.ndarray | None:
+    """The labels' accounts, if they have all been seen before."""
+    if type(labels) is not list:
+        return directory.find_integers(labels)
+    try:
+        return np.fromiter(map(directory.index.__getitem__, labels), np.int32, len(labels))
+    except (KeyError, TypeError):  # a label is new, or an item has several
+        return None
+
+
+def _only_simple_are_new(directory: Directory, labels: Any) -> bool:
+    """Whether each new label is an integer or text, and so needs no cleaning."""
+    if type(labels) is not list:
+        return True
+    try:
+        new = [labels[at] for at in np.flatnonzero(directory.find(labels) == UNKNOWN).tolist()]
+    except TypeError:
+        return False
+    return all(type(label) is int or (type(label) is str and label.strip()) for label in new)

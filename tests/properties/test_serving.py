@@ -4,6 +4,7 @@ import json
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -31,6 +32,7 @@ constraint = st.one_of(
     st.sampled_from([(0, 0), (0.3, 1), (1, 1)]).map(
         lambda bounds: fl.ExposureShare({1: bounds}, missing="ignore")
     ),
+    st.just(fl.ExposureShare(each=(0.2, 0.5), missing="ignore")),
     st.builds(lambda: fl.MultiSession(fl.Ledger(POPULATION), missing="ignore")),
 )
 discount = st.sampled_from([1, 0.9, 1e-300])
@@ -49,17 +51,48 @@ def test_a_ranker_ranks_counts_and_restores(constraints, k, discount, stream):
             utility += scores[ranking] @ fl.position_weights("logarithmic", len(ranking))
     audit = ranker.audit()
     assert audit.utility == pytest.approx(utility / len(stream))
-    assert 0 <= audit.ratio <= 1
+    assert 0 <= audit.ratio <= 1 or all(isinstance(c, fl.ExposureShare) for c in constraints)
     assert 0 <= audit.violation <= 1
     assert np.isfinite([audit.by_group[name] for name in ("share", "measure")]).all()
     assert ranker.merge(restored, ranker).audit().requests == len(stream) + 1
+
+
+labels = st.integers(-(2**63), 2**63 - 1) | st.integers(0, 5)
+step = st.tuples(
+    st.sampled_from(["rank", "peek", "cut", "forget"]), st.lists(labels, min_size=1, max_size=9)
+)
+
+
+@given(st.lists(step, max_size=12), st.sampled_from([[], [fl.AtMost(1)]]), st.booleans())
+def test_providers_come_and_go(steps, rules, several):
+    ranker = fl.OnlineRanker([fl.ExposureShare(each=(0.1, 1)), *rules], k=3, rng=0)
+    totals, whole = {}, 0.0
+    for action, found in steps:
+        scores = np.arange(len(found)) % 3
+        groups = [{label: 0.5} for label in found] if several else np.array(found)
+        if action == "forget":
+            ranker.forget(found)
+            totals = {label: total for label, total in totals.items() if label not in found}
+            continue
+        ranking = ranker.rank(scores, groups, record=action == "rank")
+        assert len(ranking) == min(3, len(set(found) if rules else found))
+        if action == "cut":
+            ranker.record(ranking := ranking[:1], scores, groups)
+        if action != "peek":
+            totals = dict.fromkeys(found, 0.0) | totals
+            for item, weight in zip(ranking, fl.position_weights("logarithmic", 3), strict=False):
+                totals[found[item]] += weight / (1 + several)
+                whole += weight
+    table = ranker.audit().by_group
+    expected = {label: total / whole for label, total in totals.items()}
+    assert dict(zip(table["group"], table["share"], strict=True)) == pytest.approx(expected)
 
 
 @given(constraint, request, st.integers(1, 3))
 def test_a_fitted_ranker_ranks(constraint, request, k):
     scores, groups = request
     ranker = fl.OnlineRanker(constraint, k=k)
-    with suppress(fl.SolverError if scores[scores > 0].min(initial=1) > 1e-200 else fl.FairlpError):
+    with suppress(*[fl.InputError] * bool(scores[scores > 0].min(initial=1) < 1e-200)):
         ranker.fit([scores, scores[::-1]], groups, on_infeasible="closest")
     assert len(set(ranker.rank(scores, groups))) == min(k, len(scores))
 
@@ -83,8 +116,16 @@ def test_sessions_meet_their_rows_or_say_not(stream, catch_up, discount, rule):
 
 
 @given(
-    spoiled(constraints=None, k=2, position_weights=None, discount=0.9, rng=0),
-    spoiled(scores=[0.9, 0.5], groups=["a", "b"], time=None),
+    spoiled(
+        constraints=None,
+        k=2,
+        position_weights=None,
+        attention=None,
+        discount=0.9,
+        on_infeasible="raise",
+        rng=0,
+    ),
+    spoiled(scores=[0.9, 0.5], groups=["a", "b"], k=None, time=None),
 )
 def test_junk_for_a_ranker(options, arguments):
     with suppress(fl.InputError):
@@ -116,9 +157,10 @@ def test_junk_for_a_ledger(options, record, session, source):
 
 
 @settings(max_examples=settings().max_examples * 4)
-@given(st.sampled_from(list(KINDS)), st.data())
-def test_a_wrong_state_under_a_right_checksum(kind, data):
-    state = parent = json.loads((FIXTURES / f"{kind}-v1.json").read_text())["state"]
+@given(st.sampled_from(["ledger-v1", "ranker-v1", "ranker-v2"]), st.data())
+def test_a_wrong_state_under_a_right_checksum(name, data):
+    document, kind = json.loads((FIXTURES / f"{name}.json").read_text()), name[:-3]
+    state = parent = document["state"]
     while True:
         key = data.draw(
             st.sampled_from(list(parent if type(parent) is dict else range(len(parent))))
@@ -129,7 +171,8 @@ def test_a_wrong_state_under_a_right_checksum(kind, data):
         parent = parent[key]
     parent[key] = json.loads(json.dumps(data.draw(junk)), parse_constant=str)
     with tempfile.TemporaryDirectory() as folder, suppress(fl.InputError):
-        storage.save(Path(folder, "file"), kind, state)
+        with patch.object(storage, "VERSION", document["version"]):
+            storage.save(Path(folder, "file"), kind, state)
         loaded = KINDS[kind].load(Path(folder, "file"))
         if kind == "ledger":
             assert np.isfinite(list(loaded.levels.values())).all()

@@ -19,7 +19,7 @@ HORIZON = 2000.0  # t stops here, so that an old ranker still follows drift
 EXPIRY = 250.0  # requests over which credit against a bound fades
 PATIENCE = 100.0  # requests without a candidate, after which a population stops counting
 MAJOR = 0.05  # a group is large from this part of all that is due
-LEAD = 0.06  # a floor is aimed at so much too high, up to one showing, as a price lags its debt
+LEAD = 0.1  # a floor is aimed at so much too high, up to one showing, as a price lags its debt
 
 
 @step
@@ -99,11 +99,11 @@ def _stiffen(
         part = account.merit / max(goal.merit, account.merit)
         owed = account.lower * part * goal.gain
     # The same debt is a greater part of what a small group is due.
-    visit.stiffness, visit.due = unit * (1 + 0.2 / (0.005 + part)), account.merit
+    visit.stiffness, visit.due = unit * (1 + 0.2 / (0.008 + part)), account.merit
     if part < MAJOR and owed > account.gain:  # owed half a showing and given none, it is shown
-        visit.stiffness += 4 * (1 - account.gain / owed) ** 8 / showing
+        visit.stiffness += 4 * (1 - account.gain / owed) ** 6 / showing
     if _sets_level(goal, account) and not is_clocked(goal):  # this request's own merit is noisy
-        visit.due = max(account.merit - 0.7 * visit.merit, 0.3 * account.merit)
+        visit.due = account.merit - 0.3 * visit.merit
 
 
 @step
@@ -214,8 +214,7 @@ def learn(goal: Record, now: float, most: float, accounts: Array, visits: Array)
         account, visit = accounts[j], visits[j]
         push = visit.pressure - account.integral
         if abs(visit.pressure) <= most:
-            rate = (INTEGRATING + 0.3 / (now + 100)) * (now - account.seen)
-            account.integral += min(rate, 0.05) * push
+            account.integral += min(INTEGRATING * (now - account.seen), 0.1) * push
         elif j and _sets_level(goal, account) and merit > 0 and push != 0:
             due = gain * (visit.merit / merit) * (account.lower if push < 0 else 1.0)
             lost = visit.stiffness * (visit.gain - due) / push

@@ -27,11 +27,12 @@ from fairlp._kernels.ranker import Ranker, Rules, best_ranking, new_ranker, slot
 class _Deck(NamedTuple):
     """The candidates in random order, since the ranker gives ties to the first."""
 
-    order: Array
+    luck: np.uint64
+    order: Array  # begins with -1 until it is shuffled
     codes: Array
     scores: Array
-    worth: Array
-    bonus: Array
+    keys: Array
+    zeros: Array
 
 
 class _Size(NamedTuple):
@@ -43,29 +44,32 @@ class _Size(NamedTuple):
 
 @kernel
 def serve(
-    state: State, request: Request, rules: Rules, ranking: Array, choose: bool, record: bool
+    held: tuple, asked: tuple, laws: tuple, ranking: Array, choose: bool, record: bool
 ) -> bool:
     """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`.
 
-    Returns False, with the state unchanged, if a search under `rules` passed its limit.
+    The first arguments are the fields of a `State`, a `Request` and `Rules`: numba takes plain
+    tuples in half the time. Returns False, with the state unchanged, if a search under the rules
+    passed its limit.
     """
+    state, request = State(*held), Request(*asked)
     scores, slots = request.scores, request.slots
-    ranker = new_ranker(slots, slots, request.stop, len(scores), rules)
-    deck, work = _allocate(state, request, rules)
+    ranker = new_ranker(slots, slots, request.stop, len(scores), Rules(*laws))
+    deck, work = _allocate(state, request, len(ranker.rules.codes))
     work.scales[0].requests += 1
-    _shuffle(
-        deck, scores, rules, np.uint64(state.seed) ^ advance(np.uint64(work.scales[0].requests))
-    )
-    if not _rank(ranker, deck, work.costs, 0.0, work.greedy):
+    if not _rank(ranker, deck, scores, scores, work.greedy):
         return False
     greedy = work.greedy[: len(ranking)]
     slot_exposure(ranker, slots, scores, greedy, work.greedy_exposure)
     size = _size_up(state, scores, greedy, work)
+    # Where a shift of all scores changes nothing, it keeps the digits of small prices.
+    origin = 0.0 if request.stop else size.last
+    for i in range(len(scores)):
+        work.keys[i] = scores[i] - origin
     for f in range(len(work.goals)):
         visit_accounts(state, request, work, f)
         charge(request, work, f)
-    # Where a shift of all scores changes nothing, it keeps the digits of small prices.
-    if choose and not _rank(ranker, deck, work.costs, 0.0 if request.stop else size.last, ranking):
+    if choose and not _rank(ranker, deck, scores, work.keys, ranking):
         return False
     if record:
         slot_exposure(ranker, slots, scores, ranking, work.exposure)
@@ -76,48 +80,68 @@ def serve(
 
 
 @inline
-def _allocate(state: State, request: Request, rules: Rules) -> tuple[_Deck, Work]:
+def _allocate(state: State, request: Request, codes: int) -> tuple[_Deck, Work]:
     n, goals, entries = len(request.scores), len(state.goals), len(request.account)
     visits = min(entries + goals, len(state.accounts))
-    reals, by_slot = np.zeros((5, n)), np.zeros((2, len(request.slots)))
-    codes = np.empty(len(rules.codes), np.int32)
-    return _Deck(np.zeros(n, np.int64), codes, reals[0], reals[1], reals[2]), Work(
+    reals, by_slot = np.empty((5, n)), np.empty((2, len(request.slots)))
+    longs, shorts = np.empty(2 * n + goals + 1, np.int64), np.empty(entries + codes, np.int32)
+    longs[0], longs[2 * n] = -1, 0
+    for i in range(n):
+        reals[2, i] = 0.0
+    luck = np.uint64(state.seed) ^ advance(np.uint64(state.scales[0].requests))
+    return _Deck(luck, longs[:n], shorts[entries:], reals[0], reals[1], reals[2]), Work(
         goals=state.goals.copy(),
         scales=state.scales.copy(),
         accounts=np.empty(visits, ACCOUNT),
         visits=np.empty(visits, VISIT),
-        starts=np.zeros(goals + 1, np.int64),
-        entries=np.empty(entries, np.int32),
+        starts=longs[2 * n :],
+        entries=shorts[:entries],
         counted=reals[3],
-        costs=reals[4],
-        greedy=np.empty(request.filled, np.int64),
+        keys=reals[4],
+        greedy=longs[n : n + request.filled],
         greedy_exposure=by_slot[0],
         exposure=by_slot[1],
     )
 
 
 @step
-def _shuffle(deck: _Deck, scores: Array, rules: Rules, luck: np.uint64) -> None:
+def _rank(ranker: Ranker, deck: _Deck, scores: Array, keys: Array, ranking: Array) -> bool:
+    """The best ranking by `keys`. A sort that meets no tie needs no shuffle."""
+    if deck.order[0] < 0:
+        if ranker.plain and ranker.falling:
+            best_ranking(ranker, 0, keys, deck.zeros, scores, deck.codes, ranking)
+            if not _has_tie(keys, ranking):
+                return True
+        _shuffle(deck, scores, ranker.rules.codes)
+    for i in range(len(keys)):
+        deck.keys[i] = keys[np.uint64(deck.order[i])]
+    found = best_ranking(ranker, 0, deck.keys, deck.zeros, deck.scores, deck.codes, ranking)
+    for j in range(len(ranking)):
+        ranking[j] = deck.order[ranking[j]]
+    return found
+
+
+@step
+def _has_tie(keys: Array, ranking: Array) -> bool:
+    last, ties = keys[ranking[-1]], -1
+    for i in range(len(keys)):
+        ties += keys[i] == last
+    for j in range(1, len(ranking)):
+        ties += keys[ranking[j - 1]] == keys[ranking[j]]
+    return ties > 0
+
+
+@step
+def _shuffle(deck: _Deck, scores: Array, codes: Array) -> None:
     order, half = deck.order, np.uint64(32)
     for i in range(len(order)):
-        j = (advance(np.add(luck, np.uint64(i))) >> half) * np.uint64(i + 1) >> half
+        j = (advance(np.add(deck.luck, np.uint64(i))) >> half) * np.uint64(i + 1) >> half
         order[i] = order[j]
         order[j] = i
     for i in range(len(order)):
         deck.scores[i] = scores[np.uint64(order[i])]
-    for i in range(len(deck.codes)):
-        deck.codes[i] = rules.codes[order[i]]
-
-
-@step
-def _rank(ranker: Ranker, deck: _Deck, costs: Array, origin: float, ranking: Array) -> bool:
-    """The best ranking by score less cost."""
-    for i in range(len(costs)):
-        deck.worth[i] = deck.scores[i] - origin - costs[np.uint64(deck.order[i])]
-    found = best_ranking(ranker, 0, deck.worth, deck.bonus, deck.scores, deck.codes, ranking)
-    for j in range(len(ranking)):
-        ranking[j] = deck.order[ranking[j]]
-    return found
+    for i in range(len(codes)):
+        deck.codes[i] = codes[order[i]]
 
 
 @step
@@ -130,7 +154,8 @@ def _size_up(state: State, scores: Array, greedy: Array, work: Work) -> _Size:
         exposure += work.greedy_exposure[j]
         top, last = max(top, scores[greedy[j]]), min(last, scores[greedy[j]])
     below, level = -np.inf, 0
-    for score in scores:
+    for i in range(len(scores)):
+        score = scores[i]
         total += score
         lowest = score if score < lowest else lowest
         under = score if score < last else -np.inf

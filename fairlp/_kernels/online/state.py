@@ -103,7 +103,7 @@ class Work(NamedTuple):
     starts: Array
     entries: Array  # each entry's visit, counted from its goal's first
     counted: Array  # the scores, clipped
-    costs: Array  # what the prices take from each score
+    keys: Array  # the scores, less their prices
     greedy: Array  # the best lawful ranking by score
     greedy_exposure: Array  # by slot
     exposure: Array  # of the ranking shown

@@ -42,7 +42,7 @@ def visit_accounts(state: State, request: Request, work: Work, f: int) -> None:
 
 @step
 def charge(request: Request, work: Work, f: int) -> None:
-    """Add goal f's prices to the costs."""
+    """Take goal f's prices from the keys."""
     goal, scales, (accounts, visits) = work.goals[f], work.scales[0], _of_goal(work, f)
     top = 0.0
     for weight in request.slots:
@@ -54,9 +54,9 @@ def charge(request: Request, work: Work, f: int) -> None:
         gain = spread * min(work.counted[i] * per_score, 1e12) if goal.gains == SCORE else spread
         for entry in _entries(request, f, i):
             price = visits[np.uint32(work.entries[entry])].price
-            work.costs[i] += gain * price * _weight(request, entry)
+            work.keys[i] -= gain * price * _weight(request, entry)
     for i in range(len(request.scores) if outside else 0):
-        work.costs[i] += spread * outside if _is_outside(request, work, f, i) else 0.0
+        work.keys[i] -= spread * outside if _is_outside(request, work, f, i) else 0.0
 
 
 @step

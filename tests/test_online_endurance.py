@@ -1,0 +1,127 @@
+"""An online ranker that has run for long, on what recommenders really emit."""
+
+import numpy as np
+import pytest
+
+import fairlp as fl
+from tests.reference import RATIOS
+from tests.streams import exposure, loaded, saved, serve, share, stream
+
+TREATMENT, IMPACT = fl.DisparateTreatment(), fl.DisparateImpact()
+
+
+def true_ratio(constraint, shown, scores, groups):
+    gains = shown * scores if constraint == IMPACT else shown
+    measures = np.bincount(groups.ravel(), gains.ravel()) / np.bincount(
+        groups.ravel(), scores.ravel()
+    )
+    return measures.min() / measures.max()
+
+
+@pytest.mark.parametrize("constraint", [TREATMENT, IMPACT], ids=repr)
+@pytest.mark.parametrize("absurd", [1e3, 1.7e9, 1e100])
+@pytest.mark.parametrize("before", [0, 3, 1000])
+def test_one_absurd_score_holds_no_group_back_for_long(constraint, absurd, before):
+    ranker = fl.OnlineRanker(constraint, k=1, rng=0)
+    for _ in range(before):
+        ranker.rank([0.5, 0.5], ["a", "b"])
+    ranker.rank([absurd, 0.5], ["a", "b"])
+    ranker = loaded(saved(ranker))
+    shown = [ranker.rank([0.5, 0.5], ["a", "b"])[0] for _ in range(1000)]
+    assert np.mean(shown[300:500]) == pytest.approx(0.5, abs=0.05)
+    assert np.mean(shown) == pytest.approx(0.5, abs=0.06)
+    assert ranker.audit().clipped == 1
+    assert ranker.audit().violation < 0.02
+    assert "absurd scores clipped: 1" in repr(ranker.audit())
+
+
+def test_a_whole_group_of_absurd_scores_is_clipped_also_for_other_workers():
+    scores, groups = stream(1500, shares=(0.5, 0.5))
+    scores[100, groups[100] == 0] = 1.7e9
+    first, second = (fl.OnlineRanker(TREATMENT, k=5, rng=0) for _ in range(2))
+    serve(first, scores[:200], groups[:200])
+    serve(second, scores[200:400], groups[200:400])
+    rankings = serve(second.merge(first), scores[400:], groups[400:])
+    assert share(rankings[500:], groups[900:], 1) == pytest.approx(0.8 / 1.8, abs=0.03)
+    assert second.audit().clipped == np.count_nonzero(groups[100] == 0)
+
+
+@pytest.mark.parametrize(("constraint", "kept"), [(TREATMENT, 0.94), (IMPACT, 0.985)], ids=repr)
+def test_heavy_tails(constraint, kept):
+    """One score may outweigh a thousand requests, so this is about the median stream."""
+    figures = []
+    for rng in map(np.random.default_rng, range(5)):
+        groups = rng.integers(0, 3, (4000, 40))
+        scores = rng.pareto(1.1, groups.shape) * 0.8**groups
+        shown = exposure(serve(fl.OnlineRanker(constraint, k=5, rng=0), scores, groups))
+        best = fl.solve_batch(scores, groups, constraint, k=5, scope="pooled").utility.sum()
+        figures.append(
+            (true_ratio(constraint, shown, scores, groups), (shown * scores).sum() / best)
+        )
+    assert (np.median(figures, axis=0) > (0.97, kept)).all()
+
+
+@pytest.mark.parametrize("constraint", [TREATMENT, IMPACT], ids=repr)
+def test_the_scale_rises_and_the_groups_swap_places(constraint):
+    rng = np.random.default_rng(0)
+    groups, late = rng.integers(0, 2, (4000, 40)), np.arange(4000)[:, None] >= 2000
+    scores = rng.random(groups.shape) * 0.5 ** (groups ^ late) * 100.0**late
+    shown = exposure(serve(fl.OnlineRanker(constraint, k=5, rng=0), scores, groups))
+    assert true_ratio(constraint, shown, scores, groups) > 0.99
+
+
+@pytest.mark.parametrize("favoured", [2000, 10_000])
+@pytest.mark.parametrize(
+    ("constraint", "least"),
+    [
+        (fl.ExposureShare({"b": (0.1, 1)}), 0.1),
+        (fl.ExposureShare({"b": (0.01, 1)}), 0.01),
+        (fl.ExposureShare({"a": (0, 0.9)}), 0.1),
+        (fl.DemographicParity(0.25), 0.2),
+    ],
+    ids=repr,
+)
+def test_credit_from_a_good_time_runs_out(constraint, least, favoured):
+    ranker = fl.OnlineRanker(constraint, k=1, rng=0)
+    for _ in range(favoured):
+        ranker.rank([0.5, 0.9], ["a", "b"])
+    shown = [ranker.rank([0.9, 0.5], ["a", "b"])[0] for _ in range(3000)]
+    assert np.mean(shown[2000:]) >= 0.95 * least
+    assert np.mean(shown[2000:]) <= 1.5 * least
+
+
+@pytest.mark.parametrize("kind", RATIOS)
+@pytest.mark.parametrize("score", [0.01, 5.0])
+def test_a_stray_label_raises_no_alert(kind, score):
+    ranker, (scores, groups) = fl.OnlineRanker(kind(), k=5, rng=0), stream(2000)
+    scores[1000, 0], groups[1000, 0] = score, 7
+    serve(ranker, scores, groups)
+    assert ranker.audit().violation < 0.01
+    assert 7 in ranker.audit().by_group["group"]
+
+
+@pytest.mark.parametrize("kind", RATIOS[:2])
+@pytest.mark.parametrize(("n", "k"), [(40, 5), (100, 10)])
+def test_a_rare_group_is_shown_when_it_is_owed_a_showing(kind, n, k):
+    ranker, (scores, groups) = fl.OnlineRanker(kind(), k=k, rng=0), stream(5000, n=n)
+    groups[300::550, 0], scores[300::550, 0] = 7, 0.45
+    shown = np.take_along_axis(groups, serve(ranker, scores, groups), 1)
+    assert np.count_nonzero(shown == 7) in (1, 2)
+    assert ranker.audit().violation < 0.01
+
+
+def test_less_than_a_showing_is_listed_apart_and_more_is_a_violation():
+    ranker = fl.OnlineRanker(fl.ExposureShare({"b": (0.3, 1)}), k=1)
+    for _ in range(3):
+        ranker.rank([1], ["a"])
+    assert (ranker.audit().violation, ranker.audit().waiting) == (0, ["b"])
+    assert "within one showing: b" in repr(ranker.audit())
+    ranker.rank([1], ["a"])
+    assert (ranker.audit().violation, ranker.audit().waiting) == (pytest.approx(0.3), [])
+
+
+def test_a_group_that_is_shut_out_is_a_violation():
+    ranker = fl.OnlineRanker(k=1)
+    for _ in range(5):
+        ranker.record([0], [0.9, 0.5], ["a", "b"])
+    assert (ranker.audit().violation, ranker.audit().ratio, ranker.audit().waiting) == (1, 0, [])
