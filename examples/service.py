@@ -1,7 +1,7 @@
 """A ranking service of several worker processes, which stay fair together and across a restart.
 
-Each worker answers ``POST /rank`` and ``GET /audit`` on a port of its own. Now and then it saves its
-ranker to a shared folder and merges the others' files. The traffic is synthetic, and differs by
+Each worker answers ``POST /rank`` and ``GET /audit`` on a port of its own. Now and then it saves
+its ranker to a shared folder and merges the others' files. The traffic is synthetic, and differs by
 worker so that each could be fair alone while the total is not.
 """
 

@@ -62,12 +62,14 @@ def test_heavy_tails(constraint, kept):
 
 
 @pytest.mark.parametrize("constraint", [TREATMENT, IMPACT], ids=repr)
-def test_the_scale_rises_and_the_groups_swap_places(constraint):
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_the_scale_rises_and_the_groups_swap_places(constraint, count):
     rng = np.random.default_rng(0)
-    groups, late = rng.integers(0, 2, (4000, 40)), np.arange(4000)[:, None] >= 2000
-    scores = rng.random(groups.shape) * 0.5 ** (groups ^ late) * 100.0**late
+    groups, late = rng.integers(0, count, (4000, 40)), np.arange(4000)[:, None] >= 2000
+    places = np.where(late, count - 1 - groups, groups) / (count - 1)
+    scores = rng.random(groups.shape) * 0.6**places * 100.0**late
     shown = exposure(serve(fl.OnlineRanker(constraint, k=5, rng=0), scores, groups))
-    assert true_ratio(constraint, shown, scores, groups) > 0.99
+    assert true_ratio(constraint, shown, scores, groups) > 0.98
 
 
 @pytest.mark.parametrize("favoured", [2000, 10_000])

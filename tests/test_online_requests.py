@@ -132,6 +132,7 @@ def test_a_rule_about_a_later_slot_leaves_a_shorter_request_alone():
         (fl.Pin("ad", slot=4), {"k": 3}, "needs 4 slots"),
         ([fl.AtLeast(2, "a"), fl.AtMost(1)], {"k": 3}, "contradict"),
         (fl.AtMost(1), {"attention": fl.Cascade()}, "Cascade"),
+        (fl.Pin(1j, slot=1), {}, "cannot store the label"),
         (fl.Gini(), {}, "fairest"),
         (None, {"on_infeasible": "never"}, "on_infeasible"),
     ],

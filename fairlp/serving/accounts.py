@@ -1,7 +1,7 @@
 """An online ranker's state: an account for each group of each constraint."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -32,7 +32,6 @@ from fairlp.model.problem import require_conditions
 from fairlp.serving.directory import Directory
 from fairlp.serving.workers import Team, Workers
 
-BY_ACCOUNT = "accounts", "own", "pooled", "recent"  # the arrays of `State` with a row an account
 FEW = 256  # up to here, a constraint sees all its labels whenever it gives bounds
 
 
@@ -89,8 +88,7 @@ class Accounts:
         """Make room for so many accounts."""
         if rows > len(self.state.accounts):
             rows = max(rows, len(self.state.accounts) * 3 // 2)
-            grown = {name: _padded(getattr(self.state, name), rows) for name in BY_ACCOUNT}
-            self.state = self.state._replace(**grown)
+            self.state = by_account(self.state, lambda array: _padded(array, rows))
 
     def _bound(self, f: int, labels: Sequence[Hashable], rows: Any) -> None:
         directory, accounts = self.directories[f], self.state.accounts
@@ -176,14 +174,16 @@ class Accounts:
         live = self.state.accounts["goal"][: len(self.labels)] >= 0
         live[:HEAD] = True
         rows = np.flatnonzero(live)
-        arrays = {name: getattr(self.state, name)[rows] for name in BY_ACCOUNT}
-        arrays |= {name: getattr(self.state, name).copy() for name in ("goals", "scales", "sizes")}
+        state = by_account(self.state, lambda array: array[rows])
+        state = state._replace(
+            goals=state.goals.copy(), scales=state.scales.copy(), sizes=state.sizes.copy()
+        )
         team = self.workers.team(self.state.own[: len(live)])
         labels = self.labels.copy()
         if self._forgotten:
             labels = list(compress(labels, live.tolist()))
             team = team.moved(np.where(live, np.cumsum(live) - 1, -1))
-        return Snapshot(labels, self.state._replace(**arrays), team, self.sharing)
+        return Snapshot(labels, state, team, self.sharing)
 
     def compacted(self) -> "Accounts":
         """The same worker's accounts, without the rows of forgotten groups."""
@@ -211,6 +211,14 @@ class Accounts:
         self.keep()
         self.workers.join(team)
         self.young &= bool(state.scales["sized"][0] < RECENT)
+
+
+def by_account(state: State, change: Callable[[np.ndarray], np.ndarray]) -> State:
+    """`state`, with a `change` to each array that has a row an account."""
+    accounts, own, pooled, recent = map(
+        change, (state.accounts, state.own, state.pooled, state.recent)
+    )
+    return state._replace(accounts=accounts, own=own, pooled=pooled, recent=recent)
 
 
 def bring_up_to_date(state: State, rows: int) -> None:
@@ -244,8 +252,10 @@ def _new_state(constraints: Sequence[GroupConstraint], discount: float, seed: in
     accounts = np.zeros(HEAD + len(found), ACCOUNT)
     accounts["goal"] = np.maximum(np.arange(-HEAD, len(found)), -1)
     accounts["lower"], accounts["upper"] = -np.inf, 1.0
-    totals = (np.zeros((len(accounts), 3)) for _ in range(3))
-    return State(accounts, goals, scales, np.zeros((2, RECENT)), *totals, discount, seed)
+    own, pooled, recent = (np.zeros((len(accounts), 3)) for _ in range(3))
+    return State(
+        accounts, goals, scales, np.zeros((2, RECENT)), own, pooled, recent, discount, seed
+    )
 
 
 def _padded(array: np.ndarray, rows: int) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Start an online ranker from the prices that were best for past requests."""
 
+from collections.abc import Iterable
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -15,22 +17,39 @@ from fairlp.model.inputs import as_array
 from fairlp.model.lists import Lists, as_lists
 from fairlp.model.membership import Membership
 from fairlp.model.problem import Problem
-from fairlp.serving.accounts import BY_ACCOUNT, Accounts
+from fairlp.serving.accounts import Accounts, by_account
 from fairlp.serving.reading import PLAIN
+from fairlp.serving.settings import ADVICE
 from fairlp.solvers.pooled.parts import split
 from fairlp.solvers.pooled.solve import Pooled, solve_pooled
+from fairlp.tables.reading.candidates import read_table
 
 SAMPLES = 400  # lists enough to settle the scales of the scores
 
 
-def read_past(scores: Any, groups: Any, items: Any, **slots: Any) -> tuple[Lists, Groups]:
-    """A batch as `solve_batch` takes it, or else one array of scores and of labels a request."""
+def read_past(
+    scores: Any, groups: Any, items: Any, columns: dict[str, Any], **slots: Any
+) -> tuple[Lists, Groups]:
+    """A table, a batch as `solve_batch` takes it, or a row of scores and of labels a request."""
+    if columns or (groups is None and hasattr(scores, "columns")):
+        if "query" not in columns or not columns.keys() <= {"query", "item", "score", "group"}:
+            raise InputError(
+                "a table needs query=, and takes item=, score= and group=, but the columns given "
+                f"are {list(columns)}. Scores need past_groups."
+            )
+        if groups is not None or items is not None:
+            raise InputError("a table has its groups and items in the columns group= and item=")
+        return read_table(scores, **columns, **slots)
     rows = list(scores) if isinstance(scores, list | tuple) or _is_column(scores) else []
     if not all(hasattr(row, "__len__") for row in rows) or len(set(map(len, rows))) < 2:
         lists, layout = as_lists(scores, 2, name="past_scores", items=items, **slots)
         return lists, Groups(groups, layout, scores)
     if items is not None:
         raise InputError("items goes with scores in rows of one length; pad both with -1")
+    return _read_ragged(rows, groups, slots)
+
+
+def _read_ragged(rows: list[Any], groups: Any, slots: dict[str, Any]) -> tuple[Lists, Groups]:
     lengths = list(map(len, rows))
     flat, layout = as_lists(_joined(rows, lengths, "past_scores"), 1, 1, name="past_scores")
     starts = np.cumsum([0, *lengths])
@@ -52,7 +71,7 @@ def _is_column(values: Any) -> bool:
 
 
 def _joined(rows: Any, lengths: list[int], name: str) -> list[Any]:
-    if not np.iterable(rows) or [len(r) if np.iterable(r) else -1 for r in rows] != lengths:
+    if not isinstance(rows, Iterable) or list(map(length_hint, rows)) != lengths:
         raise InputError(f"{name} must have a row for each request, as long as its scores")
     lists = (row if isinstance(row, list | tuple) else _as_list(row) for row in rows)
     return [value for row in lists for value in row]
@@ -64,9 +83,12 @@ def _as_list(row: Any) -> list[Any]:
 
 def best_prices(problem: Problem, closest: bool) -> Pooled:
     """The pooled solution of past requests."""
-    pooled = solve_pooled(split(problem)[1], progress=False, closest=closest)
-    if pooled.shortfall and not closest:
-        raise InfeasibleError(pooled.shortfall)
+    try:
+        pooled = solve_pooled(split(problem)[1], progress=False, closest=closest)
+        if pooled.shortfall and not closest:
+            raise InfeasibleError(pooled.shortfall)
+    except InfeasibleError as error:
+        raise InfeasibleError(f"{error} {ADVICE}") from None
     return pooled
 
 
@@ -97,9 +119,8 @@ def start_from(accounts: Accounts, lists: Lists, pooled: Pooled) -> None:
 def _measure(state: State, lists: Lists) -> None:
     """Serve some of the lists on scratch accounts, so that only the scales learn from them."""
     rows, requests = HEAD + len(state.goals), state.scales["requests"][0]
-    scratch = state._replace(
-        goals=state.goals.copy(),
-        **{name: getattr(state, name)[:rows].copy() for name in BY_ACCOUNT},
+    scratch = by_account(state, lambda array: array[:rows].copy())._replace(
+        goals=state.goals.copy()
     )
     for at in range(0, lists.size, lists.size // SAMPLES + 1):
         scores = lists.scores[lists.starts[at] : lists.starts[at + 1]]

@@ -23,7 +23,7 @@ from fairlp._kernels.online.state import (
 )
 from fairlp.model.labels import sort_labels
 from fairlp.model.measures import measure_ratio
-from fairlp.results.report import WORST, GroupReport, by_group
+from fairlp.results.report import PRINTED, WORST, GroupReport, by_group
 from fairlp.results.result import given_up
 from fairlp.results.table import Table, cell
 from fairlp.serving.accounts import Accounts
@@ -72,7 +72,7 @@ class OnlineAudit:
 
     @cached_property
     def by_group(self) -> Table:
-        empty = {name: [] for name in ("constraint", "group", "share", "measure", "shortfall")}
+        empty: Any = dict.fromkeys(("constraint", "group", "share", "measure", "shortfall"), ())
         return Table(empty | by_group(map(_in_order, self._reports)))
 
     @cached_property
@@ -108,12 +108,10 @@ class OnlineAudit:
             more = f" and {len(waiting) - WORST:,} more" if len(waiting) > WORST else ""
             lines.append(f"within one showing: {'; '.join(map(cell, waiting[:WORST]))}{more}")
         for report in self._reports:
+            # Violations come first among the worst, and then the groups that wait.
             worst = report._replace(shortfall=report.columns["shortfall"] + 1e-9 * report.shortfall)
-            lines += [
-                "",
-                report.title,
-                (worst if len(report.labels) > 1000 else _in_order(worst)).brief(),
-            ]
+            worst = worst if len(report.labels) > PRINTED else _in_order(worst)
+            lines += ["", report.title, worst.brief()]
         return "\n".join(lines)
 
 

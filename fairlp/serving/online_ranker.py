@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import os
 from collections.abc import Hashable, Iterable
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -16,26 +14,29 @@ from fairlp import _kernels, storage, threads
 from fairlp._kernels.ranker import NO_RULES
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.model.attention import MAX_SLOTS, Cascade, Weights, as_slots
-from fairlp.model.constraint import GroupConstraint
 from fairlp.model.constraints import Constraints, as_constraints
 from fairlp.model.groups import Groups, On
 from fairlp.model.inputs import Rng, as_choice, as_count, as_floats, as_number, as_seed
 from fairlp.model.labels import as_label
 from fairlp.model.lists import Lists, as_lists
 from fairlp.model.problem import compile_problem
-from fairlp.model.rules import Rule, Rulebook, check_rules, compile_rules
+from fairlp.model.rules import Rule, Rulebook, compile_rules
 from fairlp.serving import fitting, stored
 from fairlp.serving.accounts import Accounts
 from fairlp.serving.merging import merge
 from fairlp.serving.migration import from_format_1
 from fairlp.serving.online_audit import OnlineAudit, audit
 from fairlp.serving.reading import end_to_end, ledger_gains, read
-from fairlp.tables.reading.candidates import read_table
-
-MAX_CONSTRAINTS = 16
+from fairlp.serving.settings import (
+    ADVICE,
+    on_groups,
+    options_of,
+    reaching,
+    require_alike,
+    require_servable,
+)
 
 _NO_RULES = NO_RULES[:]
-_ADVICE = 'Pass on_infeasible="closest" to come as near as the candidates allow.'
 
 
 class OnlineRanker:
@@ -112,11 +113,8 @@ class OnlineRanker:
         self.on_infeasible = as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
         self._top, self._asked = slots.position_weights.max(), slots.asked if k or given else 0
         self._rules = tuple(rule for rule in self.constraints if isinstance(rule, Rule))
-        if self._rules and slots.stop:
-            raise InputError("rules do not work under Cascade attention. Use position weights.")
-        if self._rules and self._asked:
-            check_rules(self._rules, self._asked)
-        grouped = _on_groups([c for c in self.constraints if not isinstance(c, Rule)])
+        require_servable(self._rules, self._asked, slots.stop)
+        grouped = on_groups([c for c in self.constraints if not isinstance(c, Rule)])
         self._ledgers = {f: c.ledger for f, c in enumerate(grouped) if hasattr(c, "ledger")}
         self._accounts = Accounts(grouped, self.discount, as_seed(rng))
         self._lock = threads.Lock()
@@ -156,7 +154,7 @@ class OnlineRanker:
         """
         lists, found, rules = self._request(scores, groups, self.k if k is None else k)
         if rules is not None and self.on_infeasible == "raise" and rules.blamed[0] >= 0:
-            raise InfeasibleError(f"{rules.explain(0)}. {_ADVICE}")
+            raise InfeasibleError(f"{rules.explain(0)}. {ADVICE}")
         ranking = np.empty(lists.slots.k if rules is None else rules.filled[0], np.int64)
         self._serve(lists, found, rules, ranking, True, bool(record), time)
         return ranking if found.layout.kept is None else found.layout.kept[ranking]
@@ -194,7 +192,7 @@ class OnlineRanker:
         rules, slots = self._rules, lists.slots
         if rules and slots.asked < self._asked:
             # To a rule, a request with fewer slots is a short list. One on later slots is void.
-            rules = _reaching(rules, slots.asked, self._asked)
+            rules = reaching(rules, slots.asked, self._asked)
             lists = lists._replace(slots=slots._replace(asked=self._asked))
         return lists, found, compile_rules(rules, lists, found) if rules else None
 
@@ -284,22 +282,9 @@ class OnlineRanker:
             "position_weights": self.position_weights,
             "attention": self.attention,
         }
-        if not columns and not (past_groups is None and hasattr(past_scores, "columns")):
-            lists, groups = fitting.read_past(past_scores, past_groups, items, **slots)
-        elif "query" not in columns or not columns.keys() <= {"query", "item", "score", "group"}:
-            raise InputError(
-                "a table needs query=, and takes item=, score= and group=, but the columns given "
-                f"are {list(columns)}. Scores need past_groups."
-            )
-        elif past_groups is not None or items is not None:
-            raise InputError("a table has its groups and items in the columns group= and item=")
-        else:
-            lists, groups = read_table(past_scores, **columns, **slots)
+        lists, groups = fitting.read_past(past_scores, past_groups, items, columns, **slots)
         pooled = [constraint for constraint in self.constraints if not constraint.sequential]
-        try:
-            solved = fitting.best_prices(compile_problem(lists, groups, pooled), closest)
-        except InfeasibleError as error:
-            raise InfeasibleError(f"{error} {_ADVICE}") from None
+        solved = fitting.best_prices(compile_problem(lists, groups, pooled), closest)
         with self._lock:
             try:
                 fitting.start_from(self._accounts, lists, solved)
@@ -362,29 +347,13 @@ class OnlineRanker:
         for other in others:
             if not isinstance(other, OnlineRanker):
                 raise InputError(f"only an OnlineRanker can be merged, not {other!r:.60}")
-            for (name, own), given in zip(
-                self._settings().items(), other._settings().values(), strict=True
-            ):
-                if own != given:
-                    raise InputError(
-                        f"rankers must have the same {name} to be merged, but one has "
-                        f"{getattr(other, name)!r:.200} and this one {getattr(self, name)!r:.200}"
-                    )
+            require_alike(self, other)
             with other._lock:
                 snapshots.append(other._accounts.snapshot())
         with self._lock:
             merge(self._claim(), snapshots)
             self._tidy()
         return self
-
-    def _settings(self) -> dict[str, Any]:
-        return {
-            "constraints": list(map(stored.identity, self.constraints)),
-            "k": self.k,
-            "position_weights": np.asarray(self.position_weights).tolist() or "logarithmic",
-            "attention": self.attention,
-            "discount": self.discount,
-        }
 
     def save(self, path: storage.File) -> None:
         """Write the ranker and its ledgers as JSON, to a path or a binary file object.
@@ -399,17 +368,8 @@ class OnlineRanker:
         constraints = [
             sessions.get(id(c)) or stored.constraint_to_json(c) for c in self.constraints
         ]
-        state = {
-            "constraints": constraints,
-            "k": self.k,
-            "position_weights": np.asarray(self.position_weights).tolist(),
-            "attention": self.attention and dataclasses.asdict(self.attention),
-            "discount": self.discount,
-            "on_infeasible": self.on_infeasible,
-            "seed": snapshot.state.seed,
-            "accounts": stored.snapshot_to_json(snapshot),
-        }
-        storage.save(path, "ranker", state)
+        accounts = {"seed": snapshot.state.seed, "accounts": stored.snapshot_to_json(snapshot)}
+        storage.save(path, "ranker", {"constraints": constraints} | options_of(self) | accounts)
 
     @classmethod
     def load(cls, path: storage.File) -> Self:
@@ -420,7 +380,7 @@ class OnlineRanker:
         `InputError`.
         """
 
-        def restore(state: dict[str, Any]) -> Self:
+        def restore(state: dict[str, Any]) -> Any:
             ranker = cls.__new__(cls)
             ranker._configure(
                 list(map(stored.constraint_from_json, state["constraints"])),
@@ -451,32 +411,3 @@ class OnlineRanker:
 
     def __repr__(self) -> str:
         return f"OnlineRanker({list(self.constraints)}, k={self.k}, discount={self.discount:g})"
-
-
-@lru_cache(maxsize=1024)
-def _reaching(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[Rule, ...]:
-    """The rules that ask something of the first `slots` of `k`."""
-    return tuple(rule for rule in rules if any(bound.begin < slots for bound in rule.bounds(k)))
-
-
-def _on_groups(constraints: list[Any]) -> list[GroupConstraint]:
-    """Refuse the constraints that make sense for one request only."""
-    if len(constraints) > MAX_CONSTRAINTS:
-        raise InputError(
-            f"there are {len(constraints)} constraints, and the limit is {MAX_CONSTRAINTS}"
-        )
-    for constraint in constraints:
-        if not isinstance(constraint, GroupConstraint):
-            raise InputError(
-                f"OnlineRanker takes constraints on groups, and rules. For "
-                f"{type(constraint).__name__}, call solve for each request."
-            )
-    sessions = [constraint for constraint in constraints if hasattr(constraint, "ledger")]
-    if any(s.options().get(name) is not None for s in sessions for name in ("catch_up", "time")):
-        raise InputError(
-            "OnlineRanker gives groups equal new gains, so its MultiSession takes neither "
-            "catch_up nor time. Pass time to rank; for catch_up, call solve for each request."
-        )
-    if len({id(session.ledger) for session in sessions}) < len(sessions):
-        raise InputError("each MultiSession needs its own ledger, or requests would count twice")
-    return constraints

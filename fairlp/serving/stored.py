@@ -63,15 +63,6 @@ def constraint_from_json(stored: dict[str, Any]) -> Grouped:
     return kind.from_state(options)
 
 
-def identity(constraint: Grouped) -> Any:
-    """What is equal between two workers' copies of a constraint. Their ledgers' levels are not."""
-    options = constraint.options()
-    if "ledger" in options:
-        options["ledger"] = options["ledger"].population
-    arrays = {name: each.tolist() for name, each in options.items() if isinstance(each, np.ndarray)}
-    return type(constraint).__name__, options | arrays
-
-
 def _subclasses(base: type[Grouped]) -> Iterator[type[Grouped]]:
     for kind in base.__subclasses__():
         yield kind
@@ -154,8 +145,8 @@ def team_to_json(team: Team) -> dict[str, Any]:
             entry = {"name": name, "born": born, "last": last, "requests": requests}
             active.append(entry | {"accounts": len(rows), "totals": pack(table)})
     # Random names would not compress.
-    table = base64.b64encode(retired.tobytes()).decode()
-    return {"workers": active, "retired": table, "horizon": team.horizon}
+    text = base64.b64encode(retired.tobytes()).decode()
+    return {"workers": active, "retired": text, "horizon": team.horizon}
 
 
 def snapshot_from_json(stored: dict[str, Any], new: State) -> Snapshot:

@@ -67,7 +67,7 @@ def steer(
     request, showing = max(worth * scales.exposure, TINY), max(worth * top, TINY)
     unit = PROPORTIONAL / math.sqrt(min(goal.requests, HORIZON) + 10)
     visits[0].stiffness, visits[0].due = unit / max(scales.exposure, TINY), accounts[0].merit
-    unit /= request * tail**2
+    unit /= request * tail**1.8
     for j in range(1, len(visits)):
         _stiffen(goal, accounts[j], visits[j], unit, request * (goal.requests + 1), showing)
     level = 1.0 if goal.kind == BOUNDS else _level(goal, most, accounts, visits)
@@ -202,25 +202,25 @@ def most_pressure(scales: Record, priority: int) -> float:
 def learn(goal: Record, now: float, most: float, accounts: Array, visits: Array) -> float:
     """Take in each visit's gain, and return the part of the goal's past to keep.
 
-    A large group that loses ground at its greatest price cannot be helped. The past then shrinks
-    by more than it lost, so that a time which could not be made fair is soon forgotten.
+    If the large groups that are at their greatest prices still lose ground, they cannot be helped.
+    The past then shrinks by more than they lost, so that such a time is soon forgotten.
     """
-    gain = merit = 0.0
+    gain = merit = lost = debt = 0.0
     for j in range(1, len(visits)):
         gain, merit = gain + visits[j].gain, merit + visits[j].merit
     goal.gain += gain
-    kept = 1.0
+    fitting = 1.0  # the part of the past that would bring them all within `most`
     for j in range(len(visits)):
         account, visit = accounts[j], visits[j]
         push = visit.pressure - account.integral
         if abs(visit.pressure) <= most:
             account.integral += min(INTEGRATING * (now - account.seen), 0.1) * push
         elif j and _sets_level(goal, account) and merit > 0 and push != 0:
-            due = gain * (visit.merit / merit) * (account.lower if push < 0 else 1.0)
-            lost = visit.stiffness * (visit.gain - due) / push
-            fitting = (math.copysign(most, push) - account.integral) / push
-            kept = min(kept, max(0.5, 1 - 2 * lost, fitting))
+            due = gain * (visit.merit / merit)
+            lost += visit.gain - due if push > 0 else account.lower * due - visit.gain
+            debt += abs(push) / visit.stiffness
+            fitting = min(fitting, (math.copysign(most, push) - account.integral) / push)
         # The integral term stops short, or an account at its limit would be left no past at all.
         account.integral = min(max(account.integral, 0.5 - most), most - 0.5)
         account.gain += visit.gain
-    return kept
+    return min(max(0.5, 1 - 2 * lost / debt, fitting), 1.0) if debt > 0 else 1.0
