@@ -50,6 +50,12 @@ def test_categories_and_other_types_of_id_get_the_same_draws(kind):
     )
 
 
+@pytest.mark.parametrize("stride", [1, 10**6, 2**55])
+def test_integer_ids_of_any_size_and_sign_keep_their_order(stride):
+    ranked = rerank(TABLE.assign(film=(TABLE["film"] - 100) * stride))
+    assert list(ranked.index) == list(rerank(TABLE).index)
+
+
 def test_ids_that_differ_in_case_or_as_text_are_distinct():
     table = pd.DataFrame({"user": ["a", "A", "07", "7", 1], "film": 7, "score": 0.5, "era": "new"})
     assert list(rerank(table)["rank"]) == [1] * 5

@@ -14,7 +14,7 @@ from fairlp.model.inputs import locate
 from fairlp.model.layout import Layout
 from fairlp.model.lists import Lists
 from fairlp.model.members import starts_of
-from fairlp.tables.reading.columns import read_groups, read_scores, require_present
+from fairlp.tables.reading.columns import read_groups, read_scores, require_present, sort_keys
 from fairlp.tables.reading.frames import Name, Names, as_frame, as_names, require_columns, title
 from fairlp.tables.reading.ids import Ids, read_ids
 
@@ -82,16 +82,7 @@ def read_candidates(frame: Any, names: Names) -> tuple[Candidates, Ids]:
 def order_unique(queries: Ids, others: Ids, what: str, advice: str = "") -> np.ndarray:
     """The rows by query and then by `others`, none of which may be in a query twice."""
     pairs = queries.codes * others.size + others.codes
-    shift = len(pairs).bit_length()
-    if queries.size * others.size << shift < 2**63:  # a sort is several times as fast as an argsort
-        order = pairs << shift
-        order |= np.arange(len(pairs))
-        order.sort()
-        ordered = order >> shift
-        order &= (1 << shift) - 1
-    else:
-        order = np.argsort(pairs)
-        ordered = pairs[order]
+    order, ordered = sort_keys(pairs, queries.size * others.size)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if len(repeated):
         rows = np.isin(pairs, repeated)
