@@ -1,6 +1,6 @@
 """The iterate of the lists, and Halpern's update of it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Blend(NamedTuple):
 
 @step
 def advance(
-    blend: Blend, new: Point, at: int, item: int, projected: float, old: float, anchor: float
+    blend: Blend, new: Point, at: int, item: Any, projected: float, old: float, anchor: float
 ) -> float:
     """Write an item's next iterate at `at`. At a restart, returns the square of how far it came."""
     place = np.uint64(at)

@@ -51,7 +51,7 @@ class Draft(NamedTuple):
     """A part's rankings, and what they would be if every offer were taken."""
 
     rankings: np.ndarray
-    swapped: np.ndarray | None = None
+    swapped: np.ndarray = np.empty(0, np.int64)
     offers: Offers | None = None
 
 
@@ -91,26 +91,25 @@ def _terms(
     exchange: Exchange, problems: Parts, pooled: Pooled, drawn: Parts
 ) -> tuple[Terms, np.ndarray]:
     """The terms at the first draw, and the priority of each total: its goal's place, or SOFT."""
-    census, units, count = exchange.census, exchange.units, len(exchange.census.goals)
+    census, units, spent = exchange.census, exchange.units, pooled.budget is not None
     floor = -np.inf if pooled.budget is None else -pooled.budget
-    columns = [np.array([[-_loss(problems, drawn, exchange.greedy), floor, np.inf, count, 1]]).T]
+    sides = [np.array([[-_loss(problems, drawn, exchange.greedy)], [floor], [np.inf]])]
     found = (check.measure_policies(problems, each, census) for each in (drawn, pooled.policies))
     for at, (goal, now, aimed) in enumerate(zip(census.goals, *found, strict=True)):
         held = census.merits[at] > 0
         merits = np.where(held & (not goal.is_objective), census.merits[at], 1.0)
-        lower, upper = _bounds(goal, aimed, exchange.top * census.peaks[at] / merits)
-        sides = np.where(held, np.broadcast_arrays(now, lower, upper), [[0], [-np.inf], [np.inf]])
-        priority = SOFT if pooled.budget is not None and at == count - 1 else at
-        columns.append(
-            np.vstack([sides * merits, np.tile([[priority], [goal.is_objective]], len(held))])
-        )
-    *sides, priorities, priced = np.hstack(columns)
-    totals, lower, upper = np.array(sides) / units
+        bounds = _bounds(goal, aimed, exchange.top * census.peaks[at] / merits)
+        measures = np.array(np.broadcast_arrays(now, *bounds))
+        sides.append(np.where(held, measures * merits, np.array([[0.0], [-np.inf], [np.inf]])))
+    totals, lower, upper = np.hstack(sides) / units
     # A bound that whole slots meet exactly must not be missed for the rounding in their sum.
     lower, upper = lower - 1e-10 * abs(lower), upper + 1e-10 * abs(upper)
+    count, sizes = len(census.goals), [side.shape[1] for side in sides]
+    priorities = np.repeat([count, *range(count - spent), *[SOFT] * spent], sizes)
+    priced = np.repeat([True, *(goal.is_objective for goal in census.goals)], sizes)
     prices = np.append(1.0, -pooled.prices * units[1:] / units[0])
-    penalty = abs(prices) * (1 - priced) + np.where(priorities == SOFT, PULL, FIRST_PENALTY)
-    return Terms(totals, lower, upper, prices * priced, penalty), priorities.astype(np.int64)
+    penalty = abs(prices) * ~priced + np.where(priorities == SOFT, PULL, FIRST_PENALTY)
+    return Terms(totals, lower, upper, prices * priced, penalty), priorities
 
 
 def _bounds(goal: Goal, aimed: np.ndarray, showing: np.ndarray) -> tuple:
@@ -194,9 +193,9 @@ def _shortfall(stated: Parts, policies: Parts, pooled: Pooled, greedy: Parts) ->
     conditions = pooled.goals if pooled.budget is None else pooled.goals[:-1]
     for goal, values in zip(conditions, measures, strict=False):
         if goal.kind == RATIO:
-            missed = measure_ratio(values) < min(goal.ratio, WHOLE_RATIO) - 1e-9
+            missed = bool(measure_ratio(values) < min(goal.ratio, WHOLE_RATIO) - 1e-9)
         else:
-            missed = (goal.shortfalls(values) > 1e-9 * abs(values)).any()
+            missed = bool((goal.shortfalls(values) > 1e-9 * abs(values)).any())
         if missed:
             return f"In whole lists, {describe(goal, values)}"
     if pooled.budget is None:

@@ -169,7 +169,7 @@ class Shard:
         return self.market, self.lists.slots, self.rules, self.filled
 
     def _require_done(self, status: int) -> None:
-        if status != DONE:
+        if status != DONE and self.rulebook is not None:
             raise self.rulebook.runaway(status)
 
 
