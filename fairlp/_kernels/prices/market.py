@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.jit import kernel, step
+from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.totals import add_exactly
 
 Array = np.ndarray
 
 TOTAL, BEND = 0, 1  # the columns of `Tally.groups`
 LOSS, LOSS_BEND, MOVED = 0, 1, 2  # the rows of `Tally.digits`
+WHOLE_BEND = 2**28  # the fixed-point curvature of one moving candidate
 
 
 class Market(NamedTuple):
@@ -27,6 +28,7 @@ class Market(NamedTuple):
     rate: Array  # its gain for a unit of exposure, in the fixed-point steps of its total
     bend: Array  # what a moving candidate adds to its measure's curvature, likewise
     scored: Array  # whether that gain also carries the score
+    plain: bool  # whether entry g is cell g's one unit of measure g, which saves most look-ups
 
 
 class Prices(NamedTuple):
@@ -86,10 +88,22 @@ def price_apart(market: Market, prices: Prices, at: int, worth: Array, bonus: Ar
         worth[item] = prices.weight * (scores[item] - market.origin[at])
 
 
-@step
+@inline
 def record(market: Market, tally: Tally, candidate: int, exposure: float, moving: bool) -> None:
     """Add a candidate's exposure to the totals of its measures."""
     cell = np.uint32(market.codes[np.uint64(candidate)])
+    if not market.plain:
+        _record_entries(market, tally, candidate, exposure, moving)
+    elif cell < len(market.rate):
+        tally.groups[cell, TOTAL] += int(market.rate[cell] * exposure)
+        tally.groups[cell, BEND] += WHOLE_BEND * moving
+
+
+@step
+def _record_entries(
+    market: Market, tally: Tally, candidate: int, exposure: float, moving: bool
+) -> None:
+    cell = market.codes[candidate]
     for entry in range(np.uint64(market.first[cell]), np.uint64(market.first[cell + 1])):
         gain = market.scores[candidate] if market.scored[entry] else 1.0
         measure = np.uint32(market.measure[entry])

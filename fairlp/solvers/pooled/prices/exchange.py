@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.prices.market import BEND, TOTAL, Tally
+from fairlp._kernels.prices.market import BEND, TOTAL, WHOLE_BEND, Tally
 from fairlp._kernels.prices.point import Blend
 from fairlp.solvers.pooled.census import Census
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.prices.shard import BEND_STEP, Opening, Shard, add_tallies, open_part
+from fairlp.solvers.pooled.prices.shard import Opening, Shard, add_tallies, open_part
 from fairlp.solvers.pooled.totals import add_up, exact_sum, from_digits, steps_for
 
 
@@ -79,7 +79,7 @@ class Exchange:
         loss, bend, moved = from_digits(tally.digits)
         return Sums(
             np.append(-loss / self.units[0], tally.groups[:, TOTAL] * self.steps),
-            np.append(bend, tally.groups[:, BEND] * BEND_STEP),
+            np.append(bend, tally.groups[:, BEND] / WHOLE_BEND),
             moved,
         )
 

@@ -61,14 +61,14 @@ class Search:
         length, last = 1, np.inf
         while True:
             objective.aim(state.totals[objective.span])
-            before = state
+            before = state.prices
             state, balance = _epoch(exchange, [objective, *self.limits], state, length)
             estimate, miss = self._prove(state), self._offer(state)
             if not self._closed() and not self._polish(state, estimate, miss):
                 # Limits that cannot hold drive the bound below the value, and stay as far away.
                 sinking = estimate < objective.value(state.totals[objective.span])
                 if self.best is None and sinking and miss > last / 2:
-                    _refute(exchange, self.limits, state.prices - before.prices)
+                    _refute(exchange, self.limits, state.prices - before)
             if self.best is not None and self._closed():
                 return Found(self.best, max(self.bound - self.value, 0.0), self.proof)
             change = min(max(balance**0.5, 0.25), 4.0) if length > 1 else 1.0
@@ -137,14 +137,14 @@ def polish(
     begun, slowest, miss = exchange.sweeps, 1e-15 * state.pace, np.inf
     state = state._replace(pace=state.pace * FIRST_CUT)
     while miss > 1 and (spent := exchange.sweeps - begun) < patience:
-        before, last = state, miss
+        before, last = state.prices, miss
         state = state._replace(pace=max(state.pace * CUT, slowest))
         length = int(max(EPOCH, GROWTH * spent))
         state, _ = _epoch(exchange, aims if stalls < 3 else terms, state, length)
         miss = _miss(limits, state)
         if miss > max(last / 2, 1):
             stalls += 1
-            _refute(exchange, limits, state.prices - before.prices)
+            _refute(exchange, limits, state.prices - before)
     return state
 
 

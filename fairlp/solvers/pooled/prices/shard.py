@@ -6,7 +6,7 @@ import numpy as np
 
 from fairlp import _kernels
 from fairlp._kernels.prices.hull import CALLS, Hull
-from fairlp._kernels.prices.market import Market, Prices, Tally
+from fairlp._kernels.prices.market import WHOLE_BEND, Market, Prices, Tally
 from fairlp._kernels.prices.point import DONE, NO_ROOM, Blend, Point
 from fairlp._kernels.ranker import NO_RULES
 from fairlp.model.lists import Lists
@@ -14,8 +14,6 @@ from fairlp.model.members import owners_of
 from fairlp.model.problem import Problem
 from fairlp.results.mixture import Mixture, require_entries
 from fairlp.solvers.pooled.totals import no_digits
-
-BEND_STEP = 2.0**-28  # the fixed-point step of a curvature, to which one candidate adds about 1
 
 
 class Iterate(NamedTuple):
@@ -82,6 +80,7 @@ class Shard:
         self.measures = len(steps)
         cells = problem.cells()
         gain, entries = cells.weight / peaks[cells.measure], np.diff(cells.first)
+        plain = np.array_equal(cells.measure, np.arange(len(gain))) and (gain == 1).all()
         self.market = Market(
             self.lists.scores,
             self.lists.starts,
@@ -93,8 +92,9 @@ class Shard:
             cells.measure,
             gain / steps[cells.measure],
             # A candidate that several prices move at once counts that many times in each.
-            gain * np.sqrt(np.repeat(entries, entries) / BEND_STEP),
+            gain * np.sqrt(np.repeat(entries, entries) * WHOLE_BEND),
             cells.scored[cells.measure],
+            bool(plain and (entries[: len(gain)] == 1).all() and not cells.scored.any()),
         )
         self.sweep(1.0, np.zeros(self.measures), opening=True)
 
@@ -117,7 +117,9 @@ class Shard:
         room = 2 * int(old.point.first[-1]) + 256
         while True:
             first, tally, hull = np.zeros(size + 1, np.int64), self.blank(), None
-            point = Point(first, np.empty(room, np.int32), np.empty(room), np.empty(room))
+            exposure = np.empty(room)
+            anchor = exposure if blend.restart else np.empty(room)
+            point = Point(first, np.empty(room, np.int32), exposure, anchor)
             if old.hull is None:
                 status = _kernels.prices.project(
                     self.market, slots, self.filled, prices, blend, old.point, point, tally
