@@ -3,66 +3,50 @@
 import numpy as np
 
 from fairlp._kernels.jit import step
-from fairlp._kernels.simplex.state import RANKING, Array, Basis, Master, scatter
+from fairlp._kernels.simplex.state import RANKING, Array, Basis, scatter
 
 ROUNDING = 2e-15  # of a short sum, as a part of its terms' sizes
 
 
 @step
-def slack(master: Master, row: int, over: bool) -> int:
+def slack(row: int, over: bool) -> int:
     """The variable that takes up a row's error: what it is `over` by, or under."""
-    return len(master.goals) + 1 + 2 * row + over
+    return -2 * row - over
 
 
 @step
-def elastic_row(master: Master, variable: int) -> int:
-    """The row that `variable` breaks, or 0 if it is not an elastic slack."""
-    row, over = divmod(variable - len(master.goals) - 1, 2)
-    return row if row > 0 and (over or master.rows[row].equal) else 0
+def slack_row(variable: int) -> tuple[int, bool]:
+    """The inverse of `slack`; row 0 for any other variable."""
+    return max(-variable, 0) >> 1, bool(variable & 1)
 
 
 @step
-def other_column(master: Master, variable: int, column: Array) -> None:
-    """Write the column of a variable that is not a ranking."""
-    row, over = divmod(variable - len(master.goals) - 1, 2)
-    column[0] = 0.0
-    for i in range(1, len(column)):
-        column[i] = master.rows[i].level if master.rows[i].goal == variable else 0.0
-        if variable == len(master.goals):
-            column[i] = master.rows[i].aim
-    if row > 0:
-        column[row] = -1.0 if over else 1.0
-
-
-@step
-def start(master: Master, basis: Basis) -> None:
+def start(rows: Array, basis: Basis) -> None:
     """From the ranking in position 0, and in each other row the slack that takes up its error."""
-    basis.variable[0] = RANKING
-    for i in range(len(basis.x)):
-        for p in range(len(basis.x)):
-            basis.inverse[i, p] = 0.0
-    basis.inverse[0, 0] = 1.0
-    for i in range(1, len(basis.x)):
-        basis.variable[i] = slack(master, i, basis.column[0, i] > master.rows[i].rhs)
-        other_column(master, basis.variable[i], basis.column[i])
-        basis.inverse[i, i] = basis.column[i, i]
-        basis.inverse[0, i] = -basis.column[i, i] * basis.column[0, i]
+    for p in range(1, len(rows)):
+        for i in range(len(rows)):
+            basis.column[p, i] = basis.inverse[p, i] = 0.0
+        over = basis.column[0, p] > rows[p].rhs
+        basis.basic[p].variable = slack(p, over)
+        basis.column[p, p] = basis.inverse[p, p] = -1.0 if over else 1.0
+        basis.inverse[0, p] = -basis.column[p, p] * basis.column[0, p]
+    basis.basic[0].variable, basis.inverse[0, 0] = RANKING, 1.0
 
 
 @step
-def ratio_test(basis: Basis, shake: int) -> int:
+def ratio_test(basic: Array, image: Array, shake: int) -> int:
     """Harris's ratio test: of the variables that reach 0 about first, the one with the best pivot.
 
     While pivots stall, `shake` varies the choice among those, which breaks any cycle.
     """
-    image, reach = basis.image, np.inf
+    reach = np.inf
     for p in range(len(image)):
-        room = (max(basis.x[p], 0.0) + basis.x_noise[p]) / image[p]
-        reach = min(reach, room if image[p] > basis.noise[p] else np.inf)
+        room = (max(basic[p].x, 0.0) + basic[p].x_noise) / image[p]
+        reach = min(reach, room if image[p] > basic[p].noise else np.inf)
     leaving, most = -1, 0.0
     for p in range(len(image)):
-        if (basis.x[p] <= reach * image[p] * (1 + ROUNDING)) & (image[p] > basis.noise[p]):
-            merit = image[p] / basis.noise[p] * (0.05 + scatter((p + 1) * shake) if shake else 1.0)
+        if (basic[p].x <= reach * image[p] * (1 + ROUNDING)) & (image[p] > basic[p].noise):
+            merit = image[p] / basic[p].noise * (0.05 + scatter((p + 1) * shake) if shake else 1.0)
             if merit > most * (1 + 1e-9):
                 leaving, most = p, merit
     return leaving
@@ -94,66 +78,66 @@ def exchange(inverse: Array, image: Array, leaving: int) -> None:
 
 
 @step
-def solve_closely(
-    basis: Basis, columns: Array, inverse: Array, target: Array, out: Array, noise: Array
-) -> None:
-    """Solve ``out·columns = target`` by iterative refinement, and bound each entry's `noise`.
+def refine(basic: Array, columns: Array, inverse: Array, target: Array, out: Array) -> None:
+    """Solve ``out·columns = target`` by iterative refinement, and bound each entry's noise.
 
     That is Skeel's bound, which no scaling of the rows or columns changes. An entry within it is 0.
     """
-    residual, size = basis.residual, basis.size
-    transform(inverse, target, out)
-    for _ in range(2):
-        for i in range(len(out)):
-            residual[i], size[i], noise[i] = target[i], abs(target[i]), 0.0
-        for p in range(len(out)):
-            for i in range(len(out)):
-                residual[i] -= out[p] * columns[p, i]
-                size[i] += abs(out[p] * columns[p, i])
-        for i in range(len(out)):
-            error = ROUNDING * size[i] + 1e-8 * abs(residual[i])
-            for p in range(len(out)):
-                out[p] += inverse[i, p] * residual[i]
-                noise[p] += abs(inverse[i, p]) * error
     for p in range(len(out)):
-        out[p] *= abs(out[p]) > noise[p]
+        out[p] = 0.0
+    for _ in range(3):
+        for i in range(len(out)):
+            residual, size = target[i], abs(target[i])
+            for p in range(len(out)):
+                term = out[p] * columns[p, i]
+                residual, size = residual - term, size + abs(term)
+            basic[i].residual, basic[i].error = residual, ROUNDING * size + 1e-8 * abs(residual)
+        for p in range(len(out)):
+            change = noise = 0.0
+            for i in range(len(out)):
+                change += inverse[i, p] * basic[i].residual
+                noise += abs(inverse[i, p]) * basic[i].error
+            out[p], basic[p].noise = out[p] + change, noise
+    for p in range(len(out)):
+        out[p] *= abs(out[p]) > basic[p].noise
 
 
 @step
-def find_x(master: Master, basis: Basis) -> None:
+def find_x(rows: Array, basis: Basis) -> None:
     """Find x afresh. Where a slack has drifted below 0, that on the row's other side replaces it."""
-    for i in range(len(basis.x)):
-        basis.entering[i] = master.rows[i].rhs
-    solve_closely(basis, basis.column, basis.inverse, basis.entering, basis.x, basis.x_noise)
-    for p in range(len(basis.x)):
-        row, over = divmod(basis.variable[p] - len(master.goals) - 1, 2)
-        if row > 0 and basis.x[p] < 0:
-            basis.variable[p], basis.x[p] = slack(master, row, not over), -basis.x[p]
+    for i in range(len(rows)):
+        basis.entering[i] = rows[i].rhs
+    refine(basis.basic, basis.column, basis.inverse, basis.entering, basis.image)
+    for p in range(len(rows)):
+        own = basis.basic[p]
+        own.x, own.x_noise, (row, over) = basis.image[p], own.noise, slack_row(own.variable)
+        if row and own.x < 0:
+            own.variable, own.x = slack(row, not over), -own.x
             basis.column[p, row] *= -1
-            for i in range(len(basis.x)):
+            for i in range(len(rows)):
                 basis.inverse[i, p] *= -1
 
 
 @step
-def invert(master: Master, basis: Basis) -> bool:
+def invert(basis: Basis) -> bool:
     """Rebuild the inverse from the columns. False if they are singular."""
-    n, inverse, image, holder = len(basis.x), basis.inverse, basis.image, basis.size
+    n, inverse, image, holder = len(basis.basic), basis.inverse, basis.image, basis.entering
     for i in range(n):
         holder[i] = -1
         for p in range(n):
             inverse[i, p] = i == p
-    for dense in (False, True):  # slacks first, as they fill nothing in
-        for p in range(n):
-            if (basis.variable[p] <= len(master.goals)) == dense:
-                transform(inverse, basis.column[p], image)
-                at, most = -1, 0.0
-                for i in range(n):
-                    if holder[i] < 0 and abs(image[i]) > most:
-                        at, most = i, abs(image[i])
-                if at < 0:
-                    return False
-                exchange(inverse, image, at)
-                holder[at] = p
+    for turn in range(2 * n):  # slacks first, as they fill nothing in
+        p = turn % n
+        if (basis.basic[p].variable < RANKING) == (turn < n):
+            transform(inverse, basis.column[p], image)
+            at, most = -1, 0.0
+            for i in range(n):
+                if holder[i] < 0 and abs(image[i]) > most:
+                    at, most = i, abs(image[i])
+            if at < 0:
+                return False
+            exchange(inverse, image, at)
+            holder[at] = p
     for i in range(n):
         for at in range(n):
             image[int(holder[at])] = inverse[i, at]

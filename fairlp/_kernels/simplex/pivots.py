@@ -5,21 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._kernels.found import RUNAWAY
-from fairlp._kernels.jit import step
+from fairlp._kernels.jit import inline, step
 from fairlp._kernels.kinds import FAILED, INFEASIBLE, SOLVED
 from fairlp._kernels.simplex.basis import (
-    elastic_row,
     exchange,
     find_x,
     invert,
-    other_column,
     ratio_test,
+    refine,
     slack,
-    solve_closely,
+    slack_row,
     transform,
 )
-from fairlp._kernels.simplex.pricing import OVERFLOW, RANKED, Rounding, evaluate, rank, surcharge
-from fairlp._kernels.simplex.state import RANKING, Basis, Master, Objective, Pricer, magnitude
+from fairlp._kernels.simplex.pricing import Rounding, evaluate, rank, set_prices, surcharge
+from fairlp._kernels.simplex.state import RANKING, Array, Basis, Master, Objective, Pricer
 
 OPTIMAL = 1e-13  # a gain below this part of its own terms is rounding
 SURELY = 1e-7  # a bound this far below 0, as a part of its terms, shows that the rows cannot hold
@@ -47,93 +46,97 @@ def optimise(
     With no `care`, x and y drift from pivot to pivot, and only the proof has fresh ones. Else each
     pivot has, and must be `care` times its own noise.
     """
-    rows, probing = len(basis.x), objective.weight == objective.aim == 0
-    age, stalls, tolerance, lowest, stale, peak = 0, 0, OPTIMAL, np.inf, True, 0.0
+    rows, probing = len(master.rows), objective.weight == objective.aim == 0
+    age, stalls, tolerance, lowest, size, peak = 0, 0, OPTIMAL, np.inf, 0.0, 0.0
     for turn in range(2000 + 1000 * rows):
-        if master.halt[0] or (age >= rows + 64 and not invert(master, basis)):
+        old = age >= rows + 64
+        if master.halt[0] or (old and not invert(basis)):
             break
-        size = magnitude(basis.y)
-        fresh = stale or care > 0 or age >= rows + 64 or size < 1e-3 * peak
+        fresh = old or not turn or care > 0 or size < 1e-3 * peak
         if fresh:
-            _polish(master, basis, objective)
-            age, stale, size, peak = age * (age < rows + 64), False, magnitude(basis.y), 0.0
-        peak, rounding = max(peak, size), Rounding(tolerance, 0.0 if fresh else size)
-        offer = _offer_other(master, basis, objective, rounding)
+            age, peak = age * (not old), _polish(master, basis, objective)
+            size = peak
+        rounding = Rounding(tolerance, 0.0 if fresh else size)
+        offer = _offer_other(master, basis.entering, objective, rounding)
         if not offer.gain:
-            offer = _offer_ranking(pricer, master, basis, objective, rounding, lowest)
+            offer = _offer_ranking(pricer, master, basis.entering, objective, rounding, lowest)
             lowest = min(lowest, offer.bound)
         hopeless = probing and offer.bound < -SURELY * offer.size
         if offer.outcome != SOLVED or (age == 0 and (hopeless or not offer.gain)):
             return INFEASIBLE if hopeless else offer.outcome, offer.bound
-        leaving = -1
-        if offer.gain and not hopeless:
-            _find_image(basis, care)
-            leaving = ratio_test(basis, turn if stalls > rows else 0)
+        shake = turn if stalls > rows else 0
+        leaving = _leaving(basis, care, shake) if offer.gain and not hopeless else -1
+        if leaving < 0 and age == 0:
+            break
         if leaving < 0:
-            if age == 0:
-                break
             age, tolerance = rows + 64, tolerance * 1.5  # only a fresh inverse gives a proof
             continue
-        length = _pivot(pricer, basis, offer, leaving)
-        age, stalls = age + 1, stalls + 1 if length * offer.gain <= 1e-3 * tolerance * size else 0
-        if stalls and stalls % (20 * rows) == 0:
-            tolerance *= 2
+        size = _pivot(master.rows, basis, offer, pricer.ranking, leaving)
+        moved = basis.basic[leaving].x * offer.gain > 1e-3 * tolerance * size
+        age, stalls, peak = age + 1, 0 if moved else stalls + 1, max(peak, size)
+        tolerance *= 2 if stalls and stalls % (20 * rows) == 0 else 1
     return FAILED, 0.0
 
 
 @step
-def _polish(master: Master, basis: Basis, objective: Objective) -> None:
-    """Find x and y afresh, to undo drift."""
-    find_x(master, basis)
-    for p in range(len(basis.x)):
-        basis.cost[p] = _cost(master, objective, basis.variable[p], basis.loss[p])
-    solve_closely(basis, basis.column.T, basis.inverse.T, basis.cost, basis.y, basis.noise)
+def _polish(master: Master, basis: Basis, objective: Objective) -> float:
+    """Find x and y afresh, to undo drift. Return the greatest size of y."""
+    find_x(master.rows, basis)
+    cost, size = basis.entering, 0.0
+    for p in range(len(cost)):
+        variable, goal = basis.basic[p].variable, elastic_goal(master.rows, basis.basic[p].variable)
+        cost[p] = -master.goals[goal].penalty if goal >= 0 else 0.0
+        if variable == RANKING:
+            cost[p] = -objective.weight * basis.basic[p].loss
+        elif variable == len(master.goals):
+            cost[p] = objective.aim
+        elif variable == master.aim.goal:
+            cost[p] = objective.level
+    refine(basis.basic, basis.column.T, basis.inverse.T, cost, basis.image)
+    for i in range(len(cost)):
+        master.rows[i].y, size = basis.image[i], max(size, abs(basis.image[i]))
+    return size
 
 
 @step
-def _cost(master: Master, objective: Objective, variable: int, loss: float) -> float:
-    if variable == RANKING:
-        return -objective.weight * loss
-    if variable <= len(master.goals):
-        level = objective.level * (variable == master.aim.goal)
-        return objective.aim if variable == len(master.goals) else level
-    row = elastic_row(master, variable)
-    return -master.goals[master.rows[row].goal].penalty if row else 0.0
+def elastic_goal(rows: Array, variable: int) -> int:
+    """The goal that `variable` breaks, or -1 if it is not an elastic slack."""
+    row, over = slack_row(variable)
+    return rows[row].goal if row and (over or rows[row].equal) else -1
 
 
 @step
-def _offer_other(
-    master: Master, basis: Basis, objective: Objective, rounding: Rounding
-) -> Offer:
+def _offer_other(master: Master, column: Array, objective: Objective, rounding: Rounding) -> Offer:
     """The level or slack with the greatest gain, beyond `rounding`."""
-    tolerance, y = rounding.tolerance, basis.y
+    rows, tolerance, s = master.rows, rounding.tolerance, len(master.goals)
     best, most = RANKING, tolerance * rounding.drift
     aim_gain, aim_size = objective.aim, abs(objective.aim)
     for f in range(len(master.goals)):
-        goal = master.goals[f]
-        gain = objective.level * (f == master.aim.goal)
+        goal, gain = master.goals[f], objective.level * (f == master.aim.goal)
         size = abs(gain)
         for i in range(np.uint32(goal.head), np.uint32(goal.end)):
-            row = master.rows[i]
-            gain, size = gain - y[i] * row.level, size + abs(y[i] * row.level)
-            aim_gain, aim_size = aim_gain - y[i] * row.aim, aim_size + abs(y[i] * row.aim)
-            penalty = goal.penalty * ((y[i] > 0) | row.equal)
-            if abs(y[i]) - penalty > max(most * (1 + 1e-9), tolerance * penalty):
-                best, most = slack(master, i, y[i] > 0), abs(y[i]) - penalty
+            row, y = rows[i], rows[i].y
+            gain, size = gain - y * row.level, size + abs(y * row.level)
+            aim_gain, aim_size = aim_gain - y * row.aim, aim_size + abs(y * row.aim)
+            penalty = goal.penalty * ((y > 0) | row.equal)
+            if abs(y) - penalty > max(most * (1 + 1e-9), tolerance * penalty):
+                best, most = slack(np.int64(i), y > 0), abs(y) - penalty
         if gain > max(most * (1 + 1e-9), tolerance * size):
             best, most = f, gain
     if aim_gain > max(most * (1 + 1e-9), tolerance * aim_size):
-        best, most = len(master.goals), aim_gain
-    if best != RANKING:
-        other_column(master, best, basis.entering)
+        best, most = s, aim_gain
+    (own, over), column[0] = slack_row(best), 0.0
+    for i in range(1, len(rows) * (best != RANKING)):
+        column[i] = rows[i].aim if best == s else rows[i].level * (rows[i].goal == best)
+        column[i] += (i == own) * (-1.0 if over else 1.0)
     return Offer(SOLVED, best, most * (best != RANKING), 0.0, 0.0, np.inf, 0.0)
 
 
-@step
+@inline
 def _offer_ranking(
     pricer: Pricer,
     master: Master,
-    basis: Basis,
+    column: Array,
     objective: Objective,
     rounding: Rounding,
     lowest: float,
@@ -142,57 +145,67 @@ def _offer_ranking(
 
     This is Wentges's smoothing.
     """
-    y, blend, column = basis.y, basis.blend, basis.entering
-    pull = 1 - STEADY / len(y) if len(y) > STEADY + 1 and lowest < np.inf else 0.0
+    rows = master.rows
+    pull = 1 - STEADY / len(rows) if len(rows) > STEADY + 1 and lowest < np.inf else 0.0
     while True:
-        for i in range(len(y)):
-            blend[i] = y[i] + pull * (basis.centre[i] - y[i]) if pull else y[i]
-        ranked = rank(pricer, master, blend, objective.weight, rounding)
-        if ranked != RANKED:
-            return Offer(FAILED if ranked == OVERFLOW else RUNAWAY, RANKING, 0.0, 0.0, 0.0, 0.0, 0.0)
+        for row in rows:
+            row.price = row.y + pull * (row.centre - row.y) if pull else row.y
+        weight = set_prices(pricer, master, objective.weight, rounding)
+        if np.isnan(weight) or not rank(pricer, weight, pricer.ranking):
+            return Offer(FAILED if np.isnan(weight) else RUNAWAY, RANKING, 0.0, 0.0, 0.0, 0.0, 0.0)
         loss, utility = evaluate(pricer, master, column)
-        bound = -objective.weight * loss
-        gain, size, charged = bound - y[0], abs(y[0]) + rounding.drift - bound, 0.0
-        for i in range(1, len(y)):
-            row = master.rows[i]
-            bound += blend[i] * (row.rhs - column[i])
-            gain -= y[i] * column[i]
-            charged += surcharge(rounding, row.measure, y[i]) * abs(column[i])
-            size += abs(y[i] * row.rhs)
-        if bound < lowest:
-            for i in range(len(y)):
-                basis.centre[i] = blend[i]
-        gain *= gain > charged + rounding.tolerance * size
+        gain, bound, size = _appraise(rows, column, objective.weight * loss, rounding, lowest)
         if gain or not pull:
-            size += charged / rounding.tolerance
-            return Offer(SOLVED, RANKING, gain, loss, utility, bound - charged, size)
+            return Offer(SOLVED, RANKING, gain, loss, utility, bound, size)
         pull = 0.0
 
 
 @step
-def _find_image(basis: Basis, care: float) -> None:
-    if care:
-        solve_closely(basis, basis.column, basis.inverse, basis.entering, basis.image, basis.noise)
-        for p in range(len(basis.x)):
-            basis.noise[p] *= care
-    else:
-        transform(basis.inverse, basis.entering, basis.image)
-        noise = 1e-10 * magnitude(basis.image)
-        for p in range(len(basis.x)):
-            basis.noise[p], basis.x_noise[p] = noise, 1e-14
+def _appraise(
+    rows: Array, column: Array, cost: float, rounding: Rounding, lowest: float
+) -> tuple[float, float, float]:
+    """The `gain`, `bound` and `size` of the best ranking at the rows' prices."""
+    gain, bound, charged = -cost - rows[0].y, -cost, 0.0
+    size = cost + abs(rows[0].y) + rounding.drift
+    for i in range(1, len(rows)):
+        row = rows[i]
+        gain, bound = gain - row.y * column[i], bound + row.price * (row.rhs - column[i])
+        charged += surcharge(rounding, row.measure, row.y) * abs(column[i])
+        size += abs(row.y * row.rhs)
+    for i in range(len(rows) * (bound < lowest)):
+        rows[i].centre = rows[i].price
+    real = gain > charged + rounding.tolerance * size
+    return gain * real, bound - charged, size + charged / rounding.tolerance
 
 
 @step
-def _pivot(pricer: Pricer, basis: Basis, offer: Offer, leaving: int) -> float:
-    """Put the offered variable in the position `leaving`, and return its value."""
-    length = max(basis.x[leaving] / basis.image[leaving], 0.0)
+def _leaving(basis: Basis, care: float, shake: int) -> int:
+    """Find the entering column's image, and the position that it would take, or -1."""
+    if care:
+        refine(basis.basic, basis.column, basis.inverse, basis.entering, basis.image)
+        for own in basis.basic:
+            own.noise *= care
+    else:
+        transform(basis.inverse, basis.entering, basis.image)
+        size = 0.0
+        for entry in basis.image:
+            size = max(size, abs(entry))
+        for own in basis.basic:
+            own.noise, own.x_noise = 1e-10 * size, 1e-14
+    return ratio_test(basis.basic, basis.image, shake)
+
+
+@step
+def _pivot(rows: Array, basis: Basis, offer: Offer, ranking: Array, leaving: int) -> float:
+    """Put the offered variable in the position `leaving`. Return the greatest size of y."""
+    p, size = np.uint32(leaving), 0.0
+    new, length = basis.basic[p], max(basis.basic[p].x / basis.image[p], 0.0)
     exchange(basis.inverse, basis.image, leaving)
-    for i in range(len(basis.x)):
-        basis.y[i] += offer.gain * basis.inverse[i, leaving]
-        basis.x[i] -= length * basis.image[i]
-        basis.column[leaving, i] = basis.entering[i]
-    basis.variable[leaving], basis.x[leaving] = offer.variable, length
-    basis.loss[leaving], basis.utility[leaving] = offer.loss, offer.utility
-    for j in range(len(pricer.ranking)):
-        basis.ranking[leaving, j] = pricer.ranking[j]
-    return length
+    for i in range(len(rows)):
+        rows[i].y += offer.gain * basis.inverse[i, p]
+        basis.basic[i].x -= length * basis.image[i]
+        basis.column[p, i], size = basis.entering[i], max(size, abs(rows[i].y))
+    new.variable, new.x, new.loss, new.utility = offer.variable, length, offer.loss, offer.utility
+    for j in range(len(ranking)):
+        basis.ranking[p, j] = ranking[j]
+    return size

@@ -10,7 +10,6 @@ from fairlp._kernels.ranker import slot_exposure
 from fairlp._kernels.shortlist import Prices, best_places
 from fairlp._kernels.simplex.state import Array, Master, Pricer, scatter
 
-RANKED, OVERFLOW, SEARCH_LIMIT = range(3)
 
 
 class Rounding(NamedTuple):
@@ -21,8 +20,8 @@ class Rounding(NamedTuple):
 
 
 @step
-def rank(pricer: Pricer, master: Master, y: Array, weight: float, rounding: Rounding) -> int:
-    """Find the ranking with the least ``weight·loss + y·column``, and say whether that worked.
+def set_prices(pricer: Pricer, master: Master, weight: float, rounding: Rounding) -> float:
+    """Turn the rows' prices into the cells'. Return the `weight` on utility, or NaN on overflow.
 
     A surcharge the size of rounding hides rankings that gain only by rounding, such as those that
     show a group of tiny merit. It differs by measure, to settle ties the same way at any scale.
@@ -33,8 +32,8 @@ def rank(pricer: Pricer, master: Master, y: Array, weight: float, rounding: Roun
         measure.price = measure.surcharge = 0.0
     for i in range(1, len(rows)):
         measure = measures[np.uint32(rows[i].measure)]
-        measure.price += rows[i].sign * y[i] * measure.scale
-        measure.surcharge += surcharge(rounding, rows[i].measure, y[i]) * measure.scale
+        measure.price += rows[i].sign * rows[i].price * measure.scale
+        measure.surcharge += surcharge(rounding, rows[i].measure, rows[i].price) * measure.scale
     for goal in master.goals:
         if goal.gain == LOSS:
             weight += measures[goal.first].price
@@ -46,11 +45,14 @@ def rank(pricer: Pricer, master: Master, y: Array, weight: float, rounding: Roun
             slope, offset = (slope + price, offset) if cells.scored[m] else (slope, offset + price)
         pricer.slope[own], pricer.offset[own] = slope, offset
         steepest += abs(slope * pricer.runs.scores[0]) + abs(offset)
-    if not steepest + abs(weight * pricer.runs.scores[0]) < 1e300:
-        return OVERFLOW
+    return weight if steepest + abs(weight * pricer.runs.scores[0]) < 1e300 else np.nan
+
+
+@step
+def rank(pricer: Pricer, weight: float, ranking: Array) -> bool:
+    """Find the best ranking at the cells' prices. False if a search under rules ran away."""
     prices = Prices(weight, pricer.slope, pricer.offset)
-    lawful = best_places(pricer.ranker, pricer.at, pricer.runs, prices, pricer.room, pricer.ranking)
-    return RANKED if lawful else SEARCH_LIMIT
+    return best_places(pricer.ranker, pricer.at, pricer.runs, prices, pricer.room, ranking)
 
 
 @step
@@ -61,11 +63,11 @@ def surcharge(rounding: Rounding, measure: int, y: float) -> float:
 
 @step
 def rank_greedily(pricer: Pricer) -> bool:
-    """Find the greedy ranking. False if a search for a lawful one passed its limit."""
-    ranker, runs, prices = pricer.ranker, pricer.runs, Prices(1.0, pricer.slope, pricer.offset)
+    """`rank` at no prices, into ``pricer.greedy``."""
+    ranker, runs = pricer.ranker, pricer.runs
     for cell in runs.cell:
         pricer.slope[cell] = pricer.offset[cell] = 0.0
-    lawful = best_places(ranker, pricer.at, runs, prices, pricer.room, pricer.greedy)
+    lawful = rank(pricer, 1.0, pricer.greedy)
     slot_exposure(ranker, ranker.v, runs.scores, pricer.greedy, pricer.greedy_attention)
     return lawful
 

@@ -12,41 +12,37 @@ from fairlp._kernels.simplex.state import RANKING, Array, Basis, Master, Pricer
 
 
 @step
-def mix(basis: Basis) -> None:
-    """Turn x into the weights of a mixture, and find its column."""
-    weights, mixed, total = basis.weights, basis.mixed, 0.0
-    for p in range(len(weights)):
-        weights[p] = max(basis.x[p], 0.0) if basis.variable[p] == RANKING else 0.0
-        mixed[p], total = 0.0, total + weights[p]
-    for p in range(len(weights)):
-        weights[p] /= total
-        for i in range(len(weights)):
-            mixed[i] += weights[p] * basis.column[p, i]
+def mix(rows: Array, basis: Basis) -> bool:
+    """Turn x into the weights of a mixture, and find its column.
+
+    False if the rows no longer balance once the x that have drifted below 0 are raised to 0.
+    """
+    total, sound = 0.0, True
+    for own in basis.basic:
+        own.weight = max(own.x, 0.0) if own.variable == RANKING else 0.0
+        total += own.weight
+    for own in basis.basic:
+        own.weight /= total
+    for i in range(len(rows)):
+        mixed, error, size = 0.0, -rows[i].rhs, abs(rows[i].rhs)
+        for p in range(len(rows)):
+            own, entry = basis.basic[p], basis.column[p, i]
+            term = max(own.x, 0.0) * entry
+            mixed, error, size = mixed + own.weight * entry, error + term, size + abs(term)
+        rows[i].mixed, sound = mixed, sound & (abs(error) <= 1e-10 * size)
+    return sound
 
 
 @step
-def is_sound(master: Master, basis: Basis) -> bool:
-    """Whether the basic variables meet every row once those below 0, by drift, are raised to 0."""
-    for i in range(len(basis.x)):
-        error, size = -master.rows[i].rhs, abs(master.rows[i].rhs)
-        for p in range(len(basis.x)):
-            term = max(basis.x[p], 0.0) * basis.column[p, i]
-            error, size = error + term, size + abs(term)
-        if not abs(error) <= 1e-10 * size:
-            return False
-    return True
-
-
-@step
-def check(master: Master, mixed: Array) -> float:
-    """Write each goal's violation under a `mixed` column, and return the worst.
+def check(master: Master) -> float:
+    """Write each goal's violation under the mixture, and return the worst.
 
     A ratio's is a part of itself. The rows that an aim moves cannot be violated.
     """
     worst = 0.0
     for f in range(len(master.goals)):
         goal = master.goals[f]
-        over, under = errors(master, goal, mixed, False)
+        over, under = errors(master, goal, False)
         if goal.kind == RATIO:
             ratio = abs(master.rows[goal.end - 1].level)
             goal.violation = 1 + under / (over * ratio) if over > 0 and ratio > 0 else 0.0
@@ -57,27 +53,27 @@ def check(master: Master, mixed: Array) -> float:
 
 
 @step
-def errors(master: Master, goal: Any, mixed: Array, moving: bool) -> tuple[float, float]:
+def errors(master: Master, goal: Any, moving: bool) -> tuple[float, float]:
     """The most that a goal's measures are over their bounds and under them, with a level of 0."""
     over = under = -np.inf
     for i in range(goal.head, goal.end):
         row = master.rows[i]
         if (master.aim.first <= row.measure < master.aim.last) == moving:
-            over = max(over, mixed[i] - row.rhs if row.sign > 0 else -np.inf)
+            over = max(over, row.mixed - row.rhs if row.sign > 0 else -np.inf)
             if row.sign < 0 or row.equal:
-                under = max(under, row.rhs - mixed[i] if row.equal else mixed[i] - row.rhs)
+                under = max(under, row.rhs - row.mixed if row.equal else row.mixed - row.rhs)
     return over, under
 
 
 @step
-def is_unpriced(master: Master, basis: Basis) -> bool:
+def is_unpriced(master: Master) -> bool:
     """Whether some groups' ratio has no price, so that a tie could raise it at no cost."""
     found = False
     for goal in master.goals:
         if goal.kind == RATIO and goal.head < goal.end and not master.rows[goal.head].equal:
             worth = 0.0
             for i in range(goal.head, goal.end):
-                worth += abs(basis.y[i] * basis.mixed[i])
+                worth += abs(basis.y[i] * basis.row.mixed)
             found |= worth < 1e-9
         found |= goal.share
     return found

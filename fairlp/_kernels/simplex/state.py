@@ -17,10 +17,14 @@ LIMIT = record("", "", "lower upper ratio sizes")
 # and `high` their range. Its `price` comes with a `surcharge`, and gives it a `value`.
 MEASURE = record("", "", "merit mass low high scale price surcharge value")
 # sign·m[measure] + level·t + aim·s + slack = rhs, for the level t of its goal and the variable s of
-# an `Aim`. If `equal`, both of its slacks are elastic.
-ROW = record("equal", "goal measure", "sign level aim rhs")
+# an `Aim`. If `equal`, both of its slacks are elastic. Its multiplier is `y`, and was `centre` at
+# the best bound so far; rankings are found at its `price`. `mixed` is the mixture's sign·m.
+ROW = record("equal", "goal measure", "sign level aim rhs y centre price mixed")
+# A variable of the basis has the value `x`, and if it is a ranking this `weight` in the mixture.
+# `x_noise` and `noise` are how much of x and of the image may be rounding; the rest is scratch.
+BASIC = record("", "variable", "x x_noise noise loss utility weight residual error")
 
-RANKING = -1  # a variable; the others are each goal's level, then s, then two slacks a row
+RANKING = -1  # a variable. Slacks are below it; each goal's level is from 0, and then comes s.
 
 
 class Aim(NamedTuple):
@@ -69,45 +73,12 @@ class Master(NamedTuple):
 class Basis(NamedTuple):
     """The basic variables, by position, with the inverse of their columns."""
 
-    variable: Array
-    column: Array  # (position, row)
+    basic: Array
+    column: Array  # (position, row); this and the next two may be larger than they need
     inverse: Array  # (row, position)
-    x: Array
-    x_noise: Array  # how much of each x may be rounding
-    cost: Array
-    loss: Array  # of a ranking, like the next two
-    utility: Array
     ranking: Array  # (position, slot)
-    y: Array
-    centre: Array  # the multipliers with the best bound so far
-    blend: Array  # those at which rankings are priced
     entering: Array  # a new column
     image: Array  # B⁻¹ times that
-    noise: Array  # how much of each entry of the image may be rounding
-    weights: Array  # those of the rankings in the mixture, by position
-    mixed: Array  # its column
-    residual: Array  # scratch, like the next
-    size: Array
-
-
-@step
-def basis_in(reals: Array, integers: Array, n: int, k: int) -> Basis:
-    """A basis of n rows, laid out in ``n·(2n + 15)`` `reals` and ``n·(k + 1)`` `integers`."""
-    square, flat = reals[: 2 * n * n].reshape(2, n, n), reals[2 * n * n : n * (2 * n + 15)]
-    row = flat.reshape(15, n)
-    return Basis(
-        integers[:n], square[0], square[1], row[0], row[1], row[2], row[3], row[4],
-        integers[n : n * (k + 1)].reshape(n, k), row[5], row[6], row[7], row[8], row[9], row[10],
-        row[11], row[12], row[13], row[14],
-    )  # fmt: skip
-
-
-@step
-def magnitude(values: Array) -> float:
-    largest = 0.0
-    for i in range(len(values)):
-        largest = max(largest, abs(values[i]))
-    return largest
 
 
 @step
