@@ -6,7 +6,6 @@ import numpy as np
 
 from fairlp._kernels.jit import apart, routine, step
 from fairlp._kernels.ranker import Ranker, best_ranking
-from fairlp._kernels.ranker.best import deal
 from fairlp._kernels.ranker.matroid import first_allowed, is_matroid
 from fairlp._kernels.shortlist.runs import Array, Runs
 
@@ -22,19 +21,14 @@ class Prices(NamedTuple):
 class Room(NamedTuple):
     """Scratch space for pricing."""
 
-    keys: Array  # a tournament between the runs: node i is the better of nodes 2i and 2i + 1
-    winners: Array
-    cursor: Array  # each run's next place
-    worth: Array  # what `best_ranking` takes
-    bonus: Array
+    reals: Array
+    integers: Array
 
 
 @routine
 def new_room(longest: int) -> Room:
     """For shortlists of up to `longest` places."""
-    n = longest
-    reals, integers = np.empty(4 * n), np.empty(6 * n, np.int64)
-    return Room(reals, integers[: 4 * n], integers[4 * n :], reals[:n], reals[n : 2 * n])
+    return Room(np.empty(4 * longest), np.empty(5 * longest, np.int64))
 
 
 @step
@@ -42,20 +36,28 @@ def best_places(
     ranker: Ranker, at: int, runs: Runs, prices: Prices, room: Room, ranking: Array
 ) -> bool:
     """As `best_ranking` does for list `at`, but from its `runs` and prices on their cells."""
-    if ranker.plain or (not ranker.separate and is_matroid(ranker, at)):
-        k, n = len(ranking), len(runs.scores)
-        order = ranking if ranker.plain else ranker.integers[0, : min(k + 4, n)]
-        while True:  # under caps, merge further until enough places pass
-            merge(runs, prices, room, order)
-            if ranker.plain or first_allowed(ranker, at, runs.codes, order, ranking) == k:
-                break
-            if len(order) == n:
-                return False
-            order = ranker.integers[0, : min(2 * len(order), n)]
-        if not ranker.falling:
-            deal(ranker, ranking)
+    if ranker.plain and ranker.falling:
+        merge(runs, prices, room, ranking)
         return True
-    return _by_ranker(ranker, at, runs, prices, room, ranking) != 0
+    if is_matroid(ranker, at) and ranker.falling and not ranker.separate:
+        return _merge_capped(ranker, at, runs, prices, room, ranking) > 0
+    return _by_ranker(ranker, at, runs, prices, room, ranking) > 0
+
+
+@apart
+def _merge_capped(
+    ranker: Ranker, at: int, runs: Runs, prices: Prices, room: Room, ranking: Array
+) -> int:
+    """Merge further and further, until enough places pass the caps."""
+    length = len(ranking) + 4
+    while True:
+        order = ranker.integers[0, : min(length, len(runs.scores))]
+        merge(runs, prices, room, order)
+        if first_allowed(ranker, at, runs.codes, order, ranking) == len(ranking):
+            return 1
+        if length >= len(runs.scores):
+            return 0
+        length *= 2
 
 
 @apart
@@ -63,14 +65,13 @@ def _by_ranker(
     ranker: Ranker, at: int, runs: Runs, prices: Prices, room: Room, ranking: Array
 ) -> int:
     n, origin = len(runs.scores), 0.0 if ranker.stop > 0 else nearest_zero(runs)
+    worth, bonus = room.reals[:n], room.reals[n : 2 * n]
     for r in range(len(runs.cell)):
         slope, offset = prices.slope[runs.cell[r]], prices.offset[runs.cell[r]]
         for place in range(np.uint32(runs.edges[r]), np.uint32(runs.edges[r + 1])):
-            room.worth[place] = prices.weight * (runs.scores[place] - origin)
-            room.bonus[place] = -(slope * runs.scores[place] + offset)
-    return best_ranking(
-        ranker, at, room.worth[:n], room.bonus[:n], runs.scores, runs.codes, ranking
-    )
+            worth[place] = prices.weight * (runs.scores[place] - origin)
+            bonus[place] = -(slope * runs.scores[place] + offset)
+    return best_ranking(ranker, at, worth, bonus, runs.scores, runs.codes, ranking)
 
 
 @step
@@ -85,16 +86,20 @@ def nearest_zero(runs: Runs) -> float:
 
 @step
 def merge(runs: Runs, prices: Prices, room: Room, ranking: Array) -> None:
-    """Fill `ranking` with places, by falling priced score. A steep slope turns its run around."""
-    keys, winners, origin, leaves = room.keys, room.winners, nearest_zero(runs), 1
+    """Fill `ranking` with places, by falling priced score. A steep slope turns its run around.
+
+    The runs' next places meet in a tournament, whose node i is the better of nodes 2i and 2i + 1.
+    """
+    cursor, winners = room.integers[: len(runs.cell)], room.integers[len(runs.cell) :]
+    keys, origin, leaves = room.reals, nearest_zero(runs), 1
     while leaves < len(runs.cell):
         leaves *= 2
     for r in range(leaves):
         keys[leaves + r], winners[leaves + r] = -np.inf, 0
         if r < len(runs.cell):
             turned = prices.slope[runs.cell[r]] > prices.weight
-            room.cursor[r] = runs.edges[r + 1] - 1 if turned else runs.edges[r]
-            keys[leaves + r] = _key(runs, prices, origin, r, room.cursor[r])
+            cursor[r] = runs.edges[r + 1] - 1 if turned else runs.edges[r]
+            keys[leaves + r] = _key(runs, prices, origin, r, cursor[r])
             winners[leaves + r] = r
     for node in range(leaves - 1, 0, -1):
         child = np.uint32(2 * node + (keys[2 * node + 1] > keys[2 * node]))
@@ -102,9 +107,9 @@ def merge(runs: Runs, prices: Prices, room: Room, ranking: Array) -> None:
     winner = winners[1]
     for j in range(len(ranking)):
         own = np.uint32(winner)  # unsigned, which spares the test for a negative index
-        ranking[j] = place = room.cursor[own]
+        ranking[j] = place = cursor[own]
         turned = prices.slope[np.uint32(runs.cell[own])] > prices.weight
-        room.cursor[own] = after = place + 1 - 2 * turned
+        cursor[own] = after = place + 1 - 2 * turned
         more = (runs.edges[own] <= after) & (after < runs.edges[own + 1])
         key = _key(runs, prices, origin, own, after * more) if more else -np.inf
         node = np.uint32(leaves + own)

@@ -15,7 +15,7 @@ from fairlp._kernels.simplex.phases import solve_list
 from fairlp._kernels.simplex.pricing import rank_greedily
 from fairlp._kernels.simplex.proof import has_ties, is_unpriced
 from fairlp._kernels.simplex.scaling import loss_unit, scale, weigh, write_rows
-from fairlp._kernels.simplex.state import MEASURE, ROW, Aim, Basis, Master, Pricer, basis_in
+from fairlp._kernels.simplex.state import BASIC, MEASURE, ROW, Aim, Basis, Master, Pricer
 
 
 class Task(NamedTuple):
@@ -44,13 +44,12 @@ class Workspace(NamedTuple):
     runs: Runs
     ranker: Ranker
     room: Room
-    measures: Array
-    rows: Array
+    master: Master
+    basis: Basis
     owner: Array
     prices: Array  # (2, cells)
-    by_slot: Array  # (2, k)
-    reals: Array  # for the basis
-    integers: Array  # for two rankings, and then the basis
+    rankings: Array  # (2, k), like the next
+    attention: Array
 
 
 @kernel
@@ -65,26 +64,35 @@ def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
     k, rows, ruled = min(len(task.v), longest), 1 + 2 * count, len(task.rules.codes) > 0
     most = longest if ruled else min(longest, cells)
     places = min(longest, most * k * (1 + task.worst))
+    master = Master(
+        task.goals, np.empty(count, MEASURE), np.empty(rows, ROW), Aim(*task.aim), task.halt
+    )
+    square, rankings = np.empty((2 * rows + 2, rows)), np.empty((rows + 2, k), np.int64)
+    basis = Basis(
+        np.empty(rows, BASIC), square[2:], square[2 + rows :], rankings[2:], square[0], square[1]
+    )
     space = Workspace(
         new_sorter(longest, most), new_runs(places, ruled),
-        new_ranker(task.v, task.w, task.stop, places, task.rules), new_room(places),
-        np.empty(count, MEASURE), np.empty(rows, ROW), np.empty(places, np.int32),
-        np.empty((2, cells)), np.empty((2, k)), np.empty(rows * (2 * rows + 15)),
-        np.empty(2 * k + rows * (k + 1), np.int64),
+        new_ranker(task.v, task.w, task.stop, places, task.rules), new_room(places), master, basis,
+        np.empty(places, np.int32), np.empty((2, cells)), rankings, np.empty((2, k)),
     )  # fmt: skip
     return _solve_on(task, space, Found(*arrays), done)
 
 
 @step
 def _solve_on(task: Task, space: Workspace, found: Found, at: int) -> tuple[int, int, bool]:
-    while has_room(found, at, len(space.rows)):
+    while has_room(found, at, len(space.master.rows)):
         pricer, result = _shortlist(task, space, found.blocks, at), found.results[at]
         result.outcome = FAILED if rank_greedily(pricer) else RUNAWAY
-        k, unit = len(pricer.ranking), loss_unit(pricer)
-        master = _master(task, space, pricer, unit)
-        basis = basis_in(space.reals, space.integers[2 * k :], len(master.rows), k)
+        unit = loss_unit(pricer)
+        master, whole = _master(task, space, pricer, unit), space.basis
+        n = len(master.rows)
+        basis = Basis(
+            whole.basic[:n], whole.column, whole.inverse, whole.ranking, whole.entering[:n],
+            whole.image[:n],
+        )  # fmt: skip
         solve_list(pricer, master, basis, unit, task.ease > 0, result)
-        if result.outcome == SOLVED and master.aim.goal < 0 and is_unpriced(master, basis):
+        if result.outcome == SOLVED and master.aim.goal < 0 and is_unpriced(master):
             result.choice = has_ties(pricer, space.sorter)
         _write(pricer, master, basis, unit, found)
         at += 1
@@ -105,41 +113,40 @@ def _shortlist(task: Task, space: Workspace, blocks: Array, at: int) -> Pricer:
             space.owner[place] = runs.cell[r]
     return Pricer(
         space.ranker, at, runs, space.room, task.cells, space.owner, slope, offset,
-        space.integers[:k], space.by_slot[0, :k], space.integers[k : 2 * k], space.by_slot[1, :k],
+        space.rankings[0, :k], space.attention[0, :k], space.rankings[1, :k], space.attention[1, :k],
     )  # fmt: skip
 
 
 @step
 def _master(task: Task, space: Workspace, pricer: Pricer, unit: float) -> Master:
     """State the program of a list whose loss has this `unit`."""
-    whole = Master(task.goals, space.measures, space.rows, Aim(*task.aim), task.halt)
+    whole = space.master
     limits, summed, exposure = task.limits[min(pricer.at, len(task.limits) - 1)], False, 0.0
     for goal in task.goals:
         summed |= (goal.gain == SCORE) | (goal.merit == SCORE)
     for j in range(len(pricer.ranking)):
         exposure += task.w[j]
-    weigh(pricer, space.sorter, space.measures, summed)
+    weigh(pricer, space.sorter, whole.measures, summed)
     n, rows = task.starts[pricer.at + 1] - task.starts[pricer.at], 1
-    space.rows[0].rhs = 1.0
+    whole.rows[0].rhs = 1.0
     for f in range(len(task.goals)):
-        scale(task.goals[f], space.measures, limits, n, exposure, unit)
+        scale(task.goals[f], whole.measures, limits, n, exposure, unit)
         write_rows(whole, f, limits, exposure, task.ease)
         rows = task.goals[f].end
-    return Master(task.goals, space.measures, space.rows[:rows], whole.aim, task.halt)
+    return Master(task.goals, whole.measures, whole.rows[:rows], whole.aim, task.halt)
 
 
 @step
 def _write(pricer: Pricer, master: Master, basis: Basis, unit: float, found: Found) -> None:
     row = found.first[pricer.at]
-    for p in range(len(basis.x)):
-        if basis.weights[p] > 0:
-            found.weights[row] = basis.weights[p]
+    for p in range(len(basis.basic)):
+        if basis.basic[p].weight > 0:
+            found.weights[row] = basis.basic[p].weight
             for j in range(found.rankings.shape[1]):
                 shown = j < len(pricer.ranking)
                 found.rankings[row, j] = pricer.runs.items[basis.ranking[p, j]] if shown else -1
             row += 1
     found.first[pricer.at + 1] = row
-    for i in range(1, len(basis.x)):
-        own = master.rows[i]
-        price = own.sign * basis.y[i] * unit / master.goals[own.goal].unit
+    for own in master.rows[1:]:
+        price = own.sign * own.y * unit / master.goals[own.goal].unit
         found.multipliers[pricer.at, own.measure] += price

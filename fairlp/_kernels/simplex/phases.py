@@ -4,11 +4,11 @@ from typing import Any
 
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import BOUNDS, FAILED, INFEASIBLE, LEVEL, RATIO, SOLVED, VERIFIED
-from fairlp._kernels.simplex.basis import elastic_row, start
-from fairlp._kernels.simplex.pivots import OPTIMAL, SURELY, optimise
-from fairlp._kernels.simplex.pricing import RANKED, Rounding, evaluate, rank
-from fairlp._kernels.simplex.proof import check, errors, is_sound, mix
-from fairlp._kernels.simplex.state import Basis, Master, Objective, Pricer
+from fairlp._kernels.simplex.basis import start
+from fairlp._kernels.simplex.pivots import OPTIMAL, SURELY, elastic_goal, optimise
+from fairlp._kernels.simplex.pricing import Rounding, evaluate, rank, set_prices
+from fairlp._kernels.simplex.proof import check, errors, mix
+from fairlp._kernels.simplex.state import Array, Basis, Master, Objective, Pricer
 
 CARES = (0.0, 64.0, 4096.0, 2.0)  # each attempt's; see `optimise`
 PENALTY = 8.0  # above any multiplier of parity, and most of the others
@@ -25,48 +25,28 @@ def solve_list(
 
     The first attempt is quick, unless told to be `careful`; each starts from the greedy ranking.
     """
-    figure, hopeless = 0.0, master.aim.goal < 0 and _is_hopeless(pricer, master, basis)
-    _begin(pricer, master, basis)
-    result.greedy = basis.utility[0]
-    if result.outcome == FAILED and master.aim.goal < 0 and check(master, basis.mixed) <= EXACT:
-        result.outcome = SOLVED
-    for care in CARES:
-        if result.outcome == FAILED and hopeless:
+    figure, aimed, attempt = 0.0, master.aim.goal >= 0, int(careful)
+    while True:
+        _begin(pricer, master, basis)
+        result.greedy = basis.basic[0].utility
+        if result.outcome == FAILED and not aimed and check(master) <= EXACT:
+            result.outcome = SOLVED
+        elif result.outcome == FAILED and not aimed and _is_hopeless(pricer, master, basis.image):
             result.outcome = INFEASIBLE
-        elif result.outcome == FAILED and (care or not careful):
-            result.outcome, figure = _pursue(pricer, master, basis, 1 / unit, care)
-            if result.outcome != SOLVED:
-                _begin(pricer, master, basis)
+        if result.outcome != FAILED or attempt == len(CARES):
+            break
+        result.outcome, figure = _pursue(pricer, master, basis, 1 / unit, CARES[attempt])
+        if result.outcome == SOLVED:
+            break
+        attempt += 1
     size = 0.0
-    for p in range(len(basis.x)):
-        result.loss += basis.weights[p] * basis.loss[p] if basis.weights[p] else 0.0
-        result.utility += basis.weights[p] * basis.utility[p] if basis.weights[p] else 0.0
-        size += abs(basis.y[p] * basis.mixed[p])
-    if master.aim.goal >= 0:
-        result.reached = figure
-    else:
-        rounding = 2 * OPTIMAL * (size * unit + result.loss)
-        result.gap = max(figure * unit + result.loss, 0.0) + rounding
-
-
-@step
-def _is_hopeless(pricer: Pricer, master: Master, basis: Basis) -> bool:
-    """Whether no ranking meets the sum of a goal's ceilings, its floors, or those with no gain."""
-    y = basis.y
-    for goal in master.goals:
-        for probe in range(3 * (goal.kind == BOUNDS and goal.end - goal.head > 4)):
-            side, total = -1.0 if probe else 1.0, 0.0
-            for i in range(1, len(y)):
-                row = master.rows[i]
-                counts = goal.head <= i < goal.end and (row.sign == side or row.equal)
-                y[i] = side * row.sign * counts * (probe < 2 or not master.measures[row.measure].high)
-            if rank(pricer, master, y, 0.0, Rounding(0.0, 0.0)) == RANKED:
-                evaluate(pricer, master, basis.entering)
-                for i in range(goal.head, goal.end):
-                    total += y[i] * (basis.entering[i] - master.rows[i].rhs) - SURELY * abs(y[i])
-            if total > 0:
-                return True
-    return False
+    for p in range(len(master.rows)):
+        own, size = basis.basic[p], size + abs(master.rows[p].y * master.rows[p].mixed)
+        if own.weight:
+            result.loss += own.weight * own.loss
+            result.utility += own.weight * own.utility
+    result.reached = figure
+    result.gap = max(figure * unit + result.loss, 0.0) + 2 * OPTIMAL * (size * unit + result.loss)
 
 
 @step
@@ -74,10 +54,33 @@ def _begin(pricer: Pricer, master: Master, basis: Basis) -> None:
     """Make the greedy ranking the whole mixture."""
     for j in range(len(pricer.ranking)):
         basis.ranking[0, j] = pricer.ranking[j] = pricer.greedy[j]
-    basis.loss[0], basis.utility[0] = evaluate(pricer, master, basis.mixed)
-    for i in range(len(basis.x)):
-        basis.column[0, i], basis.weights[i], basis.y[i] = basis.mixed[i], i == 0, 0.0
-    start(master, basis)
+    basis.basic[0].loss, basis.basic[0].utility = evaluate(pricer, master, basis.column[0])
+    for i in range(len(master.rows)):
+        master.rows[i].mixed, master.rows[i].y = basis.column[0, i], 0.0
+        basis.basic[i].weight = i == 0
+    start(master.rows, basis)
+
+
+@step
+def _is_hopeless(pricer: Pricer, master: Master, column: Array) -> bool:
+    """Whether no ranking meets the sum of a goal's ceilings, its floors, or those with no gain."""
+    for goal in master.goals:
+        for probe in range(3 * (goal.kind == BOUNDS and goal.end - goal.head > 4)):
+            side, excess = -1.0 if probe else 1.0, 0.0
+            for i in range(1, len(column)):
+                row = master.rows[i]
+                counts = goal.head <= i < goal.end and (row.sign == side or row.equal)
+                barren = master.measures[row.measure].high == 0
+                row.price = side * row.sign * (counts and (probe < 2 or barren))
+            weight = set_prices(pricer, master, 0.0, Rounding(0.0, 0.0))
+            if weight == 0 and rank(pricer, weight, pricer.ranking):
+                evaluate(pricer, master, column)
+                for i in range(goal.head, goal.end):
+                    row = master.rows[i]
+                    excess += row.price * (column[i] - row.rhs) - SURELY * abs(row.price)
+            if excess > 0:
+                return True
+    return False
 
 
 @step
@@ -94,29 +97,29 @@ def _meet(
         probing = turn == 2  # minimise the penalties alone
         aimed = Objective(0.0, 0.0, 0.0) if probing else objective
         outcome, bound = optimise(pricer, master, basis, aimed, care)
-        if outcome not in (SOLVED, INFEASIBLE) or not is_sound(master, basis):
-            return FAILED if outcome in (SOLVED, INFEASIBLE) else outcome, 0.0
-        mix(basis)
-        worst = check(master, basis.mixed)
+        if outcome not in (SOLVED, INFEASIBLE):
+            return outcome, 0.0
+        if not mix(master.rows, basis):
+            break
+        worst = check(master)
         if probing and worst > FEASIBLE:
             return INFEASIBLE if outcome == INFEASIBLE and worst > SURELY else FAILED, 0.0
         if probing:
             allowed = max(allowed, 2 * worst)
-        elif not _raise_penalties(master, basis, allowed):
+        elif not _raise_penalties(master, basis.basic, allowed):
             return SOLVED if worst <= VERIFIED else FAILED, bound
     return FAILED, 0.0
 
 
 @step
-def _raise_penalties(master: Master, basis: Basis, allowed: float) -> bool:
+def _raise_penalties(master: Master, basic: Array, allowed: float) -> bool:
     """Raise that of each goal that is broken by more than is `allowed`; False if there is none."""
     raised = False
-    for p in range(len(basis.x)):
-        row = elastic_row(master, basis.variable[p])
-        if row and basis.x[p] > 0:
-            goal = master.goals[master.rows[row].goal]
-            if goal.violation > allowed:
-                goal.penalty, goal.violation, raised = goal.penalty * GROWTH, 0.0, True
+    for own in basic:
+        f = elastic_goal(master.rows, own.variable)
+        if f >= 0 and own.x > 0 and master.goals[f].violation > allowed:
+            master.goals[f].penalty *= GROWTH
+            master.goals[f].violation, raised = 0.0, True
     return raised
 
 
@@ -143,7 +146,7 @@ def _pursue(
         if outcome != SOLVED or not aimed:
             return outcome, bound
         goal = master.goals[master.aim.goal]
-        over, under = errors(master, goal, basis.mixed, True)
+        over, under = errors(master, goal, True)
         if not ratio:
             widening = (over + under) / 2 if goal.kind == LEVEL else max(over, under)
             return SOLVED, max(widening, 0.0) * goal.unit

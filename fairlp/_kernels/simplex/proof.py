@@ -73,7 +73,7 @@ def is_unpriced(master: Master) -> bool:
         if goal.kind == RATIO and goal.head < goal.end and not master.rows[goal.head].equal:
             worth = 0.0
             for i in range(goal.head, goal.end):
-                worth += abs(basis.y[i] * basis.row.mixed)
+                worth += abs(master.rows[i].y * master.rows[i].mixed)
             found |= worth < 1e-9
         found |= goal.share
     return found
