@@ -1,4 +1,4 @@
-"""What a kernel finds for lists that are each solved alone."""
+"""What the kernels that solve each list alone have in common."""
 
 from typing import NamedTuple
 
@@ -23,6 +23,19 @@ def record(flags: str, integers: str, reals: str) -> np.dtype:
 RESULT = record("closest choice", "outcome", "utility greedy gap loss reached")
 
 
+class Task(NamedTuple):
+    """Lists under one ratio between disjoint groups."""
+
+    scores: Array
+    starts: Array
+    codes: Array  # each candidate's group, or `count` for none
+    count: int
+    ratio: float
+    gain: int
+    merit: int
+    v: Array
+
+
 class Found(NamedTuple):
     """The arrays of a `Mixture`, each list's `RESULT`, and its multipliers.
 
@@ -35,6 +48,15 @@ class Found(NamedTuple):
     blocks: Array
     results: Array
     multipliers: Array
+
+
+@step
+def falls(v: Array) -> bool:
+    """Whether the weights never rise."""
+    falling = True
+    for j in range(1, len(v)):
+        falling &= v[j] <= v[j - 1]
+    return falling
 
 
 @step

@@ -1,6 +1,5 @@
-"""The commonest problem, solved without a basis: a fixed total of exposure for each group.
+"""Parity or treatment at ratio 1, which fixes each group's total exposure: no basis is needed.
 
-Parity or treatment at ratio 1 fixes those totals, and so does any ratio that binds two groups.
 Level j is the first j + 1 slots, and hands ``depth_j = v_j − v_{j+1}`` of exposure to each of
 j + 1 items. Sharing the levels among the groups is then a transportation problem.
 """

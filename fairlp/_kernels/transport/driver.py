@@ -4,14 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.found import Array, Found, has_room, progress
+from fairlp._kernels.found import Array, Found, Task, falls, has_room, progress
 from fairlp._kernels.jit import kernel, step
-from fairlp._kernels.kinds import FAILED, SOLVED, VERIFIED
+from fairlp._kernels.kinds import FAILED, SCORE, SOLVED, VERIFIED
 from fairlp._kernels.ranker import top
 from fairlp._kernels.shortlist import Prices, Room, Runs, merge, new_room
 from fairlp._kernels.shortlist.runs import (
     Sorter,
-    cells_tie,
     cut,
     first_runs,
     group,
@@ -25,18 +24,6 @@ from fairlp._kernels.transport.blend import Tracks, blend
 from fairlp._kernels.transport.flow import GROUP, Flow, balance, expose, fill
 
 
-class Task(NamedTuple):
-    """The lists and what is asked of them."""
-
-    scores: Array
-    starts: Array
-    codes: Array  # each candidate's group, or `count` for none
-    count: int
-    ratio: float
-    by_score: bool  # whether a group's merit is its scores, and not its size
-    v: Array
-
-
 class Workspace(NamedTuple):
     """Room for any one of the lists."""
 
@@ -45,7 +32,6 @@ class Workspace(NamedTuple):
     flow: Flow
     tracks: Tracks
     prices: Prices
-    merit: Array  # one a run
     owner: Array  # each place's run
     exposure: Array  # each place's
     greedy: Array  # rankings
@@ -61,7 +47,7 @@ def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
     places = min(longest, most * k)
     shown = min(places, 2 * (k + most))
     whole, levels = np.empty((most + 2, k), np.int64), np.empty((3 * most + 1, k))
-    reals, slots = np.zeros((7, max(places, cells))), np.empty((shown + 1, places), np.int32)
+    reals, slots = np.zeros((6, max(places, cells))), np.empty((shown + 1, places), np.int32)
     flow = Flow(
         new_runs(places, False), np.empty(most, GROUP), levels[-1], whole[2:], levels[:most],
         levels[most : 2 * most], levels[2 * most :],
@@ -69,7 +55,7 @@ def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
     space = Workspace(
         new_sorter(longest, most), new_room(places), flow,
         Tracks(slots, reals[0], reals[1], reals[2, :shown]), Prices(1.0, reals[3], reals[4]),
-        reals[5], slots[shown], reals[6], whole[0], whole[1],
+        slots[shown], reals[5], whole[0], whole[1],
     )  # fmt: skip
     return _solve_on(task, space, Found(*arrays), done)
 
@@ -88,7 +74,7 @@ def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> tuple[in
         rankings = 0
         if _state(task, space, flow) and balance(flow):
             rankings = _write(space, flow, found, done)
-        solved = rankings > 0 and _prove(task, space, flow, found, done, rankings)
+        solved = rankings > 0 and _prove(space, flow, found, done, rankings)
         found.results[done].outcome = SOLVED if solved else FAILED
         found.first[done + 1] = found.first[done] + rankings * solved
         done += 1
@@ -99,47 +85,29 @@ def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> tuple[in
 def _state(task: Task, space: Workspace, flow: Flow) -> bool:
     """Find the greedy ranking and the targets, and start the flow. False if the list does not suit."""
     runs, groups, k, v = flow.runs, flow.groups, len(flow.depth), space.tracks.v
-    suits, exposure = runs.cell[-1] < task.count and (task.ratio == 1 or len(groups) < 3), 0.0
+    suits, exposure = runs.cell[-1] < task.count and falls(task.v), 0.0
     for j in range(len(runs.scores)):
         v[j] = task.v[j] if j < k else 0.0
     for j in range(k):
         flow.depth[j], exposure = v[j] - (v[j + 1] if j + 1 < k else 0.0), exposure + v[j]
-        suits &= flow.depth[j] >= 0
-    for g in range(len(groups)):
-        merit = score_sum(space.sorter, g) if task.by_score else run_size(space.sorter, g)
-        space.merit[g], groups[g].target, groups[g].lift = merit, merit, 0.0
-        suits &= merit > 0
-        for place in range(np.uint32(runs.edges[g]), np.uint32(runs.edges[g + 1])):
-            space.owner[place] = g
-    _rank(space, flow, space.greedy[:k])
-    if not suits or not exposure > 0:
-        return False
-    if task.ratio < 1 and len(groups) == 2:
-        _bind(space, flow, task.ratio)
     merits, greatest = 0.0, 0
     for g in range(len(groups)):
-        merits += groups[g].target
-        greatest = g if groups[g].target > groups[greatest].target else greatest
+        merit = score_sum(space.sorter, g) if task.merit == SCORE else run_size(space.sorter, g)
+        groups[g].merit, groups[g].lift, merits = merit, 0.0, merits + merit
+        greatest, suits = g if merit > groups[greatest].merit else greatest, suits & (merit > 0)
+        for place in range(np.uint32(runs.edges[g]), np.uint32(runs.edges[g + 1])):
+            space.owner[place] = g
+    if not (suits and exposure > 0):
+        return False
+    _rank(space, flow, space.greedy[:k])
     for g in range(len(groups)):
-        share = groups[g].target / merits
+        share = groups[g].merit / merits
         groups[g].target = share * exposure
-        groups[g].lift = (task.ratio == 1) * _guess(runs, g, share * k, space.greedy[k - 1])
+        groups[g].lift = _guess(runs, g, share * k, space.greedy[k - 1])
     _rank(space, flow, space.ranking[:k])
     fill(flow, space.ranking, space.owner)
     groups[greatest].need -= 2e-15 * exposure  # so that rounding starves no small group
     return True
-
-
-@step
-def _bind(space: Workspace, flow: Flow, ratio: float) -> None:
-    """Make two groups' targets proportional to the nearest totals to greedy's that meet a ratio."""
-    first = second = 0.0
-    for j in range(len(flow.depth)):
-        own = space.owner[space.greedy[j]]
-        first, second = first + space.tracks.v[j] * (1 - own), second + space.tracks.v[j] * own
-    first, second = first / space.merit[0], second / space.merit[1]
-    flow.groups[0].target *= max(first, ratio * second)
-    flow.groups[1].target *= max(second, ratio * first)
 
 
 @step
@@ -185,7 +153,7 @@ def _write(space: Workspace, flow: Flow, found: Found, at: int) -> int:
 
 
 @step
-def _prove(task: Task, space: Workspace, flow: Flow, found: Found, at: int, rankings: int) -> bool:
+def _prove(space: Workspace, flow: Flow, found: Found, at: int, rankings: int) -> bool:
     """Check the rankings' ratio, and their loss against the lifts' bound. Turn places into items."""
     runs, groups, v, result = flow.runs, flow.groups, space.tracks.v, found.results[at]
     k, totals = len(flow.depth), space.exposure
@@ -201,12 +169,12 @@ def _prove(task: Task, space: Workspace, flow: Flow, found: Found, at: int, rank
             found.rankings[row, j] = runs.items[place]
     least, greatest, lifted, whole, size = np.inf, 0.0, 0.0, 0.0, 0.0
     for g in range(len(groups)):
-        measure = totals[g] / space.merit[g]
+        measure = totals[g] / groups[g].merit
         least, greatest = min(least, measure), max(greatest, measure)
         lifted, whole = lifted + groups[g].lift * groups[g].target, whole + groups[g].target
         size += abs(groups[g].lift) * groups[g].target
     for g in range(len(groups)):
-        found.multipliers[at, runs.cell[g]] = (lifted / whole - groups[g].lift) * space.merit[g]
+        found.multipliers[at, runs.cell[g]] = (lifted / whole - groups[g].lift) * groups[g].merit
     _rank(space, flow, space.ranking[:k])
     gap, greedy = loss - lifted, 0.0
     for j in range(k):
@@ -215,6 +183,5 @@ def _prove(task: Task, space: Workspace, flow: Flow, found: Found, at: int, rank
         greedy += v[j] * best
     result.utility, result.loss, result.greedy = utility, max(loss, 0.0), greedy
     result.gap = max(gap, 0.0) + 2e-14 * len(groups) * (size + result.loss)
-    result.choice = task.ratio < 1 and size <= 1e-12 * abs(greedy) and cells_tie(space.sorter, runs) > 0
     typical = abs(runs.scores[space.greedy[k // 2]]) * whole
-    return least >= (1 - VERIFIED) * task.ratio * greatest and result.gap <= 1e-10 * (loss + typical)
+    return least >= (1 - VERIFIED) * greatest and result.gap <= 1e-10 * (loss + typical)

@@ -12,7 +12,7 @@ TIE = 1e-13  # costs this near, as a part of their terms, are settled by order a
 
 # A group still `need`s some exposure to reach its `target`, and its scores are raised by `lift`.
 # A search reaches it at this `distance` from the group `before` it, which takes from it at `level`.
-GROUP = record("settled", "before level", "target need lift distance")
+GROUP = record("settled", "before level", "merit target need lift distance")
 
 
 class Flow(NamedTuple):

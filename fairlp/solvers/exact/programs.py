@@ -21,17 +21,21 @@ _ALL_SLOTS = np.empty(0, np.int64)
 
 
 def optimise(problem: Problem) -> Answer:
-    """Maximise each list's utility: by transport where that fixes each group's total exposure."""
+    """Maximise each list's utility, with the quickest kernel that suits the problem."""
     lists, goals, rules = problem[:3]
     v, w, _, stop = lists.slots[:4]
-    if len(goals) != 1 or rules is not None or stop or w is not v or len(v) > TRANSPORT_SLOTS:
+    if len(goals) != 1 or rules is not None or stop or w is not v:
         return by_simplex(problem)
     _, (labels, codes, members, gain, merit, _), kind, ratio = goals[0][:4]
-    plain = kind == RATIO and members is None and gain == COUNT and merit in (COUNT, SCORE)
-    if not (plain and type(ratio) is float and (ratio == 1 or len(labels) == 2)):
+    if kind != RATIO or type(ratio) is not float or members is not None or merit not in (COUNT, SCORE):
         return by_simplex(problem)
-    task = lists.scores, lists.starts, codes, len(labels), ratio, merit == SCORE, v
-    answer = _run(_kernels.transport.solve, task, problem, len(labels), 2 * len(v))
+    task = lists.scores, lists.starts, codes, len(labels), ratio, gain, merit, v
+    if len(labels) <= 2 and (gain == COUNT or merit == SCORE):
+        answer = _run(_kernels.pair.solve, task, problem, len(labels), 0)
+    elif ratio == 1 and gain == COUNT and len(v) <= TRANSPORT_SLOTS:
+        answer = _run(_kernels.transport.solve, task, problem, len(labels), 2 * len(v))
+    else:
+        return by_simplex(problem)
     if answer.pending and len(lost := np.flatnonzero(answer.results["outcome"])):
         return answer.with_lists(lost, on_lists(lost, by_simplex, problem))
     return answer
