@@ -147,3 +147,24 @@ def test_multipliers_prove_the_optimum(make):
             priced = case.scores - prices @ reference.measure_rows(case, constraint)[0]
             bound = np.sort(priced)[::-1][: len(case.v)] @ np.sort(case.v)[::-1]
             assert bound == pytest.approx(solution.utility, rel=1e-9)
+
+
+@pytest.mark.parametrize("kind", RATIOS)
+@pytest.mark.parametrize(("count", "ratio"), [(2, 1.0), (2, 0.7), (3, 1.0), (12, 1.0)])
+@pytest.mark.parametrize("digits", [1, 15])
+def test_the_special_kernels_agree_with_the_simplex(kind, count, ratio, digits):
+    """Stated twice, a constraint goes to the simplex."""
+    rng = np.random.default_rng(count)
+    groups = rng.choice(count, (CASES, 40), p=rng.dirichlet(np.full(count, 3)))
+    scores = rng.uniform(0.1, 1, groups.shape).round(digits)
+    scores[rng.random(groups.shape) < rng.random((CASES, 1)) * 0.9] = -np.inf
+    scores[:, 0] = 0.5
+    for v in (1 / np.arange(1, 9), [1, 1, 0.5, 0.5, 0], [0.2, 1, 0.5]):
+        once, twice = (
+            fl.solve_batch(scores, groups, each, position_weights=v, on_infeasible="closest")
+            for each in (kind(ratio), [kind(ratio), kind(ratio)])
+        )
+        np.testing.assert_array_equal(once.closest, twice.closest)
+        np.testing.assert_allclose(once.utility, twice.utility, rtol=1e-9)
+        np.testing.assert_allclose(once.violation, twice.violation, atol=1e-9)
+        assert (once.gap <= 1e-8).all()

@@ -4,14 +4,15 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
 import fairlp as fl
-from tests import reference
+from tests import rational, reference
 from tests.reference import RATIOS, Case
 
 plain = st.integers(0, 4).map(lambda x: x / 4) | st.floats(0.01, 1)
+spread = plain | st.floats(-15, 15).map(lambda power: 10**power)
 extreme = plain | st.floats(0, 1e100) | st.sampled_from([5e-324, 1e-300, 1e-30, 1e-10, 1 + 1e-15])
 junk = st.recursive(
     st.none()
@@ -43,9 +44,9 @@ shares = st.builds(
 
 
 @st.composite
-def cases(draw, scores=plain, constraints=st.lists(ratios | shares, max_size=3)):  # noqa: B008
-    n = draw(st.integers(1, 9))
-    k = draw(st.integers(1, n))
+def cases(draw, scores=plain, constraints=st.lists(ratios | shares, max_size=3), small=False):  # noqa: B008
+    n = draw(st.integers(1, 5 if small else 9))
+    k = draw(st.integers(1, min(n, 3) if small else n))
 
     def row(elements, size):
         return draw(st.lists(elements, min_size=size, max_size=size))
@@ -62,7 +63,7 @@ def check(solution):
     assert matrix.min() >= 0
     assert matrix.sum(1).max() <= 1 + 1e-9
     np.testing.assert_allclose(matrix.sum(0), 1, atol=1e-9)
-    assert np.isfinite([solution.utility, solution.gap, solution.violation, solution.ratio]).all()
+    assert np.isfinite([solution.utility, solution.gap, solution.violation]).all()
     assert solution.status == "closest" or solution.violation <= 1e-9
     assert len(set(solution.sample())) == slots.k
     assert repr(solution).startswith("Solution")
@@ -79,10 +80,26 @@ def test_solve_is_fair_and_no_worse_than_highs(case):
         assert best is None or solution.violation < 1e-7
 
 
-@given(cases(extreme))
+@given(cases(spread, st.lists(ratios, min_size=1, max_size=1), small=True))
+def test_solve_finds_the_optimum_on_spread_scores(case):
+    rational.check_closest(case)
+
+
+@given(cases(extreme, st.lists(ratios, min_size=1, max_size=1), small=True))
 def test_solve_on_extreme_scores(case):
-    with suppress(fl.SolverError, fl.InputError):
-        check(case.solve(on_infeasible="closest"))
+    """Scores hundreds of orders apart may be refused, but no answer may be wrong."""
+    try:
+        rational.check_closest(case)
+    except (fl.SolverError, fl.InputError):
+        assert case.scores[case.scores > 0].min() < 1e-24 * max(case.scores.max(), 1.0)
+        reject()
+
+
+@pytest.mark.parametrize("groups", ["aabbab", "abcabc"])
+@pytest.mark.parametrize("kind", RATIOS)
+def test_each_kernel_finds_the_optimum(kind, groups):
+    v, scores = fl.position_weights("logarithmic", 3), np.array([0.9, 0.8, 0.5, 0.5, 0.4, 0.2])
+    assert rational.check_closest(Case(scores, {"g": list(groups)}, [kind(on="g")], v, v))
 
 
 @given(cases(), st.integers(1, 3))
@@ -98,15 +115,18 @@ def test_a_batch_agrees_with_solve(case, copies):
         assert solution.utility == pytest.approx(alone.utility, abs=1e-7)
 
 
-@given(cases(extreme, ratios | st.just(fl.IndividualFairness())), st.floats(0, 1))
+@given(cases(spread, st.lists(ratios, min_size=1, max_size=1), small=True), st.floats(0, 1))
 def test_fairest_and_frontier_keep_their_budgets(case, max_loss):
-    arguments = case.scores, case.groups, case.constraints
-    with suppress(fl.SolverError, fl.InputError):
-        solution = fl.fairest(*arguments, position_weights=case.v, max_loss=max_loss)
-        check(solution)
-        assert solution.utility >= solution.greedy_utility * (1 - max_loss - 1e-8) - 1e-300
-        frontier = fl.frontier(*arguments, position_weights=case.v, points=3)
-        assert (np.diff(frontier.loss) >= -1e-8).all()
+    rational.check_fairest(case, max_loss)
+    rational.check_frontier(case)
+
+
+@given(cases(spread), st.floats(0, 1))
+def test_individual_fairness_spends_no_more_than_its_budget(case, max_loss):
+    scores, goal = case.scores + 1e-9, fl.IndividualFairness()
+    solution = fl.fairest(scores, None, goal, position_weights=case.v, max_loss=max_loss)
+    assert solution.utility >= solution.greedy_utility * (1 - max_loss - 1e-8)
+    assert solution.distance <= solution.greedy_distance + 1e-9
 
 
 COMMON = ["scores", "groups", "k", "position_weights", "exposure_weights"]

@@ -151,7 +151,7 @@ def _pursue(
             widening = (over + under) / 2 if goal.kind == LEVEL else max(over, under)
             return SOLVED, max(widening, 0.0) * goal.unit
         least, greatest = -under, over
-        if not least < greatest > 0:
+        if not least < greatest * (1 - EXACT):
             return SOLVED, 1.0
         if least / greatest <= best * (1 + EXACT):
             return SOLVED, max(best, least / greatest)

@@ -56,7 +56,7 @@ def optimise(
         if fresh:
             age, peak = age * (not old), _polish(master, basis, objective)
             size = peak
-        rounding = Rounding(tolerance, 0.0 if fresh else size)
+        rounding = Rounding(tolerance, 0.0 if fresh else peak)
         offer = _offer_other(master, basis.entering, objective, rounding)
         if not offer.gain:
             offer = _offer_ranking(pricer, master, basis.entering, objective, rounding, lowest)
