@@ -156,7 +156,10 @@ def check_frontier(case):
     for point in points:
         program = Program(case._replace(w=case.v))
         program.cap(constraint)
-        reached, highest = program.ratio(constraint, point.exposure), program.highest_ratio(constraint)
+        reached, highest = (
+            program.ratio(constraint, point.exposure),
+            program.highest_ratio(constraint),
+        )
         program.hold(constraint, min(reached, highest))
         assert_near_best(program, point)
     assert reached >= min(highest, constraint.ratio) * (1 - 1e-8)

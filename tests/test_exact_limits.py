@@ -64,7 +64,9 @@ def outlier_case(seed, outlier):
     parity = fl.DemographicParity(rng.choice([1, 1, 0.5]), "g")
     v = [1 / np.log2(np.arange(k) + 2), 0.5 ** np.arange(k)][seed % 2]
     w = v if rng.random() < 0.8 else v[::-1].copy()
-    return Case(scores, {"g": groups.tolist()}, [[parity], [share], [share, parity]][seed % 3], v, w)
+    return Case(
+        scores, {"g": groups.tolist()}, [[parity], [share], [share, parity]][seed % 3], v, w
+    )
 
 
 @pytest.mark.parametrize("outlier", [-1e9, -1e30, -1e100, 1e30])
@@ -99,7 +101,10 @@ def test_the_closest_shares_agree_with_highs():
         widening = np.zeros(4)
         for moves in (np.ones(4), *np.eye(4)):
             widening = widening * (1 - moves)
-            table = np.column_stack([rows, -np.tile(moves, 2)]), limits + np.tile(widening, 2) + 1e-12
+            table = (
+                np.column_stack([rows, -np.tile(moves, 2)]),
+                limits + np.tile(widening, 2) + 1e-12,
+            )
             widening += moves * linprog([0] * len(shown) + [1], *table, **mixture).fun
         table = np.column_stack([rows, np.zeros(8)]), limits + np.tile(widening, 2) + 1e-11
         best = -linprog(np.append(-scores[shown] @ v, 0), *table, **mixture).fun

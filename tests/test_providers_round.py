@@ -45,9 +45,7 @@ def test_whole_lists_that_cannot_meet_the_floors_name_the_groups():
     # One list has three groups that no other has, and only two slots for them.
     scores, groups = [[0.9, 0.8, 0.7], [0.9, 0.8, 0.7]], [["x", "y", "z"], ["a", "a", "a"]]
     batch = fl.solve_batch(scores, groups, fl.ExposureShare(each=(0.1, 1)), k=2, scope="pooled")
-    with pytest.raises(
-        fl.InfeasibleError, match=r"whole lists.* of '[yz]' must be at least 0.1"
-    ):
+    with pytest.raises(fl.InfeasibleError, match=r"whole lists.* of '[yz]' must be at least 0.1"):
         batch.round()
     shown = batch.round(on_infeasible="closest")
     assert shown[0, 0] == 0

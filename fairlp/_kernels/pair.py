@@ -143,7 +143,9 @@ def _merge(pair: Pair, weight: float, prices: tuple[float, float], row: int) -> 
     slope_0, slope_1, offset_0, offset_1 = (a, b, 0.0, 0.0) if pair.scored else (0.0, 0.0, a, b)
     # A group whose price outweighs its utility shows its worst items first.
     i, stop_0, way_0 = (0, pair.split, 1) if weight >= slope_0 else (pair.split - 1, -1, -1)
-    j, stop_1, way_1 = (pair.split, len(u), 1) if weight >= slope_1 else (len(u) - 1, pair.split - 1, -1)
+    j, stop_1, way_1 = (
+        (pair.split, len(u), 1) if weight >= slope_1 else (len(u) - 1, pair.split - 1, -1)
+    )
     utility = loss = gain_0 = gain_1 = 0.0
     for slot in range(len(pair.v)):  # arithmetic for branches, as none could foresee these
         x, y = u[np.uint32(min(max(i, 0), len(u) - 1))], u[np.uint32(min(j, len(u) - 1))]

@@ -139,7 +139,9 @@ def _pursue(
     if aimed and master.goals[master.aim.goal].head == master.goals[master.aim.goal].end:
         return SOLVED, 1.0 * (master.goals[master.aim.goal].kind == RATIO)
     ratio = aimed and master.goals[master.aim.goal].kind == RATIO
-    objective = Objective(0.0, 1.0, -1.0) if ratio else Objective(weight * (not aimed), -1.0 * aimed, 0.0)
+    objective = (
+        Objective(0.0, 1.0, -1.0) if ratio else Objective(weight * (not aimed), -1.0 * aimed, 0.0)
+    )
     best = -1.0
     for _ in range(200):
         outcome, bound = _meet(pricer, master, basis, objective, care)

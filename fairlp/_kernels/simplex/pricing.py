@@ -11,7 +11,6 @@ from fairlp._kernels.shortlist import Prices, best_places
 from fairlp._kernels.simplex.state import Array, Master, Pricer, scatter
 
 
-
 class Rounding(NamedTuple):
     """A multiplier y may be off by ``tolerance·(|y| + drift)``."""
 

@@ -7,7 +7,6 @@ from fairlp._kernels.jit import step
 from fairlp._kernels.ranker import Ranker
 from fairlp._kernels.shortlist import Room, Runs
 
-
 # A `Goal` has the measures from `first` to `last`; a `share` is one whose ties go to parity. For
 # the list in hand, it has the rows from `head` to `end`, and counts its measures in `unit`.
 GOAL = record("share", "kind gain merit first last head end", "unit penalty violation")

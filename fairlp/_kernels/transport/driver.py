@@ -65,7 +65,9 @@ def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> tuple[in
     while has_room(found, done, len(space.tracks.weights)):
         begin, end = task.starts[done], task.starts[done + 1]
         k, room, no_rules = min(len(task.v), end - begin), space.flow, task.codes[:0]
-        count = group(space.sorter, task.scores[begin:end], task.codes[begin:end], no_rules, room.runs)
+        count = group(
+            space.sorter, task.scores[begin:end], task.codes[begin:end], no_rules, room.runs
+        )
         cut(space.sorter, count, no_rules, k, False, room.runs, found.blocks[begin:end])
         flow = Flow(
             first_runs(room.runs, count), room.groups[:count], room.depth[:k], room.whole,
@@ -116,7 +118,7 @@ def _guess(runs: Runs, g: int, slots: float, last: int) -> float:
     rank = min(max(0.6 * slots - 0.3, 0.0), runs.edges[g + 1] - runs.edges[g] - 1.0)
     place, part = runs.edges[g] + int(rank), rank - int(rank)
     below = runs.scores[place + (part > 0)]
-    return (runs.scores[last] - runs.scores[place] + part * (runs.scores[place] - below))
+    return runs.scores[last] - runs.scores[place] + part * (runs.scores[place] - below)
 
 
 @step

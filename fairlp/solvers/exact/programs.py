@@ -27,7 +27,12 @@ def optimise(problem: Problem) -> Answer:
     if len(goals) != 1 or rules is not None or stop or w is not v:
         return by_simplex(problem)
     _, (labels, codes, members, gain, merit, _), kind, ratio = goals[0][:4]
-    if kind != RATIO or type(ratio) is not float or members is not None or merit not in (COUNT, SCORE):
+    if (
+        kind != RATIO
+        or type(ratio) is not float
+        or members is not None
+        or merit not in (COUNT, SCORE)
+    ):
         return by_simplex(problem)
     task = lists.scores, lists.starts, codes, len(labels), ratio, gain, merit, v
     if len(labels) <= 2 and (gain == COUNT or merit == SCORE):

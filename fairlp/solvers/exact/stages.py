@@ -120,7 +120,9 @@ def raise_ratios(problem: Problem, loss: np.ndarray) -> Problem:
 
 def _highest_ratio(problem: Problem, at: int, loss: np.ndarray) -> np.ndarray:
     budget = loss_goal(None, problem.lists, -np.inf, loss[:, None])
-    return by_feasible_simplex(problem._replace(goals=(*problem.goals, budget)), at).results["reached"]
+    return by_feasible_simplex(problem._replace(goals=(*problem.goals, budget)), at).results[
+        "reached"
+    ]
 
 
 def _widen(goal: Goal, widening: np.ndarray) -> Goal:
@@ -133,6 +135,9 @@ def parity_of(share: Goal) -> Goal:
     if members is not None:
         sizes = np.diff(members.first)
         rest = members.first[:-1][sizes == 0]
-        group, weight = np.insert(members.group, rest, len(labels)), np.insert(members.weight, rest, 1)
+        group, weight = (
+            np.insert(members.group, rest, len(labels)),
+            np.insert(members.weight, rest, 1),
+        )
         members = Members(starts_of(np.maximum(sizes, 1)), group, weight)
     return Goal(None, Measures((*labels, None), codes, members, COUNT, COUNT), RATIO, 0.0, 0.0, 0.0)

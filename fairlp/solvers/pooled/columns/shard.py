@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp import _kernels
-from fairlp.model.members import Members, owners_of, scatter, starts_of
-from fairlp.model.problem import Problem
+from fairlp.model.members import owners_of, scatter, starts_of
+from fairlp.model.problem import Cells, Problem
 from fairlp.results.mixture import Mixture
 from fairlp.solvers.pooled.parts import Parts
 from fairlp.solvers.pooled.totals import add_up, exact_sum, no_digits
@@ -35,13 +35,15 @@ class Shard:
     def __init__(self, problem: Problem, buckets: int) -> None:
         lists, cells, slots = problem.lists, problem.cells(), problem.lists.slots
         self._rules, self._cells = problem.rules, cells._replace(codes=cells.codes[:0].copy())
-        self._members = Members(cells.first, cells.measure, cells.weight)
+        count = len(cells.first) - 1
+        # Where each of the cells' entries adds its cost: to its cell's offset, or to its slope.
+        self._terms = owners_of(cells.first) + count * cells.scored[cells.measure]
         self._blocks = np.zeros(len(lists.scores), np.int32)  # untouched but for ties, so small
         shortlists = _kernels.shortlist.build(
             lists.scores,
             lists.starts,
             cells.codes,
-            self._members.size,
+            count,
             self._rule_arrays(),
             slots.k,
             bool(cells.scored.any() or slots.stop),
@@ -54,7 +56,7 @@ class Shard:
         unpriced, everyone = np.eye(1, 1 + len(cells.scored))[0], np.arange(lists.size)
         self._greedy = self._rank(self._lists._replace(w=v), unpriced, everyone)
         self.greedy_utility, self.spreads, self._hashes = _kernels.sweep.survey(
-            self._lists, self._greedy, _cell_keys(self._members), shortlists.scores.view(np.uint64)
+            self._lists, self._greedy, _cell_keys(cells), shortlists.scores.view(np.uint64)
         )
         self._buckets, self._bucket = buckets, (self._hashes % np.uint64(buckets)).astype(np.int64)
 
@@ -89,8 +91,9 @@ class Shard:
         return self._rank(self._lists, costs, which) if costs[1:].any() else self._greedy[which]
 
     def _rank(self, lists: Any, costs: np.ndarray, which: np.ndarray) -> np.ndarray:
-        scored = self._cells.scored
-        slope, offset = (self._members.dot(costs[1:] * each) * 1.0 for each in (scored, ~scored))
+        cells, count = self._cells, len(self._cells.first) - 1
+        by_cell = np.bincount(self._terms, cells.weight * costs[1:][cells.measure], 2 * count)
+        offset, slope = by_cell.astype(float).reshape(2, count)
         prices = _kernels.shortlist.Prices(float(costs[0]), slope, offset)
         rankings = np.empty((len(which), len(lists.v)), np.int32)
         stuck = _kernels.sweep.rank(lists, self._rule_arrays(), prices, which, rankings)
@@ -102,11 +105,11 @@ class Shard:
         return _kernels.ranker.NO_RULES if self._rules is None else self._rules.arrays
 
 
-def _cell_keys(cells: Members) -> np.ndarray:
+def _cell_keys(cells: Cells) -> np.ndarray:
     """A hash of what each cell feeds. Its number may differ from part to part."""
-    keys = np.zeros(cells.size, np.uint64)
+    keys = np.zeros(len(cells.first) - 1, np.uint64)
     terms = scatter(
-        scatter(cells.group.astype(np.uint64) + np.uint64(1)) ^ cells.weight.view(np.uint64)
+        scatter(cells.measure.astype(np.uint64) + np.uint64(1)) ^ cells.weight.view(np.uint64)
     )
     np.add.at(keys, owners_of(cells.first), terms)
     return keys
