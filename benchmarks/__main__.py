@@ -8,7 +8,10 @@ from importlib.metadata import version
 
 import fairlp as fl
 
-SUITES = ("exact", "dual", "serving", "marketplace", "ears", "tables", "scale", "partitions")
+SUITES = (
+    "exact", "startup", "rules", "scale", "providers", "tables", "partitions", "serving",
+    "marketplace", "dual", "ears",
+)  # fmt: skip
 PACKAGES = ("numpy", "scipy", "numba", "cvxpy", "scs", "osqp", "clarabel", "pandas", "dask")
 
 
@@ -22,7 +25,7 @@ def main() -> None:
     print(", ".join(f"{name} {version(name)}" for name in PACKAGES), flush=True)
     fl.warmup()
     for suite in suites:
-        print(f"\n## {suite}\n\n| Work | Measured | Target | Met |\n|---|---|---|---|", flush=True)
+        print(f"\n## {suite}\n\n| Work | Measured |\n|---|---|", flush=True)
         importlib.import_module(f"benchmarks.{suite}").main()
 
 

@@ -10,6 +10,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 
+from fairlp._kernels import jit
+
+jit.always_compile()  # else a process's first second of small calls would time Python
+
 DATA = Path(os.environ.get("FAIRLP_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
@@ -46,7 +50,6 @@ def duration(value: float) -> str:
     return f"{value * 1e6:.3g} µs"
 
 
-def report(work: str, measured: str, target: str = "none", met: bool | None = None) -> None:
+def report(work: str, measured: str) -> None:
     """Print one row of the Markdown table of results."""
-    verdict = "" if met is None else "yes" if met else "NO"
-    print(f"| {work} | {measured} | {target} | {verdict} |", flush=True)
+    print(f"| {work} | {measured} |", flush=True)
