@@ -9,9 +9,10 @@ import _thread
 # Its fork hook, and logging's, take locks that a holder of ours may need. Hooks run last to
 # first, so importing it here lets ours finish waiting before those start.
 import concurrent.futures.thread  # noqa: F401
+import functools
 import os
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 _LOCKS: weakref.WeakSet[_thread.RLock] = weakref.WeakSet()
 _REGISTRY = _thread.RLock()
@@ -63,3 +64,15 @@ if hasattr(os, "register_at_fork"):
 # A module that another thread was importing at a fork stays locked in the child. Hold this
 # around any import that happens after fairlp's own.
 IMPORTING = Lock()
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Without the lock that Python 3.11 shares among all instances, and no fork waits for."""
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))

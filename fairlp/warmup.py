@@ -84,7 +84,7 @@ def _simplex() -> None:
 
 def _transport() -> None:
     _use(solve(_SCORES, _GROUPS, k=2))
-    _use(solve(_SCORES, _GROUPS % 2, DemographicParity(0.1), k=2))
+    _use(solve(_SCORES, _GROUPS % 2, k=2))
 
 
 def _matrix() -> None:

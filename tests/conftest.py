@@ -1,4 +1,5 @@
 import os
+import signal
 
 import matplotlib
 import pytest
@@ -8,6 +9,7 @@ from fairlp._kernels import jit
 
 matplotlib.use("agg")
 jit.always_compile()  # else the first second of tests would never meet the compiled code
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
 # Derandomised, so that CI is repeatable. HYPOTHESIS_PROFILE=thorough searches afresh, for longer.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from fairlp._kernels.kinds import BOUNDS, COUNT, FIXED, RATIO, SCORE, TOTAL
 from fairlp.errors import InputError
+from fairlp.locks import cached_property
 from fairlp.model.attribute import relabel
 from fairlp.model.goals import Goal
 from fairlp.model.groups import Groups, On
@@ -30,6 +32,7 @@ class Constraint:
     measure_name: ClassVar[str] = "value"
     sequential: ClassVar[bool] = False  # whether it depends on the requests before this one
     positional: ClassVar[bool] = False  # whether it knows items by position, and not by label
+    plain_ratio: Any = None  # (ratio, gain, merit), if those say all that there is to say of it
 
     def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
         """Compile to conditions on the exposure of these lists."""
@@ -223,6 +226,19 @@ class RatioConstraint(GroupConstraint):
 
     def goal(self, measures: Measures) -> Goal:
         return Goal(self, measures, RATIO, self.ratio, 0.0, 0.0)
+
+    @cached_property
+    def plain_ratio(self) -> Any:
+        units = self._units()
+        plain = self.on is None and units[1] in (COUNT, SCORE) and _only_declares(type(self))
+        return (self.ratio, *units) if plain else None
+
+
+@cache
+def _only_declares(kind: type) -> bool:
+    """Whether a `RatioConstraint` has no behaviour of its own."""
+    hooks = "goal", "goals", "measures", "cap", "named", "open"
+    return all(getattr(kind, name) is getattr(RatioConstraint, name) for name in hooks)
 
 
 def require_merit(scores: np.ndarray, constraint: object, groups: Groups | None = None) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike
 from fairlp import storage
 from fairlp._kernels.kinds import COUNT, FIXED
 from fairlp.errors import InputError
+from fairlp.locks import cached_property
 from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint
 from fairlp.model.goals import Goal
 from fairlp.model.groups import Groups, On, pandas_axes

@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import random
 from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
@@ -17,6 +18,10 @@ LARGEST = 1e100
 FINITE = float(np.finfo(float).max)  # the bound on stored results, which may pass LARGEST
 
 Rng = int | np.random.Generator | None
+
+_ENTROPY = random.Random()  # asking the system for each seed would take as long as a draw
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ENTROPY.seed)
 
 
 def as_floats(values: ArrayLike, name: str, ndim: int | tuple[int, ...] = 1) -> np.ndarray:
@@ -174,7 +179,7 @@ def as_generator(rng: Rng) -> np.random.Generator:
 def as_seed(rng: Rng) -> int:
     """63 bits that seed a kernel; far cheaper than building a generator."""
     if rng is None:
-        return int.from_bytes(os.urandom(8)) >> 1
+        return _ENTROPY.getrandbits(63)
     if isinstance(rng, np.random.Generator):
         return int(rng.random() * 2**63)
     if isinstance(rng, bool) or not isinstance(rng, int | np.integer) or rng < 0:

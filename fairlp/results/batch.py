@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fairlp.errors import InfeasibleError, InputError
+from fairlp.locks import cached_property
 from fairlp.model.alone import alone
 from fairlp.model.inputs import as_choice
 from fairlp.model.layout import Layout

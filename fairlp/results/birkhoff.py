@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairlp import _kernels
 from fairlp.errors import InputError
+from fairlp.locks import cached_property
 from fairlp.model.inputs import as_floats, as_number
 from fairlp.model.lists import Lists
 from fairlp.results.mixture import require_entries

@@ -1,9 +1,9 @@
 """The result of `fairest` for individual fairness."""
 
-from functools import cached_property
 
 import numpy as np
 
+from fairlp.locks import cached_property
 from fairlp.model.measures import measure_ratio
 from fairlp.model.problem import LEAST_MERIT
 from fairlp.results.result import read_only

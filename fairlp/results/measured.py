@@ -1,13 +1,13 @@
 """What a result recomputes from its policy and its problem, for one list or for many."""
 
 from collections.abc import Hashable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fairlp._kernels.kinds import BOUNDS, LOSS, NASH, RATIO
 from fairlp.errors import InputError
+from fairlp.locks import cached_property
 from fairlp.model.goals import Goal
 from fairlp.model.layout import Layout
 from fairlp.model.measures import gini, measure_ratio

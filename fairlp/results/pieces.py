@@ -1,11 +1,11 @@
 """The policy of a batch, kept in the pieces that it was solved in."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fairlp.locks import cached_property
 from fairlp.model.lists import Lists
 from fairlp.model.members import starts_of
 from fairlp.results.mixture import Mixture, require_entries

@@ -1,10 +1,10 @@
 """The result of solving one list, the same on every path."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
+from fairlp.locks import cached_property
 from fairlp.model.layout import Layout
 from fairlp.model.problem import Problem
 from fairlp.results.duals import Duals

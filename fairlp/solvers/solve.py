@@ -19,6 +19,7 @@ from fairlp.model.lists import as_lists
 from fairlp.model.problem import Problem, compile_problem, require_conditions
 from fairlp.results.shortfall import ADVICE, explain
 from fairlp.results.solution import Solution
+from fairlp.solvers.direct import solve_direct
 from fairlp.solvers.exact.stages import Answer, solve_exact
 from fairlp.solvers.matrix.path import MatrixPath, require_matrix
 
@@ -100,6 +101,11 @@ def solve(
     if method == "exact" and (solver is not None or regularization is not None):
         raise InputError('solver and regularization need method="primal" or method="dual"')
     constraints = as_constraints(constraints)
+    plain = items is position_weights is exposure_weights is attention is None and method == "exact"
+    if plain and len(constraints) == 1:
+        direct = solve_direct(scores, groups, constraints[0], k, _in_full)
+        if direct is not None:
+            return direct
     lists, layout = as_lists(
         scores, 1, k, position_weights, exposure_weights, "scores", attention, items
     )
@@ -118,6 +124,12 @@ def solve(
             solution, answer = _level_down(solution, answer, constraint, cap)
     accept(solution, on_infeasible)
     return solution if method == "exact" else path.solve(solution, answer)
+
+
+def _in_full(scores: Any, groups: Any, constraints: Any, k: int | None) -> Solution:
+    lists, layout = as_lists(scores, 1, k)
+    problem = compile_problem(lists, Groups(groups, layout), constraints)
+    return as_solution(problem, layout, solve_exact(problem))
 
 
 def as_solution(problem: Problem, layout: Layout, answer: Answer) -> Solution:

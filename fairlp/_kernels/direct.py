@@ -1,0 +1,42 @@
+"""One list under one ratio, from raw scores and integer labels to its mixture in a single call."""
+
+from typing import Any
+
+import numpy as np
+
+from fairlp._kernels import pair, transport
+from fairlp._kernels.found import RESULT, Array
+from fairlp._kernels.jit import kernel
+from fairlp._kernels.kinds import COUNT
+from fairlp._kernels.labels import encode_integers
+
+SMALL, LARGE = 1e-100, 1e38  # a merit or a score beyond these needs a closer look
+FEW_GROUPS = 64
+
+
+@kernel
+def solve(scores: Array, labels: Array, v: Array, ratio: float, gain: int, merit: int) -> Any:
+    """Whether it is solved; its utility, greedy utility and gap; and its `Mixture`'s last arrays.
+
+    It is not, if a score needs a closer look, or no quick kernel suits it or finishes it.
+    """
+    n, k, usual = len(scores), len(v), True
+    least = -LARGE if gain == merit == COUNT else SMALL
+    for score in scores:
+        usual &= (least <= score) & (score <= LARGE)
+    codes, blocks = np.empty(n, np.int32), np.zeros(n, np.int32)
+    count, offsets = len(encode_integers(labels, codes)), np.zeros(4, np.int64)
+    if not (usual and 0 < count <= FEW_GROUPS):
+        count = 0
+    offsets[1], room = n, 2 if count <= 2 else 2 * (k + count + 1)
+    task = scores, offsets[:2], codes, count, ratio, gain, merit, v
+    weights, rankings = np.empty(room), np.empty((room, k), np.int32)
+    results = np.zeros(1, RESULT)
+    found = offsets[2:], weights, rankings, blocks, results, np.zeros((1, count))
+    done, used, pending = 0, 0, True
+    if 0 < count <= 2 and (gain == COUNT or merit != COUNT):
+        done, used, pending = pair.solve(task, found, 0)
+    elif count and ratio == 1 and gain == COUNT and k <= 32:
+        done, used, pending = transport.solve(task, found, 0)
+    solved, own = done == 1 and not pending, results[0]
+    return solved, own.utility, own.greedy, own.gap, weights[:used], rankings[:used], blocks
