@@ -101,6 +101,7 @@ def _rules() -> None:
     caps = [AtMost(1, on=name) for name in crossing]
     parity = DemographicParity(0.1, on="b")
     _use(solve([0.9, 0.8, 0.8, 0.0], crossing, [*caps, parity], k=2, on_infeasible="closest"))
+    _use(solve([0.9, 0.8, 0.8, 0.0], crossing, [caps[0], parity], k=2, on_infeasible="closest"))
 
 
 def _batches() -> None:
