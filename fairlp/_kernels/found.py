@@ -2,20 +2,10 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
+from fairlp._kernels.arrays import Array, record
 from fairlp._kernels.jit import step
 
-Array = np.ndarray
-
 RUNAWAY = 3  # an outcome beside those in `kinds`: a search for a lawful ranking passed its limit
-
-
-def record(flags: str, integers: str, reals: str) -> np.dtype:
-    """A type whose fields, named in these words, read as attributes even when run uncompiled."""
-    kinds = {"?": flags, "i8": integers, "f8": reals}
-    fields = [(name, kind) for kind, names in kinds.items() for name in names.split()]
-    return np.dtype((np.record, np.dtype(fields, align=True)))
 
 
 # `choice` says that ties might allow a higher ratio at no cost; `closest` is left to Python. `loss`
@@ -28,8 +18,8 @@ class Task(NamedTuple):
 
     scores: Array
     starts: Array
-    codes: Array  # each candidate's group, or `count` for none
-    count: int
+    codes: Array  # each candidate's group, or `groups` for none
+    groups: int
     ratio: float
     gain: int
     merit: int

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.found import Array, Found, Task, falls, has_room, progress
+from fairlp._kernels.arrays import Array, signed, unsigned
+from fairlp._kernels.found import Found, Task, falls, has_room, progress
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.kinds import FAILED, SCORE, VERIFIED
 from fairlp._kernels.shortlist.pricing import nearest_zero
@@ -73,10 +74,10 @@ def _solve_on(
         runs, last, result = first_runs(room, count), count - 1, found.results[at]
         merits = 1.0 * run_size(sorter, 0), 1.0 * run_size(sorter, last)
         merits = (score_sum(sorter, 0), score_sum(sorter, last)) if task.merit == SCORE else merits
-        rates, split = (last / merits[0], last / merits[1]), np.int64(runs.edges[1])
+        rates, split = (last / merits[0], last / merits[1]), signed(runs.edges[1])
         pair = Pair(runs.scores, split, nearest_zero(runs), rates, scored, task.v[:k], rankings)
         found.first[at + 1] = found.first[at]
-        if runs.cell[last] < task.count and min(merits) > 0 and falls(pair.v):
+        if runs.cell[last] < task.groups and min(merits) > 0 and falls(pair.v):
             _solve_list(pair, task.ratio, runs.items, found, at)
         if found.first[at + 1] == found.first[at]:
             result.outcome = FAILED
@@ -148,13 +149,13 @@ def _merge(pair: Pair, weight: float, prices: tuple[float, float], row: int) -> 
     )
     utility = loss = gain_0 = gain_1 = 0.0
     for slot in range(len(pair.v)):  # arithmetic for branches, as none could foresee these
-        x, y = u[np.uint32(min(max(i, 0), len(u) - 1))], u[np.uint32(min(j, len(u) - 1))]
+        x, y = u[unsigned(min(max(i, 0), len(u) - 1))], u[unsigned(min(j, len(u) - 1))]
         key_0 = weight * (x - pair.origin) - slope_0 * x - offset_0
         key_1 = weight * (y - pair.origin) - slope_1 * y - offset_1
         zero = (j == stop_1) | ((i != stop_0) & (key_0 >= key_1))
         ranking[slot] = j + (i - j) * zero
-        score, v = u[np.uint32(ranking[slot])], pair.v[slot]
-        utility, loss = utility + v * score, loss + v * (u[np.uint32(greedy[slot])] - score)
+        score, v = u[unsigned(ranking[slot])], pair.v[slot]
+        utility, loss = utility + v * score, loss + v * (u[unsigned(greedy[slot])] - score)
         gain = v * (score if pair.scored else 1.0)
         gain_0, gain_1 = gain_0 + gain * zero, gain_1 + gain * (1 - zero)
         i, j = i + way_0 * zero, j + way_1 * (1 - zero)

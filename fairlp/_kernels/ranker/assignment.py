@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import step
 from fairlp._kernels.ranker.selection import top
-from fairlp._kernels.ranker.state import Array, Ranker
+from fairlp._kernels.ranker.state import Ranker
 
 
 @step

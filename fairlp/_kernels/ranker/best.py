@@ -1,12 +1,13 @@
 """The best ranking of one list at given prices, and the exposure of a ranking."""
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import step
 from fairlp._kernels.ranker.assignment import assign, deal
 from fairlp._kernels.ranker.cascade import cascade
 from fairlp._kernels.ranker.law import obeys
 from fairlp._kernels.ranker.lawful import lawful_ranking
 from fairlp._kernels.ranker.selection import top
-from fairlp._kernels.ranker.state import COUNTS, KEYS, Array, Ranker, law_of
+from fairlp._kernels.ranker.state import COUNTS, KEYS, Ranker, law_of
 
 
 @step

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import routine, step
 from fairlp._kernels.ranker.law import (
     BEGIN,
@@ -13,7 +14,6 @@ from fairlp._kernels.ranker.law import (
     MOST,
     PARENT,
     RULE,
-    Array,
 )
 from fairlp._kernels.ranker.program import ITEM, SLOT, Program, X, pivot
 

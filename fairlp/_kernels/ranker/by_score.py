@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.ranker.law import BEGIN, BOUND, END, LEAST, MOST, RUNAWAY, UNCAPPED, UNLAWFUL
 from fairlp._kernels.ranker.lawful import lawful_ranking
-from fairlp._kernels.ranker.state import COUNTS, KEYS, Array, Ranker, Rules, law_of, new_ranker
+from fairlp._kernels.ranker.state import COUNTS, KEYS, Ranker, Rules, law_of, new_ranker
 
 
 @kernel

@@ -6,9 +6,10 @@ neighbours shows that any set of items is best ordered by falling ``c/(1 − q)`
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import step
 from fairlp._kernels.ranker.selection import top
-from fairlp._kernels.ranker.state import Array, Ranker
+from fairlp._kernels.ranker.state import Ranker
 
 NEVER = 1e-150  # stands for 1 − q where q is 1: such items go first or last, by the sign of c
 
@@ -31,7 +32,7 @@ def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> None:
     for j in range(k - 1 if k < n else -1, -1, -1):
         best, takes = -np.inf, ranker.choices[j * width : (j + 1) * width]
         for back in range(width):
-            d, at = np.uint64(width - 1 - back), np.uint64(j + width - 1 - back)
+            d, at = unsigned(width - 1 - back), unsigned(j + width - 1 - back)
             value = earned[at] + q[at] * ahead[d]
             takes[d] = not value < best
             ahead[d] = best = max(best, value)

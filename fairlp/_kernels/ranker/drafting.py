@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.ranker.law import (
     BEGIN,
@@ -21,7 +22,6 @@ from fairlp._kernels.ranker.law import (
     ROLE,
     RULE,
     UNCAPPED,
-    Array,
 )
 from fairlp._kernels.ranker.selection import top
 

@@ -1,7 +1,6 @@
 """The greedy pass, which is exact for caps on nested groups. It ignores all other bounds."""
 
-import numpy as np
-
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import step
 from fairlp._kernels.ranker.law import BOUND, END, LANE, MOST, PARENT, PASSED, ROLE, count
 from fairlp._kernels.ranker.selection import top
@@ -13,7 +12,6 @@ from fairlp._kernels.ranker.state import (
     ORIGIN,
     POOL,
     POOLED,
-    Array,
     Ranker,
 )
 
@@ -43,14 +41,14 @@ def greedy_pass(
         top(pooled[:size], order, reals[NEAR], integers[ORIGIN])
         if not capped:
             for j in range(len(order)):
-                ranking[j] = pool[np.uint64(order[j])]
+                ranking[j] = pool[unsigned(order[j])]
             return len(order)
         while filled < k and at < len(order):
-            place = pool[np.uint64(order[at])]
-            opening = k if place < 0 else opening_for(law, codes[np.uint64(place)], counts, reach)
+            place = pool[unsigned(order[at])]
+            opening = k if place < 0 else opening_for(law, codes[unsigned(place)], counts, reach)
             if opening <= filled:
-                count(law, codes[np.uint64(place)], filled, counts)
-                ranking[filled], pool[np.uint64(order[at])] = place, -1
+                count(law, codes[unsigned(place)], filled, counts)
+                ranking[filled], pool[unsigned(order[at])] = place, -1
                 filled += 1
                 head = at = head + (at == head)  # a place that was barred may now have its turn
             else:
@@ -69,18 +67,18 @@ def _drain(pool: Array, keys: Array, codes: Array, opens: Array, k: int) -> int:
     size = 0
     for at in range(len(pool)):
         place = pool[at]
-        pool[np.uint64(size)], keys[np.uint64(size)] = place, keys[at]
-        size += (place >= 0) & (opens[np.uint64(codes[np.uint64(max(place, 0))])] < k)
+        pool[unsigned(size)], keys[unsigned(size)] = place, keys[at]
+        size += (place >= 0) & (opens[unsigned(codes[unsigned(max(place, 0))])] < k)
     return size
 
 
 @step
 def opening_for(law: Array, code: int, counts: Array, reach: int) -> int:
     """The first slot that the full caps leave open to a candidate."""
-    opening, link = 0, np.uint64(code)
+    opening, link = 0, unsigned(code)
     while link:
-        bound = np.uint64(law[link, BOUND])
+        bound = unsigned(law[link, BOUND])
         heeded = (law[bound, ROLE] == PASSED) & (law[bound, END] >= reach)
         opening = max(opening, law[bound, END] * (heeded & (counts[bound] >= law[bound, MOST])))
-        link = np.uint64(law[link, PARENT])
+        link = unsigned(law[link, PARENT])
     return opening

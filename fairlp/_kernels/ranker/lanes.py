@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import inline, routine, step
 from fairlp._kernels.ranker.greedy import greedy_pass
 from fairlp._kernels.ranker.law import BEGIN, END, LANE, LEAST, MERGED, MOST, OUTLYING, ROLE, obeys
@@ -23,7 +24,6 @@ from fairlp._kernels.ranker.state import (
     REFERENCE,
     STRIDE,
     TAKEN,
-    Array,
     Ranker,
 )
 
@@ -56,7 +56,7 @@ def merge_lanes(ranker: Ranker, law: Array, keys: Array, codes: Array, ranking: 
         places = integers[LANE_PLACES + lane, :k]
         depth = greedy_pass(ranker, law, keys, codes, lane, 0, places)
         for j in range(depth):
-            reals[LANE_KEYS + lane, j] = keys[np.uint64(places[j])]
+            reals[LANE_KEYS + lane, j] = keys[unsigned(places[j])]
         integers[DEPTH, lane], integers[TAKEN, lane], integers[STRIDE, lane] = depth, 0, states
         total, states = total + depth, min(states * (min(depth, head) + 1), 2 * MAX_STATES)
     if total < k:
@@ -80,14 +80,14 @@ def _solve(merge: Merge, keys: Array, states: int, ranking: Array) -> None:
     values, reference = np.empty(states), merge.reals[REFERENCE]
     for _ in range(MAX_SCALES):
         for j in range(len(ranking)):
-            reference[j] = keys[np.uint64(ranking[j])]
+            reference[j] = keys[unsigned(ranking[j])]
         state = _best_head(merge, values)
         if state < 0:
             return
         _trace(merge, values, state, ranking)
         moved, least = 0.0, np.inf
         for j in range(len(ranking)):
-            key = keys[np.uint64(ranking[j])]
+            key = keys[unsigned(ranking[j])]
             moved, least = max(moved, abs(key - reference[j])), min(least, abs(key) or np.inf)
         if moved <= OUTLYING * least:
             return
@@ -123,7 +123,7 @@ def _best_head(merge: Merge, values: Array) -> int:
             taken[lane] = 0
         else:
             return final
-        value = values[np.uint64(state)] = _extend(merge, values, state, filled - 1)[0]
+        value = values[unsigned(state)] = _extend(merge, values, state, filled - 1)[0]
         if filled == merge.head and value > -np.inf:
             value += _by_key(merge, filled, taken[:0])
             if value > best:
@@ -133,14 +133,14 @@ def _best_head(merge: Merge, values: Array) -> int:
 @inline
 def _extend(merge: Merge, values: Array, state: int, slot: int) -> tuple[float, int]:
     """The most that a state can earn, and the lane that then fills its last `slot`."""
-    reals, integers, j = merge.reals, merge.integers, np.uint64(slot)
+    reals, integers, j = merge.reals, merge.integers, unsigned(slot)
     best, last, pinned, allowed = -np.inf, 0, integers[PINNED, j], True
     for lane in range(merge.lanes):
         taken = integers[TAKEN, lane]
         allowed &= (integers[LOW + lane, j] <= taken) & (taken <= integers[HIGH + lane, j])
         if (taken > 0) & ((pinned < 0) | (pinned == lane)):
-            key = reals[LANE_KEYS + lane, np.uint64(taken - 1)] - reals[REFERENCE, j]
-            value = values[np.uint64(state - integers[STRIDE, lane])] + key * merge.v[j]
+            key = reals[LANE_KEYS + lane, unsigned(taken - 1)] - reals[REFERENCE, j]
+            value = values[unsigned(state - integers[STRIDE, lane])] + key * merge.v[j]
             best, last = max(best, value), lane if value > best else last
     return best if allowed else -np.inf, last
 
@@ -155,13 +155,13 @@ def _by_key(merge: Merge, start: int, ranking: Array) -> float:
         best, key = 0, -np.inf
         for lane in range(merge.lanes):
             at = integers[CURSOR, lane]
-            own = reals[LANE_KEYS + lane, np.uint64(at)] if at < integers[DEPTH, lane] else -np.inf
+            own = reals[LANE_KEYS + lane, unsigned(at)] if at < integers[DEPTH, lane] else -np.inf
             best, key = lane if own > key else best, max(key, own)
         if len(ranking):
             ranking[j] = integers[LANE_PLACES + best, integers[CURSOR, best]]
         else:
             value += (key - reals[REFERENCE, j]) * merge.v[j]
-        integers[CURSOR, np.uint64(best)] += 1
+        integers[CURSOR, unsigned(best)] += 1
     return value
 
 

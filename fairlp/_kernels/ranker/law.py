@@ -7,11 +7,8 @@ Row 0 has no bound. Its ROLE is MERGED if any other's is, and PASSED if all the 
 caps on the whole list.
 """
 
-import numpy as np
-
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import step
-
-Array = np.ndarray
 
 # RULE is the rule's place among those given. A LANE holds the candidates of one floor or pin.
 PARENT, BOUND, BEGIN, END, LEAST, MOST, RULE, ROLE, LANE, COLUMNS = range(10)
@@ -29,11 +26,11 @@ RUNAWAY, UNLAWFUL = -2, -1
 @step
 def count(law: Array, code: int, slot: int, counts: Array) -> None:
     """Add a candidate in `slot` to the `counts` of its bounds."""
-    link = np.uint64(code)  # unsigned, which spares each index its test for a negative
+    link = unsigned(code)
     while link:
-        bound = np.uint64(law[link, BOUND])
+        bound = unsigned(law[link, BOUND])
         counts[bound] += (law[bound, BEGIN] <= slot) & (slot < law[bound, END])
-        link = np.uint64(law[link, PARENT])
+        link = unsigned(law[link, PARENT])
 
 
 @step

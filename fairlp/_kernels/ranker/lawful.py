@@ -1,12 +1,13 @@
 """The best lawful ranking: the quick methods first, and a search only if they break a rule."""
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import apart
 from fairlp._kernels.ranker.assignment import assign, deal
 from fairlp._kernels.ranker.greedy import ANY, greedy_pass
 from fairlp._kernels.ranker.lanes import merge_lanes
 from fairlp._kernels.ranker.law import MERGED, PASSED, ROLE, obeys
 from fairlp._kernels.ranker.search import search
-from fairlp._kernels.ranker.state import COUNTS, KEYS, Array, Ranker
+from fairlp._kernels.ranker.state import COUNTS, KEYS, Ranker
 
 
 @apart

@@ -3,12 +3,11 @@
 A caller that already has the places in order needs no more of the ranker than this.
 """
 
-import numpy as np
-
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import apart, step
 from fairlp._kernels.ranker.greedy import ANY, greedy_pass, opening_for
 from fairlp._kernels.ranker.law import PASSED, ROLE, count
-from fairlp._kernels.ranker.state import COUNTS, Array, Ranker, law_of
+from fairlp._kernels.ranker.state import COUNTS, Ranker, law_of
 
 
 @step
@@ -33,7 +32,7 @@ def first_allowed(ranker: Ranker, at: int, codes: Array, order: Array, places: A
     for place in order:
         if filled == len(places):
             break
-        if not opening_for(law, codes[np.uint64(place)], counts, 0):
-            count(law, codes[np.uint64(place)], 0, counts)
+        if not opening_for(law, codes[unsigned(place)], counts, 0):
+            count(law, codes[unsigned(place)], 0, counts)
             places[filled], filled = place, filled + 1
     return filled

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import step
-from fairlp._kernels.ranker.law import BEGIN, BOUND, END, LEAST, MOST, PARENT, Array
+from fairlp._kernels.ranker.law import BEGIN, BOUND, END, LEAST, MOST, PARENT
 
 ZERO = 1e-9  # the matrix holds only 0 and 1, so a true value is never near this
 SLOT, ITEM, ROW, SIDE = range(4)  # of `Program.basis`: each basic variable, and each active row

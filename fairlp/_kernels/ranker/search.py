@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, signed
 from fairlp._kernels.jit import apart, routine, step
 from fairlp._kernels.ranker.branching import FOUND, GAVE_UP, NONE, branch_and_bound
 from fairlp._kernels.ranker.law import (
@@ -27,7 +28,6 @@ from fairlp._kernels.ranker.state import (
     ORIGIN,
     POOL,
     SHORTLIST,
-    Array,
     Ranker,
 )
 
@@ -72,7 +72,7 @@ def _shortlist(ranker: Ranker, law: Array, codes: Array, k: int, depth: int) -> 
     for row in range(len(law)):
         seen[row] = 0
     for place in integers[ORDER, : len(codes)]:
-        code, room = np.int64(codes[place]), k
+        code, room = signed(codes[place]), k
         while code and kept >= depth and not (ranker.separate or law[law[code, BOUND], LEAST]):
             code = law[code, PARENT]
         link = code

@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import step
-
-Array = np.ndarray
 
 FEW = 128  # up to here, counting each key's betters is faster than a heap, as it never branches
 
@@ -24,7 +23,7 @@ def top(keys: Array, places: Array, near: Array, origin: Array) -> None:
     floor = floor_of(keys, k, near[:lanes]) if lanes <= min(n // 2, FEW) else -np.inf
     found = 0
     for i in range(n):  # without a branch, as few keys pass and none can foresee which
-        near[np.uint64(found)], origin[np.uint64(found)] = keys[i], i
+        near[unsigned(found)], origin[unsigned(found)] = keys[i], i
         found += not keys[i] < floor
     order = origin[found:]
     distinct = found <= min(n // 2, FEW) and _sort_distinct(near[:found], order)
@@ -35,7 +34,7 @@ def top(keys: Array, places: Array, near: Array, origin: Array) -> None:
     elif found > FEW and k:
         _heap(near[:found], places)
     for j in range(k):
-        places[j] = origin[np.uint64(places[j])]
+        places[j] = origin[unsigned(places[j])]
 
 
 @step
@@ -48,7 +47,7 @@ def _sort_distinct(keys: Array, order: Array) -> bool:
         for j in range(len(keys)):
             a, b = a + (keys[j] > four[0]), b + (keys[j] > four[1])
             c, d = c + (keys[j] > four[2]), d + (keys[j] > four[3])
-        order[np.uint64(a)], order[np.uint64(b)], order[np.uint64(c)], order[np.uint64(d)] = own
+        order[unsigned(a)], order[unsigned(b)], order[unsigned(c)], order[unsigned(d)] = own
         pairs += a + b * (i < last) + c * (i + 1 < last) + d * (i + 2 < last)
     return 2 * pairs == last * len(keys)
 
@@ -88,7 +87,7 @@ def _heap(keys: Array, heap: Array) -> None:
     for at in range(k // 2 - 1, -1, -1):
         _sink(keys, heap, k, at, heap[at])
     for i in range(k, n):
-        if keys[i] > keys[np.uint64(heap[0])]:
+        if keys[i] > keys[unsigned(heap[0])]:
             _sink(keys, heap, k, 0, i)
     for size in range(k - 1, 0, -1):
         last, heap[size] = heap[size], heap[0]
@@ -108,5 +107,5 @@ def _sink(keys: Array, heap: Array, size: int, at: int, place: int) -> None:
 
 @step
 def _is_worse(keys: Array, one: int, other: int) -> bool:
-    key, rival = keys[np.uint64(one)], keys[np.uint64(other)]
+    key, rival = keys[unsigned(one)], keys[unsigned(other)]
     return (key < rival) | ((key == rival) & (one > other))

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import inline, routine
 from fairlp._kernels.ranker.law import MAX_LANES
-
-Array = np.ndarray
 
 # Rows of the scratch under rules. LANE_KEYS, LANE_PLACES, LOW and HIGH have a row a lane.
 KEYS, NEAR, POOLED, REFERENCE, LANE_KEYS = range(5)  # of `Ranker.reals`

@@ -4,12 +4,11 @@ A cell's candidates keep their order at any price. So one that the caps bar afte
 of its own cell is never needed, and a cell has one run of k, whatever their rule codes.
 """
 
-import numpy as np
-
+from fairlp._kernels.arrays import Array, signed, unsigned
 from fairlp._kernels.jit import apart, step
 from fairlp._kernels.ranker import Ranker
 from fairlp._kernels.ranker.matroid import best_allowed, is_matroid
-from fairlp._kernels.shortlist.runs import Array, Runs, Sorter, cut, group
+from fairlp._kernels.shortlist.runs import Runs, Sorter, cut, group
 
 FEW_SLOTS = 128  # finding ties here takes k passes over a list
 
@@ -50,16 +49,16 @@ def _cut_capped(
     begin = runs.edges[0] = 0
     for r in range(count):
         scores, items = sorter.scores[begin : sorter.ends[r]], sorter.items[begin : sorter.ends[r]]
-        head, order, own = np.int64(runs.edges[r]), sorter.integers[0], sorter.entry
+        head, order, own = signed(runs.edges[r]), sorter.integers[0], sorter.entry
         for i in range(len(scores)):
-            own[i] = codes[np.uint32(items[i])]
+            own[i] = codes[unsigned(items[i])]
         order[0] = 0  # no run is empty, though its one place be barred
         kept = max(best_allowed(ranker, at, scores, own, order[: min(k, len(scores))]), 1)
         for j in range(kept):
-            place, i = np.uint32(head + j), np.uint32(order[j])
+            place, i = unsigned(head + j), unsigned(order[j])
             runs.scores[place], runs.items[place], runs.codes[place] = scores[i], items[i], own[i]
             if not blocks[items[i]]:
-                _tie(scores, own, items, np.int64(i), head + j + 1, blocks)
+                _tie(scores, own, items, signed(i), head + j + 1, blocks)
         begin, runs.edges[r + 1] = sorter.ends[r], head + kept
     return runs.edges[count]
 

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.ranker import Ranker, Rules, new_ranker
 from fairlp._kernels.shortlist.capped import shorten
-from fairlp._kernels.shortlist.runs import Array, Runs, Sorter, longest_list, new_sorter
+from fairlp._kernels.shortlist.runs import Runs, Sorter, longest_list, new_sorter
 
 
 class Shortlists(NamedTuple):

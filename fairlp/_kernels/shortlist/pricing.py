@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import apart, routine, step
 from fairlp._kernels.ranker import Ranker, best_ranking
 from fairlp._kernels.ranker.matroid import first_allowed, is_matroid
-from fairlp._kernels.shortlist.runs import Array, Runs
+from fairlp._kernels.shortlist.runs import Runs
 
 
 class Prices(NamedTuple):
@@ -68,7 +69,7 @@ def _by_ranker(
     worth, bonus = room.reals[:n], room.reals[n : 2 * n]
     for r in range(len(runs.cell)):
         slope, offset = prices.slope[runs.cell[r]], prices.offset[runs.cell[r]]
-        for place in range(np.uint32(runs.edges[r]), np.uint32(runs.edges[r + 1])):
+        for place in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
             worth[place] = prices.weight * (runs.scores[place] - origin)
             bonus[place] = -(slope * runs.scores[place] + offset)
     return best_ranking(ranker, at, worth, bonus, runs.scores, runs.codes, ranking)
@@ -79,8 +80,8 @@ def nearest_zero(runs: Runs) -> float:
     """The point of the scores' range from which they count, so as to lose the fewest digits."""
     low, high = np.inf, -np.inf
     for r in range(len(runs.cell)):
-        high = max(high, runs.scores[np.uint32(runs.edges[r])])
-        low = min(low, runs.scores[np.uint32(runs.edges[r + 1] - 1)])
+        high = max(high, runs.scores[unsigned(runs.edges[r])])
+        low = min(low, runs.scores[unsigned(runs.edges[r + 1] - 1)])
     return min(max(0.0, low), high)
 
 
@@ -102,25 +103,25 @@ def merge(runs: Runs, prices: Prices, room: Room, ranking: Array) -> None:
             keys[leaves + r] = _key(runs, prices, origin, r, cursor[r])
             winners[leaves + r] = r
     for node in range(leaves - 1, 0, -1):
-        child = np.uint32(2 * node + (keys[2 * node + 1] > keys[2 * node]))
+        child = unsigned(2 * node + (keys[2 * node + 1] > keys[2 * node]))
         keys[node], winners[node] = keys[child], winners[child]
     winner = winners[1]
     for j in range(len(ranking)):
-        own = np.uint32(winner)  # unsigned, which spares the test for a negative index
+        own = unsigned(winner)
         ranking[j] = place = cursor[own]
-        turned = prices.slope[np.uint32(runs.cell[own])] > prices.weight
+        turned = prices.slope[unsigned(runs.cell[own])] > prices.weight
         cursor[own] = after = place + 1 - 2 * turned
         more = (runs.edges[own] <= after) & (after < runs.edges[own + 1])
         key = _key(runs, prices, origin, own, after * more) if more else -np.inf
-        node = np.uint32(leaves + own)
+        node = unsigned(leaves + own)
         while node > 1:  # an index for a branch, as none could foresee it
             keys[node], winners[node] = key, winner
             rival = keys[node ^ 1]
-            winner = winners[node ^ np.uint32(rival > key)]
-            key, node = rival if rival > key else key, np.uint32(node >> 1)
+            winner = winners[node ^ unsigned(rival > key)]
+            key, node = rival if rival > key else key, unsigned(node >> 1)
 
 
 @step
 def _key(runs: Runs, prices: Prices, origin: float, r: int, place: int) -> float:
-    cell, score = np.uint32(runs.cell[r]), runs.scores[np.uint32(place)]
+    cell, score = unsigned(runs.cell[r]), runs.scores[unsigned(place)]
     return prices.weight * (score - origin) - prices.slope[cell] * score - prices.offset[cell]

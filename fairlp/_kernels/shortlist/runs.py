@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, signed, unsigned
 from fairlp._kernels.jit import apart, routine, step
 from fairlp._kernels.ranker import top
-
-Array = np.ndarray
 
 GOLDEN = 0x61C8864680B583EB  # the top bits of its multiples spread evenly over a hash table
 CELL_BITS = 31  # a run's key is its rule code, and then its cell in this many bits
@@ -96,8 +95,8 @@ def group(sorter: Sorter, scores: Array, cells: Array, codes: Array, runs: Runs)
         sorter.size[entry], end = end, end + sorter.size[entry]
         sorter.ends[r] = end
     for i in range(len(scores)):
-        own = np.uint32(sorter.entry[i])  # unsigned, which spares the test for a negative index
-        place = np.uint32(sorter.size[own])
+        own = unsigned(sorter.entry[i])
+        place = unsigned(sorter.size[own])
         sorter.scores[place], sorter.items[place], sorter.size[own] = scores[i], i, place + 1
     for entry in sorter.found[:count]:
         sorter.table[entry], sorter.size[entry] = -1, 0
@@ -108,14 +107,14 @@ def group(sorter: Sorter, scores: Array, cells: Array, codes: Array, runs: Runs)
 def _enter(sorter: Sorter, cells: Array, codes: Array) -> int:
     table, last, count = sorter.table, len(sorter.table) - 1, 0
     for i in range(len(cells)):
-        key = np.int64(cells[i]) | (np.int64(codes[i]) << CELL_BITS if len(codes) else 0)
-        entry = np.uint32(key * GOLDEN >> sorter.shift & last)
+        key = signed(cells[i]) | (signed(codes[i]) << CELL_BITS if len(codes) else 0)
+        entry = unsigned(key * GOLDEN >> sorter.shift & last)
         while table[entry] != key:
             if table[entry] < 0:
                 table[entry], sorter.found[count] = key, entry
                 count += 1
             else:
-                entry = np.uint32(entry + 1 & last)
+                entry = unsigned(entry + 1 & last)
         sorter.entry[i] = entry
         sorter.size[entry] += 1
     return count
@@ -132,12 +131,12 @@ def cut(
     begin = runs.edges[0] = 0
     for r in range(count):
         scores, items = sorter.scores[begin : sorter.ends[r]], sorter.items[begin : sorter.ends[r]]
-        head, kept = np.int64(runs.edges[r]), min(len(scores), k * (1 + worst))
+        head, kept = signed(runs.edges[r]), min(len(scores), k * (1 + worst))
         order = sorter.integers[0, :kept]
         _choose(sorter, scores, order, k)
         tied = False
         for j in range(kept):
-            place, own = np.uint32(head + j), np.uint32(order[j])
+            place, own = unsigned(head + j), unsigned(order[j])
             runs.scores[place], runs.items[place] = scores[own], items[own]
             tied |= (j > 0) & (scores[own] == runs.scores[place - (j > 0)])
         for place in range(head, head + kept * (len(codes) > 0)):
@@ -195,7 +194,7 @@ def score_sum(sorter: Sorter, r: int) -> float:
 @step
 def run_size(sorter: Sorter, r: int) -> int:
     """After `group`: how many candidates run r has in all."""
-    return np.int64(sorter.ends[r]) - (sorter.ends[r - 1] if r else 0)
+    return signed(sorter.ends[r]) - (sorter.ends[r - 1] if r else 0)
 
 
 @apart

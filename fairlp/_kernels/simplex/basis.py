@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import step
-from fairlp._kernels.simplex.state import RANKING, Array, Basis, scatter
+from fairlp._kernels.simplex.state import RANKING, Basis, scatter
 
 ROUNDING = 2e-15  # of a short sum, as a part of its terms' sizes
 
@@ -104,7 +105,7 @@ def refine(basic: Array, columns: Array, inverse: Array, target: Array, out: Arr
 
 @step
 def find_x(rows: Array, basis: Basis) -> None:
-    """Find x afresh. Where a slack has drifted below 0, that on the row's other side replaces it."""
+    """Find x afresh. A slack that has drifted below 0 yields to that on its row's other side."""
     for i in range(len(rows)):
         basis.entering[i] = rows[i].rhs
     refine(basis.basic, basis.column, basis.inverse, basis.entering, basis.image)

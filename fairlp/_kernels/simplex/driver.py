@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.found import RUNAWAY, Array, Found, has_room, progress
+from fairlp._kernels.arrays import Array, unsigned
+from fairlp._kernels.found import RUNAWAY, Found, has_room, progress
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.kinds import FAILED, SCORE, SOLVED
 from fairlp._kernels.ranker import Ranker, Rules, new_ranker
@@ -109,11 +110,12 @@ def _shortlist(task: Task, space: Workspace, blocks: Array, at: int) -> Pricer:
     )
     runs, slope, offset = first_runs(space.runs, count), space.prices[0], space.prices[1]
     for r in range(count):
-        for place in range(np.uint32(runs.edges[r]), np.uint32(runs.edges[r + 1])):
+        for place in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
             space.owner[place] = runs.cell[r]
+    rankings, attention = space.rankings, space.attention
     return Pricer(
         space.ranker, at, runs, space.room, task.cells, space.owner, slope, offset,
-        space.rankings[0, :k], space.attention[0, :k], space.rankings[1, :k], space.attention[1, :k],
+        rankings[0, :k], attention[0, :k], rankings[1, :k], attention[1, :k],
     )  # fmt: skip
 
 

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import BOUNDS, FAILED, INFEASIBLE, LEVEL, RATIO, SOLVED, VERIFIED
 from fairlp._kernels.simplex.basis import start
 from fairlp._kernels.simplex.pivots import OPTIMAL, SURELY, elastic_goal, optimise
 from fairlp._kernels.simplex.pricing import Rounding, evaluate, rank, set_prices
 from fairlp._kernels.simplex.proof import check, errors, mix
-from fairlp._kernels.simplex.state import Array, Basis, Master, Objective, Pricer
+from fairlp._kernels.simplex.state import Basis, Master, Objective, Pricer
 
 CARES = (0.0, 64.0, 4096.0, 2.0)  # each attempt's; see `optimise`
 PENALTY = 8.0  # above any multiplier of parity, and most of the others

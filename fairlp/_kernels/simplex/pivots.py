@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, signed, unsigned
 from fairlp._kernels.found import RUNAWAY
 from fairlp._kernels.jit import inline, step
 from fairlp._kernels.kinds import FAILED, INFEASIBLE, SOLVED
@@ -18,7 +19,7 @@ from fairlp._kernels.simplex.basis import (
     transform,
 )
 from fairlp._kernels.simplex.pricing import Rounding, evaluate, rank, set_prices, surcharge
-from fairlp._kernels.simplex.state import RANKING, Array, Basis, Master, Objective, Pricer
+from fairlp._kernels.simplex.state import RANKING, Basis, Master, Objective, Pricer
 
 OPTIMAL = 1e-13  # a gain below this part of its own terms is rounding
 SURELY = 1e-7  # a bound this far below 0, as a part of its terms, shows that the rows cannot hold
@@ -114,13 +115,13 @@ def _offer_other(master: Master, column: Array, objective: Objective, rounding: 
     for f in range(len(master.goals)):
         goal, gain = master.goals[f], objective.level * (f == master.aim.goal)
         size = abs(gain)
-        for i in range(np.uint32(goal.head), np.uint32(goal.end)):
+        for i in range(unsigned(goal.head), unsigned(goal.end)):
             row, y = rows[i], rows[i].y
             gain, size = gain - y * row.level, size + abs(y * row.level)
             aim_gain, aim_size = aim_gain - y * row.aim, aim_size + abs(y * row.aim)
             penalty = goal.penalty * ((y > 0) | row.equal)
             if abs(y) - penalty > max(most * (1 + 1e-9), tolerance * penalty):
-                best, most = slack(np.int64(i), y > 0), abs(y) - penalty
+                best, most = slack(signed(i), y > 0), abs(y) - penalty
         if gain > max(most * (1 + 1e-9), tolerance * size):
             best, most = f, gain
     if aim_gain > max(most * (1 + 1e-9), tolerance * aim_size):
@@ -198,7 +199,7 @@ def _leaving(basis: Basis, care: float, shake: int) -> int:
 @step
 def _pivot(rows: Array, basis: Basis, offer: Offer, ranking: Array, leaving: int) -> float:
     """Put the offered variable in the position `leaving`. Return the greatest size of y."""
-    p, size = np.uint32(leaving), 0.0
+    p, size = unsigned(leaving), 0.0
     new, length = basis.basic[p], max(basis.basic[p].x / basis.image[p], 0.0)
     exchange(basis.inverse, basis.image, leaving)
     for i in range(len(rows)):

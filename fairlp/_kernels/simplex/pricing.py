@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import LOSS
 from fairlp._kernels.ranker import slot_exposure
 from fairlp._kernels.shortlist import Prices, best_places
-from fairlp._kernels.simplex.state import Array, Master, Pricer, scatter
+from fairlp._kernels.simplex.state import Master, Pricer, scatter
 
 
 class Rounding(NamedTuple):
@@ -27,19 +28,19 @@ def set_prices(pricer: Pricer, master: Master, weight: float, rounding: Rounding
     """
     rows, measures, cells, steepest = master.rows, master.measures, pricer.cells, 0.0
     for i in range(1, len(rows)):
-        measure = measures[np.uint32(rows[i].measure)]
+        measure = measures[unsigned(rows[i].measure)]
         measure.price = measure.surcharge = 0.0
     for i in range(1, len(rows)):
-        measure = measures[np.uint32(rows[i].measure)]
+        measure = measures[unsigned(rows[i].measure)]
         measure.price += rows[i].sign * rows[i].price * measure.scale
         measure.surcharge += surcharge(rounding, rows[i].measure, rows[i].price) * measure.scale
     for goal in master.goals:
         if goal.gain == LOSS:
             weight += measures[goal.first].price
     for cell in pricer.runs.cell:
-        own, slope, offset = np.uint32(cell), 0.0, 0.0
-        for entry in range(np.uint32(cells.first[own]), np.uint32(cells.first[own + 1])):
-            m, part = np.uint32(cells.measure[entry]), cells.weight[entry]
+        own, slope, offset = unsigned(cell), 0.0, 0.0
+        for entry in range(unsigned(cells.first[own]), unsigned(cells.first[own + 1])):
+            m, part = unsigned(cells.measure[entry]), cells.weight[entry]
             price = measures[m].price * part + measures[m].surcharge * abs(part)
             slope, offset = (slope + price, offset) if cells.scored[m] else (slope, offset + price)
         pricer.slope[own], pricer.offset[own] = slope, offset
@@ -76,7 +77,7 @@ def evaluate(pricer: Pricer, master: Master, column: Array) -> tuple[float, floa
     """Write the latest ranking's column, and return its loss and its utility."""
     rows, measures, cells, scores = master.rows, master.measures, pricer.cells, pricer.runs.scores
     for i in range(1, len(rows)):
-        measures[np.uint32(rows[i].measure)].value = 0.0
+        measures[unsigned(rows[i].measure)].value = 0.0
     loss, utility = _loss(pricer)
     for goal in master.goals:
         if goal.gain == LOSS:
@@ -84,15 +85,15 @@ def evaluate(pricer: Pricer, master: Master, column: Array) -> tuple[float, floa
     if pricer.ranker.separate:
         slot_exposure(pricer.ranker, pricer.ranker.w, scores, pricer.ranking, pricer.attention)
     for j in range(len(pricer.ranking)):
-        place, exposure = np.uint32(pricer.ranking[j]), pricer.attention[j]
-        own = np.uint32(pricer.owner[place])
-        for entry in range(np.uint32(cells.first[own]), np.uint32(cells.first[own + 1])):
-            m = np.uint32(cells.measure[entry])
+        place, exposure = unsigned(pricer.ranking[j]), pricer.attention[j]
+        own = unsigned(pricer.owner[place])
+        for entry in range(unsigned(cells.first[own]), unsigned(cells.first[own + 1])):
+            m = unsigned(cells.measure[entry])
             gain = cells.weight[entry] * (scores[place] if cells.scored[m] else 1.0)
             measures[m].value += gain * exposure
     column[0] = 1.0
     for i in range(1, len(rows)):
-        measure = measures[np.uint32(rows[i].measure)]
+        measure = measures[unsigned(rows[i].measure)]
         column[i] = rows[i].sign * measure.value * measure.scale
     return loss, utility
 
@@ -104,7 +105,7 @@ def _loss(pricer: Pricer) -> tuple[float, float]:
     slot_exposure(ranker, ranker.v, scores, pricer.ranking, pricer.attention)
     loss = utility = size = 0.0
     for j in range(len(pricer.ranking)):
-        score, best = scores[np.uint32(pricer.ranking[j])], scores[np.uint32(pricer.greedy[j])]
+        score, best = scores[unsigned(pricer.ranking[j])], scores[unsigned(pricer.greedy[j])]
         own, most = pricer.attention[j], pricer.greedy_attention[j]
         loss += (best - score) * own + best * (most - own)
         size += abs(best - score) * own + best * most * (most != own)

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import LEVEL, RATIO
 from fairlp._kernels.ranker import top
 from fairlp._kernels.shortlist.runs import Sorter, cells_tie
-from fairlp._kernels.simplex.state import RANKING, Array, Basis, Master, Pricer
+from fairlp._kernels.simplex.state import RANKING, Basis, Master, Pricer
 
 
 @step

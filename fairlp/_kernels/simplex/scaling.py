@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, TOTAL
 from fairlp._kernels.shortlist.pricing import nearest_zero
 from fairlp._kernels.shortlist.runs import Sorter, run_size, score_sum
-from fairlp._kernels.simplex.state import Array, Master, Pricer
+from fairlp._kernels.simplex.state import Master, Pricer
 
 APART = 1e4  # scores this many times further out than all the nearer ones are outliers
 

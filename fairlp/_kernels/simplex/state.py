@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from fairlp._kernels.found import Array, record
+from fairlp._kernels.arrays import Array, record
 from fairlp._kernels.jit import step
 from fairlp._kernels.ranker import Ranker
 from fairlp._kernels.shortlist import Room, Runs

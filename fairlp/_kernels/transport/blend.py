@@ -7,9 +7,7 @@ is a new track. So each item adds at most one ranking.
 
 from typing import NamedTuple
 
-import numpy as np
-
-from fairlp._kernels.found import Array
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import step
 
 
@@ -33,7 +31,7 @@ def blend(tracks: Tracks, exposure: Array, places: Array) -> int:
     for i in range(len(places)):
         slot[0, i], held[i] = i, tracks.v[i]
     for i in range(len(places) - 1, 0, -1):
-        due, low = exposure[np.uint32(places[i])], i
+        due, low = exposure[unsigned(places[i])], i
         if due - held[i] > 1e-14 * due:
             while low > 1 and held[low - 1] < due:
                 low -= 1
@@ -51,7 +49,7 @@ def _borrow(tracks: Tracks, count: int, width: int, low: int, need: float, round
     """Swap the slots of track `low` and the one above, in enough rankings to gain its `need`."""
     slot, weights = tracks.slot, tracks.weights
     for row in range(count):
-        rate = tracks.v[np.uint32(slot[row, low - 1])] - tracks.v[np.uint32(slot[row, low])]
+        rate = tracks.v[unsigned(slot[row, low - 1])] - tracks.v[unsigned(slot[row, low])]
         if need > rounding:
             if need < weights[row] * rate - rounding:
                 for i in range(width):

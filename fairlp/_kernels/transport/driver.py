@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.found import Array, Found, Task, falls, has_room, progress
+from fairlp._kernels.arrays import Array, unsigned
+from fairlp._kernels.found import Found, Task, falls, has_room, progress
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.kinds import FAILED, SCORE, SOLVED, VERIFIED
 from fairlp._kernels.ranker import top
@@ -42,7 +43,7 @@ class Workspace(NamedTuple):
 def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
     """As `simplex.solve`, but a list that is infeasible or unusual is FAILED, with no rankings."""
     task = Task(*given)
-    longest, k, cells = longest_list(task.starts), len(task.v), task.count + 1
+    longest, k, cells = longest_list(task.starts), len(task.v), task.groups + 1
     most = min(longest, cells)
     places = min(longest, most * k)
     shown = min(places, 2 * (k + most))
@@ -85,9 +86,9 @@ def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> tuple[in
 
 @step
 def _state(task: Task, space: Workspace, flow: Flow) -> bool:
-    """Find the greedy ranking and the targets, and start the flow. False if the list does not suit."""
+    """Find the greedy ranking and the targets, and start the flow, if the list suits."""
     runs, groups, k, v = flow.runs, flow.groups, len(flow.depth), space.tracks.v
-    suits, exposure = runs.cell[-1] < task.count and falls(task.v), 0.0
+    suits, exposure = runs.cell[-1] < task.groups and falls(task.v), 0.0
     for j in range(len(runs.scores)):
         v[j] = task.v[j] if j < k else 0.0
     for j in range(k):
@@ -97,7 +98,7 @@ def _state(task: Task, space: Workspace, flow: Flow) -> bool:
         merit = score_sum(space.sorter, g) if task.merit == SCORE else run_size(space.sorter, g)
         groups[g].merit, groups[g].lift, merits = merit, 0.0, merits + merit
         greatest, suits = g if merit > groups[greatest].merit else greatest, suits & (merit > 0)
-        for place in range(np.uint32(runs.edges[g]), np.uint32(runs.edges[g + 1])):
+        for place in range(unsigned(runs.edges[g]), unsigned(runs.edges[g + 1])):
             space.owner[place] = g
     if not (suits and exposure > 0):
         return False
@@ -114,7 +115,7 @@ def _state(task: Task, space: Workspace, flow: Flow) -> bool:
 
 @step
 def _guess(runs: Runs, g: int, slots: float, last: int) -> float:
-    """A lift that brings the middle of the `slots` that group g is due level with the place `last`."""
+    """A lift that brings the middle of the `slots` due to group g level with the place `last`."""
     rank = min(max(0.6 * slots - 0.3, 0.0), runs.edges[g + 1] - runs.edges[g] - 1.0)
     place, part = runs.edges[g] + int(rank), rank - int(rank)
     below = runs.scores[place + (part > 0)]
@@ -126,7 +127,7 @@ def _rank(space: Workspace, flow: Flow, ranking: Array) -> None:
     """The best ranking under the lifts, each a shade greater so that no rounding settles a tie."""
     for g in range(len(flow.groups)):
         shade = 1e-14 * (g + 1) * abs(flow.groups[g].lift)
-        space.prices.offset[np.uint32(flow.runs.cell[g])] = -flow.groups[g].lift - shade
+        space.prices.offset[unsigned(flow.runs.cell[g])] = -flow.groups[g].lift - shade
     merge(flow.runs, space.prices, space.room, ranking)
 
 
@@ -137,7 +138,7 @@ def _write(space: Workspace, flow: Flow, found: Found, at: int) -> int:
     expose(flow, space.exposure)
     keys, shown = sorter.reals[0], sorter.entry
     for place in range(len(flow.runs.scores)):
-        keys[np.uint32(count)], shown[np.uint32(count)] = space.exposure[place], place
+        keys[unsigned(count)], shown[unsigned(count)] = space.exposure[place], place
         count += space.exposure[place] > 0
     if not k <= count <= len(tracks.weights):
         return 0
@@ -148,7 +149,7 @@ def _write(space: Workspace, flow: Flow, found: Found, at: int) -> int:
         found.weights[first + row], ranking = tracks.weights[row], found.rankings[first + row]
         for i in range(count):
             if tracks.slot[row, i] < k:
-                ranking[np.uint32(tracks.slot[row, i])] = shown[np.uint32(order[i])]
+                ranking[unsigned(tracks.slot[row, i])] = shown[unsigned(order[i])]
         for j in range(k, len(ranking)):
             ranking[j] = -1
     return rankings
@@ -156,7 +157,7 @@ def _write(space: Workspace, flow: Flow, found: Found, at: int) -> int:
 
 @step
 def _prove(space: Workspace, flow: Flow, found: Found, at: int, rankings: int) -> bool:
-    """Check the rankings' ratio, and their loss against the lifts' bound. Turn places into items."""
+    """Check the ratio, and the loss against the lifts' bound. Turn places into items."""
     runs, groups, v, result = flow.runs, flow.groups, space.tracks.v, found.results[at]
     k, totals = len(flow.depth), space.exposure
     for g in range(len(groups)):
@@ -164,10 +165,10 @@ def _prove(space: Workspace, flow: Flow, found: Found, at: int, rankings: int) -
     loss = utility = 0.0
     for row in range(found.first[at], found.first[at] + rankings):
         for j in range(k):
-            place, exposure = np.uint32(found.rankings[row, j]), found.weights[row] * v[j]
-            totals[np.uint32(space.owner[place])] += exposure
+            place, exposure = unsigned(found.rankings[row, j]), found.weights[row] * v[j]
+            totals[unsigned(space.owner[place])] += exposure
             utility += exposure * runs.scores[place]
-            loss += exposure * (runs.scores[np.uint32(space.greedy[j])] - runs.scores[place])
+            loss += exposure * (runs.scores[unsigned(space.greedy[j])] - runs.scores[place])
             found.rankings[row, j] = runs.items[place]
     least, greatest, lifted, whole, size = np.inf, 0.0, 0.0, 0.0, 0.0
     for g in range(len(groups)):
@@ -180,8 +181,8 @@ def _prove(space: Workspace, flow: Flow, found: Found, at: int, rankings: int) -
     _rank(space, flow, space.ranking[:k])
     gap, greedy = loss - lifted, 0.0
     for j in range(k):
-        place, best = np.uint32(space.ranking[j]), runs.scores[np.uint32(space.greedy[j])]
-        gap += v[j] * (runs.scores[place] - best + groups[np.uint32(space.owner[place])].lift)
+        place, best = unsigned(space.ranking[j]), runs.scores[unsigned(space.greedy[j])]
+        gap += v[j] * (runs.scores[place] - best + groups[unsigned(space.owner[place])].lift)
         greedy += v[j] * best
     result.utility, result.loss, result.greedy = utility, max(loss, 0.0), greedy
     result.gap = max(gap, 0.0) + 2e-14 * len(groups) * (size + result.loss)

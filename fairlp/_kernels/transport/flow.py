@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.found import Array, record
+from fairlp._kernels.arrays import Array, record, signed, unsigned
 from fairlp._kernels.jit import step
 from fairlp._kernels.shortlist import Runs
 
@@ -36,7 +36,7 @@ def fill(flow: Flow, ranking: Array, owner: Array) -> None:
     for g in range(len(flow.groups)):
         held, total = 0, 0.0
         for j in range(len(flow.depth)):
-            held += owner[np.uint32(ranking[j])] == g
+            held += owner[unsigned(ranking[j])] == g
             total += held * flow.depth[j]
             _hold(flow, g, j, held, 0.0)
         flow.groups[g].need = flow.groups[g].target - total
@@ -47,7 +47,7 @@ def _hold(flow: Flow, g: int, j: int, whole: int, part: float) -> None:
     head, end, scores = flow.runs.edges[g], flow.runs.edges[g + 1], flow.runs.scores
     last, deep = head + whole - (part == 0), flow.depth[j] > 0
     flow.whole[g, j], flow.part[g, j] = whole, part
-    given, taken = scores[np.uint32(max(last, head))], scores[np.uint32(min(head + whole, end - 1))]
+    given, taken = scores[unsigned(max(last, head))], scores[unsigned(min(head + whole, end - 1))]
     flow.gives[g, j] = given if deep & (last >= head) else np.inf
     flow.takes[g, j] = taken if deep & (head + whole < end) else -np.inf
 
@@ -68,7 +68,7 @@ def balance(flow: Flow) -> bool:
 @step
 def _search(flow: Flow, needy: int) -> int:
     """The nearest group with too much, or -1, by Dijkstra's method. Lifts make its path free."""
-    groups, near, length = flow.groups, np.uint32(needy), 0.0
+    groups, near, length = flow.groups, unsigned(needy), 0.0
     for group in groups:
         group.distance, group.settled = np.inf, False
     groups[near].distance = 0.0
@@ -86,10 +86,10 @@ def _search(flow: Flow, needy: int) -> int:
                     nearest, length = g, group.distance
         if nearest < 0:
             return -1
-        near = np.uint32(nearest)
+        near = unsigned(nearest)
     for group in groups:
         group.lift += length - group.distance if group.settled else 0.0
-    return np.int64(near)
+    return signed(near)
 
 
 @step
@@ -143,8 +143,8 @@ def expose(flow: Flow, exposure: Array) -> None:
         for i in range(len(own)):
             own[i] = 0.0
         for j in range(len(flow.depth)):  # each level at its last item, then summed upwards
-            own[np.uint32(max(flow.whole[g, j] - 1, 0))] += flow.depth[j] * (flow.whole[g, j] > 0)
+            own[unsigned(max(flow.whole[g, j] - 1, 0))] += flow.depth[j] * (flow.whole[g, j] > 0)
         for i in range(len(own) - 1, 0, -1):
             own[i - 1] += own[i]
         for j in range(len(flow.depth)):
-            own[np.uint32(min(flow.whole[g, j], len(own) - 1))] += flow.part[g, j]
+            own[unsigned(min(flow.whole[g, j], len(own) - 1))] += flow.part[g, j]

@@ -75,8 +75,8 @@ def by_simplex(
                 answer = pool.submit(_run, *call).result()
             finally:
                 halt[0] = 1
-    if answer.pending and len(lost := np.flatnonzero(answer.results["outcome"] == RUNAWAY)):
-        raise rules.runaway(lost[0]).about(lost[0])
+    if rules and answer.pending and (lost := answer.results["outcome"] == RUNAWAY).any():
+        raise rules.runaway(int(lost.argmax()))
     return answer
 
 

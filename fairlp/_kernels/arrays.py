@@ -1,0 +1,20 @@
+"""Words for the kernels' arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray
+
+# An index that is known not to be negative, which spares the test for one.
+unsigned: Callable[[Any], Any] = np.uint32
+# Any integer as the usual kind, so that a step is compiled for that one alone.
+signed: Callable[[Any], Any] = np.int64
+
+
+def record(flags: str, integers: str, reals: str) -> np.dtype:
+    """A type whose fields, named in these words, read as attributes even when run uncompiled."""
+    kinds = {"?": flags, "i8": integers, "f8": reals}
+    fields = [(name, kind) for kind, names in kinds.items() for name in names.split()]
+    return np.dtype((np.record, np.dtype(fields, align=True)))
