@@ -24,7 +24,11 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             # Members that only the package's other parts use.
-            filters: ["!^_", "!^(add|as_viewer|by_label|codes|from_state|measures|reported|require_closed_form|rows|state)$"]
+            filters:
+              - "!^_"
+              - "!^(about|add|among|as_viewer|bounds|broken|by_label|cap|check_labels|compares|counts)$"
+              - "!^(from_state|gains|goal_of|goals|is_.*|measures|merits|name|named|open|plain_ratio)$"
+              - "!^(require_.*|shortfalls|state|take|units|values)$"
             heading_level: 3
             members_order: source
             separate_signature: true
@@ -44,14 +48,19 @@ nav:
   - Tutorials:
       - tutorials/trade-off.md
       - tutorials/tables.md
-      - tutorials/primal-and-dual.md
-      - tutorials/multi-session.md
+      - tutorials/providers.md
+      - tutorials/rules.md
+      - tutorials/audits.md
       - tutorials/serving.md
+      - tutorials/multi-session.md
+      - tutorials/primal-and-dual.md
       - tutorials/ears.md
   - Mathematics:
       - mathematics/exact.md
+      - mathematics/rankers.md
       - mathematics/dual.md
       - mathematics/pooled.md
+      - mathematics/providers.md
       - mathematics/across-requests.md
       - mathematics/ears.md
   - Experiments:
@@ -62,6 +71,6 @@ nav:
       - formats.md
       - scale.md
   - Reference:
-      - benchmarks.md
-      - limits.md
       - api.md
+      - limits.md
+      - benchmarks.md

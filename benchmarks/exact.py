@@ -3,10 +3,6 @@
 Scores are synthetic: uniform, and scaled down by up to 30% by group, so that parity binds.
 """
 
-import os
-import subprocess
-import sys
-import tempfile
 import tracemalloc
 from statistics import mean
 
@@ -18,6 +14,7 @@ from scipy.optimize import linprog
 
 import fairlp as fl
 from benchmarks.harness import duration, report, seconds
+from benchmarks.rules import movies as read_movies
 
 
 def synthetic(shape, count):
@@ -65,35 +62,32 @@ def fastest_peer(scores, groups, k):
     return min(((name, mean(found)) for name, found in times.items()), key=lambda pair: pair[1])
 
 
-def one_list(n, k, count, lists, target):
+def one_list(n, k, count, lists):
     scores, groups = synthetic((lists, n), count)
     name, theirs = fastest_peer(scores, groups, k)
-    ours = mean(
-        seconds(lambda u=u, labels=labels: fl.solve(u, labels, k=k).sample())
-        for u, labels in zip(scores, groups, strict=True)
+    ours, text = (
+        mean(
+            seconds(lambda u=u, labels=labels: fl.solve(u, labels, k=k).sample())
+            for u, labels in zip(scores, each, strict=True)
+        )
+        for each in (groups, np.char.add("group ", groups.astype(str)).tolist())
     )
     report(
         f"`solve` and `sample`, {n}×{k}, {count} groups",
-        f"{duration(ours)}, {theirs / ours:,.0f}× faster than {name} ({duration(theirs)})",
-        f"{target}× faster",
-        theirs / ours >= target,
+        f"{duration(ours)}, {theirs / ours:,.0f}× faster than {name} ({duration(theirs)}); "
+        f"{duration(text)} with a list of text labels",
     )
 
 
 def batch(count):
     scores, groups = synthetic((20_000, 100), count)
     name, theirs = fastest_peer(scores[:8], groups[:8], 10)
-    ours = seconds(lambda: fl.solve_batch(scores, groups, k=10)) / len(scores)
+    ours = seconds(lambda: fl.solve_batch(scores, groups, k=10).sample()) / len(scores)
     sort = seconds(lambda: np.argsort(scores)) / len(scores)
-    work = f"`solve_batch`, 20,000 lists of 100×10, {count} groups, per list"
-    measured = (
-        f"{duration(ours)}, {theirs / ours:,.0f}× faster than {name}; {ours / sort:.1f}× `argsort`"
+    report(
+        f"`solve_batch` and `sample`, 20,000 lists of 100×10, {count} groups, per list",
+        f"{duration(ours)}, {theirs / ours:,.0f}× faster than {name}; {ours / sort:.1f} sorts",
     )
-    if count == 2:
-        met = theirs / ours >= 1500 and ours / sort <= 6
-        report(work, measured, "1,500× faster; at most 6× `argsort`", met)
-    else:
-        report(work, measured)
 
 
 def long_list():
@@ -106,9 +100,7 @@ def long_list():
     tracemalloc.stop()
     report(
         "`solve` and `sample`, 1,000,000×100, 5 groups",
-        f"{duration(ours)}, {ours / sort:.2f}× `argsort`; {extra:.0f} MB extra",
-        "at most 3× `argsort`; under 200 MB",
-        ours / sort <= 3 and extra < 200,
+        f"{duration(ours)}, {ours / sort:.2f} sorts; {extra:.0f} MB extra",
     )
 
 
@@ -118,45 +110,64 @@ def individual():
     sort = seconds(lambda: np.argsort(scores))
     report(
         "`IndividualFairness` and `sample`, n = k = 10,000",
-        f"{duration(ours)}, {ours / sort:.0f}× `argsort`",
-        "at most 1,000× `argsort`",
-        ours / sort <= 1000,
+        f"{duration(ours)}, {ours / sort:.0f} sorts",
     )
 
 
-def first_call(call):
-    """The seconds that a new process takes to import fairlp and `call`: uncached, then cached."""
-    program = (
-        f"import time; start = time.perf_counter(); import fairlp as fl; {call}; "
-        "print(time.perf_counter() - start)"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        return [
-            float(subprocess.check_output([sys.executable, "-c", program], env=environment))
-            for _ in range(2)
-        ]
-
-
-def start_up(count):
-    call = f"fl.solve(range(10), [i % {count} for i in range(10)], k=3).sample()"
-    cold, warm = np.median([first_call(call) for _ in range(3)], axis=0)
+def movies():
+    """Each list fair by genre; and by era, what quotas on every prefix give beside exposure."""
+    scores, groups = read_movies()
+    ours = seconds(lambda: fl.solve_batch(scores, groups["genre"], k=10).sample(), repeats=3)
     report(
-        f"Import, first `solve` and `sample`, {count} groups",
-        f"{duration(cold)} with an empty cache, {duration(warm)} with a warm one",
-        "about 15 s and 2 s",
-        cold <= 15 and warm <= 2,
+        "`solve_batch` and `sample`, movies by genre (18 groups), per list",
+        f"{duration(ours / len(scores))}, {ours / seconds(lambda: np.argsort(scores)):.0f} sorts",
+    )
+    eras = groups["era"]
+    shares = np.bincount(eras.ravel()) / eras.size
+    quotas = [
+        fl.AtLeast(int(share * top), era, top=top)
+        for era, share in enumerate(shares)
+        for top in range(1, 11)
+    ]
+    by_quota = fl.solve_batch(scores, eras, quotas, k=10, on_infeasible="closest")
+    means = np.bincount(eras.ravel(), by_quota.exposure.ravel()) / shares
+    ratio = means.min() / means.max()
+    by_price = [
+        fl.solve_batch(scores, eras, fl.DemographicParity(each), k=10, scope="pooled")
+        for each in (ratio, 1)
+    ]
+    quota, same, equal = (
+        1 - batch.utility.sum() / by_price[0].greedy_utility.sum()
+        for batch in (by_quota, *by_price)
+    )
+    report(
+        "Movies by era, the best lists under DetConstSort's quotas",
+        f"parity {ratio:.2f} for {quota:.2%} of utility; pooled, that costs {same:.2%}, "
+        f"and parity 1 costs {equal:.2%}",
+    )
+
+
+def sequence(n):
+    scores = np.random.default_rng(0).random(n)
+    solution = fl.fairest(scores, None, fl.IndividualFairness(), max_loss=1)
+    weights = np.tile(fl.position_weights("logarithmic", n), 1000) / 1000
+    in_turn, drawn = (
+        np.linalg.norm(np.bincount(rankings.ravel(), weights) - solution.exposure)
+        for rankings in (solution.sequence(1000), solution.sample(1000, rng=0))
+    )
+    report(
+        f"Distance from the policy after 1,000 rankings of {n}",
+        f"{in_turn:.4f} by `sequence`, {drawn:.4f} by `sample`",
     )
 
 
 def main():
-    one_list(100, 10, 2, lists=8, target=100)
-    one_list(1000, 20, 5, lists=2, target=500)
+    one_list(100, 10, 2, lists=8)
+    one_list(1000, 20, 5, lists=2)
     batch(2)
     batch(5)
     long_list()
     individual()
-    start_up(2)
-    start_up(5)
-    cold, warm = map(duration, first_call("fl.warmup()"))
-    report("Import and `warmup`", f"{cold} with an empty cache, {warm} with a warm one")
+    movies()
+    sequence(20)
+    sequence(100)

@@ -54,8 +54,21 @@ def run(page: Path, pictures: Path | None = None) -> str:
         return BLOCK.sub(run_block, text)
 
 
+def on_page_markdown(markdown: str, page, **_) -> str:
+    """The MkDocs hook that follows the API's summary with every public docstring."""
+    import fairlp as fl
+
+    if page.file.src_uri != "api.md":
+        return markdown
+    for module in (fl, fl.plot, fl.simulate):
+        markdown += f"\n## {module.__name__}\n"
+        for value in filter(callable, map(vars(module).get, module.__all__)):
+            markdown += f"\n::: {value.__module__}.{value.__name__}\n"
+    return markdown
+
+
 def on_post_page(output: str, page, config) -> str:
-    """The MkDocs hook: fail the build if a page's output is stale."""
+    """The MkDocs hook that fails the build if a page's output is stale."""
     source = Path(page.file.abs_src_path)
     pictures = Path(config.site_dir, page.file.src_uri).parent.resolve()
     if run(source, pictures) != source.read_text(encoding="utf-8"):

@@ -1,6 +1,7 @@
 """The package as a whole: its layers, its start-up and its optional parts."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -67,5 +68,5 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
 
 def test_the_api_page_lists_every_public_name():
     page = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
-    listed = {line.split(".")[1] for line in page.splitlines() if line.startswith("::: ")}
-    assert listed >= set(fl.__all__)
+    listed = set(re.findall(r"`(\w+)[`(]", page))
+    assert {*fl.__all__, *fl.plot.__all__, *fl.simulate.__all__} - listed == set()
