@@ -16,6 +16,8 @@ BLOCKS = {
     "masked": lambda u, gone: np.ma.array(np.where(gone, np.nan, u), mask=gone),
     "float64": lambda u, gone: np.where(gone, np.finfo(float).min, u).tolist(),
     "float32": lambda u, gone: np.where(gone, np.finfo("f").min, u).astype("f"),
+    "float16": lambda u, gone: np.where(gone, np.finfo("e").min, u).astype("e"),
+    "bfloat16": lambda u, gone: np.where(gone, -(2 - 2**-7) * 2.0**127, u),
     "float32 as text": lambda u, gone: np.where(gone, float("-3.4028235e+38"), u),
 }
 scopes = pytest.mark.parametrize("scope", ["query", "pooled"])
@@ -163,6 +165,8 @@ def test_an_error_names_the_callers_list():
 class Tensor:
     """Stands in for a torch tensor in bfloat16 that requires grad, which NumPy cannot read."""
 
+    dtype, ndim = "torch.bfloat16", 0
+
     def __init__(self, values, steps=()):
         self.values, self.steps = values, steps
 
@@ -174,6 +178,9 @@ class Tensor:
     def is_floating_point(self):
         return True
 
+    def item(self):
+        return self.values
+
     def numpy(self):
         assert {"detach", "cpu", "double"} <= set(self.steps)
         return np.array(self.values)
@@ -181,3 +188,5 @@ class Tensor:
 
 def test_a_tensor_is_read_without_its_gradient():
     assert fl.solve(Tensor([1.0, 0.5]), ["a", "b"], k=1).utility == 0.75
+    assert fl.solve_batch([Tensor([1.0, 0.5])] * 2, ["a", "b"], k=1).utility.tolist() == [0.75] * 2
+    assert fl.solve([Tensor(1.0), Tensor(0.5)], [Tensor(0), Tensor(1)], k=1).utility == 0.75

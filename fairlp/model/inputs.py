@@ -46,8 +46,8 @@ def read_scores(
         array[absent] = -np.inf
     if _is_moderate(array):
         return array, None
-    # The lowest float32 comes back from a text file with other last digits.
-    dropped = (array <= -FINITE) | ((array > -3.4028236e38) & (array < -3.4028233e38))
+    # This range has the lowest bfloat16, and the lowest float32 even when it has been through text.
+    dropped = (array <= -FINITE) | ((array > -3.4028236e38) & (array < -3.3895e38))
     array[dropped] = 0.0
     _require_finite(array, name)
     array[dropped] = -np.inf
@@ -79,7 +79,10 @@ def as_array(values: Any, nested: bool = False) -> np.ndarray:
     it is to stay `nested`."""
     if hasattr(values, "detach"):  # a torch tensor may carry gradients, and floats that NumPy lacks
         values = values.detach().cpu()
-        return (values.double() if values.is_floating_point() else values).numpy()
+        odd = values.is_floating_point() and not str(values.dtype).endswith(".float16")
+        return (values.double() if odd else values).numpy()
+    if type(values) in (list, tuple) and values and hasattr(values[0], "detach"):
+        values = list(map(as_array, values))
     if hasattr(values, "to_pylist") and str(getattr(values, "type", "")).startswith("map"):
         return np.fromiter((dict(pairs or ()) for pairs in values.to_pylist()), object)
     if hasattr(values, "to_pylist") and getattr(values, "null_count", False):
@@ -115,6 +118,8 @@ def as_numeric(values: Any, name: str, masked: float = np.nan) -> np.ndarray:
                     f"{name} must hold numbers, but entry {position} is "
                     f"{value!r:.60} ({type(value).__name__})"
                 )
+    if array.dtype == np.float16 and masked == -np.inf:
+        array = np.where(array == np.finfo(np.float16).min, masked, array)
     try:
         array = np.array(array.real, dtype=np.float64, order="C")
     except (OverflowError, ValueError) as error:

@@ -25,6 +25,10 @@ def as_label(value: Any) -> Hashable:
         return None if np.isnat(value) else _as_time(value)
     if isinstance(value, np.generic):
         value = value.item()
+    elif hasattr(value, "detach"):  # a torch tensor, whose hash is its identity
+        if value.ndim:
+            raise TypeError("a tensor is no label")
+        value = value.item()
     elif isinstance(value, enum.Enum) and isinstance(value, str | int):
         value = value.value
     elif hasattr(value, "as_py") and isinstance(value.as_py(), Hashable):  # an Arrow scalar

@@ -93,9 +93,8 @@ class Problem(NamedTuple):
         found = np.zeros((len(self.goals), self.lists.size))
         for at, goal in enumerate(self.goals):
             if goal.measures.gain == LOSS:
-                found[at] = goal.shortfalls(np.reshape(loss, (-1, 1)))[:, 0] / goal.units(
-                    self.lists
-                )
+                missed = goal.shortfalls(np.reshape(loss, (-1, 1)))[:, 0]
+                found[at] = missed / goal.units(self.lists)
             else:
                 found[at] = goal.violation(self.lists, exposure)
         return found

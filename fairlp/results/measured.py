@@ -96,9 +96,8 @@ class Measured(Result):
         greedy, policy = (goal.values(lists, e, True)[0] for e in (self._greedy, self.received))
         counts = goal.measures.counts(lists, True)[0]
         columns = {"candidates": counts, "greedy": greedy, "policy": policy}
-        near = (
-            np.maximum(goal.lower - policy, policy - goal.upper) if goal.kind == BOUNDS else -policy
-        )
+        beyond = np.maximum(goal.lower - policy, policy - goal.upper)
+        near = beyond if goal.kind == BOUNDS else -policy
         return GroupReport(goal.name, goal.measures.labels, columns, np.ravel(near))
 
     @cached_property
@@ -107,12 +106,9 @@ class Measured(Result):
 
     def _ratios(self, problem: Problem, exposure: np.ndarray, pooled: bool) -> np.ndarray:
         """The worst ratio of each of `problem`'s lists, or of them `pooled`."""
-        found = [
-            g.ratios(problem.lists, exposure, pooled) for g in problem.goals if g.kind == RATIO
-        ]
-        return (
-            np.min(found, axis=0) if found else np.full(1 if pooled else problem.lists.size, np.nan)
-        )
+        lists = problem.lists
+        found = [g.ratios(lists, exposure, pooled) for g in problem.goals if g.kind == RATIO]
+        return np.min(found, axis=0) if found else np.full(1 if pooled else lists.size, np.nan)
 
     def _costs(self, prefix: str = "") -> list[str]:
         utility, greedy = float(np.mean(self.utility)), float(np.mean(self.greedy_utility))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fairlp import _kernels
+from fairlp.errors import InputError
 from fairlp.locks import cached_property
 from fairlp.model.attention import as_slots
 from fairlp.model.attribute import encode
@@ -62,7 +63,7 @@ def _as_integers(groups: Any) -> np.ndarray | None:
         pass
     try:
         labels, codes, incomplete, _ = encode(groups)
-    except TypeError:
+    except (TypeError, InputError):  # the label may be that of an item which is no candidate
         return None
     if len(labels) <= 256 and set(map(type, labels)) == {str}:
         _latest = {label: code for code, label in enumerate(labels)}

@@ -92,10 +92,8 @@ tolerance, threads, progress
         scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
     )
     with using(threads), naming_lists(layout):
-        found = Groups(groups, layout, scores)
-        return _TradeOff(lists, found, settings.constraints(constraint, subject_to), settings).at(
-            max_loss
-        )
+        constraints = settings.constraints(constraint, subject_to)
+        return _TradeOff(lists, Groups(groups, layout, scores), constraints, settings).at(max_loss)
 
 
 def frontier(
@@ -146,10 +144,8 @@ attention, scope, on_infeasible, tolerance, threads, progress
         scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
     )
     with using(threads), naming_lists(layout):
-        found = Groups(groups, layout, scores)
-        return _TradeOff(
-            lists, found, settings.constraints(constraint, subject_to), settings
-        ).sweep(points)
+        constraints = settings.constraints(constraint, subject_to)
+        return _TradeOff(lists, Groups(groups, layout, scores), constraints, settings).sweep(points)
 
 
 class _TradeOff:
@@ -170,9 +166,8 @@ class _TradeOff:
 
     def at(self, max_loss: float, closest: bool = False) -> Any:
         """The fairest policy within one budget."""
-        settings = self.settings._replace(
-            max_loss=max_loss, closest=closest or self.settings.closest
-        )
+        closest |= self.settings.closest
+        settings = self.settings._replace(max_loss=max_loss, closest=closest)
         if self.kind == DISTANCE:
             return self.individual.fairest(min(max_loss, 1.0))
         if self.exact:

@@ -48,7 +48,7 @@ def solve(
     ----------
     scores
         The items' scores u, shape (n,). An item is no candidate, and is never shown or counted,
-        if its score is ``-inf``, masked, or the lowest float32 or float64.
+        if its score is ``-inf``, masked, or the lowest number of its floating-point type.
     groups
         For each item a label, a list or set of labels, or a mapping of label to weight; or a
         `Membership`. Or else a mapping of attribute name to any of these.
