@@ -10,7 +10,7 @@ from scipy import sparse
 import fairlp as fl
 from tests.reference import RATIOS
 
-SCORES, BLOCKED = np.array([0.9, 0.8, 0.7, 0.3, 0.2]), np.array([0, 1, 0, 0, 1], bool)
+SCORES, BLOCKED = np.array([29, 26, 22, 10, 6]) / 32, np.array([0, 1, 0, 0, 1], bool)
 BLOCKS = {
     "-inf": lambda u, gone: np.where(gone, -np.inf, u),
     "masked": lambda u, gone: np.ma.array(np.where(gone, np.nan, u), mask=gone),

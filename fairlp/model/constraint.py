@@ -229,8 +229,9 @@ class RatioConstraint(GroupConstraint):
 
     @cached_property
     def plain_ratio(self) -> Any:
+        kind: type = type(self)
         units = self._units()
-        plain = self.on is None and units[1] in (COUNT, SCORE) and _only_declares(type(self))
+        plain = self.on is None and units[1] in (COUNT, SCORE) and _only_declares(kind)
         return (self.ratio, *units) if plain else None
 
 
