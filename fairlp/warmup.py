@@ -9,7 +9,7 @@ import numpy as np
 
 from fairlp._kernels import jit
 from fairlp.carousel.bandit.thompson import ThompsonBandit
-from fairlp.carousel.ears import FEW, ears
+from fairlp.carousel.ears import ears
 from fairlp.model.constraints import DemographicParity, ExposureShare
 from fairlp.model.objectives import Gini, IndividualFairness
 from fairlp.model.rules import AtMost
@@ -124,9 +124,8 @@ def _online() -> None:
 
 
 def _carousel() -> None:
-    for relevance in (_SCORES, np.tile(_SCORES, FEW)):
-        for method in ("shuffle", "optimal"):
-            _use(ears(relevance, k=3, method=method))
+    for method in ("shuffle", "optimal"):
+        _use(ears(_SCORES, k=3, method=method))
 
 
 def _use(result: Result) -> None:

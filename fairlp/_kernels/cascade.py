@@ -10,56 +10,20 @@ in x, which the Gauss-Legendre `nodes` and `weights` on [0, 1] integrate exactly
 import numpy as np
 
 from fairlp._kernels.jit import kernel
-from fairlp._kernels.ranker.selection import floor_of
+from fairlp._kernels.ranker.selection import top
 
 Array = np.ndarray
 
-ABREAST = 64
-
 
 @kernel
-def top(values: Array, order: Array, ranked: Array) -> None:
+def tops(values: Array, order: Array, ranked: Array) -> None:
     """Fill `ranked` with each row's greatest `values`, falling, and `order` with their places."""
     n, k = values.shape[1], order.shape[1]
-    lanes, near = np.empty(min(n, 32 * (k // 16 + 1))), np.empty(n, np.int64)
+    near, origin, places = np.empty(n + 1), np.empty(n + 1, np.int64), np.empty(k, np.int64)
     for user in range(len(values)):
-        row, found = values[user], 0
-        floor = floor_of(row, k, lanes)
-        for i in range(n):  # without a branch, as few values pass and none can foresee which
-            near[np.uint64(found)] = i
-            found += row[i] >= floor
-        for at in range(found):
-            value, j = row[near[at]], min(at, k - 1)
-            if at < k or value > ranked[user, j]:
-                while j and ranked[user, j - 1] < value:
-                    ranked[user, j], order[user, j] = ranked[user, j - 1], order[user, j - 1]
-                    j -= 1
-                ranked[user, j], order[user, j] = value, near[at]
-
-
-@kernel
-def top_of_few(values: Array, order: Array, ranked: Array) -> None:
-    """`top` for short rows. Counting a value's betters needs no branch, so rows run abreast."""
-    n, k = values.shape[1], order.shape[1]
-    block, betters = np.empty((n, ABREAST)), np.empty(ABREAST, np.int64)
-    for start in range(0, len(values), ABREAST):
-        users = min(ABREAST, len(values) - start)
-        for user in range(users):
-            for i in range(n):
-                block[i, user] = values[start + user, i]
-        for i in range(n):
-            for user in range(users):
-                betters[user] = 0
-            for j in range(i):
-                for user in range(users):
-                    betters[user] += block[j, user] >= block[i, user]
-            for j in range(i + 1, n):
-                for user in range(users):
-                    betters[user] += block[j, user] > block[i, user]
-            for user in range(users):
-                if betters[user] < k:
-                    order[start + user, betters[user]] = i
-                    ranked[start + user, betters[user]] = block[i, user]
+        top(values[user], places, near, origin)
+        for j in range(k):
+            order[user, j], ranked[user, j] = places[j], values[user, np.uint64(places[j])]
 
 
 @kernel

@@ -18,8 +18,6 @@ from fairlp.threads import even_chunks, in_threads, using
 
 # Work grows as k², and the quadrature of a longer head is not precise to ROUNDING.
 MAX_SLOTS = 500
-# Up to this many candidates, comparing every pair is faster than inserting each.
-FEW = 64
 
 
 class _Options(TypedDict, total=False):
@@ -127,7 +125,7 @@ def _solve(
         r, kernels = relevance[users], _kernels.cascade
         if given.ndim > 1 and not 0 <= r.min() <= r.max() <= 1:
             r = _checked(r, given)
-        (kernels.top if n > FEW else kernels.top_of_few)(r, order[users], ranked[users])
+        kernels.tops(r, order[users], ranked[users])
         kernels.ties(r, order[users], ranked[users], filled[users], blocks[users], tied[users])
         if head is None:
             rule = patience, 1 - max_loss - ROUNDING, *quadrature(k)

@@ -1,7 +1,7 @@
 """Policies that reorder each user's k most relevant items, valued under the cascade model."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
@@ -15,6 +15,7 @@ from fairlp.carousel.cascade import (
     normalised,
 )
 from fairlp.errors import SolverError
+from fairlp.locks import cached_property
 from fairlp.model.members import owners_of
 from fairlp.results.mixture import Mixture, require_entries
 

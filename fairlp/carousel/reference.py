@@ -69,7 +69,7 @@ def _solve(r: np.ndarray, a: np.ndarray, greedy: np.ndarray, max_loss: float) ->
         [r @ y == 1, cp.diff(y) <= 0, tau * (1 - max_loss) <= 1, spare[:-1] >= 0, spare[-1] == 0],
     )
     try:
-        problem.solve("CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+        problem.solve("CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-9)
     except cp.SolverError as error:
         raise SolverError(f"Clarabel failed on the EARS reference: {error}") from error
     if problem.status != "optimal":

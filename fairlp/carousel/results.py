@@ -1,7 +1,6 @@
 """The results of `ears`, for one user and for a batch."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from fairlp.carousel.cascade import distributions, normalised
 from fairlp.carousel.policy import TopPolicy
 from fairlp.errors import InputError
+from fairlp.locks import cached_property
 from fairlp.results.mixture import require_entries
 from fairlp.results.report import GroupReport, by_group
 from fairlp.results.result import Result, given_up, read_only

@@ -120,13 +120,10 @@ class ThompsonBandit:
         given, k = self._as_contexts(contexts), min(as_count(k, "k"), self.arms)
         x, belief = np.atleast_2d(given), self._belief
         require_entries(len(x) * k, "the rankings", "fewer contexts a call")
-        rankings = np.empty((len(x), k), np.int64)
+        order, ranked = np.empty((len(x), k), np.int32), np.empty((len(x), k))
         for part in even_chunks(len(x), self.arms):
-            costs = -belief.scores(x[part], self._rng)
-            best = np.argpartition(costs, k - 1)[:, :k]
-            order = np.take_along_axis(costs, best, 1).argsort()
-            rankings[part] = np.take_along_axis(best, order, 1)
-        return rankings[0] if given.ndim == 1 else rankings
+            _kernels.cascade.tops(belief.scores(x[part], self._rng), order[part], ranked[part])
+        return (order[0] if given.ndim == 1 else order).astype(np.int64)
 
     def record(
         self,
