@@ -129,6 +129,7 @@ def test_labels_stay_text():
             RANKED.assign(rank=RANKED["rank"] - 1),
             r"'rank' must hold whole numbers from 1, but has 0: its ranks start from 0. Add 1",
         ),
+        (TABLE.merge(RANKED, how="left"), "'rank' has missing.*Leave the rows that were not shown"),
         (RANKED.assign(rank=RANKED["rank"] + 0.5), "whole numbers"),
         (RANKED.assign(rank=1), "'rank' has a rank twice in a query.*repeat="),
         (RANKED.iloc[[0, 0]].assign(rank=[1, 2]), "'film' has an item twice in a query"),
@@ -226,11 +227,15 @@ def test_a_catalogue_gives_the_figures_of_its_cross_product(kind, options):
 
 def test_impressions_alone_are_refused_and_the_remedy_works():
     log = greedy(TABLE, 4)
-    for table, k in ((log, None), (log.copy(), 4), (log, 10)):
+    for ranked, k in ((log, None), (log[::-1], 4), (log[["user", "film", "rank"]], 10)):
         with pytest.raises(fl.InputError, match='candidates="all"'):
-            audit(table, log, k=k)
+            audit(log, ranked, k=k)
     everything = greedy(TABLE, 100)
+    for own in ("old", everything["rank"][::-1].to_numpy()):  # such as retrieval's
+        assert_same_audit(audit(everything.assign(rank=own), everything), audit(ranked=everything))
     assert_same_audit(audit(everything, everything, k=4), audit(TABLE, log))
+    with pytest.raises(fl.InputError, match=r"no column 'user'.*candidates=\"all\""):
+        audit(CATALOGUE, log)
     report = audit(CATALOGUE.drop(columns="score"), log, candidates="all", score=None)
     exposure = (1 / np.log2(1 + log["rank"])).groupby(log["era"]).sum()
     parity = exposure / CATALOGUE["era"].value_counts()

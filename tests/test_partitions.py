@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import time
+from datetime import date
 
 import dask
 import dask.dataframe as dd
@@ -243,9 +244,17 @@ def test_an_audit_gives_the_figures_in_memory(in_process, options):
 
 
 def test_impressions_alone_are_refused(in_process):
-    log = spread(greedy(TABLE, 4))
-    with pytest.raises(fl.InputError, match='candidates="all"'):
-        fl.audit(log, log, **NAMES)
+    log = greedy(TABLE[TABLE["user"] < "u11"], 4)  # so few queries that some parts have none
+    for table, ranked in ((spread(log, 9), spread(log)), (log, spread(log))):
+        with pytest.raises(fl.InputError, match='candidates="all"'):
+            fl.audit(table, ranked, **NAMES)
+
+
+def test_dates_in_polars_meet_dates_on_dask(in_process):
+    table = TABLE.assign(user=[date.fromordinal(730_000 + int(u[1:])) for u in TABLE["user"]])
+    log = greedy(table, 2)
+    found = fl.audit(spread(table), KINDS["polars"](log), **NAMES)
+    assert_same_audit(found, fl.audit(table, log, **NAMES))
 
 
 def test_ctrl_c_leaves_no_work_on_the_cluster(client, monkeypatch):

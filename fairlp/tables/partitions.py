@@ -14,7 +14,7 @@ import numpy as np
 from fairlp.errors import require
 from fairlp.model.attribute import encode
 from fairlp.solvers.pooled.parts import Work
-from fairlp.tables.reading.frames import Roles, as_frame
+from fairlp.tables.reading.frames import Name, as_frame
 
 _FAN_IN = 8  # results that one task combines
 
@@ -103,17 +103,22 @@ def shared(value: Any) -> Any:
 
 
 def no_rows(table: Any) -> Any:
-    """An empty pandas frame with the columns of a Dask one."""
+    """An empty pandas frame with the columns of a Dask one. Any other table stays as it is."""
+    if not is_partitioned(table):
+        return table
     return require("dask.dataframe", "dask").utils.make_meta(table)
 
 
-def as_partitioned(table: Any, name: str, roles: Roles) -> Any:
+def as_partitioned(table: Any, names: Sequence[Name]) -> Any:
     """Only these columns of any kind of table, as a Dask frame."""
-    columns = list(dict.fromkeys(column for _, column in roles))
+    columns = list(dict.fromkeys(names))
     if is_partitioned(table):
-        as_frame(no_rows(table), name, roles)
         return table[columns]
-    whole = as_frame(table, name, roles).to_pandas()[columns]
+    frame = as_frame(table, "table")
+    if frame.implementation.is_pandas():
+        whole = frame.to_native()[columns]
+    else:  # through Arrow, since Polars would turn dates into times
+        whole = frame.select(columns).to_arrow().to_pandas(ignore_metadata=True)
     return from_parts([shared(whole)], whole[:0])
 
 

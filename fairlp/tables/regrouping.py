@@ -26,7 +26,7 @@ class Source(NamedTuple):
 
     table: Any
     name: str
-    check: Callable[[Any], object]  # sees each partition as the caller has it, to name its rows
+    check: Callable[[Any], object] = len  # sees each partition before its rows move, to name them
 
 
 def regroup(sources: Sequence[Source], query: tuple[Name, ...]) -> DaskParts:
@@ -35,11 +35,10 @@ def regroup(sources: Sequence[Source], query: tuple[Name, ...]) -> DaskParts:
     Ids that only look alike meet in one part, where they are refused.
     """
     count, parcels = max(source.table.npartitions for source in sources), []
-    for side, (table, name, check) in enumerate(sources):
-        pack = partial(_pack, side=side, name=name, check=check, query=query, count=count)
-        parcels += DaskParts(table.to_delayed()).later(
-            pack, LocalParts([*range(table.npartitions)])
-        )
+    for side, source in enumerate(sources):
+        pack = partial(_pack, source._replace(table=None), side, query, count)
+        parts = DaskParts(source.table.to_delayed())
+        parcels += parts.later(pack, LocalParts([*range(len(parts.parts))]))
     with require("dask", "dask").config.set({"dataframe.convert-string": False}):
         post = from_parts(parcels, _parcels([], 0, 0, []))
         parts = DaskParts(post.set_index("to", divisions=[*range(count + 1)]).to_delayed())
@@ -53,14 +52,10 @@ def regrouped(work: Work, tables: Sequence[Any], *others: Any) -> Any:
 
 
 def _pack(
-    table: Any,
-    at: int,
-    side: int,
-    name: str,
-    check: Callable[[Any], object],
-    query: tuple[Name, ...],
-    count: int,
+    source: Source, side: int, query: tuple[Name, ...], count: int, table: Any, at: int
 ) -> Any:
+    """Partition `at` of a source as a parcel for each of `count` parts."""
+    _, name, check = source
     with within(f"partition {at}" + f" of {name}" * (name != "table")):
         frame = as_frame(table, name)
         keys = read_ids(frame, query).keys(loose=True)

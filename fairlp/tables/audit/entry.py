@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from fairlp.errors import InputError, require
+from fairlp.errors import InputError
 from fairlp.model.attention import Cascade, Weights
 from fairlp.model.inputs import Rng, as_choice, as_count, as_number
 from fairlp.model.rules import Rule, check_rules
@@ -16,13 +14,8 @@ from fairlp.solvers.pooled.parts import LocalParts, Parts
 from fairlp.tables.audit.findings import add_up
 from fairlp.tables.audit.report import Audit
 from fairlp.tables.audit.showings import Reading, read_ranks
-from fairlp.tables.audit.tally import Tally, take_tally
-from fairlp.tables.partitions import (
-    DaskParts,
-    as_partitioned,
-    is_partitioned,
-    shared,
-)
+from fairlp.tables.audit.tally import Summary, take_tally
+from fairlp.tables.partitions import DaskParts, as_partitioned, is_partitioned, no_rows, shared
 from fairlp.tables.reading.candidates import Weighting, check_rows
 from fairlp.tables.reading.frames import Name, as_columns, as_frame, as_names, title, within
 from fairlp.tables.regrouping import Source, regroup, regrouped
@@ -126,10 +119,10 @@ def audit(
     if is_partitioned(table) or is_partitioned(ranked):
         tallies = _tally_partitions(table, ranked, reading, weighting, progress)
     else:
-        tallies = _tally_whole(table, ranked, reading, weighting)
+        last = _last_rank(reading.frames(table, ranked)[1], "ranked", reading.rank)
+        tallies = LocalParts([take_tally(ranked, table, reading, weighting, last)])
     findings = add_up(tallies, f"column {title(reading.names.group)}", confidence)
-    for rule, labels in zip(reading.rules, findings.whole.ruled, strict=True):
-        rule.require_known(labels)
+    _require_sound(findings.whole, reading)
     return Audit(findings, confidence, score is not None, reading.rules)
 
 
@@ -141,29 +134,18 @@ def _as_rules(rules: Any) -> tuple[Rule, ...]:
     return found
 
 
-def _tally_whole(table: Any, ranked: Any, reading: Reading, weighting: Weighting) -> Parts:
-    frame, log = reading.frames(table, ranked)
-    with within("ranked"):
-        ranks = read_ranks(log, reading.rank)
-    same = frame.columns == log.columns and len(frame) == len(log)
-    same = same and np.array_equal(frame.get_column(reading.rank).to_numpy(), ranks)
-    tally = _prepare(reading, weighting, int(ranks.max(initial=1)), same)
-    return LocalParts([tally(ranked, table)])
-
-
 def _tally_partitions(
     table: Any, ranked: Any, reading: Reading, weighting: Weighting, progress: bool
 ) -> Parts:
     """Bring each query's rows of both tables together, with only the columns that are read."""
-    tokenize = require("dask.base", "dask").tokenize
-    same = is_partitioned(table) and tokenize(table) == tokenize(ranked)
-    query, (listed, logged) = reading.names.query, reading.roles()
-    ranked = as_partitioned(ranked, "ranked", logged)
-    lasts = DaskParts(ranked[[reading.rank]].to_delayed())
-    last = max(lasts.collect(partial(_last_rank, rank=reading.rank)))
-    tally = partial(regrouped, _prepare(reading, weighting, last, same))
-    table = as_partitioned(table, "table", listed)
-    log = Source(ranked, "ranked", partial(read_ranks, rank=reading.rank))
+    frame, _ = reading.frames(no_rows(table), no_rows(ranked))
+    listed, logged = ([name for _, name in roles] for roles in reading.roles())
+    table = as_partitioned(table, listed + [reading.rank] * (reading.rank in frame.columns))
+    ranked = as_partitioned(ranked, logged)
+    last_rank = partial(_last_rank, place="a partition of ranked", rank=reading.rank)
+    last = max(DaskParts(ranked[[reading.rank]].to_delayed()).collect(last_rank))
+    tally = partial(regrouped, partial(take_tally, reading=reading, weighting=weighting, last=last))
+    log, query = Source(ranked, "ranked"), reading.names.query
     if reading.catalogue:
         parts = regroup([log], query).named("auditing", progress)
         return parts.keep(tally, LocalParts([shared(table.compute())] * len(parts.parts)))
@@ -175,23 +157,19 @@ def _check(frame: Any, reading: Reading) -> None:
     reading.attribute(check_rows(frame, reading.names)[1])
 
 
-def _last_rank(ranked: Any, rank: Name) -> int:
-    with within("a partition of ranked"):
+def _last_rank(ranked: Any, place: str, rank: Name) -> int:
+    with within(place):
         return int(read_ranks(as_frame(ranked, "ranked"), rank).max(initial=1))
 
 
-def _prepare(
-    reading: Reading, weighting: Weighting, last: int, same: bool
-) -> Callable[[Any, Any], Tally]:
-    """The tally of any part of two tables, which may be the `same`, with ranks up to `last`."""
-    weights = weighting.position_weights, weighting.exposure_weights
-    if weighting.k is None and all(each is None or isinstance(each, str) for each in weights):
-        weighting = weighting._replace(k=last)
-    if same and weighting.slots(last).k >= last:
+def _require_sound(whole: Summary, reading: Reading) -> None:
+    """Refuse what only the whole of both tables can show to be wrong."""
+    if whole.echo and whole.exposure:
         raise InputError(
-            "table and ranked are one table, and none of its rows lies past k, so the groups would "
+            "table holds only the ranked rows, and none of them lies past k, so the groups would "
             "be measured only by what was shown, and look far fairer than they are. Pass every "
             'candidate as table, or pass the catalogue with candidates="all". If these rows are '
             f"all the candidates, drop the column {reading.rank!r} from table."
         )
-    return partial(take_tally, reading=reading, weighting=weighting, last=last)
+    for rule, labels in zip(reading.rules, whole.ruled, strict=True):
+        rule.require_known(labels)

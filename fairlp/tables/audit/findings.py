@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairlp.model.measures import gini, measure_ratio
-from fairlp.solvers.pooled.parts import LocalParts, Parts
+from fairlp.solvers.pooled.parts import LocalParts, Parts, Work
 from fairlp.tables.audit.intervals import Estimates, critical_values, ratio_interval, watched
 from fairlp.tables.audit.residuals import exposure_moves, residual_powers, residual_products
-from fairlp.tables.audit.tally import MEASURES, Summary, Sums, divide
+from fairlp.tables.audit.tally import MEASURES, Summary, Sums, Tally, divide
 from fairlp.tables.partitions import merge_labels
 from fairlp.tables.reading.ids import align
 
@@ -42,7 +42,7 @@ class Placing(NamedTuple):
 
     def by_group(self, values: Sequence[np.ndarray]) -> np.ndarray:
         """The sum of the parts' `values`, whose last axis is each part's own groups."""
-        total = np.zeros((*values[0].shape[:-1], self.groups))
+        total = np.zeros((*np.shape(values[0])[:-1], self.groups))
         for at, each in zip(self.places, values, strict=True):
             total[..., at] += each
         return total
@@ -71,29 +71,41 @@ def add_up(tallies: Parts, name: str, confidence: float) -> Findings:
         gains, merits = whole.totals.terms(measure)
         # A negative score is no merit.
         found.measures[measure] = divide(gains, merits * (merit != "scores" or not whole.signed))
-        found.intervals[measure], found.moves[measure] = _errors(
-            tallies, placing, whole, measure, found.measures[measure], confidence
-        )
+        found.intervals[measure] = math.nan, math.nan
+        found.moves[measure] = np.zeros(len(placing.order))
+    names = [name for name, measures in found.measures.items() if (measures > 0).any()]
+    if names and len(placing.order) > 1:
+        _add_errors(found, tallies, placing, names, confidence)
     return found
 
 
-def _errors(
-    tallies: Parts, placing: Placing, whole: Summary, name: str, measures: np.ndarray, level: float
-) -> tuple[tuple[float, float], np.ndarray]:
-    """The interval of one measure's ratio, and how far each query moves that ratio."""
-    size, groups = len(placing.order), np.flatnonzero(~np.isnan(measures))
-    if size < 2 or not (measures > 0).any():
-        return (math.nan, math.nan), np.zeros(size)
-    gains, merits = whole.totals.terms(name)
-    totals = placing.deal(np.array([gains, merits * (gains > 0)]))
-    powers = placing.by_group(tallies.collect(partial(residual_powers, measure=name), totals))
-    estimates = _estimates(whole, name, measures, *powers).take(groups)
-    critical = critical_values(len(groups), size, level)
-    few, places = watched(estimates, critical), np.full(len(measures), -1)
-    estimates, places[groups[few]] = estimates.take(few), np.arange(len(few))
-    work = partial(residual_products, measure=name, slopes=_extremes(estimates.measures))
-    products, moves = zip(*tallies.collect(work, totals, placing.deal(places)), strict=True)
-    return ratio_interval(estimates, np.sum(products, axis=0), critical), placing.by_query(moves)
+def _add_errors(
+    found: Findings, tallies: Parts, placing: Placing, names: list[str], confidence: float
+) -> None:
+    """Fill in the interval of each of these measures' ratios, and how far each query moves it."""
+    terms = map(found.whole.totals.terms, names)
+    totals = placing.deal(np.array([[gains, merits * (gains > 0)] for gains, merits in terms]))
+    powers = placing.by_group(tallies.collect(partial(_each, residual_powers, names), totals))
+    places, watches = np.full((len(names), placing.groups), -1), []
+    for name, own, place in zip(names, powers, places, strict=True):
+        groups = np.flatnonzero(~np.isnan(found.measures[name]))
+        estimates = _estimates(found.whole, name, found.measures[name], *own).take(groups)
+        critical = critical_values(len(groups), len(placing.order), confidence)
+        few = watched(estimates, critical)
+        place[groups[few]] = np.arange(len(few))
+        watches.append((estimates.take(few), critical))
+    slopes = LocalParts([[_extremes(few.measures) for few, _ in watches]] * len(placing.places))
+    work = partial(_each, residual_products, names)
+    parts = tallies.collect(work, totals, placing.deal(places), slopes)
+    for at, (name, (estimates, critical)) in enumerate(zip(names, watches, strict=True)):
+        products, moves = zip(*(part[at] for part in parts), strict=True)
+        found.intervals[name] = ratio_interval(estimates, np.sum(products, axis=0), critical)
+        found.moves[name] = placing.by_query(moves)
+
+
+def _each(work: Work, names: list[str], tally: Tally, *arguments: Any) -> list[Any]:
+    """`work` for each measure, with its entry of each argument. One pass serves them all."""
+    return [work(tally.pairs, *own) for own in zip(names, *arguments, strict=True)]
 
 
 def _merge(parts: Sequence[Summary], name: str) -> tuple[Summary, Placing]:
@@ -113,6 +125,7 @@ def _merge(parts: Sequence[Summary], name: str) -> tuple[Summary, Placing]:
         math.fsum(part.exposure for part in parts),
         sum(part.unknown for part in parts),
         any(part.signed for part in parts),
+        all(part.echo for part in parts),
         [set().union(*each) for each in zip(*(part.ruled for part in parts), strict=True)],
     )
     return whole, placing

@@ -5,12 +5,12 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fairlp.errors import InputError
+from fairlp.locks import cached_property
 from fairlp.model.inputs import as_number
 from fairlp.model.measures import gini
 from fairlp.model.rules import Rule

@@ -21,22 +21,21 @@ def _residuals(pairs: Pairs, measure: str, totals: np.ndarray) -> tuple[np.ndarr
     return paired, -divide(pairs.common.terms(measure)[1], all_merits, 0.0)
 
 
-def residual_powers(tally: Tally, totals: np.ndarray, measure: str) -> np.ndarray:
+def residual_powers(pairs: Pairs, measure: str, totals: np.ndarray) -> np.ndarray:
     """Each group's sum of its residuals' squares, and of their fourth powers: (2, groups)."""
-    pairs = tally.pairs
     paired, unpaired = (each * each for each in _residuals(pairs, measure, totals))
     rest = pairs.unpaired() * unpaired
     return np.array([pairs.by_group(paired) + rest, pairs.by_group(paired**2) + rest * unpaired])
 
 
 def residual_products(
-    tally: Tally, totals: np.ndarray, places: np.ndarray, measure: str, slopes: np.ndarray
+    pairs: Pairs, measure: str, totals: np.ndarray, places: np.ndarray, slopes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For the few groups that have `places`, else -1: the sums of products of their residuals.
 
     And each query's sum of those residuals times their `slopes`, up to a constant.
     """
-    pairs, count, few = tally.pairs.only(places[tally.pairs.group] >= 0), len(slopes), places >= 0
+    pairs, count, few = pairs.only(places[pairs.group] >= 0), len(slopes), places >= 0
     paired, unpaired = _residuals(pairs, measure, totals)
     # The residuals are `base` in every query, plus a sparse matrix.
     base = np.bincount(places[few], unpaired[few], count)

@@ -17,12 +17,23 @@ from fairlp.tables.reading.candidates import (
     read_candidates,
     where,
 )
-from fairlp.tables.reading.columns import as_objects, number, read_numbers, read_scores
+from fairlp.tables.reading.columns import (
+    as_objects,
+    number,
+    read_numbers,
+    read_scores,
+    require_present,
+)
 from fairlp.tables.reading.frames import Name, Names, Roles, as_frame, title, within
 from fairlp.tables.reading.ids import Ids, align, combine, hash_values, read_ids
 
 _REMEDY = "audit to count them"
 _AGAIN = " If it was shown several times, name the column that tells those apart as repeat=."
+
+_LACKING = {
+    "query": ' If it is a catalogue, pass candidates="all".',
+    "score": " If there are no scores, pass score=None.",
+}
 
 
 class Reading(NamedTuple):
@@ -54,7 +65,7 @@ class Reading(NamedTuple):
     def frames(self, table: Any, ranked: Any) -> tuple[Any, Any]:
         """Both tables as narwhals frames."""
         listed, logged = self.roles()
-        return as_frame(table, "table", listed), as_frame(ranked, "ranked", logged)
+        return as_frame(table, "table", listed, _LACKING), as_frame(ranked, "ranked", logged)
 
     def attribute(self, groups: TableGroups) -> Attribute:
         """The groups that are audited."""
@@ -133,6 +144,8 @@ def read_showings(
 
 def read_ranks(ranked: Any, rank: Name) -> np.ndarray:
     """The column of slots, which count from 1."""
+    unranked = ranked.get_column(rank).is_null().to_numpy()
+    require_present(unranked, rank, ". Leave the rows that were not shown out of ranked.")
     ranks = read_numbers(ranked, rank)
     if len(ranks) and ranks.min() == 0:
         raise InputError(

@@ -5,17 +5,20 @@ figures by query. Nothing here has an entry for a group in a query that lacks it
 """
 
 from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairlp.errors import InputError
 from fairlp.model.attention import Slots
 from fairlp.model.attribute import Attribute
 from fairlp.model.lists import Lists
 from fairlp.model.members import owners_of, renumber
 from fairlp.model.rules import Rule
-from fairlp.tables.audit.showings import Reading, Showings, read_showings
-from fairlp.tables.reading.candidates import TableGroups, Weighting
+from fairlp.tables.audit.showings import Reading, Showings, read_ranks, read_showings
+from fairlp.tables.reading.candidates import Candidates, TableGroups, Weighting
+from fairlp.tables.reading.frames import Name
 from fairlp.tables.reading.ids import Ids
 
 # Each measure's gain and merit, as fields of `Sums`.
@@ -54,6 +57,7 @@ class Summary(NamedTuple):
     exposure: float  # all that was handed out, also outside the groups
     unknown: int
     signed: bool  # whether any score is negative
+    echo: bool  # whether the table is just the ranked rows within k, with their ranks
     ruled: list[Collection[Hashable]]  # for each rule that names a group, the labels it could name
 
 
@@ -96,8 +100,9 @@ class Tally(NamedTuple):
 
 def take_tally(ranked: Any, table: Any, reading: Reading, weighting: Weighting, last: int) -> Tally:
     """Tally some whole queries. `last` is the greatest rank in any query."""
-    candidates, groups, showings = read_showings(*reading.frames(table, ranked), reading)
-    slots = weighting.slots(max(last, candidates.longest))
+    frame, log = reading.frames(table, ranked)
+    candidates, groups, showings = read_showings(frame, log, reading)
+    slots = _slots(weighting, last, candidates.longest)
     signed = bool(candidates.scores.min(initial=0) < 0)
     if slots.stop and signed:
         candidates = candidates._replace(scores=np.maximum(candidates.scores, 0))
@@ -119,9 +124,27 @@ def take_tally(ranked: Any, table: Any, reading: Reading, weighting: Weighting, 
         float(exposure.sum()),
         showings.unknown,
         signed,
+        last <= slots.k and _is_echo(frame, reading.rank, candidates, showings),
         [groups.known(rule.on, rule.named) if rule.named else () for rule in reading.rules],
     )
     return Tally(pairs, summary)
+
+
+def _slots(weighting: Weighting, last: int, longest: int) -> Slots:
+    """By default there are as many as there are weights, or else as the `last` rank."""
+    weights = weighting.position_weights, weighting.exposure_weights
+    if weighting.k is None and all(each is None or isinstance(each, str) for each in weights):
+        weighting = weighting._replace(k=last)
+    return weighting.slots(max(last, longest))
+
+
+def _is_echo(frame: Any, rank: Name, candidates: Candidates, showings: Showings) -> bool:
+    """Whether every row of the table was shown, at the rank that the table itself gives it."""
+    if rank in frame.columns and len(frame) == len(showings.slot) and not showings.unknown:
+        with suppress(InputError):  # the table's own column may hold anything
+            ranks = read_ranks(frame, rank)[candidates.rows[showings.candidate]]
+            return np.array_equal(ranks, showings.slot + 1)
+    return False
 
 
 def _pairs(

@@ -53,10 +53,12 @@ def _is_number(text: str) -> bool:
         return False
 
 
-def require_present(missing: np.ndarray, name: Name) -> None:
+def require_present(missing: np.ndarray, name: Name, advice: str = "") -> None:
     """Refuse a column whose values are `missing` in some rows."""
     if missing.any():
-        raise InputError(f"column {name!r} has missing values in some rows: {locate(missing)}")
+        raise InputError(
+            f"column {name!r} has missing values in some rows: {locate(missing)}{advice}"
+        )
 
 
 def number(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """A pandas, Polars or PyArrow table behind one interface, and the parts that its columns play."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -72,8 +72,8 @@ def within(place: str) -> Iterator[None]:
         raise InputError(f"In {place}: {error}") from None
 
 
-def as_frame(table: Any, name: str, roles: Roles = ()) -> Any:
-    """`table` as a narwhals frame that has these columns."""
+def as_frame(table: Any, name: str, roles: Roles = (), advice: Mapping[str, str] = {}) -> Any:
+    """`table` as a narwhals frame that has these columns; `advice` is for one that lacks a role."""
     nw = require("narwhals")
     try:
         frame = nw.from_native(table, eager_only=True)
@@ -84,18 +84,19 @@ def as_frame(table: Any, name: str, roles: Roles = ()) -> Any:
         ) from error
     except nw.exceptions.DuplicateError as error:
         raise InputError(f"{name} has two columns of one name. {error}") from error
-    require_columns(frame, name, roles)
+    require_columns(frame, name, roles, advice)
     plain = _without_views(table)
     return frame if plain is table else nw.from_native(plain)
 
 
-def require_columns(frame: Any, name: str, roles: Roles) -> None:
+def require_columns(frame: Any, name: str, roles: Roles, advice: Mapping[str, str] = {}) -> None:
     """Refuse a frame that lacks one of these columns."""
     columns = frame.columns
     for role, column in roles:
         if column not in columns:
             raise InputError(
                 f"{name} has no column {column!r} for {role}=. Its columns are {columns}."
+                + advice.get(role, "")
             )
 
 
