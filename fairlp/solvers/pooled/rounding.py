@@ -80,11 +80,7 @@ def _fix(problem: Problem, draft: Draft) -> Mixture:
 
 
 def _loss(problems: Parts, policies: Parts, greedy: Parts) -> float:
-    return exact_sum(problems.keep(check.utilities, policies, greedy), _difference)
-
-
-def _difference(utilities: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    return utilities[1] - utilities[0]
+    return check.loss(problems.keep(check.utilities, policies, greedy))
 
 
 def _terms(

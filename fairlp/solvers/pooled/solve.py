@@ -131,7 +131,7 @@ def _methods(task: Task) -> list[Callable[[Task], Answer]]:
         return [prices.solve]
     measures = sum(len(goal.measures.labels) for goal in census.goals)
     quicker = SMALL <= census.candidates <= BREAK_EVEN * measures**2 and measures >= MANY_MEASURES
-    if quicker and task.tolerance >= 1e-6 and prices.suits(task):
+    if quicker and task.tolerance >= 1e-6:
         return [prices.solve, columns.solve]
     return [columns.solve]
 

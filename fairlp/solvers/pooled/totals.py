@@ -9,6 +9,9 @@ from fairlp import _kernels
 from fairlp.model.measures import Measures
 from fairlp.solvers.pooled.parts import Parts, Work
 
+MAX_EXPONENT = 900  # which leaves room to divide by any of the powers
+POWERS = np.ldexp(1.0, np.arange(-MAX_EXPONENT, MAX_EXPONENT + 1))
+
 
 def steps_for(bounds: np.ndarray | float) -> np.ndarray:
     """The finest powers of two in which sums up to `bounds` fit the high limb."""
@@ -45,6 +48,17 @@ def from_digits(digits: np.ndarray) -> np.ndarray:
 def exact_sum(parts: Parts, work: Work = np.asarray) -> float:
     """The sum of all the numbers that `work` finds in the parts, whatever their sizes."""
     return float(from_digits(add_up(parts, _digits, terms=work)))
+
+
+def count_up_to(parts: Parts, work: Work) -> np.ndarray:
+    """How many of the positive numbers that `work` finds are below each of the `POWERS` of two."""
+    return np.cumsum(add_up(parts, _exponents, values=work))
+
+
+def _exponents(part: Any, values: Work) -> np.ndarray:
+    found = values(part)
+    exponents = np.clip(np.frexp(found[found > 0])[1], -MAX_EXPONENT, MAX_EXPONENT)
+    return np.bincount(exponents + MAX_EXPONENT, minlength=len(POWERS))
 
 
 def _digits(part: Any, terms: Work) -> np.ndarray:

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.kinds import BOUNDS, LEVEL, RATIO
+from fairlp._kernels.kinds import BOUNDS, RATIO
 from fairlp.model.measures import measure_ratio
 
 
 class Limit(NamedTuple):
-    """``lower + ratio·t ≤ m ≤ upper + t`` for some scaled measures, as a `Goal` of this `kind`.
+    """Some scaled measures: within BOUNDS, or with a RATIO of the least to the greatest.
 
-    Measures may miss the limit by `allowance`: under BOUNDS in total, and otherwise each.
+    They may be outside the bounds by `allowance` in total. The bounds of a ratio are 0.
     """
 
     measures: np.ndarray
@@ -30,18 +30,14 @@ class Limit(NamedTuple):
         if self.kind == RATIO:
             return max(self.ratio - self.reached(measures), 0.0)
         over, under = measures[self.measures] - self.upper, self.lower - measures[self.measures]
-        if self.kind == LEVEL:
-            return max(float(over.max(initial=-np.inf) + under.max(initial=-np.inf)), 0.0)
         return float(np.maximum(np.maximum(over, under), 0.0).sum())
 
     def admit(self, price: np.ndarray) -> np.ndarray:
         """Prices near `price`, one for each of `measures`, at which `cost` is finite."""
         up = np.maximum(price, 0.0) * (self.upper < np.inf)
         down = np.maximum(-price, 0.0) * (self.lower > -np.inf)
-        if self.kind != BOUNDS and up.sum() > self.ratio * down.sum():
+        if self.kind == RATIO and up.sum() > self.ratio * down.sum():
             up *= self.ratio * down.sum() / up.sum()
-        elif self.kind == LEVEL and down.any():
-            down *= up.sum() / down.sum()
         return up - down
 
     def cost(self, price: np.ndarray) -> float:
@@ -50,7 +46,7 @@ class Limit(NamedTuple):
         return float(price @ edge) + self.allowance * self.worth(price)
 
     def worth(self, price: np.ndarray) -> float:
-        """How much a unit more of allowance adds to `cost`."""
+        """How much a unit more of shortfall adds to `cost`."""
         if self.kind == BOUNDS:
             return float(abs(price).max(initial=0.0))
         return float(np.maximum(-price, 0.0).sum())

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.kinds import BOUNDS, LEVEL, RATIO
+from fairlp._kernels.kinds import BOUNDS, RATIO
 from fairlp.errors import require
 from fairlp.solvers.pooled.columns.limits import Limit
 from fairlp.solvers.pooled.columns.pool import Pool
@@ -100,15 +100,14 @@ class Master:
 
     def _compare(self, limit: Limit, m: np.ndarray, z: np.ndarray, widened: float) -> None:
         size = self.sizes[limit.measures]
-        level, top = self._variables(1, -np.inf if limit.kind == LEVEL else 0.0), size.max()
-        self._rows(-np.inf, limit.upper / top, (m, size / top), (level, -1.0))
+        level, top = self._variables(1, 0.0), size.max()
+        self._rows(-np.inf, 0.0, (m, size / top), (level, -1.0))
         # A floor too low to resolve is raised, where that takes next to no exposure.
-        cheap = (self.pool.natural[limit.measures] * size < 2 * DUST) & (limit.kind == RATIO)
+        cheap = self.pool.natural[limit.measures] * size < 2 * DUST
         floor = np.maximum(limit.ratio * top, 1e-4 * size * cheap)
         unit = np.maximum(size, floor)
         terms = (m, size / unit), (level, -floor / unit)
-        least = (limit.lower - limit.allowance) / unit
-        self._rows(least, np.inf, *terms, (z, widened * size.min() / unit))
+        self._rows(0.0, np.inf, *terms, (z, widened * size.min() / unit))
 
     def _variables(self, count: int, least: float, cost: float = 0.0) -> np.ndarray:
         self._highs.addVars(count, np.full(count, least), np.full(count, np.inf))

@@ -1,6 +1,7 @@
 """The work that column generation does on each part of the lists, wherever that part lives."""
 
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,7 @@ from fairlp.model.members import owners_of, scatter, starts_of
 from fairlp.model.problem import Cells, Problem
 from fairlp.results.mixture import Mixture
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.totals import add_up, exact_sum, no_digits
-
-EXPONENTS = 1100  # no float's binary exponent is further from 0
+from fairlp.solvers.pooled.totals import POWERS, count_up_to, exact_sum, no_digits
 
 
 class Plan(NamedTuple):
@@ -117,18 +116,11 @@ def _cell_keys(cells: Cells) -> np.ndarray:
 
 def typical_spread(shards: Parts) -> float:
     """The sum of the lists' spreads, as if none were far above the lowest quarter's."""
-    counts = np.cumsum(add_up(shards, _exponents))
+    counts = count_up_to(shards, attrgetter("spreads"))
     if not counts[-1]:
         return 0.0
-    quartile = int(np.searchsorted(counts, counts[-1] / 4))
-    top = min(quartile + 12, len(counts) - 1)
-    kept = exact_sum(shards, partial(_spreads_below, limit=2.0 ** (top - EXPONENTS)))
-    return kept * counts[-1] / counts[top]
-
-
-def _exponents(shard: Shard) -> np.ndarray:
-    exponents = np.frexp(shard.spreads[shard.spreads > 0])[1]
-    return np.bincount(exponents + EXPONENTS, minlength=2 * EXPONENTS)
+    top = min(int(np.searchsorted(counts, counts[-1] / 4)) + 12, len(counts) - 1)
+    return exact_sum(shards, partial(_spreads_below, limit=POWERS[top])) * counts[-1] / counts[top]
 
 
 def _spreads_below(shard: Shard, limit: float) -> np.ndarray:

@@ -1,5 +1,5 @@
 """The first-order pooled method, for many groups and for objectives on their totals."""
 
-from fairlp.solvers.pooled.prices.stages import solve, suits
+from fairlp.solvers.pooled.prices.stages import solve
 
-__all__ = ["solve", "suits"]
+__all__ = ["solve"]

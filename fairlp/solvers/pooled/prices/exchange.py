@@ -11,8 +11,8 @@ from fairlp._kernels.prices.market import BEND, TOTAL, WHOLE_BEND, Tally
 from fairlp._kernels.prices.point import Blend
 from fairlp.solvers.pooled.census import Census
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.prices.shard import Opening, Shard, add_tallies, open_part
-from fairlp.solvers.pooled.totals import add_up, exact_sum, from_digits, steps_for
+from fairlp.solvers.pooled.prices.shard import Shard, add_tallies, open_part
+from fairlp.solvers.pooled.totals import POWERS, count_up_to, exact_sum, from_digits, steps_for
 
 
 class Sums(NamedTuple):
@@ -90,12 +90,5 @@ def _centred(shard: Shard) -> np.ndarray:
 
 def _typical_spread(openings: Parts) -> float:
     """The power of two above the median of the lists' spreads, which outliers cannot move."""
-    counts = np.cumsum(add_up(openings, _exponents))
-    return (
-        float(np.ldexp(1.0, np.searchsorted(counts, counts[-1] / 2) - 900)) if counts[-1] else 1.0
-    )
-
-
-def _exponents(opening: Opening) -> np.ndarray:
-    exponents = np.frexp(opening.spread[opening.spread > 0])[1]
-    return np.bincount(np.clip(exponents, -900, 900) + 900, minlength=1801)
+    counts = count_up_to(openings, attrgetter("spread"))
+    return float(POWERS[np.searchsorted(counts, counts[-1] / 2)]) if counts[-1] else 1.0

@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from fairlp import _kernels
+from fairlp.locks import cached_property
 from fairlp.model.measures import measure_ratio
 from fairlp.solvers.pooled.prices.terms import Limit, Objective, Quotient, Span, Term
 from fairlp.solvers.pooled.task import NEGLIGIBLE

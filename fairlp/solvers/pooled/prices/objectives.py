@@ -53,8 +53,9 @@ class Gini(Quotient):
 
     best = 0.0
 
-    def __init__(self, span: Span, size: int, tolerance: float) -> None:
-        self.span, self.tolerance, self._order = span, tolerance, np.arange(size)
+    def __init__(self, span: Span, size: int, least: float, tolerance: float) -> None:
+        self.span, self.least, self.tolerance = span, least, tolerance
+        self._order = np.arange(size)
 
     def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
         prices = np.empty(len(aimed))

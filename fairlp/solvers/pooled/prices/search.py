@@ -20,7 +20,7 @@ EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least so many, and this part of 
 # Polishing cuts the pace at once, and then for each epoch. A sharper cut would be no quicker, and
 # would smear exposure over every candidate.
 FIRST_CUT, CUT = 0.3, 0.2
-LATER_SWEEPS, MAX_SWEEPS = 500, 50_000
+CRAMPED_SWEEPS, MAX_SWEEPS = 500, 50_000
 
 
 class Found(NamedTuple):
@@ -38,14 +38,23 @@ class Infeasible(Exception):
 class Search:
     """Maximise an objective under some limits.
 
-    A `later` stage must keep what an earlier one could only just reach. That leaves its prices
+    A `cramped` search must keep what an earlier one could only just reach. That leaves its prices
     almost free, and its bound slow to fall, so the gap that will do widens as the sweeps go by.
     """
 
     def __init__(
-        self, exchange: Exchange, objective: Objective, limits: Sequence[Limit], later: bool = False
+        self,
+        exchange: Exchange,
+        objective: Objective,
+        limits: Sequence[Limit],
+        cramped: bool = False,
     ) -> None:
-        self.exchange, self.objective, self.limits, self.later = exchange, objective, limits, later
+        self.exchange, self.objective, self.limits, self.cramped = (
+            exchange,
+            objective,
+            limits,
+            cramped,
+        )
         self.best: State | None = None
         self.value, self.bound, self.proof = -np.inf, np.inf, np.zeros(0)
         self.rough = 2.0  # how many times the target an error may be for polishing to be tried
@@ -71,14 +80,16 @@ class Search:
                     _refute(exchange, self.limits, state.prices - before)
             if self.best is not None and self._closed():
                 return Found(self.best, max(self.bound - self.value, 0.0), self.proof)
-            change = min(max(balance**0.5, 0.25), 4.0) if length > 1 else 1.0
-            state, last = state._replace(pace=state.pace * change), miss
             spent = exchange.sweeps - self.begun
+            # Prices that double make up for the last cut in pace, and another would undo that.
+            rebuilding = spent > 40 and abs(state.prices).max() > 2 * abs(before).max()
+            change = min(max(balance**0.5, 1.0 if rebuilding else 0.25), 4.0) if length > 1 else 1.0
+            state, last = state._replace(pace=state.pace * change), miss
             # A pace that is far out must be mended often, or the epochs would grow as fast as it.
             length = int(max(EPOCH, GROWTH * spent if 0.25 < change < 4 else 0.02 * spent))
 
     def _target(self, value: float) -> float:
-        spent = self.later * (self.exchange.sweeps - self.begun) / LATER_SWEEPS
+        spent = self.cramped * (self.exchange.sweeps - self.begun) / CRAMPED_SWEEPS
         return self.objective.target(value) * max(spent, 1.0) ** 3
 
     def _closed(self) -> bool:
@@ -135,10 +146,11 @@ def polish(
     limits = [term for term in terms if isinstance(term, Limit)]
     aims, stalls = [term.tightened(margin) for term in terms], 0
     begun, slowest, miss = exchange.sweeps, 1e-15 * state.pace, np.inf
-    state = state._replace(pace=state.pace * FIRST_CUT)
+    state, steep = state._replace(pace=state.pace * FIRST_CUT), 10 * abs(state.prices).max()
     while miss > 1 and (spent := exchange.sweeps - begun) < patience:
         before, last = state.prices, miss
-        state = state._replace(pace=max(state.pace * CUT, slowest))
+        if abs(before).max() <= steep:  # else a cut would only undo what the prices have built up
+            state = state._replace(pace=max(state.pace * CUT, slowest))
         length = int(max(EPOCH, GROWTH * spent))
         state, _ = _epoch(exchange, aims if stalls < 3 else terms, state, length)
         miss = _miss(limits, state)

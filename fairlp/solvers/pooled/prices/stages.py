@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.kinds import BOUNDS, GINI, LEVEL, NASH, RATIO
-from fairlp.errors import InputError
+from fairlp._kernels.kinds import BOUNDS, GINI, NASH, RATIO
 from fairlp.solvers.pooled.prices.epoch import State, start
 from fairlp.solvers.pooled.prices.exchange import Exchange
 from fairlp.solvers.pooled.prices.limits import AsFair, Bounds, Ratio, Stated
@@ -19,15 +18,8 @@ from fairlp.solvers.pooled.task import Answer, Task
 KEEP = 6.0  # the price of an earlier stage's objective, at first, beside a later one's
 
 
-def suits(task: Task) -> bool:
-    """Whether this method can take the task."""
-    return all(goal.kind != LEVEL for goal in task.census.goals)
-
-
 def solve(task: Task) -> Answer:
     """The best policy for `task`, or the closest."""
-    if not suits(task):
-        raise InputError("measures that are equal up to offsets cannot be pooled over many groups")
     exchange = Exchange(task.parts, task.census, task.tick)
     least = 1e-12 * exchange.attention
     utility = Utility(task.tolerance, exchange.utility, exchange.stake, least)
@@ -38,19 +30,19 @@ def solve(task: Task) -> Answer:
         found = Search(exchange, utility, goals).run(start(exchange))
     except Infeasible:
         limits, nearest = _ease(exchange, goals, task.tolerance if task.closest else None)
-        if not task.closest:  # a refusal only needs to name the groups that stay short
-            policies, prices = exchange.policies(nearest.iterates), nearest.prices[1:]
-            return Answer(policies, exchange.greedy, prices, np.inf, exchange.sweeps, True)
-        found = Search(exchange, utility, limits, later=True).run(nearest)
+        found = Found(nearest, np.inf, np.eye(1, len(nearest.prices))[0])
+        if task.closest:  # a refusal only needs to name the groups that stay short
+            found = Search(exchange, utility, limits, cramped=True).run(nearest)
     closest, unit = limits is not goals, exchange.units[0]
     gap = found.gap * unit
     if task.budget is not None and aim is not None:
         # The other goals come before the budget.
         needed, allowed = -found.state.totals[0], max(1e-10 * exchange.stake, least)
-        closest |= needed - found.gap > task.budget / unit + allowed
         budget = Budget(max(task.budget / unit, needed), allowed)
-        spend = _spend_on_ratio if isinstance(aim, Ratio) else _spend_on_totals
-        found, gap = spend(exchange, aim, limits, budget, utility, found.state)
+        spending = _Spending(exchange, utility, limits, budget, found, closest)
+        closest |= needed - found.gap > task.budget / unit + allowed
+        if task.closest or not closest:
+            found, gap = spending.on_ratio(aim) if isinstance(aim, Ratio) else spending.on(aim)
     prices = -found.prices[1:] / found.prices[0] * unit / exchange.units[1:]
     policies = exchange.policies(found.state.iterates)
     return Answer(policies, exchange.greedy, prices, gap, exchange.sweeps, closest)
@@ -71,7 +63,8 @@ def _term(exchange: Exchange, at: int, tolerance: float) -> Term | None:
         return Ratio(span, merits / merits.max(), float(goal.ratio))
     # Half of an objective's tolerance is kept for the stage that then raises utility.
     if goal.kind == GINI and size > 1:
-        return Gini(span, size, tolerance / 2)
+        # Items outside the groups are capped at what the greedy rankings give them.
+        return Gini(span, size, exchange.opening_totals[span].sum(), tolerance / 2)
     if goal.kind == NASH and size:
         return Nash(span, size, census.exposure, tolerance / 2)
     return None
@@ -96,7 +89,7 @@ def _ease(
         nearness = goal.nearness(tolerance or 1e-4)
         fresh = start(exchange, state, nearness.scale)
         fresh.prices[:] = state.prices * nearness.scale
-        search = Search(exchange, nearness, held, later=held != goals[: len(held)])
+        search = Search(exchange, nearness, held, cramped=held != goals[: len(held)])
         state = _after(exchange, search.run(fresh), nearness)
         held.append(goal.eased(state.totals[goal.span]))
         if tolerance is None:
@@ -109,62 +102,57 @@ def _after(exchange: Exchange, found: Found, objective: Objective) -> State:
     return start(exchange, found.state)._replace(prices=KEEP * found.prices / objective.scale)
 
 
-def _fairest(
-    exchange: Exchange,
-    objective: Objective,
-    held: Sequence[Limit],
-    budget: Budget,
-    utility: Utility,
-    cheapest: State,
-) -> tuple[Found, bool]:
-    """The best state within the budget, and whether its price shows that no utility is wasted."""
-    state = start(exchange, cheapest, objective.scale)
-    spare = (budget.loss + state.totals[0]) / exchange.attention
-    state.prices[0] = objective.scale * np.sqrt(0.05 / max(spare, 1e-12))  # dearer, the tighter
-    found = Search(exchange, objective, [*held, budget]).run(state)
-    wasted = max(found.gap, objective.tolerance / 10) * objective.denominator
-    return found, wasted < 100 * found.prices[0] * utility.target(found.state.totals[0])
+class _Spending(NamedTuple):
+    """A budget, and the limits that come before it."""
 
+    exchange: Exchange
+    utility: Utility
+    held: Sequence[Limit]
+    budget: Budget
+    cheapest: Found  # the most utility under those limits
+    eased: bool  # whether they had to be loosened
 
-def _spend_on_totals(
-    exchange: Exchange,
-    objective: Objective,
-    held: Sequence[Limit],
-    budget: Budget,
-    utility: Utility,
-    cheapest: State,
-) -> tuple[Found, float]:
-    """The state of best Gini or welfare, then of most utility; and the gap in that objective."""
-    found, spent = _fairest(exchange, objective, held, budget, utility, cheapest)
-    if spent:
-        return found, found.gap
-    totals = found.state.totals[objective.span]
-    search = Search(exchange, utility, [*held, AsFair(objective, totals)], later=True)
-    state = _after(exchange, found, objective)
-    state.prices[objective.span] -= state.prices[objective.span].min()
-    best = search.run(state)
-    given_up = objective.value(totals) - objective.value(best.state.totals[objective.span])
-    return best, max(found.gap + given_up, 0.0)
+    def on(self, objective: Objective) -> tuple[Found, float]:
+        """The state of best Gini or welfare, then of most utility; and that objective's gap."""
+        found, spent = self._fairest(objective)
+        if spent:
+            return found, found.gap
+        totals, state = found.state.totals[objective.span], _after(self.exchange, found, objective)
+        state.prices[objective.span] -= state.prices[objective.span].min()
+        best = self._most_utility(AsFair(objective, totals), state)
+        given_up = objective.value(totals) - objective.value(best.state.totals[objective.span])
+        return best, max(found.gap + given_up, 0.0)
 
+    def on_ratio(self, goal: Ratio) -> tuple[Found, float]:
+        """The state of highest ratio, then of most utility; and the gap in utility there."""
+        nearness, unit = goal.nearness(self.utility.tolerance), self.exchange.units[0]
+        found, spent = self._fairest(nearness)
+        state, totals = _after(self.exchange, found, nearness), found.state.totals[goal.span]
+        if spent:
+            state = state._replace(prices=found.prices / found.prices[0])
+        if 0 < goal.ratio - goal.reached(totals) < 2 * self.utility.tolerance:
+            with suppress(Infeasible):
+                best = Search(self.exchange, self.utility, [*self.held, goal]).run(state)
+                if self.budget.miss(best.state.totals) <= 1:
+                    return best, best.gap * unit
+        best = self._most_utility(goal.eased(totals), state)
+        return best, best.gap * unit
 
-def _spend_on_ratio(
-    exchange: Exchange,
-    goal: Ratio,
-    held: Sequence[Limit],
-    budget: Budget,
-    utility: Utility,
-    cheapest: State,
-) -> tuple[Found, float]:
-    """The state of highest ratio, then of most utility; and the gap in utility at that ratio."""
-    nearness = goal.nearness(utility.tolerance)
-    found, spent = _fairest(exchange, nearness, held, budget, utility, cheapest)
-    state, totals = _after(exchange, found, nearness), found.state.totals[goal.span]
-    if spent:
-        state = state._replace(prices=found.prices / found.prices[0])
-    if 0 < goal.ratio - goal.reached(totals) < 2 * utility.tolerance:
-        with suppress(Infeasible):
-            best = Search(exchange, utility, [*held, goal]).run(state)
-            if budget.miss(best.state.totals) <= 1:
-                return best, best.gap * exchange.units[0]
-    best = Search(exchange, utility, [*held, goal.eased(totals)], later=True).run(state)
-    return best, best.gap * exchange.units[0]
+    def _fairest(self, objective: Objective) -> tuple[Found, bool]:
+        """The best state within the budget, and whether its price shows that none is wasted."""
+        exchange, cheapest = self.exchange, self.cheapest
+        state = start(exchange, cheapest.state, objective.scale)
+        spare, fine = self.budget.loss + state.totals[0], self.utility.target(state.totals[0])
+        # Utility is the dearer the less there is to spare, and the limits' prices rise with it.
+        room = max(spare, fine * bool(self.held), 1e-12 * exchange.attention) / exchange.attention
+        state.prices[:] = cheapest.prices * objective.scale * np.sqrt(0.05 / room)
+        cramped = self.eased or spare < 10 * fine
+        search = Search(exchange, objective, [*self.held, self.budget], cramped)
+        found = search.run(state)
+        wasted = max(found.gap, objective.tolerance / 10) * objective.denominator
+        worth = 10 * found.prices[0] * self.utility.target(found.state.totals[0])
+        # A bound that only says that nothing beats a perfect value has no price to show.
+        return found, wasted < worth and search.bound < objective.best
+
+    def _most_utility(self, kept: Limit, state: State) -> Found:
+        return Search(self.exchange, self.utility, [*self.held, kept], cramped=True).run(state)

@@ -44,6 +44,7 @@ class Objective(Term):
     """What is maximised under the limits."""
 
     tolerance: float
+    best = np.inf  # no totals have a greater value
     scale = 1.0  # the size of its prices
     denominator = 1.0  # a change in h, over this, is about the change in value
 
@@ -93,8 +94,9 @@ class Quotient(Objective):
     """
 
     level = 0.0
-    best: float  # no totals have a greater value
+    least = 0.0  # no policy has a smaller denominator
 
     def bound(self, greatest: float) -> tuple[float, float]:
         estimate = min(self.level + greatest / self.denominator, self.best)
-        return (min(self.level, self.best) if greatest <= 0 else self.best), estimate
+        beyond = 0.0 if greatest <= 0 else greatest / self.least if self.least else np.inf
+        return min(self.level + beyond, self.best), estimate
