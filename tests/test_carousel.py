@@ -1,4 +1,6 @@
+import re
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,6 +145,15 @@ def test_bad_options_are_named(options, message):
 def test_the_real_files():
     data = read_deezer(data_path("deezer_carousel"))
     assert (data.users.shape, data.playlists.shape) == ((9, 96), (862, 97))
+
+
+def test_the_tutorial_shows_the_true_figures_of_the_real_users(capsys):
+    data = read_deezer(data_path("deezer_carousel"))
+    page = (Path(__file__).parents[1] / "docs/tutorials/ears.md").read_text(encoding="utf-8")
+    code = re.search(r"```python\n(def side_by_side.*?)^side_by_side", page, re.S | re.M)[1]
+    shown = re.search(r"read_deezer\(folder\)`, give:\s+```text\n(.*?)```", page, re.S)[1]
+    exec(f"{code}side_by_side(data)", {"fl": fl, "np": np, "data": data})
+    assert capsys.readouterr().out == shown
 
 
 @pytest.mark.parametrize(
