@@ -60,21 +60,26 @@ def timed(client, work):
     return result, took, f"{duration(took)}; workers peak at {peak / 1e9:.2f} GB"
 
 
-def parity(folder, scope, users):
-    table, output = dd.read_parquet(folder / "table"), folder / scope
-
-    def rerank():
-        fl.rerank(table, scope=scope, **OPTIONS, **NAMES).to_parquet(output)
-
+def reranked(folder, scope, users):
+    """The time of a rerank, whose rankings are left in a folder named after the `scope`."""
+    table = dd.read_parquet(folder / "table")
     with workers() as client:
-        _, reranking, words = timed(client, rerank)
+        _, took, words = timed(
+            client,
+            lambda: fl.rerank(table, scope=scope, **OPTIONS, **NAMES).to_parquet(folder / scope),
+        )
     report(f'`rerank` on Dask, {100 * users:,} rows, Parquet in and out, scope "{scope}"', words)
+    return took
+
+
+def parity(folder, users):
+    pooled, query = (reranked(folder, scope, users) for scope in ("pooled", "query"))
+    table, ranked = (dd.read_parquet(folder / name) for name in ("table", "pooled"))
     with workers() as client:
-        ranked = dd.read_parquet(output)
         audit, took, words = timed(client, lambda: fl.audit(table, ranked, progress=False, **NAMES))
     report(
-        "`audit` of those rankings on Dask",
-        f"{words}; {took / reranking:.2f}× the `rerank`; "
+        f"`audit` of the pooled rankings on Dask, {100 * users:,} rows",
+        f"{words}; {took / pooled:.2f}× and {took / query:.2f}× those two times; "
         f"parity {audit.ratios['demographic_parity']:.4f}",
     )
 
@@ -86,7 +91,7 @@ def providers(folder, users):
     start = time.perf_counter()
     fl.rerank(table, shares, **options)
     in_memory = time.perf_counter() - start
-    dd.from_pandas(table, npartitions=20).to_parquet(folder / "market")
+    dd.from_pandas(table, chunksize=1_000_000).to_parquet(folder / "market")
     with workers() as client:
         market = dd.read_parquet(folder / "market")
         _, took, words = timed(
@@ -94,7 +99,7 @@ def providers(folder, users):
         )
     report(
         f"`rerank` on Dask, {len(table):,} rows, floors for {len(shares.shares):,} providers",
-        f"{words}; {took / in_memory:.1f}× the time in memory",
+        f"{words}; {took / in_memory:.1f}× the {duration(in_memory)} in memory",
     )
 
 
@@ -103,6 +108,5 @@ def main(users=500_000):
         folder = Path(name)
         (folder / "table").mkdir()
         write_parquet(folder / "table", users)
-        for scope in ("pooled", "query"):
-            parity(folder, scope, users)
+        parity(folder, users)
         providers(folder, 2 * users // 5)
