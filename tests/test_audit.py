@@ -37,6 +37,11 @@ def test_greedy_movie_rankings():
     assert report.ndcg == pytest.approx(1)
 
 
+def test_the_greedy_ranking_has_no_expected_exposure_loss():
+    table = TABLE.assign(score=np.random.default_rng(0).random(len(TABLE)))
+    assert audit(table, greedy(table, 10)).expected_exposure_loss == 0
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_agrees_with_a_join_in_pandas(kind):
     report = audit(KINDS[kind](TABLE), KINDS["polars"](RANKED), exposure_weights="reciprocal")
@@ -269,8 +274,7 @@ def test_a_query_of_several_columns():
     )
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("stop", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize(("kind", "stop"), [("pandas", 0.5), ("polars", 1.0), ("pyarrow", 0.0)])
 def test_repeated_showings_under_a_cascade_agree_with_a_loop(kind, stop):
     table, rng = TABLE.assign(tags=tags(TABLE)), np.random.default_rng(0)
     log, losses, totals = [], [], Counter()

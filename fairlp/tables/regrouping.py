@@ -26,7 +26,7 @@ class Source(NamedTuple):
 
     table: Any
     name: str
-    check: Callable[[Any], object] = len  # sees each partition before its rows move, to name them
+    check: Callable[[Any], object] | None = None  # sees the partitions while rows can be named
 
 
 def regroup(sources: Sequence[Source], query: tuple[Name, ...]) -> DaskParts:
@@ -35,9 +35,9 @@ def regroup(sources: Sequence[Source], query: tuple[Name, ...]) -> DaskParts:
     Ids that only look alike meet in one part, where they are refused.
     """
     count, parcels = max(source.table.npartitions for source in sources), []
-    for side, source in enumerate(sources):
-        pack = partial(_pack, source._replace(table=None), side, query, count)
-        parts = DaskParts(source.table.to_delayed())
+    for side, (table, name, check) in enumerate(sources):
+        pack = partial(_pack, side=side, name=name, check=check, query=query, count=count)
+        parts = DaskParts(table.to_delayed())
         parcels += parts.later(pack, LocalParts([*range(len(parts.parts))]))
     with require("dask", "dask").config.set({"dataframe.convert-string": False}):
         post = from_parts(parcels, _parcels([], 0, 0, []))
@@ -52,14 +52,14 @@ def regrouped(work: Work, tables: Sequence[Any], *others: Any) -> Any:
 
 
 def _pack(
-    source: Source, side: int, query: tuple[Name, ...], count: int, table: Any, at: int
+    table: Any, at: int, side: int, name: str, check: Any, query: tuple[Name, ...], count: int
 ) -> Any:
-    """Partition `at` of a source as a parcel for each of `count` parts."""
-    _, name, check = source
+    """Partition `at` of a source, as a parcel for each of `count` parts."""
     with within(f"partition {at}" + f" of {name}" * (name != "table")):
         frame = as_frame(table, name)
         keys = read_ids(frame, query).keys(loose=True)
-        check(frame)
+        if check:
+            check(frame)
     # NumPy sorts the smallest integers by radix.
     targets = (scatter(keys.view(np.uint64)) % count).astype(np.min_scalar_type(count))
     rows, sizes = frame.to_native().take(np.argsort(targets, kind="stable")), np.bincount(targets)

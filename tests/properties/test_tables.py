@@ -117,7 +117,8 @@ def test_junk_in_a_column(column, values, named):
         with suppress(fl.FairlpError):
             assert len(fl.rerank(frame.drop(columns="rank"), **names)) == 3
         with suppress(fl.FairlpError):
-            assert sum(fl.audit(frame, frame, **names).by_group["candidates"]) == 3
+            report = fl.audit(frame.drop(columns="rank"), frame, **names)
+            assert sum(report.by_group["candidates"]) == 3
 
 
 SHARED = [

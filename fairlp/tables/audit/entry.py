@@ -142,8 +142,9 @@ def _tally_partitions(
     listed, logged = ([name for _, name in roles] for roles in reading.roles())
     table = as_partitioned(table, listed + [reading.rank] * (reading.rank in frame.columns))
     ranked = as_partitioned(ranked, logged)
-    last_rank = partial(_last_rank, place="a partition of ranked", rank=reading.rank)
-    last = max(DaskParts(ranked[[reading.rank]].to_delayed()).collect(last_rank))
+    ranks = DaskParts(ranked[[reading.rank]].to_delayed())
+    places = LocalParts([f"partition {at} of ranked" for at in range(len(ranks.parts))])
+    last = max(ranks.collect(partial(_last_rank, rank=reading.rank), places))
     tally = partial(regrouped, partial(take_tally, reading=reading, weighting=weighting, last=last))
     log, query = Source(ranked, "ranked"), reading.names.query
     if reading.catalogue:

@@ -210,9 +210,10 @@ def _losses(pairs: Pairs) -> dict[str, np.ndarray]:
     """Each query's squared distance from its groups' targets, and the two parts that vary."""
     x, target, common = pairs.sums.exposure, pairs.sums.target, pairs.common.target
     unpaired = np.maximum(common @ common - pairs.by_query(common[pairs.group] ** 2), 0)
+    loss, disparity = pairs.by_query((x - target) ** 2) + unpaired, pairs.by_query(x * x)
     return {
-        "expected_exposure_loss": pairs.by_query((x - target) ** 2) + unpaired,
-        "expected_exposure_disparity": pairs.by_query(x * x),
+        "expected_exposure_loss": loss * (loss > 1e-14 * disparity),  # any less is rounding
+        "expected_exposure_disparity": disparity,
         "expected_exposure_relevance": pairs.by_query(x * target),
     }
 
