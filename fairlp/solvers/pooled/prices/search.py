@@ -49,12 +49,8 @@ class Search:
         limits: Sequence[Limit],
         cramped: bool = False,
     ) -> None:
-        self.exchange, self.objective, self.limits, self.cramped = (
-            exchange,
-            objective,
-            limits,
-            cramped,
-        )
+        self.exchange, self.objective, self.limits = exchange, objective, limits
+        self.cramped = cramped
         self.best: State | None = None
         self.value, self.bound, self.proof = -np.inf, np.inf, np.zeros(0)
         self.rough = 2.0  # how many times the target an error may be for polishing to be tried
