@@ -35,6 +35,18 @@ def test_one_absurd_score_holds_no_group_back_for_long(constraint, absurd, befor
     assert "absurd scores clipped: 1" in repr(ranker.audit())
 
 
+@pytest.mark.parametrize("constraint", [TREATMENT, IMPACT], ids=repr)
+@pytest.mark.parametrize("burst", [20, 300])
+def test_a_run_of_absurd_scores_is_over_soon_after_it_ends(constraint, burst):
+    leaky, other = (fl.OnlineRanker(constraint, k=1, rng=0) for _ in range(2))
+    for score in [0.5] * 500 + [1.7e9] * burst:
+        leaky.rank([score, 0.5], ["a", "b"])
+        other.rank([0.5, 0.5], ["a", "b"])
+    for ranker in (other.merge(leaky), leaky):
+        shown = [ranker.rank([0.5, 0.5], ["a", "b"])[0] for _ in range(800)]
+        assert np.mean(shown[400:]) == pytest.approx(0.5, abs=0.06)
+
+
 def test_a_whole_group_of_absurd_scores_is_clipped_also_for_other_workers():
     scores, groups = stream(1500, shares=(0.5, 0.5))
     scores[100, groups[100] == 0] = 1.7e9

@@ -69,6 +69,30 @@ def test_only_displayed_slots_count_on_the_movies(known):
     assert min(measures) / max(measures) >= 0.99
 
 
+@pytest.mark.parametrize("goal", [fl.DemographicParity(), fl.DisparateTreatment()], ids=repr)
+@pytest.mark.parametrize(("delay", "kinds"), [(30, 4000), (100, 4000), (100, 20)])
+def test_records_may_come_late(goal, delay, kinds):
+    scores, groups = (np.resize(rows, (4000, 40)) for rows in stream(kinds))
+    ranker, rankings = fl.OnlineRanker(goal, k=5, rng=0), []
+    for at in range(4000):
+        rankings.append(ranker.rank(scores[at], groups[at], record=False))
+        if (then := at - delay) >= 0:
+            ranker.record(rankings[then], scores[then], groups[then])
+    best = fl.solve_batch(scores, groups, goal, k=5, scope="pooled").utility.mean()
+    assert ranker.audit().ratio > 0.98
+    assert ranker.audit().utility > 0.99 * best
+
+
+def test_rankings_that_are_never_displayed_slow_nothing():
+    plain, peeking = (fl.OnlineRanker(k=5, rng=0) for _ in range(2))
+    for request, other in zip(*(zip(*stream(300, s), strict=True) for s in (0, 1)), strict=True):
+        peeking.rank(*other, record=False)
+        peeking.rank(*request, record=False)
+        peeking.record([], *request)
+        peeking.record(ranking := peeking.rank(*request, record=False), *request)
+        assert ranking.tolist() == plain.rank(*request).tolist()
+
+
 def with_genres(requests):
     scores, groups = stream(requests)
     genres = np.random.default_rng(1).permuted(np.tile(np.arange(40) % 4, (requests, 1)), axis=1)

@@ -12,7 +12,7 @@ import pytest
 import fairlp as fl
 from fairlp.serving import workers
 from tests.reference import RATIOS
-from tests.streams import exposure, loaded, saved, serve, share, stream
+from tests.streams import V, exposure, loaded, saved, serve, share, stream
 
 forks = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -157,13 +157,13 @@ def test_restarts_neither_grow_the_file_nor_dilute_the_steering(how):
     assert (team[0].audit().requests, team[0].audit().ratio > 0.99) == (7000, True)
 
 
-@pytest.mark.parametrize(("restarted", "error"), [(True, 1e-9), (False, 0.03)])
-def test_a_worker_that_was_out_of_touch_through_many_restarts(restarted, error):
+@pytest.mark.parametrize(("reloaded", "error"), [(True, 1e-9), (False, 0.03)])
+def test_a_worker_that_was_out_of_touch_through_many_restarts(reloaded, error):
     """If the others retired it while it ran, they can only estimate its groups' new totals."""
     first = fl.OnlineRanker(k=5, rng=0)
     totals = served(first, *stream(50))
     restarting = loaded(saved(first))
-    first = loaded(saved(first)) if restarted else first
+    first = loaded(saved(first)) if reloaded else first
     totals += served(first, *stream(70, 1))
     for at in range(40):
         totals += served(restarting, *stream(3, at))
@@ -216,6 +216,82 @@ def test_nothing_counts_twice_past_the_workers_that_are_remembered():
     assert expected.requests == workers.REMEMBERED + 40
     assert ranker.merge(*map(loaded, files)).audit() == expected
     assert fl.OnlineRanker(k=1).merge(loaded(files[3]), ranker).audit() == expected
+
+
+def restarted(ranker, times, seed=0):
+    """The ranker after so many restarts, and its groups' totals in them."""
+    totals = 0
+    for scores, groups in zip(*stream(times, seed), strict=True):
+        totals += served(ranker, scores[None], groups[None])
+        ranker = copy.copy(ranker)
+    return ranker, totals
+
+
+@pytest.mark.parametrize(("count", "times"), [(3, 40), (50, 1)])
+def test_workers_that_never_met_all_count_however_many_there_were(count, times, monkeypatch):
+    monkeypatch.setattr(workers, "REMEMBERED", 8)
+    team, totals = zip(
+        *(restarted(fl.OnlineRanker(k=5), times, seed) for seed in range(count)), strict=True
+    )
+    one_by_one = fl.OnlineRanker(k=5)
+    for ranker in [*team[::-1], *team]:
+        one_by_one.merge(ranker)
+    for merged in (one_by_one, fl.OnlineRanker(k=5).merge(*team)):
+        assert merged.audit().requests == count * times
+        np.testing.assert_allclose(merged.audit().by_group["measure"], np.divide(*sum(totals)))
+
+
+def test_workers_that_were_idle_through_many_restarts_count_exactly(monkeypatch):
+    monkeypatch.setattr(workers, "REMEMBERED", 8)
+    busy, totals = restarted(fl.OnlineRanker(k=5), 1)
+    idle = [copy.copy(busy) for _ in range(3)]
+    totals += served(idle[0], *stream(4)) + served(idle[1], *stream(6))
+    for seed in range(6):
+        busy, more = restarted(busy.merge(*idle), 10, seed)
+        totals += more
+        for ranker in idle:
+            ranker.merge(busy)
+    for seed, ranker in enumerate(idle):
+        totals += served(ranker, *stream(10, seed, (0.1, 0.1, 0.8)))
+    assert busy.merge(*idle).audit().requests == 101
+    np.testing.assert_allclose(busy.audit().by_group["measure"], np.divide(*totals))
+
+
+def test_the_file_stays_its_size_past_the_workers_that_are_remembered():
+    early, _ = restarted(fl.OnlineRanker(k=5), 20)
+    size = len(saved(early))
+    late, _ = restarted(early, workers.REMEMBERED + 40)
+    assert len(saved(late)) < 1.01 * size
+    assert loaded(saved(late)).merge(late).audit() == late.audit()
+
+
+@pytest.mark.parametrize("forgetting", [[0], [0, 1, 2]], ids=["one", "all"])
+def test_merges_spread_forgetting_and_do_not_undo_it(forgetting):
+    def exchange(files):
+        for ranker in team:
+            ranker.merge(*map(loaded, files))
+
+    team = [fl.OnlineRanker(fl.ExposureShare(each=(0.1, 1)), k=5, rng=0) for _ in range(3)]
+    files = []
+    for turn in range(2):
+        exchange(files)
+        for ranker in team:
+            serve(ranker, *stream(20, turn))
+        files += map(saved, team)  # the last have news of group 2 that is not yet merged
+    for at in forgetting:
+        team[at].forget([2])
+    for turn in range(2):
+        exchange(files)
+        for ranker in team:
+            serve(ranker, *stream(20, turn, (0.5, 0.5)))
+        files += map(saved, team)
+    fresh = fl.OnlineRanker(team[0].constraints, k=5).merge(*map(loaded, files))
+    assert [ranker.audit().by_group["group"] for ranker in (*team, fresh)] == [[0, 1]] * 4
+
+    shown = served(team[1], *stream(20))[0, 2]  # it returns, and starts afresh
+    exchange([*files, saved(team[1])])
+    for ranker in team:
+        assert ranker.audit().by_group["share"][2] == pytest.approx(shown / (260 * V.sum()))
 
 
 def test_a_fresh_ranker_that_merges_a_file_has_its_discounted_audit():

@@ -60,6 +60,11 @@ class Accounts:
         self.kept, self._forgotten = len(self.labels), 0
         self.young = any(SCORE in (goal.gains, goal.merits) for goal in self.state.goals)
 
+    @property
+    def now(self) -> float:
+        """The kernel's clock, which counts the requests recorded."""
+        return float(self.state.scales["requests"][0])
+
     def resolve(self, f: int, labels: Sequence[Hashable]) -> np.ndarray:
         """The account of each of some clean labels under constraint f, opened if need be."""
         directory = self.directories[f]
@@ -75,20 +80,16 @@ class Accounts:
         first, last = len(self.labels), len(self.labels) + len(labels)
         if first == last:
             return
-        self.reserve(last)
+        if last > len(self.state.accounts):
+            room = max(last, len(self.state.accounts) * 3 // 2)
+            self.state = by_account(self.state, lambda array: _padded(array, room))
         self.directories[f].add(labels, first)
         self.labels += labels
-        now, faded = self.state.scales["requests"][0], self.state.goals["faded"][f]
+        now, faded = self.now, self.state.goals["faded"][f]
         new = np.zeros(1, ACCOUNT)
         new["goal"], new["seen"], new["dated"], new["faded"] = f, now, now, faded
         self.state.accounts[first:last] = new
         self._bound(f, labels, slice(first, last))
-
-    def reserve(self, rows: int) -> None:
-        """Make room for so many accounts."""
-        if rows > len(self.state.accounts):
-            rows = max(rows, len(self.state.accounts) * 3 // 2)
-            self.state = by_account(self.state, lambda array: _padded(array, rows))
 
     def _bound(self, f: int, labels: Sequence[Hashable], rows: Any) -> None:
         directory, accounts = self.directories[f], self.state.accounts
@@ -187,16 +188,18 @@ class Accounts:
 
     def compacted(self) -> "Accounts":
         """The same worker's accounts, without the rows of forgotten groups."""
-        found = Accounts(self.constraints, self.state.discount, self.state.seed)
-        snapshot, found.workers = self.snapshot(), self.workers
-        found.restore(snapshot)
-        return found
+        found = self.blank(self.state.seed)
+        found.workers = self.workers
+        return found.restore(self.snapshot())
 
-    def restore(self, snapshot: Snapshot) -> None:
-        """The inverse of `snapshot`, on new accounts; the constraints give their bounds."""
+    def blank(self, seed: int) -> "Accounts":
+        """New accounts for the same constraints, with no group open."""
+        return Accounts(self.constraints, self.state.discount, seed)
+
+    def restore(self, snapshot: Snapshot) -> "Accounts":
+        """The inverse of `snapshot`, on blank accounts; the constraints give their bounds."""
         labels, state, team, self.sharing = snapshot
         owners, first = state.accounts["goal"], len(self.labels)
-        self.reserve(len(labels))
         edges = first + np.flatnonzero(np.diff(owners[first:], prepend=-1, append=-1))
         for start, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
             self.directories[owners[start]].add(labels[start:stop], start)
@@ -209,8 +212,9 @@ class Accounts:
         for f, found in self._by_goal(np.arange(first, len(labels))):
             self._bound(f, found, self.directories[f].find(found))
         self.keep()
-        self.workers.join(team)
+        self.workers.join(team.pruned(), state.own)
         self.young &= bool(state.scales["sized"][0] < RECENT)
+        return self
 
 
 def by_account(state: State, change: Callable[[np.ndarray], np.ndarray]) -> State:

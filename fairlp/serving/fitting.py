@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fairlp import _kernels
 from fairlp._kernels.kinds import BOUNDS, SCORE
 from fairlp._kernels.online.prices import STEEPNESS, most_pressure
 from fairlp._kernels.online.state import HEAD, State
-from fairlp._kernels.ranker import NO_RULES
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.model.groups import Groups
 from fairlp.model.inputs import as_array
@@ -18,7 +16,8 @@ from fairlp.model.lists import Lists, as_lists
 from fairlp.model.membership import Membership
 from fairlp.model.problem import Problem
 from fairlp.serving.accounts import Accounts, by_account
-from fairlp.serving.reading import PLAIN
+from fairlp.serving.directory import NO_GROUP
+from fairlp.serving.request import Entries, serve
 from fairlp.serving.settings import ADVICE
 from fairlp.solvers.pooled.parts import split
 from fairlp.solvers.pooled.solve import Pooled, solve_pooled
@@ -124,8 +123,7 @@ def _measure(state: State, lists: Lists) -> None:
     )
     for at in range(0, lists.size, lists.size // SAMPLES + 1):
         scores = lists.scores[lists.starts[at] : lists.starts[at + 1]]
-        slots, nobody = lists.slots.first(len(scores)), np.full(len(scores) * rows, -1, np.int32)
-        request = scores, nobody, *PLAIN, slots.position_weights, slots.stop, slots.k
-        ranking = np.empty(slots.k, np.int64)
-        _kernels.online.serve(scratch[:], request, NO_RULES[:], ranking, True, True)
+        one = Lists(scores, np.array([0, len(scores)]), lists.slots.first(len(scores)))
+        nobody: Entries = np.full(len(scores), NO_GROUP, np.int32)
+        serve(scratch, one, [nobody] * len(state.goals), None, np.empty(one.slots.k, np.int64))
     state.scales["requests"] = requests

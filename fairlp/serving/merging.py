@@ -15,17 +15,23 @@ _STEERING = "gain", "merit", "others_gain", "others_merit", "waived_floor", "wai
 
 def merge(accounts: Accounts, others: Sequence[Snapshot]) -> None:
     """Enter the requests that `others` know of and `accounts` do not. An error changes nothing."""
+    # The best informed go first, so that stale ones have the least to add.
+    others = sorted(others, key=lambda other: -other.state.pooled[STREAM, REQUESTS])
     try:
         places = [_places(accounts, other) for other in others]
     except BaseException:
         accounts.undo()
         raise
-    opened = np.arange(accounts.kept, len(accounts.labels))
+    opened, rows = accounts.kept, len(accounts.labels)
     accounts.keep()
+    gone = np.zeros(rows, bool)
     for other, own in zip(others, places, strict=True):
-        _merge_one(accounts, other, own)
-    # Without news of them, groups that this worker has forgotten stay forgotten.
-    accounts.forget(opened[~accounts.state.pooled[opened].any(axis=1)])
+        gone |= _merge_one(accounts, other, own)
+    state, workers = accounts.state, accounts.workers
+    workers.join(workers.team(state.own[:rows]).pruned(), state.own)
+    gone[opened:] |= ~state.pooled[opened:rows].any(axis=1)
+    gone[: HEAD + len(state.goals)] = False
+    accounts.forget(np.flatnonzero(gone & (state.accounts["goal"][:rows] >= 0)))
 
 
 def _places(accounts: Accounts, other: Snapshot) -> np.ndarray:
@@ -37,58 +43,74 @@ def _places(accounts: Accounts, other: Snapshot) -> np.ndarray:
     return places
 
 
-def _merge_one(accounts: Accounts, other: Snapshot, places: np.ndarray) -> None:
+def _merge_one(accounts: Accounts, other: Snapshot, places: np.ndarray) -> np.ndarray:
+    """Enter the other's news, and return whether either has forgotten each account."""
     state, workers, rows = accounts.state, accounts.workers, len(accounts.labels)
     mine, theirs = workers.team(state.own[:rows]), other.team.moved(places)
     pooled, their_pooled = state.pooled[:rows], np.zeros((rows, 3))
     their_pooled[places] = other.state.pooled
     news, estimated = mine.lacks(theirs, their_pooled)
     unshared, their_estimated = theirs.lacks(mine, pooled)
-    # The union is also their totals and what they lack, which may be known better.
-    turned = their_pooled + unshared - pooled
-    if (turned[STREAM, REQUESTS], -their_estimated) > (news[STREAM, REQUESTS], -estimated):
-        news = turned
-    workers.join(mine.joined(theirs))
-    if not news[STREAM, REQUESTS] > 0:
-        return
+    gone = np.zeros(rows, bool)
+    if not estimated:
+        gone |= _forgotten(pooled, their_pooled, news)
+    if not their_estimated:
+        gone |= _forgotten(their_pooled, pooled, unshared)
+    if their_estimated < estimated:  # the union is also their totals and what they lack
+        news = their_pooled + unshared - pooled
+    workers.join(mine.joined(theirs), state.own)
+    if news[STREAM, REQUESTS] > 0:
+        kept, weighed = _enter(accounts, other, places, news, unshared[STREAM, REQUESTS])
+        _share(accounts, _running(accounts, mine, theirs), kept, weighed)
+    return gone
+
+
+def _forgotten(totals: np.ndarray, others: np.ndarray, news: np.ndarray) -> np.ndarray:
+    """The accounts that `totals` lack, although not all that `others` have of them is news."""
+    return ~totals.any(axis=1) & (others - abs(news) > 1e-6 * others).any(axis=1)
+
+
+def _enter(
+    accounts: Accounts, other: Snapshot, places: np.ndarray, news: np.ndarray, unshared: float
+) -> tuple[float, np.ndarray]:
+    """Add `news` to the totals. Returns what is left of the past to steer by, and what is added."""
+    state, rows = accounts.state, len(accounts.labels)
     bring_up_to_date(state, rows)
     bring_up_to_date(other.state, len(places))
-    recent = np.zeros((rows, 3))
-    recent[places] = other.state.recent
-    kept, weighed = _discounted(state.discount, news, unshared, pooled, their_pooled, recent)
+    served, kept, weighed = state.pooled[STREAM, REQUESTS], 1.0, news
     if state.discount < 1:
+        recent, theirs = np.zeros((rows, 3)), other.state.pooled[STREAM, REQUESTS]
+        recent[places] = other.state.recent
+        kept, weighed = _discounted(state.discount, news, recent, served, theirs, unshared)
         state.recent[:rows] = kept * state.recent[:rows] + weighed
-    if not pooled[STREAM, REQUESTS]:
-        _take_over(accounts, other, places)
-        weighed, kept = np.zeros_like(news), 1.0
-    pooled += news
-    for totals in (pooled, state.recent):
+    state.pooled[:rows] += news
+    for totals in (state.pooled, state.recent):
         np.maximum(totals[SLOTS:], 0.0, out=totals[SLOTS:])  # but for rounding, they already are
-    _share(accounts, _running(accounts, mine, theirs), kept, weighed)
+    if served:
+        return kept, weighed
+    _take_over(accounts, other, places)
+    return 1.0, np.zeros_like(news)
 
 
 def _discounted(
     discount: float,
     news: np.ndarray,
-    unshared: np.ndarray,
-    pooled: np.ndarray,
-    their_pooled: np.ndarray,
     their_recent: np.ndarray,
+    mine: float,
+    theirs: float,
+    unshared: float,
 ) -> tuple[float, np.ndarray]:
     """What is left of the discounted totals here, and what the news adds to them.
 
-    The news is taken to be the other's latest requests, and to have come between this worker's
-    `unshared` ones.
+    The news is taken to be the latest of `theirs` requests, and to have come between the
+    `unshared` ones of `mine`.
     """
-    if discount == 1:
-        return 1.0, news
 
     def weight(requests: float) -> float:
         return -np.expm1(requests * np.log(discount)) / (1 - discount)
 
-    count, mine, theirs = (totals[STREAM, REQUESTS] for totals in (news, pooled, their_pooled))
-    both = count + unshared[STREAM, REQUESTS]
-    added = weight(both) * count / both
+    count = news[STREAM, REQUESTS]
+    added = weight(count + unshared) * count / (count + unshared)
     # The more of their memory is news, the more it looks like that, and the less like its mean.
     latest = weight(count) / weight(theirs)
     each = latest * their_recent / weight(theirs) + (1 - latest) * news / count
@@ -112,7 +134,7 @@ def _running(accounts: Accounts, mine: Team, theirs: Team) -> int:
     workers, served = accounts.workers, accounts.state.own[STREAM, REQUESTS]
     for name, worker in theirs.workers.items():
         known = mine.workers.get(name)
-        if worker.last > workers.own.born and (not known or worker.requests > known.requests):
+        if worker.last > workers.began and (not known or worker.requests > known.requests):
             workers.heard[name] = served
     workers.heard = {
         name: at

@@ -58,7 +58,7 @@ def _accounts(old: dict[str, Any], kinds: list[str], discount: float) -> dict[st
     }
     requests = pooled[STREAM, REQUESTS]
     scales = {"requests": samples, "samples": samples, "spread": spread, "typical": typical}
-    scales |= {"reach": reach, "tail": tail, "wildness": 0.0, "sized": 0.0}
+    scales |= {"reach": reach, "tail": tail, "wildness": 0.0, "sized": 0.0, "delay": 0.0}
     return {
         "labels": [label for _, label in old["groups"]],
         "fields": {name: pack(values) for name, values in fields.items()},
@@ -81,7 +81,7 @@ def _goals(
         gain, merit, _ = steering[groups].T
         large = merit > MAJOR * merit.sum()
         level = (gain[large] / merit[large]).max(initial=0.0) * merit.sum()
-        goal = {"gain": gain.sum(), "merit": merit.sum(), "faded": 0.0}
+        goal = {"gain": gain.sum(), "merit": merit.sum(), "faded": 0.0, "dwarfed": 0.0}
         goal["level"] = level / gain.sum() if level else 1.0
         # Each share's merit was all the exposure, less any past that had been forgiven.
         clock = (groups[0], MERIT) if kind == "ExposureShare" else (SLOTS, EXPOSURE)
@@ -99,8 +99,8 @@ def _team(workers: dict[str, np.ndarray]) -> Team:
     """They have no dates, and so count as older than any that come after."""
     if any(len(name) != 16 for name in workers):
         raise InputError("a worker's name is not 16 hexadecimal digits")
-    found = {
-        int(name, 16) >> 11: Worker(0.0, 0.0, own[STREAM, REQUESTS], np.arange(len(own)), own)
-        for name, own in workers.items()
-    }
-    return Team(found)
+    found = {}
+    for text, own in workers.items():
+        name, requests = int(text, 16) >> 11, int(own[STREAM, REQUESTS])
+        found[name] = Worker(name, 0.0, 0.0, requests, np.arange(len(own)), own)
+    return Team(found, {})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from fairlp._kernels.online.state import (
     STREAM,
     UTILITY,
 )
+from fairlp.locks import cached_property
 from fairlp.model.labels import sort_labels
 from fairlp.model.measures import measure_ratio
 from fairlp.results.report import PRINTED, WORST, GroupReport, by_group

@@ -10,8 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import _kernels, storage, threads
-from fairlp._kernels.ranker import NO_RULES
+from fairlp import storage, threads
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.model.attention import MAX_SLOTS, Cascade, Weights, as_slots
 from fairlp.model.constraints import Constraints, as_constraints
@@ -23,20 +22,20 @@ from fairlp.model.problem import compile_problem
 from fairlp.model.rules import Rule, Rulebook, compile_rules
 from fairlp.serving import fitting, stored
 from fairlp.serving.accounts import Accounts
+from fairlp.serving.awaited import Awaited
 from fairlp.serving.merging import merge
 from fairlp.serving.migration import from_format_1
 from fairlp.serving.online_audit import OnlineAudit, audit
-from fairlp.serving.reading import end_to_end, ledger_gains, read
+from fairlp.serving.request import ledger_gains, read, serve
 from fairlp.serving.settings import (
     ADVICE,
     on_groups,
+    options_from,
     options_of,
     reaching,
     require_alike,
     require_servable,
 )
-
-_NO_RULES = NO_RULES[:]
 
 
 class OnlineRanker:
@@ -86,21 +85,6 @@ class OnlineRanker:
         on_infeasible: str = "raise",
         rng: Rng = None,
     ) -> None:
-        self._configure(constraints, k, position_weights, attention, discount, on_infeasible, rng)
-        for f, constraint in enumerate(self._accounts.constraints):
-            self._accounts.open(f, constraint.named)
-        self._accounts.keep()
-
-    def _configure(
-        self,
-        constraints: Constraints,
-        k: int | None,
-        position_weights: Weights,
-        attention: Cascade | None,
-        discount: float,
-        on_infeasible: str,
-        rng: Rng,
-    ) -> None:
         self.constraints: tuple[Any, ...] = as_constraints(constraints)
         self.k = None if k is None else as_count(k, "k")
         if not isinstance(position_weights, str | None):
@@ -117,7 +101,10 @@ class OnlineRanker:
         grouped = on_groups([c for c in self.constraints if not isinstance(c, Rule)])
         self._ledgers = {f: c.ledger for f, c in enumerate(grouped) if hasattr(c, "ledger")}
         self._accounts = Accounts(grouped, self.discount, as_seed(rng))
-        self._lock = threads.Lock()
+        for f, constraint in enumerate(grouped):
+            self._accounts.open(f, constraint.named)
+        self._accounts.keep()
+        self._awaited, self._lock = Awaited(), threads.Lock()
 
     def rank(
         self,
@@ -165,7 +152,8 @@ class OnlineRanker:
         """Count the item positions `shown`, in slot order, as all that a request displayed.
 
         They may be the start of ``rank(..., record=False)``, or any other ranker's. If they are
-        none, the request does not count. The other arguments are as for `rank`.
+        none, the request does not count. The other arguments are as for `rank`: the ranker knows
+        a request by its scores, and moves its prices more gently the later its records come.
 
         Examples
         --------
@@ -175,10 +163,14 @@ class OnlineRanker:
         >>> ranker.audit().utility
         0.9
         """
-        if count := np.count_nonzero(as_floats(shown, "shown") != -1):
-            lists, found, rules = self._request(scores, groups, int(count))
+        count = int(np.count_nonzero(as_floats(shown, "shown") != -1))
+        lists, found, rules = self._request(scores, groups, max(count, 1))
+        if count:
             ranking = found.layout.candidates(shown, lists, "shown")
             self._serve(lists, found, rules, ranking.astype(np.int64), False, True, time)
+        else:
+            with self._lock:
+                self._awaited.pop(lists.scores, 0.0)
 
     def _request(
         self, scores: ArrayLike, groups: Any, k: int | None
@@ -208,35 +200,25 @@ class OnlineRanker:
     ) -> None:
         if time is not None and not self._ledgers:
             raise InputError("time is for the ledger of a MultiSession, and this ranker has none")
-        slots = lists.slots
-        laws, filled = (_NO_RULES, slots.k) if rules is None else (rules.arrays[:], rules.filled[0])
         with self._lock:
-            accounts, recorded = self._claim(), False
+            accounts, recorded, delay = self._claim(), False, 0.0
             try:
                 for ledger in self._ledgers.values():
                     ledger.balance.next_time(time)
                 found = [read(accounts, f, lists, groups) for f in range(len(accounts.directories))]
-                account, first, weight = end_to_end(found, len(lists.scores))
-                asked = (
-                    lists.scores,
-                    account,
-                    first,
-                    weight,
-                    slots.position_weights,
-                    slots.stop,
-                    filled,
-                )
-                if not _kernels.online.serve(
-                    accounts.state[:], asked, laws, ranking, choose, record
-                ):
-                    raise rules.runaway(0)  # type: ignore[union-attr]
+                if not choose:
+                    delay = self._awaited.pop(lists.scores, accounts.now)
+                serve(accounts.state, lists, found, rules, ranking, choose, record, delay)
                 recorded = record
             finally:
                 if accounts.kept < len(accounts.labels):
                     accounts.keep() if recorded else accounts.undo()
-            if record and accounts.young:
+            if not record:
+                self._awaited.add(lists.scores, accounts.now)
+                return
+            if accounts.young:
                 accounts.come_of_age()
-            for f, ledger in self._ledgers.items() if record else ():
+            for f, ledger in self._ledgers.items():
                 ledger.add(ledger_gains(ledger, accounts, found[f], lists, ranking), time)
 
     def _claim(self) -> Accounts:
@@ -277,11 +259,7 @@ class OnlineRanker:
         """
         choice = self.on_infeasible if on_infeasible is None else on_infeasible
         closest = as_choice(choice, "on_infeasible", ("raise", "closest")) == "closest"
-        slots = {
-            "k": self.k,
-            "position_weights": self.position_weights,
-            "attention": self.attention,
-        }
+        slots = {name: getattr(self, name) for name in ("k", "position_weights", "attention")}
         lists, groups = fitting.read_past(past_scores, past_groups, items, columns, **slots)
         pooled = [constraint for constraint in self.constraints if not constraint.sequential]
         solved = fitting.best_prices(compile_problem(lists, groups, pooled), closest)
@@ -305,7 +283,8 @@ class OnlineRanker:
         """Drop all that is known of some groups, such as providers who have left.
 
         They leave the audit and the saved file, and start afresh if they have a candidate again.
-        Unknown labels are skipped. With `on`, only the constraints on that attribute forget.
+        Workers that merge this one forget them too. Unknown labels are skipped. With `on`, only
+        the constraints on that attribute forget.
 
         Examples
         --------
@@ -381,18 +360,10 @@ class OnlineRanker:
         """
 
         def restore(state: dict[str, Any]) -> Any:
-            ranker = cls.__new__(cls)
-            ranker._configure(
-                list(map(stored.constraint_from_json, state["constraints"])),
-                state["k"],
-                state["position_weights"],
-                None if state["attention"] is None else Cascade(**state["attention"]),
-                state["discount"],
-                state["on_infeasible"],
-                as_count(state["seed"], "seed", 0),
-            )
-            new = ranker._accounts
-            new.restore(stored.snapshot_from_json(state["accounts"], new.state))
+            constraints = list(map(stored.constraint_from_json, state["constraints"]))
+            ranker = cls(constraints, **options_from(state))
+            new = ranker._accounts.blank(as_seed(as_count(state["seed"], "seed", 0)))
+            ranker._accounts = new.restore(stored.snapshot_from_json(state["accounts"], new.state))
             return ranker
 
         try:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError
+from fairlp.model.attention import Cascade
 from fairlp.model.constraint import GroupConstraint, Grouped
 from fairlp.model.rules import Rule, check_rules
 
@@ -63,6 +64,12 @@ def options_of(ranker: Any) -> dict[str, Any]:
         "discount": ranker.discount,
         "on_infeasible": ranker.on_infeasible,
     }
+
+
+def options_from(state: dict[str, Any]) -> dict[str, Any]:
+    """The inverse of `options_of`."""
+    options = {name: state[name] for name in ("k", "position_weights", "discount", "on_infeasible")}
+    return options | {"attention": state["attention"] and Cascade(**state["attention"])}
 
 
 def require_alike(ranker: Any, other: Any) -> None:

@@ -15,7 +15,7 @@ from fairlp.model.constraint import Grouped
 from fairlp.model.inputs import as_count, as_number
 from fairlp.model.labels import as_label
 from fairlp.serving.accounts import Snapshot
-from fairlp.serving.workers import REMEMBERED, Team, Worker
+from fairlp.serving.workers import REMEMBERED, Line, Team, Worker
 
 _DERIVED = "lower", "upper", "size", "place", "kind", "gains", "merits"
 ACCOUNT_FIELDS, GOAL_FIELDS, SCALE_FIELDS = (
@@ -134,19 +134,20 @@ def snapshot_to_json(snapshot: Snapshot) -> dict[str, Any]:
 
 def team_to_json(team: Team) -> dict[str, Any]:
     """The workers."""
-    active, retired = [], np.zeros((REMEMBERED, 3), "<f8")
+    active, retired = [], np.zeros((REMEMBERED, 4), "<f8")
     free = iter(retired)
-    for name, (born, last, requests, rows, totals) in sorted(team.workers.items()):
+    for name, (line, born, last, requests, rows, totals) in sorted(team.workers.items()):
         if rows is None:
-            next(free)[:] = name, born, requests
+            next(free)[:] = name, line, born, requests
         else:
             order = np.argsort(rows)
             table = np.column_stack([np.diff(rows[order], prepend=0), totals[order]])  # type: ignore[index]
-            entry = {"name": name, "born": born, "last": last, "requests": requests}
+            entry = {"name": name, "line": line, "born": born, "last": last, "requests": requests}
             active.append(entry | {"accounts": len(rows), "totals": pack(table)})
     # Random names would not compress.
     text = base64.b64encode(retired.tobytes()).decode()
-    return {"workers": active, "retired": text, "horizon": team.horizon}
+    lines = [{"name": name, **line._asdict()} for name, line in sorted(team.lines.items())]
+    return {"workers": active, "retired": text, "lines": lines}
 
 
 def snapshot_from_json(stored: dict[str, Any], new: State) -> Snapshot:
@@ -187,12 +188,13 @@ def snapshot_from_json(stored: dict[str, Any], new: State) -> Snapshot:
 def _require_sound(state: State) -> None:
     """Refuse what no ranker could have come to, as the kernel does not check."""
     accounts, goals, scales = state.accounts[HEAD:], state.goals, state.scales[0]
-    counts = [scales[name] for name in ("requests", "samples", "sized", "tail", "exposure")]
+    counts = [scales[name] for name in ("requests", "samples", "sized", "delay", "tail")]
     sound = {
         "totals": all(
             t[STREAM, 0] >= 0 and t[SLOTS:].min() >= 0 for t in (state.pooled, state.recent)
         ),
-        "scales": 0 <= min(counts) <= max(counts[:4]) < 2**53
+        "scales": 0 <= min(counts) <= max(counts) < 2**53
+        and scales.exposure >= 0
         and max(abs(scales[name]) for name in ("spread", "typical", "reach")) <= 420
         and 0 <= scales.wildness <= 3
         and (state.sizes.ravel("F")[: 2 * int(min(scales.sized, RECENT))] > 0).all(),
@@ -207,17 +209,26 @@ def _require_sound(state: State) -> None:
 
 
 def _team_from_json(stored: dict[str, Any], accounts: int) -> Team:
-    table = np.frombuffer(base64.b64decode(stored["retired"]), "<f8").reshape(REMEMBERED, 3)
-    retired = _finite(table, "retired").tolist()
-    workers = {int(name): Worker(born, born, count) for name, born, count in retired if count > 0}
+    table = np.frombuffer(base64.b64decode(stored["retired"]), "<f8").reshape(REMEMBERED, 4)
+    workers = {
+        int(name): Worker(int(line), born, born, int(requests))
+        for name, line, born, requests in _finite(table, "retired").tolist()
+        if requests > 0
+    }
     for entry in stored["workers"]:
-        size = min(as_count(entry["accounts"], "accounts"), accounts)
-        table = _unpack(entry["totals"], "a worker's totals", size, 4)
+        name, line, requests, size = (
+            as_count(entry[key], key, 0) for key in ("name", "line", "requests", "accounts")
+        )
+        table = _unpack(entry["totals"], "a worker's totals", min(size, accounts), 4)
         rows = np.cumsum(table[:, 0])
         if not ((rows >= 0) & (rows < accounts)).all():
             raise InputError("a worker has accounts that the ranker lacks")
-        born, last = (as_number(entry[name], name, 0) for name in ("born", "last"))
-        requests = as_number(entry["requests"], "requests", 1)
-        worker = Worker(born, last, requests, rows.astype(np.int64), table[:, 1:])
-        workers[as_count(entry["name"], "name", 0)] = worker
-    return Team(workers, as_number(stored["horizon"], "horizon"))
+        born, last = (as_number(entry[key], key, 0) for key in ("born", "last"))
+        workers[name] = Worker(line, born, last, requests, rows.astype(np.int64), table[:, 1:])
+    lines = {
+        as_count(entry["name"], "name", 0): Line(
+            as_number(entry["horizon"], "horizon"), as_count(entry["requests"], "requests")
+        )
+        for entry in stored["lines"]
+    }
+    return Team(workers, lines)

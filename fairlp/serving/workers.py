@@ -1,13 +1,15 @@
 """Who served which requests, so that merged totals count none of them twice.
 
 Every request is entered under one worker's random name, and a worker's totals only grow: of two
-copies, the one with more requests includes the other. A worker that has long been replaced keeps
-only a row in a table of fixed size, so restarts do not make the state grow.
+copies, the one with more requests includes the other. A worker that has long been replaced retires
+to a row in a table of fixed size, and at last into one sum for its line, the workers that descend
+from one ranker. So restarts do not make the state grow.
 """
 
 import os
 import secrets
 import time
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +23,10 @@ REMEMBERED = 512  # retired workers
 class Worker(NamedTuple):
     """One run of a ranker, from its creation or its loading."""
 
+    line: int  # the name of the first worker that it descends from
     born: float  # seconds on its own clock, which decide only who retires, and so may be wrong
     last: float  # when it was first seen to have this many requests
-    requests: float
+    requests: int
     rows: np.ndarray | None = None  # the accounts that it has entered; None once it is retired
     totals: np.ndarray | None = None
 
@@ -32,11 +35,18 @@ class Worker(NamedTuple):
         totals[self.rows] += times * self.totals  # type: ignore[operator]
 
 
+class Line(NamedTuple):
+    """The workers of one descent whose names have been dropped."""
+
+    horizon: float  # the latest birth among them
+    requests: int
+
+
 class Team(NamedTuple):
     """The workers whose requests some totals include, by name."""
 
     workers: dict[int, Worker]
-    horizon: float = -1.0  # it may also include workers that were born up to here
+    lines: dict[int, Line]
 
     def is_active(self, name: int) -> bool:
         """Whether that worker is known, and not retired."""
@@ -53,6 +63,19 @@ class Team(NamedTuple):
 
         return self._replace(workers={name: move(each) for name, each in self.workers.items()})
 
+    def _covers(self, name: int, worker: Worker) -> bool:
+        """Whether this team could know of that worker only in the sum for its line."""
+        line = self.lines.get(worker.line)
+        return line is not None and name not in self.workers and worker.born <= line.horizon
+
+    def _summed(self, other: "Team") -> Counter[int]:
+        """Each line's requests that can be compared with `other`'s only as a sum."""
+        found = Counter({name: line.requests for name, line in self.lines.items()})
+        for name, worker in self.workers.items() if other.lines else ():
+            if other._covers(name, worker):
+                found[worker.line] += worker.requests
+        return found
+
     def lacks(self, other: "Team", pooled: np.ndarray) -> tuple[np.ndarray, float]:
         """The part of `other`'s `pooled` totals that is news to this team.
 
@@ -60,11 +83,13 @@ class Team(NamedTuple):
         requests. The second result is the number of requests for which that was done.
         """
         news, retired = np.zeros_like(pooled), pooled.copy()
-        count = estimated = unknown = 0.0
+        count = unknown = (other._summed(self) - self._summed(other)).total()
+        estimated = 0
         for name, worker in other.workers.items():
+            if self._covers(name, worker):
+                continue
             known = self.workers.get(name)
-            counted = known.requests if known else worker.requests * (worker.born <= self.horizon)
-            more = max(worker.requests - counted, 0.0)
+            more = max(worker.requests - known.requests, 0) if known else worker.requests
             count += more
             if worker.rows is None:
                 unknown += more
@@ -75,54 +100,58 @@ class Team(NamedTuple):
                 known.add_to(news, -1.0)
             elif more:
                 worker.add_to(news, more / worker.requests)
-                estimated += more if known else 0.0
+                estimated += more if known else 0
         if unknown:
             news += retired * (unknown / max(retired[STREAM, REQUESTS], unknown))
-            estimated += unknown if unknown < retired[STREAM, REQUESTS] else 0.0
+            estimated += unknown if unknown < retired[STREAM, REQUESTS] else 0
         news[STREAM, REQUESTS] = count
         return news, estimated
 
     def joined(self, other: "Team") -> "Team":
         """The workers of both, each as far as either knows it."""
-        workers = self.workers.copy()
+        workers = {name: w for name, w in self.workers.items() if not other._covers(name, w)}
         for name, worker in other.workers.items():
-            if name not in workers or worker.requests > workers[name].requests:
+            newer = name not in workers or worker.requests > workers[name].requests
+            if newer and not self._covers(name, worker):
                 workers[name] = worker
-        return Team(workers, max(self.horizon, other.horizon))
+        sums, lines = self._summed(other) | other._summed(self), self.lines | other.lines
+        for name, line in lines.items():
+            lines[name] = Line(max(line, self.lines.get(name, line)).horizon, sums[name])
+        return Team(workers, lines)
 
     def pruned(self) -> "Team":
-        """Retire the workers that have been replaced, and forget the oldest of the retired."""
-        workers, horizon = self.workers.copy(), self.horizon
-        active = [name for name, worker in workers.items() if worker.rows is not None]
+        """Retire the workers that have been replaced, and sum up the oldest of the retired."""
+        workers, lines = self.workers.copy(), self.lines.copy()
+        active = {name: worker for name, worker in workers.items() if worker.rows is not None}
         births = np.array([worker.born for worker in workers.values()])
-        born, last = np.array([workers[name][:2] for name in active]).reshape(-1, 2).T
-        for name in active:
-            worker = workers[name]
+        born, last = np.reshape([(w.born, w.last) for w in active.values()], (-1, 2)).T
+        for name, worker in active.items():
             beside = np.count_nonzero((born < worker.last) & (last > worker.born))
             if np.count_nonzero(births > worker.last) >= SUCCESSORS + beside:
-                workers[name] = Worker(worker.born, worker.born, worker.requests)
+                workers[name] = Worker(worker.line, worker.born, worker.born, worker.requests)
         retired = sorted((w.born, name) for name, w in workers.items() if w.rows is None)
         for birth, name in retired[:-REMEMBERED]:
-            horizon = max(horizon, birth)
-            del workers[name]
-        return Team(workers, horizon)
+            worker = workers.pop(name)
+            horizon, requests = lines.get(worker.line, (birth, 0))
+            lines[worker.line] = Line(max(horizon, birth), requests + worker.requests)
+        return Team(workers, lines)
 
 
 class Workers:
     """This worker, whose totals are the state's `own`, and the others that it knows of."""
 
     def __init__(self) -> None:
-        self.others = Team({})
+        self.others = Team({}, {})
         self._begin()
 
     def _begin(self) -> None:
-        self.name, self.process = secrets.randbits(53), os.getpid()
-        self.own = Worker(time.time(), 0.0, 0.0)
+        self.name, self.process, self.began = secrets.randbits(53), os.getpid(), time.time()
+        self.own = Worker(self.name, self.began, 0.0, 0)
         self.heard: dict[int, float] = {}  # this worker's requests when each other last had news
 
     def team(self, own: np.ndarray) -> Team:
         """Every worker that has served, this one included."""
-        requests = float(own[STREAM, REQUESTS])
+        requests = int(own[STREAM, REQUESTS])
         if not requests:
             return self.others
         if requests > self.own.requests:
@@ -131,17 +160,23 @@ class Workers:
         itself = {self.name: self.own._replace(rows=rows, totals=own[rows])}
         return self.others._replace(workers=self.others.workers | itself)
 
-    def join(self, team: Team) -> None:
-        """Take `team` for all that there is to know of the others."""
+    def join(self, team: Team, own: np.ndarray) -> None:
+        """Take `team` for all that there is to know, and begin anew if it has retired this one."""
+        if self.own.requests and not team.is_active(self.name):
+            own[:] = 0.0
+            self._begin()
         workers = {name: worker for name, worker in team.workers.items() if name != self.name}
-        self.others = team._replace(workers=workers).pruned()
+        self.others = team._replace(workers=workers)
+        if workers and not own[STREAM, REQUESTS]:  # until it serves, it is their successor
+            latest = max(workers.values(), key=lambda worker: worker.born)
+            self.own = self.own._replace(line=latest.line, born=time.time())
 
     def branch(self, own: np.ndarray) -> None:
         """Go on as a new worker, because the state's original may be going on as the old one."""
-        team = self.team(own)
+        team = self.team(own).pruned()
         own[:] = 0.0
         self._begin()
-        self.join(team)
+        self.join(team, own)
 
     def clip(self, rows: np.ndarray, column: int, most: float) -> None:
         """Hold some of the others' totals to `most`."""

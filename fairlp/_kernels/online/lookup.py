@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import kernel, step
-
-Array = np.ndarray
 
 UNKNOWN = -2  # in place of an account; -1 is no group
 _SHIFT = 3  # so that 0 marks an empty slot

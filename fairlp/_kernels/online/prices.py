@@ -10,14 +10,16 @@ import numpy as np
 
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import BOUNDS, FIXED, LEVEL, SCORE, TOTAL
+from fairlp._kernels.online.scales import HEAVIEST
 from fairlp._kernels.online.state import TINY, Array, Record
 
 PROPORTIONAL = 1.5  # pressure for one request's worth of imbalance, before dividing by √t
 INTEGRATING = 0.002  # the part of the pressure that the integral term takes over each request
 STEEPNESS = 3.0  # how fast the logarithm of a price rises with a pressure above 1
 HORIZON = 2000.0  # t stops here, so that an old ranker still follows drift
+DAMPING = 3.0  # a price takes so many delays to answer a debt, where records come late
 EXPIRY = 250.0  # requests over which credit against a bound fades
-PATIENCE = 100.0  # requests without a candidate, after which a population stops counting
+PATIENCE = 100.0  # requests after which an absence, or a fall in the scores, is taken to last
 MAJOR = 0.05  # a group is large from this part of all that is due
 LEAD = 0.1  # a floor is aimed at so much too high, up to one showing, as a price lags its debt
 
@@ -65,31 +67,37 @@ def steer(
     tail = max(scales.tail, 1.0) if goal.gains == SCORE else 1.0
     worth = math.exp(scales.typical) * tail if goal.gains == SCORE else 1.0
     request, showing = max(worth * scales.exposure, TINY), max(worth * top, TINY)
-    unit = PROPORTIONAL / math.sqrt(min(goal.requests, HORIZON) + 10)
-    visits[0].stiffness, visits[0].due = unit / max(scales.exposure, TINY), accounts[0].merit
+    unit = _damped(PROPORTIONAL / math.sqrt(min(goal.requests, HORIZON) + 10), scales)
+    visits[0].stiffness = unit / max(scales.exposure, TINY)
     unit /= request * tail**1.8
     for j in range(1, len(visits)):
-        _stiffen(goal, accounts[j], visits[j], unit, request * (goal.requests + 1), showing)
+        whole = request * (goal.requests + 1)
+        visits[j].stiffness = _stiffness(goal, accounts[j], unit, whole, showing)
     level = 1.0 if goal.kind == BOUNDS else _level(goal, most, accounts, visits)
     for j in range(len(visits)):
         account, visit, lead = accounts[j], visits[j], 0.0
-        if j:
-            visit.due *= level
-            if goal.kind == BOUNDS and account.lower > 0:
-                lead = min(LEAD * account.lower * visit.due, showing)
-        _expire(account, visit.due, 2 * (showing if j else top), scales.requests)
-        visit.pressure = _pressure(account, visit.due, visit.stiffness, lead)
-        if abs(visit.pressure) > most and not (j and _sets_level(goal, account)):
+        due = account.merit * (level if j else 1.0)
+        if goal.kind == BOUNDS and account.lower > 0:
+            lead = min(LEAD * account.lower * due, showing)
+        _expire(account, due, 2 * (showing if j else top), scales.requests)
+        visit.pressure = _pressure(account, due, visit.stiffness, lead)
+        held = min(max(visit.pressure, -most), most)
+        if held != visit.pressure and not (j and _sets_level(goal, account)):
             # One showing can take a small group to its limit, so it keeps a large group's debt.
-            _forgive(account, visit, most, max(1.0, visit.stiffness / (2 * unit)) if j else 1.0)
-        visit.price = _price(min(max(visit.pressure, -most), most))
+            room = max(1.0, visit.stiffness / (2 * unit)) if j else 1.0
+            _forgive(account, due, room * (held - account.integral) / visit.stiffness)
+        visit.price = _price(held)
 
 
 @step
-def _stiffen(
-    goal: Record, account: Record, visit: Record, unit: float, whole: float, showing: float
-) -> None:
-    """Set the pressure for a unit of debt, and the merit that the visit's due is a multiple of."""
+def _damped(rate: float, scales: Record) -> float:
+    """A price that moves faster than its effects are recorded overshoots, ever further."""
+    return rate / max(1.0, DAMPING * rate * scales.delay)
+
+
+@step
+def _stiffness(goal: Record, account: Record, unit: float, whole: float, showing: float) -> float:
+    """The pressure for a unit of debt."""
     part = owed = 0.0  # of the `whole` gain that has been handed out
     if goal.kind == BOUNDS and account.merit > 0:  # the nearest to its own within its bounds
         measure = min(max(account.gain / account.merit, account.lower), account.upper)
@@ -99,11 +107,10 @@ def _stiffen(
         part = account.merit / max(goal.merit, account.merit)
         owed = account.lower * part * goal.gain
     # The same debt is a greater part of what a small group is due.
-    visit.stiffness, visit.due = unit * (1 + 0.2 / (0.008 + part)), account.merit
+    stiffness = unit * (1 + 0.2 / (0.008 + part))
     if part < MAJOR and owed > account.gain:  # owed half a showing and given none, it is shown
-        visit.stiffness += 4 * (1 - account.gain / owed) ** 6 / showing
-    if _sets_level(goal, account) and not is_clocked(goal):  # this request's own merit is noisy
-        visit.due = account.merit - 0.3 * visit.merit
+        stiffness += 4 * (1 - account.gain / owed) ** 6 / showing
+    return stiffness
 
 
 @step
@@ -145,42 +152,40 @@ def _expire(account: Record, due: float, allowed: float, now: float) -> None:
 
 
 @step
-def _forgive(account: Record, visit: Record, most: float, room: float) -> None:
-    """Cut the debt to `room` times that which brings the `most` pressure."""
-    greatest = room * (math.copysign(most, visit.pressure) - account.integral)
-    debt = _above_ceiling(account, visit.due) if greatest > 0 else _above_floor(account, visit.due)
-    forgiven = debt - greatest / visit.stiffness
-    if abs(debt) < np.inf and forgiven * visit.pressure > 0:
-        account.waived_floor += forgiven
-        account.waived_ceiling += forgiven
+def _forgive(account: Record, due: float, greatest: float) -> None:
+    """Cut the distance from a bound to the `greatest`, which is negative for a floor."""
+    debt = _above_ceiling(account, due) if greatest > 0 else _above_floor(account, due)
+    if abs(debt) < np.inf and (debt - greatest) * greatest > 0:
+        account.waived_floor += debt - greatest
+        account.waived_ceiling += debt - greatest
 
 
 @step
 def _level(goal: Record, most: float, accounts: Array, visits: Array) -> float:
-    """The level at which the pressures balance, as optimal prices do, by Newton's method.
+    """Take a step of Newton's method to the level at which the prices balance, as optimal ones do.
 
     Of many groups the visited ones are a sample, by their merit now, and the step is short.
     """
-    merit, sampled = goal.merit, 0.0
-    for j in range(1, len(visits)):
-        sampled += accounts[j].merit
-        merit -= accounts[j].merit - visits[j].due
-    if not (goal.gain > 0 and merit > 0):
+    if not (goal.gain > 0 and goal.merit > 0):
         return 0.0
-    mean, sampled = min(goal.gain / merit, 1 / TINY), min(sampled / goal.merit, 1.0)
-    for _ in range(3 if sampled > 0.9 else 1):
-        balance = slope = 0.0
-        for j in range(1, len(visits)):
-            account, visit = accounts[j], visits[j]
-            weight = (account.merit if sampled > 0.9 else visit.merit) / goal.merit
-            pressure = _pressure(account, goal.level * mean * visit.due, visit.stiffness, 0.0)
-            if not _sets_level(goal, account):
-                pressure = min(max(pressure, -most), most)
-            balance += weight * pressure * (account.lower if pressure < 0 else 1.0)
-            slope += weight * visit.stiffness * mean * visit.due
-        if slope > 0 and abs(balance) < np.inf:
-            moved = goal.level + max(sampled**4, 0.02) * balance / slope
-            goal.level = min(max(moved, goal.level / 2, 1e-9), 2 * goal.level, 1e9)
+    mean, sampled = min(goal.gain / goal.merit, 1 / TINY), 0.0
+    for j in range(1, len(visits)):
+        sampled += accounts[j].merit / goal.merit
+    balance = slope = 0.0
+    for j in range(1, len(visits)):
+        account, visit = accounts[j], visits[j]
+        pressure = _pressure(account, goal.level * mean * account.merit, visit.stiffness, 0.0)
+        held = min(max(pressure, -most), most)
+        price = _price(held)
+        rise = 1.0 if abs(held) <= 1 else STEEPNESS * abs(price)
+        if _sets_level(goal, account):  # it keeps its debt, which then counts in full
+            price += rise * (pressure - held)
+        weight = (account.merit if sampled > 0.9 else visit.merit) / goal.merit
+        balance += weight * price * (account.lower if price < 0 else 1.0)
+        slope += weight * rise * visit.stiffness * mean * account.merit
+    if slope > 0 and abs(balance) < np.inf:
+        moved = goal.level + max(min(sampled, 1.0) ** 4, 0.02) * balance / slope
+        goal.level = min(max(moved, goal.level / 2, 1e-9), 2 * goal.level, 1e9)
     return goal.level * mean
 
 
@@ -199,7 +204,7 @@ def most_pressure(scales: Record, priority: int) -> float:
 
 
 @step
-def learn(goal: Record, now: float, most: float, accounts: Array, visits: Array) -> float:
+def learn(goal: Record, scales: Record, most: float, accounts: Array, visits: Array) -> float:
     """Take in each visit's gain, and return the part of the goal's past to keep.
 
     If the large groups that are at their greatest prices still lose ground, they cannot be helped.
@@ -209,12 +214,13 @@ def learn(goal: Record, now: float, most: float, accounts: Array, visits: Array)
     for j in range(1, len(visits)):
         gain, merit = gain + visits[j].gain, merit + visits[j].merit
     goal.gain += gain
+    integrating = _damped(INTEGRATING, scales)
     fitting = 1.0  # the part of the past that would bring them all within `most`
     for j in range(len(visits)):
         account, visit = accounts[j], visits[j]
         push = visit.pressure - account.integral
         if abs(visit.pressure) <= most:
-            account.integral += min(INTEGRATING * (now - account.seen), 0.1) * push
+            account.integral += min(integrating * (scales.requests - account.seen), 0.1) * push
         elif j and _sets_level(goal, account) and merit > 0 and push != 0:
             due = gain * (visit.merit / merit)
             lost += visit.gain - due if push > 0 else account.lower * due - visit.gain
@@ -223,4 +229,18 @@ def learn(goal: Record, now: float, most: float, accounts: Array, visits: Array)
         # The integral term stops short, or an account at its limit would be left no past at all.
         account.integral = min(max(account.integral, 0.5 - most), most - 0.5)
         account.gain += visit.gain
+    if _is_dwarfed(goal, gain, merit):
+        return 0.0
     return min(max(0.5, 1 - 2 * lost / debt, fitting), 1.0) if debt > 0 else 1.0
+
+
+@step
+def _is_dwarfed(goal: Record, gain: float, merit: float) -> bool:
+    """Whether the past's scores have long been absurd beside the requests', as after a leak."""
+    now, past = (merit, goal.merit) if goal.merits == SCORE else (gain, goal.gain)
+    if now > 0 and SCORE in (goal.gains, goal.merits):
+        goal.dwarfed = goal.dwarfed + 1 if past > HEAVIEST * now * (goal.requests + 1) else 0.0
+    if goal.dwarfed < PATIENCE:
+        return False
+    goal.dwarfed = 0.0
+    return True

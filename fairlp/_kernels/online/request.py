@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import unsigned
 from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.kinds import SCORE
 from fairlp._kernels.luck import advance
-from fairlp._kernels.online.scales import clip, follow
+from fairlp._kernels.online.scales import clip, follow, follow_delay
 from fairlp._kernels.online.state import (
     ACCOUNT,
     RECENT,
@@ -75,6 +76,7 @@ def serve(
         slot_exposure(ranker, slots, scores, ranking, work.exposure)
         for f in range(len(work.goals)):
             enter_goal(state, request, work, ranking, f)
+        follow_delay(work.scales[0], request.delay)
         _enter_stream(state, scores, ranking, work, size)
     return True
 
@@ -114,7 +116,7 @@ def _rank(ranker: Ranker, deck: _Deck, scores: Array, keys: Array, ranking: Arra
                 return True
         _shuffle(deck, scores, ranker.rules.codes)
     for i in range(len(keys)):
-        deck.keys[i] = keys[np.uint64(deck.order[i])]
+        deck.keys[i] = keys[unsigned(deck.order[i])]
     found = best_ranking(ranker, 0, deck.keys, deck.zeros, deck.scores, deck.codes, ranking)
     for j in range(len(ranking)):
         ranking[j] = deck.order[ranking[j]]
@@ -139,7 +141,7 @@ def _shuffle(deck: _Deck, scores: Array, codes: Array) -> None:
         order[i] = order[j]
         order[j] = i
     for i in range(len(order)):
-        deck.scores[i] = scores[np.uint64(order[i])]
+        deck.scores[i] = scores[unsigned(order[i])]
     for i in range(len(codes)):
         deck.codes[i] = codes[order[i]]
 

@@ -24,6 +24,12 @@ def follow(scales: Record, spread: float, typical: float, reach: float, exposure
 
 
 @step
+def follow_delay(scales: Record, delay: float) -> None:
+    """Step toward the delay that a fifth of the records exceed."""
+    scales.delay = max(scales.delay + (1.0 if delay > scales.delay else -0.25), 0.0)
+
+
+@step
 def _toward(scale: float, value: float, rate: float) -> float:
     if not value > TINY:
         return scale

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Array = np.ndarray
+from fairlp._kernels.arrays import Array
+
 Record = Any  # one element of an array of the types below
 
 
@@ -34,9 +35,10 @@ ACCOUNT = _record(
 #   others_*                          the rest of that past
 #   level                             its level over gain/merit, which balances the prices
 #   faded                             the logarithm of what is left of the first request's weight
+#   dwarfed                           the requests in a row whose scores its past has dwarfed
 #   kind, gains, merits               as in `Goal` and `Measures`
 GOAL = _record(
-    f8="requests exposure gain merit others_requests others_exposure level faded",
+    f8="requests exposure gain merit others_requests others_exposure level faded dwarfed",
     i4="kind gains merits",
 )
 
@@ -47,10 +49,11 @@ GOAL = _record(
 #   exposure                 what a request hands out
 #   wildness                 how far the logarithm of a request's size tends to lie from the usual
 #   sized                    the number of requests whose size has been taken
-SCALES = _record(f8="requests samples spread typical reach tail exposure wildness sized")
+#   delay                    how many others tend to be recorded while one waits to be
+SCALES = _record(f8="requests samples spread typical reach tail exposure wildness sized delay")
 
 # An account in one request.
-VISIT = _record(f8="gain merit exposure due stiffness pressure price", i8="account")
+VISIT = _record(f8="gain merit exposure stiffness pressure price", i8="account")
 
 # Totals have a row an account, and these columns.
 GAIN, MERIT, EXPOSURE = 0, 1, 2
@@ -91,6 +94,7 @@ class Request(NamedTuple):
     slots: Array  # their weights
     stop: float
     filled: int  # the slots of the best lawful ranking
+    delay: float  # the requests that have been recorded since it was ranked
 
 
 class Work(NamedTuple):

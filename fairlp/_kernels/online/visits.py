@@ -78,7 +78,7 @@ def enter_goal(state: State, request: Request, work: Work, ranking: Array, f: in
             accounts[0].merit += work.greedy_exposure[j]
             visits[0].merit += work.greedy_exposure[j]
     most = most_pressure(scales, len(work.goals) - f)
-    kept = state.discount * learn(goal, scales.requests, most, accounts, visits)
+    kept = state.discount * learn(goal, scales, most, accounts, visits)
     for j in range(len(visits)):
         account, visit = accounts[j], visits[j]
         age = scales.requests - account.dated

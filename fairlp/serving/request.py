@@ -1,23 +1,27 @@
-"""A request's labels as accounts, with no Python work for each label that is already known."""
+"""Hand one request to the kernel, with no Python work for each label that is already known."""
 
 from typing import Any
 
 import numpy as np
 
+from fairlp import _kernels
 from fairlp._kernels.online.lookup import UNKNOWN
+from fairlp._kernels.online.state import State
+from fairlp._kernels.ranker import NO_RULES
 from fairlp.model.constraint import GroupConstraint, require_merit
 from fairlp.model.groups import Groups, pandas_axes
 from fairlp.model.inputs import as_array
 from fairlp.model.lists import Lists
 from fairlp.model.members import Members, starts_of
+from fairlp.model.rules import Rulebook
 from fairlp.serving.accounts import Accounts
 from fairlp.serving.directory import NO_GROUP, Directory
-
-PLAIN = np.empty(0, np.int64), np.empty(0)  # a `Request`'s `first` and `weight`, for plain labels
 
 Entries = np.ndarray | Members  # each candidate's account, or its row of accounts and weights
 
 _INT64 = np.dtype(np.int64)
+_PLAIN = np.empty(0, np.int64), np.empty(0)  # a `Request`'s `first` and `weight`, for plain labels
+_NO_RULES = NO_RULES[:]
 
 
 def read(accounts: Accounts, f: int, lists: Lists, groups: Groups) -> Entries:
@@ -44,11 +48,30 @@ def read(accounts: Accounts, f: int, lists: Lists, groups: Groups) -> Entries:
     return rows._replace(group=table[rows.group])
 
 
-def end_to_end(found: list[Any], n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def serve(
+    state: State,
+    lists: Lists,
+    found: list[Entries],
+    rules: Rulebook | None,
+    ranking: np.ndarray,
+    choose: bool = True,
+    record: bool = True,
+    delay: float = 0.0,
+) -> None:
+    """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`."""
+    scores, slots = lists.scores, lists.slots
+    account, first, weight = _end_to_end(found, len(scores))
+    laws, filled = (_NO_RULES, slots.k) if rules is None else (rules.arrays[:], rules.filled[0])
+    request = scores, account, first, weight, slots.position_weights, slots.stop, filled, delay
+    if not _kernels.online.serve(state[:], request, laws, ranking, choose, record) and rules:
+        raise rules.runaway(0)
+
+
+def _end_to_end(found: list[Any], n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A `Request`'s `account`, `first` and `weight`, from each constraint's entries."""
     if Members not in map(type, found):
         account = found[0] if len(found) == 1 else np.concatenate([np.empty(0, np.int32), *found])
-        return account, PLAIN[0], PLAIN[1]
+        return account, _PLAIN[0], _PLAIN[1]
     rows = [m if type(m) is Members else Members(np.arange(n + 1), m, np.ones(n)) for m in found]
     first, accounts, weight = zip(*rows, strict=True)
     lengths = np.concatenate(list(map(np.diff, first)))
