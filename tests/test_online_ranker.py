@@ -243,6 +243,22 @@ def test_a_rare_group_with_low_scores_is_served(kind):
     assert ranker.audit().ratio > 0.9
 
 
+class ClickFloor(fl.GroupConstraint):
+    gain, merit = "score", "fixed"
+
+    def goal(self, measures):
+        return fl.Goal(self, measures, lower=[0.002 * label for label in measures.labels])
+
+
+@pytest.mark.parametrize(("goal", "part"), [(fl.DisparateImpact(), 0.003), (ClickFloor(), 0.1)])
+def test_a_price_on_clicks_lifts_a_group_of_far_lower_scores(goal, part):
+    rng, ranker = np.random.default_rng(0), fl.OnlineRanker(goal, k=10, rng=0)
+    for groups in (rng.random((5000, 50)) < part).astype(int):
+        ranker.rank(rng.beta(2, 8, 50) * np.where(groups, 0.05, 1), groups)
+    usual, low = ranker.audit().by_group["measure"]
+    assert low == pytest.approx(0.002 if isinstance(goal, ClickFloor) else usual, rel=0.05)
+
+
 def test_impact_keeps_its_utility_when_requests_differ_in_scale():
     rng, impact = np.random.default_rng(0), fl.DisparateImpact()
     groups = rng.integers(0, 3, (3000, 50))

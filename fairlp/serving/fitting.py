@@ -111,7 +111,7 @@ def start_from(accounts: Accounts, lists: Lists, pooled: Pooled) -> None:
     with np.errstate(divide="ignore"):
         size = np.log(abs(prices[rows])) - scales.spread
     pressure = np.where(size < 0, np.exp(np.minimum(size, 0)), 1 + size / STEEPNESS)
-    pressure = np.minimum(pressure, most_pressure(scales, 1))
+    pressure = np.minimum(pressure, most_pressure(scales, state.goals))
     state.accounts["integral"][rows] = np.copysign(pressure, prices[rows])
 
 

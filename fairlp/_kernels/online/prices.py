@@ -198,9 +198,12 @@ def _price(pressure: float) -> float:
 
 
 @step
-def most_pressure(scales: Record, priority: int) -> float:
-    """The greatest useful pressure: enough to outbid any score, and every later constraint."""
-    return 1 + min(scales.reach - scales.spread + math.log(4) * priority, 50.0) / STEEPNESS
+def most_pressure(scales: Record, goals: Array) -> float:
+    """The first goal's greatest useful pressure: enough to outbid any score, and the others."""
+    most = scales.reach - scales.spread
+    for f in range(len(goals)):  # a price on clicks must be high to lift an item that has few
+        most += math.log(256.0 if goals[f].gains == SCORE else 4.0)
+    return 1 + min(most, 50.0) / STEEPNESS
 
 
 @step

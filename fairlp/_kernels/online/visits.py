@@ -47,7 +47,7 @@ def charge(request: Request, work: Work, f: int) -> None:
     top = 0.0
     for weight in request.slots:
         top = max(top, weight)
-    steer(goal, scales, top, most_pressure(scales, len(work.goals) - f), accounts, visits)
+    steer(goal, scales, top, most_pressure(scales, work.goals[f:]), accounts, visits)
     spread, per_score = math.exp(scales.spread), math.exp(-scales.typical)
     outside, visits[0].price = visits[0].price, 0.0
     for i in range(len(request.scores)):
@@ -77,7 +77,7 @@ def enter_goal(state: State, request: Request, work: Work, ranking: Array, f: in
         if j < request.filled and _is_outside(request, work, f, work.greedy[j]):
             accounts[0].merit += work.greedy_exposure[j]
             visits[0].merit += work.greedy_exposure[j]
-    most = most_pressure(scales, len(work.goals) - f)
+    most = most_pressure(scales, work.goals[f:])
     kept = state.discount * learn(goal, scales, most, accounts, visits)
     for j in range(len(visits)):
         account, visit = accounts[j], visits[j]
