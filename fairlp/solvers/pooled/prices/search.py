@@ -69,7 +69,8 @@ class Search:
             before = state.prices
             state, balance = _epoch(exchange, [objective, *self.limits], state, length)
             estimate, miss = self._prove(state), self._offer(state)
-            if not self._closed() and not self._polish(state, estimate, miss):
+            # One step says too little of the prices to foresee what polishing would cost.
+            if not (self._closed() or (length > 1 and self._polish(state, estimate, miss))):
                 # Limits that cannot hold drive the bound below the value, and stay as far away.
                 sinking = estimate < objective.value(state.totals[objective.span])
                 if self.best is None and sinking and miss > last / 2:
