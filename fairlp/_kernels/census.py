@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import kernel
 from fairlp._kernels.totals import add
-
-Array = np.ndarray
 
 
 @kernel

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.luck import advance
 from fairlp._kernels.ranker import Ranker, Rules, new_ranker
 from fairlp._kernels.shortlist import Prices, Room, Runs, Shortlists, best_places, new_room, runs_of
 from fairlp._kernels.shortlist.runs import longest_list
 from fairlp._kernels.totals import add, add_exactly
-
-Array = np.ndarray
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
 OUTLYING = 100.0  # m scores with no outlier seldom span more than this times m² least gaps
@@ -79,9 +78,9 @@ def _tally(
         add_exactly(totals.digits[bucket], _loss(lists, runs.scores, ranking, greedy[at]))
         reached = 1.0
         for j in range(len(ranking)):
-            shown[np.uint32(ranking[j])] = reached * lists.w[j]
+            shown[unsigned(ranking[j])] = reached * lists.w[j]
             if lists.stop:
-                reached *= 1.0 - lists.stop * runs.scores[np.uint32(ranking[j])]
+                reached *= 1.0 - lists.stop * runs.scores[unsigned(ranking[j])]
         _spend(runs, cells, shown, totals.steps, totals.limbs[bucket])
 
 
@@ -90,7 +89,7 @@ def _loss(lists: Swept, scores: Array, ranking: Array, greedy: Array) -> float:
     """Slot by slot, so that an outlier which keeps its slot leaves no trace."""
     loss, reached, before = 0.0, 1.0, 1.0
     for j in range(len(ranking)):
-        score, best = scores[np.uint32(ranking[j])], scores[np.uint32(greedy[j])]
+        score, best = scores[unsigned(ranking[j])], scores[unsigned(greedy[j])]
         loss += lists.v[j] * (before * best - reached * score)
         if lists.stop:
             reached *= 1.0 - lists.stop * score
@@ -103,13 +102,13 @@ def _spend(runs: Runs, cells: Any, shown: Array, steps: Array, limbs: Array) -> 
     """Move each place's exposure out of `shown`, and into the totals that its cell feeds."""
     for r in range(len(runs.cell)):
         exposure = clicks = 0.0
-        for place in range(np.uint32(runs.edges[r]), np.uint32(runs.edges[r + 1])):
+        for place in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
             exposure += shown[place]
             clicks += shown[place] * runs.scores[place]
             shown[place] = 0.0
         if exposure:
             for entry in range(cells.first[runs.cell[r]], cells.first[runs.cell[r] + 1]):
-                m = np.uint32(cells.measure[entry])
+                m = unsigned(cells.measure[entry])
                 gain = cells.weight[entry] * (clicks if cells.scored[m] else exposure)
                 add(limbs, m, gain / steps[m])
 
@@ -157,7 +156,7 @@ def _hash(runs: Runs, keys: Array, bits: Array) -> np.uint64:
     total = np.uint64(0)
     for r in range(len(runs.cell)):
         own = keys[runs.cell[r]]
-        for place in range(np.uint32(runs.edges[r]), np.uint32(runs.edges[r + 1])):
+        for place in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
             if runs.scores[place]:  # 0 and -0 differ in their bits
                 own = np.add(np.multiply(own, ODD), bits[place])
         total = np.add(total, advance(own))

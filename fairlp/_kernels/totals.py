@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import kernel, step
-
-Array = np.ndarray
 
 LOW_LIMB = 2.0**22  # parts of a step; leaves room to add 2**41 terms
 DIGIT_BITS, LEAST_EXPONENT = 30, -1074  # a digit has room to add 2**33 terms

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import inline, step
-
-Array = np.ndarray
 
 RIDGE = 1e-11  # of a ranking's squared exposure; lets the rankings be affinely dependent
 

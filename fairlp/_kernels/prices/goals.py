@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import kernel
 from fairlp._kernels.prices.permutahedron import sort_falling
-
-Array = np.ndarray
 
 
 @kernel

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.prices.face import Face, forward, improves, multiply, new_face, settle
 from fairlp._kernels.prices.market import (
@@ -25,8 +26,6 @@ from fairlp._kernels.prices.market import (
 )
 from fairlp._kernels.prices.point import DONE, NO_ROOM, Blend, Point, advance
 from fairlp._kernels.ranker import Ranker, Rules, best_ranking, new_ranker, slot_exposure
-
-Array = np.ndarray
 
 CALLS = 2  # of the ranker, for one list in one step
 

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.totals import add_exactly
-
-Array = np.ndarray
 
 TOTAL, BEND = 0, 1  # the columns of `Tally.groups`
 LOSS, LOSS_BEND, MOVED = 0, 1, 2  # the rows of `Tally.digits`
@@ -72,11 +71,10 @@ def price_list(market: Market, weight: float, prices: Prices, at: int, priced: A
     """Write the priced scores of list `at`, with this `weight` on utility."""
     start, end = market.starts[at], market.starts[at + 1]
     scores, codes, origin = market.scores[start:end], market.codes[start:end], market.origin[at]
-    # Unsigned indexes spare the test for negative ones, which would double the time.
     for item in range(end - start):
-        priced[item] = weight * (scores[item] - origin) + prices.offset[np.uint32(codes[item])]
+        priced[item] = weight * (scores[item] - origin) + prices.offset[unsigned(codes[item])]
     for item in range(end - start if len(prices.slope) else 0):
-        priced[item] += prices.slope[np.uint32(codes[item])] * scores[item]
+        priced[item] += prices.slope[unsigned(codes[item])] * scores[item]
 
 
 @step
@@ -91,7 +89,7 @@ def price_apart(market: Market, prices: Prices, at: int, worth: Array, bonus: Ar
 @inline
 def record(market: Market, tally: Tally, candidate: int, exposure: float, moving: bool) -> None:
     """Add a candidate's exposure to the totals of its measures."""
-    cell = np.uint32(market.codes[np.uint64(candidate)])
+    cell = unsigned(market.codes[np.uint64(candidate)])
     if not market.plain:
         _record_entries(market, tally, candidate, exposure, moving)
     elif cell < len(market.rate):
@@ -106,7 +104,7 @@ def _record_entries(
     cell = market.codes[candidate]
     for entry in range(np.uint64(market.first[cell]), np.uint64(market.first[cell + 1])):
         gain = market.scores[candidate] if market.scored[entry] else 1.0
-        measure = np.uint32(market.measure[entry])
+        measure = unsigned(market.measure[entry])
         tally.groups[measure, TOTAL] += int(market.rate[entry] * gain * exposure)
         tally.groups[measure, BEND] += int((market.bend[entry] * gain) ** 2) * moving
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.prices.market import (
     LOSS,
@@ -23,8 +24,6 @@ from fairlp._kernels.prices.market import (
     record,
 )
 from fairlp._kernels.prices.point import DONE, NO_ROOM, Blend, Point, advance
-
-Array = np.ndarray
 
 
 class Pools(NamedTuple):
@@ -116,7 +115,7 @@ def _load(old: Point, at: int, room: Pools) -> int:
     entries = slice(old.first[at], old.first[at + 1])
     items, exposure, anchor = old.item[entries], old.exposure[entries], old.anchor[entries]
     for j in range(len(items)):
-        item = np.uint32(items[j])
+        item = unsigned(items[j])
         room.y[j], room.item[j] = room.priced[item] + exposure[j], item
         room.priced[item], room.old[item], room.anchor[item] = -np.inf, exposure[j], anchor[j]
     return len(items)
@@ -174,7 +173,7 @@ def _store(
         first, end = room.head[pool], room.head[pool + 1]
         mean = room.excess[pool] / (end - first)
         for j in range(first, end):
-            item, exposure = np.uint32(room.item[j]), room.y[j] - room.y[first] - mean
+            item, exposure = unsigned(room.item[j]), room.y[j] - room.y[first] - mean
             room.priced[j] = exposure
             record(market, tally, start + item, exposure, end - first > 1)
             moved += advance(blend, new, entry, item, exposure, room.old[item], room.anchor[item])

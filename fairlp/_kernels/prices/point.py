@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import step
-
-Array = np.ndarray
 
 DONE, NO_ROOM = -1, -2  # how a pass over the lists ended
 

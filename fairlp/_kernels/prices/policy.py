@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.prices.hull import Hull
 from fairlp._kernels.prices.permutahedron import falling, sort_falling
 from fairlp._kernels.prices.point import Point
 from fairlp._kernels.schedule import schedule
-
-Array = np.ndarray
 
 INSTANT = 1e-15  # a ranking that lasts no longer is rounding's work
 

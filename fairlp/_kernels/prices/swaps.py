@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.prices.market import Market, Prices, longest, price_apart
 from fairlp._kernels.ranker import Rules, is_lawful, new_ranker
-
-Array = np.ndarray
 
 LEAST_GAIN = 1e-11  # a swap that gains less may be rounding's, and could be undone for ever
 
@@ -54,6 +53,15 @@ class Swap(NamedTuple):
     other: int
 
 
+class Scan(NamedTuple):
+    """Room for one list, with an entry for each item."""
+
+    place: Array  # its slot, or -1
+    worth: Array  # its priced score, in the parts of utility and of exposure
+    bonus: Array
+    promise: Array  # the most that it could gain in the slot at hand
+
+
 @kernel
 def best_swaps(
     market: Market,
@@ -68,26 +76,20 @@ def best_swaps(
     """Find each list's best lawful swap. `slopes` are those of the `terms` where they stand."""
     n, v, w = longest(market), slots.position_weights, slots.exposure_weights
     ranker = new_ranker(v, w, slots.stop, n, rules)
-    place, worth, bonus = np.empty(n, np.int64), np.empty(n), np.empty(n)
+    scan = Scan(np.empty(n, np.int64), np.empty(n), np.empty(n), np.empty(n))
     for at in range(len(rankings)):
         start, end = market.starts[at], market.starts[at + 1]
-        codes = market.codes[start:end]
-        price_apart(market, slopes, at, worth, bonus)
-        ranking, best = _shown(rankings[at], place[: end - start]), LEAST_GAIN
+        price_apart(market, slopes, at, scan.worth, scan.bonus)
+        ranking, best = _shown(rankings[at], scan.place[: end - start]), LEAST_GAIN
         for slot, held in enumerate(ranking):
             room.entry[0], room.amount[0] = 0, 0.0
             size = _add(market, at, held, -v[slot], -w[slot], room.entry, room.amount, 1)
             removal = _gain(terms, room.entry[:size], room.amount)
+            _promise(slots, market.codes[start:end], ranking, slot, removal, scan)
             for item in range(end - start):
-                # The terms are concave, so no item adds more than their slopes promise.
-                other, dv, dw = place[item], v[slot], w[slot]
-                promise = removal + worth[item] * dv + bonus[item] * dw
-                if other >= 0 or codes[item] == codes[held]:
-                    dv, dw = (dv - v[other], dw - w[other]) if other >= 0 else (dv, dw)
-                    promise = (worth[item] - worth[held]) * dv + (bonus[item] - bonus[held]) * dw
-                if (promise <= best and not slots.stop) or 0 <= other <= slot:
+                if scan.promise[item] <= best:
                     continue
-                swap = Swap(slot, item, other)
+                swap = Swap(slot, item, scan.place[item])
                 size = _change(market, slots, at, ranking, swap, room.entry, room.amount)
                 gain = _gain(terms, room.entry[:size], room.amount)
                 if gain > best:
@@ -95,7 +97,27 @@ def best_swaps(
                     if is_lawful(ranker, at, rules.codes[start:end], ranking):
                         best = swaps.gain[at] = gain
                         swaps.slot[at], swaps.item[at], swaps.size[at] = slot, item, size
-                    _make(ranking, Swap(slot, held, other))
+                    _make(ranking, Swap(slot, held, swap.other))
+
+
+@step
+def _promise(
+    slots: Any, cells: Array, ranking: Array, slot: int, removal: float, scan: Scan
+) -> None:
+    """The terms are concave, so no item adds more than their slopes say. A cascade has no bound.
+
+    `removal` is the gain of emptying the slot, which an item of the same cell partly undoes.
+    """
+    v, w, worth, bonus = slots.position_weights, slots.exposure_weights, scan.worth, scan.bonus
+    held, dv, dw, unknown = ranking[slot], v[slot], w[slot], np.inf if slots.stop else 0.0
+    cell, linear = cells[held], -worth[held] * dv - bonus[held] * dw
+    for item in range(len(cells)):
+        emptied = linear if cells[item] == cell else removal
+        scan.promise[item] = emptied + worth[item] * dv + bonus[item] * dw + unknown
+    for other, item in enumerate(ranking):
+        gain = (worth[item] - worth[held]) * (dv - v[other])
+        gain += (bonus[item] - bonus[held]) * (dw - w[other])
+        scan.promise[item] = gain + unknown if other > slot else -np.inf
 
 
 @kernel
