@@ -12,8 +12,8 @@ from fairlp._kernels.ranker.state import Ranker
 def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
     """For separate weights: add each slot along its shortest augmenting path, in O(nk²) in all."""
     n = len(worth)
-    place_dual, slot_dual, distance = ranker.reals[0], ranker.reals[1], ranker.reals[2]
-    holder, previous, reached = ranker.integers[0], ranker.integers[1], ranker.integers[2]
+    place_dual, slot_dual, distance = ranker.pooled, ranker.spare, ranker.near
+    holder, previous, reached = ranker.pool, ranker.origin, ranker.order
     for i in range(n):
         place_dual[i], slot_dual[i], holder[i] = 0.0, 0.0, -1
     for new in range(len(ranking)):
@@ -49,8 +49,8 @@ def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
 def deal(ranker: Ranker, ranking: Array) -> None:
     """Move the j-th place of `ranking` to the slot of the j-th greatest weight."""
     k = len(ranking)
-    slots, places = ranker.integers[0, :k], ranker.integers[1]
-    top(ranker.v[:k], slots, ranker.reals[1], places)
+    slots, places = ranker.order[:k], ranker.origin
+    top(ranker.v[:k], slots, ranker.near, places)
     for j in range(k):
         places[j] = ranking[j]
     for j in range(k):

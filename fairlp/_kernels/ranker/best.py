@@ -7,7 +7,7 @@ from fairlp._kernels.ranker.cascade import cascade
 from fairlp._kernels.ranker.law import obeys
 from fairlp._kernels.ranker.lawful import lawful_ranking
 from fairlp._kernels.ranker.selection import top
-from fairlp._kernels.ranker.state import COUNTS, KEYS, Ranker, law_of
+from fairlp._kernels.ranker.state import Ranker, law_of
 
 
 @step
@@ -19,19 +19,18 @@ def best_ranking(
     Place i earns ``worth[i]·v[j] + bonus[i]·w[j]`` in slot j. Only the cascade reads `scores`, and
     only rules read `codes`. Returns False if a search for a lawful ranking passed its limit.
     """
-    keys = ranker.reals[KEYS, : len(worth)]
+    keys = ranker.keys[: len(worth)]
     for i in range(len(worth)):
         keys[i] = worth[i] + bonus[i]
     if ranker.ruled:
-        return lawful_ranking(ranker, law_of(ranker, at), worth, bonus, codes, ranking) == len(
-            ranking
-        )
+        law = law_of(ranker, at)
+        return lawful_ranking(ranker, law, worth, bonus, codes, ranking) == len(ranking)
     if ranker.separate:
         assign(ranker, worth, bonus, ranking)
     elif ranker.stop > 0:
         cascade(ranker, keys, scores, ranking)
     else:
-        top(keys, ranking, ranker.reals[1], ranker.integers[1])
+        top(keys, ranking, ranker.near, ranker.origin)
         if not ranker.falling:
             deal(ranker, ranking)
     return True
@@ -40,7 +39,7 @@ def best_ranking(
 @step
 def is_lawful(ranker: Ranker, at: int, codes: Array, ranking: Array) -> bool:
     """Whether `ranking`, which fills the slots that list `at` fills, obeys its rules."""
-    return not ranker.ruled or obeys(law_of(ranker, at), codes, ranking, ranker.integers[COUNTS])
+    return not ranker.ruled or obeys(law_of(ranker, at), codes, ranking, ranker.counts)
 
 
 @step

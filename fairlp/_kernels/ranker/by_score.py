@@ -8,7 +8,7 @@ from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.ranker.law import BEGIN, BOUND, END, LEAST, MOST, RUNAWAY, UNCAPPED, UNLAWFUL
 from fairlp._kernels.ranker.lawful import lawful_ranking
-from fairlp._kernels.ranker.state import COUNTS, KEYS, Ranker, Rules, law_of, new_ranker
+from fairlp._kernels.ranker.state import Ranker, Rules, law_of, new_ranker
 
 
 @kernel
@@ -46,7 +46,7 @@ def _longest(
     ranker: Ranker, law: Array, u: Array, bonus: Array, codes: Array, ranking: Array
 ) -> int:
     for i in range(len(u)):
-        ranker.reals[KEYS, i] = u[i]
+        ranker.keys[i] = u[i]
     k, shortest, capped = min(len(u), len(ranking)), 0, False
     for row in range(1, len(law)):
         shortest = max(shortest, law[row, BEGIN] + law[row, LEAST] if law[row, LEAST] else 0)
@@ -56,7 +56,7 @@ def _longest(
         found = lawful_ranking(ranker, law, u, bonus, codes, ranking[:length])
         if found in (length, RUNAWAY):
             return found
-        length = min(found, _room(law, codes, k, ranker.integers[COUNTS]))
+        length = min(found, _room(law, codes, k, ranker.counts))
     return UNLAWFUL
 
 

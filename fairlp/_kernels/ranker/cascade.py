@@ -17,17 +17,16 @@ NEVER = 1e-150  # stands for 1 − q where q is 1: such items go first or last, 
 @step
 def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> None:
     """Choose exactly ``len(ranking)`` items from that order, by a dynamic program."""
-    n, k = len(c), len(ranking)
-    patience = ranker.v[min(1, len(ranker.v) - 1)] / ranker.v[0]
-    index, order = ranker.reals[1, :n], ranker.integers[1, :n]
+    n, k, patience, stop = len(c), len(ranking), _patience(ranker), ranker.stop
+    index, order = ranker.pooled[:n], ranker.order[:n]
     for i in range(n):
-        index[i] = c[i] / max(1 - patience + patience * ranker.stop * scores[i], NEVER)
-    top(index, order, ranker.reals[2], ranker.integers[2])
+        index[i] = c[i] / max(1 - patience + patience * stop * scores[i], NEVER)
+    top(index, order, ranker.near, ranker.origin)
 
-    earned, q, ahead, width = ranker.reals[1], ranker.reals[2], ranker.reals[3], n - k + 1
+    earned, q, ahead, width = ranker.pooled, ranker.near, ranker.spare, n - k + 1
     for i in range(n):
-        earned[i], q[i] = c[order[i]], patience * (1 - ranker.stop * scores[order[i]])
-        ahead[i] = 0.0
+        place = unsigned(order[i])
+        earned[i], q[i], ahead[i] = c[place], patience * (1 - stop * scores[place]), 0.0
     # ahead[d] is the most that the slots from j on can earn, once d items have been passed over.
     for j in range(k - 1 if k < n else -1, -1, -1):
         best, takes = -np.inf, ranker.choices[j * width : (j + 1) * width]
@@ -35,9 +34,25 @@ def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> None:
             d, at = unsigned(width - 1 - back), unsigned(j + width - 1 - back)
             value = earned[at] + q[at] * ahead[d]
             takes[d] = not value < best
-            ahead[d] = best = max(best, value)
+            ahead[d] = best = value if value > best else best
     passed = 0
     for j in range(k):
-        while k < n and not ranker.choices[j * width + passed]:
+        while k < n and not ranker.choices[unsigned(j * width + passed)]:
             passed += 1
-        ranking[j] = order[j + passed]
+        ranking[j] = order[unsigned(j + passed)]
+
+
+@step
+def prefers_high_scores(ranker: Ranker, rate: float, bonus: float) -> bool:
+    """Whether, of items that earn ``rate·u + bonus``, a best ranking needs only the k highest.
+
+    A higher score earns more, but loses users for the slots after it. Those are worth no more than
+    its own ``c/(1 − q)``, or 0.
+    """
+    patience = _patience(ranker)
+    return rate >= 0 and rate * (1 - patience) >= patience * ranker.stop * bonus
+
+
+@step
+def _patience(ranker: Ranker) -> float:
+    return ranker.v[min(1, len(ranker.v) - 1)] / ranker.v[0]

@@ -161,7 +161,7 @@ def _write_law(
         return -1
     for column in range(COLUMNS):
         law[0, column] = 0
-    law[0, ROLE] = PASSED
+    law[0, ROLE], law[0, MOST] = PASSED, UNCAPPED
     for i in range(len(codes)):
         work[INNERMOST, i] = -1
     rows, lanes, floors = 1, 1, teams > 0 and kinds[work[ORDER, 0]] >= FLOORED

@@ -4,16 +4,7 @@ from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import step
 from fairlp._kernels.ranker.law import BOUND, END, LANE, MOST, PARENT, PASSED, ROLE, count
 from fairlp._kernels.ranker.selection import top
-from fairlp._kernels.ranker.state import (
-    COUNTS,
-    NEAR,
-    OPENS,
-    ORDER,
-    ORIGIN,
-    POOL,
-    POOLED,
-    Ranker,
-)
+from fairlp._kernels.ranker.state import Ranker
 
 ANY = -1
 
@@ -26,26 +17,24 @@ def greedy_pass(
 
     Only caps on at least `reach` slots are heeded. Returns how many slots that fills.
     """
-    reals, integers, capped = ranker.reals, ranker.integers, False
-    pool, pooled, counts, opens = integers[POOL], reals[POOLED], integers[COUNTS], integers[OPENS]
-    k, size, filled, depth = len(ranking), len(keys), 0, len(ranking)
-    for i in range(size):
-        pool[i], pooled[i] = i, keys[i]
+    pool, pooled, counts, opens = ranker.pool, ranker.pooled, ranker.counts, ranker.opens
+    k, size, filled, capped = len(ranking), 0, 0, False
+    for i in range(len(keys)):
+        pool[unsigned(size)], pooled[unsigned(size)] = i, keys[i]
+        size += lane == ANY or law[unsigned(codes[i]), LANE] == lane
     for row in range(len(law)):
-        counts[row], opens[row] = 0, k * (law[row, LANE] != lane)
-        capped |= law[row, ROLE] == PASSED
-    if lane != ANY:
-        size = _drain(pool[:size], pooled, codes, opens, k)
+        counts[row], capped = 0, capped | (row > 0) & (law[row, ROLE] == PASSED)
+    depth = k + capped * (k // 2)
     while True:
-        order, head, at = integers[ORDER, : min(depth, size)], 0, 0
-        top(pooled[:size], order, reals[NEAR], integers[ORIGIN])
+        order, head, at = ranker.order[: min(depth, size)], 0, 0
+        top(pooled[:size], order, ranker.near, ranker.origin)
         if not capped:
             for j in range(len(order)):
                 ranking[j] = pool[unsigned(order[j])]
             return len(order)
         while filled < k and at < len(order):
             place = pool[unsigned(order[at])]
-            opening = k if place < 0 else opening_for(law, codes[unsigned(place)], counts, reach)
+            opening = k if place < 0 else _opening(law, codes[unsigned(place)], counts, reach)
             if opening <= filled:
                 count(law, codes[unsigned(place)], filled, counts)
                 ranking[filled], pool[unsigned(order[at])] = place, -1
@@ -56,7 +45,7 @@ def greedy_pass(
         if filled == k or len(order) == size:
             return filled
         for row in range(len(law)):
-            opens[row] = opening_for(law, row, counts, reach)
+            opens[row] = _opening(law, row, counts, reach)
         size = _drain(pool[:size], pooled, codes, opens, k)
         depth = 2 * (len(order) - head) + 2 * (k - filled)
 
@@ -73,7 +62,7 @@ def _drain(pool: Array, keys: Array, codes: Array, opens: Array, k: int) -> int:
 
 
 @step
-def opening_for(law: Array, code: int, counts: Array, reach: int) -> int:
+def _opening(law: Array, code: int, counts: Array, reach: int) -> int:
     """The first slot that the full caps leave open to a candidate."""
     opening, link = 0, unsigned(code)
     while link:

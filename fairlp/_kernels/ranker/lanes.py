@@ -1,182 +1,194 @@
 """The best ranking under floors and pins on disjoint groups, and caps within those.
 
 Under falling weights a group's candidates appear in order of key, so each group is a *lane*, and
-all that is left to choose is how the lanes merge.
+all that is left to choose is how the lanes merge. Bounds concern only the first slots, the *head*.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.arrays import Array, unsigned
-from fairlp._kernels.jit import inline, routine, step
-from fairlp._kernels.ranker.greedy import greedy_pass
-from fairlp._kernels.ranker.law import BEGIN, END, LANE, LEAST, MERGED, MOST, OUTLYING, ROLE, obeys
-from fairlp._kernels.ranker.state import (
-    COUNTS,
-    CURSOR,
-    DEPTH,
-    HIGH,
-    LANE_KEYS,
-    LANE_PLACES,
-    LOW,
-    PINNED,
-    REFERENCE,
-    STRIDE,
-    TAKEN,
-    Ranker,
-)
+from fairlp._kernels.arrays import Array, record, unsigned
+from fairlp._kernels.jit import routine, step
+from fairlp._kernels.ranker.greedy import ANY, greedy_pass
+from fairlp._kernels.ranker.law import BEGIN, END, LANE, LEAST, MERGED, MOST, OUTLYING, ROLE
+from fairlp._kernels.ranker.state import Ranker
 
 MAX_STATES = 2**24
 MAX_SCALES = 8
 
+# A lane has `depth` places, and owes the head the first `due`. It has given it `taken`, each of
+# which adds `stride` to the number of the state.
+QUEUE = record("", "depth due taken stride", "")
+# A lane's place may fill the slots from `begin` up to `end`.
+ENTRY = record("", "place begin end", "key")
+# A slot is `pinned` to a lane, or to ANY, and keys count from its `reference`. The greedy pass
+# gave it the `place` with this `key`, which is at that `depth` of its `lane`.
+SLOT = record("", "pinned place lane depth", "key reference")
+
 
 class Merge(NamedTuple):
-    """The lanes of one list, which lie in the ranker's scratch."""
+    """The lanes of one list. A *state* says how many places each has given to the first slots."""
 
     v: Array
-    lanes: int
-    head: int  # no merged bound reaches past this many slots
-    reals: Array
-    integers: Array
-
-
-@step
-def merge_lanes(ranker: Ranker, law: Array, keys: Array, codes: Array, ranking: Array) -> int:
-    """Fill `ranking` as the bounds that are not CHECKED ask, if that is quick and possible.
-
-    Returns how many slots the caps let the lanes fill.
-    """
-    k, lanes, head, reals, integers = len(ranking), 1, 0, ranker.reals, ranker.integers
-    for row in range(len(law)):
-        if law[row, ROLE] == MERGED:
-            lanes, head = max(lanes, law[row, LANE] + 1), max(head, min(law[row, END], k))
-    merge, total, states = Merge(ranker.v[:k], lanes, head, reals, integers), 0, 1.0
-    for lane in range(lanes):
-        places = integers[LANE_PLACES + lane, :k]
-        depth = greedy_pass(ranker, law, keys, codes, lane, 0, places)
-        for j in range(depth):
-            reals[LANE_KEYS + lane, j] = keys[unsigned(places[j])]
-        integers[DEPTH, lane], integers[TAKEN, lane], integers[STRIDE, lane] = depth, 0, states
-        total, states = total + depth, min(states * (min(depth, head) + 1), 2 * MAX_STATES)
-    if total < k:
-        return total
-    _by_key(merge, 0, ranking)
-    # With more states than these, the search is quicker.
-    if states <= min(20.0 * k * k * k + 256, MAX_STATES) and not obeys(
-        law, codes, ranking, integers[COUNTS]
-    ):
-        _windows(law, lanes, head, integers)
-        _solve(merge, keys, int(states), ranking)
-    return k
+    head: int
+    lanes: Array
+    entries: Array  # (lanes, 1 + head): each lane's from 1, after one that fits no slot
+    slots: Array
 
 
 @routine
-def _solve(merge: Merge, keys: Array, states: int, ranking: Array) -> None:
+def merge_lanes(ranker: Ranker, law: Array, keys: Array, codes: Array, ranking: Array) -> None:
+    """Turn the greedy pass's `ranking` into the best under the MERGED bounds too, if that is quick.
+
+    It stays as it is where they cannot hold.
+    """
+    k, count, head = len(ranking), 1, 0
+    for row in range(len(law)):
+        if law[row, ROLE] == MERGED:
+            count, head = max(count, law[row, LANE] + 1), max(head, min(law[row, END], k))
+    entries = np.empty((count, head + 1), ENTRY)
+    merge = Merge(ranker.v, head, np.empty(count, QUEUE), entries, np.empty(k, SLOT))
+    states = _fill(ranker, law, keys, codes, merge, ranking)
+    if states <= min(20.0 * k * k * k + 256, MAX_STATES):  # with more, the search is quicker
+        _windows(law, merge)
+        _solve(merge, keys, np.empty(int(states)), ranking)
+
+
+@step
+def _fill(
+    ranker: Ranker, law: Array, keys: Array, codes: Array, merge: Merge, ranking: Array
+) -> float:
+    """Write the slots and the lanes, with no bounds as yet. Returns the number of states."""
+    for lane in merge.lanes:
+        lane.due = lane.taken = lane.depth = 0
+    for j in range(len(ranking)):
+        slot, place = merge.slots[j], unsigned(ranking[j])
+        slot.pinned, slot.place, slot.key = ANY, place, keys[place]
+        slot.lane = law[unsigned(codes[place]), LANE]
+        lane = merge.lanes[unsigned(slot.lane)]
+        slot.depth = lane.depth = lane.depth + 1
+    states, places = 1.0, ranker.places[: merge.head]
+    for own in range(len(merge.lanes)):
+        lane, entries = merge.lanes[own], merge.entries[own]
+        lane.depth = greedy_pass(ranker, law, keys, codes, own, 0, places)
+        entries[0].begin, entries[0].end, entries[0].key = 0, 0, 0.0
+        for i in range(lane.depth):
+            entry = entries[i + 1]
+            entry.place, entry.key = places[i], keys[unsigned(places[i])]
+            entry.begin, entry.end = 0, merge.head
+        lane.stride, states = int(states), min(states * (lane.depth + 1), 2 * MAX_STATES)
+    return states
+
+
+@step
+def _windows(law: Array, merge: Merge) -> None:
+    """A floor gives a lane's first places a deadline, and a cap holds back its later ones."""
+    for row in range(1, len(law)):
+        if law[row, ROLE] == MERGED:
+            own, end = law[row, LANE], min(law[row, END], merge.head)
+            lane, entries = merge.lanes[own], merge.entries[own]
+            if law[row, BEGIN] == 0:
+                lane.due = max(lane.due, law[row, LEAST])
+                for i in range(1, 1 + min(law[row, LEAST], lane.depth)):
+                    entries[i].end = min(entries[i].end, end)
+                for i in range(1 + law[row, MOST], 1 + lane.depth):
+                    entries[i].begin = max(entries[i].begin, end)
+            elif law[row, LEAST] and law[row, BEGIN] + 1 == end:
+                merge.slots[end - 1].pinned = own
+
+
+@step
+def _solve(merge: Merge, keys: Array, values: Array, ranking: Array) -> None:
     """Count from the keys in `ranking`, so that an outlier that stays put blurs no others.
 
     If one moves, count from the new ranking, and solve again.
     """
-    values, reference = np.empty(states), merge.reals[REFERENCE]
     for _ in range(MAX_SCALES):
         for j in range(len(ranking)):
-            reference[j] = keys[unsigned(ranking[j])]
+            merge.slots[j].reference = keys[unsigned(ranking[j])]
         state = _best_head(merge, values)
         if state < 0:
             return
         _trace(merge, values, state, ranking)
         moved, least = 0.0, np.inf
         for j in range(len(ranking)):
-            key = keys[unsigned(ranking[j])]
-            moved, least = max(moved, abs(key - reference[j])), min(least, abs(key) or np.inf)
+            key, reference = keys[unsigned(ranking[j])], merge.slots[j].reference
+            moved, least = max(moved, abs(key - reference)), min(least, abs(key) or np.inf)
         if moved <= OUTLYING * least:
             return
 
 
 @step
-def _trace(merge: Merge, values: Array, state: int, ranking: Array) -> None:
-    """Write the ranking whose head ends in `state`. Leaves every lane's TAKEN at 0."""
-    taken, stride, rest = merge.integers[TAKEN], merge.integers[STRIDE], state
-    for lane in range(merge.lanes - 1, -1, -1):
-        taken[lane], rest = divmod(rest, stride[lane])
-    _by_key(merge, merge.head, ranking)
-    for j in range(merge.head - 1, -1, -1):
-        lane = _extend(merge, values, state, j)[1]
-        state, taken[lane] = state - stride[lane], taken[lane] - 1
-        ranking[j] = merge.integers[LANE_PLACES + lane, taken[lane]]
-
-
-@step
 def _best_head(merge: Merge, values: Array) -> int:
-    """A dynamic program, whose state is how many places each lane has given to the first slots.
+    """Write the most that each state can earn, taking them in order as on an odometer.
 
-    Returns the best state that fills the head, or -1. States come in order, as on an odometer.
+    Returns the best state that fills the head, or -1.
     """
-    taken, stride, depth = merge.integers[TAKEN], merge.integers[STRIDE], merge.integers[DEPTH]
     values[0], state, filled, best, final = 0.0, 0, 0, -np.inf, -1
     while True:
-        for lane in range(merge.lanes):
-            if filled < merge.head and taken[lane] < depth[lane]:
-                taken[lane], state, filled = taken[lane] + 1, state + stride[lane], filled + 1
+        for own in range(len(merge.lanes)):
+            lane = merge.lanes[own]
+            if (filled < merge.head) & (lane.taken < lane.depth):
+                lane.taken, state, filled = lane.taken + 1, state + lane.stride, filled + 1
                 break
-            state, filled = state - taken[lane] * stride[lane], filled - taken[lane]
-            taken[lane] = 0
+            lane.taken, state, filled = 0, state - lane.taken * lane.stride, filled - lane.taken
         else:
             return final
-        value = values[unsigned(state)] = _extend(merge, values, state, filled - 1)[0]
+        value = -np.inf
+        for own in range(len(merge.lanes)):
+            earned = _through(merge, values, state, own, filled - 1)
+            value = earned if earned > value else value
+        values[unsigned(state)] = value
         if filled == merge.head and value > -np.inf:
-            value += _by_key(merge, filled, taken[:0])
+            value += _tail(merge)
             if value > best:
                 best, final = value, state
 
 
-@inline
-def _extend(merge: Merge, values: Array, state: int, slot: int) -> tuple[float, int]:
-    """The most that a state can earn, and the lane that then fills its last `slot`."""
-    reals, integers, j = merge.reals, merge.integers, unsigned(slot)
-    best, last, pinned, allowed = -np.inf, 0, integers[PINNED, j], True
-    for lane in range(merge.lanes):
-        taken = integers[TAKEN, lane]
-        allowed &= (integers[LOW + lane, j] <= taken) & (taken <= integers[HIGH + lane, j])
-        if (taken > 0) & ((pinned < 0) | (pinned == lane)):
-            key = reals[LANE_KEYS + lane, unsigned(taken - 1)] - reals[REFERENCE, j]
-            value = values[unsigned(state - integers[STRIDE, lane])] + key * merge.v[j]
-            best, last = max(best, value), lane if value > best else last
-    return best if allowed else -np.inf, last
+@step
+def _through(merge: Merge, values: Array, state: int, own: int, j: int) -> float:
+    """The most that a state can earn with the lane `own` in its last slot, j."""
+    lane, slot = merge.lanes[unsigned(own)], merge.slots[unsigned(j)]
+    entry = merge.entries[unsigned(own), unsigned(lane.taken)]
+    if (entry.begin <= j) & (j < entry.end) & ((slot.pinned == ANY) | (slot.pinned == own)):
+        before = values[unsigned(state - lane.stride)]
+        return before + (entry.key - slot.reference) * merge.v[unsigned(j)]
+    return -np.inf
 
 
 @step
-def _by_key(merge: Merge, start: int, ranking: Array) -> float:
-    """Fill the slots from `start` on by key alone; given no `ranking`, say what that earns."""
-    reals, integers, value = merge.reals, merge.integers, 0.0
-    for lane in range(merge.lanes):
-        integers[CURSOR, lane] = integers[TAKEN, lane]
-    for j in range(start, len(merge.v)):
-        best, key = 0, -np.inf
-        for lane in range(merge.lanes):
-            at = integers[CURSOR, lane]
-            own = reals[LANE_KEYS + lane, unsigned(at)] if at < integers[DEPTH, lane] else -np.inf
-            best, key = lane if own > key else best, max(key, own)
-        if len(ranking):
-            ranking[j] = integers[LANE_PLACES + best, integers[CURSOR, best]]
-        else:
-            value += (key - reals[REFERENCE, j]) * merge.v[j]
-        integers[CURSOR, unsigned(best)] += 1
+def _tail(merge: Merge) -> float:
+    """What the slots after the head earn, or -inf if a lane has not given the head its due.
+
+    They take those of the greedy pass's places that the head has left.
+    """
+    for own in range(len(merge.lanes)):
+        if merge.lanes[own].taken < merge.lanes[own].due:
+            return -np.inf
+    value, i, j = 0.0, 0, merge.head
+    while j < len(merge.slots):
+        offered = merge.slots[unsigned(i)]
+        left = offered.depth > merge.lanes[unsigned(offered.lane)].taken
+        earned = (offered.key - merge.slots[unsigned(j)].reference) * merge.v[unsigned(j)]
+        value, i, j = value + earned * left, i + 1, j + left
     return value
 
 
 @step
-def _windows(law: Array, lanes: int, k: int, integers: Array) -> None:
-    """Write which lane each slot is pinned to, and how many a lane may have given by then."""
-    for j in range(k):
-        integers[PINNED, j] = -1
-        for lane in range(lanes):
-            integers[LOW + lane, j], integers[HIGH + lane, j] = 0, k
-    for row in range(len(law)):
-        if law[row, ROLE] == MERGED:
-            lane, j = law[row, LANE], min(law[row, END], k) - 1
-            if law[row, BEGIN] == 0:
-                integers[LOW + lane, j] = max(integers[LOW + lane, j], law[row, LEAST])
-                integers[HIGH + lane, j] = min(integers[HIGH + lane, j], law[row, MOST])
-            elif law[row, LEAST]:
-                integers[PINNED, j] = lane
+def _trace(merge: Merge, values: Array, state: int, ranking: Array) -> None:
+    """Write the ranking whose head ends in `state`. Leaves every lane's `taken` at 0."""
+    for lane in merge.lanes:
+        lane.taken = state // lane.stride % (lane.depth + 1)
+    j = merge.head
+    for offered in merge.slots:
+        if j < len(ranking) and offered.depth > merge.lanes[offered.lane].taken:
+            ranking[j], j = offered.place, j + 1
+    for j in range(merge.head - 1, -1, -1):
+        best, last = -np.inf, 0
+        for own in range(len(merge.lanes)):
+            earned = _through(merge, values, state, own, j)
+            best, last = max(best, earned), own if earned > best else last
+        lane = merge.lanes[last]
+        ranking[j] = merge.entries[last, lane.taken].place
+        state, lane.taken = state - lane.stride, lane.taken - 1

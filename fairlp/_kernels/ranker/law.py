@@ -3,7 +3,7 @@
 A *bound* says that the slots from BEGIN up to END hold from LEAST to MOST of some candidates. A
 row of the table is a link in a chain: a candidate's code is a row, and following PARENT from it
 to row 0 passes every BOUND that counts the candidate. A bound is kept in its first link's row.
-Row 0 has no bound. Its ROLE is MERGED if any other's is, and PASSED if all the others are nested
+Row 0 bounds nothing. Its ROLE is MERGED if any other's is, and PASSED if all the others are nested
 caps on the whole list.
 """
 

@@ -7,7 +7,7 @@ from fairlp._kernels.ranker.greedy import ANY, greedy_pass
 from fairlp._kernels.ranker.lanes import merge_lanes
 from fairlp._kernels.ranker.law import MERGED, PASSED, ROLE, obeys
 from fairlp._kernels.ranker.search import search
-from fairlp._kernels.ranker.state import COUNTS, KEYS, Ranker
+from fairlp._kernels.ranker.state import Ranker
 
 
 @apart
@@ -16,22 +16,23 @@ def lawful_ranking(
 ) -> int:
     """Fill `ranking`, and return its length; or return a length that no lawful ranking exceeds.
 
-    The ranker's scratch holds the KEYS. Past the search's limit, returns `RUNAWAY`.
+    ``ranker.keys`` holds ``worth + bonus``. Past the search's limit, returns `RUNAWAY`.
     """
-    keys, k = ranker.reals[KEYS, : len(worth)], len(ranking)
+    keys, k = ranker.keys[: len(worth)], len(ranking)
     for j in range(k):  # valid places, whatever comes of this
         ranking[j] = j
     if ranker.separate:
         assign(ranker, worth, bonus, ranking)
-    else:
-        if ranker.falling and law[0, ROLE] == MERGED:
-            filled = merge_lanes(ranker, law, keys, codes, ranking)
-        else:  # caps on the whole list suit any order of weights
-            filled = greedy_pass(ranker, law, keys, codes, ANY, 0 if ranker.falling else k, ranking)
+    else:  # caps on the whole list suit any order of weights
+        filled = greedy_pass(ranker, law, keys, codes, ANY, 0 if ranker.falling else k, ranking)
         if not ranker.falling:
             deal(ranker, ranking)
         if filled < k or law[0, ROLE] == PASSED:
             return filled
-    if obeys(law, codes, ranking, ranker.integers[COUNTS]):
+    if obeys(law, codes, ranking, ranker.counts):
         return k
+    if ranker.falling and not ranker.separate and law[0, ROLE] == MERGED:
+        merge_lanes(ranker, law, keys, codes, ranking)
+        if obeys(law, codes, ranking, ranker.counts):
+            return k
     return search(ranker, law, worth, bonus, codes, ranking)

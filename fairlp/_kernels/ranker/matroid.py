@@ -4,35 +4,27 @@ A caller that already has the places in order needs no more of the ranker than t
 """
 
 from fairlp._kernels.arrays import Array, unsigned
-from fairlp._kernels.jit import apart, step
-from fairlp._kernels.ranker.greedy import ANY, greedy_pass, opening_for
-from fairlp._kernels.ranker.law import PASSED, ROLE, count
-from fairlp._kernels.ranker.state import COUNTS, Ranker, law_of
+from fairlp._kernels.jit import step
+from fairlp._kernels.ranker.law import BOUND, MOST, PARENT, PASSED, ROLE
+from fairlp._kernels.ranker.state import Ranker
 
 
 @step
 def is_matroid(ranker: Ranker, at: int) -> bool:
     """Whether list `at` has rules, and they are such caps."""
-    return ranker.ruled and law_of(ranker, at)[0, ROLE] == PASSED
-
-
-@apart
-def best_allowed(ranker: Ranker, at: int, keys: Array, codes: Array, places: Array) -> int:
-    """Fill `places` by falling key, as far as the caps allow. Returns how many there are."""
-    law = law_of(ranker, at)
-    return greedy_pass(ranker, law, keys, codes, ANY, 0, places)
+    return ranker.ruled and ranker.rules.laws[ranker.rules.first[at], ROLE] == PASSED
 
 
 @step
-def first_allowed(ranker: Ranker, at: int, codes: Array, order: Array, places: Array) -> int:
-    """Likewise, where `order` has some of the places by falling key."""
-    law, counts, filled = law_of(ranker, at), ranker.integers[COUNTS], 0
-    for row in range(len(law)):
-        counts[row] = 0
-    for place in order:
-        if filled == len(places):
-            break
-        if not opening_for(law, codes[unsigned(place)], counts, 0):
-            count(law, codes[unsigned(place)], 0, counts)
-            places[filled], filled = place, filled + 1
-    return filled
+def admit(law: Array, code: int, counts: Array) -> bool:
+    """Add a candidate to the `counts` of its caps, unless one of them is full."""
+    inner, outer = unsigned(law[unsigned(code), BOUND]), law[unsigned(code), PARENT]
+    free, link = counts[inner] < law[inner, MOST], outer
+    while link:
+        free &= counts[law[link, BOUND]] < law[law[link, BOUND], MOST]
+        link = law[link, PARENT]
+    counts[inner] += free
+    while outer:
+        counts[law[outer, BOUND]] += free
+        outer = law[outer, PARENT]
+    return free

@@ -19,17 +19,7 @@ from fairlp._kernels.ranker.law import (
     obeys,
 )
 from fairlp._kernels.ranker.selection import top
-from fairlp._kernels.ranker.state import (
-    COUNTS,
-    KEYS,
-    LINKS,
-    NEAR,
-    ORDER,
-    ORIGIN,
-    POOL,
-    SHORTLIST,
-    Ranker,
-)
+from fairlp._kernels.ranker.state import Ranker
 
 FREE, LEFT_OUT = -2, -1  # in place of the slot that a place is held in
 
@@ -39,10 +29,10 @@ def search(
     ranker: Ranker, law: Array, worth: Array, bonus: Array, codes: Array, ranking: Array
 ) -> int:
     """As `lawful_ranking`."""
-    n, k, integers = len(worth), len(ranking), ranker.integers
+    n, k = len(worth), len(ranking)
     if not k:
         return UNLAWFUL
-    top(ranker.reals[KEYS, :n], integers[ORDER, :n], ranker.reals[NEAR], integers[ORIGIN])
+    top(ranker.keys[:n], ranker.order[:n], ranker.near, ranker.origin)
     depth = 3 * k
     while True:
         m = _shortlist(ranker, law, codes[:n], k, depth)
@@ -50,11 +40,11 @@ def search(
             return m
         if 2.0 * k * k * m > MAX_SEARCH:  # it takes two pivots a slot
             return RUNAWAY
-        places, links = integers[SHORTLIST, :m], integers[LINKS, :m]
+        places, links = ranker.places[:m], ranker.opens[:m]
         outcome = _by_scales(ranker, law, worth, bonus, links, places, ranking)
         if outcome == NONE:
             return k - 1
-        if outcome == FOUND and obeys(law, codes, ranking, integers[COUNTS]):
+        if outcome == FOUND and obeys(law, codes, ranking, ranker.counts):
             return k
         if outcome == GAVE_UP or depth >= n:
             return RUNAWAY
@@ -63,15 +53,15 @@ def search(
 
 @step
 def _shortlist(ranker: Ranker, law: Array, codes: Array, k: int, depth: int) -> int:
-    """Write the SHORTLIST, the places that better ones of their code cannot replace, and count it.
+    """Write the `places` that better ones of their code cannot replace, and count them.
 
     Past the first `depth`, a place loses the caps at the end of its chain, which few then keep
-    apart. That relaxes the problem, so a lawful answer is still the best. LINKS has those codes.
+    apart. That relaxes the problem, so a lawful answer is still the best. `links` has those codes.
     """
-    integers, seen, kept = ranker.integers, ranker.integers[COUNTS], 0
+    places, links, seen, kept = ranker.places, ranker.opens, ranker.counts, 0
     for row in range(len(law)):
         seen[row] = 0
-    for place in integers[ORDER, : len(codes)]:
+    for place in ranker.order[: len(codes)]:
         code, room = signed(codes[place]), k
         while code and kept >= depth and not (ranker.separate or law[law[code, BOUND], LEAST]):
             code = law[code, PARENT]
@@ -82,7 +72,7 @@ def _shortlist(ranker: Ranker, law: Array, codes: Array, k: int, depth: int) -> 
                 room = min(room, law[bound, MOST])
             link = law[link, PARENT]
         if ranker.separate or seen[code] < room:  # separate weights give the places no one order
-            integers[SHORTLIST, kept], integers[LINKS, kept] = place, code
+            places[kept], links[kept] = place, code
             seen[code], kept = seen[code] + 1, kept + 1
     return kept
 
@@ -119,7 +109,7 @@ def _hold_outliers(ranker: Ranker, places: Array, ranking: Array, held: Array) -
 
     A low key that is not shown never enters the simplex's basis, and so blurs nothing.
     """
-    keys, slot, greatest, left = ranker.reals[KEYS], ranker.integers[POOL], 0.0, False
+    keys, slot, greatest, left = ranker.keys, ranker.pool, 0.0, False
     for place in places:
         slot[place] = LEFT_OUT
     for j in range(len(ranking)):

@@ -6,13 +6,6 @@ import numpy as np
 
 from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import inline, routine
-from fairlp._kernels.ranker.law import MAX_LANES
-
-# Rows of the scratch under rules. LANE_KEYS, LANE_PLACES, LOW and HIGH have a row a lane.
-KEYS, NEAR, POOLED, REFERENCE, LANE_KEYS = range(5)  # of `Ranker.reals`
-ORDER, ORIGIN, POOL, COUNTS, OPENS, SHORTLIST, LINKS = range(7)
-PINNED, DEPTH, STRIDE, TAKEN, CURSOR = range(7, 12)
-LANE_PLACES, LOW, HIGH, SCRATCH_ROWS = range(12, 13 + 3 * MAX_LANES, MAX_LANES)
 
 
 class Rules(NamedTuple):
@@ -38,8 +31,16 @@ class Ranker(NamedTuple):
     ruled: bool
     plain: bool  # whether the best ranking is a sort by one key
     rules: Rules
-    reals: Array
-    integers: Array
+    keys: Array  # each place's priced score. This and the next nine are scratch, of one length
+    pooled: Array  # the keys that are still in play
+    near: Array  # for `top`, like `origin`
+    spare: Array
+    pool: Array  # the places that are still in play
+    order: Array
+    origin: Array
+    places: Array  # some that were chosen
+    counts: Array  # one a row of a law, like the next
+    opens: Array
     choices: Array  # the cascade program's table
 
 
@@ -51,10 +52,13 @@ def new_ranker(v: Array, w: Array, stop: float, longest: int, rules: Rules) -> R
         separate |= v[j] != w[j]
         falling &= v[j] <= v[max(j - 1, 0)]
     plain = not (separate | ruled | (stop > 0))
-    shape = SCRATCH_ROWS if ruled else 4, max(longest, rules.rows, MAX_LANES) + 1
-    reals, integers = np.empty(shape), np.empty(shape, np.int64)
+    size = max(longest, rules.rows) + 1
+    reals, integers = np.empty((4, size)), np.empty((6, size), np.int64)
     choices = np.empty(len(v) * max(longest - len(v) + 1, 0) * (stop > 0), np.bool_)
-    return Ranker(v, w, stop, separate, falling, ruled, plain, rules, reals, integers, choices)
+    return Ranker(
+        v, w, stop, separate, falling, ruled, plain, rules, reals[0], reals[1], reals[2], reals[3],
+        integers[0], integers[1], integers[2], integers[3], integers[4], integers[5], choices,
+    )  # fmt: skip
 
 
 @inline

@@ -7,7 +7,9 @@ of its own cell is never needed, and a cell has one run of k, whatever their rul
 from fairlp._kernels.arrays import Array, signed, unsigned
 from fairlp._kernels.jit import apart, step
 from fairlp._kernels.ranker import Ranker
-from fairlp._kernels.ranker.matroid import best_allowed, is_matroid
+from fairlp._kernels.ranker.greedy import ANY, greedy_pass
+from fairlp._kernels.ranker.matroid import is_matroid
+from fairlp._kernels.ranker.state import law_of
 from fairlp._kernels.shortlist.runs import Runs, Sorter, cut, group
 
 FEW_SLOTS = 128  # finding ties here takes k passes over a list
@@ -46,6 +48,7 @@ def _cut_capped(
     runs: Runs,
     blocks: Array,
 ) -> int:
+    law = law_of(ranker, at)
     begin = runs.edges[0] = 0
     for r in range(count):
         scores, items = sorter.scores[begin : sorter.ends[r]], sorter.items[begin : sorter.ends[r]]
@@ -53,7 +56,7 @@ def _cut_capped(
         for i in range(len(scores)):
             own[i] = codes[unsigned(items[i])]
         order[0] = 0  # no run is empty, though its one place be barred
-        kept = max(best_allowed(ranker, at, scores, own, order[: min(k, len(scores))]), 1)
+        kept = max(greedy_pass(ranker, law, scores, own, ANY, 0, order[: min(k, len(scores))]), 1)
         for j in range(kept):
             place, i = unsigned(head + j), unsigned(order[j])
             runs.scores[place], runs.items[place], runs.codes[place] = scores[i], items[i], own[i]

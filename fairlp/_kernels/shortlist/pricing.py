@@ -4,11 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.arrays import Array, unsigned
+from fairlp._kernels.arrays import Array, record, unsigned
 from fairlp._kernels.jit import apart, routine, step
 from fairlp._kernels.ranker import Ranker, best_ranking
-from fairlp._kernels.ranker.matroid import first_allowed, is_matroid
+from fairlp._kernels.ranker.cascade import cascade, prefers_high_scores
+from fairlp._kernels.ranker.matroid import admit, is_matroid
+from fairlp._kernels.ranker.state import law_of
 from fairlp._kernels.shortlist.runs import Runs
+
+# The runs meet in a tournament, whose node i is the better of nodes 2i and 2i + 1. Its `winner` is
+# a leaf, which reads one run: from the `place` that has this `key`, by `stride`, to the `last`.
+NODE = record("", "winner place stride last", "key")
 
 
 class Prices(NamedTuple):
@@ -20,16 +26,19 @@ class Prices(NamedTuple):
 
 
 class Room(NamedTuple):
-    """Scratch space for pricing."""
+    """Scratch space for pricing; all but the `nodes` have an entry a place, and one more."""
 
-    reals: Array
+    nodes: Array
+    keys: Array
+    spare: Array
     integers: Array
 
 
 @routine
 def new_room(longest: int) -> Room:
     """For shortlists of up to `longest` places."""
-    return Room(np.empty(4 * longest), np.empty(5 * longest, np.int64))
+    n = longest + 1
+    return Room(np.empty(4 * n, NODE), np.empty(n), np.empty(n), np.empty(n, np.int64))
 
 
 @step
@@ -41,38 +50,105 @@ def best_places(
         merge(runs, prices, room, ranking)
         return True
     if is_matroid(ranker, at) and ranker.falling and not ranker.separate:
-        return _merge_capped(ranker, at, runs, prices, room, ranking) > 0
+        return _merge_capped(law_of(ranker, at), ranker.counts, runs, prices, room, ranking)
     return _by_ranker(ranker, at, runs, prices, room, ranking) > 0
 
 
-@apart
+@step
+def merge(runs: Runs, prices: Prices, room: Room, ranking: Array) -> None:
+    """Fill `ranking` with places, by falling priced score."""
+    leaf = _seed(runs, prices, room)
+    for j in range(len(ranking)):
+        ranking[j], leaf = _pop(room, leaf)
+
+
+@step
 def _merge_capped(
-    ranker: Ranker, at: int, runs: Runs, prices: Prices, room: Room, ranking: Array
-) -> int:
-    """Merge further and further, until enough places pass the caps."""
-    length = len(ranking) + 4
-    while True:
-        order = ranker.integers[0, : min(length, len(runs.scores))]
-        merge(runs, prices, room, order)
-        if first_allowed(ranker, at, runs.codes, order, ranking) == len(ranking):
-            return 1
-        if length >= len(runs.scores):
-            return 0
-        length *= 2
+    law: Array, counts: Array, runs: Runs, prices: Prices, room: Room, ranking: Array
+) -> bool:
+    """Likewise, passing over the places that a full cap bars. False if too few are left."""
+    leaf, filled, left = _seed(runs, prices, room), 0, len(runs.scores)
+    for row in range(len(law)):
+        counts[row] = 0
+    while filled < len(ranking) and left:
+        place, leaf = _pop(room, leaf)
+        ranking[unsigned(filled)] = place
+        filled, left = filled + admit(law, runs.codes[unsigned(place)], counts), left - 1
+    return filled == len(ranking)
+
+
+@step
+def _seed(runs: Runs, prices: Prices, room: Room) -> int:
+    """Price the places, and return the winning leaf. A steep slope turns its run around."""
+    nodes, keys, origin, leaves = room.nodes, room.keys, nearest_zero(runs), 1
+    while leaves < len(runs.cell):
+        leaves *= 2
+    keys[-1] = -np.inf  # for a run that has ended
+    for r in range(len(runs.cell)):
+        cell, first, last = unsigned(runs.cell[r]), runs.edges[r], runs.edges[r + 1] - 1
+        slope, offset, leaf = prices.slope[cell], prices.offset[cell], nodes[leaves + r]
+        for place in range(unsigned(first), unsigned(last + 1)):
+            score = runs.scores[place]
+            keys[place] = prices.weight * (score - origin) - slope * score - offset
+        turned = slope > prices.weight
+        leaf.place, leaf.last = last if turned else first, first if turned else last
+        leaf.stride, leaf.winner, leaf.key = 1 - 2 * turned, leaves + r, keys[unsigned(leaf.place)]
+    for idle in range(leaves + len(runs.cell), 2 * leaves):
+        nodes[idle].winner, nodes[idle].key = leaves, -np.inf
+    for i in range(leaves - 1, 0, -1):
+        child = nodes[unsigned(2 * i + (nodes[2 * i + 1].key > nodes[2 * i].key))]
+        nodes[i].winner, nodes[i].key = child.winner, child.key
+    return nodes[1].winner
+
+
+@step
+def _pop(room: Room, winner: int) -> tuple[int, int]:
+    """Take the place of the leaf that is the `winner`. Return it, and the next winner."""
+    nodes, i = room.nodes, unsigned(winner)
+    leaf = nodes[i]
+    place = leaf.place
+    leaf.place = after = len(room.keys) - 1 if place == leaf.last else place + leaf.stride
+    key = room.keys[unsigned(after)]
+    while i > 1:  # an index for a branch, as none could foresee it
+        nodes[i].winner, nodes[i].key = winner, key
+        rival = nodes[i ^ 1].key
+        winner = nodes[i ^ unsigned(rival > key)].winner
+        key, i = rival if rival > key else key, unsigned(i >> 1)
+    return place, winner
 
 
 @apart
 def _by_ranker(
     ranker: Ranker, at: int, runs: Runs, prices: Prices, room: Room, ranking: Array
 ) -> int:
-    n, origin = len(runs.scores), 0.0 if ranker.stop > 0 else nearest_zero(runs)
-    worth, bonus = room.reals[:n], room.reals[n : 2 * n]
+    if ranker.stop > 0:
+        _by_cascade(ranker, runs, prices, room, ranking)
+        return 1
+    n, origin = len(runs.scores), nearest_zero(runs)
+    worth, bonus = room.keys[:n], room.spare[:n]
     for r in range(len(runs.cell)):
         slope, offset = prices.slope[runs.cell[r]], prices.offset[runs.cell[r]]
         for place in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
             worth[place] = prices.weight * (runs.scores[place] - origin)
             bonus[place] = -(slope * runs.scores[place] + offset)
     return best_ranking(ranker, at, worth, bonus, runs.scores, runs.codes, ranking)
+
+
+@step
+def _by_cascade(ranker: Ranker, runs: Runs, prices: Prices, room: Room, ranking: Array) -> None:
+    """Leave out a run's worst places wherever its price gives them no chance."""
+    keys, scores, places, n = room.keys, room.spare, room.integers, 0
+    for r in range(len(runs.cell)):
+        rate, offset = prices.weight - prices.slope[runs.cell[r]], prices.offset[runs.cell[r]]
+        first, end = runs.edges[r], runs.edges[r + 1]
+        if prefers_high_scores(ranker, rate, -offset):
+            end = min(end, first + len(ranking))
+        for place in range(unsigned(first), unsigned(end)):
+            score, own = runs.scores[place], unsigned(n)
+            keys[own], scores[own], places[own], n = rate * score - offset, score, place, n + 1
+    cascade(ranker, keys[:n], scores, ranking)
+    for j in range(len(ranking)):
+        ranking[j] = places[unsigned(ranking[j])]
 
 
 @step
@@ -83,45 +159,3 @@ def nearest_zero(runs: Runs) -> float:
         high = max(high, runs.scores[unsigned(runs.edges[r])])
         low = min(low, runs.scores[unsigned(runs.edges[r + 1] - 1)])
     return min(max(0.0, low), high)
-
-
-@step
-def merge(runs: Runs, prices: Prices, room: Room, ranking: Array) -> None:
-    """Fill `ranking` with places, by falling priced score. A steep slope turns its run around.
-
-    The runs' next places meet in a tournament, whose node i is the better of nodes 2i and 2i + 1.
-    """
-    cursor, winners = room.integers[: len(runs.cell)], room.integers[len(runs.cell) :]
-    keys, origin, leaves = room.reals, nearest_zero(runs), 1
-    while leaves < len(runs.cell):
-        leaves *= 2
-    for r in range(leaves):
-        keys[leaves + r], winners[leaves + r] = -np.inf, 0
-        if r < len(runs.cell):
-            turned = prices.slope[runs.cell[r]] > prices.weight
-            cursor[r] = runs.edges[r + 1] - 1 if turned else runs.edges[r]
-            keys[leaves + r] = _key(runs, prices, origin, r, cursor[r])
-            winners[leaves + r] = r
-    for node in range(leaves - 1, 0, -1):
-        child = unsigned(2 * node + (keys[2 * node + 1] > keys[2 * node]))
-        keys[node], winners[node] = keys[child], winners[child]
-    winner = winners[1]
-    for j in range(len(ranking)):
-        own = unsigned(winner)
-        ranking[j] = place = cursor[own]
-        turned = prices.slope[unsigned(runs.cell[own])] > prices.weight
-        cursor[own] = after = place + 1 - 2 * turned
-        more = (runs.edges[own] <= after) & (after < runs.edges[own + 1])
-        key = _key(runs, prices, origin, own, after * more) if more else -np.inf
-        node = unsigned(leaves + own)
-        while node > 1:  # an index for a branch, as none could foresee it
-            keys[node], winners[node] = key, winner
-            rival = keys[node ^ 1]
-            winner = winners[node ^ unsigned(rival > key)]
-            key, node = rival if rival > key else key, unsigned(node >> 1)
-
-
-@step
-def _key(runs: Runs, prices: Prices, origin: float, r: int, place: int) -> float:
-    cell, score = unsigned(runs.cell[r]), runs.scores[unsigned(place)]
-    return prices.weight * (score - origin) - prices.slope[cell] * score - prices.offset[cell]
