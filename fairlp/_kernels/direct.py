@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from fairlp._kernels import pair, transport
-from fairlp._kernels.found import RESULT, Array
+from fairlp._kernels.arrays import Array
+from fairlp._kernels.found import PAIR, RESULT, TRANSPORT, quickest
 from fairlp._kernels.jit import kernel
 from fairlp._kernels.kinds import COUNT
 from fairlp._kernels.labels import encode_integers
@@ -34,9 +35,9 @@ def solve(scores: Array, labels: Array, v: Array, ratio: float, gain: int, merit
     results = np.zeros(1, RESULT)
     found = offsets[2:], weights, rankings, blocks, results, np.zeros((1, count))
     done, used, pending = 0, 0, True
-    if 0 < count <= 2 and (gain == COUNT or merit != COUNT):
+    if count and quickest(count, ratio, gain, merit, k) == PAIR:
         done, used, pending = pair.solve(task, found, 0)
-    elif count and ratio == 1 and gain == COUNT and k <= 32:
+    elif count and quickest(count, ratio, gain, merit, k) == TRANSPORT:
         done, used, pending = transport.solve(task, found, 0)
     solved, own = done == 1 and not pending, results[0]
     return solved, own.utility, own.greedy, own.gap, weights[:used], rankings[:used], blocks

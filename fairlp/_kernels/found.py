@@ -4,8 +4,12 @@ from typing import NamedTuple
 
 from fairlp._kernels.arrays import Array, record
 from fairlp._kernels.jit import step
+from fairlp._kernels.kinds import COUNT, SCORE
 
 RUNAWAY = 3  # an outcome beside those in `kinds`: a search for a lawful ranking passed its limit
+
+SIMPLEX, PAIR, TRANSPORT = range(3)
+TRANSPORT_SLOTS = 32  # its time grows as their cube
 
 
 # `choice` says that ties might allow a higher ratio at no cost; `closest` is left to Python. `loss`
@@ -38,6 +42,14 @@ class Found(NamedTuple):
     blocks: Array
     results: Array
     multipliers: Array
+
+
+@step
+def quickest(groups: int, ratio: float, gain: int, merit: int, k: int) -> int:
+    """Which kernel to give a `Task`."""
+    if groups <= 2 and (gain == COUNT or merit == SCORE):
+        return PAIR
+    return TRANSPORT if ratio == 1 and gain == COUNT and k <= TRANSPORT_SLOTS else SIMPLEX
 
 
 @step

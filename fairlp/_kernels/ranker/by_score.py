@@ -6,9 +6,9 @@ import numpy as np
 
 from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import kernel, step
-from fairlp._kernels.ranker.law import BEGIN, BOUND, END, LEAST, MOST, RUNAWAY, UNCAPPED, UNLAWFUL
-from fairlp._kernels.ranker.lawful import lawful_ranking
-from fairlp._kernels.ranker.state import Ranker, Rules, law_of, new_ranker
+from fairlp._kernels.ranker.closest import Trial, longest, weaken
+from fairlp._kernels.ranker.law import RUNAWAY, UNLAWFUL
+from fairlp._kernels.ranker.state import Rules, law_of, new_ranker
 
 
 @kernel
@@ -17,60 +17,34 @@ def rankings(
     starts: Array,
     v: Array,
     rules: Rules,
+    lapses: Array,
     some: tuple[int, int],
-    shown: Array,
-    lengths: Array,
+    out: Any,
 ) -> int:
-    """For `some` lists, write the best of the longest lawful rankings where the scores start.
+    """For `some` lists, write a `Rulebook`'s `best`, `filled` and `blamed`, which are `out`.
 
-    A length may be `UNLAWFUL`. Returns how many lists fall short of their slots, or `RUNAWAY`.
+    A list that has no lawful ranking gets its closest law, if `lapses` is given for `weaken`.
+    Returns how many lists fall short of their slots, or `RUNAWAY`.
     """
-    longest, short = 0, 0
+    (best, filled, blamed), most, short = out, 0, 0
     for at in range(some[0], some[1]):
-        longest = max(longest, starts[at + 1] - starts[at])
-    ranker, bonus = new_ranker(v, v, 0.0, longest, rules), np.zeros(longest)
+        most = max(most, starts[at + 1] - starts[at])
+    ranker, zeros = new_ranker(v, v, 0.0, most, rules), np.zeros(most)
     ranking = np.empty(len(v), np.int64)
     for at in range(some[0], some[1]):
         u, codes = scores[starts[at] : starts[at + 1]], rules.codes[starts[at] : starts[at + 1]]
-        lengths[at] = _longest(ranker, law_of(ranker, at), u, bonus, codes, ranking)
-        if lengths[at] == RUNAWAY:
+        trial = Trial(ranker, law_of(ranker, at), u, zeros, codes, ranking[: len(u)])
+        filled[at] = longest(trial)
+        if filled[at] == UNLAWFUL and len(lapses):
+            rule = weaken(trial, trial.law.copy(), lapses)
+            blamed[at] = min(rule, blamed[at]) if blamed[at] >= 0 else rule
+            filled[at] = RUNAWAY if rule == RUNAWAY else longest(trial)
+        if filled[at] == RUNAWAY:
             return RUNAWAY
         for j in range(len(u)):
-            shown[starts[at] + j] = ranking[j] if j < lengths[at] else -1
-        short += lengths[at] < min(len(u), len(v))
+            best[starts[at] + j] = ranking[j] if j < filled[at] else -1
+        short += filled[at] < len(trial.ranking)
     return short
-
-
-@step
-def _longest(
-    ranker: Ranker, law: Array, u: Array, bonus: Array, codes: Array, ranking: Array
-) -> int:
-    for i in range(len(u)):
-        ranker.keys[i] = u[i]
-    k, shortest, capped = min(len(u), len(ranking)), 0, False
-    for row in range(1, len(law)):
-        shortest = max(shortest, law[row, BEGIN] + law[row, LEAST] if law[row, LEAST] else 0)
-        capped |= law[row, MOST] < UNCAPPED and law[row, BOUND] == row
-    length = k
-    while length >= (shortest if capped else k):
-        found = lawful_ranking(ranker, law, u, bonus, codes, ranking[:length])
-        if found in (length, RUNAWAY):
-            return found
-        length = min(found, _room(law, codes, k, ranker.counts))
-    return UNLAWFUL
-
-
-@step
-def _room(law: Array, codes: Array, k: int, counts: Array) -> int:
-    """No ranking is longer than this: charge each candidate to the last cap in its chain."""
-    room = 0
-    for row in range(len(law)):
-        counts[row] = 0
-    for code in codes:
-        bound = law[code, BOUND]
-        counts[bound] += 1
-        room += law[bound, BEGIN] > 0 or law[bound, END] < k or counts[bound] <= law[bound, MOST]
-    return room
 
 
 @kernel

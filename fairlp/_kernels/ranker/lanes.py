@@ -11,15 +11,25 @@ import numpy as np
 from fairlp._kernels.arrays import Array, record, unsigned
 from fairlp._kernels.jit import routine, step
 from fairlp._kernels.ranker.greedy import ANY, greedy_pass
-from fairlp._kernels.ranker.law import BEGIN, END, LANE, LEAST, MERGED, MOST, OUTLYING, ROLE
+from fairlp._kernels.ranker.law import (
+    BEGIN,
+    END,
+    LANE,
+    LEAST,
+    MERGED,
+    MOST,
+    OUTLYING,
+    ROLE,
+    UNCAPPED,
+)
 from fairlp._kernels.ranker.state import Ranker
 
 MAX_STATES = 2**24
 MAX_SCALES = 8
 
-# A lane has `depth` places, and owes the head the first `due`. It has given it `taken`, each of
-# which adds `stride` to the number of the state.
-QUEUE = record("", "depth due taken stride", "")
+# A lane has `depth` places that the head might take. It owes it the first `due`, and has `pins` in
+# it. It has given it `taken`, each of which adds `stride` to the number of the state.
+QUEUE = record("", "depth due pins taken stride", "")
 # A lane's place may fill the slots from `begin` up to `end`.
 ENTRY = record("", "place begin end", "key")
 # A slot is `pinned` to a lane, or to ANY, and keys count from its `reference`. The greedy pass
@@ -33,7 +43,7 @@ class Merge(NamedTuple):
     v: Array
     head: int
     lanes: Array
-    entries: Array  # (lanes, 1 + head): each lane's from 1, after one that fits no slot
+    entries: Array  # (lanes, 1 + k): each lane's from 1, after one that fits no slot
     slots: Array
 
 
@@ -47,36 +57,59 @@ def merge_lanes(ranker: Ranker, law: Array, keys: Array, codes: Array, ranking: 
     for row in range(len(law)):
         if law[row, ROLE] == MERGED:
             count, head = max(count, law[row, LANE] + 1), max(head, min(law[row, END], k))
-    entries = np.empty((count, head + 1), ENTRY)
+    entries = np.empty((count, k + 1), ENTRY)
     merge = Merge(ranker.v, head, np.empty(count, QUEUE), entries, np.empty(k, SLOT))
-    states = _fill(ranker, law, keys, codes, merge, ranking)
+    _read_slots(law, keys, codes, merge, ranking)
+    states = _fill_lanes(ranker, law, keys, codes, merge)
     if states <= min(20.0 * k * k * k + 256, MAX_STATES):  # with more, the search is quicker
         _windows(law, merge)
         _solve(merge, keys, np.empty(int(states)), ranking)
 
 
 @step
-def _fill(
-    ranker: Ranker, law: Array, keys: Array, codes: Array, merge: Merge, ranking: Array
-) -> float:
-    """Write the slots and the lanes, with no bounds as yet. Returns the number of states."""
+def _read_slots(law: Array, keys: Array, codes: Array, merge: Merge, ranking: Array) -> None:
+    """Deal the greedy pass's `ranking` into the lanes, and find how deep each may need to be.
+
+    Unless a cap holds others back, a place that neither that ranking nor a floor puts in the head
+    gets there only by a pin.
+    """
     for lane in merge.lanes:
-        lane.due = lane.taken = lane.depth = 0
+        lane.depth = lane.due = lane.pins = lane.taken = 0
     for j in range(len(ranking)):
         slot, place = merge.slots[j], unsigned(ranking[j])
         slot.pinned, slot.place, slot.key = ANY, place, keys[place]
-        slot.lane = law[unsigned(codes[place]), LANE]
-        lane = merge.lanes[unsigned(slot.lane)]
-        slot.depth = lane.depth = lane.depth + 1
-    states, places = 1.0, ranker.places[: merge.head]
+        slot.lane = own = unsigned(law[unsigned(codes[place]), LANE])
+        lane = merge.lanes[own]
+        slot.depth = lane.taken = lane.taken + 1
+        lane.depth += j < merge.head
+        merge.entries[own, unsigned(lane.taken)].place = place
+    capped = False
+    for row in range(1, len(law)):
+        if law[row, ROLE] == MERGED:
+            lane, capped = merge.lanes[law[row, LANE]], capped | (law[row, MOST] < UNCAPPED)
+            if law[row, BEGIN] == 0:
+                lane.due = max(lane.due, law[row, LEAST])
+            elif law[row, LEAST] and law[row, BEGIN] + 1 == law[row, END] <= merge.head:
+                merge.slots[law[row, BEGIN]].pinned, lane.pins = law[row, LANE], lane.pins + 1
+    for lane in merge.lanes:
+        needed = merge.head if capped else max(lane.depth, lane.due) + lane.pins
+        lane.depth = min(needed, merge.head)
+
+
+@step
+def _fill_lanes(ranker: Ranker, law: Array, keys: Array, codes: Array, merge: Merge) -> float:
+    """Fetch the places that the lanes still lack. Returns the number of states."""
+    states = 1.0
     for own in range(len(merge.lanes)):
         lane, entries = merge.lanes[own], merge.entries[own]
-        lane.depth = greedy_pass(ranker, law, keys, codes, own, 0, places)
-        entries[0].begin, entries[0].end, entries[0].key = 0, 0, 0.0
-        for i in range(lane.depth):
-            entry = entries[i + 1]
-            entry.place, entry.key = places[i], keys[unsigned(places[i])]
-            entry.begin, entry.end = 0, merge.head
+        if lane.taken < lane.depth:
+            lane.depth = greedy_pass(ranker, law, keys, codes, own, 0, ranker.places[: lane.depth])
+            for i in range(lane.depth):
+                entries[i + 1].place = ranker.places[i]
+        entries[0].begin = entries[0].end = lane.taken = 0
+        for i in range(1, lane.depth + 1):
+            entry = entries[unsigned(i)]
+            entry.key, entry.begin, entry.end = keys[unsigned(entry.place)], 0, merge.head
         lane.stride, states = int(states), min(states * (lane.depth + 1), 2 * MAX_STATES)
     return states
 
@@ -85,17 +118,12 @@ def _fill(
 def _windows(law: Array, merge: Merge) -> None:
     """A floor gives a lane's first places a deadline, and a cap holds back its later ones."""
     for row in range(1, len(law)):
-        if law[row, ROLE] == MERGED:
-            own, end = law[row, LANE], min(law[row, END], merge.head)
-            lane, entries = merge.lanes[own], merge.entries[own]
-            if law[row, BEGIN] == 0:
-                lane.due = max(lane.due, law[row, LEAST])
-                for i in range(1, 1 + min(law[row, LEAST], lane.depth)):
-                    entries[i].end = min(entries[i].end, end)
-                for i in range(1 + law[row, MOST], 1 + lane.depth):
-                    entries[i].begin = max(entries[i].begin, end)
-            elif law[row, LEAST] and law[row, BEGIN] + 1 == end:
-                merge.slots[end - 1].pinned = own
+        if law[row, ROLE] == MERGED and law[row, BEGIN] == 0:
+            depth, entries = merge.lanes[law[row, LANE]].depth, merge.entries[law[row, LANE]]
+            for i in range(1, 1 + min(law[row, LEAST], depth)):
+                entries[i].end = min(entries[i].end, law[row, END])
+            for i in range(1 + law[row, MOST], 1 + depth):
+                entries[i].begin = max(entries[i].begin, law[row, END])
 
 
 @step

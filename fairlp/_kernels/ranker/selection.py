@@ -5,7 +5,8 @@ import numpy as np
 from fairlp._kernels.arrays import Array, unsigned
 from fairlp._kernels.jit import step
 
-FEW = 128  # up to here, counting each key's betters is faster than a heap, as it never branches
+FEW = 64  # up to here it is quickest to count each key's betters, as that never branches
+RUN = 6  # a quicksort leaves this many to insertion
 
 
 @step
@@ -15,26 +16,23 @@ def top(keys: Array, places: Array, near: Array, origin: Array) -> None:
     `near` (floats) and `origin` (integers) are scratch, and longer than `keys`.
     """
     n, k = len(keys), len(places)
-    if n <= FEW // 2 and _sort_distinct(keys, origin):
+    if n <= FEW and _sort_distinct(keys, origin):
         for j in range(k):
             places[j] = origin[j]
         return
     lanes = 2 * k + 4 & -8 if k > 5 else 8
-    floor = floor_of(keys, k, near[:lanes]) if lanes <= min(n // 2, FEW) else -np.inf
+    screened = 2 * lanes <= n and lanes * lanes <= max(n, 4 * FEW * FEW)
+    floor = _floor(keys, k, near[:lanes]) if screened else -np.inf
     found = 0
     for i in range(n):  # without a branch, as few keys pass and none can foresee which
         near[unsigned(found)], origin[unsigned(found)] = keys[i], i
         found += not keys[i] < floor
     order = origin[found:]
     distinct = found <= min(n // 2, FEW) and _sort_distinct(near[:found], order)
+    if not distinct:
+        _quicksort(near[:found], origin, places)
     for j in range(k):
-        places[j] = order[j] if distinct else j
-    if found <= FEW and not distinct:
-        _count(near[:found], places)
-    elif found > FEW and k:
-        _heap(near[:found], places)
-    for j in range(k):
-        places[j] = origin[unsigned(places[j])]
+        places[j] = origin[unsigned(order[j] if distinct else j)]
 
 
 @step
@@ -53,7 +51,7 @@ def _sort_distinct(keys: Array, order: Array) -> bool:
 
 
 @step
-def floor_of(keys: Array, k: int, lanes: Array) -> float:
+def _floor(keys: Array, k: int, lanes: Array) -> float:
     """A value that k of `keys` reach, and few more: deal them into `lanes`, and rank the peaks."""
     for j in range(len(lanes)):
         lanes[j] = keys[j]
@@ -71,41 +69,43 @@ def floor_of(keys: Array, k: int, lanes: Array) -> float:
 
 
 @step
-def _count(keys: Array, places: Array) -> None:
-    for i in range(len(keys)):
-        betters = 0
-        for j in range(len(keys)):
-            betters += (keys[j] > keys[i]) | ((keys[j] == keys[i]) & (j < i))
-        if betters < len(places):
-            places[betters] = i
+def _quicksort(keys: Array, origin: Array, ends: Array) -> None:
+    """Bring the best ``len(ends)`` keys to the front in order, each with its `origin`.
+
+    A part that is still to be sorted and begins at i ends at ``ends[i]``.
+    """
+    begin, end = 0, len(keys)
+    while begin < len(ends):
+        while end - begin > RUN:
+            pivot = _partition(keys, origin, begin, end)
+            if pivot + 1 < len(ends):
+                ends[pivot + 1] = end
+            end = pivot
+        for i in range(begin + 1, end):
+            key, place, at = keys[i], origin[i], i
+            while at > begin and _precedes(key, place, keys[at - 1], origin[at - 1]):
+                keys[at], origin[at], at = keys[at - 1], origin[at - 1], at - 1
+            keys[at], origin[at] = key, place
+        begin = end + 1
+        end = ends[begin] if begin < len(ends) else end
 
 
 @step
-def _heap(keys: Array, heap: Array) -> None:
-    """Keep the best so far in `heap`, worst on top; popping them all then leaves them in order."""
-    n, k = len(keys), len(heap)
-    for at in range(k // 2 - 1, -1, -1):
-        _sink(keys, heap, k, at, heap[at])
-    for i in range(k, n):
-        if keys[i] > keys[unsigned(heap[0])]:
-            _sink(keys, heap, k, 0, i)
-    for size in range(k - 1, 0, -1):
-        last, heap[size] = heap[size], heap[0]
-        _sink(keys, heap, size, 0, last)
+def _partition(keys: Array, origin: Array, begin: int, end: int) -> int:
+    """Lomuto's, without a branch, around a key that no usual order makes a bad choice."""
+    chosen, last = begin + ((begin + end) * 40503 & 65535) * (end - begin) // 65536, end - 1
+    key, place, split = keys[chosen], origin[chosen], begin
+    keys[chosen], origin[chosen] = keys[last], origin[last]
+    for i in range(unsigned(begin), unsigned(last)):
+        other, own, at = keys[i], origin[i], unsigned(split)
+        keys[i], origin[i] = keys[at], origin[at]
+        keys[at], origin[at] = other, own
+        split += _precedes(other, own, key, place)
+    keys[last], origin[last] = keys[split], origin[split]
+    keys[split], origin[split] = key, place
+    return split
 
 
 @step
-def _sink(keys: Array, heap: Array, size: int, at: int, place: int) -> None:
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        child += _is_worse(keys, heap[min(child + 1, size - 1)], heap[child])
-        if not _is_worse(keys, heap[child], place):
-            break
-        heap[at], at = heap[child], child
-    heap[at] = place
-
-
-@step
-def _is_worse(keys: Array, one: int, other: int) -> bool:
-    key, rival = keys[unsigned(one)], keys[unsigned(other)]
-    return (key < rival) | ((key == rival) & (one > other))
+def _precedes(key: float, place: int, other_key: float, other_place: int) -> bool:
+    return (key > other_key) | ((key == other_key) & (place < other_place))

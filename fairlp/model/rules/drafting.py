@@ -12,7 +12,6 @@ from fairlp.model.attribute import Attribute
 from fairlp.model.groups import Groups
 from fairlp.model.lists import Lists
 from fairlp.model.rules.checks import check_rules
-from fairlp.model.rules.closest import closest
 from fairlp.model.rules.rule import Rule
 from fairlp.model.rules.rulebook import Rulebook
 
@@ -29,15 +28,14 @@ def compile_rules(rules: Sequence[Rule], lists: Lists, groups: Groups) -> Rulebo
     attributes = [groups.attribute(rule.on, rule.missing) for rule in rules]
     draft, absent = _draft(rules, attributes, lists)
     book = _write(rules, draft, absent, lists, _NONE)
-    if not book.rank(lists):
-        return book
-    if any(rule.lapses for rule in rules):
+    lapses = any(rule.lapses for rule in rules)
+    if book.rank(lists, weaken=not lapses) and lapses:
         # A prefix past the end of a list asks nothing of it, but only caps may end it early.
         book.arrays.laws[:, law.LEAST] = 0
         book.rank(lists)
         book = _write(rules, draft, absent, lists, book.filled)
-        book.rank(lists)
-    return closest(book, lists)
+        book.rank(lists, weaken=True)
+    return book
 
 
 def _write(

@@ -14,6 +14,8 @@ from fairlp.threads import chunks, in_threads
 
 CHUNK = 2**15  # candidates; few, as Ctrl-C must wait for a search in each list
 
+_AS_GIVEN = np.zeros(0, bool)
+
 
 class Rulebook(NamedTuple):
     """Which rankings of each list are lawful. A list that cannot obey has its closest rules.
@@ -27,6 +29,7 @@ class Rulebook(NamedTuple):
     best: np.ndarray  # int32: where a list's scores start, its best lawful ranking, and then -1
     blamed: np.ndarray  # one a list: the first rule that it cannot obey, or -1
     absent: tuple[Rule, ...]  # the rules whose group no candidate is in
+    keys: np.ndarray | None = None  # what errors call each list, if not its position
 
     @property
     def codes(self) -> np.ndarray:
@@ -49,17 +52,20 @@ class Rulebook(NamedTuple):
             laws = laws[rows]
         arrays = self.arrays._replace(codes=self.codes[items], first=first, laws=laws)
         filled, blamed = self.filled[which], self.blamed[which]
-        return Rulebook(self.rules, arrays, filled, self.best[items], blamed, self.absent)
+        keys = None if self.keys is None else self.keys[which]
+        return Rulebook(self.rules, arrays, filled, self.best[items], blamed, self.absent, keys)
 
-    def rank(self, lists: Lists) -> int:
-        """Write `best` and `filled` for the laws as they stand, and count the lists that are short.
+    def rank(self, lists: Lists, weaken: bool = False) -> int:
+        """Write `best` and `filled`, and count the lists that are short.
 
-        Where no ranking obeys, `filled` is `UNLAWFUL`.
+        Where no ranking obeys, `filled` is `UNLAWFUL`; or else `weaken` that list's law, in place.
         """
-        given = lists.scores, lists.starts, lists.slots.position_weights, self.arrays
+        lapses = np.array([rule.lapses for rule in self.rules], bool) if weaken else _AS_GIVEN
+        given = lists.scores, lists.starts, lists.slots.position_weights, self.arrays, lapses
+        out = self.best, self.filled, self.blamed
 
         def work(some: slice) -> int:
-            short = by_score.rankings(*given, (some.start, some.stop), self.best, self.filled)
+            short = by_score.rankings(*given, (some.start, some.stop), out)
             if short == RUNAWAY:
                 raise self.runaway(some.start + int((self.filled[some] == RUNAWAY).argmax()))
             return short
@@ -88,4 +94,4 @@ class Rulebook(NamedTuple):
             f"the search for the best ranking under {list(self.rules)} passed its limit of "
             f"{MAX_SEARCH:,} steps. Use fewer slots or candidates, or fewer "
             "rules on groups that cross or overlap."
-        ).about(at)
+        ).about(at if self.keys is None else self.keys[at])

@@ -1,13 +1,13 @@
 """One linear program a list, handed to the kernels."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
 
 from fairlp import _kernels
-from fairlp._kernels.found import RESULT, RUNAWAY
+from fairlp._kernels.found import PAIR, RESULT, RUNAWAY, TRANSPORT, quickest
 from fairlp._kernels.kinds import COUNT, LOSS, RATIO, SCORE, SOLVED
 from fairlp.errors import SolverError
 from fairlp.model.problem import Problem
@@ -15,7 +15,6 @@ from fairlp.results.mixture import Mixture
 from fairlp.solvers.exact.answer import Answer, on_lists
 
 CHUNK = 200_000  # candidates of the plainest kind: enough to hide Python's overhead
-TRANSPORT_SLOTS = 32  # its time grows as their cube
 
 _ALL_SLOTS = np.empty(0, np.int64)
 
@@ -35,9 +34,10 @@ def optimise(problem: Problem) -> Answer:
     ):
         return by_simplex(problem)
     task = lists.scores, lists.starts, codes, len(labels), ratio, gain, merit, v
-    if len(labels) <= 2 and (gain == COUNT or merit == SCORE):
+    kernel = quickest(len(labels), ratio, gain, merit, len(v))
+    if kernel == PAIR:
         answer = _run(_kernels.pair.solve, task, problem, len(labels), 0)
-    elif ratio == 1 and gain == COUNT and len(v) <= TRANSPORT_SLOTS:
+    elif kernel == TRANSPORT:
         answer = _run(_kernels.transport.solve, task, problem, len(labels), 2 * len(v))
     else:
         return by_simplex(problem)
@@ -69,15 +69,24 @@ def by_simplex(
     call = _kernels.simplex.solve, task, problem, limits.shape[1], 0
     if len(lists.scores) * _effort(problem, limits.shape[1]) < 10 * CHUNK:
         answer = _run(*call)
-    else:  # only Python sees Ctrl-C, so wait there for a kernel that runs until `halt` is set
-        with ThreadPoolExecutor(1) as pool:
-            try:
-                answer = pool.submit(_run, *call).result()
-            finally:
-                halt[0] = 1
+    else:
+        answer = _interruptibly(call, halt)
     if rules and answer.pending and (lost := answer.results["outcome"] == RUNAWAY).any():
         raise rules.runaway(int(lost.argmax()))
     return answer
+
+
+def _interruptibly(call: tuple[Any, ...], halt: np.ndarray) -> Answer:
+    """Only Python sees Ctrl-C, so wait there for a kernel that runs until `halt` is set."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        running = pool.submit(_run, *call)
+        while not wait([running], 0.1).done:  # a signal need not end an endless wait
+            pass
+        return running.result()
+    finally:
+        halt[0] = 1
+        pool.shutdown(wait=False)
 
 
 def by_feasible_simplex(
