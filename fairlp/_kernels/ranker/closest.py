@@ -78,15 +78,26 @@ def weaken(trial: Trial, asked: Array, lapses: Array) -> int:
         _loosen_all(law, asked, rule, k + 1, k)
         first = min(first, rule)
         for row in range(1, len(law)):
-            low, high = 0, (k + 1) * (law[row, BOUND] == row and law[row, RULE] == rule)
-            while low < high:  # most need not yield, so try that first
-                steps = (low + high) // 2 if low else 0
-                _loosen(law[row], asked[row], lapses[rule], steps, k)
-                if (length := longest(trial)) == RUNAWAY:
-                    return RUNAWAY
-                low, high = (steps + 1, high) if length == UNLAWFUL else (low, steps)
-                _loosen(law[row], asked[row], lapses[rule], high, k)
+            own = law[row, BOUND] == row and law[row, RULE] == rule
+            if own and not _restore(trial, law[row], asked[row], lapses[rule]):
+                return RUNAWAY
     return first
+
+
+@step
+def _restore(trial: Trial, bound: Array, asked: Array, lapses: bool) -> bool:
+    """Put a lifted `bound` back as far as it holds, by bisection. False if a search ran away."""
+    k = len(trial.ranking)
+    fails, holds, steps = -1, k + 1, 0  # most need not yield, so try that first
+    while holds - fails > 1:
+        _loosen(bound, asked, lapses, steps, k)
+        length = longest(trial)
+        if length == RUNAWAY:
+            return False
+        fails, holds = (steps, holds) if length == UNLAWFUL else (fails, steps)
+        steps = (fails + holds) // 2
+    _loosen(bound, asked, lapses, holds, k)
+    return True
 
 
 @step

@@ -48,10 +48,10 @@ class Merge(NamedTuple):
 
 
 @routine
-def merge_lanes(ranker: Ranker, law: Array, keys: Array, codes: Array, ranking: Array) -> None:
-    """Turn the greedy pass's `ranking` into the best under the MERGED bounds too, if that is quick.
+def merge_lanes(ranker: Ranker, law: Array, keys: Array, codes: Array, ranking: Array) -> bool:
+    """Turn the greedy pass's `ranking` into the best under the MERGED bounds too.
 
-    It stays as it is where they cannot hold.
+    False if they cannot hold, or a search would be quicker.
     """
     k, count, head = len(ranking), 1, 0
     for row in range(len(law)):
@@ -59,19 +59,21 @@ def merge_lanes(ranker: Ranker, law: Array, keys: Array, codes: Array, ranking: 
             count, head = max(count, law[row, LANE] + 1), max(head, min(law[row, END], k))
     entries = np.empty((count, k + 1), ENTRY)
     merge = Merge(ranker.v, head, np.empty(count, QUEUE), entries, np.empty(k, SLOT))
-    _read_slots(law, keys, codes, merge, ranking)
+    only_floors = _read_slots(law, keys, codes, merge, ranking)
     states = _fill_lanes(ranker, law, keys, codes, merge)
-    if states <= min(20.0 * k * k * k + 256, MAX_STATES):  # with more, the search is quicker
-        _windows(law, merge)
-        _solve(merge, keys, np.empty(int(states)), ranking)
+    _windows(law, merge)
+    if only_floors:
+        return _by_deadlines(merge, ranking)
+    quick = states <= min(20.0 * k * k * k + 256, MAX_STATES)
+    return quick and _by_states(merge, keys, np.empty(int(states)), ranking)
 
 
 @step
-def _read_slots(law: Array, keys: Array, codes: Array, merge: Merge, ranking: Array) -> None:
+def _read_slots(law: Array, keys: Array, codes: Array, merge: Merge, ranking: Array) -> bool:
     """Deal the greedy pass's `ranking` into the lanes, and find how deep each may need to be.
 
     Unless a cap holds others back, a place that neither that ranking nor a floor puts in the head
-    gets there only by a pin.
+    gets there only by a pin. Returns whether there are only floors.
     """
     for lane in merge.lanes:
         lane.depth = lane.due = lane.pins = lane.taken = 0
@@ -91,9 +93,11 @@ def _read_slots(law: Array, keys: Array, codes: Array, merge: Merge, ranking: Ar
                 lane.due = max(lane.due, law[row, LEAST])
             elif law[row, LEAST] and law[row, BEGIN] + 1 == law[row, END] <= merge.head:
                 merge.slots[law[row, BEGIN]].pinned, lane.pins = law[row, LANE], lane.pins + 1
+    pinned = False
     for lane in merge.lanes:
         needed = merge.head if capped else max(lane.depth, lane.due) + lane.pins
-        lane.depth = min(needed, merge.head)
+        lane.depth, pinned = min(needed, merge.head), pinned | (lane.pins > 0)
+    return not (capped | pinned)
 
 
 @step
@@ -127,7 +131,30 @@ def _windows(law: Array, merge: Merge) -> None:
 
 
 @step
-def _solve(merge: Merge, keys: Array, values: Array, ranking: Array) -> None:
+def _by_deadlines(merge: Merge, ranking: Array) -> bool:
+    """Smith's rule: from the last slot back, each takes the worst place that may come so late."""
+    total = 0
+    for lane in merge.lanes:
+        lane.taken, total = lane.depth, total + lane.depth
+    for j in range(total - 1, -1, -1):
+        if j == merge.head - 1:
+            _write_tail(merge, ranking)
+        worst, last = np.inf, -1
+        for own in range(len(merge.lanes)):
+            lane = merge.lanes[own]
+            entry = merge.entries[own, unsigned(lane.taken)]
+            chosen = ((lane.taken > lane.due) | (j < entry.end)) & (entry.key < worst)
+            worst, last = entry.key if chosen else worst, own if chosen else last
+        if last < 0:
+            return False
+        lane = merge.lanes[unsigned(last)]
+        ranking[min(j, merge.head - 1)] = merge.entries[unsigned(last), unsigned(lane.taken)].place
+        lane.taken -= 1
+    return True
+
+
+@step
+def _by_states(merge: Merge, keys: Array, values: Array, ranking: Array) -> bool:
     """Count from the keys in `ranking`, so that an outlier that stays put blurs no others.
 
     If one moves, count from the new ranking, and solve again.
@@ -137,14 +164,15 @@ def _solve(merge: Merge, keys: Array, values: Array, ranking: Array) -> None:
             merge.slots[j].reference = keys[unsigned(ranking[j])]
         state = _best_head(merge, values)
         if state < 0:
-            return
+            return False
         _trace(merge, values, state, ranking)
         moved, least = 0.0, np.inf
         for j in range(len(ranking)):
             key, reference = keys[unsigned(ranking[j])], merge.slots[j].reference
             moved, least = max(moved, abs(key - reference)), min(least, abs(key) or np.inf)
         if moved <= OUTLYING * least:
-            return
+            break
+    return True
 
 
 @step
@@ -204,14 +232,19 @@ def _tail(merge: Merge) -> float:
 
 
 @step
-def _trace(merge: Merge, values: Array, state: int, ranking: Array) -> None:
-    """Write the ranking whose head ends in `state`. Leaves every lane's `taken` at 0."""
-    for lane in merge.lanes:
-        lane.taken = state // lane.stride % (lane.depth + 1)
+def _write_tail(merge: Merge, ranking: Array) -> None:
     j = merge.head
     for offered in merge.slots:
         if j < len(ranking) and offered.depth > merge.lanes[offered.lane].taken:
             ranking[j], j = offered.place, j + 1
+
+
+@step
+def _trace(merge: Merge, values: Array, state: int, ranking: Array) -> None:
+    """Write the ranking whose head ends in `state`. Leaves every lane's `taken` at 0."""
+    for lane in merge.lanes:
+        lane.taken = state // lane.stride % (lane.depth + 1)
+    _write_tail(merge, ranking)
     for j in range(merge.head - 1, -1, -1):
         best, last = -np.inf, 0
         for own in range(len(merge.lanes)):

@@ -31,8 +31,8 @@ def lawful_ranking(
             return filled
     if obeys(law, codes, ranking, ranker.counts):
         return k
-    if ranker.falling and not ranker.separate and law[0, ROLE] == MERGED:
-        merge_lanes(ranker, law, keys, codes, ranking)
-        if obeys(law, codes, ranking, ranker.counts):
-            return k
+    merges = ranker.falling and not ranker.separate and law[0, ROLE] == MERGED
+    merged = merges and merge_lanes(ranker, law, keys, codes, ranking)
+    if merged and obeys(law, codes, ranking, ranker.counts):
+        return k
     return search(ranker, law, worth, bonus, codes, ranking)
