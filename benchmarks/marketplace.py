@@ -1,7 +1,7 @@
 """The people-you-may-know experiment at full size, on a synthetic graph and on Deezer's.
 
-The suite runs three seeds of one setting, for the time a request. As a script, this runs every
-setting with ten seeds on both graphs, and prints the figures in docs/experiments/marketplace.md.
+The suite runs three seeds, for the time a request. As a script, this runs ten on both graphs, and
+prints the figures in docs/experiments/marketplace.md.
 """
 
 import networkx as nx
@@ -20,9 +20,10 @@ def deezer_graph() -> nx.Graph:
 
 
 def full() -> None:
-    print(fl.simulate.marketplace(seeds=10, rng=0), end="\n\n", flush=True)
+    options = {"settings": [(10, 50)], "seeds": 10, "rng": 0}
+    print(fl.simulate.marketplace(**options), end="\n\n", flush=True)
     if (DATA / "deezer_social").exists():
-        print(fl.simulate.marketplace(deezer_graph(), seeds=10, rng=0))
+        print(fl.simulate.marketplace(deezer_graph(), **options))
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """`OnlineRanker` and the ledger's constraints: speed, memory, fairness and utility."""
 
+from collections import deque
 from itertools import cycle
 
 import numpy as np
@@ -85,6 +86,21 @@ def movies() -> None:
     )
     work = "`OnlineRanker.rank`, parity by era and at most 3 a genre"
     report(work, f"{duration(ruled)}, {ruled / free:.1f}× the time without the rule")
+
+
+def late_records(delay: int = 100, passes: int = 4) -> None:
+    scores, eras = _movies("era")
+    best = fl.solve_batch(scores, eras, k=10, scope="pooled").utility.mean()
+    ranker, waiting = fl.OnlineRanker(k=10, rng=0), deque()
+    for request in list(zip(scores, eras, strict=True)) * passes:
+        waiting.append((ranker.rank(*request, record=False), *request))
+        if len(waiting) > delay:
+            ranker.record(*waiting.popleft())
+    audit = ranker.audit()
+    report(
+        f"`OnlineRanker`, parity by era, {passes} passes, each record {delay} requests late",
+        f"ratio {audit.ratio:.4f}, {audit.utility / best:.2%} of the best in hindsight",
+    )
 
 
 def films(passes: int = 10) -> None:
@@ -193,6 +209,7 @@ def main() -> None:
     memory()
     if (DATA / "movies").exists():
         movies()
+        late_records()
         films()
     hard_scores()
     multi_session()

@@ -100,7 +100,7 @@ def label_to_json(label: Hashable) -> Any:
                 return {name: value}
     raise InputError(
         f"cannot store the label {label!r}: stored labels are text, bytes, numbers, booleans, "
-        "dates, times, durations, UUIDs, enums, or tuples of these"
+        "dates, times, durations, UUIDs, enums, or tuples of these. Turn it into text."
     )
 
 

@@ -142,9 +142,12 @@ def test_another_spelling_is_refused_until_the_first_is_forgotten(old, new):
 def test_a_misspelt_key_is_refused_and_other_labels_are_free():
     ranker = fl.OnlineRanker(fl.ExposureShare({"ad": (0, 0)}), k=1)
     assert ranker.rank([1, 0], ["x", "y"]).tolist() == [0]
-    assert ranker.audit().by_group["group"] == ["ad"]
+    assert (ranker.audit().by_group["group"], ranker.audit().left_out) == (["ad"], ("ad",))
+    assert "no candidate: ad" in repr(ranker.audit())
     with pytest.raises(fl.InputError, match="'ad' and 'AD'"):
         ranker.rank([1, 0], ["x", "AD"])
+    ranker.rank([1, 0], ["x", "ad"])
+    assert ranker.audit().left_out == ()
 
 
 def test_the_limit_on_groups(monkeypatch):

@@ -192,8 +192,6 @@ def test_a_failed_save_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
 
     path = tmp_path / "ledger.json"
     fl.Ledger({"old": 1}).save(path)
-    with pytest.raises(fl.InputError, match="cannot store the label"):
-        fl.Ledger({1j: 1}).save(path)
     monkeypatch.setattr(storage.os, "fsync", full)
     with pytest.raises(fl.InputError, match="No space left"):
         fl.Ledger({"new": 1}).save(path)

@@ -63,9 +63,14 @@ def test_an_enum_loads_where_its_class_is_not_imported(monkeypatch):
 
 
 @pytest.mark.parametrize("label", [object(), 1j, pd.Timestamp("2020-01-01 00:00:00.000000001")])
-def test_a_label_that_would_not_come_back_is_refused(label):
-    with pytest.raises(fl.InputError, match="cannot store the label"):
-        storage.label_to_json(label)
+def test_a_label_that_would_not_come_back_is_refused_at_first_sight(label):
+    for call in (
+        lambda: fl.Ledger({label: 1}),
+        lambda: fl.Ledger({0: 1}).record_ranking([0], [1], [0], viewer=label),
+        lambda: fl.OnlineRanker().rank([1], [label]),
+    ):
+        with pytest.raises(fl.InputError, match="cannot store the label"):
+            call()
 
 
 @pytest.mark.parametrize("value", [None, {}, {"pickle": "x"}, {"date": 3}, {"decimal": "x"}])

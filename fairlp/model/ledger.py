@@ -83,7 +83,7 @@ class Ledger:
 
     def __init__(self, population: Mapping[Any, float], discount: float = 0.99) -> None:
         sizes = as_label_keys(population, "population")
-        _require_few(len(sizes))
+        _require_storable(tuple(sizes))
         self.labels = tuple(sizes)
         self.sizes = np.array(
             [as_number(size, f"population[{label!r}]", 1e-12) for label, size in sizes.items()]
@@ -229,7 +229,7 @@ class Ledger:
         if label is None:
             raise InputError(f"viewer must be one group's label, not {viewer!r:.60}")
         if not known:
-            _require_few(len(self.balance.viewers) + 1)
+            _require_storable((*self.balance.viewers, label))
             require_distinct((*self.labels, *self.balance.viewers, label), "viewer")
         return label
 
@@ -316,9 +316,10 @@ def _by_label(entries: list[dict[str, Any]]) -> dict[Hashable, dict[str, Any]]:
     return found
 
 
-def _require_few(count: int) -> None:
-    if count > MAX_GROUPS:
-        raise InputError(f"a Ledger has {count:,} groups, and the limit is {MAX_GROUPS}")
+def _require_storable(labels: tuple[Hashable, ...]) -> None:
+    if len(labels) > MAX_GROUPS:
+        raise InputError(f"a Ledger has {len(labels):,} groups, and the limit is {MAX_GROUPS}")
+    storage.label_to_json(labels)  # refused now, before there is any state that a save would lose
 
 
 def _shown(ranking: ArrayLike, lists: Lists, layout: Layout) -> tuple[np.ndarray, float]:

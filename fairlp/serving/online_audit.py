@@ -52,6 +52,8 @@ class OnlineAudit:
     waiting : list
         The groups that miss their bounds by less than one showing in the best slot. No ranking
         could do better for certain, so their shortfall counts as 0.
+    left_out : tuple
+        The labels that a constraint names and no candidate has had: perhaps misspelt.
 
     Examples
     --------
@@ -68,6 +70,7 @@ class OnlineAudit:
     utility: float
     greedy_utility: float
     clipped: float
+    left_out: tuple[Hashable, ...]
     _reports: Sequence[GroupReport] = field(default=())  # their `shortfall` includes the waiting
 
     @cached_property
@@ -104,9 +107,10 @@ class OnlineAudit:
         ]
         if self.clipped >= 0.5:
             lines.append(f"absurd scores clipped: {self.clipped:,.0f}")
-        if waiting := self.waiting:
-            more = f" and {len(waiting) - WORST:,} more" if len(waiting) > WORST else ""
-            lines.append(f"within one showing: {'; '.join(map(cell, waiting[:WORST]))}{more}")
+        for title, labels in ("within one showing", self.waiting), ("no candidate", self.left_out):
+            if labels:
+                more = f" and {len(labels) - WORST:,} more" if len(labels) > WORST else ""
+                lines.append(f"{title}: {'; '.join(map(cell, labels[:WORST]))}{more}")
         for report in self._reports:
             # Violations come first among the worst, and then the groups that wait.
             worst = report._replace(shortfall=report.columns["shortfall"] + 1e-9 * report.shortfall)
@@ -139,8 +143,16 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
         utility,
         greedy,
         clipped if discounted else round(clipped),
+        _left_out(accounts),
         reports,
     )
+
+
+def _left_out(accounts: Accounts) -> tuple[Hashable, ...]:
+    named = (d.find(d.constraint.named) for d in accounts.directories)
+    rows = np.concatenate([np.empty(0, int), *named])
+    rows = rows[(rows >= 0) & ~accounts.state.pooled[rows].any(axis=1)]
+    return tuple(dict.fromkeys(map(accounts.labels.__getitem__, rows.tolist())))
 
 
 def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> GroupReport:
