@@ -45,6 +45,11 @@ def _run(work: Work, *parts: Any) -> Any:
     return _Kept(work, *parts).value
 
 
+def _fold(combine: Callable[[Any, Any], Any], *results: Any) -> Any:
+    """The results come apart, since Dask is slow to plan a call with a list of them."""
+    return reduce(combine, results)
+
+
 class DaskParts(NamedTuple):
     """`Parts` as Dask's delayed objects. Each call waits for its work, so Ctrl-C leaves none."""
 
@@ -80,9 +85,9 @@ class DaskParts(NamedTuple):
         return list(_dask().compute(*self.later(work, *others)))
 
     def reduce(self, combine: Callable[[Any, Any], Any], work: Work, *others: Any) -> Any:
-        results, fold = self.later(work, *others), _dask().delayed(partial(reduce, combine))
+        results, fold = self.later(work, *others), _dask().delayed(partial(_fold, combine))
         while len(results) > 1:
-            results = [fold(results[at : at + _FAN_IN]) for at in range(0, len(results), _FAN_IN)]
+            results = [fold(*results[at : at + _FAN_IN]) for at in range(0, len(results), _FAN_IN)]
         return results[0].compute()
 
     def only(self, wanted: Sequence[object]) -> "DaskParts":
