@@ -59,6 +59,8 @@ def ties(
                 tied[user] = True
             else:
                 first = j
+        if k == values.shape[1]:  # nothing was left off
+            continue
         least, equals = ranked[user, k - 1], 0
         for i in range(values.shape[1]):
             equals += values[user, i] == least

@@ -127,7 +127,7 @@ class TopPolicy:
         if self.tied.any():
             items = self.items.draw(size, seed)
         else:
-            items = self.order.astype(np.int64).repeat(size, axis=0)
+            items = (self.order if size == 1 else self.order.repeat(size, axis=0)).astype(np.int64)
         if self.heads is not None:  # the same as drawing from `ranks`, and several times faster
             heads = self.heads.repeat(size)
             uniforms = np.random.default_rng(seed).random(heads.sum() - len(heads))
