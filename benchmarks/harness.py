@@ -2,8 +2,6 @@
 
 import multiprocessing
 import os
-import resource
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -31,9 +29,8 @@ def seconds(call: Callable[[], object], repeats: int = 7, least: float = 0.05) -
 
 
 def peak_bytes() -> int:
-    """The most memory that this process has held."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    """The most memory that this process has held, on Linux. `getrusage` counts its parent's too."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def in_fresh_process(work: Callable, *arguments: object):
