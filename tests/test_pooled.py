@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fairlp as fl
+from fairlp import _kernels
 from fairlp.solvers.pooled import parts, prices
 from fairlp.solvers.pooled.columns import solve as pooled
 from tests import pooled_reference, reference
@@ -271,3 +272,31 @@ def test_a_list_that_cannot_obey_its_rules_makes_the_batch_the_closest():
     batch = solve(scores, groups, constraints, k=1, on_infeasible="closest")
     assert set(batch.status) == {"closest"}
     np.testing.assert_allclose(batch.exposure, [[0, 0, 1], [0, 1, 0]], atol=1e-9)
+
+
+def test_a_budget_of_nothing_needs_only_the_quicker_method(monkeypatch):
+    scores, groups = synthetic(600, 40, 26)
+    options = {"k": 3, "max_loss": 0, "scope": "pooled"}
+    sure = fl.fairest(scores.round(1)[:200], groups[:200], **options)
+    monkeypatch.delattr(pooled, "Pool")
+    thrice = np.tile(scores.round(1)[:200], (3, 1)), np.tile(groups[:200], (3, 1))
+    quick = fl.fairest(*thrice, **options)
+    assert quick.ratio == pytest.approx(sure.ratio, abs=2e-6)
+    assert quick.utility.sum() == pytest.approx(quick.greedy_utility.sum(), rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("count", "kernels", "name"), [(3, "sweep", "rank"), (300, "prices", "project_by_ranker")]
+)
+def test_a_search_that_runs_away_at_some_price_names_its_list(count, kernels, name, monkeypatch):
+    def give_up_in_the_short_part(*arguments):
+        size = len(arguments[3])  # of the lists to rank, or of their filled slots
+        return 7 if size == 60 else kernel(*arguments)
+
+    module = getattr(_kernels, kernels)
+    solve(*synthetic(121, 10, count), [fl.DemographicParity(0.1), fl.AtMost(2)], k=3)
+    kernel = getattr(module, name)
+    monkeypatch.setattr(module, name, give_up_in_the_short_part)
+    monkeypatch.setattr(parts, "PART_ITEMS", 500)
+    with pytest.raises(fl.SolverError, match=r"In list 68: the search .* passed its limit"):
+        solve(*synthetic(121, 10, count), [fl.DemographicParity(0.1), fl.AtMost(2)], k=3, threads=2)

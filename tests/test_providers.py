@@ -259,3 +259,25 @@ def test_the_movies_by_film_reach_their_known_optima():
         assert fl.fairest(
             scores, films, goal, k=10, max_loss=loss, scope="pooled"
         ).gini == pytest.approx(gini, abs=1e-3)
+
+
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-6])
+def test_a_budget_that_equal_totals_do_not_need_is_not_spent(tolerance):
+    case = make_case(0, lists=25, groups=3)
+    options = {"max_loss": 0.5, "tolerance": tolerance, **case.options}
+    batch, program = fl.fairest(case.scores, case.groups, fl.Gini(), **options), Program(case)
+    best = program.best(program.utility, [program.totals == program.all / 3])
+    assert batch.gini <= tolerance
+    assert batch.utility.sum() == pytest.approx(best, rel=3 * tolerance)
+
+
+def test_a_frontier_begins_where_subject_to_takes_the_whole_budget():
+    case = make_case(0, **MANY)
+    lower, program = 0.8 * reachable_shares(case), Program(case)
+    options = {"subject_to": shares(case, lower), "points": 2, "max_loss": 0.15, **case.options}
+    first, last = fl.frontier(case.scores, case.groups, fl.Gini(), **options)
+    best = program.best(program.utility, program.shares(lower))
+    assert first.utility.sum() == pytest.approx(best, rel=1e-4)
+    assert first.gini > last.gini
+    assert first.gap[0] < 1e-3
+    assert first.sweeps < 2000

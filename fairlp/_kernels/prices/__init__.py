@@ -2,7 +2,7 @@
 
 from fairlp._kernels.prices.goals import gini_prices, level
 from fairlp._kernels.prices.hull import project_by_ranker, sweep
-from fairlp._kernels.prices.market import price_cells, record_all
+from fairlp._kernels.prices.market import price_cells
 from fairlp._kernels.prices.permutahedron import project
 from fairlp._kernels.prices.policy import decompose, tie_blocks
 from fairlp._kernels.prices.swaps import accept_swaps, best_swaps, swap_changes
@@ -16,7 +16,6 @@ __all__ = [
     "price_cells",
     "project",
     "project_by_ranker",
-    "record_all",
     "swap_changes",
     "sweep",
     "tie_blocks",

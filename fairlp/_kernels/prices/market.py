@@ -114,10 +114,3 @@ def note(tally: Tally, row: int, value: float) -> None:
     """Add one list's `value` to a row of the digits."""
     if value:
         add_exactly(tally.digits[row], value)
-
-
-@kernel
-def record_all(market: Market, tally: Tally, candidates: Array, exposure: Array) -> None:
-    """Add the exposure of these candidates to the totals."""
-    for at in range(len(candidates)):
-        record(market, tally, candidates[at], exposure[at], False)

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from itertools import compress
+from math import ceil
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from fairlp.model.problem import Problem
 from fairlp.threads import Lock, count, in_threads
@@ -61,12 +64,19 @@ class LocalParts(NamedTuple):
         return list(zip(self.parts, *(each.parts for each in others), strict=True))
 
 
-def split(problem: Problem) -> tuple[list[Any], LocalParts]:
-    """The index of each part's lists, as from `Problem.pieces`; and the parts."""
+def split(problem: Problem, keys: np.ndarray | None = None) -> tuple[list[Any], LocalParts]:
+    """The index of each part's lists, as from `Problem.pieces`; and the parts.
+
+    An error about one list will have its position in ``at``, or else its entry of `keys`.
+    """
+    if problem.rules is not None:
+        keys = np.arange(problem.lists.size) if keys is None else keys
+        problem = problem._replace(rules=problem.rules._replace(keys=keys))
     slots = problem.lists.slots
     measures = sum(len(goal.measures.labels) for goal in problem.goals)
     # Every part returns a total for each measure, which must cost little beside its candidates.
-    items = max(PART_ITEMS // (slots.k if slots.separate else 1), 32 * measures)
-    items = min(items, max(-(-len(problem.lists.scores) // count()), PART_ITEMS // 10))
-    pieces = problem.pieces(items)
+    items: float = max(PART_ITEMS // (slots.k if slots.separate else 1), 32 * measures)
+    size = len(problem.lists.scores)
+    items = min(items, max(size / count(), PART_ITEMS / 10))
+    pieces = problem.pieces(ceil(size / max(round(size / items), 1)))  # of even sizes
     return pieces, LocalParts([problem.piece(which) for which in pieces])

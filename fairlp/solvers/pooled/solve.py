@@ -87,9 +87,7 @@ def solve_pooled(
         for method in quick:
             with suppress(SolverError):
                 pooled = _checked(parts, census, task, method(task), revisions)
-                # Where nothing is lost it breaks no ties, and an outlier can hide a loss from it.
-                precise = pooled.gap * census.size < check.loss(pooled.utilities) / 100
-                if precise or (pooled.shortfall and not closest):
+                if _will_do(pooled, task):
                     return pooled
         return _checked(parts, census, task, sure(task), revisions)
 
@@ -134,6 +132,17 @@ def _methods(task: Task) -> list[Callable[[Task], Answer]]:
     if quicker and task.tolerance >= 1e-6:
         return [prices.solve, columns.solve]
     return [columns.solve]
+
+
+def _will_do(pooled: Pooled, task: Task) -> bool:
+    """Whether column generation could add nothing to the first-order method's answer.
+
+    Where little is lost, that method breaks no ties, and an outlier can hide a loss from it.
+    """
+    loss = max(check.loss(pooled.utilities), 0.0)
+    spent = task.budget is not None and task.budget <= 2 * loss
+    refused = bool(pooled.shortfall) and not task.closest
+    return pooled.gap * task.census.size < loss / 100 or spent or refused
 
 
 def _checked(

@@ -97,7 +97,7 @@ class Shard:
         rankings = np.empty((len(which), len(lists.v)), np.int32)
         stuck = _kernels.sweep.rank(lists, self._rule_arrays(), prices, which, rankings)
         if self._rules is not None and stuck >= 0:
-            raise self._rules.runaway(stuck).about(None)  # a part does not know its lists' names
+            raise self._rules.runaway(stuck)
         return rankings
 
     def _rule_arrays(self) -> Any:

@@ -38,7 +38,7 @@ class State(NamedTuple):
 
 def start(exchange: Exchange, at: State | None = None, scale: float = 1.0) -> State:
     """The exposures of `at`, or the greedy ones, with no prices yet. They will be about `scale`."""
-    iterates, totals = (exchange.opening, exchange.opening_totals) if at is None else at[:2]
+    iterates, totals = exchange.begin() if at is None else at[:2]
     bends = np.maximum(exchange.counts / 5, 1.0)
     return State(iterates, totals, np.zeros(len(totals)), bends, FIRST_PACE * exchange.top / scale)
 

@@ -14,6 +14,8 @@ from fairlp.solvers.pooled.parts import Parts
 from fairlp.solvers.pooled.prices.shard import Shard, add_tallies, open_part
 from fairlp.solvers.pooled.totals import POWERS, count_up_to, exact_sum, from_digits, steps_for
 
+LONG_STEP = 1e12
+
 
 class Sums(NamedTuple):
     """What one pass over the lists found."""
@@ -44,14 +46,16 @@ class Exchange:
         self.steps = steps_for(2 * np.maximum(self.counts[1:], 1) * self.top)
         shard = partial(Shard, unit=self.units[0], peaks=self.units[1:], steps=self.steps)
         self.shards = parts.keep(shard, openings)
-        self.opening = openings.keep(attrgetter("iterate"))
-        self.opening_totals = self._read(
-            self.shards.reduce(add_tallies, Shard.measure, self.opening)
-        ).totals
         self.greedy = openings.keep(attrgetter("utility"))
         self.utility = exact_sum(self.greedy) / self.units[0]
         # Neither an offset in the scores nor an outlier among them may make a loss look small.
         self.stake = min(exact_sum(self.shards, _centred) / self.units[0], 30 * self.attention)
+
+    def begin(self) -> tuple[Parts, np.ndarray]:
+        """The iterates and totals of the best lawful rankings: one very long step from nothing."""
+        prices = LONG_STEP * np.eye(1, len(self.units))[0]
+        iterates, sums = self.step(self.shards.keep(Shard.empty), prices, Blend(0.0, True, False))
+        return iterates, sums.totals
 
     def step(self, iterates: Parts, prices: np.ndarray, blend: Blend) -> tuple[Parts, Sums]:
         """Project every list's ``iterate + priced scores``. Returns the next iterates too."""

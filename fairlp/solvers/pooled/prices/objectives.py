@@ -49,7 +49,7 @@ class Budget(Limit):
 
 
 class Gini(Quotient):
-    """Less the Gini coefficient of the totals."""
+    """Less the Gini coefficient of the totals, which sum to at `least` so much."""
 
     best = 0.0
 

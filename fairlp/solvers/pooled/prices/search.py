@@ -59,8 +59,7 @@ class Search:
     def run(self, state: State) -> Found:
         """The best state, starting from this one. Raises `Infeasible` if there is none."""
         exchange, objective = self.exchange, self.objective
-        if state.iterates is not exchange.opening:  # which is not sorted as a policy needs
-            self._offer(state)
+        self._offer(state)
         if isinstance(objective, Linear):
             state.prices[objective.span] = objective.prices
         length, last = 1, np.inf

@@ -25,36 +25,25 @@ class Iterate(NamedTuple):
 
 
 class Opening(NamedTuple):
-    """A part's best lawful rankings, from which the search starts."""
+    """What each list's best lawful ranking shows."""
 
-    iterate: Iterate
-    origin: np.ndarray  # each list's score nearest zero
     utility: np.ndarray
-    spread: np.ndarray  # how far each list's best score is from the best that it leaves out
+    spread: np.ndarray  # how far its best score is from the best that it leaves out
+    origin: np.ndarray  # its score nearest zero
 
 
 def open_part(problem: Problem) -> Opening:
     """The `Opening` of a part."""
-    lists, slots, heads = problem.lists, problem.lists.slots, problem.lists.starts[:-1]
-    exposure = problem.greedy(slots.exposure_weights)
-    attention = problem.greedy(slots.position_weights) if slots.separate else exposure
+    lists, heads = problem.lists, problem.lists.starts[:-1]
+    attention = problem.greedy(lists.slots.position_weights)
     low, high = np.minimum.reduceat(lists.scores, heads), np.maximum.reduceat(lists.scores, heads)
     rival = np.maximum.reduceat(np.where(attention > 0, -np.inf, lists.scores), heads)
     # Under a cascade the total exposure varies, so that an offset would change the problem.
-    origin = np.zeros(lists.size) if slots.stop else np.clip(0.0, low, high)
-
-    shown = np.flatnonzero((exposure > 0) | (attention > 0))
-    first = np.searchsorted(shown, lists.starts)
-    owner, scores, attention = owners_of(first), lists.scores[shown], attention[shown]
-    items, exposure = (shown - heads[owner]).astype(np.int32), exposure[shown]
-    plain = not (slots.separate or slots.stop or problem.rules is not None)
-    hull = None if plain else _hull(lists, 0)
-    return Opening(
-        Iterate(Point(first, items, exposure, exposure), hull, None),
-        origin,
-        np.bincount(owner, scores * attention, lists.size).astype(float),
-        high - np.maximum(rival, low),
-    )
+    origin = np.zeros(lists.size) if lists.slots.stop else np.clip(0.0, low, high)
+    shown = np.flatnonzero(attention)
+    gains = lists.scores[shown] * attention[shown]
+    utility = np.bincount(owners_of(np.searchsorted(shown, lists.starts)), gains, lists.size)
+    return Opening(utility.astype(float), high - np.maximum(rival, low), origin)
 
 
 def _hull(lists: Lists, room: int) -> Hull:
@@ -71,11 +60,8 @@ class Shard:
     def __init__(
         self, problem: Problem, opening: Opening, unit: float, peaks: np.ndarray, steps: np.ndarray
     ) -> None:
-        self.lists, self.rulebook, self.filled = (
-            problem.lists,
-            problem.rules,
-            problem.lists.filled(),
-        )
+        self.lists, self.filled = problem.lists, problem.lists.filled()
+        self.rulebook = problem.rules
         self.rules = NO_RULES if problem.rules is None else problem.rules.arrays
         self.measures = len(steps)
         cells = problem.cells()
@@ -109,12 +95,19 @@ class Shard:
         """A tally of nothing yet."""
         return Tally(np.zeros((self.measures, 2), np.int64), no_digits(3))
 
+    def empty(self) -> Iterate:
+        """An iterate in which nothing is shown yet."""
+        slots, none = self.lists.slots, np.empty(0)
+        point = Point(np.zeros(self.lists.size + 1, np.int64), none.astype(np.int32), none, none)
+        plain = not (slots.separate or slots.stop or self.rulebook is not None)
+        return Iterate(point, None if plain else _hull(self.lists, 0), None)
+
     def step(self, old: Iterate, weight: float, by_step: np.ndarray, blend: Blend) -> Iterate:
         """Project ``iterate + priced scores``, and move the iterate."""
         slots, size = self.lists.slots, self.lists.size
         # Overshooting below zero must not turn the ranker against utility that exposure cannot see.
         prices = self.prices(max(weight, 0.0) if slots.separate else weight, by_step)
-        room = 2 * int(old.point.first[-1]) + 256
+        room = 2 * int(old.point.first[-1] or self.filled.sum()) + 256
         while True:
             first, tally, hull = np.zeros(size + 1, np.int64), self.blank(), None
             exposure = np.empty(room)
@@ -138,13 +131,6 @@ class Shard:
         """The sums of every list's best ranking at these prices."""
         prices, tally = self.prices(weight, by_step), self.blank()
         self._require_done(_kernels.prices.sweep(*self._ranked(), prices, tally, opening))
-        return tally
-
-    def measure(self, iterate: Iterate) -> Tally:
-        """The totals of an iterate."""
-        point, tally = iterate.point, self.blank()
-        candidates = self.lists.starts[owners_of(point.first)] + point.item
-        _kernels.prices.record_all(self.market, tally, candidates, point.exposure)
         return tally
 
     def policy(self, iterate: Iterate) -> Mixture:

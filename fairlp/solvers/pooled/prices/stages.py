@@ -63,8 +63,8 @@ def _term(exchange: Exchange, at: int, tolerance: float) -> Term | None:
         return Ratio(span, merits / merits.max(), float(goal.ratio))
     # Half of an objective's tolerance is kept for the stage that then raises utility.
     if goal.kind == GINI and size > 1:
-        # Items outside the groups are capped at what the greedy rankings give them.
-        return Gini(span, size, exchange.opening_totals[span].sum(), tolerance / 2)
+        outside = float(census.goals[at - 1].upper) if census.goals[at - 1].cap else 0.0
+        return Gini(span, size, census.exposure * (1 - outside), tolerance / 2)
     if goal.kind == NASH and size:
         return Nash(span, size, census.exposure, tolerance / 2)
     return None
