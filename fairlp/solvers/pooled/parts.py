@@ -77,6 +77,7 @@ def split(problem: Problem, keys: np.ndarray | None = None) -> tuple[list[Any], 
     # Every part returns a total for each measure, which must cost little beside its candidates.
     items: float = max(PART_ITEMS // (slots.k if slots.separate else 1), 32 * measures)
     size = len(problem.lists.scores)
-    items = min(items, max(size / count(), PART_ITEMS / 10))
+    # A sweep of a few groups is so quick that only a large part is worth a thread.
+    items = min(items, max(size / count(), PART_ITEMS / (4 if measures < 8 else 10)))
     pieces = problem.pieces(ceil(size / max(round(size / items), 1)))  # of even sizes
     return pieces, LocalParts([problem.piece(which) for which in pieces])
