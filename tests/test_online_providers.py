@@ -1,5 +1,7 @@
 """An online ranker with many groups, which come and go."""
 
+from collections import deque
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +18,8 @@ def marketplace(requests, providers=300, seed=0):
     return (appeal / appeal[0])[groups] ** 0.25 * rng.lognormal(0, 0.4, groups.shape), groups
 
 
-def test_the_movies_by_film():
+@pytest.mark.parametrize(("delay", "kept"), [(0, 0.985), (100, 0.975)])
+def test_the_movies_by_film(delay, kept):
     scores, films = movies("film")
     films = pd.factorize(films.ravel())[0].reshape(films.shape)
     whole = len(scores) * fl.position_weights("logarithmic", 10).sum()
@@ -24,10 +27,14 @@ def test_the_movies_by_film():
     shares = fl.ExposureShare({film: (floor, 1) for film, floor in enumerate(floors)})
     ranker, rng = fl.OnlineRanker(shares, k=10, rng=0), np.random.default_rng(0)
     order = np.concatenate([rng.permutation(len(scores)) for _ in range(10)])
-    serve(ranker, scores[order], films[order])
+    awaited = deque()
+    for request in zip(scores[order], films[order], strict=True):
+        awaited.append((ranker.rank(*request, record=False), *request))
+        if len(awaited) > delay:
+            ranker.record(*awaited.popleft())
     audit = ranker.audit()
     assert np.maximum(floors - audit.by_group["share"], 0).sum() <= 0.01 * floors.sum()
-    assert audit.utility >= 0.985 * 0.917256 * audit.greedy_utility
+    assert audit.utility >= kept * 0.917256 * audit.greedy_utility
 
 
 @pytest.mark.parametrize(

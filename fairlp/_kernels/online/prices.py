@@ -21,6 +21,7 @@ DAMPING = 3.0  # a price takes so many delays to answer a debt, where records co
 EXPIRY = 250.0  # requests over which credit against a bound fades
 PATIENCE = 100.0  # requests after which an absence, or a fall in the scores, is taken to last
 MAJOR = 0.05  # a group is large from this part of all that is due
+SMALL = 0.008  # and below this part, it is steered no harder for being smaller
 LEAD = 0.1  # a floor is aimed at so much too high, up to one showing, as a price lags its debt
 
 
@@ -67,12 +68,13 @@ def steer(
     tail = max(scales.tail, 1.0) if goal.gains == SCORE else 1.0
     worth = math.exp(scales.typical) * tail if goal.gains == SCORE else 1.0
     request, showing = max(worth * scales.exposure, TINY), max(worth * top, TINY)
-    unit = _damped(PROPORTIONAL / math.sqrt(min(goal.requests, HORIZON) + 10), scales)
-    visits[0].stiffness = unit / max(scales.exposure, TINY)
+    unit = PROPORTIONAL / math.sqrt(min(goal.requests, HORIZON) + 10)
+    haste = _haste(unit, scales)
+    visits[0].stiffness = unit / max(scales.exposure, TINY) / max(haste, 1.0)
     unit /= request * tail**1.8
     for j in range(1, len(visits)):
         whole = request * (goal.requests + 1)
-        visits[j].stiffness = _stiffness(goal, accounts[j], unit, whole, showing)
+        visits[j].stiffness = _stiffness(goal, accounts[j], unit, haste, whole, showing)
     level = 1.0 if goal.kind == BOUNDS else _level(goal, most, accounts, visits)
     for j in range(len(visits)):
         account, visit, lead = accounts[j], visits[j], 0.0
@@ -90,13 +92,15 @@ def steer(
 
 
 @step
-def _damped(rate: float, scales: Record) -> float:
-    """A price that moves faster than its effects are recorded overshoots, ever further."""
-    return rate / max(1.0, DAMPING * rate * scales.delay)
+def _haste(rate: float, scales: Record) -> float:
+    """How many times too fast `rate` is. A price that outruns the records swings ever wider."""
+    return DAMPING * rate * scales.delay
 
 
 @step
-def _stiffness(goal: Record, account: Record, unit: float, whole: float, showing: float) -> float:
+def _stiffness(
+    goal: Record, account: Record, unit: float, haste: float, whole: float, showing: float
+) -> float:
     """The pressure for a unit of debt."""
     part = owed = 0.0  # of the `whole` gain that has been handed out
     if goal.kind == BOUNDS and account.merit > 0:  # the nearest to its own within its bounds
@@ -107,9 +111,10 @@ def _stiffness(goal: Record, account: Record, unit: float, whole: float, showing
         part = account.merit / max(goal.merit, account.merit)
         owed = account.lower * part * goal.gain
     # The same debt is a greater part of what a small group is due.
-    stiffness = unit * (1 + 0.2 / (0.008 + part))
+    stiffness = unit * (1 + 0.2 / (SMALL + part))
+    stiffness /= max(haste * part / (SMALL + part), 1.0)  # few of the awaited records are its own
     if part < MAJOR and owed > account.gain:  # owed half a showing and given none, it is shown
-        stiffness += 4 * (1 - account.gain / owed) ** 6 / showing
+        stiffness += 4 * (1 - account.gain / owed) ** 6 / (showing + part * haste / unit)
     return stiffness
 
 
@@ -217,7 +222,7 @@ def learn(goal: Record, scales: Record, most: float, accounts: Array, visits: Ar
     for j in range(1, len(visits)):
         gain, merit = gain + visits[j].gain, merit + visits[j].merit
     goal.gain += gain
-    integrating = _damped(INTEGRATING, scales)
+    integrating = INTEGRATING / max(_haste(INTEGRATING, scales), 1.0)
     fitting = 1.0  # the part of the past that would bring them all within `most`
     for j in range(len(visits)):
         account, visit = accounts[j], visits[j]
