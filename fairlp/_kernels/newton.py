@@ -8,20 +8,20 @@ y is held in units of γ. The argument z of the closed form is never recomputed 
 leave errors of 1e-16/γ in P. It is moved with y instead, so small entries keep their digits.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.arrays import Array, record
 from fairlp._kernels.jit import kernel, step
-
-Array = np.ndarray
 
 FIRST, SHRINK = 0.3, 5.0  # the first stage's γ at a depth of 1, and the factor between stages
 ROUGH = 0.1  # the residual that ends an early stage
 TIGHT = 1e-11  # the residual that ends the last one, as a part of each row's size
-GAMMA, STIFFNESS, DAMPING = range(3)  # the entries of `progress`
 V, W = range(2)  # the rows of `weights` and of `push`
 LOWER, UPPER = range(2)  # the rows of `bounds`
+# This stage's γ, the inverse weight of the proximal terms, and the damping for a residual of 1.
+PROGRESS = record("", "", "gamma stiffness damping")
 
 
 class Rows(NamedTuple):
@@ -51,64 +51,50 @@ class Point(NamedTuple):
 
 
 @kernel
-def advance(
-    scores: Array,
-    weights: Array,
-    row: Array,
-    rate: Array,
-    basis: Array,
-    bounds: Array,
-    levels: Array,
-    gamma: float,
-    depth: float,
-    z: Array,
-    state: Array,
-    steps: int,
-) -> bool:
+def advance(scores: Array, given: Any, gamma: float, depth: float, search: Any, steps: int) -> bool:
     """Take up to `steps` Newton steps, and say whether they converged.
 
     The scores that compete lie between −`depth` and 0, which sets the first stage's γ.
 
-    `z` and `state` carry the search from call to call. `state` holds y, the cuts, the slacks and
-    the levels, and then `progress`: this stage's γ, the inverse weight of the proximal terms, and
-    the damping for a residual of 1. All but the slacks and levels begin as zeros.
+    `given` has the `Rows`. The `search` lasts from call to call: z; then y, the cuts, the slacks
+    and the levels, end to end; and one `PROGRESS`. All but the slacks and levels begin as zeros.
     """
-    (k, n), count = z.shape, bounds.shape[1]
-    width, progress = count + k, state[-3:]
-    rows = Rows(weights, row, rate, basis, bounds, levels)
+    rows, (z, state, stage) = Rows(*given), search
+    (k, n), count = z.shape, rows.bounds.shape[1]
+    width, progress = count + k, stage[0]
     point = Point(
         state[:width], z, state[width : width + n], state[width + n : width + n + count],
-        state[width + n + count : -3], np.empty(width), np.empty(width), np.empty(n),
+        state[width + n + count :], np.empty(width), np.empty(width), np.empty(n),
         np.empty((2, n)), np.empty(k),
     )  # fmt: skip
     hessian, direction = np.empty((width, width)), np.empty(width)
-    if progress[GAMMA] == 0:
-        progress[GAMMA], progress[STIFFNESS], progress[DAMPING] = FIRST * depth, 30.0, 1.0
-        progress[GAMMA] = max(progress[GAMMA], gamma)
-        _start(scores, weights[V], progress[GAMMA], depth, point)
+    if progress.gamma == 0:
+        progress.gamma, progress.stiffness, progress.damping = FIRST * depth, 30.0, 1.0
+        progress.gamma = max(progress.gamma, gamma)
+        _start(scores, rows.weights[V], progress.gamma, depth, point)
     _evaluate(rows, point)
     for _ in range(steps):
         worst = _largest(point.gradient)
-        _curvature(rows, point, progress[STIFFNESS], hessian)
-        _solve(hessian, progress[DAMPING] * worst, point.gradient, direction)
-        _search(rows, point, direction, progress[STIFFNESS], worst)
+        _curvature(rows, point, progress.stiffness, hessian)
+        _solve(hessian, progress.damping * worst, point.gradient, direction)
+        _search(rows, point, direction, progress.stiffness, worst)
         # Damping steadies the first steps, but would slow the long way to a large multiplier.
-        progress[DAMPING] = max(progress[DAMPING] / 3, 1e-9)
+        progress.damping = max(progress.damping / 3, 1e-9)
 
         worst, relative = _largest(point.gradient), _relative(point.gradient, point.size)
-        bias = _bias(rows, point, progress[STIFFNESS])
-        if progress[GAMMA] > gamma and worst < ROUGH:
-            shrunk = progress[GAMMA] / SHRINK if progress[GAMMA] > 1.5 * SHRINK * gamma else gamma
-            _stretch(point, progress[GAMMA] / shrunk)
-            progress[GAMMA] = shrunk
+        bias = _bias(rows, point, progress.stiffness)
+        if progress.gamma > gamma and worst < ROUGH:
+            shrunk = progress.gamma / SHRINK if progress.gamma > 1.5 * SHRINK * gamma else gamma
+            _stretch(point, progress.gamma / shrunk)
+            progress.gamma = shrunk
         elif relative < TIGHT and bias == 0:
             return True
         elif relative < TIGHT or worst < min(ROUGH, 0.3 * bias):
             # Stiff terms converge in few rounds, but make every change of sign in λ a sharp kink.
-            progress[STIFFNESS] = min(progress[STIFFNESS] * 20, 1e4 + 100.0 * n * k)
+            progress.stiffness = min(progress.stiffness * 20, 1e4 + 100.0 * n * k)
         else:
             continue
-        _recentre(rows, point, progress[STIFFNESS])
+        _recentre(rows, point, progress.stiffness)
         _evaluate(rows, point)
     return False
 
@@ -168,7 +154,7 @@ def _relative(residuals: Array, sizes: Array) -> float:
     """The greatest residual as a part of its row's size."""
     worst = 0.0
     for r in range(len(residuals)):
-        worst = max(worst, abs(residuals[r]) / (sizes[r] + 1e-10))
+        worst = max(worst, abs(residuals[r]) / sizes[r])
     return worst
 
 
@@ -179,10 +165,12 @@ def _evaluate(rows: Rows, point: Point) -> None:
     (k, n), count = z.shape, len(point.slack)
     for r in range(count):
         gradient[r] = _clip(rows.bounds, r, point.slack[r])
-        size[r] = abs(gradient[r])
+        size[r], unit = abs(gradient[r]), 0.0
         for t in range(len(point.level)):
             gradient[r] -= rows.levels[t, r] * point.level[t]
             size[r] += abs(rows.levels[t, r] * point.level[t])
+            unit += abs(rows.levels[t, r])
+        size[r] += 1e-10 * (unit or 1.0)  # for a row that is due nothing
     for j in range(k):
         gradient[count + j] = size[count + j] = 1.0
     for i in range(n):

@@ -23,11 +23,12 @@ def newton(program: Program, gamma: float, exposure: np.ndarray) -> tuple[Optimu
     """
     n, k, count = len(program.scores), program.weights.shape[1], len(program.units)
     depth = max(1.0, -program.scores[exposure.any(axis=0)].min())
-    z, state = np.zeros((k, n)), np.zeros(k + n + 2 * count + len(program.levels) + 3)
-    state[count + k + n : -3] = _centres(program, exposure)
+    z, state = np.zeros((k, n)), np.zeros(k + n + 2 * count + len(program.levels))
+    state[count + k + n :] = _centres(program, exposure)
+    rows, search = program[1:7], (z, state, np.zeros(1, _kernels.newton.PROGRESS))
     steps = max(1, min(MAX_STEPS, WORK // (n * (k + len(program.basis)) ** 2 + (count + k) ** 3)))
     for _ in range(MAX_STEPS // steps):
-        if converged := _kernels.newton.advance(*program[:7], gamma, depth, z, state, steps):
+        if converged := _kernels.newton.advance(program.scores, rows, gamma, depth, search, steps):
             break
     y = state[: count + k] * gamma
     if k == n:  # the kernel's cuts may then be negative, and Π's may not
