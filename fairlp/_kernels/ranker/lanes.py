@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._kernels.arrays import Array, record, unsigned
-from fairlp._kernels.jit import routine, step
+from fairlp._kernels.jit import inline, routine, step
 from fairlp._kernels.ranker.greedy import ANY, greedy_pass
 from fairlp._kernels.ranker.law import (
     BEGIN,
@@ -100,7 +100,7 @@ def _read_slots(law: Array, keys: Array, codes: Array, merge: Merge, ranking: Ar
     return not (capped | pinned)
 
 
-@step
+@inline
 def _fill_lanes(ranker: Ranker, law: Array, keys: Array, codes: Array, merge: Merge) -> float:
     """Fetch the places that the lanes still lack. Returns the number of states."""
     states = 1.0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._kernels.arrays import Array, record, unsigned
-from fairlp._kernels.jit import apart, routine, step
+from fairlp._kernels.jit import apart, inline, routine, step
 from fairlp._kernels.ranker import Ranker, best_ranking
 from fairlp._kernels.ranker.cascade import cascade, prefers_high_scores
 from fairlp._kernels.ranker.matroid import admit, is_matroid
@@ -41,7 +41,7 @@ def new_room(longest: int) -> Room:
     return Room(np.empty(4 * n, NODE), np.empty(n), np.empty(n), np.empty(n, np.int64))
 
 
-@step
+@inline
 def best_places(
     ranker: Ranker, at: int, runs: Runs, prices: Prices, room: Room, ranking: Array
 ) -> bool:

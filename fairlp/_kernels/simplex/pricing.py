@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._kernels.arrays import Array, unsigned
-from fairlp._kernels.jit import step
+from fairlp._kernels.jit import inline, step
 from fairlp._kernels.kinds import LOSS
 from fairlp._kernels.ranker import slot_exposure
 from fairlp._kernels.shortlist import Prices, best_places
@@ -48,7 +48,7 @@ def set_prices(pricer: Pricer, master: Master, weight: float, rounding: Rounding
     return weight if steepest + abs(weight * pricer.runs.scores[0]) < 1e300 else np.nan
 
 
-@step
+@inline
 def rank(pricer: Pricer, weight: float, ranking: Array) -> bool:
     """Find the best ranking at the cells' prices. False if a search under rules ran away."""
     prices = Prices(weight, pricer.slope, pricer.offset)
