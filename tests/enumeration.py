@@ -6,20 +6,23 @@ A list is ``(scores, items)``, where each item is a mapping of label to weight.
 from itertools import permutations
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.optimize import linprog
 
 import fairlp as fl
 
 
-def exposures(scores, weights, stop=0.0):
-    """A row of exposure for each ranking that fills as many slots as it can."""
-    found = []
-    for ranking in permutations(range(len(scores)), min(len(weights), len(scores))):
-        exposure, reach = np.zeros(len(scores)), 1.0
-        for item, weight in zip(ranking, weights, strict=False):
-            exposure[item], reach = reach * weight, reach * (1 - stop * scores[item])
-        found.append(exposure)
-    return np.array(found)
+def all_rankings(n, length):
+    return np.array(list(permutations(range(n), length)), int)
+
+
+def exposures(rankings, scores, weights, stop=0.0):
+    """A row of each item's exposure for each ranking."""
+    found, reach = np.zeros((len(rankings), len(scores))), 1.0
+    for items, weight in zip(rankings.T, weights, strict=False):
+        found[np.arange(len(rankings)), items] = reach * weight
+        reach = reach * (1 - stop * scores[items])
+    return found
 
 
 def rows(scores, items, constraint):
@@ -39,21 +42,27 @@ def rows(scores, items, constraint):
     return [constraint.ratio * a - b for a, b in permutations(measures, 2)]
 
 
-def best_utility(lists, constraints, weights, stop=0.0):
-    """The most total utility with `constraints` pooled over `lists`; None if they cannot hold."""
-    from scipy.linalg import block_diag
+def best_utility(lists, constraints, v, stop=0.0, w=None, rankings=None):
+    """The most total utility with `constraints` pooled over `lists`; None if they cannot hold.
 
+    Each list may show its `rankings`, by default all that fill as many slots as it can.
+    """
     scores = np.concatenate([u for u, _ in lists])
     items = [item for _, own in lists for item in own]
-    blocks = [exposures(u, weights, stop) for u, _ in lists]
-    columns = block_diag(*blocks)
+    rankings = rankings or [all_rankings(len(u), min(len(u), len(v))) for u, _ in lists]
+    read, seen = (
+        block_diag(
+            *(exposures(own, u, weights, stop) for (u, _), own in zip(lists, rankings, strict=True))
+        )
+        for weights in (v, v if w is None else w)
+    )
     found = [np.zeros(len(scores)), *(row for c in constraints for row in rows(scores, items, c))]
     result = linprog(
-        -columns @ scores,
-        np.array(found) @ columns.T,
+        -read @ scores,
+        np.array(found) @ seen.T,
         np.zeros(len(found)),
-        block_diag(*(np.ones(len(block)) for block in blocks)),
-        np.ones(len(blocks)),
+        block_diag(*(np.ones(len(own)) for own in rankings)),
+        np.ones(len(lists)),
         options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
     )
     assert result.status in (0, 2), result.message

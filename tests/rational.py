@@ -10,7 +10,9 @@ from math import lcm
 import numpy as np
 
 import fairlp as fl
+from fairlp.model.rules import Rule
 from tests.reference import RATIOS, Case, greedy_exposure, labels_of
+from tests.rules_reference import lawful_rankings, random_groups, random_rules
 
 
 def exact(values):
@@ -40,12 +42,16 @@ def maximise(objective, rows, limits):
     raise AssertionError("the reference did not end")
 
 
+def rules_of(case):
+    return [rule for rule in case.constraints if isinstance(rule, Rule)]
+
+
 class Program:
-    """A `Case`'s rankings as columns. Rows are ``row @ weights <= 0``, so no total is fixed."""
+    """A `Case`'s lawful rankings as columns. Rows are ``row @ weights <= 0``: no total is fixed."""
 
     def __init__(self, case):
         self.case, self.u, n = case, exact(case.scores), len(case.scores)
-        shown = np.array(list(permutations(range(n), len(case.v))))
+        shown = lawful_rankings(n, rules_of(case), case.groups, len(case.v))
         self.utility = self.u[shown] @ exact(case.v)
         self.exposure = exact(np.zeros((n, len(shown))))
         self.exposure[shown, np.arange(len(shown))[:, None]] = exact(case.w)
@@ -108,7 +114,9 @@ def assert_near_best(program, solution):
     assert abs(solution.utility - utility) <= 1e-12 * max(size, abs(utility)) + 1e-300
     assert best - utility <= solution.gap + 1e-9 * size + 1e-300, (float(best), solution.utility)
     # Two ratios at their very limits can leave so thin a region that rounding has a great price.
-    thin = solution.status == "closest" and len(program.case.constraints) > 1
+    thin = solution.status == "closest" and len(program.case.constraints) > 1 + len(
+        rules_of(program.case)
+    )
     assert thin or solution.gap <= 1e-6 * size + 1e-280, (solution.gap, float(size))
 
 
@@ -119,6 +127,8 @@ def check_closest(case):
     """
     solution, program, feasible = case.solve(on_infeasible="closest"), Program(case), True
     for constraint in case.constraints:
+        if isinstance(constraint, Rule):
+            continue
         if isinstance(constraint, fl.ExposureShare):
             program.bound(constraint)
             continue
@@ -143,7 +153,7 @@ def check_fairest(case, max_loss):
     floor = program.greedy - Fraction(max_loss) * abs(program.greedy)
     due = program.highest_ratio(constraint, [floor - program.utility])
     reached = program.ratio(constraint, solution.exposure)
-    assert reached >= min(due, constraint.ratio) * (1 - 1e-6), (float(reached), float(due))
+    assert reached >= min(due, constraint.ratio) * (1 - 1e-6) - 1e-250, (float(reached), float(due))
     assert solution.utility >= floor - 1e-9 * abs(program.greedy) - 1e-300
     program.hold(constraint, min(reached, program.highest_ratio(constraint)))
     assert_near_best(program, solution)
@@ -185,3 +195,13 @@ def spread_case(seed, orders=12):
     ]
     groups = {"main": main.tolist(), "other": rng.integers(0, 2, n).tolist()}
     return Case(scores, groups, constraints, v, w)
+
+
+def with_rules(case, seed):
+    """The same case under some random rules that leave it rankings of every slot."""
+    rng, n, k = np.random.default_rng(seed), len(case.scores), len(case.v)
+    while True:
+        groups, rules = case.groups | random_groups(rng, n), random_rules(rng, k)
+        lawful = lawful_rankings(n, rules, groups, k)
+        if lawful is not None and lawful.shape[1] == k:
+            return case._replace(groups=groups, constraints=[*case.constraints, *rules])

@@ -1,11 +1,10 @@
 """Rules read straight from their definitions, and random problems to try them on."""
 
-import itertools
-
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from fairlp.model.rules import AtLeast, AtMost, FairPrefixes, Pin
+from tests.enumeration import all_rankings
 
 
 def members(rule, groups):
@@ -38,10 +37,6 @@ def obey(rankings, rules, groups, k, horizon=None):
                 count = inside[rankings[:, first:end]].sum(1)
                 lawful &= (least <= count) & (count <= most)
     return lawful
-
-
-def all_rankings(n, length):
-    return np.array(list(itertools.permutations(range(n), length)), int)
 
 
 def lawful_rankings(n, rules, groups, k):

@@ -1,9 +1,8 @@
 """The exact path where it is hardest: spread scores, outliers, no fair policy, long solves."""
 
 import os
+import queue
 import signal
-import threading
-from itertools import permutations
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from scipy.optimize import linprog
 
 import fairlp as fl
 from tests import rational
+from tests.enumeration import all_rankings
 from tests.reference import RATIOS, Case
 
 CASES = int(os.environ.get("FAIRLP_CASES", "200"))
@@ -28,6 +28,8 @@ def test_a_ratio_far_below_one_is_found():
         assert solution.ratio == pytest.approx(2.9435e-4, rel=1e-4)
         assert solution.utility == pytest.approx(0.700053, abs=1e-6)
     assert batch.closest.tolist() == [True, False]
+    with pytest.raises(fl.InfeasibleError):
+        fl.solve(scores, groups, treatment, k=2, method="dual")
 
 
 @pytest.mark.parametrize("orders", [12, 30])
@@ -38,6 +40,22 @@ def test_spread_scores_agree_with_fractions(orders):
         rational.check_fairest(case, [0, 1e-9, 1e-3, 0.1, 1][seed % 5])
     for case in cases[::5]:
         rational.check_frontier(case)
+
+
+def test_spread_scores_under_rules_agree_with_fractions():
+    cases = [rational.with_rules(rational.spread_case(seed), seed) for seed in range(CASES // 4)]
+    assert 0.2 < np.mean([rational.check_closest(case) for case in cases]) < 0.9
+
+
+@pytest.mark.parametrize("kind", RATIOS[1:])
+def test_the_dual_path_meets_a_due_of_twelve_orders_less(kind):
+    rng, groups = np.random.default_rng(0), np.arange(60) % 3
+    for scores in rng.uniform(0.1, 1, (20, 60)) * np.where(groups, 1, 1e-12):
+        dual = fl.solve(scores, groups, kind(), k=10, method="dual")
+        assert dual.ratio == pytest.approx(1, abs=1e-9)
+        assert dual.utility == pytest.approx(
+            fl.solve(scores, groups, kind(), k=10).utility, rel=0.01
+        )
 
 
 @pytest.mark.parametrize("kind", RATIOS)
@@ -94,7 +112,7 @@ def test_the_closest_shares_agree_with_highs():
         scores, groups, v = rng.random(6), rng.integers(0, 4, 6), np.array([1, 0.6, 0.5])
         floors = rng.random(4).round(2) * 0.6
         bounds = {g: (floor, floor + 0.1) for g, floor in enumerate(floors)}
-        shown = np.array(list(permutations(range(6), 3)))
+        shown = all_rankings(6, 3)
         shares = np.array([(groups[shown] == g) @ v / v.sum() for g in range(4)])
         rows, limits = np.vstack([-shares, shares]), np.append(-floors, floors + 0.1)
         mixture = {"A_eq": [[1] * len(shown) + [0]], "b_eq": [1]}
@@ -152,16 +170,16 @@ def test_a_failure_names_its_list(monkeypatch):
 
 def test_ctrl_c_stops_a_long_solve(monkeypatch):
     fl.solve([0.9, 0.8, 0.7], list("abc"), fl.DisparateImpact(), k=1)
-    solve, outcomes = fl._kernels.simplex.solve, []
+    solve, outcomes = fl._kernels.simplex.solve, queue.Queue()
 
     def interrupted(task, found, done):
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)  # in this thread, so that no wait is cut short
         progress = solve(task, found, done)
-        outcomes.append(found[4]["outcome"].item())
+        outcomes.put(found[4]["outcome"].item())
         return progress
 
     monkeypatch.setattr(fl._kernels.simplex, "solve", interrupted)
-    scores, groups = np.random.default_rng(0).random(5000), np.arange(5000) % 256
+    scores, groups = np.random.default_rng(0).random(5000), np.arange(5000) % 100
     with pytest.raises(KeyboardInterrupt):
         fl.solve(scores, groups, fl.DisparateImpact(0.9), k=500)
-    assert outcomes == [fl._kernels.kinds.FAILED]
+    assert outcomes.get(timeout=30) == fl._kernels.kinds.FAILED

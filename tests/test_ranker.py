@@ -8,8 +8,8 @@ from fairlp.errors import InputError
 from fairlp.model.groups import Groups
 from fairlp.model.lists import as_lists
 from fairlp.model.rules import compile_rules
+from tests.enumeration import all_rankings, exposures
 from tests.rules_reference import (
-    all_rankings,
     lawful_rankings,
     random_groups,
     random_rules,
@@ -18,14 +18,15 @@ from tests.rules_reference import (
 )
 
 
-def earnings(rankings, worth, bonus, v, w, passing):
-    k = rankings.shape[1]
-    reach = np.cumprod(np.insert(passing[rankings], 0, 1, axis=1), axis=1)[:, :k]
-    return (reach * (worth[rankings] * v[:k] + bonus[rankings] * w[:k])).sum(1)
+def earnings(rankings, worth, bonus, v, w, scores, stop):
+    return (
+        exposures(rankings, scores, v, stop) @ worth + exposures(rankings, scores, w, stop) @ bonus
+    )
 
 
 @pytest.mark.parametrize(
-    ("n", "k"), [(1, 1), (5, 0), (7, 7), (30, 10), (100, 3), (100, 10), (300, 60), (300, 300)]
+    ("n", "k"),
+    [(1, 1), (5, 0), (7, 7), (30, 10), (100, 3), (100, 10), (300, 60), (300, 300), (20_000, 70)],
 )
 @pytest.mark.parametrize("distinct", [1, 3, 10**6])
 def test_top_is_a_stable_sort(n, k, distinct):
@@ -51,7 +52,7 @@ def test_no_ranking_earns_more(model):
         ranker, ranking = new_ranker(v, w, stop, 6, NO_RULES), np.empty(min(n, slots), np.int64)
         assert best_ranking(ranker, 0, worth, bonus, scores, NO_RULES.codes, ranking)
         assert len(set(ranking)) == len(ranking)
-        prices = worth, bonus, v, w, 1 - stop * scores
+        prices = worth, bonus, v, w, scores, stop
         earned = earnings(ranking[None], *prices)[0]
         best = earnings(all_rankings(n, len(ranking)), *prices).max()
         assert earned == pytest.approx(best, abs=1e-13 * np.abs([worth, bonus]).max())
@@ -84,7 +85,7 @@ def test_no_lawful_ranking_earns_more_whatever_the_order_of_the_places():
         places = worth[items], bonus[items], worth[items], book.codes[items]
         assert best_ranking(ranker, 0, *places, ranking)
         assert items[ranking].tolist() in lawful.tolist()
-        prices = worth, bonus, v, w, np.ones(n)
+        prices = worth, bonus, v, w, worth, 0.0
         earned = earnings(items[ranking][None], *prices)[0]
         assert earned == pytest.approx(earnings(lawful, *prices).max(), abs=1e-12)
         other = items[: len(ranking)]

@@ -6,11 +6,9 @@ import dask.dataframe
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.linalg import block_diag
-from scipy.optimize import linprog
 
 import fairlp as fl
-from tests.enumeration import rows
+from tests.enumeration import best_utility
 from tests.rules_reference import (
     lawful_rankings,
     obey,
@@ -25,7 +23,7 @@ LOGARITHMIC = fl.position_weights("logarithmic", K)
 
 
 class Case:
-    """Synthetic lists that can all obey some random rules, and a constraint on their `side`."""
+    """Synthetic lists that can all obey some random rules, and a constraint on their sides."""
 
     def __init__(self, seed, size):
         rng = np.random.default_rng(seed)
@@ -35,46 +33,33 @@ class Case:
         self.v = self.options.get("position_weights", LOGARITHMIC)
         self.w = self.options.get("exposure_weights", self.v)
         kinds = fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact
-        self.constraint = kinds[seed % 3](rng.choice([1, 0.8]), on="side")
+        on = "sides" if seed < 200 and seed % 5 == 0 else "side"
+        self.constraint = kinds[seed % 3](rng.choice([1, 0.8]), on=on)
         if seed % 4 == 0:
-            self.constraint = fl.ExposureShare({1: (0.45, 0.6)}, on="side")
+            self.constraint = fl.ExposureShare({1: (0.45, 0.6)}, on=on)
         self.groups = {on: [own[on] for own in self.lists] for on in self.lists[0]}
 
     def _draw(self, rng, size):
         self.rules, self.lists, self.lawful = random_rules(rng, K), [], []
         for _ in range(3 * size):
             own = random_groups(rng, N) | {"side": rng.permutation(N) % rng.integers(2, 4)}
+            own["sides"] = [
+                sorted({side, kind})
+                for side, kind in zip(own["side"].tolist(), own["kind"], strict=True)
+            ]
             lawful = lawful_rankings(N, self.rules, own, K)
             if lawful is not None and lawful.shape[1] > 1 and len(self.lists) < size:
                 self.lists.append(own)
                 self.lawful.append(lawful)
         return len(self.lists) == size and any(lawful.shape[1] == K for lawful in self.lawful)
 
-    def columns(self, which, weights):
-        """A row for each lawful ranking of each list, and a column for each of their items."""
-        return block_diag(
-            *(
-                np.einsum("rji,j->ri", np.eye(N)[r], weights[: r.shape[1]])
-                for r in self.lawful[which]
-            )
-        )
-
     def best(self, which, constraint):
         """The most utility with `constraint` pooled over some lists; None if it cannot hold."""
-        scores = self.scores[which].ravel()
-        items = [{int(g): 1} for own in self.lists[which] for g in own["side"]]
-        bounds = np.array(rows(scores, items, constraint) if constraint else [0 * scores])
-        once = block_diag(*(np.ones(len(lawful)) for lawful in self.lawful[which]))
-        result = linprog(
-            -self.columns(which, self.v) @ scores,
-            bounds @ self.columns(which, self.w).T,
-            np.zeros(len(bounds)),
-            once,
-            np.ones(len(once)),
-            options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
-        )
-        assert result.status in (0, 2)
-        return None if result.status else -result.fun
+        on = getattr(constraint, "on", None) or "side"
+        items = [[dict.fromkeys(np.ravel(g).tolist(), 1) for g in own[on]] for own in self.lists]
+        lists = list(zip(self.scores, items, strict=True))[which]
+        asked = [constraint] if constraint else []
+        return best_utility(lists, asked, self.v, w=self.w, rankings=self.lawful[which])
 
     def assert_lawful(self, at, rankings):
         shown = {tuple(i for i in ranking if i >= 0) for ranking in np.asarray(rankings).tolist()}

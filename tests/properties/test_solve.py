@@ -36,7 +36,7 @@ ratios = st.builds(
 )
 shares = st.builds(
     lambda floor, room: fl.ExposureShare(
-        {0: (floor / 8, min(1, (floor + room) / 8))}, "a", "ignore"
+        {0: (floor / 8, min(1, (floor + room) / 8))}, "a", "ignore", absent="ignore"
     ),
     st.integers(0, 8),
     st.integers(0, 8),
