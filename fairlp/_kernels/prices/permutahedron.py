@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp._kernels.arrays import Array, unsigned
-from fairlp._kernels.jit import kernel, step
+from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.prices.market import (
     LOSS,
     LOSS_BEND,
@@ -25,6 +25,8 @@ from fairlp._kernels.prices.market import (
 )
 from fairlp._kernels.prices.point import DONE, NO_ROOM, Blend, Point, advance
 
+BLOCK = 2048  # candidates
+
 
 class Pools(NamedTuple):
     """Room for one list. Its items *in play* are those that have exposure, or may gain some."""
@@ -35,9 +37,20 @@ class Pools(NamedTuple):
     item: Array
     head: Array  # where each pool begins
     excess: Array  # each pool's sum of y − w, with y counted from the pool's first
-    priced: Array  # by item: the priced score, or -inf once it is in play;
-    old: Array  # the iterate;
+    old: Array  # by item: the iterate,
     anchor: Array  # and the anchor
+
+
+class Block(NamedTuple):
+    """Room for some lists, which are priced all at once, and then tallied all at once.
+
+    With many groups, prices and totals miss the cache. Only a plain loop waits for many at a time.
+    """
+
+    priced: Array  # each candidate's priced score, or -inf once it is in play
+    candidate: Array  # those that the projections show,
+    exposure: Array  # with what exposure,
+    moving: Array  # and whether in a pool with others
 
 
 @kernel
@@ -55,16 +68,19 @@ def project(
 
     Returns DONE, or NO_ROOM if `new` is too small.
     """
-    reals, places = np.zeros((6, longest(market))), np.zeros((3, longest(market) + 1), np.int64)
-    room = Pools(
-        places[0], reals[0], reals[1], places[1], places[2], reals[2], reals[3], reals[4], reals[5]
-    )
+    room, block = _new_room(longest(market))
+    base = end = shown = 0
     for at in range(len(filled)):
-        k, priced = filled[at], room.priced[: market.starts[at + 1] - market.starts[at]]
+        if market.starts[at] == end:
+            _record(market, tally, block, shown)
+            base, end, shown = end, _price(market, prices, at, block.priced), 0
+        k, priced = (
+            filled[at],
+            block.priced[market.starts[at] - base : market.starts[at + 1] - base],
+        )
         if not at or k != filled[at - 1]:
             falling(slots, k, room.slots, room.weights[:k])
-        price_list(market, prices.weight, prices, at, priced)
-        count = _load(old, at, room)
+        count = _load(old, at, priced, room)
         pools = _pool(room, count, k)
         # Only an item above the last pool's level can gain exposure, and few ever are.
         first = room.head[pools - 1]
@@ -74,10 +90,38 @@ def project(
             pools = _pool(room, more, k)
         if new.first[at] + more > len(new.item):
             return NO_ROOM
-        _store(market, at, room, pools, more, blend, new, tally)
+        exposure = block.exposure[shown : shown + room.head[pools]]
+        _show(room, pools, market.starts[at], block, shown)
+        shown += len(exposure)
+        note(tally, MOVED, _store(at, room, exposure, more, blend, new))
         if blend.restart or blend.budgeted:
-            _note_loss(market, at, room, pools, k, tally)
+            _note_loss(market, at, room, pools, exposure, k, tally)
+    _record(market, tally, block, shown)
     return DONE
+
+
+@inline
+def _new_room(n: int) -> tuple[Pools, Block]:
+    reals, places, size = np.zeros((5, n)), np.zeros((3, n + 1), np.int64), max(n, BLOCK)
+    room = Pools(places[0], reals[0], reals[1], places[1], places[2], reals[2], reals[3], reals[4])
+    wide, whole = np.empty((2, size)), np.empty((2, size), np.int64)
+    return room, Block(wide[0], whole[0], wide[1], whole[1])
+
+
+@step
+def _price(market: Market, prices: Prices, at: int, priced: Array) -> int:
+    """Price as many lists from `at` on as fit. Returns where their candidates end."""
+    base = market.starts[at]
+    while at < len(market.origin) and market.starts[at + 1] - base <= len(priced):
+        price_list(market, prices.weight, prices, at, priced[market.starts[at] - base :])
+        at += 1
+    return market.starts[at]
+
+
+@step
+def _record(market: Market, tally: Tally, block: Block, count: int) -> None:
+    for j in range(count):
+        record(market, tally, block.candidate[j], block.exposure[j], block.moving[j] > 0)
 
 
 @step
@@ -110,14 +154,14 @@ def sort_falling(values: Array, items: Array, count: int) -> None:
 
 
 @step
-def _load(old: Point, at: int, room: Pools) -> int:
+def _load(old: Point, at: int, priced: Array, room: Pools) -> int:
     """Put the items of list `at`'s iterate in play, in their last order."""
     entries = slice(old.first[at], old.first[at + 1])
     items, exposure, anchor = old.item[entries], old.exposure[entries], old.anchor[entries]
     for j in range(len(items)):
         item = unsigned(items[j])
-        room.y[j], room.item[j] = room.priced[item] + exposure[j], item
-        room.priced[item], room.old[item], room.anchor[item] = -np.inf, exposure[j], anchor[j]
+        room.y[j], room.item[j] = priced[item] + exposure[j], item
+        priced[item], room.old[item], room.anchor[item] = -np.inf, exposure[j], anchor[j]
     return len(items)
 
 
@@ -157,38 +201,35 @@ def _pool(room: Pools, count: int, filled: int) -> int:
 
 
 @step
-def _store(
-    market: Market,
-    at: int,
-    room: Pools,
-    pools: int,
-    count: int,
-    blend: Blend,
-    new: Point,
-    tally: Tally,
-) -> None:
-    """Tally the projection and write the next iterate. Leaves the projection in `priced`."""
-    start, entry, moved = market.starts[at], new.first[at], 0.0
+def _show(room: Pools, pools: int, start: int, block: Block, shown: int) -> None:
+    """Add the projection to the `shown` entries of `block`."""
     for pool in range(pools):
         first, end = room.head[pool], room.head[pool + 1]
         mean = room.excess[pool] / (end - first)
         for j in range(first, end):
-            item, exposure = unsigned(room.item[j]), room.y[j] - room.y[first] - mean
-            room.priced[j] = exposure
-            record(market, tally, start + item, exposure, end - first > 1)
-            moved += advance(blend, new, entry, item, exposure, room.old[item], room.anchor[item])
-            entry += 1
-    for item in room.item[room.head[pools] : count]:
-        moved += advance(blend, new, entry, item, 0.0, room.old[item], room.anchor[item])
-        entry += (new.exposure[entry] != 0) | (new.anchor[entry] != 0)
-    new.first[at + 1] = entry
-    note(tally, MOVED, moved)
+            entry = np.uint64(shown + j)
+            block.candidate[entry], block.moving[entry] = start + room.item[j], end - first > 1
+            block.exposure[entry] = room.y[j] - room.y[first] - mean
 
 
 @step
-def _note_loss(market: Market, at: int, room: Pools, pools: int, filled: int, tally: Tally) -> None:
+def _store(at: int, room: Pools, exposure: Array, count: int, blend: Blend, new: Point) -> float:
+    """Write the next iterate, and return the sum of what `advance` does."""
+    entry, moved = new.first[at], 0.0
+    for j in range(count):
+        item, own = unsigned(room.item[j]), exposure[j] if j < len(exposure) else 0.0
+        moved += advance(blend, new, entry, item, own, room.old[item], room.anchor[item])
+        entry += (j < len(exposure)) | (new.exposure[entry] != 0) | (new.anchor[entry] != 0)
+    new.first[at + 1] = entry
+    return moved
+
+
+@step
+def _note_loss(
+    market: Market, at: int, room: Pools, pools: int, exposure: Array, filled: int, tally: Tally
+) -> None:
     """Tally the utility given up, and its curvature: the scatter of scores within pools."""
-    scores, exposure = market.scores[market.starts[at] :], room.priced
+    scores = market.scores[market.starts[at] :]
     loss = scatter = 0.0
     for pool in range(pools):
         first, end = room.head[pool], room.head[pool + 1]
