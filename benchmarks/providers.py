@@ -74,12 +74,15 @@ def highs(scores, providers, totals):
     return time.perf_counter() - start, -found.fun
 
 
-def timed(scores, solve, repeats=3):
+def timed(scores, solve):
     """The result of `solve`, its time, and that time in words."""
-    results = []
-    ours = seconds(lambda: (results.clear(), results.append(solve())), repeats=repeats)
+    batch, ours = solve(), seconds(solve, repeats=3)
+    return batch, ours, in_words(ours, batch, scores)
+
+
+def in_words(ours, batch, scores):
     sorts = ours / seconds(lambda: np.argsort(scores), repeats=3)
-    return results[0], ours, f"{duration(ours)} in {results[0].sweeps} sweeps, {sorts:.0f} sorts"
+    return f"{duration(ours)} in {batch.sweeps} sweeps, {sorts:.0f} sorts"
 
 
 def kept(batch):
@@ -136,12 +139,12 @@ def delivered(scores, films, genres):
 
 def synthetic(size):
     """The marketplace's time, its words, and the process's peak memory over the input."""
-    scores, providers = marketplace(size, np.random.default_rng(0))
-    shares = as_shares(floors(providers), size)
-    batch, ours, words = timed(
-        scores, lambda: fl.solve_batch(scores, providers, shares, **POOLED), 1
-    )
-    return ours, f"{kept(batch)}; {words}", peak_bytes() / (scores.nbytes + providers.nbytes)
+    for lists in (2000, size):  # the first only loads the kernels
+        scores, providers = marketplace(lists, np.random.default_rng(0))
+        shares, start = as_shares(floors(providers), lists), time.perf_counter()
+        batch = fl.solve_batch(scores, providers, shares, **POOLED)
+    ours, peak = time.perf_counter() - start, peak_bytes() / (scores.nbytes + providers.nbytes)
+    return ours, f"{kept(batch)}; {in_words(ours, batch, scores)}", peak
 
 
 def main():
