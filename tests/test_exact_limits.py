@@ -43,14 +43,15 @@ def test_spread_scores_agree_with_fractions(orders):
 
 
 def test_spread_scores_under_rules_agree_with_fractions():
-    cases = [rational.with_rules(rational.spread_case(seed), seed) for seed in range(CASES // 4)]
+    seeds = *range(CASES // 4), 3375, 3632  # in these, rules leave only the least scores
+    cases = [rational.with_rules(rational.spread_case(seed), seed) for seed in seeds]
     assert 0.2 < np.mean([rational.check_closest(case) for case in cases]) < 0.9
 
 
 @pytest.mark.parametrize("kind", RATIOS[1:])
-def test_the_dual_path_meets_a_due_of_twelve_orders_less(kind):
+def test_the_dual_path_meets_a_due_of_thirteen_orders_less(kind):
     rng, groups = np.random.default_rng(0), np.arange(60) % 3
-    for scores in rng.uniform(0.1, 1, (20, 60)) * np.where(groups, 1, 1e-12):
+    for scores in rng.uniform(0.1, 1, (20, 60)) * np.where(groups, 1, 1e-13):
         dual = fl.solve(scores, groups, kind(), k=10, method="dual")
         assert dual.ratio == pytest.approx(1, abs=1e-9)
         assert dual.utility == pytest.approx(

@@ -22,6 +22,7 @@ from fairlp._kernels.simplex.pricing import Rounding, evaluate, rank, set_prices
 from fairlp._kernels.simplex.state import RANKING, Basis, Master, Objective, Pricer
 
 OPTIMAL = 1e-13  # a gain below this part of its own terms is rounding
+LAXEST = 1e-9  # stalls raise that part; past this it would prove nothing
 SURELY = 1e-7  # a bound this far below 0, as a part of its terms, shows that the rows cannot hold
 STEADY = 5  # with more rows than this y swings widely, so pricing stays near the best y so far
 
@@ -51,7 +52,7 @@ def optimise(
     age, stalls, tolerance, lowest, size, peak = 0, 0, OPTIMAL, np.inf, 0.0, 0.0
     for turn in range(2000 + 1000 * rows):
         old = age >= rows + 64
-        if master.halt[0] or (old and not invert(basis)):
+        if master.halt[0] or tolerance > LAXEST or (old and not invert(basis)):
             break
         fresh = old or not turn or care > 0 or size < 1e-3 * peak
         if fresh:
