@@ -39,7 +39,8 @@ class Search:
     """Maximise an objective under some limits.
 
     A `cramped` search must keep what an earlier one could only just reach. That leaves its prices
-    almost free, and its bound slow to fall, so the gap that will do widens as the sweeps go by.
+    almost free, and its bound slow to fall, so the gap that will do widens as the sweeps go by,
+    until any will.
     """
 
     def __init__(
@@ -86,7 +87,7 @@ class Search:
 
     def _target(self, value: float) -> float:
         spent = self.cramped * (self.exchange.sweeps - self.begun) / CRAMPED_SWEEPS
-        return self.objective.target(value) * max(spent, 1.0) ** 3
+        return self.objective.target(value) * max(spent, 1.0) ** 3 if spent < 4 else np.inf
 
     def _closed(self) -> bool:
         return self.best is not None and self.bound - self.value <= self._target(self.value)
