@@ -1,9 +1,9 @@
-"""What rules cost in time, on the movies: 2,581 lists of 100, and ten slots."""
+"""What rules, overlapping groups and the cascade cost in time, on lists of 100 and ten slots."""
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 
 import fairlp as fl
 from benchmarks.harness import DATA, duration, report, seconds
@@ -30,7 +30,7 @@ def online(scores, groups):
     requests = [(u, {on: each[at] for on, each in groups.items()}) for at, u in enumerate(scores)]
 
     def serve(constraints):
-        ranker = fl.OnlineRanker(constraints, k=K)
+        ranker = fl.OnlineRanker(constraints, k=K, on_infeasible="closest")
         for request in requests:
             ranker.rank(*request)
 
@@ -41,6 +41,16 @@ def beside_parity(work, run, rules, size):
     without = seconds(lambda: run([PARITY]), repeats=3)
     ruled = seconds(lambda: run([PARITY, *rules]), repeats=3)
     report(work, f"{duration(ruled / size)} a list, {ruled / without:.1f}× the time without")
+
+
+def bite(scores, groups, rules):
+    """How often the rules cost a fair list some utility, and how often they rule out parity."""
+    free, ruled = (
+        fl.solve_batch(scores, groups, [PARITY, *own], k=K, on_infeasible="closest")
+        for own in ([], rules)
+    )
+    binding = ruled.closest | (ruled.utility < free.utility * (1 - 1e-9))
+    return f"binding in {binding.mean():.0%}, closest in {ruled.closest.mean():.0%}"
 
 
 def by_milp(scores, bounds):
@@ -77,20 +87,71 @@ def caps_and_floor(era, genre):
     return [*caps(era, genre), (era == 1, np.arange(K) < 5, 1, K)]
 
 
+def by_highs(scores, tags):
+    """A call that returns the best utility under parity. Its matrices are built outside it."""
+    n, v = len(scores), fl.position_weights("logarithmic", K)
+    means = tags.T / tags.sum(axis=0)[:, None]
+    parity = (means[1:] - means[0]) / means.max()
+    equal = sparse.vstack([sparse.kron(np.ones((1, n)), sparse.eye(K)), sparse.kron(parity, [v])])
+    rows = sparse.kron(sparse.eye(n), np.ones((1, K)), "csc"), np.ones(n), equal.tocsc()
+    levels, cost = np.append(np.ones(K), np.zeros(len(parity))), -np.outer(scores, v).ravel()
+    return lambda: -linprog(cost, *rows, levels).fun
+
+
+def each_alone(scores, groups, **options):
+    """The mean time of `solve` and `sample`."""
+    lists = list(zip(scores, groups, strict=True))
+    total = seconds(lambda: [fl.solve(*one, k=K, **options).sample() for one in lists])
+    return total / len(lists)
+
+
+def overlapping():
+    """Synthetic: an item has one of five tags, and others with chance 0.2. Scores fall by tag."""
+    rng = np.random.default_rng(0)
+    tags = np.eye(5, dtype=bool)[rng.integers(5, size=(8, 100))] | (rng.random((8, 100, 5)) < 0.2)
+    scores = rng.random((8, 100)) * (1 - tags @ np.linspace(0, 0.3, 5) / tags.sum(axis=2))
+    members, peers = list(map(fl.Membership, tags)), list(map(by_highs, scores, tags))
+    for u, groups, peer in zip(scores, members, peers, strict=True):
+        np.testing.assert_allclose(fl.solve(u, groups, k=K).utility, peer())
+    theirs = seconds(lambda: [peer() for peer in peers], repeats=3) / len(peers)
+    ours = each_alone(scores, members)
+    listed = each_alone(scores, [[np.flatnonzero(row).tolist() for row in own] for own in tags])
+    report(
+        "`solve` and `sample`, 5 overlapping groups as a `Membership`",
+        f"{duration(ours)}, {theirs / ours:,.0f}× faster than HiGHS ({duration(theirs)}); "
+        f"{duration(listed)} with lists of labels",
+    )
+
+
+def cascade(scores, eras):
+    """Scores are scaled to be probabilities."""
+    scores, options = scores / scores.max(), {"attention": fl.Cascade(), "on_infeasible": "closest"}
+    ours, plain = (each_alone(scores[:200], eras[:200], **own) for own in (options, {}))
+    many, many_plain = (
+        seconds(lambda own=own: fl.solve_batch(scores, eras, k=K, **own).sample(), repeats=3)
+        for own in (options, {})
+    )
+    report(
+        "`solve` and `sample`, parity by era under `Cascade`",
+        f"{duration(ours)}, {ours / plain:.1f}× the time with position weights; "
+        f"{many / many_plain:.1f}× in a batch",
+    )
+
+
 def main():
     scores, groups = movies()
-    paths = {
-        "each list fair": batch(scores, groups, "query"),
-        "pooled": batch(scores, groups, "pooled"),
-        "online": online(scores, groups),
-    }
+    paths = {"pooled": batch(scores, groups, "pooled"), "online": online(scores, groups)}
     floor = fl.AtLeast(1, 1, top=5, on="era")
     for name, rules in {
         "at most 3 a genre": [CAP],
-        "`FairPrefixes` by era": [fl.FairPrefixes(1, p=0.25, on="era")],
+        "`FairPrefixes` by era, p = 0.35": [fl.FairPrefixes(1, p=0.35, on="era")],
+        "`FairPrefixes` by era, p = 0.5": [fl.FairPrefixes(1, p=0.5, on="era")],
         "a floor and a pin by era": [floor, fl.Pin(0, slot=3, on="era")],
     }.items():
-        for path, run in paths.items():
+        each = {f"each list ({bite(scores, groups, rules)})": batch(scores, groups, "query")}
+        for path, run in (each | paths).items():
             beside_parity(f"Parity by era and {name}, {path}", run, rules, len(scores))
     alone("At most 3 a genre, alone", scores, groups, [CAP], caps)
     alone("The same and a floor by era, which cross", scores, groups, [CAP, floor], caps_and_floor)
+    overlapping()
+    cascade(scores, groups["era"])

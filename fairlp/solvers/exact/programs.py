@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -66,27 +67,10 @@ def by_simplex(
         _kernels.ranker.NO_RULES if rules is None else rules.arrays, goals, limits,
         worst or slots.stop > 0, aim, ease, halt,
     )  # fmt: skip
-    call = _kernels.simplex.solve, task, problem, limits.shape[1], 0
-    if len(lists.scores) * _effort(problem, limits.shape[1]) < 10 * CHUNK:
-        answer = _run(*call)
-    else:
-        answer = _interruptibly(call, halt)
+    answer = _run(_kernels.simplex.solve, task, problem, limits.shape[1], 0, halt)
     if rules and answer.pending and (lost := answer.results["outcome"] == RUNAWAY).any():
         raise rules.runaway(int(lost.argmax()))
     return answer
-
-
-def _interruptibly(call: tuple[Any, ...], halt: np.ndarray) -> Answer:
-    """Only Python sees Ctrl-C, so wait there for a kernel that runs until `halt` is set."""
-    pool = ThreadPoolExecutor(1)
-    try:
-        running = pool.submit(_run, *call)
-        while not wait([running], 0.1).done:  # a signal need not end an endless wait
-            pass
-        return running.result()
-    finally:
-        halt[0] = 1
-        pool.shutdown(wait=False)
 
 
 def by_feasible_simplex(
@@ -122,11 +106,18 @@ def _effort(problem: Problem, measures: int) -> int:
 
 
 def _run(
-    kernel: Callable[..., Any], task: Any, problem: Problem, measures: int, spare: int
+    kernel: Callable[..., Any],
+    task: Any,
+    problem: Problem,
+    measures: int,
+    spare: int,
+    halt: np.ndarray | None = None,
 ) -> Answer:
     """Start with room for three rankings a list, as few need the most possible."""
     scores, starts, slots, _ = problem.lists
     size, k = len(starts) - 1, len(slots.order)
+    if (len(scores) + 16 * k * measures) * _effort(problem, measures) > 10 * CHUNK:
+        kernel = partial(_interruptibly, halt, kernel)
     room = 3 * size + 2 * measures + spare
     first, weights = np.zeros(size + 1, np.int64), np.empty(room)
     rankings, blocks = np.empty((room, k), np.int32), np.zeros(len(scores), np.int32)
@@ -139,6 +130,22 @@ def _run(
             return Answer(policy, results, multipliers, problem, problem, pending)
         room += (size - done) * -(-used // done)
         weights, rankings = np.resize(weights, room), np.resize(rankings, (room, k))
+
+
+def _interruptibly(halt: np.ndarray | None, kernel: Callable[..., Any], *arguments: Any) -> Any:
+    """Only Python sees Ctrl-C, so wait there for the kernel, and then tell it to `halt`."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        running = pool.submit(kernel, *arguments)
+        while not wait([running], 0.1).done:  # a signal need not end an endless wait
+            pass
+    except BaseException:
+        if halt is not None:
+            halt[0] = 1
+        raise
+    finally:
+        pool.shutdown(wait=False)
+    return running.result()
 
 
 def _pack(problem: Problem) -> tuple[np.ndarray, np.ndarray, bool]:
