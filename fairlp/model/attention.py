@@ -132,11 +132,9 @@ def as_slots(
             raise InputError(f"attention must be a Cascade or None, not {attention!r:.60}")
         if position is not None or exposure is not None:
             raise InputError("attention replaces position_weights and exposure_weights: give one")
-        v = position_weights("geometric", min(k or n, n), patience=attention.patience)
-        return Slots(v, v, np.arange(len(v)), attention.stop, k or n)
     filled = k if k and k < n else n
-    if position is None and exposure is None and filled <= 4096:
-        return _default_slots(filled, k or n)
+    if position is None and exposure is None:
+        return (_remembered if filled <= 4096 else _unweighted)(filled, k or n, attention)
     named = {"position_weights": "logarithmic" if position is None else position}
     if exposure is not None:
         named["exposure_weights"] = exposure
@@ -167,7 +165,13 @@ def _slots(v: np.ndarray, w: np.ndarray, asked: int, stop: float = 0.0) -> Slots
     return Slots(v, v if np.array_equal(v, w) else w, np.argsort(-v, kind="stable"), stop, asked)
 
 
-@lru_cache(maxsize=256)
-def _default_slots(k: int, asked: int) -> Slots:
-    v = position_weights("logarithmic", k)
-    return _slots(v, v, asked)
+def _unweighted(k: int, asked: int, attention: Cascade | None) -> Slots:
+    """The slots where no weights are given."""
+    if attention is None:
+        v, stop = position_weights("logarithmic", k), 0.0
+    else:
+        v, stop = position_weights("geometric", k, patience=attention.patience), attention.stop
+    return Slots(v, v, np.arange(k), stop, asked)
+
+
+_remembered = lru_cache(maxsize=256)(_unweighted)

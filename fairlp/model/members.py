@@ -9,20 +9,20 @@ import numpy as np
 def starts_of(lengths: np.ndarray) -> np.ndarray:
     """Where runs of these `lengths` start, and then where the last ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
+    lengths.cumsum(out=starts[1:])
     return starts
 
 
 def owners_of(starts: np.ndarray) -> np.ndarray:
     """The run that each entry belongs to."""
-    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    return np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
 
 
 def take_runs(starts: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where the chosen runs would start, and their entries' index."""
     lengths = starts[1:][which] - starts[which]
     taken = starts_of(lengths)
-    return taken, np.arange(taken[-1]) + np.repeat(starts[which] - taken[:-1], lengths)
+    return taken, np.arange(taken[-1]) + (starts[which] - taken[:-1]).repeat(lengths)
 
 
 def renumber(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:

@@ -118,17 +118,19 @@ def encode_sets(items: Sequence[Any], name: str) -> Attribute:
             "If they are labels, pass them as sets."
         )
     try:
-        rows = list(map(_as_weights, items))
-        labels = encode(np.fromiter(chain.from_iterable(rows), object), name)
+        unweighted = set(map(type, items)) <= {list, set}
+        rows = items if unweighted else list(map(_as_weights, items))
+        labels = encode(list(chain.from_iterable(rows)), name)
     except TypeError as error:
         raise InputError(
             f"{name} must hold labels such as text or integers, or lists of them: {error}"
         ) from error
-    given = [0 if weight is None else weight for row in rows for weight in row.values()]
-    weights = as_numeric(given, f"the weights in {name}")
-    if weights.ndim != 1:
-        raise InputError(f"the weights in {name} must be numbers, not lists of them")
-    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    lengths, weights = np.fromiter(map(len, rows), np.int64, len(rows)), None
+    if not unweighted:
+        given = [0 if weight is None else weight for row in rows for weight in row.values()]
+        weights = as_numeric(given, f"the weights in {name}")
+        if weights.ndim != 1:
+            raise InputError(f"the weights in {name} must be numbers, not lists of them")
     return encode_members(lengths, (*labels.labels, None), labels.codes, weights, name)
 
 

@@ -103,7 +103,7 @@ class Problem(NamedTuple):
         """Sort the candidates into cells."""
         measures = [goal.measures for goal in self.goals]
         counts = [len(each.labels) for each in measures]
-        scored = np.repeat(np.array([each.gain == SCORE for each in measures], bool), counts)
+        scored = np.array([each.gain == SCORE for each in measures], bool).repeat(counts)
         if len(measures) == 1:
             return Cells(measures[0].codes, *measures[0].matrix(), scored)
         if measures and all(m.codes is measures[0].codes for m in measures):
@@ -143,7 +143,8 @@ def compile_problem(
             f"there are {lists.slots.k:,} slots, and with separate exposure_weights the limit is "
             f"{MAX_ASSIGNED:,}. Pass a smaller k, or leave exposure_weights out."
         )
-    if lists.slots.stop and np.diff(lists.starts).max() * lists.slots.k > MAX_CASCADE:
+    large = lists.slots.stop and len(lists.scores) * lists.slots.k > MAX_CASCADE
+    if large and np.diff(lists.starts).max() * lists.slots.k > MAX_CASCADE:
         raise InputError(
             f"under Cascade attention, candidates times slots may be at most {MAX_CASCADE:,} in a "
             "list. Pass a smaller k."
