@@ -281,3 +281,16 @@ def test_a_frontier_begins_where_subject_to_takes_the_whole_budget():
     assert first.gini > last.gini
     assert first.gap[0] < 1e-3
     assert first.sweeps < 2000
+
+
+def test_equal_totals_beside_items_without_a_label_cost_no_more_than_they_must():
+    case = make_case(0, lists=25, groups=4)
+    case = case._replace(groups=case.groups - 1)
+    labels = np.where(case.groups < 0, None, case.groups)
+    options = {"max_loss": 1, **case.options}
+    batch = fl.fairest(case.scores, labels, fl.Gini(missing="ignore"), **options)
+    program, greedy = Program(case), fl.solve_batch(case.scores, labels, [], **case.options)
+    labelled = program.totals.sum()
+    equal = [program.totals == labelled / 3, labelled >= case.totals(greedy.exposure).sum()]
+    assert batch.gini <= 1e-6
+    assert batch.utility.sum() == pytest.approx(program.best(program.utility, equal), rel=1e-5)

@@ -113,21 +113,6 @@ class Shortfall(Objective):
         return self.tolerance * (self.bounds.size - value)
 
 
-class AsFair(Bounds):
-    """Floors just under an objective's best `totals`, which count as met if its value is kept."""
-
-    def __init__(self, objective: Objective, totals: np.ndarray) -> None:
-        floors, ones = totals * (1 - objective.tolerance / 4), np.ones(len(totals))
-        super().__init__(objective.span, floors, np.inf * ones, ones, totals)
-        self.objective, self.best = objective, objective.value(totals)
-
-    def tightened(self, margin: float) -> Term:
-        return self
-
-    def miss(self, totals: np.ndarray) -> float:
-        return (self.best - self.objective.value(totals)) / self.objective.tolerance
-
-
 @dataclass(eq=False)
 class Ratio(Stated):
     """The least of ``totals/merits`` is at least `ratio` times the greatest."""

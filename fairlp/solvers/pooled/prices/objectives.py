@@ -4,6 +4,7 @@ import numpy as np
 
 from fairlp import _kernels
 from fairlp.model.measures import gini
+from fairlp.solvers.pooled.prices.limits import Bounds, Ratio
 from fairlp.solvers.pooled.prices.terms import Limit, Linear, Objective, Quotient, Span
 from fairlp.solvers.pooled.task import allowed_gap
 
@@ -69,6 +70,11 @@ class Gini(Quotient):
         self.level = self.value(totals) + 0.6 * self.tolerance
         self.denominator = float(totals.sum()) or 1.0
 
+    def like(self, totals: np.ndarray) -> Limit:
+        """Totals in nearly these proportions. Their sum is free where items are in no group."""
+        merits = np.maximum(totals / (totals.max() or 1.0), 1e-9)
+        return Ratio(self.span, merits, 1 - self.tolerance / 2)
+
 
 class Nash(Objective):
     """The mean of ``log(1 + total)``; h is the sum."""
@@ -94,3 +100,28 @@ class Nash(Objective):
 
     def bound(self, greatest: float) -> tuple[float, float]:
         return greatest / self.denominator, greatest / self.denominator
+
+    def like(self, totals: np.ndarray) -> Limit:
+        """Floors just under these totals."""
+        ones = np.ones(len(totals))
+        return Bounds(self.span, totals * (1 - self.tolerance / 4), np.inf * ones, ones, totals)
+
+
+class AsFair(Limit):
+    """Totals like an objective's best, which count as met if its value is kept."""
+
+    def __init__(self, objective: Gini | Nash, totals: np.ndarray) -> None:
+        self.span, self.objective, self.best = objective.span, objective, objective.value(totals)
+        self.like = objective.like(totals)
+
+    def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return self.like.respond(aimed, steps)
+
+    def admit(self, prices: np.ndarray) -> np.ndarray:
+        return self.like.admit(prices)
+
+    def support(self, prices: np.ndarray) -> float:
+        return self.like.support(prices)
+
+    def miss(self, totals: np.ndarray) -> float:
+        return (self.best - self.objective.value(totals)) / self.objective.tolerance

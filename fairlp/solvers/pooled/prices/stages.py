@@ -9,8 +9,8 @@ import numpy as np
 from fairlp._kernels.kinds import BOUNDS, GINI, NASH, RATIO
 from fairlp.solvers.pooled.prices.epoch import State, start
 from fairlp.solvers.pooled.prices.exchange import Exchange
-from fairlp.solvers.pooled.prices.limits import AsFair, Bounds, Ratio, Stated
-from fairlp.solvers.pooled.prices.objectives import Budget, Gini, Nash, Utility
+from fairlp.solvers.pooled.prices.limits import Bounds, Ratio, Stated
+from fairlp.solvers.pooled.prices.objectives import AsFair, Budget, Gini, Nash, Utility
 from fairlp.solvers.pooled.prices.search import Found, Infeasible, Search, polish
 from fairlp.solvers.pooled.prices.terms import Limit, Objective, Span, Term
 from fairlp.solvers.pooled.task import Answer, Task
@@ -112,13 +112,12 @@ class _Spending(NamedTuple):
     cheapest: Found  # the most utility under those limits
     eased: bool  # whether they had to be loosened
 
-    def on(self, objective: Objective) -> tuple[Found, float]:
+    def on(self, objective: Gini | Nash) -> tuple[Found, float]:
         """The state of best Gini or welfare, then of most utility; and that objective's gap."""
         found, spent = self._fairest(objective)
         if spent:
             return found, found.gap
         totals, state = found.state.totals[objective.span], _after(self.exchange, found, objective)
-        state.prices[objective.span] -= state.prices[objective.span].min()
         best = self._most_utility(AsFair(objective, totals), state)
         given_up = objective.value(totals) - objective.value(best.state.totals[objective.span])
         return best, max(found.gap + given_up, 0.0)
