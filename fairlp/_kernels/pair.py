@@ -41,6 +41,7 @@ class Pair(NamedTuple):
     scored: bool  # whether an item's gain is its score, not 1
     v: Array
     rankings: Array
+    keys: Array  # (2, k + 1): scratch for each group's priced scores
 
 
 class Ranked(NamedTuple):
@@ -59,12 +60,13 @@ def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
     task = Task(*given)
     longest, k = longest_list(task.starts), len(task.v)
     runs, rankings = new_runs(min(longest, 6 * k), False), np.zeros((4, k), np.int64)
-    return _solve_on(task, new_sorter(longest, 3), runs, rankings, Found(*arrays), done)
+    scratch = rankings, np.zeros((2, k + 1))
+    return _solve_on(task, new_sorter(longest, 3), runs, scratch, Found(*arrays), done)
 
 
 @step
 def _solve_on(
-    task: Task, sorter: Sorter, room: Runs, rankings: Array, found: Found, at: int
+    task: Task, sorter: Sorter, room: Runs, scratch: tuple[Array, Array], found: Found, at: int
 ) -> tuple[int, int, bool]:
     while has_room(found, at, 2):
         begin, end, no_rules = task.starts[at], task.starts[at + 1], task.codes[:0]
@@ -75,7 +77,7 @@ def _solve_on(
         merits = 1.0 * run_size(sorter, 0), 1.0 * run_size(sorter, last)
         merits = (score_sum(sorter, 0), score_sum(sorter, last)) if task.merit == SCORE else merits
         rates, split = (last / merits[0], last / merits[1]), signed(runs.edges[1])
-        pair = Pair(runs.scores, split, nearest_zero(runs), rates, scored, task.v[:k], rankings)
+        pair = Pair(runs.scores, split, nearest_zero(runs), rates, scored, task.v[:k], *scratch)
         found.first[at + 1] = found.first[at]
         if runs.cell[last] < task.groups and min(merits) > 0 and falls(pair.v):
             _solve_list(pair, task.ratio, runs.items, found, at)
@@ -140,24 +142,34 @@ def _on_row(ranked: Ranked, signs: tuple[float, float]) -> Ranked:
 def _merge(pair: Pair, weight: float, prices: tuple[float, float], row: int) -> Ranked:
     """The ranking with most ``weight·utility − prices·measures``, by merging the two runs."""
     u, ranking, greedy = pair.scores, pair.rankings[row], pair.rankings[GREEDY]
-    a, b = prices[0] * pair.rates[0], prices[1] * pair.rates[1]
-    slope_0, slope_1, offset_0, offset_1 = (a, b, 0.0, 0.0) if pair.scored else (0.0, 0.0, a, b)
-    # A group whose price outweighs its utility shows its worst items first.
-    i, stop_0, way_0 = (0, pair.split, 1) if weight >= slope_0 else (pair.split - 1, -1, -1)
-    j, stop_1, way_1 = (
-        (pair.split, len(u), 1) if weight >= slope_1 else (len(u) - 1, pair.split - 1, -1)
-    )
-    utility = loss = gain_0 = gain_1 = 0.0
+    head_0, way_0, count_0 = _price(pair, 0, 0, pair.split, weight, prices[0] * pair.rates[0])
+    head_1, way_1, count_1 = _price(pair, 1, pair.split, len(u), weight, prices[1] * pair.rates[1])
+    i, utility, loss, gain_0, gain_1 = 0, 0.0, 0.0, 0.0, 0.0
     for slot in range(len(pair.v)):  # arithmetic for branches, as none could foresee these
-        x, y = u[unsigned(min(max(i, 0), len(u) - 1))], u[unsigned(min(j, len(u) - 1))]
-        key_0 = weight * (x - pair.origin) - slope_0 * x - offset_0
-        key_1 = weight * (y - pair.origin) - slope_1 * y - offset_1
-        zero = (j == stop_1) | ((i != stop_0) & (key_0 >= key_1))
-        ranking[slot] = j + (i - j) * zero
-        score, v = u[unsigned(ranking[slot])], pair.v[slot]
+        j = slot - i
+        ahead = pair.keys[0, unsigned(i)] >= pair.keys[1, unsigned(j)]
+        zero = (j == count_1) | ((i < count_0) & ahead)
+        ranking[slot] = place = zero * (head_0 + way_0 * i) + (1 - zero) * (head_1 + way_1 * j)
+        score, v = u[unsigned(place)], pair.v[slot]
         utility, loss = utility + v * score, loss + v * (u[unsigned(greedy[slot])] - score)
         gain = v * (score if pair.scored else 1.0)
-        gain_0, gain_1 = gain_0 + gain * zero, gain_1 + gain * (1 - zero)
-        i, j = i + way_0 * zero, j + way_1 * (1 - zero)
+        gain_0, gain_1, i = gain_0 + gain * zero, gain_1 + gain * (1 - zero), i + zero
     measures = gain_0 * pair.rates[0], gain_1 * pair.rates[1]
     return Ranked(row, utility, max(loss, 0.0), measures, 0.0)
+
+
+@step
+def _price(
+    pair: Pair, g: int, begin: int, end: int, weight: float, price: float
+) -> tuple[int, int, int]:
+    """Write group g's keys, falling. Return the first one's place, the way on, and how many.
+
+    A group whose price outweighs its utility shows its worst items first.
+    """
+    slope, offset = (price, 0.0) if pair.scored else (0.0, price)
+    head, way = (begin, 1) if weight >= slope else (end - 1, -1)
+    count = min(end - begin, len(pair.v))
+    for i in range(count):
+        score = pair.scores[unsigned(head + way * i)]
+        pair.keys[unsigned(g), i] = weight * (score - pair.origin) - slope * score - offset
+    return head, way, count

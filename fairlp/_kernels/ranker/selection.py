@@ -16,12 +16,12 @@ def top(keys: Array, places: Array, near: Array, origin: Array) -> None:
     `near` (floats) and `origin` (integers) are scratch, and longer than `keys`.
     """
     n, k = len(keys), len(places)
-    if n <= FEW and _sort_distinct(keys, origin):
+    lanes = max(k + k // 2 + 4 & -8, 8)
+    screened = max(2 * lanes, FEW // 2) < n and lanes * lanes <= max(n, 4 * FEW * FEW)
+    if not screened and n <= FEW and _sort_distinct(keys, origin):
         for j in range(k):
             places[j] = origin[j]
         return
-    lanes = 2 * k + 4 & -8 if k > 5 else 8
-    screened = 2 * lanes <= n and lanes * lanes <= max(n, 4 * FEW * FEW)
     floor = _floor(keys, k, near[:lanes]) if screened else -np.inf
     found = 0
     for i in range(n):  # without a branch, as few keys pass and none can foresee which
