@@ -12,7 +12,7 @@ from fairlp.threads import Lock, count, in_threads
 
 Work = Callable[..., Any]
 
-PART_ITEMS = 1_000_000  # enough to hide Python's overhead, and few enough that Ctrl-C acts at once
+PART_ITEMS = 2_500_000  # enough to hide Python's overhead, and few enough that Ctrl-C acts at once
 
 
 class Parts(Protocol):
@@ -75,9 +75,10 @@ def split(problem: Problem, keys: np.ndarray | None = None) -> tuple[list[Any], 
     slots = problem.lists.slots
     measures = sum(len(goal.measures.labels) for goal in problem.goals)
     # Every part returns a total for each measure, which must cost little beside its candidates.
-    items: float = max(PART_ITEMS // (slots.k if slots.separate else 1), 32 * measures)
-    size = len(problem.lists.scores)
+    items = max(PART_ITEMS // (slots.k if slots.separate else 1), 32 * measures)
     # A sweep of a few groups is so quick that only a large part is worth a thread.
-    items = min(items, max(size / count(), PART_ITEMS / (4 if measures < 8 else 10)))
-    pieces = problem.pieces(ceil(size / max(round(size / items), 1)))  # of even sizes
+    size, least = len(problem.lists.scores), PART_ITEMS / (10 if measures < 8 else 25)
+    threads = min(count(), max(round(size / least), 1))
+    each = max(round(size / items / threads), 1)  # as many for each thread, and of even sizes
+    pieces = problem.pieces(ceil(size / (threads * each)))
     return pieces, LocalParts([problem.piece(which) for which in pieces])
