@@ -148,7 +148,7 @@ class Batch(Measured):
             f"Batch: {len(self):,} lists of {self.problem.lists.slots.k} slots, "
             f"scope {self.scope!r}, {len(self) - closest:,} optimal, {closest:,} closest"
         )
-        reports = self._reports() if self.scope == "pooled" else []
+        reports = [f"gap {self.gap[0]:.1g}", *self._reports()] if self.scope == "pooled" else []
         return "\n".join([title, *self._costs("mean "), *reports])
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp.errors import InfeasibleError
+from fairlp.errors import InfeasibleError, SolverError
 from fairlp.model.members import starts_of
 from fairlp.model.problem import Problem
 from fairlp.results.mixture import Mixture
@@ -77,9 +77,12 @@ def rank_together(
     cuts, counts, problems, keys = _into_pieces(parts, compile)
     if not settings.closest:
         _refuse(describe(cuts.collect(itemgetter(2)), query))
-    pooled = solve_pooled(
-        problems, settings.tolerance, settings.progress, settings.max_loss, closest=settings.closest
-    )
+    options = settings.tolerance, settings.progress, settings.max_loss
+    try:
+        pooled = solve_pooled(problems, *options, closest=settings.closest)
+    except SolverError as error:
+        parts.collect(partial(_raise_if_own, error=error))
+        raise
     policies: Any = pooled.policies
     shortfall = pooled.shortfall
     if rounded and (settings.closest or not shortfall):
@@ -89,6 +92,14 @@ def rank_together(
         _refuse(shortfall)
     together = type(parts)([policies.parts[a:b] for a, b in pairwise(starts_of(counts))])
     return together.keep(partial(_draw_pieces, closest=bool(shortfall), seed=seed), parts, cuts)
+
+
+def _raise_if_own(listed: Listed, error: SolverError) -> None:
+    """Name the query, if this part has the one whose key the error is about."""
+    queries = listed.candidates.queries
+    for at in np.flatnonzero(queries.keys() == error.at):
+        with naming(queries):
+            raise SolverError(str(error)).about(at)
 
 
 def _into_pieces(parts: Any, compile: Compile) -> tuple[Any, np.ndarray, Any, Any]:
@@ -105,7 +116,8 @@ def _into_pieces(parts: Any, compile: Compile) -> tuple[Any, np.ndarray, Any, An
 
 def _cut(listed: Listed, compile: Compile) -> tuple[Cut, list[Problem], list[np.ndarray]]:
     queries, problem = listed.candidates.queries, compile(listed)
-    rules, (indexes, pieces), keys = problem.rules, split(problem), queries.keys()
+    rules, keys = problem.rules, queries.keys()
+    indexes, pieces = split(problem, keys)
     broken = np.zeros(problem.lists.size, bool) if rules is None else rules.broken
     shortfall = Shortfall.of(queries, broken, rules and rules.explain)
     return Cut(indexes, broken, shortfall), pieces.parts, [keys[which] for which in indexes]
