@@ -9,6 +9,7 @@ import pytest
 from scipy.optimize import linprog
 
 import fairlp as fl
+from fairlp.solvers.exact import stages
 from tests import rational
 from tests.enumeration import all_rankings
 from tests.reference import RATIOS, Case
@@ -145,6 +146,18 @@ def test_shares_that_cannot_add_up_are_refused(each):
         fl.solve_batch(scores, groups, fl.ExposureShare(each=each), k=10)
     exposure = caught.value.closest[0].exposure
     np.testing.assert_allclose(np.bincount(groups, exposure) / exposure.sum(), 0.02)
+
+
+def test_only_a_tie_that_is_shown_and_can_move_takes_another_stage(monkeypatch):
+    staged, raise_ratios = [], stages.raise_ratios
+    monkeypatch.setattr(stages, "raise_ratios", lambda *a: staged.append(1) or raise_ratios(*a))
+    for scores, floor, ratio, count in [
+        ([0.9, 0.8, 0.1, 0.1], 0.1, 1 / 9, 0),
+        ([0.9, 0.9, 0.1, 0.1], 0.5, 1, 0),
+        ([0.9, 0.9, 0.1, 0.1], 0.1, 1, 1),
+    ]:
+        exposure = fl.solve(scores, list("abab"), fl.ExposureShare(each=(floor, 1)), k=1).exposure
+        assert (exposure[1] / exposure[0], len(staged)) == (pytest.approx(ratio), count)
 
 
 def test_one_group_alone_is_fair_beside_a_share_out_of_reach():

@@ -198,20 +198,22 @@ def run_size(sorter: Sorter, r: int) -> int:
 
 
 @apart
-def cells_tie(sorter: Sorter, runs: Runs) -> int:
-    """1 if two cells of a shortlist share a score, else 0."""
+def cells_tie(sorter: Sorter, runs: Runs, shown: Array) -> int:
+    """1 if a place that is `shown` has the same score as one of another cell, else 0."""
     order = sorter.integers[0, : len(runs.scores)]
     top(runs.scores, order, sorter.reals[1], sorter.integers[1])
-    r = 0
+    r, seen, mixed = 0, False, False
     for j in range(1, len(order)):
         if runs.scores[order[j - 1]] != runs.scores[order[j]]:
-            r = 0
+            r, seen, mixed = 0, False, False
             continue
         while runs.edges[r + 1] <= order[j - 1]:  # equal scores come by rising place
             r += 1
         cell = runs.cell[r]
         while runs.edges[r + 1] <= order[j]:
             r += 1
-        if runs.cell[r] != cell:
+        mixed |= runs.cell[r] != cell
+        seen |= shown[order[j - 1]] + shown[order[j]] > 0
+        if seen and mixed:
             return 1
     return 0

@@ -94,7 +94,7 @@ def _solve_on(task: Task, space: Workspace, found: Found, at: int) -> tuple[int,
         )  # fmt: skip
         solve_list(pricer, master, basis, unit, task.ease > 0, result)
         if result.outcome == SOLVED and master.aim.goal < 0 and is_unpriced(master):
-            result.choice = has_ties(pricer, space.sorter)
+            result.choice = has_ties(pricer, basis, space.sorter)
         _write(pricer, master, basis, unit, found)
         at += 1
     return progress(found, at)

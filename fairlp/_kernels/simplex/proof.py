@@ -81,7 +81,7 @@ def is_unpriced(master: Master) -> bool:
 
 
 @step
-def has_ties(pricer: Pricer, sorter: Sorter) -> bool:
+def has_ties(pricer: Pricer, basis: Basis, sorter: Sorter) -> bool:
     """Whether exposure might move between cells at no cost in utility."""
     ranker, k = pricer.ranker, len(pricer.ranking)
     if ranker.stop > 0 and ranker.v[-1] == ranker.v[0]:  # to a user of endless patience, any order
@@ -92,4 +92,10 @@ def has_ties(pricer: Pricer, sorter: Sorter) -> bool:
         for j in range(k):
             if ranker.v[order[j]] == (ranker.v[order[j + 1]] if j + 1 < k else 0.0):
                 return True
-    return cells_tie(sorter, pricer.runs) > 0
+    shown = sorter.entry
+    for place in range(len(pricer.runs.scores)):
+        shown[place] = 0
+    for p in range(len(basis.basic)):
+        for j in range(k * (basis.basic[p].weight > 0)):
+            shown[basis.ranking[p, j]] = 1
+    return cells_tie(sorter, pricer.runs, shown) > 0

@@ -3,6 +3,9 @@
 Each stage is a linear program a list, run only on the lists that need it.
 """
 
+from functools import reduce
+from typing import Any
+
 import numpy as np
 
 from fairlp._kernels.kinds import BOUNDS, COUNT, INFEASIBLE, RATIO, SOLVED
@@ -68,7 +71,9 @@ def _fairest(problem: Problem, max_loss: float, closest: bool) -> Answer:
 
 def _settle_ties(answer: Answer) -> Answer:
     """Where ties leave a choice, raise each ratio in turn as far as it goes at no cost."""
-    which, relaxed = np.flatnonzero(answer.results["choice"]), answer.relaxed
+    relaxed = answer.relaxed
+    free = reduce(np.logical_or, map(_may_move, relaxed.goals), False)
+    which = np.flatnonzero(answer.results["choice"] & free)
     if not len(which):
         return answer
     before, shares = answer.results[which], [goal for goal in relaxed.goals if goal.is_share]
@@ -81,6 +86,19 @@ def _settle_ties(answer: Answer) -> Answer:
     found = found._replace(multipliers=answer.multipliers[which])
     merged = answer._replace(relaxed=extended).with_lists(which, found)
     return merged._replace(relaxed=relaxed, settled=settled)
+
+
+def _may_move(goal: Goal) -> Any:
+    """Whether a tie could raise the goal's ratio, in each list: not if its shares are all fixed."""
+    if not goal.is_share or goal.measures.members is not None:
+        return goal.is_share or goal.kind == RATIO
+    count = len(goal.measures.labels)
+    lower, upper = (
+        np.maximum(bound, np.zeros((1, count))).sum(1) for bound in (goal.lower, goal.upper)
+    )
+    return (lower < 1 - NEGLIGIBLE) & (
+        (upper > 1 + NEGLIGIBLE) | (goal.measures.codes.max() >= count)
+    )
 
 
 def relax(problem: Problem) -> Problem:
