@@ -15,7 +15,7 @@ from fairlp._kernels.ranker.law import (
     PARENT,
     RULE,
 )
-from fairlp._kernels.ranker.program import ITEM, SLOT, Program, X, pivot
+from fairlp._kernels.ranker.program import ACTIVE, BASIC, Program, pivot
 
 FOUND, NONE, GAVE_UP = range(3)
 OWNER = RULE  # the column in which a branch names its item
@@ -51,8 +51,8 @@ def branch_and_bound(law: Array, codes: Array, places: Array, costs: Array, rank
         else:
             best = value
             for q in range(r):
-                if program.vectors[X, q] > 0.5:
-                    ranking[program.basis[SLOT, q]] = places[program.basis[ITEM, q]]
+                if program.basic[q].x > 0.5:
+                    ranking[program.basic[q].slot] = places[program.basic[q].place]
         top, r = _backtrack(program, top, branches), -1
         if top == branches:
             return FOUND if best < np.inf else NONE
@@ -94,16 +94,9 @@ def _new_program(law: Array, codes: Array, k: int) -> Program:
         _write(rows, size - k + j, 0, j, j + 1, 1)
     r = min(size, 4 * k + 256)
     return Program(
-        rows,
-        links,
-        np.empty((k, m)),
-        np.empty((k + 1, m)),
-        np.empty((r, r)),
-        np.empty((4, r), np.int64),
-        np.empty((4, r)),
-        np.empty(size),
-        np.zeros(size),
-    )
+        rows, links, np.empty((k, m)), np.empty((k + 1, m)), np.empty((r, r)), np.empty(r, BASIC),
+        np.empty(r, ACTIVE), np.empty(r), np.empty(size), np.zeros(size),
+    )  # fmt: skip
 
 
 @step
@@ -118,8 +111,8 @@ def _branch(program: Program, r: int, row: int, items: int) -> bool:
     k = len(program.reduced)
     item, begin, end = -1, k, k
     for q in range(r):
-        j, i = program.basis[SLOT, q], program.basis[ITEM, q]
-        if WHOLE < program.vectors[X, q] < 1 - WHOLE:
+        j, i = program.basic[q].slot, program.basic[q].place
+        if WHOLE < program.basic[q].x < 1 - WHOLE:
             if program.weights[items + i] < 1 - WHOLE:
                 item, begin, end = i, 0, k
                 break

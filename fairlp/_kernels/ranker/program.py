@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.arrays import Array
+from fairlp._kernels.arrays import Array, record
 from fairlp._kernels.jit import step
 from fairlp._kernels.ranker.law import BEGIN, BOUND, END, LEAST, MOST, PARENT
 
 ZERO = 1e-9  # the matrix holds only 0 and 1, so a true value is never near this
-SLOT, ITEM, ROW, SIDE = range(4)  # of `Program.basis`: each basic variable, and each active row
-X, PRICE, RHO, COLUMN = range(4)  # of `Program.vectors`
+# A basic variable is ``x[slot, place]``. An active row's `side` is 1 at its LEAST, -1 at its MOST,
+# and the leaving variable rises by `rho` with it.
+BASIC = record("", "slot place", "x")
+ACTIVE = record("", "row side", "price rho")
 
 
 class Program(NamedTuple):
@@ -26,8 +28,9 @@ class Program(NamedTuple):
     reduced: Array  # (k, m): the reduced costs
     alpha: Array  # (k + 1, m): the pivot row
     inverse: Array  # [active row, basic variable]
-    basis: Array  # SIDE is 1 for a row at its LEAST, and -1 at its MOST
-    vectors: Array
+    basic: Array
+    active: Array
+    column: Array  # the entering variable's, one a basic variable
     weights: Array  # one a row of `law`: its level, or its part in the pivot row
     counted: Array  # scratch: one a row of `law`
 
@@ -38,12 +41,12 @@ def pivot(program: Program, r: int) -> tuple[int, float]:
 
     The rise is -1 if nothing is violated, and infinite if the rows cannot hold.
     """
-    basis, x = program.basis, program.vectors[X]
+    basic, active = program.basic, program.active
     row, change = _violated(program, r)
     leaving = r
     for q in range(r):
-        if -x[q] > max(abs(change), ZERO):
-            leaving, change = q, -x[q]
+        if -basic[q].x > max(abs(change), ZERO):
+            leaving, change = q, -basic[q].x
     if change == 0:
         return r, -1.0
     way = 1 if change > 0 else -1
@@ -56,12 +59,12 @@ def pivot(program: Program, r: int) -> tuple[int, float]:
         return r, ratio
     _exchange(program, r, leaving, j, i, change)
     for p in range(r):
-        program.vectors[PRICE, p] -= ratio * way * program.vectors[RHO, p]
+        active[p].price -= ratio * way * active[p].rho
     for slot in range(len(program.reduced)):
         reduced, alpha = program.reduced[slot], program.alpha[slot]
         for item in range(len(reduced)):
             reduced[item] += ratio * way * alpha[item]
-    basis[SLOT, leaving], basis[ITEM, leaving] = j, i
+    basic[leaving].slot, basic[leaving].place = j, i
     if j < 0:
         r -= 1
         _release(program, r, i, leaving)
@@ -90,9 +93,9 @@ def _violated(program: Program, r: int) -> tuple[int, float]:
     for row in range(len(law)):
         levels[row] = 0.0
     for q in range(r):
-        if abs(program.vectors[X, q]) > ZERO / 1000:
-            slot, item = program.basis[SLOT, q], program.basis[ITEM, q]
-            spread(program, slot, item, program.vectors[X, q], levels)
+        if abs(program.basic[q].x) > ZERO / 1000:
+            slot, item = program.basic[q].slot, program.basic[q].place
+            spread(program, slot, item, program.basic[q].x, levels)
     worst, change = 0, 0.0
     for row in range(len(law)):
         if law[row, MOST] - levels[row] < min(change, -ZERO):
@@ -107,16 +110,17 @@ def _violated(program: Program, r: int) -> tuple[int, float]:
 @step
 def _activate(program: Program, r: int, row: int, way: int) -> None:
     """Add `row` as active row r, with its level as basic variable r, which is about to leave."""
-    inverse, basis, counted = program.inverse, program.basis, program.counted
+    inverse, counted = program.inverse, program.counted
+    basic, active = program.basic, program.active
     for p in range(r):
         inverse[p, r] = inverse[r, p] = 0.0
     for q in range(r):
         counted[row] = 0.0
-        spread(program, basis[SLOT, q], basis[ITEM, q], 1.0, counted)
+        spread(program, basic[q].slot, basic[q].place, 1.0, counted)
         for p in range(r if counted[row] else 0):
             inverse[p, r] += inverse[p, q]
-    inverse[r, r], basis[ROW, r], basis[SIDE, r] = -1.0, row, way
-    program.vectors[X, r] = program.vectors[PRICE, r] = 0.0
+    inverse[r, r], active[r].row, active[r].side = -1.0, row, way
+    basic[r].x = active[r].price = 0.0
 
 
 @step
@@ -128,7 +132,7 @@ def _pivot_row(program: Program, r: int, leaving: int) -> None:
         weights[row] = 0.0
     for p in range(r):
         rho = program.inverse[p, leaving]
-        weights[program.basis[ROW, p]] = program.vectors[RHO, p] = rho * (abs(rho) > ZERO / 1000)
+        weights[program.active[p].row] = program.active[p].rho = rho * (abs(rho) > ZERO / 1000)
     for j in range(k + 1):  # first as the change from one slot to the next
         slots = len(law) - k
         change = (weights[slots + j] if j < k else 0.0) - (weights[slots + j - 1] if j else 0.0)
@@ -158,8 +162,8 @@ def _entering(program: Program, r: int, way: int) -> tuple[int, int, float]:
             if (-way * alpha[i] > ZERO) & (reduced[i] < least * -way * alpha[i]):
                 slot, item, least = j, i, max(reduced[i] / (-way * alpha[i]), 0.0)
     for p in range(r):
-        row, side = program.basis[ROW, p], program.basis[SIDE, p]
-        rate, price = program.vectors[RHO, p] * side * way, program.vectors[PRICE, p] * side
+        row, side = program.active[p].row, program.active[p].side
+        rate, price = program.active[p].rho * side * way, program.active[p].price * side
         free = program.law[row, LEAST] < program.law[row, MOST]
         if free and rate > ZERO and price < least * rate:
             slot, item, least = -1, p, max(price / rate, 0.0)
@@ -169,36 +173,34 @@ def _entering(program: Program, r: int, way: int) -> tuple[int, int, float]:
 @step
 def _exchange(program: Program, r: int, leaving: int, j: int, i: int, change: float) -> None:
     """Move the leaving variable by `change`, and give its place in the basis to (j, i)."""
-    inverse, counted = program.inverse, program.counted
-    x, rho, column = program.vectors[X], program.vectors[RHO], program.vectors[COLUMN]
+    inverse, counted, column = program.inverse, program.counted, program.column
+    basic, active = program.basic, program.active
     for p in range(r):
-        column[p] = counted[program.basis[ROW, p]] = 0.0
+        column[p] = counted[program.active[p].row] = 0.0
     if j < 0:
-        counted[program.basis[ROW, i]] = -1.0
+        counted[program.active[i].row] = -1.0
     else:
         spread(program, j, i, 1.0, counted)
     for p in range(r):
-        entry = counted[program.basis[ROW, p]]
+        entry = counted[program.active[p].row]
         for q in range(r if entry else 0):
             column[q] += entry * inverse[p, q]
     element = column[leaving]
     for p in range(r):
-        for q in range(r if rho[p] else 0):
-            inverse[p, q] -= rho[p] / element * column[q]
-        inverse[p, leaving] = rho[p] / element
+        for q in range(r if active[p].rho else 0):
+            inverse[p, q] -= active[p].rho / element * column[q]
+        inverse[p, leaving] = active[p].rho / element
     for q in range(r):
-        x[q] += change / element * column[q]
-    x[leaving] = -change / element
+        basic[q].x += change / element * column[q]
+    basic[leaving].x = -change / element
 
 
 @step
 def _release(program: Program, last: int, p: int, q: int) -> None:
     """Drop active row p, whose level has become basic variable q, and move the `last` there."""
-    inverse, basis, vectors = program.inverse, program.basis, program.vectors
+    inverse = program.inverse
     for at in range(last + 1):
         inverse[p, at] = inverse[last, at]
     for at in range(last):
         inverse[at, q] = inverse[at, last]
-    basis[ROW, p], basis[SIDE, p] = basis[ROW, last], basis[SIDE, last]
-    basis[SLOT, q], basis[ITEM, q] = basis[SLOT, last], basis[ITEM, last]
-    vectors[PRICE, p], vectors[X, q] = vectors[PRICE, last], vectors[X, last]
+    program.active[p], program.basic[q] = program.active[last], program.basic[last]

@@ -147,7 +147,7 @@ def cut(
                 blocks[runs.items[place - 1]] = blocks[runs.items[place]] = number
         # Candidates were dropped from just after the k-th best, so only its neighbours tie them.
         for place in range(head + k - 1, head + (k + worst) * (kept < len(scores))):
-            _tie(scores, items, runs.scores[place], blocks[runs.items[place]] or place + 1, blocks)
+            _tie(scores, items, runs, place, blocks)
         begin, runs.edges[r + 1] = sorter.ends[r], head + kept
     return runs.edges[count]
 
@@ -168,13 +168,16 @@ def _choose(sorter: Sorter, scores: Array, order: Array, k: int) -> None:
 
 
 @step
-def _tie(scores: Array, items: Array, score: float, number: int, blocks: Array) -> None:
-    equal = 0
+def _tie(scores: Array, items: Array, runs: Runs, place: int, blocks: Array) -> None:
+    """Put the candidates that tie with a `place` in its block. Without any, touch no page of it."""
+    score, equal = runs.scores[place], 0
     for i in range(len(scores)):
         equal += scores[i] == score
-    for i in range(len(scores) * (equal > 1)):
-        if scores[i] == score:
-            blocks[items[i]] = number
+    if equal > 1:
+        number = blocks[runs.items[place]] or place + 1
+        for i in range(len(scores)):
+            if scores[i] == score:
+                blocks[items[i]] = number
 
 
 @step

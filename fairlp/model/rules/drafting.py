@@ -82,25 +82,24 @@ def _draft(
 def _table(
     rules: tuple[Rule, ...], k: int, columns: tuple[tuple[int, int, int], ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A draft's `rules` and `bounds`, given each rule's TARGET, LABELS and MEMBERS."""
+    """A draft's `rules` and `bounds`, given each rule's `target`, `labels` and `members`."""
     spans, bounds = _bounds(rules, k, tuple(members < 0 for _, _, members in columns))
-    return np.array(
-        [span + own for span, own in zip(spans, columns, strict=True)], np.int64
-    ), bounds
+    stated = [span + own for span, own in zip(spans, columns, strict=True)]
+    return np.array(stated, drafting.STATED), bounds
 
 
 @lru_cache(maxsize=256)
 def _bounds(
     rules: tuple[Rule, ...], k: int, exclusive: tuple[bool, ...]
-) -> tuple[list[tuple[int, int, int]], np.ndarray]:
-    """Each rule's FIRST, LAST and LAPSES, and the bounds of all, once they have been checked."""
+) -> tuple[list[tuple[bool, int, int]], np.ndarray]:
+    """Each rule's `lapses`, `first` and `last`, and the bounds of all, once they are checked."""
     k = min(k, law.UNCAPPED - 1)
     check_rules(rules, k, exclusive)
     spans = []
     found: list[tuple[int, ...]] = []
     for rule in rules:
         own = rule.bounds(k)
-        spans.append((len(found), len(found) + len(own), int(rule.lapses)))
+        spans.append((rule.lapses, len(found), len(found) + len(own)))
         found += [(*bound[:3], law.UNCAPPED if bound.most is None else bound.most) for bound in own]
     bounds = np.zeros((len(found), law.COLUMNS), np.int32)
     bounds[:, [law.BEGIN, law.END, law.LEAST, law.MOST]] = np.reshape(found, (-1, 4))
