@@ -80,6 +80,7 @@ def _bandit() -> None:
 
 def _simplex() -> None:
     _use(solve(_SCORES, _GROUPS, k=2, exposure_weights="reciprocal"))
+    solve(_SCORES, _GROUPS, ExposureShare(each=(0.1, 1.0)), k=2)  # a share looks for ties
 
 
 def _transport() -> None:

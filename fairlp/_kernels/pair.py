@@ -84,10 +84,9 @@ def _solve_on(
         if found.first[at + 1] == found.first[at]:
             result.outcome = FAILED
         elif task.ratio < 1 and result.loss <= 1e-12 * abs(result.greedy):
+            last_shown = runs.scores[pair.rankings[GREEDY, k - 1]]
             for place in range(len(runs.scores)):
-                sorter.entry[place] = (
-                    runs.scores[place] >= runs.scores[pair.rankings[GREEDY, k - 1]]
-                )
+                sorter.entry[place] = runs.scores[place] >= last_shown
             result.choice = cells_tie(sorter, runs, sorter.entry) > 0
         at += 1
     return progress(found, at)
