@@ -1,6 +1,5 @@
 """The result of `fairest` for individual fairness."""
 
-
 import numpy as np
 
 from fairlp.locks import cached_property
