@@ -76,8 +76,8 @@ def split(problem: Problem, keys: np.ndarray | None = None) -> tuple[list[Any], 
     measures = sum(len(goal.measures.labels) for goal in problem.goals)
     # Every part returns a total for each measure, which must cost little beside its candidates.
     items = max(PART_ITEMS // (slots.k if slots.separate else 1), 32 * measures)
-    # A sweep of a few groups is so quick that only a large part is worth a thread.
-    size, least = len(problem.lists.scores), PART_ITEMS / (10 if measures < 8 else 25)
+    # Starting a thread takes as long as a sweep of a small part.
+    size, least = len(problem.lists.scores), PART_ITEMS / 10
     threads = min(count(), max(round(size / least), 1))
     each = max(round(size / items / threads), 1)  # as many for each thread, and of even sizes
     pieces = problem.pieces(ceil(size / (threads * each)))
