@@ -28,6 +28,12 @@ def seconds(call: Callable[[], object], repeats: int = 7, least: float = 0.05) -
     return median(runs)
 
 
+def in_turns(*calls: Callable[[], object], repeats: int = 7) -> list[float]:
+    """`seconds` of each call, taken in turns, so that a shared machine's moods touch all alike."""
+    runs = [[seconds(call, repeats=1) for call in calls] for _ in range(repeats)]
+    return list(map(median, zip(*runs, strict=True)))
+
+
 def peak_bytes() -> int:
     """The most memory that this process has held, on Linux. `getrusage` counts its parent's too."""
     return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])

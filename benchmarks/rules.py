@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 
 import fairlp as fl
-from benchmarks.harness import DATA, duration, report, seconds
+from benchmarks.harness import DATA, duration, in_turns, report, seconds
 
 K = 10
 PARITY = fl.DemographicParity(on="era")
@@ -37,10 +37,10 @@ def online(scores, groups):
     return serve
 
 
-def beside_parity(work, run, rules, size):
-    without = seconds(lambda: run([PARITY]), repeats=3)
-    ruled = seconds(lambda: run([PARITY, *rules]), repeats=3)
-    report(work, f"{duration(ruled / size)} a list, {ruled / without:.1f}× the time without")
+def beside_parity(run, rules):
+    """The time with the rules, over the time without."""
+    without, ruled = in_turns(lambda: run([PARITY]), lambda: run([PARITY, *rules]))
+    return ruled / without
 
 
 def bite(scores, groups, rules):
@@ -50,7 +50,7 @@ def bite(scores, groups, rules):
         for own in ([], rules)
     )
     binding = ruled.closest | (ruled.utility < free.utility * (1 - 1e-9))
-    return f"binding in {binding.mean():.0%}, closest in {ruled.closest.mean():.0%}"
+    return f"binds in {binding.mean():.0%}, closest in {ruled.closest.mean():.0%}"
 
 
 def by_milp(scores, bounds):
@@ -99,10 +99,9 @@ def by_highs(scores, tags):
 
 
 def each_alone(scores, groups, **options):
-    """The mean time of `solve` and `sample`."""
+    """A call that solves and samples each list."""
     lists = list(zip(scores, groups, strict=True))
-    total = seconds(lambda: [fl.solve(*one, k=K, **options).sample() for one in lists])
-    return total / len(lists)
+    return lambda: [fl.solve(*one, k=K, **options).sample() for one in lists]
 
 
 def overlapping():
@@ -113,9 +112,9 @@ def overlapping():
     members, peers = list(map(fl.Membership, tags)), list(map(by_highs, scores, tags))
     for u, groups, peer in zip(scores, members, peers, strict=True):
         np.testing.assert_allclose(fl.solve(u, groups, k=K).utility, peer())
-    theirs = seconds(lambda: [peer() for peer in peers], repeats=3) / len(peers)
-    ours = each_alone(scores, members)
-    listed = each_alone(scores, [[np.flatnonzero(row).tolist() for row in own] for own in tags])
+    lists = [[np.flatnonzero(row).tolist() for row in own] for own in tags]
+    calls = each_alone(scores, members), each_alone(scores, lists), lambda: [p() for p in peers]
+    ours, listed, theirs = np.divide(in_turns(*calls), len(peers))
     report(
         "`solve` and `sample`, 5 overlapping groups as a `Membership`",
         f"{duration(ours)}, {theirs / ours:,.0f}× faster than HiGHS ({duration(theirs)}); "
@@ -126,31 +125,33 @@ def overlapping():
 def cascade(scores, eras):
     """Scores are scaled to be probabilities."""
     scores, options = scores / scores.max(), {"attention": fl.Cascade(), "on_infeasible": "closest"}
-    ours, plain = (each_alone(scores[:200], eras[:200], **own) for own in (options, {}))
-    many, many_plain = (
-        seconds(lambda own=own: fl.solve_batch(scores, eras, k=K, **own).sample(), repeats=3)
-        for own in (options, {})
+    ours, plain = in_turns(*(each_alone(scores[:200], eras[:200], **own) for own in (options, {})))
+    many, many_plain = in_turns(
+        lambda: fl.solve_batch(scores, eras, k=K, **options).sample(),
+        lambda: fl.solve_batch(scores, eras, k=K).sample(),
     )
     report(
         "`solve` and `sample`, parity by era under `Cascade`",
-        f"{duration(ours)}, {ours / plain:.1f}× the time with position weights; "
+        f"{duration(ours / 200)}, {ours / plain:.1f}× the time with position weights; "
         f"{many / many_plain:.1f}× in a batch",
     )
 
 
 def main():
     scores, groups = movies()
-    paths = {"pooled": batch(scores, groups, "pooled"), "online": online(scores, groups)}
+    paths = batch(scores, groups, "query"), batch(scores, groups, "pooled"), online(scores, groups)
     floor = fl.AtLeast(1, 1, top=5, on="era")
     for name, rules in {
         "at most 3 a genre": [CAP],
-        "`FairPrefixes` by era, p = 0.35": [fl.FairPrefixes(1, p=0.35, on="era")],
-        "`FairPrefixes` by era, p = 0.5": [fl.FairPrefixes(1, p=0.5, on="era")],
-        "a floor and a pin by era": [floor, fl.Pin(0, slot=3, on="era")],
+        "`FairPrefixes`, p=0.35": [fl.FairPrefixes(1, p=0.35, on="era")],
+        "`FairPrefixes`, p=0.5": [fl.FairPrefixes(1, p=0.5, on="era")],
+        "a floor and a pin": [floor, fl.Pin(0, slot=3, on="era")],
     }.items():
-        each = {f"each list ({bite(scores, groups, rules)})": batch(scores, groups, "query")}
-        for path, run in (each | paths).items():
-            beside_parity(f"Parity by era and {name}, {path}", run, rules, len(scores))
+        times = [beside_parity(run, rules) for run in paths]
+        report(
+            f"Parity and {name} ({bite(scores, groups, rules)})",
+            "{:.1f}× each list, {:.1f}× pooled, {:.1f}× online".format(*times),
+        )
     alone("At most 3 a genre, alone", scores, groups, [CAP], caps)
     alone("The same and a floor by era, which cross", scores, groups, [CAP, floor], caps_and_floor)
     overlapping()

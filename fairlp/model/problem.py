@@ -101,11 +101,13 @@ class Problem(NamedTuple):
 
     def cells(self) -> Cells:
         """Sort the candidates into cells."""
+        if len(self.goals) == 1:
+            only = self.goals[0].measures
+            scored = (np.ones if only.gain == SCORE else np.zeros)(len(only.labels), bool)
+            return Cells(only.codes, *only.matrix(), scored)
         measures = [goal.measures for goal in self.goals]
         counts = [len(each.labels) for each in measures]
         scored = np.array([each.gain == SCORE for each in measures], bool).repeat(counts)
-        if len(measures) == 1:
-            return Cells(measures[0].codes, *measures[0].matrix(), scored)
         if measures and all(m.codes is measures[0].codes for m in measures):
             rows = min(each.matrix().size for each in measures)
             parts = [each.matrix().take(np.arange(rows)) for each in measures]
@@ -187,7 +189,7 @@ def linear(problem: Problem) -> Problem:
     Under a cascade the total varies with the ranking, so the share ``Σ a·e / Σ e ≥ floor`` becomes
     ``Σ (a − floor)·e ≥ 0``, and likewise a ceiling.
     """
-    if not problem.lists.slots.stop:
+    if not (problem.lists.slots.stop and any(goal.is_share for goal in problem.goals)):
         return problem
     found: list[Goal] = []
     for goal in problem.goals:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -150,18 +150,29 @@ def _interruptibly(halt: np.ndarray | None, kernel: Callable[..., Any], *argumen
 
 def _pack(problem: Problem) -> tuple[np.ndarray, np.ndarray, bool]:
     """The simplex's `goals` and `limits`, and whether a cell's worst candidates can matter."""
-    rows, count, shared, worst = [], 0, True, False
+    terms, plain = [], True
     for goal in problem.goals:
-        _, (labels, _, _, gain, merit, _), kind, ratio, lower, upper = goal[:6]
-        rows.append((goal.is_share, kind, gain, merit, count, count + len(labels), 0, 0, 0, 0, 0))
-        count += len(labels)
+        _, (labels, _, _, gain, merit, sizes), kind, ratio, lower, upper = goal[:6]
+        terms.append((goal.is_share, kind, gain, merit, len(labels), lower, upper, ratio, sizes))
+        plain &= type(lower) is type(upper) is type(ratio) is type(sizes) is float
+    goals, limits, worst = (_remembered if plain else _records)(problem.lists.size, *terms)
+    return goals.copy(), limits, worst  # the kernel writes in its goals
+
+
+def _records(size: int, *terms: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+    rows, count, shared, worst = [], 0, True, False
+    for share, kind, gain, merit, groups, lower, upper, ratio, _ in terms:
+        rows.append((share, kind, gain, merit, count, count + groups, 0, 0, 0, 0, 0))
+        count += groups
         shared &= type(ratio) is float and getattr(lower, "ndim", 0) < 2 > getattr(upper, "ndim", 0)
         worst |= gain == SCORE or (gain == LOSS and bool(np.max(lower) > 0))
     state = _kernels.simplex.state
-    limits, first = np.empty((1 if shared else problem.lists.size, count), state.LIMIT), 0
-    for goal in problem.goals:
-        own = limits[:, first : first + len(goal.measures.labels)]
-        own["lower"], own["upper"], own["sizes"] = goal.lower, goal.upper, goal.measures.sizes
-        own["ratio"] = goal.ratio if shared else np.reshape(goal.ratio, (-1, 1))
-        first += len(goal.measures.labels)
+    limits, first = np.empty((1 if shared else size, count), state.LIMIT), 0
+    for *_, groups, lower, upper, ratio, sizes in terms:
+        own, first = limits[:, first : first + groups], first + groups
+        own["lower"], own["upper"], own["sizes"] = lower, upper, sizes
+        own["ratio"] = ratio if shared else np.reshape(ratio, (-1, 1))
     return np.array(rows, state.GOAL), limits, worst
+
+
+_remembered = lru_cache(maxsize=256)(_records)
