@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import fairlp as fl
-from benchmarks.harness import duration, report, seconds
+from benchmarks.harness import duration, in_turns, report, seconds
 from benchmarks.rules import movies as read_movies
 
 
@@ -82,8 +82,8 @@ def one_list(n, k, count, lists):
 def batch(count):
     scores, groups = synthetic((20_000, 100), count)
     name, theirs = fastest_peer(scores[:8], groups[:8], 10)
-    ours = seconds(lambda: fl.solve_batch(scores, groups, k=10).sample()) / len(scores)
-    sort = seconds(lambda: np.argsort(scores)) / len(scores)
+    calls = lambda: fl.solve_batch(scores, groups, k=10).sample(), lambda: np.argsort(scores)
+    ours, sort = np.divide(in_turns(*calls), len(scores))
     report(
         f"`solve_batch` and `sample`, 20,000 lists of 100×10, {count} groups, per list",
         f"{duration(ours)}, {theirs / ours:,.0f}× faster than {name}; {ours / sort:.1f} sorts",

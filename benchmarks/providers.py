@@ -8,7 +8,15 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import fairlp as fl
-from benchmarks.harness import DATA, duration, in_fresh_process, peak_bytes, report, seconds
+from benchmarks.harness import (
+    DATA,
+    duration,
+    in_fresh_process,
+    in_turns,
+    peak_bytes,
+    report,
+    seconds,
+)
 
 K = 10
 WEIGHTS = fl.position_weights("logarithmic", K)
@@ -76,13 +84,12 @@ def highs(scores, providers, totals):
 
 def timed(scores, solve):
     """The result of `solve`, its time, and that time in words."""
-    batch, ours = solve(), seconds(solve, repeats=3)
-    return batch, ours, in_words(ours, batch, scores)
+    ours, sort = in_turns(solve, lambda: np.argsort(scores))
+    return solve(), ours, in_words(ours, sort)
 
 
-def in_words(ours, batch, scores):
-    sorts = ours / seconds(lambda: np.argsort(scores), repeats=3)
-    return f"{duration(ours)} in {batch.sweeps} sweeps, {sorts:.0f} sorts"
+def in_words(ours, sort):
+    return f"{duration(ours)}, {ours / sort:.0f} sorts"
 
 
 def kept(batch):
@@ -144,7 +151,8 @@ def synthetic(size):
         shares, start = as_shares(floors(providers), lists), time.perf_counter()
         batch = fl.solve_batch(scores, providers, shares, **POOLED)
     ours, peak = time.perf_counter() - start, peak_bytes() / (scores.nbytes + providers.nbytes)
-    return ours, f"{kept(batch)}; {in_words(ours, batch, scores)}", peak
+    sort = seconds(lambda: np.argsort(scores), repeats=3)
+    return ours, f"{kept(batch)}; {in_words(ours, sort)}", peak
 
 
 def main():

@@ -150,7 +150,8 @@ def _interruptibly(halt: np.ndarray | None, kernel: Callable[..., Any], *argumen
 
 def _pack(problem: Problem) -> tuple[np.ndarray, np.ndarray, bool]:
     """The simplex's `goals` and `limits`, and whether a cell's worst candidates can matter."""
-    terms, plain = [], True
+    terms: list[Any] = []
+    plain = True
     for goal in problem.goals:
         _, (labels, _, _, gain, merit, sizes), kind, ratio, lower, upper = goal[:6]
         terms.append((goal.is_share, kind, gain, merit, len(labels), lower, upper, ratio, sizes))

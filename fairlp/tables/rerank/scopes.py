@@ -97,7 +97,7 @@ def rank_together(
 def _raise_if_own(listed: Listed, error: SolverError) -> None:
     """Name the query, if this part has the one whose key the error is about."""
     queries = listed.candidates.queries
-    for at in np.flatnonzero(queries.keys() == error.at):
+    for at in np.flatnonzero(queries.keys() == error.at).tolist():
         with naming(queries):
             raise SolverError(str(error)).about(at)
 
