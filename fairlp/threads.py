@@ -14,9 +14,6 @@ import numpy as np
 import numpy.ma  # or `np.unique` would import it later, where no fork waits
 
 from fairlp.errors import InputError, require
-from fairlp.locks import Lock
-
-__all__ = ["Lock", "chunks", "count", "even_chunks", "in_threads", "using"]
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -97,3 +97,10 @@ def test_a_frontier_runs_from_greedy_to_the_fairest(goal, scope, sign):
 def test_what_cannot_be_meant_is_refused(call, message):
     with pytest.raises(fl.InputError, match=message):
         call([[0.9, 0.5], [0.8, 0.7]], ["a", "b"])
+
+
+def test_a_frontier_of_separate_lists_states_the_budget_that_each_point_needs():
+    scores, groups = [[0.9, 0.5, 0.3], [0.2, 0.6, 0.4]], list("abb")
+    frontier = fl.frontier(scores, groups, k=1, points=3)
+    for loss, ratio in zip(frontier.loss, frontier.ratio, strict=True):
+        assert fl.fairest(scores, groups, k=1, max_loss=loss).ratio.mean() == pytest.approx(ratio)

@@ -1,9 +1,11 @@
 """What is a candidate: blocked items, catalogue ids and sparse scores."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
 
@@ -190,3 +192,69 @@ def test_a_tensor_is_read_without_its_gradient():
     assert fl.solve(Tensor([1.0, 0.5]), ["a", "b"], k=1).utility == 0.75
     assert fl.solve_batch([Tensor([1.0, 0.5])] * 2, ["a", "b"], k=1).utility.tolist() == [0.75] * 2
     assert fl.solve([Tensor(1.0), Tensor(0.5)], [Tensor(0), Tensor(1)], k=1).utility == 0.75
+
+
+NO_ADS = fl.ExposureShare({"ad": (0, 0)})
+LAST_IS_BEST = {
+    "items": {"scores": [[0.1, 0.5, 0.9]], "items": [[0, 1, 2]]},
+    "sparse": {"scores": sparse.csr_array([[0.1, 0.5, 0.9]])},
+}
+
+
+@pytest.mark.parametrize("given", LAST_IS_BEST.values(), ids=LAST_IS_BEST)
+def test_a_shuffled_index_holds_ids_if_it_has_a_name_and_is_else_ambiguous(given):
+    labels = pd.Series(["ad", "x", "x"], index=[2, 1, 0])
+    named = fl.solve_batch(groups=labels.rename_axis("id"), constraints=NO_ADS, k=1, **given)
+    assert named.sample().tolist() == [[1]]
+    with pytest.raises(fl.InputError, match="unnamed index out of order"):
+        fl.solve_batch(groups=labels, constraints=NO_ADS, k=1, **given)
+
+
+def test_any_two_arguments_must_agree_on_the_order_of_their_index():
+    forward, back = pd.Series([0, 1], index=["p", "q"]), pd.Series([0, 1], index=["q", "p"])
+    for arguments, options in [
+        (([0.9, 0.5], forward, [fl.DemographicParity(), fl.LinearConstraint(back, upper=1)]), {}),
+        (([0.9, 0.5], forward, fl.LinearConstraint(back, upper=1)), {}),
+        (([0.9, 0.5], {"g": forward, "h": back}, fl.DemographicParity(on=("g", "h"))), {}),
+        ((forward, ["a", "b"]), {"items": back}),
+    ]:
+        with pytest.raises(fl.InputError, match="same index in different orders"):
+            fl.solve(*arguments, **options)
+
+
+@pytest.mark.parametrize("rows", [list, tuple, pd.Series])
+def test_a_mask_counts_in_any_row_of_scores_or_ids(rows):
+    scores, ids, mask = np.array([0.9, 0.5]), np.array([0, 1], np.uint8), [True, False]
+    masked = rows([scores, np.ma.array(scores, mask=mask)])
+    assert fl.solve_batch(masked, None, [], k=1).sample().tolist() == [[0], [1]]
+    masked = rows([ids, np.ma.array(ids, mask=mask)])
+    assert fl.solve_batch([scores] * 2, None, [], k=1, items=masked).sample().tolist() == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    "column", [pl.Series, partial(pd.Series, dtype="Int64"), partial(pd.Series, dtype="category")]
+)
+def test_a_null_does_not_merge_large_integer_labels(column):
+    labels = column([2**60 + 1, 2**60 + 2, None])
+    assert fl.solve([0.9, 0.5, -np.inf], labels, k=1).exposure.tolist() == [0.5, 0.5, 0]
+    ranker = fl.OnlineRanker(k=1)
+    ranker.rank([0.9, 0.5, -np.inf], labels)
+    assert ranker.audit().by_group["group"] == [2**60 + 1, 2**60 + 2]
+
+
+def test_a_list_without_candidates_has_an_empty_matrix():
+    assert fl.solve_batch([[0.9, 0.5], [-np.inf] * 2], ["a", "b"], k=1)[1].matrix.shape == (2, 0)
+
+
+def test_a_batch_takes_a_frame_of_attributes_and_one_of_nullable_ids():
+    scores, frame = [[0.9, 0.5]], pd.DataFrame({"g": ["a", "b"], "h": ["x", "x"]})
+    for items in (None, pd.DataFrame([[0, 1]], dtype="Int64")):
+        batch = fl.solve_batch(scores, frame, fl.DemographicParity(on="g"), k=1, items=items)
+        assert batch.exposure.tolist() == [[0.5, 0.5]]
+
+
+def test_rows_that_could_be_labels_or_weights_are_refused():
+    with pytest.raises(fl.InputError, match="a label for each score, or several for each item"):
+        fl.solve_batch(np.eye(2), [["drama", "war"], ["drama", "comedy"]], items=[[0, 1], [1, 0]])
+    with pytest.raises(fl.InputError, match="If they are probabilities"):
+        fl.solve([0.9, 0.5], [(0.8, 0.2), (0.1, 0.9)])

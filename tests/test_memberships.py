@@ -91,7 +91,7 @@ def test_a_catalogue_of_memberships(scope):
     ids, scores = np.array([[3, 0, 2], [1, 2, 0]]), [[0.9, 0.5, 0.4], [0.8, 0.3, 0.6]]
     options = {"k": 2, "scope": scope, "on_infeasible": "closest"}
     expected = fl.solve_batch(scores, [[TAGS[i] for i in row] for row in ids], **options)
-    for catalogue in (TAGS, fl.Membership(TAGS), pd.Series(TAGS)[::-1]):
+    for catalogue in (TAGS, fl.Membership(TAGS), pd.Series(TAGS).rename_axis("id")[::-1]):
         batch = fl.solve_batch(scores, catalogue, items=ids, **options)
         np.testing.assert_allclose(batch.exposure, expected.exposure, atol=1e-9)
 

@@ -13,6 +13,7 @@ import pytest
 
 import fairlp as fl
 from fairlp import threads
+from fairlp.locks import Lock
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +65,7 @@ def test_threads_leave_no_trace_in_ears():
 
 
 def test_a_copy_of_a_held_lock_is_free():
-    lock = threads.Lock()
+    lock = Lock()
     with lock:
         taken = threads.in_threads(lambda it: it.acquire(False), [lock, copy.deepcopy(lock)])
     assert taken == [False, True]
@@ -74,7 +75,7 @@ def test_a_copy_of_a_held_lock_is_free():
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_fork_waits_for_an_update_under_nested_locks(order):
-    outer, inner = [threads.Lock(), threads.Lock()][::order]
+    outer, inner = [Lock(), Lock()][::order]
     halves, begun = [0, 0], threading.Event()
 
     def update():
@@ -82,7 +83,7 @@ def test_a_fork_waits_for_an_update_under_nested_locks(order):
             halves[0] = 1
             begun.set()
             time.sleep(0.2)
-            with inner, threads.Lock():
+            with inner, Lock():
                 halves[1] = 1
 
     thread = threading.Thread(target=update)

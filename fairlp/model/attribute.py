@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,6 +97,8 @@ _number_text = lru_cache(maxsize=1024)(_number)
 
 
 def _refuse_probabilities(labels: Sequence[Any], name: str) -> None:
+    if labels and all(isinstance(label, tuple) for label in labels):
+        labels = list(chain.from_iterable(labels))
     within = all(isinstance(g, int | float | Decimal) and 0 <= g <= 1 for g in labels)
     if within and (fractions := [label for label in labels if label % 1]):
         raise InputError(

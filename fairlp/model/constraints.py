@@ -15,7 +15,8 @@ from fairlp.errors import InputError
 from fairlp.locks import cached_property
 from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint
 from fairlp.model.goals import Goal
-from fairlp.model.groups import Groups, On, pandas_axes
+from fairlp.model.groups import Groups, On
+from fairlp.model.indexes import pandas_axes
 from fairlp.model.inputs import as_floats, as_number, locate
 from fairlp.model.labels import as_label_keys
 from fairlp.model.lists import Lists

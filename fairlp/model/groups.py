@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence, Set
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.model.attribute import Attribute, encode, intersect
+from fairlp.model.indexes import pandas_axes, require_aligned
 from fairlp.model.inputs import as_array, is_nested, locate
 from fairlp.model.layout import Layout
 from fairlp.model.membership import Membership, encode_sets
@@ -23,12 +25,14 @@ class Groups:
 
     def __init__(self, groups: Any, layout: Layout, scores: Any = None) -> None:
         self.layout = layout
-        self._axes = [] if type(scores) is np.ndarray or layout.catalogue else pandas_axes(scores)
+        self._axes = {} if type(scores) is np.ndarray else {"scores": pandas_axes(scores)}
         self._encoded: dict[On, Attribute] = {}
         self._columns: Mapping[Hashable, Any] | None = None
         self._only = groups
         if type(groups) in (np.ndarray, list):
             return
+        if hasattr(groups, "iloc") and len(layout.shape) == 1:
+            self._axes["groups"] = [groups.index]
         if isinstance(groups, Mapping):
             self._columns = groups
         elif hasattr(groups, "columns") and (
@@ -59,15 +63,11 @@ class Groups:
         return labels
 
     def require_aligned(self, axes: list[Any], name: str) -> None:
-        """Items pair by position, which pandas users do not expect of a reordered index."""
-        for index, other in zip(self._axes, axes, strict=False):
-            if index is None or other is None or index.equals(other):
-                continue
-            if set(index) == set(other) and index.tolist() != other.tolist():
-                raise InputError(
-                    f"scores and {name} have the same index in different orders. Put them in one "
-                    "order or, to pair them by position as they are, pass scores.to_numpy()."
-                )
+        """Refuse an argument whose pandas `axes` are an earlier one's in another order."""
+        if axes and not self.layout.catalogue:
+            for first, others in self._axes.items():
+                require_aligned(others, axes, first, name)
+            self._axes.setdefault(name, axes)
 
     def _encode(self, on: On) -> Attribute:
         found = self._encoded.get(on)
@@ -86,10 +86,9 @@ class Groups:
         if flat and layout.ids is None and layout.shape == (len(column),):
             return _encode_items(column, name)
         values = column if type(column) is Membership else _as_array(column, layout, name)
-        axes = [column.index] if values is column and type(column) is Membership else None
-        axes = axes or pandas_axes(column, len(values.shape))
-        if self._axes:
-            self.require_aligned(axes, name)
+        ndim = len(values.shape)
+        axes = [column.index] if type(column) is Membership else pandas_axes(column, ndim)
+        self.require_aligned(axes, name)
         if every_item:
             layout = Layout(values.shape)
         used, spread = layout.select(values.shape, axes[0] if axes else None, name)
@@ -102,15 +101,17 @@ class Groups:
     def column(self, on: Hashable) -> Any:
         """One attribute, as the caller gave it."""
         if self._columns is None:
-            if on is not None:
+            if on is None:
+                return self._only
+            if on not in getattr(self._only, "column_names", getattr(self._only, "columns", ())):
                 raise InputError(f"on={on!r} needs groups to map attribute names to labels")
-            return self._only
+            return self._only[on]
         if on is None and len(self._columns) == 1:
             return next(iter(self._columns.values()))
         if on is None or on not in self._columns:
             raise InputError(
                 f"on={on!r} picks no attribute of groups; give the constraint on= one of "
-                f"{list(self._columns)}"
+                f"{list(islice(self._columns, 20))}. If it maps ids to labels, pass it as a Series."
             )
         return self._columns[on]
 
@@ -120,15 +121,6 @@ def _encode_items(values: np.ndarray | list[Any], name: str) -> Attribute:
         return encode(values, name)
     except TypeError:
         return encode_sets(list(values), name)
-
-
-def pandas_axes(values: Any, ndim: int | None = None) -> list[Any]:
-    """A pandas object's indexes, from that of the items outward; None where there is none."""
-    if not hasattr(values, "iloc"):
-        return []
-    if ndim is None:
-        ndim = values.ndim + (values.ndim == 1 and is_nested(values.to_numpy()))
-    return [None] * (ndim - values.ndim) + values.axes[::-1]
 
 
 def _title(on: On) -> str:
@@ -147,11 +139,19 @@ def _as_array(values: Any, layout: Layout, name: str) -> np.ndarray:
             return array
         values = array.tolist()
     if isinstance(values, str | bytes) or not isinstance(values, Sequence):
-        raise InputError(f"{name} must be a sequence with one label an item, not {values!r:.60}")
+        raise InputError(
+            f"{name} must be a sequence with one label an item, or a Membership, not {values!r:.60}"
+        )
     # Through objects, because NumPy would turn [1, "a"] into text and tuples into rows.
     if len(layout.shape) == 2 and len(values) and all(map(_is_row, values)):
         lengths = set(map(len, values))
-        if not (layout.catalogue or layout.sparse) or (len(values), *lengths) == layout.shape:
+        by_id = layout.catalogue or layout.sparse
+        if not by_id or (len(values), *lengths) == layout.shape:
+            if by_id and layout.ids is not None and layout.ids.max() < len(values):
+                raise InputError(
+                    f"{name} could hold a label for each score, or several for each item of the "
+                    "catalogue. Pass the former as an array, and the latter as Membership(rows)."
+                )
             if len(lengths) > 1:
                 raise InputError(
                     f"{name} must have rows of one length. If those are the labels of each "

@@ -91,6 +91,9 @@ def as_array(values: Any, nested: bool = False) -> np.ndarray:
         array = np.fromiter(values.to_list(), object)  # Polars would drop a struct's field names
     else:
         array = np.asarray(values)
+    rounded = nested and array.dtype.kind == "f" and hasattr(values, "to_list")
+    if rounded and (abs(array) >= 2**53).any():  # a null has made floats of integer labels
+        return np.fromiter(values.to_list(), object)
     return np.array(array.tolist()) if is_nested(array) and not nested else array
 
 
@@ -124,11 +127,19 @@ def as_numeric(values: Any, name: str, masked: float = np.nan) -> np.ndarray:
         array = np.array(array.real, dtype=np.float64, order="C")
     except (OverflowError, ValueError) as error:
         raise InputError(f"{name} must hold finite numbers: {error}") from error
-    if type(values).__name__ == "MaskedArray":
-        array[np.ma.getmaskarray(values)] = masked
-    elif type(values) is list and values and type(values[0]).__name__ == "MaskedArray":
-        array[np.array(list(map(np.ma.getmaskarray, values)))] = masked
+    if (mask := mask_of(values)) is not None:
+        array[mask] = masked
     return array
+
+
+def mask_of(values: Any) -> np.ndarray | None:
+    """The mask of a masked array, or of rows among which there is one. `np.asarray` drops it."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.ma.getmaskarray(values)
+    rows = isinstance(values, list | tuple) or str(getattr(values, "dtype", "")) == "object"
+    if rows and np.iterable(values) and np.ma.MaskedArray in set(map(type, values)):
+        return np.array(list(map(np.ma.getmaskarray, values)))
+    return None
 
 
 def _require_finite(array: np.ndarray, name: str) -> None:

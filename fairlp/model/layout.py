@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
+from fairlp.model.indexes import is_shuffled, look_up
 from fairlp.model.inputs import as_floats
 from fairlp.model.members import owners_of, renumber
 
@@ -94,10 +95,8 @@ class Layout(NamedTuple):
             return slice(None), lambda values: np.tile(values, self.shape[0])
         ids, ranks = renumber(self.ids, int(self.ids.max()) + 1)
         used = ids
-        if self.catalogue and index is not None:
-            if not index.is_unique:
-                raise InputError(f"{name} has an id twice in its index, so items cannot pick one")
-            used = index.get_indexer(ids)
+        if index is not None and (self.catalogue or (self.sparse and is_shuffled(index))):
+            used = look_up(index, ids, name)
         if (unknown := ids[(used < 0) | (used >= shape[0])]).size:
             raise InputError(
                 f"{name} must hold one {what} for each item of the catalogue, but has {shape[0]:,} "
@@ -106,8 +105,8 @@ class Layout(NamedTuple):
         return used, lambda values: values[ranks]
 
     def places(self, found: np.ndarray) -> np.ndarray:
-        """For messages: one truth value a candidate, where the caller had them."""
-        return found if self.sparse else self.by_item(found) > 0
+        """For messages: where the caller had the candidates `found`; if sparse, in which lists."""
+        return (self.by_item(found).sum(axis=1) if self.sparse else self.by_item(found)) > 0
 
 
 def sparse_layout(shape: tuple[int, int], starts: np.ndarray, columns: np.ndarray) -> Layout:

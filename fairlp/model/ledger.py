@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import storage, threads
+from fairlp import storage
 from fairlp._kernels.kinds import FIXED, SCORE
 from fairlp.errors import InputError
+from fairlp.locks import Lock
 from fairlp.model.alone import MAX_GROUPS
 from fairlp.model.attention import Weights
 from fairlp.model.attribute import Attribute, relabel
@@ -25,7 +26,7 @@ from fairlp.model.measures import Measures
 from fairlp.model.problem import Problem
 
 # One lock serves every ledger: an update is brief, and a ledger without one of its own pickles.
-_LOCK = threads.Lock()
+_LOCK = Lock()
 
 
 class Viewers(NamedTuple):

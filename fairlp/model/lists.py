@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from fairlp import _kernels
 from fairlp.errors import InputError
 from fairlp.model.attention import Cascade, Slots, Weights, as_slots
-from fairlp.model.inputs import as_array, locate, read_scores
+from fairlp.model.indexes import pandas_axes, require_aligned
+from fairlp.model.inputs import as_array, locate, mask_of, read_scores
 from fairlp.model.layout import Layout, sparse_layout
 from fairlp.model.members import owners_of, starts_of, take_runs
 
@@ -78,7 +79,7 @@ def as_lists(
         values, dropped, starts, layout = _read_sparse(scores, ndim, name, items)
         width = int(np.diff(starts).max(initial=1)) if k is None else layout.shape[1]
     else:
-        ids = None if items is None else _as_ids(items)
+        ids = None if items is None else _as_ids(items, scores)
         array, dropped = read_scores(scores, name, ndim, None if ids is None else ids < 0)
         if not array.size:
             raise InputError(f"{name} is empty, with shape {array.shape}: there are no candidates")
@@ -126,11 +127,15 @@ def _read_sparse(
     return values, np.zeros(len(values), bool) if dropped is None else dropped, starts, layout
 
 
-def _as_ids(items: Any) -> np.ndarray:
+def _as_ids(items: Any, scores: Any) -> np.ndarray:
+    require_aligned(pandas_axes(scores), pandas_axes(items), "scores", "items")
     try:
         ids = as_array(items)
+        ids = np.array(ids.tolist()) if ids.dtype == object else ids  # a frame of nullable integers
     except (ValueError, TypeError) as error:
         raise InputError("items must be an array of ids, in rows of one length") from error
+    if ids.dtype.kind in "iu" and (mask := mask_of(items)) is not None:
+        ids = np.where(mask, -1, ids.astype(np.int64))
     if ids.dtype.kind not in "iu" or not ids.size or not -1 <= ids.min() <= ids.max() < 2**63:
         raise InputError(
             "items must hold integer ids from 0, or -1 for no candidate, not "

@@ -43,7 +43,7 @@ class Membership:
 
     def __init__(self, matrix: Any, labels: Sequence[Any] | None = None) -> None:
         self.index = matrix.index if hasattr(matrix, "iloc") else None
-        if hasattr(matrix, "columns"):
+        if len(getattr(matrix, "columns", ())):
             names = list(getattr(matrix, "column_names", matrix.columns))
             labels = names if labels is None else labels
             matrix = np.column_stack([as_numeric(matrix[name], "matrix") for name in names])
@@ -87,7 +87,7 @@ def _as_rows(matrix: Any) -> list[Any] | None:
     """Each item's labels; None if `matrix` is one of weights."""
     if not isinstance(matrix, list | tuple):
         array = as_array(matrix, nested=True)
-        if array.ndim != 1 or array.dtype != object:
+        if array.ndim != 1 or array.dtype.kind not in "OU":
             return None
         matrix = array.tolist()
     if not _is_grid(matrix):

@@ -31,7 +31,7 @@ class Batch(Measured):
     has an entry a list. A list without a candidate shows nothing, and counts as optimal.
     """
 
-    scope = "query"
+    scope, _method = "query", "exact"
 
     def __init__(
         self,
@@ -108,7 +108,9 @@ class Batch(Measured):
     def __getitem__(self, index: int) -> Solution:
         if not isinstance(index, int | np.integer):
             raise InputError(f"a batch is indexed by one integer, not {index!r}")
-        row = at = range(len(self))[index]
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"there is no list {index} in a batch of {len(self):,}")
+        row = at = int(index) % len(self)
         present, starts = self.layout.present, self.problem.lists.starts
         if present is not None:
             at = int(np.searchsorted(present, row))
@@ -118,21 +120,22 @@ class Batch(Measured):
         policy = self.policy.one(at)
         rankings = np.ascontiguousarray(policy.rankings[:, : problem.lists.slots.k])
         layout = self.layout.row(slice(starts[at], starts[at + 1]))
+        own, duals = self._own(problem)
         return Solution(
-            self._own(problem),
+            own,
             layout if len(self.layout.shape) > 1 else Layout(problem.lists.scores.shape),
             policy._replace(rankings=rankings),
             float(self.utility[row]),
             float(self.greedy_utility[row]),
             float(self.gap[row]),
-            self._duals if self.scope == "pooled" else partial(self._duals, problem),
+            duals,
             "closest" if self.closest[row] else "optimal",
-            "pooled" if self.scope == "pooled" else "exact",
+            self._method,
         )
 
-    def _own(self, problem: Problem) -> Problem:
-        """The goals that one list answers for."""
-        return alone(problem)
+    def _own(self, problem: Problem) -> tuple[Problem, Any]:
+        """The goals that one list answers for, and its duals."""
+        return alone(problem), partial(self._duals, problem)
 
     def _nothing(self) -> Solution:
         """The solution of a list without candidates."""
@@ -148,8 +151,7 @@ class Batch(Measured):
             f"Batch: {len(self):,} lists of {self.problem.lists.slots.k} slots, "
             f"scope {self.scope!r}, {len(self) - closest:,} optimal, {closest:,} closest"
         )
-        reports = [f"gap {self.gap[0]:.1g}", *self._reports()] if self.scope == "pooled" else []
-        return "\n".join([title, *self._costs("mean "), *reports])
+        return "\n".join([title, *self._costs("mean ")])
 
 
 class PooledBatch(Batch):
@@ -171,7 +173,7 @@ class PooledBatch(Batch):
         How many times the solver went over every list.
     """
 
-    scope = "pooled"
+    scope = _method = "pooled"
 
     def __init__(
         self, *arguments: Any, sweeps: int, rounding: Callable[[], tuple[Pieces, str | None]]
@@ -217,7 +219,10 @@ class PooledBatch(Batch):
     def _by_list(self, values: np.ndarray, fill: Any) -> np.ndarray:
         return read_only(np.full(len(self), values.flat[0]))
 
-    def _own(self, problem: Problem) -> Problem:
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), f"gap {self.gap[0]:.1g}", *self._reports()])
+
+    def _own(self, problem: Problem) -> tuple[Problem, Any]:
         """The list's own measures, with no limits: those bind the totals alone."""
         free = (g._replace(ratio=0.0, lower=-np.inf, upper=np.inf) for g in problem.goals)
-        return problem._replace(goals=tuple(free))
+        return problem._replace(goals=tuple(free)), self._duals

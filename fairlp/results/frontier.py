@@ -18,7 +18,8 @@ class Frontier:
     utility : ndarray
         Each point's utility, falling; for a batch, its mean over lists.
     loss : ndarray
-        The part of the greedy utility that it gives up: the `max_loss` that it needs.
+        The part of the greedy utility that it gives up: the `max_loss` that it needs. With
+        ``scope="query"``, that is the greatest of any list.
     ratio : ndarray
         Its least measure over its greatest; with ``scope="query"``, the mean over lists.
     gini, welfare, distance : ndarray or None
@@ -29,14 +30,14 @@ class Frontier:
         The same columns, for printing or for a data frame.
     """
 
-    def __init__(self, results: Sequence[Any], measures: Sequence[str]) -> None:
+    def __init__(self, results: Sequence[Any], measures: Sequence[str], loss: np.ndarray) -> None:
         def column(name: str) -> np.ndarray:
             return read_only(np.array([_mean(getattr(result, name)) for result in results]))
 
         self._results, self.measure = tuple(results), measures[0]
-        self.greedy_utility = greedy = _mean(results[0].greedy_utility)
+        self.greedy_utility = _mean(results[0].greedy_utility)
         self.utility, self.ratio = column("utility"), column("ratio")
-        self.loss = read_only((np.maximum(greedy - self.utility, 0) / (abs(greedy) or 1)).round(14))
+        self.loss = read_only(loss.round(14))
         fairness = {name: column(name) for name in measures}
         self.gini, self.welfare, self.distance = map(fairness.get, ("gini", "welfare", "distance"))
         self.table = Table({"loss": self.loss, "utility": self.utility, **fairness})

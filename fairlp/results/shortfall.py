@@ -55,7 +55,7 @@ def describe(goal: Goal, values: np.ndarray) -> str:
     if not others or not misses.any():
         return words
     named = ", ".join(repr(labels[g]) for g in others[: NAMED - 1])
-    return f"{words} {len(others):,} more groups miss their bounds; the worst are {named}."
+    return f"{words} In all, {len(others) + 1:,} groups miss their bounds; next come {named}."
 
 
 def _apart(value: float, bound: float) -> str:

@@ -55,10 +55,10 @@ class Solution(Measured):
     @cached_property
     def matrix(self) -> np.ndarray:
         """``P[i, j]``, the probability of item i in slot j: shape (n, k). Built on demand."""
-        require_entries(
-            self.layout.shape[0] * self._entries(), "the matrix", "exposure or sample()"
-        )
-        return read_only(self.layout.by_item(self.policy.matrix()[:, : self._entries()]))
+        n, k = self.layout.shape[0], self._entries()
+        require_entries(n * k, "the matrix", "exposure or sample()")
+        matrix = self.layout.by_item(self.policy.matrix()[:, :k]) if k else np.zeros((n, 0))
+        return read_only(matrix)
 
     @cached_property
     def violation(self) -> float:
@@ -101,6 +101,6 @@ class Solution(Measured):
             f"candidates, {self.method} path",
             *self._costs(),
         ]
-        if self.method == "pooled":
+        if self.method == "pooled" and self.problem.groups is None:
             lines.append("the constraints bind the batch's totals, and need not hold in this list")
         return "\n".join(lines + self._reports())

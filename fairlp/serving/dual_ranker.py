@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import threads
 from fairlp.errors import InputError
+from fairlp.locks import Lock
 from fairlp.model.attention import Weights
 from fairlp.model.constraint import Constraint
 from fairlp.model.constraints import Constraints, as_constraints
@@ -87,7 +87,7 @@ class DualRanker:
         self._on_infeasible = as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
         self._rng = as_generator(rng)
         self._served = 0  # by the stored duals
-        self._lock = threads.Lock()
+        self._lock = Lock()
 
     def rank(self, scores: ArrayLike, groups: Any) -> np.ndarray:
         """The positions of k distinct items in slot order; of all items, if there are fewer.

@@ -10,8 +10,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import storage, threads
+from fairlp import storage
 from fairlp.errors import InfeasibleError, InputError
+from fairlp.locks import Lock
 from fairlp.model.attention import MAX_SLOTS, Cascade, Weights, as_slots
 from fairlp.model.constraints import Constraints, as_constraints
 from fairlp.model.groups import Groups, On
@@ -104,7 +105,7 @@ class OnlineRanker:
         for f, constraint in enumerate(grouped):
             self._accounts.open(f, constraint.named)
         self._accounts.keep()
-        self._awaited, self._lock = Awaited(), threads.Lock()
+        self._awaited, self._lock = Awaited(), Lock()
 
     def rank(
         self,

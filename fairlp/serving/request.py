@@ -9,7 +9,8 @@ from fairlp._kernels.online.lookup import UNKNOWN
 from fairlp._kernels.online.state import State
 from fairlp._kernels.ranker import NO_RULES
 from fairlp.model.constraint import GroupConstraint, require_merit
-from fairlp.model.groups import Groups, pandas_axes
+from fairlp.model.groups import Groups
+from fairlp.model.indexes import pandas_axes
 from fairlp.model.inputs import as_array
 from fairlp.model.lists import Lists
 from fairlp.model.members import Members, starts_of

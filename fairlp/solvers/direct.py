@@ -5,7 +5,7 @@ kernels, and the problem is stated only when a report needs it.
 """
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any
 
@@ -48,7 +48,7 @@ def solve_direct(
     if not solved:
         return None
     policy = Mixture(_one_run(n), _one_run(len(weights)), weights, rankings, blocks)
-    return _Direct(policy, utility, greedy, gap, (in_full, scores, groups, (constraint,), k))
+    return _Direct(policy, utility, greedy, gap, partial(in_full, scores, groups, (constraint,), k))
 
 
 def _as_integers(groups: Any) -> np.ndarray | None:
@@ -81,14 +81,19 @@ class _Direct(Solution):
     status, method = "optimal", "exact"
 
     def __init__(
-        self, policy: Mixture, utility: float, greedy: float, gap: float, call: tuple[Any, ...]
+        self,
+        policy: Mixture,
+        utility: float,
+        greedy: float,
+        gap: float,
+        call: partial[Solution],
     ) -> None:
         self.policy, self.utility, self.attainable_utility = policy, utility, utility
         self.greedy_utility, self.gap, self._call = greedy, gap, call
 
     @cached_property
     def _in_full(self) -> Solution:
-        return self._call[0](*self._call[1:])
+        return self._call()
 
     problem: Any = property(lambda self: self._in_full.problem)
     layout: Any = property(lambda self: self._in_full.layout)

@@ -192,7 +192,8 @@ class _TradeOff:
             budgets = np.linspace(self._loss(first), self._loss(last), points)[:-1].tolist()
             found = [self.at(budgets[0], True) if np.any(first.status == "closest") else first]
             found += [self.at(budget, True) for budget in budgets[1:]]
-        return Frontier([*found, last], _MEASURES[self.kind])
+        found.append(last)
+        return Frontier(found, _MEASURES[self.kind], np.array(list(map(self._loss, found))))
 
     def _loss(self, result: Any) -> float:
         """The least budget that `result` keeps to."""

@@ -71,7 +71,8 @@ class Settings(NamedTuple):
     def check(self, problem: Problem, many: bool = True) -> None:
         """Refuse an objective without a budget, and a budget without an objective that fits."""
         if self.max_loss is None:
-            return require_conditions(problem.goals)
+            require_conditions(problem.goals)
+            return
         require_conditions(problem.goals[:-1])
         last = problem.goals[-1] if problem.goals else None
         aim = problem.constraints[-1]
@@ -91,7 +92,6 @@ class Settings(NamedTuple):
             raise InputError(
                 f'{aim!r} is a matter of totals over all lists, so it needs scope="pooled"'
             )
-        return None
 
 
 @contextmanager

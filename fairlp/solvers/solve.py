@@ -59,7 +59,7 @@ def solve(
         The number of slots: by default as many as there are weights, else n.
     items
         Each score's id in a catalogue, or -1 for no candidate. `groups` then describes the
-        catalogue, by position or by its pandas index, and rankings hold these ids.
+        catalogue, by its pandas index or else by position, and rankings hold these ids.
     position_weights
         The slots' weights v, or a name from `position_weights`. The default is ``1/log2(1 + j)``.
     exposure_weights

@@ -11,11 +11,11 @@ from fairlp import _kernels, storage
 from fairlp.carousel.bandit import feedback
 from fairlp.carousel.bandit.laplace import posterior
 from fairlp.errors import InputError
-from fairlp.locks import hold_across_forks
+from fairlp.locks import Lock, hold_across_forks
 from fairlp.model.inputs import Rng, as_count, as_floats, as_number, as_seed, locate
 from fairlp.results.mixture import require_entries
 from fairlp.results.result import read_only
-from fairlp.threads import Lock, even_chunks
+from fairlp.threads import even_chunks
 
 # An arm's update solves a dense system in its features.
 MAX_FEATURES = 2_000

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import SolverError, require
+from fairlp.locks import Lock
 from fairlp.solvers.matrix.program import Optimum, Program
-from fairlp.threads import Lock
 
 # Far tighter than the solvers' defaults, which leave errors of 1e-5 in the constraints.
 SETTINGS: dict[str, dict[str, Any]] = {

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from fairlp.locks import Lock
 from fairlp.model.problem import Problem
-from fairlp.threads import Lock, count, in_threads
+from fairlp.threads import count, in_threads
 
 Work = Callable[..., Any]
 

@@ -1,0 +1,48 @@
+"""pandas indexes: fairlp pairs items by position, which their users may not expect."""
+
+from typing import Any
+
+import numpy as np
+
+from fairlp.errors import InputError
+from fairlp.model.inputs import is_nested
+
+
+def pandas_axes(values: Any, ndim: int | None = None) -> list[Any]:
+    """A pandas object's indexes, from that of the items outward; None where there is none."""
+    if not hasattr(values, "iloc"):
+        return []
+    if ndim is None:
+        ndim = values.ndim + (values.ndim == 1 and is_nested(values.to_numpy()))
+    return [None] * (ndim - values.ndim) + values.axes[::-1]
+
+
+def require_aligned(axes: list[Any], others: list[Any], first: str, second: str) -> None:
+    """Refuse two arguments that have one index in two orders."""
+    for index, other in zip(axes, others, strict=False):
+        if index is None or other is None or index.equals(other):
+            continue
+        if set(index) == set(other) and index.tolist() != other.tolist():
+            raise InputError(
+                f"{first} and {second} have the same index in different orders. Put them in one "
+                "order or, to pair them by position as they are, pass their .to_numpy()."
+            )
+
+
+def is_shuffled(index: Any) -> bool:
+    """Whether `index` holds the positions of its own rows, out of order."""
+    if index.dtype.kind not in "iu" or index.is_monotonic_increasing:
+        return False
+    return np.array_equal(np.sort(index), np.arange(len(index)))
+
+
+def look_up(index: Any, ids: np.ndarray, name: str) -> np.ndarray:
+    """The row of each id in a catalogue with this `index`, or -1."""
+    if not index.is_unique:
+        raise InputError(f"{name} has an id twice in its index, so items cannot pick one")
+    if index.name is None and is_shuffled(index):
+        raise InputError(
+            f"{name} has an unnamed index out of order, as sorting leaves it. If it holds the "
+            "items' ids, pass .sort_index(). If the rows are in order of id, pass .to_numpy()."
+        )
+    return index.get_indexer(ids)
