@@ -68,13 +68,12 @@ def test_ears_keeps_its_promises(relevance, k, max_loss, patience):
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @given(relevances, unit, patiences)
-def test_the_reference_is_right_or_says_so(relevance, max_loss, patience):
+def test_the_reference_is_right(relevance, max_loss, patience):
     options = {"max_loss": max_loss, "patience": patience}
-    with suppress(fl.SolverError):
-        result = fl.ears_reference(relevance, **options)
-        check(result, relevance, max_loss + 1e-6, patience)
-        # Among near ties, the reference's tolerance on clicks can buy any amount of disparity.
-        assert result.disparity <= fl.ears(relevance, method="optimal", **options).disparity + 1e-3
+    result = fl.ears_reference(relevance, **options)
+    check(result, relevance, max_loss + 1e-6, patience)
+    # Among near ties, the reference's tolerance on clicks can buy any amount of disparity.
+    assert result.disparity <= fl.ears(relevance, method="optimal", **options).disparity + 1e-3
 
 
 @given(

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import fairlp as fl
 from fairlp import storage
 from tests import reference
+from tests.properties.scaling import may_give_up
 from tests.properties.test_solve import cases, extreme, junk, plain, ratios
 from tests.test_birkhoff import rebuild
 from tests.test_duals import FIXTURE
@@ -45,7 +46,7 @@ def test_the_primal_path(case):
 
 @given(cases(extreme), st.sampled_from(["primal", "dual"]), st.none() | gammas)
 def test_extreme_scores(case, method, gamma):
-    with suppress(fl.SolverError, fl.InputError):
+    with may_give_up(case.scores):
         check(case, case.solve(method=method, regularization=gamma, on_infeasible="closest"), 1e-6)
 
 
@@ -70,8 +71,9 @@ def test_decompose_on_anything(matrix, tolerance):
 @given(ratios, st.integers(1, 4), st.integers(1, 3), st.lists(cases(extreme), max_size=4))
 def test_a_ranker_always_shows_distinct_items(constraint, k, refresh, requests):
     ranker = fl.DualRanker(constraint, k=k, refresh=refresh, on_infeasible="closest")
+    allowing = may_give_up(*(case.scores for case in requests))
     for scores, groups, *_ in requests:
-        with suppress(fl.SolverError, fl.InputError):
+        with allowing:
             ranking = ranker.rank(scores, groups)
             assert len(ranking) == len(set(ranking) & set(range(len(scores))))
             assert len(ranking) == min(k, len(scores))

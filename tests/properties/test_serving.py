@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import fairlp as fl
 from fairlp import storage
 from fairlp.simulate import block_graph, marketplace
+from tests.properties.scaling import may_give_up
 from tests.properties.test_ears import junk, spoiled
 from tests.reference import RATIOS
 from tests.test_storage import FIXTURES, KINDS, requests
@@ -100,12 +101,13 @@ def test_a_fitted_ranker_ranks(constraint, request, k):
 @given(stream, st.sampled_from([None, 0, 1]), discount, st.sampled_from(["attainable", "slides"]))
 def test_sessions_meet_their_rows_or_say_not(stream, catch_up, discount, rule):
     ledger = fl.Ledger(POPULATION, discount)
+    allowing = may_give_up(*(scores for scores, _ in stream))
     for at, (scores, groups) in enumerate(stream):
         constraints = [
             fl.MultiSession(ledger, catch_up, missing="ignore"),
             fl.SourceParity(ledger, at % 3, 0.2, rule),
         ]
-        with suppress(fl.SolverError):
+        with allowing:
             solution = fl.solve(scores, groups, constraints, k=2, on_infeasible="closest")
             assert solution.status == "closest" or solution.violation <= 1e-9
             # A closest policy sits on an edge, where rounding in the rows moves the utility.
