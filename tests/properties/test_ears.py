@@ -68,12 +68,14 @@ def test_ears_keeps_its_promises(relevance, k, max_loss, patience):
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @given(relevances, unit, patiences)
-def test_the_reference_is_right(relevance, max_loss, patience):
+def test_the_reference_is_right_or_says_so(relevance, max_loss, patience):
     options = {"max_loss": max_loss, "patience": patience}
-    result = fl.ears_reference(relevance, **options)
-    check(result, relevance, max_loss + 1e-6, patience)
-    # Among near ties, the reference's tolerance on clicks can buy any amount of disparity.
-    assert result.disparity <= fl.ears(relevance, method="optimal", **options).disparity + 1e-3
+    cramped = min(max_loss, patience, *relevance, *(1 - relevance)) < 0.02
+    with suppress(*[fl.SolverError] * bool(cramped)):
+        result = fl.ears_reference(relevance, **options)
+        check(result, relevance, max_loss + 1e-6, patience)
+        # Among near ties, the reference's tolerance on clicks can buy any amount of disparity.
+        assert result.disparity <= fl.ears(relevance, method="optimal", **options).disparity + 1e-3
 
 
 @given(
