@@ -1,5 +1,6 @@
 """One list from start to end: attempts, each of them runs of pivots under rising penalties."""
 
+import math
 from typing import Any
 
 from fairlp._kernels.arrays import Array
@@ -108,7 +109,7 @@ def _meet(
         if probing:
             allowed = max(allowed, 2 * worst)
         elif not _raise_penalties(master, basis.basic, allowed):
-            return SOLVED if worst <= VERIFIED else FAILED, bound
+            return SOLVED if worst <= VERIFIED and bound < math.inf else FAILED, bound
     return FAILED, 0.0
 
 

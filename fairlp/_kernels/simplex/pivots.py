@@ -46,13 +46,14 @@ def optimise(
     """Pivot until no variable improves the `objective`. Return how that ended, and a bound.
 
     With no `care`, x and y drift from pivot to pivot, and only the proof has fresh ones. Else each
-    pivot has, and must be `care` times its own noise.
+    pivot has, and must be `care` times its own noise. An infinite bound proves nothing, but its
+    basis is a good start at other penalties.
     """
     rows, probing = len(master.rows), objective.weight == objective.aim == 0
     age, stalls, tolerance, lowest, size, peak = 0, 0, OPTIMAL, np.inf, 0.0, 0.0
     for turn in range(2000 + 1000 * rows):
         old = age >= rows + 64
-        if master.halt[0] or tolerance > LAXEST or (old and not invert(basis)):
+        if master.halt[0] or (old and not invert(basis)):
             break
         fresh = old or not turn or care > 0 or size < 1e-3 * peak
         if fresh:
@@ -63,9 +64,10 @@ def optimise(
         if not offer.gain:
             offer = _offer_ranking(pricer, master, basis.entering, objective, rounding, lowest)
             lowest = min(lowest, offer.bound)
-        hopeless = probing and offer.bound < -SURELY * offer.size
+        hopeless = probing and tolerance <= LAXEST and offer.bound < -SURELY * offer.size
         if offer.outcome != SOLVED or (age == 0 and (hopeless or not offer.gain)):
-            return INFEASIBLE if hopeless else offer.outcome, offer.bound
+            lax = np.inf if tolerance > LAXEST else 0.0
+            return INFEASIBLE if hopeless else offer.outcome, offer.bound + lax
         shake = turn if stalls > rows else 0
         leaving = _leaving(basis, care, shake) if offer.gain and not hopeless else -1
         if leaving < 0 and age == 0:
