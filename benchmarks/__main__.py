@@ -26,7 +26,10 @@ def main() -> None:
     fl.warmup()
     for suite in suites:
         print(f"\n## {suite}\n\n| Work | Measured |\n|---|---|", flush=True)
-        importlib.import_module(f"benchmarks.{suite}").main()
+        try:
+            importlib.import_module(f"benchmarks.{suite}").main()
+        except FileNotFoundError as error:
+            print(f"\nThe rest of this suite needs {error.filename}; see docs/benchmarks.md.")
 
 
 if __name__ == "__main__":

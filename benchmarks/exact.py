@@ -168,6 +168,6 @@ def main():
     batch(5)
     long_list()
     individual()
-    movies()
     sequence(20)
     sequence(100)
+    movies()

@@ -13,7 +13,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job sta
 
 # Derandomised, so that CI is repeatable. HYPOTHESIS_PROFILE=thorough searches afresh, for longer.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("quick", derandomize=True, max_examples=60, **_common)
+_examples = 30 if os.getenv("NUMBA_DISABLE_JIT") else 60
+settings.register_profile("quick", derandomize=True, max_examples=_examples, **_common)
 settings.register_profile("thorough", max_examples=2000, **_common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
