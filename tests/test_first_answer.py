@@ -72,8 +72,8 @@ def run(program, **variables):
     program = f"import pickle, sys\nfrom tests.test_first_answer import *\n{program}"
     program += "\npickle.dump(found, sys.stdout.buffer)"
     command = [sys.executable, "-W", "error::RuntimeWarning", "-c", program]
-    root = Path(__file__).parents[1]
-    return pickle.loads(subprocess.check_output(command, cwd=root, env=os.environ | variables))
+    options = {"cwd": Path(__file__).parents[1], "env": os.environ | variables, "timeout": 300}
+    return pickle.loads(subprocess.check_output(command, **options))
 
 
 @pytest.mark.parametrize("seed", range(int(os.getenv("SEEDS", 2))))

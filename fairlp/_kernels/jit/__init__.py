@@ -7,8 +7,6 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
 from fairlp._kernels.jit import cache, interpreter
 from fairlp._kernels.jit.twins import is_kernel_module, mark
 from fairlp.locks import IMPORTING
@@ -25,7 +23,7 @@ def kernel(function: F) -> F:
     way: add in loops, as `np.sum` adds in pairs, and take `math.exp`, as NumPy has its own.
     """
     if _DISABLED:
-        return np.errstate(all="ignore")(function)
+        return cast(F, functools.wraps(function)(functools.partial(interpreter.run, function)))
     return cast(F, mark(_Pending(function), function, "kernel"))
 
 

@@ -1,5 +1,6 @@
 """Small calls run as Python, so that a first answer waits for no compiler."""
 
+import copy
 import math
 import time
 from collections.abc import Iterable, Iterator
@@ -30,15 +31,12 @@ def attempt(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> A
         stop()
         return NotImplemented
     saved = [(array, array.copy()) for array in arrays if array.flags.writeable]
-    states = [(rng, rng.bit_generator.state) for rng in values if hasattr(rng, "bit_generator")]
     _deadline = time.perf_counter() + _allowance
     try:
-        return run(function, args, keywords)
+        return _as_python(run(_TWINS.of(function), *args, **keywords))
     except BaseException as error:
         for array, before in saved:
             np.asarray(array)[...] = before
-        for rng, state in states:
-            rng.bit_generator.state = state
         if not isinstance(error, Exception):
             raise  # Ctrl-C never leaves a compiled call half done either
         return NotImplemented  # out of time, or Python refuses what the machine allows: log(0)
@@ -46,11 +44,20 @@ def attempt(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> A
         _allowance, _deadline = _deadline - time.perf_counter(), math.inf
 
 
-def run(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Run a kernel as Python, with the machine's arithmetic: x/0 is inf, and integers wrap."""
-    args = tuple(np.float64(value) if type(value) is float else value for value in args)
+def run(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Run a kernel as Python, with the machine's arithmetic: x/0 is inf, and integers wrap.
+
+    It draws from a copy of any generator. The caller holds the original's lock, which cannot be
+    taken twice before NumPy 2.4; and a call that fails then leaves the stream as it was.
+    """
+    copies = {id(rng): copy.deepcopy(rng) for rng in args if hasattr(rng, "bit_generator")}
+    own = (np.float64(v) if type(v) is float else copies.get(id(v), v) for v in args)
     with np.errstate(all="ignore"):
-        return _as_python(_TWINS.of(function)(*args, **keywords))
+        result = function(*own, **keywords)
+    for rng in args:
+        if id(rng) in copies:
+            rng.bit_generator.state = copies[id(rng)].bit_generator.state
+    return result
 
 
 def stop() -> None:
