@@ -11,6 +11,7 @@ from fairlp._kernels import jit
 from fairlp.carousel.bandit.thompson import ThompsonBandit
 from fairlp.carousel.ears import ears
 from fairlp.model.constraints import DemographicParity, ExposureShare
+from fairlp.model.membership import Membership
 from fairlp.model.objectives import Gini, IndividualFairness
 from fairlp.model.rules import AtMost
 from fairlp.results.result import Result
@@ -88,6 +89,10 @@ def _transport() -> None:
     _use(solve(_SCORES, _GROUPS % 2, k=2))
 
 
+def _memberships() -> None:
+    Membership([{"a"}, {"a", "b"}])
+
+
 def _matrix() -> None:
     _use(solve(_SCORES, _GROUPS, k=2, method="dual"))
 
@@ -141,6 +146,7 @@ _WORK: tuple[Callable[[], None], ...] = (
     _simplex,
     _rules,
     _individual,
+    _memberships,
     _carousel,
     _matrix,
     _online,

@@ -23,6 +23,16 @@ def test_agrees_with_the_lp_over_all_rankings(cascade, scope):
     assert feasible >= 12
 
 
+@pytest.mark.parametrize(("scope", "shown"), [("query", 0.5), ("pooled", 0.2)])
+def test_the_closest_shares_favour_neither_floors_nor_ceilings(scope, shown):
+    shares = fl.ExposureShare({"a": (0.8, 1), "b": (0, 0.2), "c": (0, 0.2)})
+    groups = fl.Membership([{"a", "b", "c"}, {"d"}])
+    options = {"k": 1, "scope": scope, "on_infeasible": "closest"}
+    for attention in (None, fl.Cascade()):  # with one slot they are the same model
+        batch = fl.solve_batch([[0.9, 0.5]], groups, shares, attention=attention, **options)
+        assert batch.exposure[0, 0] == pytest.approx(shown, abs=1e-6)
+
+
 def test_it_is_the_model_of_ears():
     scores, groups = np.array([0.5, 0.4, 0.4, 0.3, 0.1]), list("aaabb")
     solution = fl.solve(scores, groups, k=3, attention=fl.Cascade(0.9))

@@ -29,6 +29,19 @@ def test_agrees_with_the_lp_over_all_rankings(kind, scope):
     assert feasible >= 12
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_mappings_in_any_order_keep_every_weight(seed):
+    rng = np.random.default_rng(seed)
+    matrix = rng.choice([0, 0, 0.5, 1], (rng.integers(1, 60), rng.integers(1, 6)))
+    items = [{g: row[g] for g in rng.permutation(len(row)).tolist()} | {None: 1} for row in matrix]
+    found, used = fl.Membership(items).attribute, np.flatnonzero(matrix.any(axis=0))
+    rows = found.matrix().dense(len(used))
+    assert found.labels == tuple(used)
+    assert len(np.unique(rows, axis=0)) == len(rows)
+    np.testing.assert_array_equal(rows[found.codes], matrix[:, used])
+    np.testing.assert_array_equal(fl.Membership(items[::-1]).attribute.codes[::-1], found.codes)
+
+
 @pytest.mark.parametrize("method", ["primal", "dual"])
 def test_the_matrix_paths_agree(method):
     for rng in map(np.random.default_rng, range(12)):

@@ -109,44 +109,30 @@ def _refuse_probabilities(labels: Sequence[Any], name: str) -> None:
 
 
 def encode_members(
-    lengths: np.ndarray,
-    values: Sequence[Any],
-    codes: np.ndarray,
-    weights: np.ndarray | None = None,
-    name: str = "groups",
+    lengths: np.ndarray, entries: Attribute, weights: np.ndarray | None, name: str
 ) -> Attribute:
-    """The attribute in which item i has the next ``lengths[i]`` of the labels ``values[codes]``.
+    """The attribute in which item i has the next ``lengths[i]`` of the labels of `entries`.
 
     Each has its entry of `weights`, or else weight 1, however often an item repeats it.
     """
-    labels, group, _, _ = from_codes(values, codes, name)
-    given = np.ones(len(group)) if weights is None else weights
-    matrix = Members(starts_of(lengths), group, given)
-    if len(wrong := np.flatnonzero(~((given >= 0) & (given <= LARGEST)))):
-        at = wrong[0]
+    first, (labels, group, _, _) = starts_of(lengths), entries
+    if weights is not None and not (sound := (weights >= 0) & (weights <= LARGEST)).all():
+        at = sound.argmin()
         raise InputError(
             f"{name} must have weights from 0 up, not negative, NaN or infinite ones, but item "
-            f"{owners_of(matrix.first)[at]} has {given[at]} for {values[codes[at]]!r}"
+            f"{owners_of(first)[at]} has {weights[at]} for {(*labels, None)[group[at]]!r}"
         )
-    matrix = _in_order(matrix.only((group < len(labels)) & (given > 0)), len(labels))
-    keys = owners_of(matrix.first) * len(labels) + matrix.group
-    fresh = np.diff(keys, prepend=-1) > 0
-    if weights is not None and not fresh.all():
-        raise InputError(f"{name} gives item {keys[~fresh][0] // len(labels)} a label twice")
-    matrix = matrix.only(fresh)
-    used, group = renumber(matrix.group, len(labels))
+    given = np.ones(len(group)) if weights is None else np.array(weights, float)
+    *matrix, used, repeated = _kernels.members.tidy(first, group, given, len(labels))
+    if weights is not None and repeated >= 0:
+        raise InputError(f"{name} gives item {repeated} a label twice")
     labels = tuple(map(labels.__getitem__, used.tolist()))
-    return from_members(labels, matrix._replace(group=group.astype(np.int32)), slice(None))
-
-
-def _in_order(matrix: Members, groups: int) -> Members:
-    order = np.argsort(owners_of(matrix.first) * groups + matrix.group, kind="stable")
-    return Members(matrix.first, matrix.group[order], matrix.weight[order])
+    return from_members(labels, Members(*matrix), slice(None))
 
 
 def from_members(labels: Sequence[Hashable], matrix: Members, rows: Any) -> Attribute:
     """The attribute of items that have these `rows` of `matrix`; plain, if the rows allow."""
-    lengths = np.diff(matrix.first)
+    lengths = matrix.first[1:] - matrix.first[:-1]
     if lengths.max(initial=0) <= 1 and (matrix.weight == 1).all():
         codes = np.full(matrix.size, len(labels), np.int32)
         codes[lengths > 0] = matrix.group
@@ -186,5 +172,6 @@ def relabel(attribute: Attribute, labels: Sequence[Hashable], name: str) -> Attr
     if attribute.members is None:
         return Attribute(labels, table[attribute.codes], attribute.incomplete or bool(others))
     matrix = attribute.members._replace(group=table[attribute.members.group])
-    matrix = _in_order(matrix.only(matrix.group < len(labels)), len(labels))
+    first, group, weight, used, _ = _kernels.members.tidy(*matrix, len(labels))
+    matrix = Members(first, used.astype(np.int32)[group], weight)
     return from_members(labels, matrix, attribute.codes)

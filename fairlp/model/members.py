@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp import _kernels
+
 
 def starts_of(lengths: np.ndarray) -> np.ndarray:
     """Where runs of these `lengths` start, and then where the last ends."""
@@ -74,13 +76,10 @@ class Members(NamedTuple):
 
     def distinct(self) -> tuple["Members", np.ndarray]:
         """The distinct rows, in an order that owes nothing to this one; and each row's code."""
-        entries = scatter(scatter(self.weight.view(np.uint64)) + self.group.astype(np.uint64))
-        sums = np.append(np.uint64(0), np.cumsum(entries))
-        _, chosen, codes = np.unique(np.diff(sums[self.first]), True, True)
-        rows = self.take(chosen)
-        if all(map(np.array_equal, rows.take(codes), self)):
-            return rows, codes.astype(np.int32)
-        return self, np.arange(self.size, dtype=np.int32)  # two rows have one hash
+        chosen, hashes, kinds = _kernels.members.distinct(*self[:2], self.weight.view(np.uint64))
+        order, ranks = hashes.argsort(), np.empty(len(chosen), np.int32)
+        ranks[order] = np.arange(len(order))
+        return self.take(chosen[order]), ranks[kinds]
 
 
 def scatter(x: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.model.attribute import Attribute, encode, encode_members
+from fairlp.model.attribute import Attribute, encode, encode_members, from_codes
 from fairlp.model.inputs import as_array, as_numeric
 from fairlp.model.labels import as_label
 from fairlp.model.members import Members
@@ -64,9 +64,8 @@ class Membership:
                 )
             shape, weights = dense.shape, Members.of(dense.reshape(-1, dense.shape[-1]))
         self.shape = shape[:-1]
-        self.attribute = encode_members(
-            np.diff(weights.first), _as_names(labels, shape[-1]), *weights[1:], "matrix"
-        )
+        entries = from_codes(_as_names(labels, shape[-1]), weights.group, "matrix")
+        self.attribute = encode_members(np.diff(weights.first), entries, weights.weight, "matrix")
 
     def __repr__(self) -> str:
         return f"Membership({np.prod(self.shape):,} items, {len(self.attribute.labels):,} groups)"
@@ -118,8 +117,9 @@ def encode_sets(items: Sequence[Any], name: str) -> Attribute:
             "If they are labels, pass them as sets."
         )
     try:
-        unweighted = set(map(type, items)) <= {list, set}
-        rows = items if unweighted else list(map(_as_weights, items))
+        kinds = set(map(type, items))
+        unweighted = kinds <= {list, set}
+        rows = items if unweighted or kinds == {dict} else list(map(_as_weights, items))
         labels = encode(list(chain.from_iterable(rows)), name)
     except TypeError as error:
         raise InputError(
@@ -131,7 +131,7 @@ def encode_sets(items: Sequence[Any], name: str) -> Attribute:
         weights = as_numeric(given, f"the weights in {name}")
         if weights.ndim != 1:
             raise InputError(f"the weights in {name} must be numbers, not lists of them")
-    return encode_members(lengths, (*labels.labels, None), labels.codes, weights, name)
+    return encode_members(lengths, labels, weights, name)
 
 
 def _as_weights(item: Any) -> Mapping[Any, Any]:

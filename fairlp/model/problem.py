@@ -204,18 +204,20 @@ def _against_total(goal: Goal, lists: Lists) -> list[Goal]:
             f"under Cascade attention, {goal.name} may bound the shares of exposure of up to "
             f"{MAX_LINEAR} groups. Use position weights."
         )
-    matrix, found = measures.matrix(), []
-    for bound, lower, upper in ((goal.lower, 0.0, np.inf), (goal.upper, -np.inf, 0.0)):
-        bounds = np.zeros((1, count)) + bound
-        binds = bounds > 0 if lower == 0 else bounds < np.inf
-        if not binds.any():
-            continue
-        keys = measures.codes + (lists.owners() * matrix.size if len(bounds) > 1 else 0)
-        keys, codes = renumber(keys, len(bounds) * matrix.size)
-        owner, row = np.divmod(keys, matrix.size)
-        rows = np.where(binds[owner], matrix.take(row).dense(count) - bounds[owner], 0.0)
-        members, same = Members.of(rows).distinct()
-        sizes = float(lists.slots.exposure_weights.sum())
-        shifted = Measures(measures.labels, same[codes], members, COUNT, FIXED, sizes)
-        found.append(Goal(goal.constraint, shifted, lower=lower, upper=upper))
-    return found
+    # One goal holds the floors and then the ceilings, so that the closest policy favours neither.
+    sides = np.broadcast_arrays(goal.lower, goal.upper, np.zeros((1, count)))[:2]
+    bounds, matrix = np.hstack(sides), measures.matrix()
+    binds = np.hstack([sides[0] > 0, sides[1] < np.inf])
+    kept = np.flatnonzero(binds.any(axis=0))
+    if not len(kept):
+        return []
+    keys = measures.codes + (lists.owners() * matrix.size if len(bounds) > 1 else 0)
+    keys, codes = renumber(keys, len(bounds) * matrix.size)
+    (owner, row), group, floor = np.divmod(keys, matrix.size), kept % count, kept < count
+    rows = matrix.take(row).dense(count)[:, group] - bounds[:, kept][owner]
+    members, same = Members.of(np.where(binds[:, kept][owner], rows, 0.0)).distinct()
+    labels = tuple(map(measures.labels.__getitem__, group.tolist()))
+    sizes = float(lists.slots.exposure_weights.sum())
+    shifted = Measures(labels, same[codes], members, COUNT, FIXED, sizes)
+    lower, upper = np.where(floor, 0.0, -np.inf), np.where(floor, np.inf, 0.0)
+    return [Goal(goal.constraint, shifted, lower=lower, upper=upper)]

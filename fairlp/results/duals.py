@@ -47,8 +47,8 @@ class Duals:
         for goal, prices in sorted(pairs, key=lambda pair: pair[0].cap):
             if goal.constraint is not None:
                 own = found[constraints.index(goal.constraint)]
-                new = dict(zip(goal.measures.labels, prices.tolist(), strict=True))
-                own |= new | {label: own[label] + new[label] for label in own.keys() & new.keys()}
+                for label, price in zip(goal.measures.labels, prices.tolist(), strict=True):
+                    own[label] = own.get(label, 0.0) + price
         return cls(tuple(found))
 
     def project(self, scores: ArrayLike, groups: Any) -> np.ndarray:

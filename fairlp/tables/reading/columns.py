@@ -156,8 +156,8 @@ def _read_members(array: Any, name: str) -> Attribute:
     pa, nw = require("pyarrow"), require("narwhals")
     if pa.types.is_struct(array.type):
         matrix = Members.of(np.column_stack([_weights(each, name) for each in array.flatten()]))
-        labels = [field.name for field in array.type]
-        return encode_members(np.diff(matrix.first), labels, matrix.group, matrix.weight, name)
+        fields = from_codes([field.name for field in array.type], matrix.group, name)
+        return encode_members(np.diff(matrix.first), fields, matrix.weight, name)
     if pa.types.is_map(array.type):
         array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
     lengths = np.asarray(array.value_lengths().fill_null(0))
@@ -171,7 +171,7 @@ def _read_members(array: Any, name: str) -> Attribute:
         raise InputError(f"{name} must hold lists of plain labels: {error}") from error
     if given is None and set(values.tolist()) <= {0, 1} and lengths.min() == lengths.max() > 1:
         raise InputError(f"{name} has rows of 0 and 1. If they are weights, make it a struct.")
-    return encode_members(lengths, values.tolist(), codes, given, name)
+    return encode_members(lengths, from_codes(values.tolist(), codes, name), given, name)
 
 
 def _weights(array: Any, name: str) -> np.ndarray:
