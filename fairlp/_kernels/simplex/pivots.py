@@ -25,6 +25,7 @@ OPTIMAL = 1e-13  # a gain below this part of its own terms is rounding
 LAXEST = 1e-9  # stalls raise that part; past this it would prove nothing
 SURELY = 1e-7  # a bound this far below 0, as a part of its terms, shows that the rows cannot hold
 STEADY = 5  # with more rows than this y swings widely, so pricing stays near the best y so far
+PULL = 0.88  # but no nearer than this: with hundreds of rows, more takes twice as long
 
 
 class Offer(NamedTuple):
@@ -150,7 +151,8 @@ def _offer_ranking(
     This is Wentges's smoothing.
     """
     rows = master.rows
-    pull = 1 - STEADY / len(rows) if len(rows) > STEADY + 1 and lowest < np.inf else 0.0
+    swings = len(rows) > STEADY + 1 and lowest < np.inf
+    pull = min(1 - STEADY / len(rows), PULL) if swings else 0.0
     while True:
         for row in rows:
             row.price = row.y + pull * (row.centre - row.y) if pull else row.y
