@@ -75,6 +75,8 @@ def test_records_may_come_late(goal, delay, kinds):
     scores, groups = (np.resize(rows, (4000, 40)) for rows in stream(kinds))
     ranker, rankings = fl.OnlineRanker(goal, k=5, rng=0), []
     for at in range(4000):
+        if at % 3 == 0:  # a preview
+            ranker.rank(scores[-at], groups[-at], record=False)
         rankings.append(ranker.rank(scores[at], groups[at], record=False))
         if (then := at - delay) >= 0:
             ranker.record(rankings[then], scores[then], groups[then])
@@ -85,10 +87,12 @@ def test_records_may_come_late(goal, delay, kinds):
 
 def test_rankings_that_are_never_displayed_slow_nothing():
     plain, peeking = (fl.OnlineRanker(k=5, rng=0) for _ in range(2))
-    for request, other in zip(*(zip(*stream(300, s), strict=True) for s in (0, 1)), strict=True):
+    recurring, others = (list(zip(*stream(n, n), strict=True)) for n in (10, 300))
+    for request, other in zip(recurring * 30, others, strict=True):
         peeking.rank(*other, record=False)
         peeking.rank(*request, record=False)
         peeking.record([], *request)
+        peeking.rank(*request, record=False)
         peeking.record(ranking := peeking.rank(*request, record=False), *request)
         assert ranking.tolist() == plain.rank(*request).tolist()
 

@@ -1,31 +1,48 @@
 """The requests that have been ranked and not yet recorded, known by their scores."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 MAX_AWAITED = 50_000  # past this they are dropped, as some may never be recorded
+MAX_ALIKE = 256  # the search for a ranking goes back through so many with the same scores
+COMPARED = 64  # slots
+
+
+class Given(NamedTuple):
+    """A ranking that was handed out."""
+
+    time: float  # on a clock that counts the requests recorded
+    start: bytes
 
 
 class Awaited:
-    """Measures how late records come, on a clock that counts the requests recorded."""
+    """Tells how stale the prices behind a record are.
+
+    Where scores recur, a record is of the latest ranking that it fits. Older ones may never be
+    recorded, and if the latest is the same, the wait has done no harm.
+    """
 
     def __init__(self) -> None:
-        self._times: dict[int, list[float]] = {}
+        self._given: dict[int, list[Given]] = {}
         self._count = 0
 
-    def add(self, scores: np.ndarray, now: float) -> None:
-        """Expect a record of these scores."""
+    def add(self, scores: np.ndarray, ranking: np.ndarray, now: float) -> None:
+        """Expect a record of this ranking."""
         if self._count == MAX_AWAITED:
-            self._times, self._count = {}, 0
-        self._times.setdefault(hash(scores.tobytes()), []).append(now)
+            self._given, self._count = {}, 0
+        alike = self._given.setdefault(hash(scores.tobytes()), [])
+        alike.append(Given(now, ranking[:COMPARED].tobytes()))
         self._count += 1
 
-    def pop(self, scores: np.ndarray, now: float) -> float:
-        """How long the oldest request with these scores has waited; 0 if there is none."""
-        key = hash(scores.tobytes())
-        if key not in self._times:
+    def pop(self, scores: np.ndarray, shown: np.ndarray, now: float) -> float:
+        """How long the request has waited; 0 if it is unknown."""
+        key, start = hash(scores.tobytes()), shown[:COMPARED].tobytes()
+        if not (alike := self._given.get(key)):
             return 0.0
-        then = self._times[key].pop(0)
-        if not self._times[key]:
-            del self._times[key]
+        latest = range(-1, -1 - min(len(alike), MAX_ALIKE), -1)
+        given = alike.pop(next((at for at in latest if alike[at].start.startswith(start)), -1))
+        if not alike:
+            del self._given[key]
         self._count -= 1
-        return now - then
+        return now - given.time

@@ -171,7 +171,7 @@ class OnlineRanker:
             self._serve(lists, found, rules, ranking.astype(np.int64), False, True, time)
         else:
             with self._lock:
-                self._awaited.pop(lists.scores, 0.0)
+                self._awaited.pop(lists.scores, np.empty(0), 0.0)
 
     def _request(
         self, scores: ArrayLike, groups: Any, k: int | None
@@ -208,14 +208,14 @@ class OnlineRanker:
                     ledger.balance.next_time(time)
                 found = [read(accounts, f, lists, groups) for f in range(len(accounts.directories))]
                 if not choose:
-                    delay = self._awaited.pop(lists.scores, accounts.now)
+                    delay = self._awaited.pop(lists.scores, ranking, accounts.now)
                 serve(accounts.state, lists, found, rules, ranking, choose, record, delay)
                 recorded = record
             finally:
                 if accounts.kept < len(accounts.labels):
                     accounts.keep() if recorded else accounts.undo()
             if not record:
-                self._awaited.add(lists.scores, accounts.now)
+                self._awaited.add(lists.scores, ranking, accounts.now)
                 return
             if accounts.young:
                 accounts.come_of_age()
