@@ -274,6 +274,33 @@ def test_one_index_in_two_orders_is_ambiguous():
     assert_exposure(fl.solve(scores, frame["group"].loc[scores.index], k=1), [2 / 3, 0, 1 / 3])
 
 
+def test_series_in_a_list_are_checked_row_by_row():
+    scores = pd.Series([0.9, 0.5], index=["ad", "x"])
+    groups, ad, cap = (
+        scores.index.to_series(),
+        1 * (scores > 0.5),
+        fl.ExposureShare({"ad": (0, 0.2)}),
+    )
+    ids, rows = pd.Series([0, 1], scores.index), pd.DataFrame([ad, 1 - ad])
+    for call in (
+        lambda: fl.solve(scores, None, fl.LinearConstraint([ad[::-1]], upper=0.2)),
+        lambda: fl.solve(scores, None, fl.LinearConstraint([[1, 0], ad[::-1]], upper=0.2)),
+        lambda: fl.LinearConstraint([ad, ad[::-1]], upper=0.2),
+        lambda: fl.LinearConstraint(rows, upper=pd.Series([1, 0.2], [1, 0])),
+        lambda: fl.solve_batch([scores] * 2, [groups[::-1]] * 2, cap),
+        lambda: fl.solve_batch((scores, scores[::-1]), groups, cap),
+        lambda: fl.solve_batch(pd.DataFrame([scores] * 2), {"g": [groups, groups[::-1]]}, cap),
+        lambda: fl.solve_batch([scores] * 2, ["ad", "x"], cap, items=[ids, ids[::-1]]),
+        lambda: fl.solve_batch([scores], [groups[::-1]], cap, items=[[5, 6]]),
+    ):
+        with pytest.raises(fl.InputError, match="in different orders"):
+            call()
+    batch = fl.solve_batch([scores, scores[::-1]], [groups, groups[::-1]], cap, k=1)
+    np.testing.assert_allclose(batch.exposure, [[0.2, 0.8], [0.8, 0.2]])
+    by_id = fl.LinearConstraint([pd.Series([0, 1], index=[6, 5])], upper=0.2)
+    assert_exposure(fl.solve([0.9, 0.5], None, by_id, k=1, items=[5, 6]), [0.2, 0.8])
+
+
 @pytest.mark.parametrize("column", [pd.Series, pl.Series, pa.array])
 def test_a_column_of_lists_is_a_batch(column):
     batch = fl.solve_batch(column([[0.9, 0.5], [0.2, 0.6]]), column([["a", "b"]] * 2), k=1)

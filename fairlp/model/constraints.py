@@ -16,7 +16,7 @@ from fairlp.locks import cached_property
 from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint
 from fairlp.model.goals import Goal
 from fairlp.model.groups import Groups, On
-from fairlp.model.indexes import pandas_axes
+from fairlp.model.indexes import pandas_axes, require_aligned
 from fairlp.model.inputs import as_floats, as_number, locate
 from fairlp.model.labels import as_label_keys
 from fairlp.model.lists import Lists
@@ -217,7 +217,17 @@ class LinearConstraint(Constraint):
         self.coefficients = np.atleast_2d(as_floats(coefficients, "coefficients", (1, 2)))
         if not 0 < len(self.coefficients) <= MAX_ROWS:
             raise InputError(f"coefficients must have from 1 to {MAX_ROWS} rows")
-        self._axes = pandas_axes(coefficients)[:1]
+        axes = pandas_axes(coefficients)
+        self._axes = axes[:1]
+        if axes and type(axes[0]) is list:
+            self._axes = [next(index for index in axes[0] if index is not None)]
+            if not all(index is None or index.equals(self._axes[0]) for index in axes[0]):
+                raise InputError(
+                    "the rows of coefficients have different indexes, or one in different orders. "
+                    "Give them one or, to pair them by position, pass their .to_numpy()."
+                )
+        for name, bounds in ("lower", lower), ("upper", upper):
+            require_aligned(axes[1:], pandas_axes(bounds), "the rows of coefficients", name)
         self.lower = self._bounds(lower, "lower", -np.inf)
         self.upper = self._bounds(upper, "upper", np.inf)
         if (self.lower > self.upper).any():

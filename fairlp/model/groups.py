@@ -64,7 +64,7 @@ class Groups:
 
     def require_aligned(self, axes: list[Any], name: str) -> None:
         """Refuse an argument whose pandas `axes` are an earlier one's in another order."""
-        if axes and not self.layout.catalogue:
+        if len(axes) > self.layout.catalogue:  # a catalogue's one axis is looked up, not paired
             for first, others in self._axes.items():
                 require_aligned(others, axes, first, name)
             self._axes.setdefault(name, axes)

@@ -1,5 +1,7 @@
 """pandas indexes: fairlp pairs items by position, which their users may not expect."""
 
+from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -9,20 +11,29 @@ from fairlp.model.inputs import is_nested
 
 
 def pandas_axes(values: Any, ndim: int | None = None) -> list[Any]:
-    """A pandas object's indexes, from that of the items outward; None where there is none."""
+    """A pandas object's indexes, from that of the items outward; None where there is none.
+
+    Where Series are the rows of a list, the items have a list of indexes: one a row.
+    """
     if not hasattr(values, "iloc"):
-        return []
+        rows = type(values) in (list, tuple) and values and hasattr(values[0], "__len__")
+        if not rows or ndim == 1 or not any(hasattr(t, "iloc") for t in set(map(type, values))):
+            return []
+        return [[row.index if hasattr(row, "iloc") else None for row in values], None]
     if ndim is None:
         ndim = values.ndim + (values.ndim == 1 and is_nested(values.to_numpy()))
     return [None] * (ndim - values.ndim) + values.axes[::-1]
 
 
-def require_aligned(axes: list[Any], others: list[Any], first: str, second: str) -> None:
+def require_aligned(axes: Iterable[Any], others: Iterable[Any], first: str, second: str) -> None:
     """Refuse two arguments that have one index in two orders."""
     for index, other in zip(axes, others, strict=False):
-        if index is None or other is None or index.equals(other):
+        if index is None or other is None:
             continue
-        if set(index) == set(other) and index.tolist() != other.tolist():
+        if list in (type(index), type(other)):
+            left, right = (each if type(each) is list else repeat(each) for each in (index, other))
+            require_aligned(left, right, first, second)
+        elif not index.equals(other) and set(index) == set(other) and [*index] != [*other]:
             raise InputError(
                 f"{first} and {second} have the same index in different orders. Put them in one "
                 "order or, to pair them by position as they are, pass their .to_numpy()."
