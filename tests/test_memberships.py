@@ -109,6 +109,17 @@ def test_a_catalogue_of_memberships(scope):
         np.testing.assert_allclose(batch.exposure, expected.exposure, atol=1e-9)
 
 
+@pytest.mark.parametrize("kind", [None, list, np.array, pd.Index, pd.Series, pl.Series, pa.array])
+def test_a_wide_matrix_costs_its_entries(kind):
+    width = 2**40 if kind is None else 1000
+    matrix = sparse.csr_array(([1, 0.5, 0.5], [width - 1, 7, 300], [0, 1, 3]), (2, width))
+    labels = kind and kind([f"g{column}" for column in range(width)])
+    labels = labels.set_axis(labels.index[::-1]) if kind is pd.Series else labels
+    solution = fl.solve([0.9, 0.5], fl.Membership(matrix, labels), k=1)
+    names = [7, 300, width - 1] if kind is None else ["g300", "g7", "g999"]
+    assert solution.by_group["group"] == names
+
+
 def test_an_intersection_multiplies_weights():
     gender = [{"f": 0.8, "m": 0.2}, {"f": 0.1, "m": 0.9}, {"f": 1}, {"m": 1}]
     crossed = [
@@ -178,6 +189,8 @@ def test_bad_groups_are_named(groups, message):
         ((np.eye(2), ["a"]), "each of the 2 columns"),
         ((np.eye(2), ["a", "a"]), "each of the 2 columns"),
         ((np.eye(2), ["a", "A"]), "differ only"),
+        ((sparse.eye(2, 999), ["a"] * 999), "each of the 999 columns"),
+        ((sparse.eye(2, 999), range(998)), "each of the 999 columns"),
         (([[3, 7], [2, 9]],), "weights or labels"),
         ((-np.eye(2),), "negative"),
         ((sparse.csr_array([[np.nan, 1]]),), "NaN"),

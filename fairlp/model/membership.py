@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -13,7 +14,7 @@ from fairlp.errors import InputError
 from fairlp.model.attribute import Attribute, encode, encode_members, from_codes
 from fairlp.model.inputs import as_array, as_numeric
 from fairlp.model.labels import as_label
-from fairlp.model.members import Members
+from fairlp.model.members import Members, renumber
 
 
 class Membership:
@@ -32,6 +33,7 @@ class Membership:
         list or set of labels, each of weight 1, or a mapping of label to weight.
     labels
         The columns' labels: by default a frame's column names, or else 0, 1, 2 and so on.
+        Of a matrix with over 256 columns, only those that have an entry need be read.
 
     Examples
     --------
@@ -64,21 +66,29 @@ class Membership:
                 )
             shape, weights = dense.shape, Members.of(dense.reshape(-1, dense.shape[-1]))
         self.shape = shape[:-1]
-        entries = from_codes(_as_names(labels, shape[-1]), weights.group, "matrix")
+        entries = _name_columns(weights.group, labels, shape[-1])
         self.attribute = encode_members(np.diff(weights.first), entries, weights.weight, "matrix")
 
     def __repr__(self) -> str:
         return f"Membership({np.prod(self.shape):,} items, {len(self.attribute.labels):,} groups)"
 
 
-def _as_names(labels: Any, count: int) -> list[Any]:
-    names = list(range(count)) if labels is None else labels
-    try:
-        names = [] if isinstance(names, str | Set) else list(map(as_label, names))
-        if len(set(names) - {None}) == len(names) == count:
-            return names
-    except TypeError:
-        pass
+def _name_columns(columns: np.ndarray, labels: Any, count: int) -> Attribute:
+    """The label of each entry, from its column. A wide matrix's empty columns cost nothing."""
+    if labels is None:
+        return encode(columns)
+    if count > max(256, len(columns)):
+        read, columns = renumber(columns, count)
+    else:
+        read = np.arange(count)
+    with suppress(TypeError):
+        indexed = isinstance(labels, Sequence) or hasattr(labels, "__array__")
+        given: Any = labels if indexed else list(labels)
+        if not isinstance(labels, str | Set) and len(given) == count:
+            picked = given.take(read) if hasattr(given, "take") else [given[int(c)] for c in read]
+            names = list(map(as_label, picked))
+            if len(set(names) - {None}) == len(read):
+                return from_codes(names, columns, "matrix")
     raise InputError(f"labels must name each of the {count:,} columns once, not {labels!r:.60}")
 
 
