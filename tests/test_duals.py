@@ -72,6 +72,13 @@ def test_loaded_duals_are_the_saved_ones(tmp_path, method):
             np.testing.assert_array_equal(loaded.project(*request), duals.project(*request))
 
 
+def test_many_multipliers_print_as_the_largest_few():
+    assert repr(fl.Duals(({"a": 0.5},))) == "Duals(multipliers=({'a': 0.5},))"
+    text = repr(fl.Duals(({group: -1.0 * group for group in range(5000)}, {})))
+    assert text.startswith("Duals(multipliers=({4999: -4999.0, ")
+    assert text.endswith("4990: -4990.0, and 4,990 no larger}, {}))")
+
+
 def test_the_version_1_file_loads():
     duals = fl.Duals.load(FIXTURE)
     assert duals.multipliers[0] == pytest.approx({1: 0.2, "b": -0.2})

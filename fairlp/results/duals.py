@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,7 @@ from fairlp.model.groups import Groups
 from fairlp.model.lists import as_lists
 from fairlp.results.closed_form import ClosedForm, prices_from_json, prices_to_json, project_rows
 from fairlp.results.mixture import require_entries
+from fairlp.results.report import PRINTED, WORST
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,11 @@ class Duals:
     """
 
     multipliers: tuple[dict[Hashable, float], ...]
-    closed_form: ClosedForm | None = field(default=None, repr=False, compare=False)
+    closed_form: ClosedForm | None = field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        parts = ", ".join(map(_brief, self.multipliers)) + "," * (len(self.multipliers) == 1)
+        return f"Duals(multipliers=({parts}))"
 
     @classmethod
     def by_label(
@@ -117,3 +123,11 @@ class Duals:
         form = state["closed_form"]
         multipliers = tuple(map(prices_from_json, state["multipliers"]))
         return cls(multipliers, None if form is None else ClosedForm.from_state(form))
+
+
+def _brief(prices: dict[Hashable, float]) -> str:
+    """All of a few prices, or the largest of many."""
+    if len(prices) <= PRINTED:
+        return repr(prices)
+    largest = dict(heapq.nlargest(WORST, prices.items(), key=lambda pair: abs(pair[1])))
+    return f"{repr(largest)[:-1]}, and {len(prices) - len(largest):,} no larger}}"
