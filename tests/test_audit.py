@@ -1,4 +1,5 @@
 import math
+import re
 import tracemalloc
 from collections import Counter
 
@@ -248,6 +249,66 @@ def test_impressions_alone_are_refused_and_the_remedy_works():
     lacking = report.ndcg, report.utility, report.expected_exposure_loss
     assert np.isnan([*lacking, *map(report.ratios.get, MEASURES[1:])]).all()
     assert "nan" not in repr(report)
+
+
+def test_a_log_is_refused_however_it_is_filtered():
+    log = greedy(TABLE, 4)
+    blocked = log.assign(score=np.r_[-np.inf, log["score"][1:]])
+    again = log.assign(
+        request=1, rank=log.groupby("user")["rank"].transform("max") + 1 - log["rank"]
+    )
+    twice = pd.concat([log.assign(request=0), again]).sample(frac=1, random_state=0)
+    for table, ranked, options in [
+        (blocked, blocked, {"unknown": "ignore"}),
+        (log[log["film"] % 2 > 0], log, {"unknown": "ignore"}),
+        (log, log[log["user"] > log["user"].min()], {}),
+        (twice, twice, {"repeat": "request"}),
+        (twice.drop_duplicates(["user", "film"]), twice, {"repeat": "request"}),
+        (log.drop_duplicates("film"), log.drop_duplicates("film"), {"candidates": "all"}),
+    ]:
+        with pytest.raises(fl.InputError, match='candidates="all"'):
+            audit(table, ranked, **options)
+    # These could be whole rankings, so they only get a warning.
+    for report in (
+        audit(log.drop(columns="rank"), log),
+        audit(log, log, k=3),
+        audit(log, twice, repeat="request"),
+    ):
+        assert re.search('every candidate was shown.*candidates="all"', repr(report))
+    for report in (audit(), audit(ranked=log[:0]), audit(CATALOGUE, log, candidates="all")):
+        assert "every candidate" not in repr(report)
+
+
+@pytest.mark.parametrize("weights", ["logarithmic", "reciprocal", "geometric"])
+def test_a_far_rank_costs_no_more_than_a_near_one(weights):
+    table = pd.DataFrame({"user": 1, "film": [1, 2, 3], "score": 1.0, "era": [*"abc"]})
+    ranked = table.assign(rank=[1, 7, 99_999_999])
+    audit()
+    tracemalloc.start()
+    report = audit(table, ranked, position_weights=weights)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    far = {"logarithmic": 1 / math.log2(1e8), "reciprocal": 1e-8, "geometric": 0}[weights]
+    assert report.exposure == pytest.approx([1, fl.position_weights(weights, 7)[6], far])
+    assert peak < 1e8
+    assert "99,999,999 slots" in repr(report)
+
+
+def test_the_top_share_of_overlapping_groups_is_a_share():
+    table = pd.DataFrame({"user": 1, "film": [1, 2], "score": 1.0, "era": [["a", "b"], ["a"]]})
+    report = audit(table, table.assign(rank=[1, 2]), position_weights=[2, 1])
+    assert (report.top_share(0.5), report.top_share(1)) == (3 / 5, 1)
+
+
+def test_compare_pairs_query_columns_by_name():
+    table, ranked = (each.assign(day=each["user"].str.len()) for each in (TABLE, RANKED))
+    before = audit(table, ranked, query=["user", "day"])
+    renamed = (each.rename(columns={"day": "date"}) for each in (table, ranked))
+    for after in (
+        audit(table, ranked, query=["day", "user"]),
+        audit(*renamed, query=["date", "user"]),
+    ):
+        assert after.compare(before).paired == TABLE["user"].nunique()
 
 
 def test_unknown_items_keep_their_slots_and_are_counted():

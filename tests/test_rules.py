@@ -118,6 +118,8 @@ FLOOR, CAP = fl.AtLeast(2, "w", on="gender"), fl.AtMost(1, on="artist")
         (list("aaaaab"), [fl.Pin("c", slot=1), fl.Pin("b", slot=2)], 3, [0, 5, 1], 0),
         (list("aaaaab"), [fl.Pin("b", slot=3), fl.Pin("b", slot=1)], 3, [0, 1, 5], 1),
         (list("aaaaab"), [fl.Pin("b", slot=8)], 10, [0, 1, 2, 3, 4, 5], 0),
+        (list("aaaaab"), [fl.AtMost(1), fl.Pin("b", slot=3)], 3, [0, 5], 1),
+        (list("aaaaab"), [fl.Pin("b", slot=3), fl.AtMost(1)], 4, [0, 1, 5], 1),
         (CROSSED, [CAP, FLOOR], 3, [0, 1, 4], 1),
         (CROSSED, [FLOOR, CAP], 3, [0, 4, 5], 1),
         (
@@ -179,6 +181,25 @@ def test_two_pins_may_share_a_slot_if_an_item_has_both_groups():
 def test_a_slot_past_k_is_refused(rule):
     with pytest.raises(fl.InputError, match="needs 4 slots, but k is 3"):
         ranking(list("aaaabb"), rule, 3)
+
+
+def test_without_k_a_rule_may_reach_past_the_list():
+    scores, groups = [0.9, 0.8, 0.7], ["ad", "ad", "x"]
+    for top in (5, 10**12):
+        assert fl.solve(scores, groups, fl.AtMost(1, "ad", top=top)).sample().tolist() == [0, 2]
+        assert fl.OnlineRanker(fl.AtLeast(1, "x", top=top)).rank(scores, groups).tolist() == [
+            0,
+            1,
+            2,
+        ]
+    for rule in fl.Pin("x", slot=4), fl.Pin("x", slot=10**12), fl.AtLeast(4, "ad"):
+        with pytest.raises(fl.InfeasibleError, match="cannot hold"):
+            fl.solve(scores, groups, rule)
+        assert fl.solve(scores, groups, rule, on_infeasible="closest").sample().tolist() == [
+            0,
+            1,
+            2,
+        ]
 
 
 @pytest.mark.parametrize(

@@ -39,10 +39,16 @@ def position_weights(name: str, k: int, *, patience: float = 0.9) -> np.ndarray:
     patience = as_number(patience, "patience", 0, 1, open_low=True)
     if as_count(k, "k") > MAX_SLOTS:
         raise InputError(f"k is {k:,}, and the limit is {MAX_SLOTS:,} slots")
-    j = np.arange(1.0, k + 1)
-    if name == "logarithmic":
-        return 1 / np.log2(1 + j)
-    return patience ** (j - 1) if name == "geometric" else 1 / j
+    return weights_at(np.arange(k), name, Cascade(patience) if name == "geometric" else None)
+
+
+def weights_at(slots: np.ndarray, weights: Weights, attention: Cascade | None) -> np.ndarray:
+    """The weights of just these `slots`, from 0, given arguments that `as_slots` has checked."""
+    if weights is not None and not isinstance(weights, str):
+        return as_floats(weights, "weights")[slots]
+    if attention is not None or weights == "geometric":
+        return (attention or Cascade()).patience ** slots.astype(float)
+    return 1 / (slots + 1.0) if weights == "reciprocal" else 1 / np.log2(slots + 2.0)
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Slots(NamedTuple):
     exposure_weights: np.ndarray  # w: exposure is Pw; the same object as v unless they differ
     order: np.ndarray  # the slots by falling v, as the greedy ranking fills them
     stop: float = 0.0
-    asked: int = 0  # the slots that the caller asked for, whether or not any list can fill them
+    asked: int = 0  # by k or by weights, whether or not any list can fill them; 0 for whole lists
 
     @property
     def k(self) -> int:
@@ -135,13 +141,13 @@ def as_slots(
             raise InputError("attention replaces position_weights and exposure_weights: give one")
     filled = k if k and k < n else n
     if position is None and exposure is None:
-        return (_remembered if filled <= 4096 else _unweighted)(filled, k or n, attention)
+        return (_remembered if filled <= 4096 else _unweighted)(filled, k or 0, attention)
     named = {"position_weights": "logarithmic" if position is None else position}
     if exposure is not None:
         named["exposure_weights"] = exposure
     given = {name: as_floats(w, name) for name, w in named.items() if not isinstance(w, str)}
-    asked = k or min(map(len, given.values()), default=n)
-    k = min(asked, n)
+    asked = k or min(map(len, given.values()), default=0)
+    k = min(asked or n, n)
     if len({len(w) for w in given.values()}) > 1:
         lengths = " and ".join(f"{name} has {len(w)}" for name, w in given.items())
         raise InputError(f"the weights must cover the same slots, but {lengths}")

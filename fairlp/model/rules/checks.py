@@ -8,17 +8,24 @@ from fairlp.errors import InputError
 from fairlp.model.rules.rule import Rule
 
 
-def check_rules(rules: Sequence[Rule], k: int, exclusive: Sequence[bool] | None = None) -> None:
+def check_rules(
+    rules: Sequence[Rule], k: int, exclusive: Sequence[bool] | None = None, asked: bool = True
+) -> None:
     """Refuse a slot past `k`, and rules on one attribute that contradict each other.
 
-    `exclusive` says for each rule whether its items are known to have one group at most.
+    `exclusive` says for each rule whether its items are known to have one group at most. If no
+    k was `asked`, it is only a list's length, and the ranker judges the rules that reach past it.
     """
+    within = []
     for at, rule in enumerate(rules):
         last = max((max(bound.end, bound.least) for bound in rule.bounds(k)), default=0)
-        if last > k:
+        if last > k and asked:
             raise InputError(f"{rule!r} needs {last:,} slots, but k is {k:,}")
+        if last > k:
+            continue
+        within.append(rule)
         apart = exclusive is not None and exclusive[at]
-        culprits = [other for other in rules[: at + 1] if other.on == rule.on]
+        culprits = [other for other in within if other.on == rule.on]
         if _contradict(culprits, k, apart):
             for other in culprits[:-1]:
                 fewer = culprits.copy()

@@ -72,7 +72,8 @@ def _draft(
             first = np.append(first, members.first + len(group))
             group = np.append(group, members.group)
             memberships += int(lists.sums(np.diff(members.first)[codes]).max())
-    table, bounds = _table(rules, lists.slots.asked, tuple(columns))
+    asked = lists.slots.asked
+    table, bounds = _table(rules, asked or lists.slots.k, asked > 0, tuple(columns))
     stacked = attributes[0].codes[None] if len(rules) == 1 else [a.codes for a in attributes]
     codes = np.ascontiguousarray(stacked, np.int32)
     return Draft(table, bounds, codes, first, group, most, memberships), tuple(absent)
@@ -80,27 +81,29 @@ def _draft(
 
 @lru_cache(maxsize=1024)  # a service meets the same few again and again
 def _table(
-    rules: tuple[Rule, ...], k: int, columns: tuple[tuple[int, int, int], ...]
+    rules: tuple[Rule, ...], k: int, asked: bool, columns: tuple[tuple[int, int, int], ...]
 ) -> tuple[np.ndarray, np.ndarray]:
     """A draft's `rules` and `bounds`, given each rule's `target`, `labels` and `members`."""
-    spans, bounds = _bounds(rules, k, tuple(members < 0 for _, _, members in columns))
+    spans, bounds = _bounds(rules, k, asked, tuple(members < 0 for _, _, members in columns))
     stated = [span + own for span, own in zip(spans, columns, strict=True)]
     return np.array(stated, drafting.STATED), bounds
 
 
 @lru_cache(maxsize=256)
 def _bounds(
-    rules: tuple[Rule, ...], k: int, exclusive: tuple[bool, ...]
+    rules: tuple[Rule, ...], k: int, asked: bool, exclusive: tuple[bool, ...]
 ) -> tuple[list[tuple[bool, int, int]], np.ndarray]:
     """Each rule's `lapses`, `first` and `last`, and the bounds of all, once they are checked."""
     k = min(k, law.UNCAPPED - 1)
-    check_rules(rules, k, exclusive)
+    check_rules(rules, k, exclusive, asked)
     spans = []
     found: list[tuple[int, ...]] = []
     for rule in rules:
         own = rule.bounds(k)
         spans.append((rule.lapses, len(found), len(found) + len(own)))
-        found += [(*bound[:3], law.UNCAPPED if bound.most is None else bound.most) for bound in own]
+        for begin, end, least, most in own:  # all slots past k are alike, and these fit an int32
+            most = law.UNCAPPED if most is None else most
+            found.append((min(begin, k), min(end, k + 1), min(least, k + 1), most))
     bounds = np.zeros((len(found), law.COLUMNS), np.int32)
     bounds[:, [law.BEGIN, law.END, law.LEAST, law.MOST]] = np.reshape(found, (-1, 4))
     return spans, bounds

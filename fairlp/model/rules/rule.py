@@ -124,7 +124,9 @@ def _require_distinct(labels: tuple[Hashable, ...], rule: str) -> None:
 class AtMost(Rule):
     """Every ranking shows at most `count` items of each group, or of one.
 
-    A cap is never broken to fill a slot: the ranking comes back shorter.
+    Where the cap leaves too few items, the ranking comes back shorter. If it then cannot reach a
+    pin or hold a floor, the list is infeasible, and ``on_infeasible="closest"`` keeps whichever
+    rule was given first. So a cap that comes before those is never broken.
 
     Parameters
     ----------

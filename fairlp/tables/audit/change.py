@@ -76,7 +76,7 @@ def compare_figures(
     if len(queries[0].names) != len(queries[1].names):
         raise InputError("the two audits must name their queries by as many columns")
     with within("the two audits"):
-        early, late = align(*queries)
+        early, late = align(queries[0], _like(*queries))
     rows = []
     for name, old in before.items():
         new, moves = after[name], np.zeros(early.size)
@@ -94,3 +94,11 @@ def compare_figures(
     found = Change(dict(zip(names, zip(*rows, strict=True), strict=True)))
     found.confidence, found.paired = confidence, len(np.intersect1d(early.codes, late.codes))
     return found
+
+
+def _like(model: Ids, ids: Ids) -> Ids:
+    """`ids` with each column in the place of its namesake in `model`, and the rest in order."""
+    columns = dict(zip(ids.names, ids.values, strict=True))
+    renamed = (values for name, values in columns.items() if name not in model.names)
+    values = [columns[name] if name in columns else next(renamed) for name in model.names]
+    return Ids(model.names, tuple(values), ids.codes)

@@ -140,7 +140,8 @@ def _tally_partitions(
     """Bring each query's rows of both tables together, with only the columns that are read."""
     frame, _ = reading.frames(no_rows(table), no_rows(ranked))
     listed, logged = ([name for _, name in roles] for roles in reading.roles())
-    table = as_partitioned(table, listed + [reading.rank] * (reading.rank in frame.columns))
+    echoed = [name for name in (reading.rank, *reading.repeat) if name in frame.columns]
+    table = as_partitioned(table, listed + echoed)
     ranked = as_partitioned(ranked, logged)
     ranks = DaskParts(ranked[[reading.rank]].to_delayed())
     places = LocalParts([f"partition {at} of ranked" for at in range(len(ranks.parts))])

@@ -122,9 +122,12 @@ def _merge(parts: Sequence[Summary], name: str) -> tuple[Summary, Placing]:
         sides[0]._replace(codes=codes[placing.order]),
         {key: placing.by_query([part.each[key] for part in parts]) for key in parts[0].each},
         max((part.slots for part in parts), key=attrgetter("k")),
+        max(part.k for part in parts),
         math.fsum(part.exposure for part in parts),
+        math.fsum(part.overlap for part in parts),
         sum(part.unknown for part in parts),
         any(part.signed for part in parts),
+        all(part.exhausted for part in parts),
         all(part.echo for part in parts),
         [set().union(*each) for each in zip(*(part.ruled for part in parts), strict=True)],
     )
@@ -149,8 +152,8 @@ def _slopes(whole: Summary) -> np.ndarray:
     ranks = ((2 * below + tied - count) / count)[tier]
     top = np.clip((below + tied - count + top_count(TOP, count)) / tied, 0, 1)[tier]
     alone = (whole.shown == 1) / count  # only one query stands between these and no showing
-    inequality = (ranks - gini(totals)) / totals.sum()
-    return np.array([inequality, (top - top @ totals / whole.exposure) / whole.exposure, alone])
+    inequality, counted = (ranks - gini(totals)) / totals.sum(), whole.exposure + whole.overlap
+    return np.array([inequality, (top - top @ totals / counted) / counted, alone])
 
 
 def _estimates(

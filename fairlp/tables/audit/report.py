@@ -108,9 +108,12 @@ class Audit:
         )
 
     def top_share(self, part: float) -> float:
-        """The share of all exposure held by the most exposed `part` of the groups, rounded up."""
+        """The share of all exposure held by the most exposed `part` of the groups, rounded up.
+
+        An item in several groups counts in the whole as often as it does in them.
+        """
         count = top_count(as_number(part, "part", 0, 1), len(self.exposure))
-        total = self._findings.whole.exposure
+        total = self._findings.whole.exposure + self._findings.whole.overlap
         return float(np.sort(self.exposure)[::-1][:count].sum() / total) if total else math.nan
 
     def compare(self, before: Audit) -> Change:
@@ -180,7 +183,7 @@ class Audit:
         whole, count = self._findings.whole, len(self.exposure)
         size = len(whole.queries.codes)
         lines = [
-            f"Audit: {size:,} queries, {whole.slots.k:,} slots, nDCG {cell(self.ndcg)}",
+            f"Audit: {size:,} queries, {whole.k:,} slots, nDCG {cell(self.ndcg)}",
             f"{count:,} groups: Gini {cell(self.gini)}, coverage {cell(self.coverage)}",
         ]
         if count * TOP >= 1:
@@ -190,6 +193,11 @@ class Audit:
             loss, disparity, relevance = (cell(self._mean(name)) for name in (LOSS, *PARTS))
             lines.append(
                 f"expected exposure loss {loss}: disparity {disparity}, relevance {relevance}"
+            )
+        if whole.exhausted and whole.exposure:
+            lines.append(
+                "every candidate was shown: if the table has only impressions, these figures are "
+                'too fair; pass the catalogue with candidates="all"'
             )
         if self.unranked:
             lines.append(f"nothing was shown for {self.unranked:,} of the queries")

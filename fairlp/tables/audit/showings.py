@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.model.attention import Slots
+from fairlp.model.attention import Cascade, Weights, weights_at
 from fairlp.model.attribute import Attribute
 from fairlp.model.inputs import locate
+from fairlp.model.lists import Lists
 from fairlp.model.members import owners_of, scatter
 from fairlp.model.rules import Rule
 from fairlp.tables.reading.candidates import (
@@ -29,6 +30,8 @@ from fairlp.tables.reading.ids import Ids, align, combine, hash_values, read_ids
 
 _REMEDY = "audit to count them"
 _AGAIN = " If it was shown several times, name the column that tells those apart as repeat=."
+
+_LOGGED = ' If it is a log of impressions, pass the catalogue instead, with candidates="all".'
 
 _LACKING = {
     "query": ' If it is a catalogue, pass candidates="all".',
@@ -82,14 +85,15 @@ class Showings(NamedTuple):
     candidate: np.ndarray  # or -1 for a row that is none
     unknown: int  # the rows that are no candidate, also of queries that have none
 
-    def weigh(self, weights: np.ndarray, slots: Slots, scores: np.ndarray) -> np.ndarray:
+    def weigh(self, weights: Weights, attention: Cascade | None, lists: Lists) -> np.ndarray:
         """What each row gets of these slot `weights`, as a mean over its query's showings."""
-        repeats = np.bincount(self.owners)[self.owners][self.showing]
-        found = np.append(weights, 0.0)[np.minimum(self.slot, slots.k)] / repeats
+        repeats, slots = np.bincount(self.owners)[self.owners][self.showing], lists.slots
+        found = weights_at(np.minimum(self.slot, slots.asked - 1), weights, attention)
+        found = np.where(self.slot < slots.asked, found, 0.0) / repeats
         if not slots.stop:
             return found
         # The chance of passing all earlier rows, by doubling how far back each product reaches.
-        passed = 1 - slots.stop * np.append(scores, 0.0)[self.candidate]
+        passed = 1 - slots.stop * np.append(lists.scores, 0.0)[self.candidate]
         earlier, step = _earlier(self.showing), 1
         reach = np.where(earlier > 0, np.roll(passed, 1), 1.0)
         while len(at := np.flatnonzero(earlier >= step)):
@@ -108,7 +112,8 @@ def read_showings(
     """The candidates in `frame`, their groups, and what `ranked` shows of them."""
     names = reading.names
     with within("the catalogue" if reading.catalogue else "table"):
-        candidates, items = read_candidates(frame, reading.listed)
+        advice = " A catalogue lists each item once." if reading.catalogue else _LOGGED
+        candidates, items = read_candidates(frame, reading.listed, advice)
         groups = TableGroups(frame, names, candidates.rows)
         attribute = reading.attribute(groups)
     with within("ranked"):

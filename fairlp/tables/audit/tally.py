@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.model.attention import Slots
+from fairlp.model.attention import MAX_SLOTS, Slots
 from fairlp.model.attribute import Attribute
 from fairlp.model.lists import Lists
 from fairlp.model.members import owners_of, renumber
 from fairlp.model.rules import Rule
 from fairlp.tables.audit.showings import Reading, Showings, read_ranks, read_showings
 from fairlp.tables.reading.candidates import Candidates, TableGroups, Weighting
-from fairlp.tables.reading.frames import Name
 from fairlp.tables.reading.ids import Ids
 
 # Each measure's gain and merit, as fields of `Sums`.
@@ -53,11 +52,14 @@ class Summary(NamedTuple):
     shown: np.ndarray  # and how many gave it exposure
     queries: Ids
     each: dict[str, np.ndarray]  # figures with one entry a query
-    slots: Slots
+    slots: Slots  # those that a greedy ranking fills
+    k: int  # those that count
     exposure: float  # all that was handed out, also outside the groups
+    overlap: float  # what the groups' totals count again, where an item's weights sum to over 1
     unknown: int
     signed: bool  # whether any score is negative
-    echo: bool  # whether the table is just the ranked rows within k, with their ranks
+    exhausted: bool  # whether a query that showed anything showed all of its candidates
+    echo: bool  # whether the table is also a log within k, and gave those the ranks that they had
     ruled: list[Collection[Hashable]]  # for each rule that names a group, the labels it could name
 
 
@@ -107,12 +109,17 @@ def take_tally(ranked: Any, table: Any, reading: Reading, weighting: Weighting, 
     if slots.stop and signed:
         candidates = candidates._replace(scores=np.maximum(candidates.scores, 0))
     lists, attribute = candidates.lists(slots), reading.attribute(groups)
-    exposure = showings.weigh(slots.exposure_weights, slots, lists.scores)
+    _, position, separate, attention = weighting
+    attended = showings.weigh(position, attention, lists)
+    exposure = attended if separate is None else showings.weigh(separate, attention, lists)
     target = lists.greedy(slots.exposure_weights)
     greedy = lists.greedy(slots.position_weights) if slots.separate else target
     pairs = _pairs(lists, attribute, showings, exposure, target, reading.catalogue)
     unpaired, sums = pairs.unpaired(), zip(pairs.sums, pairs.common, strict=True)
-    each = _ratios(pairs) | _losses(pairs) | _utilities(lists, showings, greedy)
+    each = _ratios(pairs) | _losses(pairs) | _utilities(lists, showings, attended, greedy)
+    shown = showings.candidate[showings.candidate >= 0]
+    weights = attribute.matrix().dot(np.ones(len(attribute.labels)))[attribute.codes[shown]]
+    exhausted = _covers(shown, candidates, showings)
     summary = Summary(
         attribute.labels,
         Sums._make(pairs.by_group(own) + unpaired * common for own, common in sums),
@@ -121,10 +128,13 @@ def take_tally(ranked: Any, table: Any, reading: Reading, weighting: Weighting, 
         showings.queries,
         each | _broken(reading.rules, groups, showings, slots.asked),
         slots,
+        min(slots.asked, max(last, candidates.longest)),
         float(exposure.sum()),
+        float(exposure[showings.candidate >= 0] @ np.maximum(weights - 1, 0)),
         showings.unknown,
         signed,
-        last <= slots.k and _is_echo(frame, reading.rank, candidates, showings),
+        exhausted and not reading.catalogue,
+        exhausted and _is_echo(frame, reading, candidates, showings, slots.asked),
         [groups.known(rule.on, rule.named) if rule.named else () for rule in reading.rules],
     )
     return Tally(pairs, summary)
@@ -133,17 +143,33 @@ def take_tally(ranked: Any, table: Any, reading: Reading, weighting: Weighting, 
 def _slots(weighting: Weighting, last: int, longest: int) -> Slots:
     """By default there are as many as there are weights, or else as the `last` rank."""
     weights = weighting.position_weights, weighting.exposure_weights
-    if weighting.k is None and all(each is None or isinstance(each, str) for each in weights):
-        weighting = weighting._replace(k=last)
-    return weighting.slots(max(last, longest))
+    if not all(each is None or isinstance(each, str) for each in weights):
+        return weighting.slots(max(last, longest))
+    if weighting.k is None and last > MAX_SLOTS:
+        raise InputError(f"the greatest rank is {last:,}, and the limit is {MAX_SLOTS:,}. Pass k.")
+    return weighting._replace(k=last if weighting.k is None else weighting.k).slots(longest)
 
 
-def _is_echo(frame: Any, rank: Name, candidates: Candidates, showings: Showings) -> bool:
-    """Whether every row of the table was shown, at the rank that the table itself gives it."""
-    if rank in frame.columns and len(frame) == len(showings.slot) and not showings.unknown:
+def _covers(shown: np.ndarray, candidates: Candidates, showings: Showings) -> bool:
+    """Whether the candidates `shown` are all those of the queries that have a showing."""
+    lengths = np.diff(candidates.starts)  # a catalogue is list 0, and counts once
+    offered = lengths[np.isin(np.arange(len(lengths)), showings.owners)].sum()
+    return bool(len(shown) >= offered and np.count_nonzero(np.bincount(shown)) == offered)
+
+
+def _is_echo(
+    frame: Any, reading: Reading, candidates: Candidates, showings: Showings, k: int
+) -> bool:
+    """Whether every row of the table has a rank within `k`, at which its query showed it."""
+    if reading.rank in frame.columns:
         with suppress(InputError):  # the table's own column may hold anything
-            ranks = read_ranks(frame, rank)[candidates.rows[showings.candidate]]
-            return np.array_equal(ranks, showings.slot + 1)
+            ranks, known = read_ranks(frame, reading.rank), showings.candidate >= 0
+            shown = showings.candidate[known]
+            same = shown[ranks[candidates.rows[shown]] == showings.slot[known] + 1]
+            # Many showings may reach every rank by chance, but only a log has their column.
+            logged = bool(reading.repeat) and set(reading.repeat) <= set(frame.columns)
+            once = logged or np.bincount(shown).max(initial=0) <= 1
+            return bool(once and ranks.max(initial=0) <= k and _covers(same, candidates, showings))
     return False
 
 
@@ -218,10 +244,11 @@ def _losses(pairs: Pairs) -> dict[str, np.ndarray]:
     }
 
 
-def _utilities(lists: Lists, showings: Showings, greedy: np.ndarray) -> dict[str, np.ndarray]:
+def _utilities(
+    lists: Lists, showings: Showings, weights: np.ndarray, greedy: np.ndarray
+) -> dict[str, np.ndarray]:
     """Each query's nDCG, its utility and the greedy ranking's, and whether it showed nothing."""
     slots, size, owner = lists.slots, len(showings.queries.codes), showings.owners[showings.showing]
-    weights = showings.weigh(slots.position_weights, slots, lists.scores)
     shown, best = weights * np.append(lists.scores, 0.0)[showings.candidate], greedy * lists.scores
 
     def ideal(terms: np.ndarray) -> np.ndarray:  # a catalogue is one list, or none if it is empty
@@ -231,7 +258,7 @@ def _utilities(lists: Lists, showings: Showings, greedy: np.ndarray) -> dict[str
         "ndcg": divide(np.bincount(owner, np.maximum(shown, 0), size), ideal(np.maximum(best, 0))),
         "utility": np.bincount(owner, shown, size),
         "greedy_utility": ideal(best),
-        "unranked": np.bincount(owner[showings.slot < slots.k], minlength=size) == 0,
+        "unranked": np.bincount(owner[showings.slot < slots.asked], minlength=size) == 0,
     }
 
 

@@ -61,12 +61,12 @@ class Candidates(NamedTuple):
         return np.bincount(self.rows, self.scores)
 
 
-def read_candidates(frame: Any, names: Names) -> tuple[Candidates, Ids]:
-    """The lists in a frame, and the item of each of its rows."""
+def read_candidates(frame: Any, names: Names, advice: str = "") -> tuple[Candidates, Ids]:
+    """The lists in a frame, and the item of each of its rows. `advice` is for an item twice."""
     queries, items = read_ids(frame, names.query), read_ids(frame, names.item)
     scores = read_scores(frame, names.score)
     if names.item:
-        rows = order_unique(queries, items, "an item")
+        rows = order_unique(queries, items, "an item", advice)
     else:
         rows = np.argsort(queries.codes, kind="stable")
     owners = queries.codes
