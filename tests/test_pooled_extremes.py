@@ -80,3 +80,26 @@ def test_subject_to_comes_before_the_budget():
     with pytest.raises(fl.InfeasibleError, match=r"gives up 0\.125 .* allows 0\.01") as caught:
         fl.fairest([[1.0, 0.5]] * 2, ["a", "b"], subject_to=floor, **options)
     np.testing.assert_allclose(caught.value.closest.exposure.mean(0), [0.75, 0.25], atol=1e-8)
+
+
+@pytest.mark.parametrize("outlier", [-1e5, -1e9, -1e30])
+@pytest.mark.parametrize("goal", [fl.Gini(), fl.NashWelfare()], ids=repr)
+def test_an_objective_is_not_held_up_by_low_outliers(goal, outlier):
+    for rng in map(np.random.default_rng, range(4)):
+        scores, low = rng.random((6, 8)), (rng.random((6, 8)) < 0.25) & (np.arange(8) >= 2)
+        options = {"k": 1, "max_loss": 0.02, "scope": "pooled"}
+        found, blocked = (
+            fl.fairest(np.where(low, mark, scores), np.arange(8) % 2, goal, **options)
+            for mark in (outlier, -np.inf)
+        )
+        assert found.gini == pytest.approx(blocked.gini, abs=1e-3)
+        assert found.utility.mean() == pytest.approx(blocked.utility.mean(), abs=1e-3)
+        assert found.sweeps < 3 * blocked.sweeps
+
+
+def test_an_objective_with_nothing_to_compare_still_keeps_its_budget():
+    groups, parity = {"one": ["x", "x"], "side": ["a", "b"]}, fl.DemographicParity(on="side")
+    options = {"subject_to": parity, "max_loss": 0.01, "k": 1, "scope": "pooled"}
+    with pytest.raises(fl.InfeasibleError, match=r"subject_to alone gives up 0\.2") as refusal:
+        fl.fairest([[0.9, 0.5]], groups, fl.Gini(on="one"), **options)
+    assert refusal.value.closest.utility == pytest.approx([0.7], abs=1e-6)

@@ -132,6 +132,22 @@ def test_gini_and_nash_are_the_best_within_a_budget(seed, kind, max_loss):
         assert batch.utility.sum() >= program.best(program.utility, as_fair) - 1e-4 * program.greedy
 
 
+def test_of_unlike_totals_with_the_least_gini_the_most_useful_win():
+    def digits(rows):
+        return np.array([list(row) for row in rows.split()], int)
+
+    scores = digits("21121 01002 12221 12101 12021") / 2
+    groups = {
+        "a": digits("00100 01020 10002 10010 10010"),
+        "b": digits("02220 02210 10221 22010 22210"),
+    }
+    options = {"subject_to": fl.DemographicParity(on="b"), "k": 3, "scope": "pooled"}
+    for max_loss in (0.24, 1):
+        batch = fl.fairest(scores, groups, fl.Gini(on="a"), max_loss=max_loss, **options)
+        assert batch.gini == pytest.approx(0.181003, abs=2e-6)
+        assert batch.utility.sum() == pytest.approx(6.6999, abs=1e-3)
+
+
 @pytest.mark.parametrize("max_loss", [0, 0.05, 1])
 @pytest.mark.parametrize(("seed", "constraint"), list(enumerate(RATIOS)))
 def test_the_highest_ratio_within_a_budget(seed, constraint, max_loss):

@@ -87,14 +87,15 @@ def _tally(
 @step
 def _loss(lists: Swept, scores: Array, ranking: Array, greedy: Array) -> float:
     """Slot by slot, so that an outlier which keeps its slot leaves no trace."""
-    loss, reached, before = 0.0, 1.0, 1.0
+    loss, reached, before, rounding = 0.0, 1.0, 1.0, 0.0
     for j in range(len(ranking)):
         score, best = scores[unsigned(ranking[j])], scores[unsigned(greedy[j])]
         loss += lists.v[j] * (before * best - reached * score)
-        if lists.stop:
+        if lists.stop:  # to a user of endless patience every order is as good, but for rounding
+            rounding += 2e-15 * lists.v[j] * before * best * (before != reached)
             reached *= 1.0 - lists.stop * score
             before *= 1.0 - lists.stop * best
-    return loss
+    return loss if abs(loss) > rounding else 0.0
 
 
 @step

@@ -130,7 +130,7 @@ def _within_budget(
     limits[aim] = limit._replace(ratio=0.0)
     cold = Start(pool.unpriced, pool.natural / 4)
     base = _found(least_loss(pool, limits, task.tolerance, cold, fair.weights))
-    if base.loss >= budget:
+    if max(base.loss, 0.0) >= budget:
         return limits, base
 
     # A mixture of the two policies spends the budget, and is seldom far from the answer.

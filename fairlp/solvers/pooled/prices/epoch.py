@@ -23,6 +23,7 @@ from fairlp.solvers.pooled.prices.terms import Term
 
 FIRST_PACE = 0.4  # the part of a top slot that a typical difference in score moves in one step
 TRUST = 0.1  # the most of a top slot by which one step of a price may move a candidate
+FALL = 0.5  # the least part of the price of utility that outlasts a step
 FADE = 0.25  # the least part of a bend that outlasts an epoch
 
 
@@ -66,11 +67,15 @@ def run_epoch(
         if (needed > 1.5 * bends).any():
             bends = np.maximum(bends, needed)
             answer = respond(terms, ahead, prices, pace * bends)
+        # At no price on utility, any outlier would be shown.
+        answer[0] = max(answer[0], FALL * prices[0] * budgeted)
         seen = np.maximum(seen, np.minimum(needed, bends))
         totals = first.totals + blend.reflected * (ahead - first.totals)
         prices = first.prices + blend.reflected * (2 * answer - prices - first.prices)
     noise = (1e-14 * exchange.top) ** 2
     balance = (sums.moved + noise) / ((bends * (pace * (answer - first.prices)) ** 2).sum() + noise)
+    # While an outlier moved, utility had a bend that would take scores of epochs to fade.
+    bends[0] = min(bends[0], 100 * exchange.counts[0])
     bends = np.maximum(FADE * bends, np.where(seen > 0, seen, np.minimum(bends, 1.0)))
     return State(iterates, sums.totals, answer, bends, pace), float(np.sqrt(balance))
 

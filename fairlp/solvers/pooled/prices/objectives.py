@@ -4,8 +4,8 @@ import numpy as np
 
 from fairlp import _kernels
 from fairlp.model.measures import gini
-from fairlp.solvers.pooled.prices.limits import Bounds, Ratio
-from fairlp.solvers.pooled.prices.terms import Limit, Linear, Objective, Quotient, Span
+from fairlp.solvers.pooled.prices.limits import Bounds
+from fairlp.solvers.pooled.prices.terms import Limit, Linear, Objective, Quotient, Span, Term
 from fairlp.solvers.pooled.task import allowed_gap
 
 UTILITY = slice(0, 1)
@@ -70,10 +70,38 @@ class Gini(Quotient):
         self.level = self.value(totals) + 0.6 * self.tolerance
         self.denominator = float(totals.sum()) or 1.0
 
-    def like(self, totals: np.ndarray) -> Limit:
-        """Totals in nearly these proportions. Their sum is free where items are in no group."""
-        merits = np.maximum(totals / (totals.max() or 1.0), 1e-9)
-        return Ratio(self.span, merits, 1 - self.tolerance / 2)
+    def like(self, totals: np.ndarray) -> Term:
+        """Any totals of nearly this Gini: unlike ones may share it, and differ in utility."""
+        self.level = self.value(totals) - self.tolerance / 2
+        return _AtLevel(self, 1e-3 * self.tolerance * float(totals.sum()))
+
+
+class _AtLevel(Term):
+    """The cone of totals at which a `Gini`'s h is 0 or more, to within `near`."""
+
+    def __init__(self, objective: Gini, near: float) -> None:
+        self.objective, self.span, self.near = objective, objective.span, near
+        self._weight, self._slope, self._prices = 1.0, np.inf, np.zeros(0)
+
+    def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The proximal step of ``weight·h``, at the weight that brings h up to 0, by secants."""
+        weight, low, high, last = self._weight, 0.0, np.inf, None
+        for _ in range(60):
+            prices = self.objective.respond(aimed, weight * steps)
+            self._weight, self._prices = weight, weight * prices
+            h = float(prices @ (aimed + steps * self._prices))
+            if abs(h) <= self.near or (h > 0 and weight < 1e-12):
+                break
+            if last and (h - last[1]) * (weight - last[0]) > 0:
+                self._slope = (h - last[1]) / (weight - last[0])
+            (low, high), last = (weight, high) if h < 0 else (low, weight), (weight, h)
+            weight -= h / self._slope
+            if not low < weight < high:
+                weight = min(np.sqrt(low * high), 30 * low) if low else high / 30
+        return self._prices
+
+    def admit(self, prices: np.ndarray) -> np.ndarray:
+        return prices * np.array_equal(prices, self._prices)
 
 
 class Nash(Objective):

@@ -35,13 +35,13 @@ def solve(task: Task) -> Answer:
             found = Search(exchange, utility, limits, cramped=True).run(nearest)
     closest, unit = limits is not goals, exchange.units[0]
     gap = found.gap * unit
-    if task.budget is not None and aim is not None:
+    if task.budget is not None:
         # The other goals come before the budget.
         needed, allowed = -found.state.totals[0], max(1e-10 * exchange.stake, least)
         budget = Budget(max(task.budget / unit, needed), allowed)
         spending = _Spending(exchange, utility, limits, budget, found, closest)
         closest |= needed - found.gap > task.budget / unit + allowed
-        if task.closest or not closest:
+        if aim is not None and (task.closest or not closest):
             found, gap = spending.on_ratio(aim) if isinstance(aim, Ratio) else spending.on(aim)
     prices = -found.prices[1:] / found.prices[0] * unit / exchange.units[1:]
     policies = exchange.policies(found.state.iterates)
