@@ -33,6 +33,29 @@ def test_the_closest_shares_favour_neither_floors_nor_ceilings(scope, shown):
         assert batch.exposure[0, 0] == pytest.approx(shown, abs=1e-6)
 
 
+def test_with_endless_patience_every_order_of_a_whole_list_is_free():
+    options = {"scope": "pooled", "attention": fl.Cascade(1, 0.5)}
+    for rng in map(np.random.default_rng, range(20)):
+        scores, groups = rng.integers(1, 10, (2, 3)) / 10, rng.integers(2, size=(2, 3))
+        free, paid = (fl.fairest(scores, groups, max_loss=loss, **options) for loss in (0, 0.5))
+        assert free.ratio == pytest.approx(paid.ratio, abs=1e-5)
+
+
+def test_floors_for_many_groups_take_about_the_sweeps_of_position_weights():
+    rng = np.random.default_rng(0)
+    groups = rng.integers(60, size=(200, 100))
+    scores, floors = (
+        rng.random(groups.shape) / (groups + 5) ** 0.5,
+        fl.ExposureShare(each=(0.008, 1)),
+    )
+    plain, cascade = (
+        fl.solve_batch(scores, groups, floors, k=10, scope="pooled", attention=attention)
+        for attention in (None, fl.Cascade())
+    )
+    assert cascade.violation.max() < 1e-7
+    assert cascade.sweeps < 4 * plain.sweeps
+
+
 def test_it_is_the_model_of_ears():
     scores, groups = np.array([0.5, 0.4, 0.4, 0.3, 0.1]), list("aaabb")
     solution = fl.solve(scores, groups, k=3, attention=fl.Cascade(0.9))

@@ -61,7 +61,7 @@ def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
     longest, k = longest_list(task.starts), len(task.v)
     runs, rankings = new_runs(min(longest, 6 * k), False), np.zeros((4, k), np.int64)
     scratch = rankings, np.zeros((2, k + 1))
-    return _solve_on(task, new_sorter(longest, 3), runs, scratch, Found(*arrays), done)
+    return _solve_on(task, new_sorter(longest, 3, False), runs, scratch, Found(*arrays), done)
 
 
 @step

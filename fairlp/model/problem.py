@@ -12,7 +12,7 @@ from fairlp.model.goals import Goal
 from fairlp.model.groups import Groups
 from fairlp.model.lists import Lists
 from fairlp.model.measures import Measures
-from fairlp.model.members import Members, owners_of, renumber, starts_of
+from fairlp.model.members import Members, owners_of, renumber, scatter, starts_of
 from fairlp.model.rules import Rule, Rulebook, compile_rules
 from fairlp.threads import chunks
 
@@ -35,6 +35,13 @@ class Cells(NamedTuple):
     measure: np.ndarray  # int32
     weight: np.ndarray
     scored: np.ndarray  # bool, one a measure
+
+    def keys(self) -> np.ndarray:
+        """A hash of what each cell feeds. Its number may differ from part to part."""
+        keys = np.zeros(len(self.first) - 1, np.uint64)
+        measures = scatter(self.measure.astype(np.uint64) + np.uint64(1))
+        np.add.at(keys, owners_of(self.first), scatter(measures ^ self.weight.view(np.uint64)))
+        return keys
 
 
 class Problem(NamedTuple):

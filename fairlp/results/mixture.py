@@ -10,6 +10,7 @@ from fairlp.errors import InputError
 from fairlp.model.inputs import as_count
 from fairlp.model.lists import Lists
 from fairlp.model.members import take_runs
+from fairlp.model.problem import Problem
 
 # The most entries in any one array that a result builds on demand: 4 GB of float64.
 MAX_ENTRIES = 500_000_000
@@ -112,6 +113,13 @@ class Mixture(NamedTuple):
         return Mixture(
             starts, first, self.weights[rankings], self.rankings[rankings], self.blocks[items]
         )
+
+
+def share_ties(problem: Problem, policy: Mixture) -> Mixture:
+    """Under rules, a block holds only items of one rule code. Let the other equals share too."""
+    if problem.rules is None:
+        return policy
+    return Mixture(*problem.rules.spread(problem.lists, problem.cells().codes, policy))
 
 
 def take_turns(rankings: np.ndarray, blocks: np.ndarray, lists: Lists) -> np.ndarray:

@@ -31,7 +31,7 @@ def step(function: F) -> F:
     """Compile a part of a kernel: it allocates nothing, and only other kernels call it.
 
     Such a function needs no reference counts, which otherwise dominate short calls, and no
-    wrapper for Python, which is slow to compile.
+    wrapper for Python, which is slow to compile. So only another step may take an array from it.
     """
     return _part(function, "step")
 

@@ -30,12 +30,14 @@ class Face(NamedTuple):
     spread: Array  # zero between uses
     old: Array
     anchor: Array
+    turned: Array  # the ranker's three arrays of floats, in the order that it reads them
+    codes: Array  # its rule codes, likewise
 
 
 @inline
 def new_face(rows: int, k: int, n: int) -> Face:
     """Room for so many rankings of k slots, among n items."""
-    items = np.zeros((6, n))
+    items = np.zeros((9, n))
     return Face(
         np.zeros(rows),
         np.zeros((rows, k), np.int64),
@@ -50,6 +52,8 @@ def new_face(rows: int, k: int, n: int) -> Face:
         items[3],
         items[4],
         items[5],
+        items[6:],
+        np.zeros(n, np.int32),
     )
 
 

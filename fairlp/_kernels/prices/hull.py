@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp._kernels.arrays import Array
-from fairlp._kernels.jit import inline, kernel, step
+from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.prices.face import Face, forward, improves, multiply, new_face, settle
 from fairlp._kernels.prices.market import (
     LOSS,
@@ -145,12 +145,31 @@ def _approach(
     return count
 
 
-@inline
+@step
 def _rank(market: Market, ranker: Ranker, rules: Rules, at: int, face: Face, out: Array) -> bool:
-    start, end = market.starts[at], market.starts[at + 1]
-    worth, pull = face.worth[: end - start], face.pull[: end - start]
-    scores, codes = market.scores[start:end], rules.codes[start:end]
-    return best_ranking(ranker, at, worth, pull, scores, codes, out)
+    """A tie goes to the first that the ranker reads, which must differ from list to list."""
+    start, end, turn = market.starts[at], market.starts[at + 1], market.turn[at]
+    n, turned = end - start, face.turned
+    worth, pull, scores, codes = turned[0, :n], turned[1, :n], turned[2, :n], face.codes[:n]
+    _rotate(face.worth, turn, worth)
+    _rotate(face.pull, turn, pull)
+    if ranker.stop > 0:
+        _rotate(market.scores[start:end], turn, scores)
+    if ranker.ruled:
+        _rotate(rules.codes[start:end], turn, codes)
+    found = best_ranking(ranker, at, worth, pull, scores, codes, out)
+    for j in range(len(out)):
+        out[j] += turn - n * (out[j] + turn >= n)
+    return found
+
+
+@step
+def _rotate(values: Array, turn: int, out: Array) -> None:
+    head, tail = values[turn : len(out)], out[len(out) - turn :]
+    for i in range(len(head)):
+        out[i] = head[i]
+    for i in range(len(tail)):
+        tail[i] = values[i]
 
 
 @step

@@ -19,6 +19,7 @@ class Market(NamedTuple):
     scores: Array
     starts: Array
     origin: Array  # each list's scores count from here, so that an offset costs no precision
+    turn: Array  # where the ranker begins to read each list, which settles its ties
     greedy: Array  # (lists, k): what each slot of the best ranking earns; an outlier's then cancels
     unit: float  # a typical difference of scores
     codes: Array  # each candidate's cell

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fairlp._kernels.arrays import Array
-from fairlp._kernels.jit import kernel, step
+from fairlp._kernels.jit import kernel
 from fairlp._kernels.ranker.closest import Trial, longest, weaken
 from fairlp._kernels.ranker.law import RUNAWAY, UNLAWFUL
 from fairlp._kernels.ranker.state import Rules, law_of, new_ranker
@@ -45,59 +45,3 @@ def rankings(
             best[starts[at] + j] = ranking[j] if j < filled[at] else -1
         short += filled[at] < len(trial.ranking)
     return short
-
-
-@kernel
-def exposure(
-    scores: Array, starts: Array, codes: Array, shown: Array, lengths: Array, weights: Array
-) -> Array:
-    """Each item's part of `weights` in those rankings. Items equal in score and code share it."""
-    result, bits, buckets = np.zeros(len(scores)), scores.view(np.uint64), 16 * len(weights)
-    holder, tied = np.empty(buckets, np.int64), np.empty(buckets, np.int64)
-    for at in range(len(lengths)):
-        span = slice(starts[at], starts[at + 1])
-        ranking = shown[starts[at] : starts[at] + lengths[at]]
-        _share(bits[span], codes[span], ranking, weights, result[span], holder, tied)
-    return result
-
-
-@step
-def _share(
-    bits: Array,
-    codes: Array,
-    ranking: Array,
-    weights: Array,
-    out: Array,
-    holder: Array,
-    tied: Array,
-) -> None:
-    """`holder` is a hash table of the first item shown of each score and code."""
-    holder, others = holder[: max(16 * len(ranking), 1)], False
-    for bucket in range(len(holder)):
-        holder[bucket], tied[bucket] = -1, 0
-    for j in range(len(ranking)):
-        bucket = _find(bits, codes, holder, ranking[j])
-        holder[bucket] = ranking[j] if holder[bucket] < 0 else holder[bucket]
-        out[holder[bucket]] += weights[j]
-    for i in range(len(bits)):
-        bucket = _find(bits, codes, holder, i)
-        tied[bucket] += 1
-        others |= (holder[bucket] >= 0) & (holder[bucket] != i)
-    for bucket in range(len(holder) * others):
-        if holder[bucket] >= 0:
-            out[holder[bucket]] /= tied[bucket]
-    for i in range(len(bits) * others):
-        first = holder[_find(bits, codes, holder, i)]
-        out[i] = out[first] if first >= 0 else 0.0
-
-
-@step
-def _find(bits: Array, codes: Array, holder: Array, i: int) -> int:
-    """The bucket of item i's score and code, or else an empty one."""
-    mixed = (bits[i] + np.uint64(codes[i])) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-    bucket: Any = np.int64(mixed * np.uint64(len(holder)) >> np.uint64(32))
-    while holder[bucket] >= 0:
-        if (bits[holder[bucket]] == bits[i]) & (codes[holder[bucket]] == codes[i]):
-            break
-        bucket = bucket + 1 if bucket + 1 < len(holder) else 0
-    return bucket

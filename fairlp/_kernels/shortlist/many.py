@@ -63,7 +63,7 @@ def build(
         np.empty(places * (len(codes) > 0), np.int32),
     )  # fmt: skip
     ranker = new_ranker(scores[:0], scores[:0], 0.0, longest, rules)  # its slots play no part
-    _fill(new_sorter(longest, most), ranker, scores, starts, cells, k, worst, room, blocks)
+    _fill(new_sorter(longest, most, True), ranker, scores, starts, cells, k, worst, room, blocks)
     runs, places = room.first[lists], room.base[lists]
     return Shortlists(
         room.first, room.base, room.cell[:runs], room.edges[: runs + lists], room.scores[:places],

@@ -6,6 +6,7 @@ import numpy as np
 
 from fairlp._kernels.arrays import Array, signed, unsigned
 from fairlp._kernels.jit import apart, routine, step
+from fairlp._kernels.luck import advance, uniform
 from fairlp._kernels.ranker import top
 
 GOLDEN = 0x61C8864680B583EB  # the top bits of its multiples spread evenly over a hash table
@@ -28,6 +29,7 @@ class Sorter(NamedTuple):
     table: Array  # a hash table of keys, or -1
     size: Array  # for each of its entries: how many candidates, and later where the next goes
     shift: int
+    shuffled: bool  # whether each list's own hash orders its runs
     entry: Array  # each candidate's
     found: Array  # the entries in use
     ends: Array  # run r's candidates end here in the next two
@@ -38,7 +40,7 @@ class Sorter(NamedTuple):
 
 
 @routine
-def new_sorter(longest: int, most: int) -> Sorter:
+def new_sorter(longest: int, most: int, shuffled: bool) -> Sorter:
     """For lists of up to `longest` candidates, in up to `most` runs."""
     bits = 1
     while 1 << bits < 2 * most:
@@ -48,8 +50,8 @@ def new_sorter(longest: int, most: int) -> Sorter:
     for entry in range(1 << bits):
         table[0, entry] = -1
     return Sorter(
-        table[0], table[1], 64 - bits, small[0], small[1], small[2], reals[2], small[3], reals,
-        integers,
+        table[0], table[1], 64 - bits, shuffled, small[0], small[1], small[2], reals[2], small[3],
+        reals, integers,
     )  # fmt: skip
 
 
@@ -81,13 +83,15 @@ def longest_list(starts: Array) -> int:
 def group(sorter: Sorter, scores: Array, cells: Array, codes: Array, runs: Runs) -> int:
     """Sort a list's candidates by run, write each run's cell, and count the runs.
 
-    They are in order of their keys, so that the order of the candidates leaves no trace.
+    Their order follows from their keys, so that the order of the candidates leaves no trace.
     """
     count = _enter(sorter, cells, codes)
     keys, order = sorter.scores[:count], sorter.integers[0, :count]
     for r in range(count):
         keys[r] = -sorter.table[sorter.found[r]]
     top(keys, order, sorter.reals[1], sorter.integers[1])
+    if sorter.shuffled:
+        _shuffle(sorter, scores, order)
     end = 0
     for r in range(count):
         entry = sorter.found[order[r]]
@@ -101,6 +105,21 @@ def group(sorter: Sorter, scores: Array, cells: Array, codes: Array, runs: Runs)
     for entry in sorter.found[:count]:
         sorter.table[entry], sorter.size[entry] = -1, 0
     return count
+
+
+@step
+def _shuffle(sorter: Sorter, scores: Array, order: Array) -> None:
+    """The first run wins ties of priced scores, so it must not be the same group in every list."""
+    luck = np.uint64(0)
+    for score in scores:
+        bits = np.float64(score).view(np.uint64)
+        luck = np.add(luck, bits ^ bits >> np.uint64(29))
+    for r in order:
+        luck = advance(luck ^ np.uint64(sorter.size[sorter.found[r]]))
+    for r in range(1, len(order)):
+        luck = advance(luck)
+        other = int(uniform(luck) * (r + 1))
+        order[r], order[other] = order[other], order[r]
 
 
 @step

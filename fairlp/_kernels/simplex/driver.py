@@ -73,7 +73,7 @@ def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
         np.empty(rows, BASIC), square[2:], square[2 + rows :], rankings[2:], square[0], square[1]
     )
     space = Workspace(
-        new_sorter(longest, most), new_runs(places, ruled),
+        new_sorter(longest, most, False), new_runs(places, ruled),
         new_ranker(task.v, task.w, task.stop, places, task.rules), new_room(places), master, basis,
         np.empty(places, np.int32), np.empty((2, cells)), rankings, np.empty((2, k)),
     )  # fmt: skip

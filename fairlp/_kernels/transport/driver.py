@@ -54,7 +54,7 @@ def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
         levels[most : 2 * most], levels[2 * most :],
     )  # fmt: skip
     space = Workspace(
-        new_sorter(longest, most), new_room(places), flow,
+        new_sorter(longest, most, False), new_room(places), flow,
         Tracks(slots, reals[0], reals[1], reals[2, :shown]), Prices(1.0, reals[3], reals[4]),
         slots[shown], reals[5], whole[0], whole[1],
     )  # fmt: skip

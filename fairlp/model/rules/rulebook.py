@@ -1,10 +1,11 @@
 """Rules, compiled for the candidates of some lists."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.ranker import Rules, by_score
+from fairlp._kernels.ranker import Rules, by_score, ties
 from fairlp._kernels.ranker.law import MAX_SEARCH, RUNAWAY
 from fairlp.errors import SolverError
 from fairlp.model.lists import Lists
@@ -76,17 +77,23 @@ class Rulebook(NamedTuple):
 
     def greedy(self, lists: Lists, weights: np.ndarray) -> np.ndarray:
         """What each candidate gets of these slot `weights` in `best`, with ties shared."""
-        return by_score.exposure(
-            lists.scores, lists.starts, self.codes, self.best, self.filled, weights
-        )
+        candidates = self._candidates(lists, self.codes[:0])
+        return ties.exposure(candidates, self.arrays, lists.starts, self.best, weights)
+
+    def spread(self, lists: Lists, cells: np.ndarray, policy: Iterable[np.ndarray]) -> Any:
+        """A `Mixture`'s arrays, with the candidates equal in score and cell taking lawful turns."""
+        return ties.spread(self._candidates(lists, cells), self.arrays, tuple(policy))
+
+    def _candidates(self, lists: Lists, cells: np.ndarray) -> tuple[np.ndarray, ...]:
+        return lists.scores, lists.scores.view(np.uint64), cells, self.codes
 
     def explain(self, at: int) -> str:
         """Why list `at` is broken."""
         rule = self.rules[self.blamed[at]]
         if rule in self.absent:
-            return f"{rule!r} cannot hold: no candidate is in the group {rule.group!r}"
+            return f"{rule!r} cannot hold: no candidate is in the group {rule.group!r}."
         beside = ", beside the rules before it" if self.blamed[at] else ""
-        return f"{rule!r} cannot hold in any ranking of the candidates{beside}"
+        return f"{rule!r} cannot hold in any ranking of the candidates{beside}."
 
     def runaway(self, at: int) -> SolverError:
         """The error to raise when the ranker gives up on list `at`."""

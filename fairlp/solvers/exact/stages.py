@@ -13,6 +13,7 @@ from fairlp.model.goals import Goal, loss_goal
 from fairlp.model.measures import Measures
 from fairlp.model.members import Members, starts_of
 from fairlp.model.problem import Problem, linear
+from fairlp.results.mixture import share_ties
 from fairlp.solvers.exact.answer import Answer, on_lists, with_limits
 from fairlp.solvers.exact.programs import by_feasible_simplex, chunk_items, optimise
 
@@ -30,9 +31,12 @@ def solve_exact(problem: Problem, max_loss: float | None = None, closest: bool =
     """
     problem = linear(problem)
     if max_loss is not None:
-        return _settle_ties(_fairest(problem, max_loss, closest))
-    answer = optimise(problem)
-    return _settle_ties(_come_close(answer, closest)) if answer.pending else answer
+        answer = _settle_ties(_fairest(problem, max_loss, closest))
+    elif (answer := optimise(problem)).pending:
+        answer = _settle_ties(_come_close(answer, closest))
+    if problem.rules is None:
+        return answer
+    return answer._replace(policy=share_ties(problem, answer.policy))
 
 
 def _come_close(answer: Answer, closest: bool) -> Answer:

@@ -16,6 +16,7 @@ from fairlp.model.goals import Goal
 from fairlp.model.measures import measure_ratio
 from fairlp.model.problem import Problem, linear
 from fairlp.results.duals import Duals
+from fairlp.results.mixture import share_ties
 from fairlp.solvers.pooled import check, prices
 from fairlp.solvers.pooled.arithmetic import ruled_out
 from fairlp.solvers.pooled.census import Census, take_census
@@ -164,7 +165,7 @@ def _checked(
     objective = any(goal.is_objective for goal in census.goals)
     multipliers = answer.prices * np.concatenate([[], *task.census.merits]) / census.size
     return Pooled(
-        answer.policies,
+        parts.keep(share_ties, answer.policies),
         utilities,
         answer.gap if objective else answer.gap / census.size,
         partial(Duals.by_label, task.census.goals, multipliers, census.constraints),

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp import _kernels
-from fairlp.model.members import owners_of, scatter, starts_of
-from fairlp.model.problem import Cells, Problem
+from fairlp.model.members import owners_of, starts_of
+from fairlp.model.problem import Problem
 from fairlp.results.mixture import Mixture
 from fairlp.solvers.pooled.parts import Parts
 from fairlp.solvers.pooled.totals import POWERS, count_up_to, exact_sum, no_digits
@@ -55,7 +55,7 @@ class Shard:
         unpriced, everyone = np.eye(1, 1 + len(cells.scored))[0], np.arange(lists.size)
         self._greedy = self._rank(self._lists._replace(w=v), unpriced, everyone)
         self.greedy_utility, self.spreads, self._hashes = _kernels.sweep.survey(
-            self._lists, self._greedy, _cell_keys(cells), shortlists.scores.view(np.uint64)
+            self._lists, self._greedy, cells.keys(), shortlists.scores.view(np.uint64)
         )
         self._buckets, self._bucket = buckets, (self._hashes % np.uint64(buckets)).astype(np.int64)
 
@@ -102,16 +102,6 @@ class Shard:
 
     def _rule_arrays(self) -> Any:
         return _kernels.ranker.NO_RULES if self._rules is None else self._rules.arrays
-
-
-def _cell_keys(cells: Cells) -> np.ndarray:
-    """A hash of what each cell feeds. Its number may differ from part to part."""
-    keys = np.zeros(len(cells.first) - 1, np.uint64)
-    terms = scatter(
-        scatter(cells.measure.astype(np.uint64) + np.uint64(1)) ^ cells.weight.view(np.uint64)
-    )
-    np.add.at(keys, owners_of(cells.first), terms)
-    return keys
 
 
 def typical_spread(shards: Parts) -> float:

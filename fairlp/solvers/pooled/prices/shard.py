@@ -10,8 +10,8 @@ from fairlp._kernels.prices.market import WHOLE_BEND, Market, Prices, Tally
 from fairlp._kernels.prices.point import DONE, NO_ROOM, Blend, Point
 from fairlp._kernels.ranker import NO_RULES
 from fairlp.model.lists import Lists
-from fairlp.model.members import owners_of
-from fairlp.model.problem import Problem
+from fairlp.model.members import owners_of, scatter
+from fairlp.model.problem import Cells, Problem
 from fairlp.results.mixture import Mixture, require_entries
 from fairlp.solvers.pooled.totals import no_digits
 
@@ -46,6 +46,12 @@ def open_part(problem: Problem) -> Opening:
     return Opening(utility.astype(float), high - np.maximum(rival, low), origin)
 
 
+def _turns(lists: Lists, cells: Cells) -> np.ndarray:
+    """A position in each list, which depends on nothing but that list."""
+    keys = scatter(lists.scores.view(np.uint64) ^ cells.keys()[cells.codes])
+    return (np.add.reduceat(keys, lists.starts[:-1]) >> 1).astype(np.int64) % np.diff(lists.starts)
+
+
 def _hull(lists: Lists, room: int) -> Hull:
     rankings = np.empty((room, lists.slots.k), np.int32)
     return Hull(np.zeros(lists.size + 1, np.int64), np.empty(room), rankings)
@@ -63,23 +69,27 @@ class Shard:
         self.lists, self.filled = problem.lists, problem.lists.filled()
         self.rulebook = problem.rules
         self.rules = NO_RULES if problem.rules is None else problem.rules.arrays
-        self.measures = len(steps)
+        self.measures, slots = len(steps), self.lists.slots
+        self.by_ranker = bool(slots.separate or slots.stop or problem.rules is not None)
         cells = problem.cells()
         gain, entries = cells.weight / peaks[cells.measure], np.diff(cells.first)
+        cell, scored = owners_of(cells.first), cells.scored[cells.measure]
+        sway = np.where(scored, 1.0, np.maximum(abs(gain), 1e-9))
         plain = np.array_equal(cells.measure, np.arange(len(gain))) and (gain == 1).all()
         self.market = Market(
             self.lists.scores,
             self.lists.starts,
             opening.origin,
+            _turns(self.lists, cells) if self.by_ranker else np.zeros(self.lists.size, np.int64),
             np.zeros((self.lists.size, self.lists.slots.k)),
             unit,
             cells.codes,
             cells.first,
             cells.measure,
             gain / steps[cells.measure],
-            # A candidate that several prices move at once counts that many times in each.
-            gain * np.sqrt(np.repeat(entries, entries) * WHOLE_BEND),
-            cells.scored[cells.measure],
+            # A candidate that several prices move at once counts for more in each (Cauchy-Schwarz).
+            gain * np.sqrt(np.bincount(cell, sway)[cell] / sway * WHOLE_BEND),
+            scored,
             bool(plain and (entries[: len(gain)] == 1).all() and not cells.scored.any()),
         )
         self.sweep(1.0, np.zeros(self.measures), opening=True)
@@ -97,10 +107,9 @@ class Shard:
 
     def empty(self) -> Iterate:
         """An iterate in which nothing is shown yet."""
-        slots, none = self.lists.slots, np.empty(0)
+        none = np.empty(0)
         point = Point(np.zeros(self.lists.size + 1, np.int64), none.astype(np.int32), none, none)
-        plain = not (slots.separate or slots.stop or self.rulebook is not None)
-        return Iterate(point, None if plain else _hull(self.lists, 0), None)
+        return Iterate(point, _hull(self.lists, 0) if self.by_ranker else None, None)
 
     def step(self, old: Iterate, weight: float, by_step: np.ndarray, blend: Blend) -> Iterate:
         """Project ``iterate + priced scores``, and move the iterate."""
