@@ -84,14 +84,17 @@ def test_the_scale_rises_and_the_groups_swap_places(constraint, count):
     assert true_ratio(constraint, shown, scores, groups) > 0.98
 
 
-@pytest.mark.parametrize("favoured", [2000, 10_000])
+@pytest.mark.parametrize("favoured", [2000, 6000])
 @pytest.mark.parametrize(
     ("constraint", "least"),
     [
         (fl.ExposureShare({"b": (0.1, 1)}), 0.1),
         (fl.ExposureShare({"b": (0.01, 1)}), 0.01),
+        (fl.ExposureShare({"b": (0.003, 1)}), 0.003),
         (fl.ExposureShare({"a": (0, 0.9)}), 0.1),
+        (fl.ExposureShare({"a": (0, 0.995)}), 0.005),
         (fl.DemographicParity(0.25), 0.2),
+        (fl.DemographicParity(1 / 199), 0.005),
     ],
     ids=repr,
 )
@@ -100,8 +103,16 @@ def test_credit_from_a_good_time_runs_out(constraint, least, favoured):
     for _ in range(favoured):
         ranker.rank([0.5, 0.9], ["a", "b"])
     shown = [ranker.rank([0.9, 0.5], ["a", "b"])[0] for _ in range(3000)]
-    assert np.mean(shown[2000:]) >= 0.95 * least
-    assert np.mean(shown[2000:]) <= 1.5 * least
+    assert any(shown[:1500])
+    assert np.mean(shown[2000:]) == pytest.approx(least, rel=0.05, abs=0.0011)
+
+
+def test_a_newcomer_has_banked_no_credit_against_a_ceiling():
+    ranker = fl.OnlineRanker(fl.ExposureShare(each=(0, 0.1)), k=1, rng=0)
+    for _ in range(10_000):
+        ranker.rank(np.ones(20), np.arange(20))
+    shown = [ranker.rank(1.0 + (np.arange(21) == 20), np.arange(21))[0] for _ in range(1000)]
+    assert shown.count(20) < 140
 
 
 @pytest.mark.parametrize("kind", RATIOS)

@@ -18,7 +18,7 @@ INTEGRATING = 0.002  # the part of the pressure that the integral term takes ove
 STEEPNESS = 3.0  # how fast the logarithm of a price rises with a pressure above 1
 HORIZON = 2000.0  # t stops here, so that an old ranker still follows drift
 DAMPING = 3.0  # a price takes so many delays to answer a debt, where records come late
-EXPIRY = 250.0  # requests over which credit against a bound fades
+EXPIRY = 250.0  # requests over which credit against a bound fades, and for which it may last
 PATIENCE = 100.0  # requests after which an absence, or a fall in the scores, is taken to last
 MAJOR = 0.05  # a group is large from this part of all that is due
 SMALL = 0.008  # and below this part, it is steered no harder for being smaller
@@ -81,7 +81,7 @@ def steer(
         due = account.merit * (level if j else 1.0)
         if goal.kind == BOUNDS and account.lower > 0:
             lead = min(LEAD * account.lower * due, showing)
-        _expire(account, due, 2 * (showing if j else top), scales.requests)
+        _expire(goal, account, due, 2 * (showing if j else top), scales.requests)
         visit.pressure = _pressure(account, due, visit.stiffness, lead)
         held = min(max(visit.pressure, -most), most)
         if held != visit.pressure and not (j and _sets_level(goal, account)):
@@ -103,19 +103,29 @@ def _stiffness(
 ) -> float:
     """The pressure for a unit of debt."""
     part = owed = 0.0  # of the `whole` gain that has been handed out
-    if goal.kind == BOUNDS and account.merit > 0:  # the nearest to its own within its bounds
+    floored = account.integral < 0  # the sign tells which bound it last pressed on
+    if goal.kind == BOUNDS and account.merit > 0:
         measure = min(max(account.gain / account.merit, account.lower), account.upper)
-        part = max(measure, 0.0) * account.merit / whole
+        if account.integral != 0:  # its own measure may be of a past that no longer counts
+            measure = account.lower if floored else _stake(goal, account.upper)
+        part = min(max(measure, 0.0) * account.merit / whole, 1e9)
         owed = account.lower * account.merit
     elif account.merit > 0:
         part = account.merit / max(goal.merit, account.merit)
         owed = account.lower * part * goal.gain
+        part *= account.lower if floored else 1.0
     # The same debt is a greater part of what a small group is due.
     stiffness = unit * (1 + 0.2 / (SMALL + part))
     stiffness /= max(haste * part / (SMALL + part), 1.0)  # few of the awaited records are its own
     if part < MAJOR and owed > account.gain:  # owed half a showing and given none, it is shown
         stiffness += 4 * (1 - account.gain / owed) ** 6 / (showing + part * haste / unit)
     return stiffness
+
+
+@step
+def _stake(goal: Record, ceiling: float) -> float:
+    """What a ceiling decides: a high one on a share is a low floor for the rest."""
+    return abs(min(ceiling, 1 - ceiling) if goal.merits == TOTAL else ceiling)
 
 
 @step
@@ -146,14 +156,17 @@ def _pressure(account: Record, due: float, stiffness: float, lead: float) -> flo
 
 
 @step
-def _expire(account: Record, due: float, allowed: float, now: float) -> None:
-    """Let credit above the `allowed` fade, or a good year would excuse a bad one."""
+def _expire(goal: Record, account: Record, due: float, allowed: float, now: float) -> None:
+    """Cap the credit above the `allowed` and let it fade, or a good year would excuse a bad one."""
     part = min((now - account.seen) / EXPIRY, 0.5)
+    span = due * EXPIRY / (goal.requests + 1)
     floor, ceiling = _above_floor(account, due), _above_ceiling(account, due)
     if floor < np.inf:
-        account.waived_floor += part * max(floor - max(ceiling, 0.0) - allowed, 0.0)
+        credit = max(floor - max(ceiling, 0.0) - allowed, 0.0)
+        account.waived_floor += max(part * credit, credit - abs(account.lower) * span)
     if ceiling > -np.inf:
-        account.waived_ceiling += part * min(ceiling - min(floor, 0.0) + allowed, 0.0)
+        credit = max(min(floor, 0.0) - ceiling - allowed, 0.0)
+        account.waived_ceiling -= max(part * credit, credit - _stake(goal, account.upper) * span)
 
 
 @step
