@@ -32,7 +32,35 @@ def test_one_absurd_score_holds_no_group_back_for_long(constraint, absurd, befor
     assert np.mean(shown) == pytest.approx(0.5, abs=0.06)
     assert ranker.audit().clipped == 1
     assert ranker.audit().violation < 0.02
-    assert "absurd scores clipped: 1" in repr(ranker.audit())
+    assert "absurd scores or lengths clipped: 1" in repr(ranker.audit())
+
+
+@pytest.mark.parametrize("constraint", [TREATMENT, IMPACT, None], ids=repr)
+def test_nor_does_one_after_requests_that_all_scored_0(constraint):
+    session = fl.MultiSession(fl.Ledger({"a": 1, "b": 1}))
+    ranker = fl.OnlineRanker(constraint or session, k=1, rng=0)
+    for scores in [[0, 0]] * 500 + [[1.7e9, 0.5]]:
+        ranker.rank(scores, ["a", "b"])
+    shown = [ranker.rank(row, ["a", "b"])[0] for row in np.random.default_rng(0).random((700, 2))]
+    assert np.mean(shown[300:]) == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("kind", RATIOS)
+@pytest.mark.parametrize("before", [0, 3, 20, 500])
+def test_nor_does_one_request_for_the_whole_catalogue(kind, before):
+    ranker, rng = fl.OnlineRanker(kind(), k=5, rng=0), np.random.default_rng(0)
+    serve(ranker, *stream(before, shares=(0.5, 0.5)))
+    ranker.rank(rng.random(200_000), rng.random(200_000) // 0.9)
+    scores, groups = stream(700, shares=(0.5, 0.5))
+    rankings = serve(loaded(saved(ranker)), scores, groups)
+    assert share(rankings[300:], groups[300:], 1) == pytest.approx(0.47, abs=0.06)
+
+
+def test_long_lists_that_are_part_of_the_traffic_count_in_full():
+    ranker, rng = fl.OnlineRanker(k=1, rng=0), np.random.default_rng(0)
+    for n in ([4] * 19 + [2000]) * 30:
+        ranker.rank(rng.random(n), np.arange(n) % 2)
+    assert ranker.audit().clipped == 2  # the first two
 
 
 @pytest.mark.parametrize("constraint", [TREATMENT, IMPACT], ids=repr)

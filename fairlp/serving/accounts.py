@@ -9,19 +9,12 @@ import numpy as np
 
 from fairlp._kernels.kinds import BOUNDS, SCORE
 from fairlp._kernels.online.lookup import UNKNOWN
-from fairlp._kernels.online.scales import HEAVIEST, absurd
 from fairlp._kernels.online.state import (
     ACCOUNT,
-    CLIPPED,
-    GAIN,
     GOAL,
     HEAD,
-    MERIT,
     RECENT,
-    REQUESTS,
     SCALES,
-    SLOTS,
-    STREAM,
     TINY,
     State,
 )
@@ -30,6 +23,7 @@ from fairlp.model.constraint import GroupConstraint
 from fairlp.model.labels import sort_labels
 from fairlp.model.problem import require_conditions
 from fairlp.serving.directory import Directory
+from fairlp.serving.first_requests import clip_lengths, clip_scores
 from fairlp.serving.workers import Team, Workers
 
 FEW = 256  # up to here, a constraint sees all its labels whenever it gives bounds
@@ -58,7 +52,8 @@ class Accounts:
         self.workers = Workers()
         self.sharing = 1  # the workers that answer for the pooled past, this one included
         self.kept, self._forgotten = len(self.labels), 0
-        self.young = any(SCORE in (goal.gains, goal.merits) for goal in self.state.goals)
+        scored = any(SCORE in (goal.gains, goal.merits) for goal in self.state.goals)
+        self.young = {"lists", "sized"} if scored else {"lists"}  # the scales that are yet to count
 
     @property
     def now(self) -> float:
@@ -145,30 +140,13 @@ class Accounts:
 
     def come_of_age(self) -> None:
         """Clip the first requests, if there are now enough to tell which of them were absurd."""
-        state = self.state
-        if state.scales["sized"][0] < RECENT:
-            return
-        self.young = False
-        sizes = state.sizes[int((state.goals["gains"] == SCORE).any())]
-        usual = np.median(sizes)
-        state.scales["wildness"] = wildness = min(np.median(abs(np.log(sizes / usual))), 3.0)
-        if not (odd := sizes > usual * absurd(wildness)).any():
-            return
-        most_merit, most_gain = state.sizes[:, ~odd].sum(axis=1) + HEAVIEST * usual
-        accounts, goals = state.accounts[: len(self.labels)], state.goals
-        for name, column, most in (("gain", GAIN, most_gain), ("merit", MERIT, most_merit)):
-            groups = np.arange(HEAD + len(goals), len(accounts))
-            rows = groups[goals[f"{name}s"][accounts["goal"][groups]] == SCORE]
-            most *= max(state.pooled[STREAM, REQUESTS] / RECENT, 1.0)
-            for totals in (state.own, state.pooled, state.recent):
-                totals[rows, column] = np.minimum(totals[rows, column], most)
-            self.workers.clip(rows, column, most)
-            accounts[name][rows] = np.minimum(accounts[name][rows], most)
-            accounts["waived_floor"][rows] = accounts["waived_ceiling"][rows] = 0.0
-        for totals in (state.own, state.pooled, state.recent)[: 2 + (state.discount < 1)]:
-            totals[SLOTS, CLIPPED] += odd.sum()
-        bring_up_to_date(state, len(self.labels))
-        goals["level"] = 1.0
+        for counter, clip in (("lists", clip_lengths), ("sized", clip_scores)):
+            count = self.state.scales[counter][0]
+            if counter in self.young and count >= RECENT:
+                self.young.remove(counter)
+                if count == RECENT and clip(self.state, len(self.labels), self.workers):
+                    bring_up_to_date(self.state, len(self.labels))
+                    self.state.goals["level"] = 1.0
 
     def snapshot(self) -> Snapshot:
         """A copy that later requests do not change."""
@@ -213,7 +191,7 @@ class Accounts:
             self._bound(f, found, self.directories[f].find(found))
         self.keep()
         self.workers.join(team.pruned(), state.own)
-        self.young &= bool(state.scales["sized"][0] < RECENT)
+        self.young = {counter for counter in self.young if state.scales[counter][0] < RECENT}
         return self
 
 
@@ -258,7 +236,7 @@ def _new_state(constraints: Sequence[GroupConstraint], discount: float, seed: in
     accounts["lower"], accounts["upper"] = -np.inf, 1.0
     own, pooled, recent = (np.zeros((len(accounts), 3)) for _ in range(3))
     return State(
-        accounts, goals, scales, np.zeros((2, RECENT)), own, pooled, recent, discount, seed
+        accounts, goals, scales, np.zeros((3, RECENT)), own, pooled, recent, discount, seed
     )
 
 

@@ -16,7 +16,7 @@ from fairlp._kernels.online.state import (
     STREAM,
 )
 from fairlp.errors import InputError
-from fairlp.serving.stored import ACCOUNT_FIELDS, GOAL_FIELDS, pack, team_to_json
+from fairlp.serving.stored import ACCOUNT_FIELDS, GOAL_FIELDS, SCALE_FIELDS, pack, team_to_json
 from fairlp.serving.workers import Team, Worker
 
 
@@ -57,8 +57,8 @@ def _accounts(old: dict[str, Any], kinds: list[str], discount: float) -> dict[st
         "others_merit": others[:, MERIT],
     }
     requests = pooled[STREAM, REQUESTS]
-    scales = {"requests": samples, "samples": samples, "spread": spread, "typical": typical}
-    scales |= {"reach": reach, "tail": tail, "wildness": 0.0, "sized": 0.0, "delay": 0.0}
+    scales = dict.fromkeys(SCALE_FIELDS, 0.0) | {"requests": samples, "samples": samples}
+    scales |= {"spread": spread, "typical": typical, "reach": reach, "tail": tail}
     return {
         "labels": [label for _, label in old["groups"]],
         "fields": {name: pack(values) for name, values in fields.items()},
@@ -66,7 +66,7 @@ def _accounts(old: dict[str, Any], kinds: list[str], discount: float) -> dict[st
         "recent": pack(recent * (discount < 1)),
         "goals": _goals(kinds, owners, steering, others),
         "scales": scales | {"exposure": pooled[SLOTS, EXPOSURE] / max(requests, 1.0)},
-        "sizes": np.zeros((2, RECENT)).tolist(),
+        "sizes": np.zeros((3, RECENT)).tolist(),
         "sharing": 1,
         **team_to_json(_team({name: totals(rows) for name, rows in old["workers"].items()})),
     }

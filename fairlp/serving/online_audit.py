@@ -45,7 +45,8 @@ class OnlineAudit:
     utility, greedy_utility : float
         The mean utility a request, and that of the best lawful ranking by score.
     clipped : int or float
-        How many scores were so absurd that the measures count them as smaller ones.
+        How many scores, or numbers of candidates, were so absurd that the measures count them as
+        smaller ones.
     by_group : Table
         Each constraint's groups that have a measure: share of exposure, measure and shortfall,
         ``max(0, ratio − m / max m)``, or the distance from the measure to its bounds.
@@ -106,7 +107,7 @@ class OnlineAudit:
             f"mean {given_up(self.utility, self.greedy_utility)}",
         ]
         if self.clipped >= 0.5:
-            lines.append(f"absurd scores clipped: {self.clipped:,.0f}")
+            lines.append(f"absurd scores or lengths clipped: {self.clipped:,.0f}")
         for title, labels in ("within one showing", self.waiting), ("no candidate", self.left_out):
             if labels:
                 more = f" and {len(labels) - WORST:,} more" if len(labels) > WORST else ""

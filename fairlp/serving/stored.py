@@ -164,7 +164,7 @@ def snapshot_from_json(stored: dict[str, Any], new: State) -> Snapshot:
         accounts=np.zeros(rows, ACCOUNT),
         goals=np.zeros(goals, GOAL),
         scales=np.zeros(1, SCALES),
-        sizes=_finite(stored["sizes"], "sizes").reshape(2, RECENT),
+        sizes=_finite(stored["sizes"], "sizes").reshape(3, RECENT),
         own=np.zeros((rows, 3)),
         pooled=pooled,
         recent=recent,
@@ -188,7 +188,7 @@ def snapshot_from_json(stored: dict[str, Any], new: State) -> Snapshot:
 def _require_sound(state: State) -> None:
     """Refuse what no ranker could have come to, as the kernel does not check."""
     accounts, goals, scales = state.accounts[HEAD:], state.goals, state.scales[0]
-    counts = [scales[name] for name in ("requests", "samples", "sized", "delay", "tail")]
+    counts = scales[["requests", "samples", "lists", "length", "sized", "delay", "tail"]].item()
     sound = {
         "totals": all(
             t[STREAM, 0] >= 0 and t[SLOTS:].min() >= 0 for t in (state.pooled, state.recent)
@@ -197,7 +197,8 @@ def _require_sound(state: State) -> None:
         and scales.exposure >= 0
         and max(abs(scales[name]) for name in ("spread", "typical", "reach")) <= 420
         and 0 <= scales.wildness <= 3
-        and (state.sizes.ravel("F")[: 2 * int(min(scales.sized, RECENT))] > 0).all(),
+        and (state.sizes[:2, : int(scales.sized)] > 0).all()
+        and scales.length >= min(scales.lists, 1),
         "goals": (goals["level"] > 0).all() and (goals["requests"] >= 0).all(),
         "accounts": (abs(accounts["integral"]) <= 20).all()
         and (accounts["merit"] >= 0).all()

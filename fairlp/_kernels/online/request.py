@@ -6,9 +6,9 @@ import numpy as np
 
 from fairlp._kernels.arrays import unsigned
 from fairlp._kernels.jit import inline, kernel, step
-from fairlp._kernels.kinds import SCORE
+from fairlp._kernels.kinds import COUNT, SCORE
 from fairlp._kernels.luck import advance
-from fairlp._kernels.online.scales import clip, follow, follow_delay
+from fairlp._kernels.online.scales import clip, counted_part, follow, follow_delay, follow_length
 from fairlp._kernels.online.state import (
     ACCOUNT,
     RECENT,
@@ -164,12 +164,11 @@ def _size_up(state: State, scores: Array, greedy: Array, work: Work) -> _Size:
         below = under if under > below else below
         level += score >= last
     following = last if level > len(greedy) or below == -np.inf else below
-    gains = merits = False
+    gains = merits = counts = False
     for f in range(len(work.goals)):
-        gains, merits = (
-            gains or work.goals[f].gains == SCORE,
-            merits or work.goals[f].merits == SCORE,
-        )
+        gains |= work.goals[f].gains == SCORE
+        merits |= work.goals[f].merits == SCORE
+        counts |= work.goals[f].merits == COUNT
     scales, clipped = work.scales[0], 0
     if exposure > 0:  # holding a group's clicks back may take a price above its scores
         follow(
@@ -178,6 +177,8 @@ def _size_up(state: State, scores: Array, greedy: Array, work: Work) -> _Size:
     if gains or merits:
         sizes, size = (state.sizes[1], utility) if gains else (state.sizes[0], total)
         clipped = clip(scales, sizes, size, scores, work.counted)
+    if (merits or counts) and counted_part(scales, len(scores)) < 1:
+        clipped = max(clipped, 1)
     return _Size(total, utility, last if len(greedy) else 0.0, clipped)
 
 
@@ -193,4 +194,6 @@ def _enter_stream(state: State, scores: Array, ranking: Array, work: Work, size:
         at = int(scales.sized) % RECENT
         state.sizes[0, at], state.sizes[1, at] = size.total, size.greedy
         scales.sized += 1
+    state.sizes[2, int(scales.lists) % RECENT] = len(scores)
+    follow_length(scales, len(scores))
     state.scales[0] = scales

@@ -15,12 +15,26 @@ WILDEST = 50.0  # where sizes vary most, clipping starts at this many times that
 @step
 def follow(scales: Record, spread: float, typical: float, reach: float, exposure: float) -> None:
     """Take one request in. Means of logarithms let no odd request upset them."""
-    scales.samples += 1
-    rate = 1 / min(scales.samples, MEMORY)
+    scales.samples += max(reach, typical) > TINY
+    rate = 1 / min(max(scales.samples, 1.0), MEMORY)
     scales.spread = _toward(scales.spread, spread if spread > 0 else reach, rate)
     scales.typical = _toward(scales.typical, typical, rate)
     scales.reach = max(math.log(max(reach, TINY)), scales.reach - 0.5 / MEMORY, scales.spread)
     scales.exposure += (rate if scales.exposure else 1.0) * (exposure - scales.exposure)
+
+
+@step
+def counted_part(scales: Record, length: int) -> float:
+    """The part of its merit that a request of this length counts for."""
+    return min(HEAVIEST * scales.length / length, 1.0) if scales.lists >= RECENT else 1.0
+
+
+@step
+def follow_length(scales: Record, length: int) -> None:
+    """An arithmetic mean, so that long lists count in full once they are part of the traffic."""
+    counted = length * counted_part(scales, length)
+    scales.lists += 1
+    scales.length += (counted - scales.length) / min(scales.lists, 10 * MEMORY)
 
 
 @step

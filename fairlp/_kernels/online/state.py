@@ -43,14 +43,17 @@ GOAL = _record(
 )
 
 # Running sizes of the requests, so that the scale of the scores drops out.
-#   requests, samples        those that this ranker has served, and those that it has measured
+#   requests, samples        those that this ranker has served, and those that had scores to measure
+#   lists, length            those whose candidates it has counted, and their mean number
 #   spread, typical, reach   logarithms of the best scores' range and mean, and of all scores' range
 #   tail                     the mean size of a request over the usual one, which heavy tails raise
 #   exposure                 what a request hands out
 #   wildness                 how far the logarithm of a request's size tends to lie from the usual
 #   sized                    the number of requests whose size has been taken
 #   delay                    how many others tend to be recorded while one waits to be
-SCALES = _record(f8="requests samples spread typical reach tail exposure wildness sized delay")
+SCALES = _record(
+    f8="requests samples lists length spread typical reach tail exposure wildness sized delay"
+)
 
 # An account in one request.
 VISIT = _record(f8="gain merit exposure stiffness pressure price", i8="account")
@@ -58,7 +61,7 @@ VISIT = _record(f8="gain merit exposure stiffness pressure price", i8="account")
 # Totals have a row an account, and these columns.
 GAIN, MERIT, EXPOSURE = 0, 1, 2
 # Their first rows belong to no account. Row STREAM has the next columns; row SLOTS has the number
-# of CLIPPED scores and all the EXPOSURE. Account HEAD + f has the items outside goal f's groups.
+# CLIPPED and all the EXPOSURE. Account HEAD + f has the items outside goal f's groups.
 STREAM, SLOTS, HEAD = 0, 1, 2
 REQUESTS, UTILITY, GREEDY = 0, 1, 2
 CLIPPED = 0
@@ -73,7 +76,7 @@ class State(NamedTuple):
     accounts: Array  # of ACCOUNT
     goals: Array  # of GOAL
     scales: Array  # one of SCALES
-    sizes: Array  # (2, RECENT): the latest requests' sums of scores, and their greedy utilities
+    sizes: Array  # (3, RECENT): the latest requests' sums of scores, greedy utilities and lengths
     own: Array  # the totals of this worker's requests
     pooled: Array  # everyone's
     recent: Array  # the same, discounted up to each account's `dated`; 0 without a discount

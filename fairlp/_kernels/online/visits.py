@@ -7,6 +7,7 @@ import numpy as np
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import BOUNDS, COUNT, SCORE
 from fairlp._kernels.online.prices import accrue, fade, learn, most_pressure, steer
+from fairlp._kernels.online.scales import counted_part
 from fairlp._kernels.online.state import HEAD, Array, Record, Request, State, Work
 
 
@@ -19,8 +20,9 @@ def visit_accounts(state: State, request: Request, work: Work, f: int) -> None:
     # Where merit is not a sum over candidates, such a sum still tells whether the group is here.
     compares_scores = goal.gains == SCORE and goal.merits != COUNT and goal.kind != BOUNDS
     scored = goal.merits == SCORE or compares_scores
+    part = counted_part(state.scales[0], n)
     for i in range(n):
-        merit = work.counted[i] if scored else 1.0
+        merit = part * work.counted[i] if scored else part
         for entry in _entries(request, f, i):
             number, place = request.account[entry], 0
             if number >= 0:
