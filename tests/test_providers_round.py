@@ -45,11 +45,26 @@ def test_whole_lists_that_cannot_meet_the_floors_name_the_groups():
     # One list has three groups that no other has, and only two slots for them.
     scores, groups = [[0.9, 0.8, 0.7], [0.9, 0.8, 0.7]], [["x", "y", "z"], ["a", "a", "a"]]
     batch = fl.solve_batch(scores, groups, fl.ExposureShare(each=(0.1, 1)), k=2, scope="pooled")
-    with pytest.raises(fl.InfeasibleError, match=r"whole lists.* of '[yz]' must be at least 0.1"):
+    with pytest.raises(fl.InfeasibleError, match=r"'[yz]' must be at least 0.1.*nearest found"):
         batch.round()
     shown = batch.round(on_infeasible="closest")
     assert shown[0, 0] == 0
     assert shown[1].tolist() == [0, 1]
+
+
+def test_a_swap_between_items_that_share_a_group_is_found():
+    weights = fl.Membership([[0.41, 0.59], [0.2, 0.8], [0.74, 0.26]])
+    ceiling = fl.ExposureShare({0: (0, 0.4)})
+    batch = fl.solve_batch([[0.6, 0.2, 0.1]], weights, ceiling, k=1, scope="pooled")
+    assert batch.round().tolist() == [[1]]
+
+
+def test_the_later_slots_of_a_long_list_take_turns():
+    # Equal weights on the first 900 slots: only the item in the last of them should leave.
+    scores, groups = [np.arange(1000.0, 0, -1)], np.arange(1000) >= 900
+    floor, weights = fl.ExposureShare({True: (0.1 / 900, 1)}), np.ones(900)
+    batch = fl.solve_batch(scores, groups, floor, position_weights=weights, scope="pooled")
+    assert sorted(batch.round()[0]) == [*range(899), 900]
 
 
 @pytest.mark.parametrize(("ratio", "least"), [(0.8, 0.8), (1.0, 0.99)])
@@ -62,7 +77,9 @@ def test_a_ratio_holds_in_whole_lists_or_comes_within_a_hundredth_of_equality(ra
 
 def test_a_ratio_that_whole_lists_miss_is_refused():
     batch = fl.solve_batch([[0.9, 0.5]], [["a", "b"]], fl.DemographicParity(), k=1, scope="pooled")
-    with pytest.raises(fl.InfeasibleError, match="In whole lists, DemographicParity"):
+    with pytest.raises(
+        fl.InfeasibleError, match="found no whole lists that meet DemographicParity"
+    ):
         batch.round()
 
 

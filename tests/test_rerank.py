@@ -407,7 +407,7 @@ def test_rounded_lists_meet_their_floors_as_delivered():
         min(fl.audit(GRID, ranked, **NAMES | {"group": "artist"}).by_group["share"]) >= 0.015 - 1e-9
     )
     one = pd.DataFrame({"user": 1, "film": [1, 2], "score": [0.9, 0.5], "artist": [*"ab"]})
-    with pytest.raises(fl.InfeasibleError, match="In whole lists") as caught:
+    with pytest.raises(fl.InfeasibleError, match="found no whole lists") as caught:
         rerank(one, floors, draw="round", **options | {"k": 1})
     assert list(caught.value.closest["closest"]) == [True]
 

@@ -27,21 +27,25 @@ def explain(problem: Problem, exposure: np.ndarray) -> str:
     return after + describe(goal, goal.values(problem.lists, exposure)[0])
 
 
-def describe(goal: Goal, values: np.ndarray) -> str:
-    """Name the constraint, the worst groups, and how near their measures, of shape (G,), come."""
-    name, labels = f"{goal.name} cannot be met", goal.measures.labels
+def describe(goal: Goal, values: np.ndarray, failure: str = "") -> str:
+    """Name the constraint, the worst groups, and how near their measures, of shape (G,), come.
+
+    A search that proves nothing gives its own words for the `failure`.
+    """
+    name, found = (failure, " found") if failure else (f"{goal.name} cannot be met", "")
+    labels = goal.measures.labels
     over, under = np.ravel(values - goal.upper), np.ravel(goal.lower - values)
     high, low = int(np.nanargmax(over)), int(np.nanargmax(under))
     if goal.kind == RATIO:
-        reached = float(measure_ratio(values))
+        reached = _apart(float(measure_ratio(values)), float(np.max(goal.ratio)))
         return (
-            f"{name}: the highest ratio is {_apart(reached, float(np.max(goal.ratio)))}, where "
+            f"{name}: the highest ratio{found} is {reached}, where "
             f"group {labels[low]!r} has {values[low]:.4g} and group {labels[high]!r} "
             f"has {values[high]:.4g} ({goal.measure_name})."
         )
     if goal.kind != BOUNDS:
         return (
-            f"{name}: at the nearest, group {labels[high]!r} still leads group "
+            f"{name}: at the nearest{found}, group {labels[high]!r} still leads group "
             f"{labels[low]!r} by {over[high] + under[low]:.4g} ({goal.measure_name})."
         )
     misses = np.fmax(np.maximum(over, under), 0.0)
@@ -50,7 +54,7 @@ def describe(goal: Goal, values: np.ndarray) -> str:
     limit = np.broadcast_to(np.ravel(bound), values.shape)[worst]
     words = (
         f"{name}: the {goal.measure_name} of {labels[worst]!r} must be at {side} {limit:.6g}, "
-        f"and the nearest is {_apart(values[worst], limit)}."
+        f"and the nearest{found} is {_apart(values[worst], limit)}."
     )
     if not others or not misses.any():
         return words

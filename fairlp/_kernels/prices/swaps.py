@@ -13,6 +13,7 @@ from fairlp._kernels.prices.market import Market, Prices, longest, price_apart
 from fairlp._kernels.ranker import Rules, is_lawful, new_ranker
 
 LEAST_GAIN = 1e-11  # a swap that gains less may be rounding's, and could be undone for ever
+PAIRS, SLOTS = 2**18, 32  # a round tries so many pairs of slot and item in a list, or so many slots
 
 
 class Terms(NamedTuple):
@@ -26,6 +27,15 @@ class Terms(NamedTuple):
     upper: Array
     price: Array
     penalty: Array
+
+
+class Search(NamedTuple):
+    """One round."""
+
+    terms: Terms
+    slopes: Prices  # of the terms, where they stand
+    turn: int
+    apart: bool  # whether no two cells feed the same measure
 
 
 class Changes(NamedTuple):
@@ -68,23 +78,28 @@ def best_swaps(
     slots: Any,
     rules: Rules,
     rankings: Array,
-    terms: Terms,
-    slopes: Prices,
+    search: Search,
     room: Changes,
     swaps: Swaps,
 ) -> None:
-    """Find each list's best lawful swap. `slopes` are those of the `terms` where they stand."""
-    n, v, w = longest(market), slots.position_weights, slots.exposure_weights
-    ranker = new_ranker(v, w, slots.stop, n, rules)
+    """Find each list's best lawful swap. The later slots of a very long list take turns."""
+    terms, slopes = search.terms, search.slopes
+    n, w = longest(market), slots.exposure_weights
+    ranker = new_ranker(slots.position_weights, w, slots.stop, n, rules)
     scan = Scan(np.empty(n, np.int64), np.empty(n), np.empty(n), np.empty(n))
     for at in range(len(rankings)):
         start, end = market.starts[at], market.starts[at + 1]
         price_apart(market, slopes, at, scan.worth, scan.bonus)
         ranking, best = _shown(rankings[at], scan.place[: end - start]), LEAST_GAIN
+        stride = 1 + (len(ranking) - 1) // max(PAIRS // (end - start), SLOTS)
         for slot, held in enumerate(ranking):
-            room.entry[0], room.amount[0] = 0, 0.0
-            size = _add(market, at, held, -v[slot], -w[slot], room.entry, room.amount, 1)
-            removal = _gain(terms, room.entry[:size], room.amount)
+            if slot >= SLOTS and (slot - search.turn) % stride:
+                continue
+            removal = -scan.bonus[held] * w[slot]
+            if search.apart:
+                room.amount[0] = 0.0
+                size = _add(market, at, held, 0.0, -w[slot], room.entry, room.amount, 1)
+                removal = _gain(terms, room.entry[1:size], room.amount[1:])
             _promise(slots, market.codes[start:end], ranking, slot, removal, scan)
             for item in range(end - start):
                 if scan.promise[item] <= best:
@@ -106,14 +121,14 @@ def _promise(
 ) -> None:
     """The terms are concave, so no item adds more than their slopes say. A cascade has no bound.
 
-    `removal` is the gain of emptying the slot, which an item of the same cell partly undoes.
+    `removal` bounds the gain of emptying the slot, in the measures that no other cell can refill.
     """
     v, w, worth, bonus = slots.position_weights, slots.exposure_weights, scan.worth, scan.bonus
     held, dv, dw, unknown = ranking[slot], v[slot], w[slot], np.inf if slots.stop else 0.0
-    cell, linear = cells[held], -worth[held] * dv - bonus[held] * dw
+    cell, linear, lost = cells[held], -bonus[held] * dw, worth[held] * dv
     for item in range(len(cells)):
         emptied = linear if cells[item] == cell else removal
-        scan.promise[item] = emptied + worth[item] * dv + bonus[item] * dw + unknown
+        scan.promise[item] = emptied - lost + worth[item] * dv + bonus[item] * dw + unknown
     for other, item in enumerate(ranking):
         gain = (worth[item] - worth[held]) * (dv - v[other])
         gain += (bonus[item] - bonus[held]) * (dw - w[other])

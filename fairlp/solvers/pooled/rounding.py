@@ -13,7 +13,7 @@ import numpy as np
 
 from fairlp import _kernels
 from fairlp._kernels.kinds import RATIO
-from fairlp._kernels.prices.swaps import Changes, Swaps, Terms
+from fairlp._kernels.prices.swaps import Changes, Search, Swaps, Terms
 from fairlp.model.goals import Goal
 from fairlp.model.measures import measure_ratio
 from fairlp.model.members import starts_of
@@ -32,9 +32,11 @@ from fairlp.solvers.pooled.totals import exact_sum
 FIRST_PENALTY, RISE, MOST_PENALTY = 0.02, 0.35, 1e4  # beyond a group's price
 PULL = 0.1  # the fixed penalty that keeps an objective's totals near the policy's
 PATIENCE, ROUNDS = 60, 2000  # without less shortfall, which lets a penalty rise all the way; in all
+FEW = 1000  # so few slots in all make rounds cheap, and penalties take turns to rise
 HAIR = 0.01  # of a top slot
 WHOLE_RATIO = 0.99  # whole slots can seldom make groups equal, so no more is demanded of them
 SOFT = -1  # the priority of a bound that only pulls
+NONE_FOUND = "A local search, which can miss some, found no whole lists that meet"
 
 
 class Offers(NamedTuple):
@@ -129,14 +131,15 @@ def _search(
     """The drafts with the least shortfall, goal by goal."""
     firm, ceiling = priorities != SOFT, MOST_PENALTY * terms.penalty.max()
     extra, best, least, stale = np.full(len(firm), FIRST_PENALTY), drafts, [np.inf], 0
-    for _ in range(ROUNDS):
-        drafts, moved = _round(exchange, terms, drafts, keys)
+    patience = PATIENCE * (4 if exchange.counts[0] <= FEW else 1)
+    for turn in range(ROUNDS):
+        drafts, moved = _round(exchange, terms, drafts, keys, turn)
         outside = np.maximum(terms.lower - terms.totals, terms.totals - terms.upper).clip(0) * firm
         missed = np.bincount(priorities[firm], outside[firm]).round(9).tolist()
         stale = 0 if missed < least else stale + 1
         if missed <= least:
             best, least = drafts, missed
-        if stale > PATIENCE or not (moved or outside.any()):
+        if stale > patience or not (moved or outside.any()):
             break
         # A bound that is missed by a hair is missed all the same, and needs the steeper penalty.
         steep = np.maximum(HAIR * exchange.top / np.where(outside > 0, outside, np.inf), 1.0)
@@ -147,11 +150,13 @@ def _search(
     return best
 
 
-def _round(exchange: Exchange, terms: Terms, drafts: Parts, keys: Parts) -> tuple[Parts, bool]:
+def _round(
+    exchange: Exchange, terms: Terms, drafts: Parts, keys: Parts, turn: int
+) -> tuple[Parts, bool]:
     """Make the offers that pay, and move the totals of `terms`. Also says whether any did."""
     steps = np.append(1.0, exchange.steps)
     scaled = Terms(*(side / steps for side in terms[:3]), *(rate * steps for rate in terms[3:]))
-    drafts = exchange.shards.keep(partial(_offer, terms=scaled), drafts, keys)
+    drafts = exchange.shards.keep(partial(_offer, terms=scaled, turn=turn), drafts, keys)
     offers = Offers(*map(np.concatenate, zip(*drafts.collect(attrgetter("offers")), strict=True)))
     changes = Changes(starts_of(offers.sizes), offers.entries, offers.amounts)
     order = np.lexsort((offers.keys, -offers.gains))
@@ -160,14 +165,15 @@ def _round(exchange: Exchange, terms: Terms, drafts: Parts, keys: Parts) -> tupl
     return drafts.keep(partial(_take, taken=offers.keys[taken]), keys), bool(taken.any())
 
 
-def _offer(shard: Shard, draft: Draft, keys: np.ndarray, terms: Terms) -> Draft:
+def _offer(shard: Shard, draft: Draft, keys: np.ndarray, terms: Terms, turn: int) -> Draft:
     market, slots, rankings = shard.market, shard.lists.slots, draft.rankings.copy()
     pushed = (terms.totals < terms.lower) * 1.0 - (terms.totals > terms.upper)
     slopes = terms.price + terms.penalty * pushed
     prices = shard.prices(slopes[0] / market.unit, slopes[1:])
     room = _changes(np.array([1 + (slots.k + 1) * np.diff(market.first).max()]))
     swaps = Swaps(np.zeros(len(keys)), *np.zeros((3, len(keys)), np.int64))
-    _kernels.prices.best_swaps(market, slots, shard.rules, rankings, terms, prices, room, swaps)
+    search = Search(terms, prices, turn, bool(np.bincount(market.measure).max(initial=0) <= 1))
+    _kernels.prices.best_swaps(market, slots, shard.rules, rankings, search, room, swaps)
     offered = swaps.gain > 0
     changes = _changes(swaps.size[offered])
     _kernels.prices.swap_changes(market, slots, rankings, swaps, changes)
@@ -193,13 +199,13 @@ def _shortfall(stated: Parts, policies: Parts, pooled: Pooled, greedy: Parts) ->
         else:
             missed = bool((goal.shortfalls(values) > 1e-9 * abs(values)).any())
         if missed:
-            return f"In whole lists, {describe(goal, values)}"
+            return describe(goal, values, f"{NONE_FOUND} {goal.name}")
     if pooled.budget is None:
         return None
     loss, size = _loss(stated, policies, greedy), pooled.census.size
     if loss <= pooled.budget + 1e-9 * abs(exact_sum(greedy)):
         return None
     return (
-        f"Whole lists give up {loss / size:.6g} of the mean utility, and max_loss allows "
-        f"{pooled.budget / size:.6g}."
+        f"{NONE_FOUND} max_loss: the nearest found give up {loss / size:.6g} of the mean utility, "
+        f"and it allows {pooled.budget / size:.6g}."
     )
