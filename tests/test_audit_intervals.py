@@ -53,6 +53,14 @@ def test_an_unfair_ratio_is_covered_at_every_rarity(rare, chance):
     assert coverage >= 0.94
 
 
+def test_a_fair_ranker_is_cleared_on_scores_with_a_heavy_tail():
+    rng, groups, found = np.random.default_rng(0), np.tile(np.arange(FILMS) % 2, (USERS, 1)), []
+    for _ in range(100):
+        report = audit(table_of(groups, rng.pareto(1.1, groups.size)), rng.random(groups.shape), 3)
+        found += [report.intervals[f"disparate_{name}"] for name in ("treatment", "impact")]
+    assert covered(found, 1) >= 0.92
+
+
 @pytest.mark.parametrize("count", [2, 3])
 def test_common_groups_get_the_width_that_chance_requires(count):
     rng, groups = np.random.default_rng(0), np.tile(np.arange(12) % count, (USERS, 1))

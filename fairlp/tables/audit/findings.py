@@ -83,8 +83,9 @@ def _add_errors(
     found: Findings, tallies: Parts, placing: Placing, names: list[str], confidence: float
 ) -> None:
     """Fill in the interval of each of these measures' ratios, and how far each query moves it."""
-    terms = map(found.whole.totals.terms, names)
-    totals = placing.deal(np.array([[gains, merits * (gains > 0)] for gains, merits in terms]))
+    sums = found.whole.totals
+    terms = np.array([(*sums.terms(name), sums.candidates) for name in names])
+    totals = placing.deal(terms * (terms[:, :1] > 0))
     powers = placing.by_group(tallies.collect(partial(_each, residual_powers, names), totals))
     places, watches = np.full((len(names), placing.groups), -1), []
     for name, own, place in zip(names, powers, places, strict=True):

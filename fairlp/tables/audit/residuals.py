@@ -1,7 +1,8 @@
 """How the queries of one tally differ from the totals of all: the raw material of intervals.
 
 For one measure, a query's residual in a group is its part of the group's gain, less its part of
-the group's merit. That is how far it moves the logarithm of the measure.
+the group's merit. That is how far it moves the logarithm of the measure, unless it holds much of
+the merit: without it, the measure would move by that over the part that is left (the jackknife).
 """
 
 import numpy as np
@@ -13,11 +14,15 @@ from fairlp.tables.audit.tally import Pairs, Tally, divide
 def _residuals(pairs: Pairs, measure: str, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The residual of each pair, and of each group in a query that has no pair with it.
 
-    `totals` are the groups' gains and merits in the whole table; both 0 if the gain is.
+    `totals` are the groups' gains, merits and candidates in the whole table; 0 if the gain is.
     """
-    (gains, merits), (all_gains, all_merits) = pairs.sums.terms(measure), totals
-    paired = divide(gains, all_gains[pairs.group], 0.0)
-    paired -= divide(merits, all_merits[pairs.group], 0.0)
+    (gains, merits), all_merits = pairs.sums.terms(measure), totals[1]
+    gain, merit, count = (
+        divide(own, total[pairs.group], 0.0)
+        for own, total in zip((gains, merits, pairs.sums.candidates), totals, strict=True)
+    )
+    # The intervals allow for a query's part of the candidates already; this is for great scores.
+    paired = (gain - merit) * np.maximum((1 - count) / np.maximum(1 - merit, 1e-6), 1)
     return paired, -divide(pairs.common.terms(measure)[1], all_merits, 0.0)
 
 
