@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+import io
 import json
 import math
 import os
@@ -41,8 +42,7 @@ def save(file: File, kind: str, state: State) -> None:
         if isinstance(file, str | os.PathLike) or not hasattr(file, "write"):
             _replace(_as_path(file), data)
         else:
-            file.write(data)
-            file.flush()
+            _write(file, data)
     except InputError:
         raise
     except (OSError, ValueError) as error:
@@ -181,6 +181,19 @@ _TAGS = {
         lambda parts: frozenset(map(label_from_json, parts)),
     ),
 }
+
+
+def _write(file: Any, data: bytes) -> None:
+    """A raw stream may take only a part at a time. Other writers may not say what they took."""
+    while data:
+        written = file.write(data)
+        if type(written) is not int and not isinstance(file, io.RawIOBase):
+            break
+        if not written:
+            raise OSError(0, f"it took none of the last {len(data):,} bytes")
+        data = data[written:]
+    if hasattr(file, "flush"):
+        file.flush()
 
 
 def _replace(path: Path, data: bytes) -> None:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 from uuid import UUID
 
 import numpy as np
@@ -123,6 +124,26 @@ def test_a_ranker_of_format_2_goes_on_as_it_would_have():
     assert ranker.constraints[3:] == (fl.AtMost(2, on="age"),)
     assert ranker.on_infeasible == "closest"
     assert ranker.rank(*next(requests(2, seed=1))).tolist() == [8, 7, 4]
+
+
+class Sipping(io.RawIOBase):
+    """Takes 100 bytes at a time, until it is full."""
+
+    def __init__(self, room):
+        self.data, self.room = b"", room
+
+    def write(self, data):
+        self.data += (taken := bytes(data[: min(100, self.room - len(self.data))]))
+        return len(taken) or None
+
+
+def test_any_writer_gets_the_whole_file_or_there_is_an_error():
+    ranker, parts = fl.OnlineRanker(), []
+    ranker.save(SimpleNamespace(write=parts.append))
+    ranker.save(raw := Sipping(10**6))
+    assert parts == [raw.data] == [saved(ranker)]
+    with pytest.raises(fl.InputError, match=r"cannot write.*none of the last"):
+        ranker.save(Sipping(250))
 
 
 def test_loading_imports_no_constraint():
