@@ -1,7 +1,6 @@
 """Start an online ranker from the prices that were best for past requests."""
 
-from collections.abc import Iterable
-from operator import length_hint
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ from fairlp._kernels.online.prices import STEEPNESS, most_pressure
 from fairlp._kernels.online.state import HEAD, State
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.model.groups import Groups
-from fairlp.model.inputs import as_array
+from fairlp.model.indexes import pandas_axes, require_aligned
+from fairlp.model.inputs import as_array, as_numeric, as_scores
 from fairlp.model.lists import Lists, as_lists
 from fairlp.model.membership import Membership
 from fairlp.model.problem import Problem
@@ -21,6 +21,7 @@ from fairlp.serving.request import Entries, serve
 from fairlp.serving.settings import ADVICE
 from fairlp.solvers.pooled.parts import split
 from fairlp.solvers.pooled.solve import Pooled, solve_pooled
+from fairlp.tables.partitions import is_partitioned
 from fairlp.tables.reading.candidates import read_table
 
 SAMPLES = 400  # lists enough to settle the scales of the scores
@@ -30,6 +31,8 @@ def read_past(
     scores: Any, groups: Any, items: Any, columns: dict[str, Any], **slots: Any
 ) -> tuple[Lists, Groups]:
     """A table, a batch as `solve_batch` takes it, or a row of scores and of labels a request."""
+    if is_partitioned(scores):
+        raise InputError("fit takes a table in memory: pass .compute() of some whole queries")
     if columns or (groups is None and hasattr(scores, "columns")):
         if "query" not in columns or not columns.keys() <= {"query", "item", "score", "group"}:
             raise InputError(
@@ -39,45 +42,78 @@ def read_past(
         if groups is not None or items is not None:
             raise InputError("a table has its groups and items in the columns group= and item=")
         return read_table(scores, **columns, **slots)
-    rows = list(scores) if isinstance(scores, list | tuple) or _is_column(scores) else []
-    if not all(hasattr(row, "__len__") for row in rows) or len(set(map(len, rows))) < 2:
-        lists, layout = as_lists(scores, 2, name="past_scores", items=items, **slots)
-        return lists, Groups(groups, layout, scores)
-    if items is not None:
+    rows = _rows(scores)
+    ragged = len(set(map(len, rows))) > 1
+    if ragged and items is not None:
         raise InputError("items goes with scores in rows of one length; pad both with -1")
-    return _read_ragged(rows, groups, slots)
+    if ragged or (items is None and _by_request(groups)):
+        if hasattr(scores, "iloc") and hasattr(groups, "iloc"):
+            require_aligned([scores.index], [groups.index], "past_scores", "past_groups")
+        return _read_rows(rows or list(as_scores(scores, "past_scores", 2)), groups, slots)
+    lists, layout = as_lists(scores, 2, name="past_scores", items=items, **slots)
+    return lists, Groups(groups, layout, scores)
 
 
-def _read_ragged(rows: list[Any], groups: Any, slots: dict[str, Any]) -> tuple[Lists, Groups]:
-    lengths = list(map(len, rows))
-    flat, layout = as_lists(_joined(rows, lengths, "past_scores"), 1, 1, name="past_scores")
-    starts = np.cumsum([0, *lengths])
+def _read_rows(rows: list[Any], groups: Any, slots: dict[str, Any]) -> tuple[Lists, Groups]:
+    numbers = [as_numeric(row, "past_scores", -np.inf) for row in rows]
+    if any(row.ndim != 1 for row in numbers):
+        raise InputError("past_scores must have one flat row of numbers for each request")
+    flat, layout = as_lists(np.concatenate(numbers), 1, 1, name="past_scores")
+    starts = np.cumsum([0, *map(len, rows)])
     starts = np.unique(starts if layout.kept is None else np.searchsorted(layout.kept, starts))
     longest = np.argmax(np.diff(starts))
     one, _ = as_lists(flat.scores[starts[longest] : starts[longest + 1]], 1, **slots)
     one.slots.check(flat.scores, "past_scores")
-    if isinstance(groups, list | tuple) and all(hasattr(each, "keys") for each in groups):
-        groups = {name: [each[name] for each in groups] for name in groups[0].keys()}  # noqa: SIM118
-    if isinstance(groups, dict):
-        groups = {name: _joined(c, lengths, f"past_groups[{name!r}]") for name, c in groups.items()}
+    if _by_request(groups):
+        groups = _by_attribute(groups)
+    if names := _names(groups):
+        groups = {name: _joined(groups[name], rows, f"past_groups[{name!r}]") for name in names}
     elif not isinstance(groups, Membership | None):
-        groups = _joined(groups, lengths, "past_groups")
+        groups = _joined(groups, rows, "past_groups")
     return Lists(flat.scores, starts, one.slots), Groups(groups, layout)
 
 
-def _is_column(values: Any) -> bool:
-    return getattr(values, "ndim", 0) == 1 and getattr(values, "dtype", None) == np.dtype(object)
+def _rows(values: Any) -> list[Any]:
+    """The rows of a list or a column of them; none, if `values` is anything else."""
+    if not isinstance(values, list | tuple):
+        column = hasattr(values, "__array__") and len(getattr(values, "shape", [0])) == 1
+        values = as_array(values, nested=True) if column else ()
+    sized = (np.iterable(row) and not isinstance(row, str | bytes | Iterator) for row in values)
+    return list(values) if all(sized) else []
 
 
-def _joined(rows: Any, lengths: list[int], name: str) -> list[Any]:
-    if not isinstance(rows, Iterable) or list(map(length_hint, rows)) != lengths:
+def _names(groups: Any) -> list[Any]:
+    """The attributes of a mapping or a frame."""
+    if isinstance(groups, Mapping):
+        return list(groups)
+    return list(getattr(groups, "column_names", getattr(groups, "columns", ())))
+
+
+def _by_request(groups: Any) -> bool:
+    """Whether `groups` has a mapping or a frame of columns for each request."""
+    names = _names(groups[0]) if isinstance(groups, list | tuple) and groups else []
+    return bool(names) and np.iterable(groups[0][names[0]])  # and not one item's weights
+
+
+def _by_attribute(requests: Sequence[Any]) -> dict[Any, list[Any]]:
+    names = _names(requests[0])
+    for at, request in enumerate(requests):
+        if lacking := set(names).difference(_names(request)):
+            raise InputError(f"past_groups[{at}] lacks {lacking.pop()!r}, which the first has")
+    return {name: [request[name] for request in requests] for name in names}
+
+
+def _joined(labels: Any, scores: list[Any], name: str) -> list[Any]:
+    rows = _rows(labels)
+    if list(map(len, rows)) != list(map(len, scores)):
         raise InputError(f"{name} must have a row for each request, as long as its scores")
-    lists = (row if isinstance(row, list | tuple) else _as_list(row) for row in rows)
-    return [value for row in lists for value in row]
-
-
-def _as_list(row: Any) -> list[Any]:
-    return list(row if np.ma.isMaskedArray(row) else as_array(row, nested=True))
+    found: list[Any] = []
+    for row, beside in zip(rows, scores, strict=True):
+        require_aligned(pandas_axes(beside), pandas_axes(row), "a row of past_scores", name)
+        if np.ma.isMaskedArray(row):
+            row = row.tolist()
+        found.extend(row if isinstance(row, list | tuple) else as_array(row, nested=True))
+    return found
 
 
 def best_prices(problem: Problem, closest: bool) -> Pooled:
