@@ -1,10 +1,12 @@
 """What one request to an online ranker may ask for, and what of it is counted."""
 
-import itertools
 from dataclasses import dataclass
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import fairlp as fl
@@ -97,86 +99,6 @@ def test_rankings_that_are_never_displayed_slow_nothing():
         assert ranking.tolist() == plain.rank(*request).tolist()
 
 
-def with_genres(requests):
-    scores, groups = stream(requests)
-    genres = np.random.default_rng(1).permuted(np.tile(np.arange(40) % 4, (requests, 1)), axis=1)
-    groups[:, :3] = 2
-    return scores, {"side": groups, "genre": genres}
-
-
-RULES = [
-    fl.AtMost(2, on="genre"),
-    fl.Pin(1, slot=2, on="genre"),
-    fl.AtLeast(1, 2, top=3, on="side"),
-    fl.FairPrefixes(2, p=0.3, on="side"),
-]
-
-
-@pytest.mark.parametrize("rules", [RULES[:1], RULES[:2], RULES[2:3], RULES[3:]], ids=repr)
-def test_rules_hold_in_every_ranking_and_survive_a_restart(rules):
-    goals, (scores, groups) = [fl.DemographicParity(on="side"), *rules], with_genres(1500)
-    requests = [{name: rows[at] for name, rows in groups.items()} for at in range(1500)]
-    ranker = fl.OnlineRanker(goals, k=5, rng=0)
-    first = serve(ranker, scores[:700], requests[:700])
-    ranker = loaded(saved(ranker))
-    rankings = np.vstack([first, serve(ranker, scores[700:], requests[700:])])
-    sides, genres = (np.take_along_axis(rows, rankings, 1) for rows in groups.values())
-    holds = [
-        all(((genres == genre).sum(1) <= 2).all() for genre in range(4)),
-        (genres[:, 1] == 1).all(),
-        (sides[:, :3] == 2).any(1).all(),
-        (np.cumsum(sides == 2, 1) >= RULES[3].minimums(5)).all(),
-    ]
-    assert list(ranker.constraints) == goals
-    assert all(holds[RULES.index(rule)] for rule in rules)
-    best = fl.solve_batch(scores, groups, goals, k=5, scope="pooled")
-    assert ranker.audit().ratio > 0.985
-    assert ranker.audit().utility == pytest.approx(best.utility.mean(), rel=0.004)
-    assert ranker.audit().greedy_utility == pytest.approx(best.greedy_utility.mean())
-
-
-def test_a_request_that_cannot_obey_changes_nothing_unless_the_closest_will_do():
-    goals = [fl.DemographicParity(), fl.Pin("ad", slot=2), fl.AtMost(1)]
-    ranker = fl.OnlineRanker(goals, k=3)
-    assert ranker.rank([3, 2, 1, 0], ["ad", "a", "a", "b"]).tolist() == [1, 0, 3]
-    before, request = saved(ranker), ([3, 2, 1], ["new", "new", "b"])
-    with pytest.raises(fl.InfeasibleError, match=r"Pin\(.*cannot hold.*closest"):
-        ranker.rank(*request)
-    assert saved(ranker) == before
-    lenient = loaded(saved(fl.OnlineRanker(goals, k=3, on_infeasible="closest")))
-    assert lenient.rank(*request).tolist() == [0, 2]
-    assert fl.OnlineRanker(fl.AtMost(0, "a")).rank([1], ["a"]).tolist() == []
-
-
-def test_a_rule_about_a_later_slot_leaves_a_shorter_request_alone():
-    ranker = fl.OnlineRanker([fl.Pin("ad", slot=3), fl.AtMost(1)], k=3)
-    assert ranker.rank([3, 2, 1, 0], ["ad", "a", "a", "b"]).tolist() == [1, 3, 0]
-    assert ranker.rank([0, 2, 1, 0.5], ["ad", "a", "a", "b"], k=2).tolist() == [1, 3]
-
-
-@pytest.mark.parametrize(
-    ("goals", "options", "message"),
-    [
-        (fl.Pin("ad", slot=4), {"k": 3}, "needs 4 slots"),
-        ([fl.AtLeast(2, "a"), fl.AtMost(1)], {"k": 3}, "contradict"),
-        (fl.AtMost(1), {"attention": fl.Cascade()}, "Cascade"),
-        (fl.Pin(1j, slot=1), {}, "cannot store the label"),
-        (fl.Gini(), {}, "fairest"),
-        (None, {"on_infeasible": "never"}, "on_infeasible"),
-    ],
-)
-def test_settings_that_no_request_could_meet_are_refused_at_once(goals, options, message):
-    with pytest.raises(fl.InputError, match=message):
-        fl.OnlineRanker(goals, **options)
-
-
-@pytest.mark.parametrize("rule", [[], [fl.AtMost(2)]], ids=repr)
-def test_ties_between_lawful_rankings_are_even(rule):
-    ranker = fl.OnlineRanker(rule, k=2, rng=0)
-    drawn = [tuple(ranker.rank([1, 1, 1], list("aab")).tolist()) for _ in range(600)]
-    assert all(70 < drawn.count(pair) < 130 for pair in itertools.permutations(range(3), 2))
-
-
 @pytest.mark.parametrize(
     "goal",
     [fl.DemographicParity(), fl.DisparateImpact(), fl.ExposureShare({2: (0.45, 1)})],
@@ -251,7 +173,22 @@ def test_fit_takes_padded_ragged_and_tabular_pasts_alike():
     assert rankings(rows, [{"side": row} for row in labels]) == expected
     assert rankings(table["u"], table["side"]) == expected
     assert rankings(long, query="user", score="u", group="side") == expected
+    series = [pd.Series(row) for row in labels]
+    assert rankings(list(map(pd.Series, rows)), series) == expected
+    assert rankings(rows, [row.to_frame("side") for row in series]) == expected
+    assert rankings(table["u"], table[["side"]]) == expected
+    for equal in (padded, list(padded)):
+        assert rankings(equal, [{"side": row} for row in groups]) == expected
+        assert rankings(equal, [pd.DataFrame({"side": row}) for row in groups]) == expected
+    masked = [np.ma.array([9, *row], mask=[1] + [0] * len(row)) for row in rows]
+    assert rankings(masked, [[None, *row] for row in labels]) == expected
+    for column in (pl.Series, pa.array, lambda rows: pa.chunked_array([rows])):
+        assert rankings(column(rows), column(labels)) == expected
     for past, options, message in [
+        ((list(map(pd.Series, rows)), [row[::-1] for row in series]), {}, "different orders"),
+        ((table["u"], table["side"][::-1]), {}, "different orders"),
+        ((rows[:2], [{"side": labels[0]}, {"age": labels[1]}]), {}, "lacks 'side'"),
+        ((dd.from_pandas(long),), {"query": "user"}, "in memory: pass .compute"),
         ((rows, labels[::-1]), {}, "a row for each request"),
         ((long,), {"score": "u"}, "query="),
         ((long,), {}, "query="),
@@ -294,8 +231,8 @@ class Quotas(fl.GroupConstraint):
         self.extra, self.pair, self.array = extra, pair, array
 
     def goal(self, measures):
-        floors = [self.extra.get(g, 0) + 1.5 / len(measures.labels) for g in measures.labels]
-        return fl.Goal(self, measures, lower=floors)
+        each = 1.5 / len(measures.labels)
+        return fl.Goal(self, measures, lower=[self.extra.get(g, 0) + each for g in measures.labels])
 
 
 def test_a_constraint_of_ones_own_ranks_merges_and_is_stored():

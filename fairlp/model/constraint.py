@@ -146,7 +146,7 @@ class GroupConstraint(Grouped):
     merit: ClassVar[str] = "count"
 
     def goal(self, measures: Measures) -> Goal:
-        """The condition on the groups ``measures.labels``, which may be any of them."""
+        """The condition on the groups ``measures.labels``, which may be any one or more of them."""
         raise InputError(f"{type(self).__name__} must define goal(measures); see GroupConstraint")
 
     @property
@@ -177,6 +177,7 @@ class GroupConstraint(Grouped):
         return [self._checked(self.measures(lists, groups))]
 
     def _units(self) -> tuple[int, int]:
+        """`gain` and `merit`, as the kernels know them."""
         if self.gain not in _GAINS or self.merit not in _MERITS:
             as_choice(self.gain, "gain", _GAINS)
             as_choice(self.merit, "merit", _MERITS)

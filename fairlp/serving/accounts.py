@@ -11,17 +11,22 @@ from fairlp._kernels.kinds import BOUNDS, SCORE
 from fairlp._kernels.online.lookup import UNKNOWN
 from fairlp._kernels.online.state import (
     ACCOUNT,
+    BROKE,
     GOAL,
     HEAD,
+    PRESENT,
     RECENT,
     SCALES,
     TINY,
+    Record,
     State,
 )
 from fairlp.errors import InputError
 from fairlp.model.constraint import GroupConstraint
+from fairlp.model.goals import Goal
 from fairlp.model.labels import sort_labels
 from fairlp.model.problem import require_conditions
+from fairlp.model.rules import Rule, Rulebook
 from fairlp.serving.directory import Directory
 from fairlp.serving.first_requests import clip_lengths, clip_scores
 from fairlp.serving.workers import Team, Workers
@@ -44,11 +49,18 @@ class Accounts:
     Accounts that `open` makes are on trial until `keep` or `undo`.
     """
 
-    def __init__(self, constraints: Sequence[GroupConstraint], discount: float, seed: int) -> None:
-        self.constraints = constraints
+    def __init__(
+        self,
+        constraints: Sequence[GroupConstraint],
+        rules: Sequence[Rule],
+        discount: float,
+        seed: int,
+    ) -> None:
+        self.constraints, self.rules = constraints, rules
+        self.first = HEAD + len(constraints) + len(rules)  # the first group's account
         self.directories = [Directory(constraint) for constraint in constraints]
-        self.labels: list[Hashable] = [None] * (HEAD + len(constraints))
-        self.state = _new_state(constraints, discount, seed)
+        self.labels: list[Hashable] = [None] * self.first
+        self.state = _new_state(constraints, self.first, discount, seed)
         self.workers = Workers()
         self.sharing = 1  # the workers that answer for the pooled past, this one included
         self.kept, self._forgotten = len(self.labels), 0
@@ -93,6 +105,7 @@ class Accounts:
             rows = directory.find(labels)
         if len(labels):
             goal = self.constraints[f].goal_of(tuple(labels))
+            _describe(self.state.goals[f], goal)
             bounds = (goal.lower, goal.upper) if goal.kind == BOUNDS else (goal.ratio, 1.0)
             accounts["lower"][rows], accounts["upper"][rows] = bounds
             accounts["size"][rows] = goal.measures.sizes
@@ -138,6 +151,24 @@ class Accounts:
         found = ((f, rows[owners == f].tolist()) for f in range(len(self.directories)))
         return [(f, list(map(self.labels.__getitem__, own))) for f, own in found if own]
 
+    def enter_rules(self, book: Rulebook, broken: Sequence[int]) -> None:
+        """Count the latest request against the rules at the places `broken`, and note who came."""
+        state, first = self.state, self.first - len(self.rules)
+        for row, rule in enumerate(book.rules, first):
+            if (
+                rule.group is not None
+                and not state.pooled[row, PRESENT]
+                and rule not in book.absent
+            ):
+                state.own[row, PRESENT] = state.pooled[row, PRESENT] = 1.0
+        for row in (first + at for at in broken):
+            state.own[row, BROKE] += 1
+            state.pooled[row, BROKE] += 1
+            if state.discount < 1:
+                state.recent[row] *= state.discount ** (self.now - state.accounts["dated"][row])
+                state.recent[row, BROKE] += 1
+                state.accounts["dated"][row] = self.now
+
     def come_of_age(self) -> None:
         """Clip the first requests, if there are now enough to tell which of them were absurd."""
         for counter, clip in (("lists", clip_lengths), ("sized", clip_scores)):
@@ -151,7 +182,7 @@ class Accounts:
     def snapshot(self) -> Snapshot:
         """A copy that later requests do not change."""
         live = self.state.accounts["goal"][: len(self.labels)] >= 0
-        live[:HEAD] = True
+        live[: self.first] = True
         rows = np.flatnonzero(live)
         state = by_account(self.state, lambda array: array[rows])
         state = state._replace(
@@ -172,7 +203,7 @@ class Accounts:
 
     def blank(self, seed: int) -> "Accounts":
         """New accounts for the same constraints, with no group open."""
-        return Accounts(self.constraints, self.state.discount, seed)
+        return Accounts(self.constraints, self.rules, self.state.discount, seed)
 
     def restore(self, snapshot: Snapshot) -> "Accounts":
         """The inverse of `snapshot`, on blank accounts; the constraints give their bounds."""
@@ -207,7 +238,7 @@ def bring_up_to_date(state: State, rows: int) -> None:
     """Fade every account as a visit would, and add up each goal's gain and merit afresh."""
     accounts, goals, now = state.accounts[HEAD:rows], state.goals, state.scales["requests"][0]
     live = accounts["goal"] >= 0
-    kept = np.exp(np.where(live, goals["faded"][accounts["goal"]] - accounts["faded"], -np.inf))
+    kept = np.exp(np.append(goals["faded"], -np.inf)[accounts["goal"]] - accounts["faded"])
     for name in ("gain", "merit", "others_gain", "others_merit", "waived_floor", "waived_ceiling"):
         accounts[name] *= kept
     state.recent[HEAD:rows] *= (state.discount ** (now - accounts["dated"]))[:, None]
@@ -217,27 +248,34 @@ def bring_up_to_date(state: State, rows: int) -> None:
         goals[name] = np.bincount(accounts["goal"][live], accounts[name][live], len(goals))
 
 
-def _new_state(constraints: Sequence[GroupConstraint], discount: float, seed: int) -> State:
-    found = [constraint.goal_of(constraint.named[:FEW]) for constraint in constraints]
-    require_conditions(found)
-    goals, scales = np.zeros(len(found), GOAL), np.zeros(1, SCALES)
-    for record, goal in zip(goals, found, strict=True):
-        if goal.compares and (np.any(goal.lower) or np.any(goal.upper)):
-            raise InputError(f"OnlineRanker cannot hold groups apart, as {goal.name} asks")
-        record.kind, record.gains, record.merits = (
-            goal.kind,
-            goal.measures.gain,
-            goal.measures.merit,
-        )
+def _new_state(
+    constraints: Sequence[GroupConstraint], rows: int, discount: float, seed: int
+) -> State:
+    goals, scales = np.zeros(len(constraints), GOAL), np.zeros(1, SCALES)
+    for record, constraint in zip(goals, constraints, strict=True):
+        # A user's own `goal` waits for its first labels, as it may divide by their number.
+        if constraint.named or type(constraint).goal.__module__.startswith("fairlp."):
+            _describe(record, constraint.goal_of(constraint.named[:FEW]))
+        else:
+            record.kind, (record.gains, record.merits) = BOUNDS, constraint._units()
     goals["level"] = scales["tail"] = 1.0
     scales["spread"] = scales["typical"] = scales["reach"] = math.log(TINY)
-    accounts = np.zeros(HEAD + len(found), ACCOUNT)
-    accounts["goal"] = np.maximum(np.arange(-HEAD, len(found)), -1)
+    accounts = np.zeros(rows, ACCOUNT)
+    accounts["goal"] = -1
+    accounts["goal"][HEAD : HEAD + len(goals)] = range(len(goals))
     accounts["lower"], accounts["upper"] = -np.inf, 1.0
     own, pooled, recent = (np.zeros((len(accounts), 3)) for _ in range(3))
     return State(
         accounts, goals, scales, np.zeros((3, RECENT)), own, pooled, recent, discount, seed
     )
+
+
+def _describe(record: Record, goal: Goal) -> None:
+    """Tell the kernel what kind of goal this is, if it is one that it can steer for."""
+    require_conditions([goal])
+    if goal.compares and (np.any(goal.lower) or np.any(goal.upper)):
+        raise InputError(f"OnlineRanker cannot hold groups apart, as {goal.name} asks")
+    record.kind, record.gains, record.merits = goal.kind, goal.measures.gain, goal.measures.merit
 
 
 def _padded(array: np.ndarray, rows: int) -> np.ndarray:

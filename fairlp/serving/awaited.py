@@ -14,6 +14,7 @@ class Given(NamedTuple):
 
     time: float  # on a clock that counts the requests recorded
     start: bytes
+    broken: list[int] | None  # the places of the rules that it breaks, if they are known
 
 
 class Awaited:
@@ -27,22 +28,25 @@ class Awaited:
         self._given: dict[int, list[Given]] = {}
         self._count = 0
 
-    def add(self, scores: np.ndarray, ranking: np.ndarray, now: float) -> None:
+    def add(
+        self, scores: np.ndarray, ranking: np.ndarray, now: float, broken: list[int] | None
+    ) -> None:
         """Expect a record of this ranking."""
         if self._count == MAX_AWAITED:
             self._given, self._count = {}, 0
         alike = self._given.setdefault(hash(scores.tobytes()), [])
-        alike.append(Given(now, ranking[:COMPARED].tobytes()))
+        alike.append(Given(now, ranking[:COMPARED].tobytes(), broken))
         self._count += 1
 
-    def pop(self, scores: np.ndarray, shown: np.ndarray, now: float) -> float:
-        """How long the request has waited; 0 if it is unknown."""
+    def pop(self, scores: np.ndarray, shown: np.ndarray, now: float) -> Given:
+        """The ranking that `shown` starts. If no request had these scores, it dates from `now`."""
         key, start = hash(scores.tobytes()), shown[:COMPARED].tobytes()
         if not (alike := self._given.get(key)):
-            return 0.0
+            return Given(now, start, None)
         latest = range(-1, -1 - min(len(alike), MAX_ALIKE), -1)
-        given = alike.pop(next((at for at in latest if alike[at].start.startswith(start)), -1))
+        at = next((at for at in latest if alike[at].start.startswith(start)), None)
+        given = alike.pop(at) if at else alike.pop()._replace(broken=None)
         if not alike:
             del self._given[key]
         self._count -= 1
-        return now - given.time
+        return given

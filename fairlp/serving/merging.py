@@ -6,6 +6,7 @@ import numpy as np
 
 from fairlp._kernels.online.state import EXPOSURE, GAIN, HEAD, MERIT, REQUESTS, SLOTS, STREAM
 from fairlp.serving.accounts import Accounts, Snapshot, bring_up_to_date
+from fairlp.serving.stored import GOAL_FIELDS
 from fairlp.serving.workers import Team
 
 SILENCE = 1000  # a worker counts as stopped once this one has served so many without news of it
@@ -30,13 +31,13 @@ def merge(accounts: Accounts, others: Sequence[Snapshot]) -> None:
     state, workers = accounts.state, accounts.workers
     workers.join(workers.team(state.own[:rows]).pruned(), state.own)
     gone[opened:] |= ~state.pooled[opened:rows].any(axis=1)
-    gone[: HEAD + len(state.goals)] = False
+    gone[: accounts.first] = False
     accounts.forget(np.flatnonzero(gone & (state.accounts["goal"][:rows] >= 0)))
 
 
 def _places(accounts: Accounts, other: Snapshot) -> np.ndarray:
     """The account here of each of the other's."""
-    places, first = np.arange(len(other.labels)), HEAD + len(accounts.constraints)
+    places, first = np.arange(len(other.labels)), accounts.first
     for f in range(len(accounts.constraints)):
         rows = first + np.flatnonzero(other.state.accounts["goal"][first:] == f)
         places[rows] = accounts.resolve(f, list(map(other.labels.__getitem__, rows.tolist())))
@@ -124,7 +125,7 @@ def _take_over(accounts: Accounts, other: Snapshot, places: np.ndarray) -> None:
     state.accounts["seen"] = state.accounts["dated"] = state.scales["requests"] = now
     for name in (*_STEERING, "seen") + (() if fitted else ("integral",)):
         state.accounts[name][places] = other.state.accounts[name]
-    state.goals[:], accounts.sharing = other.state.goals, other.sharing
+    state.goals[GOAL_FIELDS], accounts.sharing = other.state.goals[GOAL_FIELDS], other.sharing
     if not fitted:
         state.scales[:], state.sizes[:] = other.state.scales, other.state.sizes
 

@@ -11,10 +11,12 @@ import numpy as np
 from fairlp._kernels.kinds import BOUNDS, SCORE, TOTAL
 from fairlp._kernels.online.prices import is_clocked
 from fairlp._kernels.online.state import (
+    BROKE,
     CLIPPED,
     EXPOSURE,
     HEAD,
     MERIT,
+    PRESENT,
     REQUESTS,
     SLOTS,
     STREAM,
@@ -41,7 +43,7 @@ class OnlineAudit:
         The least group measure over the greatest; the worst such ratio, if there are several.
         NaN if no constraint compares groups. One rare group can make it 0, so alert on `violation`.
     violation : float
-        The greatest shortfall in `by_group`.
+        The greatest shortfall in `by_group`, or part of the requests that broke a rule.
     utility, greedy_utility : float
         The mean utility a request, and that of the best lawful ranking by score.
     clipped : int or float
@@ -50,11 +52,13 @@ class OnlineAudit:
     by_group : Table
         Each constraint's groups that have a measure: share of exposure, measure and shortfall,
         ``max(0, ratio − m / max m)``, or the distance from the measure to its bounds.
+    by_rule : Table
+        Each rule, and how many of the requests' rankings have broken it.
     waiting : list
         The groups that miss their bounds by less than one showing in the best slot. No ranking
         could do better for certain, so their shortfall counts as 0.
     left_out : tuple
-        The labels that a constraint names and no candidate has had: perhaps misspelt.
+        The labels that a constraint or rule names and no candidate has had: perhaps misspelt.
 
     Examples
     --------
@@ -72,6 +76,7 @@ class OnlineAudit:
     greedy_utility: float
     clipped: float
     left_out: tuple[Hashable, ...]
+    by_rule: Table
     _reports: Sequence[GroupReport] = field(default=())  # their `shortfall` includes the waiting
 
     @cached_property
@@ -96,6 +101,7 @@ class OnlineAudit:
                 audit.greedy_utility,
                 audit.clipped,
                 audit.by_group,
+                audit.by_rule,
             )
 
         return isinstance(other, OnlineAudit) and figures(self) == figures(other)
@@ -108,6 +114,9 @@ class OnlineAudit:
         ]
         if self.clipped >= 0.5:
             lines.append(f"absurd scores or lengths clipped: {self.clipped:,.0f}")
+        for rule, broken in zip(self.by_rule["rule"], self.by_rule["broken"], strict=True):
+            if broken >= 0.5:
+                lines.append(f"rankings that broke {rule}: {broken:,.0f}")
         for title, labels in ("within one showing", self.waiting), ("no candidate", self.left_out):
             if labels:
                 more = f" and {len(labels) - WORST:,} more" if len(labels) > WORST else ""
@@ -136,15 +145,19 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
         if goal.kind != BOUNDS
     ]
     clipped = float(totals[SLOTS, CLIPPED])
+    broken = totals[HEAD + len(state.goals) : accounts.first, BROKE]
+    broken = broken if discounted else broken.round().astype(int)
+    shortfalls = [r.columns["shortfall"] for r in reports] + [broken / max(requests, 1.0)]
     utility, greedy = (total / requests if requests else 0.0 for total in sums)
     return OnlineAudit(
         requests if discounted else int(requests),
         min(ratios, default=np.nan),
-        max((float(r.columns["shortfall"].max(initial=0.0)) for r in reports), default=0.0),
+        max(float(each.max(initial=0.0)) for each in shortfalls),
         utility,
         greedy,
         clipped if discounted else round(clipped),
         _left_out(accounts),
+        Table({"rule": list(map(repr, accounts.rules)), "broken": broken.tolist()}),
         reports,
     )
 
@@ -153,7 +166,9 @@ def _left_out(accounts: Accounts) -> tuple[Hashable, ...]:
     named = (d.find(d.constraint.named) for d in accounts.directories)
     rows = np.concatenate([np.empty(0, int), *named])
     rows = rows[(rows >= 0) & ~accounts.state.pooled[rows].any(axis=1)]
-    return tuple(dict.fromkeys(map(accounts.labels.__getitem__, rows.tolist())))
+    present = accounts.state.pooled[accounts.first - len(accounts.rules) :, PRESENT]
+    ruled = [g for at, rule in enumerate(accounts.rules) if not present[at] for g in rule.named]
+    return tuple(dict.fromkeys([*map(accounts.labels.__getitem__, rows.tolist()), *ruled]))
 
 
 def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> GroupReport:

@@ -20,8 +20,8 @@ from fairlp.model.inputs import Rng, as_choice, as_count, as_floats, as_number, 
 from fairlp.model.labels import as_label
 from fairlp.model.lists import Lists, as_lists
 from fairlp.model.problem import compile_problem
-from fairlp.model.rules import Rule, Rulebook, compile_rules
-from fairlp.serving import fitting, stored
+from fairlp.model.rules import Rule, Rulebook
+from fairlp.serving import fitting, ruling, stored
 from fairlp.serving.accounts import Accounts
 from fairlp.serving.awaited import Awaited
 from fairlp.serving.merging import merge
@@ -33,7 +33,6 @@ from fairlp.serving.settings import (
     on_groups,
     options_from,
     options_of,
-    reaching,
     require_alike,
     require_servable,
 )
@@ -101,7 +100,7 @@ class OnlineRanker:
         require_servable(self._rules, self._asked, slots.stop)
         grouped = on_groups([c for c in self.constraints if not isinstance(c, Rule)])
         self._ledgers = {f: c.ledger for f, c in enumerate(grouped) if hasattr(c, "ledger")}
-        self._accounts = Accounts(grouped, self.discount, as_seed(rng))
+        self._accounts = Accounts(grouped, self._rules, self.discount, as_seed(rng))
         for f, constraint in enumerate(grouped):
             self._accounts.open(f, constraint.named)
         self._accounts.keep()
@@ -123,7 +122,8 @@ class OnlineRanker:
         scores, groups
             As for `solve`. Lists may differ in length and in their groups.
         k
-            The slots of this request, by default the ranker's.
+            The slots of this request, by default the ranker's. Each rule holds as far as they
+            allow: a later `Pin` is skipped, and a greater `AtLeast` takes them all.
         record
             Whether to count the ranking as shown in full. If not, nothing changes until `record`.
         time
@@ -142,7 +142,8 @@ class OnlineRanker:
         """
         lists, found, rules = self._request(scores, groups, self.k if k is None else k)
         if rules is not None and self.on_infeasible == "raise" and rules.blamed[0] >= 0:
-            raise InfeasibleError(f"{rules.explain(0)}. {ADVICE}")
+            slots = "" if k is None else f"With k={k}, "
+            raise InfeasibleError(f"{slots}{rules.explain(0)}. {ADVICE}")
         ranking = np.empty(lists.slots.k if rules is None else rules.filled[0], np.int64)
         self._serve(lists, found, rules, ranking, True, bool(record), time)
         return ranking if found.layout.kept is None else found.layout.kept[ranking]
@@ -182,12 +183,9 @@ class OnlineRanker:
         found = Groups(groups, layout, scores)
         if lists.slots.stop:
             compile_problem(lists, found, ())  # for its limit on the size
-        rules, slots = self._rules, lists.slots
-        if rules and slots.asked < self._asked:
-            # To a rule, a request with fewer slots is a short list. One on later slots is void.
-            rules = reaching(rules, slots.asked, self._asked)
-            lists = lists._replace(slots=slots._replace(asked=self._asked))
-        return lists, found, compile_rules(rules, lists, found) if rules else None
+        if not self._rules:
+            return lists, found, None
+        return lists, found, ruling.compile_request(self._rules, self._asked, lists, found)
 
     def _serve(
         self,
@@ -202,21 +200,27 @@ class OnlineRanker:
         if time is not None and not self._ledgers:
             raise InputError("time is for the ledger of a MultiSession, and this ranker has none")
         with self._lock:
-            accounts, recorded, delay = self._claim(), False, 0.0
+            accounts, recorded, delay, broken = self._claim(), False, 0.0, None
             try:
                 for ledger in self._ledgers.values():
                     ledger.balance.next_time(time)
                 found = [read(accounts, f, lists, groups) for f in range(len(accounts.directories))]
                 if not choose:
-                    delay = self._awaited.pop(lists.scores, ranking, accounts.now)
+                    then, _, broken = self._awaited.pop(lists.scores, ranking, now := accounts.now)
+                    delay = now - then
                 serve(accounts.state, lists, found, rules, ranking, choose, record, delay)
                 recorded = record
             finally:
                 if accounts.kept < len(accounts.labels):
                     accounts.keep() if recorded else accounts.undo()
+            if rules is not None and broken is None:
+                judge = ruling.broken_by_closest if choose else ruling.broken_by_shown
+                broken = judge(rules, lists, self._asked, groups, ranking)
             if not record:
-                self._awaited.add(lists.scores, ranking, accounts.now)
+                self._awaited.add(lists.scores, ranking, accounts.now, broken)
                 return
+            if rules is not None:
+                accounts.enter_rules(rules, broken or ())
             if accounts.young:
                 accounts.come_of_age()
             for f, ledger in self._ledgers.items():
@@ -284,8 +288,8 @@ class OnlineRanker:
         """Drop all that is known of some groups, such as providers who have left.
 
         They leave the audit and the saved file, and start afresh if they have a candidate again.
-        Workers that merge this one forget them too. Unknown labels are skipped. With `on`, only
-        the constraints on that attribute forget.
+        Call it on each worker: a merge may bring back what another has given them. Unknown labels
+        are skipped. With `on`, only the constraints on that attribute forget.
 
         Examples
         --------

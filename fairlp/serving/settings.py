@@ -1,7 +1,6 @@
 """What an online ranker's constraints, rules and options may be."""
 
 from dataclasses import asdict
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,6 @@ from fairlp.model.rules import Rule, check_rules
 MAX_CONSTRAINTS = 16
 
 ADVICE = 'Pass on_infeasible="closest" to come as near as the candidates allow.'
-
-
-@lru_cache(maxsize=1024)
-def reaching(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[Rule, ...]:
-    """The rules that ask something of the first `slots` of `k`."""
-    return tuple(rule for rule in rules if any(bound.begin < slots for bound in rule.bounds(k)))
 
 
 def on_groups(constraints: list[Any]) -> list[GroupConstraint]:

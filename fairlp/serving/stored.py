@@ -117,7 +117,7 @@ def _finite(values: Any, name: str) -> np.ndarray:
 def snapshot_to_json(snapshot: Snapshot) -> dict[str, Any]:
     """The accounts."""
     labels, state, team, sharing = snapshot
-    labels = labels[HEAD + len(state.goals) :]
+    labels = labels[np.count_nonzero(state.accounts["goal"] < 0) + len(state.goals) :]
     plain = set(map(type, labels)) <= {int, str}
     return {
         "labels": labels if plain else list(map(storage.label_to_json, labels)),
@@ -152,12 +152,12 @@ def team_to_json(team: Team) -> dict[str, Any]:
 
 def snapshot_from_json(stored: dict[str, Any], new: State) -> Snapshot:
     """The inverse of `snapshot_to_json`, for a ranker that began with the `new` state."""
-    labels, goals = list(stored["labels"]), len(new.goals)
+    labels, goals, first = list(stored["labels"]), len(new.goals), len(new.accounts)
     if not set(map(type, labels)) <= {int}:
         labels = [as_label(storage.label_from_json(label)) for label in labels]
         if None in labels:
             raise InputError("a label is blank")
-    labels = [None] * (HEAD + goals) + labels
+    labels = [None] * first + labels
     rows = len(labels)
     pooled, recent = (_unpack(stored[name], name, rows, 3) for name in ("pooled", "recent"))
     state = new._replace(
@@ -170,8 +170,7 @@ def snapshot_from_json(stored: dict[str, Any], new: State) -> Snapshot:
         recent=recent,
     )
     fields = {name: _unpack(stored["fields"][name], name, rows) for name in ACCOUNT_FIELDS}
-    owners, first = fields["goal"], HEAD + goals
-    expected = np.maximum(np.arange(-HEAD, goals), -1)
+    owners, expected = fields["goal"], new.accounts["goal"]
     if (owners[:first] != expected).any() or not np.isin(owners[first:], range(goals)).all():
         raise InputError("its groups do not match its constraints")
     for name, values in fields.items():
@@ -203,7 +202,7 @@ def _require_sound(state: State) -> None:
         "accounts": (abs(accounts["integral"]) <= 20).all()
         and (accounts["merit"] >= 0).all()
         and (np.maximum(accounts["seen"], accounts["dated"]) <= scales.requests).all()
-        and (accounts["faded"] >= goals["faded"][accounts["goal"]]).all(),
+        and (accounts["faded"] >= np.append(goals["faded"], -np.inf)[accounts["goal"]]).all(),
     }
     if wrong := [name for name, holds in sound.items() if not holds]:
         raise InputError(f"its {wrong[0]} are out of range")

@@ -22,7 +22,7 @@ def _record(**kinds: str) -> np.dtype:
 #   integral             the slow part of its pressure
 #   seen                 the ranker's `requests` when it last had a candidate
 #   dated, faded         those `requests`, and its goal's `faded`, when it was last up to date
-#   goal                 its constraint, or -1 if it has been forgotten
+#   goal                 its constraint, or -1 if it has none or has been forgotten
 #   place                scratch: its index among a request's visits
 ACCOUNT = _record(
     f8="lower upper size gain merit others_gain others_merit waived_floor waived_ceiling "
@@ -62,9 +62,11 @@ VISIT = _record(f8="gain merit exposure stiffness pressure price", i8="account")
 GAIN, MERIT, EXPOSURE = 0, 1, 2
 # Their first rows belong to no account. Row STREAM has the next columns; row SLOTS has the number
 # CLIPPED and all the EXPOSURE. Account HEAD + f has the items outside goal f's groups.
+# After those, each rule has a row: the requests that BROKE it, and whether its group was PRESENT.
 STREAM, SLOTS, HEAD = 0, 1, 2
 REQUESTS, UTILITY, GREEDY = 0, 1, 2
 CLIPPED = 0
+BROKE, PRESENT = 0, 1
 
 RECENT = 15  # the usual size of a request is the median of so many
 TINY = 1e-180  # the least scale of scores; any score divided by it is finite
