@@ -13,6 +13,7 @@ from fairlp._kernels.prices.market import Market, Prices, longest, price_apart
 from fairlp._kernels.ranker import Rules, is_lawful, new_ranker
 
 LEAST_GAIN = 1e-11  # a swap that gains less may be rounding's, and could be undone for ever
+FAINT = 1e-16  # a cascade's slots with less attention change no total
 PAIRS, SLOTS = 2**18, 32  # a round tries so many pairs of slot and item in a list, or so many slots
 
 
@@ -91,7 +92,8 @@ def best_swaps(
         start, end = market.starts[at], market.starts[at + 1]
         price_apart(market, slopes, at, scan.worth, scan.bonus)
         ranking, best = _shown(rankings[at], scan.place[: end - start]), LEAST_GAIN
-        stride = 1 + (len(ranking) - 1) // max(PAIRS // (end - start), SLOTS)
+        each = (end - start) * (max(len(ranking), 1) if slots.stop else 1)  # the work of a slot
+        stride = 1 + (len(ranking) - 1) // max(PAIRS // each, SLOTS)
         for slot, held in enumerate(ranking):
             if slot >= SLOTS and (slot - search.turn) % stride:
                 continue
@@ -198,6 +200,8 @@ def _change(
         return _add(market, at, ranking[swap.slot], -dv, -dw, entries, amounts, size)
     before = after = 1.0  # under a cascade, every slot below is reached more or less often
     for j, old in enumerate(ranking):
+        if max(before, after) * v[j] < FAINT:
+            break
         new = swap.item if j == swap.slot else ranking[swap.slot] if j == swap.other else old
         if j >= swap.slot:
             size = _add(market, at, old, -before * v[j], -before * w[j], entries, amounts, size)
