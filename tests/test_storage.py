@@ -119,6 +119,15 @@ def test_workers_of_format_1_count_once_and_keep_their_prices():
         assert ((shown == 2) @ weights).mean() / weights.sum() == pytest.approx(0.25, abs=0.025)
 
 
+def test_labels_that_a_release_told_apart_stay_apart():
+    ranker = fl.OnlineRanker.load(FIXTURES / "ranker-v1-alike.json")
+    assert ranker.constraints[1].ledger.population == {"m2": 1, "m²": 2}
+    for each in (loaded(saved(ranker)), fl.OnlineRanker(ranker.constraints, k=1).merge(ranker)):
+        each.rank([0.9, 0.5], ["m²", "m2"])
+        assert (each.audit().requests, each.audit().by_group["group"]) == (3, ["m2", "m²"] * 2)
+        each.forget(["m2", "m²"])
+
+
 def test_a_ranker_of_format_2_goes_on_as_it_would_have():
     ranker = fl.OnlineRanker.load(FIXTURES / "ranker-v2.json")
     assert ranker.constraints[3:] == (fl.AtMost(2, on="age"),)

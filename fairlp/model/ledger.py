@@ -287,7 +287,9 @@ class Ledger:
     def from_state(cls, state: dict[str, Any]) -> Ledger:
         """The inverse of `state`."""
         groups, viewers = (_by_label(state[name]) for name in ("groups", "viewers"))
-        ledger = cls({label: g["population"] for label, g in groups.items()}, state["discount"])
+        # Not by label: an earlier release may have told apart two that are now refused as alike.
+        ledger = cls(dict(enumerate(g["population"] for g in groups.values())), state["discount"])
+        ledger.labels = tuple(groups)
 
         def number(entry: dict[str, Any], name: str) -> float:
             return as_number(entry[name], name, -FINITE, FINITE)
@@ -296,7 +298,7 @@ class Ledger:
             as_number(state["time"], "time", 0),
             np.array([number(groups[label], "level") for label in ledger.labels]),
             {
-                ledger.as_viewer(label): Viewers(
+                label: Viewers(
                     as_number(entry["requests"], "requests", 0),
                     number(entry, "received"),
                     number(entry, "attainable"),
@@ -311,9 +313,9 @@ class Ledger:
 
 
 def _by_label(entries: list[dict[str, Any]]) -> dict[Hashable, dict[str, Any]]:
-    found = {storage.label_from_json(entry["label"]): entry for entry in entries}
-    if len(found) < len(entries):
-        raise InputError("a label occurs twice")
+    found = {as_label(storage.label_from_json(entry["label"])): entry for entry in entries}
+    if len(found) < len(entries) or None in found:
+        raise InputError("a label is blank, or occurs twice")
     return found
 
 

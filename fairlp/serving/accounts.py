@@ -72,17 +72,19 @@ class Accounts:
         """The kernel's clock, which counts the requests recorded."""
         return float(self.state.scales["requests"][0])
 
-    def resolve(self, f: int, labels: Sequence[Hashable]) -> np.ndarray:
+    def resolve(
+        self, f: int, labels: Sequence[Hashable], apart: Sequence[Hashable] = ()
+    ) -> np.ndarray:
         """The account of each of some clean labels under constraint f, opened if need be."""
         directory = self.directories[f]
         found = directory.find(labels)
         if len(found) and found.min() == UNKNOWN:
             new = list(dict.fromkeys(compress(labels, (found == UNKNOWN).tolist())))
-            self.open(f, directory.groups_among(new))
+            self.open(f, directory.groups_among(new), apart)
             found = np.maximum(directory.find(labels), -1)
         return found
 
-    def open(self, f: int, labels: Sequence[Hashable]) -> None:
+    def open(self, f: int, labels: Sequence[Hashable], apart: Sequence[Hashable]) -> None:
         """Give some new groups of constraint f an account each."""
         first, last = len(self.labels), len(self.labels) + len(labels)
         if first == last:
@@ -90,7 +92,7 @@ class Accounts:
         if last > len(self.state.accounts):
             room = max(last, len(self.state.accounts) * 3 // 2)
             self.state = by_account(self.state, lambda array: _padded(array, room))
-        self.directories[f].add(labels, first)
+        self.directories[f].add(labels, first, apart)
         self.labels += labels
         now, faded = self.now, self.state.goals["faded"][f]
         new = np.zeros(1, ACCOUNT)
@@ -211,7 +213,7 @@ class Accounts:
         owners, first = state.accounts["goal"], len(self.labels)
         edges = first + np.flatnonzero(np.diff(owners[first:], prepend=-1, append=-1))
         for start, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
-            self.directories[owners[start]].add(labels[start:stop], start)
+            self.directories[owners[start]].add(labels[start:stop], start, labels)
         self.labels = list(labels)
         for name in ("lower", "upper", "size"):
             state.accounts[name][:first] = self.state.accounts[name][:first]

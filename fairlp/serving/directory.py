@@ -56,8 +56,11 @@ class Directory:
         self.enter(free)
         return [label for label in labels if label in self._unopened]
 
-    def add(self, labels: Sequence[Hashable], first: int) -> None:
-        """Give new groups the accounts from `first` on: all of them, or none."""
+    def add(self, labels: Sequence[Hashable], first: int, apart: Sequence[Hashable] = ()) -> None:
+        """Give new groups the accounts from `first` on: all of them, or none.
+
+        Labels that are already `apart`, as in a file of an earlier release, may be spelt alike.
+        """
         if self.groups + len(labels) > limits.MAX_GROUPS:
             raise InputError(
                 f"{type(self.constraint).__name__} would have {self.groups + len(labels):,} "
@@ -66,7 +69,7 @@ class Directory:
         if not set(map(type, labels)) <= {int, str}:
             for label in labels:  # refused now, before there is any state that a save would lose
                 storage.label_to_json(label)
-        spellings = self._require_distinct(labels)
+        spellings = self._require_distinct(labels, apart)
         if self._spellings is not None:
             self._spellings.update(spellings)
         self.index.update(zip(labels, range(first, first + len(labels)), strict=True))
@@ -80,7 +83,7 @@ class Directory:
         if not self.constraint.open:
             self._unopened.update(labels)
         for label in labels if self._spellings else ():
-            self._spellings.pop(spelling(label))  # type: ignore[union-attr]
+            self._spellings.pop(spelling(label), None)  # type: ignore[union-attr]
 
     def enter(self, labels: Sequence[Hashable]) -> None:
         """Bring the table of integers up to date for these labels."""
@@ -98,7 +101,9 @@ class Directory:
             del self.index[label]
         self.enter([label for label in labels if type(label) is int])
 
-    def _require_distinct(self, labels: Sequence[Hashable]) -> dict[Hashable, Hashable]:
+    def _require_distinct(
+        self, labels: Sequence[Hashable], apart: Sequence[Hashable] = ()
+    ) -> dict[Hashable, Hashable]:
         """Refuse another spelling of a group, and return the labels by their spellings."""
         if self._spellings is None:
             if set(map(type, labels)) <= {int}:
@@ -109,6 +114,6 @@ class Directory:
             key = spelling(label)
             key = label if key == label else key  # one copy of the text is enough
             other = self._spellings.get(key, found.setdefault(key, label))
-            if other != label:
+            if other != label and not (label in apart and other in apart):
                 require_distinct((other, label), "the groups of this request and of earlier ones")
         return found

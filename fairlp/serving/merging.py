@@ -40,7 +40,8 @@ def _places(accounts: Accounts, other: Snapshot) -> np.ndarray:
     places, first = np.arange(len(other.labels)), accounts.first
     for f in range(len(accounts.constraints)):
         rows = first + np.flatnonzero(other.state.accounts["goal"][first:] == f)
-        places[rows] = accounts.resolve(f, list(map(other.labels.__getitem__, rows.tolist())))
+        labels = list(map(other.labels.__getitem__, rows.tolist()))
+        places[rows] = accounts.resolve(f, labels, apart=labels)
     return places
 
 

@@ -102,7 +102,7 @@ class OnlineRanker:
         self._ledgers = {f: c.ledger for f, c in enumerate(grouped) if hasattr(c, "ledger")}
         self._accounts = Accounts(grouped, self._rules, self.discount, as_seed(rng))
         for f, constraint in enumerate(grouped):
-            self._accounts.open(f, constraint.named)
+            self._accounts.open(f, constraint.named, apart=constraint.named)
         self._accounts.keep()
         self._awaited, self._lock = Awaited(), Lock()
 
