@@ -301,3 +301,16 @@ def test_a_fair_ranking_fails_the_adjusted_table_at_most_alpha_and_a_stricter_on
     level = binom.cdf(table, prefixes, p).min()  # the greatest level with these quantiles
     assert binom.ppf(level * (1 - 1e-9), prefixes, p).tolist() == table.tolist()
     assert (counts < binom.ppf(level * (1 + 1e-9), prefixes, p)).any(1).mean() > 0.1 - noise
+
+
+def test_a_batch_too_large_for_one_thread_agrees_with_its_slices():
+    rng = np.random.default_rng(0)
+    scores, groups = rng.random((1500, 50)), rng.integers(8, size=(1500, 50))
+    scores[::7, 4:] = -np.inf
+    rules = [fl.AtMost(2), fl.FairPrefixes(0, p=0.25), fl.Pin(1, slot=2)]
+    options = {"k": 10, "on_infeasible": "closest"}
+    whole = fl.solve_batch(scores, groups, rules, threads=2, **options)
+    for some in (slice(0, 500), slice(500, 1000), slice(1000, 1500)):
+        part = fl.solve_batch(scores[some], groups[some], rules, **options)
+        np.testing.assert_array_equal(part.sample(), whole.sample()[some])
+        np.testing.assert_array_equal(part.closest, whole.closest[some])

@@ -71,7 +71,7 @@ def write_laws(
     That rule is -1 if there is none. The most rows in a law is -1 if `laws` is too short.
     """
     size = len(starts) - 1
-    codes, first = np.zeros(starts[size], np.int32), np.zeros(size + 1, np.int64)
+    codes, first = np.zeros(starts[size] - starts[0], np.int32), np.zeros(size + 1, np.int64)
     lacking, room, most = np.zeros(size, np.int64), draft.memberships + len(draft.rules) + 1, 0
     reals, integers = np.empty((2, room)), np.empty((3, room), np.int64)
     work = Work(
@@ -79,7 +79,7 @@ def write_laws(
         integers[0], reals[0], integers[1], reals[1], integers[2],
     )  # fmt: skip
     for at in range(size):
-        own, law = codes[starts[at] : starts[at + 1]], laws[first[at] :]
+        own, law = codes[starts[at] - starts[0] : starts[at + 1] - starts[0]], laws[first[at] :]
         limits = min(k, len(own)), horizons[at] if len(horizons) else min(k, len(own))
         teams = _gather(draft, starts[at], len(own), work)
         binding, lacking[at] = _rank_teams(draft, teams, len(own), limits, work)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,11 @@ from fairlp.errors import InputError
 from fairlp.model.attribute import Attribute
 from fairlp.model.groups import Groups
 from fairlp.model.lists import Lists
+from fairlp.model.members import starts_of
 from fairlp.model.rules.checks import check_rules
 from fairlp.model.rules.rule import Rule
-from fairlp.model.rules.rulebook import Rulebook
+from fairlp.model.rules.rulebook import CHUNK, Rulebook
+from fairlp.threads import chunks, in_threads
 
 _NONE, _NO_GROUP = np.zeros(0, np.int64), np.zeros(0, np.int32)
 
@@ -47,13 +50,29 @@ def _write(
 ) -> Rulebook:
     """The book of the rules as they are given, not yet ranked."""
     starts, k = lists.starts, lists.slots.k
+    if len(lists.scores) <= CHUNK:
+        arrays, blamed = _laws(draft, starts, k, horizons)
+    else:
+        found = in_threads(
+            lambda some: _laws(draft, starts[some.start : some.stop + 1], k, horizons[some]),
+            chunks(starts, max(CHUNK, draft.labels)),  # each chunk keeps a number for each group
+        )
+        parts, blames = zip(*found, strict=True)
+        codes, firsts, laws, rows = zip(*parts, strict=True)
+        first = starts_of(np.concatenate(list(map(np.diff, firsts))))
+        arrays = Rules(np.concatenate(codes), first, np.concatenate(laws), max(rows))
+        blamed = np.concatenate(blames)
+    filled, best = np.empty(len(blamed), np.int64), np.empty(len(lists.scores), np.int32)
+    return Rulebook(rules, arrays, filled, best, blamed, absent)
+
+
+def _laws(draft: Draft, starts: np.ndarray, k: int, horizons: np.ndarray) -> tuple[Rules, Any]:
+    """The laws of some lists, and the first rule for which each lacks candidates."""
     room, rows = 12 * len(starts) + 256, -1
     while rows < 0:
         laws, room = np.empty((room, law.COLUMNS), np.int32), 4 * room
         codes, first, blamed, rows = drafting.write_laws(draft, starts, k, horizons, laws)
-    arrays = Rules(codes, first, laws[: first[-1]], rows)
-    filled, best = np.empty(len(blamed), np.int64), np.empty(len(codes), np.int32)
-    return Rulebook(rules, arrays, filled, best, blamed, absent)
+    return Rules(codes, first, laws[: first[-1]], rows), blamed
 
 
 def _draft(
