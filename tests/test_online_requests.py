@@ -81,7 +81,7 @@ def test_records_may_come_late(goal, delay, kinds):
             ranker.rank(scores[-at], groups[-at], record=False)
         rankings.append(ranker.rank(scores[at], groups[at], record=False))
         if (then := at - delay) >= 0:
-            ranker.record(rankings[then], scores[then], groups[then])
+            ranker.record(rankings[then], scores[then].astype(np.float32), groups[then])
     best = fl.solve_batch(scores, groups, goal, k=5, scope="pooled").utility.mean()
     assert ranker.audit().ratio > 0.98
     assert ranker.audit().utility > 0.99 * best

@@ -34,13 +34,13 @@ class Awaited:
         """Expect a record of this ranking."""
         if self._count == MAX_AWAITED:
             self._given, self._count = {}, 0
-        alike = self._given.setdefault(hash(scores.tobytes()), [])
+        alike = self._given.setdefault(_key(scores), [])
         alike.append(Given(now, ranking[:COMPARED].tobytes(), broken))
         self._count += 1
 
     def pop(self, scores: np.ndarray, shown: np.ndarray, now: float) -> Given:
         """The ranking that `shown` starts. If no request had these scores, it dates from `now`."""
-        key, start = hash(scores.tobytes()), shown[:COMPARED].tobytes()
+        key, start = _key(scores), shown[:COMPARED].tobytes()
         if not (alike := self._given.get(key)):
             return Given(now, start, None)
         latest = range(-1, -1 - min(len(alike), MAX_ALIKE), -1)
@@ -50,3 +50,9 @@ class Awaited:
             del self._given[key]
         self._count -= 1
         return given
+
+
+def _key(scores: np.ndarray) -> int:
+    """A log may keep the scores as float32 until they are recorded."""
+    with np.errstate(over="ignore", under="ignore"):
+        return hash(scores.astype(np.float32).tobytes())

@@ -165,6 +165,8 @@ class OnlineRanker:
         >>> ranker.audit().utility
         0.9
         """
+        if type(shown) is np.ndarray and shown.dtype.kind == "i":
+            shown = shown.astype(float)  # much the quickest to check
         count = int(np.count_nonzero(as_floats(shown, "shown") != -1))
         lists, found, rules = self._request(scores, groups, max(count, 1))
         if count:
