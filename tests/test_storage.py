@@ -128,6 +128,13 @@ def test_labels_that_a_release_told_apart_stay_apart():
         each.forget(["m2", "m²"])
 
 
+def test_shares_that_a_release_told_apart_stay_apart():
+    ranker = fl.OnlineRanker.load(FIXTURES / "ranker-v1-alike-shares.json")
+    for _ in range(999):
+        ranker.rank([0.9, 0.5], ["m2", "m²"])
+    assert ranker.audit().by_group["share"] == pytest.approx([0.6, 0.4], abs=0.02)
+
+
 def test_a_ranker_of_format_2_goes_on_as_it_would_have():
     ranker = fl.OnlineRanker.load(FIXTURES / "ranker-v2.json")
     assert ranker.constraints[3:] == (fl.AtMost(2, on="age"),)

@@ -61,14 +61,14 @@ def sort_labels(labels: Iterable[Hashable]) -> tuple[Hashable, ...]:
         return tuple(sorted(found, key=repr))
 
 
-def require_distinct(labels: Iterable[Hashable], name: str) -> None:
+def require_distinct(labels: Iterable[Hashable], name: str, form: Any = "NFKC") -> None:
     """Refuse two labels that are probably one: they differ only in case, outer spaces or type."""
     labels = tuple(labels)
     if set(map(type, labels)) == {int}:
         return
     seen: dict[Hashable, Hashable] = {}
     for label in labels:
-        other = seen.setdefault(spelling(label), label)
+        other = seen.setdefault(spelling(label, form), label)
         if other != label:
             raise InputError(
                 f"{name}: {other!r} and {label!r} differ only in case, outer spaces or type. "
@@ -76,14 +76,15 @@ def require_distinct(labels: Iterable[Hashable], name: str) -> None:
             )
 
 
-def spelling(label: Hashable) -> Hashable:
-    """What is left of a label without its case, outer spaces and type."""
+def spelling(label: Hashable, form: Any = "NFKC") -> Hashable:
+    """What is left of a label, in this Unicode `form`, without its case, outer spaces and type."""
     if isinstance(label, tuple):
-        return tuple(map(spelling, label)) if len(label) != 1 else spelling(label[0])
+        parts = tuple(spelling(part, form) for part in label)
+        return parts if len(parts) != 1 else parts[0]
     if isinstance(label, float) and float(np.float32(label)) == label:
         label = float(str(np.float32(label)))  # a float32 column holds 0.1 as 0.10000000149
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-    text = unicodedata.normalize("NFKC", text).strip().casefold()
+    text = unicodedata.normalize(form, text).strip().casefold()
     return midnight[1] if (midnight := _MIDNIGHT.fullmatch(text)) else text
 
 
@@ -98,5 +99,5 @@ def as_label_keys(mapping: Any, name: str) -> dict[Hashable, Any]:
         raise InputError(f"{name} has a missing or blank label among its keys")
     if len(cleaned) < len(mapping):
         raise InputError(f"{name} has a label twice among its keys")
-    require_distinct(cleaned, name)
+    require_distinct(cleaned, name, "NFC")  # who names both m2 and m² means two groups
     return {label: cleaned[label] for label in sort_labels(cleaned)}

@@ -287,9 +287,7 @@ class Ledger:
     def from_state(cls, state: dict[str, Any]) -> Ledger:
         """The inverse of `state`."""
         groups, viewers = (_by_label(state[name]) for name in ("groups", "viewers"))
-        # Not by label: an earlier release may have told apart two that are now refused as alike.
-        ledger = cls(dict(enumerate(g["population"] for g in groups.values())), state["discount"])
-        ledger.labels = tuple(groups)
+        ledger = cls({label: g["population"] for label, g in groups.items()}, state["discount"])
 
         def number(entry: dict[str, Any], name: str) -> float:
             return as_number(entry[name], name, -FINITE, FINITE)

@@ -143,7 +143,7 @@ class OnlineRanker:
         lists, found, rules = self._request(scores, groups, self.k if k is None else k)
         if rules is not None and self.on_infeasible == "raise" and rules.blamed[0] >= 0:
             slots = "" if k is None else f"With k={k}, "
-            raise InfeasibleError(f"{slots}{rules.explain(0)}. {ADVICE}")
+            raise InfeasibleError(f"{slots}{rules.explain(0)} {ADVICE}")
         ranking = np.empty(lists.slots.k if rules is None else rules.filled[0], np.int64)
         self._serve(lists, found, rules, ranking, True, bool(record), time)
         return ranking if found.layout.kept is None else found.layout.kept[ranking]
