@@ -10,7 +10,7 @@ import fairlp as fl
 KINDS = fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(240))
 def test_plain_arrays_give_what_any_other_form_gives(seed):
     rng = np.random.default_rng(seed)
     n, count = int(rng.integers(2, 30)), int(rng.choice([1, 2, 2, 3, 5]))
@@ -19,8 +19,12 @@ def test_plain_arrays_give_what_any_other_form_gives(seed):
     codes = 7 * rng.integers(count, size=n) - 7
     text = [f"g{code}" for code in codes]
     groups = [codes, codes.astype(np.int8), codes > 0, text, np.array(text)][seed % 5]
+    if seed >= 150 and seed % 2:
+        groups = fl.Membership(rng.choice([0, 0.5, 1], (n, count)) + np.eye(count)[codes % count])
     constraint = KINDS[seed % 3](rng.choice([1, 1, 0.8]))
     options = {"k": int(rng.integers(1, 12)), "on_infeasible": "closest"}
+    if seed >= 150 and seed % 4 < 3:
+        options["attention"] = fl.Cascade(0.9, rng.choice([0, 0.5, 1]))
 
     short = fl.solve(scores, groups, constraint, **options)
     full = fl.solve(scores.tolist(), groups, constraint, **options)
@@ -46,16 +50,17 @@ def test_a_report_is_of_the_input_as_it_was():
     ("scores", "groups", "cause"),
     [
         ([0.9, np.nan], ["a", "b"], "NaN"),
-        ([0.9, -0.5], ["a", "b"], "negative"),
+        ([0.9, -0.5], ["a", "b"], "negative|must lie in"),
         ([0.9, 0.5], ["a", None], "missing labels"),
         ([0.9, 0.5], ["a", "A"], "differ only in case"),
         ([0.9, 0.5], ["a", "b", "b"], "one label an item"),
     ],
 )
-def test_bad_input_is_refused_after_good(scores, groups, cause):
+@pytest.mark.parametrize("attention", [None, fl.Cascade()])
+def test_bad_input_is_refused_after_good(scores, groups, cause, attention):
     fl.solve(np.array([0.9, 0.5]), ["a", "b"], k=1)
     with pytest.raises(fl.InputError, match=cause):
-        fl.solve(np.array(scores), groups, fl.DisparateTreatment(), k=1)
+        fl.solve(np.array(scores), groups, fl.DisparateTreatment(), k=1, attention=attention)
 
 
 def test_a_ratio_with_behaviour_of_its_own_keeps_it():

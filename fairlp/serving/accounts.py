@@ -163,7 +163,8 @@ class Accounts:
                 and rule not in book.absent
             ):
                 state.own[row, PRESENT] = state.pooled[row, PRESENT] = 1.0
-        for row in (first + at for at in broken):
+        for at in broken:
+            row = first + at
             state.own[row, BROKE] += 1
             state.pooled[row, BROKE] += 1
             if state.discount < 1:

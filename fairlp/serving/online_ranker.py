@@ -140,12 +140,15 @@ class OnlineRanker:
             The request is malformed, or cannot obey a rule. The ranker and its ledgers are
             unchanged.
         """
-        lists, found, rules = self._request(scores, groups, self.k if k is None else k)
-        if rules is not None and self.on_infeasible == "raise" and rules.blamed[0] >= 0:
-            slots = "" if k is None else f"With k={k}, "
-            raise InfeasibleError(f"{slots}{rules.explain(0)} {ADVICE}")
-        ranking = np.empty(lists.slots.k if rules is None else rules.filled[0], np.int64)
-        self._serve(lists, found, rules, ranking, True, bool(record), time)
+        lists, found = self._request(scores, groups, self.k if k is None else k)
+        for hopeful in (True, False):  # most requests can obey, and finding that out first is dear
+            rules = self._book(lists, found, hopeful)
+            if rules is not None and self.on_infeasible == "raise" and rules.blamed[0] >= 0:
+                slots = "" if k is None else f"With k={k}, "
+                raise InfeasibleError(f"{slots}{rules.explain(0)} {ADVICE}")
+            ranking = np.empty(lists.slots.k if rules is None else rules.filled[0], np.int64)
+            if self._serve(lists, found, rules, ranking, True, bool(record), time, hopeful):
+                break
         return ranking if found.layout.kept is None else found.layout.kept[ranking]
 
     def record(
@@ -168,7 +171,8 @@ class OnlineRanker:
         if type(shown) is np.ndarray and shown.dtype.kind == "i":
             shown = shown.astype(float)  # much the quickest to check
         count = int(np.count_nonzero(as_floats(shown, "shown") != -1))
-        lists, found, rules = self._request(scores, groups, max(count, 1))
+        lists, found = self._request(scores, groups, max(count, 1))
+        rules = self._book(lists, found)
         if count:
             ranking = found.layout.candidates(shown, lists, "shown")
             self._serve(lists, found, rules, ranking.astype(np.int64), False, True, time)
@@ -176,18 +180,19 @@ class OnlineRanker:
             with self._lock:
                 self._awaited.pop(lists.scores, np.empty(0), 0.0)
 
-    def _request(
-        self, scores: ArrayLike, groups: Any, k: int | None
-    ) -> tuple[Lists, Groups, Rulebook | None]:
+    def _request(self, scores: ArrayLike, groups: Any, k: int | None) -> tuple[Lists, Groups]:
         lists, layout = as_lists(
             scores, 1, k, self.position_weights, None, "scores", self.attention
         )
         found = Groups(groups, layout, scores)
         if lists.slots.stop:
             compile_problem(lists, found, ())  # for its limit on the size
+        return lists, found
+
+    def _book(self, lists: Lists, groups: Groups, hopeful: bool = False) -> Rulebook | None:
         if not self._rules:
-            return lists, found, None
-        return lists, found, ruling.compile_request(self._rules, self._asked, lists, found)
+            return None
+        return ruling.compile_request(self._rules, self._asked, lists, groups, hopeful)
 
     def _serve(
         self,
@@ -198,7 +203,9 @@ class OnlineRanker:
         choose: bool,
         record: bool,
         time: float | None,
-    ) -> None:
+        hopeful: bool = False,
+    ) -> bool:
+        """False, with nothing changed, if a `hopeful` book allowed no ranking."""
         if time is not None and not self._ledgers:
             raise InputError("time is for the ledger of a MultiSession, and this ranker has none")
         with self._lock:
@@ -210,7 +217,11 @@ class OnlineRanker:
                 if not choose:
                     then, _, broken = self._awaited.pop(lists.scores, ranking, now := accounts.now)
                     delay = now - then
-                serve(accounts.state, lists, found, rules, ranking, choose, record, delay)
+                served = serve(accounts.state, lists, found, rules, ranking, choose, record, delay)
+                if not served and rules is not None:
+                    if hopeful:
+                        return False
+                    raise rules.runaway(0)
                 recorded = record
             finally:
                 if accounts.kept < len(accounts.labels):
@@ -220,13 +231,14 @@ class OnlineRanker:
                 broken = judge(rules, lists, self._asked, groups, ranking)
             if not record:
                 self._awaited.add(lists.scores, ranking, accounts.now, broken)
-                return
+                return True
             if rules is not None:
                 accounts.enter_rules(rules, broken or ())
             if accounts.young:
                 accounts.come_of_age()
             for f, ledger in self._ledgers.items():
                 ledger.add(ledger_gains(ledger, accounts, found[f], lists, ranking), time)
+        return True
 
     def _claim(self) -> Accounts:
         """The accounts, under a name of their own if this process is a fork."""

@@ -58,14 +58,16 @@ def serve(
     choose: bool = True,
     record: bool = True,
     delay: float = 0.0,
-) -> None:
-    """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`."""
+) -> bool:
+    """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`.
+
+    False, with the state unchanged, if no lawful ranking of that length was found.
+    """
     scores, slots = lists.scores, lists.slots
     account, first, weight = _end_to_end(found, len(scores))
     laws, filled = (_NO_RULES, slots.k) if rules is None else (rules.arrays[:], rules.filled[0])
     request = scores, account, first, weight, slots.position_weights, slots.stop, filled, delay
-    if not _kernels.online.serve(state[:], request, laws, ranking, choose, record) and rules:
-        raise rules.runaway(0)
+    return _kernels.online.serve(state[:], request, laws, ranking, choose, record)
 
 
 def _end_to_end(found: list[Any], n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

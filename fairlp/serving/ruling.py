@@ -10,12 +10,14 @@ from fairlp.model.lists import Lists
 from fairlp.model.rules import AtLeast, Rule, Rulebook, compile_rules
 
 
-def compile_request(rules: tuple[Rule, ...], k: int, lists: Lists, groups: Groups) -> Rulebook:
+def compile_request(
+    rules: tuple[Rule, ...], k: int, lists: Lists, groups: Groups, hopeful: bool
+) -> Rulebook:
     """The book of one request to a ranker of `k` slots, or of any number if that is 0."""
     if (asked := lists.slots.asked) and not 0 < k <= asked:
         rules, k = _shortened(rules, asked, k)
         lists = lists._replace(slots=lists.slots._replace(asked=k))
-    return compile_rules(rules, lists, groups)
+    return compile_rules(rules, lists, groups, hopeful)
 
 
 @lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""The commonest call of `solve`: an array of scores and plain labels, under one ratio.
+"""The commonest call of `solve`: an array of scores and their groups, under one ratio.
 
 Stating its `Problem` takes longer than solving it. So its arrays go straight to the exact path's
 kernels, and the problem is stated only when a report needs it.
@@ -12,43 +12,80 @@ from typing import Any
 import numpy as np
 
 from fairlp import _kernels
+from fairlp._kernels.direct import LARGE, SMALL
+from fairlp._kernels.found import SIMPLEX, quickest
+from fairlp._kernels.kinds import SCORE
 from fairlp.errors import InputError
 from fairlp.locks import cached_property
-from fairlp.model.attention import as_slots
+from fairlp.model.attention import Slots, as_slots
 from fairlp.model.attribute import encode
 from fairlp.model.constraint import Constraint
+from fairlp.model.membership import Membership
 from fairlp.results.mixture import Mixture
 from fairlp.results.solution import Solution
+from fairlp.solvers.exact.programs import by_one_ratio
 
 MAX_CANDIDATES = 4096  # beyond this there is nothing to gain, and a wasted attempt would show
+FEW_GROUPS, QUICK = 16, 2**15  # the simplex's limits, in groups and n·k, as Ctrl-C must wait for it
 
 _latest: dict[Any, int] = {}  # the codes of the text labels last seen, which a service sees again
 
 
 def solve_direct(
-    scores: Any, groups: Any, constraint: Constraint, k: Any, in_full: Callable[..., Solution]
+    scores: Any,
+    groups: Any,
+    constraint: Constraint,
+    k: Any,
+    attention: Any,
+    in_full: Callable[..., Solution],
 ) -> Solution | None:
-    """What ``in_full(scores, groups, (constraint,), k)`` would give, or None if it is not plain."""
+    """What `in_full` would give for these arguments, or None if they are not plain."""
     terms = constraint.plain_ratio
     if not (terms and type(scores) is np.ndarray and scores.ndim == 1):
         return None
     n = len(scores)
     if not (scores.dtype.char in "df" and 1 < n <= MAX_CANDIDATES):
         return None
-    flat = type(groups) is np.ndarray and groups.ndim == 1
-    if not (flat or type(groups) is list) or len(groups) != n:
+    several = type(groups) is Membership and groups.shape == (n,)
+    if not several:
+        flat = type(groups) is np.ndarray and groups.ndim == 1
+        if not (flat or type(groups) is list) or len(groups) != n:
+            return None
+        groups = groups.copy()
+    scores, slots = scores.astype(float), as_slots(k, None, None, n, attention)
+    found = None if several or attention else _by_quick_kernel(scores, groups, slots, terms)
+    if found is None and (found := _by_simplex(scores, groups, slots, terms)) is None:
         return None
-    groups = groups.copy()
+    return _Direct(*found, partial(in_full, scores, groups, (constraint,), k, attention))
+
+
+def _by_quick_kernel(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) -> Any:
     if (labels := _as_integers(groups)) is None:
         return None
-    scores, v = scores.astype(float), as_slots(k, None, None, n).position_weights
     solved, utility, greedy, gap, weights, rankings, blocks = _kernels.direct.solve(
-        scores, labels, v, *terms
+        scores, labels, slots.position_weights, *terms
     )
     if not solved:
         return None
-    policy = Mixture(_one_run(n), _one_run(len(weights)), weights, rankings, blocks)
-    return _Direct(policy, utility, greedy, gap, partial(in_full, scores, groups, (constraint,), k))
+    policy = Mixture(_one_run(len(scores)), _one_run(len(weights)), weights, rankings, blocks)
+    return policy, utility, greedy, gap
+
+
+def _by_simplex(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) -> Any:
+    least = SMALL if SCORE in terms[1:] else 0.0 if slots.stop else -LARGE
+    low, high = scores[scores.argmin()], scores[scores.argmax()]
+    if not (least <= low and high <= LARGE and high * slots.stop <= 1):
+        return None
+    try:
+        found = groups.attribute if type(groups) is Membership else encode(groups)
+    except (TypeError, InputError):
+        return None
+    count = len(found.labels)
+    if found.incomplete or count > FEW_GROUPS or len(scores) * slots.k > QUICK:
+        return None
+    if found.members is None and not slots.stop and quickest(count, *terms, slots.k) != SIMPLEX:
+        return None  # another kernel would settle ties otherwise
+    return by_one_ratio(scores, _one_run(len(scores)), slots, found, terms)
 
 
 def _as_integers(groups: Any) -> np.ndarray | None:

@@ -101,9 +101,9 @@ def solve(
     if method == "exact" and (solver is not None or regularization is not None):
         raise InputError('solver and regularization need method="primal" or method="dual"')
     constraints = as_constraints(constraints)
-    plain = items is position_weights is exposure_weights is attention is None and method == "exact"
+    plain = items is position_weights is exposure_weights is None and method == "exact"
     if plain and len(constraints) == 1:
-        direct = solve_direct(scores, groups, constraints[0], k, _in_full)
+        direct = solve_direct(scores, groups, constraints[0], k, attention, _in_full)
         if direct is not None:
             return direct
     lists, layout = as_lists(
@@ -126,8 +126,8 @@ def solve(
     return solution if method == "exact" else path.solve(solution, answer)
 
 
-def _in_full(scores: Any, groups: Any, constraints: Any, k: int | None) -> Solution:
-    lists, layout = as_lists(scores, 1, k)
+def _in_full(scores: Any, groups: Any, constraints: Any, k: Any, attention: Any) -> Solution:
+    lists, layout = as_lists(scores, 1, k, attention=attention)
     problem = compile_problem(lists, Groups(groups, layout), constraints)
     return as_solution(problem, layout, solve_exact(problem))
 

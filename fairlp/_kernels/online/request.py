@@ -50,8 +50,8 @@ def serve(
     """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`.
 
     The first arguments are the fields of a `State`, a `Request` and `Rules`: numba takes plain
-    tuples in half the time. Returns False, with the state unchanged, if a search under the rules
-    passed its limit.
+    tuples in half the time. Returns False, with the state unchanged, if the ranker finds no lawful
+    ranking of that length.
     """
     state, request = State(*held), Request(*asked)
     scores, slots = request.scores, request.slots

@@ -1,6 +1,6 @@
 """Writing each list's law: the bounds that can bind its candidates, and no others."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,13 +64,13 @@ class Work(NamedTuple):
 
 @kernel
 def write_laws(
-    draft: Draft, starts: Array, k: int, horizons: Array, laws: Array
+    given: Any, starts: Array, k: int, horizons: Array, laws: Array
 ) -> tuple[Array, Array, Array, int]:
     """Fill `laws`, and return the rest of `Rules`, with each list's first rule that lacks items.
 
     That rule is -1 if there is none. The most rows in a law is -1 if `laws` is too short.
     """
-    size = len(starts) - 1
+    draft, size = Draft(*given), len(starts) - 1
     codes, first = np.zeros(starts[size] - starts[0], np.int32), np.zeros(size + 1, np.int64)
     lacking, room, most = np.zeros(size, np.int64), draft.memberships + len(draft.rules) + 1, 0
     reals, integers = np.empty((2, room)), np.empty((3, room), np.int64)

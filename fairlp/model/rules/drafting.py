@@ -21,8 +21,13 @@ from fairlp.threads import chunks, in_threads
 _NONE, _NO_GROUP = np.zeros(0, np.int64), np.zeros(0, np.int32)
 
 
-def compile_rules(rules: Sequence[Rule], lists: Lists, groups: Groups) -> Rulebook:
-    """The book of `rules`, in order of priority."""
+def compile_rules(
+    rules: Sequence[Rule], lists: Lists, groups: Groups, hopeful: bool = False
+) -> Rulebook:
+    """The book of `rules`, in order of priority.
+
+    A `hopeful` book of one list may have no `best`, and take for granted that it fills its slots.
+    """
     if lists.slots.stop:
         raise InputError(
             f"rules such as {rules[0]!r} do not work under Cascade attention. Use position weights."
@@ -31,6 +36,9 @@ def compile_rules(rules: Sequence[Rule], lists: Lists, groups: Groups) -> Rulebo
     attributes = [groups.attribute(rule.on, rule.missing) for rule in rules]
     draft, absent = _draft(rules, attributes, lists)
     book = _write(rules, draft, absent, lists, _NONE)
+    if hopeful and book.blamed[0] < 0:
+        book.filled[0] = lists.slots.k
+        return book
     lapses = any(rule.lapses for rule in rules)
     if book.rank(lists, weaken=not lapses) and lapses:
         # A prefix past the end of a list asks nothing of it, but only caps may end it early.
@@ -71,7 +79,7 @@ def _laws(draft: Draft, starts: np.ndarray, k: int, horizons: np.ndarray) -> tup
     room, rows = 12 * len(starts) + 256, -1
     while rows < 0:
         laws, room = np.empty((room, law.COLUMNS), np.int32), 4 * room
-        codes, first, blamed, rows = drafting.write_laws(draft, starts, k, horizons, laws)
+        codes, first, blamed, rows = drafting.write_laws(draft[:], starts, k, horizons, laws)
     return Rules(codes, first, laws[: first[-1]], rows), blamed
 
 

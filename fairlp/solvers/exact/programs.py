@@ -11,13 +11,16 @@ from fairlp import _kernels
 from fairlp._kernels.found import PAIR, RESULT, RUNAWAY, TRANSPORT, quickest
 from fairlp._kernels.kinds import COUNT, LOSS, RATIO, SCORE, SOLVED
 from fairlp.errors import SolverError
-from fairlp.model.problem import Problem
+from fairlp.model.attention import Slots
+from fairlp.model.attribute import Attribute
+from fairlp.model.problem import Cells, Problem
 from fairlp.results.mixture import Mixture
 from fairlp.solvers.exact.answer import Answer, on_lists
 
 CHUNK = 200_000  # candidates of the plainest kind: enough to hide Python's overhead
 
-_ALL_SLOTS = np.empty(0, np.int64)
+_ALL_SLOTS, _GO_ON = np.empty(0, np.int64), np.zeros(1, np.int64)
+_flags = lru_cache(maxsize=256)(np.full)
 
 
 def optimise(problem: Problem) -> Answer:
@@ -73,6 +76,27 @@ def by_simplex(
     return answer
 
 
+def by_one_ratio(
+    scores: np.ndarray, starts: np.ndarray, slots: Slots, groups: Attribute, terms: Any
+) -> tuple[Mixture, float, float, float] | None:
+    """`by_simplex` for one short list under a `plain_ratio`, without its `Problem`.
+
+    Returns the policy, utility, greedy utility and gap; or None if it needs another stage.
+    """
+    (ratio, gain, merit), count, v = terms, len(groups.labels), slots.position_weights
+    goals, limits, worst = _remembered(1, (False, RATIO, gain, merit, count, 0.0, 0.0, ratio, 1.0))
+    cells = Cells(groups.codes, *groups.matrix(), _flags(count, gain == SCORE))
+    task = (
+        scores, starts, _ALL_SLOTS, v, v, slots.stop, cells, _kernels.ranker.NO_RULES, goals.copy(),
+        limits, worst or slots.stop > 0, (-1, 0, 0), 0.0, _GO_ON,
+    )  # fmt: skip
+    first, weights, rankings, blocks, results, _ = found = _room(1, len(scores), len(v), count, 0)
+    _, used, pending = _kernels.simplex.solve(task, found, 0)
+    if pending:
+        return None
+    return Mixture(starts, first, weights[:used], rankings[:used], blocks), *results.item(0)[3:6]
+
+
 def by_feasible_simplex(
     problem: Problem, goal: int | None = None, group: int | None = None
 ) -> Answer:
@@ -113,23 +137,31 @@ def _run(
     spare: int,
     halt: np.ndarray | None = None,
 ) -> Answer:
-    """Start with room for three rankings a list, as few need the most possible."""
     scores, starts, slots, _ = problem.lists
     size, k = len(starts) - 1, len(slots.order)
     if (len(scores) + 16 * k * measures) * _effort(problem, measures) > 10 * CHUNK:
         kernel = partial(_interruptibly, halt, kernel)
-    room = 3 * size + 2 * measures + spare
-    first, weights = np.zeros(size + 1, np.int64), np.empty(room)
-    rankings, blocks = np.empty((room, k), np.int32), np.zeros(len(scores), np.int32)
-    results, multipliers, done = np.zeros(size, RESULT), np.zeros((size, measures)), 0
+    first, weights, rankings, blocks, results, multipliers = _room(
+        size, len(scores), k, measures, spare
+    )
+    done = 0
     while True:
         found = first, weights, rankings, blocks, results, multipliers
         done, used, pending = kernel(task, found, done)
         if done == size:
             policy = Mixture(starts, first, weights[:used], rankings[:used], blocks)
             return Answer(policy, results, multipliers, problem, problem, pending)
-        room += (size - done) * -(-used // done)
+        room = len(weights) + (size - done) * -(-used // done)
         weights, rankings = np.resize(weights, room), np.resize(rankings, (room, k))
+
+
+def _room(size: int, items: int, k: int, measures: int, spare: int) -> tuple[np.ndarray, ...]:
+    """A `Found` with three rankings a list, as few need the most possible."""
+    room = 3 * size + 2 * measures + spare
+    return (
+        np.zeros(size + 1, np.int64), np.empty(room), np.empty((room, k), np.int32),
+        np.zeros(items, np.int32), np.zeros(size, RESULT), np.zeros((size, measures)),
+    )  # fmt: skip
 
 
 def _interruptibly(halt: np.ndarray | None, kernel: Callable[..., Any], *arguments: Any) -> Any:
