@@ -171,7 +171,7 @@ def test_a_failure_names_its_list(monkeypatch):
 
     def fail_on_a_quarter(task, found, done):
         done, used, _ = solve(task, found, done)
-        scores, starts, results = *task[:2], found[4]
+        scores, starts, results = *task[0][:2], found[4]
         results["outcome"][scores[starts[:-1]] == 0.25] = fl._kernels.kinds.FAILED
         return done, used, True
 

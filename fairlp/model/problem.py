@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairlp._kernels.cells import Cells
 from fairlp._kernels.kinds import COUNT, FIXED, LOSS, SCORE
 from fairlp.errors import InputError
 from fairlp.model.constraint import Constraint
@@ -20,28 +21,6 @@ MAX_ASSIGNED = 1000  # an assignment's time grows about as the cube of its slots
 MAX_CASCADE = 1_000_000_000  # bytes that its ranker keeps
 MAX_LINEAR = 256  # each such row has an entry for every candidate
 LEAST_MERIT = 1e-200  # dividing by less could overflow
-
-
-class Cells(NamedTuple):
-    """Candidates that differ in nothing but their scores, and what each cell feeds.
-
-    A unit of exposure in cell c adds ``weight[first[c]:first[c + 1]]`` to the totals of those
-    places of `measure`, times the score where `scored`. All goals' measures are numbered end to
-    end. The numbering of cells does not depend on the order of the candidates.
-    """
-
-    codes: np.ndarray  # int32, one a candidate
-    first: np.ndarray  # int64 (cells + 1,)
-    measure: np.ndarray  # int32
-    weight: np.ndarray
-    scored: np.ndarray  # bool, one a measure
-
-    def keys(self) -> np.ndarray:
-        """A hash of what each cell feeds. Its number may differ from part to part."""
-        keys = np.zeros(len(self.first) - 1, np.uint64)
-        measures = scatter(self.measure.astype(np.uint64) + np.uint64(1))
-        np.add.at(keys, owners_of(self.first), scatter(measures ^ self.weight.view(np.uint64)))
-        return keys
 
 
 class Problem(NamedTuple):
@@ -128,6 +107,14 @@ class Problem(NamedTuple):
         member[codes] = np.arange(len(codes))
         parts = [each.matrix().take(each.codes[member]) for each in measures]
         return Cells(codes.astype(np.int32), *_side_by_side(parts, counts, count), scored)
+
+
+def cell_keys(cells: Cells) -> np.ndarray:
+    """A hash of what each cell feeds. Its number may differ from part to part."""
+    keys = np.zeros(len(cells.first) - 1, np.uint64)
+    measures = scatter(cells.measure.astype(np.uint64) + np.uint64(1))
+    np.add.at(keys, owners_of(cells.first), scatter(measures ^ cells.weight.view(np.uint64)))
+    return keys
 
 
 def _side_by_side(parts: list[Members], counts: list[int], rows: int) -> Members:

@@ -142,7 +142,7 @@ class OnlineRanker:
         """
         lists, found = self._request(scores, groups, self.k if k is None else k)
         for hopeful in (True, False):  # most requests can obey, and finding that out first is dear
-            rules = self._book(lists, found, hopeful)
+            rules = ruling.compile_request(self._rules, self._asked, lists, found, hopeful)
             if rules is not None and self.on_infeasible == "raise" and rules.blamed[0] >= 0:
                 slots = "" if k is None else f"With k={k}, "
                 raise InfeasibleError(f"{slots}{rules.explain(0)} {ADVICE}")
@@ -172,7 +172,7 @@ class OnlineRanker:
             shown = shown.astype(float)  # much the quickest to check
         count = int(np.count_nonzero(as_floats(shown, "shown") != -1))
         lists, found = self._request(scores, groups, max(count, 1))
-        rules = self._book(lists, found)
+        rules = ruling.compile_request(self._rules, self._asked, lists, found, False)
         if count:
             ranking = found.layout.candidates(shown, lists, "shown")
             self._serve(lists, found, rules, ranking.astype(np.int64), False, True, time)
@@ -188,11 +188,6 @@ class OnlineRanker:
         if lists.slots.stop:
             compile_problem(lists, found, ())  # for its limit on the size
         return lists, found
-
-    def _book(self, lists: Lists, groups: Groups, hopeful: bool = False) -> Rulebook | None:
-        if not self._rules:
-            return None
-        return ruling.compile_request(self._rules, self._asked, lists, groups, hopeful)
 
     def _serve(
         self,

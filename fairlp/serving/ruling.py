@@ -12,8 +12,10 @@ from fairlp.model.rules import AtLeast, Rule, Rulebook, compile_rules
 
 def compile_request(
     rules: tuple[Rule, ...], k: int, lists: Lists, groups: Groups, hopeful: bool
-) -> Rulebook:
+) -> Rulebook | None:
     """The book of one request to a ranker of `k` slots, or of any number if that is 0."""
+    if not rules:
+        return None
     if (asked := lists.slots.asked) and not 0 < k <= asked:
         rules, k = _shortened(rules, asked, k)
         lists = lists._replace(slots=lists.slots._replace(asked=k))

@@ -28,6 +28,8 @@ from fairlp.solvers.exact.programs import by_one_ratio
 MAX_CANDIDATES = 4096  # beyond this there is nothing to gain, and a wasted attempt would show
 FEW_GROUPS, QUICK = 16, 2**15  # the simplex's limits, in groups and n·k, as Ctrl-C must wait for it
 
+Solved = tuple[Mixture, float, float, float]  # with its utility, greedy utility and gap
+
 _latest: dict[Any, int] = {}  # the codes of the text labels last seen, which a service sees again
 
 
@@ -56,10 +58,10 @@ def solve_direct(
     found = None if several or attention else _by_quick_kernel(scores, groups, slots, terms)
     if found is None and (found := _by_simplex(scores, groups, slots, terms)) is None:
         return None
-    return _Direct(*found, partial(in_full, scores, groups, (constraint,), k, attention))
+    return _Direct(found, partial(in_full, scores, groups, (constraint,), k, attention))
 
 
-def _by_quick_kernel(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) -> Any:
+def _by_quick_kernel(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) -> Solved | None:
     if (labels := _as_integers(groups)) is None:
         return None
     solved, utility, greedy, gap, weights, rankings, blocks = _kernels.direct.solve(
@@ -71,8 +73,9 @@ def _by_quick_kernel(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) 
     return policy, utility, greedy, gap
 
 
-def _by_simplex(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) -> Any:
-    least = SMALL if SCORE in terms[1:] else 0.0 if slots.stop else -LARGE
+def _by_simplex(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) -> Solved | None:
+    ratio, gain, merit = terms
+    least = SMALL if SCORE in (gain, merit) else 0.0 if slots.stop else -LARGE
     low, high = scores[scores.argmin()], scores[scores.argmax()]
     if not (least <= low and high <= LARGE and high * slots.stop <= 1):
         return None
@@ -83,7 +86,8 @@ def _by_simplex(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) -> An
     count = len(found.labels)
     if found.incomplete or count > FEW_GROUPS or len(scores) * slots.k > QUICK:
         return None
-    if found.members is None and not slots.stop and quickest(count, *terms, slots.k) != SIMPLEX:
+    plain = found.members is None and not slots.stop
+    if plain and quickest(count, ratio, gain, merit, slots.k) != SIMPLEX:
         return None  # another kernel would settle ties otherwise
     return by_one_ratio(scores, _one_run(len(scores)), slots, found, terms)
 
@@ -117,16 +121,9 @@ class _Direct(Solution):
 
     status, method = "optimal", "exact"
 
-    def __init__(
-        self,
-        policy: Mixture,
-        utility: float,
-        greedy: float,
-        gap: float,
-        call: partial[Solution],
-    ) -> None:
-        self.policy, self.utility, self.attainable_utility = policy, utility, utility
-        self.greedy_utility, self.gap, self._call = greedy, gap, call
+    def __init__(self, found: Solved, call: partial[Solution]) -> None:
+        self.policy, self.utility, self.greedy_utility, self.gap = found
+        self.attainable_utility, self._call = self.utility, call
 
     @cached_property
     def _in_full(self) -> Solution:

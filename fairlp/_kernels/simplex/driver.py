@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp._kernels.arrays import Array, unsigned
+from fairlp._kernels.cells import Cells
 from fairlp._kernels.found import RUNAWAY, Found, has_room, progress
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.kinds import FAILED, SCORE, SOLVED
@@ -28,14 +29,14 @@ class Task(NamedTuple):
     v: Array
     w: Array
     stop: float
-    cells: Any  # a `Cells`
-    rules: Rules
     goals: Array
     limits: Array  # (1 or lists, measures)
     worst: bool  # whether a cell's worst candidates can matter
     aim: tuple[int, int, int]
     ease: float  # loosens every row, for a region too thin to find
     halt: Array
+    cells: Cells
+    rules: Rules
 
 
 class Workspace(NamedTuple):
@@ -57,17 +58,16 @@ class Workspace(NamedTuple):
 def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
     """Solve the lists from `done` on, while there is room for their rankings; return `progress`.
 
-    The first two are a `Task` and a `Found` as plain tuples, which numba takes in sooner. A list
-    that is not solved gets its greedy ranking.
+    Numba takes plain tuples in sooner. So `given` is three, for a `Task` and its last two fields,
+    and `arrays` is one for a `Found`. A list that is not solved gets its greedy ranking.
     """
-    task = Task(*given)
+    task = Task(*(given[0] + (Cells(*given[1]), Rules(*given[2]))))
     longest, cells, count = longest_list(task.starts), len(task.cells.first), task.limits.shape[1]
     k, rows, ruled = min(len(task.v), longest), 1 + 2 * count, len(task.rules.codes) > 0
     most = longest if ruled else min(longest, cells)
     places = min(longest, most * k * (1 + task.worst))
-    master = Master(
-        task.goals, np.empty(count, MEASURE), np.empty(rows, ROW), Aim(*task.aim), task.halt
-    )
+    goals = task.goals.copy()  # they are written in, and NumPy copies records slowly
+    master = Master(goals, np.empty(count, MEASURE), np.empty(rows, ROW), Aim(*task.aim), task.halt)
     square, rankings = np.empty((2 * rows + 2, rows)), np.empty((rows + 2, k), np.int64)
     basis = Basis(
         np.empty(rows, BASIC), square[2:], square[2 + rows :], rankings[2:], square[0], square[1]
@@ -132,10 +132,10 @@ def _master(task: Task, space: Workspace, pricer: Pricer, unit: float) -> Master
     n, rows = task.starts[pricer.at + 1] - task.starts[pricer.at], 1
     whole.rows[0].rhs = 1.0
     for f in range(len(task.goals)):
-        scale(task.goals[f], whole.measures, limits, n, exposure, unit)
+        scale(whole.goals[f], whole.measures, limits, n, exposure, unit)
         write_rows(whole, f, limits, exposure, task.ease)
-        rows = task.goals[f].end
-    return Master(task.goals, whole.measures, whole.rows[:rows], whole.aim, task.halt)
+        rows = whole.goals[f].end
+    return Master(whole.goals, whole.measures, whole.rows[:rows], whole.aim, task.halt)
 
 
 @step

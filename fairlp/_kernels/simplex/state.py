@@ -1,8 +1,9 @@
 """What the parts of the simplex share."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fairlp._kernels.arrays import Array, record
+from fairlp._kernels.cells import Cells
 from fairlp._kernels.jit import step
 from fairlp._kernels.ranker import Ranker
 from fairlp._kernels.shortlist import Room, Runs
@@ -49,7 +50,7 @@ class Pricer(NamedTuple):
     at: int
     runs: Runs
     room: Room
-    cells: Any  # a `Cells`
+    cells: Cells
     owner: Array  # each place's cell
     slope: Array  # the prices of the cells
     offset: Array

@@ -10,10 +10,11 @@ import numpy as np
 from fairlp import _kernels
 from fairlp._kernels.found import PAIR, RESULT, RUNAWAY, TRANSPORT, quickest
 from fairlp._kernels.kinds import COUNT, LOSS, RATIO, SCORE, SOLVED
+from fairlp._kernels.ranker import NO_RULES
 from fairlp.errors import SolverError
 from fairlp.model.attention import Slots
 from fairlp.model.attribute import Attribute
-from fairlp.model.problem import Cells, Problem
+from fairlp.model.problem import Problem
 from fairlp.results.mixture import Mixture
 from fairlp.solvers.exact.answer import Answer, on_lists
 
@@ -66,10 +67,9 @@ def by_simplex(
         aim = (goal, first, last) if group is None else (goal, first + group, first + group + 1)
     task = (
         lists.scores, lists.starts, _ALL_SLOTS if lists.limits is None else lists.limits,
-        slots.position_weights, slots.exposure_weights, slots.stop, problem.cells(),
-        _kernels.ranker.NO_RULES if rules is None else rules.arrays, goals, limits,
+        slots.position_weights, slots.exposure_weights, slots.stop, goals, limits,
         worst or slots.stop > 0, aim, ease, halt,
-    )  # fmt: skip
+    ), problem.cells()[:], (NO_RULES if rules is None else rules.arrays)[:]  # fmt: skip
     answer = _run(_kernels.simplex.solve, task, problem, limits.shape[1], 0, halt)
     if rules and answer.pending and (lost := answer.results["outcome"] == RUNAWAY).any():
         raise rules.runaway(int(lost.argmax()))
@@ -85,16 +85,16 @@ def by_one_ratio(
     """
     (ratio, gain, merit), count, v = terms, len(groups.labels), slots.position_weights
     goals, limits, worst = _remembered(1, (False, RATIO, gain, merit, count, 0.0, 0.0, ratio, 1.0))
-    cells = Cells(groups.codes, *groups.matrix(), _flags(count, gain == SCORE))
     task = (
-        scores, starts, _ALL_SLOTS, v, v, slots.stop, cells, _kernels.ranker.NO_RULES, goals.copy(),
-        limits, worst or slots.stop > 0, (-1, 0, 0), 0.0, _GO_ON,
-    )  # fmt: skip
+        scores, starts, _ALL_SLOTS, v, v, slots.stop, goals, limits, worst or slots.stop > 0,
+        (-1, 0, 0), 0.0, _GO_ON,
+    ), (groups.codes, *groups.matrix(), _flags(count, gain == SCORE)), NO_RULES[:]  # fmt: skip
     first, weights, rankings, blocks, results, _ = found = _room(1, len(scores), len(v), count, 0)
     _, used, pending = _kernels.simplex.solve(task, found, 0)
     if pending:
         return None
-    return Mixture(starts, first, weights[:used], rankings[:used], blocks), *results.item(0)[3:6]
+    utility, greedy, gap = results.item(0)[3:6]
+    return Mixture(starts, first, weights[:used], rankings[:used], blocks), utility, greedy, gap
 
 
 def by_feasible_simplex(
@@ -188,8 +188,7 @@ def _pack(problem: Problem) -> tuple[np.ndarray, np.ndarray, bool]:
         _, (labels, _, _, gain, merit, sizes), kind, ratio, lower, upper = goal[:6]
         terms.append((goal.is_share, kind, gain, merit, len(labels), lower, upper, ratio, sizes))
         plain &= type(lower) is type(upper) is type(ratio) is type(sizes) is float
-    goals, limits, worst = (_remembered if plain else _records)(problem.lists.size, *terms)
-    return goals.copy(), limits, worst  # the kernel writes in its goals
+    return (_remembered if plain else _records)(problem.lists.size, *terms)
 
 
 def _records(size: int, *terms: Any) -> tuple[np.ndarray, np.ndarray, bool]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairlp import _kernels
 from fairlp.model.members import owners_of, starts_of
-from fairlp.model.problem import Problem
+from fairlp.model.problem import Problem, cell_keys
 from fairlp.results.mixture import Mixture
 from fairlp.solvers.pooled.parts import Parts
 from fairlp.solvers.pooled.totals import POWERS, count_up_to, exact_sum, no_digits
@@ -55,7 +55,7 @@ class Shard:
         unpriced, everyone = np.eye(1, 1 + len(cells.scored))[0], np.arange(lists.size)
         self._greedy = self._rank(self._lists._replace(w=v), unpriced, everyone)
         self.greedy_utility, self.spreads, self._hashes = _kernels.sweep.survey(
-            self._lists, self._greedy, cells.keys(), shortlists.scores.view(np.uint64)
+            self._lists, self._greedy, cell_keys(cells), shortlists.scores.view(np.uint64)
         )
         self._buckets, self._bucket = buckets, (self._hashes % np.uint64(buckets)).astype(np.int64)
 

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp import _kernels
+from fairlp._kernels.cells import Cells
 from fairlp._kernels.prices.hull import CALLS, Hull
 from fairlp._kernels.prices.market import WHOLE_BEND, Market, Prices, Tally
 from fairlp._kernels.prices.point import DONE, NO_ROOM, Blend, Point
 from fairlp._kernels.ranker import NO_RULES
 from fairlp.model.lists import Lists
 from fairlp.model.members import owners_of, scatter
-from fairlp.model.problem import Cells, Problem
+from fairlp.model.problem import Problem, cell_keys
 from fairlp.results.mixture import Mixture, require_entries
 from fairlp.solvers.pooled.totals import no_digits
 
@@ -48,7 +49,7 @@ def open_part(problem: Problem) -> Opening:
 
 def _turns(lists: Lists, cells: Cells) -> np.ndarray:
     """A position in each list, which depends on nothing but that list."""
-    keys = scatter(lists.scores.view(np.uint64) ^ cells.keys()[cells.codes])
+    keys = scatter(lists.scores.view(np.uint64) ^ cell_keys(cells)[cells.codes])
     return (np.add.reduceat(keys, lists.starts[:-1]) >> 1).astype(np.int64) % np.diff(lists.starts)
 
 
