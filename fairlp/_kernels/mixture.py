@@ -28,7 +28,7 @@ def exposure(
         last = 0
         for r in range(first[at], first[at + 1]):
             reach = weights[r]
-            for j in range(_filled(rankings[r])):
+            for j in range(filled_slots(rankings[r])):
                 i = rankings[r, j]
                 e[i] += reach * slots[j]
                 reach *= passes[starts[at] + i] if len(passes) else 1.0
@@ -56,7 +56,7 @@ def propensity(
         size = np.zeros(len(block) + 1)
         for number in block:
             size[number] += 1
-        for j in range(_filled(rankings[first[at]])):
+        for j in range(filled_slots(rankings[first[at]])):
             number = block[drawn[at, j]]
             for r in range(first[at], first[at + 1]):
                 if number and block[rankings[r, j]] == number:
@@ -84,7 +84,7 @@ def draw(
     ends = members = taken = np.empty(0, np.int64)
     for at in range(len(starts) - 1):
         block = blocks[starts[at] : starts[at + 1]]
-        filled = _filled(rankings[first[at]])
+        filled = filled_slots(rankings[first[at]])
         tied = False
         for r in range(first[at], first[at + 1]):
             for j in range(filled):
@@ -180,7 +180,7 @@ def _push(heap: Array, keys: Array) -> None:
 
 
 @step
-def _filled(ranking: Array) -> int:
+def filled_slots(ranking: Array) -> int:
     filled = len(ranking)
     while filled and ranking[filled - 1] < 0:
         filled -= 1

@@ -13,6 +13,7 @@ import numpy as np
 from fairlp._kernels.arrays import Array, record, signed, unsigned
 from fairlp._kernels.jit import apart, kernel, routine, step
 from fairlp._kernels.luck import advance, uniform
+from fairlp._kernels.mixture import filled_slots
 from fairlp._kernels.ranker.law import BEGIN, BOUND, END, LEAST, MOST, PARENT, obeys
 from fairlp._kernels.ranker.selection import top
 from fairlp._kernels.ranker.state import Rules
@@ -103,7 +104,7 @@ def exposure(given: Any, rules: Rules, starts: Array, best: Array, weights: Arra
         for turn in range(turns):
             if turns > 1:
                 _deal(work, count, law, own.codes, ranking, turn, turns)
-            for j in range(_filled(ranking)):
+            for j in range(filled_slots(ranking)):
                 out[ranking[j]] += weights[j] / turns
         if shared:
             _even_out(work.block[:n], out, work.reals)
@@ -130,17 +131,9 @@ def _one(every: Candidates, starts: Array, at: int) -> Candidates:
 
 
 @step
-def _filled(ranking: Array) -> int:
-    filled = len(ranking)
-    while filled and ranking[filled - 1] < 0:
-        filled -= 1
-    return filled
-
-
-@step
 def _most(own: Candidates, ranking: Array) -> int:
     """The most turns of a list, so that its rankings take memory in step with its candidates."""
-    return (16 * len(own.scores) + 1024) // max(_filled(ranking), 1)
+    return (16 * len(own.scores) + 1024) // max(filled_slots(ranking), 1)
 
 
 @apart
@@ -153,7 +146,7 @@ def _find(own: Candidates, rankings: Array, work: Work) -> int:
     for bucket in range(size):
         table[bucket] = -1
     for ranking in rankings:
-        for i in ranking[: _filled(ranking)]:
+        for i in ranking[: filled_slots(ranking)]:
             bucket = _bucket(own, table, work.ties, signed(i))
             if table[bucket] < 0:
                 tie = work.ties[count]
@@ -240,7 +233,7 @@ def _deal(
     work: Work, count: int, law: Array, codes: Array, ranking: Array, turn: int, turns: int
 ) -> int:
     """Make the ranking of the turn before, or at first any lawful one, that of this `turn`."""
-    ranking = ranking[: _filled(ranking)]
+    ranking = ranking[: filled_slots(ranking)]
     if not turn:
         obeys(law, codes, ranking, work.counts)
         for i in range(len(codes)):
