@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairlp._kernels.jit import kernel, step
+from fairlp._kernels.jit import kernel, routine, step
 from fairlp._kernels.luck import advance, uniform
 
 Array = np.ndarray
@@ -34,15 +34,21 @@ def exposure(
                 reach *= passes[starts[at] + i] if len(passes) else 1.0
                 last = max(last, block[i])
         if last:
-            total, size = np.zeros(last + 1), np.zeros(last + 1)
-            for i in range(len(e)):
-                if 0 < block[i] <= last:
-                    total[block[i]] += e[i]
-                    size[block[i]] += 1
-            for i in range(len(e)):
-                if 0 < block[i] <= last:
-                    e[i] = total[block[i]] / size[block[i]]
+            even_out(e, block, last)
     return result
+
+
+@routine
+def even_out(e: Array, block: Array, last: int) -> None:
+    """Give the members of each block, up to number `last`, their mean exposure."""
+    total, size = np.zeros(last + 1), np.zeros(last + 1)
+    for i in range(len(e)):
+        if 0 < block[i] <= last:
+            total[block[i]] += e[i]
+            size[block[i]] += 1
+    for i in range(len(e)):
+        if 0 < block[i] <= last:
+            e[i] = total[block[i]] / size[block[i]]
 
 
 @kernel

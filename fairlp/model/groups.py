@@ -10,7 +10,7 @@ import numpy as np
 from fairlp.errors import InputError
 from fairlp.model.attribute import Attribute, encode, intersect
 from fairlp.model.indexes import pandas_axes, require_aligned
-from fairlp.model.inputs import as_array, is_nested, locate
+from fairlp.model.inputs import as_array, column_names, is_nested, locate
 from fairlp.model.layout import Layout
 from fairlp.model.membership import Membership, encode_sets
 
@@ -38,8 +38,7 @@ class Groups:
         elif hasattr(groups, "columns") and (
             len(layout.shape) == 1 or layout.catalogue or layout.sparse
         ):
-            names = getattr(groups, "column_names", groups.columns)
-            self._columns = {name: groups[name] for name in names}
+            self._columns = {name: groups[name] for name in column_names(groups)}
 
     def attribute(self, on: On, missing: str) -> Attribute:
         """The attribute that a constraint's `on` and `missing` options pick."""
@@ -103,7 +102,7 @@ class Groups:
         if self._columns is None:
             if on is None:
                 return self._only
-            if on not in getattr(self._only, "column_names", getattr(self._only, "columns", ())):
+            if on not in column_names(self._only):
                 raise InputError(f"on={on!r} needs groups to map attribute names to labels")
             return self._only[on]
         if on is None and len(self._columns) == 1:

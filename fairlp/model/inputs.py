@@ -74,6 +74,11 @@ def _is_moderate(array: np.ndarray) -> bool:
     return bool(array.min() >= -1e38 and array.max() <= 1e38)
 
 
+def column_names(frame: Any) -> list[Any]:
+    """Those of a frame of any library; none, if it is no frame."""
+    return list(getattr(frame, "column_names", getattr(frame, "columns", ())))
+
+
 def as_array(values: Any, nested: bool = False) -> np.ndarray:
     """``np.asarray``, for the containers that it misreads. A column of lists becomes rows, unless
     it is to stay `nested`."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.model.attribute import Attribute, encode, encode_members, from_codes
-from fairlp.model.inputs import as_array, as_numeric
+from fairlp.model.inputs import as_array, as_numeric, column_names
 from fairlp.model.labels import as_label
 from fairlp.model.members import Members, renumber
 
@@ -45,8 +45,7 @@ class Membership:
 
     def __init__(self, matrix: Any, labels: Sequence[Any] | None = None) -> None:
         self.index = matrix.index if hasattr(matrix, "iloc") else None
-        if len(getattr(matrix, "columns", ())):
-            names = list(getattr(matrix, "column_names", matrix.columns))
+        if names := column_names(matrix):
             labels = names if labels is None else labels
             matrix = np.column_stack([as_numeric(matrix[name], "matrix") for name in names])
         if hasattr(matrix, "tocsr") and matrix.ndim == 2:

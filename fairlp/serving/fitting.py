@@ -11,7 +11,7 @@ from fairlp._kernels.online.state import HEAD, State
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.model.groups import Groups
 from fairlp.model.indexes import pandas_axes, require_aligned
-from fairlp.model.inputs import as_array, as_numeric, as_scores
+from fairlp.model.inputs import as_array, as_numeric, as_scores, column_names
 from fairlp.model.lists import Lists, as_lists
 from fairlp.model.membership import Membership
 from fairlp.model.problem import Problem
@@ -84,9 +84,7 @@ def _rows(values: Any) -> list[Any]:
 
 def _names(groups: Any) -> list[Any]:
     """The attributes of a mapping or a frame."""
-    if isinstance(groups, Mapping):
-        return list(groups)
-    return list(getattr(groups, "column_names", getattr(groups, "columns", ())))
+    return list(groups) if isinstance(groups, Mapping) else column_names(groups)
 
 
 def _by_request(groups: Any) -> bool:

@@ -26,7 +26,7 @@ from fairlp.results.solution import Solution
 from fairlp.solvers.exact.programs import by_one_ratio
 
 MAX_CANDIDATES = 4096  # beyond this there is nothing to gain, and a wasted attempt would show
-FEW_GROUPS, QUICK = 16, 2**15  # the simplex's limits, in groups and n·k, as Ctrl-C must wait for it
+SIMPLEX_GROUPS, SIMPLEX_PAIRS = 16, 2**15  # its most groups and n·k, as Ctrl-C must wait for it
 
 Solved = tuple[Mixture, float, float, float]  # with its utility, greedy utility and gap
 
@@ -74,6 +74,8 @@ def _by_quick_kernel(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) 
 
 
 def _by_simplex(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) -> Solved | None:
+    if len(scores) * slots.k > SIMPLEX_PAIRS:
+        return None
     ratio, gain, merit = terms
     least = SMALL if SCORE in (gain, merit) else 0.0 if slots.stop else -LARGE
     low, high = scores[scores.argmin()], scores[scores.argmax()]
@@ -84,7 +86,7 @@ def _by_simplex(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) -> So
     except (TypeError, InputError):
         return None
     count = len(found.labels)
-    if found.incomplete or count > FEW_GROUPS or len(scores) * slots.k > QUICK:
+    if found.incomplete or count > SIMPLEX_GROUPS:
         return None
     plain = found.members is None and not slots.stop
     if plain and quickest(count, ratio, gain, merit, slots.k) != SIMPLEX:

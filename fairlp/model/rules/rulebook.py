@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.ranker import Rules, by_score, ties
+from fairlp._kernels import ties
+from fairlp._kernels.ranker import Rules, by_score
 from fairlp._kernels.ranker.law import MAX_SEARCH, RUNAWAY
 from fairlp.errors import SolverError
 from fairlp.model.lists import Lists

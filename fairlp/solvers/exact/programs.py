@@ -10,7 +10,7 @@ import numpy as np
 from fairlp import _kernels
 from fairlp._kernels.found import PAIR, RESULT, RUNAWAY, TRANSPORT, quickest
 from fairlp._kernels.kinds import COUNT, LOSS, RATIO, SCORE, SOLVED
-from fairlp._kernels.ranker import NO_RULES
+from fairlp._kernels.ranker import NO_RULES, Rules
 from fairlp.errors import SolverError
 from fairlp.model.attention import Slots
 from fairlp.model.attribute import Attribute
@@ -21,6 +21,7 @@ from fairlp.solvers.exact.answer import Answer, on_lists
 CHUNK = 200_000  # candidates of the plainest kind: enough to hide Python's overhead
 
 _ALL_SLOTS, _GO_ON = np.empty(0, np.int64), np.zeros(1, np.int64)
+_UTILITY = -1, 0, 0  # the `Aim` at no goal
 _flags = lru_cache(maxsize=256)(np.full)
 
 
@@ -59,17 +60,14 @@ def by_simplex(
     Near means the highest ratio, or the least widening of the bounds: those of one `group`, or
     of all.
     """
-    lists, rules, slots = problem.lists, problem.rules, problem.lists.slots
-    goals, limits, worst = _pack(problem)
-    aim, halt = (-1, 0, 0), np.zeros(1, np.int64)
+    lists, rules = problem.lists, problem.rules
+    goals, limits, _ = packed = _pack(problem)
+    aim, halt = _UTILITY, np.zeros(1, np.int64)
     if goal is not None:
         first, last = int(goals[goal].first), int(goals[goal].last)
         aim = (goal, first, last) if group is None else (goal, first + group, first + group + 1)
-    task = (
-        lists.scores, lists.starts, _ALL_SLOTS if lists.limits is None else lists.limits,
-        slots.position_weights, slots.exposure_weights, slots.stop, goals, limits,
-        worst or slots.stop > 0, aim, ease, halt,
-    ), problem.cells()[:], (NO_RULES if rules is None else rules.arrays)[:]  # fmt: skip
+    laws = NO_RULES if rules is None else rules.arrays
+    task = _task(lists, problem.cells(), laws, packed, aim, ease, halt)
     answer = _run(_kernels.simplex.solve, task, problem, limits.shape[1], 0, halt)
     if rules and answer.pending and (lost := answer.results["outcome"] == RUNAWAY).any():
         raise rules.runaway(int(lost.argmax()))
@@ -83,18 +81,27 @@ def by_one_ratio(
 
     Returns the policy, utility, greedy utility and gap; or None if it needs another stage.
     """
-    (ratio, gain, merit), count, v = terms, len(groups.labels), slots.position_weights
-    goals, limits, worst = _remembered(1, (False, RATIO, gain, merit, count, 0.0, 0.0, ratio, 1.0))
-    task = (
-        scores, starts, _ALL_SLOTS, v, v, slots.stop, goals, limits, worst or slots.stop > 0,
-        (-1, 0, 0), 0.0, _GO_ON,
-    ), (groups.codes, *groups.matrix(), _flags(count, gain == SCORE)), NO_RULES[:]  # fmt: skip
-    first, weights, rankings, blocks, results, _ = found = _room(1, len(scores), len(v), count, 0)
+    (ratio, gain, merit), count = terms, len(groups.labels)
+    packed = _remembered(1, (False, RATIO, gain, merit, count, 0.0, 0.0, ratio, 1.0))
+    cells = groups.codes, *groups.matrix(), _flags(count, gain == SCORE)
+    task = _task((scores, starts, slots, None), cells, NO_RULES, packed, _UTILITY, 0.0, _GO_ON)
+    first, weights, rankings, blocks, results, _ = found = _room(1, len(scores), slots.k, count, 0)
     _, used, pending = _kernels.simplex.solve(task, found, 0)
     if pending:
         return None
     utility, greedy, gap = results.item(0)[3:6]
     return Mixture(starts, first, weights[:used], rankings[:used], blocks), utility, greedy, gap
+
+
+def _task(
+    lists: Any, cells: Any, rules: Rules, packed: Any, aim: Any, ease: float, halt: np.ndarray
+) -> tuple[Any, ...]:
+    """The simplex's `Task`, as plain tuples, from the fields of a `Lists` and of its `Cells`."""
+    (scores, starts, slots, filled), (goals, limits, worst) = lists, packed
+    return (
+        scores, starts, _ALL_SLOTS if filled is None else filled, slots.position_weights,
+        slots.exposure_weights, slots.stop, goals, limits, worst or slots.stop > 0, aim, ease, halt,
+    ), cells[:], rules[:]  # fmt: skip
 
 
 def by_feasible_simplex(

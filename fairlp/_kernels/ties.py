@@ -13,10 +13,11 @@ import numpy as np
 from fairlp._kernels.arrays import Array, record, signed, unsigned
 from fairlp._kernels.jit import apart, kernel, routine, step
 from fairlp._kernels.luck import advance, uniform
-from fairlp._kernels.mixture import filled_slots
+from fairlp._kernels.mixture import even_out, filled_slots
 from fairlp._kernels.ranker.law import BEGIN, BOUND, END, LEAST, MOST, PARENT, obeys
 from fairlp._kernels.ranker.selection import top
 from fairlp._kernels.ranker.state import Rules
+from fairlp._kernels.shortlist.runs import longest_list
 
 TRIES = 64  # of a tie's members, for one slot
 FEW_TURNS = 24  # up to so many are worth it for ties of unlike sizes to come out exactly even
@@ -107,15 +108,13 @@ def exposure(given: Any, rules: Rules, starts: Array, best: Array, weights: Arra
             for j in range(filled_slots(ranking)):
                 out[ranking[j]] += weights[j] / turns
         if shared:
-            _even_out(work.block[:n], out, work.reals)
+            even_out(out, work.block[:n], n)
     return result
 
 
 @routine
 def _new_work(starts: Array, rules: Rules) -> Work:
-    n = 1
-    for at in range(len(starts) - 1):
-        n = max(n, starts[at + 1] - starts[at] + 1)
+    n = longest_list(starts) + 1
     small = np.empty((4, n), np.int32)
     return Work(
         np.empty(16 * n, np.int32), np.empty(n, TIE), np.empty(rules.rows + 1, KIND),
@@ -288,15 +287,3 @@ def _move(law: Array, code: int, source: int, slot: int, counts: Array) -> bool:
         kept &= law[row, LEAST] <= counts[row] <= law[row, MOST]
         link = unsigned(law[link, PARENT])
     return kept
-
-
-@step
-def _even_out(block: Array, exposure: Array, scratch: Array) -> None:
-    """Give the members of each block their mean."""
-    total, size = scratch[0], scratch[1]
-    for number in block:
-        total[number] = size[number] = 0.0
-    for i, number in enumerate(block):
-        total[number], size[number] = total[number] + exposure[i], size[number] + 1
-    for i, number in enumerate(block):
-        exposure[i] = total[number] / size[number] if number else exposure[i]
