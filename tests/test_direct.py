@@ -38,6 +38,15 @@ def test_plain_arrays_give_what_any_other_form_gives(seed):
     assert repr(short) == repr(full)
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_one_hot_weights_take_the_short_way_of_plain_labels(count):
+    scores, codes = np.random.default_rng(0).random(20), np.arange(20) % count
+    plain, hot = (fl.solve(scores, g, k=5) for g in (codes, fl.Membership(np.eye(count)[codes])))
+    assert type(hot) is type(plain)
+    np.testing.assert_array_equal(hot.matrix, plain.matrix)
+    assert repr(hot) == repr(plain)
+
+
 def test_a_report_is_of_the_input_as_it_was():
     scores, groups = np.array([0.9, 0.5]), ["a", "b"]
     solution = fl.solve(scores, groups, k=1)

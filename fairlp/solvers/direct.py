@@ -48,14 +48,13 @@ def solve_direct(
     n = len(scores)
     if not (scores.dtype.char in "df" and 1 < n <= MAX_CANDIDATES):
         return None
-    several = type(groups) is Membership and groups.shape == (n,)
-    if not several:
+    if not (type(groups) is Membership and groups.shape == (n,)):
         flat = type(groups) is np.ndarray and groups.ndim == 1
         if not (flat or type(groups) is list) or len(groups) != n:
             return None
         groups = groups.copy()
     scores, slots = scores.astype(float), as_slots(k, None, None, n, attention)
-    found = None if several or attention else _by_quick_kernel(scores, groups, slots, terms)
+    found = None if attention else _by_quick_kernel(scores, groups, slots, terms)
     if found is None and (found := _by_simplex(scores, groups, slots, terms)) is None:
         return None
     return _Direct(found, partial(in_full, scores, groups, (constraint,), k, attention))
@@ -97,6 +96,9 @@ def _by_simplex(scores: np.ndarray, groups: Any, slots: Slots, terms: Any) -> So
 def _as_integers(groups: Any) -> np.ndarray | None:
     """Integers in the order of the labels, unless an item has none or several."""
     global _latest
+    if type(groups) is Membership:
+        _, codes, incomplete, members = groups.attribute
+        return None if incomplete or members else codes.astype(np.int64)
     if type(groups) is not list and groups.dtype.kind == "i":
         return groups.astype(np.int64, copy=False)
     try:
