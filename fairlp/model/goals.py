@@ -102,7 +102,7 @@ class Goal(NamedTuple):
             return np.divide(totals, merits, out=np.full(totals.shape, np.nan), where=merits > 0)
 
     def units(self, lists: Lists, pooled: bool = False) -> np.ndarray:
-        """The most that a measure could be in each list; errors are stated as parts of it."""
+        """The most that a measure could be in each list, which is the scale of its errors."""
         measures = self.measures
         if self.kind == RATIO or (measures.gain, measures.merit) == (COUNT, TOTAL):
             return np.ones(1 if pooled else lists.size)
@@ -135,10 +135,24 @@ class Goal(NamedTuple):
             return np.fmax(under, 0.0)
         return np.fmax(np.maximum(over, under), 0.0)
 
-    def violation(self, lists: Lists, exposure: np.ndarray, pooled: bool = False) -> np.ndarray:
-        """The worst of `shortfalls`, in `units`: one a list, or one in all."""
-        worst = self.shortfalls(self.values(lists, exposure, pooled)).max(axis=1, initial=0.0)
-        return worst / self.units(lists, pooled)
+    def relative_shortfalls(
+        self, values: np.ndarray, units: np.ndarray | float = 1.0
+    ) -> np.ndarray:
+        """`shortfalls` as parts of the bounds that they miss, so that a starved group reads 1.
+
+        Where a bound is 0 up to rounding, or there is none, they are parts of the `units`.
+        """
+        bounds: Any = 0.0
+        if self.kind == RATIO:
+            bounds = np.expand_dims(self.ratio, -1)
+        elif self.kind == BOUNDS and self.measures.gain != LOSS:
+            bounds = abs(np.where(values < self.lower, self.lower, self.upper))
+        return self.shortfalls(values) / np.where(bounds > 1e-12 * units, bounds, units)
+
+    def pooled_violation(self, lists: Lists, exposure: np.ndarray) -> float:
+        """The worst of `relative_shortfalls`, in the totals over all lists."""
+        values, units = self.values(lists, exposure, True), self.units(lists, True)
+        return float(self.relative_shortfalls(values, units).max(initial=0.0))
 
     def ratios(self, lists: Lists, exposure: np.ndarray, pooled: bool = False) -> np.ndarray:
         """The least measure over the greatest: one a list, or one in all."""

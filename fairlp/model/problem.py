@@ -71,19 +71,27 @@ class Problem(NamedTuple):
             return self.lists.greedy(weights)
         return self.rules.greedy(self.lists, weights)
 
-    def violations(self, exposure: np.ndarray, loss: np.ndarray | float) -> np.ndarray:
+    def violations(
+        self, exposure: np.ndarray, loss: np.ndarray | float, relative: bool = True
+    ) -> np.ndarray:
         """How far a policy is from meeting each goal in each list: (goals, lists).
 
-        `loss` is the utility that the policy gives up against the greedy ranking.
+        `loss` is the utility that the policy gives up against the greedy ranking. A shortfall is
+        `relative` to its bound, or else to `Goal.units`, as a solver's rounding errors are.
         """
-        found = np.zeros((len(self.goals), self.lists.size))
+        worst = np.zeros((len(self.goals), self.lists.size))
         for at, goal in enumerate(self.goals):
             if goal.measures.gain == LOSS:
-                missed = goal.shortfalls(np.reshape(loss, (-1, 1)))[:, 0]
-                found[at] = missed / goal.units(self.lists)
+                values = np.reshape(loss, (-1, 1))
             else:
-                found[at] = goal.violation(self.lists, exposure)
-        return found
+                values = goal.values(self.lists, exposure)
+            units = goal.units(self.lists)[:, None]
+            if relative:
+                missed = goal.relative_shortfalls(values, units)
+            else:
+                missed = goal.shortfalls(values) / units
+            worst[at] = missed.max(axis=1, initial=0.0)
+        return worst
 
     def cells(self) -> Cells:
         """Sort the candidates into cells."""

@@ -185,7 +185,7 @@ class PooledBatch(Batch):
     @cached_property
     def violation(self) -> np.ndarray:
         """The worst pooled constraint's shortfall, recomputed from `exposure`: shape (N,)."""
-        found = [g.violation(self.problem.lists, self.received, True) for g in self.problem.goals]
+        found = [g.pooled_violation(self.problem.lists, self.received) for g in self.problem.goals]
         return self._by_list(np.max(found, initial=0.0, keepdims=True), 0.0)
 
     @cached_property

@@ -27,8 +27,9 @@ class Result(ABC):
     exposure : ndarray
         Each item's expected exposure, laid out as the scores were.
     violation : float
-        The worst constraint's shortfall, recomputed from `exposure`. For a ratio it is
-        ``max(0, ratio − min m / max m)``, and else the error as a part of the greatest possible.
+        The worst shortfall as a part of the bound or ratio that it misses, recomputed from
+        `exposure`. A group that has a floor and gets nothing reads 1. Where the bound is 0, the
+        shortfall is a part of the most that the measure could be.
     ratio : float
         The least group measure over the greatest; the worst, if several constraints have one, and
         NaN if none has.

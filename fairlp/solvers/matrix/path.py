@@ -132,7 +132,8 @@ class MatrixPath(NamedTuple):
             cleaned /= cleaned.sum(axis=0)
             exposure = cleaned @ problem.lists.slots.exposure_weights
             loss = exact.greedy_utility - _utility(exact, cleaned)
-            error = problem.violations(exposure, loss).max(initial=cleaned.sum(axis=1).max() - 1)
+            residuals = problem.violations(exposure, loss, relative=False)
+            error = residuals.max(initial=cleaned.sum(axis=1).max() - 1)
             if error < least:
                 best, least = cleaned, error
             if least <= TIGHT / 2:
@@ -188,7 +189,8 @@ def as_regularization(value: float) -> float:
 
 def _with_room(relaxed: Problem, exact: Solution, room: float) -> Problem:
     """`relaxed`, with each of the goals that `exact` misses loosened by `room` of violation."""
-    missed = exact.problem.violations(exact.received, exact.greedy_utility - exact.utility)
+    loss = exact.greedy_utility - exact.utility
+    missed = exact.problem.violations(exact.received, loss, relative=False)
     found = list(relaxed.goals)
     for at in np.flatnonzero(missed > TIGHT / 4):
         goal = found[at]
