@@ -1,5 +1,6 @@
 """Answers are the same before the kernels compile, and `warmup` leaves nothing to compile."""
 
+import ast
 import importlib
 import os
 import pickle
@@ -85,6 +86,39 @@ def test_uncompiled_answers_have_the_same_bits(seed, tmp_path):
         name for name in compiled if not all(map(np.array_equal, compiled[name], uncompiled[name]))
     ]
     assert (differ, used_numba) == ([], False)
+
+
+def power_differs(node):
+    """Whether `node` is a power that Python leaves to C's `pow`, and the compiler may not.
+
+    The compiler turns whole exponents into products, halves into roots, and a constant base into
+    an exponential. A power of two constants is worked out by Python either way.
+    """
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+        base, exponent = node.left, node.right
+    elif isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Pow):
+        base, exponent = node.target, node.value
+    elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("pow", "power")):
+        base, exponent = node.args
+    else:
+        return False
+    try:
+        exponent = ast.literal_eval(exponent)
+    except ValueError:
+        return True
+    return not isinstance(base, ast.Constant) and exponent % 0.5 == 0
+
+
+def test_no_kernel_takes_a_power_whose_last_bit_depends_on_the_compiler():
+    paths = sorted(Path(fl._kernels.__path__[0]).rglob("*.py"))
+    powers = [
+        f"{path.name}: {ast.unparse(node)}"
+        for path in paths
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if power_differs(node)
+    ]
+    assert paths
+    assert powers == [], "write these with `square`, `math.sqrt` or `math.exp`"
 
 
 def signatures():

@@ -1,5 +1,6 @@
 """When kernels compile, and what they keep on disk. Each case is a process, on a toy kernel."""
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -47,6 +48,7 @@ def climb(steps=1, x=0.0, size=1):
 """
 NOTICE = "fairlp: compiling for this machine; later runs will not need to"
 COMPILED = "(inf, 9223372036854775808, 0.0) 1.0 True"
+UNCOMPILED = COMPILED.replace("True", "False")
 FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); "
 
 
@@ -90,8 +92,7 @@ def warm(image, tmp_path):
 
 
 def test_small_work_needs_no_compiler_and_large_work_compiles_at_once(cold):
-    uncompiled = COMPILED.replace("True", "False")
-    assert run(cold, "climb(); climb(size=10**5); climb()") == [uncompiled, NOTICE, *[COMPILED] * 2]
+    assert run(cold, "climb(); climb(size=10**5); climb()") == [UNCOMPILED, NOTICE, *[COMPILED] * 2]
 
 
 def test_long_work_on_small_arguments_starts_again_compiled(cold):
@@ -127,6 +128,46 @@ def test_a_change_to_an_imported_file_compiles_again_and_clears_out_old_entries(
     assert run(warm, "jit.always_compile(); climb()") == [NOTICE, COMPILED.replace("1.0", "2.0")]
     [fresh] = entries(warm)
     assert fresh != stale
+
+
+@pytest.mark.parametrize("form", ["zip", "bytecode"])
+def test_an_upgrade_never_runs_old_code_however_it_is_installed(tmp_path, form):
+    site, printed = install(tmp_path / "site"), []
+    for size, program in ((1, "jit.always_compile(); climb()"), (2, "climb()")):
+        (site / "fairlp" / "_kernels" / "toy_size.py").write_text(f"SIZE = {size}")
+        if form == "zip":
+            path = shutil.make_archive(tmp_path / "release", "zip", site)
+        else:
+            compileall.compile_dir(site, quiet=1, legacy=True, force=True)
+            path, sources = tmp_path / "release", shutil.ignore_patterns("*.py")
+            shutil.copytree(site, path, ignore=sources, dirs_exist_ok=True)
+        printed += run(tmp_path, program, PYTHONPATH=str(path))
+    assert printed == [NOTICE, COMPILED, UNCOMPILED.replace("1.0", "2.0")]
+    assert len(entries(tmp_path)) == 1
+
+
+def test_another_build_of_this_python_does_not_load_its_code(warm):
+    program = "import importlib.machinery as m; m.EXTENSION_SUFFIXES.insert(0, '.cpython-3t.so'); "
+    assert run(warm, program + "climb()") == [UNCOMPILED]
+
+
+def test_a_cache_from_another_processor_leaves_small_work_uncompiled(warm):
+    program = "from llvmlite import binding; binding.get_host_cpu_name = lambda: 'other'; climb()"
+    assert run(warm, program) == [UNCOMPILED]
+    assert run(warm, "climb()", NUMBA_CPU_NAME="generic") == [UNCOMPILED]
+
+
+def test_a_cache_from_another_numba_leaves_small_work_uncompiled(warm):
+    (warm / "numba-0.1.dist-info").mkdir()
+    (warm / "numba-0.1.dist-info" / "METADATA").write_text("Name: numba\nVersion: 0.1\n")
+    assert run(warm, "climb()") == [UNCOMPILED]
+
+
+def test_a_generic_cache_suits_any_processor(cold):
+    assert run(cold, "jit.always_compile(); climb()", NUMBA_CPU_NAME="generic")[0] == NOTICE
+    program = "from llvmlite import binding as b; "
+    program += "b.get_host_cpu_name, b.get_host_cpu_features = (lambda: 'other'), b.FeatureMap; "
+    assert run(cold, program + "climb()", NUMBA_CPU_NAME="generic") == [COMPILED]
 
 
 @pytest.mark.parametrize("kept", [0, 0.9])

@@ -1,9 +1,11 @@
-"""Words for the kernels' arrays."""
+"""Words for the kernels' arrays and numbers."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from fairlp._kernels.jit import step
 
 Array = np.ndarray
 
@@ -11,6 +13,12 @@ Array = np.ndarray
 unsigned: Callable[[Any], Any] = np.uint32
 # Any integer as the usual kind, so that a step is compiled for that one alone.
 signed: Callable[[Any], Any] = np.int64
+
+
+@step
+def square(x: float) -> float:
+    """For ``x**2``, which Python leaves to C's `pow`, so that its last bit is not numba's."""
+    return x * x
 
 
 def record(flags: str, integers: str, reals: str) -> np.dtype:

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 from fairlp._kernels.jit import cache, interpreter
+from fairlp._kernels.jit.checksums import checksum
 from fairlp._kernels.jit.twins import is_kernel_module, mark
 from fairlp.locks import IMPORTING
 
@@ -20,7 +21,8 @@ def kernel(function: F) -> F:
     """Compile `function` when that pays, without the GIL, and cache it where possible.
 
     While it is not in the cache, small calls run as Python. So it must give the same bits either
-    way: add in loops, as `np.sum` adds in pairs, and take `math.exp`, as NumPy has its own.
+    way: add in loops, as `np.sum` adds in pairs; take `math.exp`, as NumPy has its own; and write
+    a whole power as a product, as numba does.
     """
     if _DISABLED:
         return cast(F, functools.wraps(function)(functools.partial(interpreter.run, function)))
@@ -57,7 +59,7 @@ def always_compile() -> None:
 
 
 def _part(function: F, role: str) -> F:
-    cache.checksum(function.__module__)  # now, while the file holds what was imported
+    checksum(function.__module__)  # now, while the file holds what was imported
     return mark(function, function, role)
 
 

@@ -1,22 +1,25 @@
-"""Compiled kernels on disk, named by the source that they were compiled from.
+"""Compiled kernels on disk, named by the code and the machine that they were compiled for.
 
 An entry is one file, written whole and never changed. So any processes may share a folder, and
 a folder that cannot be written can still be read.
 """
 
 import functools
-import hashlib
 import os
-import re
 import secrets
 import time
 from contextlib import suppress
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from fairlp._kernels.jit.checksums import checksum, digest
+
 _ROOT = Path(__file__).parents[1]
 _PACKAGE = "fairlp._kernels."
-_IMPORT = re.compile(r"^ *(?:from|import) (fairlp\._kernels[\w.]*)(?: import (\([^)]*|.*))?", re.M)
+_SETTINGS = "BOUNDSCHECK", "CPU_FEATURES", "CPU_NAME", "ENABLE_AVX", "OPT"
 # Another install may share the folder, so an entry that is of no use to this one stays a while.
 _KEPT_SECONDS = 7 * 86400
 
@@ -29,32 +32,18 @@ def entry(function: Any) -> str:
     return f"{module.removeprefix(_PACKAGE)}.{function.__name__}-{checksum(module)}"
 
 
-@functools.cache
-def checksum(module: str) -> str:
-    """A digest of a module, and of every file of kernels that it imports, however indirectly.
-
-    Take it on import: a running process must not put old code under an upgrade's name.
-    """
-    sources, waiting = {}, [module]
-    while waiting:
-        if (name := waiting.pop()) not in sources:
-            sources[name] = _source(name)
-            for parent, names in _IMPORT.findall(sources[name]):
-                waiting += [parent, *(f"{parent}.{part}" for part in re.findall(r"\w+", names))]
-    return _digest("\0".join(filter(None, map(sources.get, sorted(sources)))).encode()).decode()
-
-
 def holds(entry: str) -> bool:
-    """Whether some form of this kernel has been compiled."""
-    return any(path.name.startswith(entry) for folder in _folders() for path in _files(folder))
+    """Whether this kernel has been compiled for this machine. It does not import numba."""
+    names = [path.name for folder in _folders() for path in _files(folder)]
+    return any(name.startswith(entry) and _machine() in name for name in names)
 
 
 def read(entry: str, variant: str) -> bytes | None:
     """What `write` stored, if it is there and whole."""
     for folder in _folders():
         with suppress(OSError):
-            digest, _, data = (folder / _name(entry, variant)).read_bytes().partition(b"\n")
-            if digest == _digest(data):
+            stored, _, data = (folder / _name(entry, variant)).read_bytes().partition(b"\n")
+            if stored == digest(data).encode():
                 return data
     return None
 
@@ -68,7 +57,7 @@ def write(entry: str, variant: str, data: bytes) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             _prune(folder, entry)
-            draft.write_bytes(_digest(data) + b"\n" + data)
+            draft.write_bytes(digest(data).encode() + b"\n" + data)
             draft.replace(folder / name)
             writes += 1
             return
@@ -102,16 +91,23 @@ def _files(folder: Path) -> list[Path]:
 
 
 @functools.cache
-def _source(module: str) -> str:
-    """A module's text, or nothing where the name is not a module's."""
-    path = _ROOT.joinpath(*module.split(".")[2:])
-    path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-    return path.read_text(encoding="utf-8") if path.is_file() else ""
+def _machine() -> str:
+    """A digest of the interpreter's ABI, the compiler, its settings and the processor."""
+    from importlib import metadata
+
+    from llvmlite import binding
+
+    # A frozen program may have no metadata.
+    versions = [found.version for found in metadata.distributions(name="numba")][:1]
+    settings = {name: os.getenv(f"NUMBA_{name}") for name in _SETTINGS}
+    processor = [settings["CPU_NAME"] or binding.get_host_cpu_name()]
+    if processor[0].lower() != "generic" and settings["CPU_FEATURES"] is None:
+        with suppress(RuntimeError):  # LLVM cannot list the features of every processor
+            processor.append(binding.get_host_cpu_features().flatten())
+    # The suffix names the ABI, which differs between builds of one version, as 3.14 and 3.14t.
+    machine = EXTENSION_SUFFIXES[0], versions, np.__version__, settings, processor
+    return digest(repr(machine).encode())
 
 
 def _name(entry: str, variant: str) -> str:
-    return f"{entry}-{_digest(variant.encode()).decode()}.nbc"
-
-
-def _digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).hexdigest()[:16].encode()
+    return f"{entry}-{_machine()}-{digest(variant.encode())}.nbc"

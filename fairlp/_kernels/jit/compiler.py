@@ -7,8 +7,7 @@ import sys
 from typing import Any
 
 import numba
-import numpy as np
-import numpy.ma  # or numba would import it at a kernel's first call, where no fork waits
+import numpy.ma  # noqa: F401  # or numba imports it at a kernel's first call, where no fork waits
 from numba.core import caching, codegen, compiler, registry, serialize
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -104,10 +103,9 @@ class _Cache(caching.NullCache):
 
 
 def _variant(signature: Any, generator: Any) -> str:
-    """All that machine code depends on, but for its source."""
-    versions = sys.implementation.cache_tag, numba.__version__, np.__version__
+    """What only numba knows for sure. The cache's own names cover the code and the interpreter."""
     settings = numba.config.BOUNDSCHECK, int(numba.config.OPT)
-    return repr((versions, settings, generator.magic_tuple(), _describe(signature)))
+    return repr((numba.__version__, settings, generator.magic_tuple(), _describe(signature)))
 
 
 def _describe(kind: Any) -> Any:

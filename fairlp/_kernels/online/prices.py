@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from fairlp._kernels.arrays import square
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import BOUNDS, FIXED, LEVEL, SCORE, TOTAL
 from fairlp._kernels.online.scales import HEAVIEST
@@ -118,7 +119,8 @@ def _stiffness(
     stiffness = unit * (1 + 0.2 / (SMALL + part))
     stiffness /= max(haste * part / (SMALL + part), 1.0)  # few of the awaited records are its own
     if part < MAJOR and owed > account.gain:  # owed half a showing and given none, it is shown
-        stiffness += 4 * (1 - account.gain / owed) ** 6 / (showing + part * haste / unit)
+        lack = square(1 - account.gain / owed)
+        stiffness += 4 * (lack * square(lack)) / (showing + part * haste / unit)
     return stiffness
 
 
@@ -202,7 +204,7 @@ def _level(goal: Record, most: float, accounts: Array, visits: Array) -> float:
         balance += weight * price * (account.lower if price < 0 else 1.0)
         slope += weight * rise * visit.stiffness * mean * account.merit
     if slope > 0 and abs(balance) < np.inf:
-        moved = goal.level + max(min(sampled, 1.0) ** 4, 0.02) * balance / slope
+        moved = goal.level + max(square(square(min(sampled, 1.0))), 0.02) * balance / slope
         goal.level = min(max(moved, goal.level / 2, 1e-9), 2 * goal.level, 1e9)
     return goal.level * mean
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.arrays import Array
+from fairlp._kernels.arrays import Array, square
 from fairlp._kernels.jit import kernel, step
 from fairlp._kernels.prices.face import Face, forward, improves, multiply, new_face, settle
 from fairlp._kernels.prices.market import (
@@ -262,6 +262,6 @@ def _note_loss(market: Market, at: int, face: Face, count: int, tally: Tally) ->
         face.move[row] = (face.utility[row] - face.utility[0]) / market.unit
     forward(face, count)
     for row in range(1, count):
-        bend += face.move[row] ** 2
+        bend += square(face.move[row])
     note(tally, LOSS, loss)
     note(tally, LOSS_BEND, bend)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.arrays import Array, unsigned
+from fairlp._kernels.arrays import Array, square, unsigned
 from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.totals import add_exactly
 
@@ -107,7 +107,7 @@ def _record_entries(
         gain = market.scores[candidate] if market.scored[entry] else 1.0
         measure = unsigned(market.measure[entry])
         tally.groups[measure, TOTAL] += int(market.rate[entry] * gain * exposure)
-        tally.groups[measure, BEND] += int((market.bend[entry] * gain) ** 2) * moving
+        tally.groups[measure, BEND] += int(square(market.bend[entry] * gain)) * moving
 
 
 @step

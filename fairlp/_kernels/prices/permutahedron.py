@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.arrays import Array, unsigned
+from fairlp._kernels.arrays import Array, square, unsigned
 from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.prices.market import (
     LOSS,
@@ -242,7 +242,7 @@ def _note_loss(
             difference = score - scores[room.item[first]]
             loss += difference * (weight - exposure[j])
             total += difference / market.unit
-            squares += (difference / market.unit) ** 2
+            squares += square(difference / market.unit)
         if squares:
             scatter += squares - total * total / (end - first)
     note(tally, LOSS, loss)

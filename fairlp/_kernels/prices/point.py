@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.arrays import Array
+from fairlp._kernels.arrays import Array, square
 from fairlp._kernels.jit import step
 
 DONE, NO_ROOM = -1, -2  # how a pass over the lists ended
@@ -36,7 +36,7 @@ def advance(
     new.item[place] = item
     if blend.restart:
         new.exposure[place] = new.anchor[place] = projected
-        return (projected - anchor) ** 2
+        return square(projected - anchor)
     new.exposure[place] = anchor + blend.reflected * (2 * projected - old - anchor)
     new.anchor[place] = anchor
     return 0.0

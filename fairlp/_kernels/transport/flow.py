@@ -55,7 +55,7 @@ def _hold(flow: Flow, g: int, j: int, whole: int, part: float) -> None:
 @step
 def balance(flow: Flow) -> bool:
     """Bring each group up to its target. False if one cannot get there."""
-    groups, turns = flow.groups, len(flow.groups) * len(flow.depth) ** 2 * 16
+    groups, turns = flow.groups, len(flow.groups) * len(flow.depth) * len(flow.depth) * 16
     for needy in range(len(groups)):
         while groups[needy].need > 1e-14 * groups[needy].target:
             rich, turns = _search(flow, needy), turns - 1
