@@ -2,10 +2,12 @@
 
 import enum
 import hashlib
+import inspect
 import io
 import json
 import math
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -16,7 +18,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -24,22 +26,34 @@ from fairlp.errors import InputError
 
 VERSION = 2
 
+
+class RemotePath(Protocol):
+    """A path that reads and writes itself, as those of cloudpathlib and universal_pathlib do."""
+
+    def read_bytes(self) -> bytes: ...
+
+    def write_bytes(self, data: bytes, /) -> Any: ...
+
+
 FilePath = str | os.PathLike[str]
-File = FilePath | IO[bytes]
+File = FilePath | RemotePath | IO[bytes]
 State = dict[str, Any]
 T = TypeVar("T")
 
+_URL = re.compile(r"(?!file:)[a-z][\w+.-]+://", re.IGNORECASE)
 # What building an object from the wrong JSON values can raise.
 _MALFORMED = ValueError, TypeError, IndexError, AttributeError, ArithmeticError, RecursionError
 
 
 def save(file: File, kind: str, state: State) -> None:
-    """Write `state`. At a path, a kill at any moment leaves the old file or the new one."""
+    """Write `state`. At a local path, a kill at any moment leaves the old file or the new one."""
     text = _canonical(state)
     envelope = json.dumps({"format": f"fairlp.{kind}", "version": VERSION, "sha256": _digest(text)})
     data = f'{envelope[:-1]}, "state": {text}}}\n'.encode()
     try:
-        if isinstance(file, str | os.PathLike) or not hasattr(file, "write"):
+        if _is_remote(file) and hasattr(file, "write_bytes"):
+            _finished(file.write_bytes(data))
+        elif isinstance(file, str | os.PathLike) or not hasattr(file, "write"):
             _replace(_as_path(file), data)
         else:
             _write(file, data)
@@ -186,14 +200,27 @@ _TAGS = {
 def _write(file: Any, data: bytes) -> None:
     """A raw stream may take only a part at a time. Other writers may not say what they took."""
     while data:
-        written = file.write(data)
+        written = _finished(file.write(data))
         if type(written) is not int and not isinstance(file, io.RawIOBase):
             break
         if not written:
             raise OSError(0, f"it took none of the last {len(data):,} bytes")
         data = data[written:]
     if hasattr(file, "flush"):
-        file.flush()
+        with suppress(io.UnsupportedOperation):  # an upload may be sent only when it is closed
+            _finished(file.flush())
+
+
+def _finished(result: T) -> T:
+    """The result of a read or a write, unless that is still to be awaited."""
+    if not inspect.isawaitable(result):
+        return result
+    if inspect.iscoroutine(result):
+        result.close()
+    raise InputError(
+        "path is an async file, and save and load cannot await. Pass an io.BytesIO, and move its "
+        "bytes yourself; or pass a path, and call them through asyncio.to_thread."
+    )
 
 
 def _replace(path: Path, data: bytes) -> None:
@@ -204,7 +231,7 @@ def _replace(path: Path, data: bytes) -> None:
     try:
         with draft.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                _copy_permissions(target, draft)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -214,11 +241,27 @@ def _replace(path: Path, data: bytes) -> None:
             draft.unlink()
 
 
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Keep the mode; and the group and the owner, as far as this process may give a file away."""
+    shutil.copymode(old, new)
+    if os.name == "posix":
+        status = old.stat()
+        with suppress(OSError):
+            os.chown(new, -1, status.st_gid, follow_symlinks=False)
+        with suppress(OSError):
+            os.chown(new, status.st_uid, -1, follow_symlinks=False)
+
+
 def _read(file: Any) -> Any:
     opened = hasattr(file, "read") and not isinstance(file, os.PathLike)
-    read = file.read if opened else _as_path(file).read_bytes
+    if _is_remote(file) and hasattr(file, "read_bytes"):
+        read = file.read_bytes
+    else:
+        read = file.read if opened else _as_path(file).read_bytes
     try:
-        data = read()
+        data = _finished(read())
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {_name(file)}: {_cause(error)}") from error
     if opened and not data:
@@ -229,14 +272,27 @@ def _read(file: Any) -> Any:
         raise InputError(f"{_name(file)} is damaged, or is not JSON: {error}") from error
 
 
+def _is_remote(path: Any) -> bool:
+    """Whether a path object is one that only its own methods can reach.
+
+    One that names a URL may still give `os.fspath` a local name, but that is of a cached copy.
+    """
+    if isinstance(path, str | os.PathLike):
+        return bool(_URL.match(str(path)))
+    return hasattr(path, "read_bytes")
+
+
 def _as_path(path: Any) -> Path:
+    if _is_remote(path):
+        raise InputError(f"{path} is not a local file: open it in binary mode, and pass the file")
     if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not Path(path).name:
         raise InputError(f"path must name a file, or be a binary file object, not {path!r:.200}")
     return Path(path)
 
 
 def _name(file: Any) -> str:
-    return str(file if isinstance(file, str | os.PathLike) else getattr(file, "name", "the file"))
+    is_path = isinstance(file, str | os.PathLike) or _is_remote(file)
+    return str(file if is_path else getattr(file, "name", "the file"))
 
 
 def _cause(error: Exception) -> str:

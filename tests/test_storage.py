@@ -162,6 +162,107 @@ def test_any_writer_gets_the_whole_file_or_there_is_an_error():
         ranker.save(Sipping(250))
 
 
+class Bucket:
+    """A path in a remote store, with no local name."""
+
+    def __init__(self):
+        self.data = None
+
+    def __str__(self):
+        return "s3://bucket/state.json"
+
+    def write_bytes(self, data):
+        self.data = data
+
+    def read_bytes(self):
+        if self.data is None:
+            raise FileNotFoundError(2, "No such key")
+        return self.data
+
+
+class CachedBucket(Bucket):
+    """As in cloudpathlib, its local name is that of a copy which nothing uploads."""
+
+    def __fspath__(self):
+        return "copy.json"
+
+
+class Upload(io.BytesIO):
+    """Like Google Cloud Storage's writer, it cannot be flushed."""
+
+    def flush(self):
+        raise io.UnsupportedOperation("Cannot flush without finalizing upload.")
+
+
+class Async:
+    async def read(self, *arguments):
+        raise AssertionError("nothing awaits this")
+
+    write = read
+
+
+class AsyncBucket(Bucket):
+    read_bytes = write_bytes = Async.read
+
+
+STORED = {
+    "ledger-v1": fl.Ledger,
+    "ranker-v2": fl.OnlineRanker,
+    "duals-v1": fl.Duals,
+    "bandit-v1": fl.ThompsonBandit,
+}
+
+
+@pytest.fixture(params=STORED)
+def stored(request):
+    return STORED[request.param].load(FIXTURES / f"{request.param}.json")
+
+
+@pytest.mark.parametrize("kind", [Bucket, CachedBucket])
+def test_a_save_reaches_a_remote_path(stored, kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = kind()
+    with pytest.raises(fl.InputError, match=r"cannot read s3://bucket/state\.json: No such key"):
+        stored.load(path)
+    stored.save(path)
+    assert path.data == saved(stored)
+    assert type(stored.load(path)) is type(stored)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_writer_need_not_be_able_to_flush(stored):
+    stored.save(upload := Upload())
+    assert upload.getvalue() == saved(stored)
+
+
+def test_a_flush_that_fails_is_an_error():
+    def full():
+        raise OSError(28, "No space left on device")
+
+    with pytest.raises(fl.InputError, match="No space left"):
+        fl.Ledger({"a": 1}).save(SimpleNamespace(write=len, flush=full))
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [(Async(), "async file"), (AsyncBucket(), "async file"), ("s3://bucket/x", "not a local file")],
+)
+def test_what_cannot_be_written_through_is_refused(stored, path, message):
+    for call in (stored.save, stored.load):
+        with pytest.raises(fl.InputError, match=message):
+            call(path)
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root gives files away")
+def test_a_save_by_root_keeps_the_owner_and_group(stored, tmp_path):
+    path = tmp_path / "state.json"
+    path.touch(0o640)
+    os.chown(path, 1234, 5678)
+    stored.save(path)
+    status = path.stat()
+    assert (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == (1234, 5678, 0o640)
+
+
 def test_loading_imports_no_constraint():
     state = json.loads(saved(fl.OnlineRanker()))["state"]
     state["constraints"][0] |= {"kind": "Zen", "module": "this"}
