@@ -5,11 +5,11 @@ and its update would stay half made. So a fork first waits until it holds every 
 """
 
 import _thread
-
-# Its fork hook, and logging's, take locks that a holder of ours may need. Hooks run last to
-# first, so importing it here lets ours finish waiting before those start.
-import concurrent.futures.thread  # noqa: F401
 import functools
+
+# Its fork hook takes a lock that a holder of ours may need. Hooks run last to first, so importing
+# it here lets ours finish waiting before that one starts.
+import logging  # noqa: F401
 import os
 import weakref
 from typing import TYPE_CHECKING, Any

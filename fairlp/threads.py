@@ -1,14 +1,21 @@
-"""Long work in short chunks, on several cores. The kernels release the GIL."""
+"""Long work in short chunks, on several cores. The kernels release the GIL.
 
+It starts threads of its own, since Python's executors refuse work once the main thread has ended.
+"""
+
+import functools
 import os
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import pairwise
 from numbers import Integral
-from typing import TypeVar
+from threading import Thread
+from types import ModuleType
+from typing import Any, TypeVar
 
 import numpy as np
 import numpy.ma  # or `np.unique` would import it later, where no fork waits
@@ -46,7 +53,16 @@ def count() -> int:
     # OpenMP's variable may list a number for each level of nesting.
     asked = [os.getenv(f"{name}_NUM_THREADS", "").split(",")[0] for name in ("OMP", "NUMBA")]
     limits = [int(text) for text in asked if text.strip().isdecimal() and int(text)]
-    return 1 if 1 in limits else min([require("joblib").cpu_count(), *limits])
+    return 1 if 1 in limits else min([_core_counter().cpu_count() or 1, *limits])
+
+
+@functools.cache
+def _core_counter() -> ModuleType:
+    """Joblib, which knows a container's quota; but it cannot be imported after the main thread."""
+    try:
+        return require("joblib")
+    except RuntimeError:
+        return os
 
 
 def chunks(starts: np.ndarray, items: int) -> list[slice]:
@@ -71,14 +87,53 @@ def in_threads(
     """
     if len(parts) < 2:
         return [work(part) for part in parts]
-    threads = count()
-    # A pool lasts for one call, so a forked child inherits none. Its threads start no others.
-    pool = ThreadPoolExecutor(threads, initializer=_CHOSEN.set, initargs=(1,))
+    threads = min(count(), len(parts))
+    futures: list[Future[R]] = [Future() for _ in parts] if threads > 1 else []
+    waiting, workers = deque(zip(futures, parts, strict=False)), []
     try:
-        results: Iterable[R] = pool.map(work, parts) if threads > 1 else map(work, parts)
+        # The threads last for one call, so a forked child inherits none.
+        workers = _start(threads, work, waiting) if futures else []
+        results: Iterable[R] = map(Future.result, futures) if workers else map(work, parts)
         if progress:
             bar = require("tqdm.auto").tqdm
             results = bar(results, progress, len(parts), leave=False, delay=2, disable=None)
         return list(results)
     finally:
-        pool.shutdown(cancel_futures=True)
+        waiting.clear()
+        for worker in workers:
+            worker.join()
+
+
+def interruptibly(work: Callable[..., R], *arguments: Any) -> R:
+    """``work(*arguments)`` in another thread, so that Ctrl-C ends the wait, but not the work."""
+    future: Future[R] = Future()
+    if not _start(1, lambda given: work(*given), deque([(future, arguments)])):
+        return work(*arguments)
+    while not wait([future], 0.1).done:  # a signal need not end an endless wait
+        pass
+    return future.result()
+
+
+def _start(
+    threads: int, work: Callable[[T], R], waiting: deque[tuple[Future[R], T]]
+) -> list[Thread]:
+    """Up to so many threads, which work on the `waiting` parts until none is left."""
+
+    def serve() -> None:
+        _CHOSEN.set(1)  # these threads start no others
+        with suppress(IndexError):
+            while True:
+                future, part = waiting.popleft()
+                try:
+                    future.set_result(work(part))
+                except BaseException as error:
+                    future.set_exception(error)
+
+    started = []
+    # The system may have no thread to spare, and Python 3.12 starts none while it exits.
+    with suppress(RuntimeError):
+        for _ in range(threads):
+            thread = Thread(target=serve, name="fairlp")
+            thread.start()
+            started.append(thread)
+    return started

@@ -3,6 +3,8 @@
 import copy
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -62,6 +64,44 @@ def test_threads_leave_no_trace_in_ears():
     relevance = np.random.default_rng(0).random((4000, 100))
     one, four = (fl.ears(relevance, threads=count).sample(rng=0) for count in (1, 4))
     assert np.array_equal(one, four)
+
+
+LATE = """
+import atexit, threading
+
+def work():
+    import numpy as np
+    import fairlp as fl
+
+    # A large batch and a very long list both go to other threads.
+    scores = np.tile([0.9, 0.7, 0.5, 0.1], 510_000)
+    batch = fl.solve_batch(scores[:300_000].reshape(-1, 100), np.arange(100) % 2, k=1)
+    single = fl.solve(scores, np.arange(len(scores)) % 2, k=1)
+    print(round(batch.utility.mean(), 6), round(single.utility, 6), flush=True)
+
+def refuse(thread):
+    raise RuntimeError("can't create new thread at interpreter shutdown")
+
+def at_exit():
+    work()
+    threading.Thread.start = refuse  # as Python 3.12 does
+    work()
+
+atexit.register(at_exit)
+threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+"""
+
+
+def test_work_goes_on_after_the_main_thread_has_ended():
+    ended = subprocess.run(
+        [sys.executable, "-c", LATE], capture_output=True, text=True, timeout=300
+    )
+    assert ended.stdout.splitlines() == ["0.8 0.8"] * 3, ended.stderr
+
+
+def test_an_error_in_a_thread_reaches_the_caller():
+    with pytest.raises(IndexError, match="out of range"):
+        threads.in_threads([0, 1].__getitem__, range(50))
 
 
 def test_a_copy_of_a_held_lock_is_free():

@@ -1,7 +1,6 @@
 """One linear program a list, handed to the kernels."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import lru_cache, partial
 from typing import Any
 
@@ -17,6 +16,7 @@ from fairlp.model.attribute import Attribute
 from fairlp.model.problem import Problem
 from fairlp.results.mixture import Mixture
 from fairlp.solvers.exact.answer import Answer, on_lists
+from fairlp.threads import interruptibly
 
 CHUNK = 200_000  # candidates of the plainest kind: enough to hide Python's overhead
 
@@ -172,19 +172,13 @@ def _room(size: int, items: int, k: int, measures: int, spare: int) -> tuple[np.
 
 
 def _interruptibly(halt: np.ndarray | None, kernel: Callable[..., Any], *arguments: Any) -> Any:
-    """Only Python sees Ctrl-C, so wait there for the kernel, and then tell it to `halt`."""
-    pool = ThreadPoolExecutor(1)
+    """Run the kernel, and on Ctrl-C tell it to `halt`."""
     try:
-        running = pool.submit(kernel, *arguments)
-        while not wait([running], 0.1).done:  # a signal need not end an endless wait
-            pass
+        return interruptibly(kernel, *arguments)
     except BaseException:
         if halt is not None:
             halt[0] = 1
         raise
-    finally:
-        pool.shutdown(wait=False)
-    return running.result()
 
 
 def _pack(problem: Problem) -> tuple[np.ndarray, np.ndarray, bool]:
