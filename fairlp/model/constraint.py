@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
-from functools import cache
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -33,6 +32,7 @@ class Constraint:
     sequential: ClassVar[bool] = False  # whether it depends on the requests before this one
     positional: ClassVar[bool] = False  # whether it knows items by position, and not by label
     plain_ratio: Any = None  # (ratio, gain, merit), if those say all that there is to say of it
+    overridable: ClassVar[tuple[str, ...]] = ()  # what a user's subclass may change
 
     def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
         """Compile to conditions on the exposure of these lists."""
@@ -118,7 +118,8 @@ class GroupConstraint(Grouped):
 
     Group g's measure is ``Σ gain_i·e_i / merit_g`` over its candidates. A subclass works on every
     path, in both scopes, in `rerank` and in `OnlineRanker`. Make it a frozen dataclass, with the
-    fields `on` and `missing` if it is to take those options.
+    fields `on` and `missing` if it is to take those options. A subclass that replaces anything else
+    which solvers rely on, such as `goals` or `cap`, raises `InputError` where it is used.
 
     Attributes
     ----------
@@ -144,6 +145,7 @@ class GroupConstraint(Grouped):
 
     gain: ClassVar[str] = "count"
     merit: ClassVar[str] = "count"
+    overridable: ClassVar[tuple[str, ...]] = ("goal", "gain", "merit", "measures")
 
     def goal(self, measures: Measures) -> Goal:
         """The condition on the groups ``measures.labels``, which may be any one or more of them."""
@@ -174,7 +176,10 @@ class GroupConstraint(Grouped):
         return Measures(attribute.labels, attribute.codes, attribute.members, gain, merit)
 
     def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
-        return [self._checked(self.measures(lists, groups))]
+        measures = self.measures(lists, groups)
+        if (measures.gain, measures.merit) != self._units():
+            raise InputError(f"{type(self).__name__}.measures must keep its class's gain and merit")
+        return [self._checked(measures)]
 
     def _units(self) -> tuple[int, int]:
         """`gain` and `merit`, as the kernels know them."""
@@ -188,6 +193,10 @@ class GroupConstraint(Grouped):
         goal = self.goal(measures)
         if not isinstance(goal, Goal):
             raise InputError(f"{type(self).__name__}.goal must return a Goal, not {goal!r:.60}")
+        if not type(self).goal.__module__.startswith("fairlp."):
+            goal = self._as_own(goal, measures)
+        if goal.kind == RATIO and not (type(goal.ratio) is float and 0 < goal.ratio <= 1):
+            goal = goal._replace(ratio=as_number(goal.ratio, "ratio", 0, 1, open_low=True))
         if goal.kind != BOUNDS:
             return goal
         lower, upper = as_numeric(goal.lower, "lower"), as_numeric(goal.upper, "upper")
@@ -199,6 +208,20 @@ class GroupConstraint(Grouped):
             )
         ones = np.ones(len(measures.labels))
         return goal._replace(lower=lower * ones, upper=upper * ones)
+
+    def _as_own(self, goal: Goal, measures: Measures) -> Goal:
+        """A user's `goal`, if it bounds the `measures` or is a `RatioConstraint`'s."""
+        name = type(self).__name__
+        if goal.measures is not measures:
+            raise InputError(f"{name}.goal must return a Goal of the measures that it was given")
+        bounds = np.array_equal(goal.kind, BOUNDS) and np.array_equal(goal.ratio, 1)
+        ratio = np.array_equal(goal.kind, RATIO) and not (np.any(goal.lower) or np.any(goal.upper))
+        if goal.cap or not (bounds or ratio):
+            raise InputError(
+                f"{name}.goal must return Goal(self, measures, lower=..., upper=...), with the "
+                "bounds named. For a ratio between groups, subclass RatioConstraint."
+            )
+        return goal._replace(constraint=self)
 
 
 @dataclass(frozen=True, repr=False)
@@ -230,17 +253,11 @@ class RatioConstraint(GroupConstraint):
 
     @cached_property
     def plain_ratio(self) -> Any:
-        kind: type = type(self)
-        units = self._units()
-        plain = self.on is None and units[1] in (COUNT, SCORE) and _only_declares(kind)
+        kind, units = type(self), self._units()
+        usual = kind.goal is RatioConstraint.goal and kind.measures is RatioConstraint.measures
+        valid = type(self.ratio) is float and 0 < self.ratio <= 1  # a subclass may skip the check
+        plain = usual and valid and self.on is None and units[1] in (COUNT, SCORE)
         return (self.ratio, *units) if plain else None
-
-
-@cache
-def _only_declares(kind: type) -> bool:
-    """Whether a `RatioConstraint` has no behaviour of its own."""
-    hooks = "goal", "goals", "measures", "cap", "named", "open"
-    return all(getattr(kind, name) is getattr(RatioConstraint, name) for name in hooks)
 
 
 def require_merit(scores: np.ndarray, constraint: object, groups: Groups | None = None) -> None:

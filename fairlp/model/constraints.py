@@ -22,6 +22,7 @@ from fairlp.model.labels import as_label_keys
 from fairlp.model.lists import Lists
 from fairlp.model.measures import Measures
 from fairlp.model.members import Members
+from fairlp.model.subclasses import require_supported
 
 MAX_ROWS = 256
 
@@ -118,6 +119,7 @@ class ExposureShare(GroupConstraint):
     absent: str = "raise"
 
     merit, measure_name = "total", "share of exposure"
+    overridable = ("goal", "measures")  # its bounds are those of a share, from 0 to 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -281,6 +283,7 @@ def as_constraints(constraints: Any) -> tuple[Constraint, ...]:
                 "constraints must be a constraint or a list of them, such as DemographicParity(), "
                 f"not {constraint!r:.60}"
             )
+        require_supported(constraint)
     return found
 
 

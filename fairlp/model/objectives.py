@@ -23,6 +23,7 @@ class _OfTotals(GroupConstraint):
 
     kind: ClassVar[int]
     merit, measure_name = "fixed", "total exposure"
+    overridable = ()
 
     def goal(self, measures: Measures) -> Goal:
         return Goal(self, measures, self.kind)

@@ -49,10 +49,12 @@ class Duals:
         """From one multiplier for each measure of `goals`, end to end."""
         found: list[dict[Hashable, float]] = [{} for _ in constraints]
         ends = np.cumsum([len(goal.measures.labels) for goal in goals], dtype=np.int64)
+        # A user's constraint may have an array field, which `==` cannot compare.
+        identities = list(map(id, constraints))
         pairs = zip(goals, np.split(values, ends), strict=False)
         for goal, prices in sorted(pairs, key=lambda pair: pair[0].cap):
             if goal.constraint is not None:
-                own = found[constraints.index(goal.constraint)]
+                own = found[identities.index(id(goal.constraint))]
                 for label, price in zip(goal.measures.labels, prices.tolist(), strict=True):
                     own[label] = own.get(label, 0.0) + price
         return cls(tuple(found))

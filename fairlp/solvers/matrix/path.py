@@ -175,6 +175,12 @@ def require_matrix(problem: Problem, method: str) -> None:
             f'method="{method}" solves for a matrix of slot probabilities, which can express '
             'neither rules nor Cascade attention. Use method="exact".'
         )
+    for each in problem.constraints:  # the closed form prices the labels of `groups`, and no others
+        if hasattr(each, "measures") and not each.measures.__module__.startswith("fairlp."):
+            raise InputError(
+                f'{type(each).__name__} has its own `measures`, which method="{method}" cannot '
+                'honour. Use method="exact".'
+            )
     if n * k > MAX_MATRIX:
         raise InputError(
             f'method="{method}" builds an n-by-k matrix: {n:,} × {k:,} is past the limit of '
