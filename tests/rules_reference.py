@@ -39,16 +39,33 @@ def obey(rankings, rules, groups, k, horizon=None):
     return lawful
 
 
-def lawful_rankings(n, rules, groups, k):
-    """Every lawful ranking of the greatest lawful length; None if there is none."""
-    caps, horizon = [rule for rule in rules if isinstance(rule, AtMost)], None
+def lawful_by_length(n, rules, groups, k):
+    """The lawful rankings of each length that has any, longest first."""
+    caps, horizon, found = [rule for rule in rules if isinstance(rule, AtMost)], None, []
     for length in range(min(n, k), -1, -1):
         rankings = all_rankings(n, length)
         if horizon is None and obey(rankings, caps, groups, k).any():
             horizon = length
         if horizon is not None and (lawful := obey(rankings, rules, groups, k, horizon)).any():
-            return rankings[lawful]
-    return None
+            found.append(rankings[lawful])
+    return found
+
+
+def lawful_rankings(n, rules, groups, k, scores=None, v=None):
+    """Every lawful ranking of one length; None if there is none.
+
+    That is the greatest length or, given `scores` and weights `v`, the one that the list takes.
+    """
+    found = lawful_by_length(n, rules, groups, k)
+    if scores is None or not found or found[0].shape[1] == min(n, k):
+        return found[0] if found else None
+    every, best, chosen = {tuple(r) for own in found for r in own.tolist()}, -np.inf, None
+    for own in found:
+        utilities = scores[own] @ v[: own.shape[1]]
+        top = tuple(own[utilities.argmax()].tolist())
+        if utilities.max() > best + 1e-12 and not any((*top, i) in every for i in range(n)):
+            best, chosen = utilities.max(), own
+    return chosen
 
 
 def best_by_milp(gains, rules, groups, k):

@@ -75,7 +75,7 @@ def test_no_lawful_ranking_earns_more_whatever_the_order_of_the_places():
             book = compile_rules(rules, lists, Groups(groups, layout))
         except InputError:
             continue
-        lawful = lawful_rankings(n, rules, groups, k)
+        lawful = lawful_rankings(n, rules, groups, k, lists.scores, lists.slots.position_weights)
         assert book.broken[0] == (lawful is None)
         if lawful is None:
             continue

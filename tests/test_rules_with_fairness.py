@@ -32,6 +32,10 @@ class Case:
         self.scores, self.options = random_scores(rng, (size, N)), random_weights(rng, K) | {"k": K}
         self.v = self.options.get("position_weights", LOGARITHMIC)
         self.w = self.options.get("exposure_weights", self.v)
+        self.lawful = [
+            lawful_rankings(N, self.rules, own, K, scores, self.v)
+            for own, scores in zip(self.lists, self.scores, strict=True)
+        ]
         kinds = fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact
         on = "sides" if seed < 200 and seed % 5 == 0 else "side"
         self.constraint = kinds[seed % 3](rng.choice([1, 0.8]), on=on)

@@ -8,6 +8,7 @@ from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import kernel
 from fairlp._kernels.ranker.closest import Trial, longest, weaken
 from fairlp._kernels.ranker.law import RUNAWAY, UNLAWFUL
+from fairlp._kernels.ranker.length import best_length
 from fairlp._kernels.ranker.state import Rules, law_of, new_ranker
 
 
@@ -24,13 +25,14 @@ def rankings(
     """For `some` lists, write a `Rulebook`'s `best`, `filled` and `blamed`, which are `out`.
 
     A list that has no lawful ranking gets its closest law, if `lapses` is given for `weaken`.
+    Without it, this only finds how long each list can be, and `best` is the best of that length.
     Returns how many lists fall short of their slots, or `RUNAWAY`.
     """
     (best, filled, blamed), most, short = out, 0, 0
     for at in range(some[0], some[1]):
         most = max(most, starts[at + 1] - starts[at])
     ranker, zeros = new_ranker(v, v, 0.0, most, rules), np.zeros(most)
-    ranking = np.empty(len(v), np.int64)
+    ranking, shorter = np.empty(len(v), np.int64), np.empty(len(v), np.int64)
     for at in range(some[0], some[1]):
         u, codes = scores[starts[at] : starts[at + 1]], rules.codes[starts[at] : starts[at + 1]]
         trial = Trial(ranker, law_of(ranker, at), u, zeros, codes, ranking[: len(u)])
@@ -39,6 +41,8 @@ def rankings(
             rule = weaken(trial, trial.law.copy(), lapses)
             blamed[at] = min(rule, blamed[at]) if blamed[at] >= 0 else rule
             filled[at] = RUNAWAY if rule == RUNAWAY else longest(trial)
+        if len(lapses) and 0 < filled[at] < len(trial.ranking):
+            filled[at] = best_length(trial, filled[at], shorter)
         if filled[at] == RUNAWAY:
             return RUNAWAY
         for j in range(len(u)):

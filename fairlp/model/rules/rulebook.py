@@ -22,7 +22,8 @@ _AS_GIVEN = np.zeros(0, bool)
 class Rulebook(NamedTuple):
     """Which rankings of each list are lawful. A list that cannot obey has its closest rules.
 
-    All of a list's lawful rankings fill the same slots: as many as any that obeys could.
+    All of a list's lawful rankings fill the same slots: all of them if any ranking can, and
+    otherwise as many as the best ranking by score does.
     """
 
     rules: tuple[Rule, ...]
