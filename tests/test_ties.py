@@ -1,11 +1,12 @@
 """Where scores tie, neither a position nor a label is favoured in list after list."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
 import fairlp as fl
-from tests.rules_reference import lawful_rankings, random_groups, random_rules
+from tests.rules_reference import lawful_rankings, obey, random_groups, random_rules
 
 STARS = np.random.default_rng(0).integers(1, 6, (600, 60)) * 1.0  # synthetic, and all alike
 GROUPS = {"artist": np.arange(60) // 4, "side": np.arange(60) % 2}
@@ -52,11 +53,61 @@ def test_every_turn_is_lawful_and_as_good(seed):
         groups, rules = random_groups(rng, 7), random_rules(rng, 4)
         lawful = lawful_rankings(7, rules, groups, 4)
     scores = rng.choice([0.0, -0.0, 1.0], 7)
+    lawful = lawful_rankings(7, rules, groups, 4, scores, weights)
     solution = fl.solve(scores, groups, rules, k=4)
     utilities = scores[lawful] @ weights[: lawful.shape[1]]
     best = set(map(tuple, lawful[utilities > utilities.max() - 1e-12].tolist()))
     assert set(map(tuple, solution.decompose()[1].tolist())) <= best
+    assert set(np.flatnonzero(solution.exposure)) == set().union(*best)
     assert solution.problem.greedy(weights) @ scores == pytest.approx(utilities.max())
+
+
+ONE_A_LINE = [fl.AtMost(1, on="row"), fl.AtMost(1, on="column")]
+
+
+def grid(rows, columns, seed=None):
+    cells = np.arange(rows * columns)
+    cells = cells if seed is None else np.random.default_rng(seed).permutation(cells)
+    return {"row": cells // columns, "column": cells % columns}
+
+
+@pytest.mark.parametrize("seed", [None, *range(5)])
+def test_equal_scores_in_a_grid_are_shown_equally_often(seed):
+    solution = fl.solve(np.ones(16), grid(4, 4, seed), ONE_A_LINE, k=3)
+    np.testing.assert_allclose(solution.matrix.sum(axis=1), 3 / 16)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "k"), [(4, 4, 3), (4, 4, 4), (2, 2, 2), (3, 5, 3), (3, 4, 5), (7, 7, 7)]
+)
+def test_every_candidate_of_a_grid_gets_a_turn_on_every_path(rows, columns, k):
+    n, groups = rows * columns, grid(rows, columns, seed=k)
+    scores, groups["side"] = np.ones((2, n)), groups["row"] % 2
+    for beside in [], [fl.DemographicParity(0.5, on="side")]:
+        for scope in ("query", "pooled"):
+            batch = fl.solve_batch(scores, groups, [*ONE_A_LINE, *beside], k=k, scope=scope)
+            assert (batch.exposure > 0).all()
+            shown = batch.sample(50, rng=0).reshape(-1, k)[:, : min(rows, k)]
+            assert obey(shown, ONE_A_LINE, groups, k).all()
+    if n <= 16:
+        ranker = fl.OnlineRanker(ONE_A_LINE, k=k, rng=0)
+        assert len({i for _ in range(60) for i in ranker.rank(scores[0], groups).tolist()}) == n
+        table = pd.DataFrame(groups | {"score": 1.0}).loc[np.tile(range(n), 100)]
+        table["query"] = np.repeat(range(100), n)
+        ranked = fl.rerank(table, ONE_A_LINE, query="query", group="row", k=k, rng=0)
+        assert ranked.index.nunique() == n
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_tied_candidate_is_shown_if_any_best_ranking_shows_it(seed):
+    rng, weights = np.random.default_rng(seed), fl.position_weights("logarithmic", 3)
+    groups, scores = random_groups(rng, 10), rng.choice([1.0, 1.0, 2.0], 10)
+    rules = [fl.AtMost(1, on=on, missing="ignore") for on in ("artist", "genre", "tags")]
+    rules = rules[: 1 + seed % 3]
+    lawful = lawful_rankings(10, rules, groups, 3, scores, weights)
+    utilities = scores[lawful] @ weights[: lawful.shape[1]]
+    shown = np.flatnonzero(fl.solve(scores, groups, rules, k=3).exposure)
+    assert shown.tolist() == np.unique(lawful[utilities > utilities.max() - 1e-12]).tolist()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 A *tie* is the candidates equal to a shown one in score and cell. Exchanging them changes no total,
 but might break a rule, so they cannot simply be shuffled. They stand in a circle instead. At each
 *turn* the tie's slots are dealt from one step further round, passing over any that a rule bars.
+A member that the circle misses gets a turn of its own, by one exchange or else by a search.
 """
 
 import math
@@ -14,9 +15,17 @@ from fairlp._kernels.arrays import Array, record, signed, unsigned
 from fairlp._kernels.jit import apart, kernel, routine, step
 from fairlp._kernels.luck import advance, uniform
 from fairlp._kernels.mixture import even_out, filled_slots
-from fairlp._kernels.ranker.law import BEGIN, BOUND, END, LEAST, MOST, PARENT, obeys
+from fairlp._kernels.ranker.law import BEGIN, BOUND, END, LEAST, MOST, PARENT, PASSED, ROLE, obeys
 from fairlp._kernels.ranker.selection import top
 from fairlp._kernels.ranker.state import Rules
+from fairlp._kernels.ranker.substitutes import (
+    Tied,
+    any_unseen,
+    balance,
+    block_of,
+    mark_seen,
+    show_unseen,
+)
 from fairlp._kernels.shortlist.runs import longest_list
 
 TRIES = 64  # of a tie's members, for one slot
@@ -48,6 +57,8 @@ class Work(NamedTuple):
     block: Array  # each candidate's, as in a `Mixture`
     slot: Array  # each candidate's, or -1
     members: Array  # tie after tie, each in the order of its circle
+    unseen: Array  # one a block, or a candidate outside any: whether it has yet to be shown
+    dealt: Array  # the rankings of the turns, end to end
     reals: Array  # scratch, like the next
     integers: Array
 
@@ -79,13 +90,27 @@ def spread(given: Any, rules: Rules, policy: Any) -> Any:
             for i in range(len(own.scores)):
                 blocks[starts[at] + i] = work.block[i]
         for row in range(first[at], first[at + 1]):
-            for turn in range(copies[row]):
+            ranking = rankings[row, : filled_slots(rankings[row])]
+            _copy(ranking, work.dealt)
+            turns = _take_turns(own, law, work, count, len(ranking), copies[row]) if count else 1
+            if place + turns > len(shares):
+                shares, dealt = _doubled(shares, dealt, place + turns)
+            for turn in range(turns):
                 for j in range(rankings.shape[1]):
-                    dealt[place, j] = dealt[place - 1, j] if turn else rankings[row, j]
-                if count:
-                    _deal(work, count, law, own.codes, dealt[place], turn, copies[row])
-                shares[place], place = weights[row] / copies[row], place + 1
-    return starts, more, shares, dealt, blocks
+                    shown = j < len(ranking)
+                    dealt[place, j] = work.dealt[turn * len(ranking) + j] if shown else -1
+                shares[place], place = weights[row] / turns, place + 1
+        more[at + 1] = place
+    return starts, more, shares[:place], dealt[:place], blocks
+
+
+@routine
+def _doubled(shares: Array, dealt: Array, rows: int) -> tuple[Array, Array]:
+    """Copies with room for twice as many `rows`."""
+    longer, taller = np.empty(2 * rows), np.empty((2 * rows, dealt.shape[1]), np.int32)
+    _copy(shares, longer)
+    _copy(dealt.reshape(-1), taller.reshape(-1))
+    return longer, taller
 
 
 @kernel
@@ -95,18 +120,20 @@ def exposure(given: Any, rules: Rules, starts: Array, best: Array, weights: Arra
     for at in range(len(starts) - 1):
         own, law = _one(every, starts, at), rules.laws[rules.first[at] : rules.first[at + 1]]
         n, out = len(own.scores), result[starts[at] : starts[at + 1]]
-        ranking = best[starts[at] : starts[at] + min(n, len(weights))].copy()
+        ranking = best[starts[at] : starts[at] + min(n, len(weights))]
+        ranking = ranking[: filled_slots(ranking)]
         count = _find(own, ranking.reshape(1, -1), work)
         turns, shared = min(_turns(work.ties[:count]), _most(own, ranking)), False
         for tie in work.ties[:count]:
             shared |= tie.length > 1
         if shared:
             _arrange(own, count, work)
+        _copy(ranking, work.dealt)
+        if turns > 1:
+            turns = _take_turns(own, law, work, count, len(ranking), turns)
         for turn in range(turns):
-            if turns > 1:
-                _deal(work, count, law, own.codes, ranking, turn, turns)
-            for j in range(filled_slots(ranking)):
-                out[ranking[j]] += weights[j] / turns
+            for j in range(len(ranking)):
+                out[work.dealt[turn * len(ranking) + j]] += weights[j] / turns
         if shared:
             even_out(out, work.block[:n], n)
     return result
@@ -119,6 +146,7 @@ def _new_work(starts: Array, rules: Rules) -> Work:
     return Work(
         np.empty(16 * n, np.int32), np.empty(n, TIE), np.empty(rules.rows + 1, KIND),
         np.empty(rules.rows + 1, np.int64), small[0], small[1], small[2], small[3],
+        np.empty(n, np.bool_), np.empty(2 * _entries(n), np.int32),
         np.empty((2, n)), np.empty((2, n), np.int64),
     )  # fmt: skip
 
@@ -131,8 +159,14 @@ def _one(every: Candidates, starts: Array, at: int) -> Candidates:
 
 @step
 def _most(own: Candidates, ranking: Array) -> int:
-    """The most turns of a list, so that its rankings take memory in step with its candidates."""
-    return (16 * len(own.scores) + 1024) // max(filled_slots(ranking), 1)
+    """The most turns that one ranking may take round the circle. As many may be added."""
+    return _entries(len(own.scores)) // max(filled_slots(ranking), 1)
+
+
+@step
+def _entries(candidates: int) -> int:
+    """The most slots in those turns, so that memory grows in step with the candidates."""
+    return 16 * candidates + 1024
 
 
 @apart
@@ -195,6 +229,7 @@ def _arrange(own: Candidates, count: int, work: Work) -> int:
         end += tie.length
     for i in range(len(own.scores)):
         work.block[i], luck = 0, advance(luck ^ own.bits[i] ^ np.uint64(own.codes[i]))
+        work.unseen[i] = True
         if work.tie[i] >= 0:
             tie = work.ties[work.tie[i]]
             work.members[tie.cursor], tie.cursor = i, tie.cursor + 1
@@ -228,22 +263,75 @@ def _circle(codes: Array, members: Array, luck: np.uint64, work: Work) -> None:
 
 
 @apart
-def _deal(
-    work: Work, count: int, law: Array, codes: Array, ranking: Array, turn: int, turns: int
-) -> int:
-    """Make the ranking of the turn before, or at first any lawful one, that of this `turn`."""
-    ranking = ranking[: filled_slots(ranking)]
-    if not turn:
-        obeys(law, codes, ranking, work.counts)
-        for i in range(len(codes)):
-            work.slot[i] = -1
-        for j in range(len(ranking)):
-            work.slot[ranking[j]] = j
-    for _ in range(1 if turn else 2):  # the first ranking is far off, and may bar what would fit
-        for tie in work.ties[:count]:
-            tie.cursor = turn * tie.length // turns
-        _fill(work, law, codes, ranking)
-    return 0
+def _take_turns(own: Candidates, law: Array, work: Work, count: int, k: int, turns: int) -> int:
+    """Replace the lawful ranking in the first `k` of `dealt` by at least so many `turns` of it.
+
+    It follows `_arrange`, for `count` ties. Returns how many turns it wrote.
+    """
+    _start_from(work, law, own.codes, work.dealt[:k])
+    for turn in range(turns):
+        current = work.dealt[turn * k : (turn + 1) * k]
+        if turn:
+            _copy(work.dealt[(turn - 1) * k : turn * k], current)
+        # The first ranking is far off, and may bar what would fit, so it is dealt twice.
+        for _ in range(1 if turn else 2):
+            for tie in work.ties[:count]:
+                tie.cursor = turn * tie.length // turns
+            _fill(work, law, own.codes, current)
+    return _complete(own, law, work, count, k, turns)
+
+
+@routine
+def _complete(own: Candidates, law: Array, work: Work, count: int, k: int, turns: int) -> int:
+    """Mend the circle's `turns` if they missed a member that could be shown, and count them."""
+    last, room = work.ties[count - 1], 2 * _entries(len(own.scores)) // k
+    members = work.members[: last.first + last.length]
+    tied = Tied(law, own.codes, members, work.tie, work.block, work.unseen)
+    rankings = work.dealt[: room * k].reshape(room, k)
+    total = _add_missed(tied, work, rankings, turns)
+    if total > turns and law[0, ROLE] != PASSED and balance(tied, rankings[:turns]):
+        for item in members:
+            work.unseen[item] = True
+        total = _add_missed(tied, work, rankings, turns)
+    return total
+
+
+@routine
+def _add_missed(tied: Tied, work: Work, rankings: Array, turns: int) -> int:
+    """Add a turn for each member that the first `turns` miss. Returns how many there then are."""
+    for turn in range(turns):
+        mark_seen(tied, rankings[turn])
+    if not any_unseen(tied, tied.members):
+        return turns
+    _start_from(work, tied.law, tied.codes, rankings[turns - 1])
+    for item in tied.members:
+        if turns < len(rankings) and work.unseen[block_of(tied, item)]:
+            current = rankings[turns]
+            _copy(rankings[turns - 1], current)
+            for j in range(len(current)):
+                fits = work.tie[current[j]] == work.tie[item]
+                if fits and _exchange(work, tied.law, tied.codes, current, j, item):
+                    mark_seen(tied, current)
+                    turns += 1
+                    break
+    # Nested caps form a matroid, in which one exchange finds every member of a best set.
+    return turns if tied.law[0, ROLE] == PASSED else show_unseen(tied, rankings, turns)
+
+
+@step
+def _start_from(work: Work, law: Array, codes: Array, ranking: Array) -> None:
+    """Set the `counts` and each candidate's `slot`, which exchanges then keep up to date."""
+    obeys(law, codes, ranking, work.counts)
+    for i in range(len(codes)):
+        work.slot[i] = -1
+    for j in range(len(ranking)):
+        work.slot[ranking[j]] = j
+
+
+@step
+def _copy(source: Array, target: Array) -> None:
+    for j in range(len(source)):
+        target[j] = source[j]
 
 
 @step
