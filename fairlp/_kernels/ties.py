@@ -229,10 +229,10 @@ def _arrange(own: Candidates, count: int, work: Work) -> int:
         end += tie.length
     for i in range(len(own.scores)):
         work.block[i], luck = 0, advance(luck ^ own.bits[i] ^ np.uint64(own.codes[i]))
-        work.unseen[i] = True
         if work.tie[i] >= 0:
             tie = work.ties[work.tie[i]]
             work.members[tie.cursor], tie.cursor = i, tie.cursor + 1
+            work.unseen[i] = tie.mixed  # any other tie is one block, which some ranking shows
     for tie in work.ties[:count]:
         if tie.length > 1:
             _circle(own.codes, work.members[tie.first : tie.cursor], luck, work)
@@ -291,7 +291,7 @@ def _complete(own: Candidates, law: Array, work: Work, count: int, k: int, turns
     total = _add_missed(tied, work, rankings, turns)
     if total > turns and law[0, ROLE] != PASSED and balance(tied, rankings[:turns]):
         for item in members:
-            work.unseen[item] = True
+            work.unseen[item] = work.ties[work.tie[item]].mixed
         total = _add_missed(tied, work, rankings, turns)
     return total
 
