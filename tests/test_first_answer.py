@@ -35,6 +35,10 @@ def results(seed):
     yield "dual", fl.solve(u[0], era, method="dual", k=4)
     yield "caps", fl.solve(u[0], one, [fl.DemographicParity(0.8, on="era"), *caps], **options)
     yield "pin", fl.solve(u[0], one, [parity, fl.Pin(1, slot=3, on="era")], **options)
+    ledger = fl.Ledger({"a": 1})
+    for viewer, received in enumerate([1.0, 0.1]):
+        ledger.record_ranking([0], [received], ["a"], viewer=viewer)
+    yield "levelled", fl.solve(u[0], one, [parity, fl.SourceParity(ledger, 0, 0.1)], **options)
     yield "fairest", fl.fairest(u[0], era, k=10, max_loss=0.001)
     yield "individual", fl.fairest(u[0], None, fl.IndividualFairness(), k=10, max_loss=0.02)
     for scope in ("query", "pooled"):

@@ -201,3 +201,95 @@ def test_a_cap_below_every_policy_gives_the_least_useful_one(method):
         ledger.record_ranking([0], [received], ["a"], viewer=viewer)
     solution = fl.solve([5, 4.5], None, fl.SourceParity(ledger, 0, 0.3), k=1, method=method)
     assert (solution.status, solution.utility) == ("optimal", pytest.approx(4.5))
+
+
+def levelling(max_loss=0.1):
+    """A `SourceParity` that gives up all of `max_loss`."""
+    ledger = fl.Ledger({"a": 1})
+    for viewer, received in enumerate([1.0, 0.1]):
+        ledger.record_ranking([0], [received], ["a"], viewer=viewer)
+    return fl.SourceParity(ledger, 0, max_loss)
+
+
+def kept_by_draws(solution, scores, attention=None):
+    """Each ranking's part of the attainable utility, once the rankings rebuild the matrix."""
+    weights, rankings = solution.decompose()
+    matrix = np.zeros(solution.matrix.shape)
+    np.add.at(matrix, (rankings, np.arange(rankings.shape[1])), weights[:, None])
+    np.testing.assert_allclose(matrix, solution.matrix, atol=1e-7)
+    rankings = np.vstack([rankings, solution.sample(200, rng=0)])
+    assert all(len(set(ranking)) == len(ranking) for ranking in rankings.tolist())
+    shown = scores[rankings]
+    if attention is None:
+        exposure = 1 / np.log2(2 + np.arange(shown.shape[1]))
+    else:
+        passes = attention.patience * (1 - attention.stop * shown[:, :-1])
+        exposure = np.cumprod(np.insert(passes, 0, 1, axis=1), axis=1)
+    kept = (shown * exposure).sum(axis=1) / solution.attainable_utility
+    assert weights @ kept[: len(weights)] == pytest.approx(0.9, abs=1e-7)
+    return kept
+
+
+SHAPES = {
+    "even": np.linspace(1, 0.01, 100),
+    "binary": np.resize([1.0, 0.0, 0.0, 0.0], 100),
+    "stars": np.resize([0.2, 0.4, 0.6, 0.8, 1.0], 100),
+    "skewed": 1 / np.sqrt(np.arange(1, 101)),
+}
+GROUPS = {"era": np.arange(100) % 3, "tag": np.arange(100) % 7}
+PARITY = fl.DemographicParity(on="era")
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("others", "options"),
+    [
+        ([], {}),
+        ([PARITY], {}),
+        ([fl.DisparateImpact(0.8, on="era")], {}),
+        ([fl.ExposureShare(each=(0.05, 1), on="tag")], {}),
+        ([PARITY, fl.AtMost(2, on="tag")], {}),
+        ([PARITY], {"exposure_weights": "reciprocal"}),
+        ([], {"attention": fl.Cascade(0.9, 0.5)}),
+        ([PARITY], {"attention": fl.Cascade(0.9, 0.5)}),
+        ([PARITY], {"method": "primal"}),
+        ([], {"method": "dual"}),
+        ([PARITY], {"method": "dual"}),
+    ],
+)
+def test_the_loss_is_spread_over_the_draws(shape, others, options):
+    scores = SHAPES[shape]
+    solution = fl.solve(scores, GROUPS, [*others, levelling()], k=10, **options)
+    assert solution.status == "optimal"
+    assert solution.violation < 1e-8
+    assert kept_by_draws(solution, scores, options.get("attention")).min() >= 0.75
+
+
+@pytest.mark.parametrize("method", ["exact", "primal"])
+def test_one_slot_is_shared_by_the_two_scores_around_the_cap(method):
+    scores = np.array([0.1, 1.0, 0.95, 0.0, 0.85, 0.5])
+    solution = fl.solve(scores, None, levelling(), k=1, method=method)
+    np.testing.assert_allclose(solution.exposure, [0, 0, 0.5, 0, 0.5, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("rules", [[], [fl.AtMost(2, on="tag")]])
+def test_equal_candidates_share_what_a_levelled_request_gives_them(rules):
+    scores = SHAPES["stars"]
+    solution = fl.solve(scores, GROUPS, [*rules, levelling()], k=10)
+    kinds = np.column_stack([scores, GROUPS["tag"] * len(rules)])
+    for kind in np.unique(kinds, axis=0):
+        assert np.ptp(solution.exposure[(kinds == kind).all(axis=1)]) < 1e-12
+    assert all(np.bincount(GROUPS["tag"][r]).max() <= 2 for r in solution.sample(99, 0) if rules)
+
+
+@pytest.mark.parametrize("constraint", [levelling(), fl.MultiSession(fl.Ledger({"a": 1}), 0)])
+def test_each_refusal_of_a_ledger_constraint_points_to_solve(constraint):
+    scores, groups = [1.0, 0.5], ["a", "a"]
+    for refused in (
+        lambda: fl.solve_batch([scores], groups, constraint),
+        lambda: fl.fairest(scores, groups, max_loss=0.1, subject_to=constraint),
+        lambda: fl.OnlineRanker(constraint),
+    ):
+        with pytest.raises(fl.InputError, match=r"[Cc]all solve for each request\.$"):
+            refused()
+    assert fl.solve(scores, groups, constraint, k=1).status == "optimal"

@@ -124,7 +124,8 @@ class SourceParity(Constraint):
 
     It caps this request's utility, and yields to every other constraint. It can only level down:
     no viewer gains by it. It is never infeasible: a list whose every policy is above the cap gets
-    the least useful one, and `Ledger.received` shows how level the groups are.
+    the least useful one, and `Ledger.received` shows how level the groups are. The loss is spread
+    over the policy's rankings, so that each gives up about the same.
     Call `Ledger.record` after each solve. Scores must not be negative.
 
     Parameters

@@ -64,7 +64,7 @@ class Settings(NamedTuple):
             if constraint.sequential:
                 raise InputError(
                     f"{type(constraint).__name__} depends on the requests before, so it cannot "
-                    "serve a batch or a budget. Call solve for each request, or use OnlineRanker."
+                    "serve a batch or a budget. Call solve for each request."
                 )
         return found
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.model.alone import alone
 from fairlp.model.attention import Cascade, Weights
 from fairlp.model.constraints import Constraints, as_constraints
-from fairlp.model.goals import loss_goal
 from fairlp.model.groups import Groups
 from fairlp.model.inputs import as_choice
 from fairlp.model.layout import Layout
@@ -20,6 +18,7 @@ from fairlp.model.problem import Problem, compile_problem, require_conditions
 from fairlp.results.shortfall import ADVICE, explain
 from fairlp.results.solution import Solution
 from fairlp.solvers.direct import solve_direct
+from fairlp.solvers.exact.levelling import level_down
 from fairlp.solvers.exact.stages import Answer, solve_exact
 from fairlp.solvers.matrix.path import MatrixPath, require_matrix
 
@@ -148,10 +147,8 @@ def accept(solution: Solution, on_infeasible: str) -> Solution:
 
 
 def _level_down(best: Solution, answer: Answer, owner: Any, cap: float) -> tuple[Solution, Answer]:
-    """Solve again under a `cap` on utility, which yields to every other constraint."""
-    problem, relaxed = best.problem, answer.relaxed
-    goal = loss_goal(owner, problem.lists, best.greedy_utility - cap, np.inf)
-    capped = solve_exact(relaxed._replace(goals=(*relaxed.goals, goal)))
+    """`best` under a `cap` on utility, with its own status."""
+    problem, capped = best.problem, level_down(answer, owner, cap)
     stated = problem._replace(goals=(*problem.goals, capped.relaxed.goals[-1]))
     solution = as_solution(stated, best.layout, capped)
     solution.status, solution.attainable_utility = best.status, best.attainable_utility

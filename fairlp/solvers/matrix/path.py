@@ -9,10 +9,12 @@ from fairlp._kernels.kinds import RATIO
 from fairlp.errors import InputError, SolverError
 from fairlp.model.inputs import as_choice, as_number
 from fairlp.model.problem import Problem
+from fairlp.results.balancing import BalancedPolicy
 from fairlp.results.birkhoff import MatrixPolicy
 from fairlp.results.closed_form import ClosedForm
 from fairlp.results.duals import Duals
 from fairlp.results.solution import Solution
+from fairlp.solvers.exact.levelling import is_levelled, rewards
 from fairlp.solvers.exact.stages import Answer
 from fairlp.solvers.matrix.dual import closed_form, newton, recover
 from fairlp.solvers.matrix.primal import solve_primal
@@ -71,6 +73,10 @@ class MatrixPath(NamedTuple):
             tuple(goal.take(slice(None), order) for goal in problem.goals),
         )
         program = as_program(ordered, score_scale(exact.problem), exact.greedy_utility)
+        # Under a cap, every feasible policy is optimal. HiGHS would return any vertex of them,
+        # while the other solvers return a blend, which `BalancedPolicy` can even out.
+        if is_levelled(problem) and self.solver == "HIGHS":
+            program = program._replace(scores=rewards(scores[order]))
         optimum = solve_primal(program, str(self.solver), None)
         matrix = np.empty_like(optimum.matrix)
         matrix[order] = _share_ties(optimum.matrix, scores[order], cells[order])
@@ -152,11 +158,11 @@ class MatrixPath(NamedTuple):
         return "the answer of " + (self.solver or "Newton's method")
 
     def _solution(self, exact: Solution, matrix: np.ndarray, duals: Duals) -> Solution:
-        utility = _utility(exact, matrix)
+        utility, lists = _utility(exact, matrix), exact.problem.lists
         return Solution(
             exact.problem,
             exact.layout,
-            MatrixPolicy(matrix),
+            BalancedPolicy(matrix, lists) if is_levelled(exact.problem) else MatrixPolicy(matrix),
             utility=utility,
             greedy_utility=exact.greedy_utility,
             gap=max(exact.utility + exact.gap - utility, 0.0),
@@ -173,18 +179,18 @@ def require_matrix(problem: Problem, method: str) -> None:
     if problem.rules is not None or problem.lists.slots.stop:
         raise InputError(
             f'method="{method}" solves for a matrix of slot probabilities, which can express '
-            'neither rules nor Cascade attention. Use method="exact".'
+            'neither rules nor Cascade attention. Use solve with method="exact".'
         )
     for each in problem.constraints:  # the closed form prices the labels of `groups`, and no others
         if hasattr(each, "measures") and not each.measures.__module__.startswith("fairlp."):
             raise InputError(
                 f'{type(each).__name__} has its own `measures`, which method="{method}" cannot '
-                'honour. Use method="exact".'
+                'honour. Use solve with method="exact".'
             )
     if n * k > MAX_MATRIX:
         raise InputError(
             f'method="{method}" builds an n-by-k matrix: {n:,} × {k:,} is past the limit of '
-            f'{MAX_MATRIX:,} entries. Use method="exact", which builds none.'
+            f'{MAX_MATRIX:,} entries. Use solve with method="exact", which builds none.'
         )
 
 
