@@ -258,3 +258,33 @@ def test_rows_that_could_be_labels_or_weights_are_refused():
         fl.solve_batch(np.eye(2), [["drama", "war"], ["drama", "comedy"]], items=[[0, 1], [1, 0]])
     with pytest.raises(fl.InputError, match="If they are probabilities"):
         fl.solve([0.9, 0.5], [(0.8, 0.2), (0.1, 0.9)])
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "bsr", "dia"])
+@pytest.mark.parametrize("width", [4, 9])
+def test_the_columns_of_sparse_scores_are_looked_up_in_the_catalogues_index(form, width):
+    scores = sparse.csr_array(([0.9, 0.8, 0.1], [1, 2, 3], [0, 3]), (1, width)).asformat(form)
+    labels = pd.Series(list("aabb"), index=[1, 2, 3, 4])
+    for catalogue in (labels, labels[::-1], labels.to_frame("g"), fl.Membership(labels)):
+        assert fl.solve_batch(scores, catalogue, fl.AtMost(1), k=2).sample().tolist() == [[1, 3]]
+    with pytest.raises(fl.InputError, match=r"none for the ids \[1\] in the columns.*to_numpy"):
+        fl.solve_batch(scores, labels.set_axis([2, 3, 4, 5]), fl.AtMost(1), k=2)
+
+
+def test_a_catalogue_indexed_by_text_pairs_with_sparse_columns_by_position():
+    scores, labels = sparse.csr_array([[0.9, 0.8, 0.1]]), pd.Series([*"aab"], index=[*"zyx"])
+    assert fl.solve_batch(scores, labels, fl.AtMost(1), k=2).sample().tolist() == [[0, 2]]
+
+
+@pytest.mark.parametrize(
+    ("last", "shown"),
+    [
+        (-2, r"\[-2\] \(1 of 5, first at 4\)"),
+        (None, r"\[None\]"),
+        (0.5, r"\[0.5\]"),
+        (4.0, "float"),
+    ],
+)
+def test_an_error_shows_the_ids_that_are_bad(last, shown):
+    with pytest.raises(fl.InputError, match=f"not (an array of )?{shown}"):
+        fl.solve(np.ones(5), None, [], items=[0, 1, 2, 3, last])

@@ -40,7 +40,7 @@ def require_aligned(axes: Iterable[Any], others: Iterable[Any], first: str, seco
             )
 
 
-def is_shuffled(index: Any) -> bool:
+def _is_shuffled(index: Any) -> bool:
     """Whether `index` holds the positions of its own rows, out of order."""
     if index.dtype.kind not in "iu" or index.is_monotonic_increasing:
         return False
@@ -51,7 +51,7 @@ def look_up(index: Any, ids: np.ndarray, name: str) -> np.ndarray:
     """The row of each id in a catalogue with this `index`, or -1."""
     if not index.is_unique:
         raise InputError(f"{name} has an id twice in its index, so items cannot pick one")
-    if index.name is None and is_shuffled(index):
+    if index.name is None and _is_shuffled(index):
         raise InputError(
             f"{name} has an unnamed index out of order, as sorting leaves it. If it holds the "
             "items' ids, pass .sort_index(). If the rows are in order of id, pass .to_numpy()."

@@ -1,12 +1,13 @@
 """The way from the candidates back to the arrays that the caller gave."""
 
 from collections.abc import Callable
+from numbers import Number
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.model.indexes import is_shuffled, look_up
+from fairlp.model.indexes import look_up
 from fairlp.model.inputs import as_floats
 from fairlp.model.members import owners_of, renumber
 
@@ -86,7 +87,10 @@ class Layout(NamedTuple):
         """
         if shape == self.shape and not (self.catalogue and len(shape) == 1):
             return slice(None) if self.kept is None else self.kept, lambda values: values
-        if shape != self.shape[-1:] and not (self.catalogue and len(shape) == 1):
+        # The columns of sparse scores are ids, unless the index holds something else, such as text.
+        numbered = index is not None and len(index) > 0 and isinstance(index[0], Number)
+        by_id = len(shape) == 1 and (self.catalogue or (self.sparse and numbered))
+        if shape != self.shape[-1:] and not by_id:
             raise InputError(
                 f"{name} must hold one {what} an item, but has shape {shape} where the scores "
                 f"have {self.shape}. For items in several groups, see Membership."
@@ -94,13 +98,13 @@ class Layout(NamedTuple):
         if self.ids is None:
             return slice(None), lambda values: np.tile(values, self.shape[0])
         ids, ranks = renumber(self.ids, int(self.ids.max()) + 1)
-        used = ids
-        if index is not None and (self.catalogue or (self.sparse and is_shuffled(index))):
-            used = look_up(index, ids, name)
+        used = look_up(index, ids, name) if by_id and index is not None else ids
         if (unknown := ids[(used < 0) | (used >= shape[0])]).size:
+            advice = "" if index is None else ". If its index is not the ids, pass .to_numpy()."
             raise InputError(
                 f"{name} must hold one {what} for each item of the catalogue, but has {shape[0]:,} "
-                f"and none for the ids {unknown[:5].tolist()} in items"
+                f"and none for the ids {unknown[:5].tolist()} in "
+                f"{'the columns of the scores' if self.sparse else 'items'}{advice}"
             )
         return used, lambda values: values[ranks]
 

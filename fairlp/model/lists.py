@@ -138,10 +138,20 @@ def _as_ids(items: Any, scores: Any) -> np.ndarray:
         ids = np.where(mask, -1, ids.astype(np.int64))
     if ids.dtype.kind not in "iu" or not ids.size or not -1 <= ids.min() <= ids.max() < 2**63:
         raise InputError(
-            "items must hold integer ids from 0, or -1 for no candidate, not "
-            f"{ids.ravel()[:3].tolist()!r:.60}. For other ids, put them in a table and use rerank."
+            f"items must hold integer ids from 0, or -1 for no candidate, not {_bad_ids(ids)}. "
+            "For other ids, put them in a table and use rerank."
         )
     return ids.astype(np.int32 if ids.max() < 2**31 else np.int64, order="C")
+
+
+def _bad_ids(ids: np.ndarray) -> str:
+    """The entries that are no ids and where they are, or else the type that is at fault."""
+    values = ids.ravel().tolist()
+    sound = [type(each) in (int, float) and -1 <= each < 2**63 and not each % 1 for each in values]
+    if all(sound):
+        return f"an array of {ids.dtype} with shape {ids.shape}"
+    wrong = ~np.reshape(sound, ids.shape)
+    return f"{ids[wrong][:3].tolist()!r:.60} ({locate(wrong)})"
 
 
 def _drop(
