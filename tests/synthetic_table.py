@@ -60,3 +60,10 @@ def assert_same_audit(report, expected):
     np.testing.assert_allclose(*intervals, rtol=1e-6, atol=1e-12)
     for name in ("gini", "coverage", "utility", "expected_exposure_loss", "unknown", "unranked"):
         np.testing.assert_allclose(getattr(report, name), getattr(expected, name), rtol=1e-9)
+
+
+def padded(table, film, width=26):
+    """`table` with rows of this `film` and no score, until each query has `width` rows."""
+    lacking = width - table.groupby("user").size()
+    rows = pd.DataFrame({"user": lacking.index.repeat(lacking), "film": film, "score": -np.inf})
+    return pd.concat([table, rows.astype({"film": table["film"].dtype})], ignore_index=True)

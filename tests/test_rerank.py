@@ -12,7 +12,16 @@ import pytest
 
 import fairlp as fl
 from tests.data import movie_table
-from tests.synthetic_table import KINDS, NAMES, as_pandas, candidates, rankings, tags
+from tests.synthetic_table import (
+    KINDS,
+    NAMES,
+    as_pandas,
+    assert_same_audit,
+    candidates,
+    padded,
+    rankings,
+    tags,
+)
 
 SCOPES = ("query", "pooled")
 TABLE = candidates()
@@ -437,3 +446,24 @@ def test_a_pooled_search_that_runs_away_names_its_query(monkeypatch):
     monkeypatch.setattr(fl._kernels.sweep, "rank", lambda *arguments: 7)
     with pytest.raises(fl.SolverError, match="In the query where 'user' is 107: the search"):
         fl.rerank(table, [fl.DemographicParity(), fl.AtMost(1)], **options)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("dtype", "film"),
+    [(int, -1), (int, 0), ("Int64", None), (float, None), ("string", None), ("string", "")],
+)
+def test_padding_rows_change_no_ranking_and_no_audit(kind, dtype, film):
+    table = TABLE.astype({"film": dtype})
+    longer = KINDS[kind](padded(table, film))
+    ranked = rerank(longer)
+    assert rankings(ranked) == rankings(rerank(table))
+    assert_same_audit(fl.audit(longer, ranked, **NAMES), fl.audit(table, ranked, **NAMES))
+
+
+def test_padding_does_not_hide_a_candidate_that_is_there_twice_or_has_no_item():
+    table = padded(TABLE.astype({"film": "Int64"}), None)
+    with pytest.raises(fl.InputError, match=rf"twice.*2 of [\d,]+, first at 5, {len(table)}\."):
+        rerank(pd.concat([table, table[5:6]]))
+    with pytest.raises(fl.InputError, match=r"'film' has missing.* 1 of [\d,]+, first at 5$"):
+        rerank(table.assign(film=table["film"].mask(table.index == 5)))

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from fairlp import _kernels
 from fairlp.errors import InputError
 from fairlp.model.inputs import LARGEST
-from fairlp.model.labels import as_label, require_distinct, sort_labels
+from fairlp.model.labels import as_label, is_zoned, require_distinct, sort_labels
 from fairlp.model.members import Members, identity, owners_of, renumber, starts_of
 
 _INT64 = np.dtype(np.int64)
@@ -54,6 +54,9 @@ def encode(values: np.ndarray | list[Any], name: str = "groups") -> Attribute:
     if isinstance(values, list):
         distinct = frozenset(values)
         text = len(distinct) <= 256 and set(map(type, distinct)) == {str}
+        if not text and any(map(is_zoned, distinct)):
+            values = [as_label(value, name) for value in values]
+            distinct = frozenset(values)
         labels, position, incomplete = (_number_text if text else _number)(distinct, name)
         codes = np.fromiter(map(position.__getitem__, values), np.int32, len(values))
         return Attribute(labels, codes, incomplete)
@@ -70,12 +73,12 @@ def encode(values: np.ndarray | list[Any], name: str = "groups") -> Attribute:
     if dtype.kind not in "biufmM":
         return encode(values.tolist(), name)
     unique, ranks = np.unique(values, return_inverse=True)
-    return from_codes(unique.tolist() if dtype.kind == "f" else list(unique), ranks, name)
+    return from_codes(list(unique), ranks, name)
 
 
 def from_codes(values: Sequence[Any], codes: np.ndarray, name: str = "groups") -> Attribute:
     """The attribute in which item i has the label ``values[codes[i]]``."""
-    cleaned = list(map(as_label, values))
+    cleaned = list(map(as_label, values, repeat(name)))
     if any(isinstance(label, frozenset) for label in cleaned):
         raise TypeError("a set is several labels")
     labels = sort_labels(set(cleaned) - {None})

@@ -131,7 +131,7 @@ def _as_array(values: Any, layout: Layout, name: str) -> np.ndarray:
     if type(values) is np.ndarray and (len(layout.shape) == 1 or not is_nested(values)):
         return values
     if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), np.array(None), values.data.astype(object))
+        return np.where(np.ma.getmaskarray(values), np.array(None), _as_objects(values.data))
     if hasattr(values, "__array__"):
         array = as_array(values, nested=True)
         if not is_nested(array):
@@ -157,8 +157,15 @@ def _as_array(values: Any, layout: Layout, name: str) -> np.ndarray:
                     "item, pass Membership(rows)."
                 )
             one = Layout(layout.shape[1:])
-            return np.stack([_as_array(row, one, name).astype(object) for row in values])
+            return np.stack([_as_objects(_as_array(row, one, name)) for row in values])
     return np.fromiter(values, object, len(values))
+
+
+def _as_objects(array: np.ndarray) -> np.ndarray:
+    """Floats stay NumPy's own, whose type says up to where they are exact."""
+    if array.dtype in (np.float16, np.float32):
+        return np.fromiter(array.flat, object).reshape(array.shape)
+    return array.astype(object)
 
 
 def _is_row(value: Any) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError
+from fairlp.model.arrow import arrow_to_numpy, as_arrow, extension_to_numpy
 
 # Leaves room to square and sum any input without overflow.
 LARGEST = 1e100
@@ -84,22 +85,43 @@ def as_array(values: Any, nested: bool = False) -> np.ndarray:
     it is to stay `nested`."""
     if hasattr(values, "detach"):  # a torch tensor may carry gradients, and floats that NumPy lacks
         values = values.detach().cpu()
-        odd = values.is_floating_point() and not str(values.dtype).endswith(".float16")
-        return (values.double() if odd else values).numpy()
+        known = str(values.dtype).endswith((".float16", ".float32"))
+        return (values.double() if values.is_floating_point() and not known else values).numpy()
     if type(values) in (list, tuple) and values and hasattr(values[0], "detach"):
         values = list(map(as_array, values))
-    if hasattr(values, "to_pylist") and str(getattr(values, "type", "")).startswith("map"):
-        return np.fromiter((dict(pairs or ()) for pairs in values.to_pylist()), object)
-    if hasattr(values, "to_pylist") and getattr(values, "null_count", False):
-        array = np.fromiter(values.to_pylist(), object)  # a dictionary's nulls would get a value
-    elif hasattr(values, "struct") and hasattr(values, "to_dummies") and values.dtype.is_nested():
-        array = np.fromiter(values.to_list(), object)  # Polars would drop a struct's field names
+    if (arrow := as_arrow(values)) is not None:
+        array = arrow_to_numpy(arrow)
+    elif hasattr(values, "to_dummies") and hasattr(values, "dtype"):
+        array = _polars_to_numpy(values)
     else:
         array = np.asarray(values)
-    rounded = nested and array.dtype.kind == "f" and hasattr(values, "to_list")
+    rounded = nested and array.dtype == np.float64 and hasattr(values, "to_list")
     if rounded and (abs(array) >= 2**53).any():  # a null has made floats of integer labels
         return np.fromiter(values.to_list(), object)
     return np.array(array.tolist()) if is_nested(array) and not nested else array
+
+
+def _polars_to_numpy(series: Any) -> np.ndarray:
+    """Polars' own conversion would drop the names of a struct's fields, and the zone of a time."""
+    dtype = series.dtype
+    if str(dtype).startswith("List(Float"):  # Python's floats would hide how narrow these are
+        return np.asarray(series)
+    if hasattr(dtype, "ext_storage"):
+        return extension_to_numpy(series.to_list())
+    if dtype.is_nested():
+        return np.fromiter(series.to_list(), object)
+    array = np.asarray(series)
+    if getattr(dtype, "time_zone", None):
+        return with_nanoseconds(series.to_list(), array)
+    return array
+
+
+def with_nanoseconds(entries: list[Any], times: np.ndarray) -> np.ndarray:
+    """Python's times as an array, but with NumPy's `times` for those too fine for Python."""
+    array = np.fromiter(entries, object, len(entries))
+    for at in np.flatnonzero(times != times.astype(f"{times.dtype.char}8[us]")):
+        array[at] = times[at]
+    return array
 
 
 def is_nested(array: np.ndarray) -> bool:

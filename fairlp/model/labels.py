@@ -13,16 +13,19 @@ import numpy as np
 from fairlp.errors import InputError
 
 _MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[ t]00:00(:00(\.0+)?)?(\+00:00)?")
+_EXACT_BELOW: dict[type, int] = {np.float16: 2**11, np.float32: 2**24}
 
 
-def as_label(value: Any) -> Hashable:
-    """`value` as a plain Python label, or None if it is missing."""
+def as_label(value: Any, name: str = "a label") -> Hashable:
+    """`value` as a plain Python label, or None if it is missing. `name` says where it was."""
     if type(value) is int:
         return value
     if type(value) is str:
         return value if value.strip() else None
     if isinstance(value, np.datetime64 | np.timedelta64):
         return None if np.isnat(value) else _as_time(value)
+    if isinstance(value, float | np.floating):
+        return _as_number(value, name)
     if isinstance(value, np.generic):
         value = value.item()
     elif hasattr(value, "detach"):  # a torch tensor, whose hash is its identity
@@ -35,13 +38,39 @@ def as_label(value: Any) -> Hashable:
         value = value.as_py()
     if isinstance(value, str | bytes):
         return value if value.strip() else None
-    if isinstance(value, float):  # a column of integers turns to floats once one is missing
-        return None if math.isnan(value) else int(value) if value.is_integer() else value
+    if isinstance(value, float):
+        return _as_number(value, name)
+    if is_zoned(value):
+        return value.astimezone(datetime.UTC)
     if isinstance(value, tuple):
-        parts = tuple(map(as_label, value))
+        parts = tuple(as_label(part, name) for part in value)
         return None if None in parts else parts
     # NaT and Decimal's NaN differ from themselves; pandas' NA answers neither yes nor no.
     return value if (value == value) is True else None
+
+
+def _as_number(value: Any, name: str) -> Hashable:
+    """A whole float as an integer: a column of integers turns to floats once one is missing."""
+    number = float(value)
+    if not number.is_integer():
+        return None if math.isnan(number) else number
+    limit = _EXACT_BELOW.get(type(value), 2**53)
+    if abs(number) >= limit:
+        raise InputError(
+            f"{name} holds ids as {np.result_type(value)}, which cannot tell apart those past "
+            f"{limit:,}, such as {number:.0f}. Read it as integers or text; a join with missing "
+            "rows turns integers into floats."
+        )
+    return int(number)
+
+
+def is_zoned(value: Any) -> bool:
+    """Whether `value` is a time in a zone other than UTC.
+
+    Python compares two times in one zone by their clocks, so those of the hour that repeats in
+    autumn are equal. Such times must go through `as_label` before they are compared or hashed.
+    """
+    return isinstance(value, datetime.datetime) and value.tzinfo not in (None, datetime.UTC)
 
 
 def _as_time(value: Any) -> Hashable:
@@ -94,7 +123,7 @@ def as_label_keys(mapping: Any, name: str) -> dict[Hashable, Any]:
         raise InputError(
             f"{name} must map at least one group label to a value, not {mapping!r:.60}"
         )
-    cleaned = {as_label(key): value for key, value in mapping.items()}
+    cleaned = {as_label(key, name): value for key, value in mapping.items()}
     if None in cleaned:
         raise InputError(f"{name} has a missing or blank label among its keys")
     if len(cleaned) < len(mapping):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
+from decimal import Decimal
 from itertools import chain
 from typing import Any
 
@@ -30,7 +31,8 @@ class Membership:
         Weights from 0 up, with a row an item and a column a group: an array, a SciPy sparse
         matrix or a data frame. For a batch, the rows are the catalogue that `items` picks from,
         or the n items of every list; or the array has shape (N, n, G). Or else, for each item, a
-        list or set of labels, each of weight 1, or a mapping of label to weight.
+        list or set of labels, each of weight 1, or a mapping of label to weight, which may be a
+        list of such pairs.
     labels
         The columns' labels: by default a frame's column names, or else 0, 1, 2 and so on.
         Of a matrix with over 256 columns, only those that have an entry need be read.
@@ -85,7 +87,7 @@ def _name_columns(columns: np.ndarray, labels: Any, count: int) -> Attribute:
         given: Any = labels if indexed else list(labels)
         if not isinstance(labels, str | Set) and len(given) == count:
             picked = given.take(read) if hasattr(given, "take") else [given[int(c)] for c in read]
-            names = list(map(as_label, picked))
+            names = [as_label(label, "labels") for label in picked]
             if len(set(names) - {None}) == len(read):
                 return from_codes(names, columns, "matrix")
     raise InputError(f"labels must name each of the {count:,} columns once, not {labels!r:.60}")
@@ -127,23 +129,49 @@ def encode_sets(items: Sequence[Any], name: str) -> Attribute:
         )
     try:
         kinds = set(map(type, items))
-        unweighted = kinds <= {list, set}
-        rows = items if unweighted or kinds == {dict} else list(map(_as_weights, items))
-        labels = encode(list(chain.from_iterable(rows)), name)
+        rows = items if kinds <= {list, set} or kinds == {dict} else list(map(_as_row, items))
+        entries, given = _labels_and_weights(rows)
+        labels = encode(entries, name)
     except TypeError as error:
         raise InputError(
             f"{name} must hold labels such as text or integers, or lists of them: {error}"
         ) from error
     lengths, weights = np.fromiter(map(len, rows), np.int64, len(rows)), None
-    if not unweighted:
-        given = [0 if weight is None else weight for row in rows for weight in row.values()]
+    if given is not None:
+        given = [0 if weight is None else weight for weight in given]
         weights = as_numeric(given, f"the weights in {name}")
         if weights.ndim != 1:
             raise InputError(f"the weights in {name} must be numbers, not lists of them")
     return encode_members(lengths, labels, weights, name)
 
 
-def _as_weights(item: Any) -> Mapping[Any, Any]:
-    if isinstance(item, Mapping):
+def _as_row(item: Any) -> Any:
+    """An item's labels as a collection."""
+    if isinstance(item, Mapping | list | Set | np.ndarray):
         return item
-    return dict.fromkeys(item if isinstance(item, list | Set | np.ndarray) else [item], 1)
+    return [] if as_label(item) is None else [item]
+
+
+def _labels_and_weights(rows: Sequence[Any]) -> tuple[list[Any], list[Any] | None]:
+    """The labels of all the rows, end to end; and their weights, if any row gives some."""
+    kinds = set(map(type, rows))
+    mappings = {kind for kind in kinds if issubclass(kind, Mapping)}
+    if mappings:
+        rows = [row if type(row) in mappings else dict.fromkeys(row, 1) for row in rows]
+        return list(chain.from_iterable(rows)), [each for row in rows for each in row.values()]
+    entries = list(chain.from_iterable(rows))
+    # pandas reads a map as a list of pairs, and a list of structs as an array of dicts.
+    if entries and kinds <= {list, np.ndarray} and all(map(_is_weighted, entries)):
+        labels, weights = zip(*map(_fields, entries), strict=True)
+        return list(labels), list(weights)
+    return entries, None
+
+
+def _fields(entry: Any) -> tuple[Any, ...]:
+    return tuple(entry.values()) if type(entry) is dict else entry
+
+
+def _is_weighted(entry: Any) -> bool:
+    """Whether `entry` is a pair of a label and its weight."""
+    pair = type(entry) in (tuple, dict) and len(entry) == 2
+    return pair and isinstance(_fields(entry)[1], numbers.Real | Decimal | None)

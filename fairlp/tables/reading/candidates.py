@@ -63,15 +63,16 @@ class Candidates(NamedTuple):
 
 def read_candidates(frame: Any, names: Names, advice: str = "") -> tuple[Candidates, Ids]:
     """The lists in a frame, and the item of each of its rows. `advice` is for an item twice."""
-    queries, items = read_ids(frame, names.query), read_ids(frame, names.item)
-    scores = read_scores(frame, names.score)
+    queries, scores = read_ids(frame, names.query), read_scores(frame, names.score)
+    kept = scores > -np.inf  # the other rows may be padding, whose items are missing or alike
+    items = read_ids(frame, names.item, required=kept)
     if names.item:
-        rows = order_unique(queries, items, "an item", advice)
+        rows = order_unique(queries, items, "an item", advice, kept)
     else:
         rows = np.argsort(queries.codes, kind="stable")
     owners = queries.codes
-    if scores.min(initial=0) == -np.inf:
-        rows = rows[scores[rows] > -np.inf]
+    if not kept.all():
+        rows = rows[kept[rows]]
         owners = owners[rows]
     lengths = np.bincount(owners)
     present = np.flatnonzero(lengths)
@@ -79,11 +80,19 @@ def read_candidates(frame: Any, names: Names, advice: str = "") -> tuple[Candida
     return Candidates(queries._replace(codes=present), rows, starts, scores[rows]), items
 
 
-def order_unique(queries: Ids, others: Ids, what: str, advice: str = "") -> np.ndarray:
-    """The rows by query and then by `others`, none of which may be in a query twice."""
+def order_unique(
+    queries: Ids, others: Ids, what: str, advice: str = "", kept: np.ndarray | None = None
+) -> np.ndarray:
+    """The rows by query and then by `others`, none of which may be in a query twice.
+
+    Rows that are not `kept` come first, and may repeat.
+    """
     pairs = queries.codes * others.size + others.codes
+    if kept is not None:
+        pairs[~kept] = -1
     order, ordered = sort_keys(pairs, queries.size * others.size)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    repeated = repeated[repeated >= 0]
     if len(repeated):
         rows = np.isin(pairs, repeated)
         first = np.argmax(rows)
@@ -165,10 +174,11 @@ class TableGroups(ReadGroups):
 
 def check_rows(frame: Any, names: Names) -> tuple[np.ndarray, TableGroups]:
     """The scores and groups of rows that are not yet gathered, with a check of their items."""
-    for name in names.item:
-        require_present(frame.get_column(name).is_null().to_numpy(), name)
     scores = read_scores(frame, names.score)
-    return scores, TableGroups(frame, names, np.flatnonzero(scores > -np.inf))
+    kept = scores > -np.inf
+    for name in names.item:
+        require_present(frame.get_column(name).is_null().to_numpy() & kept, name)
+    return scores, TableGroups(frame, names, np.flatnonzero(kept))
 
 
 def read_table(

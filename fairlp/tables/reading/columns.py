@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError, require
+from fairlp.model.arrow import as_arrow, decoded
 from fairlp.model.attribute import Attribute, encode_members, from_codes
-from fairlp.model.inputs import as_floats, as_numeric, as_scores, locate
+from fairlp.model.inputs import as_array, as_floats, as_numeric, as_scores, locate, with_nanoseconds
+from fairlp.model.labels import as_label, is_zoned
 from fairlp.model.members import Members, renumber
 from fairlp.model.membership import encode_sets
 from fairlp.tables.reading.frames import Name
 
-_PRINTED_LIST = re.compile(r"""[\[{](['"].*|[-\d\s,.:]*)[\]}]""", re.DOTALL)
+_PRINTED_LIST = re.compile(r"""[\[{]([({]?['"].*|[-\d\s,.:()]*)[\]}]""", re.DOTALL)
 _INTERVAL = re.compile(r"\[[\d.]+(, ?| ?- ?)[\d.]+\]")  # such as the age band [18, 25]
 
 
@@ -30,7 +32,7 @@ def read_numbers(frame: Any, name: Name) -> np.ndarray:
 
 
 def _numbers(frame: Any, name: Name) -> np.ndarray:
-    nw, column = require("narwhals"), frame.get_column(name)
+    nw, column = require("narwhals"), _decoded(frame.get_column(name))
     require_present(column.is_null().to_numpy(), name)
     if column.dtype in (nw.Decimal, nw.Int128, nw.UInt128):
         column = column.cast(nw.Float64)
@@ -86,60 +88,73 @@ def sort_keys(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
     return packed & ((1 << shift) - 1), packed >> shift
 
 
+def _decoded(column: Any) -> Any:
+    """An Arrow column as plain Arrow, also from inside pandas, which keeps only its times."""
+    array = as_arrow(column.to_native())
+    if array is None or column.dtype.is_temporal():
+        return column
+    return require("narwhals").from_native(decoded(array), series_only=True)
+
+
 def distinct(column: Any) -> tuple[np.ndarray, np.ndarray]:
     """A column's distinct values, as sorted int64 or as objects in any order; and each row's.
 
     Raises a TypeError if the values cannot be hashed.
     """
-    nw = require("narwhals")
+    nw, column = require("narwhals"), _decoded(column)
     if column.dtype.is_nested():
         raise TypeError(f"its type is {column.dtype}")
     wide = nw.UInt64, nw.Int128, nw.UInt128
     if column.dtype.is_integer() and column.dtype not in wide and not column.null_count():
         return number(column.to_numpy().astype(np.int64, copy=False))
+    native = column.to_native()
     if column.implementation.is_pandas():  # its own method takes mixed objects, and is faster
-        codes, found = column.to_native().factorize(use_na_sentinel=False)
-        return as_objects(found.tolist()), codes
+        codes, found = native.array.factorize(use_na_sentinel=False)
+        floats = np.asarray(found).dtype in (np.float16, np.float32)
+        values = list(np.asarray(found) if floats else found.astype(object))
+        if native.dtype != object or not any(map(is_zoned, values)):
+            return as_objects(values), codes
+    if column.dtype.is_float():  # as NumPy's own floats, whose type says up to where they are exact
+        found, codes = np.unique(column.to_numpy(), return_inverse=True)
+        return as_objects(found), codes
     if column.dtype in (nw.Categorical, nw.Enum) and column.implementation.is_polars():
         column = column.cast(nw.String)
     if column.dtype == nw.String and len(column) and not column.null_count():
         values = column.unique().to_list()
         numbered = column.replace_strict(values, range(len(values)), return_dtype=nw.Int64)
         return as_objects(values), numbered.to_numpy()
-    entries = column.to_list()
-    if getattr(column.dtype, "time_unit", None) == "ns":  # finer than Python's datetime
-        times = column.to_numpy()
-        for at in np.flatnonzero(times.view(np.int64) % 1000):
-            entries[at] = times[at]
+    if getattr(column.dtype, "time_zone", None):  # which spares a call of `as_label` for each row
+        column = column.dt.convert_time_zone("UTC")
+    if column.dtype in (nw.Object, nw.Unknown):
+        objects = as_array(native, nested=True).tolist()
+        entries = [as_label(entry) if is_zoned(entry) else entry for entry in objects]
+    elif getattr(column.dtype, "time_unit", None) == "ns":
+        entries = with_nanoseconds(column.to_list(), column.to_numpy()).tolist()
+    else:
+        entries = column.to_list()
     position = {value: code for code, value in enumerate(dict.fromkeys(entries))}
     return as_objects(list(position)), np.fromiter(map(position.__getitem__, entries), np.int64)
 
 
-def as_objects(values: Sequence[Any]) -> np.ndarray:
+def as_objects(values: Sequence[Any] | np.ndarray) -> np.ndarray:
     """A flat array of these values, even if they are tuples."""
     return np.fromiter(values, object, len(values))
 
 
 def read_groups(column: Any) -> Attribute:
     """The groups in a column of labels, of lists of labels, or of weights by label."""
-    name = f"column {column.name!r}"
+    name, column = f"column {column.name!r}", _decoded(column)
     if column.dtype.is_nested() and len(column):
-        return _read_members(column.to_arrow(), name)
+        return _read_members(column, name)
     try:
         values, codes = distinct(column)
         if values.dtype != object:
             return Attribute(tuple(values.tolist()), codes.astype(np.int32), False)
         attribute = from_codes(values.tolist(), codes, name)
     except TypeError:  # Python's own lists, sets or mappings
-        return encode_sets([*map(_as_mapping, column.to_list())], name)
+        return encode_sets(as_array(column.to_native(), nested=True).tolist(), name)
     _refuse_printed_lists(attribute.labels, name)
     return attribute
-
-
-def _as_mapping(entry: Any) -> Any:
-    """pandas reads an Arrow map as a list of pairs, which would pass for labels."""
-    first = entry[0] if type(entry) is list and entry else None
-    return dict(entry) if type(first) is tuple and [*map(type, first[1:])] == [float] else entry
 
 
 def _refuse_printed_lists(labels: Sequence[Any], name: str) -> None:
@@ -151,22 +166,18 @@ def _refuse_printed_lists(labels: Sequence[Any], name: str) -> None:
         )
 
 
-def _read_members(array: Any, name: str) -> Attribute:
-    """The memberships in an Arrow array of lists, maps or structs."""
-    pa, nw = require("pyarrow"), require("narwhals")
-    if pa.types.is_struct(array.type):
-        matrix = Members.of(np.column_stack([_weights(each, name) for each in array.flatten()]))
-        fields = from_codes([field.name for field in array.type], matrix.group, name)
-        return encode_members(np.diff(matrix.first), fields, matrix.weight, name)
-    if pa.types.is_map(array.type):
-        array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
-    lengths = np.asarray(array.value_lengths().fill_null(0))
-    entries, given = array.flatten(), None
-    if pa.types.is_struct(entries.type) and entries.type.num_fields == 2:  # label and weight
-        entries, weights = entries.flatten()
+def _read_members(column: Any, name: str) -> Attribute:
+    """The memberships in an Arrow or Polars column of lists, maps or structs."""
+    if fields := _fields(column):
+        matrix = Members.of(np.column_stack([_weights(each, name) for each in fields.values()]))
+        labels = from_codes(list(fields), matrix.group, name)
+        return encode_members(np.diff(matrix.first), labels, matrix.weight, name)
+    (lengths, entries), given = _flatten(column.to_native()), None
+    if len(fields := _fields(entries)) == 2:  # label and weight
+        entries, weights = fields.values()
         given = _weights(weights, name)
     try:
-        values, codes = distinct(nw.from_native(pa.chunked_array([entries]), series_only=True))
+        values, codes = distinct(entries)
     except TypeError as error:
         raise InputError(f"{name} must hold lists of plain labels: {error}") from error
     if given is None and set(values.tolist()) <= {0, 1} and lengths.min() == lengths.max() > 1:
@@ -174,9 +185,30 @@ def _read_members(array: Any, name: str) -> Attribute:
     return encode_members(lengths, from_codes(values.tolist(), codes, name), given, name)
 
 
-def _weights(array: Any, name: str) -> np.ndarray:
-    """A null, which is how Arrow holds a key that a mapping lacks, is weight 0."""
-    weights = np.zeros(len(array))
-    given = array.drop_null().to_numpy(zero_copy_only=False)
-    weights[np.asarray(array.is_valid())] = as_numeric(given, f"the weights in {name}")
+def _fields(column: Any) -> dict[str, Any]:
+    """The columns in a column of structs, by name; none in any other."""
+    names = [field.name for field in getattr(column.dtype, "fields", ())]
+    return {name: column.struct.field(name) for name in names}
+
+
+def _flatten(lists: Any) -> tuple[np.ndarray, Any]:
+    """The length of each list or map, and their entries end to end. A map's are structs."""
+    if as_arrow(lists) is None:  # Polars, which may be installed without PyArrow
+        lists = lists.map.entries() if hasattr(lists.dtype, "key") else lists
+        lists = lists.cast(require("polars").List(lists.dtype.inner))
+        lengths = lists.list.len().fill_null(0)
+        entries = lists.filter(lengths > 0).explode()
+    else:
+        pa, compute, kind = require("pyarrow"), require("pyarrow.compute"), lists.type
+        if pa.types.is_map(kind):
+            lists = lists.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+        lengths = compute.list_value_length(lists).fill_null(0)
+        entries = decoded(compute.list_flatten(lists))
+    return np.asarray(lengths, np.int64), require("narwhals").from_native(entries, series_only=True)
+
+
+def _weights(column: Any, name: str) -> np.ndarray:
+    """A null, which is how a struct holds a key that a mapping lacks, is weight 0."""
+    weights, given = np.zeros(len(column)), column.drop_nulls().to_native()
+    weights[~column.is_null().to_numpy()] = as_numeric(given, f"the weights in {name}")
     return weights

@@ -1,11 +1,11 @@
 """A pandas, Polars or PyArrow table behind one interface, and the parts that its columns play."""
 
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fairlp.errors import InputError, require
+from fairlp.model.arrow import as_arrow, selectable
 from fairlp.model.groups import On
 
 Name = str | int
@@ -85,7 +85,7 @@ def as_frame(table: Any, name: str, roles: Roles = (), advice: Mapping[str, str]
     except nw.exceptions.DuplicateError as error:
         raise InputError(f"{name} has two columns of one name. {error}") from error
     require_columns(frame, name, roles, advice)
-    plain = _without_views(table)
+    plain = _selectable(table)
     return frame if plain is table else nw.from_native(plain)
 
 
@@ -100,33 +100,16 @@ def require_columns(frame: Any, name: str, roles: Roles, advice: Mapping[str, st
             )
 
 
-def _without_views(table: Any) -> Any:
-    """Arrow can neither search nor take the rows of the view types, which Polars exports."""
-    pa = sys.modules.get("pyarrow")
-    if pa is not None and isinstance(table, pa.Table):
-        fields = [field.with_type(_viewless(field.type)) for field in table.schema]
-        schema = pa.schema(fields, table.schema.metadata)
-        return table if schema == table.schema else table.cast(schema)
+def _selectable(table: Any) -> Any:
+    """`table` with each of its Arrow columns in a type whose rows can be selected."""
+    if hasattr(table, "set_column"):
+        for at, column in enumerate(table.columns):
+            if (plain := selectable(column)) is not column:
+                table = table.set_column(at, table.field(at).with_type(plain.type), plain)
     for at, dtype in enumerate(getattr(table, "dtypes", ())):
-        kind = getattr(dtype, "pyarrow_dtype", None)
-        if kind is not None and (plain := _viewless(kind)) != kind:
-            table, column = table.copy(deep=False), table.iloc[:, at].array
-            table.isetitem(at, type(column)(require("pyarrow").array(column).cast(plain)))
+        if hasattr(dtype, "pyarrow_dtype"):
+            column = as_arrow(table.iloc[:, at])
+            if (plain := selectable(column)) is not column:
+                table = table.copy(deep=False)
+                table.isetitem(at, require("pandas").arrays.ArrowExtensionArray(plain))
     return table
-
-
-def _viewless(kind: Any) -> Any:
-    pa = require("pyarrow")
-    if "_view" not in str(kind):
-        return kind
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_viewless(field.type)) for field in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(_viewless(kind.key_type), _viewless(kind.item_type))
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _viewless(kind.value_type), kind.ordered)
-    if hasattr(kind, "value_type"):
-        return pa.large_list(_viewless(kind.value_type))
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(
-        kind, kind
-    )

@@ -1,9 +1,9 @@
 """The ids of queries and items: which are one, which only look alike, and their order."""
 
-import datetime
 import re
 from collections.abc import Hashable, Sequence
 from hashlib import blake2b
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,8 +68,11 @@ def _hash(value: Hashable) -> int:
     return int.from_bytes(blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest())
 
 
-def read_ids(frame: Any, names: tuple[Name, ...]) -> Ids:
-    """The ids that these columns make together."""
+def read_ids(frame: Any, names: tuple[Name, ...], required: np.ndarray | bool = True) -> Ids:
+    """The ids that these columns make together.
+
+    A single column may lack the ids of rows that are not `required`. Those get the code -1.
+    """
     columns = []
     for name in names:
         column = frame.get_column(name)
@@ -79,25 +82,16 @@ def read_ids(frame: Any, names: tuple[Name, ...]) -> Ids:
             raise InputError(
                 f"column {name!r} must hold text, numbers or dates: {error}"
             ) from error
-        if column.dtype.is_float():
-            _require_exact(column.to_numpy(), name)
-        ordered = values.dtype != object
-        columns.append(
-            Ids((name,), (values,), codes) if ordered else _in_order(values, codes, name)
-        )
+        if values.dtype == object:
+            columns.append(_in_order(values, codes, name, required))
+        else:
+            columns.append(Ids((name,), (values,), codes))
     return combine(columns, len(frame))
 
 
-def _require_exact(values: np.ndarray, name: Name) -> None:
-    limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
-    if (abs(values) >= limit).any():
-        raise InputError(
-            f"column {name!r} holds ids as {values.dtype}, which cannot tell apart those past "
-            f"{limit:,.0f}, such as {np.nanmax(abs(values)):.0f}. Read it as integers or text."
-        )
-
-
-def _in_order(values: np.ndarray, codes: np.ndarray, name: Name) -> Ids:
+def _in_order(
+    values: np.ndarray, codes: np.ndarray, name: Name, required: np.ndarray | bool = True
+) -> Ids:
     """One column, in which entry i has ``values[codes[i]]``. Objects may repeat."""
     if values.dtype != object:
         values, recode = number(values)
@@ -106,8 +100,14 @@ def _in_order(values: np.ndarray, codes: np.ndarray, name: Name) -> Ids:
     # Text without blanks or outer spaces, as most ids are, needs no look at each value.
     plain = set(map(type, labels)) == {str} and all(labels) and [*map(str.strip, labels)] == labels
     if not plain:
-        labels = list(map(as_label, labels))
-        require_present(np.array([label is None for label in labels], bool)[codes], name)
+        labels = list(map(as_label, labels, repeat(f"column {name!r}")))
+        missing = np.array([label is None for label in labels], bool)
+        if missing.any():
+            require_present(missing[codes] & required, name)
+            ids = _in_order(values[~missing], np.arange(len(values) - missing.sum()), name)
+            recode = np.full(len(values), -1)
+            recode[~missing] = ids.codes
+            return ids._replace(codes=recode[codes])
         if all(type(label) is int and abs(label) < 2**63 for label in labels):
             return _in_order(np.array(labels, np.int64), codes, name)
     ordered = sort_labels(set(labels))
@@ -139,8 +139,6 @@ def _spelling(value: Any) -> Hashable:
         return value
     if isinstance(value, tuple):
         return tuple(map(_spelling, value))
-    if isinstance(value, datetime.datetime) and value.tzinfo:
-        value = value.astimezone(datetime.UTC)
     text = (
         value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     ).strip()
