@@ -137,8 +137,8 @@ def test_labels_stay_text():
         ),
         (TABLE.merge(RANKED, how="left"), "'rank' has missing.*Leave the rows that were not shown"),
         (RANKED.assign(rank=RANKED["rank"] + 0.5), "whole numbers"),
-        (RANKED.assign(rank=1), "'rank' has a rank twice in a query.*repeat="),
-        (RANKED.iloc[[0, 0]].assign(rank=[1, 2]), "'film' has an item twice in a query"),
+        (RANKED.assign(rank=1), "'rank' has a rank twice.*Every rank is the same, 1.*repeat="),
+        (RANKED.assign(rank=RANKED["rank"].clip(upper=3)), "rank twice.*such as 3.*tied items"),
         (RANKED.assign(rank=RANKED["rank"] * 10**10), "the limit is"),
     ],
 )
@@ -220,7 +220,7 @@ CATALOGUE = TABLE.drop_duplicates("film").drop(columns="user")
 def test_a_catalogue_gives_the_figures_of_its_cross_product(kind, options):
     catalogue = CATALOGUE.assign(tags=tags(CATALOGUE))
     crossed = RANKED[["user"]].drop_duplicates().merge(catalogue, how="cross")
-    other = greedy(TABLE, 3)[["user", "film", "rank"]]
+    other, options = greedy(TABLE, 3)[["user", "film", "rank"]], options | {"k": 4}
     shared = [
         audit(KINDS[kind](catalogue), r, candidates="all", **options) for r in (RANKED, other)
     ]
@@ -417,3 +417,79 @@ def test_lists_that_break_each_rule_are_counted_and_named():
         audit(rules=fl.Pin("classic", slot=5), k=4)
     with pytest.raises(fl.InputError, match="rules must hold rules"):
         audit(rules=[fl.DemographicParity()])
+
+
+SHELF = pd.DataFrame({"user": 1, "film": [11, 13], "score": [0.9, 0.5], "era": ["a", "b"]})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_repeated_item_gets_each_slots_exposure_and_is_useful_once(kind):
+    log = pd.DataFrame({"user": 1, "film": [11, 11, 13], "rank": [1, 2, 3]})
+    report = audit(SHELF, KINDS[kind](log[::-1]), rules=fl.AtMost(1))
+    assert report.exposure == pytest.approx([1.6309, 0.5], abs=5e-5)
+    assert report.utility == pytest.approx(0.9 + 0.5 / 2)
+    assert report.by_rule["broken"] == [1]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("dtype", "gap"), [(int, -1), (float, -1), (float, None), ("Int64", None), ("string", None)]
+)
+def test_placeholders_keep_their_slots(kind, dtype, gap):
+    films = pd.Series([11, gap, gap, 13], dtype=object).astype(dtype)
+    log = KINDS[kind](pd.DataFrame({"user": 1, "film": films, "rank": [1, 2, 3, 4]}))
+    table = SHELF.astype({"film": dtype})
+    report = audit(table, log, position_weights=[8, 4, 2, 1])
+    assert (report.by_group["share"], report.unknown) == ([8 / 15, 1 / 15], 2)
+    assert audit(table, log[1:3]).by_group["exposure"] == [0, 0]
+
+
+def test_minus_one_may_be_an_item_and_other_placeholders_are_unknown_items():
+    log = pd.DataFrame({"user": 1, "film": [None, -1, 99, 99], "rank": [1, 2, 3, 4]})
+    table = SHELF.assign(film=[11, -1])
+    with pytest.raises(fl.InputError, match=r"such as 99.*2 of 4, first at 2, 3.*unknown="):
+        audit(table, log)
+    report = audit(table, log, unknown="ignore", position_weights=[8, 4, 2, 1])
+    assert (report.by_group["exposure"], report.unknown) == ([0, 4], 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"k": 2}, "one k, not 4 and 2"),
+        ({"ranked": RANKED[RANKED["rank"] < 3]}, "one k, not 4 and 2"),
+        ({"position_weights": "reciprocal"}, "same position_weights"),
+        ({"exposure_weights": [1, 1, 1, 1]}, "same exposure_weights"),
+        ({"attention": fl.Cascade(0.9, 0.5)}, "and attention"),
+        ({"group": "studio"}, r"one group, not \['era'\] and \['studio'\]"),
+        ({"table": TABLE.assign(era=TABLE["studio"])}, "no group in common"),
+        ({"score": "studio"}, "one score"),
+        ({"table": CATALOGUE, "candidates": "all"}, "one candidates"),
+    ],
+)
+def test_audits_that_measure_different_things_are_not_compared(options, message):
+    with pytest.raises(fl.InputError, match=message):
+        audit(**options).compare(audit())
+
+
+def test_compare_goes_by_what_the_settings_mean():
+    weights = fl.position_weights("logarithmic", 4)
+    for before, after in [
+        ({}, {"k": 4, "exposure_weights": "logarithmic", "missing": "ignore"}),
+        ({}, {"position_weights": weights, "rules": fl.AtMost(1)}),
+        ({"position_weights": "geometric"}, {"attention": fl.Cascade(0.9, 0)}),
+    ]:
+        np.testing.assert_allclose(audit(**after).compare(audit(**before))["change"], 0, atol=1e-12)
+    with pytest.raises(fl.InputError, match="and attention"):
+        audit(attention=fl.Cascade(0.9, 0.5)).compare(audit(attention=fl.Cascade(0.9, 1)))
+
+
+def test_a_drawn_interval_stays_within_its_figures_range():
+    table = TABLE[TABLE["user"] < "u14"]
+    before, after = (audit(table, greedy(table.assign(score=s), 4)) for s in (0, table["score"]))
+    change = after.compare(before)
+    assert change["before"][0] + change["high"][0] > 1
+    bars = np.array(fl.plot.change(change).collections[1].get_segments())[:, :, 0]
+    assert bars[0, 1] == 1
+    assert (bars[:-2] <= 1).all()
+    assert (bars >= 0).all()

@@ -12,8 +12,8 @@ from fairlp.results.measured import Measured
 from fairlp.results.table import cell
 from fairlp.tables.audit import Audit, Change
 
-# The figures of an audit that need not lie from 0 to 1.
-_UNBOUNDED = "utility", "expected_exposure_loss"
+# The range of each figure of an audit that need not lie from 0 to 1.
+_RANGES = {"utility": (-np.inf, np.inf), "expected_exposure_loss": (0, np.inf)}
 
 
 def lorenz(
@@ -62,15 +62,15 @@ def _totals(result: Any) -> np.ndarray:
 def change(change: Change, *, ax: Axes | None = None) -> Axes:
     """Each figure of ``after.compare(before)``, with the change's interval drawn around `after`.
 
-    Utility and expected exposure loss are drawn as parts of their greater value.
+    Utility and expected exposure loss are drawn as parts of their greater value. An interval
+    ends where its figure does: a ratio's at 0 and 1.
 
     Examples
     --------
     >>> import fairlp as fl, pandas as pd
     >>> table = pd.DataFrame({"film": [1, 2], "score": [0.9, 0.6], "group": ["a", "b"]})
-    >>> before, after = (
-    ...     fl.audit(table, table[:k].assign(rank=range(1, k + 1)), item="film") for k in (1, 2)
-    ... )
+    >>> logs = table[:1].assign(rank=1), table.assign(rank=[1, 2])
+    >>> before, after = (fl.audit(table, log, item="film", k=2) for log in logs)
     >>> fl.plot.change(after.compare(before)).get_xlabel()
     'value, with the 95% interval of the change'
     """
@@ -81,13 +81,15 @@ def change(change: Change, *, ax: Axes | None = None) -> Axes:
         raise InputError("neither audit has a figure to draw")
     names = [change["figure"][row] for row in rows]
     greater = np.fmax(*abs(figures[:2, rows]))
-    scaled = np.isin(names, _UNBOUNDED) & (greater > 0)
+    scaled = np.isin(names, list(_RANGES)) & (greater > 0)
     before, after, low, high = figures[:, rows] / np.where(scaled, greater, 1.0)
 
     ax = axes(ax, f"value, with the {100 * change.confidence:g}% interval of the change", "")
     places = np.arange(len(rows))
     ax.hlines(places, before, after, GREY, linewidth=0.8)
-    ax.hlines(places, before + low, before + high, COLOURS[0], linewidth=7, alpha=0.35)
+    least, most = np.transpose([_RANGES.get(name, (0, 1)) for name in names])
+    low, high = np.clip([before + low, before + high], least, most)
+    ax.hlines(places, low, high, COLOURS[0], linewidth=7, alpha=0.35)
     ax.plot(before, places, "o", color=GREY, markerfacecolor="white", label="before")
     ax.plot(after, places, "o", color=COLOURS[0], markersize=4, label="after")
     units = [f" ÷ {size:.3g}" * bool(over) for size, over in zip(greater, scaled, strict=True)]

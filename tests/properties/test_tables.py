@@ -130,11 +130,12 @@ SHARED = [
     "k",
     "position_weights",
     "exposure_weights",
-    "rng",
 ]
 
 
-@given(st.sampled_from([*SHARED, "constraints", "scope", "on_infeasible", "tolerance"]), junk)
+@given(
+    st.sampled_from([*SHARED, "constraints", "scope", "on_infeasible", "tolerance", "rng"]), junk
+)
 def test_junk_for_rerank(name, value):
     table, names = small()
     with suppress(fl.FairlpError):

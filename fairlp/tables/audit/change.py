@@ -2,15 +2,76 @@
 
 import html
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fairlp.errors import InputError, require
+from fairlp.model.attention import weights_at
 from fairlp.results.table import Table
-from fairlp.tables.reading.frames import within
+from fairlp.tables.audit.showings import Reading
+from fairlp.tables.audit.tally import Summary
+from fairlp.tables.reading.candidates import Weighting
+from fairlp.tables.reading.frames import Name, within
 from fairlp.tables.reading.ids import Ids, align
+
+_COMPARED_SLOTS = 100_000  # a log may have a rank in the millions, whose weights would fill memory
+
+
+class Basis(NamedTuple):
+    """The settings that decide what an audit's figures mean, by the names of its arguments."""
+
+    confidence: float
+    k: int
+    group: list[Name]
+    score: Name | None
+    candidates: str
+    stop: float
+    weights: dict[str, np.ndarray]  # of the slots that were shown, or that a candidate could fill
+    labels: Sequence[Hashable]
+
+    @classmethod
+    def of(
+        cls, reading: Reading, weighting: Weighting, whole: Summary, confidence: float
+    ) -> "Basis":
+        """From the arguments of `audit`, and what it found."""
+        _, position, exposure, attention = weighting
+        given = {
+            "position_weights": position,
+            "exposure_weights": position if exposure is None else exposure,
+        }
+        slots, names = np.arange(min(whole.k, _COMPARED_SLOTS)), reading.names
+        return cls(
+            confidence,
+            whole.slots.asked,
+            list(names.group),
+            names.score[0] if names.score else None,
+            "all" if reading.catalogue else "listed",
+            whole.slots.stop,
+            {name: weights_at(slots, each, attention) for name, each in given.items()},
+            whole.labels,
+        )
+
+    def require_same(self, after: "Basis") -> None:
+        """Refuse a later audit whose figures would differ even if its rankings did not."""
+        for name in ("confidence", "k", "group", "score", "candidates"):
+            old, new = getattr(self, name), getattr(after, name)
+            if old != new:
+                raise InputError(
+                    f"the two audits must have one {name}, not {old!r} and {new!r}. Pass the "
+                    f"same {name}= to both."
+                )
+        for name, weights in self.weights.items():
+            count = min(len(weights), len(after.weights[name]))
+            same = np.allclose(weights[:count], after.weights[name][:count], rtol=1e-6, atol=0)
+            if not same or self.stop != after.stop:
+                raise InputError(f"the two audits must have the same {name} and attention")
+        if self.labels and after.labels and set(self.labels).isdisjoint(after.labels):
+            raise InputError(
+                f"the two audits have no group in common: one has {self.labels[0]!r:.60}, and the "
+                f"other {after.labels[0]!r:.60}. Audit both by one attribute."
+            )
 
 
 class Figure(NamedTuple):
@@ -49,7 +110,7 @@ class Change(Table):
     --------
     >>> import fairlp as fl, pandas as pd
     >>> table = pd.DataFrame({"score": [0.9, 0.6], "group": ["a", "b"]})
-    >>> before = fl.audit(table, table[:1].assign(rank=1))
+    >>> before = fl.audit(table, table[:1].assign(rank=1), k=2)
     >>> change = fl.audit(table, table.assign(rank=[1, 2])).compare(before)
     >>> change["change"][change["figure"].index("coverage")]
     0.5

@@ -8,9 +8,10 @@ from typing import Any
 
 from fairlp.errors import InputError
 from fairlp.model.attention import Cascade, Weights
-from fairlp.model.inputs import Rng, as_choice, as_count, as_number
+from fairlp.model.inputs import as_choice, as_count, as_number
 from fairlp.model.rules import Rule, check_rules
 from fairlp.solvers.pooled.parts import LocalParts, Parts
+from fairlp.tables.audit.change import Basis
 from fairlp.tables.audit.findings import add_up
 from fairlp.tables.audit.report import Audit
 from fairlp.tables.audit.showings import Reading, read_ranks
@@ -40,7 +41,6 @@ def audit(
     missing: str = "raise",
     unknown: str = "raise",
     confidence: float = 0.95,
-    rng: Rng = None,
     progress: bool = True,
 ) -> Audit:
     """Measure how rankings share exposure among the groups of all candidates, shown or not.
@@ -51,7 +51,9 @@ def audit(
         Every candidate, as for `rerank`: a pandas, Polars, PyArrow or Dask table.
     ranked
         The rows that any ranker showed, with the columns `query`, `item` and `rank`. A query that
-        it lacks still counts, with no exposure.
+        it lacks still counts, with no exposure. An item that a list repeats gets the exposure of
+        each slot, and adds to utility once. A missing item, or -1 where that is no candidate,
+        keeps its slot outside every group.
     query, item
         As for `rerank`. Without `item`, ranked rows are matched to candidates by their `score`
         and `group` columns.
@@ -81,17 +83,15 @@ def audit(
         outside every group.
     confidence
         The coverage of the intervals.
-    rng
-        Has no effect: the intervals are computed without random draws.
     progress
         Whether long work on Dask shows a progress bar on a terminal.
 
     Raises
     ------
     InputError
-        A column is absent or malformed, a list has an item or a rank twice, or a ranked row is no
-        candidate. The message names the column and the first rows, by position from 0. Or a log
-        of impressions alone was passed as both tables.
+        A column is absent or malformed, a query has a candidate twice, a list has a rank twice, or
+        a ranked row is no candidate. The message names the column and the first rows, by position
+        from 0. Or a log of impressions alone was passed as both tables.
 
     Examples
     --------
@@ -123,7 +123,8 @@ def audit(
         tallies = LocalParts([take_tally(ranked, table, reading, weighting, last)])
     findings = add_up(tallies, f"column {title(reading.names.group)}", confidence)
     _require_sound(findings.whole, reading)
-    return Audit(findings, confidence, score is not None, reading.rules)
+    basis = Basis.of(reading, weighting, findings.whole, confidence)
+    return Audit(findings, basis, reading.rules)
 
 
 def _as_rules(rules: Any) -> tuple[Rule, ...]:

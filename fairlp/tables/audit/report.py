@@ -16,7 +16,7 @@ from fairlp.model.measures import gini
 from fairlp.model.rules import Rule
 from fairlp.results.report import PRINTED, GroupReport
 from fairlp.results.table import Table, cell
-from fairlp.tables.audit.change import Change, Figure, compare_figures
+from fairlp.tables.audit.change import Basis, Change, Figure, compare_figures
 from fairlp.tables.audit.findings import TOP, TOP_SHARE, Findings, ratio, top_count
 from fairlp.tables.audit.tally import MEASURES
 
@@ -66,7 +66,7 @@ class Audit:
     unranked : int
         The number of queries for which nothing was shown.
     unknown : int
-        The number of ranked rows that are no candidates.
+        The number of ranked rows that are no candidates, placeholders included.
 
     Examples
     --------
@@ -77,10 +77,9 @@ class Audit:
     (0.667, 0.333, 2.0)
     """
 
-    def __init__(
-        self, findings: Findings, confidence: float, scored: bool, rules: Sequence[Rule]
-    ) -> None:
-        self._findings, self._confidence, whole = findings, confidence, findings.whole
+    def __init__(self, findings: Findings, basis: Basis, rules: Sequence[Rule]) -> None:
+        self._findings, self._basis, whole = findings, basis, findings.whole
+        scored = basis.score is not None
         self._each = dict(whole.each)
         lacking = [
             name for name, (_, merit) in MEASURES.items() if whole.signed and merit == "scores"
@@ -121,16 +120,18 @@ class Audit:
 
         Queries that both audits have are paired, which narrows the intervals where their rankings
         agree. Any others count as independent.
+
+        Raises
+        ------
+        InputError
+            The audits differ in `k`, weights, `attention`, `group`, `score`, `candidates` or
+            `confidence`, or have no group in common. Without `k`, each has its greatest rank.
         """
         if not isinstance(before, Audit):
             raise InputError(f"before must be the result of audit, not {type(before).__name__}")
-        if before._confidence != self._confidence:
-            raise InputError(
-                f"the two audits must have one confidence, not {before._confidence:g} and "
-                f"{self._confidence:g}"
-            )
+        before._basis.require_same(self._basis)
         queries = [report._findings.whole.queries for report in (before, self)]
-        return compare_figures(before._figures(), self._figures(), queries, self._confidence)
+        return compare_figures(before._figures(), self._figures(), queries, self._basis.confidence)
 
     @cached_property
     def by_group(self) -> Table:
@@ -214,7 +215,7 @@ class Audit:
     def _sections(self) -> list[str | Table]:
         groups = self.by_group if len(self.exposure) <= PRINTED else self._groups().brief()
         low, high = zip(*self.intervals.values(), strict=True)
-        level, pooled = f"{100 * self._confidence:g}%", [*self.ratios.values()]
+        level, pooled = f"{100 * self._basis.confidence:g}%", [*self.ratios.values()]
         ratios: dict[str, Any] = {
             "pooled": [*MEASURES],
             "ratio": pooled,

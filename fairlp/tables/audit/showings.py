@@ -29,7 +29,7 @@ from fairlp.tables.reading.frames import Name, Names, Roles, as_frame, title, wi
 from fairlp.tables.reading.ids import Ids, align, combine, hash_values, read_ids
 
 _REMEDY = "audit to count them"
-_AGAIN = " If it was shown several times, name the column that tells those apart as repeat=."
+_AGAIN = " If the query was shown several times, name the column that tells those apart as repeat=."
 
 _LOGGED = ' If it is a log of impressions, pass the catalogue instead, with candidates="all".'
 
@@ -100,6 +100,14 @@ class Showings(NamedTuple):
             reach[at], step = reach[at] * reach[at - step], 2 * step
         return found * reach
 
+    def repeated(self) -> np.ndarray:
+        """Whether each row's candidate is also in an earlier slot of its showing."""
+        width = int(self.candidate.max(initial=0)) + 2
+        keys = self.showing * width + self.candidate
+        order, repeated = np.argsort(keys, kind="stable"), np.zeros(len(keys), bool)
+        repeated[order[1:]] = np.diff(keys[order]) == 0
+        return repeated
+
 
 def _earlier(keys: np.ndarray) -> np.ndarray:
     """For each of some sorted keys, how many equal ones come before it."""
@@ -120,11 +128,9 @@ def read_showings(
         own = read_ids(ranked, names.query)
         showing = combine([own, read_ids(ranked, reading.repeat)], len(ranked))
         ranks = read_ranks(ranked, reading.rank)
-        values, codes = number(ranks)
-        order = order_unique(showing, Ids((reading.rank,), (values,), codes), "a rank", _AGAIN)
+        order = _order_by_slot(showing, ranks, reading.rank)
         if names.item:
-            items, shown = items.take(candidates.rows), read_ids(ranked, names.item)
-            order_unique(showing, shown, "an item", _AGAIN)
+            items, shown = items.take(candidates.rows), read_ids(ranked, names.item, required=False)
         else:
             items, shown = (
                 _stand_ins(candidates.scores, attribute, names),
@@ -132,11 +138,17 @@ def read_showings(
             )
     with within("table and ranked together"):
         queries, owner = _match_queries(candidates, own, reading.catalogue)
-        items, shown = align(items, shown)
+        named = np.flatnonzero(shown.codes >= 0)
+        items, wanted = align(items, shown.take(named))
     lists = np.zeros_like(owner) if reading.catalogue else owner
-    candidate = _match_items(candidates, items, lists, showing, shown)
+    candidate = np.full(len(ranked), -1)
+    turns = 0 if names.item else _turns(showing.codes * wanted.size + wanted.codes)
+    candidate[named] = _match_items(candidates, items, lists[named], wanted, turns)
     if reading.unknown == "raise" and (candidate < 0).any():
-        raise InputError(f"In ranked: {_describe_unknown(candidate < 0, owner < 0, own, shown)}")
+        unknown = (candidate < 0) & ~_is_placeholder(shown)
+        if unknown.any():
+            strangers = unknown & (owner < 0)
+            raise InputError(f"In ranked: {_describe_unknown(unknown, strangers, own, shown)}")
     order = order[owner[order] >= 0]
     fresh = np.diff(showing.codes[order], prepend=-1) > 0
     rows = np.cumsum(fresh) - 1, ranks[order] - 1, candidate[order]
@@ -145,6 +157,21 @@ def read_showings(
         groups,
         Showings(queries, owner[order][fresh], *rows, int((candidate < 0).sum())),
     )
+
+
+def _order_by_slot(showing: Ids, ranks: np.ndarray, rank: Name) -> np.ndarray:
+    """The rows by showing and then by rank. A slot holds one row."""
+    values, codes = number(ranks)
+    if len(values) == 1:
+        advice = f" Every rank is the same, {values[0]}. Give each row its slot in the list."
+    else:
+        advice = " Give tied items different ranks."
+    return order_unique(showing, Ids((rank,), (values,), codes), "a rank", advice + _AGAIN)
+
+
+def _is_placeholder(shown: Ids) -> np.ndarray:
+    """Whether each row's item is missing or -1, which marks a slot that held no candidate."""
+    return (shown.codes < 0) | np.isin(shown.codes, np.flatnonzero(shown.values[0] == -1))
 
 
 def read_ranks(ranked: Any, rank: Name) -> np.ndarray:
@@ -193,20 +220,24 @@ def _match_queries(candidates: Candidates, own: Ids, catalogue: bool) -> tuple[I
     return candidates.queries, position[own.codes]
 
 
+def _turns(keys: np.ndarray) -> np.ndarray:
+    """For each of some keys in any order, how many equal ones come before it."""
+    order, turns = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
+    turns[order] = _earlier(keys[order])
+    return turns
+
+
 def _match_items(
-    candidates: Candidates, items: Ids, lists: np.ndarray, showing: Ids, shown: Ids
+    candidates: Candidates, items: Ids, lists: np.ndarray, shown: Ids, turns: np.ndarray | int
 ) -> np.ndarray:
-    """Each ranked row's candidate, or -1. Rows alike take their list's like candidates in turn."""
+    """Each ranked row's candidate, or -1. Among like candidates, it takes the one of its turn."""
     known = owners_of(candidates.starts) * items.size + items.codes
     order = np.argsort(known, kind="stable")
-    known, wanted = (
-        np.append(known[order], np.iinfo(np.int64).min),
-        lists * items.size + shown.codes,
-    )
-    alike = showing.codes * items.size + shown.codes
-    turns, places = np.argsort(alike, kind="stable"), np.empty(len(wanted), np.int64)
-    places[turns] = np.searchsorted(known[:-1], wanted[turns]) + _earlier(alike[turns])
-    places = np.minimum(places, len(order))
+    known = np.append(known[order], np.iinfo(np.int64).min)
+    wanted = lists * items.size + shown.codes
+    rising, places = np.argsort(wanted), np.empty(len(wanted), np.int64)
+    places[rising] = np.searchsorted(known[:-1], wanted[rising])  # which is quickest in order
+    places = np.minimum(places + turns, len(order))
     return np.where(known[places] == wanted, np.append(order, -1)[places], -1)
 
 

@@ -249,7 +249,9 @@ def _utilities(
 ) -> dict[str, np.ndarray]:
     """Each query's nDCG, its utility and the greedy ranking's, and whether it showed nothing."""
     slots, size, owner = lists.slots, len(showings.queries.codes), showings.owners[showings.showing]
-    shown, best = weights * np.append(lists.scores, 0.0)[showings.candidate], greedy * lists.scores
+    # An item is useful once, or else a list that repeats its best one would beat the ideal.
+    useful = np.where(showings.repeated(), -1, showings.candidate)
+    shown, best = weights * np.append(lists.scores, 0.0)[useful], greedy * lists.scores
 
     def ideal(terms: np.ndarray) -> np.ndarray:  # a catalogue is one list, or none if it is empty
         return np.resize(lists.sums(terms), size)
