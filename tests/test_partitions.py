@@ -21,6 +21,7 @@ from tests.synthetic_table import (
     assert_same_audit,
     candidates,
     greedy,
+    padded,
     rankings,
     tags,
 )
@@ -231,7 +232,7 @@ def test_an_audit_gives_the_figures_in_memory(in_process, options):
         table = table[(table["film"] > 9) & (table["user"] != "u3")]
     if "candidates" in options:
         table = table.drop_duplicates("film")
-    options = NAMES | options
+    options = NAMES | {"k": 4} | options
     expected = [fl.audit(table, log, **options) for log in logs]
     found = [
         fl.audit(spread(table, 5), spread(logs[0], 2), **options),
@@ -270,3 +271,26 @@ def test_ctrl_c_leaves_no_work_on_the_cluster(client, monkeypatch):
         time.sleep(0.05)
     assert caught.tb
     assert not tasks
+
+
+def test_padding_and_placeholders_are_read_as_in_memory(in_process):
+    table = TABLE.assign(film=(TABLE["film"] + 2**60).astype("Int64"))
+    longer = padded(table, None)
+    ranked = rerank(spread(longer)).compute()
+    assert rankings(ranked) == rankings(rerank(table))
+    log = ranked.assign(film=ranked["film"].mask(ranked["rank"] % 2 == 0))
+    found = fl.audit(spread(longer), KINDS["polars"](log), **NAMES)
+    assert_same_audit(found, fl.audit(table, log, **NAMES))
+
+
+def test_dasks_global_settings_are_never_changed(in_process, monkeypatch):
+    table, changes = spread(TABLE.assign(era=tags(TABLE))), []
+    monkeypatch.setattr(dask.config.set, "_assign", lambda _, *change, **__: changes.append(change))
+    monkeypatch.setattr(dask.callbacks.Callback, "__enter__", lambda self: changes.append(self))
+    ranked = rerank(table)
+    fl.audit(table, ranked, **NAMES)
+    fl.audit(table, greedy(TABLE, 2), **NAMES)
+    assert not changes
+    assert {type(labels) for labels in ranked["era"].compute()} == {list}
+    assert ranked.dtypes.equals(ranked.compute().dtypes)
+    assert len(ranked[ranked["rank"] == 1][["user"]]) == TABLE["user"].nunique()

@@ -5,13 +5,16 @@ Every task is a pure function of its partition, so Dask can repeat any that a lo
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 from itertools import chain, compress
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairlp.errors import require
+from fairlp.model.arrow import decoded
 from fairlp.model.attribute import encode
 from fairlp.solvers.pooled.parts import Work
 from fairlp.tables.reading.frames import Name, as_frame
@@ -66,8 +69,10 @@ class DaskParts(NamedTuple):
         keys, hidden = {task.key for task in tasks}, None if self.progress else True
         tqdm, callback = require("tqdm.auto").tqdm, require("dask.callbacks").Callback
         bar = tqdm(None, self.progress, len(keys), leave=False, delay=2, disable=hidden)
-        # A local scheduler works within `persist`, and a cluster after it.
-        with bar, callback(posttask=lambda key, *_: bar.update(key in keys)):
+        # A local scheduler works within `persist`, and a cluster after it. All threads share the
+        # former's callbacks, so there is one only for a bar that is shown.
+        counting = callback(posttask=lambda key, *_: bar.update(key in keys))
+        with bar, nullcontext() if bar.disable else counting:
             kept = list(_dask().persist(*tasks))
             futures = distributed.futures_of(kept)
             try:
@@ -122,16 +127,21 @@ def as_partitioned(table: Any, names: Sequence[Name]) -> Any:
     frame = as_frame(table, "table")
     if frame.implementation.is_pandas():
         whole = frame.to_native()[columns]
-    else:  # through Arrow, since Polars would turn dates into times
-        whole = frame.select(columns).to_arrow().to_pandas(ignore_metadata=True)
+    else:  # in Arrow's types, since NumPy's would turn dates into times, and integers into floats
+        pd, arrow = require("pandas"), frame.select(columns).to_arrow()
+        whole = pd.DataFrame({n: pd.arrays.ArrowExtensionArray(decoded(arrow[n])) for n in columns})
     return from_parts([shared(whole)], whole[:0])
 
 
 def from_parts(parts: list[Any], meta: Any) -> Any:
-    """A Dask frame of delayed pandas ones. By default Dask would turn their objects into text."""
-    with _dask().config.set({"dataframe.convert-string": False}):
-        dataframe = require("dask.dataframe", "dask")
-        return dataframe.from_delayed(parts or [shared(meta)], meta, verify_meta=False)
+    """A Dask frame of shallow copies of delayed pandas ones.
+
+    `from_delayed` turns any columns of objects into text, unless a setting that all threads share
+    says otherwise. So it is told of no columns, and `map_partitions` declares them.
+    """
+    dataframe, copy = require("dask.dataframe", "dask"), methodcaller("copy", deep=False)
+    bare = dataframe.from_delayed(parts or [shared(meta)], meta.iloc[:, :0], verify_meta=False)
+    return bare.map_partitions(copy, meta=meta, enforce_metadata=False)
 
 
 def merge_labels(found: Sequence[Sequence[Hashable]], name: str) -> tuple[Any, list[np.ndarray]]:

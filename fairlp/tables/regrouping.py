@@ -39,9 +39,8 @@ def regroup(sources: Sequence[Source], query: tuple[Name, ...]) -> DaskParts:
         pack = partial(_pack, side=side, name=name, check=check, query=query, count=count)
         parts = DaskParts(table.to_delayed())
         parcels += parts.later(pack, LocalParts([*range(len(parts.parts))]))
-    with require("dask", "dask").config.set({"dataframe.convert-string": False}):
-        post = from_parts(parcels, _parcels([], 0, 0, []))
-        parts = DaskParts(post.set_index("to", divisions=[*range(count + 1)]).to_delayed())
+    post = from_parts(parcels, _parcels([], 0, 0, []))
+    parts = DaskParts(post.set_index("to", divisions=[*range(count + 1)]).to_delayed())
     return DaskParts(parts.later(partial(_unpack, empty=[no_rows(each.table) for each in sources])))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from operator import methodcaller
 from typing import Any
 
 from fairlp.errors import InfeasibleError, InputError
@@ -66,7 +65,7 @@ def rerank(
         The column that names the candidates. With it, a seed gives each query the same ranking
         whatever the order of the rows, the number of threads or the partitioning.
     score
-        The column of scores. A row with ``-inf`` is no candidate.
+        The column of scores. A row with ``-inf`` is no candidate, and needs no item or label.
     group
         The column of labels, of lists of labels, or of weights by label. A constraint or a rule
         picks any other column with `on`, and must do so if several are named here.
@@ -151,7 +150,7 @@ def _rerank(
         listed = tables.keep(partial(regrouped, statement.read))
         filled, drawn = solve(listed.named("solving", settings.progress and not settings.pooled))
         ranked = tables.only(filled).keep(partial(regrouped, output), drawn)
-        return from_parts(ranked.later(methodcaller("copy", deep=False)), empty)
+        return from_parts(ranked.later(lambda rows: rows), empty)
 
 
 def _solve(
