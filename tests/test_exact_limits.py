@@ -163,7 +163,7 @@ def test_only_a_tie_that_is_shown_and_can_move_takes_another_stage(monkeypatch):
 def test_one_group_alone_is_fair_beside_a_share_out_of_reach():
     constraints = [fl.ExposureShare({0: (0.3, 0.6)}), fl.DemographicParity(0.7)]
     solution = fl.solve([0.5], [0], constraints, on_infeasible="closest")
-    assert (solution.status, solution.violation) == ("closest", pytest.approx(0.4))
+    assert (solution.status, solution.violation) == ("closest", pytest.approx(0.4 / 0.6))
 
 
 def test_a_failure_names_its_list(monkeypatch):

@@ -193,8 +193,9 @@ def test_one_list_of_the_batch_reports_its_own_ratio():
 
 def test_a_tiny_gain_is_not_taken_for_none():
     weights = {"position_weights": [0, 0.25, 0], "exposure_weights": [0, 0, 0.75]}
-    with pytest.raises(fl.SolverError, match="badly scaled"):
-        solve([[0.25, 1e-30, 0.25]], [0, 0, 1], fl.DisparateImpact(), **weights)
+    batch = solve([[0.25, 1e-30, 0.25]], [0, 0, 1], fl.DisparateImpact(), **weights)
+    assert (batch.status[0], batch.ratio) == ("optimal", pytest.approx(1, abs=1e-7))
+    assert batch.utility[0] == pytest.approx(0.25 * 0.25)
 
 
 @pytest.mark.parametrize("sampled_from", [100, 30_000])

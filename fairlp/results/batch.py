@@ -31,7 +31,7 @@ class Batch(Measured):
     has an entry a list. A list without a candidate shows nothing, and counts as optimal.
     """
 
-    scope, _method = "query", "exact"
+    scope, _method, _converged = "query", "exact", True
 
     def __init__(
         self,
@@ -56,8 +56,9 @@ class Batch(Measured):
 
     @cached_property
     def status(self) -> np.ndarray:
-        """``"optimal"`` or ``"closest"`` for each list: shape (N,)."""
-        return read_only(np.where(self.closest, "closest", "optimal"))
+        """Each list's `Result.status`: shape (N,)."""
+        words = ("closest", "optimal") if self._converged else ("closest_stopped", "stopped")
+        return read_only(np.where(self.closest, *words))
 
     @cached_property
     def violation(self) -> np.ndarray:
@@ -129,7 +130,7 @@ class Batch(Measured):
             float(self.greedy_utility[row]),
             float(self.gap[row]),
             duals,
-            "closest" if self.closest[row] else "optimal",
+            str(self.status[row]),
             self._method,
         )
 
@@ -147,9 +148,10 @@ class Batch(Measured):
 
     def __repr__(self) -> str:
         closest = np.count_nonzero(self.closest)
+        status = f"{len(self) - closest:,} optimal, {closest:,} closest"
         title = (
             f"Batch: {len(self):,} lists of {self.problem.lists.slots.k} slots, "
-            f"scope {self.scope!r}, {len(self) - closest:,} optimal, {closest:,} closest"
+            f"scope {self.scope!r}, {status if self._converged else self.status[0]}"
         )
         return "\n".join([title, *self._costs("mean ")])
 
@@ -176,10 +178,15 @@ class PooledBatch(Batch):
     scope = _method = "pooled"
 
     def __init__(
-        self, *arguments: Any, sweeps: int, rounding: Callable[[], tuple[Pieces, str | None]]
+        self,
+        *arguments: Any,
+        sweeps: int,
+        converged: bool,
+        rounding: Callable[[], tuple[Pieces, str | None]],
     ) -> None:
         super().__init__(*arguments)
         self.sweeps = sweeps
+        self._converged = converged
         self.rounding = rounding
 
     @cached_property

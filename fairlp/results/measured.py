@@ -133,7 +133,7 @@ class Measured(Result):
             elif goal.is_objective:
                 lines.append(f"Gini {gini(pair[0]):.4f} -> {gini(pair[1]):.4f}")
             elif len(report.labels) > PRINTED:
-                before, after = np.count_nonzero(goal.shortfalls(pair) > 1e-9, axis=1)
+                before, after = np.count_nonzero(goal.relative_shortfalls(pair) > 1e-7, axis=1)
                 lines.append(f"groups out of bounds {before:,} -> {after:,}")
             if goal.kind == NASH:
                 lines.append("welfare {:.4f} -> {:.4f}".format(*np.log1p(pair).mean(axis=1)))

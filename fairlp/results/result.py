@@ -18,8 +18,11 @@ class Result(ABC):
 
     Attributes
     ----------
-    status : {"optimal", "closest"}
-        ``"closest"`` marks the nearest policy to constraints that cannot all hold.
+    status : {"optimal", "closest", "stopped", "closest_stopped"}
+        ``"optimal"`` meets the constraints and the budget, and is the best to within the tolerance.
+        ``"closest"`` is the nearest policy to constraints, or a budget, that cannot all hold. The
+        other two say the same of a pooled search that ran out of sweeps before it could prove its
+        policy the best; `gap` is still a true bound.
     utility, greedy_utility : float
         Expected utility, and that of sorting by score or, under rules, of the best lawful ranking.
     gap : float

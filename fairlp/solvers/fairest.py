@@ -190,7 +190,7 @@ class _TradeOff:
             found = [_solve_exact(each, self.layout, None) for each in between]
         else:
             budgets = np.linspace(self._loss(first), self._loss(last), points)[:-1].tolist()
-            found = [self.at(budgets[0], True) if np.any(first.status == "closest") else first]
+            found = [self.at(budgets[0], True) if np.any(first.status != "optimal") else first]
             found += [self.at(budget, True) for budget in budgets[1:]]
         found.append(last)
         return Frontier(found, _MEASURES[self.kind], np.array(list(map(self._loss, found))))

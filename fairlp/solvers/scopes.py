@@ -148,6 +148,7 @@ def solve_together(problem: Problem, settings: Settings) -> PooledBatch:
         *whole,
         pooled.duals,
         sweeps=pooled.sweeps,
+        converged=pooled.converged,
         rounding=partial(_round, indexes, parts, pooled),
     )
 

@@ -12,6 +12,8 @@ from fairlp.solvers.pooled.parts import Parts
 from fairlp.solvers.pooled.task import NEGLIGIBLE, Task
 from fairlp.solvers.pooled.totals import add_up, by_group, exact_sum, from_limbs, steps_for
 
+ROUNDING = 2e-12  # an error in a measure that no bound, however small, can tell from none
+
 
 def measure_policies(parts: Parts, policies: Parts, census: Census) -> list[np.ndarray]:
     """Each goal's pooled measures, NaN where a group has none. An objective's are its totals."""
@@ -65,11 +67,12 @@ def _shown(problem: Problem, policy: Mixture) -> tuple[np.ndarray, np.ndarray]:
 def shortfall(census: Census, measures: list[np.ndarray]) -> str | None:
     """Words for how `measures` miss the first goal that they do, if any."""
     for at, goal in enumerate(census.goals):
-        unit, merits = 1.0, census.merits[at]  # as for `Goal.violation`
+        unit, merits = 1.0, census.merits[at]  # as in `Goal.units`
         if goal.kind != RATIO and (goal.measures.gain, goal.measures.merit) != (COUNT, TOTAL):
             rates = census.peaks[at][merits > 0] / merits[merits > 0]
             unit = rates.max(initial=0.0) * census.exposure or 1.0
-        if goal.shortfalls(measures[at]).max(initial=0.0) > NEGLIGIBLE * unit:
+        missed = goal.relative_shortfalls(measures[at], unit) > NEGLIGIBLE
+        if (goal.shortfalls(measures[at])[missed] > ROUNDING * unit).any():
             earlier = any(not other.cap for other in census.goals[:at])
             after = "after the constraints before it, " if earlier else ""
             return f"Pooled over all lists, {after}{describe(goal, measures[at])}"
@@ -81,12 +84,11 @@ def loss(utilities: Parts) -> float:
     return exact_sum(utilities, lambda each: each[1] - each[0])
 
 
-def overspending(utilities: Parts, task: Task, closest: bool) -> str | None:
+def overspending(utilities: Parts, task: Task) -> str | None:
     """Words for how a policy with these `utilities` passes the task's budget, if it does."""
     lost, budget = loss(utilities), task.budget or 0.0
     size = exact_sum(utilities, lambda each: abs(each[0]) + abs(each[1]))
-    # The least loss under the other goals is itself known only to the tolerance.
-    if lost <= budget + size * (1e-12 if closest else max(task.tolerance, NEGLIGIBLE)):
+    if lost <= budget + 2e-10 * size:  # rounding explains so much
         return None
     return (
         f"Pooled over all lists, subject_to alone gives up {lost / task.census.size:.6g} of the "

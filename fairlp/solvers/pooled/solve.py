@@ -4,7 +4,6 @@ This is the frame around the methods: it states the goals, picks a method, and c
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -23,13 +22,11 @@ from fairlp.solvers.pooled.census import Census, take_census
 from fairlp.solvers.pooled.columns import solve as columns
 from fairlp.solvers.pooled.left_out import Revision, find_revisions, revise
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.task import BADLY_SCALED, Answer, Task
+from fairlp.solvers.pooled.task import BADLY_SCALED, Answer, Task, is_wide
 from fairlp.solvers.pooled.totals import exact_sum
 
 FEW_GROUPS, FEW_MEASURES = 256, 512  # in a goal and in all: the most that column generation takes
-MANY_MEASURES = 24  # with fewer, column generation is about as quick at any size
-SMALL = 20_000  # so few candidates get its precision, whatever that takes
-BREAK_EVEN = 2000  # the two take as long with about this many candidates a squared measure
+SMALL = 20_000  # candidates
 
 
 class Pooled(NamedTuple):
@@ -40,6 +37,7 @@ class Pooled(NamedTuple):
     gap: float  # of the mean utility or, for Gini and Nash, of the objective
     duals: Callable[[], Duals]  # a dictionary of millions of groups is built only on demand
     shortfall: str | None  # how the first goal that cannot hold is missed
+    converged: bool  # as in `Answer`
     sweeps: int
     census: Census
     prices: np.ndarray  # as in `Answer`
@@ -84,13 +82,25 @@ def solve_pooled(
         if not closest and (words := check.broken_rules(parts, census.size) or ruled_out(census)):
             raise InfeasibleError(words)
         task = _task(parts, census, tolerance, max_loss, bar.update)._replace(closest=closest)
-        *quick, sure = _methods(task)
-        for method in quick:
-            with suppress(SolverError):
-                pooled = _checked(parts, census, task, method(task), revisions)
-                if _will_do(pooled, task):
-                    return pooled
-        return _checked(parts, census, task, sure(task), revisions)
+        return _solve(parts, census, task, revisions)
+
+
+def _solve(parts: Parts, census: Census, task: Task, revisions: list[Revision]) -> Pooled:
+    """The answer of the first method that converges, or else the last that passes the check."""
+    answers, errors = [], []
+    for method in _methods(task):
+        try:
+            answers.append(_checked(parts, census, task, method(task), revisions))
+        except SolverError as error:
+            if error.at is not None:  # the fault is in one list, where any method would meet it
+                raise
+            errors.append(error)
+            continue
+        if method is columns.solve or answers[-1].converged:
+            break
+    if not answers:
+        raise errors[0]
+    return answers[-1]
 
 
 def _task(
@@ -128,22 +138,14 @@ def _methods(task: Task) -> list[Callable[[Task], Answer]]:
     census = task.census
     if any(goal.is_objective for goal in census.goals) or not _is_few(census):
         return [prices.solve]
-    measures = sum(len(goal.measures.labels) for goal in census.goals)
-    quicker = SMALL <= census.candidates <= BREAK_EVEN * measures**2 and measures >= MANY_MEASURES
-    if quicker and task.tolerance >= 1e-6:
-        return [prices.solve, columns.solve]
-    return [columns.solve]
+    if not is_wide(census):
+        return [columns.solve, prices.solve]
+    return [_briefly if census.candidates < SMALL else prices.solve, columns.solve]
 
 
-def _will_do(pooled: Pooled, task: Task) -> bool:
-    """Whether column generation could add nothing to the first-order method's answer.
-
-    Where little is lost, that method breaks no ties, and an outlier can hide a loss from it.
-    """
-    loss = max(check.loss(pooled.utilities), 0.0)
-    spent = task.budget is not None and task.budget <= 2 * loss
-    refused = bool(pooled.shortfall) and not task.closest
-    return pooled.gap * task.census.size < loss / 100 or spent or refused
+def _briefly(task: Task) -> Answer:
+    """The first-order method, for about as long as column generation takes on a small problem."""
+    return prices.solve(task._replace(max_sweeps=400))
 
 
 def _checked(
@@ -158,9 +160,14 @@ def _checked(
         census = census._replace(goals=(*held, aim._replace(ratio=reached)))
     shortfall = check.shortfall(census, measures)
     if task.budget is not None and not shortfall:
-        shortfall = check.overspending(utilities, task, answer.closest)
+        shortfall = check.overspending(utilities, task)
     if shortfall and not answer.closest:
         raise SolverError(BADLY_SCALED)
+    if shortfall and not (answer.converged or task.closest):  # only a proof may refuse the goals
+        raise SolverError(
+            f"the pooled search did not converge in {answer.sweeps:,} sweeps. Loosen constraints "
+            'that can only just be met, or pass on_infeasible="closest".'
+        )
     broken = check.broken_rules(parts, census.size)
     objective = any(goal.is_objective for goal in census.goals)
     multipliers = answer.prices * np.concatenate([[], *task.census.merits]) / census.size
@@ -170,6 +177,7 @@ def _checked(
         answer.gap if objective else answer.gap / census.size,
         partial(Duals.by_label, task.census.goals, multipliers, census.constraints),
         broken or shortfall,
+        answer.converged,
         answer.sweeps,
         census,
         answer.prices,

@@ -1,14 +1,18 @@
 """What a pooled method is given, and what it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from fairlp.model.problem import Problem
+from fairlp.solvers.exact.stages import parity_of
 from fairlp.solvers.pooled.census import Census
 from fairlp.solvers.pooled.parts import Parts
 
 NEGLIGIBLE = 1e-7  # the most that a policy called optimal may violate a goal by
+MANY_MEASURES = 24  # with fewer, column generation is about as quick at any size
+BREAK_EVEN = 2000  # the two methods take as long with about this many candidates a squared measure
 BADLY_SCALED = (
     "the pooled solver found no policy that passes its check, because the problem is too badly "
     "scaled. Round scores or coefficients that are negligible beside the rest to 0."
@@ -24,6 +28,7 @@ class Task(NamedTuple):
     budget: float | None  # the total utility to spend on the last goal, which is then the objective
     tick: Callable[[], object]  # to call once a sweep
     closest: bool = True  # if not, a policy that misses a goal need not be the best of its kind
+    max_sweeps: int = 20_000  # of one stage of the first-order method
 
 
 class Answer(NamedTuple):
@@ -38,6 +43,20 @@ class Answer(NamedTuple):
     gap: float  # of the total utility
     sweeps: int
     closest: bool = False
+    converged: bool = True  # whether every stage reached the tolerance
+
+
+def is_wide(census: Census) -> bool:
+    """Whether column generation would spend more time in its master than in its sweeps."""
+    measures = sum(len(goal.measures.labels) for goal in census.goals)
+    return measures >= MANY_MEASURES and census.candidates <= BREAK_EVEN * measures**2
+
+
+def with_parities(problem: Problem, shares: Sequence[int]) -> Problem:
+    """`problem` with a goal of parity for each of these `shares`, which only breaks ties."""
+    goals = (problem.goals[at] for at in shares)
+    parities = (parity_of(goal)._replace(constraint=goal.constraint) for goal in goals)
+    return problem._replace(goals=(*problem.goals, *parities))
 
 
 def allowed_gap(tolerance: float, greedy: float, spread: float, loss: float) -> float:

@@ -19,6 +19,7 @@ FEASIBLE = 1e-10  # HiGHS's finest tolerance, and the most slack that counts as 
 DUST = 1e-6  # a scaled measure, or a part of all exposure, that hardly counts
 DEAREST = 1e12  # no cost is higher; the box sells any measure for far less
 DUAL_SIMPLEX, PRIMAL_SIMPLEX = 1, 4  # HiGHS's values of simplex_strategy
+MAX_CALLS = 200  # of HiGHS, to solve one master
 OPTIONS = {
     "output_flag": False,
     "presolve": "off",
@@ -26,6 +27,7 @@ OPTIONS = {
     "primal_feasibility_tolerance": FEASIBLE,
     "dual_feasibility_tolerance": FEASIBLE,
     "small_matrix_value": 1e-12,
+    "simplex_iteration_limit": 500,  # of one call, as Ctrl-C can act only between calls
 }
 
 
@@ -165,10 +167,14 @@ class Master:
 
         New columns and costs leave that basis feasible, which suits the primal simplex.
         """
+        status = self._highspy.HighsModelStatus
         for strategy in (PRIMAL_SIMPLEX, DUAL_SIMPLEX):
             self._highs.setOptionValue("simplex_strategy", strategy)
-            self._highs.run()
-            if self._highs.getModelStatus() == self._highspy.HighsModelStatus.kOptimal:
+            for _ in range(MAX_CALLS):
+                self._highs.run()  # it goes on from the basis at which it stopped
+                if self._highs.getModelStatus() != status.kIterationLimit:
+                    break
+            if self._highs.getModelStatus() == status.kOptimal:
                 return True
             self._highs.clearSolver()
         return False

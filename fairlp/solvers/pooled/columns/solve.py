@@ -8,8 +8,6 @@ import numpy as np
 
 from fairlp._kernels.kinds import RATIO
 from fairlp.errors import SolverError
-from fairlp.model.problem import Problem
-from fairlp.solvers.exact.stages import parity_of
 from fairlp.solvers.pooled.census import Census, take_census
 from fairlp.solvers.pooled.columns.limits import Limit
 from fairlp.solvers.pooled.columns.pool import Pool
@@ -26,28 +24,31 @@ from fairlp.solvers.pooled.columns.stages import (
     relax,
 )
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.task import BADLY_SCALED, Answer, Task, allowed_gap
+from fairlp.solvers.pooled.task import (
+    BADLY_SCALED,
+    Answer,
+    Task,
+    allowed_gap,
+    is_wide,
+    with_parities,
+)
 
 SAMPLED_FROM, ONE_IN = 30_000, 16  # so many lists start from the prices of such a sample
 TIES = 1e6  # utility's weight against a ratio, while only ties may be broken
+TIE_TURNS = 6  # of one Dinkelbach step on ties, whose proof would take far more than its policy
 
 
 def solve(task: Task) -> Answer:
     """The best or closest policy, as a mixture of a few sweeps."""
-    shares = any(goal.is_share for goal in task.census.goals)
-    if not shares or len(task.census.goals) == 1:
+    goals = task.census.goals
+    shares = [at for at, goal in enumerate(goals) if goal.is_share and not is_wide(task.census)]
+    if not shares or len(goals) == 1:
         answer = _solve(task, task.parts, task.census)
         if not shares or answer.prices.any():
             return answer
     # A share that has no price leaves ties to break, and they go to parity.
-    parts = task.parts.keep(_add_parities)
+    parts = task.parts.keep(partial(with_parities, shares=shares))
     return _solve(task, parts, take_census(parts))
-
-
-def _add_parities(problem: Problem) -> Problem:
-    shares = (goal for goal in problem.goals if goal.is_share)
-    parities = (parity_of(goal)._replace(constraint=goal.constraint) for goal in shares)
-    return problem._replace(goals=(*problem.goals, *parities))
 
 
 def _solve(task: Task, parts: Parts, census: Census) -> Answer:
@@ -55,15 +56,16 @@ def _solve(task: Task, parts: Parts, census: Census) -> Answer:
     pool = Pool(parts, census, task.tick)
     best, closest = _stages(task, pool, _warm_start(parts, pool, task.tick, ONE_IN))
     gap = max(best.loss - best.bound, 0.0)
+    rounding = 1e-10 * min(pool.units[0], pool.spread)
+    allowed = partial(allowed_gap, greedy=pool.greedy_utility, spread=np.inf, loss=best.loss)
+    converged = gap <= max(allowed(task.tolerance), rounding)
     # Goals that conflict can leave so little room that a looser proof must do.
-    tolerance = max(task.tolerance, 1e-4 * closest)
-    allowed = allowed_gap(tolerance, pool.greedy_utility, np.inf, best.loss)
-    if gap > max(allowed, 1e-10 * min(pool.units[0], pool.spread)):
+    if not converged and gap > allowed(1e-4 * closest):
         raise SolverError(BADLY_SCALED)
     policies = pool.shards.keep(partial(Shard.follow, plan=pool.plan(best.weights)), parts)
     greedy = pool.shards.keep(attrgetter("greedy_utility"))
     prices = best.costs[1 : 1 + sum(map(len, task.census.merits))]
-    return Answer(policies, greedy, prices, gap, len(pool.prices), closest)
+    return Answer(policies, greedy, prices, gap, len(pool.prices), closest, converged)
 
 
 def _stages(task: Task, pool: Pool, start: Start) -> tuple[Best, bool]:
@@ -80,7 +82,9 @@ def _stages(task: Task, pool: Pool, start: Start) -> tuple[Best, bool]:
     if task.budget is not None:
         order.insert(0, order.pop(aim))
         limits, best = _within_budget(pool, limits, aim, best, task)
-        closest |= best.bound > task.budget + EASE * pool.units[0]
+        closest |= best.loss > task.budget
+    if is_wide(task.census):  # ties make the master so degenerate that it could take minutes
+        return best, closest
     return _break_ties(pool, limits, order, best), closest
 
 
@@ -130,6 +134,9 @@ def _within_budget(
     limits[aim] = limit._replace(ratio=0.0)
     cold = Start(pool.unpriced, pool.natural / 4)
     base = _found(least_loss(pool, limits, task.tolerance, cold, fair.weights))
+    if base.bound <= budget < base.loss:  # the gap hides whether the budget is enough
+        start = Start(base.costs, pool.natural / 1000)
+        base = _found(least_loss(pool, limits, 1e-10, start, base.weights))
     if max(base.loss, 0.0) >= budget:
         return limits, base
 
@@ -160,7 +167,7 @@ def _break_ties(pool: Pool, limits: list[Limit], order: list[int], best: Best) -
         start, held = TIES * price, [budget, *limits[:at], *limits[at + 1 :]]
         start[limit.measures] = 0.0
         highest = limit._replace(ratio=1.0)
-        weights, _ = highest_ratio(pool, held, highest, weights, start, 1e-7, 20 + 2 * len(price))
+        weights, _ = highest_ratio(pool, held, highest, weights, start, 1e-7, TIE_TURNS)
         reached = limit.reached(pool.measures(weights))
         limits[at] = limit._replace(ratio=max(limit.ratio, reached - EASE))
     return best._replace(weights=weights, loss=pool.loss(weights))

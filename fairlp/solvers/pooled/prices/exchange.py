@@ -51,10 +51,15 @@ class Exchange:
         # Neither an offset in the scores nor an outlier among them may make a loss look small.
         self.stake = min(exact_sum(self.shards, _centred) / self.units[0], 30 * self.attention)
 
-    def begin(self) -> tuple[Parts, np.ndarray]:
-        """The iterates and totals of the best lawful rankings: one very long step from nothing."""
-        prices = LONG_STEP * np.eye(1, len(self.units))[0]
-        iterates, sums = self.step(self.shards.keep(Shard.empty), prices, Blend(0.0, True, False))
+    def begin(self, iterates: Parts | None = None) -> tuple[Parts, np.ndarray]:
+        """The `iterates` and their totals, by a step of no length.
+
+        The default is the best rankings that obey the rules: one very long step from nothing.
+        """
+        prices = np.zeros(len(self.units))
+        if iterates is None:
+            iterates, prices[0] = self.shards.keep(Shard.empty), LONG_STEP
+        iterates, sums = self.step(iterates, prices, Blend(0.0, True, False))
         return iterates, sums.totals
 
     def step(self, iterates: Parts, prices: np.ndarray, blend: Blend) -> tuple[Parts, Sums]:

@@ -8,7 +8,7 @@ import numpy as np
 from fairlp import _kernels
 from fairlp.locks import cached_property
 from fairlp.model.measures import measure_ratio
-from fairlp.solvers.pooled.prices.terms import Limit, Objective, Quotient, Span, Term
+from fairlp.solvers.pooled.prices.terms import Limit, Objective, Quotient, Span, Surrogate, Term
 from fairlp.solvers.pooled.task import NEGLIGIBLE
 
 MET = NEGLIGIBLE / 2  # the part of itself by which a bound or a ratio may be missed
@@ -24,6 +24,19 @@ class Stated(Limit):
     @abstractmethod
     def eased(self, totals: np.ndarray) -> Limit:
         """The condition of being as near as `totals` are."""
+
+    @abstractmethod
+    def widened(self, totals: np.ndarray) -> Limit:
+        """The least loosening that `totals` meet exactly."""
+
+    def including(self, totals: np.ndarray) -> Limit:
+        # A stage inherits the rounding errors of the one before. Were it held to the exact limit
+        # and also to the value that those errors bought, it would have no solution. Each stage adds
+        # half as much error as the last, so that the sum stays under twice `MET`.
+        inherited = self.miss(totals)
+        if not 0 < inherited <= 2:
+            return self
+        return Surrogate(self.widened(totals), lambda new: self.miss(new) / (1 + inherited / 2))
 
 
 @dataclass(eq=False)
@@ -69,7 +82,7 @@ class Bounds(Stated):
             return (self.shortfall(totals) - self.slack) / (5 * MET * (self.size + self.slack))
         # A bound is met relative to itself, down to where rounding in the total takes over.
         bounds = np.minimum(abs(np.where(totals < self.lower, self.lower, self.upper)), self.reach)
-        allowed = MET * bounds + np.where(bounds, 1e-14, 1e-10) * self.reach
+        allowed = MET * bounds + np.where(bounds, 1e-14, 5e-13) * self.reach
         return float((self._outside(totals) / allowed).max())
 
     def nearness(self, tolerance: float) -> Objective:
@@ -77,6 +90,12 @@ class Bounds(Stated):
 
     def eased(self, totals: np.ndarray) -> Limit:
         return replace(self, slack=self.shortfall(totals) + 1e-9 * self.size)
+
+    def widened(self, totals: np.ndarray) -> Limit:
+        if self.slack:
+            return replace(self, slack=self.shortfall(totals))
+        lower, upper = np.minimum(self.lower, totals), np.maximum(self.upper, totals)
+        return replace(self, lower=lower, upper=upper)
 
     def shortfall(self, totals: np.ndarray) -> float:
         """How far `totals` are outside the bounds, in all."""
@@ -143,6 +162,8 @@ class Ratio(Stated):
 
     def eased(self, totals: np.ndarray) -> Limit:
         return replace(self, ratio=min(self.ratio, self.reached(totals)))
+
+    widened = eased
 
     def reached(self, totals: np.ndarray) -> float:
         """The ratio of these totals."""

@@ -5,7 +5,15 @@ import numpy as np
 from fairlp import _kernels
 from fairlp.model.measures import gini
 from fairlp.solvers.pooled.prices.limits import Bounds
-from fairlp.solvers.pooled.prices.terms import Limit, Linear, Objective, Quotient, Span, Term
+from fairlp.solvers.pooled.prices.terms import (
+    Limit,
+    Linear,
+    Objective,
+    Quotient,
+    Span,
+    Surrogate,
+    Term,
+)
 from fairlp.solvers.pooled.task import allowed_gap
 
 UTILITY = slice(0, 1)
@@ -23,6 +31,10 @@ class Utility(Linear):
 
     def target(self, value: float) -> float:
         return max(allowed_gap(self.tolerance, self.greedy, self.stake, -value), self.least)
+
+    def finer(self, part: float) -> "Utility":
+        """The same objective, with that `part` of the tolerance."""
+        return Utility(part * self.tolerance, self.greedy, self.stake, self.least)
 
 
 class Budget(Limit):
@@ -135,21 +147,9 @@ class Nash(Objective):
         return Bounds(self.span, totals * (1 - self.tolerance / 4), np.inf * ones, ones, totals)
 
 
-class AsFair(Limit):
-    """Totals like an objective's best, which count as met if its value is kept."""
-
-    def __init__(self, objective: Gini | Nash, totals: np.ndarray) -> None:
-        self.span, self.objective, self.best = objective.span, objective, objective.value(totals)
-        self.like = objective.like(totals)
-
-    def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        return self.like.respond(aimed, steps)
-
-    def admit(self, prices: np.ndarray) -> np.ndarray:
-        return self.like.admit(prices)
-
-    def support(self, prices: np.ndarray) -> float:
-        return self.like.support(prices)
-
-    def miss(self, totals: np.ndarray) -> float:
-        return (self.best - self.objective.value(totals)) / self.objective.tolerance
+def as_fair(objective: Gini | Nash, totals: np.ndarray) -> Limit:
+    """The limit that keeps the value which an objective has at `totals`."""
+    best = objective.value(totals)
+    return Surrogate(
+        objective.like(totals), lambda other: (best - objective.value(other)) / objective.tolerance
+    )

@@ -1,6 +1,7 @@
 """What the search maximises: a sum of terms, each a concave function h of some of the totals."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
@@ -38,6 +39,29 @@ class Limit(Term):
     @abstractmethod
     def miss(self, totals: np.ndarray) -> float:
         """How far `totals` are from the condition; up to 1 counts as meeting it."""
+
+    def including(self, totals: np.ndarray) -> "Limit":
+        """The same limit, but one that `totals` meet exactly if they meet it up to rounding."""
+        return self
+
+
+class Surrogate(Limit):
+    """A condition that is steered by another `term`, and checked by the function `missed`."""
+
+    def __init__(self, term: Term, missed: Callable[[np.ndarray], float]) -> None:
+        self.span, self.term, self.missed = term.span, term, missed
+
+    def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return self.term.respond(aimed, steps)
+
+    def admit(self, prices: np.ndarray) -> np.ndarray:
+        return self.term.admit(prices)
+
+    def support(self, prices: np.ndarray) -> float:
+        return self.term.support(prices)
+
+    def miss(self, totals: np.ndarray) -> float:
+        return self.missed(totals)
 
 
 class Objective(Term):
