@@ -28,7 +28,7 @@ plugins:
               - "!^_"
               - "!^(about|add|among|as_viewer|bounds|broken|by_label|cap|check_labels|compares|counts)$"
               - "!^(from_state|gains|goal_of|goals|is_.*|measures|merits|name|named|open|plain_ratio)$"
-              - "!^(require_.*|shortfalls|state|take|units|values)$"
+              - "!^(overridable|pooled_violation|require_.*|.*shortfalls|state|take|units|values)$"
             heading_level: 3
             members_order: source
             separate_signature: true

@@ -1,6 +1,7 @@
 """What `status` and `violation` promise, where a budget or a bound is only just met or missed."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fairlp as fl
@@ -83,6 +84,13 @@ def test_a_search_that_runs_out_of_sweeps_says_so_and_keeps_the_budget():
     assert short.closest[0]
     assert short.status[0] == "closest_stopped" or short.gap[0] <= 1e-9
     assert loss(short) == pytest.approx(needed, abs=1e-7)
+    query, item = np.nonzero(case.real)
+    columns = {"score": case.scores[case.real], "group": case.groups[case.real]}
+    table = pd.DataFrame({"query": query, "item": item, **columns})
+    options = {"k": 3, "scope": "pooled", "subject_to": floors, "tolerance": 1e-9}
+    with pytest.warns(UserWarning, match="stopped before it reached the tolerance") as caught:
+        fl.rerank(table, fl.Gini(), max_loss=needed + 1e-8, query="query", group="group", **options)
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize("scope", ["query", "pooled"])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp._kernels.cells import Cells
-from fairlp._kernels.kinds import COUNT, FIXED, LOSS, SCORE
+from fairlp._kernels.kinds import COUNT, DISTANCE, FIXED, LOSS, SCORE
 from fairlp.errors import InputError
 from fairlp.model.constraint import Constraint
 from fairlp.model.goals import Goal
@@ -170,9 +170,10 @@ def require_conditions(goals: Sequence[Goal]) -> None:
     """Refuse an objective where there is no budget to optimise it within."""
     for goal in goals:
         if goal.is_objective:
+            calls = "fairest" if goal.kind == DISTANCE else "fairest or rerank"
             raise InputError(
                 f"{type(goal.constraint).__name__} is a quantity to optimise, and no condition to "
-                "meet. Pass it to fairest or rerank, with a max_loss, or to frontier."
+                f"meet. Pass it to {calls}, with a max_loss, or to frontier."
             )
 
 

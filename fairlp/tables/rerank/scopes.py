@@ -3,6 +3,7 @@
 Unless the closest policy will do, a shortfall is an `InfeasibleError` that has only its words.
 """
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -83,6 +84,12 @@ def rank_together(
     except SolverError as error:
         parts.collect(partial(_raise_if_own, error=error))
         raise
+    if not pooled.converged:  # a table has no status in which to say so
+        warnings.warn(
+            f"the pooled search stopped before it reached the tolerance, with a gap of "
+            f"{pooled.gap:.2g}. Raise tolerance, or loosen max_loss or the constraints.",
+            stacklevel=5,
+        )
     policies: Any = pooled.policies
     shortfall = pooled.shortfall
     if rounded and (settings.closest or not shortfall):
