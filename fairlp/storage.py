@@ -24,7 +24,7 @@ import numpy as np
 
 from fairlp.errors import InputError
 
-VERSION = 2
+VERSION = 3
 
 
 class RemotePath(Protocol):

@@ -31,7 +31,7 @@ def test_one_absurd_score_holds_no_group_back_for_long(constraint, absurd, befor
     assert np.mean(shown[300:500]) == pytest.approx(0.5, abs=0.05)
     assert np.mean(shown) == pytest.approx(0.5, abs=0.06)
     assert ranker.audit().clipped == 1
-    assert ranker.audit().violation < 0.02
+    assert ranker.audit().clipped_violation < 0.02
     assert "absurd scores or lengths clipped: 1" in repr(ranker.audit())
 
 
@@ -170,7 +170,7 @@ def test_less_than_a_showing_is_listed_apart_and_more_is_a_violation():
     assert (ranker.audit().violation, ranker.audit().waiting) == (0, ["b"])
     assert "within one showing: b" in repr(ranker.audit())
     ranker.rank([1], ["a"])
-    assert (ranker.audit().violation, ranker.audit().waiting) == (pytest.approx(0.3), [])
+    assert (ranker.audit().violation, ranker.audit().waiting) == (1, [])
 
 
 def test_a_group_that_is_shut_out_is_a_violation():

@@ -55,7 +55,7 @@ def test_the_audit_agrees_with_a_count_of_the_rankings():
         audit = ranker.audit(discounted=discounted)
         np.testing.assert_allclose(audit.by_group["measure"], [*measures.ravel(), e[1] / sum(e)])
         assert audit.ratio == pytest.approx((measures.min(1) / measures.max(1)).min())
-        assert audit.violation == pytest.approx(max(1 - audit.ratio, 0.9 - e[1] / sum(e)))
+        assert audit.violation == pytest.approx(max(1 - audit.ratio, 1 - e[1] / sum(e) / 0.9))
         assert audit.utility == pytest.approx(sum(clicks) / weights.sum())
     assert ranker.audit().greedy_utility == pytest.approx((-np.sort(-scores)[:, :5] @ V).mean())
 
@@ -117,7 +117,7 @@ def test_no_wind_up_while_a_floor_is_out_of_reach(starved, present):
     scores, groups = stream(starved, shares=(0.5, 0.5))
     groups[:, :present] = 2
     serve(ranker, scores, groups)
-    assert ranker.audit().violation == pytest.approx(0.5 - present / V.sum(), abs=0.02)
+    assert ranker.audit().violation == pytest.approx(1 - present / V.sum() / 0.5, abs=0.04)
     scores, groups = stream(300)
     rankings = serve(ranker, scores, groups)
     assert share(rankings[100:], groups[100:], 2) == pytest.approx(0.5, abs=0.05)

@@ -51,7 +51,7 @@ def test_what_is_not_recorded_changes_nothing():
     for scores, groups in zip(*stream(50), strict=True):
         assert len(ranker.rank(scores, groups + 2, record=False)) == 5
         ranker.record([], scores, groups)
-    for shown in ([0, 0], [3], [1], [0.5], [-1, 0], "ab", [[0]]):
+    for shown in ([0, 0], [3], [1], [0.5], [-2, 0], "ab", [[0]]):
         with pytest.raises(fl.InputError, match="shown"):
             ranker.record(shown, [0.9, -np.inf, 0.5], [0, 1, 9])
     assert saved(ranker) == before

@@ -101,6 +101,7 @@ def test_a_short_request_holds_each_rule_as_far_as_it_can(k):
     ]:
         ranker = fl.OnlineRanker(rule, k=k)
         assert ranker.rank(*request, k=3).tolist() == expected
+        ranker.rank(*request, k=3, record=False)
         ranker.record(expected[:1], *request)
         assert (ranker.audit().violation, ranker.audit().left_out) == (0, ())
     crowded = fl.OnlineRanker([fl.AtLeast(2, "p"), fl.AtLeast(2, "q")], k=k)

@@ -157,9 +157,8 @@ def test_restarts_neither_grow_the_file_nor_dilute_the_steering(how):
     assert (team[0].audit().requests, team[0].audit().ratio > 0.99) == (7000, True)
 
 
-@pytest.mark.parametrize(("reloaded", "error"), [(True, 1e-9), (False, 0.03)])
-def test_a_worker_that_was_out_of_touch_through_many_restarts(reloaded, error):
-    """If the others retired it while it ran, they can only estimate its groups' new totals."""
+def out_of_touch(reloaded):
+    """A worker that goes on, a copy of it after 40 restarts, and their groups' totals."""
     first = fl.OnlineRanker(k=5, rng=0)
     totals = served(first, *stream(50))
     restarting = loaded(saved(first))
@@ -168,9 +167,29 @@ def test_a_worker_that_was_out_of_touch_through_many_restarts(reloaded, error):
     for at in range(40):
         totals += served(restarting, *stream(3, at))
         restarting = loaded(saved(restarting))
+    return first, restarting, totals
+
+
+def test_a_worker_that_was_out_of_touch_through_many_restarts():
+    first, restarting, totals = out_of_touch(reloaded=True)
     for merged in (copy.copy(first).merge(restarting), restarting.merge(first)):
         assert merged.audit().requests == 240
-        np.testing.assert_allclose(merged.audit().by_group["measure"], np.divide(*totals), error)
+        np.testing.assert_allclose(merged.audit().by_group["measure"], np.divide(*totals), 1e-9)
+
+
+def assert_refused(ranker, *others):
+    before = saved(ranker)
+    with pytest.raises(fl.InputError, match="cannot be merged exactly"):
+        ranker.merge(*others)
+    assert saved(ranker) == before
+
+
+def test_a_worker_that_went_on_after_the_others_retired_it_is_not_estimated():
+    first, restarting, _ = out_of_touch(reloaded=False)
+    stranger = fl.OnlineRanker(k=5)
+    serve(stranger, *stream(500, shares=(0.2,) * 5))
+    assert_refused(first, stranger, restarting)
+    assert_refused(restarting, first, stranger)
 
 
 def test_any_history_of_restarts_and_merges_counts_each_request_once():
@@ -214,8 +233,8 @@ def test_nothing_counts_twice_past_the_workers_that_are_remembered():
         files += [saved(ranker)] if len(files) < 30 else []
     expected = ranker.audit()
     assert expected.requests == workers.REMEMBERED + 40
-    assert ranker.merge(*map(loaded, files)).audit() == expected
-    assert fl.OnlineRanker(k=1).merge(loaded(files[3]), ranker).audit() == expected
+    assert fl.OnlineRanker(k=1).merge(ranker, loaded(saved(ranker))).audit() == expected
+    assert_refused(ranker, loaded(files[3]))
 
 
 def restarted(ranker, times, seed=0):
@@ -225,6 +244,36 @@ def restarted(ranker, times, seed=0):
         totals += served(ranker, scores[None], groups[None])
         ranker = copy.copy(ranker)
     return ranker, totals
+
+
+def test_a_sibling_from_600_restarts_ago_is_not_lost():
+    ancestor, _ = restarted(fl.OnlineRanker(k=5), 1)
+    sibling, busy = copy.copy(ancestor), copy.copy(ancestor)
+    serve(sibling, *stream(50))
+    busy, _ = restarted(busy, 600)
+    assert_refused(busy, sibling)
+    assert_refused(sibling, busy)
+
+
+def test_branches_that_have_served_as_many_requests_are_told_apart(monkeypatch):
+    monkeypatch.setattr(workers, "REMEMBERED", 8)
+    team = [restarted(fl.OnlineRanker(k=5), 1)[0]] * 2
+    for turn in range(40):
+        team = [restarted(copy.copy(ranker), 1, turn)[0] for ranker in team]
+    assert_refused(*team)
+
+
+def test_workers_that_restart_often_and_keep_in_touch_merge_exactly(monkeypatch):
+    monkeypatch.setattr(workers, "REMEMBERED", 24)
+    team, totals = [fl.OnlineRanker(k=5) for _ in range(3)], 0
+    for turn, at in enumerate(np.random.default_rng(0).integers(3, size=120)):
+        totals += served(team[0], *stream(1, 1000 + turn))
+        team[at], more = restarted(team[at], 1, turn)
+        totals += more
+        for ranker in team if turn % 4 == 3 else ():
+            ranker.merge(*team)
+    assert team[1].audit().requests == 240
+    np.testing.assert_allclose(team[1].audit().by_group["measure"], np.divide(*totals))
 
 
 @pytest.mark.parametrize(("count", "times"), [(3, 40), (50, 1)])
@@ -303,7 +352,7 @@ def test_a_fresh_ranker_that_merges_a_file_has_its_discounted_audit():
     watcher = floor().merge(original)
     serve(original, *stream(1000, shares=(0.5, 0.5)))
     expected = original.audit(discounted=True)
-    assert (expected.violation, original.audit().violation) == pytest.approx((0.3, 0), abs=1e-3)
+    assert (expected.violation, original.audit().violation) == pytest.approx((1, 0), abs=1e-3)
     for merged in (floor().merge(loaded(saved(original))), watcher.merge(original)):
         assert merged.audit(discounted=True).violation == pytest.approx(expected.violation, 1e-3)
         assert merged.audit(discounted=True).requests == pytest.approx(100)

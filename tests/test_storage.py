@@ -142,6 +142,19 @@ def test_a_ranker_of_format_2_goes_on_as_it_would_have():
     assert ranker.rank(*next(requests(2, seed=1))).tolist() == [8, 7, 4]
 
 
+def test_a_busy_ranker_of_format_2_keeps_its_workers_and_its_lines():
+    ranker = fl.OnlineRanker.load(FIXTURES / "ranker-v2-restarted.json")
+    expected = ranker.audit()
+    assert (expected.requests, expected.left_out, expected.clipped) == (560, ("absent",), 1)
+    assert expected.by_group["group"] == [0, 1, 2, "absent", 0, 1, 2]
+    assert expected.by_group["measure"][3:] == pytest.approx(expected.by_group["share"][3:])
+    assert expected.ratio == pytest.approx(0.8377, abs=1e-4)
+    other = fl.OnlineRanker.load(FIXTURES / "ranker-v2-restarted.json")
+    serve(other, *stream(5))
+    assert ranker.merge(loaded(saved(ranker))).audit() == expected
+    assert ranker.merge(other).audit().requests == 565
+
+
 class Sipping(io.RawIOBase):
     """Takes 100 bytes at a time, until it is full."""
 
@@ -281,7 +294,7 @@ def test_loading_imports_no_constraint():
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: "[]", "is not a fairlp"),
         (lambda text: text.replace('"fairlp.', '"other.'), "is not a fairlp"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "newer fairlp"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "newer fairlp"),
         (lambda text: text.replace('"version": 1', '"version": 0'), "no format version 0"),
         (lambda text: text.replace('"discount": 0.', '"discount": 0.1'), "checksum"),
         (lambda text: text.replace('"discount": 0.', '"discount": NaN, "x": 0.'), "damaged"),

@@ -1,5 +1,6 @@
 """An online ranker's state: an account for each group of each constraint."""
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Sequence
 from itertools import compress
@@ -7,16 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.kinds import BOUNDS, SCORE
+from fairlp._kernels.kinds import BOUNDS, FIXED, SCORE, TOTAL
 from fairlp._kernels.online.lookup import UNKNOWN
 from fairlp._kernels.online.state import (
     ACCOUNT,
     BROKE,
+    COLUMNS,
+    EXPOSURE,
     GOAL,
     HEAD,
     PRESENT,
     RECENT,
+    REQUESTS,
     SCALES,
+    SLOTS,
+    STREAM,
     TINY,
     Record,
     State,
@@ -28,10 +34,13 @@ from fairlp.model.labels import sort_labels
 from fairlp.model.problem import require_conditions
 from fairlp.model.rules import Rule, Rulebook
 from fairlp.serving.directory import Directory
-from fairlp.serving.first_requests import clip_lengths, clip_scores
+from fairlp.serving.first_requests import Clipping, absurd_lengths, absurd_scores, clip
 from fairlp.serving.workers import Team, Workers
 
 FEW = 256  # up to here, a constraint sees all its labels whenever it gives bounds
+
+# The fields of an account that fade with its goal's past.
+PAST = "gain", "merit", "others_gain", "others_merit", "early", "waived_floor", "waived_ceiling"
 
 
 class Snapshot(NamedTuple):
@@ -41,6 +50,14 @@ class Snapshot(NamedTuple):
     state: State
     team: Team
     sharing: int
+
+
+class Write(NamedTuple):
+    """``array[at] = value``, which can safely be done twice."""
+
+    array: np.ndarray
+    at: Any
+    value: float
 
 
 class Accounts:
@@ -112,6 +129,12 @@ class Accounts:
             accounts["lower"][rows], accounts["upper"][rows] = bounds
             accounts["size"][rows] = goal.measures.sizes
 
+    def bind_named(self) -> None:
+        """Let the bounds of the groups that the constraints name apply without a candidate."""
+        for directory in self.directories:
+            rows = directory.find(directory.constraint.named)
+            self.state.accounts["bound"][rows[rows >= 0]] = 1
+
     def keep(self) -> None:
         """Keep the accounts that are on trial."""
         rows = np.arange(self.kept, len(self.labels))
@@ -127,11 +150,11 @@ class Accounts:
     def forget(self, rows: np.ndarray) -> None:
         """Drop some groups' accounts. Their rows lie idle until they are half of all."""
         accounts, goals = self.state.accounts[rows], self.state.goals
+        self._close(rows)
         kept = np.exp(goals["faded"][accounts["goal"]] - accounts["faded"])
         for name in ("gain", "merit"):
             lost = np.bincount(accounts["goal"], kept * accounts[name], len(goals))
             goals[name] = np.maximum(goals[name] - lost, 0.0)
-        self._close(rows)
         self._forgotten += len(rows)
 
     @property
@@ -140,10 +163,11 @@ class Accounts:
         return 2 * self._forgotten > len(self.labels)
 
     def _close(self, rows: np.ndarray) -> None:
-        for f, labels in self._by_goal(rows):
+        closed = self._by_goal(rows)
+        self.state.accounts["goal"][rows] = -1  # first, as this is what a snapshot goes by
+        for f, labels in closed:
             self.directories[f].remove(labels)
             self._bound(f, (), slice(0))
-        self.state.accounts["goal"][rows] = -1
         self.state.own[rows] = self.state.pooled[rows] = self.state.recent[rows] = 0.0
         for row in rows.tolist():
             self.labels[row] = None
@@ -153,34 +177,50 @@ class Accounts:
         found = ((f, rows[owners == f].tolist()) for f in range(len(self.directories)))
         return [(f, list(map(self.labels.__getitem__, own))) for f, own in found if own]
 
-    def enter_rules(self, book: Rulebook, broken: Sequence[int]) -> None:
-        """Count the latest request against the rules at the places `broken`, and note who came."""
-        state, first = self.state, self.first - len(self.rules)
-        for row, rule in enumerate(book.rules, first):
+    def note_present(self, book: Rulebook) -> None:
+        """Note the rules whose groups had a candidate in the latest request."""
+        state = self.state
+        for row, rule in enumerate(book.rules, self.first - len(self.rules)):
             if (
                 rule.group is not None
                 and not state.pooled[row, PRESENT]
                 and rule not in book.absent
             ):
                 state.own[row, PRESENT] = state.pooled[row, PRESENT] = 1.0
-        for at in broken:
-            row = first + at
-            state.own[row, BROKE] += 1
-            state.pooled[row, BROKE] += 1
-            if state.discount < 1:
-                state.recent[row] *= state.discount ** (self.now - state.accounts["dated"][row])
-                state.recent[row, BROKE] += 1
-                state.accounts["dated"][row] = self.now
 
-    def come_of_age(self) -> None:
-        """Clip the first requests, if there are now enough to tell which of them were absurd."""
-        for counter, clip in (("lists", clip_lengths), ("sized", clip_scores)):
-            count = self.state.scales[counter][0]
+    def count_broken(self, broken: Sequence[int]) -> list[Write]:
+        """What to write, to count the latest request against the rules at the places `broken`."""
+        state, now, writes = self.state, self.now, []
+        for at in broken:
+            row = self.first - len(self.rules) + at
+            for totals in (state.own, state.pooled):
+                writes.append(Write(totals, (row, BROKE), totals[row, BROKE] + 1))
+            if state.discount < 1:
+                kept = state.discount ** (now - state.accounts["dated"][row])
+                writes.append(
+                    Write(state.recent, (row, BROKE), kept * state.recent[row, BROKE] + 1)
+                )
+                writes.append(Write(state.accounts["dated"], row, now))
+        return writes
+
+    def come_of_age(self) -> "Accounts":
+        """These accounts or, once some first requests prove to be absurd, clipped ones."""
+        found = self
+        for counter, find in (("lists", absurd_lengths), ("sized", absurd_scores)):
+            count = found.state.scales[counter][0]
             if counter in self.young and count >= RECENT:
-                self.young.remove(counter)
-                if count == RECENT and clip(self.state, len(self.labels), self.workers):
-                    bring_up_to_date(self.state, len(self.labels))
-                    self.state.goals["level"] = 1.0
+                if count == RECENT and (clipping := find(found.state)):
+                    found = found._clipped(clipping)
+                else:
+                    self.young.remove(counter)
+        return found
+
+    def _clipped(self, clipping: Clipping) -> "Accounts":
+        found = self.compacted()
+        clip(found.state, len(found.labels), found.workers, clipping)
+        bring_up_to_date(found.state, len(found.labels))
+        found.state.goals["level"] = 1.0
+        return found
 
     def snapshot(self) -> Snapshot:
         """A copy that later requests do not change."""
@@ -193,16 +233,25 @@ class Accounts:
         )
         team = self.workers.team(self.state.own[: len(live)])
         labels = self.labels.copy()
-        if self._forgotten:
+        if len(rows) < len(live):
             labels = list(compress(labels, live.tolist()))
             team = team.moved(np.where(live, np.cumsum(live) - 1, -1))
         return Snapshot(labels, state, team, self.sharing)
 
-    def compacted(self) -> "Accounts":
-        """The same worker's accounts, without the rows of forgotten groups."""
+    def compacted(self, snapshot: Snapshot | None = None) -> "Accounts":
+        """A copy of this worker's accounts, without the rows of forgotten groups.
+
+        It is built from their labels and arrays alone, or from an earlier `snapshot` of them.
+        """
+        snapshot = snapshot or self.snapshot()
         found = self.blank(self.state.seed)
-        found.workers = self.workers
-        return found.restore(self.snapshot())
+        found.workers = copy.copy(self.workers)
+        return found.restore(snapshot)
+
+    def repaired(self) -> "Accounts":
+        """A sound copy without the accounts on trial, after an interruption at any point."""
+        self.state.accounts["goal"][self.kept :] = -1
+        return self.compacted()
 
     def blank(self, seed: int) -> "Accounts":
         """New accounts for the same constraints, with no group open."""
@@ -224,6 +273,7 @@ class Accounts:
         for f, found in self._by_goal(np.arange(first, len(labels))):
             self._bound(f, found, self.directories[f].find(found))
         self.keep()
+        self.bind_named()
         self.workers.join(team.pruned(), state.own)
         self.young = {counter for counter in self.young if state.scales[counter][0] < RECENT}
         return self
@@ -237,12 +287,27 @@ def by_account(state: State, change: Callable[[np.ndarray], np.ndarray]) -> Stat
     return state._replace(accounts=accounts, own=own, pooled=pooled, recent=recent)
 
 
+def clocks(state: State, totals: np.ndarray) -> np.ndarray:
+    """For each row of `totals`, all the exposure or the requests that its bounds are parts of.
+
+    It is 0 where a group's merit is its own candidates', or where its goal compares groups.
+    """
+    goals = state.goals
+    served = np.select(
+        [goals["kind"] != BOUNDS, goals["merits"] == TOTAL, goals["merits"] == FIXED],
+        [0.0, totals[SLOTS, EXPOSURE], totals[STREAM, REQUESTS]],
+    )
+    found = np.append(served, 0.0)[state.accounts["goal"][: len(totals)]]
+    found[: HEAD + len(goals)] = 0.0
+    return found
+
+
 def bring_up_to_date(state: State, rows: int) -> None:
     """Fade every account as a visit would, and add up each goal's gain and merit afresh."""
     accounts, goals, now = state.accounts[HEAD:rows], state.goals, state.scales["requests"][0]
     live = accounts["goal"] >= 0
     kept = np.exp(np.append(goals["faded"], -np.inf)[accounts["goal"]] - accounts["faded"])
-    for name in ("gain", "merit", "others_gain", "others_merit", "waived_floor", "waived_ceiling"):
+    for name in PAST:
         accounts[name] *= kept
     state.recent[HEAD:rows] *= (state.discount ** (now - accounts["dated"]))[:, None]
     accounts["dated"], accounts["faded"], goals["faded"] = now, 0.0, 0.0
@@ -267,7 +332,7 @@ def _new_state(
     accounts["goal"] = -1
     accounts["goal"][HEAD : HEAD + len(goals)] = range(len(goals))
     accounts["lower"], accounts["upper"] = -np.inf, 1.0
-    own, pooled, recent = (np.zeros((len(accounts), 3)) for _ in range(3))
+    own, pooled, recent = (np.zeros((len(accounts), COLUMNS)) for _ in range(3))
     return State(
         accounts, goals, scales, np.zeros((3, RECENT)), own, pooled, recent, discount, seed
     )

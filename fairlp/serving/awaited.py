@@ -1,8 +1,10 @@
-"""The requests that have been ranked and not yet recorded, known by their scores."""
+"""The latest requests that have been ranked, known by the fingerprints of their scores."""
 
 from typing import NamedTuple
 
 import numpy as np
+
+from fairlp.errors import InputError
 
 MAX_AWAITED = 50_000  # past this they are dropped, as some may never be recorded
 MAX_ALIKE = 256  # the search for a ranking goes back through so many with the same scores
@@ -18,7 +20,7 @@ class Given(NamedTuple):
 
 
 class Awaited:
-    """Tells how stale the prices behind a record are.
+    """Tells how stale the prices behind a record are, and whether its request already counts.
 
     Where scores recur, a record is of the latest ranking that it fits. Older ones may never be
     recorded, and if the latest is the same, the wait has done no harm.
@@ -27,21 +29,31 @@ class Awaited:
     def __init__(self) -> None:
         self._given: dict[int, list[Given]] = {}
         self._count = 0
+        self._counted = np.zeros(MAX_AWAITED, np.int64)  # a ring of those that `rank` recorded
+        self._turns = 0
 
-    def add(
-        self, scores: np.ndarray, ranking: np.ndarray, now: float, broken: list[int] | None
-    ) -> None:
+    def add_counted(self, key: int) -> None:
+        """Expect no record of this request, which was counted as it was ranked."""
+        self._counted[self._turns % MAX_AWAITED] = key
+        self._turns += 1
+
+    def add(self, key: int, ranking: np.ndarray, now: float, broken: list[int] | None) -> None:
         """Expect a record of this ranking."""
-        if self._count == MAX_AWAITED:
+        if self._count >= MAX_AWAITED:
             self._given, self._count = {}, 0
-        alike = self._given.setdefault(_key(scores), [])
+        alike = self._given.setdefault(key, [])
         alike.append(Given(now, ranking[:COMPARED].tobytes(), broken))
         self._count += 1
 
-    def pop(self, scores: np.ndarray, shown: np.ndarray, now: float) -> Given:
+    def pop(self, key: int, shown: np.ndarray, now: float) -> Given:
         """The ranking that `shown` starts. If no request had these scores, it dates from `now`."""
-        key, start = _key(scores), shown[:COMPARED].tobytes()
+        start = shown[:COMPARED].tobytes()
         if not (alike := self._given.get(key)):
+            if self._turns and key in self._counted[: self._turns]:
+                raise InputError(
+                    "rank has already counted a request with these scores, so recording it would "
+                    "count it twice. Pass record=False to rank, and then record what was shown."
+                )
             return Given(now, start, None)
         latest = range(-1, -1 - min(len(alike), MAX_ALIKE), -1)
         at = next((at for at in latest if alike[at].start.startswith(start)), None)
@@ -50,9 +62,3 @@ class Awaited:
             del self._given[key]
         self._count -= 1
         return given
-
-
-def _key(scores: np.ndarray) -> int:
-    """A log may keep the scores as float32 until they are recorded."""
-    with np.errstate(over="ignore", under="ignore"):
-        return hash(scores.astype(np.float32).tobytes())

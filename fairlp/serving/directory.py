@@ -37,6 +37,13 @@ class Directory:
         """Each label's account, NO_GROUP or UNKNOWN."""
         return np.fromiter(map(self.index.get, labels, repeat(UNKNOWN)), np.int32, len(labels))
 
+    def find_known(self, labels: list[Any]) -> np.ndarray | None:
+        """`find`, if every label has been seen before."""
+        try:
+            return np.fromiter(map(self.index.__getitem__, labels), np.int32, len(labels))
+        except (KeyError, TypeError):  # a label is new, or an item has several
+            return None
+
     def find_integers(self, labels: np.ndarray) -> np.ndarray | None:
         """`find` for contiguous int64, if every label has been entered in the table."""
         accounts = np.empty(len(labels), np.int32)

@@ -19,6 +19,7 @@ from fairlp.model.lists import Lists, as_lists
 from fairlp.model.problem import compile_problem
 from fairlp.results.closed_form import project_rows
 from fairlp.results.duals import Duals
+from fairlp.serving.settings import refuse_change
 from fairlp.solvers.matrix.path import REGULARIZATION, MatrixPath, require_matrix
 from fairlp.solvers.solve import solve
 
@@ -79,7 +80,7 @@ class DualRanker:
                     f"{constraint!r} belongs to one request, so its multiplier cannot be reused: "
                     "pass it to solve"
                 )
-        self.refresh = as_count(refresh, "refresh")
+        self.refresh = refresh
         self.duals: Duals | None = None
         self._slots = k, deepcopy(position_weights), deepcopy(exposure_weights)
         as_lists([0.0], 1, *self._slots)
@@ -120,6 +121,10 @@ class DualRanker:
             on_infeasible=self._on_infeasible,
             **self._path._asdict(),
         ).duals
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        refuse_change(self, name, ("constraints",))
+        super().__setattr__(name, as_count(value, name) if name == "refresh" else value)
 
     def __repr__(self) -> str:
         return f"DualRanker({list(self.constraints)}, k={self._slots[0]}, refresh={self.refresh})"

@@ -136,6 +136,7 @@ def start_from(accounts: Accounts, lists: Lists, pooled: Pooled) -> None:
                 entries.append((accounts.resolve(f, labels), own, goal.measures.gain))
             elif constraint is goal.constraint and accounts.state.goals[f].kind != BOUNDS:
                 entries.append((np.array([HEAD + f]), own, goal.measures.gain))
+    accounts.keep()
     state = accounts.state
     _measure(state, lists)
     scales, prices = state.scales[0], np.zeros(len(state.accounts))

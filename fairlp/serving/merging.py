@@ -4,25 +4,36 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairlp._kernels.online.state import EXPOSURE, GAIN, HEAD, MERIT, REQUESTS, SLOTS, STREAM
-from fairlp.serving.accounts import Accounts, Snapshot, bring_up_to_date
+from fairlp._kernels.kinds import TOTAL
+from fairlp._kernels.online.guard import WATCH
+from fairlp._kernels.online.state import (
+    COLUMNS,
+    CUT_GAIN,
+    EARLY,
+    EXPOSURE,
+    GAIN,
+    HEAD,
+    MERIT,
+    REQUESTS,
+    SLOTS,
+    STREAM,
+    TINY,
+)
+from fairlp.errors import InputError
+from fairlp.serving.accounts import PAST, Accounts, Snapshot, bring_up_to_date, clocks
 from fairlp.serving.stored import GOAL_FIELDS
-from fairlp.serving.workers import Team
+from fairlp.serving.workers import REMEMBERED, SUCCESSORS, Team
 
 SILENCE = 1000  # a worker counts as stopped once this one has served so many without news of it
 
-_STEERING = "gain", "merit", "others_gain", "others_merit", "waived_floor", "waived_ceiling"
+_STEERING = (*PAST, "deficit", "withheld", "rate", "candidates", "seen")
 
 
 def merge(accounts: Accounts, others: Sequence[Snapshot]) -> None:
-    """Enter the requests that `others` know of and `accounts` do not. An error changes nothing."""
+    """Enter the requests that `others` know of and `accounts` do not."""
     # The best informed go first, so that stale ones have the least to add.
     others = sorted(others, key=lambda other: -other.state.pooled[STREAM, REQUESTS])
-    try:
-        places = [_places(accounts, other) for other in others]
-    except BaseException:
-        accounts.undo()
-        raise
+    places = [_places(accounts, other) for other in others]
     opened, rows = accounts.kept, len(accounts.labels)
     accounts.keep()
     gone = np.zeros(rows, bool)
@@ -49,41 +60,60 @@ def _merge_one(accounts: Accounts, other: Snapshot, places: np.ndarray) -> np.nd
     """Enter the other's news, and return whether either has forgotten each account."""
     state, workers, rows = accounts.state, accounts.workers, len(accounts.labels)
     mine, theirs = workers.team(state.own[:rows]), other.team.moved(places)
-    pooled, their_pooled = state.pooled[:rows], np.zeros((rows, 3))
+    pooled, their_pooled = state.pooled[:rows], np.zeros((rows, COLUMNS))
     their_pooled[places] = other.state.pooled
-    news, estimated = mine.lacks(theirs, their_pooled)
-    unshared, their_estimated = theirs.lacks(mine, pooled)
+    news, unshared = mine.lacks(theirs, their_pooled), theirs.lacks(mine, pooled)
     gone = np.zeros(rows, bool)
-    if not estimated:
+    if news is not None:
         gone |= _forgotten(pooled, their_pooled, news)
-    if not their_estimated:
+    if unshared is not None:
         gone |= _forgotten(their_pooled, pooled, unshared)
-    if their_estimated < estimated:  # the union is also their totals and what they lack
+    # The union is either's totals and what that one lacks, so one exact answer gives the other.
+    if news is None and unshared is not None:
         news = their_pooled + unshared - pooled
+    if news is None:
+        raise InputError(
+            "these rankers cannot be merged exactly, so nothing was merged. They share a past, but "
+            f"both have restarted more than {SUCCESSORS} times since they last met, or one more "
+            f"than {REMEMBERED} times. Go on from one of them, and drop the other."
+        )
+    if unshared is None:
+        unshared = pooled + news - their_pooled
     workers.join(mine.joined(theirs), state.own)
     if news[STREAM, REQUESTS] > 0:
-        kept, weighed = _enter(accounts, other, places, news, unshared[STREAM, REQUESTS])
+        kept, weighed = _enter(accounts, other, places, news, unshared)
         _share(accounts, _running(accounts, mine, theirs), kept, weighed)
+        _watch(accounts, other, news)
     return gone
+
+
+def _watch(accounts: Accounts, other: Snapshot, news: np.ndarray) -> None:
+    """Guard the goals under which the other has had an outage, or is still missing a group."""
+    goals, groups = accounts.state.goals, slice(accounts.first, len(news))
+    owners = accounts.state.accounts["goal"][groups]
+    goals["watch"] = np.maximum(goals["watch"], other.state.goals["watch"])
+    goals["watch"][owners[(owners >= 0) & (news[groups, MERIT] <= 0)]] = WATCH
 
 
 def _forgotten(totals: np.ndarray, others: np.ndarray, news: np.ndarray) -> np.ndarray:
     """The accounts that `totals` lack, although not all that `others` have of them is news."""
-    return ~totals.any(axis=1) & (others - abs(news) > 1e-6 * others).any(axis=1)
+    known = (others - abs(news) > 1e-6 * others)[:, :CUT_GAIN]
+    return ~totals.any(axis=1) & known.any(axis=1)
 
 
 def _enter(
-    accounts: Accounts, other: Snapshot, places: np.ndarray, news: np.ndarray, unshared: float
+    accounts: Accounts, other: Snapshot, places: np.ndarray, news: np.ndarray, unshared: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """Add `news` to the totals. Returns what is left of the past to steer by, and what is added."""
     state, rows = accounts.state, len(accounts.labels)
     bring_up_to_date(state, rows)
     bring_up_to_date(other.state, len(places))
+    their_pooled, their_recent = _align_starts(accounts, other, places)
+    news[:, EARLY] = _early_news(accounts, their_pooled, news, unshared)
     served, kept, weighed = state.pooled[STREAM, REQUESTS], 1.0, news
     if state.discount < 1:
-        recent, theirs = np.zeros((rows, 3)), other.state.pooled[STREAM, REQUESTS]
-        recent[places] = other.state.recent
-        kept, weighed = _discounted(state.discount, news, recent, served, theirs, unshared)
+        theirs, apart = their_pooled[STREAM, REQUESTS], unshared[STREAM, REQUESTS]
+        kept, weighed = _discounted(state.discount, news, their_recent, served, theirs, apart)
         state.recent[:rows] = kept * state.recent[:rows] + weighed
     state.pooled[:rows] += news
     for totals in (state.pooled, state.recent):
@@ -92,6 +122,47 @@ def _enter(
         return kept, weighed
     _take_over(accounts, other, places)
     return 1.0, np.zeros_like(news)
+
+
+def _align_starts(
+    accounts: Accounts, other: Snapshot, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The other's pooled and recent totals, in this ranker's rows.
+
+    Where only one of the two has had a group's first candidate, all the other's past is early.
+    """
+    state, rows = accounts.state, len(accounts.labels)
+    here, there = state.accounts["bound"][:rows] > 0, np.zeros(rows, bool)
+    there[places] = other.state.accounts["bound"] > 0
+    pooled, recent = np.zeros((2, rows, COLUMNS))
+    pooled[places], recent[places] = other.state.pooled, other.state.recent
+    for totals, unmet in (
+        (state.pooled[:rows], there & ~here),
+        (state.recent[:rows], there & ~here),
+        (pooled, here & ~there),
+        (recent, here & ~there),
+    ):
+        totals[unmet, EARLY] = clocks(state, totals)[unmet]
+    state.accounts["bound"][:rows] = here | there
+    return pooled, recent
+
+
+def _early_news(
+    accounts: Accounts, theirs: np.ndarray, news: np.ndarray, unshared: np.ndarray
+) -> np.ndarray:
+    """How much of the `news` was served before its workers knew of each group.
+
+    What either side lacks is the latest of the other's requests, so it reaches back past a
+    group's first candidate only if it is longer than the time since.
+    """
+    state = accounts.state
+    pooled, added = state.pooled[: len(news)], clocks(state, news)
+    here, there = (clocks(state, totals) - totals[:, EARLY] for totals in (pooled, theirs))
+    since = np.minimum(
+        here + np.minimum(added, there), there + np.minimum(clocks(state, unshared), here)
+    )
+    early = added - np.maximum(since - here, 0.0)
+    return np.where((state.accounts["bound"][: len(news)] > 0) & (early > 1e-9 * added), early, 0.0)
 
 
 def _discounted(
@@ -124,7 +195,7 @@ def _take_over(accounts: Accounts, other: Snapshot, places: np.ndarray) -> None:
     state, fitted = accounts.state, accounts.state.scales["samples"][0] > 0
     now = other.state.scales["requests"][0]
     state.accounts["seen"] = state.accounts["dated"] = state.scales["requests"] = now
-    for name in (*_STEERING, "seen") + (() if fitted else ("integral",)):
+    for name in _STEERING + (() if fitted else ("integral",)):
         state.accounts[name][places] = other.state.accounts[name]
     state.goals[GOAL_FIELDS], accounts.sharing = other.state.goals[GOAL_FIELDS], other.sharing
     if not fitted:
@@ -160,5 +231,10 @@ def _share(accounts: Accounts, sharing: int, kept: float, news: np.ndarray) -> N
         table[name], table[f"others_{name}"] = whole / sharing, whole - whole / sharing
     for name in ("waived_floor", "waived_ceiling"):
         records[name] *= kept * accounts.sharing / sharing
+    state = accounts.state
+    totals = (state.recent if state.discount < 1 else state.pooled)[:rows]
+    early = totals[:, EARLY] / np.maximum(clocks(state, totals), TINY)
+    clock = np.where(goals["merits"] == TOTAL, goals["exposure"], goals["requests"])
+    records["early"] = early[HEAD:] * records["size"] * np.append(clock, 0.0)[records["goal"]]
     accounts.sharing = sharing
     bring_up_to_date(accounts.state, rows)

@@ -1,4 +1,4 @@
-"""A ranker's state in format 1, as one in format 2."""
+"""A ranker's state in each earlier format, as one in the next."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from fairlp._kernels.online.prices import MAJOR
 from fairlp._kernels.online.state import (
+    COLUMNS,
     EXPOSURE,
     GAIN,
     HEAD,
@@ -16,8 +17,46 @@ from fairlp._kernels.online.state import (
     STREAM,
 )
 from fairlp.errors import InputError
-from fairlp.serving.stored import ACCOUNT_FIELDS, GOAL_FIELDS, SCALE_FIELDS, pack, team_to_json
+from fairlp.serving.stored import (
+    ACCOUNT_FIELDS,
+    GOAL_FIELDS,
+    SCALE_FIELDS,
+    pack,
+    team_to_json,
+    unpack,
+)
 from fairlp.serving.workers import Team, Worker
+
+
+def from_format_2(state: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 kept neither what clipping had cut, nor when a group had its first candidate.
+
+    So its past stays clipped, and its groups' bounds count from the first request.
+    """
+    old = state["accounts"]
+    rows = HEAD + len(state["constraints"]) + len(old["labels"])
+
+    def widened(text: str, rows: int, columns: int) -> str:
+        return pack(np.pad(unpack(text, "the totals", rows, columns), [(0, 0), (0, COLUMNS - 3)]))
+
+    fields = dict.fromkeys(
+        ("early", "deficit", "withheld", "rate", "candidates", "streak"), pack(np.zeros(rows))
+    )
+    # A named group's bounds apply even before its first candidate, which loading sees to.
+    fields["bound"] = pack(unpack(old["pooled"], "pooled", rows, 3)[:, MERIT] > 0)
+    new = {
+        "fields": old["fields"] | fields,
+        "pooled": widened(old["pooled"], rows, 3),
+        "recent": widened(old["recent"], rows, 3),
+        "goals": old["goals"]
+        | dict.fromkeys(("cost", "withheld", "watch"), [0.0] * len(old["goals"]["level"])),
+        "workers": [
+            worker | {"totals": widened(worker["totals"], min(worker["accounts"], rows), 4)}
+            for worker in old["workers"]
+        ],
+        "lines": [line | {"checksum": 0} for line in old["lines"]],
+    }
+    return state | {"accounts": old | new}
 
 
 def from_format_1(state: dict[str, Any]) -> dict[str, Any]:

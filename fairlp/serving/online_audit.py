@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from fairlp._kernels.kinds import BOUNDS, SCORE, TOTAL
+from fairlp._kernels.kinds import BOUNDS, RATIO, SCORE, TOTAL
 from fairlp._kernels.online.prices import is_clocked
 from fairlp._kernels.online.state import (
     BROKE,
     CLIPPED,
+    CUT_GAIN,
+    CUT_MERIT,
+    EARLY,
     EXPOSURE,
+    GAIN,
     HEAD,
     MERIT,
     PRESENT,
@@ -23,12 +27,13 @@ from fairlp._kernels.online.state import (
     UTILITY,
 )
 from fairlp.locks import cached_property
+from fairlp.model.goals import Goal
 from fairlp.model.labels import sort_labels
-from fairlp.model.measures import measure_ratio
+from fairlp.model.measures import Measures, measure_ratio
 from fairlp.results.report import PRINTED, WORST, GroupReport, by_group
 from fairlp.results.result import given_up
 from fairlp.results.table import Table, cell
-from fairlp.serving.accounts import Accounts
+from fairlp.serving.accounts import Accounts, clocks
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -43,15 +48,19 @@ class OnlineAudit:
         The least group measure over the greatest; the worst such ratio, if there are several.
         NaN if no constraint compares groups. One rare group can make it 0, so alert on `violation`.
     violation : float
-        The greatest shortfall in `by_group`, or part of the requests that broke a rule.
+        The greatest shortfall in `by_group`, or part of the requests that broke a rule. A group
+        that gets nothing of its floor reads 1.
     utility, greedy_utility : float
         The mean utility a request, and that of the best lawful ranking by score.
     clipped : int or float
-        How many scores, or numbers of candidates, were so absurd that the measures count them as
-        smaller ones.
+        How many scores, or numbers of candidates, were so absurd that the ranker steers as if they
+        were smaller.
+    clipped_ratio, clipped_violation : float
+        `ratio` and `violation` with those smaller ones. All else is as it was served.
     by_group : Table
-        Each constraint's groups that have a measure: share of exposure, measure and shortfall,
-        ``max(0, ratio − m / max m)``, or the distance from the measure to its bounds.
+        Each constraint's groups that have a measure: share of all exposure, measure, and
+        shortfall as a part of the ratio, floor or ceiling that is missed. A share or a rate that
+        the constraint does not name is measured from the group's first candidate.
     by_rule : Table
         Each rule, and how many of the requests' rankings have broken it.
     waiting : list
@@ -75,6 +84,8 @@ class OnlineAudit:
     utility: float
     greedy_utility: float
     clipped: float
+    clipped_ratio: float
+    clipped_violation: float
     left_out: tuple[Hashable, ...]
     by_rule: Table
     _reports: Sequence[GroupReport] = field(default=())  # their `shortfall` includes the waiting
@@ -113,7 +124,10 @@ class OnlineAudit:
             f"mean {given_up(self.utility, self.greedy_utility)}",
         ]
         if self.clipped >= 0.5:
-            lines.append(f"absurd scores or lengths clipped: {self.clipped:,.0f}")
+            lines.append(
+                f"absurd scores or lengths clipped: {self.clipped:,.0f}; "
+                f"with them clipped, violation {self.clipped_violation:.4f}"
+            )
         for rule, broken in zip(self.by_rule["rule"], self.by_rule["broken"], strict=True):
             if broken >= 0.5:
                 lines.append(f"rankings that broke {rule}: {broken:,.0f}")
@@ -137,29 +151,44 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
         ages = state.scales["requests"][0] - state.accounts["dated"][:rows]
         ages[:HEAD] = 0.0
         totals = state.recent[:rows] * (state.discount**ages)[:, None]
-    requests, *sums = totals[STREAM].tolist()
-    reports = [_report(accounts, f, totals, top) for f in range(len(state.goals))]
-    ratios = [
-        float(measure_ratio(report.columns["measure"]))
-        for report, goal in zip(reports, state.goals, strict=True)
-        if goal.kind != BOUNDS
-    ]
+    requests, *sums = totals[STREAM, :3].tolist()
     clipped = float(totals[SLOTS, CLIPPED])
     broken = totals[HEAD + len(state.goals) : accounts.first, BROKE]
     broken = broken if discounted else broken.round().astype(int)
-    shortfalls = [r.columns["shortfall"] for r in reports] + [broken / max(requests, 1.0)]
+    broke = float(broken.max(initial=0.0)) / max(requests, 1.0)
+    reports = steered = [_report(accounts, f, totals, top) for f in range(len(state.goals))]
+    if clipped:
+        served = totals.copy()
+        served[:, [GAIN, MERIT]] += totals[:, [CUT_GAIN, CUT_MERIT]]
+        reports = [_report(accounts, f, served, top) for f in range(len(state.goals))]
     utility, greedy = (total / requests if requests else 0.0 for total in sums)
     return OnlineAudit(
         requests if discounted else int(requests),
-        min(ratios, default=np.nan),
-        max(float(each.max(initial=0.0)) for each in shortfalls),
+        _ratio(accounts, reports),
+        _violation(reports, broke),
         utility,
         greedy,
         clipped if discounted else round(clipped),
+        _ratio(accounts, steered),
+        _violation(steered, broke),
         _left_out(accounts),
         Table({"rule": list(map(repr, accounts.rules)), "broken": broken.tolist()}),
         reports,
     )
+
+
+def _ratio(accounts: Accounts, reports: list[GroupReport]) -> float:
+    ratios = [
+        float(measure_ratio(report.columns["measure"]))
+        for report, goal in zip(reports, accounts.state.goals, strict=True)
+        if goal.kind != BOUNDS
+    ]
+    return min(ratios, default=np.nan)
+
+
+def _violation(reports: list[GroupReport], broke: float) -> float:
+    """The worst shortfall, or the part of the requests that `broke` a rule."""
+    return max([broke, *(float(each.columns["shortfall"].max(initial=0.0)) for each in reports)])
 
 
 def _left_out(accounts: Accounts) -> tuple[Hashable, ...]:
@@ -173,24 +202,32 @@ def _left_out(accounts: Accounts) -> tuple[Hashable, ...]:
 
 def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> GroupReport:
     goal, rows = accounts.state.goals[f], _measured(accounts, f, totals)
-    gain, merit, exposure = totals[rows].T
+    gain, merit, exposure = totals[rows, :3].T
     lower, upper, size = (
         accounts.state.accounts[name][rows] for name in ("lower", "upper", "size")
     )
     handed_out = max(totals[SLOTS, EXPOSURE], np.finfo(float).tiny)
     if is_clocked(goal):
-        merit = size * (handed_out if goal.merits == TOTAL else totals[STREAM, REQUESTS])
+        clock = handed_out if goal.merits == TOTAL else totals[STREAM, REQUESTS]
+        merit = size * (clock - totals[rows, EARLY])
     with np.errstate(over="ignore", invalid="ignore"):
         showing, level = np.full(len(rows), top * (1 + 1e-9)), 1.0
         if goal.gains == SCORE:  # of a usual item, or of the group's own if they score more
             showing *= np.fmax(gain / exposure, totals[STREAM, UTILITY] / handed_out)
         measure = np.minimum(gain / merit, np.finfo(float).max)
+        measures = Measures((), np.empty(0, np.int32), None, goal.gains, goal.merits)
         if goal.kind != BOUNDS and len(rows):
             # A rare group that one showing has put far ahead is no yardstick for the others.
             ahead = np.argmax((gain - showing) / merit if (gain > showing).any() else measure)
             level, upper = measure[ahead], np.inf
+            ratio = Goal(None, measures, RATIO, lower[0])
+            shortfall = ratio.relative_shortfalls(np.minimum(measure, level))
+        else:
+            whole = totals[STREAM, UTILITY] if goal.gains == SCORE else handed_out
+            units = 1.0 if goal.merits == TOTAL and goal.gains != SCORE else (whole or 1.0) / merit
+            bounds = Goal(None, measures, lower=lower, upper=upper)
+            shortfall = bounds.relative_shortfalls(measure, units)
         apart = np.fmax(np.fmax(lower * level - measure, measure - upper), 0.0)
-        shortfall = apart / level if level else apart
         counted = np.where(apart * merit < showing, 0.0, shortfall)
     columns = {"share": exposure / handed_out, "measure": measure, "shortfall": counted}
     labels = list(map(accounts.labels.__getitem__, rows.tolist()))
@@ -199,14 +236,11 @@ def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> Group
 
 def _measured(accounts: Accounts, f: int, totals: np.ndarray) -> np.ndarray:
     """The accounts of the groups that have a measure under constraint f."""
-    state, constraint, present = accounts.state, accounts.constraints[f], totals[:, MERIT] > 0
+    state, present = accounts.state, totals[:, MERIT] > 0
     if is_clocked(state.goals[f]) and state.goals[f].kind == BOUNDS:
         # A floor holds for a group that has ever had a candidate, or that the constraint names.
-        present = (state.pooled[: len(totals), MERIT] > 0) | (not constraint.open)
-        if constraint.open:
-            named = accounts.directories[f].find(constraint.named)
-            present[named[named >= 0]] = True
-        present &= totals[SLOTS, EXPOSURE] > 0
+        present = state.accounts["bound"][: len(totals)] > 0
+        present &= clocks(state, totals) > totals[:, EARLY]
     present[: HEAD + len(state.goals)] = False
     return np.flatnonzero(present & (state.accounts["goal"][: len(totals)] == f))
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import storage
-from fairlp.errors import InfeasibleError, InputError
+from fairlp import _kernels, storage
+from fairlp._kernels.online.state import REQUESTS, STREAM
+from fairlp.errors import FairlpError, InfeasibleError, InputError
 from fairlp.locks import Lock
 from fairlp.model.attention import MAX_SLOTS, Cascade, Weights, as_slots
 from fairlp.model.constraints import Constraints, as_constraints
@@ -24,18 +25,22 @@ from fairlp.model.rules import Rule, Rulebook
 from fairlp.serving import fitting, ruling, stored
 from fairlp.serving.accounts import Accounts
 from fairlp.serving.awaited import Awaited
+from fairlp.serving.follow_up import FollowUp, interruption_behind
 from fairlp.serving.merging import merge
-from fairlp.serving.migration import from_format_1
+from fairlp.serving.migration import from_format_1, from_format_2
 from fairlp.serving.online_audit import OnlineAudit, audit
-from fairlp.serving.request import ledger_gains, read, serve
+from fairlp.serving.request import candidates_by_slot, only_slots, read, serve
 from fairlp.serving.settings import (
     ADVICE,
     on_groups,
     options_from,
     options_of,
+    refuse_change,
     require_alike,
     require_servable,
 )
+
+_SETTINGS = "constraints", "k", "position_weights", "attention", "discount", "on_infeasible"
 
 
 class OnlineRanker:
@@ -45,7 +50,8 @@ class OnlineRanker:
     The prices λ are steered by the groups' pooled imbalance, in units of the scores' own spread,
     so there is nothing to tune. Rules hold in every ranking. Constraints are approached, not
     guaranteed: `audit` says how closely. A request costs what its candidates cost, whatever the
-    number of groups, and one ranker is safe to share between threads.
+    number of groups, and one ranker is safe to share between threads. Its settings can be read as
+    attributes, but not changed.
 
     Parameters
     ----------
@@ -92,6 +98,7 @@ class OnlineRanker:
         given = isinstance(position_weights, np.ndarray)
         slots = as_slots(self.k, position_weights, None, MAX_SLOTS if given else 1, attention)
         self.position_weights: Any = position_weights
+        self._freeze_weights()
         self.attention = attention
         self.discount = as_number(discount, "discount", 0, 1, open_low=True)
         self.on_infeasible = as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
@@ -104,6 +111,7 @@ class OnlineRanker:
         for f, constraint in enumerate(grouped):
             self._accounts.open(f, constraint.named, apart=constraint.named)
         self._accounts.keep()
+        self._accounts.bind_named()
         self._awaited, self._lock = Awaited(), Lock()
 
     def rank(
@@ -140,25 +148,44 @@ class OnlineRanker:
             The request is malformed, or cannot obey a rule. The ranker and its ledgers are
             unchanged.
         """
-        lists, found = self._request(scores, groups, self.k if k is None else k)
+        try:
+            lists, found = self._request(scores, groups, self.k if k is None else k)
+            if self._rules:
+                ranking = self._rank_by_rules(lists, found, k, bool(record), time)
+            else:
+                ranking = np.empty(lists.slots.k, np.int64)
+                self._serve(lists, found, None, ranking, None, bool(record), time)
+        except SystemError as error:
+            raise interruption_behind(error) from None
+        return ranking if found.layout.kept is None else found.layout.kept[ranking]
+
+    def _rank_by_rules(
+        self, lists: Lists, groups: Groups, k: int | None, record: bool, time: float | None
+    ) -> np.ndarray:
         for hopeful in (True, False):  # most requests can obey, and finding that out first is dear
-            rules = ruling.compile_request(self._rules, self._asked, lists, found, hopeful)
-            if rules is not None and self.on_infeasible == "raise" and rules.blamed[0] >= 0:
+            rules: Any = ruling.compile_request(self._rules, self._asked, lists, groups, hopeful)
+            if self.on_infeasible == "raise" and rules.blamed[0] >= 0:
                 slots = "" if k is None else f"With k={k}, "
                 raise InfeasibleError(f"{slots}{rules.explain(0)} {ADVICE}")
-            ranking = np.empty(lists.slots.k if rules is None else rules.filled[0], np.int64)
-            if self._serve(lists, found, rules, ranking, True, bool(record), time, hopeful):
-                break
-        return ranking if found.layout.kept is None else found.layout.kept[ranking]
+            ranking = np.empty(rules.filled[0], np.int64)
+            if self._serve(lists, groups, rules, ranking, None, record, time):
+                return ranking
+        raise rules.runaway(0)
 
     def record(
         self, shown: ArrayLike, scores: ArrayLike, groups: Any, *, time: float | None = None
     ) -> None:
         """Count the item positions `shown`, in slot order, as all that a request displayed.
 
-        They may be the start of ``rank(..., record=False)``, or any other ranker's. If they are
-        none, the request does not count. The other arguments are as for `rank`: the ranker knows
-        a request by its scores, and moves its prices more gently the later its records come.
+        They may be the start of ``rank(..., record=False)``, or any other ranker's. A slot that
+        held something else is -1, and its exposure is nobody's. If no candidate was shown, the
+        request does not count. The other arguments are as for `rank`: the ranker knows a request
+        by its scores, and moves its prices more gently the later its records come.
+
+        Raises
+        ------
+        InputError
+            The request is malformed, or `rank` has already counted it.
 
         Examples
         --------
@@ -168,17 +195,31 @@ class OnlineRanker:
         >>> ranker.audit().utility
         0.9
         """
+        try:
+            self._record(shown, scores, groups, time)
+        except SystemError as error:
+            raise interruption_behind(error) from None
+
+    def _record(self, shown: ArrayLike, scores: ArrayLike, groups: Any, time: float | None) -> None:
         if type(shown) is np.ndarray and shown.dtype.kind == "i":
             shown = shown.astype(float)  # much the quickest to check
-        count = int(np.count_nonzero(as_floats(shown, "shown") != -1))
+        given = as_floats(shown, "shown")
+        count = int(np.count_nonzero(given != -1))
         lists, found = self._request(scores, groups, max(count, 1))
         rules = ruling.compile_request(self._rules, self._asked, lists, found, False)
-        if count:
-            ranking = found.layout.candidates(shown, lists, "shown")
-            self._serve(lists, found, rules, ranking.astype(np.int64), False, True, time)
-        else:
+        if not count:
             with self._lock:
-                self._awaited.pop(lists.scores, np.empty(0), 0.0)
+                self._awaited.pop(_kernels.online.fingerprint(lists.scores), np.empty(0), 0.0)
+            return
+        if count == len(given):
+            ranking = by_slot = found.layout.candidates(given, lists, "shown").astype(np.int64)
+        else:
+            by_slot = candidates_by_slot(given, lists, found.layout)
+            ranking, last = by_slot[by_slot >= 0], len(by_slot)
+            slots = as_slots(last, self.position_weights, None, last, self.attention)
+            lists = lists._replace(slots=only_slots(slots, np.flatnonzero(by_slot >= 0)))
+        if not self._serve(lists, found, rules, ranking, by_slot, True, time) and rules is not None:
+            raise rules.runaway(0)
 
     def _request(self, scores: ArrayLike, groups: Any, k: int | None) -> tuple[Lists, Groups]:
         lists, layout = as_lists(
@@ -195,45 +236,72 @@ class OnlineRanker:
         groups: Groups,
         rules: Rulebook | None,
         ranking: np.ndarray,
-        choose: bool,
+        shown: np.ndarray | None,
         record: bool,
         time: float | None,
-        hopeful: bool = False,
     ) -> bool:
-        """False, with nothing changed, if a `hopeful` book allowed no ranking."""
+        """Fill `ranking`, unless it is what was `shown` by slot, and perhaps `record` it.
+
+        False, with nothing changed, if no ranking was found that obeys the rules.
+        """
         if time is not None and not self._ledgers:
             raise InputError("time is for the ledger of a MultiSession, and this ranker has none")
         with self._lock:
-            accounts, recorded, delay, broken = self._claim(), False, 0.0, None
+            accounts, awaited, ledgers = self._claim(), self._awaited, self._ledgers
+            counted, rest = accounts.state.own.item(STREAM, REQUESTS), None
+            entries, delay, broken = [], 0.0, None
             try:
-                for ledger in self._ledgers.values():
-                    ledger.balance.next_time(time)
-                found = [read(accounts, f, lists, groups) for f in range(len(accounts.directories))]
-                if not choose:
-                    then, _, broken = self._awaited.pop(lists.scores, ranking, now := accounts.now)
-                    delay = now - then
-                served = serve(accounts.state, lists, found, rules, ranking, choose, record, delay)
-                if not served and rules is not None:
-                    if hopeful:
-                        return False
-                    raise rules.runaway(0)
-                recorded = record
-            finally:
-                if accounts.kept < len(accounts.labels):
-                    accounts.keep() if recorded else accounts.undo()
-            if rules is not None and broken is None:
-                judge = ruling.broken_by_closest if choose else ruling.broken_by_shown
-                broken = judge(rules, lists, self._asked, groups, ranking)
-            if not record:
-                self._awaited.add(lists.scores, ranking, accounts.now, broken)
-                return True
-            if rules is not None:
-                accounts.enter_rules(rules, broken or ())
-            if accounts.young:
-                accounts.come_of_age()
-            for f, ledger in self._ledgers.items():
-                ledger.add(ledger_gains(ledger, accounts, found[f], lists, ranking), time)
+                try:
+                    for ledger in ledgers.values():
+                        ledger.balance.next_time(time)
+                    for f in range(len(accounts.directories)):
+                        entries.append(read(accounts, f, lists, groups))
+                    if shown is not None:
+                        key, now = _kernels.online.fingerprint(lists.scores), accounts.now
+                        given = awaited.pop(key, shown, now)
+                        delay, broken = now - given.time, given.broken
+                except FairlpError:
+                    accounts.undo()
+                    raise
+                on_trial, choose = accounts.kept < len(accounts.labels), shown is None
+                if record and (on_trial or rules is not None or ledgers or accounts.young):
+                    rest = FollowUp(lists, entries, rules, ranking, time)
+                key = serve(accounts.state, lists, entries, rules, ranking, choose, record, delay)
+                if on_trial and not (record and key >= 0):
+                    accounts.undo()
+                if key < 0:
+                    return False
+                if rules is not None and broken is None:
+                    broken = ruling.broken(rules, lists, self._asked, groups, ranking, shown)
+                if not record:
+                    awaited.add(key, ranking, accounts.now, broken)
+                elif choose:
+                    awaited.add_counted(key)
+                if rest and (aged := rest.enter(accounts, ledgers, broken or [])) is not accounts:
+                    self._accounts = aged
+            except FairlpError:
+                raise
+            except BaseException:
+                if rest and accounts.state.own.item(STREAM, REQUESTS) > counted:
+                    if rules is not None and broken is None:
+                        broken = ruling.broken(rules, lists, self._asked, groups, ranking, shown)
+                    self._accounts = rest.enter(self._accounts, ledgers, broken or [])
+                self._accounts = self._accounts.repaired()
+                raise
         return True
+
+    def _change(self, change: Callable[[Accounts], None]) -> None:
+        """Change many accounts wholly or, after an error or an interruption, not at all."""
+        with self._lock:
+            accounts = self._claim()
+            snapshot, workers = accounts.snapshot(), copy.copy(accounts.workers)
+            try:
+                change(accounts)
+            except BaseException:
+                accounts.workers = workers
+                self._accounts = accounts.compacted(snapshot)
+                raise
+            self._tidy()
 
     def _claim(self) -> Accounts:
         """The accounts, under a name of their own if this process is a fork."""
@@ -274,15 +342,13 @@ class OnlineRanker:
         choice = self.on_infeasible if on_infeasible is None else on_infeasible
         closest = as_choice(choice, "on_infeasible", ("raise", "closest")) == "closest"
         slots = {name: getattr(self, name) for name in ("k", "position_weights", "attention")}
-        lists, groups = fitting.read_past(past_scores, past_groups, items, columns, **slots)
         pooled = [constraint for constraint in self.constraints if not constraint.sequential]
-        solved = fitting.best_prices(compile_problem(lists, groups, pooled), closest)
-        with self._lock:
-            try:
-                fitting.start_from(self._accounts, lists, solved)
-                self._accounts.keep()
-            finally:
-                self._accounts.undo()
+        try:
+            lists, groups = fitting.read_past(past_scores, past_groups, items, columns, **slots)
+            solved = fitting.best_prices(compile_problem(lists, groups, pooled), closest)
+        except SystemError as error:
+            raise interruption_behind(error) from None
+        self._change(lambda accounts: fitting.start_from(accounts, lists, solved))
         return self
 
     def audit(self, *, discounted: bool = False) -> OnlineAudit:
@@ -318,7 +384,11 @@ class OnlineRanker:
             if on is not None and not found:
                 raise InputError(f"no constraint of this ranker has on={on!r}")
             rows = np.concatenate([np.empty(0, int), *(d.find(cleaned) for d in found)])
-            self._accounts.forget(rows[rows >= 0])
+            try:
+                self._accounts.forget(rows[rows >= 0])
+            except BaseException:
+                self._accounts = self._accounts.repaired()
+                raise
             self._tidy()
 
     def _tidy(self) -> None:
@@ -334,7 +404,8 @@ class OnlineRanker:
         Raises
         ------
         InputError
-            A ranker has other settings, or labels that clash. Nothing is merged.
+            A ranker has other settings, or labels that clash. Or both have restarted so often
+            since they last met that the totals could not be exact. Nothing is merged.
         """
         snapshots = []
         for other in others:
@@ -343,9 +414,7 @@ class OnlineRanker:
             require_alike(self, other)
             with other._lock:
                 snapshots.append(other._accounts.snapshot())
-        with self._lock:
-            merge(self._claim(), snapshots)
-            self._tidy()
+        self._change(lambda accounts: merge(accounts, snapshots))
         return self
 
     def save(self, path: storage.File) -> None:
@@ -381,9 +450,17 @@ class OnlineRanker:
             return ranker
 
         try:
-            return storage.load(path, "ranker", restore, {1: from_format_1})
+            return storage.load(path, "ranker", restore, {1: from_format_1, 2: from_format_2})
         except stored.UnknownConstraintError as error:
             raise InputError(str(error)) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        refuse_change(self, name, _SETTINGS)
+        super().__setattr__(name, value)
+
+    def _freeze_weights(self) -> None:
+        if isinstance(self.position_weights, np.ndarray):
+            self.position_weights.flags.writeable = False
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
@@ -392,6 +469,7 @@ class OnlineRanker:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        self._freeze_weights()
         self._accounts.workers.branch(self._accounts.state.own)
 
     def __repr__(self) -> str:

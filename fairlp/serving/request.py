@@ -8,10 +8,12 @@ from fairlp import _kernels
 from fairlp._kernels.online.lookup import UNKNOWN
 from fairlp._kernels.online.state import State
 from fairlp._kernels.ranker import NO_RULES
+from fairlp.model.attention import Slots
 from fairlp.model.constraint import GroupConstraint, require_merit
 from fairlp.model.groups import Groups
 from fairlp.model.indexes import pandas_axes
 from fairlp.model.inputs import as_array
+from fairlp.model.layout import Layout
 from fairlp.model.lists import Lists
 from fairlp.model.members import Members, starts_of
 from fairlp.model.rules import Rulebook
@@ -36,8 +38,10 @@ def read(accounts: Accounts, f: int, lists: Lists, groups: Groups) -> Entries:
         if constraint.gain == "score" or constraint.merit == "score":
             require_merit(lists.scores, constraint, groups)
         labels = _column(groups, constraint.on)
-        if labels is not None and (found := _known(directory, labels)) is not None:
-            return found
+        if labels is not None:
+            look_up = directory.find_known if type(labels) is list else directory.find_integers
+            if (found := look_up(labels)) is not None:
+                return found
         if usual and labels is not None and _only_simple_are_new(directory, labels):
             return accounts.resolve(f, labels if type(labels) is list else labels.tolist())
         source = groups.attribute(constraint.on, constraint.missing) if usual else None
@@ -58,14 +62,20 @@ def serve(
     choose: bool = True,
     record: bool = True,
     delay: float = 0.0,
-) -> bool:
+) -> int:
     """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`.
 
-    False, with the state unchanged, if no lawful ranking of that length was found.
+    Returns the scores' fingerprint or, with the state unchanged, -1 if no ranking of that length
+    was found that obeys the rules.
     """
     scores, slots = lists.scores, lists.slots
-    account, first, weight = _end_to_end(found, len(scores))
-    laws, filled = (_NO_RULES, slots.k) if rules is None else (rules.arrays[:], rules.filled[0])
+    if len(found) == 1 and type(found[0]) is np.ndarray:
+        account, (first, weight) = found[0], _PLAIN
+    else:
+        account, first, weight = _end_to_end(found, len(scores))
+    laws, filled = (
+        (_NO_RULES, len(ranking)) if rules is None else (rules.arrays[:], rules.filled[0])
+    )
     request = scores, account, first, weight, slots.position_weights, slots.stop, filled, delay
     return _kernels.online.serve(state[:], request, laws, ranking, choose, record)
 
@@ -73,12 +83,26 @@ def serve(
 def _end_to_end(found: list[Any], n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A `Request`'s `account`, `first` and `weight`, from each constraint's entries."""
     if Members not in map(type, found):
-        account = found[0] if len(found) == 1 else np.concatenate([np.empty(0, np.int32), *found])
-        return account, _PLAIN[0], _PLAIN[1]
+        return np.concatenate([np.empty(0, np.int32), *found]), *_PLAIN
     rows = [m if type(m) is Members else Members(np.arange(n + 1), m, np.ones(n)) for m in found]
     first, accounts, weight = zip(*rows, strict=True)
     lengths = np.concatenate(list(map(np.diff, first)))
     return np.concatenate(accounts), starts_of(lengths), np.concatenate(weight)
+
+
+def candidates_by_slot(given: np.ndarray, lists: Lists, layout: Layout) -> np.ndarray:
+    """The candidate that each `given` item position stands for, up to the last; -1 stays -1."""
+    taken = given != -1
+    by_slot = np.full(np.flatnonzero(taken)[-1] + 1, -1)
+    by_slot[taken[: len(by_slot)]] = layout.candidates(given[taken], lists, "shown")
+    return by_slot
+
+
+def only_slots(slots: Slots, taken: np.ndarray) -> Slots:
+    """The slots at the places `taken`, as if there were no others."""
+    weights = slots.position_weights[taken]
+    order = np.argsort(-weights, kind="stable")
+    return slots._replace(position_weights=weights, exposure_weights=weights, order=order)
 
 
 def ledger_gains(
@@ -123,16 +147,6 @@ def _column(groups: Groups, on: Any) -> Any:
     if column.dtype.kind in "iu" and column.dtype != np.uint64:
         return np.array(column, np.int64)
     return column.tolist() if column.dtype.kind in "bufUOT" else None
-
-
-def _known(directory: Directory, labels: Any) -> np.ndarray | None:
-    """The labels' accounts, if they have all been seen before."""
-    if type(labels) is not list:
-        return directory.find_integers(labels)
-    try:
-        return np.fromiter(map(directory.index.__getitem__, labels), np.int32, len(labels))
-    except (KeyError, TypeError):  # a label is new, or an item has several
-        return None
 
 
 def _only_simple_are_new(directory: Directory, labels: Any) -> bool:

@@ -38,10 +38,17 @@ def _shortened(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[tuple[Rule,
     return tuple(map(shorten, rules)), k or max(slots, room)
 
 
-def broken_by_closest(
-    book: Rulebook, lists: Lists, k: int, groups: Groups, ranking: np.ndarray
+def broken(
+    book: Rulebook,
+    lists: Lists,
+    k: int,
+    groups: Groups,
+    ranking: np.ndarray,
+    shown: np.ndarray | None,
 ) -> list[int]:
-    """The places of the rules that the ranker's own `ranking` breaks."""
+    """The places of the rules that what was `shown` breaks, or else the ranker's own `ranking`."""
+    if shown is not None:
+        return _broken_by_shown(book, lists, k, groups, shown)
     if book.blamed[0] < 0:
         return []
     k = max(k, lists.slots.asked) or lists.slots.k
@@ -49,10 +56,10 @@ def broken_by_closest(
     return found or [int(book.blamed[0])]
 
 
-def broken_by_shown(
+def _broken_by_shown(
     book: Rulebook, lists: Lists, k: int, groups: Groups, shown: np.ndarray
 ) -> list[int]:
-    """The same for anyone's ranking, which may have met a floor in slots that were not `shown`."""
+    """Anyone else's ranking may have met a floor in slots that were not `shown`."""
 
     def is_open(rule: Rule) -> bool:
         bounds = [] if rule.lapses else rule.bounds(k or len(lists.scores))

@@ -1,5 +1,6 @@
 """What an online ranker's constraints, rules and options may be."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
@@ -13,6 +14,16 @@ from fairlp.model.rules import Rule, check_rules
 MAX_CONSTRAINTS = 16
 
 ADVICE = 'Pass on_infeasible="closest" to come as near as the candidates allow.'
+
+
+def refuse_change(ranker: object, name: str, settings: Collection[str]) -> None:
+    """A ranker's state is built for its `settings`, so they are given once."""
+    if name in settings and name in vars(ranker):
+        kind = type(ranker).__name__
+        raise AttributeError(
+            f"{kind}.{name} cannot be changed, since a ranker's state depends on its settings. "
+            f"Make a new {kind}."
+        )
 
 
 def on_groups(constraints: list[Any]) -> list[GroupConstraint]:

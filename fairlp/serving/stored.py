@@ -9,7 +9,17 @@ from typing import Any
 import numpy as np
 
 from fairlp import storage
-from fairlp._kernels.online.state import ACCOUNT, GOAL, HEAD, RECENT, SCALES, SLOTS, STREAM, State
+from fairlp._kernels.online.state import (
+    ACCOUNT,
+    COLUMNS,
+    GOAL,
+    HEAD,
+    RECENT,
+    SCALES,
+    SLOTS,
+    STREAM,
+    State,
+)
 from fairlp.errors import InputError
 from fairlp.model.constraint import Grouped
 from fairlp.model.inputs import as_count, as_number
@@ -96,7 +106,8 @@ def pack(values: Any) -> str:
     return base64.b64encode(zlib.compress(np.asarray(values, "<f8").T.tobytes(), 1)).decode()
 
 
-def _unpack(text: str, name: str, *shape: int) -> np.ndarray:
+def unpack(text: str, name: str, *shape: int) -> np.ndarray:
+    """The inverse of `pack`, for numbers of this `shape` that errors call by this `name`."""
     size = 8 * int(np.prod(shape))
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(text), size + 1)
@@ -159,20 +170,21 @@ def snapshot_from_json(stored: dict[str, Any], new: State) -> Snapshot:
             raise InputError("a label is blank")
     labels = [None] * first + labels
     rows = len(labels)
-    pooled, recent = (_unpack(stored[name], name, rows, 3) for name in ("pooled", "recent"))
+    pooled, recent = (unpack(stored[name], name, rows, COLUMNS) for name in ("pooled", "recent"))
     state = new._replace(
         accounts=np.zeros(rows, ACCOUNT),
         goals=np.zeros(goals, GOAL),
         scales=np.zeros(1, SCALES),
         sizes=_finite(stored["sizes"], "sizes").reshape(3, RECENT),
-        own=np.zeros((rows, 3)),
+        own=np.zeros((rows, COLUMNS)),
         pooled=pooled,
         recent=recent,
     )
-    fields = {name: _unpack(stored["fields"][name], name, rows) for name in ACCOUNT_FIELDS}
+    fields = {name: unpack(stored["fields"][name], name, rows) for name in ACCOUNT_FIELDS}
     owners, expected = fields["goal"], new.accounts["goal"]
     if (owners[:first] != expected).any() or not np.isin(owners[first:], range(goals)).all():
         raise InputError("its groups do not match its constraints")
+    fields["bound"], fields["streak"] = fields["bound"] != 0, fields["streak"].clip(0, 1e6)
     for name, values in fields.items():
         state.accounts[name] = values
     for name in GOAL_FIELDS:
@@ -198,9 +210,13 @@ def _require_sound(state: State) -> None:
         and 0 <= scales.wildness <= 3
         and (state.sizes[:2, : int(scales.sized)] > 0).all()
         and scales.length >= min(scales.lists, 1),
-        "goals": (goals["level"] > 0).all() and (goals["requests"] >= 0).all(),
+        "goals": (goals["level"] > 0).all()
+        and (goals["requests"] >= 0).all()
+        and (goals["cost"] >= 0).all()
+        and (goals["withheld"] <= 2).all(),
         "accounts": (abs(accounts["integral"]) <= 20).all()
-        and (accounts["merit"] >= 0).all()
+        and (np.minimum(accounts["merit"], accounts["rate"]) >= 0).all()
+        and (np.maximum(abs(accounts["deficit"]), abs(accounts["withheld"])) <= 2).all()
         and (np.maximum(accounts["seen"], accounts["dated"]) <= scales.requests).all()
         and (accounts["faded"] >= np.append(goals["faded"], -np.inf)[accounts["goal"]]).all(),
     }
@@ -219,7 +235,7 @@ def _team_from_json(stored: dict[str, Any], accounts: int) -> Team:
         name, line, requests, size = (
             as_count(entry[key], key, 0) for key in ("name", "line", "requests", "accounts")
         )
-        table = _unpack(entry["totals"], "a worker's totals", min(size, accounts), 4)
+        table = unpack(entry["totals"], "a worker's totals", min(size, accounts), 1 + COLUMNS)
         rows = np.cumsum(table[:, 0])
         if not ((rows >= 0) & (rows < accounts)).all():
             raise InputError("a worker has accounts that the ranker lacks")
@@ -227,7 +243,9 @@ def _team_from_json(stored: dict[str, Any], accounts: int) -> Team:
         workers[name] = Worker(line, born, last, requests, rows.astype(np.int64), table[:, 1:])
     lines = {
         as_count(entry["name"], "name", 0): Line(
-            as_number(entry["horizon"], "horizon"), as_count(entry["requests"], "requests")
+            as_number(entry["horizon"], "horizon"),
+            as_count(entry["requests"], "requests"),
+            as_count(entry["checksum"], "checksum", 0),
         )
         for entry in stored["lines"]
     }

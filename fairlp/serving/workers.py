@@ -3,13 +3,14 @@
 Every request is entered under one worker's random name, and a worker's totals only grow: of two
 copies, the one with more requests includes the other. A worker that has long been replaced retires
 to a row in a table of fixed size, and at last into one sum for its line, the workers that descend
-from one ranker. So restarts do not make the state grow.
+from one ranker. So restarts do not make the state grow. Where what has been dropped would be
+needed to merge two states exactly, they are not merged.
 """
 
 import os
 import secrets
 import time
-from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,13 @@ class Line(NamedTuple):
     """The workers of one descent whose names have been dropped."""
 
     horizon: float  # the latest birth among them
-    requests: int
+    requests: int = 0
+    checksum: int = 0  # tells two sets of workers apart that have served as many requests
+
+    def plus(self, name: int, worker: Worker) -> "Line":
+        """The same with one more worker."""
+        checksum = (self.checksum + name * worker.requests) % 2**53
+        return Line(max(self.horizon, worker.born), self.requests + worker.requests, checksum)
 
 
 class Team(NamedTuple):
@@ -68,44 +75,45 @@ class Team(NamedTuple):
         line = self.lines.get(worker.line)
         return line is not None and name not in self.workers and worker.born <= line.horizon
 
-    def _summed(self, other: "Team") -> Counter[int]:
-        """Each line's requests that can be compared with `other`'s only as a sum."""
-        found = Counter({name: line.requests for name, line in self.lines.items()})
+    def _summed(self, other: "Team") -> dict[int, Line]:
+        """Each line's workers that can be compared with `other`'s only as a sum."""
+        found = self.lines.copy()
         for name, worker in self.workers.items() if other.lines else ():
             if other._covers(name, worker):
-                found[worker.line] += worker.requests
+                found[worker.line] = found.get(worker.line, Line(0.0)).plus(name, worker)
         return found
 
-    def lacks(self, other: "Team", pooled: np.ndarray) -> tuple[np.ndarray, float]:
-        """The part of `other`'s `pooled` totals that is news to this team.
+    def lacks(self, other: "Team", pooled: np.ndarray) -> np.ndarray | None:
+        """The part of `other`'s `pooled` totals that is news to this team, if that can be told.
 
-        Where a retired worker's totals would be needed, the news is taken in proportion to its
-        requests. The second result is the number of requests for which that was done.
+        It has its retired workers' totals only as a sum, so they must all be news or none be.
         """
         news, retired = np.zeros_like(pooled), pooled.copy()
-        count = unknown = (other._summed(self) - self._summed(other)).total()
-        estimated = 0
+        unknown, summed = 0, self._summed(other)
+        for name, line in other._summed(self).items():
+            own = summed.get(name)
+            if own is None:
+                unknown += line.requests
+            elif (own.requests, own.checksum) != (line.requests, line.checksum):
+                return None
         for name, worker in other.workers.items():
-            if self._covers(name, worker):
-                continue
             known = self.workers.get(name)
             more = max(worker.requests - known.requests, 0) if known else worker.requests
-            count += more
+            if self._covers(name, worker):
+                continue
             if worker.rows is None:
                 unknown += more
                 continue
             worker.add_to(retired, -1.0)
-            if more and known and known.rows is not None:
+            if more and known and known.rows is None:
+                return None
+            if more:
                 worker.add_to(news, 1.0)
+            if more and known:
                 known.add_to(news, -1.0)
-            elif more:
-                worker.add_to(news, more / worker.requests)
-                estimated += more if known else 0
-        if unknown:
-            news += retired * (unknown / max(retired[STREAM, REQUESTS], unknown))
-            estimated += unknown if unknown < retired[STREAM, REQUESTS] else 0
-        news[STREAM, REQUESTS] = count
-        return news, estimated
+        if not unknown:
+            return news
+        return news + retired if unknown == retired[STREAM, REQUESTS] else None
 
     def joined(self, other: "Team") -> "Team":
         """The workers of both, each as far as either knows it."""
@@ -114,9 +122,10 @@ class Team(NamedTuple):
             newer = name not in workers or worker.requests > workers[name].requests
             if newer and not self._covers(name, worker):
                 workers[name] = worker
-        sums, lines = self._summed(other) | other._summed(self), self.lines | other.lines
-        for name, line in lines.items():
-            lines[name] = Line(max(line, self.lines.get(name, line)).horizon, sums[name])
+        lines = self.lines | other.lines
+        for name, line in (self._summed(other) | other._summed(self)).items():
+            horizon = max(lines[name].horizon, self.lines.get(name, line).horizon)
+            lines[name] = line._replace(horizon=horizon)
         return Team(workers, lines)
 
     def pruned(self) -> "Team":
@@ -130,10 +139,9 @@ class Team(NamedTuple):
             if np.count_nonzero(births > worker.last) >= SUCCESSORS + beside:
                 workers[name] = Worker(worker.line, worker.born, worker.born, worker.requests)
         retired = sorted((w.born, name) for name, w in workers.items() if w.rows is None)
-        for birth, name in retired[:-REMEMBERED]:
+        for _, name in retired[:-REMEMBERED]:
             worker = workers.pop(name)
-            horizon, requests = lines.get(worker.line, (birth, 0))
-            lines[worker.line] = Line(max(horizon, birth), requests + worker.requests)
+            lines[worker.line] = lines.get(worker.line, Line(0.0)).plus(name, worker)
         return Team(workers, lines)
 
 
@@ -141,11 +149,11 @@ class Workers:
     """This worker, whose totals are the state's `own`, and the others that it knows of."""
 
     def __init__(self) -> None:
-        self.others = Team({}, {})
+        self.others, self.process = Team({}, {}), os.getpid()
         self._begin()
 
     def _begin(self) -> None:
-        self.name, self.process, self.began = secrets.randbits(53), os.getpid(), time.time()
+        self.name, self.began = secrets.randbits(53), time.time()
         self.own = Worker(self.name, self.began, 0.0, 0)
         self.heard: dict[int, float] = {}  # this worker's requests when each other last had news
 
@@ -173,17 +181,18 @@ class Workers:
 
     def branch(self, own: np.ndarray) -> None:
         """Go on as a new worker, because the state's original may be going on as the old one."""
-        team = self.team(own).pruned()
+        # In this order, a call that was interrupted can be made again.
+        self.others = self.team(own).pruned()
         own[:] = 0.0
         self._begin()
-        self.join(team, own)
+        self.join(self.others, own)
+        self.process = os.getpid()
 
-    def clip(self, rows: np.ndarray, column: int, most: float) -> None:
-        """Hold some of the others' totals to `most`."""
+    def change(self, change: Callable[[np.ndarray, np.ndarray], None]) -> None:
+        """Let ``change(totals, rows)`` write to the others' totals, which are of those accounts."""
         workers = self.others.workers.copy()
         for name, worker in workers.items():
             if worker.rows is not None and worker.totals is not None:
-                totals, which = worker.totals.copy(), np.isin(worker.rows, rows)
-                totals[which, column] = np.minimum(totals[which, column], most)
+                change(totals := worker.totals.copy(), worker.rows)
                 workers[name] = worker._replace(totals=totals)
         self.others = self.others._replace(workers=workers)

@@ -1,4 +1,9 @@
-"""Integer labels to accounts, through a hash table with a row ``(label, account + 3)`` a slot."""
+"""Hashing: of a request's scores, and of integer labels to accounts.
+
+The table of labels has a row ``(label, account + 3)`` a slot.
+"""
+
+from typing import Any
 
 import numpy as np
 
@@ -7,6 +12,22 @@ from fairlp._kernels.jit import kernel, step
 
 UNKNOWN = -2  # in place of an account; -1 is no group
 _SHIFT = 3  # so that 0 marks an empty slot
+
+
+@kernel
+def fingerprint(scores: Array) -> Any:
+    """A hash of the scores that is the same after a log has kept them as float32.
+
+    Each is rounded to that precision, but keeps its exponent, so that none overflows.
+    """
+    bits, one, total = scores.view(np.uint64), np.uint64(1), np.uint64(0)
+    dropped, half = np.uint64(29), np.uint64(32)  # float32 has 29 bits of precision fewer
+    for i in range(len(bits)):
+        even = (bits[i] >> dropped) & one
+        rounded = (bits[i] + np.uint64(2**28 - 1) + even) >> dropped
+        mixed = rounded ^ (np.uint64(i + 1) * np.uint64(0x9E3779B97F4A7C15))
+        total += mixed + (mixed >> half) * (mixed & np.uint64(2**32 - 1))
+    return np.int64(total >> one)
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 from fairlp._kernels.arrays import square
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import BOUNDS, FIXED, LEVEL, SCORE, TOTAL
+from fairlp._kernels.online.guard import guarded, is_guarded, is_sheltered
 from fairlp._kernels.online.scales import HEAVIEST
 from fairlp._kernels.online.state import TINY, Array, Record
 
@@ -41,6 +42,7 @@ def fade(goal: Record, account: Record) -> None:
         account.merit *= kept
         account.others_gain *= kept
         account.others_merit *= kept
+        account.early *= kept
         account.waived_floor *= kept
         account.waived_ceiling *= kept
 
@@ -51,10 +53,20 @@ def accrue(goal: Record, scales: Record, account: Record, visit: Record) -> None
     if goal.kind == LEVEL and visit.merit > 0:
         missed = min(scales.requests - account.seen, PATIENCE) if account.merit > 0 else 1.0
         visit.merit = account.size * missed
-    added = visit.merit
+    added = visit.accrued = visit.merit
     if is_clocked(goal) and (goal.kind == BOUNDS or account.merit + visit.merit > 0):
-        clock = goal.exposure + scales.exposure if goal.merits == TOTAL else goal.requests + 1
-        added = account.size * clock - account.merit
+        clock, tick = (
+            (goal.exposure, scales.exposure) if goal.merits == TOTAL else (goal.requests, 1.0)
+        )
+        added, missed = (
+            account.size * (clock + tick) - account.merit,
+            scales.requests - account.seen,
+        )
+        if goal.kind != BOUNDS:
+            missed = min(missed, PATIENCE)
+        elif not account.bound:
+            account.early, account.seen, missed = account.size * clock, scales.requests - 1, 1.0
+        visit.accrued = account.size * tick * missed
     account.merit += added
     goal.merit += added
 
@@ -64,10 +76,7 @@ def steer(
     goal: Record, scales: Record, top: float, most: float, accounts: Array, visits: Array
 ) -> None:
     """Set each visit's price, in units of the scores' spread. `top` is the best slot's weight."""
-    # Debts are sums, so those that carry a score are measured against its arithmetic mean. Under
-    # heavy tails they are mostly noise, which would cost utility to chase.
-    tail = max(scales.tail, 1.0) if goal.gains == SCORE else 1.0
-    worth = math.exp(scales.typical) * tail if goal.gains == SCORE else 1.0
+    tail, worth = _tail(goal, scales), worth_of(goal, scales)
     request, showing = max(worth * scales.exposure, TINY), max(worth * top, TINY)
     unit = PROPORTIONAL / math.sqrt(min(goal.requests, HORIZON) + 10)
     haste = _haste(unit, scales)
@@ -76,20 +85,36 @@ def steer(
     for j in range(1, len(visits)):
         whole = request * (goal.requests + 1)
         visits[j].stiffness = _stiffness(goal, accounts[j], unit, haste, whole, showing)
+    guarding = is_guarded(goal, accounts)
     level = 1.0 if goal.kind == BOUNDS else _level(goal, most, accounts, visits)
     for j in range(len(visits)):
         account, visit, lead = accounts[j], visits[j], 0.0
-        due = account.merit * (level if j else 1.0)
+        due = (account.merit - account.early) * (level if j else 1.0)
         if goal.kind == BOUNDS and account.lower > 0:
             lead = min(LEAD * account.lower * due, showing)
         _expire(goal, account, due, 2 * (showing if j else top), scales.requests)
-        visit.pressure = _pressure(account, due, visit.stiffness, lead)
+        visit.pressure = visit.asked = _pressure(account, due, visit.stiffness, lead)
         held = min(max(visit.pressure, -most), most)
         if held != visit.pressure and not (j and _sets_level(goal, account)):
             # One showing can take a small group to its limit, so it keeps a large group's debt.
             room = max(1.0, visit.stiffness / (2 * unit)) if j else 1.0
             _forgive(account, due, room * (held - account.integral) / visit.stiffness)
-        visit.price = _price(held)
+        price = guarded(goal, account, held, most) if guarding and j else held
+        if price != held and abs(price) < most:  # the integral term follows what was charged
+            visit.pressure = price
+        visit.price = _price(price)
+
+
+@step
+def _tail(goal: Record, scales: Record) -> float:
+    """How noisy the debts are. Under heavy tails it would cost utility to chase them."""
+    return max(scales.tail, 1.0) if goal.gains == SCORE else 1.0
+
+
+@step
+def worth_of(goal: Record, scales: Record) -> float:
+    """The gain for a unit of exposure. Debts are sums, so this is an arithmetic mean."""
+    return math.exp(scales.typical) * _tail(goal, scales) if goal.gains == SCORE else 1.0
 
 
 @step
@@ -110,7 +135,7 @@ def _stiffness(
         if account.integral != 0:  # its own measure may be of a past that no longer counts
             measure = account.lower if floored else _stake(goal, account.upper)
         part = min(max(measure, 0.0) * account.merit / whole, 1e9)
-        owed = account.lower * account.merit
+        owed = account.lower * (account.merit - account.early)
     elif account.merit > 0:
         part = account.merit / max(goal.merit, account.merit)
         owed = account.lower * part * goal.gain
@@ -161,7 +186,7 @@ def _pressure(account: Record, due: float, stiffness: float, lead: float) -> flo
 def _expire(goal: Record, account: Record, due: float, allowed: float, now: float) -> None:
     """Cap the credit above the `allowed` and let it fade, or a good year would excuse a bad one."""
     part = min((now - account.seen) / EXPIRY, 0.5)
-    span = due * EXPIRY / (goal.requests + 1)
+    span = (due + account.early) * EXPIRY / (goal.requests + 1)
     floor, ceiling = _above_floor(account, due), _above_ceiling(account, due)
     if floor < np.inf:
         credit = max(floor - max(ceiling, 0.0) - allowed, 0.0)
@@ -238,9 +263,11 @@ def learn(goal: Record, scales: Record, most: float, accounts: Array, visits: Ar
         gain, merit = gain + visits[j].gain, merit + visits[j].merit
     goal.gain += gain
     integrating = INTEGRATING / max(_haste(INTEGRATING, scales), 1.0)
+    slowed = False  # whether it is the guard that keeps them from gaining ground
     fitting = 1.0  # the part of the past that would bring them all within `most`
     for j in range(len(visits)):
         account, visit = accounts[j], visits[j]
+        slowed |= visit.asked > 0 and is_sheltered(goal, account)
         push = visit.pressure - account.integral
         if abs(visit.pressure) <= most:
             account.integral += min(integrating * (scales.requests - account.seen), 0.1) * push
@@ -254,7 +281,7 @@ def learn(goal: Record, scales: Record, most: float, accounts: Array, visits: Ar
         account.gain += visit.gain
     if _is_dwarfed(goal, gain, merit):
         return 0.0
-    return min(max(0.5, 1 - 2 * lost / debt, fitting), 1.0) if debt > 0 else 1.0
+    return min(max(0.5, 1 - 2 * lost / debt, fitting), 1.0) if debt > 0 and not slowed else 1.0
 
 
 @step

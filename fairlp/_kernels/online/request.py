@@ -8,6 +8,7 @@ from fairlp._kernels.arrays import unsigned
 from fairlp._kernels.jit import inline, kernel, step
 from fairlp._kernels.kinds import COUNT, SCORE
 from fairlp._kernels.luck import advance
+from fairlp._kernels.online.lookup import fingerprint
 from fairlp._kernels.online.scales import clip, counted_part, follow, follow_delay, follow_length
 from fairlp._kernels.online.state import (
     ACCOUNT,
@@ -21,7 +22,7 @@ from fairlp._kernels.online.state import (
     State,
     Work,
 )
-from fairlp._kernels.online.visits import add_totals, charge, enter_goal, visit_accounts
+from fairlp._kernels.online.visits import add_totals, charge, enter_cuts, enter_goal, visit_accounts
 from fairlp._kernels.ranker import Ranker, Rules, best_ranking, new_ranker, slot_exposure
 
 
@@ -46,12 +47,12 @@ class _Size(NamedTuple):
 @kernel
 def serve(
     held: tuple, asked: tuple, laws: tuple, ranking: Array, choose: bool, record: bool
-) -> bool:
+) -> int:
     """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`.
 
     The first arguments are the fields of a `State`, a `Request` and `Rules`: numba takes plain
-    tuples in half the time. Returns False, with the state unchanged, if the ranker finds no lawful
-    ranking of that length.
+    tuples in half the time. Returns the scores' `fingerprint` or, with the state unchanged, -1 if
+    no ranking of that length obeys the rules.
     """
     state, request = State(*held), Request(*asked)
     scores, slots = request.scores, request.slots
@@ -59,7 +60,7 @@ def serve(
     deck, work = _allocate(state, request, len(ranker.rules.codes))
     work.scales[0].requests += 1
     if not _rank(ranker, deck, scores, scores, work.greedy):
-        return False
+        return -1
     greedy = work.greedy[: len(ranking)]
     slot_exposure(ranker, slots, scores, greedy, work.greedy_exposure)
     size = _size_up(state, scores, greedy, work)
@@ -71,14 +72,16 @@ def serve(
         visit_accounts(state, request, work, f)
         charge(request, work, f)
     if choose and not _rank(ranker, deck, scores, work.keys, ranking):
-        return False
+        return -1
     if record:
         slot_exposure(ranker, slots, scores, ranking, work.exposure)
         for f in range(len(work.goals)):
             enter_goal(state, request, work, ranking, f)
+            if size.clipped:
+                enter_cuts(state, request, work, ranking, f)
         follow_delay(work.scales[0], request.delay)
         _enter_stream(state, scores, ranking, work, size)
-    return True
+    return fingerprint(scores)
 
 
 @inline

@@ -18,27 +18,37 @@ def _record(**kinds: str) -> np.dtype:
 #   lower, upper, size   its bounds, as parts of what it is due, and its population
 #   gain, merit          the part of the past that this worker answers for
 #   others_*             the rest of that past
+#   early                the merit from before its bounds applied, for which it is owed nothing
 #   waived_*             gain that does not count toward each bound: old credit, less forgiven debt
 #   integral             the slow part of its pressure
+#   deficit, withheld    the queues of guard.py
+#   rate                 what has lately come to it a request, by which they are measured
+#   candidates           how many it has lately had, when it had any
+#   streak               the requests in a row in which it has had far more than that
 #   seen                 the ranker's `requests` when it last had a candidate
 #   dated, faded         those `requests`, and its goal's `faded`, when it was last up to date
 #   goal                 its constraint, or -1 if it has none or has been forgotten
+#   bound                whether its bounds apply: from the start if named, or its first candidate
 #   place                scratch: its index among a request's visits
 ACCOUNT = _record(
     f8="lower upper size gain merit others_gain others_merit waived_floor waived_ceiling "
-    "integral seen dated faded",
-    i4="goal place",
+    "early integral deficit withheld rate candidates seen dated faded",
+    i4="goal place bound streak",
 )
 
 # One constraint.
 #   requests, exposure, gain, merit   sums over the past that this worker answers for
 #   others_*                          the rest of that past
 #   level                             its level over gain/merit, which balances the prices
+#   cost                              the merit for a unit of gain in the latest requests
+#   watch                             the requests for which an outage is still recent
+#   withheld                          a queue of guard.py
 #   faded                             the logarithm of what is left of the first request's weight
 #   dwarfed                           the requests in a row whose scores its past has dwarfed
 #   kind, gains, merits               as in `Goal` and `Measures`
 GOAL = _record(
-    f8="requests exposure gain merit others_requests others_exposure level faded dwarfed",
+    f8="requests exposure gain merit others_requests others_exposure level "
+    "cost withheld watch faded dwarfed",
     i4="kind gains merits",
 )
 
@@ -55,11 +65,16 @@ SCALES = _record(
     f8="requests samples lists length spread typical reach tail exposure wildness sized delay"
 )
 
-# An account in one request.
-VISIT = _record(f8="gain merit exposure stiffness pressure price", i8="account")
+# An account in one request. It has `accrued` merit since it was last seen. The controller has
+# `asked` for a pressure, which becomes the `pressure` under the guard.
+VISIT = _record(
+    f8="gain merit exposure candidates accrued stiffness asked pressure price", i8="account"
+)
 
-# Totals have a row an account, and these columns.
-GAIN, MERIT, EXPOSURE = 0, 1, 2
+# Totals have a row an account, and these columns. Steering counts absurd scores and lengths as
+# smaller ones, and what was served is GAIN + CUT_GAIN over MERIT + CUT_MERIT. Where every request
+# adds to a group's merit, EARLY is the exposure, or the requests, from before its bounds applied.
+GAIN, MERIT, EXPOSURE, CUT_GAIN, CUT_MERIT, EARLY = range(COLUMNS := 6)
 # Their first rows belong to no account. Row STREAM has the next columns; row SLOTS has the number
 # CLIPPED and all the EXPOSURE. Account HEAD + f has the items outside goal f's groups.
 # After those, each rule has a row: the requests that BROKE it, and whether its group was PRESENT.

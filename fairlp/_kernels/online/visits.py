@@ -5,10 +5,34 @@ import math
 import numpy as np
 
 from fairlp._kernels.jit import step
-from fairlp._kernels.kinds import BOUNDS, COUNT, SCORE
-from fairlp._kernels.online.prices import accrue, fade, learn, most_pressure, steer
+from fairlp._kernels.kinds import BOUNDS, COUNT, LEVEL, SCORE, TOTAL
+from fairlp._kernels.online.guard import follow_bounds, follow_ratio, is_guarded, watch
+from fairlp._kernels.online.prices import (
+    accrue,
+    fade,
+    is_clocked,
+    learn,
+    most_pressure,
+    steer,
+    worth_of,
+)
 from fairlp._kernels.online.scales import counted_part
-from fairlp._kernels.online.state import HEAD, Array, Record, Request, State, Work
+from fairlp._kernels.online.state import (
+    COLUMNS,
+    CUT_GAIN,
+    CUT_MERIT,
+    EARLY,
+    EXPOSURE,
+    HEAD,
+    REQUESTS,
+    SLOTS,
+    STREAM,
+    Array,
+    Record,
+    Request,
+    State,
+    Work,
+)
 
 
 @step
@@ -33,6 +57,7 @@ def visit_accounts(state: State, request: Request, work: Work, f: int) -> None:
                     _begin(visits[count], number)
                     count += 1
                 visits[np.uint32(place)].merit += _weight(request, entry) * merit
+                visits[np.uint32(place)].candidates += 1
             work.entries[entry] = place
     work.starts[f + 1] = work.starts[f] + count
     for j in range(count):
@@ -46,10 +71,7 @@ def visit_accounts(state: State, request: Request, work: Work, f: int) -> None:
 def charge(request: Request, work: Work, f: int) -> None:
     """Take goal f's prices from the keys."""
     goal, scales, (accounts, visits) = work.goals[f], work.scales[0], _of_goal(work, f)
-    top = 0.0
-    for weight in request.slots:
-        top = max(top, weight)
-    steer(goal, scales, top, most_pressure(scales, work.goals[f:]), accounts, visits)
+    steer(goal, scales, _top(request), most_pressure(scales, work.goals[f:]), accounts, visits)
     spread, per_score = math.exp(scales.spread), math.exp(-scales.typical)
     outside, visits[0].price = visits[0].price, 0.0
     for i in range(len(request.scores)):
@@ -65,10 +87,11 @@ def charge(request: Request, work: Work, f: int) -> None:
 def enter_goal(state: State, request: Request, work: Work, ranking: Array, f: int) -> None:
     """Count `ranking` as shown, and write goal f and its accounts back."""
     goal, scales, (accounts, visits) = work.goals[f], work.scales[0], _of_goal(work, f)
+    whole = 0.0
     for j in range(len(ranking)):
         exposure = work.exposure[j]
         gain = exposure * work.counted[ranking[j]] if goal.gains == SCORE else exposure
-        goal.exposure += exposure
+        whole += exposure
         for entry in _entries(request, f, ranking[j]):
             if work.entries[entry]:
                 visits[work.entries[entry]].gain += _weight(request, entry) * gain
@@ -79,12 +102,24 @@ def enter_goal(state: State, request: Request, work: Work, ranking: Array, f: in
         if j < request.filled and _is_outside(request, work, f, work.greedy[j]):
             accounts[0].merit += work.greedy_exposure[j]
             visits[0].merit += work.greedy_exposure[j]
+    goal.exposure += whole
+    watch(goal, scales, accounts, visits)
+    if goal.kind == BOUNDS:
+        impression = worth_of(goal, scales) * _top(request)
+        follow_bounds(goal, scales, whole, impression, accounts, visits)
+    elif is_guarded(goal, accounts):
+        follow_ratio(goal, scales, _top(request), accounts, visits)
+    else:
+        goal.cost = 0.0  # it starts afresh with the next watch
     most = most_pressure(scales, work.goals[f:])
     kept = state.discount * learn(goal, scales, most, accounts, visits)
     for j in range(len(visits)):
         account, visit = accounts[j], visits[j]
         age = scales.requests - account.dated
         add_totals(state, visit.account, age, (visit.gain, visit.merit, visit.exposure))
+        if j and not account.bound:
+            _begin_bounds(state, goal, visit.account)
+            account.bound = 1
         account.seen = account.dated = scales.requests
         state.accounts[visit.account] = account
     goal.requests += 1
@@ -97,11 +132,56 @@ def enter_goal(state: State, request: Request, work: Work, ranking: Array, f: in
 def add_totals(state: State, row: int, age: float, values: tuple[float, float, float]) -> None:
     """Add to a row of the totals, which was last up to date `age` requests ago."""
     kept = math.exp(age * math.log(state.discount)) if state.discount < 1 else 0.0
-    for column in range(3):
-        state.own[row, column] += values[column]
-        state.pooled[row, column] += values[column]
-        if state.discount < 1:
-            state.recent[row, column] = kept * state.recent[row, column] + values[column]
+    for column in range(COLUMNS if state.discount < 1 else 0):
+        state.recent[row, column] *= kept
+    for column in range(len(values)):
+        _add(state, row, column, values[column])
+
+
+@step
+def enter_cuts(state: State, request: Request, work: Work, ranking: Array, f: int) -> None:
+    """Add to the totals what clipping has cut from goal f's gains and merits, for the audit."""
+    goal, (_, visits), scores = work.goals[f], _of_goal(work, f), request.scores
+    for j in range(len(ranking) if goal.gains == SCORE else 0):
+        cut = work.exposure[j] * (scores[ranking[j]] - work.counted[ranking[j]])
+        for entry in _entries(request, f, ranking[j]):
+            _add(
+                state, visits[work.entries[entry]].account, CUT_GAIN, _weight(request, entry) * cut
+            )
+    if is_clocked(goal) or goal.kind == LEVEL:
+        return
+    part = counted_part(state.scales[0], len(scores))
+    for i in range(len(scores)):
+        cut = scores[i] - part * work.counted[i] if goal.merits == SCORE else 1 - part
+        for entry in _entries(request, f, i):
+            account = visits[work.entries[entry]].account
+            _add(state, account, CUT_MERIT, _weight(request, entry) * cut)
+
+
+@step
+def _add(state: State, row: int, column: int, value: float) -> None:
+    state.own[row, column] += value
+    state.pooled[row, column] += value
+    if state.discount < 1:
+        state.recent[row, column] += value
+
+
+@step
+def _begin_bounds(state: State, goal: Record, account: int) -> None:
+    """Note how much was served before this request, which has the account's first candidate."""
+    if is_clocked(goal) and goal.kind == BOUNDS:
+        row, column = (SLOTS, EXPOSURE) if goal.merits == TOTAL else (STREAM, REQUESTS)
+        state.pooled[account, EARLY] = state.pooled[row, column]
+        state.recent[account, EARLY] = state.recent[row, column] * state.discount
+
+
+@step
+def _top(request: Request) -> float:
+    """The best slot's weight."""
+    top = 0.0
+    for weight in request.slots:
+        top = max(top, weight)
+    return top
 
 
 @step
@@ -119,7 +199,7 @@ def _shrink(goal: Record, kept: float) -> None:
 @step
 def _begin(visit: Record, account: int) -> None:
     visit.account = account
-    visit.gain = visit.merit = visit.exposure = 0.0
+    visit.gain = visit.merit = visit.exposure = visit.candidates = 0.0
 
 
 @step
