@@ -51,6 +51,17 @@ def test_imports_point_down_and_only_kernels_import_numba():
                 assert rest[0] in LAYERS[LAYERS.index(layer) :], f"{path} imports {name}"
 
 
+def test_no_two_named_tuples_look_alike_to_numba():
+    # Numba's dispatcher knows a named tuple by its name and fields. A call with the second of two
+    # such classes misses that lookup every time, which costs far more than a small kernel does.
+    seen = {}
+    for path in (PACKAGE / "_kernels").rglob("*.py"):
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.ClassDef):
+                fields = [each.target.id for each in node.body if isinstance(each, ast.AnnAssign)]
+                assert seen.setdefault((node.name, *fields), path) == path, node.name
+
+
 def run(program, **options):
     return subprocess.check_output([sys.executable, "-c", program], text=True, **options).strip()
 

@@ -31,7 +31,7 @@ class Market(NamedTuple):
     plain: bool  # whether entry g is cell g's one unit of measure g, which saves most look-ups
 
 
-class Prices(NamedTuple):
+class CellPrices(NamedTuple):
     """A candidate's priced score is ``weight·(u − origin) + slope[cell]·u + offset[cell]``."""
 
     weight: float
@@ -47,7 +47,7 @@ class Tally(NamedTuple):
 
 
 @kernel
-def price_cells(market: Market, by_step: Array, prices: Prices) -> None:
+def price_cells(market: Market, by_step: Array, prices: CellPrices) -> None:
     """Fill `prices` from the price of one step of each measure's total."""
     for cell in range(len(market.first) - 1):
         for entry in range(market.first[cell], market.first[cell + 1]):
@@ -68,7 +68,7 @@ def longest(market: Market) -> int:
 
 
 @step
-def price_list(market: Market, weight: float, prices: Prices, at: int, priced: Array) -> None:
+def price_list(market: Market, weight: float, prices: CellPrices, at: int, priced: Array) -> None:
     """Write the priced scores of list `at`, with this `weight` on utility."""
     start, end = market.starts[at], market.starts[at + 1]
     scores, codes, origin = market.scores[start:end], market.codes[start:end], market.origin[at]
@@ -79,7 +79,7 @@ def price_list(market: Market, weight: float, prices: Prices, at: int, priced: A
 
 
 @step
-def price_apart(market: Market, prices: Prices, at: int, worth: Array, bonus: Array) -> None:
+def price_apart(market: Market, prices: CellPrices, at: int, worth: Array, bonus: Array) -> None:
     """Write the priced scores of list `at` in two parts: those of utility, and of exposure."""
     scores = market.scores[market.starts[at] : market.starts[at + 1]]
     price_list(market, 0.0, prices, at, bonus)

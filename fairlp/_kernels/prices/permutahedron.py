@@ -15,8 +15,8 @@ from fairlp._kernels.prices.market import (
     LOSS,
     LOSS_BEND,
     MOVED,
+    CellPrices,
     Market,
-    Prices,
     Tally,
     longest,
     note,
@@ -58,7 +58,7 @@ def project(
     market: Market,
     slots: Any,
     filled: Array,
-    prices: Prices,
+    prices: CellPrices,
     blend: Blend,
     old: Point,
     new: Point,
@@ -109,7 +109,7 @@ def _new_room(n: int) -> tuple[Pools, Block]:
 
 
 @step
-def _price(market: Market, prices: Prices, at: int, priced: Array) -> int:
+def _price(market: Market, prices: CellPrices, at: int, priced: Array) -> int:
     """Price as many lists from `at` on as fit. Returns where their candidates end."""
     base = market.starts[at]
     while at < len(market.origin) and market.starts[at + 1] - base <= len(priced):

@@ -9,7 +9,7 @@ import numpy as np
 
 from fairlp._kernels.arrays import Array
 from fairlp._kernels.jit import inline, kernel, step
-from fairlp._kernels.prices.market import Market, Prices, longest, price_apart
+from fairlp._kernels.prices.market import CellPrices, Market, longest, price_apart
 from fairlp._kernels.ranker import Rules, is_lawful, new_ranker
 
 LEAST_GAIN = 1e-11  # a swap that gains less may be rounding's, and could be undone for ever
@@ -34,7 +34,7 @@ class Search(NamedTuple):
     """One round."""
 
     terms: Terms
-    slopes: Prices  # of the terms, where they stand
+    slopes: CellPrices  # of the terms, where they stand
     turn: int
     apart: bool  # whether no two cells feed the same measure
 

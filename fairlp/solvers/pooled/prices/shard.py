@@ -7,7 +7,7 @@ import numpy as np
 from fairlp import _kernels
 from fairlp._kernels.cells import Cells
 from fairlp._kernels.prices.hull import CALLS, Hull
-from fairlp._kernels.prices.market import WHOLE_BEND, Market, Prices, Tally
+from fairlp._kernels.prices.market import WHOLE_BEND, CellPrices, Market, Tally
 from fairlp._kernels.prices.point import DONE, NO_ROOM, Blend, Point
 from fairlp._kernels.ranker import NO_RULES
 from fairlp.model.lists import Lists
@@ -95,10 +95,10 @@ class Shard:
         )
         self.sweep(1.0, np.zeros(self.measures), opening=True)
 
-    def prices(self, weight: float, by_step: np.ndarray) -> Prices:
+    def prices(self, weight: float, by_step: np.ndarray) -> CellPrices:
         """The prices of the cells, from those of utility and of a step of each total."""
         cells = len(self.market.first) - 1
-        prices = Prices(weight, np.zeros(cells * self.market.scored.any()), np.zeros(cells))
+        prices = CellPrices(weight, np.zeros(cells * self.market.scored.any()), np.zeros(cells))
         _kernels.prices.price_cells(self.market, by_step, prices)
         return prices
 
