@@ -89,35 +89,34 @@ def in_threads(
         return [work(part) for part in parts]
     threads = min(count(), len(parts))
     futures: list[Future[R]] = [Future() for _ in parts] if threads > 1 else []
-    waiting, workers = deque(zip(futures, parts, strict=False)), []
+    waiting = deque(zip(futures, parts, strict=False))
+    # The threads last for one call, so a forked child inherits none.
+    workers = [_worker(work, waiting) for _ in futures[:threads]]
     try:
-        # The threads last for one call, so a forked child inherits none.
-        workers = _start(threads, work, waiting) if futures else []
-        results: Iterable[R] = map(Future.result, futures) if workers else map(work, parts)
+        started = sum(map(_start, workers))
+        results: Iterable[R] = map(Future.result, futures) if started else map(work, parts)
         if progress:
             bar = require("tqdm.auto").tqdm
             results = bar(results, progress, len(parts), leave=False, delay=2, disable=None)
         return list(results)
     finally:
         waiting.clear()
-        for worker in workers:
+        for worker in filter(Thread.is_alive, workers):
             worker.join()
 
 
 def interruptibly(work: Callable[..., R], *arguments: Any) -> R:
     """``work(*arguments)`` in another thread, so that Ctrl-C ends the wait, but not the work."""
     future: Future[R] = Future()
-    if not _start(1, lambda given: work(*given), deque([(future, arguments)])):
+    if not _start(_worker(lambda given: work(*given), deque([(future, arguments)]))):
         return work(*arguments)
     while not wait([future], 0.1).done:  # a signal need not end an endless wait
         pass
     return future.result()
 
 
-def _start(
-    threads: int, work: Callable[[T], R], waiting: deque[tuple[Future[R], T]]
-) -> list[Thread]:
-    """Up to so many threads, which work on the `waiting` parts until none is left."""
+def _worker(work: Callable[[T], R], waiting: deque[tuple[Future[R], T]]) -> Thread:
+    """A thread, not yet started, that works on the `waiting` parts until none is left."""
 
     def serve() -> None:
         _CHOSEN.set(1)  # these threads start no others
@@ -129,11 +128,13 @@ def _start(
                 except BaseException as error:
                     future.set_exception(error)
 
-    started = []
-    # The system may have no thread to spare, and Python 3.12 starts none while it exits.
-    with suppress(RuntimeError):
-        for _ in range(threads):
-            thread = Thread(target=serve, name="fairlp")
-            thread.start()
-            started.append(thread)
-    return started
+    return Thread(target=serve, name="fairlp")
+
+
+def _start(thread: Thread) -> bool:
+    """Whether it started. The system may have no thread to spare, nor has Python 3.12 at exit."""
+    try:
+        thread.start()
+    except RuntimeError:
+        return False
+    return True

@@ -104,6 +104,26 @@ def test_an_error_in_a_thread_reaches_the_caller():
         threads.in_threads([0, 1].__getitem__, range(50))
 
 
+def test_ctrl_c_while_threads_start_leaves_none_at_work(monkeypatch):
+    start, begun, ended = threading.Thread.start, threading.Event(), []
+
+    def interrupted(thread):
+        start(thread)
+        begun.wait()
+        raise KeyboardInterrupt
+
+    def work(part):
+        begun.set()
+        time.sleep(0.2)
+        ended.append(part)
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        threads.in_threads(work, range(50))
+    assert 0 < len(ended) < 50
+    assert "fairlp" not in [thread.name for thread in threading.enumerate()]
+
+
 def test_a_copy_of_a_held_lock_is_free():
     lock = Lock()
     with lock:
