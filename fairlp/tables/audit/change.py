@@ -36,7 +36,7 @@ class Basis(NamedTuple):
         cls, reading: Reading, weighting: Weighting, whole: Summary, confidence: float
     ) -> "Basis":
         """From the arguments of `audit`, and what it found."""
-        _, position, exposure, attention = weighting
+        position, exposure = weighting.position_weights, weighting.exposure_weights
         given = {
             "position_weights": position,
             "exposure_weights": position if exposure is None else exposure,
@@ -49,7 +49,7 @@ class Basis(NamedTuple):
             names.score[0] if names.score else None,
             "all" if reading.catalogue else "listed",
             whole.slots.stop,
-            {name: weights_at(slots, each, attention) for name, each in given.items()},
+            {name: weights_at(slots, each, weighting.attention) for name, each in given.items()},
             whole.labels,
         )
 

@@ -103,10 +103,7 @@ class Showings(NamedTuple):
     def repeated(self) -> np.ndarray:
         """Whether each row's candidate is also in an earlier slot of its showing."""
         width = int(self.candidate.max(initial=0)) + 2
-        keys = self.showing * width + self.candidate
-        order, repeated = np.argsort(keys, kind="stable"), np.zeros(len(keys), bool)
-        repeated[order[1:]] = np.diff(keys[order]) == 0
-        return repeated
+        return _turns(self.showing * width + self.candidate) > 0
 
 
 def _earlier(keys: np.ndarray) -> np.ndarray:
