@@ -120,6 +120,20 @@ def test_zoned_python_times_are_told_apart_and_can_be_named():
     assert fl.solve([0.9, 0.5], local, later, k=1).exposure.tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("library", ["pyarrow", "pandas on Arrow", "polars"])
+def test_times_of_day_a_nanosecond_apart_are_two_queries_items_and_groups(library):
+    make, noon = column([43_200 * 10**9, 43_200 * 10**9 + 1], pa.time64("ns")), datetime.time(12)
+    table = LIBRARIES[library](table_of(**dict.fromkeys(ROWS, make)))
+    ranked = fl.rerank(table, [], k=1, **NAMES)
+    assert np.asarray(ranked["score"]).tolist() == [0.9, 0.8]
+    later = np.timedelta64(43_200 * 10**9 + 1, "ns")
+    assert exposures(fl.audit(table, ranked, **NAMES), 2) == {noon: 2, later: 0}
+    assert fl.solve(SCORES, table["group"]).by_group["group"] == [noon, later]
+    gap = LIBRARIES[library](table_of(user=column([1, None], pa.time64("ns"))))
+    with pytest.raises(fl.InputError, match="'user' has missing values in some rows: 2 of 4"):
+        fl.rerank(gap, **NAMES)
+
+
 def maps(weight, kind):
     rows = [[("a", weight(2))], [("b", weight(1)), ("a", weight(1))]]
     return column(rows, pa.map_(pa.string(), kind))
@@ -178,6 +192,11 @@ def test_a_parquet_map_is_read_by_pandas_and_dask_and_refused_as_text(tmp_path):
 def test_tuples_in_a_set_or_without_a_weight_are_labels():
     for rows in ([{("a", 1)}, {("b", 2)}], [[("a", "x")], [("b", "y")]]):
         assert fl.solve([0.9, 0.5], rows).by_group["group"] == [min(row) for row in rows]
+
+
+def test_a_bare_tuple_is_a_label_also_beside_lists():
+    rows = [("a", 2), [("a", 2), ("b", 3)]]
+    assert fl.solve([0.9, 0.5], rows).by_group["group"] == [("a", 2), ("b", 3)]
 
 
 def test_polars_lists_need_no_pyarrow():

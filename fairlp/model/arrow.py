@@ -16,7 +16,7 @@ def as_arrow(values: Any) -> Any:
 
 
 def selectable(array: Any) -> Any:
-    """`array` in a type whose rows Arrow can select, which it cannot for runs or views of text."""
+    """`array` in a type that Arrow's `take` accepts: not run-end encoded, nor a view of text."""
     if require("pyarrow").types.is_run_end_encoded(array.type):
         array = require("pyarrow.compute").run_end_decode(array)
     kind = _without_views(array.type)
@@ -61,6 +61,9 @@ def arrow_to_numpy(array: Any) -> np.ndarray:
     pa, array = require("pyarrow"), decoded(array)
     if isinstance(array.type, pa.BaseExtensionType):
         return extension_to_numpy(array.to_pylist())
+    if array.type == pa.time64("ns"):
+        coarse = array.cast(pa.time64("us"), safe=False).to_pylist()
+        return with_nanoseconds(coarse, np.asarray(array.cast(pa.int64())).astype("m8[ns]"))
     if pa.types.is_map(array.type):
         return np.fromiter((dict(pairs or ()) for pairs in array.to_pylist()), object)
     listed = isinstance(array.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
@@ -70,13 +73,25 @@ def arrow_to_numpy(array: Any) -> np.ndarray:
 
 
 def _suits_numpy(array: Any) -> bool:
+    """Whether Arrow's own conversion to NumPy keeps all that the values mean."""
     types, kind = sys.modules["pyarrow"].types, array.type
     if array.null_count:  # Python's floats would hide that narrow ones are exact only up to 2**24
         return types.is_float16(kind) or types.is_float32(kind)
     simple = types.is_primitive(kind) or types.is_string(kind) or types.is_large_string(kind)
-    return simple and not getattr(kind, "tz", None)
+    return simple and not getattr(kind, "tz", None) and not types.is_time64(kind)
 
 
 def extension_to_numpy(values: list[Any]) -> np.ndarray:
     """An extension type's values. A struct, such as an interval, is one value and not weights."""
     return np.fromiter((tuple(v.values()) if type(v) is dict else v for v in values), object)
+
+
+def with_nanoseconds(entries: list[Any], times: np.ndarray) -> np.ndarray:
+    """Python's times as an array, but with NumPy's `times` for those too fine for Python.
+
+    NumPy has no time of day, so `times` holds one as the time since midnight.
+    """
+    array = np.fromiter(entries, object, len(entries))
+    for at in np.flatnonzero(times != times.astype(f"{times.dtype.char}8[us]")):
+        array[at] = times[at]
+    return array

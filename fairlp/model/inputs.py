@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError
-from fairlp.model.arrow import arrow_to_numpy, as_arrow, extension_to_numpy
+from fairlp.model.arrow import arrow_to_numpy, as_arrow, extension_to_numpy, with_nanoseconds
 
 # Leaves room to square and sum any input without overflow.
 LARGEST = 1e100
@@ -102,7 +102,7 @@ def as_array(values: Any, nested: bool = False) -> np.ndarray:
 
 
 def _polars_to_numpy(series: Any) -> np.ndarray:
-    """Polars' own conversion would drop the names of a struct's fields, and the zone of a time."""
+    """Polars' conversion would drop a struct's field names, and a time's zone or last digits."""
     dtype = series.dtype
     if str(dtype).startswith("List(Float"):  # Python's floats would hide how narrow these are
         return np.asarray(series)
@@ -113,14 +113,8 @@ def _polars_to_numpy(series: Any) -> np.ndarray:
     array = np.asarray(series)
     if getattr(dtype, "time_zone", None):
         return with_nanoseconds(series.to_list(), array)
-    return array
-
-
-def with_nanoseconds(entries: list[Any], times: np.ndarray) -> np.ndarray:
-    """Python's times as an array, but with NumPy's `times` for those too fine for Python."""
-    array = np.fromiter(entries, object, len(entries))
-    for at in np.flatnonzero(times != times.astype(f"{times.dtype.char}8[us]")):
-        array[at] = times[at]
+    if str(dtype) == "Time":
+        return with_nanoseconds(series.to_list(), np.asarray(series.to_physical()).astype("m8[ns]"))
     return array
 
 

@@ -146,10 +146,10 @@ def encode_sets(items: Sequence[Any], name: str) -> Attribute:
 
 
 def _as_row(item: Any) -> Any:
-    """An item's labels as a collection."""
+    """An item's labels as a collection. A lone tuple goes in a set, where it is not a weight."""
     if isinstance(item, Mapping | list | Set | np.ndarray):
         return item
-    return [] if as_label(item) is None else [item]
+    return [] if as_label(item) is None else {item}
 
 
 def _labels_and_weights(rows: Sequence[Any]) -> tuple[list[Any], list[Any] | None]:

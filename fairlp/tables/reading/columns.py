@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError, require
-from fairlp.model.arrow import as_arrow, decoded
+from fairlp.model.arrow import as_arrow, decoded, with_nanoseconds
 from fairlp.model.attribute import Attribute, encode_members, from_codes
-from fairlp.model.inputs import as_array, as_floats, as_numeric, as_scores, locate, with_nanoseconds
+from fairlp.model.inputs import as_array, as_floats, as_numeric, as_scores, locate
 from fairlp.model.labels import as_label, is_zoned
 from fairlp.model.members import Members, renumber
 from fairlp.model.membership import encode_sets
@@ -89,7 +89,10 @@ def sort_keys(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _decoded(column: Any) -> Any:
-    """An Arrow column as plain Arrow, also from inside pandas, which keeps only its times."""
+    """A column that Arrow holds, also inside pandas, as a `decoded` Arrow one.
+
+    Dates and times stay where they are, since pandas finds their distinct values much faster.
+    """
     array = as_arrow(column.to_native())
     if array is None or column.dtype.is_temporal():
         return column
@@ -108,7 +111,8 @@ def distinct(column: Any) -> tuple[np.ndarray, np.ndarray]:
     if column.dtype.is_integer() and column.dtype not in wide and not column.null_count():
         return number(column.to_numpy().astype(np.int64, copy=False))
     native = column.to_native()
-    if column.implementation.is_pandas():  # its own method takes mixed objects, and is faster
+    # pandas' own method takes mixed objects and is faster, but it rounds times of day.
+    if column.implementation.is_pandas() and column.dtype != nw.Time:
         codes, found = native.array.factorize(use_na_sentinel=False)
         floats = np.asarray(found).dtype in (np.float16, np.float32)
         values = list(np.asarray(found) if floats else found.astype(object))
@@ -125,8 +129,8 @@ def distinct(column: Any) -> tuple[np.ndarray, np.ndarray]:
         return as_objects(values), numbered.to_numpy()
     if getattr(column.dtype, "time_zone", None):  # which spares a call of `as_label` for each row
         column = column.dt.convert_time_zone("UTC")
-    if column.dtype in (nw.Object, nw.Unknown):
-        objects = as_array(native, nested=True).tolist()
+    if column.dtype in (nw.Object, nw.Time, nw.Unknown):
+        objects = as_array(native, nested=True)
         entries = [as_label(entry) if is_zoned(entry) else entry for entry in objects]
     elif getattr(column.dtype, "time_unit", None) == "ns":
         entries = with_nanoseconds(column.to_list(), column.to_numpy()).tolist()
