@@ -126,7 +126,8 @@ def _providers() -> None:
 
 
 def _online() -> None:
-    OnlineRanker(k=2).fit([_SCORES], _GROUPS).rank(_SCORES, _GROUPS)
+    ranker = OnlineRanker(k=2).fit([_SCORES], _GROUPS)
+    ranker.record(ranker.rank(_SCORES, _GROUPS, record=False), _SCORES, _GROUPS)
 
 
 def _carousel() -> None:

@@ -8,6 +8,7 @@ import pkgutil
 import subprocess
 import sys
 from pathlib import Path
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -125,6 +126,10 @@ def test_no_kernel_takes_a_power_whose_last_bit_depends_on_the_compiler():
     assert powers == [], "write these with `square`, `math.sqrt` or `math.exp`"
 
 
+def unwrapped(part):
+    return getattr(part, "__wrapped__", part) if isinstance(part, FunctionType) else part
+
+
 def signatures():
     """How many forms of each kernel, and of each part compiled apart, this process holds."""
     from numba.core.dispatcher import Dispatcher
@@ -133,6 +138,7 @@ def signatures():
 
     modules = pkgutil.walk_packages(fl._kernels.__path__, "fairlp._kernels.")
     parts = [part for each in modules for part in vars(importlib.import_module(each.name)).values()]
+    parts = [part if isinstance(part, jit._Pending) else unwrapped(part) for part in parts]
     return {
         f"{part.__module__}.{part.__name__}": len(getattr(part, "overloads", ()))
         for part in [*parts, *_PARTS.values()]

@@ -23,6 +23,8 @@ def kernel(function: F) -> F:
     While it is not in the cache, small calls run as Python. So it must give the same bits either
     way: add in loops, as `np.sum` adds in pairs; take `math.exp`, as NumPy has its own; and write
     a whole power as a product, as numba does.
+
+    It must not return a named tuple: numba crashes if Ctrl-C comes while it looks up the class.
     """
     if _DISABLED:
         return cast(F, functools.wraps(function)(functools.partial(interpreter.run, function)))
@@ -63,6 +65,26 @@ def _part(function: F, role: str) -> F:
     return mark(function, function, role)
 
 
+def _interruptible(dispatcher: Any) -> Any:
+    """`dispatcher`, but one from which Ctrl-C comes out as itself.
+
+    numba calls Python to return an array, so a signal that came while the kernel ran is handled
+    there. numba carries on, and Python reports a SystemError caused by the handler's exception.
+    """
+
+    @functools.wraps(dispatcher, updated=())
+    def call(*args: Any, **keywords: Any) -> Any:
+        try:
+            return dispatcher(*args, **keywords)
+        except SystemError as error:
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None
+
+    return call
+
+
 class _Pending:
     """Stands for a kernel until it is compiled, and then gives its name to the dispatcher."""
 
@@ -89,7 +111,8 @@ class _Pending:
         with IMPORTING:
             from fairlp._kernels.jit import compiler
 
-            self._compiled = compiler.TWINS.of(self)
+            compiled = _interruptible(compiler.TWINS.of(self))
+            self._compiled = mark(compiled, vars(self)["__wrapped__"], "kernel")
             modules: list[ModuleType] = list(filter(is_kernel_module, sys.modules.copy().values()))
             for names in map(vars, modules):
                 names.update({name: self._compiled for name in list(names) if names[name] is self})

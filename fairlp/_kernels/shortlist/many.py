@@ -47,8 +47,8 @@ def build(
     k: int,
     worst: bool,
     blocks: Array,
-) -> Shortlists:
-    """The shortlists of lists whose candidates lie in `count` cells and have these `rules`.
+) -> tuple[Array, ...]:
+    """The fields of the `Shortlists` of candidates that lie in `count` cells, under `rules`.
 
     The `worst` matter under a cascade, and where a price can outweigh utility. `blocks` holds a
     zero for each candidate, and becomes the `Mixture`'s; it is written only where there are ties.
@@ -65,7 +65,7 @@ def build(
     ranker = new_ranker(scores[:0], scores[:0], 0.0, longest, rules)  # its slots play no part
     _fill(new_sorter(longest, most, True), ranker, scores, starts, cells, k, worst, room, blocks)
     runs, places = room.first[lists], room.base[lists]
-    return Shortlists(
+    return (
         room.first, room.base, room.cell[:runs], room.edges[: runs + lists], room.scores[:places],
         room.items[:places], room.codes[:places],
     )  # fmt: skip

@@ -38,7 +38,7 @@ class Shard:
         # Where each of the cells' entries adds its cost: to its cell's offset, or to its slope.
         self._terms = owners_of(cells.first) + count * cells.scored[cells.measure]
         self._blocks = np.zeros(len(lists.scores), np.int32)  # untouched but for ties, so small
-        shortlists = _kernels.shortlist.build(
+        fields = _kernels.shortlist.build(
             lists.scores,
             lists.starts,
             cells.codes,
@@ -48,6 +48,7 @@ class Shard:
             bool(cells.scored.any() or slots.stop),
             self._blocks,
         )
+        shortlists = _kernels.shortlist.Shortlists(*fields)
         v, w = slots.position_weights, slots.exposure_weights
         self._lists = _kernels.sweep.Swept(shortlists, lists.filled(), v, w, slots.stop)
 
