@@ -111,6 +111,20 @@ def test_two_values_are_two_queries_items_and_groups(name, library):
     assert list(through_each_interface(table)) == [{first: 10, second: 5}] * 4
 
 
+def test_uuids_in_several_dictionaries_are_ranked_in_memory_and_on_dask():
+    ids = [each.bytes for each in UUIDS]
+    users = [dictionary(order, pa.uuid())([0, 0]) for order in (ids, ids[::-1])]
+    table = pa.table(ROWS | {"score": SCORES, "user": pa.chunked_array(users)})
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    with dask.config.set(scheduler="synchronous"):
+        spread = fl.rerank(dd.from_pandas(frame, npartitions=2), [], k=1, **NAMES).compute()
+    for ranked in (fl.rerank(table, [], k=1, **NAMES).to_pandas(), spread):
+        assert dict(zip(ranked["user"], ranked["score"], strict=True)) == {
+            UUIDS[0]: 0.9,
+            UUIDS[1]: 0.8,
+        }
+
+
 def test_zoned_python_times_are_told_apart_and_can_be_named():
     local = [time.astimezone(ZoneInfo(NEW_YORK)) for time in TIMES]
     table = pd.DataFrame({"score": SCORES, "group": pd.Series(local * 2, dtype=object)})

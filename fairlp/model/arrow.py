@@ -17,8 +17,12 @@ def as_arrow(values: Any) -> Any:
 
 def selectable(array: Any) -> Any:
     """`array` in a type that Arrow's `take` accepts: not run-end encoded, nor a view of text."""
-    if require("pyarrow").types.is_run_end_encoded(array.type):
+    pa = require("pyarrow")
+    if pa.types.is_run_end_encoded(array.type):
         array = require("pyarrow.compute").run_end_decode(array)
+    # Arrow cannot join chunks whose dictionaries hold an extension type, such as UUIDs.
+    if pa.types.is_dictionary(array.type) and hasattr(array.type.value_type, "storage_type"):
+        array = _without_dictionary(array)
     kind = _without_views(array.type)
     return array if kind == array.type else array.cast(kind)
 
@@ -46,10 +50,12 @@ def decoded(array: Any) -> Any:
     """A chunked, `selectable` array that holds its values, not their places in a dictionary."""
     pa = require("pyarrow")
     array = selectable(pa.chunked_array([array]) if isinstance(array, pa.Array) else array)
-    if not pa.types.is_dictionary(array.type):
-        return array
-    chunks = [chunk.dictionary_decode() for chunk in array.chunks]
-    return pa.chunked_array(chunks, array.type.value_type)
+    return _without_dictionary(array) if pa.types.is_dictionary(array.type) else array
+
+
+def _without_dictionary(array: Any) -> Any:
+    chunks = [chunk.dictionary_decode() for chunk in getattr(array, "chunks", [array])]
+    return require("pyarrow").chunked_array(chunks, array.type.value_type)
 
 
 def arrow_to_numpy(array: Any) -> np.ndarray:
