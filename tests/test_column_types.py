@@ -208,6 +208,14 @@ def test_tuples_in_a_set_or_without_a_weight_are_labels():
         assert fl.solve([0.9, 0.5], rows).by_group["group"] == [min(row) for row in rows]
 
 
+def test_pairs_are_labels_in_a_python_list_and_weights_in_a_column():
+    rows = [[("genre", 3)], [("genre", 7)]]
+    for groups in (rows, fl.Membership(rows)):
+        assert fl.solve([0.9, 0.5], groups).by_group["group"] == [("genre", 3), ("genre", 7)]
+    for groups in (pd.Series(rows), fl.Membership(pd.Series(rows))):
+        assert fl.solve([0.9, 0.5], groups).by_group["group"] == ["genre"]
+
+
 def test_a_bare_tuple_is_a_label_also_beside_lists():
     rows = [("a", 2), [("a", 2), ("b", 3)]]
     assert fl.solve([0.9, 0.5], rows).by_group["group"] == [("a", 2), ("b", 3)]

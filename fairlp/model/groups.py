@@ -83,7 +83,7 @@ class Groups:
             return column
         flat = type(column) is list or (type(column) is np.ndarray and column.ndim == 1)
         if flat and layout.ids is None and layout.shape == (len(column),):
-            return _encode_items(column, name)
+            return _encode_items(column, name, column)
         values = column if type(column) is Membership else _as_array(column, layout, name)
         ndim = len(values.shape)
         axes = [column.index] if type(column) is Membership else pandas_axes(column, ndim)
@@ -94,7 +94,7 @@ class Groups:
         if isinstance(values, Membership):
             found = values.attribute if type(used) is slice else values.attribute.take(used)
         else:
-            found = _encode_items(values.ravel()[used], name)
+            found = _encode_items(values.ravel()[used], name, column)
         return Attribute(found.labels, spread(found.codes), found.incomplete, found.members)
 
     def column(self, on: Hashable) -> Any:
@@ -115,11 +115,11 @@ class Groups:
         return self._columns[on]
 
 
-def _encode_items(values: np.ndarray | list[Any], name: str) -> Attribute:
+def _encode_items(values: np.ndarray | list[Any], name: str, source: Any) -> Attribute:
     try:
         return encode(values, name)
     except TypeError:
-        return encode_sets(list(values), name)
+        return encode_sets(list(values), name, source)
 
 
 def _title(on: On) -> str:

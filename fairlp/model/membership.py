@@ -31,8 +31,7 @@ class Membership:
         Weights from 0 up, with a row an item and a column a group: an array, a SciPy sparse
         matrix or a data frame. For a batch, the rows are the catalogue that `items` picks from,
         or the n items of every list; or the array has shape (N, n, G). Or else, for each item, a
-        list or set of labels, each of weight 1, or a mapping of label to weight, which may be a
-        list of such pairs.
+        list or set of labels, each of weight 1, or a mapping of label to weight.
     labels
         The columns' labels: by default a frame's column names, or else 0, 1, 2 and so on.
         Of a matrix with over 256 columns, only those that have an entry need be read.
@@ -57,7 +56,7 @@ class Membership:
             weights = Members(stored.indptr, stored.indices, as_numeric(stored.data, "matrix"))
         elif labels is None and (rows := _as_rows(matrix)) is not None:
             self.shape: tuple[int, ...] = (len(rows),)
-            self.attribute = encode_sets(rows, "matrix")
+            self.attribute = encode_sets(rows, "matrix", matrix)
             return
         else:
             dense = as_numeric(matrix, "matrix")
@@ -120,8 +119,12 @@ def _is_grid(rows: Sequence[Any]) -> bool:
     )
 
 
-def encode_sets(items: Sequence[Any], name: str) -> Attribute:
-    """The attribute of items that each have a label, a list or set of them, or their weights."""
+def encode_sets(items: Sequence[Any], name: str, source: Any) -> Attribute:
+    """The attribute of items that each have a label, a list or set of them, or their weights.
+
+    pandas reads a map as a list of pairs. So pairs are weights if the `source` of the items is a
+    column or an array, and labels like any other tuple if it is a Python sequence.
+    """
     if _is_grid(items) and set(chain.from_iterable(items)) <= {0, 1}:
         raise InputError(
             f"{name} has rows of 0 and 1. If they are weights in groups, pass Membership(rows). "
@@ -130,7 +133,7 @@ def encode_sets(items: Sequence[Any], name: str) -> Attribute:
     try:
         kinds = set(map(type, items))
         rows = items if kinds <= {list, set} or kinds == {dict} else list(map(_as_row, items))
-        entries, given = _labels_and_weights(rows)
+        entries, given = _labels_and_weights(rows, not isinstance(source, Sequence))
         labels = encode(entries, name)
     except TypeError as error:
         raise InputError(
@@ -152,7 +155,7 @@ def _as_row(item: Any) -> Any:
     return [] if as_label(item) is None else {item}
 
 
-def _labels_and_weights(rows: Sequence[Any]) -> tuple[list[Any], list[Any] | None]:
+def _labels_and_weights(rows: Sequence[Any], pairs: bool) -> tuple[list[Any], list[Any] | None]:
     """The labels of all the rows, end to end; and their weights, if any row gives some."""
     kinds = set(map(type, rows))
     mappings = {kind for kind in kinds if issubclass(kind, Mapping)}
@@ -160,8 +163,8 @@ def _labels_and_weights(rows: Sequence[Any]) -> tuple[list[Any], list[Any] | Non
         rows = [row if type(row) in mappings else dict.fromkeys(row, 1) for row in rows]
         return list(chain.from_iterable(rows)), [each for row in rows for each in row.values()]
     entries = list(chain.from_iterable(rows))
-    # pandas reads a map as a list of pairs, and a list of structs as an array of dicts.
-    if entries and kinds <= {list, np.ndarray} and all(map(_is_weighted, entries)):
+    # A pair is a tuple or, from a list of structs, a dict of two fields.
+    if pairs and entries and kinds <= {list, np.ndarray} and all(map(_is_weighted, entries)):
         labels, weights = zip(*map(_fields, entries), strict=True)
         return list(labels), list(weights)
     return entries, None

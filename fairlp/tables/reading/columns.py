@@ -156,7 +156,7 @@ def read_groups(column: Any) -> Attribute:
             return Attribute(tuple(values.tolist()), codes.astype(np.int32), False)
         attribute = from_codes(values.tolist(), codes, name)
     except TypeError:  # Python's own lists, sets or mappings
-        return encode_sets(as_array(column.to_native(), nested=True).tolist(), name)
+        return encode_sets(as_array(column.to_native(), nested=True).tolist(), name, column)
     _refuse_printed_lists(attribute.labels, name)
     return attribute
 
