@@ -155,6 +155,13 @@ def test_a_busy_ranker_of_format_2_keeps_its_workers_and_its_lines():
     assert ranker.merge(other).audit().requests == 565
 
 
+def test_workers_of_format_2_merge_when_one_has_summed_up_more_restarts():
+    earlier, later = (fl.OnlineRanker.load(FIXTURES / f"ranker-v2-{at}.json") for at in (601, 604))
+    earlier.rank([0.9, 0.5], ["a", "b"])
+    assert loaded(saved(earlier)).merge(later).audit().requests == 605
+    assert later.merge(earlier).audit().requests == 605
+
+
 class Sipping(io.RawIOBase):
     """Takes 100 bytes at a time, until it is full."""
 

@@ -54,7 +54,7 @@ def from_format_2(state: dict[str, Any]) -> dict[str, Any]:
             worker | {"totals": widened(worker["totals"], min(worker["accounts"], rows), 4)}
             for worker in old["workers"]
         ],
-        "lines": [line | {"checksum": 0} for line in old["lines"]],
+        "lines": [line | {"checksum": None} for line in old["lines"]],
     }
     return state | {"accounts": old | new}
 

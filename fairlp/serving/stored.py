@@ -245,7 +245,7 @@ def _team_from_json(stored: dict[str, Any], accounts: int) -> Team:
         as_count(entry["name"], "name", 0): Line(
             as_number(entry["horizon"], "horizon"),
             as_count(entry["requests"], "requests"),
-            as_count(entry["checksum"], "checksum", 0),
+            None if entry["checksum"] is None else as_count(entry["checksum"], "checksum", 0),
         )
         for entry in stored["lines"]
     }

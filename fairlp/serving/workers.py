@@ -41,12 +41,20 @@ class Line(NamedTuple):
 
     horizon: float  # the latest birth among them
     requests: int = 0
-    checksum: int = 0  # tells two sets of workers apart that have served as many requests
+    # This tells two sets of workers apart that have served as many requests. Format 2 kept none.
+    checksum: int | None = 0
 
     def plus(self, name: int, worker: Worker) -> "Line":
         """The same with one more worker."""
-        checksum = (self.checksum + name * worker.requests) % 2**53
+        checksum = self.checksum
+        if checksum is not None:
+            checksum = (checksum + name * worker.requests) % 2**53
         return Line(max(self.horizon, worker.born), self.requests + worker.requests, checksum)
+
+    def matches(self, other: "Line") -> bool:
+        """Whether both are sums of the same workers, as far as can be told."""
+        checksums = {self.checksum, other.checksum} - {None}
+        return self.requests == other.requests and len(checksums) <= 1
 
 
 class Team(NamedTuple):
@@ -94,7 +102,7 @@ class Team(NamedTuple):
             own = summed.get(name)
             if own is None:
                 unknown += line.requests
-            elif (own.requests, own.checksum) != (line.requests, line.checksum):
+            elif not own.matches(line):
                 return None
         for name, worker in other.workers.items():
             known = self.workers.get(name)
