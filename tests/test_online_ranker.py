@@ -223,6 +223,41 @@ def test_constraints_on_one_request_are_refused():
     ):
         with pytest.raises(fl.InputError, match=r"call solve|own ledger"):
             fl.OnlineRanker(constraints, k=1)
+    with pytest.raises(fl.InputError, match="call fairest"):
+        fl.OnlineRanker(fl.IndividualFairness(), k=1)
+
+
+@pytest.mark.parametrize(
+    ("large", "kind"), [(2**53, float), (2**64, float), (2**24, np.float32), (2**11, np.float16)]
+)
+@pytest.mark.parametrize("named", [False, True])
+def test_a_float_that_was_rounded_to_a_known_id_is_refused(large, kind, named):
+    ranker = fl.OnlineRanker(fl.ExposureShare({1: (0.1, 1)}) if named else None, k=1)
+    ranker.rank([0.9, 0.5], [1, large])
+    rounded = np.array([1, large + 1], kind)
+    for labels in [rounded] if kind is np.float16 else [rounded, list(rounded), [1, rounded[1]]]:
+        with pytest.raises(fl.InputError, match="cannot tell apart"):
+            ranker.rank([0.9, 0.5], labels)
+    ranker.rank([0.9, 0.5], np.ones(2, kind))
+    assert ranker.audit().requests == 2
+
+
+def test_measures_of_another_gain_are_refused():
+    class Clicks(fl.RatioConstraint):
+        def measures(self, lists, groups):
+            return fl.DisparateImpact().measures(lists, groups)
+
+    with pytest.raises(fl.InputError, match="must keep its class's gain and merit"):
+        fl.OnlineRanker(Clicks(), k=1).rank([0.9, 0.5], ["a", "b"])
+
+
+def test_a_floor_with_its_own_constructor_holds_in_a_short_request():
+    class TwoNew(fl.AtLeast):
+        def __init__(self):
+            super().__init__(2, "new")
+
+    ranker, request = fl.OnlineRanker(TwoNew(), k=4), ([4, 3, 2, 1], ["old", "old", "new", "new"])
+    assert [ranker.rank(*request, k=k).tolist() for k in (1, 3)] == [[2], [0, 2, 3]]
 
 
 def test_threads_share_one_ranker():

@@ -17,6 +17,7 @@ NO_GROUP = -1
 MAX_FREE = 1_000_000  # labels that are no group are remembered only for speed
 
 _INT64 = range(-(2**63), 2**63)
+_EXACT = range(1 - 2**24, 2**24)  # the integers that float32 tells apart
 
 
 class Directory:
@@ -28,6 +29,7 @@ class Directory:
         self.groups = 0
         self._unopened = set() if constraint.open else set(constraint.named)
         self._free: list[Hashable] = []
+        self._large = False  # whether some integer label is too large for a float to stand for
         self._spellings: dict[Hashable, Hashable] | None = None  # integers alone cannot clash
         self._table, self._entered = np.zeros((16, 2), np.int64), 0
         if constraint.missing == "ignore":
@@ -43,6 +45,12 @@ class Directory:
             return np.fromiter(map(self.index.__getitem__, labels), np.int32, len(labels))
         except (KeyError, TypeError):  # a label is new, or an item has several
             return None
+
+    def may_be_rounded(self, labels: list[Any]) -> bool:
+        """Whether a float among `labels` could equal a known id that it was only rounded to."""
+        return self._large and any(
+            issubclass(kind, float | np.floating) for kind in set(map(type, labels))
+        )
 
     def find_integers(self, labels: np.ndarray) -> np.ndarray | None:
         """`find` for contiguous int64, if every label has been entered in the table."""
@@ -94,7 +102,9 @@ class Directory:
 
     def enter(self, labels: Sequence[Hashable]) -> None:
         """Bring the table of integers up to date for these labels."""
-        integers = [label for label in labels if type(label) is int and label in _INT64]
+        integers = [label for label in labels if type(label) is int]
+        self._large = self._large or not all(label in _EXACT for label in integers)
+        integers = [label for label in integers if label in _INT64]
         self._entered += len(integers)
         if 2 * self._entered > len(self._table):
             integers = [label for label in self.index if type(label) is int and label in _INT64]

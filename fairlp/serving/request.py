@@ -38,6 +38,8 @@ def read(accounts: Accounts, f: int, lists: Lists, groups: Groups) -> Entries:
         if constraint.gain == "score" or constraint.merit == "score":
             require_merit(lists.scores, constraint, groups)
         labels = _column(groups, constraint.on)
+        if type(labels) is list and directory.may_be_rounded(labels):
+            labels = None  # `Groups` refuses the floats that are too large
         if labels is not None:
             look_up = directory.find_known if type(labels) is list else directory.find_integers
             if (found := look_up(labels)) is not None:
@@ -45,7 +47,10 @@ def read(accounts: Accounts, f: int, lists: Lists, groups: Groups) -> Entries:
         if usual and labels is not None and _only_simple_are_new(directory, labels):
             return accounts.resolve(f, labels if type(labels) is list else labels.tolist())
         source = groups.attribute(constraint.on, constraint.missing) if usual else None
-    source = source or constraint.measures(lists, groups)
+    if source is None:
+        source = constraint.measures(lists, groups)
+        if (source.gain, source.merit) != constraint._units():
+            constraint.goals(lists, groups)  # raises the error that `solve` gives for this
     table = np.append(accounts.resolve(f, source.labels), np.int32(NO_GROUP))
     if source.members is None:
         return table[source.codes]
@@ -146,7 +151,8 @@ def _column(groups: Groups, on: Any) -> Any:
         return column
     if column.dtype.kind in "iu" and column.dtype != np.uint64:
         return np.array(column, np.int64)
-    return column.tolist() if column.dtype.kind in "bufUOT" else None
+    # float16 rounds ids that are too small for the directory to watch out for.
+    return column.tolist() if column.dtype.kind in "bufUOT" and column.dtype != "f2" else None
 
 
 def _only_simple_are_new(directory: Directory, labels: Any) -> bool:

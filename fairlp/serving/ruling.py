@@ -1,6 +1,5 @@
 """Rules in an online ranker: what they ask of a short request, and which of them it broke."""
 
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -27,8 +26,8 @@ def _shortened(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[tuple[Rule,
     """The rules as far as so many `slots` can hold each, and a k at which to state them."""
 
     def shorten(rule: Rule) -> Rule:
-        if isinstance(rule, AtLeast):
-            return replace(rule, count=min(rule.count, slots))
+        if isinstance(rule, AtLeast) and rule.count > slots:
+            return AtLeast(slots, rule.group, top=rule.top, on=rule.on, missing=rule.missing)
         if rule.lapses or rule.bounds(slots)[0].begin < slots:
             return rule
         return AtLeast(0, rule.group, on=rule.on, missing=rule.missing)

@@ -9,6 +9,7 @@ import numpy as np
 from fairlp.errors import InputError
 from fairlp.model.attention import Cascade
 from fairlp.model.constraint import GroupConstraint, Grouped
+from fairlp.model.objectives import IndividualFairness
 from fairlp.model.rules import Rule, check_rules
 
 MAX_CONSTRAINTS = 16
@@ -34,9 +35,10 @@ def on_groups(constraints: list[Any]) -> list[GroupConstraint]:
         )
     for constraint in constraints:
         if not isinstance(constraint, GroupConstraint):
+            call = "fairest" if isinstance(constraint, IndividualFairness) else "solve"
             raise InputError(
                 f"OnlineRanker takes constraints on groups, and rules. For "
-                f"{type(constraint).__name__}, call solve for each request."
+                f"{type(constraint).__name__}, call {call} for each request."
             )
     sessions = [constraint for constraint in constraints if hasattr(constraint, "ledger")]
     if any(s.options().get(name) is not None for s in sessions for name in ("catch_up", "time")):
