@@ -332,7 +332,8 @@ def _new_state(
     accounts["goal"] = -1
     accounts["goal"][HEAD : HEAD + len(goals)] = range(len(goals))
     accounts["lower"], accounts["upper"] = -np.inf, 1.0
-    own, pooled, recent = (np.zeros((len(accounts), COLUMNS)) for _ in range(3))
+    own, pooled = np.zeros((rows, COLUMNS)), np.zeros((rows, COLUMNS))
+    recent = np.zeros((rows, COLUMNS if discount < 1 else 0))
     return State(
         accounts, goals, scales, np.zeros((3, RECENT)), own, pooled, recent, discount, seed
     )

@@ -16,6 +16,7 @@ from fairlp.model.labels import require_distinct, spelling
 NO_GROUP = -1
 MAX_FREE = 1_000_000  # labels that are no group are remembered only for speed
 
+_INT32 = np.dtype(np.int32)
 _INT64 = range(-(2**63), 2**63)
 _EXACT = range(1 - 2**24, 2**24)  # the integers that float32 tells apart
 
@@ -25,6 +26,11 @@ class Directory:
 
     def __init__(self, constraint: GroupConstraint) -> None:
         self.constraint = constraint
+        # A constraint's own `measures` would go through every label that it names. A ledger's only
+        # adds a check of new labels, so those that are known may skip it too.
+        self.usual = type(constraint).measures is GroupConstraint.measures
+        self.looks_up = self.usual or hasattr(constraint, "ledger")
+        self.scored = "score" in (constraint.gain, constraint.merit)
         self.index: dict[Hashable, int] = {}
         self.groups = 0
         self._unopened = set() if constraint.open else set(constraint.named)
@@ -54,7 +60,7 @@ class Directory:
 
     def find_integers(self, labels: np.ndarray) -> np.ndarray | None:
         """`find` for contiguous int64, if every label has been entered in the table."""
-        accounts = np.empty(len(labels), np.int32)
+        accounts = np.empty(len(labels), _INT32)
         return accounts if _kernels.online.look_up(self._table, labels, accounts) else None
 
     def groups_among(self, labels: list[Hashable]) -> list[Hashable]:

@@ -66,8 +66,12 @@ def clip(state: State, rows: int, workers: Workers, clipping: Clipping) -> None:
     """Hold the groups to the limits. The state has so many `rows` in use."""
     for limit in clipping.limits:
         _hold(state, rows, workers, limit)
-    for totals in (state.own, state.pooled, state.recent)[: 2 + (state.discount < 1)]:
+    for totals in _all_totals(state):
         totals[SLOTS, CLIPPED] += clipping.requests
+
+
+def _all_totals(state: State) -> list[np.ndarray]:
+    return [totals for totals in (state.own, state.pooled, state.recent) if totals.size]
 
 
 def _hold(state: State, rows: int, workers: Workers, limit: Limit) -> None:
@@ -82,7 +86,7 @@ def _hold(state: State, rows: int, workers: Workers, limit: Limit) -> None:
         totals[over, cut] += totals[over, column] - limit.most
         totals[over, column] = limit.most
 
-    for totals in (state.own, state.pooled, state.recent):
+    for totals in _all_totals(state):
         hold(totals, np.arange(len(totals)))
     workers.change(hold)
     accounts[name][groups] = np.minimum(accounts[name][groups], limit.most)

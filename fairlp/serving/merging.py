@@ -134,7 +134,7 @@ def _align_starts(
     state, rows = accounts.state, len(accounts.labels)
     here, there = state.accounts["bound"][:rows] > 0, np.zeros(rows, bool)
     there[places] = other.state.accounts["bound"] > 0
-    pooled, recent = np.zeros((2, rows, COLUMNS))
+    pooled, recent = np.zeros_like(state.pooled[:rows]), np.zeros_like(state.recent[:rows])
     pooled[places], recent[places] = other.state.pooled, other.state.recent
     for totals, unmet in (
         (state.pooled[:rows], there & ~here),
@@ -142,7 +142,8 @@ def _align_starts(
         (pooled, here & ~there),
         (recent, here & ~there),
     ):
-        totals[unmet, EARLY] = clocks(state, totals)[unmet]
+        if totals.size:
+            totals[unmet, EARLY] = clocks(state, totals)[unmet]
     state.accounts["bound"][:rows] = here | there
     return pooled, recent
 

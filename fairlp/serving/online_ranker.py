@@ -248,8 +248,7 @@ class OnlineRanker:
             raise InputError("time is for the ledger of a MultiSession, and this ranker has none")
         with self._lock:
             accounts, awaited, ledgers = self._claim(), self._awaited, self._ledgers
-            counted, rest = accounts.state.own.item(STREAM, REQUESTS), None
-            entries, delay, broken = [], 0.0, None
+            entries, delay, broken, rest = [], 0.0, None, None
             try:
                 try:
                     for ledger in ledgers.values():
@@ -265,6 +264,7 @@ class OnlineRanker:
                     raise
                 on_trial, choose = accounts.kept < len(accounts.labels), shown is None
                 if record and (on_trial or rules is not None or ledgers or accounts.young):
+                    counted = accounts.state.own.item(STREAM, REQUESTS)
                     rest = FollowUp(lists, entries, rules, ranking, time)
                 key = serve(accounts.state, lists, entries, rules, ranking, choose, record, delay)
                 if on_trial and not (record and key >= 0):

@@ -9,7 +9,7 @@ from fairlp._kernels.online.lookup import UNKNOWN
 from fairlp._kernels.online.state import State
 from fairlp._kernels.ranker import NO_RULES
 from fairlp.model.attention import Slots
-from fairlp.model.constraint import GroupConstraint, require_merit
+from fairlp.model.constraint import require_merit
 from fairlp.model.groups import Groups
 from fairlp.model.indexes import pandas_axes
 from fairlp.model.inputs import as_array
@@ -30,12 +30,10 @@ _NO_RULES = NO_RULES[:]
 def read(accounts: Accounts, f: int, lists: Lists, groups: Groups) -> Entries:
     """The candidates' entries under constraint f. New groups' accounts are on trial."""
     directory = accounts.directories[f]
-    constraint = directory.constraint
+    constraint, usual = directory.constraint, directory.usual
     source: Any = None
-    # A constraint's own `measures` would go through every label that it names.
-    usual = type(constraint).measures is GroupConstraint.measures
-    if usual or hasattr(constraint, "ledger"):  # a ledger's only adds a check of new labels
-        if constraint.gain == "score" or constraint.merit == "score":
+    if directory.looks_up:
+        if directory.scored:
             require_merit(lists.scores, constraint, groups)
         labels = _column(groups, constraint.on)
         if type(labels) is list and directory.may_be_rounded(labels):

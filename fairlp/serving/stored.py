@@ -170,7 +170,9 @@ def snapshot_from_json(stored: dict[str, Any], new: State) -> Snapshot:
             raise InputError("a label is blank")
     labels = [None] * first + labels
     rows = len(labels)
-    pooled, recent = (unpack(stored[name], name, rows, COLUMNS) for name in ("pooled", "recent"))
+    pooled, recent = unpack(stored["pooled"], "pooled", rows, COLUMNS), np.zeros((rows, 0))
+    if new.discount < 1:
+        recent = unpack(stored["recent"], "recent", rows, COLUMNS)
     state = new._replace(
         accounts=np.zeros(rows, ACCOUNT),
         goals=np.zeros(goals, GOAL),
@@ -202,7 +204,9 @@ def _require_sound(state: State) -> None:
     counts = scales[["requests", "samples", "lists", "length", "sized", "delay", "tail"]].item()
     sound = {
         "totals": all(
-            t[STREAM, 0] >= 0 and t[SLOTS:].min() >= 0 for t in (state.pooled, state.recent)
+            t[STREAM, 0] >= 0 and t[SLOTS:].min() >= 0
+            for t in (state.pooled, state.recent)
+            if t.size
         ),
         "scales": 0 <= min(counts) <= max(counts) < 2**53
         and scales.exposure >= 0

@@ -49,9 +49,9 @@ def guarded(goal: Record, account: Record, pressure: float, most: float) -> floa
 
 
 @step
-def is_sheltered(goal: Record, account: Record) -> bool:
+def is_sheltered(account: Record) -> bool:
     """Whether the group has lately been near its least rate, so that repaying had to wait."""
-    return goal.watch > 0 and max(account.deficit, account.withheld) > 0.25
+    return max(account.deficit, account.withheld) > 0.25
 
 
 @step
@@ -60,9 +60,12 @@ def watch(goal: Record, scales: Record, accounts: Array, visits: Array) -> None:
     rate, goal.watch = 1 / min(scales.requests, USUAL), max(goal.watch - 1, 0.0)
     for j in range(1, len(visits)):
         account, candidates = accounts[j], visits[j].candidates
+        if goal.kind == BOUNDS and account.upper >= 1:  # only a ceiling gives it credit to spend
+            continue
+        # Products stand for branches here, which many small groups would take at random.
         missed = scales.requests - account.seen - 1
-        usual = account.candidates if missed < STREAK else 0.0
-        account.streak = account.streak + 1 if candidates > SURGE * usual and not missed else 0
+        usual = account.candidates * (missed < STREAK)
+        account.streak = (account.streak + 1) * ((candidates > SURGE * usual) & (missed == 0))
         account.candidates = usual + rate * (candidates - usual)
         if account.streak >= STREAK:
             goal.watch = WATCH
@@ -116,21 +119,28 @@ def follow_bounds(
     The request handed out this `exposure`, and an `impression` is the gain in the best slot.
     """
     shares, ceilings = goal.gains == COUNT and goal.merits == TOTAL, 0.0
-    for j in range(1, len(visits)):
+    for j in range(1, len(visits) if goal.watch else 0):
         ceilings += accounts[j].upper if accounts[j].upper < math.inf else 0.0
     # A worker may be the only one that has candidates for a bound, and so serve it for all.
     workers = 1 + goal.others_requests / max(goal.requests, 1.0)
     grace, lifted_got, lifted_due = GRACE + LATENESS * scales.delay, 0.0, 0.0
+    least_share = SMALLEST * impression / max(grace * scales.exposure, TINY) if shares else 0.0
     for j in range(1, len(visits)):
         account, got, merit = accounts[j], visits[j].gain, visits[j].accrued
-        span = grace * _follow_rate(account, merit, scales.requests - account.seen)
         floor, ceiling = max(account.lower, 0.0), max(account.upper, 0.0)
+        lifted = visits[j].asked < 0
+        lifted_got += lifted * got
+        lifted_due += lifted * workers * floor * merit
+        if floor * account.size < least_share and ceiling >= 1:  # as most of many groups are
+            account.deficit = 0.0
+            continue
+        span = grace * _follow_rate(account, merit, scales.requests - account.seen)
         if account.deficit >= 0:
             account.deficit = _under(account.deficit, got, floor * merit, floor * span, impression)
         if account.deficit <= 0 and shares and 0 < ceiling < 1:
             # A share above its ceiling takes from what that leaves to the others. After an outage
             # several groups may have credit, and then it is what all their ceilings leave.
-            taken = ceilings if goal.watch else ceiling
+            taken = max(ceilings, ceiling)
             left = ceiling * max(1 - taken, 0.0) / taken
             over = got - merit * (workers * ceiling + (1 - KEPT) * left)
             account.deficit = -_queue(-account.deficit, over, max(left * span, 3 * impression))
@@ -141,8 +151,6 @@ def follow_bounds(
             account.withheld = _under(account.withheld, got, due, ceiling * span, impression)
         else:
             account.withheld = 0.0
-        if visits[j].asked < 0:
-            lifted_got, lifted_due = lifted_got + got, lifted_due + workers * floor * merit
     if shares and exposure > 0:
         due = max(1 - lifted_due / scales.exposure, 0.0) * exposure
         got = exposure - lifted_got

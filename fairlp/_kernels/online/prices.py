@@ -58,10 +58,8 @@ def accrue(goal: Record, scales: Record, account: Record, visit: Record) -> None
         clock, tick = (
             (goal.exposure, scales.exposure) if goal.merits == TOTAL else (goal.requests, 1.0)
         )
-        added, missed = (
-            account.size * (clock + tick) - account.merit,
-            scales.requests - account.seen,
-        )
+        added = account.size * (clock + tick) - account.merit
+        missed = scales.requests - account.seen
         if goal.kind != BOUNDS:
             missed = min(missed, PATIENCE)
         elif not account.bound:
@@ -142,7 +140,8 @@ def _stiffness(
         part *= account.lower if floored else 1.0
     # The same debt is a greater part of what a small group is due.
     stiffness = unit * (1 + 0.2 / (SMALL + part))
-    stiffness /= max(haste * part / (SMALL + part), 1.0)  # few of the awaited records are its own
+    if haste > 1:  # few of the awaited records are a small group's own
+        stiffness /= max(haste * part / (SMALL + part), 1.0)
     if part < MAJOR and owed > account.gain:  # owed half a showing and given none, it is shown
         lack = square(1 - account.gain / owed)
         stiffness += 4 * (lack * square(lack)) / (showing + part * haste / unit)
@@ -267,7 +266,8 @@ def learn(goal: Record, scales: Record, most: float, accounts: Array, visits: Ar
     fitting = 1.0  # the part of the past that would bring them all within `most`
     for j in range(len(visits)):
         account, visit = accounts[j], visits[j]
-        slowed |= visit.asked > 0 and is_sheltered(goal, account)
+        if goal.watch > 0 and goal.kind != BOUNDS:
+            slowed |= is_sheltered(account) & (visit.asked > 0)
         push = visit.pressure - account.integral
         if abs(visit.pressure) <= most:
             account.integral += min(integrating * (scales.requests - account.seen), 0.1) * push

@@ -96,7 +96,7 @@ class State(NamedTuple):
     sizes: Array  # (3, RECENT): the latest requests' sums of scores, greedy utilities and lengths
     own: Array  # the totals of this worker's requests
     pooled: Array  # everyone's
-    recent: Array  # the same, discounted up to each account's `dated`; 0 without a discount
+    recent: Array  # the same, discounted up to each `dated`; no columns without a discount
     discount: float
     seed: int
 

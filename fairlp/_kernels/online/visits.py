@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fairlp._kernels.arrays import unsigned
 from fairlp._kernels.jit import step
 from fairlp._kernels.kinds import BOUNDS, COUNT, LEVEL, SCORE, TOTAL
 from fairlp._kernels.online.guard import follow_bounds, follow_ratio, is_guarded, watch
@@ -57,12 +58,15 @@ def visit_accounts(state: State, request: Request, work: Work, f: int) -> None:
                     _begin(visits[count], number)
                     count += 1
                 visits[np.uint32(place)].merit += _weight(request, entry) * merit
-                visits[np.uint32(place)].candidates += 1
+                if scored:
+                    visits[np.uint32(place)].candidates += _weight(request, entry)
             work.entries[entry] = place
     work.starts[f + 1] = work.starts[f] + count
     for j in range(count):
         accounts[j] = state.accounts[visits[j].account]
         fade(goal, accounts[j])
+        if not scored:
+            visits[j].candidates = visits[j].merit
         if j:
             accrue(goal, work.scales[0], accounts[j], visits[j])
 
@@ -131,11 +135,16 @@ def enter_goal(state: State, request: Request, work: Work, ranking: Array, f: in
 @step
 def add_totals(state: State, row: int, age: float, values: tuple[float, float, float]) -> None:
     """Add to a row of the totals, which was last up to date `age` requests ago."""
-    kept = math.exp(age * math.log(state.discount)) if state.discount < 1 else 0.0
-    for column in range(COLUMNS if state.discount < 1 else 0):
-        state.recent[row, column] *= kept
+    at = unsigned(row)
     for column in range(len(values)):
-        _add(state, row, column, values[column])
+        state.own[at, column] += values[column]
+        state.pooled[at, column] += values[column]
+    if state.discount < 1:
+        kept = math.exp(age * math.log(state.discount))
+        for column in range(COLUMNS):
+            state.recent[at, column] *= kept
+        for column in range(len(values)):
+            state.recent[at, column] += values[column]
 
 
 @step
@@ -172,7 +181,8 @@ def _begin_bounds(state: State, goal: Record, account: int) -> None:
     if is_clocked(goal) and goal.kind == BOUNDS:
         row, column = (SLOTS, EXPOSURE) if goal.merits == TOTAL else (STREAM, REQUESTS)
         state.pooled[account, EARLY] = state.pooled[row, column]
-        state.recent[account, EARLY] = state.recent[row, column] * state.discount
+        if state.discount < 1:
+            state.recent[account, EARLY] = state.recent[row, column] * state.discount
 
 
 @step
