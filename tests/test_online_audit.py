@@ -117,9 +117,10 @@ def test_a_request_that_rank_has_counted_cannot_be_recorded():
     ranker, (scores, groups) = fl.OnlineRanker(k=5, rng=0), stream(100)
     rankings, before = serve(ranker, scores, groups), saved(ranker)
     for ranking, row, labels in zip(rankings, scores, groups, strict=True):
-        for shown, logged in ((ranking, row), (ranking[:0:-1], row.astype(np.float32)), ([], row)):
+        for shown, logged in ((ranking, row), (ranking[:0:-1], row.astype(np.float32))):
             with pytest.raises(fl.InputError, match="record=False"):
                 ranker.record(shown, logged, labels)
+        ranker.record([], row, labels)  # which counts nothing
     assert saved(ranker) == before
     ranker.record(ranker.rank(scores[0], groups[0], record=False), scores[0], groups[0])
     assert ranker.audit().requests == 101
@@ -132,6 +133,24 @@ def test_other_scores_are_another_request(scale):
         request = scale * np.array(stars), list("ababa")
         ranker.record([0], *request) if at % 2 else ranker.rank(*request)
     assert ranker.audit().requests == 3**5
+
+
+def test_so_are_thousands_of_lists_that_have_only_two_scores():
+    ranker, groups = fl.OnlineRanker(k=1), np.arange(11) % 2
+    for at, liked in enumerate(np.ndindex((2,) * 11)):
+        scores = 2.0 + 2 * np.array(liked)
+        ranker.rank(scores, groups) if at < 2**10 else ranker.record([0], scores, groups)
+    assert ranker.audit().requests == 2**11
+
+
+@pytest.mark.parametrize("wrap", [list, np.array, lambda labels: [{g: 0.5} for g in labels]])
+def test_the_same_scores_with_other_groups_are_another_request(wrap):
+    ranker, scores = fl.OnlineRanker(k=1), 1 / np.arange(1, 6)
+    for at, labels in enumerate(map(wrap, np.ndindex(3, 3, 3, 3, 3))):
+        ranker.record([0], scores, labels) if at % 2 else ranker.rank(scores, labels)
+    assert ranker.audit().requests == 3**5
+    with pytest.raises(fl.InputError, match="record=False"):
+        ranker.record([0], scores, labels)
 
 
 @pytest.mark.parametrize(

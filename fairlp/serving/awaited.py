@@ -1,4 +1,4 @@
-"""The latest requests that have been ranked, known by the fingerprints of their scores."""
+"""The latest requests that have been ranked, known by their keys."""
 
 from typing import NamedTuple
 
@@ -45,16 +45,24 @@ class Awaited:
         alike.append(Given(now, ranking[:COMPARED].tobytes(), broken))
         self._count += 1
 
-    def pop(self, key: int, shown: np.ndarray, now: float) -> Given:
-        """The ranking that `shown` starts. If no request had these scores, it dates from `now`."""
+    @property
+    def has_counted(self) -> bool:
+        """Whether `rank` has ever counted a request itself."""
+        return self._turns > 0
+
+    def require_uncounted(self, key: int) -> None:
+        """Refuse the record of a request that was counted as it was ranked."""
+        if key in self._counted[: self._turns]:
+            raise InputError(
+                "rank has already counted a request with these scores and groups, so recording it "
+                "would count it twice. Pass record=False to rank, and then record what was shown."
+            )
+
+    def pop(self, key: int, shown: np.ndarray) -> Given | None:
+        """The ranking that `shown` starts, if a request with these scores awaits its record."""
         start = shown[:COMPARED].tobytes()
         if not (alike := self._given.get(key)):
-            if self._turns and key in self._counted[: self._turns]:
-                raise InputError(
-                    "rank has already counted a request with these scores, so recording it would "
-                    "count it twice. Pass record=False to rank, and then record what was shown."
-                )
-            return Given(now, start, None)
+            return None
         latest = range(-1, -1 - min(len(alike), MAX_ALIKE), -1)
         at = next((at for at in latest if alike[at].start.startswith(start)), None)
         given = alike.pop(at) if at else alike.pop()._replace(broken=None)

@@ -73,9 +73,10 @@ def _merge_one(accounts: Accounts, other: Snapshot, places: np.ndarray) -> np.nd
         news = their_pooled + unshared - pooled
     if news is None:
         raise InputError(
-            "these rankers cannot be merged exactly, so nothing was merged. They share a past, but "
-            f"both have restarted more than {SUCCESSORS} times since they last met, or one more "
-            f"than {REMEMBERED} times. Go on from one of them, and drop the other."
+            f"the ranker with {their_pooled[STREAM, REQUESTS]:,.0f} requests cannot be merged "
+            "exactly, so nothing was merged. It shares a past with this one, but both have "
+            f"restarted more than {SUCCESSORS} times since they last met, or one more than "
+            f"{REMEMBERED} times. Delete its file if that is stale, or else go on from one of them."
         )
     if unshared is None:
         unshared = pooled + news - their_pooled

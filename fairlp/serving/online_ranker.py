@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import _kernels, storage
+from fairlp import storage
 from fairlp._kernels.online.state import REQUESTS, STREAM
 from fairlp.errors import FairlpError, InfeasibleError, InputError
 from fairlp.locks import Lock
@@ -29,7 +29,7 @@ from fairlp.serving.follow_up import FollowUp, interruption_behind
 from fairlp.serving.merging import merge
 from fairlp.serving.migration import from_format_1, from_format_2
 from fairlp.serving.online_audit import OnlineAudit, audit
-from fairlp.serving.request import candidates_by_slot, only_slots, read, serve
+from fairlp.serving.request import candidates_by_slot, key_of, only_slots, read, serve
 from fairlp.serving.settings import (
     ADVICE,
     on_groups,
@@ -185,7 +185,7 @@ class OnlineRanker:
         Raises
         ------
         InputError
-            The request is malformed, or `rank` has already counted it.
+            The request is malformed, or `rank` has counted one with the same scores and groups.
 
         Examples
         --------
@@ -209,7 +209,7 @@ class OnlineRanker:
         rules = ruling.compile_request(self._rules, self._asked, lists, found, False)
         if not count:
             with self._lock:
-                self._awaited.pop(_kernels.online.fingerprint(lists.scores), np.empty(0), 0.0)
+                self._awaited.pop(key_of(lists), np.empty(0))
             return
         if count == len(given):
             ranking = by_slot = found.layout.candidates(given, lists, "shown").astype(np.int64)
@@ -256,9 +256,10 @@ class OnlineRanker:
                     for f in range(len(accounts.directories)):
                         entries.append(read(accounts, f, lists, groups))
                     if shown is not None:
-                        key, now = _kernels.online.fingerprint(lists.scores), accounts.now
-                        given = awaited.pop(key, shown, now)
-                        delay, broken = now - given.time, given.broken
+                        if given := awaited.pop(key_of(lists), shown):
+                            delay, broken = accounts.now - given.time, given.broken
+                        elif awaited.has_counted:
+                            awaited.require_uncounted(key_of(lists, entries))
                 except FairlpError:
                     accounts.undo()
                     raise

@@ -24,6 +24,7 @@ Entries = np.ndarray | Members  # each candidate's account, or its row of accoun
 
 _INT64 = np.dtype(np.int64)
 _PLAIN = np.empty(0, np.int64), np.empty(0)  # a `Request`'s `first` and `weight`, for plain labels
+_NO_ACCOUNTS = np.empty(0, np.int32)
 _NO_RULES = NO_RULES[:]
 
 
@@ -68,8 +69,8 @@ def serve(
 ) -> int:
     """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`.
 
-    Returns the scores' fingerprint or, with the state unchanged, -1 if no ranking of that length
-    was found that obeys the rules.
+    Returns the request's key, which has its entries only if it was recorded. Or, with the state
+    unchanged, it returns -1 if no ranking of that length was found that obeys the rules.
     """
     scores, slots = lists.scores, lists.slots
     if len(found) == 1 and type(found[0]) is np.ndarray:
@@ -81,6 +82,12 @@ def serve(
     )
     request = scores, account, first, weight, slots.position_weights, slots.stop, filled, delay
     return _kernels.online.serve(state[:], request, laws, ranking, choose, record)
+
+
+def key_of(lists: Lists, found: list[Entries] | None = None) -> int:
+    """What a request is known by: its scores, and perhaps its entries under each constraint."""
+    accounts = _end_to_end(found, len(lists.scores))[0] if found else _NO_ACCOUNTS
+    return _kernels.online.fingerprint(lists.scores, accounts)
 
 
 def _end_to_end(found: list[Any], n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Hashing: of a request's scores, and of integer labels to accounts.
+"""Hashing: of a request, and of integer labels to accounts.
 
 The table of labels has a row ``(label, account + 3)`` a slot.
 """
@@ -15,19 +15,28 @@ _SHIFT = 3  # so that 0 marks an empty slot
 
 
 @kernel
-def fingerprint(scores: Array) -> Any:
-    """A hash of the scores that is the same after a log has kept them as float32.
+def fingerprint(scores: Array, accounts: Array) -> Any:
+    """A hash of the scores and any `accounts`. It stays the same if a log keeps float32 scores.
 
-    Each is rounded to that precision, but keeps its exponent, so that none overflows.
+    Each score is rounded to that precision, but keeps its exponent, so that none overflows.
     """
     bits, one, total = scores.view(np.uint64), np.uint64(1), np.uint64(0)
-    dropped, half = np.uint64(29), np.uint64(32)  # float32 has 29 bits of precision fewer
+    dropped = np.uint64(29)  # float32 has so many bits of precision fewer
     for i in range(len(bits)):
         even = (bits[i] >> dropped) & one
-        rounded = (bits[i] + np.uint64(2**28 - 1) + even) >> dropped
-        mixed = rounded ^ (np.uint64(i + 1) * np.uint64(0x9E3779B97F4A7C15))
-        total += mixed + (mixed >> half) * (mixed & np.uint64(2**32 - 1))
+        total += _mixed((bits[i] + np.uint64(2**28 - 1) + even) >> dropped, i)
+    for i in range(len(accounts)):
+        total += _mixed(np.uint64(accounts[i] + _SHIFT), len(bits) + i)
     return np.int64(total >> one)
+
+
+@step
+def _mixed(value: np.uint64, position: int) -> np.uint64:
+    """One term of a hash. The terms are only added, so that the loops can be vectorised."""
+    mixed = value ^ (np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15))
+    for _ in range(2):  # one round is linear in the low half, so sums of few values would collide
+        mixed += (mixed >> np.uint64(32)) * (mixed & np.uint64(2**32 - 1))
+    return mixed
 
 
 @kernel

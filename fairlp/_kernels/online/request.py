@@ -51,8 +51,9 @@ def serve(
     """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`.
 
     The first arguments are the fields of a `State`, a `Request` and `Rules`: numba takes plain
-    tuples in half the time. Returns the scores' `fingerprint` or, with the state unchanged, -1 if
-    no ranking of that length obeys the rules.
+    tuples in half the time. Returns the `fingerprint` of the scores, and of the accounts if it
+    records. Or, with the state unchanged, it returns -1 if no ranking of that length obeys the
+    rules.
     """
     state, request = State(*held), Request(*asked)
     scores, slots = request.scores, request.slots
@@ -81,7 +82,7 @@ def serve(
                 enter_cuts(state, request, work, ranking, f)
         follow_delay(work.scales[0], request.delay)
         _enter_stream(state, scores, ranking, work, size)
-    return fingerprint(scores)
+    return fingerprint(scores, request.account[: len(request.account) if record else 0])
 
 
 @inline
