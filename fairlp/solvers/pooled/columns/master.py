@@ -19,7 +19,9 @@ FEASIBLE = 1e-10  # HiGHS's finest tolerance, and the most slack that counts as 
 DUST = 1e-6  # a scaled measure, or a part of all exposure, that hardly counts
 DEAREST = 1e12  # no cost is higher; the box sells any measure for far less
 DUAL_SIMPLEX, PRIMAL_SIMPLEX = 1, 4  # HiGHS's values of simplex_strategy
-MAX_CALLS = 200  # of HiGHS, to solve one master
+PIVOTS_A_CALL = 500  # Ctrl-C can act only between calls of HiGHS
+# The most pivots for each row, in the order tried. The primal simplex can cycle among tied columns.
+PIVOTS_A_ROW = {PRIMAL_SIMPLEX: 10, DUAL_SIMPLEX: 100}
 OPTIONS = {
     "output_flag": False,
     "presolve": "off",
@@ -27,7 +29,7 @@ OPTIONS = {
     "primal_feasibility_tolerance": FEASIBLE,
     "dual_feasibility_tolerance": FEASIBLE,
     "small_matrix_value": 1e-12,
-    "simplex_iteration_limit": 500,  # of one call, as Ctrl-C can act only between calls
+    "simplex_iteration_limit": PIVOTS_A_CALL,
 }
 
 
@@ -168,9 +170,9 @@ class Master:
         New columns and costs leave that basis feasible, which suits the primal simplex.
         """
         status = self._highspy.HighsModelStatus
-        for strategy in (PRIMAL_SIMPLEX, DUAL_SIMPLEX):
+        for strategy, pivots in PIVOTS_A_ROW.items():
             self._highs.setOptionValue("simplex_strategy", strategy)
-            for _ in range(MAX_CALLS):
+            for _ in range(0, pivots * self._highs.getNumRow(), PIVOTS_A_CALL):
                 self._highs.run()  # it goes on from the basis at which it stopped
                 if self._highs.getModelStatus() != status.kIterationLimit:
                     break
