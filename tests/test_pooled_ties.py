@@ -46,7 +46,7 @@ def tied_case(seed, count, kind):
     return case._replace(scores=np.where(case.real, scores, -np.inf))
 
 
-@pytest.mark.parametrize("count", [12, 40])
+@pytest.mark.parametrize("count", [12, 50])
 @pytest.mark.parametrize(
     ("kind", "ratio"),
     [
@@ -67,8 +67,13 @@ def test_the_ratio_is_the_highest_among_the_most_useful_policies(kind, ratio, co
     assert batch.utility.sum() == pytest.approx(program.greedy, rel=1e-9)
 
 
-def test_ties_are_broken_beside_a_constraint_that_costs_utility():
-    case = tied_case(1, 40, "plain")
+def rounded_case(seed):
+    case = make_case(seed, lists=150, groups=30, n=8)
+    return case._replace(scores=case.scores.round(2))
+
+
+@pytest.mark.parametrize("case", [tied_case(0, 50, "plain"), rounded_case(2)], ids=["many", "few"])
+def test_ties_are_broken_beside_a_constraint_that_costs_utility(case):
     program, favoured = Program(case), (case.labels % 3 == 0) * 1.0
     floor = [favoured @ program.totals >= 0.48 * program.all]
     best = program.best(program.utility, floor)

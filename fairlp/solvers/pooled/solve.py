@@ -22,11 +22,10 @@ from fairlp.solvers.pooled.census import Census, take_census
 from fairlp.solvers.pooled.columns import solve as columns
 from fairlp.solvers.pooled.left_out import Revision, find_revisions, revise
 from fairlp.solvers.pooled.parts import Parts
-from fairlp.solvers.pooled.task import BADLY_SCALED, Answer, Task, is_wide
+from fairlp.solvers.pooled.task import BADLY_SCALED, SMALL, Answer, Task, is_wide
 from fairlp.solvers.pooled.totals import exact_sum
 
 FEW_GROUPS, FEW_MEASURES = 256, 512  # in a goal and in all: the most that column generation takes
-SMALL = 20_000  # candidates
 
 
 class Pooled(NamedTuple):

@@ -12,6 +12,7 @@ from fairlp.solvers.pooled.parts import Parts
 
 NEGLIGIBLE = 1e-7  # the most that a policy called optimal may violate a goal by
 MANY_MEASURES = 24  # with fewer, column generation is about as quick at any size
+SMALL = 20_000  # with fewer candidates, it is as quick for twice as many measures
 BREAK_EVEN = 2000  # the two methods take as long with about this many candidates a squared measure
 BADLY_SCALED = (
     "the pooled solver found no policy that passes its check, because the problem is too badly "
@@ -49,6 +50,9 @@ class Answer(NamedTuple):
 def is_wide(census: Census) -> bool:
     """Whether column generation would spend more time in its master than in its sweeps."""
     measures = sum(len(goal.measures.labels) for goal in census.goals)
+    if census.candidates < SMALL:  # a share counts twice, as its ties need a goal of parity
+        shares = sum(len(goal.measures.labels) for goal in census.goals if goal.is_share)
+        return measures + shares >= 2 * MANY_MEASURES
     return measures >= MANY_MEASURES and census.candidates <= BREAK_EVEN * measures**2
 
 
