@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fairlp._kernels.arrays import square
-from fairlp._kernels.jit import step
+from fairlp._kernels.jit import inline, step
 from fairlp._kernels.kinds import BOUNDS, FIXED, LEVEL, SCORE, TOTAL
 from fairlp._kernels.online.guard import guarded, is_guarded, is_sheltered
 from fairlp._kernels.online.scales import HEAVIEST
@@ -47,7 +47,7 @@ def fade(goal: Record, account: Record) -> None:
         account.waived_ceiling *= kept
 
 
-@step
+@inline
 def accrue(goal: Record, scales: Record, account: Record, visit: Record) -> None:
     """Add this request's merit to a group's, with that of the requests since it was last seen."""
     if goal.kind == LEVEL and visit.merit > 0:
@@ -121,7 +121,7 @@ def _haste(rate: float, scales: Record) -> float:
     return DAMPING * rate * scales.delay
 
 
-@step
+@inline
 def _stiffness(
     goal: Record, account: Record, unit: float, haste: float, whole: float, showing: float
 ) -> float:
@@ -181,7 +181,7 @@ def _pressure(account: Record, due: float, stiffness: float, lead: float) -> flo
     return max(over, 0.0) + min(under, 0.0)
 
 
-@step
+@inline
 def _expire(goal: Record, account: Record, due: float, allowed: float, now: float) -> None:
     """Cap the credit above the `allowed` and let it fade, or a good year would excuse a bad one."""
     part = min((now - account.seen) / EXPIRY, 0.5)
