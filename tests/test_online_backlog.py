@@ -76,6 +76,13 @@ def test_a_floor_that_was_exceeded_does_not_lapse(constraint):
     assert least_part(constraint, 2, traffic(1500, [10, 10], 1, favoured=1)) >= 0.5
 
 
+@pytest.mark.parametrize("factor", [0.02, 0.15, 10, 50])
+def test_nor_does_a_time_in_which_one_group_s_scores_were_on_another_scale(factor):
+    scores, groups = traffic(2000, [10, 10], 1)
+    trouble = scores * np.where(groups == 0, factor, 1), groups
+    assert least_part(fl.DisparateTreatment(), 2, trouble) >= 0.5
+
+
 def test_the_backlog_is_still_repaid():
     ranker = fl.OnlineRanker(k=5, rng=0)
     exposures(ranker, *traffic(500, [0, 10], 1), 2)

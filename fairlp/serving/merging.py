@@ -26,7 +26,7 @@ from fairlp.serving.workers import REMEMBERED, SUCCESSORS, Team
 
 SILENCE = 1000  # a worker counts as stopped once this one has served so many without news of it
 
-_STEERING = (*PAST, "deficit", "withheld", "rate", "candidates", "seen")
+_STEERING = (*PAST, "deficit", "withheld", "rate", "presence", "seen")
 
 
 def merge(accounts: Accounts, others: Sequence[Snapshot]) -> None:

@@ -40,7 +40,7 @@ def from_format_2(state: dict[str, Any]) -> dict[str, Any]:
         return pack(np.pad(unpack(text, "the totals", rows, columns), [(0, 0), (0, COLUMNS - 3)]))
 
     fields = dict.fromkeys(
-        ("early", "deficit", "withheld", "rate", "candidates", "streak"), pack(np.zeros(rows))
+        ("early", "deficit", "withheld", "rate", "presence", "streak"), pack(np.zeros(rows))
     )
     # A named group's bounds apply even before its first candidate, which loading sees to.
     fields["bound"] = pack(unpack(old["pooled"], "pooled", rows, 3)[:, MERIT] > 0)

@@ -24,10 +24,13 @@ LATENESS = 20.0  # and so many delays more where records come late, or the guard
 WINDOW = 20.0  # the requests over which rates are averaged
 OVERRIDE = 0.25  # pressure beyond the limit, which outbids another group that is at the limit
 SMALLEST = 0.3  # impressions in a grace; a group that is due less is left to the controller
-USUAL = 100.0  # a group's usual candidates are the mean over so many requests
-SURGE = 2.0  # it is back from an outage when it has so many times that
-STREAK = 10.0  # in so many requests in a row; after as many without a candidate, none is usual
-WATCH = 300.0  # the requests for which a goal is watched after that, or after a queue acts
+WATCH = 300.0  # the requests for which a goal is watched after an outage, or after a queue acts
+
+# A group's presence in a request is its number of candidates or, under a goal of scores, its part
+# of their sum. It is back from an outage when its presence surges for a streak of requests.
+USUAL = 100.0  # its usual presence is the mean over so many requests
+SURGE = 2.0  # a surge is so many times that
+STREAK = 10.0  # a streak has so many requests; after as many without a candidate, none is usual
 
 
 @step
@@ -59,14 +62,14 @@ def watch(goal: Record, scales: Record, accounts: Array, visits: Array) -> None:
     """Notice when a group is back from an outage."""
     rate, goal.watch = 1 / min(scales.requests, USUAL), max(goal.watch - 1, 0.0)
     for j in range(1, len(visits)):
-        account, candidates = accounts[j], visits[j].candidates
+        account, presence = accounts[j], visits[j].presence
         if goal.kind == BOUNDS and account.upper >= 1:  # only a ceiling gives it credit to spend
             continue
         # Products stand for branches here, which many small groups would take at random.
         missed = scales.requests - account.seen - 1
-        usual = account.candidates * (missed < STREAK)
-        account.streak = (account.streak + 1) * ((candidates > SURGE * usual) & (missed == 0))
-        account.candidates = usual + rate * (candidates - usual)
+        usual = account.presence * (missed < STREAK)
+        account.streak = (account.streak + 1) * ((presence > SURGE * usual) & (missed == 0))
+        account.presence = usual + rate * (presence - usual)
         if account.streak >= STREAK:
             goal.watch = WATCH
 

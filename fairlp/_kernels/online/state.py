@@ -23,7 +23,7 @@ def _record(**kinds: str) -> np.dtype:
 #   integral             the slow part of its pressure
 #   deficit, withheld    the queues of guard.py
 #   rate                 what has lately come to it a request, by which they are measured
-#   candidates           how many it has lately had, when it had any
+#   presence             its usual one, as guard.py defines it
 #   streak               the requests in a row in which it has had far more than that
 #   seen                 the ranker's `requests` when it last had a candidate
 #   dated, faded         those `requests`, and its goal's `faded`, when it was last up to date
@@ -32,7 +32,7 @@ def _record(**kinds: str) -> np.dtype:
 #   place                scratch: its index among a request's visits
 ACCOUNT = _record(
     f8="lower upper size gain merit others_gain others_merit waived_floor waived_ceiling "
-    "early integral deficit withheld rate candidates seen dated faded",
+    "early integral deficit withheld rate presence seen dated faded",
     i4="goal place bound streak",
 )
 
@@ -68,7 +68,7 @@ SCALES = _record(
 # An account in one request. It has `accrued` merit since it was last seen. The controller has
 # `asked` for a pressure, which becomes the `pressure` under the guard.
 VISIT = _record(
-    f8="gain merit exposure candidates accrued stiffness asked pressure price", i8="account"
+    f8="gain merit exposure presence accrued stiffness asked pressure price", i8="account"
 )
 
 # Totals have a row an account, and these columns. Steering counts absurd scores and lengths as

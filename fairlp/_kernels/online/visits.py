@@ -28,6 +28,7 @@ from fairlp._kernels.online.state import (
     REQUESTS,
     SLOTS,
     STREAM,
+    TINY,
     Array,
     Record,
     Request,
@@ -58,15 +59,16 @@ def visit_accounts(state: State, request: Request, work: Work, f: int) -> None:
                     _begin(visits[count], number)
                     count += 1
                 visits[np.uint32(place)].merit += _weight(request, entry) * merit
-                if scored:
-                    visits[np.uint32(place)].candidates += _weight(request, entry)
             work.entries[entry] = place
     work.starts[f + 1] = work.starts[f] + count
+    total = 0.0
+    for j in range(count if scored else 0):
+        total += visits[j].merit
+    unit = 1 / max(total, TINY) if scored else 1.0
     for j in range(count):
         accounts[j] = state.accounts[visits[j].account]
         fade(goal, accounts[j])
-        if not scored:
-            visits[j].candidates = visits[j].merit
+        visits[j].presence = unit * visits[j].merit
         if j:
             accrue(goal, work.scales[0], accounts[j], visits[j])
 
@@ -209,7 +211,7 @@ def _shrink(goal: Record, kept: float) -> None:
 @step
 def _begin(visit: Record, account: int) -> None:
     visit.account = account
-    visit.gain = visit.merit = visit.exposure = visit.candidates = 0.0
+    visit.gain = visit.merit = visit.exposure = 0.0
 
 
 @step
