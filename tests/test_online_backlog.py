@@ -83,6 +83,21 @@ def test_nor_does_a_time_in_which_one_group_s_scores_were_on_another_scale(facto
     assert least_part(fl.DisparateTreatment(), 2, trouble) >= 0.5
 
 
+def test_credit_against_ceilings_does_not_shut_out_a_group_that_has_no_floor():
+    trouble = traffic(1500, [10, 10, 10], 1, favoured=2)
+    assert least_part(fl.ExposureShare(each=(0, 0.45)), 3, trouble) >= 0.5
+
+
+def test_ceilings_cost_no_more_utility_long_after_an_outage():
+    rng, ceilings = np.random.default_rng(0), fl.ExposureShare(each=(0, 0.45))
+    scores, groups = traffic(3000, [10, 10, 10], 2)
+    scores *= rng.lognormal(0, 0.4, (len(scores), 3))[:, groups]  # each user's taste
+    troubled, twin = (fl.OnlineRanker(ceilings, k=5, rng=0) for _ in range(2))
+    exposures(troubled, *traffic(300, [0, 0, 10], 1), 3)
+    got, due = ([row[each.rank(row, groups)] @ V for row in scores] for each in (troubled, twin))
+    assert sum(got[-1000:]) > 0.995 * sum(due[-1000:])
+
+
 def test_the_backlog_is_still_repaid():
     ranker = fl.OnlineRanker(k=5, rng=0)
     exposures(ranker, *traffic(500, [0, 10], 1), 2)

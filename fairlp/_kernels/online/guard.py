@@ -23,6 +23,7 @@ GRACE = 25.0  # a queue's allowance is so many requests at that rate
 LATENESS = 20.0  # and so many delays more where records come late, or the guard would oscillate
 WINDOW = 20.0  # the requests over which rates are averaged
 OVERRIDE = 0.25  # pressure beyond the limit, which outbids another group that is at the limit
+SLACK = 0.25  # a share may always run over by what its ceiling gives in this part of a grace
 SMALLEST = 0.3  # impressions in a grace; a group that is due less is left to the controller
 WATCH = 300.0  # the requests for which a goal is watched after an outage, or after a queue acts
 
@@ -60,7 +61,9 @@ def is_sheltered(account: Record) -> bool:
 @step
 def watch(goal: Record, scales: Record, accounts: Array, visits: Array) -> None:
     """Notice when a group is back from an outage."""
-    rate, goal.watch = 1 / min(scales.requests, USUAL), max(goal.watch - 1, 0.0)
+    # Credit against a ceiling takes three times as long as a watch to fade.
+    goal.watch = max(goal.watch - (1 / 3 if goal.kind == BOUNDS else 1.0), 0.0)
+    rate = 1 / min(scales.requests, USUAL)
     for j in range(1, len(visits)):
         account, presence = accounts[j], visits[j].presence
         if goal.kind == BOUNDS and account.upper >= 1:  # only a ceiling gives it credit to spend
@@ -142,13 +145,16 @@ def follow_bounds(
             account.deficit = _under(account.deficit, got, floor * merit, floor * span, impression)
         if account.deficit <= 0 and shares and 0 < ceiling < 1:
             # A share above its ceiling takes from what that leaves to the others. After an outage
-            # several groups may have credit, and then it is what all their ceilings leave.
-            taken = max(ceilings, ceiling)
+            # several groups may have credit, and for them it is what all the ceilings leave.
+            slack = max(SLACK * ceiling * span, 3 * impression)
+            allowed = ceiling * (account.merit - account.early) + account.waived_ceiling
+            has_credit = allowed - account.gain > slack
+            taken = max(ceilings, ceiling) if has_credit else ceiling
             left = ceiling * max(1 - taken, 0.0) / taken
             over = got - merit * (workers * ceiling + (1 - KEPT) * left)
-            account.deficit = -_queue(-account.deficit, over, max(left * span, 3 * impression))
-            if goal.watch and account.deficit < -0.5:
-                goal.watch = WATCH
+            account.deficit = -_queue(-account.deficit, over, max(left * span, slack))
+            if has_credit and account.deficit < -1 and not goal.watch:
+                goal.watch = WATCH  # its scores have had an outage
         if visits[j].asked > 0 and ceiling < math.inf:
             due = ceiling * merit / workers
             account.withheld = _under(account.withheld, got, due, ceiling * span, impression)
