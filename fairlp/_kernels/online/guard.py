@@ -125,7 +125,7 @@ def follow_bounds(
     The request handed out this `exposure`, and an `impression` is the gain in the best slot.
     """
     shares, ceilings = goal.gains == COUNT and goal.merits == TOTAL, 0.0
-    for j in range(1, len(visits) if goal.watch else 0):
+    for j in range(1, len(visits) if goal.watch else 0):  # their sum counts only after an outage
         ceilings += accounts[j].upper if accounts[j].upper < math.inf else 0.0
     # A worker may be the only one that has candidates for a bound, and so serve it for all.
     workers = 1 + goal.others_requests / max(goal.requests, 1.0)

@@ -12,6 +12,7 @@ from fairlp._kernels.jit import kernel, step
 
 UNKNOWN = -2  # in place of an account; -1 is no group
 _SHIFT = 3  # so that 0 marks an empty slot
+_GOLDEN = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio, whose multiples spread evenly
 
 
 @kernel
@@ -22,21 +23,23 @@ def fingerprint(scores: Array, accounts: Array) -> Any:
     """
     bits, one, total = scores.view(np.uint64), np.uint64(1), np.uint64(0)
     dropped = np.uint64(29)  # float32 has so many bits of precision fewer
+    salt = np.uint64(0)  # differs by position; a running sum is quicker than a product
     for i in range(len(bits)):
+        salt += np.uint64(_GOLDEN)
         even = (bits[i] >> dropped) & one
-        total += _mixed((bits[i] + np.uint64(2**28 - 1) + even) >> dropped, i)
+        total += _mixed(salt ^ ((bits[i] + np.uint64(2**28 - 1) + even) >> dropped))
     for i in range(len(accounts)):
-        total += _mixed(np.uint64(accounts[i] + _SHIFT), len(bits) + i)
+        salt += np.uint64(_GOLDEN)
+        total += _mixed(salt ^ np.uint64(accounts[i] + _SHIFT))
     return np.int64(total >> one)
 
 
 @step
-def _mixed(value: np.uint64, position: int) -> np.uint64:
+def _mixed(value: np.uint64) -> np.uint64:
     """One term of a hash. The terms are only added, so that the loops can be vectorised."""
-    mixed = value ^ (np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15))
     for _ in range(2):  # one round is linear in the low half, so sums of few values would collide
-        mixed += (mixed >> np.uint64(32)) * (mixed & np.uint64(2**32 - 1))
-    return mixed
+        value += (value >> np.uint64(32)) * (value & np.uint64(2**32 - 1))
+    return value
 
 
 @kernel
@@ -61,7 +64,7 @@ def remember(table: Array, labels: Array, accounts: Array) -> None:
 def _slot(table: Array, label: np.int64) -> np.uint64:
     """Where `label` is, or would go. The table's length is a power of two."""
     last = np.uint64(len(table) - 1)
-    slot = (np.multiply(np.uint64(label), np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(34)) & last
+    slot = (np.multiply(np.uint64(label), np.uint64(_GOLDEN)) >> np.uint64(34)) & last
     while table[slot, 0] != label and table[slot, 1]:
         slot = (slot + np.uint64(1)) & last
     return slot
