@@ -117,7 +117,7 @@ print(np.array_equal(noise, np.random.default_rng(0).standard_normal(noise.shape
 
 
 def test_a_cache_that_cannot_be_written_is_still_read(warm):
-    program = FULL_DISK + "climb(); print(_kernels.toy.climb.__wrapped__.stats.cache_hits.total())"
+    program = FULL_DISK + "climb(); print(_kernels.toy.climb.stats.cache_hits.total())"
     assert run(warm, program) == [COMPILED, "1"]
 
 

@@ -47,15 +47,3 @@ class FollowUp:
                 self._balances[f] = ledger.balance
                 ledger.add(gains, self.time)
         return accounts.come_of_age() if accounts.young else accounts
-
-
-def interruption_behind(error: SystemError) -> BaseException:
-    """The exception of a signal's handler that `error` stands for, or else `error`.
-
-    numba calls Python to return an array. If a handler raises there, numba carries on, and Python
-    reports a SystemError whose cause is the handler's exception.
-    """
-    cause: BaseException = error
-    while isinstance(cause, SystemError) and cause.__cause__:
-        cause = cause.__cause__
-    return cause

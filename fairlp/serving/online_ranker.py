@@ -25,7 +25,7 @@ from fairlp.model.rules import Rule, Rulebook
 from fairlp.serving import fitting, ruling, stored
 from fairlp.serving.accounts import Accounts
 from fairlp.serving.awaited import Awaited
-from fairlp.serving.follow_up import FollowUp, interruption_behind
+from fairlp.serving.follow_up import FollowUp
 from fairlp.serving.merging import merge
 from fairlp.serving.migration import from_format_1, from_format_2
 from fairlp.serving.online_audit import OnlineAudit, audit
@@ -148,15 +148,12 @@ class OnlineRanker:
             The request is malformed, or cannot obey a rule. The ranker and its ledgers are
             unchanged.
         """
-        try:
-            lists, found = self._request(scores, groups, self.k if k is None else k)
-            if self._rules:
-                ranking = self._rank_by_rules(lists, found, k, bool(record), time)
-            else:
-                ranking = np.empty(lists.slots.k, np.int64)
-                self._serve(lists, found, None, ranking, None, bool(record), time)
-        except SystemError as error:
-            raise interruption_behind(error) from None
+        lists, found = self._request(scores, groups, self.k if k is None else k)
+        if self._rules:
+            ranking = self._rank_by_rules(lists, found, k, bool(record), time)
+        else:
+            ranking = np.empty(lists.slots.k, np.int64)
+            self._serve(lists, found, None, ranking, None, bool(record), time)
         return ranking if found.layout.kept is None else found.layout.kept[ranking]
 
     def _rank_by_rules(
@@ -195,12 +192,6 @@ class OnlineRanker:
         >>> ranker.audit().utility
         0.9
         """
-        try:
-            self._record(shown, scores, groups, time)
-        except SystemError as error:
-            raise interruption_behind(error) from None
-
-    def _record(self, shown: ArrayLike, scores: ArrayLike, groups: Any, time: float | None) -> None:
         if type(shown) is np.ndarray and shown.dtype.kind == "i":
             shown = shown.astype(float)  # much the quickest to check
         given = as_floats(shown, "shown")
@@ -344,11 +335,8 @@ class OnlineRanker:
         closest = as_choice(choice, "on_infeasible", ("raise", "closest")) == "closest"
         slots = {name: getattr(self, name) for name in ("k", "position_weights", "attention")}
         pooled = [constraint for constraint in self.constraints if not constraint.sequential]
-        try:
-            lists, groups = fitting.read_past(past_scores, past_groups, items, columns, **slots)
-            solved = fitting.best_prices(compile_problem(lists, groups, pooled), closest)
-        except SystemError as error:
-            raise interruption_behind(error) from None
+        lists, groups = fitting.read_past(past_scores, past_groups, items, columns, **slots)
+        solved = fitting.best_prices(compile_problem(lists, groups, pooled), closest)
         self._change(lambda accounts: fitting.start_from(accounts, lists, solved))
         return self
 

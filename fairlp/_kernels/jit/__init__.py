@@ -73,9 +73,9 @@ def _interruptible(dispatcher: Any) -> Any:
     """
 
     @functools.wraps(dispatcher, updated=())
-    def call(*args: Any, **keywords: Any) -> Any:
+    def call(*args: Any) -> Any:
         try:
-            return dispatcher(*args, **keywords)
+            return dispatcher(*args)
         except SystemError as error:
             cause: BaseException = error
             while isinstance(cause, SystemError) and cause.__cause__:
@@ -111,8 +111,10 @@ class _Pending:
         with IMPORTING:
             from fairlp._kernels.jit import compiler
 
-            compiled = _interruptible(compiler.TWINS.of(self))
-            self._compiled = mark(compiled, vars(self)["__wrapped__"], "kernel")
+            function, compiled = vars(self)["__wrapped__"], compiler.TWINS.of(self)
+            if function.__annotations__.get("return") not in (None, bool, int, float):
+                compiled = mark(_interruptible(compiled), function, "kernel")
+            self._compiled = compiled
             modules: list[ModuleType] = list(filter(is_kernel_module, sys.modules.copy().values()))
             for names in map(vars, modules):
                 names.update({name: self._compiled for name in list(names) if names[name] is self})
