@@ -103,3 +103,9 @@ def test_an_objective_with_nothing_to_compare_still_keeps_its_budget():
     with pytest.raises(fl.InfeasibleError, match=r"subject_to alone gives up 0\.2") as refusal:
         fl.fairest([[0.9, 0.5]], groups, fl.Gini(on="one"), **options)
     assert refusal.value.closest.utility == pytest.approx([0.7], abs=1e-6)
+
+
+@pytest.mark.parametrize("tiny", [1e-310, 5e-324])
+def test_subnormal_scores_overflow_nothing(tiny):
+    batch = solve([[0, tiny], [tiny, 0], [tiny, 0]], [0, 1], k=2)
+    assert (batch.status[0], batch.ratio) == ("optimal", pytest.approx(1))

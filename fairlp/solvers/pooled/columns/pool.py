@@ -134,7 +134,7 @@ class Pool:
 
     def price(self, costs: np.ndarray) -> np.ndarray:
         """The inverse of `costs`."""
-        return costs * (self.merits * self.units / self.units[0])
+        return costs * (self.merits * self.units) / self.units[0]
 
     def plan(self, weights: np.ndarray) -> Plan:
         """The policy that mixes the first columns with these `weights`, for shards to follow."""
