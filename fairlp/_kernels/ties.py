@@ -264,7 +264,7 @@ def _circle(codes: Array, members: Array, luck: np.uint64, work: Work) -> None:
 
 @apart
 def _take_turns(own: Candidates, law: Array, work: Work, count: int, k: int, turns: int) -> int:
-    """Replace the lawful ranking in the first `k` of `dealt` by at least so many `turns` of it.
+    """Replace the feasible ranking in the first `k` of `dealt` by at least so many `turns` of it.
 
     It follows `_arrange`, for `count` ties. Returns how many turns it wrote.
     """

@@ -127,7 +127,7 @@ def _search_size(tied: Tied, k: int) -> int:
 
 @routine
 def _cheapest(tied: Tied, costs: Array, pattern: Array, ranking: Array) -> bool:
-    """Write the lawful `ranking` of least `costs` whose slots have the ties that `pattern`'s have.
+    """Write the cheapest feasible `ranking` that fills each slot from the same tie as `pattern`.
 
     `costs` is (slots, members), and is overwritten. False if the search passes its limit.
     """

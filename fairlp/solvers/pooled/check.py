@@ -12,7 +12,8 @@ from fairlp.solvers.pooled.parts import Parts
 from fairlp.solvers.pooled.task import NEGLIGIBLE, Task
 from fairlp.solvers.pooled.totals import add_up, by_group, exact_sum, from_limbs, steps_for
 
-ROUNDING = 2e-12  # an error in a measure that no bound, however small, can tell from none
+# A shortfall under this part of a measure's range is rounding error, however small the bound is.
+ROUNDING = 2e-12
 
 
 def measure_policies(parts: Parts, policies: Parts, census: Census) -> list[np.ndarray]:
@@ -88,7 +89,7 @@ def overspending(utilities: Parts, task: Task) -> str | None:
     """Words for how a policy with these `utilities` passes the task's budget, if it does."""
     lost, budget = loss(utilities), task.budget or 0.0
     size = exact_sum(utilities, lambda each: abs(each[0]) + abs(each[1]))
-    if lost <= budget + 2e-10 * size:  # rounding explains so much
+    if lost <= budget + 2e-10 * size:  # an excess this small is rounding error
         return None
     return (
         f"Pooled over all lists, subject_to alone gives up {lost / task.census.size:.6g} of the "

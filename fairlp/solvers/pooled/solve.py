@@ -95,6 +95,7 @@ def _solve(parts: Parts, census: Census, task: Task, revisions: list[Revision]) 
                 raise
             errors.append(error)
             continue
+        # Column generation is the more precise, so no method is tried after it has an answer.
         if method is columns.solve or answers[-1].converged:
             break
     if not answers:

@@ -12,7 +12,7 @@ from fairlp.solvers.pooled.parts import Parts
 
 NEGLIGIBLE = 1e-7  # the most that a policy called optimal may violate a goal by
 MANY_MEASURES = 24  # with fewer, column generation is about as quick at any size
-SMALL = 20_000  # with fewer candidates, it is as quick for twice as many measures
+SMALL = 20_000  # with fewer candidates, column generation stays as quick up to twice the measures
 BREAK_EVEN = 2000  # the two methods take as long with about this many candidates a squared measure
 BADLY_SCALED = (
     "the pooled solver found no policy that passes its check, because the problem is too badly "

@@ -35,13 +35,15 @@ from fairlp.solvers.pooled.task import (
 
 SAMPLED_FROM, ONE_IN = 30_000, 16  # so many lists start from the prices of such a sample
 TIES = 1e6  # utility's weight against a ratio, while only ties may be broken
-TIE_TURNS = 6  # of one Dinkelbach step on ties, whose proof would take far more than its policy
+# On ties, a step of Dinkelbach's method finds its policy in a few sweeps, but needs dozens to prove
+# it the best. So after this many, it takes the first feasible policy and goes on to the next step.
+TIE_TURNS = 6
 
 
 def solve(task: Task) -> Answer:
     """The best or closest policy, as a mixture of a few sweeps."""
-    goals = task.census.goals
-    shares = [at for at, goal in enumerate(goals) if goal.is_share and not is_wide(task.census)]
+    goals, breaks_ties = task.census.goals, not is_wide(task.census)
+    shares = [at for at, goal in enumerate(goals) if goal.is_share and breaks_ties]
     if not shares or len(goals) == 1:
         answer = _solve(task, task.parts, task.census)
         if not shares or answer.prices.any():
