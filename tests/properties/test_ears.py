@@ -14,9 +14,9 @@ from scipy.special import expit
 
 import fairlp as fl
 from fairlp import storage
-from tests import cascade_reference as reference
-from tests.test_bandit import FIXTURE
-from tests.test_carousel import DATA, PLAYLISTS, USERS, folder
+from tests.carousel.test_bandit import FIXTURE
+from tests.oracles import cascade_reference as reference
+from tests.simulate.test_carousel import DATA, PLAYLISTS, USERS, folder
 
 unit = st.floats(0, 1) | st.sampled_from([0, 1, 0.5, 0.1, 0.025, 1e-9, 1 - 1e-9])
 relevances = st.lists(unit, min_size=1, max_size=9).map(lambda values: np.array(values, float))

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import fairlp as fl
 from fairlp import storage
-from tests import reference
+from tests.oracles import reference
+from tests.policy.test_birkhoff import rebuild
+from tests.policy.test_duals import FIXTURE
 from tests.properties.scaling import may_give_up
 from tests.properties.test_solve import cases, extreme, junk, plain, ratios
-from tests.test_birkhoff import rebuild
-from tests.test_duals import FIXTURE
 
 gammas = st.sampled_from([1, 0.01, 1e-4])
 VALID = {"scores": [0.9, 0.5], "groups": [1, "b"]}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fairlp as fl
-from tests.providers_reference import Program, make_case
+from tests.oracles.providers_reference import Program, make_case
 
 
 @pytest.mark.parametrize("kind", ["plain", "rising", "rules"])

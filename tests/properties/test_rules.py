@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import fairlp as fl
-from tests.rules_reference import (
+from tests.oracles.rules_reference import (
     lawful_rankings,
     random_groups,
     random_rules,

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 import fairlp as fl
 from fairlp import storage
 from fairlp.simulate import block_graph, marketplace
+from tests.oracles.reference import RATIOS
 from tests.properties.scaling import may_give_up
 from tests.properties.test_ears import junk, spoiled
-from tests.reference import RATIOS
 from tests.test_storage import FIXTURES, KINDS, requests
 
 POPULATION = {0: 5, 1: 1e6, 2: 0.5}

@@ -8,8 +8,8 @@ from hypothesis import given, reject
 from hypothesis import strategies as st
 
 import fairlp as fl
-from tests import rational, reference
-from tests.reference import RATIOS, Case
+from tests.oracles import rational, reference
+from tests.oracles.reference import RATIOS, Case
 
 plain = st.integers(0, 4).map(lambda x: x / 4) | st.floats(0.01, 1)
 spread = plain | st.floats(-15, 15).map(lambda power: 10**power)

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fairlp as fl
-from tests import enumeration, pooled_reference
-from tests.pooled_rational import check_exactly
+from tests.oracles import enumeration, pooled_reference
+from tests.oracles.pooled_rational import check_exactly
+from tests.oracles.reference import Case
 from tests.properties.test_solve import cases, extreme, junk, plain, ratios, shares
-from tests.reference import Case
 from tests.synthetic_table import KINDS, as_pandas, rankings
 
 NAMES = {"query": "user", "item": "film", "group": ["a", "b"]}

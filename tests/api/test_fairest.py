@@ -1,0 +1,170 @@
+"""`fairest` and `frontier` against cvxpy, on the whole matrix."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import fairlp as fl
+from tests.oracles import reference
+from tests.oracles.reference import RATIOS, random_case
+
+INDIVIDUAL = fl.IndividualFairness()
+
+
+def policy(n, k):
+    matrix = cp.Variable((n, k), nonneg=True)
+    return matrix, [cp.sum(matrix, 0) == 1, cp.sum(matrix, 1) <= 1]
+
+
+def highest_ratio(case, floor):
+    """Charnes and Cooper's form: scale the policy so that the greatest measure is at most 1."""
+    rows, left_out = reference.measure_rows(case, case.constraints[0])
+    if len(rows) < 2:
+        return 1.0
+    scaled = cp.Variable((len(case.scores), len(case.v)), nonneg=True)
+    scale, exposure = cp.Variable(nonneg=True), scaled @ case.w
+    problem = cp.Problem(
+        cp.Maximize(cp.min(rows @ exposure)),
+        [
+            cp.sum(scaled, 0) == scale,
+            cp.sum(scaled, 1) <= scale,
+            rows @ exposure <= 1,
+            left_out @ exposure <= scale * reference.greedy_exposure(case)[left_out].sum(),
+            case.scores @ scaled @ case.v >= scale * floor,
+        ],
+    )
+    return problem.solve("HIGHS", primal_feasibility_tolerance=1e-10)
+
+
+def ratio_case(seed):
+    constraint = RATIOS[seed % 3](on="main", missing="ignore")
+    case = random_case(seed, most_groups=6)._replace(constraints=[constraint])
+    return case, {"position_weights": case.v, "exposure_weights": case.w}
+
+
+def best_utility_at(case, ratio):
+    kind = type(case.constraints[0])
+    constraint = kind(min(max(ratio - 1e-9, 1e-12), 1), on="main", missing="ignore")
+    return reference.best_utility(case._replace(constraints=[constraint]))
+
+
+@pytest.mark.parametrize("max_loss", [0, 0.01, 0.1, 0.9])
+def test_fairest_has_the_highest_ratio_then_the_most_utility(max_loss):
+    for seed in range(36):
+        case, weights = ratio_case(seed)
+        found = fl.fairest(
+            case.scores, case.groups, *case.constraints, max_loss=max_loss, **weights
+        )
+        floor = found.greedy_utility * (1 - max_loss)
+        assert found.status == "optimal"
+        assert found.violation <= 1e-9
+        assert found.utility >= floor - 1e-9
+        assert found.ratio == pytest.approx(highest_ratio(case, floor - 1e-12), abs=1e-6)
+        assert found.utility == pytest.approx(best_utility_at(case, found.ratio), abs=1e-6)
+
+
+def test_frontier_runs_from_greedy_to_fairest():
+    for seed in range(18):
+        case, weights = ratio_case(seed)
+        found = fl.frontier(case.scores, case.groups, *case.constraints, points=4, **weights)
+        assert found.utility[0] == pytest.approx(found.greedy_utility, abs=1e-9)
+        assert found.ratio[-1] == pytest.approx(highest_ratio(case, 0), abs=1e-6)
+        best = [best_utility_at(case, ratio) for ratio in found.ratio]
+        np.testing.assert_allclose(found.utility, best, atol=1e-6)
+
+
+def test_fairest_spends_nothing_past_the_ratio_asked_for():
+    found = fl.fairest([1, 0.5], ["a", "b"], fl.DemographicParity(0.25), k=1, max_loss=0.5)
+    np.testing.assert_allclose(found.exposure, [0.8, 0.2])
+
+
+def test_the_budget_is_a_part_of_the_size_of_a_negative_utility():
+    found = fl.fairest([-1, -2], ["a", "b"], k=1, max_loss=0.2)
+    assert (found.utility, found.ratio) == pytest.approx((-1.2, 0.25))
+
+
+def least_distance(case, floor):
+    matrix, rules = policy(len(case.scores), len(case.v))
+    target = case.scores * case.v.sum() / case.scores.sum()
+    error = matrix @ case.v - target
+    rules.append(case.scores @ matrix @ case.v >= floor)
+    tight = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], 1e-11)
+    cp.Problem(cp.Minimize(cp.sum_squares(error)), rules).solve("CLARABEL", **tight)
+    return np.linalg.norm(error.value)
+
+
+@pytest.mark.parametrize("max_loss", [1e-4, 0.02, 0.2, 1])
+def test_individual_fairness_has_the_least_distance(max_loss):
+    for case in (random_case(seed, most_groups=4) for seed in range(24)):
+        if not case.scores.any():
+            continue
+        found = fl.fairest(
+            case.scores, None, INDIVIDUAL, position_weights=case.v, max_loss=max_loss
+        )
+        floor = found.greedy_utility * (1 - max_loss)
+        assert found.utility >= floor - 1e-12
+        assert found.gap <= 1e-9
+        reached = least_distance(case, floor)
+        # Near a distance of 0, the root magnifies the reference's own error.
+        assert found.distance <= reached + 1e-6
+        assert found.distance >= reached - 1e-6 or reached < 1e-4
+
+
+@pytest.mark.parametrize("max_loss", [0, 0.03, 1])
+def test_individual_policy_is_one_distribution_however_it_is_read(max_loss):
+    for case in (random_case(seed, most_groups=4) for seed in range(40)):
+        n, k = len(case.scores), len(case.v)
+        found = fl.fairest(
+            case.scores, None, INDIVIDUAL, position_weights=case.v, max_loss=max_loss
+        )
+        np.testing.assert_allclose(found.matrix @ case.v, found.exposure, atol=1e-12)
+        weights, rankings = found.decompose()
+        assert len(weights) <= n or len(set(case.scores)) < n
+        drawn = found.sample(4000, rng=0)
+        for chances, rows, error in (
+            (weights, rankings, 1e-12),
+            (np.full(4000, 1 / 4000), drawn, 0.04),
+        ):
+            assert (np.diff(np.sort(rows), axis=1) > 0).all()
+            rebuilt = np.zeros((n, k))
+            np.add.at(rebuilt, (rows, np.arange(k)), chances[:, None])
+            np.testing.assert_allclose(rebuilt, found.matrix, atol=error)
+
+
+def test_individual_frontier_trades_utility_for_distance():
+    case = random_case(3, most_groups=4)
+    found = fl.frontier(case.scores, None, INDIVIDUAL, position_weights=case.v, points=5)
+    assert found.distance[0] == pytest.approx(found[0].greedy_distance)
+    assert (np.diff(found.distance) < 0).all()
+    best = [least_distance(case, utility) for utility in found.utility[1:-1]]
+    np.testing.assert_allclose(found.distance[1:-1], best, atol=1e-6)
+
+
+def test_individual_fairness_on_a_long_full_ranking():
+    scores = np.random.default_rng(0).random(10_000)
+    found = fl.fairest(scores, None, INDIVIDUAL, max_loss=0.001)
+    assert found.utility == pytest.approx(0.999 * found.greedy_utility, rel=1e-11)
+    assert found.gap <= 1e-9 * found.utility
+    assert sorted(found.sample()) == list(range(10_000))
+
+
+def test_all_zero_scores_share_equally():
+    found = fl.fairest([0, 0, 0, 0], None, INDIVIDUAL, k=1, max_loss=0.1)
+    np.testing.assert_allclose(found.exposure, 0.25)
+    assert found.distance == 0
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fl.solve([1, 2], None, INDIVIDUAL), "fairest"),
+        (lambda: fl.fairest([1, -2], None, INDIVIDUAL, max_loss=0.1), "probabilities"),
+        (lambda: fl.fairest([1, 2], [0, 1], max_loss=5), "max_loss"),
+        (lambda: fl.fairest([1, 2], [0, 1], fl.ExposureShare({0: (0, 1)}), max_loss=0), "one Demo"),
+        (lambda: fl.frontier([1, 2], None, INDIVIDUAL, exposure_weights=[1, 1]), "position_w"),
+        (lambda: fl.frontier([1, 2], [0, 1], points=1), "points"),
+    ],
+)
+def test_bad_input_names_its_cause(call, message):
+    with pytest.raises(fl.InputError, match=message):
+        call()

@@ -1,0 +1,205 @@
+"""Multipliers after their solve: the closed form, their file, `DualRanker` and `compare`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fairlp as fl
+from fairlp import storage
+from fairlp.results.closed_form import project_rows
+from fairlp.serving import dual_ranker
+from fairlp.solvers.matrix import primal
+from tests.oracles.reference import random_case
+from tests.solvers.matrix.test_paths import synthetic
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "duals-v1.json"
+
+
+def test_the_projection_is_the_nearest_point():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(500, 4)) * rng.choice([0.3, 3], (500, 1))
+    nearest = project_rows(points)
+    assert nearest.min() >= 0
+    assert nearest.sum(1).max() <= 1 + 1e-12
+    for corner in np.eye(5, 4):
+        assert ((points - nearest) * (corner - nearest)).sum(1).max() <= 1e-12
+    assert project_rows(np.array([[1e30, 1e30, 0]])).tolist() == [[0.5, 0.5, 0]]
+
+
+@pytest.mark.parametrize("kind", [fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact])
+def test_project_keeps_the_scale_and_the_labels(kind):
+    scores, groups = synthetic()
+    solution = fl.solve(scores, groups, kind(), k=4, method="dual")
+    part = np.flatnonzero(groups > 0)[::-1]
+    projected = solution.duals.project([*scores[part], 50], [*groups[part], 1])
+    np.testing.assert_allclose(projected[:-1], solution.matrix[part], atol=1e-9)
+
+
+def test_project_refuses_what_it_cannot_price():
+    scores, groups = [0.9, 0.5], ["a", "b"]
+    duals = fl.solve(scores, groups, k=1, method="dual").duals
+    with pytest.raises(fl.InputError, match=r"no multiplier for the groups \['c'\]"):
+        duals.project(scores, ["a", "c"])
+    with pytest.raises(fl.InputError, match="missing labels"):
+        duals.project(scores, ["a", None])
+    with pytest.raises(fl.InputError, match='method="dual"'):
+        fl.solve(scores, groups, k=1).duals.project(scores, groups)
+    linear = fl.solve(scores, None, fl.LinearConstraint([1, 0], upper=0.7), k=1, method="dual")
+    with pytest.raises(fl.InputError, match="on 2 candidates"):
+        linear.duals.project([0.9], None)
+
+
+def test_a_share_leaves_new_groups_free_unless_misspelt():
+    floor = fl.ExposureShare({0: (0.3, 1)})
+    duals = fl.solve([0.9, 0.5], [1, 0], floor, k=1, method="dual").duals
+    np.testing.assert_allclose(duals.project([0.9, 0.5], [7, 0]), [[0.7], [0.3]])
+    with pytest.raises(fl.InputError, match="differ only"):
+        duals.project([0.5], ["0"])
+
+
+@pytest.mark.parametrize("method", ["exact", "dual"])
+def test_loaded_duals_are_the_saved_ones(tmp_path, method):
+    for seed in range(20):
+        case = random_case(seed, most_groups=5)
+        duals = case.solve(method=method, on_infeasible="closest").duals
+        duals.save(tmp_path / "duals.json")
+        loaded = fl.Duals.load(tmp_path / "duals.json")
+        assert loaded == duals
+        if method == "dual":
+            request = case.scores[::-1], case.groups
+            np.testing.assert_array_equal(loaded.project(*request), duals.project(*request))
+
+
+def test_many_multipliers_print_as_the_largest_few():
+    assert repr(fl.Duals(({"a": 0.5},))) == "Duals(multipliers=({'a': 0.5},))"
+    text = repr(fl.Duals(({group: -1.0 * group for group in range(5000)}, {})))
+    assert text.startswith("Duals(multipliers=({4999: -4999.0, ")
+    assert text.endswith("4990: -4990.0, and 4,990 no larger}, {}))")
+
+
+def test_the_version_1_file_loads():
+    duals = fl.Duals.load(FIXTURE)
+    assert duals.multipliers[0] == pytest.approx({1: 0.2, "b": -0.2})
+    np.testing.assert_allclose(duals.project([0.9, 0.5], [1, "b"]), [[0.5], [0.5]])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"spread": 0}, {"weights": [[1.0]]}, {"slot_prices": []}, {"charges": [{}]}, {"worth": "1"}],
+)
+def test_a_file_with_a_true_checksum_is_still_checked(tmp_path, damage):
+    state = storage.load(FIXTURE, "duals", dict)
+    state["closed_form"] |= damage
+    storage.save(tmp_path / "duals.json", "duals", state)
+    with pytest.raises(fl.InputError, match="damaged"):
+        fl.Duals.load(tmp_path / "duals.json")
+
+
+@pytest.fixture
+def solves(monkeypatch):
+    """The scores of each request that a `DualRanker` solves."""
+    seen = []
+
+    def recorded(scores, *arguments, **options):
+        solution = fl.solve(scores, *arguments, **options)
+        seen.append(scores)
+        return solution
+
+    monkeypatch.setattr(dual_ranker, "solve", recorded)
+    return seen
+
+
+def test_each_slot_takes_its_likeliest_remaining_item(solves):
+    ranker = fl.DualRanker(k=5, refresh=7)
+    for seed in range(30):
+        scores, groups = synthetic(seed)
+        scores *= [1, 0.01, 100][seed % 3]  # the stored η then leaves slots empty, or overfull
+        ranking = ranker.rank(scores, groups)
+        assert len(set(ranking)) == len(ranking) == 5
+        assert len(solves) == seed // 7 + 1
+        matrix = ranker.duals.project(scores, groups)
+        for slot, item in enumerate(ranking):
+            assert matrix[item, slot] >= np.delete(matrix[:, slot], ranking[:slot]).max() - 1e-9
+
+
+def test_a_slot_that_nothing_is_likely_in_takes_the_best_item():
+    ranker = fl.DualRanker([], k=2)
+    ranker.rank([9, 8, 7], None)
+    assert ranker.rank([1, 3, 2], None).tolist() == [1, 2]
+
+
+def test_new_groups_and_slots_trigger_a_solve(solves):
+    ranker = fl.DualRanker(k=3)
+    for labels, count in [("ab", 1), ("aabb", 2), ("b", 2), ("aabc", 3), ("abca", 3)]:
+        ranking = ranker.rank(np.linspace(1, 0.5, len(labels)), list(labels))
+        assert len(set(ranking)) == min(3, len(labels))
+        assert len(solves) == count
+
+
+def test_ties_do_not_follow_row_order():
+    ranker = fl.DualRanker(k=1, rng=0)
+    firsts = [ranker.rank([1, 1, 1, 1], list("aabb"))[0] for _ in range(400)]
+    assert np.bincount(firsts, minlength=4).min() > 60
+
+
+def test_a_refused_request_leaves_the_ranker_unchanged(solves):
+    ranker = fl.DualRanker(fl.DisparateTreatment(), refresh=2)
+    fine, groups = [0.9, 0.8, 0.8, 0.7], list("AABB")
+    ranker.rank(fine, groups)
+    with pytest.raises(fl.InputError, match="negative"):
+        ranker.rank([0.9, 0.8, 0.8, -1], groups)
+    ranker.rank(fine, groups)
+    stored = ranker.duals
+    with pytest.raises(fl.InfeasibleError):
+        ranker.rank([0.9, 0.9, 0.01, 0.01], groups)
+    assert ranker.duals is stored
+    assert len(solves) == 1
+    ranker.rank(fine, groups)
+    assert len(solves) == 2
+
+
+def test_threads_share_one_count(solves):
+    ranker = fl.DualRanker(k=3, refresh=10)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda seed: ranker.rank(*synthetic(seed)), range(200)))
+    assert len(solves) == 20
+
+
+def test_the_ranker_reads_its_ledger_at_each_solve():
+    ledger = fl.Ledger({0: 10, 1: 10}, discount=1)
+    ranker = fl.DualRanker(fl.MultiSession(ledger, 1), k=3, refresh=1, on_infeasible="closest")
+    for seed in range(100):
+        request = synthetic(seed, count=2)
+        ledger.record_ranking(ranker.rank(*request), *request)
+    assert ledger.levels[1] == pytest.approx(ledger.levels[0], rel=0.02)
+    with pytest.raises(fl.InputError, match="one request"):
+        fl.DualRanker(fl.SourceParity(ledger, 0, 0.1))
+
+
+def test_compare_has_a_row_for_each_path_and_says_which_failed(monkeypatch):
+    monkeypatch.setitem(primal.SETTINGS, "OSQP", {"max_iter": 1})
+    table = fl.compare(*synthetic(), k=3, regularizations=[1, 0.01])
+    frame = table.to_pandas()
+    assert len(frame) == 5 + 2 * 6
+    failed, rest = frame[frame.solver == "OSQP"], frame[frame.solver != "OSQP"]
+    assert failed.status.str.startswith("failed: OSQP stopped with the status").all()
+    assert failed.utility.isna().all()
+    assert set(rest.status) == {"optimal"}
+    assert rest.dropna().distance.max() < 1e-5
+    newton = frame[frame.solver == "Newton"].utility.tolist()
+    assert newton[1] == fl.solve(*synthetic(), k=3, method="dual").utility
+    assert newton[0] < newton[1] <= frame.utility[0] + 1e-9
+    lines = fl.plot.comparison(table).lines
+    assert [line.get_label() for line in lines][2] == "dual, Newton"
+    assert lines[2].get_xdata().tolist() == [0.01, 1]
+
+
+def test_compare_raises_what_solve_would():
+    with pytest.raises(fl.InfeasibleError):
+        fl.compare([0.9, 0.9, 0.01, 0.01], list("AABB"), fl.DisparateTreatment())
+    with pytest.raises(fl.InputError, match="2,000,000"):
+        fl.compare(np.ones(2001), np.arange(2001) % 2, k=1000)
+    with pytest.raises(fl.InputError, match="no distance"):
+        fl.plot.comparison(fl.compare(*synthetic(), k=3, solvers=[]))

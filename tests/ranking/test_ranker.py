@@ -1,0 +1,94 @@
+"""The ranker's steps, run as Python, against brute force. The solvers' tests run them compiled."""
+
+import numpy as np
+import pytest
+
+from fairlp._kernels.ranker import NO_RULES, best_ranking, is_lawful, new_ranker, slot_exposure, top
+from fairlp.errors import InputError
+from fairlp.model.groups import Groups
+from fairlp.model.lists import as_lists
+from fairlp.model.rules import compile_rules
+from tests.oracles.enumeration import all_rankings, exposures
+from tests.oracles.rules_reference import (
+    lawful_rankings,
+    random_groups,
+    random_rules,
+    random_scores,
+    random_weights,
+)
+
+
+def earnings(rankings, worth, bonus, v, w, scores, stop):
+    return (
+        exposures(rankings, scores, v, stop) @ worth + exposures(rankings, scores, w, stop) @ bonus
+    )
+
+
+@pytest.mark.parametrize(
+    ("n", "k"),
+    [(1, 1), (5, 0), (7, 7), (30, 10), (100, 3), (100, 10), (300, 60), (300, 300), (20_000, 70)],
+)
+@pytest.mark.parametrize("distinct", [1, 3, 10**6])
+def test_top_is_a_stable_sort(n, k, distinct):
+    keys, places = np.random.default_rng(n).integers(distinct, size=n) - 1.0, np.empty(k, np.int64)
+    for order in (keys, np.sort(keys), np.sort(keys)[::-1]):
+        top(order, places, np.empty(n + 1), np.empty(n + 1, np.int64))
+        assert places.tolist() == np.argsort(-order, kind="stable")[:k].tolist()
+
+
+@pytest.mark.parametrize("model", ["one key", "separate", "cascade"])
+def test_no_ranking_earns_more(model):
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        n, slots = rng.integers(1, 7, 2).tolist()
+        worth, bonus = rng.integers(-3, 4, (2, n)) * rng.choice([1.0, 1e-9, 1e9])
+        scores, stop = rng.choice([0, 0.3, 0.6, 1], n), 0.0
+        v = w = rng.integers(0, 4, slots) * 1.0
+        if model == "separate":
+            w = rng.random(slots)
+        if model == "cascade":
+            v = w = rng.choice([1, 0.5]) ** np.arange(slots)
+            stop = rng.choice([1, 0.5])
+        ranker, ranking = new_ranker(v, w, stop, 6, NO_RULES), np.empty(min(n, slots), np.int64)
+        assert best_ranking(ranker, 0, worth, bonus, scores, NO_RULES.codes, ranking)
+        assert len(set(ranking)) == len(ranking)
+        prices = worth, bonus, v, w, scores, stop
+        earned = earnings(ranking[None], *prices)[0]
+        best = earnings(all_rankings(n, len(ranking)), *prices).max()
+        assert earned == pytest.approx(best, abs=1e-13 * np.abs([worth, bonus]).max())
+
+        seen, read = np.empty((2, len(ranking)))
+        slot_exposure(ranker, v, scores, ranking, read)
+        slot_exposure(ranker, w, scores, ranking, seen)
+        total = worth[ranking] @ read + bonus[ranking] @ seen
+        assert total == pytest.approx(earned, abs=1e-13 * np.abs([worth, bonus]).max())
+
+
+@np.errstate(invalid="ignore")  # as in a kernel, inf·0 is quietly NaN
+def test_no_lawful_ranking_earns_more_whatever_the_order_of_the_places():
+    rng, checked = np.random.default_rng(1), 0
+    for _ in range(300):
+        n, k = int(rng.integers(3, 8)), int(rng.integers(2, 5))
+        groups, rules, options = random_groups(rng, n), random_rules(rng, k), random_weights(rng, k)
+        lists, layout = as_lists(random_scores(rng, n), 1, k, **options)
+        try:
+            book = compile_rules(rules, lists, Groups(groups, layout))
+        except InputError:
+            continue
+        lawful = lawful_rankings(n, rules, groups, k, lists.scores, lists.slots.position_weights)
+        assert book.broken[0] == (lawful is None)
+        if lawful is None:
+            continue
+        v, w = lists.slots.position_weights, lists.slots.exposure_weights
+        ranker, ranking = new_ranker(v, w, 0.0, n, book.arrays), np.empty(book.filled[0], np.int64)
+        worth, bonus, items = lists.scores, random_scores(rng, n) - 0.5, rng.permutation(n)
+        places = worth[items], bonus[items], worth[items], book.codes[items]
+        assert best_ranking(ranker, 0, *places, ranking)
+        assert items[ranking].tolist() in lawful.tolist()
+        prices = worth, bonus, v, w, worth, 0.0
+        earned = earnings(items[ranking][None], *prices)[0]
+        assert earned == pytest.approx(earnings(lawful, *prices).max(), abs=1e-12)
+        other = items[: len(ranking)]
+        assert is_lawful(ranker, 0, book.codes, other) == (other.tolist() in lawful.tolist())
+        checked += 1
+    assert checked > 150

@@ -1,0 +1,225 @@
+"""Rules beside constraints, on every path, against the LP over all lawful rankings."""
+
+import io
+
+import dask.dataframe
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairlp as fl
+from tests.oracles.enumeration import best_utility
+from tests.oracles.rules_reference import (
+    lawful_rankings,
+    obey,
+    random_groups,
+    random_rules,
+    random_scores,
+    random_weights,
+)
+
+N, K = 6, 3
+LOGARITHMIC = fl.position_weights("logarithmic", K)
+
+
+class Case:
+    """Synthetic lists that can all obey some random rules, and a constraint on their sides."""
+
+    def __init__(self, seed, size):
+        rng = np.random.default_rng(seed)
+        while not self._draw(rng, size):
+            pass
+        self.scores, self.options = random_scores(rng, (size, N)), random_weights(rng, K) | {"k": K}
+        self.v = self.options.get("position_weights", LOGARITHMIC)
+        self.w = self.options.get("exposure_weights", self.v)
+        self.lawful = [
+            lawful_rankings(N, self.rules, own, K, scores, self.v)
+            for own, scores in zip(self.lists, self.scores, strict=True)
+        ]
+        kinds = fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact
+        on = "sides" if seed < 200 and seed % 5 == 0 else "side"
+        self.constraint = kinds[seed % 3](rng.choice([1, 0.8]), on=on)
+        if seed % 4 == 0:
+            self.constraint = fl.ExposureShare({1: (0.45, 0.6)}, on=on)
+        self.groups = {on: [own[on] for own in self.lists] for on in self.lists[0]}
+
+    def _draw(self, rng, size):
+        self.rules, self.lists, self.lawful = random_rules(rng, K), [], []
+        for _ in range(3 * size):
+            own = random_groups(rng, N) | {"side": rng.permutation(N) % rng.integers(2, 4)}
+            own["sides"] = [
+                sorted({side, kind})
+                for side, kind in zip(own["side"].tolist(), own["kind"], strict=True)
+            ]
+            lawful = lawful_rankings(N, self.rules, own, K)
+            if lawful is not None and lawful.shape[1] > 1 and len(self.lists) < size:
+                self.lists.append(own)
+                self.lawful.append(lawful)
+        return len(self.lists) == size and any(lawful.shape[1] == K for lawful in self.lawful)
+
+    def best(self, which, constraint):
+        """The most utility with `constraint` pooled over some lists; None if it cannot hold."""
+        on = getattr(constraint, "on", None) or "side"
+        items = [[dict.fromkeys(np.ravel(g).tolist(), 1) for g in own[on]] for own in self.lists]
+        lists = list(zip(self.scores, items, strict=True))[which]
+        asked = [constraint] if constraint else []
+        return best_utility(lists, asked, self.v, w=self.w, rankings=self.lawful[which])
+
+    def assert_lawful(self, at, rankings):
+        shown = {tuple(i for i in ranking if i >= 0) for ranking in np.asarray(rankings).tolist()}
+        assert shown <= set(map(tuple, self.lawful[at].tolist()))
+
+    def table(self):
+        return pd.concat(
+            pd.DataFrame(own | {"query": at, "item": range(N), "score": self.scores[at]})
+            for at, own in enumerate(self.lists)
+        )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_one_list_is_optimal_and_every_ranking_obeys(seed):
+    case = Case(seed, 1)
+    both, best = [case.constraint, *case.rules], case.best(slice(1), case.constraint)
+    solution = fl.solve(
+        case.scores[0], case.lists[0], both, on_infeasible="closest", **case.options
+    )
+    assert solution.status == ("closest" if best is None else "optimal")
+    assert solution.greedy_utility == pytest.approx(case.best(slice(1), None), abs=1e-9)
+    if best is not None:
+        assert solution.utility == pytest.approx(best, abs=1e-7)
+        assert max(solution.gap, solution.violation) < 1e-7
+    weights, rankings = solution.decompose()
+    for drawn in (solution.sample(200, rng=0), solution.sequence(50), rankings):
+        case.assert_lawful(0, drawn)
+    shown = (rankings[..., None] == np.arange(N)) * case.w[: rankings.shape[1], None]
+    np.testing.assert_allclose(weights @ shown.sum(1), solution.exposure, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(100, 130))
+@pytest.mark.parametrize("scope", ["query", "pooled"])
+def test_a_batch_is_optimal_and_every_ranking_obeys(seed, scope):
+    case = Case(seed, 4)
+    both, options = [*case.rules, case.constraint], case.options | {"on_infeasible": "closest"}
+    batch = fl.solve_batch(case.scores, case.groups, both, scope=scope, **options)
+    for which in [slice(4)] if scope == "pooled" else map(slice, range(4), range(1, 5)):
+        best = case.best(which, case.constraint)
+        assert set(batch.status[which]) == {"closest" if best is None else "optimal"}
+        assert batch.greedy_utility[which].sum() == pytest.approx(case.best(which, None))
+        if best is not None:
+            assert -1e-7 <= best - batch.utility[which].sum() <= batch.gap[which].sum() + 1e-8
+            assert batch.gap[which].sum() <= 2e-6 * best
+            assert batch.violation[which].max() <= 1e-7
+    drawn = [batch.sample(50, rng=0)]
+    if scope == "pooled":
+        drawn.append(batch.round(on_infeasible="closest")[:, None])
+    for at in range(4):
+        case.assert_lawful(at, np.concatenate(drawn, 1)[at])
+
+
+@pytest.mark.parametrize("seed", range(200, 216))
+@pytest.mark.parametrize("size", [1, 3])
+def test_fairest_spends_its_budget_against_the_best_lawful_ranking(seed, size):
+    case, goal, which = Case(seed, size), fl.DemographicParity(on="side"), slice(size)
+    given = (case.scores[0], case.lists[0]) if size == 1 else (case.scores, case.groups)
+    options = case.options | {"subject_to": case.rules} | ({"scope": "pooled"} if size > 1 else {})
+    found, floor = fl.fairest(*given, goal, max_loss=0.02, **options), 0.98 * case.best(which, None)
+    assert np.sum(found.utility) >= floor - 1e-7
+    ratio = float(np.min(found.ratio))
+    if ratio > 0:
+        assert case.best(which, fl.DemographicParity(ratio * (1 - 1e-6))) >= floor - 1e-7
+    if ratio < 0.999:
+        assert (case.best(which, fl.DemographicParity(ratio + 1e-3)) or 0) < floor
+    for at in range(size):
+        case.assert_lawful(at, found.sample(50, rng=0).reshape(size, 50, -1)[at])
+
+
+def test_a_frontier_starts_at_the_best_lawful_ranking():
+    scores, groups = [0.9, 0.8, 0.7, 0.3, 0.2], {"artist": list("aabcd"), "side": [0, 0, 0, 1, 1]}
+    rule, goal = fl.AtMost(1, on="artist"), fl.DemographicParity(on="side")
+    points = list(fl.frontier(scores, groups, goal, k=2, subject_to=[rule]))
+    assert points[0].utility == pytest.approx(0.9 + 0.7 * LOGARITHMIC[1])
+    assert points[-1].utility == pytest.approx(fl.solve(scores, groups, [goal, rule], k=2).utility)
+    assert all(obey(point.sample(50, rng=0), [rule], groups, 2).all() for point in points)
+
+
+@pytest.mark.parametrize("seed", range(300, 308))
+@pytest.mark.parametrize("scope", ["query", "pooled"])
+def test_a_table_obeys_and_its_propensities_are_true(seed, scope):
+    case, copies = Case(seed, 2), 300
+    table = case.table()
+    table = pd.concat(table.assign(query=table["query"] + 2 * copy) for copy in range(copies))
+    both, options = [case.constraint, *case.rules], case.options | {"on_infeasible": "closest"}
+    ranked = fl.rerank(
+        table, both, query="query", item="item", group="side", scope=scope, rng=0, **options
+    )
+    ranked = ranked.sort_values(["query", "rank"]).assign(copied=lambda rows: rows["query"] % 2)
+    for at, own in ranked.groupby("copied"):
+        case.assert_lawful(at, own["item"].to_numpy().reshape(copies, -1))
+    seen = ranked.groupby(["copied", "item", "rank"])["propensity"].agg(["mean", "size"])
+    np.testing.assert_allclose(seen["size"] / copies, seen["mean"], atol=0.12)
+
+
+@pytest.mark.parametrize("scope", ["query", "pooled"])
+def test_partitions_obey_as_a_table_in_memory_does(scope):
+    case = Case(301, 6)
+    table, both = case.table().reset_index(drop=True), [case.constraint, *case.rules]
+    options = case.options | {"query": "query", "item": "item", "group": "side", "scope": scope}
+    options |= {"on_infeasible": "closest", "rng": 0}
+    with dask.config.set({"scheduler": "synchronous", "dataframe.convert-string": False}):
+        apart = fl.rerank(dask.dataframe.from_pandas(table, 3), both, **options).compute()
+    apart, whole = (
+        t.sort_values(["query", "rank"]) for t in (apart, fl.rerank(table, both, **options))
+    )
+    assert apart["item"].tolist() == whole["item"].tolist()
+    for at, own in apart.groupby("query"):
+        case.assert_lawful(at, [own["item"]])
+
+
+def test_lists_equal_but_for_their_rules_groups_each_obey_their_own():
+    scores, side = np.tile([0.9, 0.8, 0.7, 0.3, 0.2], (40, 1)), [0, 0, 0, 1, 1]
+    artists = np.tile([[0, 0, 1, 2, 3], [0, 1, 0, 2, 2]], (20, 1))
+    both = [fl.DemographicParity(on="side"), fl.AtMost(1, on="artist")]
+    batch = fl.solve_batch(scores, {"side": side, "artist": artists}, both, k=3, scope="pooled")
+    for shown in batch.sample(20, rng=0).swapaxes(0, 1):
+        assert (np.diff(np.sort(np.take_along_axis(artists, shown, 1))) > 0).all()
+    assert batch.violation.max() <= 1e-7
+
+
+@pytest.mark.parametrize("seed", range(400, 412))
+def test_a_service_obeys_in_every_request_and_after_a_restart(seed):
+    case = Case(seed, 4)
+    ranker = fl.OnlineRanker([case.constraint, *case.rules], position_weights=case.v, k=K)
+    for _ in range(2):
+        for at in np.tile(range(4), 25):
+            case.assert_lawful(at, [ranker.rank(case.scores[at], case.lists[at])])
+        ranker.save(file := io.BytesIO())
+        ranker = fl.OnlineRanker.load(io.BytesIO(file.getvalue()))
+
+
+def marketplace():
+    """Synthetic: 60 lists of 20 songs by 40 artists, of whom the first are liked best."""
+    rng = np.random.default_rng(0)
+    artists = (40 * rng.random((60, 20)) ** 2).astype(int)
+    return rng.random(artists.shape) / (1 + artists / 5), artists
+
+
+@pytest.mark.parametrize("goal", [fl.ExposureShare(each=(0.01, 1)), fl.Gini()], ids=repr)
+def test_a_cap_an_artist_beside_fairness_to_all_artists(goal):
+    (scores, artists), rule, options = marketplace(), fl.AtMost(1), {"k": 5, "scope": "pooled"}
+    if isinstance(goal, fl.Gini):
+        batch = fl.fairest(scores, artists, goal, max_loss=0.1, subject_to=[rule], **options)
+        assert batch.gini < fl.fairest(scores, artists, goal, max_loss=0, **options).gini - 0.1
+    else:
+        batch = fl.solve_batch(scores, artists, [goal, rule], **options)
+        totals = np.bincount(artists.ravel(), batch.exposure.ravel())
+        assert totals.min() >= 0.01 * totals.sum() * (1 - 1e-7)
+    for shown in (*batch.sample(20, rng=0).swapaxes(0, 1), batch.round(on_infeasible="closest")):
+        assert (np.diff(np.sort(np.take_along_axis(artists, shown, 1))) > 0).all()
+
+
+def test_a_printed_result_parts_the_cost_of_rules_from_that_of_fairness():
+    groups = {"artist": list("aabc"), "side": [0, 0, 0, 1]}
+    both = [fl.AtMost(0, "a", on="artist"), fl.ExposureShare({1: (0.5, 1)}, on="side")]
+    printed = str(fl.solve([1.0, 0.9, 0.8, 0.4], groups, both, k=1))
+    assert "rules cost 0.2 (20" in printed
+    assert "fairness costs 0.2 (25" in printed
