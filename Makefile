@@ -37,7 +37,7 @@ bench: .venv/test.stamp
 # The oldest dependencies that pyproject.toml allows, in an environment of their own.
 floors:
 	$(PYTHON) -m venv --clear build/floors
-	sed -n 's/.*"\([a-z]*\)[^"]*>=\([0-9.]*\)"[],]$$/\1==\2/p' pyproject.toml > build/floors.txt
+	sed -n 's/.*"\([a-z]*\)[^"]*>=\([0-9.]*\)[^"]*"[],].*/\1==\2/p' pyproject.toml > build/floors.txt
 	build/floors/bin/pip install --quiet --constraint build/floors.txt --editable ".[test]"
 	build/floors/bin/python -c "import fairlp; fairlp.warmup()"
 	build/floors/bin/pytest $(SUITE)

@@ -8,9 +8,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from fairlp._kernels import jit
+from fairlp._jit import always_compile
 
-jit.always_compile()  # else a process's first second of small calls would time Python
+always_compile()  # else a process's first second of small calls would time Python
 
 DATA = Path(os.environ.get("FAIRLP_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

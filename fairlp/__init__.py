@@ -1,45 +1,53 @@
 """Fair exposure in rankings: solve for the best fair policy, prove it, and sample from it."""
 
 from fairlp import plot, simulate
+from fairlp.api.batch import solve_batch
+from fairlp.api.compare import compare
+from fairlp.api.fairest import fairest, frontier
+from fairlp.api.solve import solve
+from fairlp.audits.change import Change
+from fairlp.audits.entry import audit
+from fairlp.audits.report import Audit
 from fairlp.carousel.bandit.thompson import ThompsonBandit
 from fairlp.carousel.cascade import CascadeReport, cascade
 from fairlp.carousel.ears import ears
 from fairlp.carousel.reference import ears_reference
 from fairlp.carousel.results import EarsBatch, EarsSolution
 from fairlp.errors import FairlpError, InfeasibleError, InputError, MissingExtraError, SolverError
-from fairlp.model.attention import Cascade, position_weights
-from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint
-from fairlp.model.constraints import (
+from fairlp.inputs import Cascade, Membership, position_weights
+from fairlp.model import (
+    Constraint,
     DemographicParity,
     DisparateImpact,
     DisparateTreatment,
     ExposureShare,
+    Gini,
+    Goal,
+    GroupConstraint,
+    IndividualFairness,
     LinearConstraint,
+    Measures,
+    NashWelfare,
+    RatioConstraint,
 )
-from fairlp.model.goals import Goal
-from fairlp.model.ledger import Ledger
-from fairlp.model.measures import Measures
-from fairlp.model.membership import Membership
-from fairlp.model.objectives import Gini, IndividualFairness, NashWelfare
-from fairlp.model.rules import AtLeast, AtMost, FairPrefixes, Pin, Rule
-from fairlp.model.sessions import MultiSession, SourceParity
-from fairlp.results.batch import Batch, PooledBatch
-from fairlp.results.birkhoff import decompose
-from fairlp.results.duals import Duals
-from fairlp.results.frontier import Frontier
-from fairlp.results.individual import IndividualSolution
-from fairlp.results.result import Result
-from fairlp.results.solution import Solution
-from fairlp.results.table import Table
-from fairlp.serving.dual_ranker import DualRanker
-from fairlp.serving.online_audit import OnlineAudit
-from fairlp.serving.online_ranker import OnlineRanker
-from fairlp.solvers.batch import solve_batch
-from fairlp.solvers.compare import compare
-from fairlp.solvers.fairest import fairest, frontier
-from fairlp.solvers.solve import solve
-from fairlp.tables.audit import Audit, Change, audit
-from fairlp.tables.rerank import rerank
+from fairlp.multi_session.constraints import MultiSession, SourceParity
+from fairlp.multi_session.ledger import Ledger
+from fairlp.online.dual_ranker import DualRanker
+from fairlp.online.online_audit import OnlineAudit
+from fairlp.online.online_ranker import OnlineRanker
+from fairlp.policy import (
+    Batch,
+    Duals,
+    Frontier,
+    IndividualSolution,
+    PooledBatch,
+    Result,
+    Solution,
+    Table,
+    decompose,
+)
+from fairlp.ranking import AtLeast, AtMost, FairPrefixes, Pin, Rule
+from fairlp.tables.rerank.entry import rerank
 from fairlp.warmup import warmup
 
 __version__ = "0.2.0"

@@ -7,18 +7,17 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
-from fairlp._kernels import jit
+from fairlp._jit import always_compile, cache
+from fairlp.api.batch import solve_batch
+from fairlp.api.fairest import fairest
+from fairlp.api.solve import solve
 from fairlp.carousel.bandit.thompson import ThompsonBandit
 from fairlp.carousel.ears import ears
-from fairlp.model.constraints import DemographicParity, ExposureShare
-from fairlp.model.membership import Membership
-from fairlp.model.objectives import Gini, IndividualFairness
-from fairlp.model.rules import AtMost
-from fairlp.results.result import Result
-from fairlp.serving.online_ranker import OnlineRanker
-from fairlp.solvers.batch import solve_batch
-from fairlp.solvers.fairest import fairest
-from fairlp.solvers.solve import solve
+from fairlp.inputs import Membership
+from fairlp.model import DemographicParity, ExposureShare, Gini, IndividualFairness
+from fairlp.online.online_ranker import OnlineRanker
+from fairlp.policy import Result
+from fairlp.ranking import AtMost
 from fairlp.threads import count, using
 
 _SCORES = np.array([0.9, 0.8, 0.8, 0.7, 0.6, 0.5])
@@ -41,12 +40,12 @@ def warmup(*, threads: int | None = None) -> None:
         The most cores to use, by default as for `solve_batch`. Given two, a second Python process
         fills the cache from the other end, as a process compiles one kernel at a time.
     """
-    jit.always_compile()
+    always_compile()
     with using(threads), ExitStack() as stack:
-        before, alone = jit.cache.writes, True
+        before, alone = cache.writes, True
         for work in _WORK:
             # A write shows that there is work to share, and a cache to share it through.
-            if alone and jit.cache.writes > before and count() > 1:
+            if alone and cache.writes > before and count() > 1:
                 stack.enter_context(_second_process())
                 alone = False
             work()
@@ -70,7 +69,7 @@ def _second_process() -> Iterator[None]:
 
 
 def _assist() -> None:
-    jit.always_compile()
+    always_compile()
     for work in reversed(_WORK):
         work()
 

@@ -5,10 +5,10 @@ import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fairlp._kernels import jit
+from fairlp._jit import always_compile
 
 matplotlib.use("agg")
-jit.always_compile()  # else the first second of tests would never meet the compiled code
+always_compile()  # else the first second of tests would never meet the compiled code
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
 # Derandomised, so that CI is repeatable. HYPOTHESIS_PROFILE=thorough searches afresh, for longer.

@@ -18,16 +18,23 @@ LAYERS = [
     "warmup",
     "plot",
     "simulate",
-    "serving",
+    "online",
+    "audits",
     "tables",
+    "api",
     "carousel",
     "solvers",
-    "results",
+    "policy",
+    "multi_session",
+    "problem",
+    "ranking",
     "model",
+    "inputs",
     "threads",
     "storage",
+    "hashing",
     "errors",
-    "_kernels",
+    "_jit",
     "locks",
 ]
 
@@ -41,12 +48,12 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_imports_point_down_and_only_kernels_import_numba():
+def test_imports_point_down_and_only_the_compiler_layer_imports_numba():
     for path in PACKAGE.rglob("*.py"):
         layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for name in imports(path):
             package, *rest = name.split(".")
-            assert package != "numba" or layer == "_kernels", path
+            assert package != "numba" or layer == "_jit", path
             if package == "fairlp":
                 assert rest[0] in LAYERS[LAYERS.index(layer) :], f"{path} imports {name}"
 
@@ -55,9 +62,9 @@ def test_no_two_named_tuples_look_alike_to_numba():
     # Numba's dispatcher knows a named tuple by its name and fields. A call with the second of two
     # such classes misses that lookup every time, which costs far more than a small kernel does.
     seen = {}
-    for path in (PACKAGE / "_kernels").rglob("*.py"):
+    for path in PACKAGE.rglob("*.py"):
         for node in ast.parse(path.read_text(encoding="utf-8")).body:
-            if isinstance(node, ast.ClassDef):
+            if isinstance(node, ast.ClassDef) and "NamedTuple" in map(ast.unparse, node.bases):
                 fields = [each.target.id for each in node.body if isinstance(each, ast.AnnAssign)]
                 assert seen.setdefault((node.name, *fields), path) == path, node.name
 

@@ -8,10 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError
-from fairlp.model.attention import Slots
-from fairlp.model.inputs import as_floats, as_number, as_scores, locate
-from fairlp.model.lists import Lists
-from fairlp.results.mixture import Mixture
+from fairlp.inputs import Lists, Slots, as_floats, as_number, as_scores, locate
+from fairlp.policy import Mixture
 
 # Any less patience would leave the exposure of even the first slots to underflow.
 LEAST_PATIENCE = 1e-9

@@ -8,12 +8,12 @@ from typing import Any, TypedDict, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import _kernels
+from fairlp.carousel import cascade_kernels as cascade
 from fairlp.carousel.cascade import as_patience, as_relevance
 from fairlp.carousel.policy import ROUNDING, TopPolicy, quadrature
 from fairlp.carousel.results import EarsBatch, EarsSolution
 from fairlp.errors import InputError
-from fairlp.model.inputs import as_choice, as_count, as_number
+from fairlp.inputs import as_choice, as_count, as_number
 from fairlp.threads import even_chunks, in_threads, using
 
 # Work grows as k², and the quadrature of a longer head is not precise to ROUNDING.
@@ -122,7 +122,7 @@ def _solve(
     shuffle = TopPolicy(order, ranked, filled, blocks, tied, patience, heads)
 
     def solve(users: slice) -> None:
-        r, kernels = relevance[users], _kernels.cascade
+        r, kernels = relevance[users], cascade
         if given.ndim > 1 and not 0 <= r.min() <= r.max() <= 1:
             r = _checked(r, given)
         kernels.tops(r, order[users], ranked[users])

@@ -6,7 +6,6 @@ from functools import cache
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 
-from fairlp import _kernels
 from fairlp.carousel.cascade import (
     cascade_lists,
     distributions,
@@ -14,10 +13,12 @@ from fairlp.carousel.cascade import (
     mixed_exposure,
     normalised,
 )
+from fairlp.carousel.cascade_kernels import share_ties, shuffle_heads, shuffled_exposure
+from fairlp.carousel.ears_kernels import decompose, optimal
 from fairlp.errors import SolverError
+from fairlp.inputs import owners_of
 from fairlp.locks import cached_property
-from fairlp.model.members import owners_of
-from fairlp.results.mixture import Mixture, require_entries
+from fairlp.policy import Mixture, require_entries
 
 # A loss may pass max_loss by this much, so that rounding never rules out a free shuffle.
 ROUNDING = 1e-12
@@ -55,7 +56,7 @@ class TopPolicy:
     def by_rank(self) -> np.ndarray:
         """The expected exposure of each of the top k items, given that it is shown."""
         exposure = self.exposure_under(self.ranked) if self.target is None else self.target.copy()
-        _kernels.cascade.share_ties(self.ranked, self.filled, exposure)
+        share_ties(self.ranked, self.filled, exposure)
         return exposure
 
     def clicks(self) -> np.ndarray:
@@ -69,7 +70,7 @@ class TopPolicy:
     def optimal(self, max_loss: np.ndarray) -> np.ndarray:
         """The `target` of least disparity within each user's budget, which this policy keeps."""
         r = normalised(self.ranked)
-        exposure = _kernels.ears.optimal(self.ranked, self.patience, max_loss, ROUNDING)
+        exposure = optimal(self.ranked, self.patience, max_loss, ROUNDING)
         greedy = np.vecdot(r, self.greedy().by_rank)
         floor, rounding = (1 - max_loss) * greedy, ROUNDING * greedy
         if not (np.vecdot(r, exposure) >= floor - 2 * rounding).all():
@@ -97,7 +98,7 @@ class TopPolicy:
         if self.heads is None:
             return mixed_exposure(relevance, *self.ranks[1:4], self.patience)
         rule = quadrature(relevance.shape[1])
-        return _kernels.cascade.shuffled_exposure(relevance, self.heads, self.patience, *rule)
+        return shuffled_exposure(relevance, self.heads, self.patience, *rule)
 
     def exposure(self) -> np.ndarray:
         """Each item's expected exposure: (users, n)."""
@@ -131,7 +132,7 @@ class TopPolicy:
         if self.heads is not None:  # the same as drawing from `ranks`, and several times faster
             heads = self.heads.repeat(size)
             uniforms = np.random.default_rng(seed).random(heads.sum() - len(heads))
-            _kernels.cascade.shuffle_heads(items, heads, uniforms)
+            shuffle_heads(items, heads, uniforms)
             return items
         ranks = self.ranks.draw(size, seed ^ _OTHER_STREAM)
         ranks += np.arange(0, items.size, items.shape[1])[:, None]
@@ -164,7 +165,7 @@ class TopPolicy:
 
     def _peeled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         exposure = self.exposure_under(self.ranked) if self.target is None else self.target
-        return _kernels.ears.decompose(self.ranked, self.filled, exposure, self.patience)
+        return decompose(self.ranked, self.filled, exposure, self.patience)
 
 
 _OTHER_STREAM = 0x5DEECE66D5DEECE6

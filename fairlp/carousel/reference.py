@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fairlp.carousel.ears import ears
 from fairlp.carousel.results import EarsSolution
 from fairlp.errors import InputError, SolverError, require
-from fairlp.model.inputs import as_number
+from fairlp.inputs import as_number
 
 TOLERANCE = 1e-6
 

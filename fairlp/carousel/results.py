@@ -9,10 +9,7 @@ from fairlp.carousel.cascade import distributions, normalised
 from fairlp.carousel.policy import TopPolicy
 from fairlp.errors import InputError
 from fairlp.locks import cached_property
-from fairlp.results.mixture import require_entries
-from fairlp.results.report import GroupReport, by_group
-from fairlp.results.result import Result, given_up, read_only
-from fairlp.results.table import Table
+from fairlp.policy import GroupReport, Result, Table, by_group, given_up, read_only, require_entries
 from fairlp.threads import even_chunks, in_threads, using
 
 

@@ -1,1 +1,38 @@
-"""Validated input: scores, groups, attention, constraints and the ledger."""
+"""Constraints, the goals that they compile to, and how a policy is measured against them."""
+
+from fairlp.model.constraint import (
+    Constraint,
+    GroupConstraint,
+    Grouped,
+    RatioConstraint,
+    require_merit,
+)
+from fairlp.model.constraints import (
+    Constraints,
+    DemographicParity,
+    DisparateImpact,
+    DisparateTreatment,
+    ExposureShare,
+    LinearConstraint,
+    as_constraints,
+)
+from fairlp.model.goals import Goal, cap_goal, loss_goal
+from fairlp.model.kinds import (
+    BOUNDS,
+    COUNT,
+    DISTANCE,
+    FAILED,
+    FIXED,
+    GINI,
+    INFEASIBLE,
+    LEVEL,
+    LOSS,
+    NASH,
+    RATIO,
+    SCORE,
+    SOLVED,
+    TOTAL,
+    VERIFIED,
+)
+from fairlp.model.measures import Measures
+from fairlp.model.objectives import Gini, IndividualFairness, NashWelfare

@@ -7,15 +7,21 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fairlp._kernels.kinds import BOUNDS, COUNT, FIXED, RATIO, SCORE, TOTAL
 from fairlp.errors import InputError
+from fairlp.inputs import (
+    Groups,
+    Lists,
+    On,
+    as_choice,
+    as_number,
+    as_numeric,
+    locate,
+    relabel,
+    sort_labels,
+)
 from fairlp.locks import cached_property
-from fairlp.model.attribute import relabel
 from fairlp.model.goals import Goal
-from fairlp.model.groups import Groups, On
-from fairlp.model.inputs import as_choice, as_number, as_numeric, locate
-from fairlp.model.labels import sort_labels
-from fairlp.model.lists import Lists
+from fairlp.model.kinds import BOUNDS, COUNT, FIXED, RATIO, SCORE, TOTAL
 from fairlp.model.measures import Measures
 
 MAX_GROUPS = 10_000_000

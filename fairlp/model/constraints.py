@@ -10,18 +10,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp import storage
-from fairlp._kernels.kinds import COUNT, FIXED
 from fairlp.errors import InputError
+from fairlp.inputs import (
+    Groups,
+    Lists,
+    Members,
+    On,
+    as_floats,
+    as_label_keys,
+    as_number,
+    locate,
+    pandas_axes,
+    require_aligned,
+)
 from fairlp.locks import cached_property
 from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint
 from fairlp.model.goals import Goal
-from fairlp.model.groups import Groups, On
-from fairlp.model.indexes import pandas_axes, require_aligned
-from fairlp.model.inputs import as_floats, as_number, locate
-from fairlp.model.labels import as_label_keys
-from fairlp.model.lists import Lists
+from fairlp.model.kinds import COUNT, FIXED
 from fairlp.model.measures import Measures
-from fairlp.model.members import Members
 from fairlp.model.subclasses import require_supported
 
 MAX_ROWS = 256

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.kinds import COUNT, FIXED, SCORE, TOTAL
-from fairlp.model.lists import Lists
-from fairlp.model.members import Members, identity, owners_of
+from fairlp.inputs import Lists, Members, identity, owners_of
+from fairlp.model.kinds import COUNT, FIXED, SCORE, TOTAL
 
 
 class Measures(NamedTuple):
@@ -67,17 +66,3 @@ class Measures(NamedTuple):
         each = lists.total_exposure() if self.merit == TOTAL else np.ones(lists.size)
         each = each.sum(keepdims=True) if pooled else each
         return each[:, None] * (np.zeros(len(self.labels)) + self.sizes)
-
-
-def measure_ratio(measures: np.ndarray) -> np.ndarray:
-    """The least measure over the greatest along the last axis, skipping NaN; 1 if all are 0."""
-    low = np.fmin.reduce(measures, axis=-1, initial=np.inf)
-    high = np.fmax.reduce(measures, axis=-1, initial=0.0)
-    return np.divide(low, high, out=np.ones(np.shape(high)), where=high > low)
-
-
-def gini(totals: np.ndarray) -> float:
-    """``Σ(2i − G − 1)·T_(i) / (G·ΣT)``, for G totals T in rising order; NaN if they are all 0."""
-    count, total = len(totals), totals.sum()
-    ranks = 2.0 * np.arange(count) + 1 - count
-    return max(float(ranks @ np.sort(totals) / (count * total)), 0.0) if total > 0 else np.nan

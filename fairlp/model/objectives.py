@@ -5,12 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from fairlp._kernels.kinds import DISTANCE, GINI, NASH
 from fairlp.errors import InputError
+from fairlp.inputs import Groups, Lists, On
 from fairlp.model.constraint import Constraint, GroupConstraint, require_merit
 from fairlp.model.goals import Goal
-from fairlp.model.groups import Groups, On
-from fairlp.model.lists import Lists
+from fairlp.model.kinds import DISTANCE, GINI, NASH
 from fairlp.model.measures import Measures
 
 

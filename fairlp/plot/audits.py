@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fairlp.audits.change import Change
+from fairlp.audits.report import Audit
 from fairlp.errors import InputError
-from fairlp.model.measures import gini
+from fairlp.model import evaluate
 from fairlp.plot.style import COLOURS, GREY, Axes, axes, legend, line, require_result, thinned
-from fairlp.results.measured import Measured
-from fairlp.results.table import cell
-from fairlp.tables.audit import Audit, Change
+from fairlp.policy import Measured, cell
 
 # The range of each figure of an audit that need not lie from 0 to 1.
 _RANGES = {"utility": (-np.inf, np.inf), "expected_exposure_loss": (0, np.inf)}
@@ -48,7 +48,11 @@ def lorenz(
         kept, style = thinned(len(held)), line(at) if at >= 0 else {"color": GREY}
         lines += ax.plot(100 * kept / len(totals), 100 * held[kept] / (held[-1] or np.nan), **style)
     ax.plot([0, 100], [0, 100], color=GREY, linestyle=":", linewidth=0.8)
-    legend(ax, lines, [f"{cell(name)}, Gini {gini(each):.3f}" for name, each in curves.items()])
+    legend(
+        ax,
+        lines,
+        [f"{cell(name)}, Gini {evaluate.gini(each):.3f}" for name, each in curves.items()],
+    )
     return ax
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.plot.style import Axes, axes, line, require_result, text
-from fairlp.results.table import Table
+from fairlp.policy import Table
 
 
 def comparison(table: Table, *, ax: Axes | None = None) -> Axes:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fairlp.carousel.ears import ears
 from fairlp.carousel.results import EarsSolution
 from fairlp.errors import InputError
-from fairlp.model.inputs import as_choice
+from fairlp.inputs import as_choice
 from fairlp.plot.style import COLOURS, GREY, Axes, axes, line, require_result
 from fairlp.simulate.carousel_result import MEASURES, CarouselResult
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError
-from fairlp.model.inputs import as_floats
+from fairlp.inputs import as_floats
+from fairlp.online.online_audit import OnlineAudit
 from fairlp.plot.style import GREY, Axes, axes, legend, line, require_result
-from fairlp.serving.online_audit import OnlineAudit
 
 
 def levels(

@@ -3,11 +3,10 @@
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.model.inputs import as_count
-from fairlp.model.measures import Measures
+from fairlp.inputs import as_count
+from fairlp.model import Measures
 from fairlp.plot.style import COLOURS, GREY, Axes, axes, require_result, text, thinned
-from fairlp.results.measured import Measured
-from fairlp.results.solution import Solution
+from fairlp.policy import Measured, Solution
 
 # More groups than this are drawn as a curve, as their names would not fit.
 MAX_BARS = 40

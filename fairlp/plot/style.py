@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError, require
-from fairlp.results.table import cell
+from fairlp.policy import cell
 
 Axes = Any  # matplotlib's, which is imported only when something is drawn
 

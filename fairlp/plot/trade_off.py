@@ -1,7 +1,7 @@
 """The picture of a frontier."""
 
 from fairlp.plot.style import Axes, axes, legend, line, require_result
-from fairlp.results.frontier import Frontier
+from fairlp.policy import Frontier
 
 _MEASURES = {
     "ratio": "ratio of least to greatest measure",

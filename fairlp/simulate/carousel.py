@@ -14,7 +14,7 @@ from fairlp.carousel.cascade import as_patience
 from fairlp.carousel.ears import ears
 from fairlp.carousel.policy import TopPolicy
 from fairlp.errors import InputError, require
-from fairlp.model.inputs import Rng, as_count, as_seed
+from fairlp.inputs import Rng, as_count, as_seed
 from fairlp.simulate.carousel_data import CarouselData
 from fairlp.simulate.carousel_result import MEASURES, CarouselResult, measure
 from fairlp.simulate.deezer import read_deezer

@@ -7,9 +7,8 @@ from numpy.typing import ArrayLike
 
 from fairlp.carousel.bandit.thompson import sigmoid
 from fairlp.errors import InputError
-from fairlp.model.inputs import Rng, as_count, as_floats, as_generator, as_number, locate
-from fairlp.results.mixture import require_entries
-from fairlp.results.result import read_only
+from fairlp.inputs import Rng, as_count, as_floats, as_generator, as_number, locate
+from fairlp.policy import read_only, require_entries
 from fairlp.threads import even_chunks
 
 # Far above any embedding's values, and far below what single precision can square.

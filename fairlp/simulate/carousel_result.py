@@ -6,9 +6,8 @@ import numpy as np
 
 from fairlp.carousel.cascade import distributions, hellinger, normalised
 from fairlp.errors import InputError
-from fairlp.model.inputs import as_count
-from fairlp.results.result import read_only
-from fairlp.results.table import Table, cell
+from fairlp.inputs import as_count
+from fairlp.policy import Table, cell, read_only
 
 MEASURES = ("reward", "regret", "disparity", "user_disparity")
 _Z = 1.959964  # 95% of a Gaussian lies within this many deviations

@@ -10,19 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels import jit
+from fairlp._jit import always_compile
+from fairlp.api.solve import solve
 from fairlp.errors import InfeasibleError, InputError, require
-from fairlp.model.attention import position_weights
-from fairlp.model.constraint import Constraint
-from fairlp.model.constraints import DemographicParity
-from fairlp.model.inputs import Rng, as_choice, as_count, as_number, as_seed
-from fairlp.model.ledger import Ledger
-from fairlp.model.sessions import MultiSession
-from fairlp.serving.dual_ranker import DualRanker
-from fairlp.serving.online_ranker import OnlineRanker
+from fairlp.inputs import Rng, as_choice, as_count, as_number, as_seed, position_weights
+from fairlp.model import Constraint, DemographicParity
+from fairlp.multi_session.constraints import MultiSession
+from fairlp.multi_session.ledger import Ledger
+from fairlp.online.dual_ranker import DualRanker
+from fairlp.online.online_ranker import OnlineRanker
 from fairlp.simulate.marketplace_graph import Network, block_graph
 from fairlp.simulate.marketplace_result import MarketplaceResult, Measures, Request, measure
-from fairlp.solvers.solve import solve
 
 METHODS = (
     "noReranker",
@@ -175,7 +173,7 @@ def _simulate(
     network = replace(start, neighbours=list(start.neighbours))
     visits, replies, draws = np.random.default_rng(seed).spawn(3)
     # Compiling is no part of a request's time, so a ranker of the same kind goes first.
-    jit.always_compile()
+    always_compile()
     _ranker(run, network, world, draws)(np.linspace(1, 0, 60), np.arange(60) % 2)
     rank = _ranker(run, network, world, draws)
     weights = position_weights("logarithmic", min(run.k, len(network.groups)))

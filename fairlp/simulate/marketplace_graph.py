@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError, require
-from fairlp.model.attribute import encode
-from fairlp.model.inputs import LARGEST, Rng, as_count, as_floats, as_number, as_seed
+from fairlp.inputs import LARGEST, Rng, as_count, as_floats, as_number, as_seed, encode
 
 MAX_MEMBERS = 10_000  # networkx visits every pair to draw a block model
 MAX_GROUPS = 256  # each is in every request's list, and a list takes no more

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import require
-from fairlp.results.result import read_only
-from fairlp.results.table import Table
+from fairlp.policy import Table, read_only
 
 
 class Request(NamedTuple):

@@ -7,14 +7,10 @@ The frontier is the projection of ``c·u`` onto the permutahedron of the weights
 import numpy as np
 
 from fairlp.errors import InputError, SolverError, require
-from fairlp.model.constraint import Constraint
-from fairlp.model.goals import loss_goal
-from fairlp.model.layout import Layout
-from fairlp.model.lists import Lists
-from fairlp.model.problem import Problem
-from fairlp.results.duals import Duals
-from fairlp.results.individual import IndividualSolution
-from fairlp.results.schedule import Schedule, padded
+from fairlp.inputs import Layout, Lists
+from fairlp.model import Constraint, loss_goal
+from fairlp.policy import Duals, IndividualSolution, Schedule, padded
+from fairlp.problem import Problem
 
 # A budget below this part of the utility is lost in rounding.
 LEAST_LOSS = 1e-12

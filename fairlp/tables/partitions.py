@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import require
-from fairlp.model.arrow import decoded
-from fairlp.model.attribute import encode
-from fairlp.solvers.pooled.parts import Work
+from fairlp.inputs import decoded, encode
+from fairlp.problem import Work
 from fairlp.tables.reading.frames import Name, as_frame
 
 _FAN_IN = 8  # results that one task combines

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import require
-from fairlp.model.members import scatter, starts_of
-from fairlp.solvers.pooled.parts import LocalParts, Work
+from fairlp.inputs import scatter, starts_of
+from fairlp.problem import LocalParts, Work
 from fairlp.tables.partitions import DaskParts, from_parts, no_rows
 from fairlp.tables.reading.frames import Name, as_frame, within
 from fairlp.tables.reading.ids import read_ids

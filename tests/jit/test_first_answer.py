@@ -1,20 +1,19 @@
 """Answers are the same before the kernels compile, and `warmup` leaves nothing to compile."""
 
 import ast
-import importlib
+import inspect
 import os
 import pickle
-import pkgutil
 import subprocess
 import sys
 from pathlib import Path
-from types import FunctionType
 
 import numpy as np
 import pytest
 
 import fairlp as fl
-from fairlp._kernels import jit
+from fairlp._jit import interpreter  # noqa: F401  # for the programs that `run` starts
+from fairlp._jit.callgraph import ROLES, full_name
 
 
 def results(seed):
@@ -84,7 +83,7 @@ def run(program, **variables):
 
 @pytest.mark.parametrize("seed", range(int(os.getenv("SEEDS", 2))))
 def test_uncompiled_answers_have_the_same_bits(seed, tmp_path):
-    program = f"jit.interpreter._allowance = 1e9; found = answers({seed}), 'numba' in sys.modules"
+    program = f"interpreter.SECONDS = 1e9; found = answers({seed}), 'numba' in sys.modules"
     uncompiled, used_numba = run(program, NUMBA_CACHE_DIR=str(tmp_path))
     compiled = answers(seed)
     differ = [
@@ -115,39 +114,30 @@ def power_differs(node):
 
 
 def test_no_kernel_takes_a_power_whose_last_bit_depends_on_the_compiler():
-    paths = sorted(Path(fl._kernels.__path__[0]).rglob("*.py"))
+    trees = {full_name(each): ast.parse(inspect.getsource(each)) for each in ROLES}
     powers = [
-        f"{path.name}: {ast.unparse(node)}"
-        for path in paths
-        for node in ast.walk(ast.parse(path.read_bytes()))
+        f"{name}: {ast.unparse(node)}"
+        for name, tree in trees.items()
+        for node in ast.walk(tree)
         if power_differs(node)
     ]
-    assert paths
+    assert trees
     assert powers == [], "write these with `square`, `math.sqrt` or `math.exp`"
-
-
-def unwrapped(part):
-    return getattr(part, "__wrapped__", part) if isinstance(part, FunctionType) else part
 
 
 def signatures():
     """How many forms of each kernel, and of each part compiled apart, this process holds."""
-    from numba.core.dispatcher import Dispatcher
+    from fairlp._jit.tuned import DISPATCHERS
 
-    from fairlp._kernels.jit.linking import _PARTS
-
-    modules = pkgutil.walk_packages(fl._kernels.__path__, "fairlp._kernels.")
-    parts = [part for each in modules for part in vars(importlib.import_module(each.name)).values()]
-    parts = [part if isinstance(part, jit._Pending) else unwrapped(part) for part in parts]
     return {
-        f"{part.__module__}.{part.__name__}": len(getattr(part, "overloads", ()))
-        for part in [*parts, *_PARTS.values()]
-        if isinstance(part, Dispatcher | jit._Pending)
+        full_name(each): len(DISPATCHERS[each].overloads) if each in DISPATCHERS else 0
+        for each, role in ROLES.items()
+        if role in ("kernel", "apart")
     }
 
 
 def test_warmup_compiles_each_kernel_once_and_for_all():
     warm, used = run("fl.warmup(); warm = signatures(); answers(0); found = warm, signatures()")
-    assert len(warm) > 40
+    assert len(warm) > 20
     assert {name: count for name, count in warm.items() if count != 1} == {}
     assert used == warm

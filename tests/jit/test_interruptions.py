@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import fairlp as fl
-from fairlp._kernels import jit
+from fairlp._jit import always_compile
 
 
 def outcome(call, seconds):
@@ -35,7 +35,7 @@ def outcomes():
         lambda: fl.solve_batch(scores, groups, [], k=10, scope="pooled").sample(),
         lambda: fl.ears(scores, k=10, method="optimal").sample(),
     ]
-    jit.always_compile()
+    always_compile()
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     for call in calls:
         call()

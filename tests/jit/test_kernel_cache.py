@@ -18,8 +18,8 @@ import math
 
 import numpy as np
 
-from fairlp._kernels.jit import kernel
-from fairlp._kernels.toy_part import rise
+from fairlp._jit import kernel
+from fairlp.toy_part import rise
 
 
 @kernel
@@ -29,8 +29,8 @@ def climb(totals, steps, x):
     return 1.0 / x, np.uint64(2**63) * np.uint64(2 + steps), math.log(1.0 + x)
 """
 PART = """
-from fairlp._kernels.jit import step
-from fairlp._kernels.toy_size import SIZE
+from fairlp._jit import step
+from fairlp.toy_size import SIZE
 
 
 @step
@@ -39,12 +39,12 @@ def rise():
 """
 PRELUDE = """
 import sys, numpy as np
-from fairlp import _kernels
-from fairlp._kernels import jit
+from fairlp import _jit as jit, toy
+jit.interpreter.SECONDS_IF_CACHED = 0  # so that a call shows whether its kernel is in the cache
 sys.stderr.isatty = lambda: True
 def climb(steps=1, x=0.0, size=1):
     totals = np.zeros(size)
-    print(_kernels.toy.climb(totals, steps, x), totals[0], "numba" in sys.modules)
+    print(toy.climb(totals, steps, x), totals[0], "numba" in sys.modules)
 """
 NOTICE = "fairlp: compiling for this machine; later runs will not need to"
 COMPILED = "(inf, 9223372036854775808, 0.0) 1.0 True"
@@ -65,7 +65,7 @@ def install(site):
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(fl.__file__).parent, site / "fairlp", ignore=ignore)
     for name, text in (("toy", TOY), ("toy_part", PART), ("toy_size", "SIZE = 1")):
-        (site / "fairlp" / "_kernels" / f"{name}.py").write_text(text)
+        (site / "fairlp" / f"{name}.py").write_text(text)
     return site
 
 
@@ -107,24 +107,52 @@ def test_what_python_refuses_is_left_to_the_compiler(cold):
 def test_uncompiled_draws_need_not_take_the_lock_that_their_caller_holds(cold, disabled):
     """Before NumPy 2.4 that would never end, so `make floors` is the stricter run of this."""
     program = """
+from fairlp.carousel.bandit.noise import perturb
 rng, noise = np.random.default_rng(0), np.zeros((2, 1, 3))
 with rng.bit_generator.lock:
     for part in noise:
-        _kernels.thompson.perturb(part, np.ones((1, 3)), rng)
+        perturb(part, np.ones((1, 3)), rng)
 print(np.array_equal(noise, np.random.default_rng(0).standard_normal(noise.shape)))
 """
     assert run(cold, program, NUMBA_DISABLE_JIT=disabled) == ["True"]
 
 
 def test_a_cache_that_cannot_be_written_is_still_read(warm):
-    program = FULL_DISK + "climb(); print(_kernels.toy.climb.stats.cache_hits.total())"
-    assert run(warm, program) == [COMPILED, "1"]
+    program = FULL_DISK + "climb()"
+    assert run(warm, program) == [COMPILED]
+
+
+def test_the_first_small_calls_need_no_compiler_though_the_cache_is_full(warm):
+    program = "importlib.reload(jit.interpreter); climb(); climb(10**8)"
+    assert run(warm, "import importlib; " + program) == [
+        UNCOMPILED,
+        "(inf, 0, 0.0) 100000000.0 True",
+    ]
+
+
+def test_a_numba_without_some_private_part_compiles_plainly(warm):
+    program = """
+import numba.core.compiler
+del numba.core.compiler.CompileResult._rebuild
+jit.always_compile()
+climb(10**9)
+print("fairlp._jit.tuned" in sys.modules)
+"""
+    assert run(warm, program) == ["(inf, 0, 0.0) 1000000000.0 True", "False"]
+
+
+def test_new_words_about_the_same_code_compile_nothing(warm):
+    for words in ("One thing.", "Another."):
+        part = PART.replace("    return", f'    "{words}"\n    return')
+        (warm / "fairlp" / "toy_part.py").write_text(part)
+        printed = run(warm, "jit.always_compile(); climb()")
+    assert printed == [COMPILED]
 
 
 def test_a_change_to_an_imported_file_compiles_again_and_clears_out_old_entries(warm):
     [stale] = entries(warm)
     os.utime(stale, (0, 0))
-    (warm / "fairlp" / "_kernels" / "toy_size.py").write_text("SIZE = 2")
+    (warm / "fairlp" / "toy_size.py").write_text("SIZE = 2")
     assert run(warm, "jit.always_compile(); climb()") == [NOTICE, COMPILED.replace("1.0", "2.0")]
     [fresh] = entries(warm)
     assert fresh != stale
@@ -134,7 +162,7 @@ def test_a_change_to_an_imported_file_compiles_again_and_clears_out_old_entries(
 def test_an_upgrade_never_runs_old_code_however_it_is_installed(tmp_path, form):
     site, printed = install(tmp_path / "site"), []
     for size, program in ((1, "jit.always_compile(); climb()"), (2, "climb()")):
-        (site / "fairlp" / "_kernels" / "toy_size.py").write_text(f"SIZE = {size}")
+        (site / "fairlp" / "toy_size.py").write_text(f"SIZE = {size}")
         if form == "zip":
             path = shutil.make_archive(tmp_path / "release", "zip", site)
         else:
@@ -185,7 +213,7 @@ def test_a_full_disk_only_costs_the_cache(cold):
 
 
 def test_an_install_that_cannot_be_written_caches_in_the_home_folder(cold):
-    (cold / "fairlp" / "_kernels" / "__pycache__").touch()  # this stops root too
+    (cold / "fairlp" / "_jit" / "__pycache__").touch()  # this stops root too
     assert run(cold, "jit.always_compile(); climb()") == [NOTICE, COMPILED]
     assert run(cold, "climb()") == [COMPILED]
 
@@ -194,16 +222,19 @@ def test_a_fork_during_compilation_leaves_the_child_able_to_compile(cold):
     program = """
 import faulthandler, os, threading, time
 jit.always_compile()
-thread = threading.Thread(target=lambda: _kernels.toy.climb(np.zeros(1), 1, 0.0))
+def compiling():
+    dispatchers = getattr(sys.modules.get("fairlp._jit.tuned"), "DISPATCHERS", {})
+    return toy.climb in dispatchers and dispatchers[toy.climb].is_compiling
+thread = threading.Thread(target=lambda: toy.climb(np.zeros(1), 1, 0.0))
 thread.start()
 while "numba" not in sys.modules:
     time.sleep(0.001)
 for dtype in ("f4", "i8"):  # while it imports numba, and then while it compiles
     if not os.fork():
         faulthandler.dump_traceback_later(60, exit=True)
-        _kernels.toy.climb(np.zeros(1, dtype), 1, 0.0)
+        toy.climb(np.zeros(1, dtype), 1, 0.0)
         os._exit(0)
-    while thread.is_alive() and not getattr(_kernels.toy.climb, "is_compiling", False):
+    while thread.is_alive() and not compiling():
         time.sleep(0.001)
 print(os.wait()[1], os.wait()[1])
 """

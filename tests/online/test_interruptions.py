@@ -68,7 +68,7 @@ def interrupted(call, after):
     lines = itertools.count()
 
     def trace(frame, event, _):
-        if not frame.f_globals.get("__name__", "").startswith("fairlp.serving"):
+        if not frame.f_globals.get("__name__", "").startswith("fairlp.online"):
             return None
         # Python takes no signal between the end of a `with` block and the release of its lock.
         if event == "line" and "_lock" not in source(frame) and next(lines) == after:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fairlp as fl
-from fairlp.serving import workers
+from fairlp.online import workers
 from tests.oracles.reference import RATIOS
 from tests.streams import V, exposure, loaded, saved, serve, share, stream
 

@@ -10,7 +10,7 @@ from math import lcm
 import numpy as np
 
 import fairlp as fl
-from fairlp.model.rules import Rule
+from fairlp.ranking.rules.rule import Rule
 from tests.oracles.reference import RATIOS, Case, greedy_exposure, labels_of
 from tests.oracles.rules_reference import lawful_rankings, random_groups, random_rules
 

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from fairlp.model.rules import AtLeast, AtMost, FairPrefixes, Pin
+from fairlp.ranking.rules.prefixes import FairPrefixes
+from fairlp.ranking.rules.rule import AtLeast, AtMost, Pin
 from tests.oracles.enumeration import all_rankings
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import fairlp as fl
-from fairlp.results import birkhoff
+from fairlp.policy import birkhoff
 
 
 def rebuild(weights, rankings, n):

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 import fairlp as fl
 from fairlp import storage
-from fairlp.simulate import block_graph, marketplace
+from fairlp.simulate.marketplace import marketplace
+from fairlp.simulate.marketplace_graph import block_graph
 from tests.oracles.reference import RATIOS
 from tests.properties.scaling import may_give_up
 from tests.properties.test_ears import junk, spoiled

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
-from fairlp._kernels.ranker import NO_RULES, best_ranking, is_lawful, new_ranker, slot_exposure, top
 from fairlp.errors import InputError
-from fairlp.model.groups import Groups
-from fairlp.model.lists import as_lists
-from fairlp.model.rules import compile_rules
+from fairlp.inputs.groups import Groups
+from fairlp.inputs.lists import as_lists
+from fairlp.ranking.best import best_ranking, obeys_rules, slot_exposure
+from fairlp.ranking.rules.compiling import compile_rules
+from fairlp.ranking.selection import top
+from fairlp.ranking.state import NO_RULES, new_ranker
 from tests.oracles.enumeration import all_rankings, exposures
 from tests.oracles.rules_reference import (
     lawful_rankings,
@@ -89,6 +91,6 @@ def test_no_lawful_ranking_earns_more_whatever_the_order_of_the_places():
         earned = earnings(items[ranking][None], *prices)[0]
         assert earned == pytest.approx(earnings(lawful, *prices).max(), abs=1e-12)
         other = items[: len(ranking)]
-        assert is_lawful(ranker, 0, book.codes, other) == (other.tolist() in lawful.tolist())
+        assert obeys_rules(ranker, 0, book.codes, other) == (other.tolist() in lawful.tolist())
         checked += 1
     assert checked > 150

@@ -7,9 +7,10 @@ import pytest
 from scipy.special import expit
 
 import fairlp as fl
-from fairlp.simulate import CarouselData, carousel, read_deezer
-from fairlp.simulate.carousel import draw_clicks
+from fairlp.simulate.carousel import carousel, draw_clicks
+from fairlp.simulate.carousel_data import CarouselData
 from fairlp.simulate.carousel_result import measure
+from fairlp.simulate.deezer import read_deezer
 from tests.data import data_path
 from tests.oracles import cascade_reference as reference
 

@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 import fairlp as fl
-from fairlp.simulate import block_graph, marketplace
-from fairlp.simulate.marketplace_graph import Network
+from fairlp.simulate.marketplace import marketplace
+from fairlp.simulate.marketplace_graph import Network, block_graph
 from fairlp.simulate.marketplace_result import Request, measure
 
 SMALL = {"iterations": 150, "seeds": 2, "settings": [(5, 20)], "rng": 0}

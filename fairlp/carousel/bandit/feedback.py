@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fairlp.carousel.cascade import as_rankings
 from fairlp.errors import InputError
-from fairlp.model.inputs import as_floats, locate
+from fairlp.inputs import as_floats, locate
 
 
 class Feedback(NamedTuple):

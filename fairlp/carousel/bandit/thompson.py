@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import _kernels, storage
+from fairlp import storage
 from fairlp.carousel.bandit import feedback
 from fairlp.carousel.bandit.laplace import posterior
+from fairlp.carousel.bandit.noise import perturb
+from fairlp.carousel.cascade_kernels import tops
 from fairlp.errors import InputError
+from fairlp.inputs import Rng, as_count, as_floats, as_number, as_seed, locate
 from fairlp.locks import Lock, hold_across_forks
-from fairlp.model.inputs import Rng, as_count, as_floats, as_number, as_seed, locate
-from fairlp.results.mixture import require_entries
-from fairlp.results.result import read_only
+from fairlp.policy import read_only, require_entries
 from fairlp.threads import even_chunks
 
 # An arm's update solves a dense system in its features.
@@ -122,7 +123,7 @@ class ThompsonBandit:
         require_entries(len(x) * k, "the rankings", "fewer contexts a call")
         order, ranked = np.empty((len(x), k), np.int32), np.empty((len(x), k))
         for part in even_chunks(len(x), self.arms):
-            _kernels.cascade.tops(belief.scores(x[part], self._rng), order[part], ranked[part])
+            tops(belief.scores(x[part], self._rng), order[part], ranked[part])
         return (order[0] if given.ndim == 1 else order).astype(np.int64)
 
     def record(
@@ -259,7 +260,7 @@ class _Belief:
         if rng is not None:
             variance = np.square(x, dtype=np.float32) @ self._variance
             with rng.bit_generator.lock:
-                _kernels.thompson.perturb(scores, variance, rng)
+                perturb(scores, variance, rng)
         return scores
 
 

@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from fairlp import _kernels
-from fairlp._kernels.kinds import LOSS, SCORE
-from fairlp.model.attribute import Attribute
-from fairlp.model.goals import Goal
-from fairlp.model.lists import Lists
-from fairlp.model.problem import Problem
-from fairlp.results.closed_form import Charge, ClosedForm, project_rows
+from fairlp.inputs import Attribute, Lists
+from fairlp.model import LOSS, SCORE, Goal, evaluate
+from fairlp.policy import Charge, ClosedForm, project_rows
+from fairlp.problem import Problem
+from fairlp.solvers.matrix.newton import PROGRESS, advance
 from fairlp.solvers.matrix.program import Optimum, Program
 
 MAX_STEPS = 1000
@@ -25,10 +23,10 @@ def newton(program: Program, gamma: float, exposure: np.ndarray) -> tuple[Optimu
     depth = max(1.0, -program.scores[exposure.any(axis=0)].min())
     z, state = np.zeros((k, n)), np.zeros(k + n + 2 * count + len(program.levels))
     state[count + k + n :] = _centres(program, exposure)
-    rows, search = program[1:7], (z, state, np.zeros(1, _kernels.newton.PROGRESS))
+    rows, search = program[1:7], (z, state, np.zeros(1, PROGRESS))
     steps = max(1, min(MAX_STEPS, WORK // (n * (k + len(program.basis)) ** 2 + (count + k) ** 3)))
     for _ in range(MAX_STEPS // steps):
-        if converged := _kernels.newton.advance(program.scores, rows, gamma, depth, search, steps):
+        if converged := advance(program.scores, rows, gamma, depth, search, steps):
             break
     y = state[: count + k] * gamma
     if k == n:  # the kernel's cuts may then be negative, and Π's may not
@@ -94,7 +92,7 @@ def closed_form(
 
 def _charge(goal: Goal, lists: Lists, attribute: Attribute, prices: np.ndarray) -> Charge:
     """From the `prices` of the goal's measures, those of each label's gain."""
-    measures, merits = goal.measures, goal.merits(lists)[0]
+    measures, merits = goal.measures, evaluate.merits(goal, lists)[0]
     own = np.divide(prices, merits, out=np.zeros(len(merits)), where=merits > 0).tolist()
     if goal.cap:  # it charges the labels that no item inside the comparison has
         inside = attribute.matrix().take(attribute.codes[measures.codes > 0]).group

@@ -5,20 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.kinds import RATIO
 from fairlp.errors import InputError, SolverError
-from fairlp.model.inputs import as_choice, as_number
-from fairlp.model.problem import Problem
-from fairlp.results.balancing import BalancedPolicy
-from fairlp.results.birkhoff import MatrixPolicy
-from fairlp.results.closed_form import ClosedForm
-from fairlp.results.duals import Duals
-from fairlp.results.solution import Solution
-from fairlp.solvers.exact.levelling import is_levelled, rewards
-from fairlp.solvers.exact.stages import Answer
+from fairlp.inputs import as_choice, as_number
+from fairlp.model import RATIO, evaluate
+from fairlp.policy import BalancedPolicy, ClosedForm, Duals, MatrixPolicy, Solution
+from fairlp.problem import Problem
 from fairlp.solvers.matrix.dual import closed_form, newton, recover
 from fairlp.solvers.matrix.primal import solve_primal
 from fairlp.solvers.matrix.program import Optimum, Program, as_program, score_scale
+from fairlp.solvers.per_query.answer import Answer
+from fairlp.solvers.per_query.levelling import is_levelled, rewards
 
 MAX_MATRIX = 2_000_000
 REGULARIZATION = 0.01
@@ -66,7 +62,7 @@ class MatrixPath(NamedTuple):
     def _linear(self, exact: Solution, answer: Answer) -> Solution:
         # An LP's optimum may not be unique. In a fixed order of items, row order cannot pick one.
         problem, scores = answer.settled, exact.problem.lists.scores
-        cells = problem.cells().codes
+        cells = problem.item_classes().codes
         order = np.lexsort((cells, -scores))
         ordered = Problem(
             problem.lists._replace(scores=scores[order]),
@@ -138,7 +134,9 @@ class MatrixPath(NamedTuple):
             cleaned /= cleaned.sum(axis=0)
             exposure = cleaned @ problem.lists.slots.exposure_weights
             loss = exact.greedy_utility - _utility(exact, cleaned)
-            residuals = problem.violations(exposure, loss, relative=False)
+            residuals = evaluate.violations(
+                problem.goals, problem.lists, exposure, loss, relative=False
+            )
             error = residuals.max(initial=cleaned.sum(axis=1).max() - 1)
             if error < least:
                 best, least = cleaned, error
@@ -202,14 +200,16 @@ def as_regularization(value: float) -> float:
 def _with_room(relaxed: Problem, exact: Solution, room: float) -> Problem:
     """`relaxed`, with each of the goals that `exact` misses loosened by `room` of violation."""
     loss = exact.greedy_utility - exact.utility
-    missed = exact.problem.violations(exact.received, loss, relative=False)
+    missed = evaluate.violations(
+        exact.problem.goals, exact.problem.lists, exact.received, loss, relative=False
+    )
     found = list(relaxed.goals)
     for at in np.flatnonzero(missed > TIGHT / 4):
         goal = found[at]
         if goal.kind == RATIO:
             found[at] = goal._replace(ratio=goal.ratio * (1 - room))
         else:
-            more = room / 2 * goal.units(relaxed.lists).item()
+            more = room / 2 * evaluate.scale(goal, relaxed.lists).item()
             found[at] = goal._replace(lower=goal.lower - more, upper=goal.upper + more)
     return relaxed._replace(goals=tuple(found))
 

@@ -4,12 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.kinds import LOSS, RATIO
-from fairlp.model.goals import Goal
-from fairlp.model.lists import Lists
-from fairlp.model.members import Members, owners_of
-from fairlp.model.problem import Problem
-from fairlp.results.closed_form import Scale
+from fairlp.inputs import Lists, Members, owners_of
+from fairlp.model import LOSS, RATIO, Goal, evaluate
+from fairlp.policy import Scale
+from fairlp.problem import Problem
 
 
 def score_scale(problem: Problem) -> Scale:
@@ -135,7 +133,7 @@ def _group_sides(goal: Goal, lists: Lists, peak: float) -> list[_Side]:
     measures, count = goal.measures, len(goal.measures.labels)
     if not count:
         return []
-    rows, merits = measures.matrix().take(measures.codes), goal.merits(lists)[0]
+    rows, merits = measures.matrix().take(measures.codes), evaluate.merits(goal, lists)[0]
     item = owners_of(rows.first)
     gains, term = rows.weight * measures.gains(lists)[item], np.arange(len(item)) - rows.first[item]
     largest = _greatest(abs(gains), rows, count)

@@ -2,31 +2,31 @@
 
 import numpy as np
 
-from fairlp._kernels.kinds import COUNT
-from fairlp.results.shortfall import NAMED
-from fairlp.solvers.pooled.census import Census
+from fairlp.model import COUNT
+from fairlp.policy import NAMED
+from fairlp.problem import Statistics
 from fairlp.solvers.pooled.task import NEGLIGIBLE
 
 
-def ruled_out(census: Census) -> str | None:
+def ruled_out(statistics: Statistics) -> str | None:
     """Words for the first goal whose shares no policy could meet, if there is one."""
-    for at, goal in enumerate(census.goals):
-        if goal.is_share and goal.measures.gain == COUNT and census.exposure:
-            reason = _out_of_reach(census, at) or _out_of_sum(census, at)
+    for at, goal in enumerate(statistics.goals):
+        if goal.is_share and goal.measures.gain == COUNT and statistics.exposure:
+            reason = _out_of_reach(statistics, at) or _out_of_sum(statistics, at)
             if reason:
                 return f"Pooled over all lists, {goal.name} cannot be met: {reason}."
     return None
 
 
-def _most(census: Census, at: int) -> np.ndarray:
+def _most(statistics: Statistics, at: int) -> np.ndarray:
     """The greatest share that each group could have."""
-    if census.slots.stop:  # the total varies too
-        return census.peaks[at]
-    return census.reach[at] / census.exposure
+    if statistics.slots.stop:  # the total varies too
+        return statistics.peaks[at]
+    return statistics.reach[at] / statistics.exposure
 
 
-def _out_of_reach(census: Census, at: int) -> str | None:
-    goal, most = census.goals[at], _most(census, at)
+def _out_of_reach(statistics: Statistics, at: int) -> str | None:
+    goal, most = statistics.goals[at], _most(statistics, at)
     floors = np.broadcast_to(goal.lower, most.shape)
     short = np.flatnonzero(floors - most > NEGLIGIBLE)
     worst = short[np.argsort((most - floors)[short], kind="stable")[:NAMED]]
@@ -40,8 +40,8 @@ def _out_of_reach(census: Census, at: int) -> str | None:
     return "; ".join(words)
 
 
-def _out_of_sum(census: Census, at: int) -> str | None:
-    goal, most = census.goals[at], _most(census, at)
+def _out_of_sum(statistics: Statistics, at: int) -> str | None:
+    goal, most = statistics.goals[at], _most(statistics, at)
     if goal.measures.members is not None:  # overlapping shares have no fixed sum
         return None
     floors = np.maximum(np.broadcast_to(goal.lower, most.shape), 0.0)
@@ -55,6 +55,6 @@ def _out_of_sum(census: Census, at: int) -> str | None:
             f"highest are those of {named}"
         )
     room = np.minimum(goal.upper, most).sum()
-    if room < 1 - NEGLIGIBLE and not census.outside[at]:
+    if room < 1 - NEGLIGIBLE and not statistics.outside[at]:
         return f"its ceilings leave room for only {room:.7g} of the exposure, and no item is free"
     return None

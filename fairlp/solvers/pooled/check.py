@@ -2,29 +2,35 @@
 
 import numpy as np
 
-from fairlp import _kernels
-from fairlp._kernels.kinds import COUNT, RATIO, SCORE, TOTAL
-from fairlp.model.problem import Problem
-from fairlp.results.mixture import Mixture
-from fairlp.results.shortfall import describe
-from fairlp.solvers.pooled.census import Census
-from fairlp.solvers.pooled.parts import Parts
+from fairlp.model import COUNT, RATIO, SCORE, TOTAL, evaluate
+from fairlp.policy import Mixture, describe
+from fairlp.problem import (
+    Parts,
+    Problem,
+    Statistics,
+    add_up,
+    by_group,
+    exact_sum,
+    from_limbs,
+    shown,
+    steps_for,
+    utility,
+)
 from fairlp.solvers.pooled.task import NEGLIGIBLE, Task
-from fairlp.solvers.pooled.totals import add_up, by_group, exact_sum, from_limbs, steps_for
 
 # A shortfall under this part of a measure's range is rounding error, however small the bound is.
 ROUNDING = 2e-12
 
 
-def measure_policies(parts: Parts, policies: Parts, census: Census) -> list[np.ndarray]:
+def measure_policies(parts: Parts, policies: Parts, statistics: Statistics) -> list[np.ndarray]:
     """Each goal's pooled measures, NaN where a group has none. An objective's are its totals."""
     found = []
-    for at, (goal, merits) in enumerate(zip(census.goals, census.merits, strict=True)):
+    for at, (goal, merits) in enumerate(zip(statistics.goals, statistics.merits, strict=True)):
         if goal.is_objective:
             merits = (merits > 0) * 1.0
-        elif goal.is_share and census.slots.stop:
+        elif goal.is_share and statistics.slots.stop:
             merits = (merits > 0) * exact_sum(parts.keep(_all_exposure, policies))
-        totals = _totals(parts, policies, at, census.reach[at], goal.kind == RATIO)
+        totals = _totals(parts, policies, at, statistics.reach[at], goal.kind == RATIO)
         with np.errstate(over="ignore"):
             found.append(np.divide(totals, merits, out=totals * np.nan, where=merits > 0))
     return found
@@ -56,25 +62,25 @@ def _all_exposure(problem: Problem, policy: Mixture) -> np.ndarray:
 def utilities(problem: Problem, policy: Mixture, greedy: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each list's utility under `policy`, beside its `greedy` utility."""
     scores, slots = problem.lists.scores, problem.lists.slots
-    return _kernels.census.utility(policy, scores, slots.position_weights, slots.stop), greedy
+    return utility(policy, scores, slots.position_weights, slots.stop), greedy
 
 
 def _shown(problem: Problem, policy: Mixture) -> tuple[np.ndarray, np.ndarray]:
     # The items of a block are equal in score and in every goal, so a shuffle changes no total.
     scores, slots = problem.lists.scores, problem.lists.slots
-    return _kernels.census.shown(policy, scores, slots.exposure_weights, slots.stop)
+    return shown(policy, scores, slots.exposure_weights, slots.stop)
 
 
-def shortfall(census: Census, measures: list[np.ndarray]) -> str | None:
+def shortfall(statistics: Statistics, measures: list[np.ndarray]) -> str | None:
     """Words for how `measures` miss the first goal that they do, if any."""
-    for at, goal in enumerate(census.goals):
-        unit, merits = 1.0, census.merits[at]  # as in `Goal.units`
+    for at, goal in enumerate(statistics.goals):
+        unit, merits = 1.0, statistics.merits[at]  # as in `Goal.units`
         if goal.kind != RATIO and (goal.measures.gain, goal.measures.merit) != (COUNT, TOTAL):
-            rates = census.peaks[at][merits > 0] / merits[merits > 0]
-            unit = rates.max(initial=0.0) * census.exposure or 1.0
-        missed = goal.relative_shortfalls(measures[at], unit) > NEGLIGIBLE
-        if (goal.shortfalls(measures[at])[missed] > ROUNDING * unit).any():
-            earlier = any(not other.cap for other in census.goals[:at])
+            rates = statistics.peaks[at][merits > 0] / merits[merits > 0]
+            unit = rates.max(initial=0.0) * statistics.exposure or 1.0
+        missed = evaluate.relative_shortfalls(goal, measures[at], unit) > NEGLIGIBLE
+        if (evaluate.shortfalls(goal, measures[at])[missed] > ROUNDING * unit).any():
+            earlier = any(not other.cap for other in statistics.goals[:at])
             after = "after the constraints before it, " if earlier else ""
             return f"Pooled over all lists, {after}{describe(goal, measures[at])}"
     return None
@@ -92,8 +98,8 @@ def overspending(utilities: Parts, task: Task) -> str | None:
     if lost <= budget + 2e-10 * size:  # an excess this small is rounding error
         return None
     return (
-        f"Pooled over all lists, subject_to alone gives up {lost / task.census.size:.6g} of the "
-        f"mean utility, and max_loss allows {budget / task.census.size:.6g}."
+        f"Pooled over all lists, subject_to alone gives up {lost / task.statistics.size:.6g} "
+        f"of the mean utility, and max_loss allows {budget / task.statistics.size:.6g}."
     )
 
 

@@ -9,21 +9,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._kernels.kinds import RATIO
 from fairlp.errors import InfeasibleError, SolverError, require
-from fairlp.model.goals import Goal
-from fairlp.model.measures import measure_ratio
-from fairlp.model.problem import Problem, linear
-from fairlp.results.duals import Duals
-from fairlp.results.mixture import share_ties
-from fairlp.solvers.pooled import check, prices
+from fairlp.model import RATIO, Goal, evaluate
+from fairlp.policy import Duals, share_ties
+from fairlp.problem import (
+    Parts,
+    Problem,
+    Revision,
+    Statistics,
+    exact_sum,
+    find_revisions,
+    gather_statistics,
+    linear,
+    revise,
+)
+from fairlp.solvers import pdhg as prices
+from fairlp.solvers.column_generation import solve as columns
+from fairlp.solvers.pooled import check
 from fairlp.solvers.pooled.arithmetic import ruled_out
-from fairlp.solvers.pooled.census import Census, take_census
-from fairlp.solvers.pooled.columns import solve as columns
-from fairlp.solvers.pooled.left_out import Revision, find_revisions, revise
-from fairlp.solvers.pooled.parts import Parts
 from fairlp.solvers.pooled.task import BADLY_SCALED, SMALL, Answer, Task, is_wide
-from fairlp.solvers.pooled.totals import exact_sum
 
 FEW_GROUPS, FEW_MEASURES = 256, 512  # in a goal and in all: the most that column generation takes
 
@@ -38,7 +42,7 @@ class Pooled(NamedTuple):
     shortfall: str | None  # how the first goal that cannot hold is missed
     converged: bool  # as in `Answer`
     sweeps: int
-    census: Census
+    statistics: Statistics
     prices: np.ndarray  # as in `Answer`
     budget: float | None  # as in `Task`
     revisions: list[Revision]
@@ -46,7 +50,7 @@ class Pooled(NamedTuple):
     @property
     def goals(self) -> tuple[Goal, ...]:
         """The goals with their caps, and without candidates. An objective has the ratio reached."""
-        return self.census.goals
+        return self.statistics.goals
 
     def stated(self, problem: Problem) -> Problem:
         """The problem that was solved, or a part of it, with `goals` for its own."""
@@ -73,23 +77,25 @@ def solve_pooled(
     """
     tqdm, hidden = require("tqdm.auto").tqdm, None if progress else True
     with tqdm(desc="pooling", unit=" sweeps", leave=False, delay=2, disable=hidden) as bar:
-        census = take_census(parts)
-        revisions = find_revisions(parts, census)
+        statistics = gather_statistics(parts)
+        revisions = find_revisions(parts, statistics)
         if any(each is not None for revision in revisions for each in revision):
             parts = parts.keep(partial(revise, revisions=revisions))
-            census = take_census(parts)
-        if not closest and (words := check.broken_rules(parts, census.size) or ruled_out(census)):
+            statistics = gather_statistics(parts)
+        if not closest and (
+            words := check.broken_rules(parts, statistics.size) or ruled_out(statistics)
+        ):
             raise InfeasibleError(words)
-        task = _task(parts, census, tolerance, max_loss, bar.update)._replace(closest=closest)
-        return _solve(parts, census, task, revisions)
+        task = _task(parts, statistics, tolerance, max_loss, bar.update)._replace(closest=closest)
+        return _solve(parts, statistics, task, revisions)
 
 
-def _solve(parts: Parts, census: Census, task: Task, revisions: list[Revision]) -> Pooled:
+def _solve(parts: Parts, statistics: Statistics, task: Task, revisions: list[Revision]) -> Pooled:
     """The answer of the first method that converges, or else the last that passes the check."""
     answers, errors = [], []
     for method in _methods(task):
         try:
-            answers.append(_checked(parts, census, task, method(task), revisions))
+            answers.append(_checked(parts, statistics, task, method(task), revisions))
         except SolverError as error:
             if error.at is not None:  # the fault is in one list, where any method would meet it
                 raise
@@ -105,18 +111,20 @@ def _solve(parts: Parts, census: Census, task: Task, revisions: list[Revision]) 
 
 def _task(
     parts: Parts,
-    census: Census,
+    statistics: Statistics,
     tolerance: float | None,
     max_loss: float | None,
     tick: Callable[[], object],
 ) -> Task:
-    if census.slots.stop and any(goal.is_share for goal in census.goals):
+    if statistics.slots.stop and any(goal.is_share for goal in statistics.goals):
         parts = parts.keep(linear)
-        census = take_census(parts)
+        statistics = gather_statistics(parts)
     budget = max_loss
     if max_loss and max_loss < np.inf:
         budget = max_loss * abs(exact_sum(parts, _greedy_utilities))
-    return Task(parts, census, tolerance or (1e-6 if _is_few(census) else 1e-4), budget, tick)
+    return Task(
+        parts, statistics, tolerance or (1e-6 if _is_few(statistics) else 1e-4), budget, tick
+    )
 
 
 def _greedy_utilities(problem: Problem) -> np.ndarray:
@@ -124,8 +132,8 @@ def _greedy_utilities(problem: Problem) -> np.ndarray:
     return (shown * problem.lists.scores)[shown > 0]
 
 
-def _is_few(census: Census) -> bool:
-    counts = [len(goal.measures.labels) for goal in census.goals if not goal.cap]
+def _is_few(statistics: Statistics) -> bool:
+    counts = [len(goal.measures.labels) for goal in statistics.goals if not goal.cap]
     return max(counts, default=0) <= FEW_GROUPS and sum(counts) <= FEW_MEASURES
 
 
@@ -135,12 +143,12 @@ def _methods(task: Task) -> list[Callable[[Task], Answer]]:
     Column generation takes few sweeps and is the more precise, but its master's time grows with
     the square of the measures. The first-order method takes many sweeps, and nothing else.
     """
-    census = task.census
-    if any(goal.is_objective for goal in census.goals) or not _is_few(census):
+    statistics = task.statistics
+    if any(goal.is_objective for goal in statistics.goals) or not _is_few(statistics):
         return [prices.solve]
-    if not is_wide(census):
+    if not is_wide(statistics):
         return [columns.solve, prices.solve]
-    return [_briefly if census.candidates < SMALL else prices.solve, columns.solve]
+    return [_briefly if statistics.candidates < SMALL else prices.solve, columns.solve]
 
 
 def _briefly(task: Task) -> Answer:
@@ -149,16 +157,16 @@ def _briefly(task: Task) -> Answer:
 
 
 def _checked(
-    parts: Parts, census: Census, task: Task, answer: Answer, revisions: list[Revision]
+    parts: Parts, statistics: Statistics, task: Task, answer: Answer, revisions: list[Revision]
 ) -> Pooled:
     """The answer, with every figure but the gap measured afresh from its rankings."""
-    measures = check.measure_policies(parts, answer.policies, census)
+    measures = check.measure_policies(parts, answer.policies, statistics)
     utilities = parts.keep(check.utilities, answer.policies, answer.greedy)
-    if task.budget is not None and census.goals[-1].kind == RATIO:
-        *held, aim = census.goals
-        reached = min(aim.ratio, float(measure_ratio(measures[-1])))
-        census = census._replace(goals=(*held, aim._replace(ratio=reached)))
-    shortfall = check.shortfall(census, measures)
+    if task.budget is not None and statistics.goals[-1].kind == RATIO:
+        *held, aim = statistics.goals
+        reached = min(aim.ratio, float(evaluate.ratio(measures[-1])))
+        statistics = statistics._replace(goals=(*held, aim._replace(ratio=reached)))
+    shortfall = check.shortfall(statistics, measures)
     if task.budget is not None and not shortfall:
         shortfall = check.overspending(utilities, task)
     if shortfall and not answer.closest:
@@ -168,18 +176,18 @@ def _checked(
             f"the pooled search did not converge in {answer.sweeps:,} sweeps. Loosen constraints "
             'that can only just be met, or pass on_infeasible="closest".'
         )
-    broken = check.broken_rules(parts, census.size)
-    objective = any(goal.is_objective for goal in census.goals)
-    multipliers = answer.prices * np.concatenate([[], *task.census.merits]) / census.size
+    broken = check.broken_rules(parts, statistics.size)
+    objective = any(goal.is_objective for goal in statistics.goals)
+    multipliers = answer.prices * np.concatenate([[], *task.statistics.merits]) / statistics.size
     return Pooled(
         parts.keep(share_ties, answer.policies),
         utilities,
-        answer.gap if objective else answer.gap / census.size,
-        partial(Duals.by_label, task.census.goals, multipliers, census.constraints),
+        answer.gap if objective else answer.gap / statistics.size,
+        partial(Duals.by_label, task.statistics.goals, multipliers, statistics.constraints),
         broken or shortfall,
         answer.converged,
         answer.sweeps,
-        census,
+        statistics,
         answer.prices,
         task.budget,
         revisions,

@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.model.problem import Problem
-from fairlp.solvers.exact.stages import parity_of
-from fairlp.solvers.pooled.census import Census
-from fairlp.solvers.pooled.parts import Parts
+from fairlp.problem import Parts, Problem, Statistics
+from fairlp.solvers.per_query.stages import parity_of
 
 NEGLIGIBLE = 1e-7  # the most that a policy called optimal may violate a goal by
 MANY_MEASURES = 24  # with fewer, column generation is about as quick at any size
@@ -21,10 +19,10 @@ BADLY_SCALED = (
 
 
 class Task(NamedTuple):
-    """Maximise the total utility of `parts` under the census's goals, which are in order."""
+    """Maximise the total utility of `parts` under the statistics's goals, which are in order."""
 
     parts: Parts  # of Problem, with the caps on left-out items among the goals
-    census: Census
+    statistics: Statistics
     tolerance: float  # the gap that will do, as a part of the utility
     budget: float | None  # the total utility to spend on the last goal, which is then the objective
     tick: Callable[[], object]  # to call once a sweep
@@ -47,13 +45,13 @@ class Answer(NamedTuple):
     converged: bool = True  # whether every stage reached the tolerance
 
 
-def is_wide(census: Census) -> bool:
+def is_wide(statistics: Statistics) -> bool:
     """Whether column generation would spend more time in its master than in its sweeps."""
-    measures = sum(len(goal.measures.labels) for goal in census.goals)
-    if census.candidates < SMALL:  # a share counts twice, as its ties need a goal of parity
-        shares = sum(len(goal.measures.labels) for goal in census.goals if goal.is_share)
+    measures = sum(len(goal.measures.labels) for goal in statistics.goals)
+    if statistics.candidates < SMALL:  # a share counts twice, as its ties need a goal of parity
+        shares = sum(len(goal.measures.labels) for goal in statistics.goals if goal.is_share)
         return measures + shares >= 2 * MANY_MEASURES
-    return measures >= MANY_MEASURES and census.candidates <= BREAK_EVEN * measures**2
+    return measures >= MANY_MEASURES and statistics.candidates <= BREAK_EVEN * measures**2
 
 
 def with_parities(problem: Problem, shares: Sequence[int]) -> Problem:

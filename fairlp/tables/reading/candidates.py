@@ -7,13 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.model.attention import Cascade, Slots, Weights, as_slots
-from fairlp.model.attribute import Attribute, intersect
-from fairlp.model.groups import Groups, On
-from fairlp.model.inputs import locate
-from fairlp.model.layout import Layout
-from fairlp.model.lists import Lists
-from fairlp.model.members import starts_of
+from fairlp.inputs import (
+    Attribute,
+    Cascade,
+    Groups,
+    Layout,
+    Lists,
+    On,
+    Slots,
+    Weights,
+    as_slots,
+    intersect,
+    locate,
+    starts_of,
+)
 from fairlp.tables.reading.columns import read_groups, read_scores, require_present, sort_keys
 from fairlp.tables.reading.frames import Name, Names, as_frame, as_names, require_columns, title
 from fairlp.tables.reading.ids import Ids, read_ids

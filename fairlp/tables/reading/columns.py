@@ -7,12 +7,24 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError, require
-from fairlp.model.arrow import as_arrow, decoded, with_nanoseconds
-from fairlp.model.attribute import Attribute, encode_members, from_codes
-from fairlp.model.inputs import as_array, as_floats, as_numeric, as_scores, locate
-from fairlp.model.labels import as_label, is_zoned
-from fairlp.model.members import Members, renumber
-from fairlp.model.membership import encode_sets
+from fairlp.inputs import (
+    Attribute,
+    Members,
+    as_array,
+    as_arrow,
+    as_floats,
+    as_label,
+    as_numeric,
+    as_scores,
+    decoded,
+    encode_members,
+    encode_sets,
+    from_codes,
+    is_zoned,
+    locate,
+    renumber,
+    with_nanoseconds,
+)
 from fairlp.tables.reading.frames import Name
 
 _PRINTED_LIST = re.compile(r"""[\[{]([({]?['"].*|[-\d\s,.:()]*)[\]}]""", re.DOTALL)

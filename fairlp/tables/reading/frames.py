@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fairlp.errors import InputError, require
-from fairlp.model.arrow import as_arrow, selectable
-from fairlp.model.groups import On
+from fairlp.inputs import On, as_arrow, selectable
 
 Name = str | int
 Roles = Iterable[tuple[str, Name]]  # each column, after the argument that named it

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.model.labels import as_label, sort_labels
+from fairlp.inputs import as_label, sort_labels
 from fairlp.tables.reading.columns import as_objects, distinct, number, require_present
 from fairlp.tables.reading.frames import Name
 

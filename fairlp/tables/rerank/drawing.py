@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import FairlpError, require
-from fairlp.model.labels import sort_labels
-from fairlp.results.pieces import Pieces
+from fairlp.inputs import sort_labels
+from fairlp.policy import Pieces
 from fairlp.tables.reading.candidates import Candidates, where
 from fairlp.tables.reading.frames import Name, as_frame, title
 from fairlp.tables.reading.ids import Ids

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from fairlp.api.scopes import Settings
 from fairlp.errors import InfeasibleError, InputError
-from fairlp.model.attention import Cascade, Weights
-from fairlp.model.constraints import Constraints
-from fairlp.model.inputs import Rng, as_choice, as_seed
-from fairlp.results.shortfall import ADVICE
-from fairlp.solvers.pooled.parts import LocalParts
-from fairlp.solvers.scopes import Settings
+from fairlp.inputs import Cascade, Rng, Weights, as_choice, as_seed
+from fairlp.model import Constraints
+from fairlp.policy import ADVICE
+from fairlp.problem import LocalParts
 from fairlp.tables.partitions import from_parts, is_partitioned, no_rows
 from fairlp.tables.reading.candidates import Weighting
 from fairlp.tables.reading.frames import Name, as_names

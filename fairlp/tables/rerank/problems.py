@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp.model.attention import Slots
-from fairlp.model.attribute import Attribute, relabel
-from fairlp.model.constraint import Constraint, require_merit
-from fairlp.model.groups import On
-from fairlp.model.problem import Problem, compile_problem
-from fairlp.solvers.scopes import Settings
+from fairlp.api.scopes import Settings
+from fairlp.inputs import Attribute, On, Slots, relabel
+from fairlp.model import Constraint, require_merit
+from fairlp.problem import Problem, compile_problem
 from fairlp.tables.partitions import merge_labels
 from fairlp.tables.reading.candidates import (
     Candidates,

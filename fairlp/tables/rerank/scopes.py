@@ -12,15 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairlp.api.scopes import Settings, explain_list, solve_each
 from fairlp.errors import InfeasibleError, SolverError
-from fairlp.model.members import starts_of
-from fairlp.model.problem import Problem
-from fairlp.results.mixture import Mixture
-from fairlp.results.pieces import Pieces
-from fairlp.solvers.pooled.parts import LocalParts, split
-from fairlp.solvers.pooled.rounding import round_pooled
+from fairlp.inputs import starts_of
+from fairlp.policy import Mixture, Pieces
+from fairlp.problem import LocalParts, Problem, split
 from fairlp.solvers.pooled.solve import solve_pooled
-from fairlp.solvers.scopes import Settings, explain_list, solve_each
+from fairlp.solvers.rounding import round_pooled
 from fairlp.tables.reading.frames import Name
 from fairlp.tables.rerank.drawing import Drawn, Shortfall, describe, draw, naming
 from fairlp.tables.rerank.problems import Listed

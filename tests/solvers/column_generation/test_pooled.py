@@ -1,12 +1,13 @@
+import importlib
 import pickle
 
 import numpy as np
 import pytest
 
 import fairlp as fl
-from fairlp import _kernels
-from fairlp.solvers.pooled import parts, prices
-from fairlp.solvers.pooled.columns import solve as pooled
+from fairlp.problem import parts
+from fairlp.solvers import pdhg as prices
+from fairlp.solvers.column_generation import solve as pooled
 from tests.data import movies
 from tests.oracles import pooled_reference, reference
 
@@ -287,14 +288,15 @@ def test_a_budget_of_nothing_needs_only_the_quicker_method(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("count", "kernels", "name"), [(3, "sweep", "rank"), (300, "prices", "project_by_ranker")]
+    ("count", "method", "name"),
+    [(3, "column_generation", "rank"), (300, "pdhg", "project_by_ranker")],
 )
-def test_a_search_that_runs_away_at_some_price_names_its_list(count, kernels, name, monkeypatch):
+def test_a_search_that_runs_away_at_some_price_names_its_list(count, method, name, monkeypatch):
     def give_up_in_the_short_part(*arguments):
         size = len(arguments[3])  # of the lists to rank, or of their filled slots
         return 7 if size == 60 else kernel(*arguments)
 
-    module = getattr(_kernels, kernels)
+    module = importlib.import_module(f"fairlp.solvers.{method}.shard")
     solve(*synthetic(121, 10, count), [fl.DemographicParity(0.1), fl.AtMost(2)], k=3)
     kernel = getattr(module, name)
     monkeypatch.setattr(module, name, give_up_in_the_short_part)

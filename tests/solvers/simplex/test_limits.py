@@ -9,7 +9,8 @@ import pytest
 from scipy.optimize import linprog
 
 import fairlp as fl
-from fairlp.solvers.exact import stages
+from fairlp.model import kinds
+from fairlp.solvers.per_query import programs, stages
 from tests.oracles import rational
 from tests.oracles.enumeration import all_rankings
 from tests.oracles.reference import RATIOS, Case
@@ -167,15 +168,15 @@ def test_one_group_alone_is_fair_beside_a_share_out_of_reach():
 
 
 def test_a_failure_names_its_list(monkeypatch):
-    solve = fl._kernels.simplex.solve
+    solve = programs.solve
 
     def fail_on_a_quarter(task, found, done):
         done, used, _ = solve(task, found, done)
         scores, starts, results = *task[0][:2], found[4]
-        results["outcome"][scores[starts[:-1]] == 0.25] = fl._kernels.kinds.FAILED
+        results["outcome"][scores[starts[:-1]] == 0.25] = kinds.FAILED
         return done, used, True
 
-    monkeypatch.setattr(fl._kernels.simplex, "solve", fail_on_a_quarter)
+    monkeypatch.setattr(programs, "solve", fail_on_a_quarter)
     scores = np.random.default_rng(0).uniform(0.5, 1, (9, 6))
     scores[7, 0] = 0.25
     with pytest.raises(fl.SolverError, match="In list 7"):
@@ -184,7 +185,7 @@ def test_a_failure_names_its_list(monkeypatch):
 
 def test_ctrl_c_stops_a_long_solve(monkeypatch):
     fl.solve([0.9, 0.8, 0.7], list("abc"), fl.DisparateImpact(), k=1)
-    solve, outcomes = fl._kernels.simplex.solve, queue.Queue()
+    solve, outcomes = programs.solve, queue.Queue()
 
     def interrupted(task, found, done):
         signal.raise_signal(signal.SIGINT)  # in this thread, so that no wait is cut short
@@ -192,8 +193,8 @@ def test_ctrl_c_stops_a_long_solve(monkeypatch):
         outcomes.put(found[4]["outcome"].item())
         return progress
 
-    monkeypatch.setattr(fl._kernels.simplex, "solve", interrupted)
+    monkeypatch.setattr(programs, "solve", interrupted)
     scores, groups = np.random.default_rng(0).random(5000), np.arange(5000) % 100
     with pytest.raises(KeyboardInterrupt):
         fl.solve(scores, groups, fl.DisparateImpact(0.9), k=500)
-    assert outcomes.get(timeout=30) == fl._kernels.kinds.FAILED
+    assert outcomes.get(timeout=30) == kinds.FAILED

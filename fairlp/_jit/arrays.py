@@ -1,0 +1,28 @@
+"""Words for the kernels' arrays and numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fairlp._jit.decorators import step
+
+Array = np.ndarray
+
+# An index that is known not to be negative, which spares the test for one.
+unsigned: Callable[[Any], Any] = np.uint32
+# Any integer as the usual kind, so that a step is compiled for that one alone.
+signed: Callable[[Any], Any] = np.int64
+
+
+@step
+def square(x: float) -> float:
+    """For ``x**2``, which Python leaves to C's `pow`, so that its last bit is not numba's."""
+    return x * x
+
+
+def record(flags: str, integers: str, reals: str) -> np.dtype:
+    """A type whose fields, named in these words, read as attributes even when run uncompiled."""
+    kinds = {"?": flags, "i8": integers, "f8": reals}
+    fields = [(name, kind) for kind, names in kinds.items() for name in names.split()]
+    return np.dtype((np.record, np.dtype(fields, align=True)))

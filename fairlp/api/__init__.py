@@ -1,0 +1,1 @@
+"""The entry points: they check their arguments and choose a method."""

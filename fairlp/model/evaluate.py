@@ -1,0 +1,137 @@
+"""How a policy fares against a goal: its groups' measures, their scale, and their shortfall.
+
+Every result, check and message takes these figures from here. Given `pooled`, a function treats all
+the lists as one, and its result has one row where it would have had one for each list.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fairlp.inputs import Lists, owners_of
+from fairlp.model.goals import Goal
+from fairlp.model.kinds import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, TOTAL
+
+
+def merits(goal: Goal, lists: Lists, pooled: bool = False) -> np.ndarray:
+    """The denominator of each measure, or 0 where a group has none: (lists, G)."""
+    measures = goal.measures
+    result = measures.merits(lists, pooled)
+    # A group that can gain nothing is compared with no other. Its own sum already says so.
+    if goal.compares and measures.merit not in (SCORE, measures.gain):
+        result *= measures.totals(lists, measures.gains(lists), pooled) > 0
+    return result
+
+
+def measure(goal: Goal, lists: Lists, exposure: np.ndarray, pooled: bool = False) -> np.ndarray:
+    """Each group's measure under this `exposure`, NaN where it has none: (lists, G)."""
+    gains = exposure * lists.scores if goal.measures.gain == SCORE else exposure
+    denominators = merits(goal, lists, pooled)
+    if goal.is_share and lists.slots.stop:  # under a cascade, the total varies with the policy
+        denominators[:] = exposure.sum() if pooled else lists.sums(exposure)[:, None]
+    elif goal.is_objective:  # these are of totals, not of means
+        denominators[:] = 1.0
+    return per_merit(goal.measures.totals(lists, gains, pooled), denominators)
+
+
+def per_merit(totals: np.ndarray, merits: np.ndarray) -> np.ndarray:
+    """Groups' totals as measures, NaN where there is no merit."""
+    with np.errstate(over="ignore"):
+        return np.divide(totals, merits, out=np.full(totals.shape, np.nan), where=merits > 0)
+
+
+def has_unit_scale(goal: Goal) -> bool:
+    """Whether the goal's shortfall is that of a ratio or a share, and so at most 1."""
+    return goal.kind == RATIO or (goal.measures.gain, goal.measures.merit) == (COUNT, TOTAL)
+
+
+def scale(goal: Goal, lists: Lists, pooled: bool = False) -> np.ndarray:
+    """The most that a measure could be in each list, which is the scale of its errors."""
+    measures = goal.measures
+    if has_unit_scale(goal):
+        return np.ones(1 if pooled else lists.size)
+    if measures.gain == LOSS:
+        high = np.maximum.reduceat(lists.scores, lists.starts[:-1])
+        low = 0 if lists.slots.stop else np.minimum.reduceat(lists.scores, lists.starts[:-1])
+        most = (high - low) * lists.slots.position_weights.sum()
+    else:
+        rows = measures.matrix().take(measures.codes)
+        item, exposure = owners_of(rows.first), lists.total_exposure()
+        owner = np.zeros(len(item), np.int64) if pooled else lists.owners()[item]
+        gains = abs(rows.weight * measures.gains(lists)[item])
+        most = np.zeros(1 if pooled else lists.size)
+        np.fmax.at(most, owner, per_merit(gains, merits(goal, lists, pooled)[owner, rows.group]))
+        most *= exposure.sum() if pooled else exposure
+    return np.where(most > 0, most, 1.0)
+
+
+def shortfalls(goal: Goal, measures: np.ndarray) -> np.ndarray:
+    """How far each of `measures`, of shape (..., G), is from the goal; 0 where it meets it."""
+    if goal.is_objective:
+        return np.zeros(measures.shape)
+    if goal.kind == RATIO:
+        top = np.fmax.reduce(measures, axis=-1, initial=0.0, keepdims=True)
+        parts = np.divide(measures, top, out=np.ones(measures.shape), where=top > measures)
+        return np.maximum(np.expand_dims(goal.ratio, -1) - parts, 0.0)
+    over, under = measures - goal.upper, goal.lower - measures
+    if goal.kind == LEVEL:
+        return np.fmax(under + np.fmax.reduce(over, axis=-1, initial=-np.inf, keepdims=True), 0.0)
+    return np.fmax(np.maximum(over, under), 0.0)
+
+
+def relative_shortfalls(
+    goal: Goal, measures: np.ndarray, scale: np.ndarray | float = 1.0
+) -> np.ndarray:
+    """`shortfalls` as parts of the bounds that they miss, so that a starved group reads 1.
+
+    Where a bound is 0 up to rounding, or there is none, they are parts of the `scale`.
+    """
+    bounds: np.ndarray | float = 0.0
+    if goal.kind == RATIO:
+        bounds = np.expand_dims(goal.ratio, -1)
+    elif goal.kind == BOUNDS and goal.measures.gain != LOSS:
+        bounds = abs(np.where(measures < goal.lower, goal.lower, goal.upper))
+    return shortfalls(goal, measures) / np.where(bounds > 1e-12 * scale, bounds, scale)
+
+
+def violations(
+    goals: Sequence[Goal],
+    lists: Lists,
+    exposure: np.ndarray,
+    loss: np.ndarray | float = 0.0,
+    *,
+    pooled: bool = False,
+    relative: bool = True,
+) -> np.ndarray:
+    """The worst shortfall of each goal in each list: (goals, lists).
+
+    `loss` is the utility that the policy gives up against the greedy ranking. A shortfall is
+    `relative` to its bound, or else to its `scale`, as a solver's rounding errors are.
+    """
+    worst = np.zeros((len(goals), 1 if pooled else lists.size))
+    for at, goal in enumerate(goals):
+        if goal.measures.gain == LOSS:
+            measures = np.reshape(loss, (-1, 1))
+        else:
+            measures = measure(goal, lists, exposure, pooled)
+        most = scale(goal, lists, pooled)[:, None]
+        if relative:
+            missed = relative_shortfalls(goal, measures, most)
+        else:
+            missed = shortfalls(goal, measures) / most
+        worst[at] = missed.max(axis=1, initial=0.0)
+    return worst
+
+
+def ratio(measures: np.ndarray) -> np.ndarray:
+    """The least measure over the greatest along the last axis, skipping NaN; 1 if all are 0."""
+    low = np.fmin.reduce(measures, axis=-1, initial=np.inf)
+    high = np.fmax.reduce(measures, axis=-1, initial=0.0)
+    return np.divide(low, high, out=np.ones(np.shape(high)), where=high > low)
+
+
+def gini(totals: np.ndarray) -> float:
+    """``Σ(2i − G − 1)·T_(i) / (G·ΣT)``, for G totals T in rising order; NaN if they are all 0."""
+    count, total = len(totals), totals.sum()
+    ranks = 2.0 * np.arange(count) + 1 - count
+    return max(float(ranks @ np.sort(totals) / (count * total)), 0.0) if total > 0 else np.nan

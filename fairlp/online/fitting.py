@@ -1,0 +1,170 @@
+"""Start an online ranker from the prices that were best for past requests."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fairlp.errors import InfeasibleError, InputError
+from fairlp.inputs import (
+    Groups,
+    Lists,
+    Membership,
+    as_array,
+    as_lists,
+    as_numeric,
+    as_scores,
+    column_names,
+    pandas_axes,
+    require_aligned,
+)
+from fairlp.model import BOUNDS, SCORE
+from fairlp.online.accounts import Accounts, by_account
+from fairlp.online.directory import NO_GROUP
+from fairlp.online.prices import STEEPNESS, most_pressure
+from fairlp.online.request import Entries, serve
+from fairlp.online.settings import ADVICE
+from fairlp.online.state import HEAD, State
+from fairlp.problem import Problem, split
+from fairlp.solvers.pooled.solve import Pooled, solve_pooled
+from fairlp.tables.partitions import is_partitioned
+from fairlp.tables.reading.candidates import read_table
+
+SAMPLES = 400  # lists enough to settle the scales of the scores
+
+
+def read_past(
+    scores: Any, groups: Any, items: Any, columns: dict[str, Any], **slots: Any
+) -> tuple[Lists, Groups]:
+    """A table, a batch as `solve_batch` takes it, or a row of scores and of labels a request."""
+    if is_partitioned(scores):
+        raise InputError("fit takes a table in memory: pass .compute() of some whole queries")
+    if columns or (groups is None and hasattr(scores, "columns")):
+        if "query" not in columns or not columns.keys() <= {"query", "item", "score", "group"}:
+            raise InputError(
+                "a table needs query=, and takes item=, score= and group=, but the columns given "
+                f"are {list(columns)}. Scores need past_groups."
+            )
+        if groups is not None or items is not None:
+            raise InputError("a table has its groups and items in the columns group= and item=")
+        return read_table(scores, **columns, **slots)
+    rows = _rows(scores)
+    ragged = len(set(map(len, rows))) > 1
+    if ragged and items is not None:
+        raise InputError("items goes with scores in rows of one length; pad both with -1")
+    if ragged or (items is None and _by_request(groups)):
+        if hasattr(scores, "iloc") and hasattr(groups, "iloc"):
+            require_aligned([scores.index], [groups.index], "past_scores", "past_groups")
+        return _read_rows(rows or list(as_scores(scores, "past_scores", 2)), groups, slots)
+    lists, layout = as_lists(scores, 2, name="past_scores", items=items, **slots)
+    return lists, Groups(groups, layout, scores)
+
+
+def _read_rows(rows: list[Any], groups: Any, slots: dict[str, Any]) -> tuple[Lists, Groups]:
+    numbers = [as_numeric(row, "past_scores", -np.inf) for row in rows]
+    if any(row.ndim != 1 for row in numbers):
+        raise InputError("past_scores must have one flat row of numbers for each request")
+    flat, layout = as_lists(np.concatenate(numbers), 1, 1, name="past_scores")
+    starts = np.cumsum([0, *map(len, rows)])
+    starts = np.unique(starts if layout.kept is None else np.searchsorted(layout.kept, starts))
+    longest = np.argmax(np.diff(starts))
+    one, _ = as_lists(flat.scores[starts[longest] : starts[longest + 1]], 1, **slots)
+    one.slots.check(flat.scores, "past_scores")
+    if _by_request(groups):
+        groups = _by_attribute(groups)
+    if names := _names(groups):
+        groups = {name: _joined(groups[name], rows, f"past_groups[{name!r}]") for name in names}
+    elif not isinstance(groups, Membership | None):
+        groups = _joined(groups, rows, "past_groups")
+    return Lists(flat.scores, starts, one.slots), Groups(groups, layout)
+
+
+def _rows(values: Any) -> list[Any]:
+    """The rows of a list or a column of them; none, if `values` is anything else."""
+    if not isinstance(values, list | tuple):
+        column = hasattr(values, "__array__") and len(getattr(values, "shape", [0])) == 1
+        values = as_array(values, nested=True) if column else ()
+    sized = (np.iterable(row) and not isinstance(row, str | bytes | Iterator) for row in values)
+    return list(values) if all(sized) else []
+
+
+def _names(groups: Any) -> list[Any]:
+    """The attributes of a mapping or a frame."""
+    return list(groups) if isinstance(groups, Mapping) else column_names(groups)
+
+
+def _by_request(groups: Any) -> bool:
+    """Whether `groups` has a mapping or a frame of columns for each request."""
+    names = _names(groups[0]) if isinstance(groups, list | tuple) and groups else []
+    return bool(names) and np.iterable(groups[0][names[0]])  # and not one item's weights
+
+
+def _by_attribute(requests: Sequence[Any]) -> dict[Any, list[Any]]:
+    names = _names(requests[0])
+    for at, request in enumerate(requests):
+        if lacking := set(names).difference(_names(request)):
+            raise InputError(f"past_groups[{at}] lacks {lacking.pop()!r}, which the first has")
+    return {name: [request[name] for request in requests] for name in names}
+
+
+def _joined(labels: Any, scores: list[Any], name: str) -> list[Any]:
+    rows = _rows(labels)
+    if list(map(len, rows)) != list(map(len, scores)):
+        raise InputError(f"{name} must have a row for each request, as long as its scores")
+    found: list[Any] = []
+    for row, beside in zip(rows, scores, strict=True):
+        require_aligned(pandas_axes(beside), pandas_axes(row), "a row of past_scores", name)
+        if np.ma.isMaskedArray(row):
+            row = row.tolist()
+        found.extend(row if isinstance(row, list | tuple) else as_array(row, nested=True))
+    return found
+
+
+def best_prices(problem: Problem, closest: bool) -> Pooled:
+    """The pooled solution of past requests."""
+    try:
+        pooled = solve_pooled(split(problem)[1], progress=False, closest=closest)
+        if pooled.shortfall and not closest:
+            raise InfeasibleError(pooled.shortfall)
+    except InfeasibleError as error:
+        raise InfeasibleError(f"{error} {ADVICE}") from None
+    return pooled
+
+
+def start_from(accounts: Accounts, lists: Lists, pooled: Pooled) -> None:
+    """Take the scales of `lists`, and turn the prices of `pooled` into integral terms."""
+    entries, start = [], 0
+    for goal in pooled.goals:
+        labels = goal.measures.labels
+        own, start = pooled.prices[start : start + len(labels)], start + len(labels)
+        for f, constraint in enumerate(accounts.constraints):
+            if constraint is goal.constraint and not goal.cap:
+                entries.append((accounts.resolve(f, labels), own, goal.measures.gain))
+            elif constraint is goal.constraint and accounts.state.goals[f].kind != BOUNDS:
+                entries.append((np.array([HEAD + f]), own, goal.measures.gain))
+    accounts.keep()
+    state = accounts.state
+    _measure(state, lists)
+    scales, prices = state.scales[0], np.zeros(len(state.accounts))
+    for rows, own, gain in entries:
+        prices[rows] += own * (np.exp(scales.typical) if gain == SCORE else 1.0)
+    rows = np.unique(np.concatenate([np.empty(0, int), *(rows for rows, _, _ in entries)]))
+    with np.errstate(divide="ignore"):
+        size = np.log(abs(prices[rows])) - scales.spread
+    pressure = np.where(size < 0, np.exp(np.minimum(size, 0)), 1 + size / STEEPNESS)
+    pressure = np.minimum(pressure, most_pressure(scales, state.goals))
+    state.accounts["integral"][rows] = np.copysign(pressure, prices[rows])
+
+
+def _measure(state: State, lists: Lists) -> None:
+    """Serve some of the lists on scratch accounts, so that only the scales learn from them."""
+    rows, requests = HEAD + len(state.goals), state.scales["requests"][0]
+    scratch = by_account(state, lambda array: array[:rows].copy())._replace(
+        goals=state.goals.copy()
+    )
+    for at in range(0, lists.size, lists.size // SAMPLES + 1):
+        scores = lists.scores[lists.starts[at] : lists.starts[at + 1]]
+        one = Lists(scores, np.array([0, len(scores)]), lists.slots.first(len(scores)))
+        nobody: Entries = np.full(len(scores), NO_GROUP, np.int32)
+        serve(scratch, one, [nobody] * len(state.goals), None, np.empty(one.slots.k, np.int64))
+    state.scales["requests"] = requests

@@ -1,0 +1,28 @@
+"""A whole problem, checked once, as each scope states it to the solvers."""
+
+from fairlp.problem.item_classes import ItemClasses
+from fairlp.problem.left_out import Revision, find_revisions, revise
+from fairlp.problem.parts import LocalParts, Parts, Work, split
+from fairlp.problem.per_query import MAX_GROUPS, per_query_problem
+from fairlp.problem.problem import (
+    LEAST_MERIT,
+    Problem,
+    class_hashes,
+    compile_problem,
+    linear,
+    require_conditions,
+)
+from fairlp.problem.statistics import Statistics, gather_statistics
+from fairlp.problem.statistics_kernels import shown, utility
+from fairlp.problem.total_kernels import add, add_exactly
+from fairlp.problem.totals import (
+    POWERS,
+    add_up,
+    by_group,
+    count_up_to,
+    exact_sum,
+    from_digits,
+    from_limbs,
+    no_digits,
+    steps_for,
+)

@@ -1,0 +1,199 @@
+"""A whole problem, validated once: lists of candidates, and the goals and rules that bind them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairlp.errors import InputError
+from fairlp.inputs import Groups, Lists, Members, owners_of, renumber, scatter, starts_of
+from fairlp.model import COUNT, DISTANCE, FIXED, SCORE, Constraint, Goal, Measures
+from fairlp.problem.item_classes import ItemClasses
+from fairlp.ranking import Rule, Rulebook, compile_rules, greedy_exposure
+from fairlp.threads import chunks
+
+MAX_ASSIGNED = 1000  # an assignment's time grows about as the cube of its slots
+MAX_CASCADE = 1_000_000_000  # bytes that its ranker keeps
+MAX_LINEAR = 256  # each such row has an entry for every candidate
+LEAST_MERIT = 1e-200  # dividing by less could overflow
+
+
+class Problem(NamedTuple):
+    """Maximise utility under `goals`, which are in order of priority, among lawful rankings."""
+
+    lists: Lists
+    goals: tuple[Goal, ...]
+    rules: Rulebook | None = None
+    groups: Groups | None = None  # as the caller gave them; gone from a part of a batch
+    constraints: tuple[Constraint, ...] = ()
+
+    def take(self, which: slice | np.ndarray) -> "Problem":
+        """The same problem on some of the lists."""
+        lists, items = self.lists.take(which)
+        goals = tuple(goal.take(which, items) for goal in self.goals)
+        rules = None if self.rules is None else self.rules.take(which, items)
+        return Problem(lists, goals, rules, None, self.constraints)
+
+    def pieces(self, items: int) -> list[Any]:
+        """Indexes that cut the lists into pieces of about `items` candidates.
+
+        A piece's rankings are as wide as its longest list's, so very unlike lists are kept apart.
+        """
+        lists = self.lists
+        filled = np.minimum(np.diff(lists.starts), lists.slots.k)
+        if lists.size * lists.slots.k <= 4 * filled.sum():
+            return chunks(lists.starts, items)
+        lengths, found = np.frexp(filled)[1], []
+        for length in np.unique(lengths):
+            alike = np.flatnonzero(lengths == length)
+            starts = starts_of(np.diff(lists.starts)[alike])
+            found += [alike[which] for which in chunks(starts, items)]
+        return found
+
+    def piece(self, which: slice | np.ndarray) -> "Problem":
+        """`take`, with no more slots than the longest of those lists has candidates."""
+        part = self.take(which)
+        slots = part.lists.slots.first(int(np.diff(part.lists.starts).max()))
+        return part._replace(lists=part.lists._replace(slots=slots))
+
+    def with_ratio(self, ratio: float) -> "Problem":
+        """The same problem with another ratio in its last goal."""
+        return self._replace(goals=(*self.goals[:-1], self.goals[-1]._replace(ratio=ratio)))
+
+    def greedy(self, weights: np.ndarray) -> np.ndarray:
+        """What each candidate gets of these slot `weights` in the best lawful ranking."""
+        if self.rules is None:
+            return greedy_exposure(self.lists, weights)
+        return self.rules.greedy(self.lists, weights)
+
+    def item_classes(self) -> ItemClasses:
+        """Sort the candidates into cells."""
+        if len(self.goals) == 1:
+            only = self.goals[0].measures
+            scored = (np.ones if only.gain == SCORE else np.zeros)(len(only.labels), bool)
+            return ItemClasses(only.codes, *only.matrix(), scored)
+        measures = [goal.measures for goal in self.goals]
+        counts = [len(each.labels) for each in measures]
+        scored = np.array([each.gain == SCORE for each in measures], bool).repeat(counts)
+        if measures and all(m.codes is measures[0].codes for m in measures):
+            rows = min(each.matrix().size for each in measures)
+            parts = [each.matrix().take(np.arange(rows)) for each in measures]
+            return ItemClasses(measures[0].codes, *_side_by_side(parts, counts, rows), scored)
+        codes, count = np.zeros(len(self.lists.scores), np.int32), 1
+        for each in measures:
+            width = each.matrix().size
+            found, codes = renumber(codes.astype(np.int64) * width + each.codes, count * width)
+            count = len(found)
+        member = np.zeros(count, np.int64)
+        member[codes] = np.arange(len(codes))
+        parts = [each.matrix().take(each.codes[member]) for each in measures]
+        return ItemClasses(codes.astype(np.int32), *_side_by_side(parts, counts, count), scored)
+
+
+def class_hashes(cells: ItemClasses) -> np.ndarray:
+    """A hash of what each cell feeds. Its number may differ from part to part."""
+    keys = np.zeros(len(cells.first) - 1, np.uint64)
+    measures = scatter(cells.measure.astype(np.uint64) + np.uint64(1))
+    np.add.at(keys, owners_of(cells.first), scatter(measures ^ cells.weight.view(np.uint64)))
+    return keys
+
+
+def _side_by_side(parts: list[Members], counts: list[int], rows: int) -> Members:
+    """Matrices of as many `rows` as one, in which part f has the next ``counts[f]`` columns."""
+    none, offsets = np.empty(0, np.int32), np.cumsum([0, *counts], dtype=np.int32)
+    order = np.argsort(np.concatenate([none, *(owners_of(p.first) for p in parts)]), kind="stable")
+    group = np.concatenate([none, *(p.group + at for p, at in zip(parts, offsets, strict=False))])
+    weight = np.concatenate([np.empty(0), *(part.weight for part in parts)])
+    first = sum((part.first for part in parts), np.zeros(rows + 1, np.int64))
+    return Members(first, group[order], weight[order])
+
+
+def compile_problem(
+    lists: Lists, groups: Groups, constraints: Sequence[Constraint], *, whole: bool = False
+) -> Problem:
+    """The problem as `constraints` state it, in either scope.
+
+    If the lists are a `whole` batch or table, a label that none of their items has is an error.
+    """
+    if lists.slots.separate and lists.slots.k > MAX_ASSIGNED:
+        raise InputError(
+            f"there are {lists.slots.k:,} slots, and with separate exposure_weights the limit is "
+            f"{MAX_ASSIGNED:,}. Pass a smaller k, or leave exposure_weights out."
+        )
+    large = lists.slots.stop and len(lists.scores) * lists.slots.k > MAX_CASCADE
+    if large and np.diff(lists.starts).max() * lists.slots.k > MAX_CASCADE:
+        raise InputError(
+            f"under Cascade attention, candidates times slots may be at most {MAX_CASCADE:,} in a "
+            "list. Pass a smaller k."
+        )
+    goals: list[Goal] = []
+    rules: list[Rule] = []
+    for constraint in constraints:
+        goals += constraint.goals(lists, groups)
+        if whole:
+            constraint.check_labels(groups)
+        if isinstance(constraint, Rule):
+            rules.append(constraint)
+    book = compile_rules(rules, lists, groups) if rules else None
+    lists = lists if book is None else lists._replace(limits=book.filled)
+    return Problem(lists, tuple(goals), book, groups, tuple(constraints))
+
+
+def require_conditions(goals: Sequence[Goal]) -> None:
+    """Refuse an objective where there is no budget to optimise it within."""
+    for goal in goals:
+        if goal.is_objective:
+            calls = "fairest" if goal.kind == DISTANCE else "fairest or rerank"
+            raise InputError(
+                f"{type(goal.constraint).__name__} is a quantity to optimise, and no condition to "
+                f"meet. Pass it to {calls}, with a max_loss, or to frontier."
+            )
+
+
+def require_divisible(merits: np.ndarray, constraint: object) -> None:
+    """Refuse a merit that is above 0, but so small that a measure could overflow."""
+    if (tiny := (merits > 0) & (merits < LEAST_MERIT)).any():
+        raise InputError(
+            f"a group's scores are all below {LEAST_MERIT:g}, which is too small for "
+            f"{constraint!r} to divide by. Round such scores to 0."
+        ).about(int(tiny.any(axis=1).argmax()) if tiny.ndim == 2 else None)
+
+
+def linear(problem: Problem) -> Problem:
+    """The same problem, in goals that are linear in exposure.
+
+    Under a cascade the total varies with the ranking, so the share ``Σ a·e / Σ e ≥ floor`` becomes
+    ``Σ (a − floor)·e ≥ 0``, and likewise a ceiling.
+    """
+    if not (problem.lists.slots.stop and any(goal.is_share for goal in problem.goals)):
+        return problem
+    found: list[Goal] = []
+    for goal in problem.goals:
+        found += _against_total(goal, problem.lists) if goal.is_share else [goal]
+    return problem._replace(goals=tuple(found))
+
+
+def _against_total(goal: Goal, lists: Lists) -> list[Goal]:
+    measures, count = goal.measures, len(goal.measures.labels)
+    if measures.gain != COUNT or count > MAX_LINEAR:
+        raise InputError(
+            f"under Cascade attention, {goal.name} may bound the shares of exposure of up to "
+            f"{MAX_LINEAR} groups. Use position weights."
+        )
+    # One goal holds the floors and then the ceilings, so that the closest policy favours neither.
+    sides = np.broadcast_arrays(goal.lower, goal.upper, np.zeros((1, count)))[:2]
+    bounds, matrix = np.hstack(sides), measures.matrix()
+    binds = np.hstack([sides[0] > 0, sides[1] < np.inf])
+    kept = np.flatnonzero(binds.any(axis=0))
+    if not len(kept):
+        return []
+    keys = measures.codes + (lists.owners() * matrix.size if len(bounds) > 1 else 0)
+    keys, codes = renumber(keys, len(bounds) * matrix.size)
+    (owner, row), group, floor = np.divmod(keys, matrix.size), kept % count, kept < count
+    rows = matrix.take(row).dense(count)[:, group] - bounds[:, kept][owner]
+    members, same = Members.of(np.where(binds[:, kept][owner], rows, 0.0)).distinct()
+    labels = tuple(map(measures.labels.__getitem__, group.tolist()))
+    sizes = float(lists.slots.exposure_weights.sum())
+    shifted = Measures(labels, same[codes], members, COUNT, FIXED, sizes)
+    lower, upper = np.where(floor, 0.0, -np.inf), np.where(floor, np.inf, 0.0)
+    return [Goal(goal.constraint, shifted, lower=lower, upper=upper)]

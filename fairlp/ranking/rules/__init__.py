@@ -1,0 +1,1 @@
+"""Rules: what holds in every ranking, where a constraint holds in expectation."""

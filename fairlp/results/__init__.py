@@ -1,1 +1,0 @@
-"""Results: ranking policies, their samples and their reports."""

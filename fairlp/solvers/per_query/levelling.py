@@ -1,0 +1,92 @@
+"""A cap on one list's utility, met by rankings that each give up about the same."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from fairlp.errors import SolverError
+from fairlp.inputs import Lists, Members, scatter
+from fairlp.model import COUNT, FIXED, LOSS, Constraint, Goal, Measures, loss_goal
+from fairlp.policy import Mixture, share_ties
+from fairlp.problem import Problem
+from fairlp.solvers.per_query.answer import Answer
+from fairlp.solvers.per_query.programs import by_feasible_simplex
+from fairlp.solvers.per_query.stages import solve_exact
+
+# Far above the simplex's tolerance, and small beside the rewards, which are from 1 to about 2.
+PERTURBATION = 1e-5
+
+
+def level_down(best: Answer, owner: Constraint, cap: float) -> Answer:
+    """Solve again under a `cap` on utility, which yields to every other goal.
+
+    Every feasible policy at the cap is optimal, even one that mixes the best ranking with the
+    worst. So a second program chooses among them, and the first one's multipliers prove its answer.
+    """
+    relaxed = best.relaxed
+    goal = loss_goal(owner, relaxed.lists, float(best.greedy_utility[0]) - cap, np.inf)
+    capped = solve_exact(relaxed._replace(goals=(*relaxed.goals, goal)))
+    at, goals = len(relaxed.goals), list(capped.settled.goals)
+    loss = float(capped.results["loss"][0])
+    goals[at] = goal._replace(lower=loss, upper=loss)
+    capped = capped._replace(settled=capped.settled._replace(goals=tuple(goals)))
+    # The first answer stands where the second program is too badly scaled, or does no better.
+    with suppress(SolverError):
+        policy, utility = _least_variance(capped.settled)
+        if _worst_draw(policy, relaxed.lists) >= _worst_draw(capped.policy, relaxed.lists):
+            capped.utility[:] = utility
+            return capped._replace(policy=policy)
+    return capped
+
+
+def is_levelled(problem: Problem) -> bool:
+    """Whether `level_down` has capped this problem's utility."""
+    return any(goal.measures.gain == LOSS for goal in problem.goals)
+
+
+def rewards(ordered: np.ndarray) -> np.ndarray:
+    """``2 − u²`` for sorted scores, scaled to [0, 1]: an objective that keeps the draws alike.
+
+    With a multiplier on utility, it ranks items by their distance from one score τ. As τ moves, the
+    ranking changes by swaps of neighbours, so the rankings of an optimal mixture differ little.
+    Equal scores would all swap at once, and so they are perturbed. Under a cascade, a negative
+    reward would drop an item from the list where a positive one moves it down a slot.
+    """
+    scaled = (ordered - ordered.min()) / (np.ptp(ordered) or 1.0)
+    uniform = scatter(np.arange(1, len(ordered) + 1, dtype=np.uint64)) / 2.0**64
+    # Exponential noise keeps the first few of any number of equal scores well apart.
+    return 2 - scaled * scaled - PERTURBATION * np.log(uniform)
+
+
+def _least_variance(problem: Problem) -> tuple[Mixture, np.ndarray]:
+    """The feasible policy with the greatest `rewards`, and its utility, which the goals fix."""
+    lists, cells = problem.lists, problem.item_classes().codes
+    keys = [cells, lists.scores]
+    if problem.rules is not None:
+        keys.insert(0, problem.rules.codes)
+    order, n = np.lexsort(keys), len(cells)
+    codes = np.empty(n, np.int32)
+    codes[order] = np.arange(n)
+    members = Members(np.arange(n + 1), np.zeros(n, np.int32), rewards(lists.scores[order]))
+    # The simplex maximises a measure by coming as near as it can to a floor that is out of reach.
+    floor = 3 * float(lists.slots.exposure_weights.sum())
+    aim = Goal(None, Measures(("reward",), codes, members, COUNT, FIXED), lower=floor)
+    found = by_feasible_simplex(problem._replace(goals=(*problem.goals, aim)), len(problem.goals))
+    policy = found.policy._replace(blocks=_blocks(keys, order))
+    return share_ties(problem, policy), found.utility
+
+
+def _worst_draw(policy: Mixture, lists: Lists) -> float:
+    """The least utility of any ranking in a policy of one list, but for rounding's leftovers."""
+    rankings, slots = policy.rankings[policy.weights > 1e-9], lists.slots
+    shown = np.where(rankings >= 0, lists.scores[rankings], 0.0)
+    return min(float((slots.reach(row) * row) @ slots.position_weights) for row in shown)
+
+
+def _blocks(keys: list[np.ndarray], order: np.ndarray) -> np.ndarray:
+    """A `Mixture`'s blocks: the items that are equal in all the `keys`, which `order` sorts."""
+    differs = np.any([np.diff(key[order]) != 0 for key in keys], axis=0)
+    numbers = np.cumsum(np.append(True, differs))
+    blocks = np.empty(len(order), np.int32)
+    blocks[order] = np.where(np.bincount(numbers)[numbers] > 1, numbers, 0)
+    return blocks

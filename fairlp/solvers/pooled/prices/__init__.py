@@ -1,5 +1,0 @@
-"""The first-order pooled method, for many groups and for objectives on their totals."""
-
-from fairlp.solvers.pooled.prices.stages import solve
-
-__all__ = ["solve"]
