@@ -23,13 +23,13 @@ from fairlp.solvers.column_generation.stages import (
     loosen,
     relax,
 )
+from fairlp.solvers.lexicographic import with_parities
 from fairlp.solvers.pooled.task import (
     BADLY_SCALED,
     Answer,
     Task,
     allowed_gap,
     is_wide,
-    with_parities,
 )
 
 SAMPLED_FROM, ONE_IN = 30_000, 16  # so many lists start from the prices of such a sample

@@ -131,9 +131,9 @@ class Shard:
                     *self._ranked(),
                     prices,
                     blend,
-                    old[:2],
+                    old[:2],  # type: ignore[arg-type]
                     (point, hull),
-                    tally,  # type: ignore[arg-type]
+                    tally,
                 )
             if status != NO_ROOM:
                 self._require_done(status)

@@ -8,13 +8,14 @@ import numpy as np
 
 from fairlp.model import BOUNDS, GINI, NASH, RATIO
 from fairlp.problem import gather_statistics
+from fairlp.solvers.lexicographic import with_parities
 from fairlp.solvers.pdhg.epoch import State, start
 from fairlp.solvers.pdhg.exchange import Exchange
 from fairlp.solvers.pdhg.limits import Bounds, Ratio, Stated
 from fairlp.solvers.pdhg.objectives import Budget, Gini, Nash, Utility, as_fair
 from fairlp.solvers.pdhg.search import Found, Infeasible, OutOfSweeps, Search, dual_bound, polish
 from fairlp.solvers.pdhg.terms import Limit, Objective, Span, Term
-from fairlp.solvers.pooled.task import Answer, Task, with_parities
+from fairlp.solvers.pooled.task import Answer, Task
 
 KEEP = 6.0  # the price of an earlier stage's objective, at first, beside a later one's
 # A stage that must keep what an earlier one could only just reach is degenerate: its prices are

@@ -8,24 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from fairlp.inputs import Members, starts_of
 from fairlp.model import (
     BOUNDS,
-    COUNT,
     INFEASIBLE,
     RATIO,
     SOLVED,
     Goal,
-    Measures,
     evaluate,
     loss_goal,
 )
 from fairlp.policy import share_ties
 from fairlp.problem import Problem, linear
+from fairlp.solvers.lexicographic import parity_of
 from fairlp.solvers.per_query.answer import Answer, on_lists, with_limits
 from fairlp.solvers.per_query.programs import by_feasible_simplex, chunk_items, optimise
 
-__all__ = ["Answer", "chunk_items", "parity_of", "solve_exact"]
+__all__ = ["Answer", "chunk_items", "solve_exact"]
 
 # A shortfall that rounding explains; `Solution.violation` stays under 1e-9 with it.
 NEGLIGIBLE = 4e-10
@@ -160,17 +158,3 @@ def _highest_ratio(problem: Problem, at: int, loss: np.ndarray) -> np.ndarray:
 
 def _widen(goal: Goal, widening: np.ndarray) -> Goal:
     return goal._replace(lower=goal.lower - widening, upper=goal.upper + widening)
-
-
-def parity_of(share: Goal) -> Goal:
-    """A share has no ratio of its own, so ties go to parity among its groups and the rest."""
-    labels, codes, members = share.measures[:3]
-    if members is not None:
-        sizes = np.diff(members.first)
-        rest = members.first[:-1][sizes == 0]
-        group, weight = (
-            np.insert(members.group, rest, len(labels)),
-            np.insert(members.weight, rest, 1),
-        )
-        members = Members(starts_of(np.maximum(sizes, 1)), group, weight)
-    return Goal(None, Measures((*labels, None), codes, members, COUNT, COUNT), RATIO, 0.0, 0.0, 0.0)

@@ -1,12 +1,11 @@
 """What a pooled method is given, and what it returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.problem import Parts, Problem, Statistics
-from fairlp.solvers.per_query.stages import parity_of
+from fairlp.problem import Parts, Statistics
 
 NEGLIGIBLE = 1e-7  # the most that a policy called optimal may violate a goal by
 MANY_MEASURES = 24  # with fewer, column generation is about as quick at any size
@@ -52,13 +51,6 @@ def is_wide(statistics: Statistics) -> bool:
         shares = sum(len(goal.measures.labels) for goal in statistics.goals if goal.is_share)
         return measures + shares >= 2 * MANY_MEASURES
     return measures >= MANY_MEASURES and statistics.candidates <= BREAK_EVEN * measures**2
-
-
-def with_parities(problem: Problem, shares: Sequence[int]) -> Problem:
-    """`problem` with a goal of parity for each of these `shares`, which only breaks ties."""
-    goals = (problem.goals[at] for at in shares)
-    parities = (parity_of(goal)._replace(constraint=goal.constraint) for goal in goals)
-    return problem._replace(goals=(*problem.goals, *parities))
 
 
 def allowed_gap(tolerance: float, greedy: float, spread: float, loss: float) -> float:
