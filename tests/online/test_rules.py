@@ -83,7 +83,7 @@ def test_settings_that_no_request_could_meet_are_refused_at_once(goals, options,
 
 
 @pytest.mark.parametrize("rule", [[], [fl.AtMost(2)]], ids=repr)
-def test_ties_between_lawful_rankings_are_even(rule):
+def test_ties_between_feasible_rankings_are_even(rule):
     ranker = fl.OnlineRanker(rule, k=2, rng=0)
     drawn = [tuple(ranker.rank([1, 1, 1], list("aab")).tolist()) for _ in range(600)]
     assert all(70 < drawn.count(pair) < 130 for pair in itertools.permutations(range(3), 2))

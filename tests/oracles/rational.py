@@ -10,9 +10,8 @@ from math import lcm
 import numpy as np
 
 import fairlp as fl
-from fairlp.ranking.rules.rule import Rule
 from tests.oracles.reference import RATIOS, Case, greedy_exposure, labels_of
-from tests.oracles.rules_reference import lawful_rankings, random_groups, random_rules
+from tests.oracles.rules_reference import feasible_rankings, random_groups, random_rules
 
 
 def exact(values):
@@ -43,15 +42,15 @@ def maximise(objective, rows, limits):
 
 
 def rules_of(case):
-    return [rule for rule in case.constraints if isinstance(rule, Rule)]
+    return [rule for rule in case.constraints if isinstance(rule, fl.Rule)]
 
 
 class Program:
-    """A `Case`'s lawful rankings as columns. Rows are ``row @ weights <= 0``: no total is fixed."""
+    """A `Case`'s feasible rankings as columns. Rows are ``row @ weights <= 0``."""
 
     def __init__(self, case):
         self.case, self.u, n = case, exact(case.scores), len(case.scores)
-        shown = lawful_rankings(n, rules_of(case), case.groups, len(case.v))
+        shown = feasible_rankings(n, rules_of(case), case.groups, len(case.v))
         self.utility = self.u[shown] @ exact(case.v)
         self.exposure = exact(np.zeros((n, len(shown))))
         self.exposure[shown, np.arange(len(shown))[:, None]] = exact(case.w)
@@ -127,7 +126,7 @@ def check_closest(case):
     """
     solution, program, feasible = case.solve(on_infeasible="closest"), Program(case), True
     for constraint in case.constraints:
-        if isinstance(constraint, Rule):
+        if isinstance(constraint, fl.Rule):
             continue
         if isinstance(constraint, fl.ExposureShare):
             program.bound(constraint)
@@ -202,6 +201,6 @@ def with_rules(case, seed):
     rng, n, k = np.random.default_rng(seed), len(case.scores), len(case.v)
     while True:
         groups, rules = case.groups | random_groups(rng, n), random_rules(rng, k)
-        lawful = lawful_rankings(n, rules, groups, k)
-        if lawful is not None and lawful.shape[1] == k:
+        feasible = feasible_rankings(n, rules, groups, k)
+        if feasible is not None and feasible.shape[1] == k:
             return case._replace(groups=groups, constraints=[*case.constraints, *rules])

@@ -29,35 +29,35 @@ def windows(rule, k, horizon):
 def obey(rankings, rules, groups, k, horizon=None):
     """Whether each of `rankings`, which are as long as one another, obeys every rule."""
     rankings = np.asarray(rankings, int)
-    lawful = np.ones(len(rankings), bool)
+    feasible = np.ones(len(rankings), bool)
     for rule in rules:
         for inside in members(rule, groups):
             for first, end, least, most in windows(
                 rule, k, rankings.shape[1] if horizon is None else horizon
             ):
                 count = inside[rankings[:, first:end]].sum(1)
-                lawful &= (least <= count) & (count <= most)
-    return lawful
+                feasible &= (least <= count) & (count <= most)
+    return feasible
 
 
-def lawful_by_length(n, rules, groups, k):
-    """The lawful rankings of each length that has any, longest first."""
+def feasible_by_length(n, rules, groups, k):
+    """The feasible rankings of each length that has any, longest first."""
     caps, horizon, found = [rule for rule in rules if isinstance(rule, AtMost)], None, []
     for length in range(min(n, k), -1, -1):
         rankings = all_rankings(n, length)
         if horizon is None and obey(rankings, caps, groups, k).any():
             horizon = length
-        if horizon is not None and (lawful := obey(rankings, rules, groups, k, horizon)).any():
-            found.append(rankings[lawful])
+        if horizon is not None and (feasible := obey(rankings, rules, groups, k, horizon)).any():
+            found.append(rankings[feasible])
     return found
 
 
-def lawful_rankings(n, rules, groups, k, scores=None, v=None):
-    """Every lawful ranking of one length; None if there is none.
+def feasible_rankings(n, rules, groups, k, scores=None, v=None):
+    """Every feasible ranking of one length; None if there is none.
 
     That is the greatest length or, given `scores` and weights `v`, the one that the list takes.
     """
-    found = lawful_by_length(n, rules, groups, k)
+    found = feasible_by_length(n, rules, groups, k)
     if scores is None or not found or found[0].shape[1] == min(n, k):
         return found[0] if found else None
     every, best, chosen = {tuple(r) for own in found for r in own.tolist()}, -np.inf, None
@@ -70,7 +70,7 @@ def lawful_rankings(n, rules, groups, k, scores=None, v=None):
 
 
 def best_by_milp(gains, rules, groups, k):
-    """The most that a lawful ranking earns of ``gains[item, slot]``; None if none fills them."""
+    """The most that a feasible ranking earns of ``gains[item, slot]``; None if none fills them."""
     n, length = gains.shape
     rows = [
         LinearConstraint(np.kron(np.eye(n), np.ones(length)), 0, 1),

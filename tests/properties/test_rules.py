@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import fairlp as fl
 from tests.oracles.rules_reference import (
-    lawful_rankings,
+    feasible_rankings,
     random_groups,
     random_rules,
     random_scores,
@@ -20,7 +20,7 @@ def test_rules_alone_give_the_best_lawful_ranking(seed, n, k):
     rng = np.random.default_rng(seed)
     scores, groups, rules = random_scores(rng, n), random_groups(rng, n), random_rules(rng, k)
     v = random_weights(rng, k).get("position_weights", fl.position_weights("logarithmic", k))
-    lawful = lawful_rankings(n, rules, groups, k, scores, v)
+    lawful = feasible_rankings(n, rules, groups, k, scores, v)
     groups["tags"] = list(map(set, groups["tags"]))  # as lists, only 0s and 1s could be weights
     if lawful is None:
         with pytest.raises((fl.InfeasibleError, fl.InputError), match=r"cannot hold|contradict"):

@@ -12,7 +12,7 @@ from fairlp.ranking.selection import top
 from fairlp.ranking.state import NO_RULES, new_ranker
 from tests.oracles.enumeration import all_rankings, exposures
 from tests.oracles.rules_reference import (
-    lawful_rankings,
+    feasible_rankings,
     random_groups,
     random_rules,
     random_scores,
@@ -77,7 +77,7 @@ def test_no_lawful_ranking_earns_more_whatever_the_order_of_the_places():
             book = compile_rules(rules, lists, Groups(groups, layout))
         except InputError:
             continue
-        lawful = lawful_rankings(n, rules, groups, k, lists.scores, lists.slots.position_weights)
+        lawful = feasible_rankings(n, rules, groups, k, lists.scores, lists.slots.position_weights)
         assert book.broken[0] == (lawful is None)
         if lawful is None:
             continue

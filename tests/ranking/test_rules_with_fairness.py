@@ -10,7 +10,7 @@ import pytest
 import fairlp as fl
 from tests.oracles.enumeration import best_utility
 from tests.oracles.rules_reference import (
-    lawful_rankings,
+    feasible_rankings,
     obey,
     random_groups,
     random_rules,
@@ -33,7 +33,7 @@ class Case:
         self.v = self.options.get("position_weights", LOGARITHMIC)
         self.w = self.options.get("exposure_weights", self.v)
         self.lawful = [
-            lawful_rankings(N, self.rules, own, K, scores, self.v)
+            feasible_rankings(N, self.rules, own, K, scores, self.v)
             for own, scores in zip(self.lists, self.scores, strict=True)
         ]
         kinds = fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact
@@ -51,7 +51,7 @@ class Case:
                 sorted({side, kind})
                 for side, kind in zip(own["side"].tolist(), own["kind"], strict=True)
             ]
-            lawful = lawful_rankings(N, self.rules, own, K)
+            lawful = feasible_rankings(N, self.rules, own, K)
             if lawful is not None and lawful.shape[1] > 1 and len(self.lists) < size:
                 self.lists.append(own)
                 self.lawful.append(lawful)

@@ -7,8 +7,8 @@ import pytest
 import fairlp as fl
 from tests.oracles.enumeration import best_utility
 from tests.oracles.rules_reference import (
-    lawful_by_length,
-    lawful_rankings,
+    feasible_by_length,
+    feasible_rankings,
     random_groups,
     random_rules,
     random_weights,
@@ -93,7 +93,7 @@ def short_list(rng, k):
         groups = random_groups(rng, 6) | {"side": rng.permutation(6) % 2}
         caps = [fl.AtMost(1, on=on, missing="ignore") for on in ("tags", "genre")]
         rules = [*caps, *random_rules(rng, k, ["kind"])[: rng.integers(2)]]
-        found = lawful_by_length(6, rules, groups, k)
+        found = feasible_by_length(6, rules, groups, k)
         if len(found) > 1 and 1 < found[0].shape[1] < k:
             return groups, rules, found
 
@@ -118,7 +118,7 @@ def test_a_constraint_is_met_among_the_rankings_of_that_length(seed):
     groups, rules, _ = short_list(rng, 4)
     scores = rng.random(6) ** 4 - 0.2 * (seed % 2)
     goal = fl.ExposureShare({1: (0.4, 0.6)}, on="side")
-    lawful = lawful_rankings(6, rules, groups, 4, scores, v)
+    lawful = feasible_rankings(6, rules, groups, 4, scores, v)
     best = best_utility([(scores, [{g: 1} for g in groups["side"]])], [goal], v, rankings=[lawful])
     solution = fl.solve(scores, groups, [*rules, goal], k=4, on_infeasible="closest")
     assert solution.status == ("closest" if best is None else "optimal")

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import fairlp as fl
-from tests.oracles.rules_reference import lawful_rankings, obey, random_groups, random_rules
+from tests.oracles.rules_reference import feasible_rankings, obey, random_groups, random_rules
 
 STARS = np.random.default_rng(0).integers(1, 6, (600, 60)) * 1.0  # synthetic, and all alike
 GROUPS = {"artist": np.arange(60) // 4, "side": np.arange(60) % 2}
@@ -51,9 +51,9 @@ def test_every_turn_is_lawful_and_as_good(seed):
     lawful, weights = None, fl.position_weights("logarithmic", 4)
     while lawful is None or lawful.shape[1] < 2:
         groups, rules = random_groups(rng, 7), random_rules(rng, 4)
-        lawful = lawful_rankings(7, rules, groups, 4)
+        lawful = feasible_rankings(7, rules, groups, 4)
     scores = rng.choice([0.0, -0.0, 1.0], 7)
-    lawful = lawful_rankings(7, rules, groups, 4, scores, weights)
+    lawful = feasible_rankings(7, rules, groups, 4, scores, weights)
     solution = fl.solve(scores, groups, rules, k=4)
     utilities = scores[lawful] @ weights[: lawful.shape[1]]
     best = set(map(tuple, lawful[utilities > utilities.max() - 1e-12].tolist()))
@@ -104,7 +104,7 @@ def test_a_tied_candidate_is_shown_if_any_best_ranking_shows_it(seed):
     groups, scores = random_groups(rng, 10), rng.choice([1.0, 1.0, 2.0], 10)
     rules = [fl.AtMost(1, on=on, missing="ignore") for on in ("artist", "genre", "tags")]
     rules = rules[: 1 + seed % 3]
-    lawful = lawful_rankings(10, rules, groups, 3, scores, weights)
+    lawful = feasible_rankings(10, rules, groups, 3, scores, weights)
     utilities = scores[lawful] @ weights[: lawful.shape[1]]
     shown = np.flatnonzero(fl.solve(scores, groups, rules, k=3).exposure)
     assert shown.tolist() == np.unique(lawful[utilities > utilities.max() - 1e-12]).tolist()
