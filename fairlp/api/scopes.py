@@ -16,7 +16,7 @@ from fairlp.policy import ADVICE, Batch, Duals, Mixture, Pieces, PooledBatch, ex
 from fairlp.problem import LocalParts, Parts, Problem, per_query_problem, require_conditions, split
 from fairlp.solvers.per_query.programs import chunk_items
 from fairlp.solvers.per_query.stages import solve_exact
-from fairlp.solvers.pooled.solve import Pooled, solve_pooled
+from fairlp.solvers.pooled import PooledSolution, solve_pooled
 from fairlp.solvers.rounding import round_pooled
 
 
@@ -145,7 +145,7 @@ def solve_together(problem: Problem, settings: Settings) -> PooledBatch:
     )
 
 
-def _round(indexes: list[Any], parts: Parts, pooled: Pooled) -> tuple[Pieces, str | None]:
+def _round(indexes: list[Any], parts: Parts, pooled: PooledSolution) -> tuple[Pieces, str | None]:
     positions = np.arange(pooled.statistics.size)
     policies, shortfall = round_pooled(parts, pooled, LocalParts([positions[i] for i in indexes]))
     return Pieces(indexes, _gathered(policies)), shortfall

@@ -16,8 +16,7 @@ from fairlp.model.constraints import (
     LinearConstraint,
     as_constraints,
 )
-from fairlp.model.goals import Goal, cap_goal, loss_goal
-from fairlp.model.kinds import (
+from fairlp.model.goals import (
     BOUNDS,
     COUNT,
     DISTANCE,
@@ -33,6 +32,9 @@ from fairlp.model.kinds import (
     SOLVED,
     TOTAL,
     VERIFIED,
+    Goal,
+    Measures,
+    cap_goal,
+    loss_goal,
 )
-from fairlp.model.measures import Measures
 from fairlp.model.objectives import Gini, IndividualFairness, NashWelfare

@@ -20,9 +20,7 @@ from fairlp.inputs import (
     sort_labels,
 )
 from fairlp.locks import cached_property
-from fairlp.model.goals import Goal
-from fairlp.model.kinds import BOUNDS, COUNT, FIXED, RATIO, SCORE, TOTAL
-from fairlp.model.measures import Measures
+from fairlp.model.goals import BOUNDS, COUNT, FIXED, RATIO, SCORE, TOTAL, Goal, Measures
 
 MAX_GROUPS = 10_000_000
 

@@ -25,9 +25,7 @@ from fairlp.inputs import (
 )
 from fairlp.locks import cached_property
 from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint
-from fairlp.model.goals import Goal
-from fairlp.model.kinds import COUNT, FIXED
-from fairlp.model.measures import Measures
+from fairlp.model.goals import COUNT, FIXED, Goal, Measures
 from fairlp.model.subclasses import require_supported
 
 MAX_ROWS = 256

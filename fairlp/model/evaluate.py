@@ -9,8 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairlp.inputs import Lists, owners_of
-from fairlp.model.goals import Goal
-from fairlp.model.kinds import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, TOTAL
+from fairlp.model.goals import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, TOTAL, Goal
 
 
 def merits(goal: Goal, lists: Lists, pooled: bool = False) -> np.ndarray:

@@ -8,9 +8,7 @@ import numpy as np
 from fairlp.errors import InputError
 from fairlp.inputs import Groups, Lists, On
 from fairlp.model.constraint import Constraint, GroupConstraint, require_merit
-from fairlp.model.goals import Goal
-from fairlp.model.kinds import DISTANCE, GINI, NASH
-from fairlp.model.measures import Measures
+from fairlp.model.goals import DISTANCE, GINI, NASH, Goal, Measures
 
 
 @dataclass(frozen=True, repr=False)

@@ -26,7 +26,7 @@ from fairlp.online.request import Entries, serve
 from fairlp.online.settings import ADVICE
 from fairlp.online.state import HEAD, State
 from fairlp.problem import Problem, split
-from fairlp.solvers.pooled.solve import Pooled, solve_pooled
+from fairlp.solvers.pooled import PooledSolution, solve_pooled
 from fairlp.tables.partitions import is_partitioned
 from fairlp.tables.reading.candidates import read_table
 
@@ -120,7 +120,7 @@ def _joined(labels: Any, scores: list[Any], name: str) -> list[Any]:
     return found
 
 
-def best_prices(problem: Problem, closest: bool) -> Pooled:
+def best_prices(problem: Problem, closest: bool) -> PooledSolution:
     """The pooled solution of past requests."""
     try:
         pooled = solve_pooled(split(problem)[1], progress=False, closest=closest)
@@ -131,7 +131,7 @@ def best_prices(problem: Problem, closest: bool) -> Pooled:
     return pooled
 
 
-def start_from(accounts: Accounts, lists: Lists, pooled: Pooled) -> None:
+def start_from(accounts: Accounts, lists: Lists, pooled: PooledSolution) -> None:
     """Take the scales of `lists`, and turn the prices of `pooled` into integral terms."""
     entries, start = [], 0
     for goal in pooled.goals:

@@ -13,16 +13,15 @@ from fairlp.problem.problem import (
     require_conditions,
 )
 from fairlp.problem.statistics import Statistics, gather_statistics
-from fairlp.problem.statistics_kernels import shown, utility
-from fairlp.problem.total_kernels import add, add_exactly
 from fairlp.problem.totals import (
-    POWERS,
+    add_exactly,
+    add_to_limbs,
     add_up,
-    by_group,
-    count_up_to,
     exact_sum,
     from_digits,
     from_limbs,
+    group_limbs,
     no_digits,
     steps_for,
+    typical_size,
 )

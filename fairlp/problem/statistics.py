@@ -1,17 +1,16 @@
-"""What must be known of all the lists before any can be priced."""
+"""What must be known of all the lists of a pooled problem before any of them can be priced."""
 
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.inputs import Slots
-from fairlp.model import COUNT, FIXED, SCORE, TOTAL, Constraint, Goal, Measures
+from fairlp._jit import Array, kernel
+from fairlp.inputs import Members, Slots
+from fairlp.model import COUNT, FIXED, SCORE, TOTAL, Constraint, Goal
 from fairlp.problem.parts import Parts
 from fairlp.problem.problem import Problem, require_divisible
-from fairlp.problem.statistics_kernels import groups as census_groups
-from fairlp.problem.statistics_kernels import reach as census_reach
-from fairlp.problem.totals import add_up, by_group, from_limbs, steps_for
+from fairlp.problem.totals import add_to_limbs, add_up, from_limbs, group_limbs, steps_for
 
 
 class Statistics(NamedTuple):
@@ -23,123 +22,132 @@ class Statistics(NamedTuple):
     size: int  # the number of lists
     candidates: int
     exposure: float  # all that the lists hand out; under a cascade, the most that they could
-    counts: list[np.ndarray]  # each group's candidacies
-    peaks: list[np.ndarray]  # its greatest absolute gain for a unit of exposure
-    merits: list[np.ndarray]  # its measure is its total over this; no merit, no measure
-    reach: list[np.ndarray]  # no total of its is greater in magnitude
-    outside: list[int]  # the candidates in no group
+    counts: list[Array]  # how many candidates each group has
+    peaks: list[Array]  # each group's greatest absolute gain for a unit of exposure
+    merits: list[Array]  # a group's measure is its total over this; without merit it has none
+    reach: list[Array]  # a bound on the absolute value of each group's total
+    outside: list[int]  # how many candidates are in no group
 
 
-class _Groups(NamedTuple):
-    """One goal's groups, in some of the lists."""
+class _GroupSizes(NamedTuple):
+    """One goal's groups in some of the lists, and last the candidates that are in none."""
 
-    counts: np.ndarray
-    weights: np.ndarray  # the greatest absolute weight of a candidate
-    scores: np.ndarray  # the same, times its score
-    outside: int
+    counts: Array
+    peaks: Array  # (2, groups): the greatest absolute weight, times a gain of COUNT and of SCORE
 
-    def merge(self, other: "_Groups") -> "_Groups":
-        weights, scores = map(np.maximum, self[1:3], other[1:3])
-        return _Groups(self.counts + other.counts, weights, scores, self.outside + other.outside)
-
-    def peaks(self, gain: int) -> np.ndarray:
-        return self.scores if gain == SCORE else self.weights
-
-
-class _Survey(NamedTuple):
-    """What one pass finds in some of the lists."""
-
-    candidates: int
-    filled: np.ndarray  # how many lists fill 0, 1, ... k slots
-    groups: list[_Groups]
-
-    def merge(self, other: "_Survey") -> "_Survey":
-        groups = list(map(_Groups.merge, self.groups, other.groups))
-        candidates, filled = self.candidates + other.candidates, self.filled + other.filled
-        return _Survey(candidates, filled, groups)
+    def merge(self, other: "_GroupSizes") -> "_GroupSizes":
+        return _GroupSizes(self.counts + other.counts, np.maximum(self.peaks, other.peaks))
 
 
 def gather_statistics(parts: Parts) -> Statistics:
-    """The statistics of `parts` of one `Problem`."""
-    slots, goals, constraints = parts.reduce(_longer, _without_candidates)
-    candidates, filled, groups = parts.reduce(_Survey.merge, partial(_survey, k=slots.k))
-    size, exposure = int(filled.sum()), float(filled[1:] @ np.cumsum(slots.exposure_weights))
+    """The statistics of the `parts` of one `Problem`."""
+    # A part of short lists may have only the first slots.
+    outline = parts.reduce(partial(max, key=lambda each: each.lists.slots.k), _without_lists)
+    slots = outline.lists.slots
+    *filled, candidates = add_up(parts, _count_lists, k=slots.k).tolist()
+    size, exposure = sum(filled), float(filled[1:] @ np.cumsum(slots.exposure_weights))
+    falling = -np.sort(-slots.exposure_weights)
     statistics = Statistics(
-        goals, constraints, slots, size, candidates, exposure, [], [], [], [], []
+        outline.goals, outline.constraints, slots, size, candidates, exposure, [], [], [], [], []
     )
-    for at, (goal, found) in enumerate(zip(goals, groups, strict=True)):
-        peaks = found.peaks(goal.measures.gain)
-        statistics.counts.append(found.counts)
+    for at, goal in enumerate(outline.goals):
+        sizes = parts.reduce(_GroupSizes.merge, partial(_group_sizes, at=at))
+        counts, peaks = sizes.counts[:-1], sizes.peaks[goal.measures.gain]
+        most = np.minimum(counts * falling[0], exposure)
+        if goal.is_share:  # only here is a tighter bound worth another pass
+            step = steps_for(size * falling.sum())
+            limbs = add_up(parts, _most_exposure, at=at, falling=falling / step)
+            most = np.minimum(most, from_limbs(limbs, step))
+        statistics.counts.append(counts)
         statistics.peaks.append(peaks)
-        statistics.merits.append(_merits(parts, statistics, at, found))
-        statistics.reach.append(peaks * _most_exposure(parts, statistics, at))
-        statistics.outside.append(found.outside)
+        statistics.merits.append(_merits(parts, statistics, at, sizes.peaks))
+        statistics.reach.append(peaks * most)
+        statistics.outside.append(int(sizes.counts[-1]))
     return statistics
 
 
-def _longer(one: tuple, other: tuple) -> tuple:
-    """A part may have only the first slots."""
-    return one if one[0].k >= other[0].k else other
+def _without_lists(problem: Problem) -> Problem:
+    return problem._replace(rules=None).take(np.empty(0, np.int64))
 
 
-def _without_candidates(problem: Problem) -> tuple[Slots, tuple[Goal, ...], tuple]:
-    none = np.empty(0, np.int64)
-    goals = tuple(goal.take(none, none) for goal in problem.goals)
-    return problem.lists.slots, goals, problem.constraints
-
-
-def _survey(problem: Problem, k: int) -> _Survey:
+def _count_lists(problem: Problem, k: int) -> Array:
+    """How many lists fill 0, 1, ... k slots, and then how many candidates there are."""
     lists = problem.lists
-    return _Survey(
-        len(lists.scores),
-        np.bincount(lists.filled(), minlength=k + 1),
-        [_survey_groups(goal.measures, lists.scores) for goal in problem.goals],
-    )
+    return np.append(np.bincount(lists.filled(), minlength=k + 1), len(lists.scores))
 
 
-def _survey_groups(measures: Measures, scores: np.ndarray) -> _Groups:
-    matrix, count = measures.matrix(), len(measures.labels)
-    found = np.zeros(count, np.int64), np.zeros(count), np.zeros(count)
-    return _Groups(*found, census_groups(scores, measures.codes, matrix, *found))
+def _group_sizes(problem: Problem, at: int) -> _GroupSizes:
+    measures = problem.goals[at].measures
+    count = len(measures.labels)
+    sizes = _GroupSizes(np.zeros(count + 1, np.int64), np.zeros((2, count)))
+    _size_groups(problem.lists.scores, measures.codes, measures.matrix(), sizes)
+    return sizes
 
 
-def _merits(parts: Parts, statistics: Statistics, at: int, found: _Groups) -> np.ndarray:
-    goal = statistics.goals[at]
-    gain, merit = goal.measures.gain, goal.measures.merit
+@kernel
+def _size_groups(scores: Array, codes: Array, matrix: Members, sizes: _GroupSizes) -> None:
+    """Go over the candidates by their rows of `matrix`, which are few, and then over the rows."""
+    rows = len(matrix.first) - 1
+    candidates, greatest = np.zeros(rows, np.int64), np.zeros(rows)
+    for i in range(len(codes)):
+        code = np.uint64(codes[i])
+        candidates[code] += 1
+        if abs(scores[i]) > greatest[code]:
+            greatest[code] = abs(scores[i])
+    for row in range(rows):
+        if matrix.first[row] == matrix.first[row + 1]:
+            sizes.counts[-1] += candidates[row]
+        elif candidates[row]:
+            for entry in range(matrix.first[row], matrix.first[row + 1]):
+                g, weight = matrix.group[entry], abs(matrix.weight[entry])
+                sizes.counts[g] += candidates[row]
+                sizes.peaks[COUNT, g] = max(sizes.peaks[COUNT, g], weight)
+                sizes.peaks[SCORE, g] = max(sizes.peaks[SCORE, g], weight * greatest[row])
+
+
+def _merits(parts: Parts, statistics: Statistics, at: int, peaks: Array) -> Array:
+    """As `evaluate.merits`, but summed over the parts in fixed point."""
+    goal, counts = statistics.goals[at], statistics.counts[at]
+    merit = goal.measures.merit
     if merit in (TOTAL, FIXED):
         whole = statistics.exposure if merit == TOTAL else statistics.size
-        merits = np.full(len(found.counts), float(whole)) * goal.measures.sizes
+        merits = np.full(len(counts), float(whole)) * goal.measures.sizes
     elif merit == COUNT and goal.measures.members is None:
-        merits = found.counts.astype(float)
+        merits = counts.astype(float)
     else:
-        steps = steps_for(found.counts * found.peaks(merit))
-        merits = from_limbs(add_up(parts, partial(_merit_limbs, at=at, steps=steps)), steps)
+        steps = steps_for(counts * peaks[merit])
+        merits = from_limbs(add_up(parts, _merit_limbs, at=at, steps=steps), steps)
     if goal.compares or goal.is_objective:
-        merits *= found.peaks(gain) > 0
+        merits *= statistics.peaks[at] > 0
     if merit == SCORE:
-        require_divisible(found.scores, goal.constraint)
+        require_divisible(peaks[SCORE], goal.constraint)
     return merits
 
 
-def _merit_limbs(problem: Problem, at: int, steps: np.ndarray) -> np.ndarray:
+def _merit_limbs(problem: Problem, at: int, steps: Array) -> Array:
     measures, scores = problem.goals[at].measures, problem.lists.scores
-    return by_group(measures, scores if measures.merit == SCORE else np.ones(len(scores)), steps)
+    return group_limbs(measures, scores if measures.merit == SCORE else np.ones(len(scores)), steps)
 
 
-def _most_exposure(parts: Parts, statistics: Statistics, at: int) -> np.ndarray:
-    """The most that each group's candidates could get. Only for shares is it worth a pass."""
-    falling = -np.sort(-statistics.slots.exposure_weights)
-    most = np.minimum(statistics.counts[at] * falling[0], statistics.exposure)
-    if not statistics.goals[at].is_share:
-        return most
-    step = steps_for(statistics.size * falling.sum())
-    limbs = add_up(parts, _reach_limbs, at=at, falling=falling / step)
-    return np.minimum(most, from_limbs(limbs, step))
-
-
-def _reach_limbs(problem: Problem, at: int, falling: np.ndarray) -> np.ndarray:
+def _most_exposure(problem: Problem, at: int, falling: Array) -> Array:
+    """What each group gets when, in every list, its candidates take the best slots; in limbs."""
     lists, measures = problem.lists, problem.goals[at].measures
     limbs = np.zeros((len(measures.labels), 2), np.int64)
-    filled, matrix = lists.filled(), measures.matrix()
-    census_reach(lists.starts, filled, measures.codes, matrix, falling, limbs)
+    _fill_slots(lists.starts, lists.filled(), measures.codes, measures.matrix(), falling, limbs)
     return limbs
+
+
+@kernel
+def _fill_slots(
+    starts: Array, filled: Array, codes: Array, matrix: Members, falling: Array, limbs: Array
+) -> None:
+    last_list, taken = np.zeros(len(limbs), np.int64), np.zeros(len(limbs), np.int64)
+    for at in range(len(filled)):
+        for code in codes[starts[at] : starts[at + 1]]:
+            for entry in range(matrix.first[code], matrix.first[code + 1]):
+                g = matrix.group[entry]
+                if last_list[g] != at:
+                    last_list[g], taken[g] = at, 0
+                if taken[g] < filled[at]:
+                    add_to_limbs(limbs, g, falling[taken[g]])
+                    taken[g] += 1

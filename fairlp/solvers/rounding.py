@@ -15,10 +15,10 @@ from fairlp.inputs import starts_of
 from fairlp.model import RATIO, Goal, evaluate
 from fairlp.policy import Mixture, describe
 from fairlp.problem import Parts, Problem, exact_sum, gather_statistics, linear
+from fairlp.solvers import pooled_check as check
 from fairlp.solvers.pdhg.exchange import Exchange
 from fairlp.solvers.pdhg.shard import Shard
-from fairlp.solvers.pooled import check
-from fairlp.solvers.pooled.solve import Pooled
+from fairlp.solvers.pooled import PooledSolution
 from fairlp.solvers.swaps import (
     Changes,
     Search,
@@ -58,7 +58,7 @@ class Draft(NamedTuple):
     offers: Offers | None = None
 
 
-def round_pooled(parts: Parts, pooled: Pooled, keys: Parts) -> tuple[Parts, str | None]:
+def round_pooled(parts: Parts, pooled: PooledSolution, keys: Parts) -> tuple[Parts, str | None]:
     """Mixtures of one lawful ranking each, and words for the first goal that they miss, if any.
 
     `keys` are distinct int64s, one a list, which decide the first draw and break ties.
@@ -87,7 +87,7 @@ def _loss(problems: Parts, policies: Parts, greedy: Parts) -> float:
 
 
 def _terms(
-    exchange: Exchange, problems: Parts, pooled: Pooled, drawn: Parts
+    exchange: Exchange, problems: Parts, pooled: PooledSolution, drawn: Parts
 ) -> tuple[Terms, np.ndarray]:
     """The terms at the first draw, and the priority of each total: its goal's place, or SOFT."""
     statistics, units, spent = exchange.statistics, exchange.units, pooled.budget is not None
@@ -192,7 +192,7 @@ def _take(draft: Draft, keys: np.ndarray, taken: np.ndarray) -> Draft:
     return Draft(np.where(np.isin(keys, taken)[:, None], draft.swapped, draft.rankings))
 
 
-def _shortfall(stated: Parts, policies: Parts, pooled: Pooled, greedy: Parts) -> str | None:
+def _shortfall(stated: Parts, policies: Parts, pooled: PooledSolution, greedy: Parts) -> str | None:
     """Words for the first goal that the lists miss, measured afresh, or else for the budget."""
     measures = check.measure_policies(stated, policies, pooled.statistics)
     conditions = pooled.goals if pooled.budget is None else pooled.goals[:-1]

@@ -13,9 +13,18 @@ import numpy as np
 
 from fairlp.errors import SolverError
 from fairlp.model import RATIO
-from fairlp.problem import Parts, Statistics, add_up, exact_sum, from_digits, from_limbs, steps_for
-from fairlp.solvers.column_generation.shard import Plan, Shard, typical_spread
-from fairlp.solvers.pooled.task import BADLY_SCALED
+from fairlp.problem import (
+    Parts,
+    Statistics,
+    add_up,
+    exact_sum,
+    from_digits,
+    from_limbs,
+    steps_for,
+    typical_size,
+)
+from fairlp.solvers.column_generation.shard import Plan, Shard
+from fairlp.solvers.pooled_task import BADLY_SCALED
 
 BUCKET_ITEMS = 100_000  # a sweep of so many takes about as long as a bucket adds to the master
 HUGE = 1e6  # a scaled measure above this belongs to a group of tiny merit
@@ -46,7 +55,7 @@ class Pool:
         self.buckets = min(max(edges[-1], statistics.candidates // BUCKET_ITEMS, 32), 256)
         self.shards = parts.keep(partial(Shard, buckets=self.buckets))
         self.greedy_utility = exact_sum(self.shards, attrgetter("greedy_utility"))
-        self.spread = typical_spread(self.shards) or 1.0
+        self.spread = statistics.size * typical_size(self.shards, attrgetter("spreads"))
         self.merits = np.concatenate([[1.0], *statistics.merits])
         self._steps = steps_for(np.concatenate([[], *statistics.reach]))
 

@@ -1,14 +1,12 @@
 """The work that column generation does on each part of the lists, wherever that part lives."""
 
-from functools import partial
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairlp.inputs import owners_of, starts_of
 from fairlp.policy import Mixture
-from fairlp.problem import POWERS, Parts, Problem, class_hashes, count_up_to, exact_sum, no_digits
+from fairlp.problem import Problem, class_hashes, no_digits
 from fairlp.ranking import NO_RULES, Prices, Shortlists, build, locate
 from fairlp.solvers.column_generation.sweep import Swept, Totals, rank, survey, tally
 
@@ -102,16 +100,3 @@ class Shard:
 
     def _rule_arrays(self) -> Any:
         return NO_RULES if self._rules is None else self._rules.arrays
-
-
-def typical_spread(shards: Parts) -> float:
-    """The sum of the lists' spreads, as if none were far above the lowest quarter's."""
-    counts = count_up_to(shards, attrgetter("spreads"))
-    if not counts[-1]:
-        return 0.0
-    top = min(int(np.searchsorted(counts, counts[-1] / 4)) + 12, len(counts) - 1)
-    return exact_sum(shards, partial(_spreads_below, limit=POWERS[top])) * counts[-1] / counts[top]
-
-
-def _spreads_below(shard: Shard, limit: float) -> np.ndarray:
-    return shard.spreads[shard.spreads < limit]

@@ -24,10 +24,10 @@ from fairlp.solvers.column_generation.stages import (
     relax,
 )
 from fairlp.solvers.lexicographic import with_parities
-from fairlp.solvers.pooled.task import (
+from fairlp.solvers.pooled_task import (
     BADLY_SCALED,
-    Answer,
-    Task,
+    PooledAnswer,
+    PooledTask,
     allowed_gap,
     is_wide,
 )
@@ -39,7 +39,7 @@ TIES = 1e6  # utility's weight against a ratio, while only ties may be broken
 TIE_TURNS = 6
 
 
-def solve(task: Task) -> Answer:
+def solve(task: PooledTask) -> PooledAnswer:
     """The best or closest policy, as a mixture of a few sweeps."""
     goals, breaks_ties = task.statistics.goals, not is_wide(task.statistics)
     shares = [at for at, goal in enumerate(goals) if goal.is_share and breaks_ties]
@@ -52,7 +52,7 @@ def solve(task: Task) -> Answer:
     return _solve(task, parts, gather_statistics(parts))
 
 
-def _solve(task: Task, parts: Parts, statistics: Statistics) -> Answer:
+def _solve(task: PooledTask, parts: Parts, statistics: Statistics) -> PooledAnswer:
     """`parts` and `statistics` are the task's, perhaps with more goals that only break ties."""
     pool = Pool(parts, statistics, task.tick)
     best, closest = _stages(task, pool, _warm_start(parts, pool, task.tick, ONE_IN))
@@ -66,10 +66,10 @@ def _solve(task: Task, parts: Parts, statistics: Statistics) -> Answer:
     policies = pool.shards.keep(partial(Shard.follow, plan=pool.plan(best.weights)), parts)
     greedy = pool.shards.keep(attrgetter("greedy_utility"))
     prices = best.costs[1 : 1 + sum(map(len, task.statistics.merits))]
-    return Answer(policies, greedy, prices, gap, len(pool.prices), closest, converged)
+    return PooledAnswer(policies, greedy, prices, gap, len(pool.prices), closest, converged)
 
 
-def _stages(task: Task, pool: Pool, start: Start) -> tuple[Best, bool]:
+def _stages(task: PooledTask, pool: Pool, start: Start) -> tuple[Best, bool]:
     """The answer, and whether it is only the closest."""
     limits, closest = _limits(pool), False
     order, aim = list(range(len(limits))), len(task.statistics.goals) - (task.budget is not None)
@@ -126,7 +126,7 @@ def _found(best: Best | None) -> Best:
 
 
 def _within_budget(
-    pool: Pool, limits: list[Limit], aim: int, fair: Best, task: Task
+    pool: Pool, limits: list[Limit], aim: int, fair: Best, task: PooledTask
 ) -> tuple[list[Limit], Best]:
     """Lower the ratio of ``limits[aim]``, which `fair` meets, until the budget can pay for it."""
     budget, limit, limits = task.budget or 0.0, limits[aim], list(limits)

@@ -11,7 +11,7 @@ from fairlp.solvers.column_generation.limits import Limit
 from fairlp.solvers.column_generation.master import DUST, Master
 from fairlp.solvers.column_generation.pool import HUGE, Pool
 from fairlp.solvers.column_generation.search import MAX_TURNS, Search, minimise
-from fairlp.solvers.pooled.task import BADLY_SCALED, NEGLIGIBLE, allowed_gap
+from fairlp.solvers.pooled_task import BADLY_SCALED, NEGLIGIBLE, allowed_gap
 
 NEAR = 1e-8  # how closely the nearest ratio or bound is found
 EASE = 1e-9  # room left around a limit that can only just be met

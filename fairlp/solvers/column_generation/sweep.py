@@ -9,7 +9,7 @@ import numpy as np
 
 from fairlp._jit import Array, kernel, step, unsigned
 from fairlp.hashing import advance
-from fairlp.problem import add, add_exactly
+from fairlp.problem import add_exactly, add_to_limbs
 from fairlp.ranking import (
     Prices,
     Ranker,
@@ -120,7 +120,7 @@ def _spend(runs: Runs, cells: Any, shown: Array, steps: Array, limbs: Array) -> 
             for entry in range(cells.first[runs.cell[r]], cells.first[runs.cell[r] + 1]):
                 m = unsigned(cells.measure[entry])
                 gain = cells.weight[entry] * (clicks if cells.scored[m] else exposure)
-                add(limbs, m, gain / steps[m])
+                add_to_limbs(limbs, m, gain / steps[m])
 
 
 @kernel

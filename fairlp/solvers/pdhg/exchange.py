@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.problem import POWERS, Parts, Statistics, count_up_to, exact_sum, from_digits, steps_for
+from fairlp.problem import Parts, Statistics, exact_sum, from_digits, steps_for, typical_size
 from fairlp.solvers.pdhg.market import BEND, TOTAL, WHOLE_BEND, Tally
 from fairlp.solvers.pdhg.point import Blend
 from fairlp.solvers.pdhg.shard import Shard, add_tallies, open_part
@@ -43,7 +43,7 @@ class Exchange:
             np.where((peak > 0) & (not goal.is_objective), peak, 1.0)
             for goal, peak in zip(statistics.goals, statistics.peaks, strict=True)
         ]
-        self.units = np.concatenate([[_typical_spread(openings)], *peaks])
+        self.units = np.concatenate([[typical_size(openings, attrgetter("spread"))], *peaks])
         self.counts = np.concatenate(
             [[statistics.size * statistics.slots.k], *statistics.counts]
         ).astype(float)
@@ -99,9 +99,3 @@ class Exchange:
 
 def _centred(shard: Shard) -> np.ndarray:
     return abs(shard.market.greedy.cumsum(axis=1)[:, -1])
-
-
-def _typical_spread(openings: Parts) -> float:
-    """The power of two above the median of the lists' spreads, which outliers cannot move."""
-    counts = count_up_to(openings, attrgetter("spread"))
-    return float(POWERS[np.searchsorted(counts, counts[-1] / 2)]) if counts[-1] else 1.0

@@ -9,7 +9,7 @@ from fairlp.locks import cached_property
 from fairlp.model import evaluate
 from fairlp.solvers.pdhg.goals import level as prices_level
 from fairlp.solvers.pdhg.terms import Limit, Objective, Quotient, Span, Surrogate, Term
-from fairlp.solvers.pooled.task import NEGLIGIBLE
+from fairlp.solvers.pooled_task import NEGLIGIBLE
 
 MET = NEGLIGIBLE / 2  # the part of itself by which a bound or a ratio may be missed
 

@@ -6,7 +6,7 @@ from fairlp.model import evaluate
 from fairlp.solvers.pdhg.goals import gini_prices
 from fairlp.solvers.pdhg.limits import Bounds
 from fairlp.solvers.pdhg.terms import Limit, Linear, Objective, Quotient, Span, Surrogate, Term
-from fairlp.solvers.pooled.task import allowed_gap
+from fairlp.solvers.pooled_task import allowed_gap
 
 UTILITY = slice(0, 1)
 

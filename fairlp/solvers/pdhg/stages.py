@@ -15,7 +15,7 @@ from fairlp.solvers.pdhg.limits import Bounds, Ratio, Stated
 from fairlp.solvers.pdhg.objectives import Budget, Gini, Nash, Utility, as_fair
 from fairlp.solvers.pdhg.search import Found, Infeasible, OutOfSweeps, Search, dual_bound, polish
 from fairlp.solvers.pdhg.terms import Limit, Objective, Span, Term
-from fairlp.solvers.pooled.task import Answer, Task
+from fairlp.solvers.pooled_task import PooledAnswer, PooledTask
 
 KEEP = 6.0  # the price of an earlier stage's objective, at first, beside a later one's
 # A stage that must keep what an earlier one could only just reach is degenerate: its prices are
@@ -26,7 +26,7 @@ TIE_SWEEPS = 200  # ties get so many, or three times those of the solve if that 
 NUDGE = 1e-9  # a price that reorders only tied candidates, as a part of a typical gap in score
 
 
-def solve(task: Task) -> Answer:
+def solve(task: PooledTask) -> PooledAnswer:
     """The best policy for `task`, or the closest."""
     return _Stages(task).solve()
 
@@ -46,7 +46,7 @@ class _Stages:
         Whether every search so far has proved its value to its tolerance.
     """
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: PooledTask) -> None:
         self.task = task
         self.exchange = exchange = Exchange(task.parts, task.statistics, task.tick)
         self.rounding = max(1e-10 * exchange.stake, least := 1e-12 * exchange.attention)
@@ -54,7 +54,7 @@ class _Stages:
         self.held: dict[int, Any] = {}
         self.closest, self.refused, self.converged = False, False, True
 
-    def solve(self) -> Answer:
+    def solve(self) -> PooledAnswer:
         """Run the stages."""
         task, exchange, unit = self.task, self.exchange, self.exchange.units[0]
         terms = [_term(exchange, at, task.tolerance) for at in range(len(task.statistics.goals))]
@@ -74,7 +74,7 @@ class _Stages:
             state = self._break_ties(best)
             gap = (best.gap + best.state.totals[0] - state.totals[0]) * unit
         prices = -best.prices[1:] / best.prices[0] * unit / exchange.units[1:]
-        return Answer(
+        return PooledAnswer(
             exchange.policies(state.iterates),
             exchange.greedy,
             prices,

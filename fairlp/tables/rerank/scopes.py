@@ -17,7 +17,7 @@ from fairlp.errors import InfeasibleError, SolverError
 from fairlp.inputs import starts_of
 from fairlp.policy import Mixture, Pieces
 from fairlp.problem import LocalParts, Problem, split
-from fairlp.solvers.pooled.solve import solve_pooled
+from fairlp.solvers.pooled import solve_pooled
 from fairlp.solvers.rounding import round_pooled
 from fairlp.tables.reading.frames import Name
 from fairlp.tables.rerank.drawing import Drawn, Shortfall, describe, draw, naming

@@ -9,7 +9,7 @@ import pytest
 from scipy.optimize import linprog
 
 import fairlp as fl
-from fairlp.model import kinds
+from fairlp.model import goals as kinds
 from fairlp.solvers.per_query import programs, stages
 from tests.oracles import rational
 from tests.oracles.enumeration import all_rankings

@@ -24,15 +24,15 @@ from fairlp.problem import (
     revise,
 )
 from fairlp.solvers import pdhg as prices
+from fairlp.solvers import pooled_check as check
 from fairlp.solvers.column_generation import solve as columns
-from fairlp.solvers.pooled import check
-from fairlp.solvers.pooled.arithmetic import ruled_out
-from fairlp.solvers.pooled.task import BADLY_SCALED, SMALL, Answer, Task, is_wide
+from fairlp.solvers.pooled_check import ruled_out
+from fairlp.solvers.pooled_task import BADLY_SCALED, SMALL, PooledAnswer, PooledTask, is_wide
 
 FEW_GROUPS, FEW_MEASURES = 256, 512  # in a goal and in all: the most that column generation takes
 
 
-class Pooled(NamedTuple):
+class PooledSolution(NamedTuple):
     """The solution over all lists."""
 
     policies: Parts  # of Mixture
@@ -40,11 +40,11 @@ class Pooled(NamedTuple):
     gap: float  # of the mean utility or, for Gini and Nash, of the objective
     duals: Callable[[], Duals]  # a dictionary of millions of groups is built only on demand
     shortfall: str | None  # how the first goal that cannot hold is missed
-    converged: bool  # as in `Answer`
+    converged: bool  # as in `PooledAnswer`
     sweeps: int
     statistics: Statistics
-    prices: np.ndarray  # as in `Answer`
-    budget: float | None  # as in `Task`
+    prices: np.ndarray  # as in `PooledAnswer`
+    budget: float | None  # as in `PooledTask`
     revisions: list[Revision]
 
     @property
@@ -65,7 +65,7 @@ def solve_pooled(
     max_loss: float | None = None,
     *,
     closest: bool = True,
-) -> Pooled:
+) -> PooledSolution:
     """The best or closest policy for the `parts` of one `Problem`, within a gap of `tolerance`.
 
     With `max_loss`, the last goal is an objective, on which that part of the utility may be spent.
@@ -90,7 +90,9 @@ def solve_pooled(
         return _solve(parts, statistics, task, revisions)
 
 
-def _solve(parts: Parts, statistics: Statistics, task: Task, revisions: list[Revision]) -> Pooled:
+def _solve(
+    parts: Parts, statistics: Statistics, task: PooledTask, revisions: list[Revision]
+) -> PooledSolution:
     """The answer of the first method that converges, or else the last that passes the check."""
     answers, errors = [], []
     for method in _methods(task):
@@ -115,14 +117,14 @@ def _task(
     tolerance: float | None,
     max_loss: float | None,
     tick: Callable[[], object],
-) -> Task:
+) -> PooledTask:
     if statistics.slots.stop and any(goal.is_share for goal in statistics.goals):
         parts = parts.keep(linear)
         statistics = gather_statistics(parts)
     budget = max_loss
     if max_loss and max_loss < np.inf:
         budget = max_loss * abs(exact_sum(parts, _greedy_utilities))
-    return Task(
+    return PooledTask(
         parts, statistics, tolerance or (1e-6 if _is_few(statistics) else 1e-4), budget, tick
     )
 
@@ -137,7 +139,7 @@ def _is_few(statistics: Statistics) -> bool:
     return max(counts, default=0) <= FEW_GROUPS and sum(counts) <= FEW_MEASURES
 
 
-def _methods(task: Task) -> list[Callable[[Task], Answer]]:
+def _methods(task: PooledTask) -> list[Callable[[PooledTask], PooledAnswer]]:
     """The methods to try, in turn.
 
     Column generation takes few sweeps and is the more precise, but its master's time grows with
@@ -151,14 +153,18 @@ def _methods(task: Task) -> list[Callable[[Task], Answer]]:
     return [_briefly if statistics.candidates < SMALL else prices.solve, columns.solve]
 
 
-def _briefly(task: Task) -> Answer:
+def _briefly(task: PooledTask) -> PooledAnswer:
     """The first-order method, for about as long as column generation takes on a small problem."""
     return prices.solve(task._replace(max_sweeps=400))
 
 
 def _checked(
-    parts: Parts, statistics: Statistics, task: Task, answer: Answer, revisions: list[Revision]
-) -> Pooled:
+    parts: Parts,
+    statistics: Statistics,
+    task: PooledTask,
+    answer: PooledAnswer,
+    revisions: list[Revision],
+) -> PooledSolution:
     """The answer, with every figure but the gap measured afresh from its rankings."""
     measures = check.measure_policies(parts, answer.policies, statistics)
     utilities = parts.keep(check.utilities, answer.policies, answer.greedy)
@@ -179,7 +185,7 @@ def _checked(
     broken = check.broken_rules(parts, statistics.size)
     objective = any(goal.is_objective for goal in statistics.goals)
     multipliers = answer.prices * np.concatenate([[], *task.statistics.merits]) / statistics.size
-    return Pooled(
+    return PooledSolution(
         parts.keep(share_ties, answer.policies),
         utilities,
         answer.gap if objective else answer.gap / statistics.size,

@@ -2,21 +2,20 @@
 
 import numpy as np
 
-from fairlp.model import COUNT, RATIO, SCORE, TOTAL, evaluate
-from fairlp.policy import Mixture, describe
+from fairlp._jit import Array, kernel
+from fairlp.model import COUNT, RATIO, SCORE, evaluate
+from fairlp.policy import NAMED, Mixture, describe
 from fairlp.problem import (
     Parts,
     Problem,
     Statistics,
     add_up,
-    by_group,
     exact_sum,
     from_limbs,
-    shown,
+    group_limbs,
     steps_for,
-    utility,
 )
-from fairlp.solvers.pooled.task import NEGLIGIBLE, Task
+from fairlp.solvers.pooled_task import NEGLIGIBLE, PooledTask
 
 # A shortfall under this part of a measure's range is rounding error, however small the bound is.
 ROUNDING = 2e-12
@@ -31,8 +30,7 @@ def measure_policies(parts: Parts, policies: Parts, statistics: Statistics) -> l
         elif goal.is_share and statistics.slots.stop:
             merits = (merits > 0) * exact_sum(parts.keep(_all_exposure, policies))
         totals = _totals(parts, policies, at, statistics.reach[at], goal.kind == RATIO)
-        with np.errstate(over="ignore"):
-            found.append(np.divide(totals, merits, out=totals * np.nan, where=merits > 0))
+        found.append(evaluate.per_merit(totals, merits))
     return found
 
 
@@ -52,7 +50,7 @@ def _totals(
 def _limbs(problem: Problem, policy: Mixture, at: int, steps: np.ndarray) -> np.ndarray:
     (items, exposure), measures = _shown(problem, policy), problem.goals[at].measures
     gains = exposure * problem.lists.scores[items] if measures.gain == SCORE else exposure
-    return by_group(measures.take(items), gains, steps)
+    return group_limbs(measures.take(items), gains, steps)
 
 
 def _all_exposure(problem: Problem, policy: Mixture) -> np.ndarray:
@@ -61,21 +59,43 @@ def _all_exposure(problem: Problem, policy: Mixture) -> np.ndarray:
 
 def utilities(problem: Problem, policy: Mixture, greedy: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each list's utility under `policy`, beside its `greedy` utility."""
-    scores, slots = problem.lists.scores, problem.lists.slots
-    return utility(policy, scores, slots.position_weights, slots.stop), greedy
+    lists = problem.lists
+    items, attention = _filled_slots(
+        policy, lists.scores, lists.slots.position_weights, lists.slots.stop
+    )
+    owners = np.arange(lists.size).repeat(np.diff(policy.first) * lists.filled())
+    return np.bincount(owners, attention * lists.scores[items], lists.size), greedy
 
 
 def _shown(problem: Problem, policy: Mixture) -> tuple[np.ndarray, np.ndarray]:
     # The items of a block are equal in score and in every goal, so a shuffle changes no total.
     scores, slots = problem.lists.scores, problem.lists.slots
-    return shown(policy, scores, slots.exposure_weights, slots.stop)
+    return _filled_slots(policy, scores, slots.exposure_weights, slots.stop)
+
+
+@kernel
+def _filled_slots(policy: Mixture, scores: Array, w: Array, stop: float) -> tuple[Array, Array]:
+    """The candidate in each filled slot of each of a `Mixture`'s rankings, and its exposure."""
+    items, exposure = np.empty(policy.rankings.size, np.int64), np.empty(policy.rankings.size)
+    count = 0
+    for at in range(len(policy.starts) - 1):
+        for row in range(policy.first[at], policy.first[at + 1]):
+            reached = policy.weights[row]
+            for j in range(len(w)):
+                if policy.rankings[row, j] >= 0:
+                    items[count] = policy.starts[at] + policy.rankings[row, j]
+                    exposure[count] = reached * w[j]
+                    if stop:
+                        reached *= 1.0 - stop * scores[items[count]]
+                    count += 1
+    return items[:count], exposure[:count]
 
 
 def shortfall(statistics: Statistics, measures: list[np.ndarray]) -> str | None:
     """Words for how `measures` miss the first goal that they do, if any."""
     for at, goal in enumerate(statistics.goals):
-        unit, merits = 1.0, statistics.merits[at]  # as in `Goal.units`
-        if goal.kind != RATIO and (goal.measures.gain, goal.measures.merit) != (COUNT, TOTAL):
+        unit, merits = 1.0, statistics.merits[at]  # as in `evaluate.scale`
+        if not evaluate.has_unit_scale(goal):
             rates = statistics.peaks[at][merits > 0] / merits[merits > 0]
             unit = rates.max(initial=0.0) * statistics.exposure or 1.0
         missed = evaluate.relative_shortfalls(goal, measures[at], unit) > NEGLIGIBLE
@@ -91,7 +111,7 @@ def loss(utilities: Parts) -> float:
     return exact_sum(utilities, lambda each: each[1] - each[0])
 
 
-def overspending(utilities: Parts, task: Task) -> str | None:
+def overspending(utilities: Parts, task: PooledTask) -> str | None:
     """Words for how a policy with these `utilities` passes the task's budget, if it does."""
     lost, budget = loss(utilities), task.budget or 0.0
     size = exact_sum(utilities, lambda each: abs(each[0]) + abs(each[1]))
@@ -117,3 +137,55 @@ def _broken(problem: Problem) -> tuple[int, str] | None:
     if rules is None or not rules.broken.any():
         return None
     return int(rules.broken.sum()), rules.explain(int(rules.broken.argmax()))
+
+
+def ruled_out(statistics: Statistics) -> str | None:
+    """Words for the first goal whose shares no policy could meet, if there is one."""
+    for at, goal in enumerate(statistics.goals):
+        if goal.is_share and goal.measures.gain == COUNT and statistics.exposure:
+            reason = _out_of_reach(statistics, at) or _out_of_sum(statistics, at)
+            if reason:
+                return f"Pooled over all lists, {goal.name} cannot be met: {reason}."
+    return None
+
+
+def _most(statistics: Statistics, at: int) -> np.ndarray:
+    """The greatest share that each group could have."""
+    if statistics.slots.stop:  # the total varies too
+        return statistics.peaks[at]
+    return statistics.reach[at] / statistics.exposure
+
+
+def _out_of_reach(statistics: Statistics, at: int) -> str | None:
+    goal, most = statistics.goals[at], _most(statistics, at)
+    floors = np.broadcast_to(goal.lower, most.shape)
+    short = np.flatnonzero(floors - most > NEGLIGIBLE)
+    worst = short[np.argsort((most - floors)[short], kind="stable")[:NAMED]]
+    words = [
+        f"the {goal.measure_name} of {goal.measures.labels[g]!r} must be at least {floors[g]:.7g}, "
+        f"and its candidates could get at most {most[g]:.7g}"
+        for g in worst.tolist()
+    ]
+    if len(short) > NAMED:
+        words.append(f"{len(short):,} groups in all have floors out of their reach")
+    return "; ".join(words)
+
+
+def _out_of_sum(statistics: Statistics, at: int) -> str | None:
+    goal, most = statistics.goals[at], _most(statistics, at)
+    if goal.measures.members is not None:  # overlapping shares have no fixed sum
+        return None
+    floors = np.maximum(np.broadcast_to(goal.lower, most.shape), 0.0)
+    if floors.sum() > 1 + NEGLIGIBLE:
+        highest = np.argsort(-floors, kind="stable")[: min(NAMED, np.count_nonzero(floors))]
+        named = ", ".join(
+            f"{goal.measures.labels[g]!r} ({floors[g]:.4g})" for g in highest.tolist()
+        )
+        return (
+            f"its floors sum to {floors.sum():.8g}, which is more than all the exposure. The "
+            f"highest are those of {named}"
+        )
+    room = np.minimum(goal.upper, most).sum()
+    if room < 1 - NEGLIGIBLE and not statistics.outside[at]:
+        return f"its ceilings leave room for only {room:.7g} of the exposure, and no item is free"
+    return None

@@ -17,7 +17,7 @@ BADLY_SCALED = (
 )
 
 
-class Task(NamedTuple):
+class PooledTask(NamedTuple):
     """Maximise the total utility of `parts` under the statistics's goals, which are in order."""
 
     parts: Parts  # of Problem, with the caps on left-out items among the goals
@@ -29,7 +29,7 @@ class Task(NamedTuple):
     max_sweeps: int = 20_000  # of one stage of the first-order method
 
 
-class Answer(NamedTuple):
+class PooledAnswer(NamedTuple):
     """The best policy or, where the goals cannot all hold, the closest.
 
     A candidate's priced score is its score less ``price·weight·gain`` in each of its groups.

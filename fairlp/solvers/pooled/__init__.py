@@ -1,1 +1,0 @@
-"""One program over all lists, which only the groups' totals couple."""
