@@ -1,0 +1,267 @@
+"""The ranking problem as a linear program for HiGHS, written from the manual's definitions.
+
+It shares no code with fairlp, and reads only the options of a constraint. One list is a pool of
+one, so the same program serves both scopes.
+"""
+
+from itertools import permutations, product
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+
+import fairlp as fl
+from tests.oracles.enumeration import exposures
+from tests.oracles.rules_reference import feasible_rankings
+
+RATIOS = (fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact)
+
+
+class Case(NamedTuple):
+    """One list, or an array with a row for each list. A score of -inf is no candidate."""
+
+    scores: np.ndarray
+    groups: dict  # for each attribute, labels in the shape of `scores`
+    constraints: list  # and rules
+    v: np.ndarray  # the weights of the slots in utility
+    w: np.ndarray  # and in exposure
+    stop: float = 0.0  # of a cascade, whose patience is then v[1]
+
+    @property
+    def rules(self):
+        return [each for each in self.constraints if isinstance(each, fl.Rule)]
+
+    @property
+    def goals(self):
+        return [each for each in self.constraints if not isinstance(each, fl.Rule)]
+
+    @property
+    def attention(self):
+        """The weights, as fairlp's keyword arguments."""
+        if self.stop:
+            return {"k": len(self.v), "attention": fl.Cascade(self.v[1], self.stop)}
+        if self.w is self.v:
+            return {"position_weights": self.v}
+        return {"position_weights": self.v, "exposure_weights": self.w}
+
+    def take(self, index):
+        """The case with `index` applied to its scores and labels."""
+        groups = {name: labels[index] for name, labels in self.groups.items()}
+        return self._replace(scores=self.scores[index], groups=groups)
+
+    def lists(self):
+        """Each list as a case of its own."""
+        return [self] if self.scores.ndim == 1 else list(map(self.take, range(len(self.scores))))
+
+    def solve(self, **options):
+        call = fl.solve if self.scores.ndim == 1 else fl.solve_batch
+        return call(self.scores, self.groups, self.constraints, **self.attention, **options)
+
+
+def labels_of(case, constraint):
+    """The label that `constraint` reads for each item, list after list."""
+    names = constraint.on if isinstance(constraint.on, tuple) else (constraint.on,)
+    columns = [case.groups[name] for name in names]
+    if case.scores.ndim == 2:
+        columns = [[label for row in column for label in row] for column in columns]
+    rows = zip(*columns, strict=True)
+    return [None if None in row else row if len(row) > 1 else row[0] for row in rows]
+
+
+def memberships(case, constraint):
+    """For each group that has a candidate, the weight in it of every item."""
+    weights, real = {}, np.isfinite(case.scores).ravel()
+    for item, label in enumerate(labels_of(case, constraint)):
+        if label is not None and real[item]:
+            for group, weight in (label if isinstance(label, dict) else {label: 1}).items():
+                weights.setdefault(group, np.zeros(len(real)))[item] = weight
+    return weights
+
+
+def greedy_exposure(case):
+    """What a sort gives the items of one list, with ties shared."""
+    shown = np.argsort(-case.scores)[: min(len(case.v), np.isfinite(case.scores).sum())]
+    exposure = np.zeros(len(case.scores))
+    exposure[shown] = case.w[np.argsort(-case.v[: len(shown)], kind="stable")]
+    return np.array([exposure[case.scores == score].mean() for score in case.scores])
+
+
+def rankings_of(case):
+    """Every ranking that one list may show."""
+    real = np.flatnonzero(np.isfinite(case.scores))
+    groups = {name: [labels[i] for i in real] for name, labels in case.groups.items()}
+    rankings = feasible_rankings(
+        len(real), case.rules, groups, len(case.v), case.scores[real], case.v
+    )
+    return None if rankings is None else real[rankings]
+
+
+class Polytope(NamedTuple):
+    """The policies of one list: x >= 0 with ``equal @ x == 1`` and ``at_most @ x <= 1``."""
+
+    equal: np.ndarray
+    at_most: np.ndarray
+    attention: np.ndarray  # times x, each item's weight in utility
+    exposure: np.ndarray  # times x, each item's exposure
+
+
+def polytope(case):
+    """x is the matrix of slot probabilities or, where none will do, a weight for each ranking."""
+    if case.rules or case.stop:
+        rankings, scores = rankings_of(case), np.nan_to_num(case.scores, neginf=0)
+        return Polytope(
+            np.ones((1, len(rankings))),
+            np.zeros((0, len(rankings))),
+            exposures(rankings, scores, case.v, case.stop).T,
+            exposures(rankings, scores, case.w, case.stop).T,
+        )
+    items = np.eye(len(case.scores))[:, np.isfinite(case.scores)]
+    n, k = items.shape[1], min(items.shape[1], len(case.v))
+    return Polytope(
+        np.kron(np.ones(n), np.eye(k)),
+        np.kron(np.eye(n), np.ones(k)),
+        np.kron(items, case.v[:k]),
+        np.kron(items, case.w[:k]),
+    )
+
+
+class Program:
+    """The policies of a case's lists, with its constraints on their totals.
+
+    A row is a vector of coefficients on each item's exposure, the total utility, the constant 1
+    and one spare variable. As a condition it means ``row @ point <= 0``. So ``program.one * 0.5
+    - program.utility`` asks for a utility of at least 0.5.
+    """
+
+    def __init__(self, case):
+        self.case, self.size = case, len(case.lists())
+        self.scores = np.nan_to_num(case.scores, neginf=0).ravel()
+        self.utility, self.one, self.spare = np.eye(3, len(self.scores) + 3, len(self.scores))
+        self.total = self.on_exposure(np.ones(len(self.scores)))
+        blocks = zip(*map(polytope, case.lists()), strict=True)
+        equal, at_most, attention, exposure = (sparse.block_diag(b).toarray() for b in blocks)
+        # The variables are x, then the constant and the spare one.
+        gains = np.vstack([exposure, self.scores @ attention])
+        self._points = sparse.csr_array(sparse.block_diag([sparse.csr_array(gains), np.eye(2)]))
+        self._equal, self._at_most = (
+            sparse.csr_array(np.column_stack([a, np.tile([-1, 0], (len(a), 1))]))
+            for a in (equal, at_most)
+        )
+
+    def on_exposure(self, coefficients):
+        return np.append(coefficients, [0, 0, 0])
+
+    def point(self, exposure, utility=0.0):
+        return np.append(exposure, [np.sum(utility), 1, 0])
+
+    def measures(self, constraint):
+        """A row for the measure of each group that has merit, and one for the items left out."""
+        ones = np.ones(len(self.scores))
+        gain = self.scores if isinstance(constraint, fl.DisparateImpact) else ones
+        merit = ones if isinstance(constraint, fl.DemographicParity) else self.scores
+        groups = [a for a in memberships(self.case, constraint).values() if a @ merit > 0]
+        left_out = np.isfinite(self.case.scores).ravel() & ~np.any(groups, axis=0)
+        rows = [self.on_exposure(gain * a / (a @ merit)) for a in groups]
+        return np.array(rows), self.on_exposure(left_out)
+
+    def bounds(self, constraint):
+        """For each bounded quantity, the rows by which it is too low and too high."""
+        if isinstance(constraint, fl.LinearConstraint):
+            values = [np.tile(row, self.size) / self.size for row in constraint.coefficients]
+            limits, unit = zip(constraint.lower, constraint.upper, strict=True), self.one
+        else:
+            groups, none = memberships(self.case, constraint), np.zeros(len(self.scores))
+            shares = dict.fromkeys(sorted(groups) if constraint.each else [], constraint.each)
+            shares |= constraint.shares
+            values = [groups.get(group, none) for group in shares]
+            limits, unit = shares.values(), self.total
+        pairs = []
+        for value, (lower, upper) in zip(map(self.on_exposure, values), limits, strict=True):
+            too_low = lower * unit - value if np.isfinite(lower) else -self.one
+            too_high = value - upper * unit if np.isfinite(upper) else -self.one
+            pairs.append(np.array([too_low, too_high]))
+        return pairs
+
+    def total_shortfall(self, constraint):
+        """Rows whose greatest value is the sum of what each bound is missed by."""
+        choices = [(0 * self.one, *pair) for pair in self.bounds(constraint)]
+        return [sum(chosen) for chosen in product(*choices)]
+
+    def cap(self, constraint):
+        """Items that a ratio leaves out get no more exposure than a sort gives them."""
+        measures, left_out = self.measures(constraint)
+        if len(measures) < 2 or not left_out.any():
+            return []
+        greedy = self.point([greedy_exposure(each) for each in self.case.lists()])
+        return [left_out - (left_out @ greedy) * self.one]
+
+    def at_ratio(self, measures, ratio):
+        """Every measure is at least `ratio` times every other."""
+        return [ratio * a - b for a, b in permutations(measures, 2)]
+
+    def rows(self, *constraints):
+        """The conditions under which all `constraints` hold."""
+        rows = []
+        for each in constraints:
+            if isinstance(each, RATIOS):
+                rows += [*self.cap(each), *self.at_ratio(self.measures(each)[0], each.ratio)]
+            else:
+                rows += [row for pair in self.bounds(each) for row in pair]
+        return rows
+
+    def best_utility(self, rows=()):
+        """The greatest total utility, or None if the rows cannot hold."""
+        return self._maximise(self.utility, rows)
+
+    def least_excess(self, soft, rows=()):
+        """The least s >= 0 at which no row of `soft` exceeds s."""
+        return -self._maximise(-self.spare, [*rows, *(row - self.spare for row in soft)])
+
+    def highest_ratio(self, measures, rows=()):
+        """By Charnes and Cooper: free the constant, and scale so that no measure is above 1."""
+        if len(measures) < 2:
+            return 1.0
+        measures = measures / measures.sum(axis=1).mean()
+        floors = [self.spare - row for row in measures]
+        ratio = self._maximise(self.spare, [*rows, *floors], at_most_one=measures)
+        # Measures that are all zero count as equal, and no scale brings them to 1.
+        if ratio < 1 - 1e-9 and self.best_utility([*rows, *measures]) is not None:
+            return 1.0
+        return min(ratio, 1.0)
+
+    def _maximise(self, objective, rows, at_most_one=None):
+        rows = np.reshape(rows, (-1, len(objective)))
+        sizes = abs(rows).max(axis=1, keepdims=True)
+        rows, limits = rows / np.where(sizes > 0, sizes, 1), np.zeros(len(rows))
+        bounds = np.tile([0, np.inf], (self._points.shape[1], 1))
+        if at_most_one is None:
+            bounds[-2] = 1
+        else:
+            rows, limits = np.vstack([rows, at_most_one]), np.append(limits, [1] * len(at_most_one))
+        costs = -objective @ self._points
+        scale = abs(costs).max() or 1.0
+        for method in ("highs-ds", "highs-ipm"):  # the simplex is undecided about once in 2,500
+            result = linprog(
+                costs / scale,
+                sparse.vstack([sparse.csr_array(rows) @ self._points, self._at_most]),
+                np.append(limits, np.zeros(self._at_most.shape[0])),
+                self._equal,
+                np.zeros(self._equal.shape[0]),
+                bounds,
+                method,
+                options={
+                    "primal_feasibility_tolerance": 1e-10,
+                    "dual_feasibility_tolerance": 1e-10,
+                    "presolve": False,
+                },
+            )
+            if result.status in (0, 2):
+                return -result.fun * scale if result.status == 0 else None
+        raise AssertionError(result.message)
+
+
+def ratio_of(measures, point):
+    """The least measure over the greatest."""
+    values = [row @ point for row in measures]
+    return min(values) / max(values) if any(values) else 1.0
