@@ -12,9 +12,8 @@ from fairlp.audits.tally import Summary
 from fairlp.errors import InputError, require
 from fairlp.inputs import weights_at
 from fairlp.policy import Table
-from fairlp.tables.reading.candidates import Weighting
-from fairlp.tables.reading.frames import Name, within
-from fairlp.tables.reading.ids import Ids, align
+from fairlp.tables.candidates import Ids, Weighting, align
+from fairlp.tables.columns import Name, within
 
 _COMPARED_SLOTS = 100_000  # a log may have a rank in the millions, whose weights would fill memory
 

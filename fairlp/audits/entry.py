@@ -15,9 +15,9 @@ from fairlp.errors import InputError
 from fairlp.inputs import Cascade, Weights, as_choice, as_count, as_number
 from fairlp.problem import LocalParts, Parts
 from fairlp.ranking import Rule, check_rules
+from fairlp.tables.candidates import Weighting, check_rows
+from fairlp.tables.columns import Name, as_columns, as_frame, as_names, title, within
 from fairlp.tables.partitions import DaskParts, as_partitioned, is_partitioned, no_rows, shared
-from fairlp.tables.reading.candidates import Weighting, check_rows
-from fairlp.tables.reading.frames import Name, as_columns, as_frame, as_names, title, within
 from fairlp.tables.regrouping import Source, regroup, regrouped
 
 

@@ -13,8 +13,8 @@ from fairlp.audits.residuals import exposure_moves, residual_powers, residual_pr
 from fairlp.audits.tally import MEASURES, Summary, Sums, Tally, divide
 from fairlp.model import evaluate
 from fairlp.problem import LocalParts, Parts, Work
+from fairlp.tables.candidates import align
 from fairlp.tables.partitions import merge_labels
-from fairlp.tables.reading.ids import align
 
 TOP = 0.01  # the part of the groups whose share of exposure a report prints
 TOP_SHARE = f"top_share({TOP})"

@@ -7,22 +7,31 @@ import numpy as np
 from fairlp.errors import InputError
 from fairlp.inputs import Attribute, Cascade, Lists, Weights, locate, owners_of, scatter, weights_at
 from fairlp.ranking import Rule
-from fairlp.tables.reading.candidates import (
+from fairlp.tables.candidates import (
     Candidates,
+    Ids,
     TableGroups,
+    align,
+    combine,
+    hash_values,
     order_unique,
     read_candidates,
+    read_ids,
     where,
 )
-from fairlp.tables.reading.columns import (
+from fairlp.tables.columns import (
+    Name,
+    Names,
+    Roles,
+    as_frame,
     as_objects,
     number,
     read_numbers,
     read_scores,
     require_present,
+    title,
+    within,
 )
-from fairlp.tables.reading.frames import Name, Names, Roles, as_frame, title, within
-from fairlp.tables.reading.ids import Ids, align, combine, hash_values, read_ids
 
 _REMEDY = "audit to count them"
 _AGAIN = " If the query was shown several times, name the column that tells those apart as repeat=."

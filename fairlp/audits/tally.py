@@ -14,8 +14,7 @@ from fairlp.audits.showings import Reading, Showings, read_ranks, read_showings
 from fairlp.errors import InputError
 from fairlp.inputs import MAX_SLOTS, Attribute, Lists, Slots, owners_of, renumber
 from fairlp.ranking import Rule, greedy_exposure
-from fairlp.tables.reading.candidates import Candidates, TableGroups, Weighting
-from fairlp.tables.reading.ids import Ids
+from fairlp.tables.candidates import Candidates, Ids, TableGroups, Weighting
 
 # Each measure's gain and merit, as fields of `Sums`.
 MEASURES = {

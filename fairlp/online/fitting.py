@@ -27,8 +27,8 @@ from fairlp.online.settings import ADVICE
 from fairlp.online.state import HEAD, State
 from fairlp.problem import Problem, split
 from fairlp.solvers.pooled import PooledSolution, solve_pooled
+from fairlp.tables.candidates import read_table
 from fairlp.tables.partitions import is_partitioned
-from fairlp.tables.reading.candidates import read_table
 
 SAMPLES = 400  # lists enough to settle the scales of the scores
 

@@ -16,7 +16,7 @@ import numpy as np
 from fairlp.errors import require
 from fairlp.inputs import decoded, encode
 from fairlp.problem import Work
-from fairlp.tables.reading.frames import Name, as_frame
+from fairlp.tables.columns import Name, as_frame
 
 _FAN_IN = 8  # results that one task combines
 

@@ -16,9 +16,9 @@ import numpy as np
 from fairlp.errors import require
 from fairlp.inputs import scatter, starts_of
 from fairlp.problem import LocalParts, Work
+from fairlp.tables.candidates import read_ids
+from fairlp.tables.columns import Name, as_frame, within
 from fairlp.tables.partitions import DaskParts, from_parts, no_rows
-from fairlp.tables.reading.frames import Name, as_frame, within
-from fairlp.tables.reading.ids import read_ids
 
 
 class Source(NamedTuple):

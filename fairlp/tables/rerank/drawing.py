@@ -9,9 +9,8 @@ import numpy as np
 from fairlp.errors import FairlpError, require
 from fairlp.inputs import sort_labels
 from fairlp.policy import Pieces
-from fairlp.tables.reading.candidates import Candidates, where
-from fairlp.tables.reading.frames import Name, as_frame, title
-from fairlp.tables.reading.ids import Ids
+from fairlp.tables.candidates import Candidates, Ids, where
+from fairlp.tables.columns import Name, as_frame, title
 
 NAMED = 5  # the queries that an error names
 

@@ -12,9 +12,9 @@ from fairlp.inputs import Cascade, Rng, Weights, as_choice, as_seed
 from fairlp.model import Constraints
 from fairlp.policy import ADVICE
 from fairlp.problem import LocalParts
+from fairlp.tables.candidates import Weighting
+from fairlp.tables.columns import Name, as_names
 from fairlp.tables.partitions import from_parts, is_partitioned, no_rows
-from fairlp.tables.reading.candidates import Weighting
-from fairlp.tables.reading.frames import Name, as_names
 from fairlp.tables.regrouping import Source, regroup, regrouped
 from fairlp.tables.rerank.drawing import NOTHING, with_output
 from fairlp.tables.rerank.problems import Statement, survey

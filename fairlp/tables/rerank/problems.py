@@ -10,8 +10,7 @@ from fairlp.api.scopes import Settings
 from fairlp.inputs import Attribute, On, Slots, relabel
 from fairlp.model import Constraint, require_merit
 from fairlp.problem import Problem, compile_problem
-from fairlp.tables.partitions import merge_labels
-from fairlp.tables.reading.candidates import (
+from fairlp.tables.candidates import (
     Candidates,
     ReadGroups,
     TableGroups,
@@ -19,7 +18,8 @@ from fairlp.tables.reading.candidates import (
     check_rows,
     read_candidates,
 )
-from fairlp.tables.reading.frames import Names, as_frame, title, within
+from fairlp.tables.columns import Names, as_frame, title, within
+from fairlp.tables.partitions import merge_labels
 from fairlp.tables.rerank.drawing import naming
 
 

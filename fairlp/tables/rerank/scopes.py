@@ -19,7 +19,7 @@ from fairlp.policy import Mixture, Pieces
 from fairlp.problem import LocalParts, Problem, split
 from fairlp.solvers.pooled import solve_pooled
 from fairlp.solvers.rounding import round_pooled
-from fairlp.tables.reading.frames import Name
+from fairlp.tables.columns import Name
 from fairlp.tables.rerank.drawing import Drawn, Shortfall, describe, draw, naming
 from fairlp.tables.rerank.problems import Listed
 
