@@ -23,9 +23,9 @@ from fairlp.problem import (
     linear,
     revise,
 )
+from fairlp.solvers import column_generation as columns
 from fairlp.solvers import pdhg as prices
 from fairlp.solvers import pooled_check as check
-from fairlp.solvers.column_generation import solve as columns
 from fairlp.solvers.pooled_check import ruled_out
 from fairlp.solvers.pooled_task import BADLY_SCALED, SMALL, PooledAnswer, PooledTask, is_wide
 

@@ -443,7 +443,7 @@ def test_a_pooled_search_that_runs_away_names_its_query(monkeypatch):
     user, film = np.divmod(np.arange(40), 4)
     table = pd.DataFrame({"user": user + 100, "group": film // 2, "score": 1 / (1 + film)})
     options = {"k": 2, "query": "user", "scope": "pooled"}
-    monkeypatch.setattr("fairlp.solvers.column_generation.shard.rank", lambda *arguments: 7)
+    monkeypatch.setattr("fairlp.solvers.column_generation.sweep.rank", lambda *arguments: 7)
     with pytest.raises(fl.SolverError, match="In the query where 'user' is 107: the search"):
         fl.rerank(table, [fl.DemographicParity(), fl.AtMost(1)], **options)
 

@@ -1,23 +1,26 @@
 """The master program: the best mixture of the columns found so far.
 
-Its multipliers are the next sweep's prices. Left alone they swing wildly, so they are held to a
-box. In the primal, the box is a slack on each measure that can be bought at the box's edge; a
-mixture is a policy only when it buys none.
+Its multipliers are the next sweep's prices, and are held to a box. In the primal, the box is a
+slack on each measure, to be bought at the box's edge. A mixture is a policy only if it buys none.
+
+    minimise    the loss, or z   +   the cost of the slack
+    subject to  m = columns·weights + slack, where each bucket's weights sum to 1
+                the goals on m, of which the last may be missed by z
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fairlp.errors import require
-from fairlp.model import BOUNDS, RATIO
-from fairlp.solvers.column_generation.limits import Limit
-from fairlp.solvers.column_generation.pool import Pool
+from fairlp.model import BOUNDS, RATIO, evaluate
+from fairlp.solvers.column_generation.pool import ColumnPool
 
 FEASIBLE = 1e-10  # HiGHS's finest tolerance, and the most slack that counts as none
-DUST = 1e-6  # a scaled measure, or a part of all exposure, that hardly counts
-DEAREST = 1e12  # no cost is higher; the box sells any measure for far less
+SLIGHT = 1e-6  # a scaled measure, or a part of all exposure, that hardly counts
+MAX_COST = 1e12  # no cost is higher; the box sells any measure for far less
 DUAL_SIMPLEX, PRIMAL_SIMPLEX = 1, 4  # HiGHS's values of simplex_strategy
 PIVOTS_A_CALL = 500  # Ctrl-C can act only between calls of HiGHS
 # The most pivots for each row, in the order tried. The primal simplex can cycle among tied columns.
@@ -33,53 +36,126 @@ OPTIONS = {
 }
 
 
-class Step(NamedTuple):
+class MasterGoal(NamedTuple):
+    """Some scaled measures: within BOUNDS, or with a RATIO of the least to the greatest.
+
+    They may be outside the bounds by `allowance` in total. The bounds of a ratio are 0.
+    """
+
+    measures: np.ndarray  # their indexes
+    kind: int
+    ratio: float
+    lower: np.ndarray
+    upper: np.ndarray
+    allowance: float = 0.0
+
+    @classmethod
+    def of(cls, pool: ColumnPool, at: int) -> "MasterGoal":
+        """A goal of the pool's problem, on those of its measures that exist and can bind."""
+        goal, span = pool.statistics.goals[at], pool.spans[at]
+        lower, upper = goal.lower / pool.units[span], goal.upper / pool.units[span]
+        held = pool.merits[span] > 0
+        held &= held.sum() > 1 if goal.compares else (lower > -np.inf) | (upper < np.inf)
+        return cls(span[held], goal.kind, float(goal.ratio), lower[held], upper[held])
+
+    def reached(self, measures: np.ndarray) -> float:
+        """The ratio of this goal's part of all the `measures`."""
+        return float(evaluate.ratio(measures[self.measures]))
+
+    def shortfall(self, measures: np.ndarray) -> float:
+        """How far `measures` are from the goal in total, with no allowance."""
+        if self.kind == RATIO:
+            return max(self.ratio - self.reached(measures), 0.0)
+        own = measures[self.measures]
+        return float(abs(own - own.clip(self.lower, self.upper)).sum())
+
+    def dual_feasible(self, prices: np.ndarray) -> np.ndarray:
+        """Prices near these, one for each of `measures`, at which `support` is finite."""
+        up = np.maximum(prices, 0.0) * (self.upper < np.inf)
+        down = np.maximum(-prices, 0.0) * (self.lower > -np.inf)
+        if self.kind == RATIO and up.sum() > self.ratio * down.sum():
+            up *= self.ratio * down.sum() / up.sum()
+        return up - down
+
+    def support(self, prices: np.ndarray) -> float:
+        """The support function: the most that measures which meet the goal can cost."""
+        edge = np.where(prices > 0, self.upper, np.where(prices < 0, self.lower, 0.0))
+        return float(prices @ edge) + self.allowance * self.slope(prices)
+
+    def slope(self, prices: np.ndarray) -> float:
+        """How much a unit more of shortfall adds to `support`."""
+        if self.kind == BOUNDS:
+            return float(abs(prices).max(initial=0.0))
+        return float(np.maximum(-prices, 0.0).sum())
+
+
+class MasterStep(NamedTuple):
     """The master's solution within one box."""
 
     weights: np.ndarray  # of the columns; each bucket's sum to 1
-    value: float  # the loss, or the last limit's shortfall
-    hoped: float  # the value with the slack paid for: no price in the box proves more
-    price: np.ndarray
-    pushed: np.ndarray  # the sign of the slack that is bought in each measure
+    value: float  # the loss, or the last goal's shortfall
+    model: float  # the value with the slack paid for: no prices in the box prove more
+    prices: np.ndarray
+    slack: np.ndarray  # the sign of the slack that is bought in each measure
 
 
 class Master:
-    """Least loss under `limits` or, with a `floor`, the last limit's least shortfall from there up.
+    """Least loss under `goals` or, with a `floor`, the last goal's least shortfall from there up.
 
-    `sizes` says about how great each measure will be. Tolerances are parts of it, and a shortfall
-    is counted in the least size among its limit's measures.
+    Attributes
+    ----------
+    sizes
+        About how great each measure will be, judged by the `known` policy, since those of a ratio
+        may lie far apart. Tolerances are parts of it, and a shortfall is counted in the least size
+        among its goal's measures.
     """
 
     def __init__(
-        self, pool: Pool, limits: Sequence[Limit], sizes: np.ndarray, floor: float | None = None
+        self,
+        pool: ColumnPool,
+        goals: Sequence[MasterGoal],
+        known: np.ndarray | None,
+        floor: float | None = None,
     ) -> None:
-        self.pool, self.limits, self.sizes, self.floor = pool, limits, sizes, floor
-        self.objective = pool.unpriced * (floor is None)
-        self._priced = np.concatenate([np.empty(0, np.int64), *(x.measures for x in limits)])
+        self.pool, self.floor, self.objective = pool, floor, pool.unpriced * (floor is None)
+        self._missed = None if floor is None else goals[-1]
+        self.goals = [goal for goal in goals if goal.ratio or goal is self._missed]
+        self._priced = np.concatenate([np.empty(0, int), *(goal.measures for goal in self.goals)])
+        self.sizes = np.ones(len(pool.units))
+        measures = self.sizes if known is None else pool.measures(known)
+        self._bias = np.zeros(len(pool.units))
+        for goal in self.goals:
+            if goal.kind == RATIO and measures[goal.measures].any():
+                self._fit_tiny_merits(goal, measures[goal.measures])
         self._highspy = require("highspy")
         self._highs = self._highspy.Highs()
         for option, value in OPTIONS.items():
             self._highs.setOptionValue(option, value)
         self._norms = self._costs = np.empty(0)
         self._frame()
-        self._first, self._doubt = len(self._costs), self._find_doubt()
+        self._first_column = len(self._costs)
 
-    def _find_doubt(self) -> np.ndarray:
-        """The way in which each multiplier had better err.
+    def _fit_tiny_merits(self, goal: MasterGoal, measures: np.ndarray) -> None:
+        """Size a ratio's `measures`, and choose the way in which each multiplier had better err.
 
-        That of a group of tiny merit is lost in HiGHS's tolerance. Too low, it floods a sweep with
-        the group and ruins the bound; too high, it costs the bound next to nothing.
+        A group of tiny merit may leap from the bottom to the top, so it is sized for that. And its
+        multiplier is lost in HiGHS's tolerance. Too low, it floods a sweep with the group and ruins
+        the bound; too high, it costs the bound next to nothing.
         """
-        natural = self.pool.natural * self.sizes
-        doubt = (natural < 1e-3) * 1.0
-        for limit in self.limits:
-            if limit.kind == RATIO and len(span := limit.measures):  # its prices must balance
-                doubt[span[natural[span].argmax()]] -= doubt[span].sum() / max(limit.ratio, 1e-3)
-        return doubt
+        span, typical = goal.measures, self.pool.typical[goal.measures]
+        least = measures.min() if measures.min() > SLIGHT else min(measures.max(), 1.0)
+        self.sizes[span] = np.maximum(measures, np.clip(SLIGHT / typical, least, measures.max()))
+        typical = typical * self.sizes[span]
+        self._bias[span] = typical < 1e-3
+        # A ratio's prices must balance, so the largest group's errs the other way.
+        self._bias[span[typical.argmax()]] -= self._bias[span].sum() / max(goal.ratio, 1e-3)
 
     def _frame(self) -> None:
-        """The program without columns. Its first rows link the measures to those, and the next
-        add up each bucket's weights; its first variables are the slacks, and the next is z."""
+        """State the program without columns.
+
+        Its first rows link the measures to the columns, and the next add up each bucket's weights.
+        Its first variables are the slacks, and the next is z.
+        """
         count = len(self._priced)
         bought, sold = self._variables(count, 0.0), self._variables(count, 0.0)
         z = self._variables(1, self.floor or 0.0, cost=1.0)
@@ -87,28 +163,28 @@ class Master:
         measures[self._priced] = self._variables(count, -np.inf)
         self._rows(0.0, 0.0, (bought, -1.0), (sold, 1.0), (measures[self._priced], -1.0))
         self._rows(np.ones(self.pool.buckets), 1.0, (z, 0.0))
-        for limit in self.limits:
-            widened = float(self.floor is not None and limit is self.limits[-1])
-            hold = self._bound if limit.kind == BOUNDS else self._compare
-            if len(limit.measures):
-                hold(limit, measures[limit.measures], z, widened)
+        for goal in self.goals:
+            widened = float(goal is self._missed)
+            hold = self._bound if goal.kind == BOUNDS else self._compare
+            if len(goal.measures):
+                hold(goal, measures[goal.measures], z, widened)
 
-    def _bound(self, limit: Limit, m: np.ndarray, z: np.ndarray, widened: float) -> None:
-        lower, upper = limit.lower, limit.upper
-        if not (widened or limit.allowance):
+    def _bound(self, goal: MasterGoal, m: np.ndarray, z: np.ndarray, widened: float) -> None:
+        lower, upper = goal.lower, goal.upper
+        if not (widened or goal.allowance):
             self._highs.changeColsBounds(len(m), m.astype(np.int32), lower, upper)
             return
         under, over = self._variables(len(m), 0.0), self._variables(len(m), 0.0)
         self._rows(lower, upper, (m, 1.0), (under, 1.0), (over, -1.0))
-        self._rows(-np.inf, limit.allowance, *((s, 1.0) for s in (*under, *over)), (z, -widened))
+        self._rows(-np.inf, goal.allowance, *((s, 1.0) for s in (*under, *over)), (z, -widened))
 
-    def _compare(self, limit: Limit, m: np.ndarray, z: np.ndarray, widened: float) -> None:
-        size = self.sizes[limit.measures]
+    def _compare(self, goal: MasterGoal, m: np.ndarray, z: np.ndarray, widened: float) -> None:
+        size = self.sizes[goal.measures]
         level, top = self._variables(1, 0.0), size.max()
         self._rows(-np.inf, 0.0, (m, size / top), (level, -1.0))
         # A floor too low to resolve is raised, where that takes next to no exposure.
-        cheap = self.pool.natural[limit.measures] * size < 2 * DUST
-        floor = np.maximum(limit.ratio * top, 1e-4 * size * cheap)
+        cheap = self.pool.typical[goal.measures] * size < 2 * SLIGHT
+        floor = np.maximum(goal.ratio * top, 1e-4 * size * cheap)
         unit = np.maximum(size, floor)
         terms = (m, size / unit), (level, -floor / unit)
         self._rows(0.0, np.inf, *terms, (z, widened * size.min() / unit))
@@ -118,7 +194,7 @@ class Master:
         self._costs = np.append(self._costs, np.full(count, cost))
         return np.arange(len(self._costs) - count, len(self._costs))
 
-    def _rows(self, least: Any, most: Any, *terms: tuple[Any, Any]) -> None:
+    def _rows(self, least: ArrayLike, most: ArrayLike, *terms: tuple[ArrayLike, ArrayLike]) -> None:
         """Add ``least ≤ Σ factor·variable ≤ most``, broadcast to as many rows as it takes."""
         flat = (each for term in terms for each in term)
         table = np.column_stack(np.broadcast_arrays(*map(np.atleast_1d, (least, most, *flat))))
@@ -127,7 +203,7 @@ class Master:
 
     def _add_new_columns(self) -> None:
         count, known = len(self._priced), len(self._norms)
-        totals, bucket = self.pool.totals[known:], self.pool.bucket[known:]
+        totals, bucket = self.pool.columns(known), self.pool.bucket[known:]
         new = len(totals)
         values = np.column_stack(((totals / self.sizes)[:, self._priced], np.ones(new)))
         rows = np.column_stack((np.tile(np.arange(count), (new, 1)), count + bucket))
@@ -138,7 +214,7 @@ class Master:
         self._costs = np.append(self._costs, totals @ self.objective / norms)
         self._norms = np.append(self._norms, norms)
 
-    def solve(self, centre: np.ndarray, radius: np.ndarray) -> Step | None:
+    def solve(self, centre: np.ndarray, radius: np.ndarray) -> MasterStep | None:
         """The best mixture with prices in a box; None if HiGHS finds none."""
         self._add_new_columns()
         count, priced, costs = len(self._priced), self._priced, self._costs
@@ -147,22 +223,22 @@ class Master:
         # Costs must stand clear of HiGHS's tolerance, and it gives up on huge multipliers.
         scale = 1e4 / max(abs(centre * self.sizes).max(), 100.0)
         every = np.arange(len(costs), dtype=np.int32)
-        self._highs.changeColsCost(len(costs), every, np.minimum(scale * costs, DEAREST))
+        self._highs.changeColsCost(len(costs), every, np.minimum(scale * costs, MAX_COST))
         if not self._run():
             return None
         solution = self._highs.getSolution()
         x, duals = np.array(solution.col_value), np.array(solution.row_dual[:count])
-        price, pushed = self.objective.copy(), np.zeros(len(centre))
-        price[priced] = (10 * FEASIBLE * self._doubt[priced] - duals) / (scale * self.sizes[priced])
+        prices, signs = self.objective.copy(), np.zeros(len(centre))
+        prices[priced] = (10 * FEASIBLE * self._bias[priced] - duals) / (scale * self.sizes[priced])
         slack = x[:count] - x[count : 2 * count]
-        pushed[priced] = np.sign(slack) * (abs(slack) > FEASIBLE)
-        weights = np.maximum(x[self._first :], 0.0) / self._norms
+        signs[priced] = np.sign(slack) * (abs(slack) > FEASIBLE)
+        weights = np.maximum(x[self._first_column :], 0.0) / self._norms
         sums = np.bincount(self.pool.bucket, weights)
         if not sums.all():
             return None
         weights /= sums[self.pool.bucket]
-        value = weights @ self.pool.totals[:, 0] if self.floor is None else x[2 * count]
-        return Step(weights, value, self._highs.getObjectiveValue() / scale, price, pushed)
+        value = self.pool.measures(weights)[0] if self.floor is None else x[2 * count]
+        return MasterStep(weights, value, self._highs.getObjectiveValue() / scale, prices, signs)
 
     def _run(self) -> bool:
         """Solve from the last basis or, if that has gone bad, afresh.
@@ -181,26 +257,35 @@ class Master:
             self._highs.clearSolver()
         return False
 
-    def admit(self, price: np.ndarray) -> tuple[np.ndarray, float]:
-        """A price near `price` that proves a bound; and what the limits add to that bound.
-
-        This owes nothing to HiGHS: the bound is the Lagrangian's, in closed form.
-        """
-        found, constant = self.objective.copy(), 0.0
-        for limit in self.limits:
-            found[limit.measures] = limit.admit(price[limit.measures])
-        if self.floor is not None:
-            last = self.limits[-1]
-            worth = last.worth(found[last.measures]) * self.sizes[last.measures].min()
-            if worth > 1 or (worth and self.floor):
-                found /= worth
+    def dual_feasible(self, near: np.ndarray) -> tuple[np.ndarray, float]:
+        """Prices `near` these that prove a bound; and what the goals add to that bound."""
+        prices, constant = self.objective.copy(), 0.0
+        for goal in self.goals:
+            prices[goal.measures] = goal.dual_feasible(near[goal.measures])
+        if (last := self._missed) and self.floor is not None:
+            # The Lagrangian has the term (1 − slope)·z, which must be bounded from z's floor up.
+            slope = last.slope(prices[last.measures]) * self.sizes[last.measures].min()
+            if slope > 1 or (slope and self.floor):
+                prices /= slope
             else:
-                constant = self.floor * (1 - worth)
-        return found, constant - sum(limit.cost(found[limit.measures]) for limit in self.limits)
+                constant = self.floor * (1 - slope)
+        return prices, constant - sum(goal.support(prices[goal.measures]) for goal in self.goals)
+
+    def prove(self, near: np.ndarray) -> tuple[np.ndarray, float]:
+        """Sweep at prices `near` these. Returns them, and the Lagrangian bound that they prove.
+
+        The bound is in closed form, and owes nothing to HiGHS.
+        """
+        prices, constant = self.dual_feasible(near)
+        measures = self.pool.sweep(prices)
+        rounding = 4e-16 * (abs(measures) @ abs(prices) + abs(constant))
+        return prices, float(measures @ prices + constant - rounding)
 
 
-def _sparse(values: np.ndarray, places: np.ndarray) -> tuple[int, np.ndarray, np.ndarray, Any]:
-    """Rows of `values` as HiGHS takes them: how many are not 0, and their starts and `places`."""
+def _sparse(
+    values: np.ndarray, indexes: np.ndarray
+) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """Rows of `values` as HiGHS takes them: how many are not 0, and their starts and `indexes`."""
     kept = values != 0
     starts = np.cumsum(kept.sum(axis=1)) - kept.sum(axis=1)
-    return int(kept.sum()), starts.astype(np.int32), places[kept].astype(np.int32), values[kept]
+    return int(kept.sum()), starts.astype(np.int32), indexes[kept].astype(np.int32), values[kept]

@@ -1,178 +1,250 @@
-"""The linear programs that a solve is made of: least loss, least shortfall and highest ratio."""
+"""The stages of a solve, each a linear program: least loss, least shortfall or highest ratio."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
 from fairlp.errors import SolverError
 from fairlp.model import BOUNDS, RATIO
-from fairlp.solvers.column_generation.limits import Limit
-from fairlp.solvers.column_generation.master import DUST, Master
-from fairlp.solvers.column_generation.pool import HUGE, Pool
-from fairlp.solvers.column_generation.search import MAX_TURNS, Search, minimise
-from fairlp.solvers.pooled_task import BADLY_SCALED, NEGLIGIBLE, allowed_gap
+from fairlp.problem import Parts, Statistics, gather_statistics
+from fairlp.solvers import lexicographic
+from fairlp.solvers.column_generation.boxstep import MAX_STEPS, boxstep
+from fairlp.solvers.column_generation.master import SLIGHT, Master, MasterGoal
+from fairlp.solvers.column_generation.pool import ColumnPool
+from fairlp.solvers.column_generation.sweep import SweptPart
+from fairlp.solvers.pooled_task import (
+    BADLY_SCALED,
+    NEGLIGIBLE,
+    PooledAnswer,
+    PooledTask,
+    allowed_gap,
+    is_wide,
+)
 
-NEAR = 1e-8  # how closely the nearest ratio or bound is found
-EASE = 1e-9  # room left around a limit that can only just be met
+PRECISION = 1e-8  # to which the nearest ratio or bound is found
+MARGIN = 1e-9  # left around a goal that can only just be met
 ROUNDS = 50  # the most times that loss is given a new unit, or that a ratio is raised
+SAMPLED_FROM, ONE_IN = 30_000, 16  # so many lists start from the prices of such a sample
+TIE_WEIGHT = 1e6  # utility's weight against a ratio, while only ties may be broken
+# On ties, a step of Dinkelbach's method finds its policy in a few sweeps, but needs dozens to prove
+# it the best. So after this many, it takes the first feasible policy and goes on to the next step.
+TIE_SWEEPS = 6
 
 
-class Best(NamedTuple):
-    """A policy of least loss, and its proof. Unlike a `Mix`, it outlives a change of unit."""
-
-    weights: np.ndarray
-    loss: float
-    bound: float
-    costs: np.ndarray
+def solve(task: PooledTask) -> PooledAnswer:
+    """The best or closest policy, as a mixture of a few sweeps."""
+    stages = _ColumnStages(task)
+    lexicographic.solve(stages, task.statistics.goals, task.budget is not None)
+    return stages.answer()
 
 
-class Start(NamedTuple):
-    """Prices that are thought to be near the best, and how near."""
+class _ColumnStages:
+    """The `Stages` of column generation.
 
-    costs: np.ndarray
-    radius: np.ndarray
-
-
-def least_loss(
-    pool: Pool,
-    limits: Sequence[Limit],
-    tolerance: float,
-    start: Start,
-    known: np.ndarray | None = None,
-) -> Best | None:
-    """The policy of most utility. Unless one is `known`, None if none turns up at fair prices.
-
-    Floats resolve prices and losses only so far below their unit. Where an outlier has put that
-    far from the loss, the search begins again in the unit of the best loss so far.
+    Attributes
+    ----------
+    asked, held
+        The goals as they were stated; and those that now bind, by their positions.
+    weights
+        The columns' weights in the best policy so far, or None.
+    costs, bound
+        The unscaled prices of the last search for utility, and the least loss that they prove.
+    radius
+        How far from `costs` the best prices are thought to be.
     """
 
-    def target(loss: float) -> float:
-        greedy = pool.greedy_utility / pool.units[0]
-        return allowed_gap(tolerance, greedy, min(1.0, 1e3 * loss), loss)
+    def __init__(self, task: PooledTask, one_in: int = ONE_IN) -> None:
+        self.task = task
+        self._begin(task.parts, task.statistics)
+        if task.statistics.size >= SAMPLED_FROM:
+            self._start_from_sample(one_in)
 
-    if known is not None and pool.measures(known)[0] > 1e3:
-        pool.rescale(pool.loss(known))
-    for _ in range(ROUNDS):
-        steepest = np.maximum(100 * pool.natural, NEAR) if known is None else 1e12
-        search = Search(pool.price(start.costs), start.radius, target, steepest, least=1e-7)
-        mix = minimise(_master(pool, limits, known), search, known)
-        if mix is None:
-            return None
-        known, unit = mix.weights, pool.units[0]
-        best = Best(
-            known, pool.loss(known), min(mix.bound, mix.value) * unit, pool.costs(mix.price)
+    def _begin(self, parts: Parts, statistics: Statistics) -> None:
+        self.parts, self.pool = parts, ColumnPool(parts, statistics, self.task.tick)
+        self.asked = [MasterGoal.of(self.pool, at) for at in range(len(statistics.goals))]
+        self.conditions = len(self.task.statistics.goals) - (self.task.budget is not None)
+        self.held = dict(enumerate(self.asked[: self.conditions]))
+        self.weights: np.ndarray = None  # type: ignore[assignment]
+        self.costs, self.radius = self.pool.unpriced, self.pool.typical / 4
+        self.bound, self.closest, self.infeasible = np.inf, False, False
+
+    def _start_from_sample(self, one_in: int) -> None:
+        """Begin at the prices that suit a sample, and look about as far as its error reaches."""
+        sample = self.pool.parts.keep(partial(SweptPart.sample, one_in=one_in), self.parts)
+        sizes = sample.collect(attrgetter("lists.size"))
+        # Equal lists join a sample together, so it may hold none of them, or all.
+        if 0.5 < sum(sizes) * ONE_IN / self.task.statistics.size < 2:
+            sample = sample.only(sizes)
+            task = self.task._replace(parts=sample, statistics=gather_statistics(sample))
+            stages = _ColumnStages(task, one_in * ONE_IN)
+            if stages.maximise_utility(1e-5):
+                error = np.sqrt(self.pool.typical / sum(sizes)) / 12  # a small box grows quickly
+                self.costs, self.radius = stages.costs, np.minimum(self.radius, error)
+
+    def answer(self) -> PooledAnswer:
+        """The policy so far, and its proof."""
+        pool, loss = self.pool, self.pool.loss(self.weights)
+        gap = max(loss - self.bound, 0.0)
+        size = allowed_gap(1.0, pool.greedy_utility, np.inf, loss)
+        converged = gap <= max(self.task.tolerance * size, 1e-10 * min(pool.units[0], pool.spread))
+        # Goals that conflict can leave so little room that a looser proof must do.
+        if not converged and gap > 1e-4 * size * self.closest:
+            raise SolverError(BADLY_SCALED)
+        return PooledAnswer(
+            pool.policies(self.weights, self.parts),
+            pool.parts.keep(attrgetter("greedy_utility")),
+            self.costs[1 : 1 + sum(map(len, self.task.statistics.merits))],
+            gap,
+            len(pool.sweep_costs),
+            self.closest,
+            converged,
         )
-        if best.loss <= 0 or mix.value - mix.bound <= target(mix.value) or 0.1 < mix.value < 10:
-            break
-        pool.rescale(best.loss)
-        start = Start(best.costs, pool.natural / 4)
-    return best
 
+    def maximise_utility(self, tolerance: float | None = None) -> bool:
+        """Unless a policy is known, fail if none turns up at prices of a reasonable size.
 
-def relax(pool: Pool, limits: Sequence[Limit]) -> tuple[list[Limit], np.ndarray]:
-    """Loosen each limit in turn, as little as those before it allow; and a policy within them."""
-    held: list[Limit] = []
-    weights, proven = np.ones(pool.buckets), False  # the greedy rankings
-    for limit in limits:
-        measures = pool.measures(weights)
-        # Beside a huge measure, a ratio can only be approached in steps.
-        if limit.shortfall(measures) and (
-            limit.kind != RATIO or measures[limit.measures].max() < HUGE
-        ):
-            weights, bound = _least_shortfall(pool, held, limit, weights)
-            proven |= bound > 0
-        if limit.kind == RATIO and limit.shortfall(pool.measures(weights)) > NEAR:
-            weights, highest = highest_ratio(pool, held, limit, weights)
-            proven |= highest
-        if limit.shortfall(pool.measures(weights)) > NEGLIGIBLE and not proven:
+        Floats resolve prices and losses only so far below their unit. Where an outlier has put that
+        far from the loss, the search begins again in the unit of the best loss so far.
+        """
+        pool = self.pool
+
+        def gap(loss: float) -> float:
+            greedy = pool.greedy_utility / pool.units[0]
+            return allowed_gap(tolerance or self.task.tolerance, greedy, min(1.0, 1e3 * loss), loss)
+
+        if self.weights is not None and pool.measures(self.weights)[0] > 1e3:
+            pool.rescale(pool.loss(self.weights))
+        for _ in range(ROUNDS):
+            master = Master(pool, list(self.held.values()), self.weights)
+            widest = np.maximum(100 * pool.typical, PRECISION) if self.weights is None else 1e12
+            best = boxstep(master, pool.prices(self.costs), self.radius, gap, self.weights, widest)
+            if best is None:
+                return False
+            self.weights, self.costs = best.weights, pool.costs(best.prices)
+            self.bound, self.radius = min(best.bound, best.value) * pool.units[0], pool.typical / 4
+            loss = pool.loss(best.weights)
+            if loss <= 0 or best.value - best.bound <= gap(best.value) or 0.1 < best.value < 10:
+                break
+            pool.rescale(loss)
+        return True
+
+    def relax(self, at: int) -> None:
+        pool, goal = self.pool, self.asked[at]
+        if not at:
+            self.held, self.weights = {}, np.ones(pool.buckets)  # the greedy rankings
+        if goal.kind == RATIO:
+            self.infeasible |= self._highest_ratio(goal, [], 0 * pool.unpriced, PRECISION)
+        elif self._shortfall(goal):
+            master = Master(pool, [*self.held.values(), goal], self.weights, floor=0.0)
+            nearest = boxstep(master, 0 * pool.unpriced, 1 / master.sizes, lambda _: PRECISION)
+            if nearest is not None:
+                self.infeasible |= nearest.bound > 0
+                if goal.shortfall(pool.measures(nearest.weights)) < self._shortfall(goal):
+                    self.weights = nearest.weights
+        missed = self._shortfall(goal)
+        if missed > NEGLIGIBLE and not self.infeasible:
             raise SolverError(BADLY_SCALED)  # only a bound may call the goals infeasible
-        held.append(loosen(limit, pool.measures(weights)))
-    return held, weights
+        self.closest |= missed > PRECISION
+        if missed > 1e-3 and not self.task.closest:
+            raise lexicographic.OutOfReach
+        self._hold_as_reached(at)
 
+    def spend_budget(self) -> None:
+        pool, budget, goal = self.pool, self.task.budget or 0.0, self.asked[self.conditions]
+        if self.bound <= budget < pool.loss(self.weights):  # the gap hides whether it is enough
+            self.maximise_utility(1e-10)
+        self.closest |= pool.loss(self.weights) > budget
+        self.held[self.conditions] = goal._replace(ratio=0.0)
+        if max(pool.loss(self.weights), 0.0) < budget:
+            if budget < pool.spread:
+                pool.rescale(budget)
+            precision = max(self.task.tolerance / 10, PRECISION)
+            self._highest_ratio(goal, [self._budget(budget)], pool.unpriced / 10, precision)
+            self._hold_as_reached(self.conditions)
+            self.maximise_utility()
 
-def loosen(limit: Limit, measures: np.ndarray) -> Limit:
-    """`limit`, loose enough to admit `measures`."""
-    missed = limit.shortfall(measures)
-    if limit.kind != RATIO:
-        return limit._replace(allowance=missed + EASE * (missed > EASE))
-    if missed <= EASE * limit.ratio:
-        return limit._replace(ratio=limit.ratio - missed)
-    dust = measures[limit.measures].min() < DUST  # so little may come of earlier limits' ease
-    return limit._replace(ratio=0.0 if dust else limit.reached(measures) * (1 - EASE))
+    def may_rise(self, at: int) -> bool:
+        """A goal may rise if it has no price. On a wide master, ties could take minutes."""
+        goal, pool = self.held[at], self.pool
+        pool.rescale(max(min(pool.units[0], pool.spread), pool.loss(self.weights)))
+        priced = (abs(pool.prices(self.costs)) > 1e-6 * pool.typical)[goal.measures].any()
+        return not (
+            priced or is_wide(self.task.statistics) or (goal.kind, goal.ratio) == (RATIO, 1)
+        )
 
+    def add_parities(self, shares: Sequence[int]) -> None:
+        """The columns lack the new goals' totals, so the stages before begin again."""
+        parts = self.parts.keep(partial(lexicographic.with_parities, shares=shares))
+        self._begin(parts, gather_statistics(parts))
+        lexicographic.optimise(self, self.conditions, self.task.budget is not None)
 
-def _least_shortfall(
-    pool: Pool, held: list[Limit], limit: Limit, known: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """A policy no further from `limit` than the `known` one, and a bound on any's shortfall."""
-    master = _master(pool, [*held, limit], known, 0.0)
-    mix = minimise(master, Search(0 * pool.unpriced, 1 / master.sizes, lambda _: NEAR))
-    if mix is None:
-        return known, 0.0
-    return min(known, mix.weights, key=lambda x: limit.shortfall(pool.measures(x))), mix.bound
+    def raise_ratio(self, at: int) -> None:
+        goal, start = self.held.pop(at, self.asked[at]), TIE_WEIGHT * self.pool.prices(self.costs)
+        start[goal.measures] = 0.0
+        budget = self._budget(self.pool.loss(self.weights))
+        self._highest_ratio(goal._replace(ratio=1.0), [budget], start, 1e-7, TIE_SWEEPS)
+        reached = goal.reached(self.pool.measures(self.weights))
+        self.held[at] = goal._replace(ratio=max(goal.ratio, reached - MARGIN))
 
+    def _shortfall(self, goal: MasterGoal) -> float:
+        return goal.shortfall(self.pool.measures(self.weights))
 
-def highest_ratio(
-    pool: Pool,
-    held: Sequence[Limit],
-    limit: Limit,
-    weights: np.ndarray,
-    start: np.ndarray | None = None,
-    near: float = NEAR,
-    enough: int = MAX_TURNS,
-) -> tuple[np.ndarray, bool]:
-    """From `weights`, raise `limit`'s ratio up to its own, as far as the `held` limits allow.
+    def _budget(self, loss: float) -> MasterGoal:
+        lower, upper = np.array([[-np.inf], [loss / self.pool.units[0]]])
+        return MasterGoal(np.zeros(1, np.int64), BOUNDS, 1.0, lower, upper)
 
-    This is Dinkelbach's method: at the ratio ρ so far, maximise ``min m − ρ·max m``. `start` has
-    prices for the `held` limits, beside which those of `limit` would sum to 1 each way.
-    Also returns whether a bound shows that the ratio can go no higher.
-    """
-    bound = -np.inf
-    price = 0 * pool.unpriced if start is None else start.copy()
-    for _ in range(ROUNDS):
-        measures = pool.measures(weights)
-        ratio, own = limit.reached(measures), measures[limit.measures]
-        if ratio >= limit.ratio - near:
-            break
-        master = _master(pool, [*held, limit._replace(ratio=ratio)], weights, -1e3)
-        if not price[limit.measures].any():
-            price[limit.measures[[own.argmin(), own.argmax()]]] = -1.0, ratio
-        radius = 1 / master.sizes + abs(price) / 2
-        # While the ratio still rises fast, a rough step does as well as an exact one.
-        search = Search(price, radius, lambda z: max(near, -z / 20), enough=enough)
-        mix = minimise(master, search)
-        if mix is None:
-            break
-        bound = mix.bound
-        # A huge measure may fall further in a step than the master can resolve, and so to 0.
-        found = mix.weights, pool.blend(mix.weights, weights, DUST)
-        ratios = [limit.reached(pool.measures(each)) for each in found]
-        if max(ratios) <= ratio * (1 + near / 10):
-            break
-        weights, price = found[np.argmax(ratios)], mix.price.copy()
-        if bound > -near:
-            break
-    return weights, bound > -1e-3
+    def _hold_as_reached(self, at: int) -> None:
+        """Hold a goal, loose enough to admit the policy so far."""
+        goal, measures = self.asked[at], self.pool.measures(self.weights)
+        missed = goal.shortfall(measures)
+        if goal.kind != RATIO:
+            goal = goal._replace(allowance=missed + MARGIN * (missed > MARGIN))
+        elif missed <= MARGIN * goal.ratio:
+            goal = goal._replace(ratio=goal.ratio - missed)
+        elif measures[goal.measures].min() < SLIGHT:  # so little may come of earlier margins
+            goal = goal._replace(ratio=0.0)
+        else:
+            goal = goal._replace(ratio=goal.reached(measures) * (1 - MARGIN))
+        self.held[at] = goal
 
+    def _highest_ratio(
+        self,
+        goal: MasterGoal,
+        budget: list[MasterGoal],
+        prices: np.ndarray,
+        precision: float,
+        enough: int = MAX_STEPS,
+    ) -> bool:
+        """Raise a ratio up to the `goal`'s, and say whether a bound shows that it can go no higher.
 
-def budget_limit(pool: Pool, loss: float) -> Limit:
-    """The limit on utility given up."""
-    lower, upper = np.array([[-np.inf], [loss / pool.units[0]]])
-    return Limit(np.zeros(1, np.int64), BOUNDS, 1.0, lower, upper)
-
-
-def _master(
-    pool: Pool, limits: Sequence[Limit], known: np.ndarray | None, floor: float | None = None
-) -> Master:
-    """A master sized for policies like the `known` one, whose measures may lie far apart."""
-    last = len(limits) - (floor is not None)
-    limits = [x for at, x in enumerate(limits) if x.kind != RATIO or x.ratio or at == last]
-    sizes = np.ones(len(pool.units))
-    measures = sizes if known is None else pool.measures(known)
-    for span in (limit.measures for limit in limits if limit.kind == RATIO):
-        if (own := measures[span]).any():
-            least = own.min() if own.min() > DUST else min(own.max(), 1.0)
-            # A group of tiny merit may leap from the bottom to the top, so it is sized for that.
-            sizes[span] = np.maximum(own, np.clip(DUST / pool.natural[span], least, own.max()))
-    return Master(pool, limits, sizes, floor)
+        This is Dinkelbach's method: at the ratio ρ so far, maximise ``min m − ρ·max m``. It starts
+        from `prices` for the other goals, beside which this one's would sum to 1 each way.
+        """
+        pool, bound = self.pool, -np.inf
+        for _ in range(ROUNDS):
+            measures = pool.measures(self.weights)
+            ratio, own = goal.reached(measures), measures[goal.measures]
+            if ratio >= goal.ratio - precision:
+                break
+            goals = [*budget, *self.held.values(), goal._replace(ratio=ratio)]
+            master = Master(pool, goals, self.weights, floor=-1e3)
+            if not prices[goal.measures].any():
+                prices[goal.measures[[own.argmin(), own.argmax()]]] = -1.0, ratio
+            radius = 1 / master.sizes + abs(prices) / 2
+            # While the ratio still rises fast, a rough step does as well as an exact one.
+            step = boxstep(master, prices, radius, lambda z: max(precision, -z / 20), enough=enough)
+            if step is None:
+                break
+            bound = step.bound
+            # A huge measure may fall further in a step than the master can resolve, and so to 0.
+            mixed = (1 - SLIGHT) * step.weights
+            mixed[: len(self.weights)] += SLIGHT * self.weights
+            best = max(step.weights, mixed, key=lambda each: goal.reached(pool.measures(each)))
+            if goal.reached(pool.measures(best)) <= ratio * (1 + precision / 10):
+                break
+            self.weights, prices = best, step.prices.copy()
+            if bound > -precision:
+                break
+        return bound > -1e-3

@@ -1,16 +1,21 @@
-"""One sweep of column generation: rank every shortlist at given prices, and add up the totals.
+"""One sweep over a part of the lists: rank every shortlist at given costs, and add up the totals.
 
-A ranking here is a row of places in its list's shortlist, with -1 in the slots that stay empty.
+Costs are a weight on utility, and then what a unit of gain costs in each measure. A ranking here is
+a row of indexes into its list's shortlist, with -1 in the slots that stay empty.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fairlp._jit import Array, kernel, step, unsigned
 from fairlp.hashing import advance
-from fairlp.problem import add_exactly, add_to_limbs
+from fairlp.inputs import owners_of, starts_of
+from fairlp.policy import Mixture
+from fairlp.problem import ItemClasses, Problem, add_exactly, add_to_limbs, class_hashes, no_digits
 from fairlp.ranking import (
+    NO_RULES,
     Prices,
     Ranker,
     Room,
@@ -18,17 +23,103 @@ from fairlp.ranking import (
     Runs,
     Shortlists,
     best_places,
+    build,
+    locate,
     longest_list,
     new_ranker,
     new_room,
     runs_of,
 )
 
-ODD = np.uint64(0x9E3779B97F4A7C15)
-OUTLYING = 100.0  # m scores with no outlier seldom span more than this times m² least gaps
+
+class SweptPart:
+    """A part of the problem, cut down to the shortlists. Sweeps read nothing else.
+
+    A hash of each shortlist picks its list's bucket, and whether a sample holds it. So equal lists
+    get one policy, wherever they stand and however their items are ordered.
+
+    Attributes
+    ----------
+    greedy_utility, spreads
+        Each list's, where a spread is the most that the order of its shortlist could matter.
+    """
+
+    def __init__(self, problem: Problem, buckets: int) -> None:
+        lists, classes, slots = problem.lists, problem.item_classes(), problem.lists.slots
+        self._rules, self._classes = problem.rules, classes._replace(codes=classes.codes[:0].copy())
+        self._tables = NO_RULES if problem.rules is None else problem.rules.arrays
+        self._blocks = np.zeros(len(lists.scores), np.int32)  # untouched but for ties, so small
+        worst, count = bool(classes.scored.any() or slots.stop), len(classes.first) - 1
+        shortlists = Shortlists(
+            *build(
+                lists.scores,
+                lists.starts,
+                classes.codes,
+                count,
+                self._tables,
+                slots.k,
+                worst,
+                self._blocks,
+            )
+        )
+        v = slots.position_weights
+        self._lists = _Shortlisted(
+            shortlists, lists.filled(), v, slots.exposure_weights, slots.stop
+        )
+        # Where exposure has no price its weights play no part, and a sort will do.
+        unpriced = np.eye(1, 1 + len(classes.scored))[0]
+        self._greedy = self._rank(self._lists._replace(w=v), unpriced, np.arange(lists.size))
+        self.greedy_utility, self.spreads, self._hashes = _survey(
+            self._lists, self._greedy, class_hashes(classes), shortlists.scores.view(np.uint64)
+        )
+        self._buckets, self._bucket = buckets, (self._hashes % np.uint64(buckets)).astype(np.int64)
+
+    def sample(self, problem: Problem, one_in: int) -> Problem:
+        """About one list in `one_in` of the `problem` that this was cut from."""
+        return problem.take(np.flatnonzero(self._hashes < np.uint64(2**64 // one_in)))
+
+    def sweep(self, costs: Array, steps: Array) -> Array:
+        """The sums when every list takes its best ranking at `costs`.
+
+        Each bucket has a row: the limbs of its groups' totals, and then the digits of its loss.
+        """
+        rankings = self._best(costs, np.arange(len(self._bucket)))
+        limbs, digits = np.zeros((self._buckets, len(steps), 2), np.int64), no_digits(self._buckets)
+        sums = _BucketSums(self._bucket, steps, limbs, digits)
+        _add_rankings(self._lists, self._classes, rankings, self._greedy, sums)
+        return np.hstack((limbs.reshape(self._buckets, -1), digits))
+
+    def mixture(self, problem: Problem, costs: Sequence[Array], weights: Array) -> Mixture:
+        """The policy that ranks bucket b's lists at ``costs[i]`` with ``weights[i, b]``."""
+        first = starts_of(np.count_nonzero(weights, axis=0)[self._bucket])
+        chances, rankings = np.empty(first[-1]), np.empty((first[-1], len(self._lists.v)), np.int32)
+        row = first[:-1].copy()
+        for sweep, by_bucket in zip(costs, weights, strict=True):
+            which = np.flatnonzero(by_bucket[self._bucket])
+            rankings[row[which]] = self._best(sweep, which)
+            chances[row[which]] = by_bucket[self._bucket[which]]
+            row[which] += 1
+        shortlists = self._lists.shortlists
+        locate(shortlists.base, shortlists.items, first, rankings)
+        return Mixture(problem.lists.starts, first, chances, rankings, self._blocks)
+
+    def _best(self, costs: Array, which: Array) -> Array:
+        return self._rank(self._lists, costs, which) if costs[1:].any() else self._greedy[which]
+
+    def _rank(self, lists: "_Shortlisted", costs: Array, which: Array) -> Array:
+        classes, count = self._classes, len(self._classes.first) - 1
+        # Each entry adds its cost to its class's offset or, if it is scored, to its slope.
+        bins = owners_of(classes.first) + count * classes.scored[classes.measure]
+        by_class = np.bincount(bins, classes.weight * costs[1:][classes.measure], 2 * count)
+        offset, slope = by_class.astype(float).reshape(2, count)
+        rankings = np.empty((len(which), len(lists.v)), np.int32)
+        stuck = rank(lists, self._tables, Prices(float(costs[0]), slope, offset), which, rankings)
+        if self._rules is not None and stuck >= 0:
+            raise self._rules.runaway(stuck)
+        return rankings
 
 
-class Swept(NamedTuple):
+class _Shortlisted(NamedTuple):
     """The lists that a sweep goes over."""
 
     shortlists: Shortlists
@@ -38,7 +129,7 @@ class Swept(NamedTuple):
     stop: float
 
 
-class Totals(NamedTuple):
+class _BucketSums(NamedTuple):
     """A row for each bucket of lists."""
 
     bucket: Array  # each list's
@@ -48,10 +139,10 @@ class Totals(NamedTuple):
 
 
 @kernel
-def rank(lists: Swept, rules: Rules, prices: Prices, which: Array, rankings: Array) -> int:
+def rank(lists: _Shortlisted, rules: Rules, prices: Prices, which: Array, rankings: Array) -> int:
     """Write the best ranking of each of the lists `which`.
 
-    Returns a list whose search for a lawful ranking passed its limit, or else -1.
+    Returns a list whose search for a feasible ranking passed its limit, or else -1.
     """
     longest = longest_list(lists.shortlists.base)
     ranker, room = new_ranker(lists.v, lists.w, lists.stop, longest, rules), new_room(longest)
@@ -60,7 +151,13 @@ def rank(lists: Swept, rules: Rules, prices: Prices, which: Array, rankings: Arr
 
 @step
 def _rank(
-    lists: Swept, ranker: Ranker, prices: Prices, room: Room, which: Array, out: Array, best: Array
+    lists: _Shortlisted,
+    ranker: Ranker,
+    prices: Prices,
+    room: Room,
+    which: Array,
+    out: Array,
+    best: Array,
 ) -> int:
     for row, at in enumerate(which):
         filled = lists.filled[at]
@@ -72,29 +169,36 @@ def _rank(
 
 
 @kernel
-def tally(lists: Swept, cells: Any, rankings: Array, greedy: Array, totals: Totals) -> None:
-    """Add one ranking a list to its bucket's `totals`."""
+def _add_rankings(
+    lists: _Shortlisted, classes: ItemClasses, rankings: Array, greedy: Array, sums: _BucketSums
+) -> None:
+    """Add one ranking a list to its bucket's `sums`."""
     longest = longest_list(lists.shortlists.base)
-    _tally(lists, cells, rankings, greedy, totals, np.zeros(longest))
+    _add_each(lists, classes, rankings, greedy, sums, np.zeros(longest))
 
 
 @step
-def _tally(
-    lists: Swept, cells: Any, rankings: Array, greedy: Array, totals: Totals, shown: Array
+def _add_each(
+    lists: _Shortlisted,
+    classes: ItemClasses,
+    rankings: Array,
+    greedy: Array,
+    sums: _BucketSums,
+    shown: Array,
 ) -> None:
-    for at, bucket in enumerate(totals.bucket):
+    for at, bucket in enumerate(sums.bucket):
         runs, ranking = runs_of(lists.shortlists, at), rankings[at, : lists.filled[at]]
-        add_exactly(totals.digits[bucket], _loss(lists, runs.scores, ranking, greedy[at]))
+        add_exactly(sums.digits[bucket], _loss(lists, runs.scores, ranking, greedy[at]))
         reached = 1.0
         for j in range(len(ranking)):
             shown[unsigned(ranking[j])] = reached * lists.w[j]
             if lists.stop:
                 reached *= 1.0 - lists.stop * runs.scores[unsigned(ranking[j])]
-        _spend(runs, cells, shown, totals.steps, totals.limbs[bucket])
+        _add_exposure(runs, classes, shown, sums.steps, sums.limbs[bucket])
 
 
 @step
-def _loss(lists: Swept, scores: Array, ranking: Array, greedy: Array) -> float:
+def _loss(lists: _Shortlisted, scores: Array, ranking: Array, greedy: Array) -> float:
     """Slot by slot, so that an outlier which keeps its slot leaves no trace."""
     loss, reached, before, rounding = 0.0, 1.0, 1.0, 0.0
     for j in range(len(ranking)):
@@ -108,66 +212,47 @@ def _loss(lists: Swept, scores: Array, ranking: Array, greedy: Array) -> float:
 
 
 @step
-def _spend(runs: Runs, cells: Any, shown: Array, steps: Array, limbs: Array) -> None:
-    """Move each place's exposure out of `shown`, and into the totals that its cell feeds."""
+def _add_exposure(
+    runs: Runs, classes: ItemClasses, shown: Array, steps: Array, limbs: Array
+) -> None:
+    """Move each item's exposure out of `shown`, and into the totals that its class feeds."""
     for r in range(len(runs.cell)):
         exposure = clicks = 0.0
-        for place in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
-            exposure += shown[place]
-            clicks += shown[place] * runs.scores[place]
-            shown[place] = 0.0
+        for i in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
+            exposure += shown[i]
+            clicks += shown[i] * runs.scores[i]
+            shown[i] = 0.0
         if exposure:
-            for entry in range(cells.first[runs.cell[r]], cells.first[runs.cell[r] + 1]):
-                m = unsigned(cells.measure[entry])
-                gain = cells.weight[entry] * (clicks if cells.scored[m] else exposure)
+            for entry in range(classes.first[runs.cell[r]], classes.first[runs.cell[r] + 1]):
+                m = unsigned(classes.measure[entry])
+                gain = classes.weight[entry] * (clicks if classes.scored[m] else exposure)
                 add_to_limbs(limbs, m, gain / steps[m])
 
 
 @kernel
-def survey(lists: Swept, greedy: Array, keys: Array, bits: Array) -> tuple[Array, Array, Array]:
-    """Each list's greedy utility, the utility at stake in it, and a hash of its runs.
+def _survey(
+    lists: _Shortlisted, greedy: Array, keys: Array, bits: Array
+) -> tuple[Array, Array, Array]:
+    """Each list's greedy utility, its spread, and a hash of its shortlist.
 
-    `keys` has a hash of each cell, and `bits` is the shortlists' scores, read as integers.
+    `keys` has a hash of each item class, and `bits` is the shortlists' scores, read as integers.
     """
     utility, spread = np.zeros(len(greedy)), np.zeros(len(greedy))
     hashes = np.zeros(len(greedy), np.uint64)
     for at in range(len(greedy)):
-        runs, ranking = runs_of(lists.shortlists, at), greedy[at, : lists.filled[at]]
-        reached, weight = 1.0, 0.0
-        for j in range(len(ranking)):
-            utility[at] += reached * lists.v[j] * runs.scores[ranking[j]]
-            weight += reached * lists.v[j]
-            reached *= 1.0 - lists.stop * runs.scores[ranking[j]]
-        spread[at] = weight * _spread(runs, ranking)
-        hashes[at] = _hash(runs, keys, bits[lists.shortlists.base[at] :])
+        runs = runs_of(lists.shortlists, at)
+        reached, attention, high, low = 1.0, 0.0, -np.inf, np.inf
+        for j in range(lists.filled[at]):
+            score = runs.scores[greedy[at, j]]
+            utility[at] += reached * lists.v[j] * score
+            attention += reached * lists.v[j]
+            reached *= 1.0 - lists.stop * score
+            high, low = max(high, score), min(low, score)
+        for r in range(len(runs.cell)):
+            low = min(low, runs.scores[runs.edges[r]])
+            for i in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
+                if runs.scores[i]:  # 0 and -0 differ in their bits
+                    own = keys[runs.cell[r]] ^ bits[lists.shortlists.base[at] + i]
+                    hashes[at] ^= advance(np.add(own, np.uint64(i - runs.edges[r])))
+        spread[at] = attention * max(high - low, 0.0)
     return utility, spread, hashes
-
-
-@step
-def _spread(runs: Runs, greedy: Array) -> float:
-    """The range of the greedy ranking's scores and each run's best, unless an outlier sets it."""
-    last = runs.scores[greedy[0] if len(greedy) else 0]
-    low, high, least, count = last, last, np.inf, len(greedy) + len(runs.cell)
-    for i in range(count):
-        score = runs.scores[greedy[i] if i < len(greedy) else runs.edges[i - len(greedy)]]
-        if score != last:
-            least = min(least, abs(score - last))
-        low, high, last = min(low, score), max(high, score), score if i < len(greedy) else last
-    if high == low:  # then what is at stake lies further down the runs
-        for score in runs.scores:
-            least = min(least, abs(score - last)) if score != last else least
-        return least if least < np.inf else 0.0
-    return count * least if high - low > OUTLYING * count * count * least else high - low
-
-
-@step
-def _hash(runs: Runs, keys: Array, bits: Array) -> np.uint64:
-    """The ufuncs wrap around silently when run uncompiled too."""
-    total = np.uint64(0)
-    for r in range(len(runs.cell)):
-        own = keys[runs.cell[r]]
-        for place in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
-            if runs.scores[place]:  # 0 and -0 differ in their bits
-                own = np.add(np.multiply(own, ODD), bits[place])
-        total = np.add(total, advance(own))
-    return advance(total)

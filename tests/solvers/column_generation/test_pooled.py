@@ -7,7 +7,7 @@ import pytest
 import fairlp as fl
 from fairlp.problem import parts
 from fairlp.solvers import pdhg as prices
-from fairlp.solvers.column_generation import solve as pooled
+from fairlp.solvers.column_generation import stages as pooled
 from tests.data import movies
 from tests.oracles import pooled_reference, reference
 
@@ -233,7 +233,7 @@ def test_copies_of_a_list_get_its_policy_in_any_part(count, monkeypatch):
 def test_what_arithmetic_rules_out_is_refused_without_a_sweep(shares, words, monkeypatch):
     scores = np.random.default_rng(0).random((4, 50))
     with monkeypatch.context() as patch:
-        patch.delattr(pooled, "Pool")
+        patch.delattr(pooled, "ColumnPool")
         with pytest.raises(fl.InfeasibleError, match=words) as caught:
             solve(scores, np.arange(50), fl.ExposureShare(**shares), k=2)
     assert set(caught.value.closest.status) == {"closest"}
@@ -280,7 +280,7 @@ def test_a_budget_of_nothing_needs_only_the_quicker_method(monkeypatch):
     scores, groups = synthetic(600, 40, 26)
     options = {"k": 3, "max_loss": 0, "scope": "pooled"}
     sure = fl.fairest(scores.round(1)[:200], groups[:200], **options)
-    monkeypatch.delattr(pooled, "Pool")
+    monkeypatch.delattr(pooled, "ColumnPool")
     thrice = np.tile(scores.round(1)[:200], (3, 1)), np.tile(groups[:200], (3, 1))
     quick = fl.fairest(*thrice, **options)
     assert quick.ratio == pytest.approx(sure.ratio, abs=2e-6)
@@ -289,14 +289,14 @@ def test_a_budget_of_nothing_needs_only_the_quicker_method(monkeypatch):
 
 @pytest.mark.parametrize(
     ("count", "method", "name"),
-    [(3, "column_generation", "rank"), (300, "pdhg", "project_by_ranker")],
+    [(3, "column_generation.sweep", "rank"), (300, "pdhg.shard", "project_by_ranker")],
 )
 def test_a_search_that_runs_away_at_some_price_names_its_list(count, method, name, monkeypatch):
     def give_up_in_the_short_part(*arguments):
         size = len(arguments[3])  # of the lists to rank, or of their filled slots
         return 7 if size == 60 else kernel(*arguments)
 
-    module = importlib.import_module(f"fairlp.solvers.{method}.shard")
+    module = importlib.import_module(f"fairlp.solvers.{method}")
     solve(*synthetic(121, 10, count), [fl.DemographicParity(0.1), fl.AtMost(2)], k=3)
     kernel = getattr(module, name)
     monkeypatch.setattr(module, name, give_up_in_the_short_part)
