@@ -1,9 +1,7 @@
 """A whole problem, checked once, as each scope states it to the solvers."""
 
 from fairlp.problem.item_classes import ItemClasses
-from fairlp.problem.left_out import Revision, find_revisions, revise
 from fairlp.problem.parts import LocalParts, Parts, Work, split
-from fairlp.problem.per_query import MAX_GROUPS, per_query_problem
 from fairlp.problem.problem import (
     LEAST_MERIT,
     Problem,
@@ -11,6 +9,13 @@ from fairlp.problem.problem import (
     compile_problem,
     linear,
     require_conditions,
+)
+from fairlp.problem.scopes import (
+    MAX_GROUPS,
+    Revision,
+    find_revision,
+    per_query_problem,
+    pooled_problem,
 )
 from fairlp.problem.statistics import Statistics, gather_statistics
 from fairlp.problem.totals import (

@@ -1,6 +1,7 @@
 """One linear program over all lists, which only the groups' totals couple.
 
-This is the frame around the methods: it states the goals, picks a method, and checks its answer.
+This is the frame around the methods: it states the goals, picks a method, and checks its answer. A
+method is a function from a `PooledTask` to a `PooledAnswer`.
 """
 
 from collections.abc import Callable
@@ -18,15 +19,13 @@ from fairlp.problem import (
     Revision,
     Statistics,
     exact_sum,
-    find_revisions,
+    find_revision,
     gather_statistics,
     linear,
-    revise,
+    pooled_problem,
 )
-from fairlp.solvers import column_generation as columns
-from fairlp.solvers import pdhg as prices
+from fairlp.solvers import column_generation, pdhg
 from fairlp.solvers import pooled_check as check
-from fairlp.solvers.pooled_check import ruled_out
 from fairlp.solvers.pooled_task import BADLY_SCALED, SMALL, PooledAnswer, PooledTask, is_wide
 
 FEW_GROUPS, FEW_MEASURES = 256, 512  # in a goal and in all: the most that column generation takes
@@ -54,7 +53,7 @@ class PooledSolution(NamedTuple):
 
     def stated(self, problem: Problem) -> Problem:
         """The problem that was solved, or a part of it, with `goals` for its own."""
-        goals = zip(revise(problem, self.revisions).goals, self.goals, strict=True)
+        goals = zip(pooled_problem(problem, self.revisions).goals, self.goals, strict=True)
         return problem._replace(goals=tuple(own._replace(ratio=g.ratio) for own, g in goals))
 
 
@@ -78,12 +77,12 @@ def solve_pooled(
     tqdm, hidden = require("tqdm.auto").tqdm, None if progress else True
     with tqdm(desc="pooling", unit=" sweeps", leave=False, delay=2, disable=hidden) as bar:
         statistics = gather_statistics(parts)
-        revisions = find_revisions(parts, statistics)
+        revisions = [find_revision(parts, statistics, at) for at in range(len(statistics.goals))]
         if any(each is not None for revision in revisions for each in revision):
-            parts = parts.keep(partial(revise, revisions=revisions))
+            parts = parts.keep(partial(pooled_problem, revisions=revisions))
             statistics = gather_statistics(parts)
         if not closest and (
-            words := check.broken_rules(parts, statistics.size) or ruled_out(statistics)
+            words := check.broken_rules(parts, statistics.size) or check.ruled_out(statistics)
         ):
             raise InfeasibleError(words)
         task = _task(parts, statistics, tolerance, max_loss, bar.update)._replace(closest=closest)
@@ -104,7 +103,7 @@ def _solve(
             errors.append(error)
             continue
         # Column generation is the more precise, so no method is tried after it has an answer.
-        if method is columns.solve or answers[-1].converged:
+        if method is column_generation.solve or answers[-1].converged:
             break
     if not answers:
         raise errors[0]
@@ -147,15 +146,15 @@ def _methods(task: PooledTask) -> list[Callable[[PooledTask], PooledAnswer]]:
     """
     statistics = task.statistics
     if any(goal.is_objective for goal in statistics.goals) or not _is_few(statistics):
-        return [prices.solve]
+        return [pdhg.solve]
     if not is_wide(statistics):
-        return [columns.solve, prices.solve]
-    return [_briefly if statistics.candidates < SMALL else prices.solve, columns.solve]
+        return [column_generation.solve, pdhg.solve]
+    return [_briefly if statistics.candidates < SMALL else pdhg.solve, column_generation.solve]
 
 
 def _briefly(task: PooledTask) -> PooledAnswer:
     """The first-order method, for about as long as column generation takes on a small problem."""
-    return prices.solve(task._replace(max_sweeps=400))
+    return pdhg.solve(task._replace(max_sweeps=400))
 
 
 def _checked(

@@ -1,4 +1,8 @@
-"""What a pooled policy delivers, measured from its own rankings, whatever method made it."""
+"""Whether pooled goals are met, in words.
+
+A policy is measured from its own rankings, whatever method made it. Some shares are `ruled_out` by
+arithmetic alone, before any method runs.
+"""
 
 import numpy as np
 
@@ -23,15 +27,15 @@ ROUNDING = 2e-12
 
 def measure_policies(parts: Parts, policies: Parts, statistics: Statistics) -> list[np.ndarray]:
     """Each goal's pooled measures, NaN where a group has none. An objective's are its totals."""
-    found = []
+    measures = []
     for at, (goal, merits) in enumerate(zip(statistics.goals, statistics.merits, strict=True)):
         if goal.is_objective:
             merits = (merits > 0) * 1.0
         elif goal.is_share and statistics.slots.stop:
             merits = (merits > 0) * exact_sum(parts.keep(_all_exposure, policies))
         totals = _totals(parts, policies, at, statistics.reach[at], goal.kind == RATIO)
-        found.append(evaluate.per_merit(totals, merits))
-    return found
+        measures.append(evaluate.per_merit(totals, merits))
+    return measures
 
 
 def _totals(
@@ -125,11 +129,11 @@ def overspending(utilities: Parts, task: PooledTask) -> str | None:
 
 def broken_rules(parts: Parts, size: int) -> str | None:
     """Words for the lists, among `size`, that cannot obey their rules, if there are any."""
-    found = [each for each in parts.collect(_broken) if each]
-    if not found:
+    broken = [each for each in parts.collect(_broken) if each]
+    if not broken:
         return None
-    count = sum(count for count, _ in found)
-    return f"{count:,} of {size:,} lists cannot obey their rules. In one of them: {found[0][1]}"
+    count = sum(count for count, _ in broken)
+    return f"{count:,} of {size:,} lists cannot obey their rules. In one of them: {broken[0][1]}"
 
 
 def _broken(problem: Problem) -> tuple[int, str] | None:
@@ -185,7 +189,7 @@ def _out_of_sum(statistics: Statistics, at: int) -> str | None:
             f"its floors sum to {floors.sum():.8g}, which is more than all the exposure. The "
             f"highest are those of {named}"
         )
-    room = np.minimum(goal.upper, most).sum()
-    if room < 1 - NEGLIGIBLE and not statistics.outside[at]:
-        return f"its ceilings leave room for only {room:.7g} of the exposure, and no item is free"
+    total = np.minimum(goal.upper, most).sum()
+    if total < 1 - NEGLIGIBLE and not statistics.outside[at]:
+        return f"its ceilings leave room for only {total:.7g} of the exposure, and no item is free"
     return None

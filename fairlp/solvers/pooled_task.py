@@ -18,7 +18,7 @@ BADLY_SCALED = (
 
 
 class PooledTask(NamedTuple):
-    """Maximise the total utility of `parts` under the statistics's goals, which are in order."""
+    """Maximise the total utility of `parts` under the goals of the `statistics`, in order."""
 
     parts: Parts  # of Problem, with the caps on left-out items among the goals
     statistics: Statistics
@@ -36,7 +36,7 @@ class PooledAnswer(NamedTuple):
     """
 
     policies: Parts  # of Mixture
-    greedy: Parts  # of arrays: the utility of each list's best lawful ranking
+    greedy: Parts  # of arrays: the utility of each list's greedy ranking
     prices: np.ndarray  # one a measure, goal after goal
     gap: float  # of the total utility
     sweeps: int

@@ -13,7 +13,7 @@ ENTRY_POINTS = {
     "simplex": "fairlp.solvers.per_query.programs.solve",
     "transport": "fairlp.solvers.per_query.programs.solve_transport",
     "pair": "fairlp.solvers.per_query.programs.solve_pair",
-    "column_generation": "fairlp.solvers.column_generation.solve.solve",
+    "column_generation": "fairlp.solvers.column_generation.solve",
     "pdhg": "fairlp.solvers.pdhg.solve",
     "primal": "fairlp.solvers.matrix.path.solve_primal",
     "dual": "fairlp.solvers.matrix.path.newton",
