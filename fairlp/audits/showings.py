@@ -5,7 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Attribute, Cascade, Lists, Weights, locate, owners_of, scatter, weights_at
+from fairlp.inputs import (
+    Attribute,
+    Cascade,
+    Lists,
+    Weights,
+    locate,
+    owners_of,
+    renumber,
+    scatter,
+    weights_at,
+)
 from fairlp.ranking import Rule
 from fairlp.tables.candidates import (
     Candidates,
@@ -25,7 +35,6 @@ from fairlp.tables.columns import (
     Roles,
     as_frame,
     as_objects,
-    number,
     read_numbers,
     read_scores,
     require_present,
@@ -163,12 +172,14 @@ def read_showings(
 
 def _order_by_slot(showing: Ids, ranks: np.ndarray, rank: Name) -> np.ndarray:
     """The rows by showing and then by rank. A slot holds one row."""
-    values, codes = number(ranks)
+    values, codes = renumber(ranks)
     if len(values) == 1:
         advice = f" Every rank is the same, {values[0]}. Give each row its slot in the list."
     else:
         advice = " Give tied items different ranks."
-    return order_unique(showing, Ids((rank,), (values,), codes), "a rank", advice + _AGAIN)
+    return order_unique(
+        showing, Ids((rank,), (values,), codes.astype(np.int64)), "a rank", advice + _AGAIN
+    )
 
 
 def _is_placeholder(shown: Ids) -> np.ndarray:
@@ -208,8 +219,8 @@ def _stand_ins(scores: np.ndarray, attribute: Attribute, names: Names) -> Ids:
     entries = scatter(scatter(matrix.weight.view(np.uint64)) + labels[matrix.group])
     rows = np.diff(np.append(np.uint64(0), np.cumsum(entries))[matrix.first])
     keys = scatter((scores + 0.0).view(np.uint64)) + rows[attribute.codes]
-    values, codes = number(keys.view(np.int64))
-    return Ids(("",), (values,), codes)
+    values, codes = renumber(keys.view(np.int64))
+    return Ids(("",), (values,), codes.astype(np.int64))
 
 
 def _match_queries(candidates: Candidates, own: Ids, catalogue: bool) -> tuple[Ids, np.ndarray]:

@@ -186,11 +186,11 @@ def _pairs(
     received = row_weight * exposure[known][row]
     keys, nothing = owner[row] * width + row_group, np.zeros(width)
     if catalogue:
-        pairs, place = renumber(keys, size * width)
+        pairs, place = renumber(keys)
         common = Sums._make([*(np.bincount(group, e, width) for e in offered), nothing, nothing])
         listed = [each[pairs % max(width, 1)] for each in common[:3]]
     else:
-        pairs, own = renumber(lists.owners()[item] * width + group, size * width)
+        pairs, own = renumber(lists.owners()[item] * width + group)
         common, place = Sums._make([nothing] * 5), np.searchsorted(pairs, keys)
         listed = [np.bincount(own, each, len(pairs)) for each in offered]
     clicks = received * lists.scores[shown][row]

@@ -36,7 +36,6 @@ from fairlp.inputs.checks import (
 )
 from fairlp.inputs.groups import Groups, On
 from fairlp.inputs.indexes import pandas_axes, require_aligned
-from fairlp.inputs.label_kernels import encode_integers
 from fairlp.inputs.labels import (
     as_label,
     as_label_keys,
@@ -49,10 +48,12 @@ from fairlp.inputs.layout import Layout
 from fairlp.inputs.lists import Lists, as_lists
 from fairlp.inputs.members import (
     Members,
+    encode_integers,
     identity,
     owners_of,
     renumber,
     scatter,
+    sort_keys,
     starts_of,
     take_runs,
 )

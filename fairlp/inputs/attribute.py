@@ -4,18 +4,22 @@ from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.inputs.checks import LARGEST
-from fairlp.inputs.label_kernels import encode_integers
 from fairlp.inputs.labels import as_label, is_zoned, require_distinct, sort_labels
 from fairlp.inputs.member_kernels import tidy
 from fairlp.inputs.members import Members, identity, owners_of, renumber, starts_of
 
-_INT64 = np.dtype(np.int64)
+_UINT8, _INT32 = np.dtype(np.uint8), np.dtype(np.int32)
+_BYTES = bytes(range(256))
+
+# The latest text labels, and the code of each. A service sees the same few in every request.
+_latest: tuple[Sequence[Hashable], dict[Hashable, int]] = (), {}
 
 
 class Attribute(NamedTuple):
@@ -41,11 +45,11 @@ class Attribute(NamedTuple):
     def take(self, items: slice | np.ndarray) -> "Attribute":
         """The attribute of some of the items, with only their labels."""
         matrix = self.matrix()
-        rows, codes = renumber(self.codes[items], matrix.size)
+        rows, codes = renumber(self.codes[items])
         if len(rows) == matrix.size - (self.members is None and not self.incomplete):
             return self._replace(codes=self.codes[items])
         matrix = matrix.take(rows)
-        used, group = renumber(matrix.group, len(self.labels))
+        used, group = renumber(matrix.group)
         labels = tuple(map(self.labels.__getitem__, used.tolist()))
         return from_members(labels, matrix._replace(group=group.astype(np.int32)), codes)
 
@@ -53,28 +57,45 @@ class Attribute(NamedTuple):
 def encode(values: np.ndarray | list[Any], name: str = "groups") -> Attribute:
     """The attribute of a flat array of labels. A TypeError means that some value is no label."""
     if isinstance(values, list):
-        distinct = frozenset(values)
-        text = len(distinct) <= 256 and set(map(type, distinct)) == {str}
-        if not text and any(map(is_zoned, distinct)):
-            values = [as_label(value, name) for value in values]
-            distinct = frozenset(values)
-        labels, position, incomplete = (_number_text if text else _number)(distinct, name)
-        codes = np.fromiter(map(position.__getitem__, values), np.int32, len(values))
-        return Attribute(labels, codes, incomplete)
-    dtype = values.dtype
-    if dtype is _INT64 or (dtype.kind in "iu" and dtype != np.uint64):
-        if dtype is not _INT64 or not values.flags.carray:
-            values = np.array(values, np.int64)
-        codes = np.empty(len(values), np.int32)
-        found = encode_integers(values, codes).tolist()
-        if not found:
-            spread, codes[:] = np.unique(values, return_inverse=True)
-            found = spread.tolist()
-        return Attribute(tuple(found), codes, False)
-    if dtype.kind not in "biufmM":
+        if len(values) > 1 and type(values[0]) is str:
+            try:
+                return _encode_as_latest(values)
+            except KeyError:
+                pass
+        return _encode_objects(values, name)
+    kind = values.dtype.kind
+    if kind == "i" or (kind == "u" and values.itemsize < 8):
+        unique, codes = renumber(values)
+        return Attribute(tuple(unique.tolist()), codes, False)
+    if kind not in "bufmM":
         return encode(values.tolist(), name)
-    unique, ranks = np.unique(values, return_inverse=True)
-    return from_codes(list(unique), ranks, name)
+    unique, codes = np.unique(values, return_inverse=True)
+    return from_codes(list(unique), codes, name)
+
+
+def _encode_as_latest(values: list[Any]) -> Attribute:
+    """The attribute of text labels that are all among the latest; or else a KeyError."""
+    labels, position = _latest
+    packed = bytearray(itemgetter(*values)(position))
+    codes = np.frombuffer(packed, _UINT8).astype(_INT32)
+    if _BYTES[: len(labels)].translate(None, packed):  # These are the codes that no item has.
+        used, codes = renumber(codes)
+        labels = tuple(map(labels.__getitem__, used.tolist()))
+    return Attribute(labels, codes, False)
+
+
+def _encode_objects(values: list[Any], name: str) -> Attribute:
+    global _latest
+    distinct = frozenset(values)
+    text = len(distinct) <= 256 and set(map(type, distinct)) == {str}
+    if not text and any(map(is_zoned, distinct)):
+        values = [as_label(value, name) for value in values]
+        distinct = frozenset(values)
+    labels, position, incomplete = (_number_text if text else _number)(distinct, name)
+    if text and not incomplete:
+        _latest = labels, position
+    codes = np.fromiter(map(position.__getitem__, values), np.int32, len(values))
+    return Attribute(labels, codes, incomplete)
 
 
 def from_codes(values: Sequence[Any], codes: np.ndarray, name: str = "groups") -> Attribute:
@@ -151,12 +172,12 @@ def intersect(attributes: Sequence[Attribute]) -> Attribute:
     for other in attributes[1:]:
         left, right, width = found.matrix(), other.matrix(), len(other.labels)
         keys = found.codes.astype(np.int64) * right.size + other.codes
-        pairs, codes = renumber(keys, left.size * right.size)
+        pairs, codes = renumber(keys)
         left = left.take(pairs // right.size)
         right = right.take((pairs % right.size)[owners_of(left.first)])  # once an entry of left
         entry = owners_of(right.first)
         keys = left.group[entry].astype(np.int64) * width + right.group
-        used, group = renumber(keys, len(found.labels) * width)
+        used, group = renumber(keys)
         labels = [(*found.labels[g // width], other.labels[g % width]) for g in used.tolist()]
         weight = left.weight[entry] * right.weight
         matrix = Members(right.first[left.first], group.astype(np.int32), weight)

@@ -20,6 +20,7 @@ FINITE = float(np.finfo(float).max)  # the bound on stored results, which may pa
 
 Rng = int | np.random.Generator | None
 
+_FLOAT64 = np.dtype(np.float64)
 _ENTROPY = random.Random()  # asking the system for each seed would take as long as a draw
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_ENTROPY.seed)
@@ -40,7 +41,10 @@ def read_scores(
 
     They are the `absent` ones, the masked ones, and those scored -inf or the lowest float.
     """
-    array = _with_axes(as_numeric(values, name, -np.inf), name, ndim)
+    if type(values) is np.ndarray and values.dtype is _FLOAT64 and values.ndim == ndim:
+        array = values.copy()
+    else:
+        array = _with_axes(as_numeric(values, name, -np.inf), name, ndim)
     if absent is not None:
         if absent.shape != array.shape:
             raise InputError(f"items has shape {absent.shape}, where {name} has {array.shape}")

@@ -97,7 +97,7 @@ class Layout(NamedTuple):
             )
         if self.ids is None:
             return slice(None), lambda values: np.tile(values, self.shape[0])
-        ids, ranks = renumber(self.ids, int(self.ids.max()) + 1)
+        ids, ranks = renumber(self.ids)
         used = look_up(index, ids, name) if by_id and index is not None else ids
         if (unknown := ids[(used < 0) | (used >= shape[0])]).size:
             advice = "" if index is None else ". If its index is not the ids, pass .to_numpy()."

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._jit import Array, kernel
 from fairlp.inputs.member_kernels import distinct
+
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
 def starts_of(lengths: np.ndarray) -> np.ndarray:
@@ -27,13 +30,58 @@ def take_runs(starts: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.nda
     return taken, np.arange(taken[-1]) + (starts[which] - taken[:-1]).repeat(lengths)
 
 
-def renumber(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct `keys`, which lie from 0 up to `bound`, in order; and each key's rank."""
-    if bound > 4 * len(keys):
-        return np.unique(keys, return_inverse=True)
-    found = np.zeros(bound, bool)
-    found[keys] = True
-    return np.flatnonzero(found), (np.cumsum(found, dtype=np.int32) - 1)[keys]
+def renumber(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct integer `keys` in rising order, and each key's int32 rank among them.
+
+    This is ``np.unique(keys, return_inverse=True)``, several times as fast.
+    """
+    if keys.dtype is not _INT64 or not keys.flags.carray:
+        keys = np.array(keys, np.int64)
+    codes = np.empty(len(keys), _INT32)
+    unique = encode_integers(keys, codes)
+    if len(unique) or not len(keys):
+        return unique, codes
+    order, ordered = sort_keys(keys, max(int(keys.max()), -int(keys.min())))
+    is_first = np.append(True, ordered[1:] != ordered[:-1])
+    codes[order] = is_first.cumsum() - 1
+    return ordered[is_first], codes
+
+
+@kernel
+def encode_integers(keys: Array, codes: Array) -> Array:
+    """Write each int64 key's rank into `codes`, and return the distinct keys in order.
+
+    It uses a direct-address table. Keys that are spread too thinly for one return nothing.
+    """
+    low, high = 2**62, -(2**62)
+    for i in range(len(keys)):
+        low, high = min(low, keys[i]), max(high, keys[i])
+    if not 0 <= high - low <= 4 * len(keys) + 1024:  # A difference that overflows is negative.
+        return np.empty(0, np.int64)
+    rank = np.zeros(high - low + 1, np.int32)
+    for i in range(len(keys)):
+        rank[keys[i] - low] = 1
+    unique, count = np.empty(min(len(rank), len(keys)), np.int64), 0
+    for offset in range(len(rank)):
+        if rank[offset]:
+            unique[count], rank[offset] = low + offset, count
+            count += 1
+    for i in range(len(keys)):
+        codes[i] = rank[keys[i] - low]
+    return unique[:count]
+
+
+def sort_keys(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
+    """The order of int64 `keys` that lie within ±`bound`, and the keys in that order."""
+    shift = len(keys).bit_length()
+    if (bound + 1) << shift >= 2**63:
+        order = np.argsort(keys)
+        return order, keys[order]
+    # Each key is packed with its position, since a sort is several times as fast as an argsort.
+    packed = keys << shift
+    packed |= np.arange(len(keys))
+    packed.sort()
+    return packed & ((1 << shift) - 1), packed >> shift
 
 
 class Members(NamedTuple):

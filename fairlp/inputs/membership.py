@@ -78,7 +78,7 @@ def _name_columns(columns: np.ndarray, labels: Any, count: int) -> Attribute:
     if labels is None:
         return encode(columns)
     if count > max(256, len(columns)):
-        read, columns = renumber(columns, count)
+        read, columns = renumber(columns)
     else:
         read = np.arange(count)
     with suppress(TypeError):

@@ -82,7 +82,7 @@ class Problem(NamedTuple):
         codes, count = np.zeros(len(self.lists.scores), np.int32), 1
         for each in measures:
             width = each.matrix().size
-            found, codes = renumber(codes.astype(np.int64) * width + each.codes, count * width)
+            found, codes = renumber(codes.astype(np.int64) * width + each.codes)
             count = len(found)
         member = np.zeros(count, np.int64)
         member[codes] = np.arange(len(codes))
@@ -188,7 +188,7 @@ def _against_total(goal: Goal, lists: Lists) -> list[Goal]:
     if not len(kept):
         return []
     keys = measures.codes + (lists.owners() * matrix.size if len(bounds) > 1 else 0)
-    keys, codes = renumber(keys, len(bounds) * matrix.size)
+    keys, codes = renumber(keys)
     (owner, row), group, floor = np.divmod(keys, matrix.size), kept % count, kept < count
     rows = matrix.take(row).dense(count)[:, group] - bounds[:, kept][owner]
     members, same = Members.of(np.where(binds[:, kept][owner], rows, 0.0)).distinct()

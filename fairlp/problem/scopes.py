@@ -69,7 +69,7 @@ def _renumber_groups(goal: Goal, lists: Lists) -> Goal:
         lists.owners()[owners_of(rows.first)] * count + rows.group,
         np.arange(lists.size)[:, None] * count + required,
     )
-    pairs, ranks = renumber(pairs, lists.size * count)
+    pairs, ranks = renumber(pairs)
     owner, group = np.divmod(pairs, count)
     sizes = np.bincount(owner, minlength=lists.size)
     _require_few(goal, sizes)

@@ -23,6 +23,8 @@ from fairlp.inputs import (
     as_slots,
     intersect,
     locate,
+    renumber,
+    sort_keys,
     sort_labels,
     starts_of,
 )
@@ -33,12 +35,10 @@ from fairlp.tables.columns import (
     as_names,
     as_objects,
     distinct,
-    number,
     read_groups,
     read_scores,
     require_columns,
     require_present,
-    sort_keys,
     title,
 )
 
@@ -114,7 +114,7 @@ def read_ids(frame: Any, names: tuple[Name, ...], required: np.ndarray | bool = 
         if values.dtype == object:
             columns.append(_in_order(values, codes, name, required))
         else:
-            columns.append(Ids((name,), (values,), codes))
+            columns.append(Ids((name,), (values,), codes.astype(np.int64)))
     return combine(columns, len(frame))
 
 
@@ -123,8 +123,8 @@ def _in_order(
 ) -> Ids:
     """One column, in which entry i has ``values[codes[i]]``. Objects may repeat."""
     if values.dtype != object:
-        values, recode = number(values)
-        return Ids((name,), (values,), recode[codes])
+        values, recode = renumber(values)
+        return Ids((name,), (values,), recode.astype(np.int64)[codes])
     labels = values.tolist()
     # Text without blanks or outer spaces, as most ids are, needs no look at each value.
     plain = set(map(type, labels)) == {str} and all(labels) and [*map(str.strip, labels)] == labels
@@ -181,10 +181,10 @@ def combine(columns: Sequence[Ids], entries: int) -> Ids:
         return Ids((), (), np.zeros(entries, np.int64))
     ids = columns[0]
     for column in columns[1:]:
-        pairs, codes = number(ids.codes * column.size + column.codes)
+        pairs, codes = renumber(ids.codes * column.size + column.codes)
         left, right = np.divmod(pairs, max(column.size, 1))
         values = *(each[left] for each in ids.values), *(each[right] for each in column.values)
-        ids = Ids(ids.names + column.names, values, codes)
+        ids = Ids(ids.names + column.names, values, codes.astype(np.int64))
     return ids
 
 

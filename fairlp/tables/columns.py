@@ -184,31 +184,6 @@ def require_present(missing: np.ndarray, name: Name, advice: str = "") -> None:
         )
 
 
-def number(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct int64 `keys` in rising order, and the position of each key among them."""
-    low, high = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
-    if high - low < 4 * len(keys):
-        found, codes = renumber(keys - low, high - low + 1)
-        return found + low, codes.astype(np.int64)
-    order, ordered = sort_keys(keys, max(high, -low))
-    fresh, codes = np.ones(len(keys), bool), np.empty(len(keys), np.int64)
-    fresh[1:] = ordered[1:] != ordered[:-1]
-    codes[order] = np.cumsum(fresh) - 1
-    return ordered[fresh], codes
-
-
-def sort_keys(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
-    """The order of int64 `keys` that lie within ±`bound`, and the keys in that order."""
-    shift = len(keys).bit_length()
-    if (bound + 1) << shift >= 2**63:
-        order = np.argsort(keys)
-        return order, keys[order]
-    packed = keys << shift  # with its position, since a sort is several times as fast as an argsort
-    packed |= np.arange(len(keys))
-    packed.sort()
-    return packed & ((1 << shift) - 1), packed >> shift
-
-
 def _decoded(column: Any) -> Any:
     """A column that Arrow holds, also inside pandas, as a `decoded` Arrow one.
 
@@ -230,7 +205,7 @@ def distinct(column: Any) -> tuple[np.ndarray, np.ndarray]:
         raise TypeError(f"its type is {column.dtype}")
     wide = nw.UInt64, nw.Int128, nw.UInt128
     if column.dtype.is_integer() and column.dtype not in wide and not column.null_count():
-        return number(column.to_numpy().astype(np.int64, copy=False))
+        return renumber(column.to_numpy())
     native = column.to_native()
     # pandas' own method takes mixed objects and is faster, but it rounds times of day.
     if column.implementation.is_pandas() and column.dtype != nw.Time:
