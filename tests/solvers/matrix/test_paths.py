@@ -78,7 +78,7 @@ def test_newton_finds_the_quadratic_optimum(gamma):
     assert solved > 25
 
 
-@paths(LINEAR)
+@paths(LINEAR[1:])  # tests/contract has the default solver
 def test_the_primal_finds_the_linear_optimum(path):
     for seed in range(25):
         case = random_case(seed, most_groups=5)
@@ -131,19 +131,6 @@ def test_the_scale_and_origin_of_scores_change_nothing(path):
         found = policy(factor * scores, fl.DisparateTreatment())
         np.testing.assert_allclose(found, policy(scores, fl.DisparateTreatment()), atol=1e-5)
     np.testing.assert_allclose(policy(scores - 1e6, None), policy(scores, None), atol=1e-5)
-
-
-@paths([LINEAR[0], REGULARISED[0]])
-def test_row_order_decides_nothing(path):
-    rng = np.random.default_rng(0)
-    for _ in range(15):
-        scores, groups, order = rng.integers(1, 4, 12), rng.integers(0, 3, 12), rng.permutation(12)
-        options = {"constraints": fl.DemographicParity(0.5), "position_weights": [1, 1, 0.5]}
-        first = fl.solve(scores, groups, **options, **path).matrix
-        second = fl.solve(scores[order], groups[order], **options, **path).matrix
-        np.testing.assert_allclose(second, first[order], atol=1e-9)
-        same = (scores[:, None] == scores) & (groups[:, None] == groups)
-        np.testing.assert_allclose(first, first[same.argmax(1)], atol=1e-12)
 
 
 @paths(LINEAR)

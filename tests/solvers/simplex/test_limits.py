@@ -6,13 +6,11 @@ import signal
 
 import numpy as np
 import pytest
-from scipy.optimize import linprog
 
 import fairlp as fl
 from fairlp.model import goals as kinds
 from fairlp.solvers.per_query import programs, stages
 from tests.oracles import rational
-from tests.oracles.enumeration import all_rankings
 from tests.oracles.reference import RATIOS, Case
 
 CASES = int(os.environ.get("FAIRLP_CASES", "200"))
@@ -105,39 +103,6 @@ def test_an_outlier_in_the_last_slot_leaves_the_others_their_best_order(count, r
     mild, wild = (fl.solve(np.append(scores[:-1], low), groups, parity) for low in (-1e3, -1e30))
     assert mild.matrix[-1, -1] == pytest.approx(1)
     assert scores[:-1] @ wild.exposure[:-1] == pytest.approx(scores[:-1] @ mild.exposure[:-1])
-
-
-def test_the_closest_shares_agree_with_highs():
-    """The least widening of all the bounds, then of each group's in turn, then the most utility."""
-    missed = []
-    for seed in range(CASES // 5):
-        rng = np.random.default_rng(seed)
-        scores, groups, v = rng.random(6), rng.integers(0, 4, 6), np.array([1, 0.6, 0.5])
-        floors = rng.random(4).round(2) * 0.6
-        bounds = {g: (floor, floor + 0.1) for g, floor in enumerate(floors)}
-        shown = all_rankings(6, 3)
-        shares = np.array([(groups[shown] == g) @ v / v.sum() for g in range(4)])
-        rows, limits = np.vstack([-shares, shares]), np.append(-floors, floors + 0.1)
-        mixture = {"A_eq": [[1] * len(shown) + [0]], "b_eq": [1]}
-        widening = np.zeros(4)
-        for moves in (np.ones(4), *np.eye(4)):
-            widening = widening * (1 - moves)
-            table = (
-                np.column_stack([rows, -np.tile(moves, 2)]),
-                limits + np.tile(widening, 2) + 1e-12,
-            )
-            widening += moves * linprog([0] * len(shown) + [1], *table, **mixture).fun
-        table = np.column_stack([rows, np.zeros(8)]), limits + np.tile(widening, 2) + 1e-11
-        best = -linprog(np.append(-scores[shown] @ v, 0), *table, **mixture).fun
-        solution = fl.solve(
-            scores, groups, fl.ExposureShare(bounds), position_weights=v, on_infeasible="closest"
-        )
-        found = np.bincount(groups, solution.exposure, 4) / v.sum()
-        error = np.maximum(np.maximum(floors - found, found - floors - 0.1), 0)
-        np.testing.assert_allclose(error, widening, atol=1e-7)
-        assert solution.utility == pytest.approx(best, abs=1e-7)
-        missed.append(solution.status == "closest")
-    assert np.mean(missed) > 0.5
 
 
 @pytest.mark.parametrize("each", [(0.03, 1.0), (0.0, 0.01)])

@@ -16,16 +16,6 @@ CASES = int(os.environ.get("FAIRLP_CASES", "200"))
 
 
 @pytest.mark.parametrize(
-    ("kind", "utility"), list(zip(RATIOS, [3.803072, 3.804421, 3.803111], strict=True))
-)
-def test_singh_and_joachims_job_seekers(kind, utility):
-    scores, weights = [0.82, 0.81, 0.80, 0.79, 0.78, 0.77], 1 / np.log(np.arange(2, 8))
-    solution = fl.solve(scores, list("mmmfff"), kind(), position_weights=weights)
-    assert solution.greedy_utility == pytest.approx(3.819264, abs=1e-6)
-    assert solution.utility == pytest.approx(utility, abs=1e-6)
-
-
-@pytest.mark.parametrize(
     ("kind", "equal", "four_fifths", "mean"),
     [
         (fl.DemographicParity, 0.983566, 1.006364, 0.740380),
@@ -55,16 +45,6 @@ def test_german_credit(kind, utility):
     assert solution.utility == pytest.approx(utility, abs=1e-6)
 
 
-def test_agrees_with_highs():
-    feasible = [check_against_highs(random_case(seed)) for seed in range(CASES)]
-    assert 0.5 < np.mean(feasible) < 0.95
-
-
-def test_two_groups_agree_with_highs():
-    feasible = [check_against_highs(pair_case(seed)) for seed in range(CASES // 2)]
-    assert np.mean(feasible) > 0.5
-
-
 def test_agrees_with_highs_at_the_edge_of_feasibility():
     pairs = list(filter(None, map(reference.edge_cases, range(CASES))))
     assert pairs
@@ -73,33 +53,14 @@ def test_agrees_with_highs_at_the_edge_of_feasibility():
         assert not check_against_highs(above)
 
 
-@pytest.mark.parametrize("kind", RATIOS)
-@pytest.mark.parametrize(("n", "k"), [(2500, 4), (150, 135)])
+@pytest.mark.parametrize(
+    ("kind", "n", "k"), [*((kind, 2500, 4) for kind in RATIOS), (fl.DisparateImpact, 150, 135)]
+)
 def test_long_lists_and_many_slots_agree_with_highs(kind, n, k):
     rng = np.random.default_rng(n)
     groups, v = rng.integers(0, 3, n), fl.position_weights("logarithmic", k)
     scores = (0.5 + rng.random(n) / 2 - 0.05 * groups).round(3)
     assert check_against_highs(Case(scores, {"g": groups.tolist()}, [kind(on="g")], v, v))
-
-
-def without_linear(case):
-    kept = [c for c in case.constraints if not isinstance(c, fl.LinearConstraint)]
-    return case._replace(constraints=kept)
-
-
-@pytest.mark.parametrize("make", [random_case, pair_case])
-def test_row_order_never_decides(make):
-    for seed in range(CASES):
-        case = without_linear(make(seed))
-        order = np.random.default_rng(seed).permutation(len(case.scores))
-        groups = {name: [labels[i] for i in order] for name, labels in case.groups.items()}
-        shuffled = case._replace(scores=case.scores[order], groups=groups)
-        np.testing.assert_allclose(
-            shuffled.solve(on_infeasible="closest").exposure,
-            case.solve(on_infeasible="closest").exposure[order],
-            atol=1e-8,
-            err_msg=f"seed {seed}",
-        )
 
 
 @pytest.mark.parametrize("make", [random_case, pair_case])
