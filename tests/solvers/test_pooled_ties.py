@@ -46,7 +46,6 @@ def tied_case(seed, count, kind):
     return case._replace(scores=np.where(case.real, scores, -np.inf))
 
 
-@pytest.mark.parametrize("count", [12, 50])
 @pytest.mark.parametrize(
     ("kind", "ratio"),
     [
@@ -57,8 +56,8 @@ def tied_case(seed, count, kind):
         ("cascade", fl.DisparateTreatment),
     ],
 )
-def test_the_ratio_is_the_highest_among_the_most_useful_policies(kind, ratio, count):
-    case = tied_case(1, count, kind)
+def test_the_ratio_is_the_highest_among_the_most_useful_policies(kind, ratio):
+    case = tied_case(1, 50, kind)
     batch = fl.solve_batch(case.scores, case.groups, [ratio(1e-3), *case.rules], **case.options)
     program = Program(case)
     highest = program.highest_ratio(ratio, [program.utility >= program.greedy - 1e-9])

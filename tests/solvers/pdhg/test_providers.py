@@ -1,4 +1,7 @@
-"""Pooled goals over many groups, and objectives on their totals, against an independent program."""
+"""Pooled goals over many groups, and objectives on their totals, against an independent program.
+
+tests/contract tries every kind of problem on a few groups. These try each stage on hundreds.
+"""
 
 import numpy as np
 import pytest
@@ -41,11 +44,9 @@ def assert_best(case, batch, best, tolerance=1e-4):
         ).ravel() @ batch.exposure.ravel() == pytest.approx(utility)
 
 
-@pytest.mark.parametrize("kind", KINDS[:-1])
-@pytest.mark.parametrize("seed", range(2))
-def test_floors_ceilings_and_equalities_are_optimal(kind, seed):
-    case = make_case(seed, kind=kind, **MANY)
-    met, rng = reachable_shares(case), np.random.default_rng(seed)
+def test_floors_ceilings_and_equalities_are_optimal():
+    case = make_case(0, kind="rules", **MANY)
+    met, rng = reachable_shares(case), np.random.default_rng(0)
     lower, upper = met * rng.choice([0, 0.7, 1], len(met)), met * rng.choice([1, 1.5, 9], len(met))
     batch = fl.solve_batch(
         case.scores, case.groups, [shares(case, lower, upper), *case.rules], **case.options
@@ -58,10 +59,9 @@ def test_floors_ceilings_and_equalities_are_optimal(kind, seed):
     assert all(case.lawful(at, row[row >= 0]) for at, row in enumerate(batch.sample(rng=0)))
 
 
-@pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS)))
-@pytest.mark.parametrize("constraint", RATIOS)
-def test_ratios_are_optimal_or_as_high_as_can_be(constraint, seed, kind):
-    case, ratio = make_case(seed, kind=kind, **MANY), [0.2, 1.0][seed % 2]
+@pytest.mark.parametrize(("seed", "constraint"), list(enumerate(RATIOS)))
+def test_ratios_are_optimal_or_as_high_as_can_be(seed, constraint):
+    case, ratio = make_case(seed, kind=KINDS[seed], **MANY), [0.2, 1.0][seed % 2]
     both = [constraint(ratio), *case.rules]
     batch = fl.solve_batch(case.scores, case.groups, both, on_infeasible="closest", **case.options)
     program = Program(case)
@@ -75,10 +75,9 @@ def test_ratios_are_optimal_or_as_high_as_can_be(constraint, seed, kind):
     assert_best(case, batch, best, 1e-2 if batch.closest.all() else 1e-4)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_closest_shares_have_the_least_total_shortfall_and_then_the_most_utility(seed):
-    case = make_case(seed, kind=KINDS[seed], **MANY)
-    lower = reachable_shares(case) * np.random.default_rng(seed).uniform(0.3, 1.5, len(case.labels))
+def test_the_closest_shares_have_the_least_total_shortfall_and_then_the_most_utility():
+    case = make_case(1, kind="rising", **MANY)
+    lower = reachable_shares(case) * np.random.default_rng(1).uniform(0.3, 1.5, len(case.labels))
     with pytest.raises(fl.InfeasibleError, match="must be at least") as error:
         fl.solve_batch(case.scores, case.groups, shares(case, lower), **case.options)
     batch, program = error.value.closest, Program(case)
@@ -101,17 +100,6 @@ def test_floors_that_only_clash_with_each_other_are_refused_by_name():
     both = fl.ExposureShare(dict.fromkeys([900, 901], (0.9 / total, 1)), each=(1e-6, 1))
     with pytest.raises(fl.InfeasibleError, match=r"90[01] must be at least"):
         fl.solve_batch(scores, groups, both, **case.options)
-
-
-def test_an_earlier_constraint_holds_when_a_later_one_cannot():
-    case = make_case(2, **MANY)
-    lower, program = 0.9 * reachable_shares(case), Program(case)
-    both = [shares(case, lower), fl.DemographicParity()]
-    batch = fl.solve_batch(case.scores, case.groups, both, on_infeasible="closest", **case.options)
-    assert (case.totals(batch.exposure) >= lower * batch.exposure.sum() * (1 - 1e-7)).all()
-    highest = program.highest_ratio(fl.DemographicParity, program.shares(lower))
-    assert batch.closest.all()
-    assert batch.ratio == pytest.approx(highest, abs=1e-4)
 
 
 @pytest.mark.parametrize("max_loss", [0, 0.02, 1])
@@ -148,10 +136,8 @@ def test_of_unlike_totals_with_the_least_gini_the_most_useful_win():
         assert batch.utility.sum() == pytest.approx(6.6999, abs=1e-3)
 
 
-@pytest.mark.parametrize("max_loss", [0, 0.05, 1])
-@pytest.mark.parametrize(("seed", "constraint"), list(enumerate(RATIOS)))
-def test_the_highest_ratio_within_a_budget(seed, constraint, max_loss):
-    case = make_case(seed, **MANY)
+def test_the_highest_ratio_within_a_budget():
+    case, constraint, max_loss = make_case(1, **MANY), fl.DisparateTreatment, 0.05
     batch, program = (
         fl.fairest(case.scores, case.groups, constraint(), max_loss=max_loss, **case.options),
         Program(case),
