@@ -4,43 +4,8 @@ import numpy as np
 import pytest
 
 import fairlp as fl
-from tests.oracles import enumeration
-from tests.oracles.reference import RATIOS
 
-V = fl.position_weights("logarithmic", 3)
 FLOOR = fl.ExposureShare({2: (0.15, 1)})
-
-
-def lists(seed, size=3):
-    found = enumeration.random_lists(np.random.default_rng(seed), size, "plain")
-    return found, np.array([u for u, _ in found]), [items for _, items in found]
-
-
-@pytest.mark.parametrize("kind", RATIOS)
-@pytest.mark.parametrize("subject_to", [[], [FLOOR]], ids=["alone", "beside a floor"])
-@pytest.mark.parametrize("scope", ["query", "pooled"])
-def test_no_higher_ratio_fits_the_budget(kind, subject_to, scope):
-    checked = 0
-    for found, scores, groups in map(lists, range(5)):
-        batch = fl.fairest(
-            scores, groups, kind(), k=3, max_loss=0.03, subject_to=subject_to, scope=scope,
-            on_infeasible="closest",
-        )  # fmt: skip
-        wholes = [slice(None)] if scope == "pooled" else [slice(at, at + 1) for at in range(3)]
-        for which, ratio in zip(wholes, np.ravel(batch.ratio), strict=True):
-            least = 0.97 * batch.greedy_utility[which].sum()
-            fits = enumeration.best_utility(found[which], subject_to, V) >= least
-            assert set(batch.status[which]) == {"optimal" if fits else "closest"}
-            if fits:
-                assert batch.utility[which].sum() >= least - 1e-7
-                assert batch.violation[which].max() <= 1e-7
-                if ratio < 0.999:
-                    more = enumeration.best_utility(
-                        found[which], [*subject_to, kind(ratio + 1e-3)], V
-                    )
-                    assert more is None or more < least
-                    checked += 1
-    assert checked
 
 
 @pytest.mark.parametrize("scope", ["query", "pooled"])

@@ -48,21 +48,6 @@ def best_utility_at(case, ratio):
     return reference.best_utility(case._replace(constraints=[constraint]))
 
 
-@pytest.mark.parametrize("max_loss", [0, 0.01, 0.1, 0.9])
-def test_fairest_has_the_highest_ratio_then_the_most_utility(max_loss):
-    for seed in range(36):
-        case, weights = ratio_case(seed)
-        found = fl.fairest(
-            case.scores, case.groups, *case.constraints, max_loss=max_loss, **weights
-        )
-        floor = found.greedy_utility * (1 - max_loss)
-        assert found.status == "optimal"
-        assert found.violation <= 1e-9
-        assert found.utility >= floor - 1e-9
-        assert found.ratio == pytest.approx(highest_ratio(case, floor - 1e-12), abs=1e-6)
-        assert found.utility == pytest.approx(best_utility_at(case, found.ratio), abs=1e-6)
-
-
 def test_frontier_runs_from_greedy_to_fairest():
     for seed in range(18):
         case, weights = ratio_case(seed)
@@ -71,11 +56,6 @@ def test_frontier_runs_from_greedy_to_fairest():
         assert found.ratio[-1] == pytest.approx(highest_ratio(case, 0), abs=1e-6)
         best = [best_utility_at(case, ratio) for ratio in found.ratio]
         np.testing.assert_allclose(found.utility, best, atol=1e-6)
-
-
-def test_fairest_spends_nothing_past_the_ratio_asked_for():
-    found = fl.fairest([1, 0.5], ["a", "b"], fl.DemographicParity(0.25), k=1, max_loss=0.5)
-    np.testing.assert_allclose(found.exposure, [0.8, 0.2])
 
 
 def test_the_budget_is_a_part_of_the_size_of_a_negative_utility():

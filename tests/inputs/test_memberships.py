@@ -19,16 +19,6 @@ MATRIX, NAMES = np.array([[0, 1, 1], [0, 1, 0], [1, 0, 0], [1, 0, 1]]), ["comedy
 WEIGHTS = [dict(zip(NAMES, row, strict=True)) for row in MATRIX.tolist()]
 
 
-@pytest.mark.parametrize("kind", ["overlapping", "fractional"])
-@pytest.mark.parametrize("scope", ["query", "pooled"])
-def test_agrees_with_the_lp_over_all_rankings(kind, scope):
-    feasible = 0
-    for rng in map(np.random.default_rng, range(25)):
-        constraints = [random_constraint(rng) for _ in range(rng.choice([1, 1, 2]))]
-        feasible += enumeration.check(random_lists(rng, 3, kind), constraints, scope, V)
-    assert feasible >= 12
-
-
 @pytest.mark.parametrize("seed", range(20))
 def test_mappings_in_any_order_keep_every_weight(seed):
     rng = np.random.default_rng(seed)

@@ -1,4 +1,4 @@
-"""Rules beside constraints, on every path, against the LP over all lawful rankings."""
+"""Rules beside constraints in frontiers, tables and services. tests/contract has the solvers."""
 
 import io
 
@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import fairlp as fl
-from tests.oracles.enumeration import best_utility
 from tests.oracles.rules_reference import (
     feasible_rankings,
     obey,
@@ -31,39 +30,24 @@ class Case:
             pass
         self.scores, self.options = random_scores(rng, (size, N)), random_weights(rng, K) | {"k": K}
         self.v = self.options.get("position_weights", LOGARITHMIC)
-        self.w = self.options.get("exposure_weights", self.v)
         self.lawful = [
             feasible_rankings(N, self.rules, own, K, scores, self.v)
             for own, scores in zip(self.lists, self.scores, strict=True)
         ]
         kinds = fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact
-        on = "sides" if seed < 200 and seed % 5 == 0 else "side"
-        self.constraint = kinds[seed % 3](rng.choice([1, 0.8]), on=on)
+        self.constraint = kinds[seed % 3](rng.choice([1, 0.8]), on="side")
         if seed % 4 == 0:
-            self.constraint = fl.ExposureShare({1: (0.45, 0.6)}, on=on)
-        self.groups = {on: [own[on] for own in self.lists] for on in self.lists[0]}
+            self.constraint = fl.ExposureShare({1: (0.45, 0.6)}, on="side")
 
     def _draw(self, rng, size):
         self.rules, self.lists, self.lawful = random_rules(rng, K), [], []
         for _ in range(3 * size):
             own = random_groups(rng, N) | {"side": rng.permutation(N) % rng.integers(2, 4)}
-            own["sides"] = [
-                sorted({side, kind})
-                for side, kind in zip(own["side"].tolist(), own["kind"], strict=True)
-            ]
             lawful = feasible_rankings(N, self.rules, own, K)
             if lawful is not None and lawful.shape[1] > 1 and len(self.lists) < size:
                 self.lists.append(own)
                 self.lawful.append(lawful)
         return len(self.lists) == size and any(lawful.shape[1] == K for lawful in self.lawful)
-
-    def best(self, which, constraint):
-        """The most utility with `constraint` pooled over some lists; None if it cannot hold."""
-        on = getattr(constraint, "on", None) or "side"
-        items = [[dict.fromkeys(np.ravel(g).tolist(), 1) for g in own[on]] for own in self.lists]
-        lists = list(zip(self.scores, items, strict=True))[which]
-        asked = [constraint] if constraint else []
-        return best_utility(lists, asked, self.v, w=self.w, rankings=self.lawful[which])
 
     def assert_lawful(self, at, rankings):
         shown = {tuple(i for i in ranking if i >= 0) for ranking in np.asarray(rankings).tolist()}
@@ -74,63 +58,6 @@ class Case:
             pd.DataFrame(own | {"query": at, "item": range(N), "score": self.scores[at]})
             for at, own in enumerate(self.lists)
         )
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_one_list_is_optimal_and_every_ranking_obeys(seed):
-    case = Case(seed, 1)
-    both, best = [case.constraint, *case.rules], case.best(slice(1), case.constraint)
-    solution = fl.solve(
-        case.scores[0], case.lists[0], both, on_infeasible="closest", **case.options
-    )
-    assert solution.status == ("closest" if best is None else "optimal")
-    assert solution.greedy_utility == pytest.approx(case.best(slice(1), None), abs=1e-9)
-    if best is not None:
-        assert solution.utility == pytest.approx(best, abs=1e-7)
-        assert max(solution.gap, solution.violation) < 1e-7
-    weights, rankings = solution.decompose()
-    for drawn in (solution.sample(200, rng=0), solution.sequence(50), rankings):
-        case.assert_lawful(0, drawn)
-    shown = (rankings[..., None] == np.arange(N)) * case.w[: rankings.shape[1], None]
-    np.testing.assert_allclose(weights @ shown.sum(1), solution.exposure, atol=1e-9)
-
-
-@pytest.mark.parametrize("seed", range(100, 130))
-@pytest.mark.parametrize("scope", ["query", "pooled"])
-def test_a_batch_is_optimal_and_every_ranking_obeys(seed, scope):
-    case = Case(seed, 4)
-    both, options = [*case.rules, case.constraint], case.options | {"on_infeasible": "closest"}
-    batch = fl.solve_batch(case.scores, case.groups, both, scope=scope, **options)
-    for which in [slice(4)] if scope == "pooled" else map(slice, range(4), range(1, 5)):
-        best = case.best(which, case.constraint)
-        assert set(batch.status[which]) == {"closest" if best is None else "optimal"}
-        assert batch.greedy_utility[which].sum() == pytest.approx(case.best(which, None))
-        if best is not None:
-            assert -1e-7 <= best - batch.utility[which].sum() <= batch.gap[which].sum() + 1e-8
-            assert batch.gap[which].sum() <= 2e-6 * best
-            assert batch.violation[which].max() <= 1e-7
-    drawn = [batch.sample(50, rng=0)]
-    if scope == "pooled":
-        drawn.append(batch.round(on_infeasible="closest")[:, None])
-    for at in range(4):
-        case.assert_lawful(at, np.concatenate(drawn, 1)[at])
-
-
-@pytest.mark.parametrize("seed", range(200, 216))
-@pytest.mark.parametrize("size", [1, 3])
-def test_fairest_spends_its_budget_against_the_best_lawful_ranking(seed, size):
-    case, goal, which = Case(seed, size), fl.DemographicParity(on="side"), slice(size)
-    given = (case.scores[0], case.lists[0]) if size == 1 else (case.scores, case.groups)
-    options = case.options | {"subject_to": case.rules} | ({"scope": "pooled"} if size > 1 else {})
-    found, floor = fl.fairest(*given, goal, max_loss=0.02, **options), 0.98 * case.best(which, None)
-    assert np.sum(found.utility) >= floor - 1e-7
-    ratio = float(np.min(found.ratio))
-    if ratio > 0:
-        assert case.best(which, fl.DemographicParity(ratio * (1 - 1e-6))) >= floor - 1e-7
-    if ratio < 0.999:
-        assert (case.best(which, fl.DemographicParity(ratio + 1e-3)) or 0) < floor
-    for at in range(size):
-        case.assert_lawful(at, found.sample(50, rng=0).reshape(size, 50, -1)[at])
 
 
 def test_a_frontier_starts_at_the_best_lawful_ranking():
