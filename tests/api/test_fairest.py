@@ -1,4 +1,4 @@
-"""`fairest` and `frontier` against cvxpy, on the whole matrix."""
+"""`frontier`, and `fairest` for individuals. tests/contract has `fairest` for a ratio."""
 
 import cvxpy as cp
 import numpy as np
@@ -6,6 +6,7 @@ import pytest
 
 import fairlp as fl
 from tests.oracles import reference
+from tests.oracles.program import Program
 from tests.oracles.reference import RATIOS, random_case
 
 INDIVIDUAL = fl.IndividualFairness()
@@ -14,26 +15,6 @@ INDIVIDUAL = fl.IndividualFairness()
 def policy(n, k):
     matrix = cp.Variable((n, k), nonneg=True)
     return matrix, [cp.sum(matrix, 0) == 1, cp.sum(matrix, 1) <= 1]
-
-
-def highest_ratio(case, floor):
-    """Charnes and Cooper's form: scale the policy so that the greatest measure is at most 1."""
-    rows, left_out = reference.measure_rows(case, case.constraints[0])
-    if len(rows) < 2:
-        return 1.0
-    scaled = cp.Variable((len(case.scores), len(case.v)), nonneg=True)
-    scale, exposure = cp.Variable(nonneg=True), scaled @ case.w
-    problem = cp.Problem(
-        cp.Maximize(cp.min(rows @ exposure)),
-        [
-            cp.sum(scaled, 0) == scale,
-            cp.sum(scaled, 1) <= scale,
-            rows @ exposure <= 1,
-            left_out @ exposure <= scale * reference.greedy_exposure(case)[left_out].sum(),
-            case.scores @ scaled @ case.v >= scale * floor,
-        ],
-    )
-    return problem.solve("HIGHS", primal_feasibility_tolerance=1e-10)
 
 
 def ratio_case(seed):
@@ -53,7 +34,9 @@ def test_frontier_runs_from_greedy_to_fairest():
         case, weights = ratio_case(seed)
         found = fl.frontier(case.scores, case.groups, *case.constraints, points=4, **weights)
         assert found.utility[0] == pytest.approx(found.greedy_utility, abs=1e-9)
-        assert found.ratio[-1] == pytest.approx(highest_ratio(case, 0), abs=1e-6)
+        program, (aim,) = Program(case), case.constraints
+        highest = program.highest_ratio(program.measures(aim)[0], program.cap(aim))
+        assert found.ratio[-1] == pytest.approx(highest, abs=1e-6)
         best = [best_utility_at(case, ratio) for ratio in found.ratio]
         np.testing.assert_allclose(found.utility, best, atol=1e-6)
 

@@ -1,5 +1,6 @@
 """What each backend takes and promises, and synthetic problems to put to it."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,9 @@ import pytest
 import fairlp as fl
 from tests.oracles.program import RATIOS, Case, rankings_of
 from tests.oracles.rules_reference import random_groups, random_rules
+
+# FAIRLP_CASES=5000 runs 25 times the usual number.
+CASES = int(os.environ.get("FAIRLP_CASES", "200"))
 
 # Each variant departs from full lists, falling weights and one label an item in one way.
 ONE_RATIO = ("plain", "repeated_weights", "ragged")
@@ -68,7 +72,7 @@ def on_variants(backends=BACKENDS):
 
 def cases(backend, variant, purpose, seeds=None):
     """Seeded problems that `backend` takes. `purpose` is a key of `CONSTRAINTS`."""
-    for seed in range(seeds or backend.seeds):
+    for seed in range((seeds or backend.seeds) * max(CASES // 200, 1)):
         rng = np.random.default_rng([seed, EVERY.index(variant), list(CONSTRAINTS).index(purpose)])
         case = random_lists(rng, backend, variant, tied=purpose == "loose")
         if backend.one_ratio:
@@ -177,7 +181,10 @@ def _mixed(rng, case):
         fl.ExposureShare(each=(floor / 6, 0.6), on="main", missing="ignore"),
         fl.LinearConstraint(coefficients, middle, middle + rng.choice([0, 0.2, np.inf])),
     ][rng.choice(5, p=[0.3, 0.3, 0.2, 0.1, 0.1])]
-    return [first, _ratio(rng, [1, 0.7], "side")] if rng.random() < 0.3 else [first]
+    if rng.random() < 0.7:
+        return [first]
+    crossed = rng.random() < 0.3 and not isinstance(case.groups["main"][0, 0], dict)
+    return [first, _ratio(rng, [1, 0.7], ("main", "side") if crossed else "side")]
 
 
 def _conflicting(rng, case):

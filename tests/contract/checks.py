@@ -135,7 +135,7 @@ def assert_optimal(backend, answer):
     program = answer.program
     best = program.best_utility(program.rows(*program.case.goals))
     assert answer.closest == (best is None)
-    assert answer.greedy_utility == pytest.approx(program.best_utility(), abs=1e-8)
+    assert answer.greedy_utility == pytest.approx(program.greedy_utility(), abs=1e-8)
     if best is not None:
         assert answer.status == "optimal"
         assert answer.violation <= backend.violation

@@ -20,7 +20,7 @@ def test_the_ratio_is_the_highest_that_the_budget_buys(backend, variant):
         for answer in answers(backend, case, solve(backend, case, max_loss)):
             program = answer.program
             held = program.rows(*subject_to) + program.cap(aim)
-            least, cheapest = (1 - max_loss) * program.best_utility(), program.best_utility(held)
+            least, cheapest = (1 - max_loss) * program.greedy_utility(), program.best_utility(held)
             assert answer.closest == (cheapest is None or cheapest < least - 1e-9)
             if answer.closest:
                 continue

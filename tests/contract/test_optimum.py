@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import fairlp as fl
-from tests.contract.cases import COLUMN_GENERATION, DUAL, PDHG, cases, on_backends, on_variants
+from tests.contract.cases import (
+    COLUMN_GENERATION,
+    DUAL,
+    PDHG,
+    TRANSPORT,
+    cases,
+    on_backends,
+    on_variants,
+)
 from tests.contract.checks import answers, assert_meets, assert_optimal, assert_proven, solve
 from tests.oracles.program import Case
 
@@ -20,16 +28,17 @@ def test_the_policy_is_feasible_and_within_its_gap_of_the_optimum(backend, varia
 
 
 @on_backends()
-@pytest.mark.parametrize(
-    ("kind", "utility"), [(fl.DemographicParity, 3.803072), (fl.DisparateTreatment, 3.804421)]
-)
-def test_the_job_seekers_of_singh_and_joachims(backend, kind, utility):
+def test_the_job_seekers_of_singh_and_joachims(backend):
     scores, v = np.array([[0.82, 0.81, 0.80, 0.79, 0.78, 0.77]]), 1 / np.log(np.arange(2, 8))
-    case = Case(scores, {"sex": np.array([list("mmmfff")])}, [kind(on="sex")], v, v)
-    result = solve(backend, case if backend.pooled else case.take(0))
-    assert result.greedy_utility == pytest.approx(3.819264, abs=1e-6)
-    assert result.utility - 1e-6 <= utility <= result.utility + result.gap + 1e-6
-    assert result.gap <= min(backend.gap * utility, 1e-3)
+    utilities = {fl.DemographicParity: 3.803072, fl.DisparateTreatment: 3.804421}
+    if backend is not TRANSPORT:
+        utilities[fl.DisparateImpact] = 3.803111
+    for kind, utility in utilities.items():
+        case = Case(scores, {"sex": np.array([list("mmmfff")])}, [kind(on="sex")], v, v)
+        result = solve(backend, case if backend.pooled else case.take(0))
+        assert result.greedy_utility == pytest.approx(3.819264, abs=1e-6)
+        assert result.utility - 1e-6 <= utility <= result.utility + result.gap + 1e-6
+        assert result.gap <= min(backend.gap * utility, 1e-3)
 
 
 @on_backends([COLUMN_GENERATION, PDHG])

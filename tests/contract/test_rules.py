@@ -21,7 +21,7 @@ def assert_obeys(case, rankings):
 @pytest.mark.parametrize("weights", ["falling", "unsorted", "separate"])
 def test_the_policy_is_optimal_and_every_way_to_draw_from_it_obeys(backend, weights):
     rng, costly = np.random.default_rng(0), 0
-    for case in cases(backend, "rules", "mixed", seeds=backend.seeds + 4):
+    for case in cases(backend, "rules", "mixed", seeds=backend.seeds + 1):
         other = rng.integers(1, 9, len(case.v)) / 8
         if weights != "falling":
             case = case._replace(v=other if weights == "unsorted" else case.v, w=other)

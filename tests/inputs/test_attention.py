@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fairlp as fl
-from tests.oracles import enumeration
-from tests.oracles.enumeration import random_constraint, random_lists
+from tests.oracles import memberships
+from tests.oracles.memberships import random_constraint, random_lists
 
 CASCADES = [fl.Cascade(), fl.Cascade(0.5, 0.5), fl.Cascade(1, 1)]
 
@@ -17,7 +17,7 @@ def test_agrees_with_the_lp_over_all_rankings(cascade, scope):
     for seed in range(24):
         rng, kind = np.random.default_rng(seed), ["plain", "overlapping", "fractional"][seed % 3]
         lists, constraints = random_lists(rng, 3, kind, extremes=seed % 2), [random_constraint(rng)]
-        feasible += enumeration.check(
+        feasible += memberships.check(
             lists, constraints, scope, weights, cascade.stop, attention=cascade
         )
     assert feasible >= 12
@@ -81,7 +81,7 @@ def test_fairest_spends_its_budget_as_the_lp_would(scope):
     points = fl.frontier(*one, points=4, **options)
     for point in points:
         parity = [fl.DemographicParity(max(point.ratio - 1e-9, 1e-9))]
-        best = enumeration.best_utility([one], parity, 0.8 ** np.arange(3), 0.9)
+        best = memberships.best_utility([one], parity, 0.8 ** np.arange(3), 0.9)
         assert point.utility == pytest.approx(best, abs=1e-5)
     fairest = fl.fairest(*one, max_loss=points.loss[1], **options)
     assert fairest.ratio == pytest.approx(points.ratio[1], abs=1e-5)

@@ -8,8 +8,8 @@ import pytest
 from scipy import sparse
 
 import fairlp as fl
-from tests.oracles import enumeration
-from tests.oracles.enumeration import random_constraint, random_lists
+from tests.oracles import memberships
+from tests.oracles.memberships import random_constraint, random_lists
 from tests.oracles.reference import RATIOS
 
 V = fl.position_weights("logarithmic", 3)
@@ -36,12 +36,12 @@ def test_mappings_in_any_order_keep_every_weight(seed):
 def test_the_matrix_paths_agree(method):
     for rng in map(np.random.default_rng, range(12)):
         lists, constraint = random_lists(rng, 1, "fractional"), random_constraint(rng)
-        if (best := enumeration.best_utility(lists, [constraint], V)) is None:
+        if (best := memberships.best_utility(lists, [constraint], V)) is None:
             continue
         gamma = {"regularization": 1e-6} if method == "dual" else {}
         solution = fl.solve(*lists[0], constraint, k=3, method=method, **gamma)
         assert solution.utility == pytest.approx(best, abs=1e-5)
-        assert enumeration.worst_row(lists, [constraint], solution.exposure) <= 1e-6
+        assert memberships.worst_row(lists, [constraint], solution.exposure) <= 1e-6
         if gamma:
             np.testing.assert_allclose(
                 solution.duals.project(*lists[0]), solution.matrix, atol=1e-6
@@ -72,7 +72,7 @@ FORMS = {
 @pytest.mark.parametrize("groups", FORMS.values(), ids=FORMS)
 def test_every_form_gives_the_same_answer(groups):
     solution = fl.solve(SCORES, groups, k=3)
-    best = enumeration.best_utility([(np.array(SCORES), WEIGHTS)], [fl.DemographicParity()], V)
+    best = memberships.best_utility([(np.array(SCORES), WEIGHTS)], [fl.DemographicParity()], V)
     assert solution.utility == pytest.approx(best)
     assert (solution.by_group["group"], solution.by_group["candidates"]) == (NAMES, [2, 2, 2])
 

@@ -1,156 +1,53 @@
-"""The pooled LP over all rankings of tiny lists, in exact fractions, which no outlier can blunt."""
+"""Pooled solves of tiny lists against the program in fractions, which no outlier can blunt."""
 
 from fractions import Fraction
-from itertools import permutations
+from itertools import product
 
 import numpy as np
 
 import fairlp as fl
 from tests.oracles import pooled_reference, reference
-
-exact = np.vectorize(Fraction, otypes=[object])
-
-
-def maximise(gains, rows, bounds, choices):
-    """The most of ``gains @ x`` with ``rows @ x <= bounds``, ``choices @ x == 1`` and x >= 0.
-
-    None if there is no such x. This is the two-phase simplex method, with Bland's rule.
-    """
-    slacks = np.eye(len(rows) + len(choices), len(rows), dtype=int)
-    table = np.column_stack([np.vstack([rows, choices]), slacks, [*bounds, *[1] * len(choices)]])
-    table = exact(table.astype(object))
-    table[table[:, -1] < 0] *= -1
-    basis, count = [None] * len(table), table.shape[1] - 1
-    table = np.vstack([table, [*gains, *[0] * (len(rows) + 1)], table.sum(axis=0)])
-
-    def pivot(row, column):
-        table[row] = table[row] / table[row, column]
-        for other in np.flatnonzero(table[:, column]):
-            if other != row:
-                table[other] = table[other] - table[other, column] * table[row]
-        basis[row] = column
-
-    def climb(aim):
-        while (column := next((j for j in range(count) if table[aim, j] > 0), None)) is not None:
-            steps = [
-                (table[row, -1] / table[row, column], -1 if held is None else held, row)
-                for row, held in enumerate(basis)
-                if table[row, column] > 0
-            ]
-            pivot(min(steps)[2], column)
-
-    climb(-1)
-    if table[-1, -1]:
-        return None
-    for row, held in enumerate(basis):
-        if held is None and table[row, :-1].any():
-            pivot(row, np.flatnonzero(table[row, :-1])[0])
-    climb(-2)
-    return -table[-2, -1]
+from tests.oracles.rational import Program, exact
 
 
-class Program:
-    """A pooled `Case` of ratios and shares. Its variables are the weights of the rankings."""
+def holding(case, constraints):
+    program = Program(case)
+    for constraint in constraints:
+        program.require(constraint)
+    return program
 
-    def __init__(self, case):
-        (size, n), k = case.scores.shape, len(case.v)
-        self.case, self.flat = case, pooled_reference.flat(case)
-        self.scores, self.total = exact(self.flat.scores), size * exact(case.w).sum()
-        chosen = [(at, r) for at in range(size) for r in permutations(range(n), k)]
-        shown = np.zeros((2, len(chosen), size * n), object)
-        for column, (at, ranking) in enumerate(chosen):
-            shown[:, column, at * n + np.array(ranking)] = exact([case.v, case.w])
-        self.utility, self.exposure = shown[0] @ self.scores / size, shown[1]
-        self.choices = (np.arange(size)[:, None] == [at for at, _ in chosen]) * 1
 
-    def members(self, constraint, group):
-        labels = reference.labels_of(self.flat, constraint)
-        return np.array([int(label == group) for label in labels], object)
-
-    def measures(self, constraint):
-        """A row on exposure for each group that has a measure, and the items left out."""
-        gain = self.scores if isinstance(constraint, fl.DisparateImpact) else Fraction(1)
-        merit = 1 if isinstance(constraint, fl.DemographicParity) else self.scores
-        groups = dict.fromkeys(reference.labels_of(self.flat, constraint))
-        masks = [self.members(constraint, group) for group in groups if group is not None]
-        masks = [mask for mask in masks if (mask * merit).sum()]
-        return [gain * mask / (mask * merit).sum() for mask in masks], 1 - sum(masks)
-
-    def greedy(self):
-        """The greedy rankings' exposure, with ties shared."""
-        weights, found = exact(self.case.w)[np.argsort(-self.case.v, kind="stable")], []
-        for u in self.case.scores:
-            shown = np.zeros(len(u), object) + Fraction(0)
-            shown[np.argsort(-u)[: len(weights)]] = weights
-            found += [shown[u == score].sum() / int((u == score).sum()) for score in u]
-        return np.array(found)
-
-    def rows(self, constraint, ratio=None):
-        """Pairs (a, b) for ``a @ exposure <= b``."""
+def assert_meets(case, constraints, exposure):
+    """No share, ratio or cap on the items left out is missed by more than 1e-7."""
+    program, flat = Program(case), exact(exposure.ravel())
+    for constraint in constraints:
         if isinstance(constraint, fl.ExposureShare):
-            return [
-                (side * self.members(constraint, group) / self.total, side * Fraction(bound))
-                for group, pair in constraint.shares.items()
-                for side, bound in zip((-1, 1), pair, strict=True)
-            ]
-        measures, left_out = self.measures(constraint)
-        if len(measures) < 2:
-            return []
-        ratio = Fraction(constraint.ratio if ratio is None else ratio)
-        cap = left_out / self.total, left_out @ self.greedy() / self.total
-        return [cap, *((ratio * a - b, 0) for a, b in permutations(measures, 2))]
+            assert max(map(max, program.shares(constraint, flat))) <= 1e-7
+            continue
+        assert program.ratio(constraint, exposure) >= constraint.ratio - 1e-7
+        measures, outside = program.measures(constraint)
+        if len(measures) > 1:
+            assert sum(flat[outside]) - program.allowance(outside) <= 1e-7 * program.total
 
-    def best(self, rows, soft=(), allowance=None, least=None):
-        """The most mean utility under `rows`, where the `soft` rows may miss by `allowance` in all.
 
-        Without an allowance, their least total shortfall. Utility must be at `least` so much.
-        """
-        count = len(soft)
-        matrix = [[*(self.exposure @ a), *[0] * count] for a, _ in rows]
-        matrix += [
-            [*(self.exposure @ a), *miss]
-            for (a, _), miss in zip(soft, (-np.eye(count, dtype=int)).tolist(), strict=True)
-        ]
-        missed, utility = [0] * len(self.utility) + [1] * count, [*self.utility, *[0] * count]
-        bounds = [b for _, b in (*rows, *soft)]
-        matrix.append(missed if allowance is not None else [0] * len(missed))
-        matrix.append([-u * (least is not None) for u in utility])
-        bounds += [allowance or 0, -Fraction(least or 0)]
-        choices = np.pad(self.choices, ((0, 0), (0, count))).astype(object)
-        if soft and allowance is None:
-            found = maximise([-m for m in missed], np.array(matrix, object), bounds, choices)
-            return None if found is None else -found
-        return maximise(utility, np.array(matrix, object), bounds, choices)
-
-    def ratio(self, constraint, exposure):
-        """The least measure over the greatest."""
-        values = [row @ exact(exposure.ravel()) for row in self.measures(constraint)[0]]
-        return float(min(values) / max(values)) if any(values) else 1.0
-
-    def violation(self, constraint, exposure):
-        """The worst shortfall of a share, a cap or a ratio."""
-        rows, short = self.rows(constraint), 0.0
-        if rows and not isinstance(constraint, fl.ExposureShare):
-            rows, short = rows[:1], constraint.ratio - self.ratio(constraint, exposure)
-        return max([short, *(float(a @ exact(exposure.ravel()) - b) for a, b in rows)])
-
-    def require_proof(self, batch, best):
-        """Assert that the batch's gap is small, and reaches the optimum `best`."""
-        size = np.mean([abs(batch.utility), abs(batch.greedy_utility)])
-        utility, gap = batch.utility.mean(), batch.gap[0]
-        assert float(best) <= utility + gap + 1e-12 * size + 1e-300
-        assert gap <= 1e-6 * abs(utility) + 1e-8 * size + 1e-300
+def assert_proven(batch, best):
+    """The batch's gap is small, and reaches the optimum `best`."""
+    size = np.mean([abs(batch.utility), abs(batch.greedy_utility)])
+    utility, gap = batch.utility.mean(), batch.gap[0]
+    assert float(best) <= utility + gap + 1e-12 * size + 1e-300
+    assert gap <= 1e-6 * abs(utility) + 1e-8 * size + 1e-300
 
 
 def check_exactly(case):
     """Assert that a pooled solve is fair and optimal if it can be; return whether it can."""
-    program, batch = Program(case), pooled_reference.solve(case, on_infeasible="closest")
-    best = program.best([row for c in case.constraints for row in program.rows(c)])
+    program = holding(case, case.constraints)
+    batch = pooled_reference.solve(case, on_infeasible="closest")
+    best = program.best(program.utility)
     if batch.status[0] == "optimal":
-        assert max([0, *(program.violation(c, batch.exposure) for c in case.constraints)]) <= 1e-7
+        assert_meets(case, case.constraints, batch.exposure)
     if best is not None:
         assert batch.status[0] == "optimal"
-        program.require_proof(batch, best)
+        assert_proven(batch, best)
     return best is not None
 
 
@@ -161,15 +58,24 @@ def check_closest(case):
     if batch.status[0] == "optimal":
         return False
     if isinstance(constraint, fl.ExposureShare):
-        rows = program.rows(constraint)
-        least, flat = program.best([], rows), exact(batch.exposure.ravel())
-        assert sum(max(a @ flat - b, 0) for a, b in rows) <= least + 1e-7
-        program.require_proof(batch, program.best([], rows, least))
+        # The total shortfall is the greatest sum over any choice of the bounds.
+        choices = [
+            (0 * low, low, high) for low, high in program.shares(constraint, program.exposure)
+        ]
+        sums = [sum(chosen) for chosen in product(*choices)]
+        least = program.least_excess(sums)
+        missed = program.shares(constraint, exact(batch.exposure.ravel()))
+        assert sum(max(0, *pair) for pair in missed) <= least + 1e-7
+        program.rows += [row - least for row in sums]
     else:
-        reached = program.ratio(constraint, batch.exposure)
-        higher = reached * (1 + 1e-5) if reached > 1e-13 else 1e-6
-        assert program.best(program.rows(constraint, higher)) is None
-        program.require_proof(batch, program.best(program.rows(constraint, reached * (1 - 1e-14))))
+        program.cap(constraint)
+        reached, highest = (
+            program.ratio(constraint, batch.exposure),
+            program.highest_ratio(constraint),
+        )
+        assert highest < (reached * (1 + 1e-5) if reached > 1e-13 else 1e-6)
+        program.hold(constraint, Fraction(float(reached) * (1 - 1e-14)))
+    assert_proven(batch, program.best(program.utility))
     return True
 
 
@@ -207,7 +113,6 @@ def check_budget(case, max_loss=None):
         aim = fl.DemographicParity(on=aim.on)
     if max_loss is None:
         max_loss = [0, 1e-4, 0.02, 0.1, 1][int(case.groups["main"].sum()) % 5]
-    program = Program(case)
     batch = fl.fairest(
         case.scores,
         case.groups,
@@ -219,17 +124,22 @@ def check_budget(case, max_loss=None):
         scope="pooled",
         on_infeasible="closest",
     )
-    held, greedy = [row for c in others for row in program.rows(c)], program.best([])
-    least, noise = greedy - Fraction(max_loss) * abs(greedy), 1e-9 * abs(greedy)
-    if program.best(held + program.rows(aim, 0), least=least) is None:
+    program = holding(case, others)
+    program.cap(aim)
+    least, best = (
+        program.greedy - Fraction(max_loss) * abs(program.greedy),
+        program.best(program.utility),
+    )
+    if best is None or best < least:
         return False
     assert batch.status[0] == "optimal"
-    assert batch.utility.mean() >= least - noise
-    assert max([0, *(program.violation(c, batch.exposure) for c in others)]) <= 1e-7
-    reached = min(program.ratio(aim, batch.exposure), aim.ratio)
+    assert batch.utility.mean() >= least - 1e-9 * abs(program.greedy)
+    assert_meets(case, others, batch.exposure)
+    reached = min(float(program.ratio(aim, batch.exposure)), aim.ratio)
     if reached < aim.ratio - 1e-6:
-        assert program.best(held + program.rows(aim, reached + 1e-6), least=least) is None
-    best = program.best(held + program.rows(aim, reached))
+        assert program.highest_ratio(aim, [least - program.utility]) < reached + 1e-6
+    program.hold(aim, Fraction(reached))
+    best = program.best(program.utility)
     if best is not None:
-        program.require_proof(batch, best)
+        assert_proven(batch, best)
     return reached < aim.ratio - 1e-6

@@ -4,11 +4,13 @@ It shares no code with fairlp, and reads only the options of a constraint. One l
 one, so the same program serves both scopes.
 """
 
+from functools import cached_property
 from itertools import permutations, product
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag
 from scipy.optimize import linprog
 
 import fairlp as fl
@@ -16,6 +18,11 @@ from tests.oracles.enumeration import exposures
 from tests.oracles.rules_reference import feasible_rankings
 
 RATIOS = (fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact)
+TIGHT = {
+    "primal_feasibility_tolerance": 1e-10,
+    "dual_feasibility_tolerance": 1e-10,
+    "presolve": False,
+}
 
 
 class Case(NamedTuple):
@@ -97,33 +104,44 @@ def rankings_of(case):
     return None if rankings is None else real[rankings]
 
 
-class Polytope(NamedTuple):
-    """The policies of one list: x >= 0 with ``equal @ x == 1`` and ``at_most @ x <= 1``."""
+class Policies(NamedTuple):
+    """The policies of some lists: x >= 0 with ``equal @ x == 1`` and ``at_most @ x <= 1``."""
 
-    equal: np.ndarray
-    at_most: np.ndarray
-    attention: np.ndarray  # times x, each item's weight in utility
-    exposure: np.ndarray  # times x, each item's exposure
+    equal: sparse.csr_array
+    at_most: sparse.csr_array
+    exposure: sparse.csr_array  # times x, each item's exposure
+    utility: np.ndarray
 
 
-def polytope(case):
-    """x is the matrix of slot probabilities or, where none will do, a weight for each ranking."""
-    if case.rules or case.stop:
-        rankings, scores = rankings_of(case), np.nan_to_num(case.scores, neginf=0)
-        return Polytope(
-            np.ones((1, len(rankings))),
-            np.zeros((0, len(rankings))),
-            exposures(rankings, scores, case.v, case.stop).T,
-            exposures(rankings, scores, case.w, case.stop).T,
-        )
-    items = np.eye(len(case.scores))[:, np.isfinite(case.scores)]
-    n, k = items.shape[1], min(items.shape[1], len(case.v))
-    return Polytope(
-        np.kron(np.ones(n), np.eye(k)),
-        np.kron(np.eye(n), np.ones(k)),
-        np.kron(items, case.v[:k]),
-        np.kron(items, case.w[:k]),
+def as_matrices(case):
+    """x is the probability of each candidate in each slot that its list fills."""
+    scores, k = np.atleast_2d(case.scores), len(case.v)
+    real = np.isfinite(scores)
+    filled = np.arange(k) < real.sum(axis=1, keepdims=True)
+    owner, position, slot = np.nonzero(real[:, :, None] & filled[:, None])
+    item, ones = owner * scores.shape[1] + position, np.ones(len(slot))
+
+    def matrix(values, rows, height):
+        return sparse.csr_array((values, (rows, np.arange(len(slot)))), (height, len(slot)))
+
+    return Policies(
+        matrix(ones, np.unique(owner * k + slot, return_inverse=True)[1], filled.sum()),
+        matrix(ones, item, scores.size),
+        matrix(case.w[slot], item, scores.size),
+        scores.ravel()[item] * case.v[slot],
     )
+
+
+def as_rankings(case):
+    """x is the weight of each ranking of each list. Only this can state rules and cascades."""
+    choices, exposure, utility = [], [], []
+    for one in case.lists():
+        rankings, scores = rankings_of(one), np.nan_to_num(one.scores, neginf=0)
+        choices.append(np.ones(len(rankings)))
+        exposure.append(exposures(rankings, scores, case.w, case.stop).T)
+        utility.extend(exposures(rankings, scores, case.v, case.stop) @ scores)
+    matrices = block_diag(*choices), np.zeros((0, len(utility))), block_diag(*exposure)
+    return Policies(*map(sparse.csr_array, matrices), np.array(utility))
 
 
 class Program:
@@ -139,15 +157,25 @@ class Program:
         self.scores = np.nan_to_num(case.scores, neginf=0).ravel()
         self.utility, self.one, self.spare = np.eye(3, len(self.scores) + 3, len(self.scores))
         self.total = self.on_exposure(np.ones(len(self.scores)))
-        blocks = zip(*map(polytope, case.lists()), strict=True)
-        equal, at_most, attention, exposure = (sparse.block_diag(b).toarray() for b in blocks)
-        # The variables are x, then the constant and the spare one.
-        gains = np.vstack([exposure, self.scores @ attention])
-        self._points = sparse.csr_array(sparse.block_diag([sparse.csr_array(gains), np.eye(2)]))
-        self._equal, self._at_most = (
-            sparse.csr_array(np.column_stack([a, np.tile([-1, 0], (len(a), 1))]))
-            for a in (equal, at_most)
-        )
+
+    @cached_property
+    def policies(self):
+        return (as_rankings if self.case.rules or self.case.stop else as_matrices)(self.case)
+
+    @cached_property
+    def _less_the_constant(self):
+        """The policies' rows with the constant for their 1, so that a policy can be scaled."""
+        return [
+            sparse.hstack([rows, sparse.csr_array(np.tile([-1, 0], (rows.shape[0], 1)))], "csr")
+            for rows in (self.policies.equal, self.policies.at_most)
+        ]
+
+    def greedy_utility(self):
+        if self.case.rules or self.case.stop:
+            choices = self.policies.equal.toarray() > 0
+            return sum(self.policies.utility[own].max() for own in choices)
+        lists = (one._replace(w=one.v) for one in self.case.lists())
+        return self.scores @ np.concatenate(list(map(greedy_exposure, lists)))
 
     def on_exposure(self, coefficients):
         return np.append(coefficients, [0, 0, 0])
@@ -234,27 +262,29 @@ class Program:
         rows = np.reshape(rows, (-1, len(objective)))
         sizes = abs(rows).max(axis=1, keepdims=True)
         rows, limits = rows / np.where(sizes > 0, sizes, 1), np.zeros(len(rows))
-        bounds = np.tile([0, np.inf], (self._points.shape[1], 1))
+        if at_most_one is not None:
+            rows, limits = np.vstack([rows, at_most_one]), np.append(limits, [1] * len(at_most_one))
+        (equal, at_most), policies = self._less_the_constant, self.policies
+
+        def on_variables(rows):
+            """The variables are x, the constant and the spare one."""
+            on_x = rows[:, :-3] @ policies.exposure + np.outer(rows[:, -3], policies.utility)
+            return np.column_stack([on_x, rows[:, -2:]])
+
+        costs = -on_variables(objective[None])[0]
+        scale, bounds = abs(costs).max() or 1.0, np.tile([0, np.inf], (len(costs), 1))
         if at_most_one is None:
             bounds[-2] = 1
-        else:
-            rows, limits = np.vstack([rows, at_most_one]), np.append(limits, [1] * len(at_most_one))
-        costs = -objective @ self._points
-        scale = abs(costs).max() or 1.0
         for method in ("highs-ds", "highs-ipm"):  # the simplex is undecided about once in 2,500
             result = linprog(
                 costs / scale,
-                sparse.vstack([sparse.csr_array(rows) @ self._points, self._at_most]),
-                np.append(limits, np.zeros(self._at_most.shape[0])),
-                self._equal,
-                np.zeros(self._equal.shape[0]),
+                sparse.vstack([sparse.csr_array(on_variables(rows)), at_most]),
+                np.append(limits, np.zeros(at_most.shape[0])),
+                equal,
+                np.zeros(equal.shape[0]),
                 bounds,
                 method,
-                options={
-                    "primal_feasibility_tolerance": 1e-10,
-                    "dual_feasibility_tolerance": 1e-10,
-                    "presolve": False,
-                },
+                options=TIGHT,
             )
             if result.status in (0, 2):
                 return -result.fun * scale if result.status == 0 else None

@@ -1,4 +1,4 @@
-"""The ranking LP of a small list, over all its rankings and in exact fractions.
+"""The ranking LP of small lists, over all their rankings and in exact fractions.
 
 HiGHS is no reference for scores that spread over many orders of magnitude; this has no tolerance.
 """
@@ -10,7 +10,7 @@ from math import lcm
 import numpy as np
 
 import fairlp as fl
-from tests.oracles.reference import RATIOS, Case, greedy_exposure, labels_of
+from tests.oracles.program import RATIOS, Case, greedy_exposure, labels_of
 from tests.oracles.rules_reference import feasible_rankings, random_groups, random_rules
 
 
@@ -41,20 +41,28 @@ def maximise(objective, rows, limits):
     raise AssertionError("the reference did not end")
 
 
-def rules_of(case):
-    return [rule for rule in case.constraints if isinstance(rule, fl.Rule)]
-
-
 class Program:
-    """A `Case`'s feasible rankings as columns. Rows are ``row @ weights <= 0``."""
+    """A weight for each feasible ranking of each list, with the constraints on their totals.
+
+    The weights of all the lists together sum to 1, and those of each to 1/N. A row has an entry
+    for each ranking, and means ``row @ weights <= 0``, so a constant is added to every entry.
+    Exposure is the total over the lists, and utility the mean.
+    """
 
     def __init__(self, case):
-        self.case, self.u, n = case, exact(case.scores), len(case.scores)
-        shown = feasible_rankings(n, rules_of(case), case.groups, len(case.v))
+        lists, self.case, self.u = case.lists(), case, exact(case.scores).ravel()
+        self.size, n, k = len(lists), case.scores.shape[-1], len(case.v)
+        found = [feasible_rankings(n, case.rules, one.groups, k) for one in lists]
+        shown = np.concatenate([at * n + rankings for at, rankings in enumerate(found)])
+        owned = [shown[:, 0] // n == at for at in range(self.size)]
         self.utility = self.u[shown] @ exact(case.v)
-        self.exposure = exact(np.zeros((n, len(shown))))
-        self.exposure[shown, np.arange(len(shown))[:, None]] = exact(case.w)
-        self.total, self.greedy, self.rows = sum(exact(case.w)), max(self.utility), []
+        self.exposure = exact(np.zeros((len(self.u), len(shown))))
+        self.exposure[shown, np.arange(len(shown))[:, None]] = exact(case.w) * self.size
+        self.total = sum(exact(case.w)) * self.size
+        self.greedy = sum(max(self.utility[own]) for own in owned) / self.size
+        # No list has more weight than the one before it, round in a circle: so all have the same.
+        sums = np.array(owned, int).astype(object)
+        self.rows = list(sums - np.roll(sums, 1, axis=0)) if self.size > 1 else []
 
     def measures(self, constraint):
         """A row on exposure for each group with merit; and the candidates outside them."""
@@ -70,19 +78,39 @@ class Program:
         """Hold the candidates that `constraint` leaves out to their greedy exposure."""
         rows, outside = self.measures(constraint)
         if len(rows) > 1 and outside.any():
-            most = Fraction(greedy_exposure(self.case)[outside].sum()) * (1 + Fraction(1, 10**15))
-            self.rows.append(self.exposure[outside].sum(0) - most)
+            self.rows.append(self.exposure[outside].sum(0) - self.allowance(outside))
+
+    def allowance(self, outside):
+        """The greedy exposure of some candidates, with room for its rounding."""
+        greedy = np.concatenate(list(map(greedy_exposure, self.case.lists())))
+        return Fraction(greedy[outside].sum()) * (1 + Fraction(1, 10**15))
 
     def hold(self, constraint, ratio):
         values = [row @ self.exposure for row in self.measures(constraint)[0]]
         self.rows += [ratio * a - b for a, b in permutations(values, 2)]
 
-    def bound(self, constraint):
-        """Hold the shares of an `ExposureShare`."""
-        labels = labels_of(self.case, constraint)
+    def shares(self, constraint, exposure):
+        """For each group of an `ExposureShare`, by how much its share is too low and too high."""
+        labels, pairs = labels_of(self.case, constraint), []
         for group, (floor, ceiling) in constraint.shares.items():
-            share = self.exposure[[label == group for label in labels]].sum(0) / self.total
-            self.rows += [Fraction(floor) - share, share - Fraction(ceiling)]
+            share = np.array([int(label == group) for label in labels]) @ exposure / self.total
+            pairs.append((Fraction(floor) - share, share - Fraction(ceiling)))
+        return pairs
+
+    def require(self, constraint):
+        """Hold a ratio, with its cap, or some shares."""
+        if isinstance(constraint, fl.ExposureShare):
+            self.rows += [row for pair in self.shares(constraint, self.exposure) for row in pair]
+        else:
+            self.cap(constraint)
+            self.hold(constraint, Fraction(constraint.ratio))
+
+    def least_excess(self, soft):
+        """The least s >= 0 at which no row of `soft` exceeds s, if that is under 10."""
+        ones = self.utility * 0 + 1
+        table = [np.append(row, 0) for row in self.rows] + [np.append(row, -1) for row in soft]
+        limits = [0] * len(table) + [1]
+        return 10 - maximise(np.append(10 * ones, -1), [*table, np.append(ones, 0)], limits)
 
     def best(self, values, rows=()):
         """The most that a mixture has of `values`, or None if none meets the rows."""
@@ -102,7 +130,7 @@ class Program:
 
     def ratio(self, constraint, exposure):
         """That of a policy's `exposure`."""
-        values = [row @ exact(exposure) for row in self.measures(constraint)[0]]
+        values = [row @ exact(exposure.ravel()) for row in self.measures(constraint)[0]]
         return min(values) / max(values) if any(values) else Fraction(1)
 
 
@@ -113,9 +141,7 @@ def assert_near_best(program, solution):
     assert abs(solution.utility - utility) <= 1e-12 * max(size, abs(utility)) + 1e-300
     assert best - utility <= solution.gap + 1e-9 * size + 1e-300, (float(best), solution.utility)
     # Two ratios at their very limits can leave so thin a region that rounding has a great price.
-    thin = solution.status == "closest" and len(program.case.constraints) > 1 + len(
-        rules_of(program.case)
-    )
+    thin = solution.status == "closest" and len(program.case.goals) > 1
     assert thin or solution.gap <= 1e-6 * size + 1e-280, (solution.gap, float(size))
 
 
@@ -125,11 +151,9 @@ def check_closest(case):
     Any shares must come first, and be within reach.
     """
     solution, program, feasible = case.solve(on_infeasible="closest"), Program(case), True
-    for constraint in case.constraints:
-        if isinstance(constraint, fl.Rule):
-            continue
+    for constraint in case.goals:
         if isinstance(constraint, fl.ExposureShare):
-            program.bound(constraint)
+            program.require(constraint)
             continue
         program.cap(constraint)
         due = min(program.highest_ratio(constraint), Fraction(constraint.ratio))

@@ -1,130 +1,43 @@
-"""An independent statement of the ranking LP for HiGHS, and seeded problems to put to it.
-
-Nothing here uses fairlp's rows: it compares every pair of groups, on the whole matrix P.
-"""
-
-from functools import partial
-from itertools import permutations
-from typing import NamedTuple
+"""Seeded problems of one list, and short ways to put one to the oracle in `program`."""
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import linprog
 
 import fairlp as fl
+from tests.oracles.program import RATIOS, Case, Program, labels_of, ratio_of
 
-RATIOS = (fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact)
-
-
-class Case(NamedTuple):
-    scores: np.ndarray
-    groups: dict
-    constraints: list
-    v: np.ndarray
-    w: np.ndarray
-
-    def solve(self, **options):
-        return fl.solve(
-            self.scores,
-            self.groups,
-            self.constraints,
-            position_weights=self.v,
-            exposure_weights=self.w,
-            **options,
-        )
-
-
-def labels_of(case, constraint):
-    names = constraint.on if isinstance(constraint.on, tuple) else (constraint.on,)
-    rows = zip(*(case.groups[name] for name in names), strict=True)
-    return [None if None in row else row if len(row) > 1 else row[0] for row in rows]
+__all__ = ["RATIOS", "Case", "labels_of"]
 
 
 def measure_rows(case, constraint):
     """A row on exposure for each group that has a measure, and the items left out."""
-    u, labels = case.scores, labels_of(case, constraint)
-    gain = u if isinstance(constraint, fl.DisparateImpact) else np.ones(len(u))
-    merit = np.ones(len(u)) if isinstance(constraint, fl.DemographicParity) else u
-    masks = [
-        np.array([label == g for label in labels]) for g in dict.fromkeys(labels) if g is not None
-    ]
-    masks = [mask for mask in masks if merit[mask].sum() > 0]
-    rows = np.array([gain * mask / merit[mask].sum() for mask in masks])
-    return rows, ~np.any(masks, axis=0)
-
-
-def greedy_exposure(case):
-    exposure = np.zeros(len(case.scores))
-    exposure[np.argsort(-case.scores)[: len(case.v)]] = case.w[np.argsort(-case.v, kind="stable")]
-    return np.array([exposure[case.scores == score].mean() for score in case.scores])
+    measures, left_out = Program(case).measures(constraint)
+    return np.array([row[:-3] for row in measures]), left_out[:-3] > 0
 
 
 def inequalities(case):
     """A and b of ``A @ exposure <= b``, each row scaled to about 1."""
-    rows, total = [(np.zeros(len(case.scores)), 0.0)], case.w.sum()
-    for constraint in case.constraints:
-        if isinstance(constraint, RATIOS):
-            measures, left_out = measure_rows(case, constraint)
-            if len(measures) > 1:
-                rows += [(constraint.ratio * a - b, 0.0) for a, b in permutations(measures, 2)]
-                rows.append((left_out * 1.0, greedy_exposure(case)[left_out].sum()))
-        elif isinstance(constraint, fl.ExposureShare):
-            for group, (floor, ceiling) in constraint.shares.items():
-                mask = np.array([label == group for label in labels_of(case, constraint)]) * 1.0
-                rows += [(mask, ceiling * total), (-mask, -floor * total)]
-        else:
-            for row, lower, upper in zip(
-                constraint.coefficients, constraint.lower, constraint.upper, strict=True
-            ):
-                rows += [(row, upper), (-row, -lower)]
-    a, b = map(np.array, zip(*[row for row in rows if row[1] < np.inf], strict=True))
+    program = Program(case)
+    rows = np.array([0 * program.one, *program.rows(*case.goals)])
+    a, b = rows[:, :-3], -rows @ program.one
     scale = np.where(abs(a).max(1) > 0, abs(a).max(1), 1.0)
     return a / scale[:, None], b / scale
 
 
 def best_utility(case):
-    """The optimum, or None if the case is infeasible."""
-    n, k = len(case.scores), len(case.v)
-    a, b = inequalities(case)
-    scale = abs(case.scores).max() or 1.0
-    # The variables are P, then the exposure; that keeps the pairwise rows sparse.
-    solve = partial(
-        linprog,
-        np.append(-np.outer(case.scores / scale, case.v).ravel(), np.zeros(n)),
-        sparse.block_diag([sparse.kron(sparse.eye(n), np.ones((1, k))), sparse.csr_array(a)]),
-        np.append(np.ones(n), b),
-        sparse.bmat(
-            [
-                [sparse.kron(np.ones((1, n)), sparse.eye(k)), None],
-                [sparse.kron(sparse.eye(n), case.w[None]), -sparse.eye(n)],
-            ]
-        ),
-        np.append(np.ones(k), np.zeros(n)),
-        options={
-            "primal_feasibility_tolerance": 1e-10,
-            "dual_feasibility_tolerance": 1e-10,
-            "presolve": False,
-        },
-    )
-    result = solve()
-    if result.status not in (0, 2):  # HiGHS's simplex is undecided about once in 2,500
-        result = solve(method="highs-ipm")
-    assert result.status in (0, 2), result.message
-    return -result.fun * scale if result.status == 0 else None
+    """The greatest total utility, or None if the case is infeasible."""
+    program = Program(case)
+    return program.best_utility(program.rows(*case.goals))
 
 
 def violation(case, exposure):
-    """The worst shortfall in any ratio or scaled row."""
-    a, b = inequalities(case)
-    worst = max(0.0, (a @ exposure - b).max() / case.w.sum())
-    for constraint in case.constraints:
+    """The worst shortfall in any ratio, or in a scaled row as a part of all the exposure."""
+    program, (a, b) = Program(case), inequalities(case)
+    shortfalls = (a @ exposure.ravel() - b) / (program.size * case.w.sum())
+    for constraint in case.goals:
         if isinstance(constraint, RATIOS):
-            rows, _ = measure_rows(case, constraint)
-            if len(rows) > 1 and (rows @ exposure).max() > 0:
-                worst = max(
-                    worst, constraint.ratio - (rows @ exposure).min() / (rows @ exposure).max()
-                )
-    return worst
+            ratio = ratio_of(program.measures(constraint)[0], program.point(exposure))
+            shortfalls = np.append(shortfalls, constraint.ratio - ratio)
+    return shortfalls.max()
 
 
 def random_case(seed, most_groups=20):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fairlp as fl
-from tests.oracles import enumeration, pooled_reference
+from tests.oracles import memberships, pooled_reference
 from tests.oracles.pooled_rational import check_exactly
 from tests.oracles.reference import Case
 from tests.properties.test_solve import cases, extreme, junk, plain, ratios, shares
@@ -68,9 +68,9 @@ def test_pooled_is_never_silently_unfair_on_extreme_scores(case):
 @given(st.integers(0, 2**32), st.sampled_from([0, 0.5]))
 def test_pooled_memberships_agree_with_the_lp_over_all_rankings(seed, stop):
     rng = np.random.default_rng(seed)
-    lists = enumeration.random_lists(rng, 2, "fractional", n=4)
-    constraints, attention = [enumeration.random_constraint(rng)], fl.Cascade(0.9, stop)
-    assert enumeration.check(lists, constraints, "pooled", [1, 0.9], stop, attention=attention) < 2
+    lists = memberships.random_lists(rng, 2, "fractional", n=4)
+    constraints, attention = [memberships.random_constraint(rng)], fl.Cascade(0.9, stop)
+    assert memberships.check(lists, constraints, "pooled", [1, 0.9], stop, attention=attention) < 2
 
 
 @fewer

@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 
 import fairlp as fl
-from tests.oracles.enumeration import best_utility
+from tests.oracles.reference import Case, best_utility
 from tests.oracles.rules_reference import (
     feasible_by_length,
-    feasible_rankings,
     random_groups,
     random_rules,
     random_weights,
@@ -118,8 +117,7 @@ def test_a_constraint_is_met_among_the_rankings_of_that_length(seed):
     groups, rules, _ = short_list(rng, 4)
     scores = rng.random(6) ** 4 - 0.2 * (seed % 2)
     goal = fl.ExposureShare({1: (0.4, 0.6)}, on="side")
-    lawful = feasible_rankings(6, rules, groups, 4, scores, v)
-    best = best_utility([(scores, [{g: 1} for g in groups["side"]])], [goal], v, rankings=[lawful])
+    best = best_utility(Case(scores, groups, [*rules, goal], v, v))
     solution = fl.solve(scores, groups, [*rules, goal], k=4, on_infeasible="closest")
     assert solution.status == ("closest" if best is None else "optimal")
     assert best is None or solution.utility == pytest.approx(best)
