@@ -12,7 +12,7 @@ from fairlp.policy.mixture import Mixture, join, require_entries, share_ties
 from fairlp.policy.pieces import Pieces
 from fairlp.policy.report import PRINTED, WORST, GroupReport, by_group
 from fairlp.policy.result import Result, given_up, read_only
-from fairlp.policy.schedule import Schedule, padded
+from fairlp.policy.schedule import Schedule, padded, preemptive_schedule
 from fairlp.policy.shortfall import ADVICE, NAMED, describe, explain
 from fairlp.policy.solution import Solution
 from fairlp.policy.table import Table, cell

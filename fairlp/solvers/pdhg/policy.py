@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fairlp._jit import Array, kernel, step
-from fairlp.policy.schedule_kernels import schedule
+from fairlp.policy import preemptive_schedule
 from fairlp.solvers.pdhg.hull import Hull
 from fairlp.solvers.pdhg.permutahedron import falling, sort_falling
 from fairlp.solvers.pdhg.point import Point
@@ -34,7 +34,7 @@ def decompose(point: Point, slots: Any, filled: Array, hull: Hull) -> None:
             mixed |= exposure[rank] != weights[rank]
         time = 0.0
         if mixed:
-            item, ranks, start, end = schedule(weights[: len(items)], exposure)
+            item, ranks, start, end = preemptive_schedule(weights[: len(items)], exposure)
             spells, early = np.arange(len(item)), -start
             sort_falling(early, spells, len(spells))
             for spell in spells:
