@@ -47,7 +47,7 @@ from fairlp.policy import (
     decompose,
 )
 from fairlp.ranking import AtLeast, AtMost, FairPrefixes, Pin, Rule
-from fairlp.tables.rerank.entry import rerank
+from fairlp.tables.rerank import rerank
 from fairlp.warmup import warmup
 
 __version__ = "0.2.0"

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp.api.scopes import Settings, naming_lists, solve_lists
-from fairlp.inputs import Cascade, Groups, Weights, as_lists
-from fairlp.model import Constraints
-from fairlp.policy import Batch
-from fairlp.problem import compile_problem
+from fairlp.api.runner import (
+    BatchPart,
+    BatchSettings,
+    ListNames,
+    PooledRun,
+    as_settings,
+    run_batch,
+    with_advice,
+)
+from fairlp.inputs import Cascade, Groups, Lists, Weights, as_lists
+from fairlp.model import Constraint, Constraints
+from fairlp.policy import Batch, Duals, Pieces, PooledBatch
+from fairlp.problem import LocalParts, Problem, compile_problem, per_query_problem
+from fairlp.solvers.per_query.stages import solve_exact
 from fairlp.threads import using
 
 
@@ -74,12 +85,57 @@ def solve_batch(
     >>> fl.solve_batch([[0.9, 0.5], [0.2, 0.6]], ["a", "b"], k=1, scope="pooled").utility
     array([0.9, 0.6])
     """
-    settings = Settings.checked(scope, on_infeasible, None, tolerance, progress)
-    constraints = settings.constraints(constraints)
+    settings = as_settings(constraints, scope, on_infeasible, tolerance, progress)
     lists, layout = as_lists(
         scores, 2, k, position_weights, exposure_weights, "scores", attention, items
     )
-    with using(threads), naming_lists(layout):
-        problem = compile_problem(lists, Groups(groups, layout, scores), constraints, whole=True)
-        settings.check(problem)
-        return solve_lists(problem, layout, settings)
+    with using(threads):
+        part = as_part(lists, Groups(groups, layout, scores), settings.constraints, whole=True)
+        settings.check(part.problem)
+        return with_advice(partial(solve_in_memory, part), settings)
+
+
+def as_part(
+    lists: Lists, groups: Groups, constraints: tuple[Constraint, ...], whole: bool = False
+) -> BatchPart:
+    """Lists in memory as the one part of a batch. `whole` is as for `compile_problem`."""
+    layout, keys = groups.layout, np.arange(lists.size)
+    rows = keys if layout.present is None else layout.present
+    if len(layout.shape) > 1:
+        names = ListNames(rows, keys, layout.shape[0])
+    else:
+        names = ListNames(keys, keys, lists.size, "list" if lists.size > 1 else "")
+    with names.naming():
+        return BatchPart(compile_problem(lists, groups, constraints, whole=whole), names)
+
+
+def solve_in_memory(part: BatchPart, settings: BatchSettings) -> Batch:
+    """The best policy of the lists or, if the `settings` allow it, the closest."""
+    run, problem = run_batch(LocalParts([part]), settings), part.problem
+    (output,) = run.outputs.parts
+    if isinstance(run, PooledRun):
+        pooled = run.solution
+        return PooledBatch(
+            pooled.stated(problem)._replace(groups=problem.groups),
+            duals=pooled.duals,
+            sweeps=pooled.sweeps,
+            converged=pooled.converged,
+            rounding=partial(_round, run, settings._replace(closest=True)),
+            **output._asdict(),
+        )
+    if settings.max_loss is None:
+        return Batch(problem, duals=_duals, **output._asdict())
+    # The last ratio is then an objective, which no list violates.
+    duals = partial(_duals, max_loss=settings.max_loss, ratio=problem.goals[-1].ratio)
+    return Batch(problem.with_ratio(0.0), duals=duals, **output._asdict())
+
+
+def _round(run: PooledRun, settings: BatchSettings) -> tuple[Pieces, str | None]:
+    outputs, shortfall = run.rounded(settings)
+    return outputs.parts[0].policy, shortfall
+
+
+def _duals(problem: Problem, max_loss: float | None = None, ratio: Any = None) -> Duals:
+    """Solving one list again is cheaper than keeping every list's multipliers."""
+    problem = problem if ratio is None else problem.with_ratio(ratio)
+    return solve_exact(per_query_problem(problem), max_loss).duals()

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp.api.scopes import Settings, naming_lists, solve_lists
+from fairlp.api.batch import as_part, solve_in_memory
+from fairlp.api.runner import BatchSettings, as_settings, with_advice
 from fairlp.api.solve import accept, as_solution
-from fairlp.errors import InfeasibleError, InputError
-from fairlp.inputs import Cascade, Groups, Layout, Lists, Weights, as_count, as_lists, as_number
-from fairlp.model import DISTANCE, GINI, NASH, RATIO, Constraint, Constraints
-from fairlp.policy import Frontier, Solution
-from fairlp.problem import Problem, compile_problem, per_query_problem
+from fairlp.errors import InputError
+from fairlp.inputs import Cascade, Groups, Lists, Weights, as_count, as_lists, as_number
+from fairlp.model import DISTANCE, GINI, NASH, RATIO, Constraint, Constraints, Gini, NashWelfare
+from fairlp.policy import Batch, Frontier, Solution
+from fairlp.problem import Problem, per_query_problem
 from fairlp.solvers.individual import Individual
 from fairlp.solvers.per_query.stages import solve_exact
 from fairlp.threads import using
@@ -79,13 +79,14 @@ tolerance, threads, progress
     (array([0.8, 0.2]), 0.25)
     """
     max_loss = as_number(max_loss, "max_loss", 0, 1)
-    settings = Settings.checked(scope, on_infeasible, max_loss, tolerance, progress)
+    settings = as_settings(
+        constraint, scope, on_infeasible, tolerance, progress, max_loss, subject_to
+    )
     lists, layout = as_lists(
         scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
     )
-    with using(threads), naming_lists(layout):
-        constraints = settings.constraints(constraint, subject_to)
-        return _TradeOff(lists, Groups(groups, layout, scores), constraints, settings).at(max_loss)
+    with using(threads):
+        return _TradeOff(lists, Groups(groups, layout, scores), settings).at(max_loss)
 
 
 def frontier(
@@ -130,78 +131,79 @@ attention, scope, on_infeasible, tolerance, threads, progress
     """
     if as_count(points, "points", 2) > MAX_POINTS:
         raise InputError(f"points is {points:,}, and the limit is {MAX_POINTS:,}")
-    settings = Settings.checked(scope, on_infeasible, max_loss, tolerance, progress)
-    settings = settings if max_loss is not None else settings._replace(max_loss=np.inf)
+    budget = 1.0 if max_loss is None else max_loss
+    settings = as_settings(
+        constraint, scope, on_infeasible, tolerance, progress, budget, subject_to
+    )
     lists, layout = as_lists(
         scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
     )
-    with using(threads), naming_lists(layout):
-        constraints = settings.constraints(constraint, subject_to)
-        return _TradeOff(lists, Groups(groups, layout, scores), constraints, settings).sweep(points)
+    with using(threads):
+        trade_off = _TradeOff(lists, Groups(groups, layout, scores), settings)
+        # With negative scores, even the whole of the greedy utility may not buy the fairest policy.
+        return trade_off.sweep(points, np.inf if max_loss is None else float(max_loss))
 
 
 class _TradeOff:
     """A problem whose last goal is an objective, compiled once for any number of budgets."""
 
-    def __init__(
-        self, lists: Lists, groups: Groups, constraints: Sequence[Constraint], settings: Settings
-    ) -> None:
-        self.layout, self.many = groups.layout, len(groups.layout.shape) > 1
-        self.problem = compile_problem(lists, groups, constraints, whole=self.many)
-        settings.check(self.problem, self.layout.shape[:-1] not in ((), (1,)))
-        self.kind = self.problem.goals[-1].kind
-        self.settings = settings._replace(pooled=settings.pooled or self.kind in (GINI, NASH))
-        self.exact = not (self.many or self.settings.pooled) and self.kind == RATIO
+    def __init__(self, lists: Lists, groups: Groups, settings: BatchSettings) -> None:
+        self.layout, objective = groups.layout, settings.constraints[-1]
+        self.many = len(self.layout.shape) > 1
+        # Only the pooled solver takes these objectives, and for one list the two scopes agree.
+        if isinstance(objective, Gini | NashWelfare) and self.layout.shape[:-1] in ((), (1,)):
+            settings = settings._replace(pooled=True)
+        self.part = as_part(lists, groups, settings.constraints, whole=self.many)
+        settings.check(self.part.problem, self.many)
+        self.settings, self.kind = settings, self.part.problem.goals[-1].kind
+        self.one_ratio = not (self.many or settings.pooled) and self.kind == RATIO
         if self.kind == DISTANCE:
-            settings.check(self.problem, self.many)
-            self.individual = Individual(lists, self.layout, constraints[-1])
+            self.individual = Individual(lists, self.layout, objective)
 
-    def at(self, max_loss: float, closest: bool = False) -> Any:
+    def at(self, max_loss: float, closest: bool = False) -> Batch | Solution:
         """The fairest policy within one budget."""
         closest |= self.settings.closest
-        settings = self.settings._replace(max_loss=max_loss, closest=closest)
         if self.kind == DISTANCE:
             return self.individual.fairest(min(max_loss, 1.0))
-        if self.exact:
-            solution = _solve_exact(per_query_problem(self.problem), self.layout, max_loss)
-            return accept(solution, "closest" if settings.closest else "raise")
-        if self.many:
-            return solve_lists(self.problem, self.layout, settings)
-        try:
-            return _only_list(solve_lists(self.problem, self.layout, settings))
-        except InfeasibleError as error:
-            raise InfeasibleError(str(error), _only_list(error.closest)) from None
+        if self.one_ratio:
+            solution = self._solve_one(self.part.problem, max_loss)
+            return accept(solution, "closest" if closest else "raise")
+        return with_advice(self._solve, self.settings._replace(max_loss=max_loss, closest=closest))
 
-    def sweep(self, points: int) -> Frontier:
-        """Policies from the most useful one to the fairest that the settings' budget allows."""
-        last, first = self.at(self.settings.max_loss or 0.0), self.at(0.0, closest=True)
-        if self.exact:
+    def sweep(self, points: int, max_loss: float) -> Frontier:
+        """Policies from the most useful one to the fairest within `max_loss`."""
+        last, first = self.at(max_loss), self.at(0.0, closest=True)
+        results: list[Batch | Solution]
+        if self.one_ratio:
             low, high = (float(end.problem.goals[-1].ratio) for end in (first, last))
-            problem = per_query_problem(self.problem)
-            between = [problem.with_ratio(r) for r in np.linspace(low, high, points)[:-1].tolist()]
-            found = [_solve_exact(each, self.layout, None) for each in between]
+            ratios = np.linspace(low, high, points)[:-1].tolist()
+            results = [self._solve_one(self.part.problem.with_ratio(ratio)) for ratio in ratios]
         else:
             budgets = np.linspace(self._loss(first), self._loss(last), points)[:-1].tolist()
-            found = [self.at(budgets[0], True) if np.any(first.status != "optimal") else first]
-            found += [self.at(budget, True) for budget in budgets[1:]]
-        found.append(last)
-        return Frontier(found, _MEASURES[self.kind], np.array(list(map(self._loss, found))))
+            # If `subject_to` has a cost, the first point is solved again with that budget.
+            results = [first] if np.all(first.status == "optimal") else []
+            results += [self.at(budget, closest=True) for budget in budgets[len(results) :]]
+        results.append(last)
+        return Frontier(results, _MEASURES[self.kind], np.array([*map(self._loss, results)]))
 
-    def _loss(self, result: Any) -> float:
+    def _solve_one(self, problem: Problem, max_loss: float | None = None) -> Solution:
+        """One list's solution, which answers for the ratio that it was held to."""
+        problem = per_query_problem(problem)
+        answer = solve_exact(problem, max_loss)
+        reached = np.min(answer.relaxed.goals[-1].ratio)
+        return as_solution(problem.with_ratio(reached), self.layout, answer)
+
+    def _solve(self, settings: BatchSettings) -> Batch | Solution:
+        batch = solve_in_memory(self.part, settings)
+        if self.many:
+            return batch
+        # The constraints of a pooled batch of one list are that list's own.
+        figures = batch.utility.item(), batch.greedy_utility.item(), batch.gap.item()
+        policy, status = batch.policy.one(0), str(batch.status[0])
+        return Solution(batch.problem, self.layout, policy, *figures, batch.duals, status, "pooled")
+
+    def _loss(self, result: Batch | Solution) -> float:
         """The least budget that `result` keeps to."""
         total = np.sum if self.settings.pooled else np.asarray
         greedy, utility = total(result.greedy_utility), total(result.utility)
         return float(np.max((greedy - utility) / np.where(greedy, abs(greedy), 1.0), initial=0.0))
-
-
-def _solve_exact(problem: Problem, layout: Layout, max_loss: float | None) -> Solution:
-    """One list's solution, which answers for the ratio that it was held to."""
-    answer = solve_exact(problem, max_loss)
-    return as_solution(problem.with_ratio(np.min(answer.relaxed.goals[-1].ratio)), layout, answer)
-
-
-def _only_list(batch: Any) -> Solution:
-    """A pooled batch of one list, whose constraints are then that list's own."""
-    figures = batch.utility.item(), batch.greedy_utility.item(), batch.gap.item()
-    policy, status = batch.policy.one(0), str(batch.status[0])
-    return Solution(batch.problem, batch.layout, policy, *figures, batch.duals, status, "pooled")

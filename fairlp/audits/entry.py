@@ -16,9 +16,17 @@ from fairlp.inputs import Cascade, Weights, as_choice, as_count, as_number
 from fairlp.problem import LocalParts, Parts
 from fairlp.ranking import Rule, check_rules
 from fairlp.tables.candidates import Weighting, check_rows
-from fairlp.tables.columns import Name, as_columns, as_frame, as_names, title, within
-from fairlp.tables.partitions import DaskParts, as_partitioned, is_partitioned, no_rows, shared
-from fairlp.tables.regrouping import Source, regroup, regrouped
+from fairlp.tables.columns import Name, as_columns, as_frame, as_names, within
+from fairlp.tables.partitions import (
+    REGROUPED,
+    DaskParts,
+    ShuffleInput,
+    as_partitioned,
+    delayed,
+    is_partitioned,
+    no_rows,
+    regroup,
+)
 
 
 def audit(
@@ -120,7 +128,7 @@ def audit(
     else:
         last = _last_rank(reading.frames(table, ranked)[1], "ranked", reading.rank)
         tallies = LocalParts([take_tally(ranked, table, reading, weighting, last)])
-    findings = add_up(tallies, f"column {title(reading.names.group)}", confidence)
+    findings = add_up(tallies, reading.names.group, confidence)
     _require_sound(findings.whole, reading)
     basis = Basis.of(reading, weighting, findings.whole, confidence)
     return Audit(findings, basis, reading.rules)
@@ -146,13 +154,20 @@ def _tally_partitions(
     ranks = DaskParts(ranked[[reading.rank]].to_delayed())
     places = LocalParts([f"partition {at} of ranked" for at in range(len(ranks.parts))])
     last = max(ranks.collect(partial(_last_rank, rank=reading.rank), places))
-    tally = partial(regrouped, partial(take_tally, reading=reading, weighting=weighting, last=last))
-    log, query = Source(ranked, "ranked"), reading.names.query
+    tally = partial(
+        _regrouped, partial(take_tally, reading=reading, weighting=weighting, last=last)
+    )
+    log, query = ShuffleInput(ranked, "ranked", len), reading.names.query
     if reading.catalogue:
-        parts = regroup([log], query).named("auditing", progress)
-        return parts.keep(tally, LocalParts([shared(table.compute())] * len(parts.parts)))
-    sources = log, Source(table, "table", partial(_check, reading=reading))
-    return regroup(sources, query).named("auditing", progress).keep(tally)
+        parts = DaskParts(regroup([log], query), "auditing" if progress else None)
+        return parts.keep(tally, LocalParts([delayed(table.compute())] * len(parts.parts)))
+    sources = log, ShuffleInput(table, "table", partial(_check, reading=reading))
+    return DaskParts(regroup(sources, query), "auditing" if progress else None).keep(tally)
+
+
+def _regrouped(work: Any, tables: Any, *others: Any) -> Any:
+    with within(REGROUPED):
+        return work(*tables, *others)
 
 
 def _check(frame: Any, reading: Reading) -> None:

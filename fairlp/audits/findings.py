@@ -62,7 +62,7 @@ def top_count(part: float, groups: int) -> int:
     return math.ceil(part * groups * (1 - 1e-12))
 
 
-def add_up(tallies: Parts, name: str, confidence: float) -> Findings:
+def add_up(tallies: Parts, name: Any, confidence: float) -> Findings:
     """Sum the parts, and then ask each how its queries differ from those sums."""
     whole, placing = _merge(tallies.collect(attrgetter("summary")), name)
     moves = placing.by_query(tallies.collect(exposure_moves, placing.deal(_slopes(whole))))
@@ -109,7 +109,7 @@ def _each(work: Work, names: list[str], tally: Tally, *arguments: Any) -> list[A
     return [work(tally.pairs, *own) for own in zip(names, *arguments, strict=True)]
 
 
-def _merge(parts: Sequence[Summary], name: str) -> tuple[Summary, Placing]:
+def _merge(parts: Sequence[Summary], name: Any) -> tuple[Summary, Placing]:
     """The summary of all the parts, and where each part is in it."""
     labels, places = merge_labels([part.labels for part in parts], name)
     sides = align(*(part.queries for part in parts))

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fairlp.api.batch import as_part
+from fairlp.api.runner import BatchSettings, PooledRun
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.inputs import (
     Groups,
@@ -18,15 +20,15 @@ from fairlp.inputs import (
     pandas_axes,
     require_aligned,
 )
-from fairlp.model import BOUNDS, SCORE
+from fairlp.model import BOUNDS, SCORE, Constraint
 from fairlp.online.accounts import Accounts, by_account
 from fairlp.online.directory import NO_GROUP
 from fairlp.online.prices import STEEPNESS, most_pressure
 from fairlp.online.request import Entries, serve
 from fairlp.online.settings import ADVICE
 from fairlp.online.state import HEAD, State
-from fairlp.problem import Problem, split
-from fairlp.solvers.pooled import PooledSolution, solve_pooled
+from fairlp.problem import LocalParts
+from fairlp.solvers.pooled import PooledSolution
 from fairlp.tables.candidates import read_table
 from fairlp.tables.partitions import is_partitioned
 
@@ -120,15 +122,15 @@ def _joined(labels: Any, scores: list[Any], name: str) -> list[Any]:
     return found
 
 
-def best_prices(problem: Problem, closest: bool) -> PooledSolution:
+def best_prices(
+    lists: Lists, groups: Groups, constraints: tuple[Constraint, ...], closest: bool
+) -> PooledSolution:
     """The pooled solution of past requests."""
+    parts = LocalParts([as_part(lists, groups, constraints)])
     try:
-        pooled = solve_pooled(split(problem)[1], progress=False, closest=closest)
-        if pooled.shortfall and not closest:
-            raise InfeasibleError(pooled.shortfall)
+        return PooledRun(parts, BatchSettings(constraints, pooled=True, closest=closest)).solution
     except InfeasibleError as error:
         raise InfeasibleError(f"{error} {ADVICE}") from None
-    return pooled
 
 
 def start_from(accounts: Accounts, lists: Lists, pooled: PooledSolution) -> None:

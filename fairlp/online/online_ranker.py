@@ -348,7 +348,7 @@ class OnlineRanker:
         slots = {name: getattr(self, name) for name in ("k", "position_weights", "attention")}
         pooled = [constraint for constraint in self.constraints if not constraint.sequential]
         lists, groups = fitting.read_past(past_scores, past_groups, items, columns, **slots)
-        solved = fitting.best_prices(compile_problem(lists, groups, pooled), closest)
+        solved = fitting.best_prices(lists, groups, tuple(pooled), closest)
         self._change(lambda accounts: fitting.start_from(accounts, lists, solved))
         return self
 

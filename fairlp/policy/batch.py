@@ -186,8 +186,9 @@ class PooledBatch(Batch):
         sweeps: int,
         converged: bool,
         rounding: Callable[[], tuple[Pieces, str | None]],
+        **named: Any,
     ) -> None:
-        super().__init__(*arguments)
+        super().__init__(*arguments, **named)
         self.sweeps = sweeps
         self._converged = converged
         self.rounding = rounding

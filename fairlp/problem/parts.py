@@ -22,6 +22,13 @@ class Parts(Protocol):
     `work` is called with a part, and then with the part at the same place in each of `others`.
     """
 
+    @property
+    def parts(self) -> list[Any]:
+        """The parts themselves or, if they are elsewhere, a handle for each."""
+
+    def like(self, parts: list[Any]) -> "Parts":
+        """`Parts` of the same kind, made of entries of `parts` or of lists of those."""
+
     def keep(self, work: Work, *others: Any) -> "Parts":
         """The results of `work`, each left beside its part."""
 
@@ -39,6 +46,9 @@ class LocalParts(NamedTuple):
     """`Parts` in this process, worked on in threads."""
 
     parts: list[Any]
+
+    def like(self, parts: list[Any]) -> "LocalParts":
+        return LocalParts(parts)
 
     def keep(self, work: Work, *others: "LocalParts") -> "LocalParts":
         return LocalParts(self.collect(work, *others))

@@ -2,23 +2,40 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-from fairlp.api.scopes import Settings
-from fairlp.errors import InfeasibleError, InputError
+import numpy as np
+
+from fairlp.api.runner import (
+    BatchPart,
+    BatchSettings,
+    PartOutput,
+    PooledRun,
+    as_settings,
+    run_batch,
+    with_advice,
+)
+from fairlp.errors import InputError, require
 from fairlp.inputs import Cascade, Rng, Weights, as_choice, as_seed
 from fairlp.model import Constraints
-from fairlp.policy import ADVICE
-from fairlp.problem import LocalParts
+from fairlp.problem import LocalParts, Parts
 from fairlp.tables.candidates import Weighting
-from fairlp.tables.columns import Name, as_names
-from fairlp.tables.partitions import from_parts, is_partitioned, no_rows
-from fairlp.tables.regrouping import Source, regroup, regrouped
-from fairlp.tables.rerank.drawing import NOTHING, with_output
-from fairlp.tables.rerank.problems import Statement, survey
-from fairlp.tables.rerank.scopes import rank_each, rank_together
+from fairlp.tables.columns import Name, as_frame, as_names, within
+from fairlp.tables.partitions import (
+    REGROUPED,
+    DaskParts,
+    ShuffleInput,
+    from_parts,
+    is_partitioned,
+    no_rows,
+    regroup,
+)
+from fairlp.tables.statement import TableStatement
 from fairlp.threads import using
 
 
@@ -112,59 +129,83 @@ def rerank(
     0     1    0.9     a     1         1.0
     3     2    0.6     b     1         1.0
     """
-    settings = Settings.checked(scope, on_infeasible, max_loss, tolerance, progress)
+    settings = as_settings(
+        constraints, scope, on_infeasible, tolerance, progress, max_loss, subject_to
+    )
     rounded = as_choice(draw, "draw", ("sample", "round")) == "round"
     if rounded and not settings.pooled:
         raise InputError('draw="round" meets totals over all lists, so it needs scope="pooled"')
-    statement = Statement(
+    statement = TableStatement(
         as_names(query, item, score, group),
-        settings.constraints(constraints, subject_to),
         Weighting(k, position_weights, exposure_weights, attention),
+        settings,
     )
-    solve = partial(_rerank, table, statement, rounded, as_seed(rng), threads)
-    try:
-        return solve(settings)
-    except InfeasibleError as error:
-        retry = partial(solve, settings._replace(closest=True))
-        raise InfeasibleError(f"{error} {ADVICE}", retry) from None
+    return with_advice(partial(_rerank, table, statement, rounded, as_seed(rng), threads), settings)
 
 
 def _rerank(
-    table: Any,
-    statement: Statement,
+    table: object,
+    statement: TableStatement,
     rounded: bool,
     seed: int,
     threads: int | None,
-    settings: Settings,
+    settings: BatchSettings,
 ) -> Any:
-    query, output = statement.names.query, partial(with_output, marked=settings.closest)
-    solve = partial(_solve, statement=statement, rounded=rounded, seed=seed, settings=settings)
+    on_dask, marked = is_partitioned(table), settings.closest
+    tables: Parts = LocalParts([table])
+    if on_dask:
+        empty = _select(statement.frame(no_rows(table)).to_native(), _NOTHING, marked)
+        shuffle = regroup([ShuffleInput(table, "table", statement.check)], statement.names.query)
+        tables = DaskParts(shuffle, "regrouping" if settings.progress else None).keep(itemgetter(0))
     with using(threads):
-        if not is_partitioned(table):
-            _, drawn = solve(LocalParts([statement.read(table)]))
-            return output(table, drawn.parts[0] if drawn.parts else NOTHING)
-        empty = output(statement.frame(no_rows(table)).to_native(), NOTHING)
-        parts = regroup([Source(table, "table", statement.check)], query)
-        tables = parts.named("regrouping", settings.progress).keep(tuple)
-        listed = tables.keep(partial(regrouped, statement.read))
-        filled, drawn = solve(listed.named("solving", settings.progress and not settings.pooled))
-        ranked = tables.only(filled).keep(partial(regrouped, output), drawn)
-        return from_parts(ranked.later(lambda rows: rows), empty)
+        with within(REGROUPED) if on_dask else nullcontext():
+            parts = tables.keep(statement.read)
+        filled, parts = statement.compile(parts)
+        if not any(filled):
+            return from_parts([], empty) if on_dask else _select(table, _NOTHING, marked)
+        if on_dask and settings.progress and not settings.pooled:
+            parts = DaskParts(parts.parts, "solving")
+        outputs = _solve(parts, settings, rounded)
+        ranked = tables.only(filled).keep(partial(_draw, seed, marked), parts, outputs).parts
+    return from_parts(DaskParts(ranked).later(lambda rows: rows), empty) if on_dask else ranked[0]
 
 
-def _solve(
-    parts: Any, statement: Statement, rounded: bool, seed: int, settings: Settings
-) -> tuple[list[int], Any]:
-    """Which of the `Listed` parts have a candidate, and the `Drawn` of those."""
-    surveys = parts.collect(survey)
-    filled = [each.longest for each in surveys]
-    if not any(filled):
-        return filled, parts.only(filled)
-    slots, labels = statement.agree(surveys)
-    many = sum(each.size for each in surveys) > 1
-    compile = partial(statement.compile, slots=slots, labels=labels, settings=settings, many=many)
-    parts, query = parts.only(filled), statement.names.query
-    if settings.pooled:
-        return filled, rank_together(parts, compile, settings, query, seed, rounded)
-    quiet = settings._replace(progress=settings.progress and len(filled) == 1)
-    return filled, rank_each(parts, compile, quiet, query, seed)
+def _solve(parts: Parts, settings: BatchSettings, rounded: bool) -> Parts:
+    """The `PartOutput` of each part."""
+    run = run_batch(parts, settings)
+    if not isinstance(run, PooledRun):
+        return run.outputs
+    if not run.solution.converged:  # a table has no status in which to say so
+        warnings.warn(
+            f"the pooled search stopped before it reached the tolerance, with a gap of "
+            f"{run.solution.gap:.2g}. Raise tolerance, or loosen max_loss or the constraints.",
+            stacklevel=5,
+        )
+    return run.rounded(settings)[0] if rounded else run.outputs
+
+
+class _Drawn(NamedTuple):
+    """The chosen rows of a part of the table, and the columns that `rerank` adds to them."""
+
+    rows: np.ndarray
+    rank: np.ndarray
+    propensity: np.ndarray
+    closest: np.ndarray
+
+
+_NOTHING = _Drawn._make(np.empty(0, dtype) for dtype in (np.int64, np.int64, float, bool))
+
+
+def _draw(seed: int, marked: bool, table: object, part: BatchPart, output: PartOutput) -> Any:
+    """One ranking of each query, decided by `seed` and the query's id."""
+    owner, slot, item, propensity = output.policy.rows(part.names.keys, seed)
+    rows = part.rows[part.problem.lists.starts[owner] + item]
+    return _select(table, _Drawn(rows, slot + 1, propensity, output.closest[owner]), marked)
+
+
+def _select(table: object, drawn: _Drawn, marked: bool) -> Any:
+    """The drawn rows as the caller's kind of table; with the column "closest" if `marked`."""
+    frame, series = as_frame(table, "table"), require("narwhals").Series.from_numpy
+    names = ("rank", "propensity", "closest") if marked else ("rank", "propensity")
+    columns = [series(name, getattr(drawn, name), backend=frame.implementation) for name in names]
+    return frame[drawn.rows].with_columns(columns).to_native()

@@ -1,0 +1,352 @@
+"""The one way to solve many lists, behind `solve_batch`, `fairest`, `rerank` and `fit`.
+
+`run_batch` takes `Parts` that each hold some whole lists: one part in memory, or the partitions
+of a Dask frame. Each part is cut into pieces, which bound the memory and the wait for Ctrl-C.
+
+- Per query, each part solves its own pieces in threads, and the parts never meet.
+- Pooled, the pieces of all the parts go to one solver, and its policies are then dealt back.
+
+Either way, every part ends with a `PartOutput` beside it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate, chain, compress, pairwise
+from operator import attrgetter, getitem
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from fairlp.errors import FairlpError, InfeasibleError, InputError, SolverError
+from fairlp.inputs import as_choice, as_number, sort_labels
+from fairlp.model import DISTANCE, RATIO, Constraint, Constraints, as_constraints
+from fairlp.policy import ADVICE, Mixture, Pieces, explain
+from fairlp.problem import LocalParts, Parts, Problem, per_query_problem, require_conditions, split
+from fairlp.solvers.per_query.programs import chunk_items
+from fairlp.solvers.per_query.stages import solve_exact
+from fairlp.solvers.pooled import solve_pooled
+from fairlp.solvers.rounding import round_pooled
+from fairlp.threads import in_threads
+
+T = TypeVar("T")
+Index = slice | np.ndarray  # some of a part's lists
+
+NAMED = 5  # the lists that an error names
+
+
+class BatchSettings(NamedTuple):
+    """What to solve for in many lists, and how."""
+
+    constraints: tuple[Constraint, ...]  # by priority; with `max_loss`, the last is the objective
+    pooled: bool
+    closest: bool  # whether the closest policy will do
+    max_loss: float | None = None
+    tolerance: float | None = None
+    progress: bool = False
+
+    def check(self, problem: Problem, many: bool = True) -> None:
+        """Refuse an objective without a budget, and a budget without an objective that fits."""
+        if self.max_loss is None:
+            require_conditions(problem.goals)
+            return
+        require_conditions(problem.goals[:-1])
+        last, aim = problem.goals[-1] if problem.goals else None, self.constraints[-1]
+        if not (last and last.constraint is aim and (last.kind == RATIO or last.is_objective)):
+            raise InputError(
+                "constraint must be one DemographicParity, DisparateTreatment, DisparateImpact, "
+                f"Gini, NashWelfare or IndividualFairness, not {aim!r:.60}. Pass shares and rules "
+                "in subject_to."
+            )
+        if last.kind == DISTANCE and (many or len(self.constraints) > 1):
+            raise InputError(
+                "IndividualFairness is for one list at a time, in fairest and without subject_to"
+            )
+        if last.is_objective and many and not self.pooled:
+            raise InputError(
+                f'{aim!r} is a matter of totals over all lists, so it needs scope="pooled"'
+            )
+
+
+def as_settings(
+    given: Constraints,
+    scope: str,
+    on_infeasible: str,
+    tolerance: float | None,
+    progress: bool,
+    max_loss: float | None = None,
+    subject_to: Constraints = None,
+) -> BatchSettings:
+    """Check the arguments that `solve_batch`, `fairest` and `rerank` share."""
+    constraints = as_constraints(given)
+    if max_loss is not None:
+        max_loss = as_number(max_loss, "max_loss", 0, 1)
+        if len(constraints) != 1:
+            raise InputError(
+                "with max_loss, constraint must be one goal; list others in subject_to"
+            )
+    if subject_to is not None:
+        if max_loss is None:
+            raise InputError("subject_to goes with max_loss; without one, list the constraints")
+        constraints = as_constraints(subject_to) + constraints
+    for constraint in constraints:
+        if constraint.sequential:
+            raise InputError(
+                f"{type(constraint).__name__} depends on the requests before, so it cannot "
+                "serve a batch or a budget. Call solve for each request."
+            )
+    return BatchSettings(
+        constraints,
+        as_choice(scope, "scope", ("query", "pooled")) == "pooled",
+        as_choice(on_infeasible, "on_infeasible", ("raise", "closest")) == "closest",
+        max_loss,
+        None if tolerance is None else as_number(tolerance, "tolerance", 1e-9, 1),
+        progress,
+    )
+
+
+class ListNames(NamedTuple):
+    """How the caller knows the lists of one part. The default words suit the rows of an array."""
+
+    ids: np.ndarray  # what messages call each list
+    keys: np.ndarray  # an int64 a list, distinct over all the parts, which seeds its draws
+    total: int  # how many lists the caller gave
+    one: str = "list"  # the words before an id; none if there can be no other list
+    many: str = "lists"
+    first: str = "at"  # the words before the first few ids
+
+    def within(self, at: int, message: object) -> str:
+        """A `message` about list `at`, with the name of that list."""
+        return f"In {self.one} {self.ids.item(at)!r:.200}: {message}" if self.one else str(message)
+
+    @contextmanager
+    def naming(self, which: Index = slice(None)) -> Iterator[None]:
+        """Name the list in any error that is about one of the lists `which`."""
+        try:
+            yield
+        except FairlpError as error:
+            if error.at is None:
+                raise
+            raise type(error)(self._replace(ids=self.ids[which]).within(error.at, error)) from None
+
+
+class BatchPart(NamedTuple):
+    """Some whole lists. All the parts of a batch have the same goals, groups and slots."""
+
+    problem: Problem
+    names: ListNames
+    rows: np.ndarray = np.empty(0, np.int64)  # if the lists came from a table, each candidate's row
+
+
+class PartOutput(NamedTuple):
+    """The policy of one part, and then figures with an entry for each of its lists."""
+
+    policy: Pieces
+    utility: np.ndarray
+    greedy_utility: np.ndarray
+    gap: np.ndarray
+    closest: np.ndarray  # whether the constraints or the rules could not be met
+
+
+def run_batch(parts: Parts, settings: BatchSettings) -> "PerQueryRun | PooledRun":
+    """Solve the `BatchPart`s. The run's `outputs` are `Parts` of `PartOutput`.
+
+    Raises
+    ------
+    InfeasibleError
+        Unless ``settings.closest``. It has only the facts, to which `with_advice` adds a remedy.
+    """
+    return (PooledRun if settings.pooled else PerQueryRun)(parts, settings)
+
+
+def with_advice(solve: Callable[[BatchSettings], T], settings: BatchSettings) -> T:
+    """``solve(settings)``, whose `InfeasibleError` offers the closest result."""
+    try:
+        return solve(settings)
+    except InfeasibleError as error:
+        retry = partial(solve, settings._replace(closest=True))
+        raise InfeasibleError(f"{error} {ADVICE}", retry) from None
+
+
+class PerQueryRun:
+    """Each list's own policy."""
+
+    def __init__(self, parts: Parts, settings: BatchSettings) -> None:
+        # With several parts, the progress bar counts those.
+        own = settings._replace(progress=settings.progress and len(parts.parts) == 1)
+        self.outputs = parts.keep(partial(_solve_part, own))
+        if not settings.closest:
+            _refuse(parts.collect(partial(_infeasible_lists, settings), self.outputs))
+
+
+def _solve_part(settings: BatchSettings, part: BatchPart) -> PartOutput:
+    """Unless ``settings.closest``, the policy of an infeasible list is not fit to use."""
+
+    def solve(which: Index) -> Iterator[tuple[Index, Mixture, *tuple[np.ndarray, ...]]]:
+        with part.names.naming(which):
+            piece = per_query_problem(part.problem.piece(which))
+        for index, problem in _by_caps(piece, which):
+            with part.names.naming(index):
+                answer = solve_exact(problem, settings.max_loss, settings.closest)
+            closest = answer.closest | _broken(problem)
+            yield index, answer.policy, answer.utility, answer.greedy_utility, answer.gap, closest
+
+    pieces = part.problem.pieces(chunk_items(part.problem))
+    bar = "solving" if settings.progress else None
+    solved = in_threads(lambda which: list(solve(which)), pieces, progress=bar)
+    indexes, mixtures, *figures = zip(*chain.from_iterable(solved), strict=True)
+    policy = Pieces(indexes, mixtures)
+    return PartOutput(policy, *map(policy.gather, figures))
+
+
+def _by_caps(problem: Problem, which: Index) -> Iterator[tuple[Index, Problem]]:
+    """Part the lists `which` by the caps on left-out items that they need, and drop the others.
+
+    Even an empty cap steers the choice among equally good policies, which would then depend on
+    what else is in the batch.
+    """
+    lists, goals = problem.lists, problem.goals
+    if not any(goal.cap for goal in goals):
+        yield which, problem
+        return
+    every = np.ones(lists.size, bool)
+    needed = [goal.measures.counts(lists)[:, 0] > 0 if goal.cap else every for goal in goals]
+    kinds, kind = np.unique(np.transpose(needed), axis=0, return_inverse=True)
+    for at, kept in enumerate(kinds):
+        alike = np.flatnonzero(kind == at)
+        yield np.r_[which][alike], problem._replace(goals=tuple(compress(goals, kept))).take(alike)
+
+
+def _broken(problem: Problem) -> np.ndarray:
+    """Whether each list cannot obey its rules."""
+    return np.zeros(problem.lists.size, bool) if problem.rules is None else problem.rules.broken
+
+
+class PooledRun:
+    """One policy for all the lists, whose constraints hold in their totals."""
+
+    def __init__(self, parts: Parts, settings: BatchSettings) -> None:
+        if not settings.closest:
+            _refuse(parts.collect(partial(_infeasible_lists, settings)))
+        self._counts, self._indexes, self._problems, self._keys = _into_pieces(parts)
+        try:
+            self.solution = solve_pooled(
+                self._problems,
+                settings.tolerance,
+                settings.progress,
+                settings.max_loss,
+                closest=settings.closest,
+            )
+        except SolverError as error:
+            parts.collect(partial(_raise_if_own, error))
+            raise
+        self.outputs = self._outputs(self.solution.policies, self.solution.shortfall, settings)
+
+    def rounded(self, settings: BatchSettings) -> tuple[Parts, str | None]:
+        """Outputs of one fixed ranking a list, and words for the first goal that those miss.
+
+        Their utilities and gap are still those of the policy.
+        """
+        policies, missed = round_pooled(self._problems, self.solution, self._keys)
+        return self._outputs(policies, self.solution.shortfall or missed, settings), missed
+
+    def _outputs(self, policies: Parts, shortfall: str | None, settings: BatchSettings) -> Parts:
+        """Bring the pieces of each part together again."""
+        if shortfall and not settings.closest:
+            raise InfeasibleError(shortfall)
+        indexes, *others = (
+            each.like([each.parts[a:b] for a, b in pairwise([0, *accumulate(self._counts)])])
+            for each in (self._indexes, policies, self.solution.utilities)
+        )
+        return indexes.keep(partial(_pooled_output, self.solution.gap, bool(shortfall)), *others)
+
+
+class _Piece(NamedTuple):
+    which: Index
+    problem: Problem
+    keys: np.ndarray
+
+
+def _into_pieces(parts: Parts) -> tuple[list[int], Parts, Parts, Parts]:
+    """How many pieces each part has, and then `Parts` of each field of all the pieces."""
+    cut = parts.keep(_cut)
+    counts = cut.collect(len)
+    repeated = cut.like([cut.parts[at] for at in np.arange(len(counts)).repeat(counts)])
+    pieces = repeated.keep(getitem, LocalParts([at for count in counts for at in range(count)]))
+    indexes, problems, keys = map(pieces.keep, map(attrgetter, _Piece._fields))
+    return counts, indexes, problems, keys
+
+
+def _cut(part: BatchPart) -> list[_Piece]:
+    keys = part.names.keys
+    indexes, problems = split(part.problem, keys)
+    return [_Piece(which, p, keys[which]) for which, p in zip(indexes, problems.parts, strict=True)]
+
+
+def _raise_if_own(error: SolverError, part: BatchPart) -> None:
+    """Name the list that an error is about, if this part has it. Its ``at`` is the list's key."""
+    for at in np.flatnonzero(part.names.keys == error.at).tolist():
+        raise SolverError(part.names.within(at, error)) from None
+
+
+def _pooled_output(
+    gap: float,
+    closest: bool,
+    indexes: list[Index],
+    mixtures: list[Mixture],
+    utilities: list[tuple[np.ndarray, np.ndarray]],
+) -> PartOutput:
+    """Every list has the `gap` and the status of the whole."""
+    policy = Pieces(indexes, mixtures)
+    utility, greedy = map(policy.gather, zip(*utilities, strict=True))
+    return PartOutput(
+        policy, utility, greedy, np.full(policy.size, gap), np.full(policy.size, closest)
+    )
+
+
+class _InfeasibleLists(NamedTuple):
+    """The lists of one part that have no fair policy."""
+
+    number: int
+    names: ListNames  # with only the first few of those
+    reason: str  # for the very first
+
+
+def _infeasible_lists(
+    settings: BatchSettings, part: BatchPart, output: PartOutput | None = None
+) -> _InfeasibleLists:
+    """Before there is an `output`, only the rules can tell."""
+    which = np.flatnonzero(_broken(part.problem) if output is None else output.closest)
+    reason = _explain(part.problem, which[0], settings) if len(which) else ""
+    first = which[:NAMED]
+    return _InfeasibleLists(
+        len(which), part.names._replace(ids=part.names.ids[first], keys=first), reason
+    )
+
+
+def _explain(problem: Problem, at: int, settings: BatchSettings) -> str:
+    """Say how the closest policy of list `at` misses its rules or constraints."""
+    if problem.rules is not None and problem.rules.broken[at]:
+        return problem.rules.explain(at)
+    own = per_query_problem(problem.piece(slice(at, at + 1)))
+    policy = solve_exact(own, settings.max_loss).policy
+    if settings.max_loss is not None:
+        own = own._replace(goals=own.goals[:-1])
+    return explain(own, policy.exposure(own.lists.slots.exposure_weights, own.lists))
+
+
+def _refuse(parts: Sequence[_InfeasibleLists]) -> None:
+    """Count the infeasible lists of all the parts, if there are any, and explain the first."""
+    owners = {name: part for part in parts for name in part.names.ids.tolist()}
+    if not owners:
+        return
+    first = sort_labels(owners)[:NAMED]
+    names = owners[first[0]].names
+    message = names.within(0, owners[first[0]].reason)
+    if names.one:
+        message = (
+            f"Some {names.many} have no fair policy: {sum(part.number for part in parts):,} of "
+            f"{sum(part.names.total for part in parts):,}, first {names.first} "
+            f"{', '.join(map(repr, first))}. {message}"
+        )
+    raise InfeasibleError(message)

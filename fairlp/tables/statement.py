@@ -1,0 +1,129 @@
+"""The parts of a table as problems that agree on their slots and their groups."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairlp.api.runner import BatchPart, BatchSettings, ListNames
+from fairlp.inputs import Attribute, On, Slots, relabel
+from fairlp.model import require_merit
+from fairlp.problem import Parts, compile_problem
+from fairlp.tables.candidates import (
+    Candidates,
+    ReadGroups,
+    TableGroups,
+    Weighting,
+    check_rows,
+    read_candidates,
+)
+from fairlp.tables.columns import Names, as_frame, as_objects, title, within
+from fairlp.tables.partitions import merge_labels
+
+Labels = Mapping[On, Sequence[Hashable]]  # of each attribute that a constraint picks
+Known = list[Collection[Hashable]]  # for each constraint, the labels that it could have named
+
+
+class Survey(NamedTuple):
+    """What the other parts must know of one."""
+
+    longest: int  # the most candidates of any query
+    labels: Labels
+    known: Known
+
+
+class ReadPart(NamedTuple):
+    """A part of a table: its lists, and the attributes that the constraints pick."""
+
+    candidates: Candidates
+    attributes: dict[On, Attribute]
+    survey: Survey
+
+
+class TableStatement(NamedTuple):
+    """The problem that `rerank` was asked to solve, apart from the rows."""
+
+    names: Names
+    weighting: Weighting
+    settings: BatchSettings
+
+    @property
+    def grouped(self) -> list[Any]:
+        """The constraints and rules that pick groups."""
+        return [each for each in self.settings.constraints if hasattr(each, "on")]
+
+    def frame(self, table: object) -> Any:
+        """`table` as a narwhals frame that has every column which is read."""
+        picked = {name for each in self.grouped for name in self.names.picked(each.on)}
+        # The default column of groups need not exist if nothing picks it.
+        needed = self.names.group != ("group",) or "group" in picked
+        roles = self.names.roles("query", "item", "score", *["group"] if needed else [])
+        return as_frame(table, "table", [*roles, *(("on", name) for name in picked)])
+
+    def check(self, frame: object) -> None:
+        """Refuse bad rows before they are regrouped, while errors can give their positions."""
+        self._attributes(*check_rows(frame, self.names))
+
+    def read(self, table: object) -> ReadPart:
+        """Read a part that holds whole queries."""
+        frame = self.frame(table)
+        candidates, _ = read_candidates(frame, self.names)
+        groups, scores = TableGroups(frame, self.names, candidates.rows), candidates.scores
+        # Only a negative score can be refused, and then the error names its row.
+        attributes = self._attributes(candidates.by_row() if (scores < 0).any() else scores, groups)
+        labels = {on: attribute.labels for on, attribute in attributes.items()}
+        survey = Survey(candidates.longest, labels, known_labels(self.grouped, groups))
+        return ReadPart(candidates, attributes, survey)
+
+    def _attributes(self, scores: np.ndarray, groups: TableGroups) -> dict[On, Attribute]:
+        for each in self.grouped:
+            if len(scores) and "score" in (getattr(each, "gain", ""), getattr(each, "merit", "")):
+                with within(f"column {title(self.names.score)}"):
+                    require_merit(np.where(scores > -np.inf, scores, 0), each)
+        return {each.on: groups.attribute(each.on, each.missing) for each in self.grouped}
+
+    def compile(self, parts: Parts) -> tuple[list[int], Parts]:
+        """Which of the `ReadPart`s have a candidate, and a `BatchPart` for each of those."""
+        surveys: list[Survey] = parts.collect(attrgetter("survey"))
+        longest = [each.longest for each in surveys]
+        if not any(longest):
+            return longest, parts.only(longest)
+        require_known(self.grouped, [each.known for each in surveys])
+        # Even a group without candidates steers the choice among equally good policies.
+        labels = {
+            on: merge_labels([each.labels[on] for each in surveys], self.names.picked(on))[0]
+            for on in surveys[0].labels
+        }
+        slots = self.weighting.slots(max(longest))
+        return longest, parts.only(longest).keep(partial(self._compile, slots, labels))
+
+    def _compile(self, slots: Slots, labels: Labels, part: ReadPart) -> BatchPart:
+        candidates, queries = part.candidates, part.candidates.queries
+        where = f"where {title(queries.names)} is"
+        names = ListNames(
+            as_objects(queries.tolist()),
+            queries.keys(),
+            total=len(queries.codes),
+            one=f"the query {where}" if queries.names else "",
+            many="queries",
+            first=where,
+        )
+        attributes = {on: relabel(each, labels[on], "") for on, each in part.attributes.items()}
+        groups = ReadGroups(attributes, len(candidates.rows))
+        with names.naming():
+            problem = compile_problem(candidates.lists(slots), groups, self.settings.constraints)
+        self.settings.check(problem)
+        return BatchPart(problem._replace(groups=None), names, candidates.rows)
+
+
+def known_labels(constraints: Sequence[Any], groups: TableGroups) -> Known:
+    """One part's labels, for `require_known`. Rows that are no candidates count too."""
+    return [groups.known(each.on, each.named) if each.named else () for each in constraints]
+
+
+def require_known(constraints: Sequence[Any], parts: Iterable[Known]) -> None:
+    """Refuse a constraint or a rule that names a label which no part of the table has."""
+    for constraint, *labels in zip(constraints, *parts, strict=True):
+        constraint.require_known(set().union(*labels))
