@@ -10,7 +10,7 @@ in x, which the Gauss-Legendre `nodes` and `weights` on [0, 1] integrate exactly
 import numpy as np
 
 from fairlp._jit import kernel
-from fairlp.ranking import top
+from fairlp.ranking import top_k
 
 Array = np.ndarray
 
@@ -21,7 +21,7 @@ def tops(values: Array, order: Array, ranked: Array) -> None:
     n, k = values.shape[1], order.shape[1]
     near, origin, places = np.empty(n + 1), np.empty(n + 1, np.int64), np.empty(k, np.int64)
     for user in range(len(values)):
-        top(values[user], places, near, origin)
+        top_k(values[user], places, near, origin)
         for j in range(k):
             order[user, j], ranked[user, j] = places[j], values[user, np.uint64(places[j])]
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fairlp._jit import Array, kernel, signed, step
-from fairlp.hashing import advance
+from fairlp.hashing import splitmix64
 
 
 @kernel
@@ -60,7 +60,7 @@ def distinct(first: Array, group: Array, bits: Array) -> tuple[Array, Array, Arr
     for row in range(rows):
         key = np.uint64(0)
         for entry in range(first[row], first[row + 1]):
-            key = advance(advance(key ^ bits[entry]) ^ np.uint64(group[entry]))
+            key = splitmix64(splitmix64(key ^ bits[entry]) ^ np.uint64(group[entry]))
         at = signed(key & np.uint64(size - 1))
         while table[at] and not _same(first, group, bits, row, chosen[table[at] - 1]):
             at = (at + 1) & (size - 1)

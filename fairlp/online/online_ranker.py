@@ -173,13 +173,13 @@ class OnlineRanker:
     ) -> np.ndarray:
         for hopeful in (True, False):  # most requests can obey, and finding that out first is dear
             rules: Any = ruling.compile_request(self._rules, self._asked, lists, groups, hopeful)
-            if self.on_infeasible == "raise" and rules.blamed[0] >= 0:
+            if self.on_infeasible == "raise" and rules.first_broken[0] >= 0:
                 slots = "" if k is None else f"With k={k}, "
                 raise InfeasibleError(f"{slots}{rules.explain(0)} {ADVICE}")
             ranking = np.empty(rules.filled[0], np.int64)
             if self._serve(lists, groups, rules, ranking, None, record, time):
                 return ranking
-        raise rules.runaway(0)
+        raise rules.search_limit_error(0)
 
     def record(
         self, shown: ArrayLike, scores: ArrayLike, groups: Any, *, time: float | None = None
@@ -222,7 +222,7 @@ class OnlineRanker:
             slots = as_slots(last, self.position_weights, None, last, self.attention)
             lists = lists._replace(slots=only_slots(slots, np.flatnonzero(by_slot >= 0)))
         if not self._serve(lists, found, rules, ranking, by_slot, True, time) and rules is not None:
-            raise rules.runaway(0)
+            raise rules.search_limit_error(0)
 
     def _request(self, scores: ArrayLike, groups: Any, k: int | None) -> tuple[Lists, Groups]:
         lists, layout = as_lists(

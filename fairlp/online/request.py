@@ -71,7 +71,7 @@ def serve(
     else:
         account, first, weight = _end_to_end(found, len(scores))
     laws, filled = (
-        (_NO_RULES, len(ranking)) if rules is None else (rules.arrays[:], rules.filled[0])
+        (_NO_RULES, len(ranking)) if rules is None else (rules.tables[:], rules.filled[0])
     )
     request = scores, account, first, weight, slots.position_weights, slots.stop, filled, delay
     return online_serve(state[:], request, laws, ranking, choose, record)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, inline, kernel, step, unsigned
-from fairlp.hashing import advance
+from fairlp.hashing import splitmix64
 from fairlp.model import COUNT, SCORE
 from fairlp.online.lookup import fingerprint
 from fairlp.online.scales import clip, counted_part, follow, follow_delay, follow_length
 from fairlp.online.state import ACCOUNT, RECENT, SLOTS, STREAM, TINY, VISIT, Request, State, Work
 from fairlp.online.visits import add_totals, charge, enter_cuts, enter_goal, visit_accounts
-from fairlp.ranking import Ranker, Rules, best_ranking, new_ranker, slot_exposure
+from fairlp.ranking import Ranker, RuleTables, best_ranking, new_ranker, slot_exposure
 
 
 class _Deck(NamedTuple):
@@ -38,14 +38,14 @@ def serve(
 ) -> int:
     """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`.
 
-    The first arguments are the fields of a `State`, a `Request` and `Rules`: numba takes plain
+    The first arguments are the fields of a `State`, a `Request` and `RuleTables`: numba takes plain
     tuples in half the time. Returns the `fingerprint` of the scores, and of the accounts if it
     records. Or, with the state unchanged, it returns -1 if no ranking of that length obeys the
     rules.
     """
     state, request = State(*held), Request(*asked)
     scores, slots = request.scores, request.slots
-    ranker = new_ranker(slots, slots, request.stop, len(scores), Rules(*laws))
+    ranker = new_ranker(slots, slots, request.stop, len(scores), RuleTables(*laws))
     deck, work = _allocate(state, request, len(ranker.rules.codes))
     work.scales[0].requests += 1
     if not _rank(ranker, deck, scores, scores, work.greedy):
@@ -82,7 +82,7 @@ def _allocate(state: State, request: Request, codes: int) -> tuple[_Deck, Work]:
     longs[0], longs[2 * n] = -1, 0
     for i in range(n):
         reals[2, i] = 0.0
-    luck = np.uint64(state.seed) ^ advance(np.uint64(state.scales[0].requests))
+    luck = np.uint64(state.seed) ^ splitmix64(np.uint64(state.scales[0].requests))
     return _Deck(luck, longs[:n], shorts[entries:], reals[0], reals[1], reals[2]), Work(
         goals=state.goals.copy(),
         scales=state.scales.copy(),
@@ -102,7 +102,7 @@ def _allocate(state: State, request: Request, codes: int) -> tuple[_Deck, Work]:
 def _rank(ranker: Ranker, deck: _Deck, scores: Array, keys: Array, ranking: Array) -> bool:
     """The best ranking by `keys`. A sort that meets no tie needs no shuffle."""
     if deck.order[0] < 0:
-        if ranker.plain and ranker.falling:
+        if ranker.by_one_key and ranker.falling:
             best_ranking(ranker, 0, keys, deck.zeros, scores, deck.codes, ranking)
             if not _has_tie(keys, ranking):
                 return True
@@ -129,7 +129,7 @@ def _has_tie(keys: Array, ranking: Array) -> bool:
 def _shuffle(deck: _Deck, scores: Array, codes: Array) -> None:
     order, half = deck.order, np.uint64(32)
     for i in range(len(order)):
-        j = (advance(np.add(deck.luck, np.uint64(i))) >> half) * np.uint64(i + 1) >> half
+        j = (splitmix64(np.add(deck.luck, np.uint64(i))) >> half) * np.uint64(i + 1) >> half
         order[i] = order[j]
         order[j] = i
     for i in range(len(order)):

@@ -47,11 +47,11 @@ def broken(
     """The places of the rules that what was `shown` breaks, or else the ranker's own `ranking`."""
     if shown is not None:
         return _broken_by_shown(book, lists, k, groups, shown)
-    if book.blamed[0] < 0:
+    if book.first_broken[0] < 0:
         return []
     k = max(k, lists.slots.asked) or lists.slots.k
     found = [at for at, rule in enumerate(book.rules) if _breaks(rule, k, groups, ranking)]
-    return found or [int(book.blamed[0])]
+    return found or [int(book.first_broken[0])]
 
 
 def _broken_by_shown(

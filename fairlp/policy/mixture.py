@@ -117,7 +117,7 @@ def share_ties(problem: Problem, policy: Mixture) -> Mixture:
     """Under rules, a block holds only items of one rule code. Let the other equals share too."""
     if problem.rules is None:
         return policy
-    return Mixture(*problem.rules.spread(problem.lists, problem.item_classes().codes, policy))
+    return Mixture(*problem.rules.share_ties(problem.lists, problem.item_classes().codes, policy))
 
 
 def take_turns(rankings: np.ndarray, blocks: np.ndarray, lists: Lists) -> np.ndarray:

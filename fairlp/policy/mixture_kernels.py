@@ -3,7 +3,7 @@
 import numpy as np
 
 from fairlp._jit import kernel, step
-from fairlp.hashing import advance, uniform
+from fairlp.hashing import splitmix64, uniform
 from fairlp.ranking import even_out, filled_slots
 
 Array = np.ndarray
@@ -88,9 +88,9 @@ def draw(
                 members = np.empty(len(block), np.int64)
                 ends, taken = np.empty(len(block) + 2, np.int64), np.empty(len(block) + 2, np.int64)
             _gather(block, members, ends, taken)
-        state = advance(np.uint64(seed)) ^ np.uint64(keys[at] & (2**63 - 1) if len(keys) else at)
+        state = splitmix64(np.uint64(seed)) ^ np.uint64(keys[at] & (2**63 - 1) if len(keys) else at)
         for row in range(at * size, (at + 1) * size):
-            state = advance(state)
+            state = splitmix64(state)
             r, chance = first[at], uniform(state)
             while r + 1 < first[at + 1] and chance >= weights[r]:
                 chance -= weights[r]
@@ -195,7 +195,7 @@ def _shuffle(
     for j in range(len(ranking)):
         b = block[ranking[j]]
         if b:
-            state = advance(state)
+            state = splitmix64(state)
             head = ends[b - 1] + taken[b]
             pick = head + int(uniform(state) * (ends[b] - head))
             members[head], members[pick] = members[pick], members[head]

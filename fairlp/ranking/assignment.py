@@ -3,7 +3,7 @@
 import numpy as np
 
 from fairlp._jit import Array, step
-from fairlp.ranking.selection import top
+from fairlp.ranking.selection import top_k
 from fairlp.ranking.state import Ranker
 
 
@@ -49,7 +49,7 @@ def deal(ranker: Ranker, ranking: Array) -> None:
     """Move the j-th place of `ranking` to the slot of the j-th greatest weight."""
     k = len(ranking)
     slots, places = ranker.order[:k], ranker.origin
-    top(ranker.v[:k], slots, ranker.near, places)
+    top_k(ranker.v[:k], slots, ranker.near, places)
     for j in range(k):
         places[j] = ranking[j]
     for j in range(k):

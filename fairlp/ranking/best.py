@@ -5,7 +5,7 @@ from fairlp.ranking.assignment import assign, deal
 from fairlp.ranking.cascade import cascade
 from fairlp.ranking.rules.law import obeys
 from fairlp.ranking.rules.lawful import lawful_ranking
-from fairlp.ranking.selection import top
+from fairlp.ranking.selection import top_k
 from fairlp.ranking.state import Ranker, law_of
 
 
@@ -21,7 +21,7 @@ def best_ranking(
     keys = ranker.keys[: len(worth)]
     for i in range(len(worth)):
         keys[i] = worth[i] + bonus[i]
-    if ranker.ruled:
+    if ranker.has_rules:
         law = law_of(ranker, at)
         return lawful_ranking(ranker, law, worth, bonus, codes, ranking) == len(ranking)
     if ranker.separate:
@@ -29,7 +29,7 @@ def best_ranking(
     elif ranker.stop > 0:
         cascade(ranker, keys, scores, ranking)
     else:
-        top(keys, ranking, ranker.near, ranker.origin)
+        top_k(keys, ranking, ranker.near, ranker.origin)
         if not ranker.falling:
             deal(ranker, ranking)
     return True
@@ -38,7 +38,7 @@ def best_ranking(
 @step
 def obeys_rules(ranker: Ranker, at: int, codes: Array, ranking: Array) -> bool:
     """Whether `ranking`, which fills the slots that list `at` fills, obeys its rules."""
-    return not ranker.ruled or obeys(law_of(ranker, at), codes, ranking, ranker.counts)
+    return not ranker.has_rules or obeys(law_of(ranker, at), codes, ranking, ranker.counts)
 
 
 @step

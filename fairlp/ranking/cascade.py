@@ -7,7 +7,7 @@ neighbours shows that any set of items is best ordered by falling ``c/(1 − q)`
 import numpy as np
 
 from fairlp._jit import Array, step, unsigned
-from fairlp.ranking.selection import top
+from fairlp.ranking.selection import top_k
 from fairlp.ranking.state import Ranker
 
 NEVER = 1e-150  # stands for 1 − q where q is 1: such items go first or last, by the sign of c
@@ -20,7 +20,7 @@ def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> None:
     index, order = ranker.pooled[:n], ranker.order[:n]
     for i in range(n):
         index[i] = c[i] / max(1 - patience + patience * stop * scores[i], NEVER)
-    top(index, order, ranker.near, ranker.origin)
+    top_k(index, order, ranker.near, ranker.origin)
 
     earned, q, ahead, width = ranker.pooled, ranker.near, ranker.spare, n - k + 1
     for i in range(n):

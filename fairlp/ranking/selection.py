@@ -9,7 +9,7 @@ RUN = 6  # a quicksort leaves this many to insertion
 
 
 @step
-def top(keys: Array, places: Array, near: Array, origin: Array) -> None:
+def top_k(keys: Array, places: Array, near: Array, origin: Array) -> None:
     """Fill `places` with those of the greatest `keys`, falling.
 
     `near` (floats) and `origin` (integers) are scratch, and longer than `keys`.

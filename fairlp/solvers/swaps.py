@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, inline, kernel, step
-from fairlp.ranking import Rules, new_ranker, obeys_rules
+from fairlp.ranking import RuleTables, new_ranker, obeys_rules
 from fairlp.solvers.pdhg.market import CellPrices, Market, longest, price_apart
 
 LEAST_GAIN = 1e-11  # a swap that gains less may be rounding's, and could be undone for ever
@@ -76,7 +76,7 @@ class Scan(NamedTuple):
 def best_swaps(
     market: Market,
     slots: Any,
-    rules: Rules,
+    rules: RuleTables,
     rankings: Array,
     search: Search,
     room: Changes,

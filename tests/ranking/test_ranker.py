@@ -8,7 +8,7 @@ from fairlp.inputs.groups import Groups
 from fairlp.inputs.lists import as_lists
 from fairlp.ranking.best import best_ranking, obeys_rules, slot_exposure
 from fairlp.ranking.rules.compiling import compile_rules
-from fairlp.ranking.selection import top
+from fairlp.ranking.selection import top_k
 from fairlp.ranking.state import NO_RULES, new_ranker
 from tests.oracles.enumeration import all_rankings, exposures
 from tests.oracles.rules_reference import (
@@ -34,7 +34,7 @@ def earnings(rankings, worth, bonus, v, w, scores, stop):
 def test_top_is_a_stable_sort(n, k, distinct):
     keys, places = np.random.default_rng(n).integers(distinct, size=n) - 1.0, np.empty(k, np.int64)
     for order in (keys, np.sort(keys), np.sort(keys)[::-1]):
-        top(order, places, np.empty(n + 1), np.empty(n + 1, np.int64))
+        top_k(order, places, np.empty(n + 1), np.empty(n + 1, np.int64))
         assert places.tolist() == np.argsort(-order, kind="stable")[:k].tolist()
 
 
@@ -82,7 +82,7 @@ def test_no_lawful_ranking_earns_more_whatever_the_order_of_the_places():
         if lawful is None:
             continue
         v, w = lists.slots.position_weights, lists.slots.exposure_weights
-        ranker, ranking = new_ranker(v, w, 0.0, n, book.arrays), np.empty(book.filled[0], np.int64)
+        ranker, ranking = new_ranker(v, w, 0.0, n, book.tables), np.empty(book.filled[0], np.int64)
         worth, bonus, items = lists.scores, random_scores(rng, n) - 0.5, rng.permutation(n)
         places = worth[items], bonus[items], worth[items], book.codes[items]
         assert best_ranking(ranker, 0, *places, ranking)

@@ -8,7 +8,7 @@ from fairlp._jit import Array, kernel
 from fairlp.ranking.rules.closest import Trial, longest, weaken
 from fairlp.ranking.rules.law import RUNAWAY, UNLAWFUL
 from fairlp.ranking.rules.length import best_length
-from fairlp.ranking.state import Rules, law_of, new_ranker
+from fairlp.ranking.state import RuleTables, law_of, new_ranker
 
 
 @kernel
@@ -16,7 +16,7 @@ def rankings(
     scores: Array,
     starts: Array,
     v: Array,
-    rules: Rules,
+    rules: RuleTables,
     lapses: Array,
     some: tuple[int, int],
     out: Any,

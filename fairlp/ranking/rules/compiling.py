@@ -13,18 +13,18 @@ from fairlp.ranking.rules.checks import check_rules
 from fairlp.ranking.rules.drafting import EACH, Draft
 from fairlp.ranking.rules.rule import Rule
 from fairlp.ranking.rules.rulebook import CHUNK, Rulebook
-from fairlp.ranking.state import Rules
+from fairlp.ranking.state import RuleTables
 from fairlp.threads import chunks, in_threads
 
 _NONE, _NO_GROUP = np.zeros(0, np.int64), np.zeros(0, np.int32)
 
 
 def compile_rules(
-    rules: Sequence[Rule], lists: Lists, groups: Groups, hopeful: bool = False
+    rules: Sequence[Rule], lists: Lists, groups: Groups, assume_feasible: bool = False
 ) -> Rulebook:
     """The book of `rules`, in order of priority.
 
-    A `hopeful` book of one list may have no `best`, and take for granted that it fills its slots.
+    With `assume_feasible`, a book of one list may have no `best`, and fills its slots.
     """
     if lists.slots.stop:
         raise InputError(
@@ -34,13 +34,13 @@ def compile_rules(
     attributes = [groups.attribute(rule.on, rule.missing) for rule in rules]
     draft, absent = _draft(rules, attributes, lists)
     book = _write(rules, draft, absent, lists, _NONE)
-    if hopeful and book.blamed[0] < 0:
+    if assume_feasible and book.first_broken[0] < 0:
         book.filled[0] = lists.slots.k
         return book
     lapses = any(rule.lapses for rule in rules)
     if book.rank(lists, weaken=not lapses) and lapses:
         # A prefix past the end of a list asks nothing of it, but only caps may end it early.
-        book.arrays.laws[:, law.LEAST] = 0
+        book.tables.table[:, law.LEAST] = 0
         book.rank(lists)
         book = _write(rules, draft, absent, lists, book.filled)
         book.rank(lists, weaken=True)
@@ -66,19 +66,19 @@ def _write(
         parts, blames = zip(*found, strict=True)
         codes, firsts, laws, rows = zip(*parts, strict=True)
         first = starts_of(np.concatenate(list(map(np.diff, firsts))))
-        arrays = Rules(np.concatenate(codes), first, np.concatenate(laws), max(rows))
+        arrays = RuleTables(np.concatenate(codes), first, np.concatenate(laws), max(rows))
         blamed = np.concatenate(blames)
     filled, best = np.empty(len(blamed), np.int64), np.empty(len(lists.scores), np.int32)
     return Rulebook(rules, arrays, filled, best, blamed, absent)
 
 
-def _laws(draft: Draft, starts: np.ndarray, k: int, horizons: np.ndarray) -> tuple[Rules, Any]:
+def _laws(draft: Draft, starts: np.ndarray, k: int, horizons: np.ndarray) -> tuple[RuleTables, Any]:
     """The laws of some lists, and the first rule for which each lacks candidates."""
     room, rows = 12 * len(starts) + 256, -1
     while rows < 0:
         laws, room = np.empty((room, law.COLUMNS), np.int32), 4 * room
         codes, first, blamed, rows = drafting.write_laws(draft[:], starts, k, horizons, laws)
-    return Rules(codes, first, laws[: first[-1]], rows), blamed
+    return RuleTables(codes, first, laws[: first[-1]], rows), blamed
 
 
 def _draft(

@@ -22,7 +22,7 @@ from fairlp.ranking.rules.law import (
     RULE,
     UNCAPPED,
 )
-from fairlp.ranking.selection import top
+from fairlp.ranking.selection import top_k
 
 # A rule has the rows of `bounds` from `first` up to `last`. Its `target` is the group it names,
 # or EACH. Its codes are groups, below `labels`; or else rows of a draft's `first`, from `members`
@@ -151,7 +151,7 @@ def _rank_teams(
             lacking = rule if short and lacking < 0 else lacking
         work.kinds[team] = kind + work.teams[team].count / (n + 1)
         binding += kind > 0
-    top(work.kinds[:teams], work.order[:binding], work.near, work.origin)
+    top_k(work.kinds[:teams], work.order[:binding], work.near, work.origin)
     return binding, lacking
 
 

@@ -2,7 +2,7 @@
 
 from fairlp._jit import Array, step, unsigned
 from fairlp.ranking.rules.law import BOUND, END, LANE, MOST, PARENT, PASSED, ROLE, count
-from fairlp.ranking.selection import top
+from fairlp.ranking.selection import top_k
 from fairlp.ranking.state import Ranker
 
 ANY = -1
@@ -26,7 +26,7 @@ def greedy_pass(
     depth = k + capped * (k // 2)
     while True:
         order, head, at = ranker.order[: min(depth, size)], 0, 0
-        top(pooled[:size], order, ranker.near, ranker.origin)
+        top_k(pooled[:size], order, ranker.near, ranker.origin)
         if not capped:
             for j in range(len(order)):
                 ranking[j] = pool[unsigned(order[j])]

@@ -10,7 +10,7 @@ from fairlp.inputs import Lists, take_runs
 from fairlp.ranking.rules import by_score, ties
 from fairlp.ranking.rules.law import MAX_SEARCH, RUNAWAY
 from fairlp.ranking.rules.rule import Rule
-from fairlp.ranking.state import Rules
+from fairlp.ranking.state import RuleTables
 from fairlp.threads import chunks, in_threads
 
 CHUNK = 2**15  # candidates; few, as Ctrl-C must wait for a search in each list
@@ -26,34 +26,34 @@ class Rulebook(NamedTuple):
     """
 
     rules: tuple[Rule, ...]
-    arrays: Rules  # what the kernels take
+    tables: RuleTables  # what the kernels take
     filled: np.ndarray  # int64, one a list
     best: np.ndarray  # int32: where a list's scores start, its best lawful ranking, and then -1
-    blamed: np.ndarray  # one a list: the first rule that it cannot obey, or -1
+    first_broken: np.ndarray  # one a list: the first rule that it cannot obey, or -1
     absent: tuple[Rule, ...]  # the rules whose group no candidate is in
     keys: np.ndarray | None = None  # what errors call each list, if not its position
 
     @property
     def codes(self) -> np.ndarray:
         """One a candidate. Within a list, they are equal where the rules cannot tell two apart."""
-        return self.arrays.codes
+        return self.tables.codes
 
     @property
     def broken(self) -> np.ndarray:
         """Whether each list cannot obey the rules as they were given."""
-        return self.blamed >= 0
+        return self.first_broken >= 0
 
     def take(self, which: slice | np.ndarray, items: slice | np.ndarray) -> "Rulebook":
         """The book of some of the lists, whose candidates are `items`."""
-        first, laws = self.arrays.first, self.arrays.laws
+        first, laws = self.tables.first, self.tables.table
         if isinstance(which, slice):
             first = first[which.start : which.stop + 1]
             first, laws = first - first[0], laws[first[0] : first[-1]]
         else:
             first, rows = take_runs(first, which)
             laws = laws[rows]
-        arrays = self.arrays._replace(codes=self.codes[items], first=first, laws=laws)
-        filled, blamed = self.filled[which], self.blamed[which]
+        arrays = self.tables._replace(codes=self.codes[items], first=first, table=laws)
+        filled, blamed = self.filled[which], self.first_broken[which]
         keys = None if self.keys is None else self.keys[which]
         return Rulebook(self.rules, arrays, filled, self.best[items], blamed, self.absent, keys)
 
@@ -63,13 +63,15 @@ class Rulebook(NamedTuple):
         Where no ranking obeys, `filled` is `UNLAWFUL`; or else `weaken` that list's law, in place.
         """
         lapses = np.array([rule.lapses for rule in self.rules], bool) if weaken else _AS_GIVEN
-        given = lists.scores, lists.starts, lists.slots.position_weights, self.arrays, lapses
-        out = self.best, self.filled, self.blamed
+        given = lists.scores, lists.starts, lists.slots.position_weights, self.tables, lapses
+        out = self.best, self.filled, self.first_broken
 
         def work(some: slice) -> int:
             short = by_score.rankings(*given, (some.start, some.stop), out)
             if short == RUNAWAY:
-                raise self.runaway(some.start + int((self.filled[some] == RUNAWAY).argmax()))
+                raise self.search_limit_error(
+                    some.start + int((self.filled[some] == RUNAWAY).argmax())
+                )
             return short
 
         if len(lists.scores) <= CHUNK:
@@ -79,24 +81,24 @@ class Rulebook(NamedTuple):
     def greedy(self, lists: Lists, weights: np.ndarray) -> np.ndarray:
         """What each candidate gets of these slot `weights` in `best`, with ties shared."""
         candidates = self._candidates(lists, self.codes[:0])
-        return ties.exposure(candidates, self.arrays, lists.starts, self.best, weights)
+        return ties.exposure(candidates, self.tables, lists.starts, self.best, weights)
 
-    def spread(self, lists: Lists, cells: np.ndarray, policy: Iterable[np.ndarray]) -> Any:
+    def share_ties(self, lists: Lists, cells: np.ndarray, policy: Iterable[np.ndarray]) -> Any:
         """A `Mixture`'s arrays, with the candidates equal in score and cell taking lawful turns."""
-        return ties.spread(self._candidates(lists, cells), self.arrays, tuple(policy))
+        return ties.spread(self._candidates(lists, cells), self.tables, tuple(policy))
 
     def _candidates(self, lists: Lists, cells: np.ndarray) -> tuple[np.ndarray, ...]:
         return lists.scores, lists.scores.view(np.uint64), cells, self.codes
 
     def explain(self, at: int) -> str:
         """Why list `at` is broken."""
-        rule = self.rules[self.blamed[at]]
+        rule = self.rules[self.first_broken[at]]
         if rule in self.absent:
             return f"{rule!r} cannot hold: no candidate is in the group {rule.group!r}."
-        beside = ", beside the rules before it" if self.blamed[at] else ""
+        beside = ", beside the rules before it" if self.first_broken[at] else ""
         return f"{rule!r} cannot hold in any ranking of the candidates{beside}."
 
-    def runaway(self, at: int) -> SolverError:
+    def search_limit_error(self, at: int) -> SolverError:
         """The error to raise when the ranker gives up on list `at`."""
         return SolverError(
             f"the search for the best ranking under {list(self.rules)} passed its limit of "

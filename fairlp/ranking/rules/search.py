@@ -17,7 +17,7 @@ from fairlp.ranking.rules.law import (
     UNLAWFUL,
     obeys,
 )
-from fairlp.ranking.selection import top
+from fairlp.ranking.selection import top_k
 from fairlp.ranking.state import Ranker
 
 FREE, LEFT_OUT = -2, -1  # in place of the slot that a place is held in
@@ -31,7 +31,7 @@ def search(
     n, k = len(worth), len(ranking)
     if not k:
         return UNLAWFUL
-    top(ranker.keys[:n], ranker.order[:n], ranker.near, ranker.origin)
+    top_k(ranker.keys[:n], ranker.order[:n], ranker.near, ranker.origin)
     depth = 3 * k
     while True:
         m = _shortlist(ranker, law, codes[:n], k, depth)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, routine, signed, step
-from fairlp.hashing import advance, uniform
+from fairlp.hashing import splitmix64, uniform
 from fairlp.ranking.rules.branching import FOUND, branch_and_bound
 from fairlp.ranking.rules.law import MAX_SEARCH, obeys
 
@@ -88,7 +88,7 @@ def balance(tied: Tied, rankings: Array) -> bool:
         for ranking in rankings:
             _count(ranking, -1.0 if sweep else 0.0, totals, by_slot)
             for m, item in enumerate(members):
-                luck = advance(luck)  # without noise, the descent stalls among equal costs
+                luck = splitmix64(luck)  # without noise, the descent stalls among equal costs
                 for j in range(k):
                     costs[j, m] = 4 * k * (totals[item] + uniform(luck) / k) + by_slot[j, item]
             _cheapest(tied, costs, ranking, ranking)

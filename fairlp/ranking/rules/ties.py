@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, apart, kernel, record, routine, signed, step, unsigned
-from fairlp.hashing import advance, uniform
+from fairlp.hashing import splitmix64, uniform
 from fairlp.ranking.rules.law import BEGIN, BOUND, END, LEAST, MOST, PARENT, PASSED, ROLE, obeys
 from fairlp.ranking.rules.substitutes import (
     Tied,
@@ -22,9 +22,9 @@ from fairlp.ranking.rules.substitutes import (
     mark_seen,
     show_unseen,
 )
-from fairlp.ranking.selection import top
+from fairlp.ranking.selection import top_k
 from fairlp.ranking.shortlist.runs import longest_list
-from fairlp.ranking.state import Rules
+from fairlp.ranking.state import RuleTables
 
 TRIES = 64  # of a tie's members, for one slot
 FEW_TURNS = 24  # up to so many are worth it for ties of unlike sizes to come out exactly even
@@ -62,7 +62,7 @@ class Work(NamedTuple):
 
 
 @kernel
-def spread(given: Any, rules: Rules, policy: Any) -> Any:
+def spread(given: Any, rules: RuleTables, policy: Any) -> Any:
     """The arrays of a `Mixture` in which each ranking of this one takes its turns."""
     every, (starts, first, weights, rankings, blocks) = Candidates(*given), policy
     work, more = _new_work(starts, rules), np.zeros(len(first), np.int64)
@@ -81,7 +81,7 @@ def spread(given: Any, rules: Rules, policy: Any) -> Any:
     shares, dealt = np.empty(more[-1]), np.empty((more[-1], rankings.shape[1]), np.int32)
     blocks, place = blocks.copy(), 0
     for at in range(len(first) - 1):
-        own, law = _one(every, starts, at), rules.laws[rules.first[at] : rules.first[at + 1]]
+        own, law = _one(every, starts, at), rules.table[rules.first[at] : rules.first[at + 1]]
         count = _find(own, rankings[first[at] : first[at + 1]], work) if tied[at] else 0
         if count:
             _arrange(own, count, work)
@@ -112,11 +112,11 @@ def _doubled(shares: Array, dealt: Array, rows: int) -> tuple[Array, Array]:
 
 
 @kernel
-def exposure(given: Any, rules: Rules, starts: Array, best: Array, weights: Array) -> Array:
+def exposure(given: Any, rules: RuleTables, starts: Array, best: Array, weights: Array) -> Array:
     """Each candidate's part of `weights` as the rankings in a `Rulebook`'s `best` take turns."""
     every, work, result = Candidates(*given), _new_work(starts, rules), np.zeros(len(best))
     for at in range(len(starts) - 1):
-        own, law = _one(every, starts, at), rules.laws[rules.first[at] : rules.first[at + 1]]
+        own, law = _one(every, starts, at), rules.table[rules.first[at] : rules.first[at + 1]]
         n, out = len(own.scores), result[starts[at] : starts[at + 1]]
         ranking = best[starts[at] : starts[at] + min(n, len(weights))]
         ranking = ranking[: filled_slots(ranking)]
@@ -138,12 +138,12 @@ def exposure(given: Any, rules: Rules, starts: Array, best: Array, weights: Arra
 
 
 @routine
-def _new_work(starts: Array, rules: Rules) -> Work:
+def _new_work(starts: Array, rules: RuleTables) -> Work:
     n = longest_list(starts) + 1
     small = np.empty((4, n), np.int32)
     return Work(
-        np.empty(16 * n, np.int32), np.empty(n, TIE), np.empty(rules.rows + 1, KIND),
-        np.empty(rules.rows + 1, np.int64), small[0], small[1], small[2], small[3],
+        np.empty(16 * n, np.int32), np.empty(n, TIE), np.empty(rules.max_rows + 1, KIND),
+        np.empty(rules.max_rows + 1, np.int64), small[0], small[1], small[2], small[3],
         np.empty(n, np.bool_), np.empty(2 * _entries(n), np.int32),
         np.empty((2, n)), np.empty((2, n), np.int64),
     )  # fmt: skip
@@ -226,7 +226,7 @@ def _arrange(own: Candidates, count: int, work: Work) -> int:
         tie.first = tie.cursor = end
         end += tie.length
     for i in range(len(own.scores)):
-        work.block[i], luck = 0, advance(luck ^ own.bits[i] ^ np.uint64(own.codes[i]))
+        work.block[i], luck = 0, splitmix64(luck ^ own.bits[i] ^ np.uint64(own.codes[i]))
         if work.tie[i] >= 0:
             tie = work.ties[work.tie[i]]
             work.members[tie.cursor], tie.cursor = i, tie.cursor + 1
@@ -251,9 +251,9 @@ def _circle(codes: Array, members: Array, luck: np.uint64, work: Work) -> None:
         work.kinds[codes[i]].length += 1
     for m, i in enumerate(members):
         kind = work.kinds[codes[i]]
-        keys[m] = (kind.seen + uniform(advance(luck ^ np.uint64(codes[i])))) / kind.length
+        keys[m] = (kind.seen + uniform(splitmix64(luck ^ np.uint64(codes[i])))) / kind.length
         work.block[i], kind.seen = kind.block * (kind.length > 1), kind.seen + 1
-    top(keys, order, work.reals[1], work.integers[1])
+    top_k(keys, order, work.reals[1], work.integers[1])
     for m in range(len(members)):
         order[m] = members[order[m]]
     for m in range(len(members)):

@@ -5,17 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, inline, kernel, step
-from fairlp.ranking.shortlist.capped import shorten
-from fairlp.ranking.shortlist.runs import Runs, Sorter, longest_list, new_sorter
-from fairlp.ranking.state import Ranker, Rules, new_ranker
+from fairlp.ranking.shortlist.runs import (
+    RunSorter,
+    Shortlist,
+    longest_list,
+    new_run_sorter,
+    select_shortlist,
+)
+from fairlp.ranking.state import RuleTables
 
 
 class Shortlists(NamedTuple):
-    """Every list's `Runs`, end to end; `runs_of` picks one out."""
+    """Every list's `Shortlist`, end to end; `shortlist_of` picks one out."""
 
     first: Array  # int64 (lists + 1,): where each list's runs begin
     base: Array  # int64 (lists + 1,): where its places begin
-    cell: Array
+    item_class: Array
     edges: Array
     scores: Array
     items: Array
@@ -23,12 +28,12 @@ class Shortlists(NamedTuple):
 
 
 @inline
-def runs_of(shortlists: Shortlists, at: int) -> Runs:
+def shortlist_of(shortlists: Shortlists, at: int) -> Shortlist:
     """The runs of list `at`."""
     first, last = shortlists.first[at], shortlists.first[at + 1]
     begin, end = shortlists.base[at], shortlists.base[at + 1]
-    return Runs(
-        shortlists.cell[first:last],
+    return Shortlist(
+        shortlists.item_class[first:last],
         shortlists.edges[first + at : last + at + 1],
         shortlists.scores[begin:end],
         shortlists.items[begin:end],
@@ -37,12 +42,12 @@ def runs_of(shortlists: Shortlists, at: int) -> Runs:
 
 
 @kernel
-def build(
+def build_shortlists(
     scores: Array,
     starts: Array,
     cells: Array,
     count: int,
-    rules: Rules,
+    rules: RuleTables,
     k: int,
     worst: bool,
     blocks: Array,
@@ -61,19 +66,20 @@ def build(
         np.empty(runs + lists, np.int32), np.empty(places), np.empty(places, np.int32),
         np.empty(places * (len(codes) > 0), np.int32),
     )  # fmt: skip
-    ranker = new_ranker(scores[:0], scores[:0], 0.0, longest, rules)  # its slots play no part
-    _fill(new_sorter(longest, most, True), ranker, scores, starts, cells, k, worst, room, blocks)
+    sorter = new_run_sorter(longest, most, True)
+    _fill(sorter, codes, scores, starts, cells, k, worst, room, blocks)
     runs, places = room.first[lists], room.base[lists]
     return (
-        room.first, room.base, room.cell[:runs], room.edges[: runs + lists], room.scores[:places],
+        room.first, room.base, room.item_class[:runs], room.edges[: runs + lists],
+        room.scores[:places],
         room.items[:places], room.codes[:places],
     )  # fmt: skip
 
 
 @step
 def _fill(
-    sorter: Sorter,
-    ranker: Ranker,
+    sorter: RunSorter,
+    codes: Array,
     scores: Array,
     starts: Array,
     cells: Array,
@@ -84,16 +90,24 @@ def _fill(
 ) -> None:
     for at in range(len(starts) - 1):
         begin, end = starts[at], starts[at + 1]
-        room.first[at + 1], room.base[at + 1] = len(room.cell), len(room.scores)
-        runs = runs_of(room, at)
-        candidates = scores[begin:end], cells[begin:end], ranker.rules.codes[begin:end]
-        count = shorten(sorter, ranker, at, candidates, k, worst, runs, blocks[begin:end])
+        room.first[at + 1], room.base[at + 1] = len(room.item_class), len(room.scores)
+        runs = shortlist_of(room, at)
+        count = select_shortlist(
+            sorter,
+            scores[begin:end],
+            cells[begin:end],
+            codes[begin:end],
+            k,
+            worst,
+            runs,
+            blocks[begin:end],
+        )
         room.first[at + 1] = room.first[at] + count
         room.base[at + 1] = room.base[at] + runs.edges[count]
 
 
 @kernel
-def locate(base: Array, items: Array, first: Array, rankings: Array) -> None:
+def indices_to_items(base: Array, items: Array, first: Array, rankings: Array) -> None:
     """Turn places into items, in place. List i has ``rankings[first[i]:first[i + 1]]``."""
     for at in range(len(first) - 1):
         for row in range(first[at], first[at + 1]):

@@ -7,16 +7,15 @@ import numpy as np
 from fairlp._jit import Array, apart, inline, record, routine, step, unsigned
 from fairlp.ranking.best import best_ranking
 from fairlp.ranking.cascade import cascade, prefers_high_scores
-from fairlp.ranking.rules.matroid import admit, is_matroid
-from fairlp.ranking.shortlist.runs import Runs
-from fairlp.ranking.state import Ranker, law_of
+from fairlp.ranking.shortlist.runs import Shortlist
+from fairlp.ranking.state import Ranker
 
 # The runs meet in a tournament, whose node i is the better of nodes 2i and 2i + 1. Its `winner` is
 # a leaf, which reads one run: from the `place` that has this `key`, by `stride`, to the `last`.
 NODE = record("", "winner place stride last", "key")
 
 
-class Prices(NamedTuple):
+class ShortlistPrices(NamedTuple):
     """In slot j, a score u of cell c earns ``weight·u·v_j − (slope[c]·u + offset[c])·w_j``."""
 
     weight: float
@@ -24,7 +23,7 @@ class Prices(NamedTuple):
     offset: Array
 
 
-class Room(NamedTuple):
+class PricingWorkspace(NamedTuple):
     """Scratch space for pricing; all but the `nodes` have an entry a place, and one more."""
 
     nodes: Array
@@ -34,27 +33,32 @@ class Room(NamedTuple):
 
 
 @routine
-def new_room(longest: int) -> Room:
+def new_pricing_workspace(longest: int) -> PricingWorkspace:
     """For shortlists of up to `longest` places."""
     n = longest + 1
-    return Room(np.empty(4 * n, NODE), np.empty(n), np.empty(n), np.empty(n, np.int64))
+    return PricingWorkspace(np.empty(4 * n, NODE), np.empty(n), np.empty(n), np.empty(n, np.int64))
 
 
 @inline
-def best_places(
-    ranker: Ranker, at: int, runs: Runs, prices: Prices, room: Room, ranking: Array
+def best_shortlist_ranking(
+    ranker: Ranker,
+    at: int,
+    runs: Shortlist,
+    prices: ShortlistPrices,
+    room: PricingWorkspace,
+    ranking: Array,
 ) -> bool:
     """As `best_ranking` does for list `at`, but from its `runs` and prices on their cells."""
-    if ranker.plain and ranker.falling:
-        merge(runs, prices, room, ranking)
+    if ranker.by_one_key and ranker.falling:
+        merge_runs(runs, prices, room, ranking)
         return True
-    if is_matroid(ranker, at) and ranker.falling and not ranker.separate:
-        return _merge_capped(law_of(ranker, at), ranker.counts, runs, prices, room, ranking)
     return _by_ranker(ranker, at, runs, prices, room, ranking) > 0
 
 
 @step
-def merge(runs: Runs, prices: Prices, room: Room, ranking: Array) -> None:
+def merge_runs(
+    runs: Shortlist, prices: ShortlistPrices, room: PricingWorkspace, ranking: Array
+) -> None:
     """Fill `ranking` with places, by falling priced score."""
     leaf = _seed(runs, prices, room)
     for j in range(len(ranking)):
@@ -62,29 +66,14 @@ def merge(runs: Runs, prices: Prices, room: Room, ranking: Array) -> None:
 
 
 @step
-def _merge_capped(
-    law: Array, counts: Array, runs: Runs, prices: Prices, room: Room, ranking: Array
-) -> bool:
-    """Likewise, passing over the places that a full cap bars. False if too few are left."""
-    leaf, filled, left = _seed(runs, prices, room), 0, len(runs.scores)
-    for row in range(len(law)):
-        counts[row] = 0
-    while filled < len(ranking) and left:
-        place, leaf = _pop(room, leaf)
-        ranking[unsigned(filled)] = place
-        filled, left = filled + admit(law, runs.codes[unsigned(place)], counts), left - 1
-    return filled == len(ranking)
-
-
-@step
-def _seed(runs: Runs, prices: Prices, room: Room) -> int:
+def _seed(runs: Shortlist, prices: ShortlistPrices, room: PricingWorkspace) -> int:
     """Price the places, and return the winning leaf. A steep slope turns its run around."""
-    nodes, keys, origin, leaves = room.nodes, room.keys, nearest_zero(runs), 1
-    while leaves < len(runs.cell):
+    nodes, keys, origin, leaves = room.nodes, room.keys, score_origin(runs), 1
+    while leaves < len(runs.item_class):
         leaves *= 2
     keys[-1] = -np.inf  # for a run that has ended
-    for r in range(len(runs.cell)):
-        cell, first, last = unsigned(runs.cell[r]), runs.edges[r], runs.edges[r + 1] - 1
+    for r in range(len(runs.item_class)):
+        cell, first, last = unsigned(runs.item_class[r]), runs.edges[r], runs.edges[r + 1] - 1
         slope, offset, leaf = prices.slope[cell], prices.offset[cell], nodes[leaves + r]
         for place in range(unsigned(first), unsigned(last + 1)):
             score = runs.scores[place]
@@ -92,7 +81,7 @@ def _seed(runs: Runs, prices: Prices, room: Room) -> int:
         turned = slope > prices.weight
         leaf.place, leaf.last = last if turned else first, first if turned else last
         leaf.stride, leaf.winner, leaf.key = 1 - 2 * turned, leaves + r, keys[unsigned(leaf.place)]
-    for idle in range(leaves + len(runs.cell), 2 * leaves):
+    for idle in range(leaves + len(runs.item_class), 2 * leaves):
         nodes[idle].winner, nodes[idle].key = leaves, -np.inf
     for i in range(leaves - 1, 0, -1):
         child = nodes[unsigned(2 * i + (nodes[2 * i + 1].key > nodes[2 * i].key))]
@@ -101,7 +90,7 @@ def _seed(runs: Runs, prices: Prices, room: Room) -> int:
 
 
 @step
-def _pop(room: Room, winner: int) -> tuple[int, int]:
+def _pop(room: PricingWorkspace, winner: int) -> tuple[int, int]:
     """Take the place of the leaf that is the `winner`. Return it, and the next winner."""
     nodes, i = room.nodes, unsigned(winner)
     leaf = nodes[i]
@@ -118,15 +107,20 @@ def _pop(room: Room, winner: int) -> tuple[int, int]:
 
 @apart
 def _by_ranker(
-    ranker: Ranker, at: int, runs: Runs, prices: Prices, room: Room, ranking: Array
+    ranker: Ranker,
+    at: int,
+    runs: Shortlist,
+    prices: ShortlistPrices,
+    room: PricingWorkspace,
+    ranking: Array,
 ) -> int:
     if ranker.stop > 0:
         _by_cascade(ranker, runs, prices, room, ranking)
         return 1
-    n, origin = len(runs.scores), nearest_zero(runs)
+    n, origin = len(runs.scores), score_origin(runs)
     worth, bonus = room.keys[:n], room.spare[:n]
-    for r in range(len(runs.cell)):
-        slope, offset = prices.slope[runs.cell[r]], prices.offset[runs.cell[r]]
+    for r in range(len(runs.item_class)):
+        slope, offset = prices.slope[runs.item_class[r]], prices.offset[runs.item_class[r]]
         for place in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
             worth[place] = prices.weight * (runs.scores[place] - origin)
             bonus[place] = -(slope * runs.scores[place] + offset)
@@ -134,11 +128,16 @@ def _by_ranker(
 
 
 @step
-def _by_cascade(ranker: Ranker, runs: Runs, prices: Prices, room: Room, ranking: Array) -> None:
+def _by_cascade(
+    ranker: Ranker, runs: Shortlist, prices: ShortlistPrices, room: PricingWorkspace, ranking: Array
+) -> None:
     """Leave out a run's worst places wherever its price gives them no chance."""
     keys, scores, places, n = room.keys, room.spare, room.integers, 0
-    for r in range(len(runs.cell)):
-        rate, offset = prices.weight - prices.slope[runs.cell[r]], prices.offset[runs.cell[r]]
+    for r in range(len(runs.item_class)):
+        rate, offset = (
+            prices.weight - prices.slope[runs.item_class[r]],
+            prices.offset[runs.item_class[r]],
+        )
         first, end = runs.edges[r], runs.edges[r + 1]
         if prefers_high_scores(ranker, rate, -offset):
             end = min(end, first + len(ranking))
@@ -151,10 +150,10 @@ def _by_cascade(ranker: Ranker, runs: Runs, prices: Prices, room: Room, ranking:
 
 
 @step
-def nearest_zero(runs: Runs) -> float:
+def score_origin(runs: Shortlist) -> float:
     """The point of the scores' range from which they count, so as to lose the fewest digits."""
     low, high = np.inf, -np.inf
-    for r in range(len(runs.cell)):
+    for r in range(len(runs.item_class)):
         high = max(high, runs.scores[unsigned(runs.edges[r])])
         low = min(low, runs.scores[unsigned(runs.edges[r + 1] - 1)])
     return min(max(0.0, low), high)

@@ -10,25 +10,25 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, kernel, step, unsigned
-from fairlp.hashing import advance
+from fairlp.hashing import splitmix64
 from fairlp.inputs import owners_of, starts_of
 from fairlp.policy import Mixture
 from fairlp.problem import ItemClasses, Problem, add_exactly, add_to_limbs, class_hashes, no_digits
 from fairlp.ranking import (
     NO_RULES,
-    Prices,
+    PricingWorkspace,
     Ranker,
-    Room,
-    Rules,
-    Runs,
+    RuleTables,
+    Shortlist,
+    ShortlistPrices,
     Shortlists,
-    best_places,
-    build,
-    locate,
+    best_shortlist_ranking,
+    build_shortlists,
+    indices_to_items,
     longest_list,
+    new_pricing_workspace,
     new_ranker,
-    new_room,
-    runs_of,
+    shortlist_of,
 )
 
 
@@ -47,11 +47,11 @@ class SweptPart:
     def __init__(self, problem: Problem, buckets: int) -> None:
         lists, classes, slots = problem.lists, problem.item_classes(), problem.lists.slots
         self._rules, self._classes = problem.rules, classes._replace(codes=classes.codes[:0].copy())
-        self._tables = NO_RULES if problem.rules is None else problem.rules.arrays
+        self._tables = NO_RULES if problem.rules is None else problem.rules.tables
         self._blocks = np.zeros(len(lists.scores), np.int32)  # untouched but for ties, so small
         worst, count = bool(classes.scored.any() or slots.stop), len(classes.first) - 1
         shortlists = Shortlists(
-            *build(
+            *build_shortlists(
                 lists.scores,
                 lists.starts,
                 classes.codes,
@@ -100,7 +100,7 @@ class SweptPart:
             chances[row[which]] = by_bucket[self._bucket[which]]
             row[which] += 1
         shortlists = self._lists.shortlists
-        locate(shortlists.base, shortlists.items, first, rankings)
+        indices_to_items(shortlists.base, shortlists.items, first, rankings)
         return Mixture(problem.lists.starts, first, chances, rankings, self._blocks)
 
     def _best(self, costs: Array, which: Array) -> Array:
@@ -113,9 +113,11 @@ class SweptPart:
         by_class = np.bincount(bins, classes.weight * costs[1:][classes.measure], 2 * count)
         offset, slope = by_class.astype(float).reshape(2, count)
         rankings = np.empty((len(which), len(lists.v)), np.int32)
-        stuck = rank(lists, self._tables, Prices(float(costs[0]), slope, offset), which, rankings)
+        stuck = rank(
+            lists, self._tables, ShortlistPrices(float(costs[0]), slope, offset), which, rankings
+        )
         if self._rules is not None and stuck >= 0:
-            raise self._rules.runaway(stuck)
+            raise self._rules.search_limit_error(stuck)
         return rankings
 
 
@@ -139,13 +141,18 @@ class _BucketSums(NamedTuple):
 
 
 @kernel
-def rank(lists: _Shortlisted, rules: Rules, prices: Prices, which: Array, rankings: Array) -> int:
+def rank(
+    lists: _Shortlisted, rules: RuleTables, prices: ShortlistPrices, which: Array, rankings: Array
+) -> int:
     """Write the best ranking of each of the lists `which`.
 
     Returns a list whose search for a feasible ranking passed its limit, or else -1.
     """
     longest = longest_list(lists.shortlists.base)
-    ranker, room = new_ranker(lists.v, lists.w, lists.stop, longest, rules), new_room(longest)
+    ranker, room = (
+        new_ranker(lists.v, lists.w, lists.stop, longest, rules),
+        new_pricing_workspace(longest),
+    )
     return _rank(lists, ranker, prices, room, which, rankings, np.empty(len(lists.v), np.int64))
 
 
@@ -153,15 +160,17 @@ def rank(lists: _Shortlisted, rules: Rules, prices: Prices, which: Array, rankin
 def _rank(
     lists: _Shortlisted,
     ranker: Ranker,
-    prices: Prices,
-    room: Room,
+    prices: ShortlistPrices,
+    room: PricingWorkspace,
     which: Array,
     out: Array,
     best: Array,
 ) -> int:
     for row, at in enumerate(which):
         filled = lists.filled[at]
-        if not best_places(ranker, at, runs_of(lists.shortlists, at), prices, room, best[:filled]):
+        if not best_shortlist_ranking(
+            ranker, at, shortlist_of(lists.shortlists, at), prices, room, best[:filled]
+        ):
             return at
         for j in range(len(best)):
             out[row, j] = best[j] if j < filled else -1
@@ -187,7 +196,7 @@ def _add_each(
     shown: Array,
 ) -> None:
     for at, bucket in enumerate(sums.bucket):
-        runs, ranking = runs_of(lists.shortlists, at), rankings[at, : lists.filled[at]]
+        runs, ranking = shortlist_of(lists.shortlists, at), rankings[at, : lists.filled[at]]
         add_exactly(sums.digits[bucket], _loss(lists, runs.scores, ranking, greedy[at]))
         reached = 1.0
         for j in range(len(ranking)):
@@ -213,17 +222,19 @@ def _loss(lists: _Shortlisted, scores: Array, ranking: Array, greedy: Array) -> 
 
 @step
 def _add_exposure(
-    runs: Runs, classes: ItemClasses, shown: Array, steps: Array, limbs: Array
+    runs: Shortlist, classes: ItemClasses, shown: Array, steps: Array, limbs: Array
 ) -> None:
     """Move each item's exposure out of `shown`, and into the totals that its class feeds."""
-    for r in range(len(runs.cell)):
+    for r in range(len(runs.item_class)):
         exposure = clicks = 0.0
         for i in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
             exposure += shown[i]
             clicks += shown[i] * runs.scores[i]
             shown[i] = 0.0
         if exposure:
-            for entry in range(classes.first[runs.cell[r]], classes.first[runs.cell[r] + 1]):
+            for entry in range(
+                classes.first[runs.item_class[r]], classes.first[runs.item_class[r] + 1]
+            ):
                 m = unsigned(classes.measure[entry])
                 gain = classes.weight[entry] * (clicks if classes.scored[m] else exposure)
                 add_to_limbs(limbs, m, gain / steps[m])
@@ -240,7 +251,7 @@ def _survey(
     utility, spread = np.zeros(len(greedy)), np.zeros(len(greedy))
     hashes = np.zeros(len(greedy), np.uint64)
     for at in range(len(greedy)):
-        runs = runs_of(lists.shortlists, at)
+        runs = shortlist_of(lists.shortlists, at)
         reached, attention, high, low = 1.0, 0.0, -np.inf, np.inf
         for j in range(lists.filled[at]):
             score = runs.scores[greedy[at, j]]
@@ -248,11 +259,11 @@ def _survey(
             attention += reached * lists.v[j]
             reached *= 1.0 - lists.stop * score
             high, low = max(high, score), min(low, score)
-        for r in range(len(runs.cell)):
+        for r in range(len(runs.item_class)):
             low = min(low, runs.scores[runs.edges[r]])
             for i in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
                 if runs.scores[i]:  # 0 and -0 differ in their bits
-                    own = keys[runs.cell[r]] ^ bits[lists.shortlists.base[at] + i]
-                    hashes[at] ^= advance(np.add(own, np.uint64(i - runs.edges[r])))
+                    own = keys[runs.item_class[r]] ^ bits[lists.shortlists.base[at] + i]
+                    hashes[at] ^= splitmix64(np.add(own, np.uint64(i - runs.edges[r])))
         spread[at] = attention * max(high - low, 0.0)
     return utility, spread, hashes

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, kernel, square, step
-from fairlp.ranking import Ranker, Rules, best_ranking, new_ranker, slot_exposure
+from fairlp.ranking import Ranker, RuleTables, best_ranking, new_ranker, slot_exposure
 from fairlp.solvers.pdhg.face import Face, forward, improves, multiply, new_face, settle
 from fairlp.solvers.pdhg.market import (
     LOSS,
@@ -41,7 +41,7 @@ class Hull(NamedTuple):
 def sweep(
     market: Market,
     slots: Any,
-    rules: Rules,
+    rules: RuleTables,
     filled: Array,
     prices: CellPrices,
     tally: Tally,
@@ -65,7 +65,7 @@ def sweep(
 def _tally_best(
     market: Market,
     ranker: Ranker,
-    rules: Rules,
+    rules: RuleTables,
     at: int,
     face: Face,
     k: int,
@@ -91,7 +91,7 @@ def _tally_best(
 def project_by_ranker(
     market: Market,
     slots: Any,
-    rules: Rules,
+    rules: RuleTables,
     filled: Array,
     prices: CellPrices,
     blend: Blend,
@@ -120,7 +120,7 @@ def project_by_ranker(
 def _approach(
     market: Market,
     ranker: Ranker,
-    rules: Rules,
+    rules: RuleTables,
     at: int,
     face: Face,
     weight: float,
@@ -145,7 +145,9 @@ def _approach(
 
 
 @step
-def _rank(market: Market, ranker: Ranker, rules: Rules, at: int, face: Face, out: Array) -> bool:
+def _rank(
+    market: Market, ranker: Ranker, rules: RuleTables, at: int, face: Face, out: Array
+) -> bool:
     """A tie goes to the first that the ranker reads, which must differ from list to list."""
     start, end, turn = market.starts[at], market.starts[at + 1], market.turn[at]
     n, turned = end - start, face.turned
@@ -154,7 +156,7 @@ def _rank(market: Market, ranker: Ranker, rules: Rules, at: int, face: Face, out
     _rotate(face.pull, turn, pull)
     if ranker.stop > 0:
         _rotate(market.scores[start:end], turn, scores)
-    if ranker.ruled:
+    if ranker.has_rules:
         _rotate(rules.codes[start:end], turn, codes)
     found = best_ranking(ranker, at, worth, pull, scores, codes, out)
     for j in range(len(out)):

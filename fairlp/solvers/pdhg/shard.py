@@ -67,7 +67,7 @@ class Shard:
     ) -> None:
         self.lists, self.filled = problem.lists, problem.lists.filled()
         self.rulebook = problem.rules
-        self.rules = NO_RULES if problem.rules is None else problem.rules.arrays
+        self.rules = NO_RULES if problem.rules is None else problem.rules.tables
         self.measures, slots = len(steps), self.lists.slots
         self.by_ranker = bool(slots.separate or slots.stop or problem.rules is not None)
         cells = problem.item_classes()
@@ -171,7 +171,7 @@ class Shard:
 
     def _require_done(self, status: int) -> None:
         if status != DONE and self.rulebook is not None:
-            raise self.rulebook.runaway(status)
+            raise self.rulebook.search_limit_error(status)
 
 
 def add_tallies(one: Tally, other: Tally) -> Tally:

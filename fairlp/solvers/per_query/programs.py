@@ -11,7 +11,7 @@ from fairlp.inputs import Attribute, Slots
 from fairlp.model import COUNT, LOSS, RATIO, SCORE, SOLVED
 from fairlp.policy import Mixture
 from fairlp.problem import Problem
-from fairlp.ranking import NO_RULES, Rules
+from fairlp.ranking import NO_RULES, RuleTables
 from fairlp.solvers.found import PAIR, RESULT, RUNAWAY, TRANSPORT, quickest
 from fairlp.solvers.per_query.answer import Answer, on_lists
 from fairlp.solvers.simplex import state as simplex_state
@@ -68,11 +68,11 @@ def by_simplex(
     if goal is not None:
         first, last = int(goals[goal].first), int(goals[goal].last)
         aim = (goal, first, last) if group is None else (goal, first + group, first + group + 1)
-    laws = NO_RULES if rules is None else rules.arrays
+    laws = NO_RULES if rules is None else rules.tables
     task = _task(lists, problem.item_classes(), laws, packed, aim, ease, halt)
     answer = _run(solve, task, problem, limits.shape[1], 0, halt)
     if rules and answer.pending and (lost := answer.results["outcome"] == RUNAWAY).any():
-        raise rules.runaway(int(lost.argmax()))
+        raise rules.search_limit_error(int(lost.argmax()))
     return answer
 
 
@@ -96,7 +96,7 @@ def by_one_ratio(
 
 
 def _task(
-    lists: Any, cells: Any, rules: Rules, packed: Any, aim: Any, ease: float, halt: np.ndarray
+    lists: Any, cells: Any, rules: RuleTables, packed: Any, aim: Any, ease: float, halt: np.ndarray
 ) -> tuple[Any, ...]:
     """The simplex's `Task`, as plain tuples, from the fields of `Lists` and `ItemClasses`."""
     (scores, starts, slots, filled), (goals, limits, worst) = lists, packed

@@ -8,18 +8,18 @@ from fairlp._jit import Array, kernel, step, unsigned
 from fairlp.model import FAILED, SCORE, SOLVED
 from fairlp.problem import ItemClasses
 from fairlp.ranking import (
+    PricingWorkspace,
     Ranker,
-    Room,
-    Rules,
-    Runs,
-    Sorter,
-    first_runs,
+    RuleTables,
+    RunSorter,
+    Shortlist,
     longest_list,
+    new_pricing_workspace,
     new_ranker,
-    new_room,
-    new_runs,
-    new_sorter,
-    shorten,
+    new_run_sorter,
+    new_shortlist,
+    select_shortlist,
+    trim_shortlist,
 )
 from fairlp.solvers.found import RUNAWAY, Found, has_room, progress
 from fairlp.solvers.simplex.phases import solve_list
@@ -45,16 +45,16 @@ class Task(NamedTuple):
     ease: float  # loosens every row, for a region too thin to find
     halt: Array
     cells: ItemClasses
-    rules: Rules
+    rules: RuleTables
 
 
 class Workspace(NamedTuple):
     """Room for any one of the lists."""
 
-    sorter: Sorter
-    runs: Runs
+    sorter: RunSorter
+    runs: Shortlist
     ranker: Ranker
-    room: Room
+    room: PricingWorkspace
     master: Master
     basis: Basis
     owner: Array
@@ -70,7 +70,7 @@ def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
     Numba takes plain tuples in sooner. So `given` is three, for a `Task` and its last two fields,
     and `arrays` is one for a `Found`. A list that is not solved gets its greedy ranking.
     """
-    task = Task(*(given[0] + (ItemClasses(*given[1]), Rules(*given[2]))))
+    task = Task(*(given[0] + (ItemClasses(*given[1]), RuleTables(*given[2]))))
     longest, cells, count = longest_list(task.starts), len(task.cells.first), task.limits.shape[1]
     k, rows, ruled = min(len(task.v), longest), 1 + 2 * count, len(task.rules.codes) > 0
     most = longest if ruled else min(longest, cells)
@@ -82,8 +82,9 @@ def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
         np.empty(rows, BASIC), square[2:], square[2 + rows :], rankings[2:], square[0], square[1]
     )
     space = Workspace(
-        new_sorter(longest, most, False), new_runs(places, ruled),
-        new_ranker(task.v, task.w, task.stop, places, task.rules), new_room(places), master, basis,
+        new_run_sorter(longest, most, False), new_shortlist(places, ruled),
+        new_ranker(task.v, task.w, task.stop, places, task.rules),
+        new_pricing_workspace(places), master, basis,
         np.empty(places, np.int32), np.empty((2, cells)), rankings, np.empty((2, k)),
     )  # fmt: skip
     return _solve_on(task, space, Found(*arrays), done)
@@ -113,14 +114,21 @@ def _solve_on(task: Task, space: Workspace, found: Found, at: int) -> tuple[int,
 def _shortlist(task: Task, space: Workspace, blocks: Array, at: int) -> Pricer:
     begin, end = task.starts[at], task.starts[at + 1]
     k = task.filled[at] if len(task.filled) else min(len(task.v), end - begin)
-    own = task.scores[begin:end], task.cells.codes[begin:end], task.rules.codes[begin:end]
-    count = shorten(
-        space.sorter, space.ranker, at, own, max(k, 1), task.worst, space.runs, blocks[begin:end]
+    classes, codes = task.cells.codes[begin:end], task.rules.codes[begin:end]
+    count = select_shortlist(
+        space.sorter,
+        task.scores[begin:end],
+        classes,
+        codes,
+        max(k, 1),
+        task.worst,
+        space.runs,
+        blocks[begin:end],
     )
-    runs, slope, offset = first_runs(space.runs, count), space.prices[0], space.prices[1]
+    runs, slope, offset = trim_shortlist(space.runs, count), space.prices[0], space.prices[1]
     for r in range(count):
         for place in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
-            space.owner[place] = runs.cell[r]
+            space.owner[place] = runs.item_class[r]
     rankings, attention = space.rankings, space.attention
     return Pricer(
         space.ranker, at, runs, space.room, task.cells, space.owner, slope, offset,

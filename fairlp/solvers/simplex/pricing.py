@@ -6,7 +6,7 @@ import numpy as np
 
 from fairlp._jit import Array, inline, step, unsigned
 from fairlp.model import LOSS
-from fairlp.ranking import Prices, best_places, slot_exposure
+from fairlp.ranking import ShortlistPrices, best_shortlist_ranking, slot_exposure
 from fairlp.solvers.simplex.state import Master, Pricer, scatter
 
 
@@ -35,7 +35,7 @@ def set_prices(pricer: Pricer, master: Master, weight: float, rounding: Rounding
     for goal in master.goals:
         if goal.gain == LOSS:
             weight += measures[goal.first].price
-    for cell in pricer.runs.cell:
+    for cell in pricer.runs.item_class:
         own, slope, offset = unsigned(cell), 0.0, 0.0
         for entry in range(unsigned(cells.first[own]), unsigned(cells.first[own + 1])):
             m, part = unsigned(cells.measure[entry]), cells.weight[entry]
@@ -49,8 +49,10 @@ def set_prices(pricer: Pricer, master: Master, weight: float, rounding: Rounding
 @inline
 def rank(pricer: Pricer, weight: float, ranking: Array) -> bool:
     """Find the best ranking at the cells' prices. False if a search under rules ran away."""
-    prices = Prices(weight, pricer.slope, pricer.offset)
-    return best_places(pricer.ranker, pricer.at, pricer.runs, prices, pricer.room, ranking)
+    prices = ShortlistPrices(weight, pricer.slope, pricer.offset)
+    return best_shortlist_ranking(
+        pricer.ranker, pricer.at, pricer.runs, prices, pricer.room, ranking
+    )
 
 
 @step
@@ -63,7 +65,7 @@ def surcharge(rounding: Rounding, measure: int, y: float) -> float:
 def rank_greedily(pricer: Pricer) -> bool:
     """`rank` at no prices, into ``pricer.greedy``."""
     ranker, runs = pricer.ranker, pricer.runs
-    for cell in runs.cell:
+    for cell in runs.item_class:
         pricer.slope[cell] = pricer.offset[cell] = 0.0
     lawful = rank(pricer, 1.0, pricer.greedy)
     slot_exposure(ranker, ranker.v, runs.scores, pricer.greedy, pricer.greedy_attention)

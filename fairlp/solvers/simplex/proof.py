@@ -6,7 +6,7 @@ import numpy as np
 
 from fairlp._jit import Array, step
 from fairlp.model import LEVEL, RATIO
-from fairlp.ranking import Sorter, cells_tie, top
+from fairlp.ranking import RunSorter, classes_tie, top_k
 from fairlp.solvers.simplex.state import RANKING, Basis, Master, Pricer
 
 
@@ -79,14 +79,14 @@ def is_unpriced(master: Master) -> bool:
 
 
 @step
-def has_ties(pricer: Pricer, basis: Basis, sorter: Sorter) -> bool:
+def has_ties(pricer: Pricer, basis: Basis, sorter: RunSorter) -> bool:
     """Whether exposure might move between cells at no cost in utility."""
     ranker, k = pricer.ranker, len(pricer.ranking)
     if ranker.stop > 0 and ranker.v[-1] == ranker.v[0]:  # to a user of endless patience, any order
         return True
     order = sorter.integers[0, :k]
     if ranker.separate:
-        top(ranker.v[:k], order, sorter.reals[1], sorter.integers[1])
+        top_k(ranker.v[:k], order, sorter.reals[1], sorter.integers[1])
         for j in range(k):
             if ranker.v[order[j]] == (ranker.v[order[j + 1]] if j + 1 < k else 0.0):
                 return True
@@ -96,4 +96,4 @@ def has_ties(pricer: Pricer, basis: Basis, sorter: Sorter) -> bool:
     for p in range(len(basis.basic)):
         for j in range(k * (basis.basic[p].weight > 0)):
             shown[basis.ranking[p, j]] = 1
-    return cells_tie(sorter, pricer.runs, shown) > 0
+    return classes_tie(sorter, pricer.runs, shown) > 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from fairlp._jit import Array, step
 from fairlp.model import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, TOTAL
-from fairlp.ranking import Sorter, nearest_zero, run_size, score_sum
+from fairlp.ranking import RunSorter, run_size, score_origin, score_sum
 from fairlp.solvers.simplex.state import Master, Pricer
 
 APART = 1e4  # scores this many times further out than all the nearer ones are outliers
@@ -18,7 +18,7 @@ def loss_unit(pricer: Pricer) -> float:
 
     Too small a unit only takes longer, where one too great would hide real differences.
     """
-    scores, origin = pricer.runs.scores, nearest_zero(pricer.runs)
+    scores, origin = pricer.runs.scores, score_origin(pricer.runs)
     spread, widest, weight, size = np.inf, 0.0, 0.0, 0.0
     for score in scores:
         spread = min(spread, abs(score - origin) if score != origin else np.inf)
@@ -37,16 +37,16 @@ def loss_unit(pricer: Pricer) -> float:
 
 
 @step
-def weigh(pricer: Pricer, sorter: Sorter, measures: Array, summed: bool) -> None:
+def weigh(pricer: Pricer, sorter: RunSorter, measures: Array, summed: bool) -> None:
     """Add up each measure's candidates: its `merit` by score, its `value` by count, and more."""
     runs, cells = pricer.runs, pricer.cells
     for measure in measures:
         measure.merit = measure.value = measure.mass = measure.low = measure.high = 0.0
         measure.scale = measure.price = measure.surcharge = 0.0
-    for r in range(len(runs.cell)):
+    for r in range(len(runs.item_class)):
         size, total = run_size(sorter, r), score_sum(sorter, r) if summed else 0.0
         best, worst = runs.scores[runs.edges[r]], runs.scores[runs.edges[r + 1] - 1]
-        for entry in range(cells.first[runs.cell[r]], cells.first[runs.cell[r] + 1]):
+        for entry in range(cells.first[runs.item_class[r]], cells.first[runs.item_class[r] + 1]):
             measure, weight = measures[cells.measure[entry]], cells.weight[entry]
             scored = cells.scored[cells.measure[entry]]
             measure.merit += weight * total

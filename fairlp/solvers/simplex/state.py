@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fairlp._jit import Array, record, step
 from fairlp.problem import ItemClasses
-from fairlp.ranking import Ranker, Room, Runs
+from fairlp.ranking import PricingWorkspace, Ranker, Shortlist
 
 # A `Goal` has the measures from `first` to `last`; a `share` is one whose ties go to parity. For
 # the list in hand, it has the rows from `head` to `end`, and counts its measures in `unit`.
@@ -46,8 +46,8 @@ class Pricer(NamedTuple):
 
     ranker: Ranker
     at: int
-    runs: Runs
-    room: Room
+    runs: Shortlist
+    room: PricingWorkspace
     cells: ItemClasses
     owner: Array  # each place's cell
     slope: Array  # the prices of the cells

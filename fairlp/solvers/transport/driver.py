@@ -7,21 +7,20 @@ import numpy as np
 from fairlp._jit import Array, kernel, step, unsigned
 from fairlp.model import FAILED, SCORE, SOLVED, VERIFIED
 from fairlp.ranking import (
-    Prices,
-    Room,
-    Runs,
-    Sorter,
-    cut,
-    first_runs,
-    group,
+    PricingWorkspace,
+    RunSorter,
+    Shortlist,
+    ShortlistPrices,
     longest_list,
-    merge,
-    new_room,
-    new_runs,
-    new_sorter,
+    merge_runs,
+    new_pricing_workspace,
+    new_run_sorter,
+    new_shortlist,
     run_size,
     score_sum,
-    top,
+    select_shortlist,
+    top_k,
+    trim_shortlist,
 )
 from fairlp.solvers.found import Found, Task, falls, has_room, progress
 from fairlp.solvers.transport.blend import Tracks, blend
@@ -31,11 +30,11 @@ from fairlp.solvers.transport.flow import GROUP, Flow, balance, expose, fill
 class Workspace(NamedTuple):
     """Room for any one of the lists."""
 
-    sorter: Sorter
-    room: Room
+    sorter: RunSorter
+    room: PricingWorkspace
     flow: Flow
     tracks: Tracks
-    prices: Prices
+    prices: ShortlistPrices
     owner: Array  # each place's run
     exposure: Array  # each place's
     greedy: Array  # rankings
@@ -53,12 +52,13 @@ def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
     whole, levels = np.empty((most + 2, k), np.int64), np.empty((3 * most + 1, k))
     reals, slots = np.zeros((6, max(places, cells))), np.empty((shown + 1, places), np.int32)
     flow = Flow(
-        new_runs(places, False), np.empty(most, GROUP), levels[-1], whole[2:], levels[:most],
+        new_shortlist(places, False), np.empty(most, GROUP), levels[-1], whole[2:], levels[:most],
         levels[most : 2 * most], levels[2 * most :],
     )  # fmt: skip
     space = Workspace(
-        new_sorter(longest, most, False), new_room(places), flow,
-        Tracks(slots, reals[0], reals[1], reals[2, :shown]), Prices(1.0, reals[3], reals[4]),
+        new_run_sorter(longest, most, False), new_pricing_workspace(places), flow,
+        Tracks(slots, reals[0], reals[1], reals[2, :shown]),
+        ShortlistPrices(1.0, reals[3], reals[4]),
         slots[shown], reals[5], whole[0], whole[1],
     )  # fmt: skip
     return _solve_on(task, space, Found(*arrays), done)
@@ -69,12 +69,18 @@ def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> tuple[in
     while has_room(found, done, len(space.tracks.weights)):
         begin, end = task.starts[done], task.starts[done + 1]
         k, room, no_rules = min(len(task.v), end - begin), space.flow, task.codes[:0]
-        count = group(
-            space.sorter, task.scores[begin:end], task.codes[begin:end], no_rules, room.runs
+        count = select_shortlist(
+            space.sorter,
+            task.scores[begin:end],
+            task.codes[begin:end],
+            no_rules,
+            k,
+            False,
+            room.runs,
+            found.blocks[begin:end],
         )
-        cut(space.sorter, count, no_rules, k, False, room.runs, found.blocks[begin:end])
         flow = Flow(
-            first_runs(room.runs, count), room.groups[:count], room.depth[:k], room.whole,
+            trim_shortlist(room.runs, count), room.groups[:count], room.depth[:k], room.whole,
             room.part, room.gives, room.takes,
         )  # fmt: skip
         rankings = 0
@@ -91,7 +97,7 @@ def _solve_on(task: Task, space: Workspace, found: Found, done: int) -> tuple[in
 def _state(task: Task, space: Workspace, flow: Flow) -> bool:
     """Find the greedy ranking and the targets, and start the flow, if the list suits."""
     runs, groups, k, v = flow.runs, flow.groups, len(flow.depth), space.tracks.v
-    suits, exposure = runs.cell[-1] < task.groups and falls(task.v), 0.0
+    suits, exposure = runs.item_class[-1] < task.groups and falls(task.v), 0.0
     for j in range(len(runs.scores)):
         v[j] = task.v[j] if j < k else 0.0
     for j in range(k):
@@ -117,7 +123,7 @@ def _state(task: Task, space: Workspace, flow: Flow) -> bool:
 
 
 @step
-def _guess(runs: Runs, g: int, slots: float, last: int) -> float:
+def _guess(runs: Shortlist, g: int, slots: float, last: int) -> float:
     """A lift that brings the middle of the `slots` due to group g level with the place `last`."""
     rank = min(max(0.6 * slots - 0.3, 0.0), runs.edges[g + 1] - runs.edges[g] - 1.0)
     place, part = runs.edges[g] + int(rank), rank - int(rank)
@@ -130,8 +136,8 @@ def _rank(space: Workspace, flow: Flow, ranking: Array) -> None:
     """The best ranking under the lifts, each a shade greater so that no rounding settles a tie."""
     for g in range(len(flow.groups)):
         shade = 1e-14 * (g + 1) * abs(flow.groups[g].lift)
-        space.prices.offset[unsigned(flow.runs.cell[g])] = -flow.groups[g].lift - shade
-    merge(flow.runs, space.prices, space.room, ranking)
+        space.prices.offset[unsigned(flow.runs.item_class[g])] = -flow.groups[g].lift - shade
+    merge_runs(flow.runs, space.prices, space.room, ranking)
 
 
 @step
@@ -146,7 +152,7 @@ def _write(space: Workspace, flow: Flow, found: Found, at: int) -> int:
     if not k <= count <= len(tracks.weights):
         return 0
     order = sorter.integers[0, :count]
-    top(keys[:count], order, sorter.reals[1], sorter.integers[1])
+    top_k(keys[:count], order, sorter.reals[1], sorter.integers[1])
     rankings, first = blend(tracks, keys, order), found.first[at]
     for row in range(rankings):
         found.weights[first + row], ranking = tracks.weights[row], found.rankings[first + row]
@@ -180,7 +186,9 @@ def _prove(space: Workspace, flow: Flow, found: Found, at: int, rankings: int) -
         lifted, whole = lifted + groups[g].lift * groups[g].target, whole + groups[g].target
         size += abs(groups[g].lift) * groups[g].target
     for g in range(len(groups)):
-        found.multipliers[at, runs.cell[g]] = (lifted / whole - groups[g].lift) * groups[g].merit
+        found.multipliers[at, runs.item_class[g]] = (lifted / whole - groups[g].lift) * groups[
+            g
+        ].merit
     _rank(space, flow, space.ranking[:k])
     gap, greedy = loss - lifted, 0.0
     for j in range(k):

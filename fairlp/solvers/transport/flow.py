@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, record, signed, step, unsigned
-from fairlp.ranking import Runs
+from fairlp.ranking import Shortlist
 
 TIE = 1e-13  # costs this near, as a part of their terms, are settled by order and not by rounding
 
@@ -20,7 +20,7 @@ class Flow(NamedTuple):
     No item that is held scores less, after its group's lift, than one that is not.
     """
 
-    runs: Runs
+    runs: Shortlist
     groups: Array  # one a run
     depth: Array  # one a level
     whole: Array  # (groups, levels), like the rest

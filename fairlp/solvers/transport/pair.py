@@ -12,18 +12,17 @@ import numpy as np
 from fairlp._jit import Array, kernel, signed, step, unsigned
 from fairlp.model import FAILED, SCORE, VERIFIED
 from fairlp.ranking import (
-    Runs,
-    Sorter,
-    cells_tie,
-    cut,
-    first_runs,
-    group,
+    RunSorter,
+    Shortlist,
+    classes_tie,
     longest_list,
-    nearest_zero,
-    new_runs,
-    new_sorter,
+    new_run_sorter,
+    new_shortlist,
     run_size,
+    score_origin,
     score_sum,
+    select_shortlist,
+    trim_shortlist,
 )
 from fairlp.solvers.found import Found, Task, falls, has_room, progress
 
@@ -58,27 +57,40 @@ def solve(given: Any, arrays: Any, done: int) -> tuple[int, int, bool]:
     """As `transport.solve`, for up to two groups."""
     task = Task(*given)
     longest, k = longest_list(task.starts), len(task.v)
-    runs, rankings = new_runs(min(longest, 6 * k), False), np.zeros((4, k), np.int64)
+    runs, rankings = new_shortlist(min(longest, 6 * k), False), np.zeros((4, k), np.int64)
     scratch = rankings, np.zeros((2, k + 1))
-    return _solve_on(task, new_sorter(longest, 3, False), runs, scratch, Found(*arrays), done)
+    return _solve_on(task, new_run_sorter(longest, 3, False), runs, scratch, Found(*arrays), done)
 
 
 @step
 def _solve_on(
-    task: Task, sorter: Sorter, room: Runs, scratch: tuple[Array, Array], found: Found, at: int
+    task: Task,
+    sorter: RunSorter,
+    room: Shortlist,
+    scratch: tuple[Array, Array],
+    found: Found,
+    at: int,
 ) -> tuple[int, int, bool]:
     while has_room(found, at, 2):
         begin, end, no_rules = task.starts[at], task.starts[at + 1], task.codes[:0]
         k, scored = min(len(task.v), end - begin), task.gain == SCORE
-        count = group(sorter, task.scores[begin:end], task.codes[begin:end], no_rules, room)
-        cut(sorter, count, no_rules, k, scored, room, found.blocks[begin:end])
-        runs, last, result = first_runs(room, count), count - 1, found.results[at]
+        count = select_shortlist(
+            sorter,
+            task.scores[begin:end],
+            task.codes[begin:end],
+            no_rules,
+            k,
+            scored,
+            room,
+            found.blocks[begin:end],
+        )
+        runs, last, result = trim_shortlist(room, count), count - 1, found.results[at]
         merits = 1.0 * run_size(sorter, 0), 1.0 * run_size(sorter, last)
         merits = (score_sum(sorter, 0), score_sum(sorter, last)) if task.merit == SCORE else merits
         rates, split = (last / merits[0], last / merits[1]), signed(runs.edges[1])
-        pair = Pair(runs.scores, split, nearest_zero(runs), rates, scored, task.v[:k], *scratch)
+        pair = Pair(runs.scores, split, score_origin(runs), rates, scored, task.v[:k], *scratch)
         found.first[at + 1] = found.first[at]
-        if runs.cell[last] < task.groups and min(merits) > 0 and falls(pair.v):
+        if runs.item_class[last] < task.groups and min(merits) > 0 and falls(pair.v):
             _solve_list(pair, task.ratio, runs.items, found, at)
         if found.first[at + 1] == found.first[at]:
             result.outcome = FAILED
@@ -86,7 +98,7 @@ def _solve_on(
             last_shown = runs.scores[pair.rankings[GREEDY, k - 1]]
             for place in range(len(runs.scores)):
                 sorter.entry[place] = runs.scores[place] >= last_shown
-            result.choice = cells_tie(sorter, runs, sorter.entry) > 0
+            result.choice = classes_tie(sorter, runs, sorter.entry) > 0
         at += 1
     return progress(found, at)
 
