@@ -5,24 +5,24 @@ import pytest
 
 import fairlp as fl
 from tests.contract.cases import BACKENDS, DUAL, cases, on_backends, on_variants
-from tests.contract.checks import EASE, answers, assert_proven, solve
-from tests.oracles.program import RATIOS, Case
+from tests.contract.checks import answers, assert_proven, solve
+from tests.oracles.program import RATIOS, Case, UndecidedError
 
 # A kernel for one ratio only finds that a list is infeasible, which one example shows.
 SEVERAL_CONSTRAINTS = [backend for backend in BACKENDS if not backend.one_ratio]
 
 
-def hold_ratio(backend, answer, constraint, held):
+def hold_ratio(backend, answer, constraint, held, ease):
     """Check that the ratio is as high as `held` allows, and return the rows that keep it so."""
     program = answer.program
     measures, cap = program.measures(constraint)[0], program.cap(constraint)
     cap = [row - program.least_excess(cap, held) * program.one for row in cap]
     due = min(program.highest_ratio(measures, held + cap), constraint.ratio)
     assert answer.ratio(constraint) >= due - precision(backend, answer)
-    return cap + program.at_ratio(measures, due - EASE)
+    return cap + program.at_ratio(measures, due - ease)
 
 
-def hold_bounds(backend, answer, constraint, held):
+def hold_bounds(backend, answer, constraint, held, ease):
     """Likewise for bounds, whose shortfall the two scopes measure differently.
 
     Pooled, it is their total. One list takes the least widening of all the bounds together, and
@@ -37,7 +37,7 @@ def hold_bounds(backend, answer, constraint, held):
     for soft in stages:
         least = program.least_excess(soft, held + kept)
         assert max(row @ answer.point for row in soft) <= least + error
-        kept += [row - (least + EASE) * program.one for row in soft]
+        kept += [row - (least + ease) * program.one for row in soft]
     return kept
 
 
@@ -46,19 +46,32 @@ def precision(backend, answer):
     return 1e-3 if backend is DUAL or answer.status.endswith("stopped") else backend.ratio
 
 
+def assert_closest(backend, answer, ease):
+    """Follow the stages, and hold each to within `ease` of what the oracle reaches."""
+    held = []
+    for constraint in answer.program.case.goals:
+        hold = hold_ratio if isinstance(constraint, RATIOS) else hold_bounds
+        held += hold(backend, answer, constraint, held, ease)
+    best = answer.program.best_utility(held)
+    if best is None:
+        raise UndecidedError
+    # In so thin a region the easing is worth much utility, and a pooled proof may be looser.
+    tolerance = max(backend.gap, 1e-4) if backend.pooled else None
+    assert_proven(backend, answer, best - 3000 * ease, tolerance)
+
+
 @on_variants(SEVERAL_CONSTRAINTS)
 def test_each_constraint_comes_as_near_as_those_before_it_allow(backend, variant):
     missed = 0
     for case in cases(backend, variant, "conflicting", seeds=backend.seeds // 2 + 1):
         for answer in answers(backend, case, solve(backend, case)):
-            program, held = answer.program, []
+            program = answer.program
             assert answer.closest == (program.best_utility(program.rows(*case.goals)) is None)
-            for constraint in case.goals:
-                hold = hold_ratio if isinstance(constraint, RATIOS) else hold_bounds
-                held += hold(backend, answer, constraint, held)
-            # Goals in conflict leave so little room that a pooled proof may be looser.
-            tolerance = max(backend.gap, 1e-4) if backend.pooled else None
-            assert_proven(backend, answer, program.best_utility(held), tolerance)
+            # Goals at their very limits leave so thin a region that HiGHS can lose it.
+            try:
+                assert_closest(backend, answer, ease=1e-10)
+            except UndecidedError:
+                assert_closest(backend, answer, ease=1e-8)
             missed += answer.closest
     assert missed
 

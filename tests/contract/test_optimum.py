@@ -47,9 +47,11 @@ def test_a_pooled_gap_is_a_true_bound_within_any_tolerance(backend, tolerance):
     for case in cases(backend, "plain", "objective", seeds=4):
         (answer,) = answers(backend, case, solve(backend, case, tolerance=tolerance))
         best = answer.program.best_utility(answer.program.rows(*case.goals))
-        assert answer.status == "optimal"
-        assert_meets(backend, answer, case.goals)
-        assert_proven(backend, answer, best, tolerance)
+        assert answer.closest == (best is None)
+        if best is not None:
+            assert answer.status == "optimal"
+            assert_meets(backend, answer, case.goals)
+            assert_proven(backend, answer, best, tolerance)
 
 
 @pytest.mark.parametrize("gamma", [1, 1e-2, 1e-5])

@@ -49,7 +49,7 @@ def test_each_ratio_in_turn_is_the_highest_that_costs_no_utility(backend, varian
                 backend, case, best < answer.greedy_utility - 1e-8
             ):
                 continue
-            held = [*program.rows(*case.goals), (best - EASE) * program.one - program.utility]
+            held = [*program.rows(*case.goals), (best - EASE / 10) * program.one - program.utility]
             for constraint in case.goals:
                 measures = measures_to_even_out(program, constraint)
                 highest = program.highest_ratio(measures, held)

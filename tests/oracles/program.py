@@ -25,6 +25,10 @@ TIGHT = {
 }
 
 
+class UndecidedError(Exception):
+    """HiGHS gave no answer, or found no policy where one is known to exist."""
+
+
 class Case(NamedTuple):
     """One list, or an array with a row for each list. A score of -inf is no candidate."""
 
@@ -244,7 +248,10 @@ class Program:
 
     def least_excess(self, soft, rows=()):
         """The least s >= 0 at which no row of `soft` exceeds s."""
-        return -self._maximise(-self.spare, [*rows, *(row - self.spare for row in soft)])
+        most = self._maximise(-self.spare, [*rows, *(row - self.spare for row in soft)])
+        if most is None:
+            raise UndecidedError
+        return -most
 
     def highest_ratio(self, measures, rows=()):
         """By Charnes and Cooper: free the constant, and scale so that no measure is above 1."""
@@ -288,7 +295,7 @@ class Program:
             )
             if result.status in (0, 2):
                 return -result.fun * scale if result.status == 0 else None
-        raise AssertionError(result.message)
+        raise UndecidedError(result.message)
 
 
 def ratio_of(measures, point):
