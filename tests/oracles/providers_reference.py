@@ -62,7 +62,7 @@ class Case(NamedTuple):
     def reach(self, shown):
         return np.cumprod(np.append(1.0, 1 - self.stop * shown))[:-1]
 
-    def lawful(self, at, ranking):
+    def obeys(self, at, ranking):
         return self.most is None or np.bincount(self.groups[at, list(ranking)]).max() <= self.most
 
 
@@ -83,7 +83,7 @@ def make_case(seed, lists=12, groups=8, kind="plain", n=5):
 
 
 class Program:
-    """A weight for each lawful ranking of each list."""
+    """A weight for each feasible ranking of each list."""
 
     def __init__(self, case):
         size, n = case.scores.shape
@@ -91,7 +91,7 @@ class Program:
         for at, scores in enumerate(case.scores):
             for length in range(len(case.v), 0, -1):
                 found = permutations(np.flatnonzero(case.real[at]), length)
-                if found := [list(each) for each in found if case.lawful(at, each)]:
+                if found := [list(each) for each in found if case.obeys(at, each)]:
                     break
             for ranking in found:
                 reach = case.reach(scores[ranking])

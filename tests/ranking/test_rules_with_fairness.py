@@ -30,7 +30,7 @@ class Case:
             pass
         self.scores, self.options = random_scores(rng, (size, N)), random_weights(rng, K) | {"k": K}
         self.v = self.options.get("position_weights", LOGARITHMIC)
-        self.lawful = [
+        self.feasible = [
             feasible_rankings(N, self.rules, own, K, scores, self.v)
             for own, scores in zip(self.lists, self.scores, strict=True)
         ]
@@ -40,18 +40,18 @@ class Case:
             self.constraint = fl.ExposureShare({1: (0.45, 0.6)}, on="side")
 
     def _draw(self, rng, size):
-        self.rules, self.lists, self.lawful = random_rules(rng, K), [], []
+        self.rules, self.lists, self.feasible = random_rules(rng, K), [], []
         for _ in range(3 * size):
             own = random_groups(rng, N) | {"side": rng.permutation(N) % rng.integers(2, 4)}
-            lawful = feasible_rankings(N, self.rules, own, K)
-            if lawful is not None and lawful.shape[1] > 1 and len(self.lists) < size:
+            feasible = feasible_rankings(N, self.rules, own, K)
+            if feasible is not None and feasible.shape[1] > 1 and len(self.lists) < size:
                 self.lists.append(own)
-                self.lawful.append(lawful)
-        return len(self.lists) == size and any(lawful.shape[1] == K for lawful in self.lawful)
+                self.feasible.append(feasible)
+        return len(self.lists) == size and any(feasible.shape[1] == K for feasible in self.feasible)
 
-    def assert_lawful(self, at, rankings):
+    def assert_feasible(self, at, rankings):
         shown = {tuple(i for i in ranking if i >= 0) for ranking in np.asarray(rankings).tolist()}
-        assert shown <= set(map(tuple, self.lawful[at].tolist()))
+        assert shown <= set(map(tuple, self.feasible[at].tolist()))
 
     def table(self):
         return pd.concat(
@@ -60,7 +60,7 @@ class Case:
         )
 
 
-def test_a_frontier_starts_at_the_best_lawful_ranking():
+def test_a_frontier_starts_at_the_best_feasible_ranking():
     scores, groups = [0.9, 0.8, 0.7, 0.3, 0.2], {"artist": list("aabcd"), "side": [0, 0, 0, 1, 1]}
     rule, goal = fl.AtMost(1, on="artist"), fl.DemographicParity(on="side")
     points = list(fl.frontier(scores, groups, goal, k=2, subject_to=[rule]))
@@ -81,7 +81,7 @@ def test_a_table_obeys_and_its_propensities_are_true(seed, scope):
     )
     ranked = ranked.sort_values(["query", "rank"]).assign(copied=lambda rows: rows["query"] % 2)
     for at, own in ranked.groupby("copied"):
-        case.assert_lawful(at, own["item"].to_numpy().reshape(copies, -1))
+        case.assert_feasible(at, own["item"].to_numpy().reshape(copies, -1))
     seen = ranked.groupby(["copied", "item", "rank"])["propensity"].agg(["mean", "size"])
     np.testing.assert_allclose(seen["size"] / copies, seen["mean"], atol=0.12)
 
@@ -99,7 +99,7 @@ def test_partitions_obey_as_a_table_in_memory_does(scope):
     )
     assert apart["item"].tolist() == whole["item"].tolist()
     for at, own in apart.groupby("query"):
-        case.assert_lawful(at, [own["item"]])
+        case.assert_feasible(at, [own["item"]])
 
 
 def test_lists_equal_but_for_their_rules_groups_each_obey_their_own():
@@ -118,7 +118,7 @@ def test_a_service_obeys_in_every_request_and_after_a_restart(seed):
     ranker = fl.OnlineRanker([case.constraint, *case.rules], position_weights=case.v, k=K)
     for _ in range(2):
         for at in np.tile(range(4), 25):
-            case.assert_lawful(at, [ranker.rank(case.scores[at], case.lists[at])])
+            case.assert_feasible(at, [ranker.rank(case.scores[at], case.lists[at])])
         ranker.save(file := io.BytesIO())
         ranker = fl.OnlineRanker.load(io.BytesIO(file.getvalue()))
 

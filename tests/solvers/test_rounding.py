@@ -32,7 +32,7 @@ def test_rounded_lists_meet_floors_and_ceilings_for_little_more_utility(seed, ki
         shown = ranking[ranking >= 0]
         assert case.real[at, shown].all()
         assert len(set(shown)) == len(shown)
-        assert case.lawful(at, shown)
+        assert case.obeys(at, shown)
 
 
 def test_equal_lists_are_split_between_the_groups():

@@ -21,7 +21,7 @@ def shares(case, lower, upper=1.0):
 
 
 def reachable_shares(case):
-    """The shares that some lawful policy gives, in which every group has some."""
+    """The shares that some feasible policy gives, in which every group has some."""
     batch = fl.fairest(
         case.scores,
         case.groups,
@@ -56,7 +56,7 @@ def test_floors_ceilings_and_equalities_are_optimal():
     got = case.totals(batch.exposure) / batch.exposure.sum()
     assert (got >= lower * (1 - 1e-7)).all()
     assert (got <= upper * (1 + 1e-7) + 1e-10).all()
-    assert all(case.lawful(at, row[row >= 0]) for at, row in enumerate(batch.sample(rng=0)))
+    assert all(case.obeys(at, row[row >= 0]) for at, row in enumerate(batch.sample(rng=0)))
 
 
 @pytest.mark.parametrize(("seed", "constraint"), list(enumerate(RATIOS)))
