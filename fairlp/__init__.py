@@ -5,9 +5,8 @@ from fairlp.api.batch import solve_batch
 from fairlp.api.compare import compare
 from fairlp.api.fairest import fairest, frontier
 from fairlp.api.solve import solve
-from fairlp.audits.change import Change
 from fairlp.audits.entry import audit
-from fairlp.audits.report import Audit
+from fairlp.audits.report import Audit, Change
 from fairlp.carousel.bandit.thompson import ThompsonBandit
 from fairlp.carousel.cascade import CascadeReport, cascade
 from fairlp.carousel.ears import ears

@@ -6,22 +6,21 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from fairlp.audits.change import Basis
-from fairlp.audits.findings import add_up
+from fairlp.audits.impressions import AuditSettings, read_ranks
+from fairlp.audits.intervals import estimate_figures
 from fairlp.audits.report import Audit
-from fairlp.audits.showings import Reading, read_ranks
-from fairlp.audits.tally import Summary, take_tally
+from fairlp.audits.tally import PartTally, Tally, tally_part
 from fairlp.errors import InputError
 from fairlp.inputs import Cascade, Weights, as_choice, as_count, as_number
 from fairlp.problem import LocalParts, Parts
 from fairlp.ranking import Rule, check_rules
 from fairlp.tables.candidates import Weighting, check_rows
-from fairlp.tables.columns import Name, as_columns, as_frame, as_names, within
+from fairlp.tables.columns import Name, as_columns, as_names, within
 from fairlp.tables.partitions import (
     REGROUPED,
     DaskParts,
-    ShuffleInput,
     as_partitioned,
+    by_partition,
     delayed,
     is_partitioned,
     no_rows,
@@ -108,85 +107,79 @@ def audit(
     >>> report.by_group["share"], report.ratios["demographic_parity"], report.ndcg
     ([1.0, 0.0], 0.0, 1.0)
     """
-    reading = Reading(
+    settings = AuditSettings(
         as_names(query, item, score, group, scored=False),
         as_columns(rank, "rank")[0],
         as_columns(repeat, "repeat", several=True, optional=True),
         as_choice(candidates, "candidates", ("listed", "all")) == "all",
+        Weighting(k, position_weights, exposure_weights, attention),
+        _as_rules(rules, k),
         as_choice(missing, "missing", ("raise", "ignore")),
         as_choice(unknown, "unknown", ("raise", "ignore")),
-        _as_rules(rules),
+        as_number(confidence, "confidence", 0.5, 0.99),
     )
-    confidence = as_number(confidence, "confidence", 0.5, 0.99)
-    for rule in reading.rules if k is not None else ():
-        check_rules([rule], as_count(k, "k"))
-    weighting = Weighting(k, position_weights, exposure_weights, attention)
     if score is None and isinstance(attention, Cascade) and attention.stop:
         raise InputError("under this Cascade users stop at items by their scores, so name score=")
+
+    frame, log = settings.frames(no_rows(table), no_rows(ranked))
     if is_partitioned(table) or is_partitioned(ranked):
-        tallies = _tally_partitions(table, ranked, reading, weighting, progress)
+        last_rank, parts = _tally_on_dask(table, ranked, frame.columns, settings, progress)
     else:
-        last = _last_rank(reading.frames(table, ranked)[1], "ranked", reading.rank)
-        tallies = LocalParts([take_tally(ranked, table, reading, weighting, last)])
-    findings = add_up(tallies, reading.names.group, confidence)
-    _require_sound(findings.whole, reading)
-    basis = Basis.of(reading, weighting, findings.whole, confidence)
-    return Audit(findings, basis, reading.rules)
-
-
-def _as_rules(rules: Any) -> tuple[Rule, ...]:
-    found = tuple(rules) if isinstance(rules, list | tuple) else (rules,)
-    for rule in found:
-        if not isinstance(rule, Rule):
-            raise InputError(f"rules must hold rules, such as AtMost(2), not {rule!r:.60}")
-    return found
-
-
-def _tally_partitions(
-    table: Any, ranked: Any, reading: Reading, weighting: Weighting, progress: bool
-) -> Parts:
-    """Bring each query's rows of both tables together, with only the columns that are read."""
-    frame, _ = reading.frames(no_rows(table), no_rows(ranked))
-    listed, logged = ([name for _, name in roles] for roles in reading.roles())
-    echoed = [name for name in (reading.rank, *reading.repeat) if name in frame.columns]
-    table = as_partitioned(table, listed + echoed)
-    ranked = as_partitioned(ranked, logged)
-    ranks = DaskParts(ranked[[reading.rank]].to_delayed())
-    places = LocalParts([f"partition {at} of ranked" for at in range(len(ranks.parts))])
-    last = max(ranks.collect(partial(_last_rank, rank=reading.rank), places))
-    tally = partial(
-        _regrouped, partial(take_tally, reading=reading, weighting=weighting, last=last)
-    )
-    log, query = ShuffleInput(ranked, "ranked", len), reading.names.query
-    if reading.catalogue:
-        parts = DaskParts(regroup([log], query), "auditing" if progress else None)
-        return parts.keep(tally, LocalParts([delayed(table.compute())] * len(parts.parts)))
-    sources = log, ShuffleInput(table, "table", partial(_check, reading=reading))
-    return DaskParts(regroup(sources, query), "auditing" if progress else None).keep(tally)
-
-
-def _regrouped(work: Any, tables: Any, *others: Any) -> Any:
-    with within(REGROUPED):
-        return work(*tables, *others)
-
-
-def _check(frame: Any, reading: Reading) -> None:
-    reading.attribute(check_rows(frame, reading.names)[1])
-
-
-def _last_rank(ranked: Any, place: str, rank: Name) -> int:
-    with within(place):
-        return int(read_ranks(as_frame(ranked, "ranked"), rank).max(initial=1))
-
-
-def _require_sound(whole: Summary, reading: Reading) -> None:
-    """Refuse what only the whole of both tables can show to be wrong."""
-    if whole.echo and whole.exposure:
+        with within("ranked"):
+            last_rank = _last_rank(rank, log)
+        parts = LocalParts([tally_part(settings, last_rank, ranked, table)])
+    tally = Tally(parts, settings)
+    summary = tally.summary
+    if summary.counts.exposure and not summary.counts.original:
         raise InputError(
             "table holds only the ranked rows, and none of them lies past k, so the groups would "
             "be measured only by what was shown, and look far fairer than they are. Pass every "
             'candidate as table, or pass the catalogue with candidates="all". If these rows are '
-            f"all the candidates, drop the column {reading.rank!r} from table."
+            f"all the candidates, drop the column {rank!r} from table."
         )
-    for rule, labels in zip(reading.rules, whole.ruled, strict=True):
-        rule.require_known(labels)
+    reached = min(summary.slots.asked, max(last_rank, summary.slots.k))
+    return Audit(summary, estimate_figures(tally, settings.confidence), settings, reached)
+
+
+def _as_rules(given: Any, k: int | None) -> tuple[Rule, ...]:
+    rules = tuple(given) if isinstance(given, list | tuple) else (given,)
+    for rule in rules:
+        if not isinstance(rule, Rule):
+            raise InputError(f"rules must hold rules, such as AtMost(2), not {rule!r:.60}")
+        if k is not None:
+            check_rules([rule], as_count(k, "k"))
+    return rules
+
+
+def _tally_on_dask(
+    table: object, ranked: object, columns: list[Name], settings: AuditSettings, progress: bool
+) -> tuple[int, Parts]:
+    """The greatest rank, and a `PartTally` for each part. Only the columns that are read move."""
+    listed, logged = ([name for _, name in roles] for roles in settings.roles())
+    # These columns show whether the table is a copy of the log.
+    listed += [name for name in (settings.rank, *settings.repeat) if name in columns]
+    offers, log = as_partitioned(table, listed), as_partitioned(ranked, logged)
+    ranks = by_partition(partial(_last_rank, settings.rank), log[[settings.rank]], "ranked")
+    last_rank = max(DaskParts(ranks).collect(int))
+    tables = {"ranked": log} if settings.catalogue else {"ranked": log, "table": offers}
+    bar = "auditing" if progress else None
+    parts = regroup(tables, settings.names.query, partial(_check, settings), bar)
+    shared = (
+        [LocalParts([delayed(offers.compute())] * log.npartitions)] if settings.catalogue else []
+    )
+    return last_rank, parts.keep(partial(_tally_regrouped, settings, last_rank), *shared)
+
+
+def _last_rank(rank: Name, log: object, _partition: int = 0) -> int:
+    return int(read_ranks(log, rank).max(initial=1))
+
+
+def _check(settings: AuditSettings, frame: object) -> None:
+    settings.attribute(check_rows(frame, settings.names)[1])
+
+
+def _tally_regrouped(
+    settings: AuditSettings, last_rank: int, tables: list[object], *catalogue: object
+) -> PartTally:
+    with within(REGROUPED):
+        return tally_part(settings, last_rank, *tables, *catalogue)

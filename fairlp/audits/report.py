@@ -1,28 +1,25 @@
-"""The report on how a set of rankings shared exposure."""
+"""The report on how a set of rankings shared exposure, and how two such reports differ."""
 
 from __future__ import annotations
 
 import html
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from fairlp.audits.change import Basis, Change, Figure, compare_figures
-from fairlp.audits.findings import TOP, TOP_SHARE, Findings, ratio, top_count
-from fairlp.audits.tally import MEASURES
+from fairlp.audits.impressions import AuditSettings
+from fairlp.audits.intervals import TOP, Figure, mean
+from fairlp.audits.tally import DISPARITY, LOSS, MEASURES, RELEVANCE, AuditSummary
 from fairlp.errors import InputError
 from fairlp.inputs import as_number
 from fairlp.locks import cached_property
-from fairlp.model import evaluate
 from fairlp.policy import PRINTED, GroupReport, Table, cell
-from fairlp.ranking import Rule
+from fairlp.tables.candidates import Ids, align
+from fairlp.tables.columns import within
 
 QUANTILES = {"min": 0.0, "10%": 0.1, "median": 0.5, "90%": 0.9, "max": 1.0}
-LOSS = "expected_exposure_loss"
-PARTS = "expected_exposure_disparity", "expected_exposure_relevance"
 FEW = 5  # the groups or queries that a report names
+COMPARED_SLOTS = 100_000  # a log may have a rank in the millions, whose weights would fill memory
 
 
 class Audit:
@@ -76,32 +73,27 @@ class Audit:
     (0.667, 0.333, 2.0)
     """
 
-    def __init__(self, findings: Findings, basis: Basis, rules: Sequence[Rule]) -> None:
-        self._findings, self._basis, whole = findings, basis, findings.whole
-        scored = basis.score is not None
-        self._each = dict(whole.each)
-        lacking = [
-            name for name, (_, merit) in MEASURES.items() if whole.signed and merit == "scores"
-        ]
-        for name in lacking if scored else ("utility", "greedy_utility", LOSS, PARTS[1]):
-            self._each[name] = np.full(len(whole.queries.codes), np.nan)
-        self.exposure = whole.totals.exposure
-        self.ratios = {name: ratio(each) for name, each in findings.measures.items()}
-        self.intervals = findings.intervals
-        self.gini = float(evaluate.gini(self.exposure))
-        self.coverage = _mean(self.exposure > 0)
-        self.ndcg, self.utility, self.greedy_utility = map(
-            self._mean, ("ndcg", "utility", "greedy_utility")
-        )
-        self.expected_exposure_loss = self._mean(LOSS)
-        self.expected_exposure_disparity, self.expected_exposure_relevance = map(self._mean, PARTS)
-        self.unranked, self.unknown = int(self._each["unranked"].sum()), whole.unknown
-        broken = [self._each[f"rule {at}"] for at in range(len(rules))]
+    def __init__(
+        self, summary: AuditSummary, figures: dict[str, Figure], settings: AuditSettings, k: int
+    ) -> None:
+        self._summary, self._figures, self._settings, self._k = summary, figures, settings, k
+        by_query = summary.by_query
+        self.exposure = summary.by_group["exposure"]
+        self.ratios = {name: figures[name].value for name in MEASURES}
+        self.intervals = {name: (figures[name].low, figures[name].high) for name in MEASURES}
+        self.gini, self.coverage = figures["gini"].value, figures["coverage"].value
+        self.ndcg, self.utility = mean(by_query["ndcg"]), mean(by_query["utility"])
+        self.greedy_utility = mean(by_query["greedy_utility"])
+        self.expected_exposure_loss = mean(by_query[LOSS])
+        self.expected_exposure_disparity = mean(by_query[DISPARITY])
+        self.expected_exposure_relevance = mean(by_query[RELEVANCE])
+        self.unranked, self.unknown = int(by_query["unranked"].sum()), summary.counts.unknown
+        broken = [by_query[f"rule {at}"] for at in range(len(settings.rules))]
         self.by_rule = Table(
             {
-                "rule": [*map(repr, rules)],
+                "rule": [*map(repr, settings.rules)],
                 "broken": [int(each.sum()) for each in broken],
-                "first": [whole.queries.take(np.flatnonzero(e)[:FEW]).tolist() for e in broken],
+                "first": [summary.queries.take(each > 0).tolist()[:FEW] for each in broken],
             }
         )
 
@@ -110,9 +102,7 @@ class Audit:
 
         An item in several groups counts in the whole as often as it does in them.
         """
-        count = top_count(as_number(part, "part", 0, 1), len(self.exposure))
-        total = self._findings.whole.exposure + self._findings.whole.overlap
-        return float(np.sort(self.exposure)[::-1][:count].sum() / total) if total else math.nan
+        return self._summary.top_share(as_number(part, "part", 0, 1))
 
     def compare(self, before: Audit) -> Change:
         """Each figure's change since `before`, with an interval at this audit's confidence.
@@ -128,9 +118,49 @@ class Audit:
         """
         if not isinstance(before, Audit):
             raise InputError(f"before must be the result of audit, not {type(before).__name__}")
-        before._basis.require_same(self._basis)
-        queries = [report._findings.whole.queries for report in (before, self)]
-        return compare_figures(before._figures(), self._figures(), queries, self._basis.confidence)
+        self._require_comparable(before)
+        early, late = _pair(before._summary.queries, self._summary.queries)
+        rows = [
+            (name, *_difference(old, self._figures[name], early, late))
+            for name, old in before._figures.items()
+        ]
+        names = "figure", "before", "after", "change", "low", "high"
+        change = Change(dict(zip(names, zip(*rows, strict=True), strict=True)))
+        change.confidence = self._settings.confidence
+        change.paired = len(np.intersect1d(early.codes, late.codes))
+        return change
+
+    def _arguments(self) -> dict[str, object]:
+        """Those that decide what the figures mean, apart from the weights."""
+        settings = self._settings
+        return {
+            "confidence": settings.confidence,
+            "k": self._summary.slots.asked,
+            "group": [*settings.names.group],
+            "score": next(iter(settings.names.score), None),
+            "candidates": "all" if settings.catalogue else "listed",
+        }
+
+    def _require_comparable(self, before: Audit) -> None:
+        """Refuse an audit whose figures would differ even if its rankings did not."""
+        for name, old in before._arguments().items():
+            if old != (new := self._arguments()[name]):
+                raise InputError(
+                    f"the two audits must have one {name}, not {old!r} and {new!r}. Pass the "
+                    f"same {name}= to both."
+                )
+        slots = np.arange(min(before._k, self._k, COMPARED_SLOTS))
+        weights = before._settings.weights(slots), self._settings.weights(slots)
+        same = np.isclose(*weights, rtol=1e-6, atol=0).all(axis=1)
+        if not same.all() or before._summary.slots.stop != self._summary.slots.stop:
+            name = ("position_weights", "exposure_weights")[same.argmin()]
+            raise InputError(f"the two audits must have the same {name} and attention")
+        old, new = before._summary.labels, self._summary.labels
+        if old and new and set(old).isdisjoint(new):
+            raise InputError(
+                f"the two audits have no group in common: one has {old[0]!r:.60}, and the other "
+                f"{new[0]!r:.60}. Audit both by one attribute."
+            )
 
     @cached_property
     def by_group(self) -> Table:
@@ -138,102 +168,145 @@ class Audit:
 
     @cached_property
     def by_query(self) -> Table:
-        figures = {name: self._each[name] for name in (*MEASURES, "ndcg")}
-        return Table({"query": self._findings.whole.queries.tolist(), **figures})
+        return Table({"query": self._summary.queries.tolist()} | self._per_query())
 
     @cached_property
     def spread(self) -> Table:
-        names = [*MEASURES, "ndcg"]
-        known = [values[~np.isnan(values)] for values in map(self._each.__getitem__, names)]
+        known = {name: each[each >= 0] for name, each in self._per_query().items()}
         quantiles = {
-            name: [float(np.quantile(values, at)) if len(values) else math.nan for values in known]
+            name: [
+                float(np.quantile(each, at)) if len(each) else math.nan for each in known.values()
+            ]
             for name, at in QUANTILES.items()
         }
-        return Table({"per query": names, "queries": [*map(len, known)], **quantiles})
+        return Table({"per query": [*known], "queries": [*map(len, known.values())], **quantiles})
 
-    def _mean(self, name: str) -> float:
-        return _mean(self._each[name])
+    def _per_query(self) -> dict[str, np.ndarray]:
+        return {name: self._summary.by_query[name] for name in (*MEASURES, "ndcg")}
 
     def _groups(self) -> GroupReport:
         """The worst groups are those furthest below the mean exposure of so many candidates."""
-        whole, exposure = self._findings.whole, self.exposure
-        counts = whole.totals.candidates
+        summary, exposure = self._summary, self.exposure
+        counts = summary.by_group["candidates"]
         columns = {
             "candidates": counts if (counts % 1).any() else counts.astype(np.int64),
             "exposure": exposure,
-            "share": exposure / (whole.exposure or 1.0),
-            **self._findings.measures,
-        }
-        due = counts * (exposure.sum() / (counts.sum() or 1.0))
-        return GroupReport("", whole.labels, columns, due - exposure)
-
-    def _figures(self) -> dict[str, Figure]:
-        pooled = {"gini": self.gini, "coverage": self.coverage, TOP_SHARE: self.top_share(TOP)}
-        figures = {}
-        for name, value in (self.ratios | pooled).items():
-            moves = self._findings.moves[name]
-            figures[name] = Figure(value, moves - _mean(moves), self.intervals.get(name))
-        for name in ("ndcg", "utility", LOSS):
-            values, mean = self._each[name], self._mean(name)
-            known = max(np.count_nonzero(~np.isnan(values)), 1)
-            figures[name] = Figure(mean, np.nan_to_num(values - mean) / known)
-        return figures
+            "share": exposure / (summary.counts.exposure or 1.0),
+        } | {name: summary.measures(name) for name in MEASURES}
+        due = counts * exposure.sum() / counts.sum()
+        return GroupReport("", summary.labels, columns, due - exposure)
 
     def _heading(self) -> str:
-        whole, count = self._findings.whole, len(self.exposure)
-        size = len(whole.queries.codes)
-        lines = [
-            f"Audit: {size:,} queries, {whole.k:,} slots, nDCG {cell(self.ndcg)}",
-            f"{count:,} groups: Gini {cell(self.gini)}, coverage {cell(self.coverage)}",
-        ]
-        if count * TOP >= 1:
-            lines[-1] += f", share of the top {TOP:.0%} {cell(self.top_share(TOP))}"
-        if not math.isnan(self.utility):
-            lines.insert(1, f"mean utility {self.utility:.6g}, greedy {self.greedy_utility:.6g}")
-            loss, disparity, relevance = (cell(self._mean(name)) for name in (LOSS, *PARTS))
-            lines.append(
-                f"expected exposure loss {loss}: disparity {disparity}, relevance {relevance}"
-            )
-        if whole.exhausted and whole.exposure:
-            lines.append(
-                "every candidate was shown: if the table has only impressions, these figures are "
-                'too fair; pass the catalogue with candidates="all"'
-            )
-        if self.unranked:
-            lines.append(f"nothing was shown for {self.unranked:,} of the queries")
-        if self.unknown:
-            lines.append(f"{self.unknown:,} ranked rows are no candidates, and count in no group")
-        if len(unshown := np.flatnonzero(self.exposure == 0)):
-            names = "; ".join(cell(whole.labels[at]) for at in unshown[:FEW])
-            more = f", and {len(unshown) - FEW:,} more" if len(unshown) > FEW else ""
-            lines.append(f"no exposure for: {names}{more}")
-        if whole.signed:
-            lines.append("some scores are negative: nDCG counts them as 0, and they are no merit")
-        return "\n".join(lines)
+        summary, count = self._summary, len(self.exposure)
+        counts, scored = summary.counts, not math.isnan(self.utility)
+        top = (
+            f", share of the top {TOP:.0%} {cell(self.top_share(TOP))}" if count * TOP >= 1 else ""
+        )
+        unshown = np.flatnonzero(self.exposure == 0)
+        names = "; ".join(cell(summary.labels[at]) for at in unshown[:FEW])
+        more = f", and {len(unshown) - FEW:,} more" if len(unshown) > FEW else ""
+        # Each line comes with the condition on which it is printed.
+        lines = {
+            f"Audit: {summary.size:,} queries, {self._k:,} slots, nDCG {cell(self.ndcg)}": True,
+            f"mean utility {self.utility:.6g}, greedy {self.greedy_utility:.6g}": scored,
+            f"{count:,} groups: Gini {cell(self.gini)}, coverage {cell(self.coverage)}{top}": True,
+            f"expected exposure loss {cell(self.expected_exposure_loss)}: "
+            f"disparity {cell(self.expected_exposure_disparity)}, "
+            f"relevance {cell(self.expected_exposure_relevance)}": scored,
+            "every candidate was shown: if the table has only impressions, these figures are too "
+            'fair; pass the catalogue with candidates="all"': (
+                counts.exposure and not (counts.unshown or self._settings.catalogue)
+            ),
+            f"nothing was shown for {self.unranked:,} of the queries": self.unranked,
+            f"{self.unknown:,} ranked rows are no candidates, and count in no group": self.unknown,
+            f"no exposure for: {names}{more}": len(unshown),
+            "some scores are negative: nDCG counts them as 0, and they are no merit": (
+                counts.negative
+            ),
+        }
+        return "\n".join(filter(lines.get, lines))
 
     def _sections(self) -> list[str | Table]:
         groups = self.by_group if len(self.exposure) <= PRINTED else self._groups().brief()
         low, high = zip(*self.intervals.values(), strict=True)
-        level, pooled = f"{100 * self._basis.confidence:g}%", [*self.ratios.values()]
-        ratios: dict[str, Any] = {
-            "pooled": [*MEASURES],
-            "ratio": pooled,
-            f"{level} low": low,
-            f"{level} high": high,
-        }
-        rules = [self.by_rule] if self.by_rule["rule"] else []
-        return [self._heading(), groups, Table(ratios), self.spread, *rules]
+        level = f"{100 * self._settings.confidence:g}%"
+        ratios = [*self.ratios.values()]
+        pooled = Table(
+            {"pooled": [*MEASURES], "ratio": ratios, f"{level} low": low, f"{level} high": high}
+        )
+        rules = [self.by_rule] if self._settings.rules else []
+        return [self._heading(), groups, pooled, self.spread, *rules]
 
     def __repr__(self) -> str:
         return "\n\n".join(map(str, self._sections()))
 
     def _repr_html_(self) -> str:
-        return "".join(
-            f"<pre>{html.escape(part)}</pre>" if isinstance(part, str) else part._repr_html_()
-            for part in self._sections()
-        )
+        return "".join(map(_as_html, self._sections()))
 
 
-def _mean(values: np.ndarray) -> float:
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if len(known) else math.nan
+def _as_html(section: str | Table) -> str:
+    if isinstance(section, str):
+        return f"<pre>{html.escape(section)}</pre>"
+    return Table._repr_html_(section)
+
+
+class Change(Table):
+    """What `Audit.compare` found: a row for each figure.
+
+    The columns are ``figure``, its values ``before`` and ``after``, their difference ``change``,
+    and that difference's interval from ``low`` to ``high``. `fairlp.plot.change` draws it.
+
+    Attributes
+    ----------
+    confidence : float
+        The coverage of each interval.
+    paired : int
+        The number of queries that both audits have.
+
+    Examples
+    --------
+    >>> import fairlp as fl, pandas as pd
+    >>> table = pd.DataFrame({"score": [0.9, 0.6], "group": ["a", "b"]})
+    >>> before = fl.audit(table, table[:1].assign(rank=1), k=2)
+    >>> change = fl.audit(table, table.assign(rank=[1, 2])).compare(before)
+    >>> change["change"][change["figure"].index("coverage")]
+    0.5
+    """
+
+    confidence: float
+    paired: int
+
+    def _heading(self) -> str:
+        level = f"{100 * self.confidence:g}%"
+        return f"Change, with {level} intervals; {self.paired:,} queries are in both audits"
+
+    def __repr__(self) -> str:
+        return f"{self._heading()}\n\n{super().__repr__()}"
+
+    def _repr_html_(self) -> str:
+        return _as_html(self._heading()) + _as_html(self)
+
+
+def _pair(before: Ids, after: Ids) -> list[Ids]:
+    """The queries of two audits, with shared codes. Columns pair by name, and the rest in order."""
+    if len(before.names) != len(after.names):
+        raise InputError("the two audits must name their queries by as many columns")
+    columns = dict(zip(after.names, after.values, strict=True))
+    renamed = (name for name in after.names if name not in before.names)
+    values = [columns[name if name in columns else next(renamed)] for name in before.names]
+    with within("the two audits"):
+        return align(before, after._replace(values=tuple(values)))
+
+
+def _difference(old: Figure, new: Figure, early: Ids, late: Ids) -> tuple[float, ...]:
+    """Both values, the change, and its interval. `early` and `late` are the figures' queries."""
+    influence = np.zeros(early.size)
+    influence[late.codes] = new.influence
+    influence[early.codes] -= old.influence
+    # The two intervals combine as independent ones would, less what pairing takes away.
+    apart = old.influence @ old.influence + new.influence @ new.influence
+    narrowing = math.sqrt(influence @ influence / apart) if apart > 1e-24 * old.value**2 else 1.0
+    change = new.value - old.value
+    below = narrowing * math.hypot(new.value - new.low, old.high - old.value)
+    above = narrowing * math.hypot(new.high - new.value, old.value - old.low)
+    return old.value, new.value, change, change - below, change + above

@@ -1,274 +1,286 @@
-"""What each group got in each query, for one part of the queries.
+"""What each group was offered and what it received in each query, and the sums of those.
 
-A tally stays where its rows were. It gives out sums by group, which add up over the parts, and
-figures by query. Nothing here has an entry for a group in a query that lacks it.
+Both are sparse matrices with a column a group, so memory follows the rows. What was offered has a
+row for each list of candidates, and what was received has one for each query. Those are the same
+rows, unless all the queries share a catalogue, which is one list.
 """
 
-from collections.abc import Collection, Hashable, Sequence
-from contextlib import suppress
+import math
+from collections.abc import Hashable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp.audits.showings import Reading, Showings, read_ranks, read_showings
+from fairlp.audits.impressions import AuditSettings, Impressions, read_impressions
 from fairlp.errors import InputError
 from fairlp.inputs import MAX_SLOTS, Attribute, Lists, Slots, owners_of, renumber
-from fairlp.ranking import Rule, greedy_exposure
-from fairlp.tables.candidates import Candidates, Ids, TableGroups, Weighting
+from fairlp.model import evaluate
+from fairlp.problem import LocalParts, Parts, Work
+from fairlp.ranking import greedy_exposure
+from fairlp.tables.candidates import Ids, Weighting, align
+from fairlp.tables.partitions import merge_labels
+from fairlp.tables.statement import Known, known_labels, require_known
 
-# Each measure's gain and merit, as fields of `Sums`.
+Columns = dict[str, np.ndarray]
+
+# Each measure is a sum that was received, its gain, over one that was offered, its merit.
 MEASURES = {
     "demographic_parity": ("exposure", "candidates"),
     "disparate_treatment": ("exposure", "scores"),
     "disparate_impact": ("clicks", "scores"),
 }
+LOSS = "expected_exposure_loss"
+DISPARITY = "expected_exposure_disparity"
+RELEVANCE = "expected_exposure_relevance"
+
+ROUNDING = 1e-13  # a loss that is a smaller part of the disparity is a rounding error
 
 
-class Sums(NamedTuple):
-    """Sums over the candidates of some groups, each counted by its weight in the group."""
+class GroupMatrix(NamedTuple):
+    """Sparse matrices that have the same entries, in coordinate form."""
 
-    candidates: np.ndarray
-    scores: np.ndarray
-    target: np.ndarray  # the exposure in the greedy ranking, with ties shared
-    exposure: np.ndarray
-    clicks: np.ndarray  # exposure times score
+    row: np.ndarray
+    group: np.ndarray
+    sums: Columns  # over the entry's candidates, each times its weight in the group
+    rows: int
+    groups: int
 
-    def terms(self, measure: str) -> tuple[np.ndarray, np.ndarray]:
-        """The gains and the merits of one of `MEASURES`."""
-        gain, merit = MEASURES[measure]
-        return getattr(self, gain), getattr(self, merit)
+    def by_row(self, values: np.ndarray) -> np.ndarray:
+        """Each row's sum of one value an entry."""
+        return np.bincount(self.row, values, self.rows)
+
+    def by_group(self, values: np.ndarray) -> np.ndarray:
+        """Each group's sum of one value an entry."""
+        return np.bincount(self.group, values, self.groups)
+
+    def totals(self, repeats: int = 1) -> Columns:
+        """Each group's total of each of the `sums`, if every row counts `repeats` times."""
+        return {name: self.by_group(values) * repeats for name, values in self.sums.items()}
 
 
-class Summary(NamedTuple):
-    """What a tally tells of itself."""
+class LogCounts(NamedTuple):
+    """Single numbers that add up over the parts."""
+
+    exposure: float  # all that was handed out, also outside the groups
+    counted: float  # the same, with an item counted as often as its weights in groups add up to
+    unknown: int  # ranked rows that are no candidates
+    negative: int | np.integer  # scores below 0
+    unshown: int  # candidates that were not shown, though their query showed something
+    original: int  # parts whose table is more than a copy of their log
+
+
+class AuditSummary(NamedTuple):
+    """What the caller learns of one part, or of all of them."""
 
     labels: Sequence[Hashable]
-    totals: Sums  # one entry a group, like the next two
-    listed: np.ndarray  # how many queries have a candidate of the group
-    shown: np.ndarray  # and how many gave it exposure
+    by_group: Columns  # the totals of what was offered and received
     queries: Ids
-    each: dict[str, np.ndarray]  # figures with one entry a query
-    slots: Slots  # those that a greedy ranking fills
-    k: int  # those that count
-    exposure: float  # all that was handed out, also outside the groups
-    overlap: float  # what the groups' totals count again, where an item's weights sum to over 1
-    unknown: int
-    signed: bool  # whether any score is negative
-    exhausted: bool  # whether a query that showed anything showed all of its candidates
-    echo: bool  # whether the table is also a log within k, and gave those the ranks that they had
-    ruled: list[Collection[Hashable]]  # for each rule that names a group, the labels it could name
+    by_query: Columns
+    counts: LogCounts
+    slots: Slots  # those that the greedy ranking fills
+    known: Known = ()  # in a part, the labels that the rules could name
+
+    @property
+    def size(self) -> int:
+        """The number of queries."""
+        return len(self.queries.codes)
+
+    def measures(self, name: str) -> np.ndarray:
+        """Each group's pooled measure of this name, or NaN if it has none."""
+        return evaluate.per_merit(*map(self.by_group.__getitem__, MEASURES[name]))
+
+    def top_count(self, part: float) -> int:
+        """How many groups make up a `part` of them, rounded up."""
+        return math.ceil(part * len(self.labels) * (1 - 1e-12))
+
+    def top_share(self, part: float) -> float:
+        """As `Audit.top_share`."""
+        top = np.sort(self.by_group["exposure"])[::-1][: self.top_count(part)]
+        return float(divide(top.sum(), self.counts.counted))
 
 
-class Pairs(NamedTuple):
-    """Pairs of a query and a group, in order of query, with the sums of each.
+class PartTally(NamedTuple):
+    """All that is kept of some queries. It stays where their rows were."""
 
-    A catalogue gives every query the `common` sums, and has only the pairs that were shown.
-    """
-
-    query: np.ndarray
-    group: np.ndarray
-    sums: Sums
-    common: Sums  # one entry a group
-    size: int  # the number of queries
-
-    def by_query(self, values: np.ndarray | None) -> np.ndarray:
-        """Each query's sum of one value a pair, or else its number of pairs."""
-        return np.bincount(self.query, values, self.size)
-
-    def by_group(self, values: np.ndarray | None) -> np.ndarray:
-        """The same for each group."""
-        return np.bincount(self.group, values, len(self.common.candidates))
-
-    def unpaired(self) -> np.ndarray:
-        """For each group, the number of queries that have no pair with it."""
-        return self.size - self.by_group(None)
-
-    def only(self, kept: np.ndarray) -> "Pairs":
-        """Some of the pairs."""
-        sums = Sums._make(each[kept] for each in self.sums)
-        return self._replace(query=self.query[kept], group=self.group[kept], sums=sums)
+    offered: GroupMatrix  # of "candidates", "scores", "target", and "listed", which is 1
+    received: GroupMatrix  # of "exposure", "clicks", and "shown", whether there was any exposure
+    entry: np.ndarray  # for each entry of `received`, the one of `offered` that it drew on
+    repeats: int  # how many queries share each list
+    summary: AuditSummary
 
 
-class Tally(NamedTuple):
-    """All that is kept of some queries."""
-
-    pairs: Pairs
-    summary: Summary
-
-
-def take_tally(ranked: Any, table: Any, reading: Reading, weighting: Weighting, last: int) -> Tally:
-    """Tally some whole queries. `last` is the greatest rank in any query."""
-    frame, log = reading.frames(table, ranked)
-    candidates, groups, showings = read_showings(frame, log, reading)
-    slots = _slots(weighting, last, candidates.longest)
-    signed = bool(candidates.scores.min(initial=0) < 0)
-    if slots.stop and signed:
-        candidates = candidates._replace(scores=np.maximum(candidates.scores, 0))
-    lists, attribute = candidates.lists(slots), reading.attribute(groups)
-    _, position, separate, attention = weighting
-    attended = showings.weigh(position, attention, lists)
-    exposure = attended if separate is None else showings.weigh(separate, attention, lists)
-    target = greedy_exposure(lists, slots.exposure_weights)
-    greedy = greedy_exposure(lists, slots.position_weights) if slots.separate else target
-    pairs = _pairs(lists, attribute, showings, exposure, target, reading.catalogue)
-    unpaired, sums = pairs.unpaired(), zip(pairs.sums, pairs.common, strict=True)
-    each = _ratios(pairs) | _losses(pairs) | _utilities(lists, showings, attended, greedy)
-    shown = showings.candidate[showings.candidate >= 0]
-    weights = attribute.matrix().dot(np.ones(len(attribute.labels)))[attribute.codes[shown]]
-    exhausted = _covers(shown, candidates, showings)
-    summary = Summary(
-        attribute.labels,
-        Sums._make(pairs.by_group(own) + unpaired * common for own, common in sums),
-        pairs.size - unpaired * (not reading.catalogue),
-        pairs.by_group(pairs.sums.exposure > 0),
-        showings.queries,
-        each | _broken(reading.rules, groups, showings, slots.asked),
-        slots,
-        min(slots.asked, max(last, candidates.longest)),
-        float(exposure.sum()),
-        float(exposure[showings.candidate >= 0] @ np.maximum(weights - 1, 0)),
-        showings.unknown,
-        signed,
-        exhausted and not reading.catalogue,
-        exhausted and _is_echo(frame, reading, candidates, showings, slots.asked),
-        [groups.known(rule.on, rule.named) if rule.named else () for rule in reading.rules],
-    )
-    return Tally(pairs, summary)
-
-
-def _slots(weighting: Weighting, last: int, longest: int) -> Slots:
-    """By default there are as many as there are weights, or else as the `last` rank."""
-    weights = weighting.position_weights, weighting.exposure_weights
-    if not all(each is None or isinstance(each, str) for each in weights):
-        return weighting.slots(max(last, longest))
-    if weighting.k is None and last > MAX_SLOTS:
-        raise InputError(f"the greatest rank is {last:,}, and the limit is {MAX_SLOTS:,}. Pass k.")
-    return weighting._replace(k=last if weighting.k is None else weighting.k).slots(longest)
-
-
-def _covers(shown: np.ndarray, candidates: Candidates, showings: Showings) -> bool:
-    """Whether the candidates `shown` are all those of the queries that have a showing."""
-    lengths = np.diff(candidates.starts)  # a catalogue is list 0, and counts once
-    offered = lengths[np.isin(np.arange(len(lengths)), showings.owners)].sum()
-    return bool(len(shown) >= offered and np.count_nonzero(np.bincount(shown)) == offered)
-
-
-def _is_echo(
-    frame: Any, reading: Reading, candidates: Candidates, showings: Showings, k: int
-) -> bool:
-    """Whether every row of the table has a rank within `k`, at which its query showed it."""
-    if reading.rank in frame.columns:
-        with suppress(InputError):  # the table's own column may hold anything
-            ranks, known = read_ranks(frame, reading.rank), showings.candidate >= 0
-            shown = showings.candidate[known]
-            same = shown[ranks[candidates.rows[shown]] == showings.slot[known] + 1]
-            # Many showings may reach every rank by chance, but only a log has their column.
-            logged = bool(reading.repeat) and set(reading.repeat) <= set(frame.columns)
-            once = logged or np.bincount(shown).max(initial=0) <= 1
-            return bool(once and ranks.max(initial=0) <= k and _covers(same, candidates, showings))
-    return False
-
-
-def _pairs(
-    lists: Lists,
-    attribute: Attribute,
-    showings: Showings,
-    exposure: np.ndarray,
-    target: np.ndarray,
-    catalogue: bool,
-) -> Pairs:
-    """The pairs, from each ranked row's `exposure` and each candidate's `target`."""
-    size, width, known = len(showings.queries.codes), len(attribute.labels), showings.candidate >= 0
-    shown, owner = showings.candidate[known], showings.owners[showings.showing[known]]
-    item, group, weight = _memberships(attribute, slice(None))
-    offered = weight, weight * lists.scores[item], weight * target[item]
-    row, row_group, row_weight = _memberships(attribute, shown)
-    received = row_weight * exposure[known][row]
-    keys, nothing = owner[row] * width + row_group, np.zeros(width)
-    if catalogue:
-        pairs, place = renumber(keys)
-        common = Sums._make([*(np.bincount(group, e, width) for e in offered), nothing, nothing])
-        listed = [each[pairs % max(width, 1)] for each in common[:3]]
-    else:
-        pairs, own = renumber(lists.owners()[item] * width + group)
-        common, place = Sums._make([nothing] * 5), np.searchsorted(pairs, keys)
-        listed = [np.bincount(own, each, len(pairs)) for each in offered]
-    clicks = received * lists.scores[shown][row]
-    sums = Sums._make([*listed, *(np.bincount(place, e, len(pairs)) for e in (received, clicks))])
-    query, group = np.divmod(pairs, max(width, 1))
-    return Pairs(query, group, sums, common, size)
-
-
-def _memberships(attribute: Attribute, items: Any) -> tuple[Any, np.ndarray, np.ndarray]:
-    """For each weight that some items have in a group: which of them, the group, and the weight."""
-    codes = attribute.codes[items]
-    if attribute.members is None and not attribute.incomplete:
-        return slice(None), codes, np.ones(len(codes))
-    rows = attribute.matrix().take(codes)
-    return owners_of(rows.first), rows.group, rows.weight
-
-
-def divide(top: np.ndarray, bottom: Any, otherwise: float = np.nan) -> np.ndarray:
+def divide(top: Any, bottom: Any, otherwise: float = np.nan) -> np.ndarray:
     """The quotient, where `bottom` is positive."""
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.divide(top, bottom, out=np.full(top.shape, otherwise), where=bottom > 0)
+        return np.divide(top, bottom, out=np.full(np.shape(top), otherwise), where=bottom > 0)
 
 
-def _ratios(pairs: Pairs) -> dict[str, np.ndarray]:
-    """Each query's least measure over its greatest; NaN unless it shows one of two groups."""
-    found = {}
-    for name in MEASURES:
-        gains, merits = pairs.sums.terms(name)
-        low, high = np.full(pairs.size, np.inf), np.zeros(pairs.size)
-        np.minimum.at(low, pairs.query, divide(gains, merits, np.inf))
-        np.maximum.at(high, pairs.query, divide(gains, merits, 0.0))
-        paired, common = pairs.by_query(merits > 0), np.count_nonzero(pairs.common.terms(name)[1])
-        low[paired < common] = 0
-        found[name] = divide(low, high * (np.maximum(paired, common) > 1))
-    return found
+def tally_part(settings: AuditSettings, last_rank: int, ranked: object, table: object) -> PartTally:
+    """Tally some whole queries. `last_rank` is the greatest in any part."""
+    frame, log = settings.frames(table, ranked)
+    candidates, groups, impressions = read_impressions(frame, log, settings)
+    slots = _slots(settings.weighting, last_rank, candidates.longest)
+    negative = np.count_nonzero(candidates.scores < 0)
+    if slots.stop:  # a negative score stops no one
+        candidates = candidates._replace(scores=np.maximum(candidates.scores, 0))
+    lists, attribute = candidates.lists(slots), settings.attribute(groups)
+    attention, exposure = impressions.weights(lists, settings)
+    target = greedy_exposure(lists, slots.exposure_weights)
+    greedy = greedy_exposure(lists, slots.position_weights) if slots.separate else target
+
+    offered, received, entry = _matrices(lists, attribute, impressions, exposure, target)
+    repeats = received.rows if settings.catalogue else 1
+    by_group = offered.totals(repeats) | received.totals()
+    by_query = _fairness(offered, received, entry) | _utility(lists, impressions, attention, greedy)
+    for at, rule in enumerate(settings.rules):
+        by_query[f"rule {at}"] = impressions.breaking(rule, groups, slots.asked)
+
+    shown, handed_out = impressions.candidate[impressions.candidate >= 0], exposure.sum()
+    weights = attribute.matrix().dot(np.ones(offered.groups))[attribute.codes[shown]]
+    counted = handed_out + exposure[impressions.candidate >= 0] @ np.maximum(weights - 1, 0)
+    showable = np.diff(lists.starts) @ np.isin(np.arange(lists.size), impressions.query)
+    unshown = showable - np.count_nonzero(np.bincount(shown))
+    original = unshown or not impressions.are_copied_in(frame, candidates, slots.asked, settings)
+    summary = AuditSummary(
+        attribute.labels,
+        by_group,
+        impressions.queries,
+        by_query,
+        LogCounts(handed_out, counted, impressions.unknown, negative, unshown, original),
+        slots,
+        known_labels(settings.rules, groups),
+    )
+    return PartTally(offered, received, entry, repeats, summary)
 
 
-def _losses(pairs: Pairs) -> dict[str, np.ndarray]:
-    """Each query's squared distance from its groups' targets, and the two parts that vary."""
-    x, target, common = pairs.sums.exposure, pairs.sums.target, pairs.common.target
-    unpaired = np.maximum(common @ common - pairs.by_query(common[pairs.group] ** 2), 0)
-    loss, disparity = pairs.by_query((x - target) ** 2) + unpaired, pairs.by_query(x * x)
-    return {
-        "expected_exposure_loss": loss * (loss > 1e-14 * disparity),  # any less is rounding
-        "expected_exposure_disparity": disparity,
-        "expected_exposure_relevance": pairs.by_query(x * target),
+def _slots(weighting: Weighting, last_rank: int, longest: int) -> Slots:
+    """By default there are as many as there are weights, or else as the `last_rank`."""
+    weights = weighting.position_weights, weighting.exposure_weights
+    if not all(isinstance(each, str | None) for each in weights):
+        return weighting.slots(max(last_rank, longest))
+    if weighting.k is None:
+        if last_rank > MAX_SLOTS:
+            raise InputError(
+                f"the greatest rank is {last_rank:,}, and the limit is {MAX_SLOTS:,}. Pass k."
+            )
+        weighting = weighting._replace(k=last_rank)
+    return weighting.slots(longest)
+
+
+def _matrices(
+    lists: Lists,
+    attribute: Attribute,
+    impressions: Impressions,
+    exposure: np.ndarray,
+    target: np.ndarray,
+) -> tuple[GroupMatrix, GroupMatrix, np.ndarray]:
+    """The first three fields of a `PartTally`, from each impression's `exposure`.
+
+    A candidate's `target` is its exposure in the greedy ranking.
+    """
+    width = len(attribute.labels)
+
+    def matrix(codes: np.ndarray, row: np.ndarray, rows: int, **values: np.ndarray) -> GroupMatrix:
+        members = attribute.matrix().take(codes)
+        item = owners_of(members.first)
+        keys, place = renumber(row[item] * width + members.group)
+        sums = {name: np.bincount(place, members.weight * v[item]) for name, v in values.items()}
+        return GroupMatrix(keys // width, keys % width, sums, rows, width)
+
+    offers = {"candidates": np.ones(len(target)), "scores": lists.scores, "target": target}
+    offered = matrix(attribute.codes, lists.owners(), lists.size, **offers)
+    offered.sums["listed"] = np.ones(len(offered.row))
+    known = impressions.candidate >= 0
+    received = matrix(
+        attribute.codes[impressions.candidate[known]],
+        impressions.query[known],
+        impressions.size,
+        exposure=exposure[known],
+        clicks=(exposure * impressions.scores(lists))[known],
+    )
+    received.sums["shown"] = received.sums["exposure"] > 0
+    # Every query of a catalogue has list 0.
+    wanted = received.row % lists.size * width + received.group
+    return offered, received, np.searchsorted(offered.row * width + offered.group, wanted)
+
+
+def _fairness(offered: GroupMatrix, received: GroupMatrix, entry: np.ndarray) -> Columns:
+    """Each query's expected exposure figures (Diaz et al., 2020), and its ratio of each measure."""
+
+    def of_list(values: np.ndarray) -> np.ndarray:
+        """For each query, the sum of one value an offered entry over its list."""
+        return np.resize(offered.by_row(values), received.rows)
+
+    exposure, target = received.sums["exposure"], offered.sums["target"]
+    disparity, relevance = received.by_row(exposure**2), received.by_row(exposure * target[entry])
+    loss = disparity - 2 * relevance + of_list(target**2)
+    figures = {
+        LOSS: loss * (loss > ROUNDING * disparity),
+        DISPARITY: disparity,
+        RELEVANCE: relevance,
     }
+    for name, (gain, merit) in MEASURES.items():
+        merits = offered.sums[merit]
+        measures = divide(received.sums[gain], merits[entry])
+        low, high = np.full((2, received.rows), np.nan)
+        np.fmin.at(low, received.row, measures)
+        np.fmax.at(high, received.row, measures)
+        compared = of_list(merits > 0)
+        low[received.by_row(measures >= 0) < compared] = 0  # some group was not shown
+        figures[name] = divide(low, high * (compared > 1))
+    return figures
 
 
-def _utilities(
-    lists: Lists, showings: Showings, weights: np.ndarray, greedy: np.ndarray
-) -> dict[str, np.ndarray]:
+def _utility(
+    lists: Lists, impressions: Impressions, attention: np.ndarray, greedy: np.ndarray
+) -> Columns:
     """Each query's nDCG, its utility and the greedy ranking's, and whether it showed nothing."""
-    slots, size, owner = lists.slots, len(showings.queries.codes), showings.owners[showings.showing]
     # An item is useful once, or else a list that repeats its best one would beat the ideal.
-    useful = np.where(showings.repeated(), -1, showings.candidate)
-    shown, best = weights * np.append(lists.scores, 0.0)[useful], greedy * lists.scores
-
-    def ideal(terms: np.ndarray) -> np.ndarray:  # a catalogue is one list, or none if it is empty
-        return np.resize(lists.sums(terms), size)
-
+    gains = attention * impressions.scores(lists) * impressions.is_first()
+    best = greedy * lists.scores
+    total, ideal = (np.resize(lists.sums(each), impressions.size) for each in (best, best.clip(0)))
     return {
-        "ndcg": divide(np.bincount(owner, np.maximum(shown, 0), size), ideal(np.maximum(best, 0))),
-        "utility": np.bincount(owner, shown, size),
-        "greedy_utility": ideal(best),
-        "unranked": np.bincount(owner[showings.slot < slots.asked], minlength=size) == 0,
+        "ndcg": divide(impressions.by_query(gains.clip(0)), ideal),
+        "utility": impressions.by_query(gains),
+        "greedy_utility": total,
+        "unranked": impressions.by_query(impressions.slot < lists.slots.asked) == 0,
     }
 
 
-def _broken(
-    rules: Sequence[Rule], groups: TableGroups, showings: Showings, k: int
-) -> dict[str, np.ndarray]:
-    """For each rule, how many of each query's lists break it."""
-    counted, size, found = showings.slot < k, len(showings.queries.codes), {}
-    rows = showings.showing[counted], showings.slot[counted], showings.candidate[counted]
-    for at, rule in enumerate(rules):
-        broken = rule.broken(
-            groups.attribute(rule.on, rule.missing), *rows, len(showings.owners), k
+class Tally:
+    """The `PartTally`s of a whole audit, and their `summary`, whose queries are in order."""
+
+    def __init__(self, parts: Parts, settings: AuditSettings) -> None:
+        each: list[AuditSummary] = parts.collect(attrgetter("summary"))
+        require_known(settings.rules, [part.known for part in each])
+        labels, self._places = merge_labels([part.labels for part in each], settings.names.group)
+        queries = align(*(part.queries for part in each))
+        codes = np.concatenate([part.codes for part in queries])
+        self._parts, self._order = parts, np.argsort(codes)
+        self.summary = AuditSummary(
+            labels,
+            {key: self.by_group([p.by_group[key] for p in each]) for key in each[0].by_group},
+            queries[0]._replace(codes=np.sort(codes)),
+            {key: self.by_query([p.by_query[key] for p in each]) for key in each[0].by_query},
+            LogCounts._make(map(sum, zip(*(part.counts for part in each), strict=True))),
+            max((part.slots for part in each), key=attrgetter("k")),
         )
-        found[f"rule {at}"] = np.bincount(showings.owners[broken], minlength=size)
-    return found
+        lacking = [] if settings.names.score else ["utility", "greedy_utility", LOSS, RELEVANCE]
+        if self.summary.counts.negative:  # such scores are no merit
+            self.summary.by_group["scores"][:] = 0
+            lacking = ["disparate_treatment", "disparate_impact"]
+        self.summary.by_query.update(dict.fromkeys(lacking, np.full(len(codes), np.nan)))
+
+    def ask(self, work: Work, *by_group: np.ndarray) -> list[Any]:
+        """``work(part, *by_group)`` for each part, with only the entries of its own groups."""
+        dealt = (LocalParts([each[places] for places in self._places]) for each in by_group)
+        return self._parts.collect(work, *dealt)
+
+    def by_group(self, answers: Sequence[np.ndarray]) -> np.ndarray:
+        """The sum of the parts' `answers`, which have one entry for each of their own groups."""
+        return np.bincount(np.concatenate(self._places), np.concatenate(answers))
+
+    def by_query(self, answers: Sequence[np.ndarray]) -> np.ndarray:
+        """The parts' `answers`, which have one entry for each of their own queries, in order."""
+        return np.concatenate(answers)[self._order]

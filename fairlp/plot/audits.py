@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fairlp.audits.change import Change
-from fairlp.audits.report import Audit
+from fairlp.audits.report import Audit, Change
 from fairlp.errors import InputError
 from fairlp.model import evaluate
 from fairlp.plot.style import COLOURS, GREY, Axes, axes, legend, line, require_result, thinned

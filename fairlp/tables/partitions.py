@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import pickle
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial, reduce
 from itertools import chain, compress, pairwise
@@ -20,10 +20,11 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fairlp.errors import require
 from fairlp.inputs import decoded, encode, scatter, starts_of
-from fairlp.problem import LocalParts, Parts, Work
+from fairlp.problem import Parts, Work
 from fairlp.tables.candidates import read_ids
 from fairlp.tables.columns import Name, as_frame, title, within
 
@@ -160,62 +161,59 @@ def merge_labels(
     return whole.labels, np.split(whole.codes, np.cumsum([*map(len, parts)])[:-1])
 
 
-class ShuffleInput(NamedTuple):
-    """A Dask frame to regroup."""
-
-    table: DaskFrame
-    name: str
-    check: Callable[[Any], object]  # sees each partition while errors can give its rows' positions
+def by_partition(work: Work, table: DaskFrame, name: str) -> list[Delayed]:
+    """``work(frame, number)`` on each partition, not yet computed. Errors name the partition."""
+    task = delayed(partial(_in_partition, work, name))
+    return list(map(task, table.to_delayed(), range(table.npartitions)))
 
 
-def regroup(inputs: Sequence[ShuffleInput], query: tuple[Name, ...]) -> list[Delayed]:
-    """Parts, not yet computed, that each hold some whole queries as a frame for each input.
+def _in_partition(work: Work, name: str, partition: PandasFrame, number: int) -> object:
+    with within(f"partition {number}" if name == "table" else f"partition {number} of {name}"):
+        return work(as_frame(partition, name), number)
 
+
+def regroup(
+    tables: Mapping[str, DaskFrame], query: tuple[Name, ...], check: Work, progress: str | None
+) -> DaskParts:
+    """Parts, not yet computed, that each hold some whole queries as a list with a frame a table.
+
+    `check` sees each partition of the one named "table", while errors can give its rows' positions.
     Ids that only look alike meet in one part, where they are refused.
     """
-    count, blocks = max(each.table.npartitions for each in inputs), []
-    for side, each in enumerate(inputs):
-        pack = partial(_pack, each.name, each.check, side, query, count)
-        partitions = DaskParts(each.table.to_delayed())
-        blocks += partitions.later(pack, LocalParts([*range(len(partitions.parts))]))
+    count, blocks = max(table.npartitions for table in tables.values()), []
+    for name, table in tables.items():
+        blocks += by_partition(partial(_pack, name, query, check, count), table, name)
     shuffled = from_parts(blocks, _blocks([], [])).set_index("to", divisions=[*range(count + 1)])
-    empties = [no_rows(each.table) for each in inputs]
-    return DaskParts(shuffled.to_delayed()).later(partial(_unpack, empties))
+    unpack = partial(_unpack, {name: no_rows(table) for name, table in tables.items()})
+    return DaskParts(DaskParts(shuffled.to_delayed()).later(unpack), progress)
 
 
 def _pack(
-    name: str,
-    check: Callable[[Any], object],
-    side: int,
-    query: tuple[Name, ...],
-    count: int,
-    partition: PandasFrame,
-    at: int,
+    name: str, query: tuple[Name, ...], check: Work, count: int, frame: Any, number: int
 ) -> PandasFrame:
-    """Partition `at` of the input `side`, as a block for each of `count` parts."""
-    with within(f"partition {at}" if name == "table" else f"partition {at} of {name}"):
-        frame = as_frame(partition, name)
-        keys = read_ids(frame, query).keys(loose=True)
+    """Partition `number` of the table `name`, as a block for each of `count` parts."""
+    keys = read_ids(frame, query).keys(loose=True)
+    if name == "table":
         check(frame)
     # NumPy sorts the smallest integers by radix.
     targets = (scatter(keys.view(np.uint64)) % count).astype(np.min_scalar_type(count))
     rows, sizes = frame.to_native().take(np.argsort(targets, kind="stable")), np.bincount(targets)
-    packed = [pickle.dumps(rows.iloc[a:b], 5) for a, b in pairwise(starts_of(sizes)) if a < b]
-    return _blocks(np.flatnonzero(sizes).tolist(), packed, side, at)
+    blocks = [(name, number, rows.iloc[a:b]) for a, b in pairwise(starts_of(sizes)) if a < b]
+    return _blocks(np.flatnonzero(sizes), [pickle.dumps(block, 5) for block in blocks])
 
 
-def _blocks(targets: list[int], packed: list[bytes], side: int = 0, origin: int = 0) -> PandasFrame:
-    columns = {"to": np.array(targets, np.int64), "rows": np.array(packed, object)}
-    return require("pandas").DataFrame(columns | {"side": side, "origin": origin})
+def _blocks(targets: ArrayLike, packed: list[bytes]) -> PandasFrame:
+    columns = {"to": np.array(targets, np.int64), "block": np.array(packed, object)}
+    return require("pandas").DataFrame(columns)
 
 
-def _unpack(empties: list[PandasFrame], blocks: PandasFrame) -> list[PandasFrame]:
-    """The rows of each input, in the order of the partitions that they came from."""
-    blocks, frames = blocks.sort_values("origin"), []
-    for side, empty in enumerate(empties):
-        pieces = [*map(pickle.loads, blocks["rows"][blocks["side"] == side])]
+def _unpack(empties: Mapping[str, PandasFrame], shuffled: PandasFrame) -> list[PandasFrame]:
+    """The rows of each table, in the order of the partitions that they came from."""
+    blocks, frames = sorted(map(pickle.loads, shuffled["block"])), []
+    for name, empty in empties.items():
+        pieces = [rows for origin, _, rows in blocks if origin == name]
         rows = require("pandas").concat(pieces or [empty])
         # Pieces whose categories differ are joined as plain values.
-        plain = [name for name in empty if empty[name].dtype == "category" != rows[name].dtype]
+        plain = [each for each in empty if empty[each].dtype == "category" != rows[each].dtype]
         frames.append(rows.astype(dict.fromkeys(plain, "category")) if plain else rows)
     return frames

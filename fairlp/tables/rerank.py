@@ -29,7 +29,6 @@ from fairlp.tables.columns import Name, as_frame, as_names, within
 from fairlp.tables.partitions import (
     REGROUPED,
     DaskParts,
-    ShuffleInput,
     from_parts,
     is_partitioned,
     no_rows,
@@ -155,8 +154,9 @@ def _rerank(
     tables: Parts = LocalParts([table])
     if on_dask:
         empty = _select(statement.frame(no_rows(table)).to_native(), _NOTHING, marked)
-        shuffle = regroup([ShuffleInput(table, "table", statement.check)], statement.names.query)
-        tables = DaskParts(shuffle, "regrouping" if settings.progress else None).keep(itemgetter(0))
+        bar = "regrouping" if settings.progress else None
+        tables = regroup({"table": table}, statement.names.query, statement.check, bar)
+        tables = tables.keep(itemgetter(0))
     with using(threads):
         with within(REGROUPED) if on_dask else nullcontext():
             parts = tables.keep(statement.read)

@@ -23,7 +23,7 @@ from fairlp.tables.columns import Names, as_frame, as_objects, title, within
 from fairlp.tables.partitions import merge_labels
 
 Labels = Mapping[On, Sequence[Hashable]]  # of each attribute that a constraint picks
-Known = list[Collection[Hashable]]  # for each constraint, the labels that it could have named
+Known = Sequence[Collection[Hashable]]  # for each constraint, the labels that it could have named
 
 
 class Survey(NamedTuple):

@@ -1,0 +1,304 @@
+"""The ranked rows of a log, matched to the candidates that they show."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairlp.errors import InputError
+from fairlp.inputs import Attribute, Lists, locate, owners_of, renumber, scatter, weights_at
+from fairlp.ranking import Rule
+from fairlp.tables.candidates import (
+    Candidates,
+    Ids,
+    TableGroups,
+    Weighting,
+    align,
+    hash_values,
+    order_unique,
+    read_candidates,
+    read_ids,
+    where,
+)
+from fairlp.tables.columns import (
+    Name,
+    Names,
+    Roles,
+    as_frame,
+    as_objects,
+    read_numbers,
+    read_scores,
+    require_present,
+    title,
+    within,
+)
+
+
+class AuditSettings(NamedTuple):
+    """The arguments of `audit`, checked."""
+
+    names: Names
+    rank: Name
+    repeat: tuple[Name, ...]
+    catalogue: bool  # whether the first table is one list, which every query shares
+    weighting: Weighting
+    rules: tuple[Rule, ...]
+    missing: str
+    unknown: str
+    confidence: float
+
+    @property
+    def listed(self) -> Names:
+        """The columns of the first table."""
+        return self.names._replace(query=()) if self.catalogue else self.names
+
+    def roles(self) -> tuple[Roles, Roles]:
+        """The columns that are read of each table."""
+        names = self.names
+        ruled = [("on", name) for rule in self.rules for name in names.picked(rule.on)]
+        matched = names.roles("query", *["item"] if names.item else ["score", "group"])
+        return (
+            [*self.listed.roles(*Names._fields), *ruled],
+            [*matched, ("rank", self.rank), *(("repeat", name) for name in self.repeat)],
+        )
+
+    def frames(self, table: object, ranked: object) -> tuple[Any, Any]:
+        """Both tables as narwhals frames."""
+        listed, logged = self.roles()
+        advice = {
+            "query": ' If it is a catalogue, pass candidates="all".',
+            "score": " If there are no scores, pass score=None.",
+        }
+        return as_frame(table, "table", listed, advice), as_frame(ranked, "ranked", logged)
+
+    def attribute(self, groups: TableGroups) -> Attribute:
+        """The groups that are audited."""
+        return groups.columns(self.names.group, self.missing, "audit to count them")
+
+    def weights(self, slots: np.ndarray) -> list[np.ndarray]:
+        """The position weights and the exposure weights of these `slots`, from 0."""
+        position, exposure = self.weighting.position_weights, self.weighting.exposure_weights
+        return [
+            weights_at(slots, each, self.weighting.attention)
+            for each in (position, position if exposure is None else exposure)
+        ]
+
+
+class Impressions(NamedTuple):
+    """The ranked rows of the queries that count, by ranking and then by slot."""
+
+    queries: Ids  # one entry a query, where the arrays have one a row
+    query: np.ndarray
+    ranking: np.ndarray  # a query has one ranking for each time that it was shown
+    depth: np.ndarray  # how many rows of the same ranking come before
+    slot: np.ndarray  # from 0
+    candidate: np.ndarray  # or -1 for a row that is none
+    unknown: int  # how many rows are no candidate, also in queries that have none
+
+    @property
+    def size(self) -> int:
+        """The number of queries."""
+        return len(self.queries.codes)
+
+    def by_query(self, values: np.ndarray) -> np.ndarray:
+        """Each query's sum of one value a row."""
+        return np.bincount(self.query, values, self.size)
+
+    def scores(self, lists: Lists) -> np.ndarray:
+        """Each row's score, or 0 if it is no candidate."""
+        return np.append(lists.scores, 0.0)[self.candidate]
+
+    def weights(self, lists: Lists, settings: AuditSettings) -> list[np.ndarray]:
+        """Each row's position weight and exposure weight, in the mean over a query's rankings."""
+        counted, reach = self.slot < lists.slots.asked, np.ones(len(self.slot))
+        if lists.slots.stop:
+            # The chance of passing all earlier rows is a prefix product within each ranking. The
+            # scan of Hillis and Steele doubles the length of every product in each round.
+            passed, length = 1 - lists.slots.stop * self.scores(lists), 1
+            reach = np.where(self.depth, np.roll(passed, 1), reach)
+            while len(rows := np.flatnonzero(self.depth >= length)):
+                reach[rows] *= reach[rows - length]
+                length *= 2
+        share = counted * reach / self.by_query(self.depth == 0)[self.query]
+        return [share * each for each in settings.weights(self.slot * counted)]
+
+    def is_first(self) -> np.ndarray:
+        """Whether no earlier slot of its ranking has each row's candidate."""
+        return _turns(self.ranking * (self.candidate.max(initial=0) + 2) + self.candidate) == 0
+
+    def breaking(self, rule: Rule, groups: TableGroups, k: int) -> np.ndarray:
+        """How many of each query's rankings break the `rule` in their first `k` slots."""
+        counted, count = self.slot < k, self.ranking.max(initial=0) + 1
+        rows = self.ranking[counted], self.slot[counted], self.candidate[counted]
+        broken = rule.broken(groups.attribute(rule.on, rule.missing), *rows, count, k)
+        return self.by_query(broken[self.ranking] & (self.depth == 0))
+
+    def are_copied_in(
+        self, frame: Any, candidates: Candidates, k: int, settings: AuditSettings
+    ) -> bool | np.bool_:
+        """Whether all the table's rows have ranks within `k`, at which the shown ones were."""
+        with suppress(InputError):  # the table's own column may hold anything
+            if settings.rank in frame.columns:
+                ranks, known = read_ranks(frame, settings.rank), self.candidate >= 0
+                shown = self.candidate[known]
+                times = np.bincount(shown)
+                same = np.bincount(shown, ranks[candidates.rows[shown]] == self.slot[known] + 1)
+                # Many rankings may reach every rank by chance, but only a log has their column.
+                is_log = settings.repeat and set(settings.repeat) <= set(frame.columns)
+                return (
+                    (is_log or np.all(times <= 1)) and np.all(ranks <= k) and same[times > 0].all()
+                )
+        return False
+
+
+def read_impressions(
+    frame: Any, log: Any, settings: AuditSettings
+) -> tuple[Candidates, TableGroups, Impressions]:
+    """The candidates in `frame`, their groups, and what `log` shows of them."""
+    names = settings.names
+    advice = ' If it is a log of impressions, pass the catalogue instead, with candidates="all".'
+    with within("the catalogue" if settings.catalogue else "table"):
+        candidates, items = read_candidates(
+            frame,
+            settings.listed,
+            " A catalogue lists each item once." if settings.catalogue else advice,
+        )
+        groups = TableGroups(frame, names, candidates.rows)
+        attribute = settings.attribute(groups)
+    with within("ranked"):
+        logged, rankings = read_ids(log, names.query), read_ids(log, names.query + settings.repeat)
+        ranks = read_ranks(log, settings.rank)
+        order = _order_by_slot(rankings, _as_ids(ranks, settings.rank))
+        if names.item:
+            items, shown = items.take(candidates.rows), read_ids(log, names.item, required=False)
+        else:
+            labelled = TableGroups(log, names, np.arange(len(log)))
+            items = _stand_ins(candidates.scores, attribute)
+            shown = _stand_ins(
+                read_scores(log, names.score), labelled.columns(names.group, "ignore", "")
+            )
+    named = order[shown.codes[order] >= 0]
+    with within("table and ranked together"):
+        queries, query = _match_queries(candidates.queries, logged, settings.catalogue)
+        items, wanted = align(items, shown.take(named))
+    # Rows that are alike take their candidates in turn.
+    turns = 0 if names.item else _turns(rankings.codes[named] * items.size + wanted.codes)
+    candidate = np.full(len(log), -1)
+    candidate[named] = _find(
+        owners_of(candidates.starts) * items.size + items.codes,
+        (0 if settings.catalogue else query[named]) * items.size + wanted.codes,
+        turns,
+    )
+    if settings.unknown == "raise":
+        _require_candidates(candidate < 0, query < 0, logged, shown)
+    order = order[query[order] >= 0]
+    ranking = rankings.codes[order]
+    impressions = Impressions(
+        queries,
+        query[order],
+        ranking,
+        _turns(ranking),
+        ranks[order] - 1,
+        candidate[order],
+        unknown=int(np.sum(candidate < 0)),
+    )
+    return candidates, groups, impressions
+
+
+def read_ranks(log: Any, rank: Name) -> np.ndarray:
+    """The column of slots, which count from 1."""
+    unranked = log.get_column(rank).is_null().to_numpy()
+    require_present(unranked, rank, ". Leave the rows that were not shown out of ranked.")
+    ranks = read_numbers(log, rank)
+    wrong = (ranks < 1) | (ranks % 1 != 0) | (ranks > 1e15)
+    if wrong.any():
+        least = ranks[wrong].min()
+        advice = '. Give tied items different ranks, as pandas\' rank(method="first") does'
+        raise InputError(
+            f"column {rank!r} must hold whole numbers from 1, but has {least:g}"
+            f"{advice if least else ': its ranks start from 0. Add 1 to them'}. "
+            f"The rows: {locate(wrong)}."
+        )
+    return ranks.astype(np.int64)
+
+
+def _as_ids(keys: np.ndarray, name: Name) -> Ids:
+    values, codes = renumber(keys)
+    return Ids((name,), (values,), codes)
+
+
+def _order_by_slot(rankings: Ids, ranks: Ids) -> np.ndarray:
+    """The rows by ranking and then by rank. A slot holds one row."""
+    advice = " Give tied items different ranks."
+    if ranks.size == 1:
+        advice = f" Every rank is the same, {ranks.of(0)}. Give each row its slot in the list."
+    advice += (
+        " If the query was shown several times, name the column that tells those apart as repeat=."
+    )
+    return order_unique(rankings, ranks, "a rank", advice)
+
+
+def _stand_ins(scores: np.ndarray, attribute: Attribute) -> Ids:
+    """Hashes of the score and the groups, as ids for rows that have no item."""
+    # Each label hashes to a number that is not 0, and a row's groups to the weighted sum of those.
+    labels = scatter(hash_values(as_objects(attribute.labels)).view(np.uint64)) + 2.0**62
+    groups = attribute.matrix().dot(labels)[attribute.codes]
+    # Adding 0 turns a score of -0 into 0.
+    return _as_ids(scatter((scores + 0.0).view(np.uint64)) + groups.view(np.uint64), "")
+
+
+def _match_queries(listed: Ids, logged: Ids, catalogue: bool) -> tuple[Ids, np.ndarray]:
+    """The queries that count, and each ranked row's position among them, or -1."""
+    if catalogue:
+        return logged._replace(codes=np.unique(logged.codes)), logged.codes
+    known, wanted = align(listed, logged)
+    return listed, _find(known.codes, wanted.codes)
+
+
+def _turns(keys: np.ndarray) -> np.ndarray:
+    """For each key, how many equal ones come before it."""
+    order, turns = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
+    turns[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return turns
+
+
+def _find(keys: np.ndarray, wanted: np.ndarray, turns: np.ndarray | int = 0) -> np.ndarray:
+    """The position of each `wanted` key, or -1. Among equal `keys`, it is the one of its turn."""
+    keys = np.append(keys, np.iinfo(np.int64).max)
+    order = np.argsort(keys, kind="stable")
+    positions = order.take(np.searchsorted(keys, wanted, sorter=order) + turns, mode="clip")
+    return np.where(keys[positions] == wanted, positions, -1)
+
+
+def _require_candidates(
+    unmatched: np.ndarray, unlisted: np.ndarray, queries: Ids, items: Ids
+) -> None:
+    """Refuse the `unmatched` rows, and first those whose query is `unlisted`.
+
+    An item that is missing or -1 is a placeholder, for a slot that held no candidate.
+    """
+    placeholders = np.append(items.values[0] == -1, True)
+    rows = unmatched & ~placeholders[items.codes]
+    if not rows.any():
+        return
+    first = rows.argmax()
+    if (rows & unlisted).any():
+        rows &= unlisted
+        fault = (
+            f"column {title(queries.names)} has queries that are not in the table or have no "
+            f"candidate there, such as {queries.of(rows.argmax())}"
+        )
+    elif items.names == ("",):
+        fault = (
+            "by their scores and groups, some rows are not among the table's candidates, "
+            f"first{where(queries, first)}"
+        )
+    else:
+        fault = (
+            f"column {title(items.names)} has rows that are not among the table's candidates, "
+            f"such as {items.of(first)}{where(queries, first)}"
+        )
+    raise InputError(
+        f"In ranked: {fault}. The rows: {locate(rows)}. Add them to the table, or pass "
+        'unknown="ignore".'
+    )
