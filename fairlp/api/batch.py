@@ -21,7 +21,7 @@ from fairlp.inputs import Cascade, Groups, Lists, Weights, as_lists
 from fairlp.model import Constraint, Constraints
 from fairlp.policy import Batch, Duals, Pieces, PooledBatch
 from fairlp.problem import LocalParts, Problem, compile_problem, per_query_problem
-from fairlp.solvers.per_query.stages import solve_exact
+from fairlp.solvers.per_query import solve_exact
 from fairlp.threads import using
 
 

@@ -16,7 +16,7 @@ from fairlp.model import DISTANCE, GINI, NASH, RATIO, Constraint, Constraints, G
 from fairlp.policy import Batch, Frontier, Solution
 from fairlp.problem import Problem, per_query_problem
 from fairlp.solvers.individual import Individual
-from fairlp.solvers.per_query.stages import solve_exact
+from fairlp.solvers.per_query import solve_exact
 from fairlp.threads import using
 
 MAX_POINTS = 10_000

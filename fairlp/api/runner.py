@@ -23,8 +23,7 @@ from fairlp.inputs import as_choice, as_number, sort_labels
 from fairlp.model import DISTANCE, RATIO, Constraint, Constraints, as_constraints
 from fairlp.policy import ADVICE, Mixture, Pieces, explain
 from fairlp.problem import LocalParts, Parts, Problem, per_query_problem, require_conditions, split
-from fairlp.solvers.per_query.programs import chunk_items
-from fairlp.solvers.per_query.stages import solve_exact
+from fairlp.solvers.per_query import chunk_items, solve_exact
 from fairlp.solvers.pooled import solve_pooled
 from fairlp.solvers.rounding import round_pooled
 from fairlp.threads import in_threads

@@ -13,9 +13,8 @@ from fairlp.model import Constraints, as_constraints
 from fairlp.policy import ADVICE, Solution, explain
 from fairlp.problem import Problem, compile_problem, per_query_problem, require_conditions
 from fairlp.solvers.matrix.path import MatrixPath, require_matrix
-from fairlp.solvers.per_query.answer import Answer
+from fairlp.solvers.per_query import Answer, solve_exact
 from fairlp.solvers.per_query.levelling import level_down
-from fairlp.solvers.per_query.stages import solve_exact
 
 
 def solve(

@@ -13,7 +13,7 @@ from fairlp.problem import Problem
 from fairlp.solvers.matrix.dual import closed_form, newton, recover
 from fairlp.solvers.matrix.primal import solve_primal
 from fairlp.solvers.matrix.program import Optimum, Program, as_program, score_scale
-from fairlp.solvers.per_query.answer import Answer
+from fairlp.solvers.per_query import Answer
 from fairlp.solvers.per_query.levelling import is_levelled, rewards
 
 MAX_MATRIX = 2_000_000

@@ -9,9 +9,9 @@ from fairlp.inputs import Lists, Members, scatter
 from fairlp.model import COUNT, FIXED, LOSS, Constraint, Goal, Measures, loss_goal
 from fairlp.policy import Mixture, share_ties
 from fairlp.problem import Problem
+from fairlp.solvers.per_query import solve_exact
 from fairlp.solvers.per_query.answer import Answer
 from fairlp.solvers.per_query.programs import by_feasible_simplex
-from fairlp.solvers.per_query.stages import solve_exact
 
 # Far above the simplex's tolerance, and small beside the rewards, which are from 1 to about 2.
 PERTURBATION = 1e-5

@@ -9,7 +9,8 @@ import pytest
 
 import fairlp as fl
 from fairlp.model import goals as kinds
-from fairlp.solvers.per_query import programs, stages
+from fairlp.solvers import per_query as stages
+from fairlp.solvers.per_query import programs
 from tests.oracles import rational
 from tests.oracles.reference import RATIOS, Case
 
