@@ -134,3 +134,8 @@ def gini(totals: np.ndarray) -> float:
     count, total = len(totals), totals.sum()
     ranks = 2.0 * np.arange(count) + 1 - count
     return max(float(ranks @ np.sort(totals) / (count * total)), 0.0) if total > 0 else np.nan
+
+
+def welfare(totals: np.ndarray) -> float:
+    """The mean of ``log(1 + T)`` over the groups' totals T."""
+    return float(np.log1p(totals).mean())

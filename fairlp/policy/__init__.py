@@ -1,18 +1,35 @@
-"""Ranking policies, their samples, and the results that report on them."""
+"""Ranking policies, their samples, and the results that report on them.
 
-from fairlp.policy.balancing import BalancedPolicy
-from fairlp.policy.batch import Batch, PooledBatch
-from fairlp.policy.birkhoff import MatrixPolicy, decompose
-from fairlp.policy.closed_form import Charge, ClosedForm, Scale, project_rows
-from fairlp.policy.duals import Duals
+A policy is a distribution over rankings, in one of three forms. Each is a `Policy`.
+
+- `mixture`: a few weighted rankings for each list. `batch.Pieces` holds several side by side.
+- `schedule`: a point of the permutahedron, read as a preemptive schedule.
+- `matrix`: a matrix of probabilities, which `birkhoff` decomposes.
+
+A result pairs a policy with its problem: `solution` for one list, `batch` for many, and `frontier`
+for a range of budgets. `result` has what they share, `duals` their multipliers, and `report` their
+tables and messages. Every figure on groups comes from `model.evaluate`.
+"""
+
+from fairlp.policy.batch import Batch, Pieces, PooledBatch
+from fairlp.policy.birkhoff import decompose
+from fairlp.policy.duals import Charge, ClosedForm, Duals, ScoreScale, by_goal, project_rows
 from fairlp.policy.frontier import Frontier
-from fairlp.policy.individual import IndividualSolution
-from fairlp.policy.measured import Measured
+from fairlp.policy.matrix import MatrixPolicy
 from fairlp.policy.mixture import Mixture, join, require_entries, share_ties
-from fairlp.policy.pieces import Pieces
-from fairlp.policy.report import PRINTED, WORST, GroupReport, by_group
-from fairlp.policy.result import Result, given_up, read_only
+from fairlp.policy.report import (
+    ADVICE,
+    NAMED,
+    PRINTED,
+    WORST,
+    GroupReport,
+    Table,
+    by_group,
+    cell,
+    describe,
+    explain,
+    given_up,
+)
+from fairlp.policy.result import Measured, Result, read_only
 from fairlp.policy.schedule import Schedule, padded, preemptive_schedule
-from fairlp.policy.shortfall import ADVICE, NAMED, describe, explain
-from fairlp.policy.solution import Solution
-from fairlp.policy.table import Table, cell
+from fairlp.policy.solution import IndividualSolution, Solution

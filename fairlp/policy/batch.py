@@ -1,8 +1,8 @@
-"""The result of solving many lists."""
+"""The result of solving many lists, and its policy."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,15 +11,83 @@ import numpy as np
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.inputs import Layout, Lists, as_choice
 from fairlp.locks import cached_property
-from fairlp.model import evaluate
 from fairlp.policy.duals import Duals
-from fairlp.policy.measured import Measured
-from fairlp.policy.mixture import Mixture
-from fairlp.policy.pieces import Pieces
-from fairlp.policy.result import read_only
-from fairlp.policy.shortfall import ADVICE
+from fairlp.policy.mixture import Mixture, require_entries
+from fairlp.policy.report import ADVICE
+from fairlp.policy.result import Measured, read_only, worst_ratio, worst_violation
 from fairlp.policy.solution import Solution
 from fairlp.problem import Problem, per_query_problem
+
+Index = slice | np.ndarray
+
+
+class Pieces:
+    """The policy of a batch, kept in the pieces that it was solved in.
+
+    ``mixtures[p]`` is the policy of the lists ``indexes[p]``, from `Problem.pieces`. Each piece is
+    only as wide as its own longest list, so memory follows the candidates.
+    """
+
+    def __init__(self, indexes: Sequence[Index], mixtures: Sequence[Mixture]) -> None:
+        self.indexes, self.mixtures = indexes, mixtures
+        self._sizes = [len(mixture.starts) - 1 for mixture in mixtures]
+        self.size = sum(self._sizes)
+
+    def __iter__(self) -> Iterator[tuple[Index, Mixture]]:
+        return zip(self.indexes, self.mixtures, strict=True)
+
+    def gather(self, values: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        """From each piece's value, or its array of one value a list, one array over the lists."""
+        gathered = np.empty(self.size, values[0].dtype)
+        for which, part in zip(self.indexes, values, strict=True):
+            gathered[which] = part
+        return gathered
+
+    def one(self, at: int) -> Mixture:
+        """The policy of one list."""
+        piece, position = self._locations
+        return self.mixtures[piece[at]].take(position[at : at + 1])
+
+    @cached_property
+    def _locations(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each list's piece, and its position there."""
+        return self.gather(np.arange(len(self._sizes))), self.gather([*map(np.arange, self._sizes)])
+
+    def exposure(self, weights: np.ndarray, lists: Lists) -> np.ndarray:
+        """Each candidate's expected part of the slots' `weights`."""
+        exposure = np.empty(len(lists.scores))
+        for which, mixture in self:
+            part, items = lists.take(which)
+            exposure[items] = mixture.exposure(weights, part)
+        return exposure
+
+    def rankings(self, size: int, seed: int | None, lists: Lists) -> np.ndarray:
+        """(lists, size, k): drawn from `seed` and each list's position, or else in sequence."""
+        require_entries(self.size * size * lists.slots.k, "the rankings", "a smaller k")
+        rankings, keys = np.full((self.size, size, lists.slots.k), -1), np.arange(self.size)
+        for which, mixture in self:
+            if seed is None:
+                drawn = mixture.sequence(size, lists.take(which)[0])
+            else:
+                drawn = mixture.draw(size, seed, keys[which])
+            width = drawn.shape[1]
+            rankings[which, :, :width] = drawn.reshape(len(mixture.starts) - 1, size, width)
+        return rankings
+
+    def rows(self, keys: np.ndarray, seed: int) -> list[np.ndarray]:
+        """One ranking a list, decided by `seed` and that list's int64 key alone, as flat arrays.
+
+        They hold each shown candidate's list, slot, position in its list, and propensity.
+        """
+        parts, positions = [], np.arange(self.size)
+        for which, mixture in self:
+            drawn = mixture.draw(1, seed, keys[which])
+            row, slot = shown = np.nonzero(drawn >= 0)
+            propensity = mixture.propensity(drawn)
+            parts.append((positions[which][row], slot, drawn[shown], propensity[shown]))
+        columns = [*map(np.concatenate, zip(*parts, strict=True))]
+        by_list = np.argsort(columns[0], kind="stable")
+        return [column[by_list] for column in columns]
 
 
 class Batch(Measured):
@@ -39,18 +107,16 @@ class Batch(Measured):
         greedy_utility: np.ndarray,
         gap: np.ndarray,
         closest: np.ndarray,
-        duals: Any,  # a function of a problem of one list, which runs only when asked
+        duals: Duals | Callable[..., Duals],  # unless pooled, a function of one list's problem
     ) -> None:
-        self.problem = problem
+        self.problem, self.policy, self._duals = problem, policy, duals
         self.layout = (
             problem.groups.layout if problem.groups else Layout(problem.lists.scores.shape)
         )
-        self.policy = policy
         self.utility = read_only(self.layout.by_list(utility, 0.0))
         self.greedy_utility = read_only(self.layout.by_list(greedy_utility, 0.0))
         self.gap = self._by_list(gap, 0.0)
         self.closest = self._by_list(closest, False)
-        self._duals = duals
 
     @cached_property
     def status(self) -> np.ndarray:
@@ -61,17 +127,12 @@ class Batch(Measured):
     @cached_property
     def violation(self) -> np.ndarray:
         """Each list's `Solution.violation`, recomputed from `exposure`: shape (N,)."""
-        return self._each(
-            lambda part, e: evaluate.violations(part.goals, part.lists, e, 0.0).max(
-                axis=0, initial=0.0
-            ),
-            0.0,
-        )
+        return self._each(worst_violation, 0.0)
 
     @cached_property
     def ratio(self) -> Any:
         """Each list's `Solution.ratio`: shape (N,)."""
-        return self._each(partial(self._ratios, pooled=False), np.nan)
+        return self._each(worst_ratio, np.nan)
 
     @cached_property
     def duals(self) -> Any:
@@ -84,16 +145,17 @@ class Batch(Measured):
             'round needs scope="pooled"; a list that is fair on its own needs sample()'
         )
 
-    def _each(self, measure: Callable[[Problem, np.ndarray], np.ndarray], fill: float) -> Any:
-        found = []
+    def _each(self, figure: Callable[[Problem, np.ndarray], np.ndarray], fill: float) -> np.ndarray:
+        """A `figure` of each list's own problem and exposure."""
+        figures = []
         for which, mixture in self.policy:
             part = per_query_problem(self.problem.take(which))
-            found.append(
-                measure(part, mixture.exposure(part.lists.slots.exposure_weights, part.lists))
-            )
-        return self._by_list(self.policy.gather(found), fill)
+            exposure = mixture.exposure(part.lists.slots.exposure_weights, part.lists)
+            figures.append(figure(part, exposure))
+        return self._by_list(self.policy.gather(figures), fill)
 
-    def _by_list(self, values: np.ndarray, fill: Any) -> np.ndarray:
+    def _by_list(self, values: np.ndarray, fill: float) -> np.ndarray:
+        """The solver's figures as one for each of the caller's lists; an empty list has `fill`."""
         return read_only(self.layout.by_list(values, fill))
 
     def _entries(self) -> int:
@@ -114,34 +176,34 @@ class Batch(Measured):
             raise InputError(f"a batch is indexed by one integer, not {index!r}")
         if not -len(self) <= index < len(self):
             raise IndexError(f"there is no list {index} in a batch of {len(self):,}")
-        row = at = int(index) % len(self)
-        present, starts = self.layout.present, self.problem.lists.starts
-        if present is not None:
-            at = int(np.searchsorted(present, row))
-            if row not in present[at : at + 1]:
-                return self._nothing()
-        problem = self.problem.piece(slice(at, at + 1))
-        policy = self.policy.one(at)
-        rankings = np.ascontiguousarray(policy.rankings[:, : problem.lists.slots.k])
-        layout = self.layout.row(slice(starts[at], starts[at + 1]))
+        index = int(index)
+        at = self._positions[index]
+        if at < 0:
+            return self._empty_solution()
+        problem, policy = self.problem.piece(slice(at, at + 1)), self.policy.one(at)
         own, duals = self._own(problem)
         return Solution(
             own,
-            layout if len(self.layout.shape) > 1 else Layout(problem.lists.scores.shape),
-            policy._replace(rankings=rankings),
-            float(self.utility[row]),
-            float(self.greedy_utility[row]),
-            float(self.gap[row]),
+            self.layout.row(slice(*self.problem.lists.starts[at : at + 2])),
+            policy._replace(rankings=policy.rankings[:, : problem.lists.slots.k].copy()),
+            self.utility.item(index),
+            self.greedy_utility.item(index),
+            self.gap.item(index),
             duals,
-            str(self.status[row]),
+            self.status.item(index),
             self._method,
         )
 
-    def _own(self, problem: Problem) -> tuple[Problem, Any]:
+    @cached_property
+    def _positions(self) -> np.ndarray:
+        """The position in `problem` of each of the caller's lists, or -1 if it has no candidate."""
+        return self.layout.by_list(np.arange(self.policy.size), -1)
+
+    def _own(self, problem: Problem) -> tuple[Problem, Duals | Callable[[], Duals]]:
         """The goals that one list answers for, and its duals."""
         return per_query_problem(problem), partial(self._duals, problem)
 
-    def _nothing(self) -> Solution:
+    def _empty_solution(self) -> Solution:
         """The solution of a list without candidates."""
         starts, none = np.zeros(2, np.int64), np.empty(0, np.int32)
         lists = Lists(np.empty(0), starts, self.problem.lists.slots, starts[:1])
@@ -150,13 +212,13 @@ class Batch(Measured):
         return Solution(Problem(lists, ()), self.layout.row(slice(0)), policy, 0.0, 0.0, 0.0, duals)
 
     def __repr__(self) -> str:
-        closest = np.count_nonzero(self.closest)
+        closest = self.closest.sum()
         status = f"{len(self) - closest:,} optimal, {closest:,} closest"
-        title = (
-            f"Batch: {len(self):,} lists of {self.problem.lists.slots.k} slots, "
-            f"scope {self.scope!r}, {status if self._converged else self.status[0]}"
+        return (
+            f"Batch: {len(self):,} lists of {self.problem.lists.slots.k} slots, scope "
+            f"{self.scope!r}, {status if self._converged else self.status[0]}\n"
+            f"{self._costs('mean ')}"
         )
-        return "\n".join([title, *self._costs("mean ")])
 
 
 class PooledBatch(Batch):
@@ -179,6 +241,7 @@ class PooledBatch(Batch):
     """
 
     scope = _method = "pooled"
+    ratio, duals = Measured.ratio, Measured.duals  # those of the whole, in place of each list's
 
     def __init__(
         self,
@@ -189,27 +252,12 @@ class PooledBatch(Batch):
         **named: Any,
     ) -> None:
         super().__init__(*arguments, **named)
-        self.sweeps = sweeps
-        self._converged = converged
-        self.rounding = rounding
+        self.sweeps, self._converged, self.rounding = sweeps, converged, rounding
 
     @cached_property
     def violation(self) -> np.ndarray:
         """The worst pooled constraint's shortfall, recomputed from `exposure`: shape (N,)."""
-        found = evaluate.violations(
-            self.problem.goals, self.problem.lists, self.received, pooled=True
-        )
-        return self._by_list(np.max(found, initial=0.0, keepdims=True), 0.0)
-
-    @cached_property
-    def ratio(self) -> float:
-        """The least pooled measure over the greatest; NaN if no constraint has a ratio."""
-        return self._ratios(self.problem, self.received, True).item()
-
-    @cached_property
-    def duals(self) -> Duals:
-        """The price of each group's pooled measure."""
-        return self._duals if isinstance(self._duals, Duals) else self._duals()
+        return self._by_list(worst_violation(self.problem, self.received, pooled=True), 0.0)
 
     def round(self, *, on_infeasible: str = "raise") -> np.ndarray:
         """One fixed ranking a list, of shape (N, k), that meets the shares as delivered.
@@ -229,13 +277,13 @@ class PooledBatch(Batch):
             raise InfeasibleError(f"{shortfall} {ADVICE}", rankings)
         return rankings
 
-    def _by_list(self, values: np.ndarray, fill: Any) -> np.ndarray:
-        return read_only(np.full(len(self), values.flat[0]))
+    def _by_list(self, values: np.ndarray, fill: float) -> np.ndarray:
+        return read_only(np.full(len(self), values[0]))
 
-    def __repr__(self) -> str:
-        return "\n".join([super().__repr__(), f"gap {self.gap[0]:.1g}", *self._reports()])
-
-    def _own(self, problem: Problem) -> tuple[Problem, Any]:
+    def _own(self, problem: Problem) -> tuple[Problem, Duals | Callable[[], Duals]]:
         """The list's own measures, with no limits: those bind the totals alone."""
         free = (g._replace(ratio=0.0, lower=-np.inf, upper=np.inf) for g in problem.goals)
         return problem._replace(goals=tuple(free)), self._duals
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\ngap {self.gap[0]:.1g}{self._reports()}"

@@ -1,36 +1,45 @@
-"""From a matrix of probabilities to rankings: the Birkhoff-von Neumann decomposition."""
+"""From a matrix of probabilities to rankings: the Birkhoff-von Neumann decomposition.
+
+This is the greedy method with bottleneck matchings.
+
+1. `_graph` joins the k slots to the items that they may show. One more column, the k-th, takes all
+   the items that a ranking leaves unshown. A ranking is then a perfect matching.
+2. `_peel_some` finds the matching whose least entry, its *width*, is greatest, and subtracts it
+   with that weight. At least one entry is then spent, and it repeats.
+3. Entries only shrink, so the width only falls. Each matching keeps the edges of the last one that
+   are still wide enough, and `_augment` completes it by augmenting paths.
+
+Where the items far outnumber the slots, `_bins` lets many rare items share one vertex.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fairlp._jit import Array, kernel, step
 from fairlp.errors import InputError
-from fairlp.inputs import Lists, as_floats, as_number
-from fairlp.locks import cached_property
-from fairlp.policy.birkhoff_kernels import peel
-from fairlp.policy.mixture import require_entries
-from fairlp.policy.mixture_kernels import furthest_behind
+from fairlp.inputs import as_floats, as_number
+from fairlp.policy.mixture import Terms, heaviest_first, require_entries
 
-Terms = tuple[np.ndarray, np.ndarray]  # weights (t,) and rankings (t, k)
-
-ROUNDING = 1e-14  # a weight that is not worth a ranking
-# A policy keeps its rankings between draws if they cannot have more entries than this.
-KEPT = 2_000_000
+SPENT = 1e-15  # what rounding leaves of an entry
+ROUNDING = 1e-14  # a remaining weight that is not worth a ranking
+RUN = 2**17  # the entries of the rankings that one call peels, before Python can notice Ctrl-C
 
 
 class Entries(NamedTuple):
-    """The non-zeros of a matrix, by row."""
+    """The non-zeros of a matrix of k columns."""
 
-    items: np.ndarray
-    slots: np.ndarray
-    values: np.ndarray
+    items: Array
+    slots: Array
+    values: Array
     k: int
 
     @classmethod
-    def of(cls, matrix: np.ndarray) -> Entries:
+    def of(cls, matrix: Array) -> Entries:
         items, slots = np.nonzero(matrix)
         return cls(items, slots, matrix[items, slots], matrix.shape[1])
 
@@ -38,22 +47,22 @@ class Entries(NamedTuple):
         kept = self.values > floor
         return Entries(self.items[kept], self.slots[kept], self.values[kept], self.k)
 
-    def by_item(self) -> tuple[np.ndarray, np.ndarray]:
+    def by_item(self) -> tuple[Array, Array]:
         """Each entry's position among the items that have one, and those items' sums."""
-        rows = np.cumsum(np.diff(self.items, prepend=-1) > 0) - 1
+        _, rows = np.unique(self.items, return_inverse=True)
         return rows, np.bincount(rows, self.values)
 
-    def by_slot(self) -> np.ndarray:
+    def by_slot(self) -> Array:
         """Each slot's sum."""
         return np.bincount(self.slots, self.values, self.k)
 
     @property
     def most_entries(self) -> int:
         """A bound on the size of the rankings: each spends an entry, or an item's time unshown."""
-        return (len(self.values) + len(self.by_item()[1]) - 2 * self.k + 1) * self.k
+        return (len(self.values) + len(np.unique(self.items)) - 2 * self.k + 1) * self.k
 
 
-def decompose(matrix: Any, *, tolerance: float = 1e-4) -> Terms:
+def decompose(matrix: ArrayLike, *, tolerance: float = 1e-4) -> tuple[np.ndarray, np.ndarray]:
     """Write a matrix of probabilities as a mixture of rankings (Birkhoff, 1946).
 
     ``P[i, j]`` is the sum of ``weights[t]`` over the t with ``rankings[t, j] == i``. Each step
@@ -95,7 +104,7 @@ def decompose(matrix: Any, *, tolerance: float = 1e-4) -> Terms:
     sums = entries.by_slot()
     error = abs(sums - 1).max()
     if error <= 10 * tolerance:
-        weights, rankings = _collect(entries._replace(values=entries.values / sums[entries.slots]))
+        weights, rankings = peel_all(entries._replace(values=entries.values / sums[entries.slots]))
         error = max(error, 1 - weights.sum())
     if error > 10 * tolerance:
         raise InputError(
@@ -105,15 +114,13 @@ def decompose(matrix: Any, *, tolerance: float = 1e-4) -> Terms:
     return weights / weights.sum(), rankings
 
 
-def _as_entries(matrix: Any) -> Entries:
-    if hasattr(matrix, "tocoo") and matrix.ndim == 2:
+def _as_entries(matrix: ArrayLike) -> Entries:
+    if hasattr(matrix, "tocoo") and np.ndim(matrix) == 2:
         stored = matrix.tocoo(copy=True)
         stored.sum_duplicates()
-        values = as_floats(stored.data, "matrix") if stored.nnz else np.empty(0)
         n, k = stored.shape
-        by_row = np.argsort(stored.row, kind="stable")
-        items, slots = (index[by_row].astype(np.int64) for index in (stored.row, stored.col))
-        entries = Entries(items, slots, values[by_row], k)
+        values = as_floats(stored.data, "matrix") if stored.nnz else np.empty(0)
+        entries = Entries(*np.array(stored.coords, np.int64), values, k)  # type: ignore[call-arg]
     else:
         dense = as_floats(matrix, "matrix", 2)
         (n, k), entries = dense.shape, Entries.of(dense)
@@ -134,7 +141,8 @@ def _require_probabilities(entries: Entries, tolerance: float) -> None:
             f"is {entries.values[at]:.9g}, {allowed}"
         )
     sums = entries.by_slot()
-    if abs(sums[at := np.argmax(abs(sums - 1))] - 1) > tolerance:
+    at = np.argmax(abs(sums - 1))
+    if abs(sums[at] - 1) > tolerance:
         raise InputError(
             f"each column of matrix must sum to 1, but column {at} has {sums[at]:.9g}, {allowed}"
         )
@@ -146,39 +154,32 @@ def _require_probabilities(entries: Entries, tolerance: float) -> None:
         )
 
 
-def _collect(entries: Entries) -> Terms:
+def peel_all(entries: Entries) -> Terms:
     """All the terms, heaviest first; their weights fall short of 1 by the matrix's noise."""
     require_entries(entries.most_entries, "at worst, the decomposition", "sample(), or fewer slots")
-    nothing = np.empty(0), np.empty((0, entries.k), np.int64)
-    weights, rankings = map(np.concatenate, zip(nothing, *_peel(entries), strict=True))
-    heaviest = np.argsort(-weights, kind="stable")
-    return weights[heaviest], rankings[heaviest]
+    return heaviest_first(*map(np.concatenate, zip(*peel(entries), strict=True)))
 
 
-def _peel(entries: Entries) -> Iterator[Terms]:
-    """The terms of a matrix whose columns sum to 1, a short run at a time."""
-    entries, k = entries.above(ROUNDING / 10), entries.k
+def peel(entries: Entries) -> Iterator[Terms]:
+    """The terms of a matrix whose columns sum to 1, a run at a time. The last run is empty."""
     rows, sums = entries.by_item()
-    if len(sums) < k:
-        return
-    graph = _graph(entries, _bins(sums, k)[rows])
-    bins = len(graph[0]) - 1
-    matched = np.full(bins, -1)
-    progress = np.array([1.0, 0.0, 1 - max(sums.max() - 1, ROUNDING)])
-    room = max(1, min(len(entries.values) + bins, 4096, 1_000_000 // (bins * k) + 8))
+    graph = _graph(entries, _bins(sums, entries.k)[rows])
+    # Where noise has overfilled a row, that much weight cannot be peeled.
+    left = 1 - max(sums.max() - 1, ROUNDING)
     while True:
-        weights, rankings = np.empty(room), np.empty((room, k), np.int64)
-        count = peel(*graph, matched, progress, weights, rankings)  # type: ignore[call-arg]
-        yield weights[:count], rankings[:count]
-        if count < room:
+        weights, rankings = _peel_some(graph, left)
+        yield weights, rankings
+        if not len(weights):
             return
+        left -= weights.sum()
 
 
-def _bins(sums: np.ndarray, k: int) -> np.ndarray:
+def _bins(sums: Array, k: int) -> Array:
     """A bin for each item, such that no bin sums to more than 1.
 
     A ranking shows a bin once at most, so any of its items can stand for it. Sharing bins among
-    many rare items keeps the cost of a matching in step with k, and not with n.
+    many rare items keeps the cost of a matching in step with k, and not with n. It makes the
+    matchings narrower, so it is done only where it leaves far fewer vertices.
     """
     if len(sums) <= 4 * k + 256:
         return np.arange(len(sums))
@@ -187,63 +188,122 @@ def _bins(sums: np.ndarray, k: int) -> np.ndarray:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def _graph(entries: Entries, bins: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The arrays that the kernel peels. Each bin gets one more entry, for its time unshown."""
-    k, sums = entries.k, np.bincount(bins, entries.values)
-    keys = np.concatenate([bins * (k + 1) + entries.slots, np.arange(len(sums)) * (k + 1) + k])
+class SlotGraph(NamedTuple):
+    """Column j has the edges ``first[j]:first[j + 1]``. Column k has one to every bin.
+
+    An edge is made of the entries of its bin's items in its column, and offers one at a time.
+    """
+
+    first: Array
+    column: Array  # of each edge
+    bin: Array  # of each edge
+    value: Array  # what is left of each edge's current entry
+    entry: Array  # each edge's current entry
+    last_entry: Array  # of each edge
+    item: Array  # of each entry
+    probability: Array  # of each entry, before any peeling
+
+
+def _graph(entries: Entries, bins: Array) -> SlotGraph:
+    unshown = 1 - np.bincount(bins, entries.values)
+    k, count = entries.k, len(unshown)
+    keys = np.append(entries.slots * count + bins, k * count + np.arange(count))
     order = np.argsort(keys, kind="stable")
-    share = np.concatenate([entries.values, (1 - sums) * (len(sums) > k)])[order]
-    item = np.concatenate([entries.items, np.full(len(sums), -1)])[order]
-    edges, starts = np.unique(keys[order], return_index=True)
-    first = np.searchsorted(edges, np.arange(len(sums) + 1) * (k + 1))
-    member = np.array([starts, np.append(starts[1:], len(keys))])
-    return first, edges % (k + 1), np.add.reduceat(share, starts), member, item, share
+    edges, entry, sizes = np.unique(keys[order], return_index=True, return_counts=True)
+    column, probability = edges // count, np.append(entries.values, unshown)[order]
+    return SlotGraph(
+        first=np.searchsorted(column, np.arange(k + 2)),
+        column=column,
+        bin=edges % count,
+        value=probability[entry],
+        entry=entry,
+        last_entry=entry + sizes - 1,
+        item=entries.items[order[: len(bins)]],
+        probability=probability,
+    )
 
 
-class MatrixPolicy:
-    """A `Policy` given by its matrix, whose columns sum to 1. It is decomposed on demand."""
+class SlotMatching(NamedTuple):
+    """A matching, and the workspace of a breadth-first search over the columns."""
 
-    def __init__(self, matrix: np.ndarray) -> None:
-        self._matrix = matrix
-
-    def exposure(self, weights: np.ndarray, lists: Lists) -> np.ndarray:
-        return self._matrix @ weights
-
-    def matrix(self) -> np.ndarray:
-        return self._matrix
-
-    def decompose(self) -> Terms:
-        weights, rankings = self._kept or _collect(self._entries)
-        return weights / weights.sum(), rankings.copy()
-
-    def sequence(self, size: int, lists: Lists) -> np.ndarray:
-        weights, rankings = self.decompose()
-        return rankings[furthest_behind(np.array([0, len(weights)]), weights, size)[0]]
-
-    def draw(self, size: int, seed: int) -> np.ndarray:
-        runs = [self._kept] if self._kept else _peel(self._entries)
-        return _pick(runs, np.random.default_rng(seed).random(size), self._matrix.shape[1])
-
-    @cached_property
-    def _entries(self) -> Entries:
-        return Entries.of(self._matrix)
-
-    @cached_property
-    def _kept(self) -> Terms | None:
-        return _collect(self._entries) if self._entries.most_entries <= KEPT else None
+    edge: Array  # each bin's matched edge, or -1
+    queue: Array  # the columns that this search has reached
+    seen: Array  # the number of the last search that reached each column
+    parent: Array  # the edge that would take a bin away from each reached column
 
 
-def _pick(runs: Iterable[Terms], chances: np.ndarray, k: int) -> np.ndarray:
-    """The ranking at which the running weight passes each of `chances`; peels no further."""
-    drawn, waiting, passed = np.empty((len(chances), k), np.int64), np.arange(len(chances)), 0.0
-    for weights, rankings in runs:
-        if not len(weights):
+@kernel
+def _peel_some(graph: SlotGraph, left: float) -> Terms:
+    """Subtract the next rankings from `graph`, until they have the weight that is `left`."""
+    k, value = len(graph.first) - 2, graph.value
+    bins, most = len(value) - graph.first[k], RUN // k + 1
+    weights, rankings = np.empty(most), np.empty((most, k), np.int64)
+    queue, seen, parent = np.zeros((3, k + 1), np.int64)
+    matching = SlotMatching(np.full(bins, -1), queue, seen, parent)
+    vacancies = np.full(k + 1, 1)
+    vacancies[k] = bins - k
+    width, count, searches = 1.0, 0, 0
+    while count < most and left > 0:
+        for j in range(k + 1):
+            while vacancies[j] > 0:
+                searches += 1
+                width = _augment(graph, matching, j, width, searches)
+                vacancies[j] -= 1
+        if width <= SPENT:
             break
-        ends = passed + np.cumsum(weights)
-        here = chances[waiting] < ends[-1]
-        drawn[waiting[here]] = rankings[np.searchsorted(ends, chances[waiting[here]], "right")]
-        waiting, passed, last = waiting[~here], ends[-1], rankings[-1]
-        if not len(waiting):
-            return drawn
-    drawn[waiting] = last  # the weight that noise took
-    return drawn
+        weight = 1.0
+        for e in matching.edge:
+            weight = min(weight, value[e])
+        for e in matching.edge:
+            j = graph.column[e]
+            if j < k:
+                rankings[count, j] = graph.item[graph.entry[e]]
+            value[e] -= weight
+            while value[e] <= SPENT and graph.entry[e] < graph.last_entry[e]:
+                graph.entry[e] += 1
+                value[e] += graph.probability[graph.entry[e]]
+            if value[e] < width:
+                matching.edge[graph.bin[e]] = -1
+                vacancies[j] += 1
+        weights[count] = weight
+        left -= weight
+        count += 1
+    return weights[:count], rankings[:count]
+
+
+@step
+def _augment(
+    graph: SlotGraph, matching: SlotMatching, root: int, width: float, search: int
+) -> float:
+    """Give column `root` one more bin, by a path of edges of at least `width`.
+
+    Where there is no such path, the width falls just enough to admit another edge. The result is
+    the width of the path, or at most `SPENT` if there is none at all.
+    """
+    queue, seen, parent = matching.queue, matching.seen, matching.parent
+    queue[0], seen[root], parent[root], reached = root, search, -1, 1
+    while width > SPENT:
+        before, at, next_width = reached, 0, 0.0
+        while at < reached:
+            for e in range(graph.first[queue[at]], graph.first[queue[at] + 1]):
+                if graph.value[e] <= next_width:
+                    continue
+                rival = matching.edge[graph.bin[e]]
+                j = graph.column[rival]
+                if rival >= 0 and seen[j] == search:
+                    continue
+                if graph.value[e] < width:
+                    next_width = graph.value[e]
+                elif rival >= 0:
+                    queue[reached], seen[j], parent[j] = j, search, e
+                    reached += 1
+                else:  # the bin is free, so each column on the path can take its new one
+                    while e >= 0:
+                        matching.edge[graph.bin[e]] = e
+                        e = parent[graph.column[e]]
+                    return width
+            at += 1
+        # Only a pass that reached nothing new has seen just the edges that lead out of the search.
+        if reached == before:
+            width = next_width
+    return width

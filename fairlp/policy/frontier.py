@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError
+from fairlp.policy.report import Table
 from fairlp.policy.result import read_only
-from fairlp.policy.table import Table
 
 
 class Frontier:

@@ -1,17 +1,25 @@
-"""A ranking policy as a weighted choice among a few rankings."""
+"""A ranking policy as a weighted choice among a few rankings, in which tied items are shuffled.
 
-from collections.abc import Sequence
+Most solvers return a `Mixture`. The other kinds of `Policy` have too many rankings to list, so they
+keep a shorter description, and use this module's parts on the rankings that they read off it.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from fairlp._jit import Array, kernel, step
 from fairlp.errors import InputError
-from fairlp.inputs import Lists, as_count, take_runs
-from fairlp.policy.mixture_kernels import draw, exposure, furthest_behind, propensity, rotate
+from fairlp.hashing import splitmix64, uniform
+from fairlp.inputs import Lists, starts_of, take_runs
 from fairlp.problem import Problem
+from fairlp.ranking import even_out, filled_slots
 
 # The most entries in any one array that a result builds on demand: 4 GB of float64.
 MAX_ENTRIES = 500_000_000
+
+Terms = tuple[Array, Array]  # weights, of shape (t,), and their rankings, of shape (t, k)
 
 _NO_KEYS = np.empty(0, np.int64)
 
@@ -19,20 +27,20 @@ _NO_KEYS = np.empty(0, np.int64)
 class Policy(Protocol):
     """A distribution over the rankings of one list; what a `Solution` needs of it."""
 
-    def exposure(self, weights: np.ndarray, lists: Lists) -> np.ndarray:
-        """Each candidate's expected part of the slots' `weights`."""
+    def exposure(self, weights: Array, lists: Lists | None = None) -> Array:
+        """Each candidate's expected part of the slots' `weights`; a cascade needs the `lists`."""
 
-    def matrix(self) -> np.ndarray:
+    def matrix(self) -> Array:
         """P, of shape (n, k)."""
 
-    def draw(self, size: int, seed: int) -> np.ndarray:
+    def draw(self, size: int, seed: int) -> Array:
         """`size` independent rankings, as (size, k) int64 item positions in slot order."""
 
-    def sequence(self, size: int, lists: Lists) -> np.ndarray:
+    def sequence(self, size: int, lists: Lists) -> Array:
         """`size` rankings, of which every prefix tracks the exposure."""
 
-    def decompose(self) -> tuple[np.ndarray, np.ndarray]:
-        """Weights and rankings that rebuild P."""
+    def decompose(self) -> Terms:
+        """Weights and rankings that rebuild P, heaviest first."""
 
 
 class Mixture(NamedTuple):
@@ -42,75 +50,73 @@ class Mixture(NamedTuple):
     `matrix` and `decompose` are for a mixture of one list.
     """
 
-    starts: np.ndarray  # int64 (lists + 1,): where each list's items begin
-    first: np.ndarray  # int64 (lists + 1,): where each list's rankings begin
-    weights: np.ndarray  # float64 (rankings,): each list's sum to 1
-    rankings: np.ndarray  # int32 (rankings, k): positions within the list; -1 in an empty slot
-    blocks: np.ndarray  # int32 (items,): 0 for an item alone, else a number up to the list's length
+    starts: Array  # int64 (lists + 1,): where each list's items begin
+    first: Array  # int64 (lists + 1,): where each list's rankings begin
+    weights: Array  # float64 (rankings,): each list's sum to 1
+    rankings: Array  # int32 (rankings, k): positions within the list; -1 in an empty slot
+    blocks: Array  # int32 (items,): 0 for an item alone, else a number up to the list's length
 
-    def exposure(self, weights: np.ndarray, lists: Lists | None = None) -> np.ndarray:
+    def exposure(self, weights: Array, lists: Lists | None = None) -> Array:
         """Each item's expected part of the slots' `weights`; a cascade needs the `lists` too."""
         passes = weights[:0] if lists is None else lists.slots.passes(lists.scores)
-        return exposure(*self, weights, passes)
+        return _exposure(self, weights, passes)
 
-    def sequence(self, size: int, lists: Lists) -> np.ndarray:
+    def draw(self, size: int, seed: int, keys: Array = _NO_KEYS) -> Array:
+        """`size` rankings of each list in turn, decided by `seed` and its int64 key or position."""
+        # One request pays for this call, and numba takes arrays sooner than a record of them.
+        return _draw(
+            self.starts, self.first, self.weights, self.rankings, self.blocks, size, seed, keys
+        )
+
+    def sequence(self, size: int, lists: Lists) -> Array:
         """`size` rankings of each list in turn, each the furthest behind: (lists·size, k)."""
         turns = furthest_behind(self.first, self.weights, size)
         return take_turns(self.rankings[turns], self.blocks, lists)
 
-    def draw(self, size: int, seed: int, keys: np.ndarray = _NO_KEYS) -> np.ndarray:
-        """`size` rankings of each list in turn, decided by `seed` and its int64 key or position."""
-        return draw(*self, size, seed, keys)
-
-    def propensity(self, drawn: np.ndarray) -> np.ndarray:
+    def propensity(self, drawn: Array) -> Array:
         """For one ranking a list, the probability of each of its items in its slot: (lists, k)."""
-        return propensity(*self, drawn)
+        return np.minimum(_propensity(self, drawn), 1.0)
 
-    def matrix(self) -> np.ndarray:
-        n, k = len(self.blocks), self.rankings.shape[1]
-        require_entries(n * k, "the matrix", "exposure or sample()")
-        matrix = np.zeros((n, k))
-        chances = self.weights[:, None] * (self.rankings >= 0)
-        np.add.at(matrix, (self.rankings, np.arange(k)), chances)
-        for members in self._members():
-            matrix[members] = matrix[members].mean(axis=0)
-        return matrix
+    def matrix(self) -> Array:
+        return matrix_from(self.exposure, len(self.blocks), self.rankings.shape[1])
 
-    def decompose(self) -> tuple[np.ndarray, np.ndarray]:
-        # Turning a block of b items through its b rotations shares its slots as a shuffle does.
-        # One dial from 0 to 1 turns every block, so the count adds over blocks, not multiplies.
-        blocks = self._members()
-        sizes = {1, *map(len, blocks)}
-        stops = np.unique(np.concatenate([np.arange(size + 1) / size for size in sizes]))
-        count, k = (len(stops) - 1) * len(self.weights), self.rankings.shape[1]
-        require_entries(count * k, "the decomposition", "sample()")
-        dial = (stops[:-1] + stops[1:])[:, None] / 2
-        rankings = np.tile(self.rankings.astype(np.int64), (len(dial), 1, 1))
-        for members in blocks:
-            shown = (self.blocks[self.rankings] == self.blocks[members[0]]) & (self.rankings >= 0)
-            turned = np.searchsorted(members, self.rankings[shown]) + dial * len(members)
-            rankings[:, shown] = members[turned.astype(np.int64) % len(members)]
+    def decompose(self) -> Terms:
+        """Rankings without blocks that have the same matrix.
+
+        The b rotations of a block of b items share its slots as a shuffle does. One phase, from 0
+        to 1, rotates every block, so the counts of rankings add, and do not multiply.
+        """
+        blocks = np.append(self.blocks, 0)  # this puts an empty slot, -1, in no block
+        members, counts = np.argsort(blocks, kind="stable"), np.bincount(blocks)
+        is_tied = blocks[self.rankings] > 0
+        tied, k = self.rankings[is_tied], self.rankings.shape[1]
+        begin, sizes = starts_of(counts)[blocks[tied]], counts[blocks[tied]]
+        stops = np.unique(np.concatenate([np.arange(size + 1) / size for size in {1, *sizes}]))
+        phases = (stops[:-1] + stops[1:]) / 2
+        require_entries(len(phases) * self.rankings.size, "the decomposition", "sample()")
+        rotated = np.argsort(members)[tied] - begin + np.outer(phases, sizes).astype(np.int64)
+        rankings = np.tile(self.rankings.astype(np.int64), (len(phases), 1, 1))
+        rankings[:, is_tied] = members[begin + rotated % sizes]
         rankings, same = np.unique(rankings.reshape(-1, k), axis=0, return_inverse=True)
         weights = np.bincount(same.ravel(), np.outer(np.diff(stops), self.weights).ravel())
-        heaviest = np.argsort(-weights, kind="stable")
-        return weights[heaviest], rankings[heaviest]
+        return heaviest_first(weights, rankings)
 
-    def _members(self) -> list[np.ndarray]:
-        """The items of each block that some ranking shows."""
-        shown = self.blocks[self.rankings[self.rankings >= 0]]
-        items = np.flatnonzero((self.blocks > 0) & np.isin(self.blocks, shown))
-        items = items[np.argsort(self.blocks[items], kind="stable")]
-        return (
-            np.split(items, np.flatnonzero(np.diff(self.blocks[items])) + 1) if len(items) else []
-        )
-
-    def take(self, which: np.ndarray) -> "Mixture":
+    def take(self, which: Array) -> "Mixture":
         """The policies of some of the lists."""
         starts, items = take_runs(self.starts, which)
         first, rankings = take_runs(self.first, which)
         return Mixture(
             starts, first, self.weights[rankings], self.rankings[rankings], self.blocks[items]
         )
+
+
+def join(parts: Sequence[Mixture]) -> Mixture:
+    """The lists of several mixtures, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    starts, first, *arrays = zip(*parts, strict=True)
+    offsets = [starts_of(np.concatenate([*map(np.diff, runs)])) for runs in (starts, first)]
+    return Mixture(*offsets, *map(np.concatenate, arrays))
 
 
 def share_ties(problem: Problem, policy: Mixture) -> Mixture:
@@ -120,23 +126,19 @@ def share_ties(problem: Problem, policy: Mixture) -> Mixture:
     return Mixture(*problem.rules.share_ties(problem.lists, problem.item_classes().codes, policy))
 
 
-def take_turns(rankings: np.ndarray, blocks: np.ndarray, lists: Lists) -> np.ndarray:
-    """`rankings`, (lists, size, k), as (lists·size, k) with each block's members taking turns."""
-    drawn, slots = rankings.astype(np.int64), lists.slots
-    if blocks.any():
-        w = slots.exposure_weights
-        order = np.argsort(-w, kind="stable")
-        rotate(lists.starts, blocks, drawn, w, order, slots.passes(lists.scores))
-    return drawn.reshape(-1, drawn.shape[-1])
+def matrix_from(exposure: Callable[[Array], Array], n: int, k: int) -> Array:
+    """A policy's matrix. Column j is its `exposure` when only slot j has a weight, of 1."""
+    require_entries(n * k, "the matrix", "exposure or sample()")
+    matrix = np.empty((n, k))
+    for slot in range(k):
+        matrix[:, slot] = exposure(1.0 * (np.arange(k) == slot))
+    return matrix
 
 
-def join(parts: Sequence[Mixture]) -> Mixture:
-    """The lists of several mixtures, end to end."""
-    if len(parts) == 1:
-        return parts[0]
-    starts, first, *arrays = zip(*parts, strict=True)
-    offsets = [np.cumsum(np.concatenate([[0], *map(np.diff, runs)])) for runs in (starts, first)]
-    return Mixture(*offsets, *map(np.concatenate, arrays))
+def heaviest_first(weights: Array, rankings: Array) -> Terms:
+    """The terms that have any weight, in falling order of it."""
+    order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    return weights[order], rankings[order]
 
 
 def require_entries(count: int, what: str, instead: str) -> None:
@@ -147,8 +149,177 @@ def require_entries(count: int, what: str, instead: str) -> None:
         )
 
 
-def as_size(size: int | None, entries: int) -> int:
-    """How many draws of `entries` entries each a `sample` makes; None is one."""
-    count = 1 if size is None else as_count(size, "size", 0)
-    require_entries(count * entries, "the sample", "a smaller size")
-    return count
+@kernel
+def _exposure(mixture: Mixture, slot_weights: Array, passes: Array) -> Array:
+    """`passes` is empty or, under a cascade, the chance that each item lets a user go on."""
+    starts, first, rankings = mixture.starts, mixture.first, mixture.rankings
+    result = np.zeros(len(mixture.blocks))
+    for at in range(len(starts) - 1):
+        items = slice(starts[at], starts[at + 1])
+        exposure, block, last_block = result[items], mixture.blocks[items], 0
+        for r in range(first[at], first[at + 1]):
+            reach = mixture.weights[r]
+            for j in range(filled_slots(rankings[r])):
+                item = rankings[r, j]
+                exposure[item] += reach * slot_weights[j]
+                if len(passes):
+                    reach *= passes[starts[at] + item]
+                last_block = max(last_block, block[item])
+        if last_block:
+            even_out(exposure, block, last_block)
+    return result
+
+
+@kernel
+def _propensity(mixture: Mixture, drawn: Array) -> Array:
+    """The probability that slot j of list i holds the item ``drawn[i, j]``."""
+    result = np.zeros(drawn.shape)
+    for at in range(len(drawn)):
+        block = mixture.blocks[mixture.starts[at] : mixture.starts[at + 1]]
+        sizes = np.zeros(len(block) + 1)
+        for b in block:
+            sizes[b] += 1
+        for r in range(mixture.first[at], mixture.first[at + 1]):
+            ranking = mixture.rankings[r]
+            for j in range(filled_slots(ranking)):
+                b = block[drawn[at, j]]
+                if b and block[ranking[j]] == b:
+                    result[at, j] += mixture.weights[r] / sizes[b]
+                elif ranking[j] == drawn[at, j]:
+                    result[at, j] += mixture.weights[r]
+    return result
+
+
+@kernel
+def _draw(
+    starts: Array,
+    first: Array,
+    weights: Array,
+    rankings: Array,
+    blocks: Array,
+    size: int,
+    seed: int,
+    keys: Array,
+) -> Array:
+    """Each list has a random stream of its own, named by its key or else by its position."""
+    count, k = len(starts) - 1, rankings.shape[1]
+    drawn = np.empty((count * size, k), np.int64)
+    members, ends, taken = np.empty((3, len(blocks) + 2), np.int64)
+    for at in range(count):
+        block, is_sorted = blocks[starts[at] : starts[at + 1]], False
+        state = splitmix64(np.uint64(seed)) ^ np.uint64(keys[at] & (2**63 - 1) if len(keys) else at)
+        for ranking in drawn[at * size : (at + 1) * size]:
+            state = splitmix64(state)
+            r, chance = first[at], uniform(state)
+            while r + 1 < first[at + 1] and chance >= weights[r]:
+                chance -= weights[r]
+                r += 1
+            for j in range(k):
+                item = ranking[j] = rankings[r, j]
+                if item >= 0 and block[item]:
+                    if not is_sorted:
+                        _sort_by_block(block, members, ends, taken)
+                        is_sorted = True
+                    # A step of Fisher and Yates's shuffle draws a member that is not yet taken.
+                    b, state = block[item], splitmix64(state)
+                    head = ends[b - 1] + taken[b]
+                    pick = head + int(uniform(state) * (ends[b] - head))
+                    members[head], members[pick] = members[pick], members[head]
+                    ranking[j] = members[head]
+                    taken[b] += 1
+            if is_sorted:
+                for shown in ranking:
+                    taken[block[shown]] = 0
+    return drawn
+
+
+@step
+def _sort_by_block(block: Array, members: Array, ends: Array, taken: Array) -> None:
+    """A counting sort: block b is then ``members[ends[b - 1]:ends[b]]``, and none is `taken`."""
+    for b in range(len(block) + 2):
+        ends[b] = taken[b] = 0
+    for b in block:
+        ends[b + 1] += 1
+    for b in range(len(block)):
+        ends[b + 1] += ends[b]
+    for item, b in enumerate(block):
+        members[ends[b]] = item
+        ends[b] += 1
+
+
+@kernel
+def furthest_behind(first: Array, weights: Array, size: int) -> Array:
+    """`size` turns for each list, each given to the ranking that is furthest behind its weight."""
+    turns, behind = np.empty((len(first) - 1, size), np.int64), np.zeros(len(weights))
+    for at in range(len(turns)):
+        for turn in range(size):
+            best = first[at]
+            for r in range(first[at], first[at + 1]):
+                behind[r] += weights[r]
+                if behind[r] > behind[best]:
+                    best = r
+            turns[at, turn] = best
+            behind[best] -= 1.0
+    return turns
+
+
+def take_turns(rankings: Array, blocks: Array, lists: Lists) -> Array:
+    """`rankings`, (lists, size, k), as (lists·size, k) with each block's members taking turns."""
+    drawn, k = rankings.astype(np.int64), rankings.shape[2]
+    if blocks.any():
+        weights, passes = lists.slots.exposure_weights[:k], lists.slots.passes(lists.scores)
+        order = np.argsort(-weights, kind="stable")
+        _favour_least_exposed(drawn, lists.starts, blocks, weights, order, passes)
+    return drawn.reshape(-1, k)
+
+
+@kernel
+def _favour_least_exposed(
+    drawn: Array, starts: Array, blocks: Array, slot_weights: Array, order: Array, passes: Array
+) -> None:
+    """In each ranking in turn, give a block's best slots to its least exposed members so far.
+
+    `order` has the slots by falling weight. Each block is a skew heap, with its least exposed
+    member at the root. In `links`, 2i and 2i + 1 hold item i's children, and −b block b's root.
+    """
+    for at, rankings in enumerate(drawn):
+        block = blocks[starts[at] : starts[at + 1]]
+        received, links = np.zeros(len(block)), np.full(3 * len(block), -1)
+        for member in range(len(block)):
+            _insert(links, received, block, member)
+        for ranking in rankings:
+            reach = 1.0
+            for j in order:
+                if ranking[j] < 0:
+                    continue
+                b = block[ranking[j]]
+                item = links[-b] if b else ranking[j]
+                if b:
+                    _meld(links, received, -b, links[2 * item], links[2 * item + 1])
+                ranking[j] = item
+                # The small addition makes the members take turns in a slot of no weight too.
+                received[item] += reach * slot_weights[j] + 1e-9
+                if len(passes):
+                    reach *= passes[starts[at] + item]
+            for shown in ranking:
+                _insert(links, received, block, shown)
+
+
+@step
+def _insert(links: Array, keys: Array, block: Array, item: int) -> None:
+    """Put an item in the heap of its block, if it has one."""
+    if item >= 0 and block[item]:
+        links[2 * item] = links[2 * item + 1] = -1
+        _meld(links, keys, -block[item], links[-block[item]], item)
+
+
+@step
+def _meld(links: Array, keys: Array, at: int, one: int, other: int) -> None:
+    """Merge the skew heaps with these two roots, -1 if empty, and put the root in ``links[at]``."""
+    while one >= 0 and other >= 0:
+        if keys[other] < keys[one]:
+            one, other = other, one
+        links[at], at = one, 2 * one
+        # The rest is merged into the left child. Swapping the children keeps the paths short.
+        one, links[at + 1] = links[at + 1], links[at]
+    links[at] = max(one, other)

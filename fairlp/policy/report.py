@@ -1,48 +1,178 @@
-"""The one report on groups, behind every result and audit."""
+"""How results are put into words: tables, the report on groups, and how a policy misses a goal."""
 
-from collections.abc import Hashable, Iterable, Sequence
+import html
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp.policy.table import Table
+from fairlp.errors import require
+from fairlp.model import BOUNDS, RATIO, VERIFIED, Goal, evaluate
+from fairlp.problem import Problem
 
+PRINTED_ROWS = 300  # a longer table prints its first rows alone
 PRINTED, WORST = 25, 10  # of more groups than the first, only so many of the worst are printed
+NAMED = 5  # groups in one message
+ADVICE = (
+    'Loosen it, or pass on_infeasible="closest" to accept the nearest policy, which is also this '
+    "error's .closest."
+)
+
+
+class Table(dict[str, list[Any]]):
+    """Named columns of one length. ``table["utility"]`` is a column.
+
+    ``table.to_pandas()`` and ``polars.DataFrame(table)`` make a data frame of it.
+    """
+
+    def __init__(self, columns: Mapping[str, Sequence[object] | np.ndarray]) -> None:
+        for name, column in dict(columns).items():
+            self[name] = column.tolist() if isinstance(column, np.ndarray) else list(column)
+
+    def copy(self) -> "Table":
+        return Table(self)
+
+    def to_pandas(self) -> Any:
+        """The table as a pandas data frame."""
+        return require("pandas").DataFrame(self)
+
+    def _cells(self, name: str) -> list[str]:
+        """A column's heading, and its printed rows."""
+        return [*map(cell, [name, *self[name][:PRINTED_ROWS]])]
+
+    def _rest(self) -> list[str]:
+        more = max(map(len, self.values()), default=0) - PRINTED_ROWS
+        return [f"and {more:,} more rows"] if more > 0 else []
+
+    def __repr__(self) -> str:
+        columns = []
+        for name, values in self.items():
+            cells = self._cells(name)
+            numeric = all(isinstance(value, int | float | None) for value in values)
+            justify, width = str.rjust if numeric else str.ljust, max(map(len, cells))
+            columns.append([justify(text, width) for text in cells])
+        lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+        return "\n".join(lines + self._rest())
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, cells: Iterable[str]) -> str:
+            joined = "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in cells)
+            return f"<tr>{joined}</tr>"
+
+        rows = zip(*map(self._cells, self), strict=True)
+        head, body = row("th", next(rows, ())), "".join(row("td", cells) for cells in rows)
+        # The classes keep notebooks from typesetting a label with dollar signs as mathematics.
+        return (
+            '<table class="tex2jax_ignore mathjax_ignore">'
+            f"<thead>{head}</thead><tbody>{body}</tbody></table>{''.join(self._rest())}"
+        )
+
+
+def cell(value: object) -> str:
+    """A value as one line of text, with no character that could steer a terminal."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.2e}"
+    if isinstance(value, tuple):
+        return ", ".join(map(cell, value))
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
 class GroupReport(NamedTuple):
-    """Some figures for each group, under one constraint."""
+    """Some figures for each group, under one constraint. Every result and audit prints these."""
 
     title: str
     labels: Sequence[Hashable]
     columns: dict[str, np.ndarray]
     shortfall: np.ndarray  # anything that is greatest for the groups that fare worst
 
-    def table(self, which: np.ndarray | None = None) -> Table:
-        """A row for each group, or for those in `which`."""
-        if which is None:
-            return Table({"group": self.labels} | self.columns)
-        labels = [self.labels[at] for at in which.tolist()]
-        return Table({"group": labels} | {name: c[which] for name, c in self.columns.items()})
-
-    def worst(self, count: int = WORST) -> np.ndarray:
-        """The groups that fare worst, from the very worst."""
-        keys = -np.nan_to_num(self.shortfall, nan=-np.inf)
-        few = np.argpartition(keys, count)[:count] if count < len(keys) else np.arange(len(keys))
-        return few[np.lexsort((few, keys[few]))]
+    def table(self) -> Table:
+        """A row for each group."""
+        return Table({"group": self.labels} | self.columns)
 
     def brief(self) -> str:
         """The table in print, cut to the worst groups if there are many."""
         if len(self.labels) <= PRINTED:
             return repr(self.table())
-        return f"{self.table(self.worst())!r}\nthe worst {WORST} of {len(self.labels):,} groups"
+        worst = np.argsort(-self.shortfall, kind="stable")[:WORST].tolist()
+        columns = {name: column[worst] for name, column in self.columns.items()}
+        table = Table({"group": [self.labels[at] for at in worst]} | columns)
+        return f"{table!r}\nthe worst {WORST} of {len(self.labels):,} groups"
 
 
 def by_group(reports: Iterable[GroupReport]) -> Table:
     """Several reports in one table, with their titles in the column "constraint"."""
-    columns: dict[str, list[Any]] = {"constraint": [], "group": []}
+    table = Table({"constraint": [], "group": []})
     for report in reports:
-        columns["constraint"] += [report.title] * len(report.labels)
+        table["constraint"] += [report.title] * len(report.labels)
         for name, values in report.table().items():
-            columns.setdefault(name, []).extend(values)
-    return Table(columns)
+            table.setdefault(name, []).extend(values)
+    return table
+
+
+def given_up(utility: float, greedy: float, name: str = "utility") -> str:
+    """The line in which every result states the price of fairness."""
+    return f"{name} {utility:.6g}, greedy {greedy:.6g}, given up {cost(utility, greedy)}"
+
+
+def cost(utility: float, best: float) -> str:
+    """What `utility` lacks of `best`, and that as a part of it."""
+    loss = max(best - utility, 0.0)
+    return f"{loss:.3g} ({loss / abs(best):.2%})" if best else f"{loss:.3g}"
+
+
+def explain(problem: Problem, exposure: np.ndarray) -> str:
+    """Say how the closest policy of one list, with this `exposure`, misses what it first misses."""
+    if problem.rules is not None and problem.rules.broken[0]:
+        return problem.rules.explain(0)
+    for at, violation in enumerate(evaluate.violations(problem.goals, problem.lists, exposure)):
+        if violation > VERIFIED:
+            goal, after = problem.goals[at], "After the constraints before it, " if at else ""
+            return after + describe(goal, evaluate.measure(goal, problem.lists, exposure)[0])
+    return "subject_to costs more utility than max_loss allows."
+
+
+def describe(goal: Goal, values: np.ndarray, failure: str = "") -> str:
+    """Name the constraint, the worst groups, and how near their measures, of shape (G,), come.
+
+    A search that proves nothing gives its own words for the `failure`.
+    """
+    name, so_far = (failure, " found") if failure else (f"{goal.name} cannot be met", "")
+    labels = goal.measures.labels
+    over, under = np.ravel(values - goal.upper), np.ravel(goal.lower - values)
+    high, low = int(np.nanargmax(over)), int(np.nanargmax(under))
+    if goal.kind == RATIO:
+        reached = _apart(evaluate.ratio(values), np.max(goal.ratio))
+        return (
+            f"{name}: the highest ratio{so_far} is {reached}, where "
+            f"group {labels[low]!r} has {values[low]:.4g} and group {labels[high]!r} "
+            f"has {values[high]:.4g} ({goal.measure_name})."
+        )
+    if goal.kind != BOUNDS:
+        return (
+            f"{name}: at the nearest{so_far}, group {labels[high]!r} still leads group "
+            f"{labels[low]!r} by {over[high] + under[low]:.4g} ({goal.measure_name})."
+        )
+    misses = evaluate.shortfalls(goal, values).ravel()
+    # A miss of less than a millionth of the worst is taken for rounding.
+    worst, *others = np.argsort(-misses, kind="stable")[: np.sum(misses >= 1e-6 * misses.max())]
+    side, bound = ("most", goal.upper) if over[worst] > under[worst] else ("least", goal.lower)
+    limit = np.broadcast_to(np.ravel(bound), values.shape)[worst]
+    words = (
+        f"{name}: the {goal.measure_name} of {labels[worst]!r} must be at {side} {limit:.6g}, "
+        f"and the nearest{so_far} is {_apart(values[worst], limit)}."
+    )
+    if not others or not misses.any():
+        return words
+    named = ", ".join(repr(labels[g]) for g in others[: NAMED - 1])
+    return f"{words} In all, {len(others) + 1:,} groups miss their bounds; next come {named}."
+
+
+def _apart(value: float | np.ndarray, bound: float) -> str:
+    """`value` in enough digits to tell it from `bound`."""
+    for digits in range(4, 18):
+        if (text := f"{value:.{digits}g}") != f"{bound:.{digits}g}":
+            break
+    return text

@@ -1,14 +1,23 @@
-"""The surface that every result shares."""
+"""What every result has: a surface that all share, and the figures that follow from a policy."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from fairlp.inputs import Rng, as_seed
-from fairlp.policy.mixture import as_size
+from fairlp.errors import InputError
+from fairlp.inputs import Layout, Rng, as_count, as_seed
+from fairlp.locks import cached_property
+from fairlp.model import BOUNDS, LOSS, NASH, RATIO, Goal, Measures, evaluate
+from fairlp.policy.mixture import require_entries
+from fairlp.policy.report import PRINTED, WORST, GroupReport, Table, by_group, cost, given_up
+from fairlp.problem import Problem
+from fairlp.ranking import greedy_exposure
+
+POOLED_VIOLATION = 1e-7  # the most that an optimal pooled policy may miss a bound by
 
 
 class Result(ABC):
@@ -24,7 +33,8 @@ class Result(ABC):
         other two say the same of a pooled search that ran out of sweeps before it could prove its
         policy the best; `gap` is still a true bound.
     utility, greedy_utility : float
-        Expected utility, and that of sorting by score or, under rules, of the best lawful ranking.
+        Expected utility, and that of sorting by score or, under rules, of the best ranking that
+        obeys them.
     gap : float
         A proven bound on the optimal utility minus `utility`.
     exposure : ndarray
@@ -40,6 +50,7 @@ class Result(ABC):
         Each constraint's measure of each group, under the greedy ranking and under this policy.
     """
 
+    # Each is a number for one list, and an array for many.
     status: Any
     utility: Any
     greedy_utility: Any
@@ -59,7 +70,7 @@ class Result(ABC):
         """
         if size is None:
             return self._rankings(1, as_seed(rng))[..., 0, :]
-        return self._rankings(as_size(size, self._entries()), as_seed(rng))
+        return self._rankings(self._as_size(size), as_seed(rng))
 
     def sequence(self, size: int) -> np.ndarray:
         """`size` rankings without randomness, of which every prefix tracks `exposure` closely.
@@ -67,7 +78,12 @@ class Result(ABC):
         Each is the ranking that is furthest behind its weight, and equal items take turns. Use it
         where one list is shown many times. The shape is that of ``sample(size)``.
         """
-        return self._rankings(as_size(as_size(size, 0), self._entries()), None)
+        return self._rankings(self._as_size(size), None)
+
+    def _as_size(self, size: int) -> int:
+        size = as_count(size, "size", 0)
+        require_entries(size * self._entries(), "the sample", "a smaller size")
+        return size
 
     @abstractmethod
     def _entries(self) -> int:
@@ -84,12 +100,160 @@ def read_only(array: Any) -> Any:
     return array
 
 
-def given_up(utility: float, greedy: float, name: str = "utility") -> str:
-    """The line in which every result states the price of fairness."""
-    return f"{name} {utility:.6g}, greedy {greedy:.6g}, given up {cost(utility, greedy)}"
+class Measured(Result):
+    """A `Result` that keeps its problem, and recomputes its figures from its policy's exposure.
+
+    Every figure here is over all its lists together. `Batch` overrides those that it has by list.
+    """
+
+    problem: Problem
+    policy: Any  # a `Policy` for one list, and `Pieces` for many
+    layout: Layout
+    _duals: Any  # a `Duals`, or a function that finds them when they are asked for
+
+    @cached_property
+    def received(self) -> np.ndarray:
+        """Each candidate's expected exposure, for all lists end to end."""
+        lists = self.problem.lists
+        return read_only(self.policy.exposure(lists.slots.exposure_weights, lists))
+
+    @cached_property
+    def exposure(self) -> np.ndarray:
+        """Each item's expected exposure, laid out as the scores were; 0 if it is no candidate."""
+        return read_only(self.layout.by_item(self.received))
+
+    @cached_property
+    def ratio(self) -> Any:
+        """The least group measure over the greatest; NaN if no constraint has a ratio."""
+        return worst_ratio(self.problem, self.received, pooled=True).item()
+
+    @cached_property
+    def duals(self) -> Any:
+        """The multipliers on the constraints, by group label: a `Duals`."""
+        return self._duals() if callable(self._duals) else self._duals
+
+    @cached_property
+    def by_group(self) -> Table:
+        """Each constraint's measure of each group, under the greedy ranking and this policy."""
+        return by_group(map(self.report, self.reported))
+
+    @cached_property
+    def left_out(self) -> tuple[Hashable, ...]:
+        """The groups that have no candidate, or no merit by which to compare them."""
+        lists, labels = self.problem.lists, []
+        for goal in self._on_groups():
+            merits = evaluate.merits(goal, lists, True) * goal.measures.counts(lists, True)
+            labels += [goal.measures.labels[g] for g in np.flatnonzero(merits == 0).tolist()]
+        if self.problem.rules is not None:
+            labels += [rule.group for rule in self.problem.rules.absent]
+        return tuple(dict.fromkeys(labels))
+
+    @cached_property
+    def gini(self) -> float:
+        """The Gini coefficient of `totals`."""
+        return evaluate.gini(self.totals())
+
+    @cached_property
+    def greedy_gini(self) -> float:
+        """The same for the greedy ranking."""
+        return evaluate.gini(self.totals(greedy=True))
+
+    @cached_property
+    def welfare(self) -> float:
+        """The mean of ``log(1 + total)`` over `totals`, which `NashWelfare` maximises."""
+        return evaluate.welfare(self.totals())
+
+    def totals(self, *, greedy: bool = False) -> np.ndarray:
+        """The total exposure of each group with a candidate, under this policy or the `greedy` one.
+
+        The groups are those of the objective, or else of the first constraint that has any.
+        """
+        goal = max(self._on_groups(), key=lambda each: each.is_objective, default=None)
+        if goal is None or not len(self.problem.lists.scores):
+            raise InputError("this result has no constraint on groups, so it has no group totals")
+        measures, lists, groups = goal.measures, self.problem.lists, self.problem.groups
+        if groups is not None and not goal.constraint.open:  # its other labels count here
+            attribute = groups.attribute(goal.constraint.on, goal.constraint.missing)
+            measures = Measures(attribute.labels, attribute.codes, attribute.members)
+        totals = measures.totals(lists, self._greedy if greedy else self.received, True)
+        return totals[measures.counts(lists, True) > 0]
+
+    @cached_property
+    def reported(self) -> list[Goal]:
+        """The goals that the caller's constraints state; fairlp's own caps and budgets are not."""
+        return [g for g in self.problem.goals if g.measures.gain != LOSS and not g.cap]
+
+    def report(self, goal: Goal) -> GroupReport:
+        """The part of `by_group` for one of `reported`."""
+        lists = self.problem.lists
+        greedy, policy = (
+            evaluate.measure(goal, lists, each, True)[0] for each in (self._greedy, self.received)
+        )
+        counts = goal.measures.counts(lists, True)[0]
+        columns = {"candidates": counts, "greedy": greedy, "policy": policy}
+        beyond = np.maximum(goal.lower - policy, policy - goal.upper)
+        shortfall = beyond.ravel() if goal.kind == BOUNDS else -policy
+        return GroupReport(goal.name, goal.measures.labels, columns, shortfall)
+
+    def _on_groups(self) -> list[Goal]:
+        return [goal for goal in self.reported if not goal.constraint.positional]
+
+    @cached_property
+    def _greedy(self) -> np.ndarray:
+        return self.problem.greedy(self.problem.lists.slots.exposure_weights)
+
+    def _costs(self, prefix: str = "") -> str:
+        """What the rules and fairness cost in utility, in print."""
+        utility, greedy, lists = (
+            np.mean(self.utility),
+            np.mean(self.greedy_utility),
+            self.problem.lists,
+        )
+        if self.problem.rules is None:
+            return prefix + given_up(utility, greedy)
+        free = greedy_exposure(lists, lists.slots.position_weights)
+        best = lists.scores @ free / np.size(self.utility)
+        return (
+            f"{prefix}utility {utility:.6g}, greedy {greedy:.6g}, without rules {best:.6g}\n"
+            f"rules cost {cost(greedy, best)}, fairness costs {cost(utility, greedy)}"
+        )
+
+    def _reports(self) -> str:
+        """Each goal's report in print, after a blank line, and then the groups left out."""
+        text = ""
+        for goal in self.reported:
+            report = self.report(goal)
+            text += f"\n\n{goal.name}: {goal.measure_name}\n{report.brief()}"
+            pair = np.array([report.columns["greedy"], report.columns["policy"]])
+            if goal.kind == RATIO:
+                text += "\nratio {:.4f} -> {:.4f}".format(*evaluate.ratio(pair))
+            elif goal.is_objective:
+                text += "\nGini {:.4f} -> {:.4f}".format(*map(evaluate.gini, pair))
+            elif len(report.labels) > PRINTED:
+                missed = evaluate.relative_shortfalls(goal, pair) > POOLED_VIOLATION
+                text += "\ngroups out of bounds {:,} -> {:,}".format(*missed.sum(axis=1))
+            if goal.kind == NASH:
+                text += "\nwelfare {:.4f} -> {:.4f}".format(*map(evaluate.welfare, pair))
+        if self.left_out:
+            text += f"\n\nleft out (no candidate, merit or rival): {[*self.left_out[:WORST]]}"
+        if (more := len(self.left_out) - WORST) > 0:
+            text += f" and {more:,} more"
+        return text
 
 
-def cost(utility: float, best: float) -> str:
-    """What `utility` lacks of `best`, and that as a part of it."""
-    loss = max(best - utility, 0.0)
-    return f"{loss:.3g} ({loss / abs(best):.2%})" if best else f"{loss:.3g}"
+def worst_ratio(problem: Problem, exposure: np.ndarray, pooled: bool = False) -> np.ndarray:
+    """The least ratio of any goal in each list, or in all of them `pooled`; NaN without one."""
+    ratios = [
+        evaluate.ratio(evaluate.measure(goal, problem.lists, exposure, pooled))
+        for goal in problem.goals
+        if goal.kind == RATIO
+    ]
+    return np.fmin.reduce(ratios, initial=np.nan)
+
+
+def worst_violation(
+    problem: Problem, exposure: np.ndarray, loss: float = 0.0, pooled: bool = False
+) -> np.ndarray:
+    """The greatest violation of any goal in each list, or in all of them `pooled`."""
+    violations = evaluate.violations(problem.goals, problem.lists, exposure, loss, pooled=pooled)
+    return violations.max(axis=0, initial=0.0)

@@ -8,10 +8,9 @@ from fairlp.inputs import Layout
 from fairlp.locks import cached_property
 from fairlp.model import evaluate
 from fairlp.policy.duals import Duals
-from fairlp.policy.measured import Measured
 from fairlp.policy.mixture import Policy, require_entries
-from fairlp.policy.result import read_only
-from fairlp.problem import Problem
+from fairlp.policy.result import Measured, read_only, worst_violation
+from fairlp.problem import LEAST_MERIT, Problem
 
 
 class Solution(Measured):
@@ -25,6 +24,10 @@ class Solution(Measured):
         The path that found the policy.
     attainable_utility : float
         The best utility that the constraints allow, before any `SourceParity` levels it down.
+    ratio : float
+        The least group measure over the greatest; NaN if no constraint has a ratio.
+    duals : Duals
+        The multipliers on the constraints, by group label.
     left_out : tuple
         The groups that have no candidate here, or no merit by which to compare them.
     """
@@ -65,21 +68,7 @@ class Solution(Measured):
     def violation(self) -> float:
         """The worst constraint's shortfall, recomputed from `exposure`."""
         loss = self.greedy_utility - self.utility
-        return float(
-            evaluate.violations(self.problem.goals, self.problem.lists, self.received, loss).max(
-                initial=0.0
-            )
-        )
-
-    @cached_property
-    def ratio(self) -> float:
-        """The least group measure over the greatest; NaN if no constraint has a ratio."""
-        return self._ratios(self.problem, self.received, True).item()
-
-    @cached_property
-    def duals(self) -> Duals:
-        """The multipliers on the constraints, by group label."""
-        return self._duals if isinstance(self._duals, Duals) else self._duals()
+        return worst_violation(self.problem, self.received, loss).item()
 
     def decompose(self) -> tuple[np.ndarray, np.ndarray]:
         """Weights (t,) and rankings (t, k) that rebuild `matrix`, heaviest first."""
@@ -101,11 +90,51 @@ class Solution(Measured):
         return rankings if ids is None else ids[rankings].astype(np.int64)
 
     def __repr__(self) -> str:
-        lines = [
+        text = (
             f"Solution: {self.status}, {self._entries()} of {len(self.problem.lists.scores):,} "
-            f"candidates, {self.method} path",
-            *self._costs(),
-        ]
+            f"candidates, {self.method} path\n{self._costs()}"
+        )
         if self.method == "pooled" and self.problem.groups is None:
-            lines.append("the constraints bind the batch's totals, and need not hold in this list")
-        return "\n".join(lines + self._reports())
+            text += "\nthe constraints bind the batch's totals, and need not hold in this list"
+        return text + self._reports()
+
+
+class IndividualSolution(Solution):
+    """A `Solution` that also says how far each item is from its due.
+
+    Its `gap` bounds the utility that any policy as near to `target` could add. No group
+    has a price, so `duals` is empty.
+    """
+
+    @cached_property
+    def target(self) -> np.ndarray:
+        """Exposure in proportion to score, ``u·Σv/Σu``; equal, if all scores are 0."""
+        return read_only(self.layout.by_item(self._target))
+
+    @cached_property
+    def distance(self) -> float:
+        """``‖exposure − target‖``."""
+        return float(np.linalg.norm(self.received - self._target))
+
+    @cached_property
+    def greedy_distance(self) -> float:
+        """The same distance for the greedy ranking, with ties shared."""
+        return float(np.linalg.norm(self._greedy - self._target))
+
+    @cached_property
+    def ratio(self) -> float:
+        """The least exposure per unit of score over the greatest, among items with a score."""
+        due = self._target > LEAST_MERIT
+        return float(evaluate.ratio(self.received[due] / self._target[due]))
+
+    @cached_property
+    def _target(self) -> np.ndarray:
+        lists = self.problem.lists
+        merit = lists.scores if lists.scores.any() else np.ones(len(lists.scores))
+        return merit / merit.sum() * lists.slots.position_weights.sum()
+
+    def __repr__(self) -> str:
+        return (
+            f"{super().__repr__()}\n\nIndividualFairness(): distance from exposure in proportion "
+            f"to score\ndistance {self.greedy_distance:.4g} -> {self.distance:.4g}"
+        )

@@ -6,7 +6,8 @@ import pytest
 from scipy import sparse
 
 import fairlp as fl
-from fairlp.policy import birkhoff
+from fairlp.policy import MatrixPolicy
+from fairlp.policy.matrix import KEPT
 
 
 def rebuild(weights, rankings, n):
@@ -122,11 +123,11 @@ def test_tolerance_admits_a_rougher_matrix():
     np.testing.assert_allclose(weights, 0.5, atol=1e-3)
 
 
-@pytest.mark.parametrize("kept", [0, birkhoff.KEPT])
+@pytest.mark.parametrize("kept", [0, KEPT])
 def test_draws_follow_the_matrix_whether_or_not_rankings_are_kept(monkeypatch, kept):
-    monkeypatch.setattr(birkhoff, "KEPT", kept)
+    monkeypatch.setattr("fairlp.policy.matrix.KEPT", kept)
     matrix = mixture(0, 600, 12, 500)
-    policy = birkhoff.MatrixPolicy(matrix)
+    policy = MatrixPolicy(matrix)
     drawn = policy.draw(50_000, 0)
     found = rebuild(np.full(len(drawn), 1 / len(drawn)), drawn, 600)
     assert (abs(found - matrix) <= 6 * np.sqrt(matrix / len(drawn)) + 5e-5 * (matrix > 0)).all()

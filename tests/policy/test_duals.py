@@ -9,7 +9,7 @@ import pytest
 import fairlp as fl
 from fairlp import storage
 from fairlp.online import dual_ranker
-from fairlp.policy.closed_form import project_rows
+from fairlp.policy import project_rows
 from fairlp.solvers.matrix import primal
 from tests.oracles.reference import random_case
 from tests.solvers.matrix.test_paths import synthetic

@@ -8,7 +8,7 @@ import numpy as np
 from fairlp.errors import InputError, SolverError
 from fairlp.inputs import as_choice, as_number
 from fairlp.model import RATIO, evaluate
-from fairlp.policy import BalancedPolicy, ClosedForm, Duals, MatrixPolicy, Solution
+from fairlp.policy import ClosedForm, Duals, MatrixPolicy, Solution
 from fairlp.problem import Problem
 from fairlp.solvers.matrix.dual import closed_form, newton, recover
 from fairlp.solvers.matrix.primal import solve_primal
@@ -70,7 +70,7 @@ class MatrixPath(NamedTuple):
         )
         program = as_program(ordered, score_scale(exact.problem), exact.greedy_utility)
         # Under a cap, every feasible policy is optimal. HiGHS would return any vertex of them,
-        # while the other solvers return a blend, which `BalancedPolicy` can even out.
+        # while the other solvers return a blend, which `MatrixPolicy` can even out.
         if is_levelled(problem) and self.solver == "HIGHS":
             program = program._replace(scores=rewards(scores[order]))
         optimum = solve_primal(program, str(self.solver), None)
@@ -160,7 +160,7 @@ class MatrixPath(NamedTuple):
         return Solution(
             exact.problem,
             exact.layout,
-            BalancedPolicy(matrix, lists) if is_levelled(exact.problem) else MatrixPolicy(matrix),
+            MatrixPolicy(matrix, lists if is_levelled(exact.problem) else None),
             utility=utility,
             greedy_utility=exact.greedy_utility,
             gap=max(exact.utility + exact.gap - utility, 0.0),

@@ -6,11 +6,11 @@ import numpy as np
 
 from fairlp.inputs import Lists, Members, owners_of
 from fairlp.model import LOSS, RATIO, Goal, evaluate
-from fairlp.policy import Scale
+from fairlp.policy import ScoreScale
 from fairlp.problem import Problem
 
 
-def score_scale(problem: Problem) -> Scale:
+def score_scale(problem: Problem) -> ScoreScale:
     """The best score, and the range of the k + 1 best together with each group's best.
 
     The range of all scores would let one low outlier flatten the scores that compete.
@@ -24,7 +24,7 @@ def score_scale(problem: Problem) -> Scale:
             found = problem.groups.attribute(goal.constraint.on, goal.constraint.missing)
             rows = found.matrix().take(found.codes)
             low = _greatest(scores[owners_of(rows.first)], rows, len(found.labels)).min(initial=low)
-    return Scale(float(top), float(top - low or top - scores.min() or 1.0))
+    return ScoreScale(float(top), float(top - low or top - scores.min() or 1.0))
 
 
 def _greatest(values: np.ndarray, rows: Members, count: int) -> np.ndarray:
@@ -54,7 +54,7 @@ class Program(NamedTuple):
     levels: np.ndarray  # (levels, rows)
     measure: np.ndarray  # int64 (rows,): the problem's measure that each row bounds
     units: np.ndarray  # (rows,): how far a row moves when its measure grows by 1
-    scale: Scale
+    scale: ScoreScale
 
     def coefficients(self) -> Any:
         """The rows' coefficients on the entries of P, as a sparse (rows, n·k) array."""
@@ -93,7 +93,7 @@ class _Side(NamedTuple):
     units: np.ndarray
 
 
-def as_program(problem: Problem, scale: Scale, greedy_utility: float) -> Program:
+def as_program(problem: Problem, scale: ScoreScale, greedy_utility: float) -> Program:
     """The program for a problem of one list."""
     lists, weights = problem.lists, np.array(problem.lists.slots[:2])
     scores, peaks = scale(lists.scores), weights.max(axis=1)
@@ -155,7 +155,7 @@ def _group_sides(goal: Goal, lists: Lists, peak: float) -> list[_Side]:
     return [side._replace(lower=-unbounded), side._replace(upper=unbounded, level=ratio * level)]
 
 
-def _loss_side(goal: Goal, lists: Lists, scale: Scale, greedy_utility: float) -> _Side:
+def _loss_side(goal: Goal, lists: Lists, scale: ScoreScale, greedy_utility: float) -> _Side:
     """As the columns of P sum to 1, the utility given up is −ū'Pv, but for a unit and an origin."""
     v, rate = lists.slots.position_weights, -scale(lists.scores)[None]
     origin, units = greedy_utility - scale.top * v.sum(), 1 / np.array([scale.spread * v.max()])
