@@ -12,8 +12,9 @@ import secrets
 import shutil
 import sys
 import uuid
-from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -41,64 +42,79 @@ State = dict[str, Any]
 T = TypeVar("T")
 
 _URL = re.compile(r"(?!file:)[a-z][\w+.-]+://", re.IGNORECASE)
-# What building an object from the wrong JSON values can raise.
-_MALFORMED = ValueError, TypeError, IndexError, AttributeError, ArithmeticError, RecursionError
 
 
 def save(file: File, kind: str, state: State) -> None:
     """Write `state`. At a local path, a kill at any moment leaves the old file or the new one."""
     text = _canonical(state)
-    envelope = json.dumps({"format": f"fairlp.{kind}", "version": VERSION, "sha256": _digest(text)})
-    data = f'{envelope[:-1]}, "state": {text}}}\n'.encode()
-    try:
-        if _is_remote(file) and hasattr(file, "write_bytes"):
+    data = (
+        f'{{"format": "fairlp.{kind}", "version": {VERSION}, "sha256": "{_digest(text)}", '
+        f'"state": {text}}}\n'
+    ).encode()
+    with _reporting("write", file):
+        # A path object that names a URL may give `os.fspath` a local name, but of a cached copy.
+        remote = not isinstance(file, os.PathLike) or _URL.match(str(file))
+        if remote and hasattr(file, "write_bytes"):
             _finished(file.write_bytes(data))
-        elif isinstance(file, str | os.PathLike) or not hasattr(file, "write"):
-            _replace(_as_path(file), data)
-        else:
+        elif _is_stream(file, "write"):
             _write(file, data)
-    except InputError:
-        raise
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot write {_name(file)}: {_cause(error)}") from error
-    except TypeError as error:
-        raise InputError(f"cannot write {_name(file)}: open it in binary mode, 'wb'") from error
+        else:
+            _replace(_as_path(file), data)
 
 
 def load(
     file: File,
     kind: str,
     restore: Callable[[State], T],
-    migrations: Mapping[int, Callable[[State], State]] | None = None,
+    migrations: Mapping[int, Callable[[State], State]] = {},
 ) -> T:
     """Read a file of this `kind`, and build the object from its state with `restore`.
 
     ``migrations[v]`` turns a state of version v into one of version v + 1, where they differ.
     """
-    document, name = _read(file), _name(file)
-    found = document.get("format") if isinstance(document, dict) else None
-    if found != f"fairlp.{kind}":
-        raise InputError(f"{name} is not a fairlp.{kind} file: its format is {found!r}")
+    name = _name(file, "read")
+    document = _read(file, name)
+    stated = document.get("format") if isinstance(document, dict) else None
+    if stated != f"fairlp.{kind}":
+        raise InputError(f"{name} is not a fairlp.{kind} file: its format is {stated!r}")
     version = document.get("version")
-    if isinstance(version, int) and version > VERSION:
+    if type(version) is not int or version < 1:
+        raise InputError(f"{name} is damaged: there is no format version {version!r}")
+    if version > VERSION:
         raise InputError(
             f"{name} has format version {version}, from a newer fairlp; this one reads up to "
             f"version {VERSION}. Upgrade fairlp to open it."
         )
     try:
-        if type(version) is not int or version < 1:
-            raise ValueError(f"there is no format version {version!r}")
         state = document["state"]
         if document["sha256"] != _digest(_canonical(state)):
             raise ValueError("its state does not match its checksum")
-        for older in range(version, VERSION):
-            if migrations and older in migrations:
+        for older in sorted(migrations):
+            if older >= version:
                 state = migrations[older](state)
         return restore(state)
-    except KeyError as error:
-        raise InputError(f"{name} is damaged: it lacks {error}") from error
-    except _MALFORMED as error:
-        raise InputError(f"{name} is damaged: {error}") from error
+    # Building an object from the wrong JSON values can raise any of these.
+    except (
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
+        lacks = "it lacks " if type(error) is KeyError else ""
+        raise InputError(f"{name} is damaged: {lacks}{error}") from error
+
+
+def _canonical(state: State) -> str:
+    return json.dumps(state, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+# Labels
 
 
 def label_to_json(label: Hashable) -> Any:
@@ -108,75 +124,78 @@ def label_to_json(label: Hashable) -> Any:
     if isinstance(label, tuple):
         return [label_to_json(part) for part in label]
     for name, tag in _TAGS.items():
-        if isinstance(label, tag.kind):
-            value = tag.write(label)
-            if tag.read(value) == label:  # a subclass may hold more, as pandas' nanoseconds
-                return {name: value}
+        # A subclass may hold more than is stored, as pandas' times hold nanoseconds.
+        if isinstance(label, tag.kind) and tag.read(value := tag.write(label)) == label:
+            return {name: value}
     raise InputError(
         f"cannot store the label {label!r}: stored labels are text, bytes, numbers, booleans, "
         "dates, times, durations, UUIDs, enums, or tuples of these. Turn it into text."
     )
 
 
-def label_from_json(value: Any) -> Hashable:
+def label_from_json(value: object) -> Hashable:
     """The inverse of `label_to_json`."""
-    if isinstance(value, list):
-        return tuple(map(label_from_json, value))
-    if type(value) in (str, int, bool, float):
-        return value
-    if not isinstance(value, dict) or len(value) != 1 or not value.keys() <= _TAGS.keys():
-        raise InputError(f"{value!r:.60} is not a stored label")
-    [(name, content)] = value.items()
-    return _TAGS[name].read(content)
+    match value:
+        case list():
+            return tuple(map(label_from_json, value))
+        case str() | int() | float():
+            return value
+        case dict() if len(value) == 1 and (name := min(value)) in _TAGS:
+            return _TAGS[name].read(value[name])
+    raise InputError(f"{value!r:.60} is not a stored label")
 
 
-class _Member:
+@dataclass(frozen=True, eq=False, repr=False)
+class _StoredMember:
     """A stored member of an enum that this process has not imported. It equals the real one."""
 
-    def __init__(self, module: str, owner: str, name: str) -> None:
-        self.stored = [module, owner, name]
+    module: str
+    owner: str  # the enum's qualified name
+    name: str
 
     def __eq__(self, other: object) -> bool:
         # Not by module, which for one script is "__main__" here and "__mp_main__" in a worker.
-        return (
-            isinstance(other, enum.Enum | _Member) and _write_member(other)[1:] == self.stored[1:]
-        )
+        return isinstance(other, _MEMBER) and _write_member(other)[1:] == (self.owner, self.name)
 
     def __hash__(self) -> int:
-        return hash(self.stored[2])  # as `Enum` does
+        return hash(self.name)  # This is how `Enum` hashes its members.
 
     def __repr__(self) -> str:
         return f"<{self}>"
 
     def __str__(self) -> str:
-        return f"{self.stored[1].rpartition('.')[2]}.{self.stored[2]}"
+        return f"{self.owner.rpartition('.')[2]}.{self.name}"
 
 
-def _write_member(member: Any) -> list[str]:
-    if isinstance(member, _Member):
-        return member.stored
-    return [type(member).__module__, type(member).__qualname__, member.name]
+_MEMBER = enum.Enum | _StoredMember
+
+
+def _write_member(member: enum.Enum | _StoredMember) -> tuple[str, ...]:
+    if isinstance(member, _StoredMember):
+        return astuple(member)
+    return type(member).__module__, type(member).__qualname__, member.name
 
 
 def _read_member(stored: list[str]) -> Hashable:
     """Look only at what is already imported, and so run no code."""
     module, owner, name = stored
-    found: Any = sys.modules.get(module)
+    scope: object = sys.modules.get(module)
     for part in owner.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    if isinstance(found, enum.EnumType) and name in found.__members__:
-        return found.__members__[name]
-    return _Member(module, owner, name)
+        scope = getattr(scope, "__dict__", {}).get(part)
+    members: Any = scope.__members__ if isinstance(scope, enum.EnumType) else {}
+    return members.get(name, _StoredMember(*stored))
 
 
 class _Tag(NamedTuple):
+    """A type of label that JSON lacks, and the functions to and from a JSON value."""
+
     kind: Any
     write: Callable[[Any], Any]
     read: Callable[[Any], Any]
 
 
 _TAGS = {
-    "enum": _Tag(enum.Enum | _Member, _write_member, _read_member),
+    "enum": _Tag(_MEMBER, _write_member, _read_member),
     "datetime": _Tag(datetime, datetime.isoformat, datetime.fromisoformat),
     "date": _Tag(date, date.isoformat, date.fromisoformat),
     "time": _Tag(time, time.isoformat, time.fromisoformat),
@@ -186,7 +205,7 @@ _TAGS = {
     "datetime64": _Tag(np.datetime64, str, np.datetime64),
     "uuid": _Tag(uuid.UUID, str, uuid.UUID),
     "decimal": _Tag(Decimal, str, Decimal),
-    "fraction": _Tag(Fraction, lambda q: [q.numerator, q.denominator], lambda q: Fraction(*q)),
+    "fraction": _Tag(Fraction, Fraction.as_integer_ratio, lambda q: Fraction(*q)),
     "float": _Tag(float, str, float),
     "bytes": _Tag(bytes, bytes.hex, bytes.fromhex),
     "frozenset": _Tag(
@@ -197,36 +216,85 @@ _TAGS = {
 }
 
 
+# Files
+
+
+def _is_stream(file: File, method: str) -> bool:
+    return hasattr(file, method) and not isinstance(file, os.PathLike)
+
+
+def _name(file: File, method: str) -> object:
+    return getattr(file, "name", "the file") if _is_stream(file, method) else file
+
+
+def _as_path(path: Any) -> Path:
+    if _URL.match(str(path)):
+        raise InputError(f"{path} is not a local file: open it in binary mode, and pass the file")
+    if not isinstance(path, str | os.PathLike) or not Path(path).name:
+        raise InputError(f"path must name a file, or be a binary file object, not {path!r:.200}")
+    return Path(path)
+
+
+@contextmanager
+def _reporting(method: str, file: File) -> Iterator[None]:
+    """Turn a failure to "read" or to "write" into an error that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
+        raise InputError(f"cannot {method} {_name(file, method)}: {cause}") from error
+
+
+def _finished(result: T) -> T:
+    """The result of a read or a write, unless that is still to be awaited."""
+    if inspect.iscoroutine(result):
+        result.close()
+    if inspect.isawaitable(result):
+        raise InputError(
+            "path is an async file, and save and load cannot await. Pass an io.BytesIO, and move "
+            "its bytes yourself; or pass a path, and call them through asyncio.to_thread."
+        )
+    return result
+
+
+def _read(file: Any, name: object) -> Any:
+    with _reporting("read", file):
+        if hasattr(file, "read_bytes"):
+            data = _finished(file.read_bytes())
+        elif not _is_stream(file, "read"):
+            data = _as_path(file).read_bytes()
+        elif not (data := _finished(file.read())):
+            raise InputError(f"{name} is empty, or at its end: seek(0) after writing it")
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is damaged, or is not JSON: {error}") from error
+
+
 def _write(file: Any, data: bytes) -> None:
     """A raw stream may take only a part at a time. Other writers may not say what they took."""
     while data:
-        written = _finished(file.write(data))
+        try:
+            written = _finished(file.write(data))
+        except TypeError as error:
+            raise OSError(0, "open it in binary mode, 'wb'") from error
         if type(written) is not int and not isinstance(file, io.RawIOBase):
             break
         if not written:
             raise OSError(0, f"it took none of the last {len(data):,} bytes")
         data = data[written:]
     if hasattr(file, "flush"):
-        with suppress(io.UnsupportedOperation):  # an upload may be sent only when it is closed
+        with suppress(io.UnsupportedOperation):  # An upload may be sent only when it is closed.
             _finished(file.flush())
 
 
-def _finished(result: T) -> T:
-    """The result of a read or a write, unless that is still to be awaited."""
-    if not inspect.isawaitable(result):
-        return result
-    if inspect.iscoroutine(result):
-        result.close()
-    raise InputError(
-        "path is an async file, and save and load cannot await. Pass an io.BytesIO, and move its "
-        "bytes yourself; or pass a path, and call them through asyncio.to_thread."
-    )
-
-
 def _replace(path: Path, data: bytes) -> None:
-    target = _as_path(os.path.realpath(path))
-    if target.exists() and not target.is_file():  # a rename would destroy a pipe or a device
-        raise InputError(f"cannot write {path}: it exists, and is not a regular file")
+    """Write a draft beside the file, and rename it, which the system does in one step."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():  # A rename would destroy a pipe or a device.
+        raise OSError(0, "it exists, and is not a regular file")
     draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
@@ -245,63 +313,6 @@ def _copy_permissions(old: Path, new: Path) -> None:
     """Keep the mode; and the group and the owner, as far as this process may give a file away."""
     shutil.copymode(old, new)
     if os.name == "posix":
-        status = old.stat()
-        with suppress(OSError):
-            os.chown(new, -1, status.st_gid, follow_symlinks=False)
-        with suppress(OSError):
-            os.chown(new, status.st_uid, -1, follow_symlinks=False)
-
-
-def _read(file: Any) -> Any:
-    opened = hasattr(file, "read") and not isinstance(file, os.PathLike)
-    if _is_remote(file) and hasattr(file, "read_bytes"):
-        read = file.read_bytes
-    else:
-        read = file.read if opened else _as_path(file).read_bytes
-    try:
-        data = _finished(read())
-    except InputError:
-        raise
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {_name(file)}: {_cause(error)}") from error
-    if opened and not data:
-        raise InputError(f"{_name(file)} is empty, or at its end: seek(0) after writing it")
-    try:
-        return json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{_name(file)} is damaged, or is not JSON: {error}") from error
-
-
-def _is_remote(path: Any) -> bool:
-    """Whether a path object is one that only its own methods can reach.
-
-    One that names a URL may still give `os.fspath` a local name, but that is of a cached copy.
-    """
-    if isinstance(path, str | os.PathLike):
-        return bool(_URL.match(str(path)))
-    return hasattr(path, "read_bytes")
-
-
-def _as_path(path: Any) -> Path:
-    if _is_remote(path):
-        raise InputError(f"{path} is not a local file: open it in binary mode, and pass the file")
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not Path(path).name:
-        raise InputError(f"path must name a file, or be a binary file object, not {path!r:.200}")
-    return Path(path)
-
-
-def _name(file: Any) -> str:
-    is_path = isinstance(file, str | os.PathLike) or _is_remote(file)
-    return str(file if is_path else getattr(file, "name", "the file"))
-
-
-def _cause(error: Exception) -> str:
-    return getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
-
-
-def _canonical(state: Any) -> str:
-    return json.dumps(state, sort_keys=True, separators=(",", ":"), allow_nan=False)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+        for ownership in (-1, old.stat().st_gid), (old.stat().st_uid, -1):
+            with suppress(OSError):
+                os.lchown(new, *ownership)

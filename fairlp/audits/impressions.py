@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Attribute, Lists, locate, owners_of, renumber, scatter, weights_at
+from fairlp.inputs import (
+    Attribute,
+    Lists,
+    as_objects,
+    locate,
+    owners_of,
+    renumber,
+    scatter,
+    weights_at,
+)
 from fairlp.ranking import Rule
 from fairlp.tables.candidates import (
     Candidates,
@@ -25,7 +34,6 @@ from fairlp.tables.columns import (
     Names,
     Roles,
     as_frame,
-    as_objects,
     read_numbers,
     read_scores,
     require_present,

@@ -1,6 +1,17 @@
-"""The caller's arguments, checked and in one form: lists of candidates, groups and attention."""
+"""The caller's arguments, checked and in one form: lists of candidates, groups and attention.
 
-from fairlp.inputs.arrow import as_arrow, decoded, selectable, with_nanoseconds
+Nothing above this package sees a user's container, or has to check what it holds.
+
+- `containers` turns tensors, and pandas, Polars and Arrow columns, into NumPy arrays.
+- `checks` makes numbers, counts and seeds of plain arguments.
+- `attention` gives the slots their weights (`Slots`).
+- `lists` lays the candidates end to end (`Lists`), and remembers where they were (`Layout`).
+- `sparse` has the offsets that index such lists, and a CSR matrix (`Members`).
+- `labels` says what a label is, and has the one encoder of labels as codes (`factorize`).
+- `attribute` checks those codes as groups (`Attribute`), and combines them.
+- `groups` reads the argument of that name, one attribute at a time (`Groups`).
+"""
+
 from fairlp.inputs.attention import (
     MAX_SLOTS,
     Cascade,
@@ -10,19 +21,11 @@ from fairlp.inputs.attention import (
     position_weights,
     weights_at,
 )
-from fairlp.inputs.attribute import (
-    Attribute,
-    encode,
-    encode_members,
-    from_codes,
-    intersect,
-    relabel,
-)
+from fairlp.inputs.attribute import Attribute, encode, encode_members, intersect, relabel
 from fairlp.inputs.checks import (
     FINITE,
     LARGEST,
     Rng,
-    as_array,
     as_choice,
     as_count,
     as_floats,
@@ -31,30 +34,41 @@ from fairlp.inputs.checks import (
     as_numeric,
     as_scores,
     as_seed,
-    column_names,
     locate,
+    refuse,
+    set_fields,
 )
-from fairlp.inputs.groups import Groups, On
-from fairlp.inputs.indexes import pandas_axes, require_aligned
+from fairlp.inputs.containers import (
+    as_array,
+    as_arrow,
+    as_objects,
+    column_names,
+    decoded,
+    pandas_axes,
+    require_aligned,
+    selectable,
+)
+from fairlp.inputs.groups import Groups, Membership, On, encode_items
 from fairlp.inputs.labels import (
     as_label,
     as_label_keys,
+    factorize,
     is_zoned,
+    positions,
     require_distinct,
     sort_labels,
     spelling,
 )
-from fairlp.inputs.layout import Layout
-from fairlp.inputs.lists import Lists, as_lists
-from fairlp.inputs.members import (
+from fairlp.inputs.lists import Layout, Lists, as_lists
+from fairlp.inputs.sparse import (
     Members,
+    argsort,
     encode_integers,
     identity,
     owners_of,
     renumber,
+    renumber_pairs,
     scatter,
-    sort_keys,
     starts_of,
     take_runs,
 )
-from fairlp.inputs.membership import Membership, encode_sets

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError
-from fairlp.inputs.checks import as_choice, as_count, as_floats, as_number, locate
+from fairlp.inputs.checks import as_choice, as_count, as_floats, as_number, refuse, set_fields
 
 MAX_SLOTS = 100_000_000
 
@@ -36,18 +36,22 @@ def position_weights(name: str, k: int, *, patience: float = 0.9) -> np.ndarray:
     array([1.  , 0.5 , 0.25])
     """
     as_choice(name, "named weights", ("logarithmic", "geometric", "reciprocal"))
-    patience = as_number(patience, "patience", 0, 1, open_low=True)
+    cascade = Cascade(patience)
+    return weights_at(_slot_numbers(k), name, cascade if name == "geometric" else None)
+
+
+def _slot_numbers(k: int) -> np.ndarray:
     if as_count(k, "k") > MAX_SLOTS:
         raise InputError(f"k is {k:,}, and the limit is {MAX_SLOTS:,} slots")
-    return weights_at(np.arange(k), name, Cascade(patience) if name == "geometric" else None)
+    return np.arange(k)
 
 
 def weights_at(slots: np.ndarray, weights: Weights, attention: Cascade | None) -> np.ndarray:
     """The weights of just these `slots`, from 0, given arguments that `as_slots` has checked."""
-    if weights is not None and not isinstance(weights, str):
+    if not isinstance(weights, str | None):
         return as_floats(weights, "weights")[slots]
-    if attention is not None or weights == "geometric":
-        return (attention or Cascade()).patience ** slots.astype(float)
+    if attention or weights == "geometric":
+        return (attention or Cascade()).patience ** slots
     return 1 / (slots + 1.0) if weights == "reciprocal" else 1 / np.log2(slots + 2.0)
 
 
@@ -77,9 +81,11 @@ class Cascade:
     stop: float = 1.0
 
     def __post_init__(self) -> None:
-        patience = as_number(self.patience, "patience", 0, 1, open_low=True)
-        object.__setattr__(self, "patience", patience)
-        object.__setattr__(self, "stop", as_number(self.stop, "stop", 0))
+        set_fields(
+            self,
+            patience=as_number(self.patience, "patience", 0, 1, open_low=True),
+            stop=as_number(self.stop, "stop", 0),
+        )
 
 
 class Slots(NamedTuple):
@@ -117,10 +123,11 @@ class Slots(NamedTuple):
         """Refuse scores that a cascade cannot read as chances."""
         # On one short list, `argmin` takes a fifth of the time of `min`.
         if self.stop and (scores[scores.argmin()] < 0 or scores[scores.argmax()] * self.stop > 1):
-            wrong = (scores < 0) | (scores * self.stop > 1)
-            raise InputError(
+            refuse(
+                (scores < 0) | (scores * self.stop > 1),
                 f"under Cascade(stop={self.stop:g}), stop·score must lie in [0, 1], but {name} has "
-                f"values outside: {locate(wrong)}. Use probabilities, or a lower stop."
+                "values outside",
+                ". Use probabilities, or a lower stop.",
             )
 
     def reach(self, shown: np.ndarray) -> np.ndarray:
@@ -134,35 +141,38 @@ def as_slots(
     """The slots for lists of up to `n` candidates, from the arguments of `solve`."""
     if k is not None and not (type(k) is int and k > 0):
         k = as_count(k, "k")
-    if attention is not None:
-        if not isinstance(attention, Cascade):
-            raise InputError(f"attention must be a Cascade or None, not {attention!r:.60}")
-        if position is not None or exposure is not None:
-            raise InputError("attention replaces position_weights and exposure_weights: give one")
-    filled = k if k and k < n else n
+    asked = k or 0
+    filled = asked if 0 < asked < n else n
+    if attention is not None and not isinstance(attention, Cascade):
+        raise InputError(f"attention must be a Cascade or None, not {attention!r:.60}")
     if position is None and exposure is None:
-        return (_remembered if filled <= 4096 else _unweighted)(filled, k or 0, attention)
-    named = {"position_weights": "logarithmic" if position is None else position}
-    if exposure is not None:
-        named["exposure_weights"] = exposure
-    given = {name: as_floats(w, name) for name, w in named.items() if not isinstance(w, str)}
-    asked = k or min(map(len, given.values()), default=0)
-    k = min(asked or n, n)
-    if len({len(w) for w in given.values()}) > 1:
-        lengths = " and ".join(f"{name} has {len(w)}" for name, w in given.items())
-        raise InputError(f"the weights must cover the same slots, but {lengths}")
+        return (_remembered if filled <= 4096 else _unweighted)(filled, asked, attention)
+    if attention:
+        raise InputError("attention replaces position_weights and exposure_weights: give one")
+    position = "logarithmic" if position is None else position
+    named = {"position_weights": position, "exposure_weights": exposure}
+    given = {name: as_floats(w, name) for name, w in named.items() if not isinstance(w, str | None)}
+    lengths = {name: len(w) for name, w in given.items()}
+    if len(set(lengths.values())) > 1:
+        each = " and ".join(map("{} has {}".format, lengths, lengths.values()))
+        raise InputError(f"the weights must cover the same slots, but {each}")
+    asked = asked or min(lengths.values(), default=0)
+    filled = min(asked or n, n)
     weights = [
-        position_weights(w, max(k, 1)) if isinstance(w, str) else _checked(given[name], name, k)
+        position_weights(w, filled or 1)
+        if isinstance(w, str)
+        else _first(given[name], name, filled)
         for name, w in named.items()
+        if w is not None
     ]
     return _slots(weights[0], weights[-1], asked)
 
 
-def _checked(weights: np.ndarray, name: str, k: int) -> np.ndarray:
+def _first(weights: np.ndarray, name: str, k: int) -> np.ndarray:
+    """The first `k` of a caller's weights, checked."""
     if len(weights) < k:
         raise InputError(f"{name} has {len(weights)} entries, but there are k={k} slots")
-    if (weights < 0).any():
-        raise InputError(f"{name} has negative values: {locate(weights < 0)}")
+    refuse(weights < 0, f"{name} has negative values")
     if not (weights[:k] > 1e-100).any():
         raise InputError(f"{name} must give at least one of the {k} slots a positive weight")
     return weights[:k]
@@ -174,11 +184,8 @@ def _slots(v: np.ndarray, w: np.ndarray, asked: int, stop: float = 0.0) -> Slots
 
 def _unweighted(k: int, asked: int, attention: Cascade | None) -> Slots:
     """The slots where no weights are given."""
-    if attention is None:
-        v, stop = position_weights("logarithmic", k), 0.0
-    else:
-        v, stop = position_weights("geometric", k, patience=attention.patience), attention.stop
-    return Slots(v, v, np.arange(k), stop, asked)
+    v = weights_at(_slot_numbers(k), None, attention)
+    return _slots(v, v, asked, attention.stop if attention else 0.0)
 
 
 _remembered = lru_cache(maxsize=256)(_unweighted)

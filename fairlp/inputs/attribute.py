@@ -2,8 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
-from functools import lru_cache
-from itertools import chain, repeat
+from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -11,22 +10,24 @@ import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.inputs.checks import LARGEST
-from fairlp.inputs.labels import as_label, is_zoned, require_distinct, sort_labels
-from fairlp.inputs.member_kernels import tidy
-from fairlp.inputs.members import Members, identity, owners_of, renumber, starts_of
+from fairlp.inputs.labels import factorize, positions, require_distinct
+from fairlp.inputs.sparse import Members, identity, owners_of, renumber, renumber_pairs
 
-_UINT8, _INT32 = np.dtype(np.uint8), np.dtype(np.int32)
 _BYTES = bytes(range(256))
 
-# The latest text labels, and the code of each. A service sees the same few in every request.
-_latest: tuple[Sequence[Hashable], dict[Hashable, int]] = (), {}
+# For each name of an attribute, its latest text labels and their codes. A service sees the same
+# few labels in every request, and checking them takes several times as long as looking them up.
+_latest_text: dict[str, tuple[Sequence[Hashable], dict[Hashable, int]]] = {}
 
 
 class Attribute(NamedTuple):
-    """Item i has the label ``labels[codes[i]]`` or, with `members`, that row's groups and weights.
+    """One way to group the items, such as by genre or by seller: a categorical variable.
 
-    The code ``len(labels)``, or an empty row, marks a missing label. Labels are plain Python
-    values in sorted order, so that the order of the items leaves no trace.
+    Item i has the label ``labels[codes[i]]``, and the code ``len(labels)`` marks a missing one.
+    If items can be in several groups, or in one with a weight, then its groups are instead row
+    ``codes[i]`` of `members`, and an empty row marks a missing label.
+
+    Labels are plain Python values in sorted order, so that the order of the items leaves no trace.
     """
 
     labels: Sequence[Hashable]
@@ -42,87 +43,52 @@ class Attribute(NamedTuple):
         """Whether each item's label is missing."""
         return (np.diff(self.matrix().first) == 0)[self.codes]
 
+    def spread(self, index: slice | np.ndarray) -> "Attribute":
+        """The attribute of items that are these, reordered or repeated by `index`."""
+        return Attribute(self.labels, self.codes[index], self.incomplete, self.members)
+
     def take(self, items: slice | np.ndarray) -> "Attribute":
         """The attribute of some of the items, with only their labels."""
-        matrix = self.matrix()
         rows, codes = renumber(self.codes[items])
-        if len(rows) == matrix.size - (self.members is None and not self.incomplete):
-            return self._replace(codes=self.codes[items])
-        matrix = matrix.take(rows)
-        used, group = renumber(matrix.group)
-        labels = tuple(map(self.labels.__getitem__, used.tolist()))
-        return from_members(labels, matrix._replace(group=group.astype(np.int32)), codes)
+        return _from_used(self.labels, self.matrix().take(rows)).spread(codes)
 
 
 def encode(values: np.ndarray | list[Any], name: str = "groups") -> Attribute:
     """The attribute of a flat array of labels. A TypeError means that some value is no label."""
-    if isinstance(values, list):
-        if len(values) > 1 and type(values[0]) is str:
-            try:
-                return _encode_as_latest(values)
-            except KeyError:
-                pass
-        return _encode_objects(values, name)
-    kind = values.dtype.kind
-    if kind == "i" or (kind == "u" and values.itemsize < 8):
-        unique, codes = renumber(values)
-        return Attribute(tuple(unique.tolist()), codes, False)
-    if kind not in "bufmM":
-        return encode(values.tolist(), name)
-    unique, codes = np.unique(values, return_inverse=True)
-    return from_codes(list(unique), codes, name)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "OUT":
+        values = values.tolist()
+    if type(values) is list and len(values) > 1 and type(values[0]) is str:
+        try:
+            return _encode_known_text(values, *_latest_text[name])
+        except KeyError:
+            pass
+    labels, codes = factorize(values, name)
+    if type(labels) is np.ndarray:
+        return Attribute(tuple(labels.tolist()), codes, False)
+    kinds = set(map(type, labels))
+    if frozenset in kinds:
+        raise TypeError("a set is several labels")
+    _refuse_probabilities(labels, name)
+    require_distinct(labels, name)
+    if kinds == {str} and len(labels) <= 256:
+        _latest_text[name] = labels, positions(labels)
+    return Attribute(labels, codes, len(labels) in codes)
 
 
-def _encode_as_latest(values: list[Any]) -> Attribute:
-    """The attribute of text labels that are all among the latest; or else a KeyError."""
-    labels, position = _latest
-    packed = bytearray(itemgetter(*values)(position))
-    codes = np.frombuffer(packed, _UINT8).astype(_INT32)
-    if _BYTES[: len(labels)].translate(None, packed):  # These are the codes that no item has.
-        used, codes = renumber(codes)
-        labels = tuple(map(labels.__getitem__, used.tolist()))
+def _encode_known_text(
+    values: list[Any], labels: Sequence[Hashable], position: dict[Hashable, int]
+) -> Attribute:
+    """The attribute of two or more `values` among these `labels`; or else a KeyError."""
+    packed = bytearray(itemgetter(*values)(position))  # This is twice as fast as `np.fromiter`.
+    codes = np.frombuffer(packed, np.uint8).astype(np.int32)
+    unused_codes = _BYTES[: len(labels)].translate(None, packed)
+    if unused_codes:
+        labels, codes = _only_used(labels, codes)
     return Attribute(labels, codes, False)
 
 
-def _encode_objects(values: list[Any], name: str) -> Attribute:
-    global _latest
-    distinct = frozenset(values)
-    text = len(distinct) <= 256 and set(map(type, distinct)) == {str}
-    if not text and any(map(is_zoned, distinct)):
-        values = [as_label(value, name) for value in values]
-        distinct = frozenset(values)
-    labels, position, incomplete = (_number_text if text else _number)(distinct, name)
-    if text and not incomplete:
-        _latest = labels, position
-    codes = np.fromiter(map(position.__getitem__, values), np.int32, len(values))
-    return Attribute(labels, codes, incomplete)
-
-
-def from_codes(values: Sequence[Any], codes: np.ndarray, name: str = "groups") -> Attribute:
-    """The attribute in which item i has the label ``values[codes[i]]``."""
-    cleaned = list(map(as_label, values, repeat(name)))
-    if any(isinstance(label, frozenset) for label in cleaned):
-        raise TypeError("a set is several labels")
-    labels = sort_labels(set(cleaned) - {None})
-    _refuse_probabilities(labels, name)
-    require_distinct(labels, name)
-    position = {label: code for code, label in enumerate((*labels, None))}
-    table = np.fromiter(map(position.__getitem__, cleaned), np.int32, len(cleaned))
-    return Attribute(labels, table[codes], None in cleaned)
-
-
-def _number(values: frozenset[Any], name: str) -> tuple[Sequence[Hashable], dict[Any, int], bool]:
-    """The labels among `values`, each value's code, and whether any is missing."""
-    labels, codes, incomplete, _ = from_codes(list(values), np.arange(len(values)), name)
-    return labels, dict(zip(values, codes.tolist(), strict=True)), incomplete
-
-
-# A service sees the same few labels in every request. Only text equals nothing of another type.
-_number_text = lru_cache(maxsize=1024)(_number)
-
-
 def _refuse_probabilities(labels: Sequence[Any], name: str) -> None:
-    if labels and all(isinstance(label, tuple) for label in labels):
+    if all(isinstance(label, tuple) for label in labels):
         labels = list(chain.from_iterable(labels))
     within = all(isinstance(g, int | float | Decimal) and 0 <= g <= 1 for g in labels)
     if within and (fractions := [label for label in labels if label % 1]):
@@ -140,63 +106,83 @@ def encode_members(
 
     Each has its entry of `weights`, or else weight 1, however often an item repeats it.
     """
-    first, (labels, group, _, _) = starts_of(lengths), entries
+    labels, group, item = entries.labels, entries.codes, np.arange(len(lengths)).repeat(lengths)
+    given = np.ones(len(group)) if weights is None else weights
     if weights is not None and not (sound := (weights >= 0) & (weights <= LARGEST)).all():
         at = sound.argmin()
         raise InputError(
             f"{name} must have weights from 0 up, not negative, NaN or infinite ones, but item "
-            f"{owners_of(first)[at]} has {weights[at]} for {(*labels, None)[group[at]]!r}"
+            f"{item[at]} has {weights[at]} for {(*labels, None)[group[at]]!r}"
         )
-    given = np.ones(len(group)) if weights is None else np.array(weights, float)
-    *matrix, used, repeated = tidy(first, group, given, len(labels))
-    if weights is not None and repeated >= 0:
-        raise InputError(f"{name} gives item {repeated} a label twice")
-    labels = tuple(map(labels.__getitem__, used.tolist()))
-    return from_members(labels, Members(*matrix), slice(None))
+    kept = (given > 0) & (group < len(labels))
+    # Numbering the pairs of item and group sorts each row, and merges its repeats.
+    item, group, entry = renumber_pairs(item[kept], group[kept], len(labels))
+    if weights is not None and len(item) < len(entry):
+        raise InputError(f"{name} gives item {item[np.bincount(entry).argmax()]} a label twice")
+    weight = np.empty(len(item))
+    weight[entry] = given[kept]
+    return _from_used(
+        labels, Members(item.searchsorted(np.arange(len(lengths) + 1)), group, weight)
+    )
 
 
-def from_members(labels: Sequence[Hashable], matrix: Members, rows: Any) -> Attribute:
-    """The attribute of items that have these `rows` of `matrix`; plain, if the rows allow."""
+def _only_used(labels: Sequence[Hashable], codes: np.ndarray) -> tuple[Sequence[Any], np.ndarray]:
+    """The labels that these `codes` pick, and codes into those."""
+    used, codes = renumber(codes)
+    return tuple(map(labels.__getitem__, used.tolist())), codes
+
+
+def _from_used(labels: Sequence[Hashable], matrix: Members) -> Attribute:
+    """`_from_rows`, without the labels that no row has."""
+    labels, group = _only_used(labels, matrix.group)
+    return _from_rows(labels, matrix._replace(group=group))
+
+
+def _from_rows(labels: Sequence[Hashable], matrix: Members) -> Attribute:
+    """The attribute with an item for each row of `matrix`. It is plain, if the rows allow."""
     lengths = matrix.first[1:] - matrix.first[:-1]
-    if lengths.max(initial=0) <= 1 and (matrix.weight == 1).all():
-        codes = np.full(matrix.size, len(labels), np.int32)
+    if lengths.max(initial=0) > 1 or (matrix.weight != 1).any():
+        members, codes = matrix.distinct()
+    else:
+        members, codes = None, np.full(matrix.size, len(labels), np.int32)
         codes[lengths > 0] = matrix.group
-        return Attribute(labels, codes[rows], not lengths.all())
-    distinct, codes = matrix.distinct()
-    return Attribute(labels, codes[rows], not lengths.all(), distinct)
+    return Attribute(labels, codes, not lengths.all(), members)
 
 
 def intersect(attributes: Sequence[Attribute]) -> Attribute:
-    """A group for each combination of labels that occurs: their tuple, with weights multiplied."""
-    found = attributes[0]._replace(labels=[(label,) for label in attributes[0].labels])
-    for other in attributes[1:]:
-        left, right, width = found.matrix(), other.matrix(), len(other.labels)
-        keys = found.codes.astype(np.int64) * right.size + other.codes
-        pairs, codes = renumber(keys)
-        left = left.take(pairs // right.size)
-        right = right.take((pairs % right.size)[owners_of(left.first)])  # once an entry of left
-        entry = owners_of(right.first)
-        keys = left.group[entry].astype(np.int64) * width + right.group
-        used, group = renumber(keys)
-        labels = [(*found.labels[g // width], other.labels[g % width]) for g in used.tolist()]
-        weight = left.weight[entry] * right.weight
-        matrix = Members(right.first[left.first], group.astype(np.int32), weight)
-        found = from_members(labels, matrix.only(weight > 0), codes)
-    return found._replace(labels=tuple(found.labels))
+    """A group for each combination of labels that occurs: their tuple, with weights multiplied.
+
+    One attribute alone keeps its labels.
+    """
+    if len(attributes) == 1:
+        return attributes[0]
+    left, right = intersect(attributes[:-1]), attributes[-1]
+    prefixes: Sequence[Any] = left.labels if len(attributes) > 2 else list(zip(left.labels))
+    # Each distinct pair of codes gets the Kronecker product of its two rows.
+    left_rows, right_rows, codes = renumber_pairs(left.codes, right.codes, right.matrix().size)
+    outer = left.matrix().take(left_rows)
+    inner = right.matrix().take(right_rows[owners_of(outer.first)])  # a row for each outer entry
+    entry = owners_of(inner.first)
+    heads, tails, group = renumber_pairs(outer.group[entry], inner.group, len(right.labels))
+    labels = tuple((*prefixes[g], right.labels[h]) for g, h in zip(heads, tails, strict=True))
+    product = Members(inner.first[outer.first], group, outer.weight[entry] * inner.weight)
+    return _from_rows(labels, product.only(product.weight > 0)).spread(codes)
 
 
 def relabel(attribute: Attribute, labels: Sequence[Hashable], name: str) -> Attribute:
     """The same items in the groups `labels`; any other label of theirs counts as missing."""
-    if attribute.labels == labels:
+    own = attribute.labels
+    if own == labels:
         return attribute._replace(labels=labels)
-    position = dict(zip(labels, range(len(labels)), strict=True))
-    table = np.array([position.get(g, len(labels)) for g in (*attribute.labels, None)], np.int32)
-    others = [attribute.labels[g] for g in np.flatnonzero(table[:-1] == len(labels)).tolist()]
-    if others and len(attribute.labels) - len(others) < len(labels):
+    position = positions(labels)
+    table = np.array([position.get(label, len(labels)) for label in (*own, None)], np.int32)
+    others = [label for label in own if label not in position]
+    if others and len(own) - len(others) < len(labels):  # One may be a misspelling of another.
         require_distinct((*others, *labels), f"the labels in groups and the keys of {name}")
-    if attribute.members is None:
+    members = attribute.members
+    if members is None:
         return Attribute(labels, table[attribute.codes], attribute.incomplete or bool(others))
-    matrix = attribute.members._replace(group=table[attribute.members.group])
-    first, group, weight, used, _ = tidy(*matrix, len(labels))
-    matrix = Members(first, used.astype(np.int32)[group], weight)
-    return from_members(labels, matrix, attribute.codes)
+    group = table[members.group]
+    order = np.lexsort((group, owners_of(members.first)))
+    matrix = Members(members.first, group[order], members.weight[order])
+    return _from_rows(labels, matrix.only(matrix.group < len(labels))).spread(attribute.codes)

@@ -1,18 +1,30 @@
-"""The `groups` argument, as users hold it."""
+"""The `groups` argument, in every form that users hold it."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence, Set
 from contextlib import suppress
-from itertools import islice
+from decimal import Decimal
+from itertools import chain, islice
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs.attribute import Attribute, encode, intersect
-from fairlp.inputs.checks import as_array, column_names, is_nested, locate
-from fairlp.inputs.indexes import pandas_axes, require_aligned
-from fairlp.inputs.layout import Layout
-from fairlp.inputs.membership import Membership, encode_sets
+from fairlp.inputs.attribute import Attribute, encode, encode_members, intersect
+from fairlp.inputs.checks import as_numeric, refuse
+from fairlp.inputs.containers import (
+    PandasIndex,
+    as_array,
+    as_objects,
+    column_names,
+    is_nested,
+    pandas_axes,
+    require_aligned,
+    struct_as_tuple,
+)
+from fairlp.inputs.labels import as_label
+from fairlp.inputs.lists import Layout
+from fairlp.inputs.sparse import Members, renumber
 
 On = Hashable | tuple[Hashable, ...] | None
 
@@ -20,118 +32,108 @@ On = Hashable | tuple[Hashable, ...] | None
 class Groups:
     """One attribute or several, each encoded for the candidates when it is first used.
 
-    `scores` are as the caller gave them. An attribute may already be an `Attribute`.
+    `groups` and `scores` are as the caller gave them. An attribute may already be an `Attribute`.
     """
 
-    def __init__(self, groups: Any, layout: Layout, scores: Any = None) -> None:
-        self.layout = layout
+    def __init__(self, groups: Any, layout: Layout, scores: object = None) -> None:
+        self.layout, self._given = layout, groups
+        # These are the pandas indexes of each argument.
         self._axes = {} if type(scores) is np.ndarray else {"scores": pandas_axes(scores)}
         self._encoded: dict[On, Attribute] = {}
-        self._columns: Mapping[Hashable, Any] | None = None
-        self._only = groups
-        if type(groups) in (np.ndarray, list):
-            return
-        if hasattr(groups, "iloc") and len(layout.shape) == 1:
-            self._axes["groups"] = [groups.index]
-        if isinstance(groups, Mapping):
-            self._columns = groups
-        elif hasattr(groups, "columns") and (
-            len(layout.shape) == 1 or layout.catalogue or layout.sparse
-        ):
-            self._columns = {name: groups[name] for name in column_names(groups)}
+        self._by_name = False  # whether `groups` holds attributes by name, or is itself one
+        if type(groups) not in (np.ndarray, list):
+            one_list = len(layout.shape) == 1
+            # A frame beside a batch has a label for each score, unless its rows are items' ids.
+            by_item = one_list or layout.catalogue or layout.sparse
+            self._by_name = isinstance(groups, Mapping) or (by_item and hasattr(groups, "columns"))
+            if one_list and hasattr(groups, "iloc"):
+                self._axes["groups"] = [groups.index]
 
     def attribute(self, on: On, missing: str) -> Attribute:
         """The attribute that a constraint's `on` and `missing` options pick."""
         attribute = self._encode(on)
         if attribute.incomplete and missing == "raise":
-            absent = self.layout.places(attribute.unlabelled())
-            raise InputError(
-                f"{_title(on)} has missing labels: {locate(absent)}. Label those items, or pass "
-                'missing="ignore" to the constraint to rank them outside every group.'
+            refuse(
+                self.layout.places(attribute.unlabelled()),
+                f"{_title(on)} has missing labels",
+                '. Label those items, or pass missing="ignore" to the constraint to rank them '
+                "outside every group.",
             )
         return attribute
 
     def known(self, on: On, wanted: Collection[Hashable]) -> Collection[Hashable]:
         """The candidates' labels or, if those lack any of `wanted`, the labels of every item."""
         labels = set(self._encode(on).labels)
-        if self.layout.ids is not None and not labels.issuperset(wanted):
-            with suppress(InputError):  # the label of an item that is no candidate may be anything
+        if not labels.issuperset(wanted):
+            with suppress(InputError):  # The label of an item that is no candidate may be anything.
                 parts = [self._read(name, True) for name in (on if type(on) is tuple else [on])]
                 if len({len(part.codes) for part in parts}) == 1:
-                    labels.update((intersect(parts) if type(on) is tuple else parts[0]).labels)
+                    labels.update(intersect(parts).labels)
         return labels
 
-    def require_aligned(self, axes: list[Any], name: str) -> None:
+    def column(self, on: Hashable) -> Any:
+        """One attribute, as the caller gave it."""
+        given = self._given
+        if on is None and not self._by_name:
+            return given
+        names = given if isinstance(given, Mapping) else column_names(given)
+        if on is None and len(names) == 1:
+            [on] = names
+        elif on is None or on not in names:
+            if not self._by_name:
+                raise InputError(f"on={on!r} needs groups to map attribute names to labels")
+            raise InputError(
+                f"on={on!r} picks no attribute of groups; give the constraint on= one of "
+                f"{list(islice(names, 20))}. If it maps ids to labels, pass it as a Series."
+            )
+        return given[on]
+
+    def require_aligned(self, axes: list[PandasIndex], name: str) -> None:
         """Refuse an argument whose pandas `axes` are an earlier one's in another order."""
-        if len(axes) > self.layout.catalogue:  # a catalogue's one axis is looked up, not paired
+        if len(axes) > self.layout.catalogue:  # A catalogue's one axis is looked up, not paired.
             for first, others in self._axes.items():
                 require_aligned(others, axes, first, name)
             self._axes.setdefault(name, axes)
 
     def _encode(self, on: On) -> Attribute:
-        found = self._encoded.get(on)
-        if found is None:
-            found = (
-                intersect([self._encode(o) for o in on]) if type(on) is tuple else self._read(on)
+        if on not in self._encoded:
+            self._encoded[on] = (
+                intersect(list(map(self._encode, on))) if type(on) is tuple else self._read(on)
             )
-            self._encoded[on] = found
-        return found
+        return self._encoded[on]
 
     def _read(self, on: Hashable, every_item: bool = False) -> Attribute:
+        """One attribute, of the candidates or else of every item that has a label."""
         column, name, layout = self.column(on), _title(on), self.layout
         if type(column) is Attribute:
             return column
+        # This is the usual request, which has nothing to select or align.
         flat = type(column) is list or (type(column) is np.ndarray and column.ndim == 1)
         if flat and layout.ids is None and layout.shape == (len(column),):
-            return _encode_items(column, name, column)
-        values = column if type(column) is Membership else _as_array(column, layout, name)
-        ndim = len(values.shape)
-        axes = [column.index] if type(column) is Membership else pandas_axes(column, ndim)
+            return encode_items(column, name, column)
+        if type(column) is Membership:
+            shape, axes = column.shape, [column.index]
+        else:
+            labels = _as_labels(column, layout, name)
+            shape, axes = labels.shape, pandas_axes(column, labels.ndim)
         self.require_aligned(axes, name)
         if every_item:
-            layout = Layout(values.shape)
-        used, spread = layout.select(values.shape, axes[0] if axes else None, name)
-        if isinstance(values, Membership):
-            found = values.attribute if type(used) is slice else values.attribute.take(used)
-        else:
-            found = _encode_items(values.ravel()[used], name, column)
-        return Attribute(found.labels, spread(found.codes), found.incomplete, found.members)
-
-    def column(self, on: Hashable) -> Any:
-        """One attribute, as the caller gave it."""
-        if self._columns is None:
-            if on is None:
-                return self._only
-            if on not in column_names(self._only):
-                raise InputError(f"on={on!r} needs groups to map attribute names to labels")
-            return self._only[on]
-        if on is None and len(self._columns) == 1:
-            return next(iter(self._columns.values()))
-        if on is None or on not in self._columns:
-            raise InputError(
-                f"on={on!r} picks no attribute of groups; give the constraint on= one of "
-                f"{list(islice(self._columns, 20))}. If it maps ids to labels, pass it as a Series."
-            )
-        return self._columns[on]
-
-
-def _encode_items(values: np.ndarray | list[Any], name: str, source: Any) -> Attribute:
-    try:
-        return encode(values, name)
-    except TypeError:
-        return encode_sets(list(values), name, source)
+            layout = Layout(shape)
+        used, spread = layout.select(shape, axes[0] if axes else None, name)
+        if type(column) is not Membership:
+            return encode_items(labels.ravel()[used], name, column).spread(spread)
+        attribute = column.attribute if type(used) is slice else column.attribute.take(used)
+        return attribute.spread(spread)
 
 
 def _title(on: On) -> str:
     return "groups" if on is None else f"groups[{on!r}]"
 
 
-def _as_array(values: Any, layout: Layout, name: str) -> np.ndarray:
+def _as_labels(values: Any, layout: Layout, name: str) -> np.ndarray:
     """An array with one entry an item: a label, or a collection of them."""
-    if type(values) is np.ndarray and (len(layout.shape) == 1 or not is_nested(values)):
-        return values
     if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), np.array(None), _as_objects(values.data))
+        return np.where(np.ma.getmaskarray(values), np.array(None), _boxed(values.data))
     if hasattr(values, "__array__"):
         array = as_array(values, nested=True)
         if not is_nested(array):
@@ -141,12 +143,12 @@ def _as_array(values: Any, layout: Layout, name: str) -> np.ndarray:
         raise InputError(
             f"{name} must be a sequence with one label an item, or a Membership, not {values!r:.60}"
         )
-    # Through objects, because NumPy would turn [1, "a"] into text and tuples into rows.
-    if len(layout.shape) == 2 and len(values) and all(map(_is_row, values)):
+    if len(layout.shape) == 2 and values and all(map(_is_row, values)):
+        # These are a row of labels for each list, unless they fit only as a catalogue.
         lengths = set(map(len, values))
         by_id = layout.catalogue or layout.sparse
         if not by_id or (len(values), *lengths) == layout.shape:
-            if by_id and layout.ids is not None and layout.ids.max() < len(values):
+            if by_id and layout.ids.max() < len(values):  # type: ignore[union-attr]
                 raise InputError(
                     f"{name} could hold a label for each score, or several for each item of the "
                     "catalogue. Pass the former as an array, and the latter as Membership(rows)."
@@ -156,18 +158,175 @@ def _as_array(values: Any, layout: Layout, name: str) -> np.ndarray:
                     f"{name} must have rows of one length. If those are the labels of each "
                     "item, pass Membership(rows)."
                 )
-            one = Layout(layout.shape[1:])
-            return np.stack([_as_objects(_as_array(row, one, name)) for row in values])
-    return np.fromiter(values, object, len(values))
+            return np.stack([_boxed(_as_labels(row, Layout(()), name)) for row in values])
+    return as_objects(values)  # NumPy would turn [1, "a"] into text, and tuples into rows.
 
 
-def _as_objects(array: np.ndarray) -> np.ndarray:
-    """Floats stay NumPy's own, whose type says up to where they are exact."""
-    if array.dtype in (np.float16, np.float32):
-        return np.fromiter(array.flat, object).reshape(array.shape)
+def _boxed(array: np.ndarray) -> np.ndarray:
+    """An array of objects. Narrow floats stay NumPy's, whose type says how far they are exact."""
+    if array.dtype.char in "ef":
+        return as_objects(array.flat).reshape(array.shape)
     return array.astype(object)
 
 
-def _is_row(value: Any) -> bool:
+def _is_row(value: object) -> bool:
     several = np.iterable(value) and hasattr(value, "__len__")
     return several and not isinstance(value, str | bytes | Set | Mapping)
+
+
+class Membership:
+    """Each item's weight in each group, to pass wherever labels go.
+
+    With weight ``a_ig``, group g's measure is ``Σ a_ig·gain_i·e_i / Σ a_ig·merit_i``, and its share
+    is ``Σ a_ig·e_i / Σ e_i``. An item with no positive weight has a missing label. One list also
+    takes the lists, sets or mappings themselves; a batch needs this class to tell them from rows.
+
+    Parameters
+    ----------
+    matrix
+        Weights from 0 up, with a row an item and a column a group: an array, a SciPy sparse
+        matrix or a data frame. For a batch, the rows are the catalogue that `items` picks from,
+        or the n items of every list; or the array has shape (N, n, G). Or else, for each item, a
+        list or set of labels, each of weight 1, or a mapping of label to weight.
+    labels
+        The columns' labels: by default a frame's column names, or else 0, 1, 2 and so on.
+        Of a matrix with over 256 columns, only those that have an entry need be read.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> gender = fl.Membership([[0.8, 0.2], [0.1, 0.9]], labels=["f", "m"])
+    >>> fl.solve([0.9, 0.5], gender, k=1).exposure
+    array([0.5, 0.5])
+    """
+
+    def __init__(self, matrix: Any, labels: Sequence[Hashable] | None = None) -> None:
+        self.index = matrix.index if hasattr(matrix, "iloc") else None
+        if names := column_names(matrix):
+            labels = names if labels is None else labels
+            matrix = np.column_stack([as_numeric(matrix[name], "matrix") for name in names])
+        if hasattr(matrix, "tocsr") and matrix.ndim == 2:
+            matrix = matrix.tocsr(copy=True)
+            matrix.sum_duplicates()
+            weights = Members(matrix.indptr, matrix.indices, as_numeric(matrix.data, "matrix"))
+        elif labels is None and (rows := _as_rows(matrix)) is not None:
+            self.shape: tuple[int, ...] = (len(rows),)
+            self.attribute = _encode_collections(rows, "matrix", matrix)
+            return
+        else:
+            matrix = as_numeric(matrix, "matrix")
+            if matrix.ndim not in (2, 3) or not matrix.size:
+                raise InputError(
+                    f"matrix must have a row an item and a column a group, not shape {matrix.shape}"
+                )
+            weights = Members.of(matrix.reshape(-1, matrix.shape[-1]))
+        self.shape = matrix.shape[:-1]
+        entries = _name_columns(weights.group, labels, matrix.shape[-1])
+        self.attribute = encode_members(np.diff(weights.first), entries, weights.weight, "matrix")
+
+    def __repr__(self) -> str:
+        return f"Membership({np.prod(self.shape):,} items, {len(self.attribute.labels):,} groups)"
+
+
+def _name_columns(columns: np.ndarray, labels: Any, count: int) -> Attribute:
+    """The label of each entry, from its column. A wide matrix's empty columns cost nothing."""
+    if labels is None:
+        return encode(columns)
+    read, columns = renumber(columns) if count > 256 else (np.arange(count), columns)
+    with suppress(TypeError):
+        indexed = isinstance(labels, Sequence) or hasattr(labels, "__array__")
+        given: Any = labels if indexed else list(labels)
+        if not isinstance(labels, str | Set) and len(given) == count:
+            picked = given.take(read) if hasattr(given, "take") else [given[int(c)] for c in read]
+            attribute = encode(list(picked), "labels")
+            if len(attribute.labels) == len(read):
+                return attribute.spread(columns)
+    raise InputError(f"labels must name each of the {count:,} columns once, not {labels!r:.60}")
+
+
+def _as_rows(matrix: Any) -> Sequence[Any] | None:
+    """Each item's labels; None if `matrix` is one of weights."""
+    if not isinstance(matrix, list | tuple):
+        array = as_array(matrix, nested=True)
+        if array.ndim != 1 or array.dtype.kind not in "OU":
+            return None
+        matrix = array.tolist()
+    if not (numbers := _numbers_of_grid(matrix)):
+        return matrix
+    if numbers <= {0, 1} or any(number % 1 for number in numbers):
+        return None
+    raise InputError(
+        "matrix has rows of whole numbers, which could be weights or labels. Pass weights as a "
+        "NumPy array, and labels as sets."
+    )
+
+
+def _numbers_of_grid(rows: Sequence[Any]) -> set[Any]:
+    """The values in lists of one length, above 1, that hold only numbers; none for other rows."""
+    if all(isinstance(row, list | np.ndarray) and len(row) == len(rows[0]) > 1 for row in rows):
+        values = list(chain.from_iterable(rows))
+        if all(isinstance(value, Real | np.bool_) for value in values):
+            return set(values)
+    return set()
+
+
+def encode_items(items: np.ndarray | list[Any], name: str, source: object) -> Attribute:
+    """The attribute of items that each have a label, a list or set of them, or their weights.
+
+    pandas reads a map as a list of pairs. So pairs are weights if the `source` of the items is a
+    column or an array, and labels like any other tuple if it is a Python sequence.
+    """
+    try:
+        return encode(items, name)
+    except TypeError:
+        return _encode_collections(list(items), name, source)
+
+
+def _encode_collections(items: Sequence[Any], name: str, source: object) -> Attribute:
+    if _numbers_of_grid(items) in ({0}, {1}, {0, 1}):
+        raise InputError(
+            f"{name} has rows of 0 and 1. If they are weights in groups, pass Membership(rows). "
+            "If they are labels, pass them as sets."
+        )
+    try:
+        rows, labels, given = _flatten(items, pairs=not isinstance(source, Sequence))
+        entries = encode(labels, name)
+    except TypeError as error:
+        raise InputError(
+            f"{name} must hold labels such as text or integers, or lists of them: {error}"
+        ) from error
+    weights = None
+    if given:
+        weights = as_numeric([0 if w is None else w for w in given], f"the weights in {name}")
+        if weights.ndim != 1:
+            raise InputError(f"the weights in {name} must be numbers, not lists of them")
+    return encode_members(np.fromiter(map(len, rows), int), entries, weights, name)
+
+
+def _flatten(rows: Sequence[Any], pairs: bool) -> tuple[Sequence[Any], list[Any], Sequence[Any]]:
+    """Each item as a collection; all their labels, end to end; and any weights that they give."""
+    if not set(map(type, rows)) <= {list, set}:
+        rows = list(map(_as_collection, rows))
+    kinds = set(map(type, rows))
+    if any(issubclass(kind, Mapping) for kind in kinds):
+        rows = [row if isinstance(row, Mapping) else dict.fromkeys(row, 1) for row in rows]
+        weights = [weight for row in rows for weight in row.values()]
+        return rows, list(chain.from_iterable(rows)), weights
+    entries = list(chain.from_iterable(rows))
+    if pairs and kinds <= {list, np.ndarray}:
+        fields = list(map(struct_as_tuple, entries))
+        if all(map(_is_weighted, fields)):
+            return rows, [label for label, _ in fields], [weight for _, weight in fields]
+    return rows, entries, ()
+
+
+def _as_collection(item: object) -> Any:
+    """An item's labels. A lone tuple goes in a set, where it is not taken for a weight."""
+    if isinstance(item, Mapping | list | Set | np.ndarray):
+        return item
+    return [] if as_label(item) is None else {item}
+
+
+def _is_weighted(entry: Any) -> bool:
+    """Whether `entry` is a pair of a label and its weight."""
+    return type(entry) is tuple and len(entry) == 2 and isinstance(entry[1], Real | Decimal | None)

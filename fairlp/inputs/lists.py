@@ -1,7 +1,11 @@
-"""Lists of candidates, laid end to end. One request is a batch of one list."""
+"""Lists of candidates, laid end to end, and the way back to the arrays that the caller gave.
+
+One request is a batch of one list.
+"""
 
 import math
 from functools import lru_cache
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +13,16 @@ from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError
 from fairlp.inputs.attention import Cascade, Slots, Weights, as_slots
-from fairlp.inputs.checks import as_array, locate, mask_of, read_scores
-from fairlp.inputs.indexes import pandas_axes, require_aligned
-from fairlp.inputs.layout import Layout, sparse_layout
-from fairlp.inputs.members import owners_of, starts_of, take_runs
+from fairlp.inputs.checks import as_floats, locate, read_scores
+from fairlp.inputs.containers import (
+    PandasIndex,
+    as_array,
+    look_up,
+    mask_of,
+    pandas_axes,
+    require_aligned,
+)
+from fairlp.inputs.sparse import owners_of, renumber, starts_of, take_runs
 
 
 class Lists(NamedTuple):
@@ -29,7 +39,7 @@ class Lists(NamedTuple):
         return len(self.starts) - 1
 
     def owners(self) -> np.ndarray:
-        """The list that each candidate belongs to."""
+        """The segment ids: the list that each candidate belongs to."""
         return owners_of(self.starts)
 
     def sums(self, values: np.ndarray) -> np.ndarray:
@@ -58,6 +68,112 @@ class Lists(NamedTuple):
         return Lists(self.scores[items], starts, self.slots, limits), items
 
 
+class Layout(NamedTuple):
+    """Where the candidates were among the caller's scores, which had this `shape`.
+
+    Solvers see only candidates: no blocked item, no padding and no empty list. This puts their
+    results back in the caller's terms. A field is None where nothing was left out or renamed.
+    """
+
+    shape: tuple[int, ...]
+    kept: np.ndarray | None = None  # each candidate's flat position
+    ids: np.ndarray | None = None  # what rankings call each: its position in its list, or its id
+    present: np.ndarray | None = None  # the lists that have a candidate, in order
+    catalogue: bool = False  # whether the ids came from `items`
+    sparse: bool = False  # whether the scores were a sparse matrix, whose columns are the ids
+
+    def named(self, rankings: np.ndarray, lists: Lists) -> np.ndarray:
+        """Rankings of shape (lists, ..., k) in the caller's terms, and for all their lists."""
+        if self.ids is not None:
+            candidates = (rankings.T + lists.starts[:-1]).T
+            rankings = np.where(rankings < 0, rankings, self.ids[candidates])
+        return self.by_list(rankings, -1)
+
+    def candidates(self, ranking: ArrayLike, lists: Lists, name: str = "ranking") -> np.ndarray:
+        """The inverse of `named`, for one ranking of one list, which may stop short."""
+        given, k = as_floats(ranking, name).tolist(), lists.slots.k
+        while given[-1:] == [-1]:
+            given.pop()
+        ids = np.arange(len(lists.scores)) if self.ids is None else self.ids
+        order = ids.argsort()
+        nearest = order.take(ids.searchsorted(given, sorter=order), mode="clip")
+        if ids[nearest].tolist() != given or not 0 < len(set(given)) == len(given) <= k:
+            raise InputError(
+                f"{name} must hold 1 to {k} distinct item positions from {ids.min()} to "
+                f"{ids.max()}, each of a candidate, not {ranking!r:.60}"
+            )
+        return nearest
+
+    def list_of(self, at: int) -> int:
+        """The caller's number for list `at`."""
+        return at if self.present is None else int(self.present[at])
+
+    def by_list(self, values: np.ndarray, fill: object) -> np.ndarray:
+        """One value a list, with `fill` for the lists that have no candidate."""
+        return _padded(values, self.present, self.shape[0], fill)
+
+    def by_item(self, values: np.ndarray) -> Any:
+        """One value a candidate, laid out as the scores were, with 0 for the other items."""
+        if self.sparse:
+            from scipy.sparse import csr_array
+
+            return csr_array((values, np.divmod(self.kept, self.shape[1])), self.shape)  # type: ignore[arg-type]
+        flat = _padded(values, self.kept, math.prod(self.shape), 0)
+        return flat.reshape(self.shape + values.shape[1:])
+
+    def places(self, wrong: np.ndarray) -> np.ndarray:
+        """For messages: where the caller had the `wrong` candidates; if sparse, in which lists."""
+        by_item = self.by_item(wrong)
+        return by_item.sum(axis=1) > 0 if self.sparse else by_item
+
+    def row(self, items: slice) -> "Layout":
+        """The layout of the one list whose candidates are `items`."""
+        kept = None if self.kept is None else self.kept[items] % self.shape[-1]
+        ids = None if self.ids is None else self.ids[items]
+        return Layout(self.shape[-1:], kept, ids, None, self.catalogue)
+
+    def select(
+        self, shape: tuple[int, ...], index: PandasIndex, name: str, what: str = "label"
+    ) -> tuple[np.ndarray | slice, np.ndarray | slice]:
+        """Two indices into values of this `shape`: ``values.ravel()[used][spread]`` has one for
+        each candidate. No value is `used` twice, so that it is checked and encoded only once.
+
+        One row serves every list. A catalogue with a pandas `index` is looked up by it.
+        """
+        everything, one_row = slice(None), len(shape) == 1
+        if shape == self.shape and not (self.catalogue and one_row):
+            return everything if self.kept is None else self.kept, everything
+        # The columns of sparse scores are ids, unless the index holds something else, such as text.
+        numbered = index is not None and len(index) and isinstance(index[0], Number)
+        by_id = one_row and (self.catalogue or (self.sparse and numbered))
+        if shape != self.shape[-1:] and not by_id:
+            raise InputError(
+                f"{name} must hold one {what} an item, but has shape {shape} where the scores "
+                f"have {self.shape}. For items in several groups, see Membership."
+            )
+        if self.ids is None:
+            return everything, np.tile(np.arange(shape[0], dtype=np.int32), self.shape[0])
+        ids, spread = renumber(self.ids)
+        used = look_up(index, ids, name) if by_id and index is not None else ids
+        if len(unknown := ids[(used < 0) | (used >= shape[0])]):
+            advice = "" if index is None else ". If its index is not the ids, pass .to_numpy()."
+            raise InputError(
+                f"{name} must hold one {what} for each item of the catalogue, but has {shape[0]:,} "
+                f"and none for the ids {unknown[:5].tolist()} in "
+                f"{'the columns of the scores' if self.sparse else 'items'}{advice}"
+            )
+        return used, spread
+
+
+def _padded(values: np.ndarray, places: np.ndarray | None, size: int, fill: object) -> np.ndarray:
+    """An array of `size` entries, with the `values` at their `places` and `fill` elsewhere."""
+    if places is None:
+        return values
+    padded = np.full((size, *values.shape[1:]), fill, values.dtype)
+    padded[places] = values
+    return padded
+
+
 def as_lists(
     scores: ArrayLike,
     ndim: int | tuple[int, ...],
@@ -69,110 +185,95 @@ def as_lists(
     items: ArrayLike | None = None,
 ) -> tuple[Lists, Layout]:
     """The candidates of one list or of a batch, and where they were."""
-    if type(scores) is not np.ndarray and hasattr(scores, "tocsr"):
-        values, dropped, starts, layout = _read_sparse(scores, ndim, name, items)
-        width = int(np.diff(starts).max(initial=1)) if k is None else layout.shape[1]
+    if hasattr(scores, "tocsr"):
+        matrix = _as_csr(scores, ndim, name, items)
+        values = read_scores(matrix.data[: matrix.nnz], f"the stored {name}", 1)[0]
+        starts, ids, dropped = matrix.indptr, matrix.indices[: matrix.nnz], values == -np.inf
+        layout = Layout(matrix.shape, owners_of(starts) * matrix.shape[1] + ids, ids, sparse=True)
+        longest = matrix.shape[1] if k else int(np.diff(starts).max(initial=1))
     else:
         ids = None if items is None else _as_ids(items, scores)
         array, dropped = read_scores(scores, name, ndim, None if ids is None else ids < 0)
         if not array.size:
             raise InputError(f"{name} is empty, with shape {array.shape}: there are no candidates")
-        values, width = array.ravel(), array.shape[-1]
-        starts, layout = _one_row(width) if array.ndim == 1 else _rows(array.shape)
+        values, longest = array.ravel(), array.shape[-1]
+        starts, layout = (_remembered if array.ndim == 1 else _rectangle)(array.shape)
         if ids is not None:
-            layout = Layout(array.shape, None, ids.ravel(), catalogue=True)
+            _require_once(ids if dropped is None else np.where(dropped, -1, ids))
+            layout = Layout(array.shape, ids=ids.ravel(), catalogue=True)
     if dropped is not None:
-        values, starts, layout = _drop(values, starts, layout, dropped.ravel(), name)
-        width = len(values) if len(layout.shape) == 1 else width
-    if layout.catalogue:
-        _require_once(layout)
-    slots = as_slots(k, position_weights, exposure_weights, width, attention)
-    if attention is not None:
-        slots.check(values, name)
+        kept = np.flatnonzero(~dropped)
+        if not len(kept):
+            raise InputError(f"every item in {name} is blocked or absent: there are no candidates")
+        lengths = np.diff(kept.searchsorted(starts))
+        values, starts = values[kept], starts_of(lengths[lengths > 0])
+        layout = layout._replace(
+            kept=kept if layout.kept is None else layout.kept[kept],
+            ids=(kept % longest).astype(np.int32) if layout.ids is None else layout.ids[kept],
+            present=None if lengths.all() else np.flatnonzero(lengths),
+        )
+        longest = len(values) if len(layout.shape) == 1 else longest
+    slots = as_slots(k, position_weights, exposure_weights, longest, attention)
+    slots.check(values, name)
     return Lists(values, starts, slots), layout
 
 
-def _rows(shape: tuple[int, ...]) -> tuple[np.ndarray, Layout]:
+def _rectangle(shape: tuple[int, ...]) -> tuple[np.ndarray, Layout]:
+    """The offsets and the layout of an array in which every score is a candidate's."""
     return np.arange(0, math.prod(shape) + 1, shape[-1]), Layout(shape)
 
 
-@lru_cache(maxsize=4096)
-def _one_row(width: int) -> tuple[np.ndarray, Layout]:
-    return _rows((width,))
+_remembered = lru_cache(maxsize=4096)(_rectangle)  # This saves a tenth of a small request's time.
 
 
-def _read_sparse(
-    scores: Any, ndim: int | tuple[int, ...], name: str, items: Any
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, Layout]:
-    """The stored entries, which of them are no candidates, where each row starts, and a layout."""
+def _as_csr(scores: Any, ndim: int | tuple[int, ...], name: str, items: object) -> Any:
+    """A SciPy sparse matrix in canonical CSR form."""
     if ndim == 1 or scores.ndim != 2 or items is not None:
         raise InputError(
             f"sparse {name} are a batch, with a row a list and a column an item, and take no items"
         )
     matrix = scores.tocsr()
-    if matrix.nnz != scores.nnz or not matrix.has_canonical_format:
+    if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-        if matrix.nnz < scores.nnz and scores.format in ("csr", "csc", "coo"):
-            raise InputError(f"{name} stores an item twice in a list. Keep one score for each.")
-    values, dropped = read_scores(matrix.data[: matrix.nnz], f"the stored {name}", 1)
-    starts = matrix.indptr.astype(np.int64)
-    layout = sparse_layout(matrix.shape, starts, matrix.indices[: matrix.nnz])
-    return values, np.zeros(len(values), bool) if dropped is None else dropped, starts, layout
+    if matrix.nnz < scores.nnz and scores.format in ("csr", "csc", "coo"):
+        raise InputError(f"{name} stores an item twice in a list. Keep one score for each.")
+    return matrix
 
 
-def _as_ids(items: Any, scores: Any) -> np.ndarray:
+def _as_ids(items: ArrayLike, scores: ArrayLike) -> np.ndarray:
     require_aligned(pandas_axes(scores), pandas_axes(items), "scores", "items")
     try:
         ids = as_array(items)
-        ids = np.array(ids.tolist()) if ids.dtype == object else ids  # a frame of nullable integers
+        ids = np.array(ids.tolist()) if ids.dtype == object else ids  # Nullable integers are so.
     except (ValueError, TypeError) as error:
         raise InputError("items must be an array of ids, in rows of one length") from error
-    if ids.dtype.kind in "iu" and (mask := mask_of(items)) is not None:
-        ids = np.where(mask, -1, ids.astype(np.int64))
-    if ids.dtype.kind not in "iu" or not ids.size or not -1 <= ids.min() <= ids.max() < 2**63:
-        raise InputError(
-            f"items must hold integer ids from 0, or -1 for no candidate, not {_bad_ids(ids)}. "
-            "For other ids, put them in a table and use rerank."
-        )
-    return ids.astype(np.int32 if ids.max() < 2**31 else np.int64, order="C")
-
-
-def _bad_ids(ids: np.ndarray) -> str:
-    """The entries that are no ids and where they are, or else the type that is at fault."""
-    values = ids.ravel().tolist()
-    sound = [type(each) in (int, float) and -1 <= each < 2**63 and not each % 1 for each in values]
-    if all(sound):
-        return f"an array of {ids.dtype} with shape {ids.shape}"
-    wrong = ~np.reshape(sound, ids.shape)
-    return f"{ids[wrong][:3].tolist()!r:.60} ({locate(wrong)})"
-
-
-def _drop(
-    values: np.ndarray, starts: np.ndarray, layout: Layout, dropped: np.ndarray, name: str
-) -> tuple[np.ndarray, np.ndarray, Layout]:
-    """The same without the `dropped` items, and without the lists that this empties."""
-    kept = np.flatnonzero(~dropped)
-    if not len(kept):
-        raise InputError(f"every item in {name} is blocked or absent: there are no candidates")
-    lengths = np.diff(np.searchsorted(kept, starts))
-    layout = layout._replace(
-        kept=kept if layout.kept is None else layout.kept[kept],
-        ids=(kept % layout.shape[-1]).astype(np.int32) if layout.ids is None else layout.ids[kept],
-        present=None if lengths.all() else np.flatnonzero(lengths),
+    if ids.dtype.kind in "iu" and ids.size:
+        if (mask := mask_of(items)) is not None:
+            ids = np.where(mask, np.int64(-1), ids.astype(np.int64))
+        if -1 <= ids.min() <= ids.max() < 2**63:
+            return ids.astype(np.int32 if ids.max() < 2**31 else np.int64, order="C")
+    wrong = np.reshape([*map(_is_no_id, ids.ravel().tolist())], ids.shape)
+    fault = f"an array of {ids.dtype} with shape {ids.shape}"
+    if wrong.any():
+        fault = f"{ids[wrong][:3].tolist()!r:.60} ({locate(wrong)})"
+    raise InputError(
+        f"items must hold integer ids from 0, or -1 for no candidate, not {fault}. "
+        "For other ids, put them in a table and use rerank."
     )
-    return values[kept], starts_of(lengths[lengths > 0]), layout
 
 
-def _require_once(layout: Layout) -> None:
-    ids: Any = layout.ids
-    if layout.kept is not None:  # give each gap an id of its own
-        ids = np.tile(-1 - np.arange(layout.shape[-1], dtype=ids.dtype), layout.shape[:-1])
-        ids.ravel()[layout.kept] = layout.ids
-    ordered = np.sort(ids.reshape(-1, layout.shape[-1]))
-    twice = ordered[:, 1:] == ordered[:, :-1]
+def _is_no_id(value: Any) -> bool:
+    return type(value) not in (int, float) or not -1 <= value < 2**63 or value % 1 > 0
+
+
+def _require_once(ids: np.ndarray) -> None:
+    """Refuse a list that has an id twice. An id of -1 is no candidate."""
+    ordered = np.sort(np.atleast_2d(ids))
+    later = ordered[:, 1:]
+    twice = (later == ordered[:, :-1]) & (later >= 0)
     if twice.any():
         raise InputError(
-            f"items has an id twice in a list, such as {ordered[:, 1:][twice][0]}. "
+            f"items has an id twice in a list, such as {later[twice][0]}. "
             f"The lists: {locate(twice.any(axis=1))}."
         )

@@ -1,7 +1,8 @@
-"""What a constraint is, and the bases for writing one."""
+"""What a constraint is, the bases for writing one, and what a subclass of them may change."""
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -15,8 +16,9 @@ from fairlp.inputs import (
     as_choice,
     as_number,
     as_numeric,
-    locate,
+    refuse,
     relabel,
+    set_fields,
     sort_labels,
 )
 from fairlp.locks import cached_property
@@ -26,7 +28,14 @@ MAX_GROUPS = 10_000_000
 
 _GAINS = {"count": COUNT, "score": SCORE}
 _MERITS = _GAINS | {"total": TOTAL, "fixed": FIXED}
-_NOBODY = np.empty(0, np.int32)
+
+# What solvers call or read, other than the options that a constraint is built with.
+_BEHAVIOUR = (
+    "goal", "goals", "goal_of", "measures", "gain", "merit", "kind", "named", "open", "cap",
+    "sequential", "positional", "plain_ratio", "bounds", "minimums", "lapses", "target", "broken",
+)  # fmt: skip
+
+_ADVICE = "To write a constraint, subclass GroupConstraint or RatioConstraint."
 
 
 class Constraint:
@@ -58,12 +67,12 @@ class Grouped(Constraint):
     absent: str = "raise"
 
     def __post_init__(self) -> None:
-        as_choice(self.missing, "missing", ("raise", "ignore"))
-        as_choice(self.absent, "absent", ("raise", "ignore"))
+        for option in "missing", "absent":
+            as_choice(getattr(self, option), option, ("raise", "ignore"))
         names = tuple(self.on) if isinstance(self.on, tuple | list) else (self.on,)
         if self.on is not None and not (names and all(isinstance(n, str | int) for n in names)):
             raise InputError(f"on must be an attribute's name or a tuple of names, not {self.on!r}")
-        object.__setattr__(self, "on", names if len(names) > 1 else names[0])
+        set_fields(self, on=names if len(names) > 1 else names[0])
 
     @property
     def named(self) -> Sequence[Hashable]:
@@ -76,8 +85,8 @@ class Grouped(Constraint):
 
     def require_known(self, labels: Collection[Hashable]) -> None:
         """Refuse a named label that is not among `labels`, those of a whole batch or table."""
-        known = set(labels) if self.named and self.absent == "raise" else None
-        if known is not None and (absent := [g for g in self.named if g not in known]):
+        known = set(labels)
+        if self.absent == "raise" and (absent := [g for g in self.named if g not in known]):
             more = f" and {len(absent) - 5:,} more" if len(absent) > 5 else ""
             raise InputError(
                 f"{type(self).__name__} names {absent[:5]}{more}, which no item has; the labels "
@@ -101,17 +110,16 @@ class Grouped(Constraint):
         return cls(**state)
 
     def __repr__(self) -> str:
-        own: Any = self
-        defaults = {f.name: f.default for f in fields(own)} if is_dataclass(own) else {}
+        # A dataclass keeps each field's default as an attribute of the class.
         changed = (
             f"{name}={_brief(value)}"
             for name, value in self.options().items()
-            if _brief(value) not in (repr(defaults.get(name, ...)), "{}")
+            if _brief(value) not in (repr(getattr(type(self), name, ...)), "{}")
         )
         return f"{type(self).__name__}({', '.join(changed)})"
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     if isinstance(value, dict) and len(value) > 8:
         return f"{{{len(value):,} groups}}"
     return repr(value)
@@ -162,7 +170,7 @@ class GroupConstraint(Grouped):
 
     def goal_of(self, labels: Sequence[Hashable]) -> Goal:
         """The goal of some groups, without their candidates."""
-        return self._checked(Measures(labels, _NOBODY, None, *self._units()))
+        return self._checked(Measures(labels, np.empty(0, np.int32), None, *self._units()))
 
     def measures(self, lists: Lists, groups: Groups) -> Measures:
         """What this measures of these lists."""
@@ -187,45 +195,44 @@ class GroupConstraint(Grouped):
 
     def _units(self) -> tuple[int, int]:
         """`gain` and `merit`, as the kernels know them."""
-        if self.gain not in _GAINS or self.merit not in _MERITS:
-            as_choice(self.gain, "gain", _GAINS)
-            as_choice(self.merit, "merit", _MERITS)
-        return _GAINS[self.gain], _MERITS[self.merit]
+        gain, merit = as_choice(self.gain, "gain", _GAINS), as_choice(self.merit, "merit", _MERITS)
+        return _GAINS[gain], _MERITS[merit]
 
     def _checked(self, measures: Measures) -> Goal:
-        """`goal`, with bounds that solvers can trust."""
-        goal = self.goal(measures)
-        if not isinstance(goal, Goal):
-            raise InputError(f"{type(self).__name__}.goal must return a Goal, not {goal!r:.60}")
-        if not type(self).goal.__module__.startswith("fairlp."):
-            goal = self._as_own(goal, measures)
-        if goal.kind == RATIO and not (type(goal.ratio) is float and 0 < goal.ratio <= 1):
-            goal = goal._replace(ratio=as_number(goal.ratio, "ratio", 0, 1, open_low=True))
+        """`goal`, with a ratio or bounds that solvers can trust."""
+        goal, method = self.goal(measures), f"{type(self).__name__}.goal"
+        if not _is_built_in(type(self).goal):
+            _require_public_form(goal, measures, method)
+            goal = goal._replace(constraint=self)
+        if goal.kind == RATIO:
+            return goal._replace(ratio=as_number(goal.ratio, "ratio", 0, 1, open_low=True))
         if goal.kind != BOUNDS:
             return goal
         lower, upper = as_numeric(goal.lower, "lower"), as_numeric(goal.upper, "upper")
-        shapes = {lower.shape, upper.shape} <= {(), (len(measures.labels),)}
+        ones = np.ones(len(measures.labels))
+        shapes = {lower.shape, upper.shape} <= {(), ones.shape}
         if not (shapes and ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all()):
             raise InputError(
-                f"{type(self).__name__}.goal must give one lower and upper bound, or one for each "
-                "label, with no lower above its upper"
+                f"{method} must give one lower and upper bound, or one for each label, with no "
+                "lower above its upper"
             )
-        ones = np.ones(len(measures.labels))
         return goal._replace(lower=lower * ones, upper=upper * ones)
 
-    def _as_own(self, goal: Goal, measures: Measures) -> Goal:
-        """A user's `goal`, if it bounds the `measures` or is a `RatioConstraint`'s."""
-        name = type(self).__name__
-        if goal.measures is not measures:
-            raise InputError(f"{name}.goal must return a Goal of the measures that it was given")
-        bounds = np.array_equal(goal.kind, BOUNDS) and np.array_equal(goal.ratio, 1)
-        ratio = np.array_equal(goal.kind, RATIO) and not (np.any(goal.lower) or np.any(goal.upper))
-        if goal.cap or not (bounds or ratio):
-            raise InputError(
-                f"{name}.goal must return Goal(self, measures, lower=..., upper=...), with the "
-                "bounds named. For a ratio between groups, subclass RatioConstraint."
-            )
-        return goal._replace(constraint=self)
+
+def _require_public_form(goal: object, measures: Measures, method: str) -> None:
+    """Refuse a user's `goal`, unless it bounds the `measures` or is a `RatioConstraint`'s."""
+    if not isinstance(goal, Goal):
+        raise InputError(f"{method} must return a Goal, not {goal!r:.60}")
+    if goal.measures is not measures:
+        raise InputError(f"{method} must return a Goal of the measures that it was given")
+    # Bounds that were given by position land in `kind` and `ratio`, and may be arrays.
+    bounds = np.array_equal(goal.kind, BOUNDS) and np.array_equal(goal.ratio, 1)
+    ratio = np.array_equal(goal.kind, RATIO) and not np.append(goal.lower, goal.upper).any()
+    if goal.cap or not (bounds or ratio):
+        raise InputError(
+            f"{method} must return Goal(self, measures, lower=..., upper=...), with the bounds "
+            "named. For a ratio between groups, subclass RatioConstraint."
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -250,7 +257,7 @@ class RatioConstraint(GroupConstraint):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "ratio", as_number(self.ratio, "ratio", 0, 1, open_low=True))
+        set_fields(self, ratio=as_number(self.ratio, "ratio", 0, 1, open_low=True))
 
     def goal(self, measures: Measures) -> Goal:
         return Goal(self, measures, RATIO, self.ratio, 0.0, 0.0)
@@ -267,8 +274,49 @@ class RatioConstraint(GroupConstraint):
 def require_merit(scores: np.ndarray, constraint: object, groups: Groups | None = None) -> None:
     """Refuse negative scores where a constraint reads scores as merit."""
     if scores.min() < 0:
-        negative = scores < 0 if groups is None else groups.layout.places(scores < 0)
-        raise InputError(
-            f"{type(constraint).__name__} reads scores as merit, but scores has negative values: "
-            f"{locate(negative)}. Use probabilities, such as the sigmoid of a logit."
+        refuse(
+            scores < 0 if groups is None else groups.layout.places(scores < 0),
+            f"{type(constraint).__name__} reads scores as merit, but scores has negative values",
+            ". Use probabilities, such as the sigmoid of a logit.",
         )
+
+
+def require_supported(constraint: Constraint) -> None:
+    """Refuse an instance of a subclass that changes what its built-in base does not let it.
+
+    Solvers rely on how each built-in class behaves. The ranker assumes that a bound is on a prefix
+    or on one slot, for example, and `NashWelfare`'s proof that it is of exposure. A subclass that
+    changed those would get a false proof.
+    """
+    kind: type = type(constraint)
+    if _is_built_in(kind):
+        return
+    base, fixed = _fixed_by_base(kind)
+    for name, value in fixed.items():
+        # A cached property stores its value in the instance.
+        in_instance = name in vars(constraint) and not isinstance(value, cached_property)
+        if in_instance or getattr(kind, name) != value:
+            raise InputError(
+                f"{kind.__name__} has its own `{name}`, which fairlp cannot honour in a subclass "
+                f"of {base}. Remove or rename it. {_ADVICE}"
+            )
+    if base in ("Constraint", "Rule"):
+        raise InputError(f"{kind.__name__} may not subclass {base} itself. {_ADVICE}")
+    if "bounds" in fixed:
+        try:
+            hash(constraint)  # Compiled rules are remembered by value.
+        except TypeError as error:
+            raise InputError(f"a rule must be hashable, and {kind.__name__} is not") from error
+
+
+@cache
+def _fixed_by_base(kind: type) -> tuple[str, dict[str, object]]:
+    """The name of the built-in base of `kind`, and the attributes that it lets nobody change."""
+    base: Any = next(filter(_is_built_in, kind.__mro__))
+    allowed = () if base.sequential else base.overridable
+    fixed = (name for name in _BEHAVIOUR if hasattr(base, name) and name not in allowed)
+    return base.__name__, {name: getattr(base, name) for name in fixed}
+
+
+def _is_built_in(definition: object) -> bool:
+    return definition.__module__.startswith("fairlp.")

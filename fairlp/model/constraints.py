@@ -19,20 +19,20 @@ from fairlp.inputs import (
     as_floats,
     as_label_keys,
     as_number,
-    locate,
     pandas_axes,
+    refuse,
     require_aligned,
+    set_fields,
 )
 from fairlp.locks import cached_property
-from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint
+from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint, require_supported
 from fairlp.model.goals import COUNT, FIXED, Goal, Measures
-from fairlp.model.subclasses import require_supported
 
 MAX_ROWS = 256
 
 
 class DemographicParity(RatioConstraint):
-    """Groups get the same exposure a candidate: the measure is ``Σ e_i / |G|``.
+    """Groups get the same exposure per candidate: the measure is ``Σ e_i / |G|``.
 
     From Singh and Joachims, *Fairness of Exposure in Rankings*, 2018.
 
@@ -123,23 +123,19 @@ class ExposureShare(GroupConstraint):
     absent: str = "raise"
 
     merit, measure_name = "total", "share of exposure"
-    overridable = ("goal", "measures")  # its bounds are those of a share, from 0 to 1
+    overridable = ("goal", "measures")  # Its bounds are those of a share, from 0 to 1.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        shares = {}
-        if self.each is not None:
-            object.__setattr__(self, "each", _as_bounds(self.each, "each"))
-        if self.each is None or not (self.shares is None or _is_empty(self.shares)):
-            shares = as_label_keys(self.shares, "shares")
+        each = None if self.each is None else _as_bounds(self.each, "each")
+        unnamed = self.shares is None or (hasattr(self.shares, "items") and not len(self.shares))
+        shares = {} if each and unnamed else as_label_keys(self.shares, "shares")
         for label, pair in shares.items():
-            if isinstance(self.on, tuple) and not _is_tuple(label, len(self.on)):
-                raise InputError(
-                    f"with on={self.on!r}, the key of shares[{label!r}] must be such a tuple"
-                )
-            if not _is_plain(pair):
-                shares[label] = _as_bounds(pair, f"shares[{label!r}]")
-        object.__setattr__(self, "shares", shares)
+            name = f"shares[{label!r}]"
+            if type(self.on) is tuple and not (type(label) is tuple and len(label) == len(self.on)):
+                raise InputError(f"with on={self.on!r}, the key of {name} must be such a tuple")
+            shares[label] = _as_bounds(pair, name)
+        set_fields(self, shares=shares, each=each)
 
     def __hash__(self) -> int:
         return hash((self.named, self.on, self.missing, self.each))
@@ -159,7 +155,7 @@ class ExposureShare(GroupConstraint):
             required = np.array([g in self.shares for g in labels], bool) if self.open else None
         else:
             (lower, upper), required = each, np.zeros(len(labels), bool)
-        upper = np.where(upper < 1, upper, np.inf)  # a ceiling of 1 is none
+        upper = np.where(upper < 1, upper, np.inf)  # A ceiling of 1 is none.
         return Goal(self, measures, lower=lower, upper=upper, required=required)
 
     def state(self) -> dict[str, Any]:
@@ -172,26 +168,12 @@ class ExposureShare(GroupConstraint):
         return super().from_state(state | {"shares": shares})
 
 
-def _is_empty(shares: Any) -> bool:
-    return hasattr(shares, "items") and not len(shares)
-
-
-def _is_tuple(label: Hashable, length: int) -> bool:
-    return isinstance(label, tuple) and len(label) == length
-
-
-def _is_plain(pair: Any) -> bool:
-    """Whether `pair` is already what `_as_bounds` makes; a million of them must be quick."""
-    floats = _is_tuple(pair, 2) and type(pair[0]) is type(pair[1]) is float
-    return floats and 0 <= pair[0] <= pair[1] <= 1
-
-
 def _as_bounds(pair: Any, name: str) -> tuple[float, float]:
-    bounds = list(pair) if np.iterable(pair) and not isinstance(pair, set) else []
-    if len(bounds) != 2:
-        raise InputError(f"{name} must be a pair (floor, ceiling), such as (0.3, 1.0)")
-    floor = as_number(bounds[0], f"the floor of {name}", 0, 1)
-    return floor, as_number(bounds[1], f"the ceiling of {name}", floor, 1)
+    match list(pair) if np.iterable(pair) and not isinstance(pair, set) else None:
+        case [floor, ceiling]:
+            floor = as_number(floor, f"the floor of {name}", 0, 1)
+            return floor, as_number(ceiling, f"the ceiling of {name}", floor, 1)
+    raise InputError(f"{name} must be a pair (floor, ceiling), such as (0.3, 1.0)")
 
 
 class LinearConstraint(Constraint):
@@ -224,32 +206,29 @@ class LinearConstraint(Constraint):
         if not 0 < len(self.coefficients) <= MAX_ROWS:
             raise InputError(f"coefficients must have from 1 to {MAX_ROWS} rows")
         axes = pandas_axes(coefficients)
-        self._axes = axes[:1]
-        if axes and type(axes[0]) is list:
-            self._axes = [next(index for index in axes[0] if index is not None)]
-            if not all(index is None or index.equals(self._axes[0]) for index in axes[0]):
+        self._index: Any = axes[0] if axes else None  # that of the items, if pandas gave one
+        if type(self._index) is list:
+            self._index, *others = (index for index in self._index if index is not None)
+            if not all(map(self._index.equals, others)):
                 raise InputError(
                     "the rows of coefficients have different indexes, or one in different orders. "
                     "Give them one or, to pair them by position, pass their .to_numpy()."
                 )
-        for name, bounds in ("lower", lower), ("upper", upper):
-            require_aligned(axes[1:], pandas_axes(bounds), "the rows of coefficients", name)
-        self.lower = self._bounds(lower, "lower", -np.inf)
-        self.upper = self._bounds(upper, "upper", np.inf)
-        if (self.lower > self.upper).any():
-            raise InputError(f"lower must not exceed upper: {locate(self.lower > self.upper)}")
+        self.lower = self._bounds(lower, "lower", -np.inf, axes[1:])
+        self.upper = self._bounds(upper, "upper", np.inf, axes[1:])
+        refuse(self.lower > self.upper, "lower must not exceed upper")
 
-    def _bounds(self, bounds: Any, name: str, unbounded: float) -> np.ndarray:
+    def _bounds(self, bounds: Any, name: str, unbounded: float, row_axes: list[Any]) -> np.ndarray:
+        require_aligned(row_axes, pandas_axes(bounds), "the rows of coefficients", name)
         count = len(self.coefficients)
         given = list(bounds) if np.iterable(bounds) else [bounds] * count
         if len(given) != count:
             raise InputError(f"{name} has {len(given)} bounds for {count} rows of coefficients")
-        is_open = [
-            b is None or (isinstance(b, float | np.floating) and b == unbounded) for b in given
-        ]
-        return np.array(
-            [unbounded if o else as_number(b, name) for b, o in zip(given, is_open, strict=True)]
-        )
+        checked = np.full(count, unbounded)
+        for row, bound in enumerate(given):
+            if not (isinstance(bound, float | np.floating | None) and bound in (None, unbounded)):
+                checked[row] = as_number(bound, name)
+        return checked
 
     def __repr__(self) -> str:
         lower, upper = (b.tolist() if len(b) > 1 else b.item() for b in (self.lower, self.upper))
@@ -259,18 +238,16 @@ class LinearConstraint(Constraint):
         count, n = self.coefficients.shape
         if count > 1 and lists.size > 1:
             raise InputError("in a batch, coefficients must be one row, which serves every list")
-        groups.require_aligned(self._axes, "coefficients")
-        index = self._axes[0] if self._axes else None
-        used, spread = groups.layout.select((n,), index, "coefficients", "entry")
-        found = []
+        groups.require_aligned([self._index], "coefficients")
+        used, spread = groups.layout.select((n,), self._index, "coefficients", "entry")
+        goals = []
+        # Each row is a group of its own, in which an item's weight is its coefficient.
         for r, row in enumerate(self.coefficients[:, used]):
-            distinct, codes = np.unique(row, return_inverse=True)
-            codes, members = spread(codes.astype(np.int32)), Members.of(distinct[:, None])
+            weights, ranks = np.unique(row, return_inverse=True)
+            codes, members = ranks.astype(np.int32)[spread], Members.of(weights[:, None])
             measures = Measures((f"row {r}",), codes, members, COUNT, FIXED)
-            found.append(
-                Goal(self, measures, lower=float(self.lower[r]), upper=float(self.upper[r]))
-            )
-        return found
+            goals.append(Goal(self, measures, lower=self.lower.item(r), upper=self.upper.item(r)))
+        return goals
 
 
 Constraints = Constraint | Sequence[Constraint] | None
@@ -278,17 +255,16 @@ Constraints = Constraint | Sequence[Constraint] | None
 
 def as_constraints(constraints: Any) -> tuple[Constraint, ...]:
     """One constraint or several as a tuple; None is demographic parity."""
-    if constraints is None:
-        return (_PARITY,)
-    found = tuple(constraints) if isinstance(constraints, list | tuple) else (constraints,)
-    for constraint in found:
+    if not isinstance(constraints, list | tuple):
+        constraints = [_PARITY if constraints is None else constraints]
+    for constraint in constraints:
         if not isinstance(constraint, Constraint):
             raise InputError(
                 "constraints must be a constraint or a list of them, such as DemographicParity(), "
                 f"not {constraint!r:.60}"
             )
         require_supported(constraint)
-    return found
+    return tuple(constraints)
 
 
 _PARITY = DemographicParity()

@@ -10,14 +10,14 @@ from typing import Any, Self
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Groups, Lists, On, as_choice, as_number
+from fairlp.inputs import Groups, Lists, On, as_choice, as_number, set_fields
 from fairlp.model import LEVEL, Constraint, Goal, GroupConstraint, Measures, evaluate, require_merit
-from fairlp.multi_session.ledger import Ledger
+from fairlp.multi_session.ledger import Ledger, Viewers
 
 
 @dataclass(frozen=True, repr=False)
 class MultiSession(GroupConstraint):
-    """Groups gain the same utility a member, from one request to the next.
+    """Groups gain the same utility per member, from one request to the next.
 
     With the ledger at time t and discount ρ, a request at time T changes group g's level by
 
@@ -63,7 +63,7 @@ class MultiSession(GroupConstraint):
         super().__post_init__()
         _check_ledger(self)
         if self.catch_up is not None:
-            object.__setattr__(self, "catch_up", as_number(self.catch_up, "catch_up", 0, 1))
+            set_fields(self, catch_up=as_number(self.catch_up, "catch_up", 0, 1))
 
     @property
     def named(self) -> Sequence[Hashable]:
@@ -77,14 +77,13 @@ class MultiSession(GroupConstraint):
         return self.ledger.measures(lists, groups.attribute(self.on, self.missing), self)
 
     def goal(self, measures: Measures) -> Goal:
-        sizes = self.ledger.sizes
-        if measures.labels != self.ledger.labels:
-            sizes = np.array(list(map(self.ledger.population.__getitem__, measures.labels)))
+        population = self.ledger.population
+        sizes = np.array([population[label] for label in measures.labels])
         return Goal(self, measures._replace(sizes=sizes), LEVEL, 1.0, 0.0, 0.0)
 
     def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
         balance = self.ledger.balance
-        faded = 1 - self.ledger.discount ** (balance.next_time(self.time) - balance.time)
+        faded = 1 - self.ledger.discount ** balance.elapsed(self.time)
         goal = self.goal(self.measures(lists, groups))
         if self.catch_up is None:
             return [goal]
@@ -115,7 +114,7 @@ def _within_reach(offsets: np.ndarray, goal: Goal, lists: Lists) -> np.ndarray:
 
 @dataclass(frozen=True, repr=False)
 class SourceParity(Constraint):
-    """Viewer groups get the same mean utility a request, by giving the better served ones less.
+    """Viewer groups get the same mean utility per request, by giving the better served ones less.
 
     It caps this request's utility, and yields to every other constraint. It can only level down:
     no viewer gains by it. It is never infeasible: a list whose every policy is above the cap gets
@@ -161,8 +160,8 @@ class SourceParity(Constraint):
     def __post_init__(self) -> None:
         _check_ledger(self)
         as_choice(self.rule, "rule", ("attainable", "slides"))
-        object.__setattr__(self, "viewer", self.ledger.as_viewer(self.viewer))
-        object.__setattr__(self, "max_loss", as_number(self.max_loss, "max_loss", 0, 1))
+        viewer = self.ledger.as_viewer(self.viewer)
+        set_fields(self, viewer=viewer, max_loss=as_number(self.max_loss, "max_loss", 0, 1))
 
     def __repr__(self) -> str:
         return f"SourceParity(viewer={self.viewer!r}, max_loss={self.max_loss}, rule={self.rule!r})"
@@ -173,17 +172,16 @@ class SourceParity(Constraint):
 
     def cap(self, best: float) -> float:
         balance = self.ledger.balance
-        kept = self.ledger.discount ** (balance.next_time(self.time) - balance.time)
-        own = balance.viewers.get(self.viewer)
-        others = [means for label, means in balance.viewers.items() if label != self.viewer]
-        if not others:
-            return best
-        if self.rule == "slides":
-            weight, mean = (kept * own.requests, own.received) if own else (0.0, 0.0)
+        decay, others = self.ledger.discount ** balance.elapsed(self.time), dict(balance.viewers)
+        own = others.pop(self.viewer, Viewers())
+        if others and self.rule == "slides":
             # A median minimises a sum of distances, and the upper one costs the least utility.
-            target = median_high(h.received + weight * (h.received - mean) for h in others)
-        elif own and own.attainable > 0:
-            target = best * min(1.0, *(h.attainable / own.attainable for h in others))
+            target = median_high(
+                other.received + decay * own.requests * (other.received - own.received)
+                for other in others.values()
+            )
+        elif others and own.attainable > 0:
+            target = best * (min(other.attainable for other in others.values()) / own.attainable)
         else:
             return best
         return min(best, max(target, best * (1 - self.max_loss)))
@@ -193,4 +191,4 @@ def _check_ledger(constraint: MultiSession | SourceParity) -> None:
     if not isinstance(constraint.ledger, Ledger):
         raise InputError(f"ledger must be a Ledger, not {constraint.ledger!r:.60}")
     if constraint.time is not None:
-        object.__setattr__(constraint, "time", constraint.ledger.balance.next_time(constraint.time))
+        set_fields(constraint, time=constraint.ledger.balance.next_time(constraint.time))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from fairlp import storage
 from fairlp.errors import InputError
 from fairlp.inputs import (
     FINITE,
+    LARGEST,
     Attribute,
     Groups,
     Layout,
@@ -25,22 +27,33 @@ from fairlp.inputs import (
     as_number,
     relabel,
     require_distinct,
+    sort_labels,
 )
 from fairlp.locks import Lock
 from fairlp.model import FIXED, SCORE, DemographicParity, Measures, require_merit
 from fairlp.problem import MAX_GROUPS, Problem
 from fairlp.ranking import greedy_exposure
+from fairlp.storage import label_from_json, label_to_json
 
 # One lock serves every ledger: an update is brief, and a ledger without one of its own pickles.
 _LOCK = Lock()
 
 
 class Viewers(NamedTuple):
-    """One viewer group's discounted count of requests, and its mean utilities a request."""
+    """One viewer group's discounted count of requests, and its mean utilities per request."""
 
-    requests: float
-    received: float
-    attainable: float
+    requests: float = 0.0
+    received: float = 0.0
+    attainable: float = 0.0
+
+    def including(self, received: float, attainable: float) -> Viewers:
+        """The running means after one more request."""
+        requests = self.requests + 1
+        return Viewers(
+            requests,
+            self.received + (received - self.received) / requests,
+            self.attainable + (attainable - self.attainable) / requests,
+        )
 
 
 class Balance(NamedTuple):
@@ -59,6 +72,10 @@ class Balance(NamedTuple):
                 f"time must not run backwards: it is {time!r}, and the ledger is at {self.time!r}"
             )
         return time
+
+    def elapsed(self, time: float | None) -> float:
+        """How long it is until the next request."""
+        return self.next_time(time) - self.time
 
 
 class Ledger:
@@ -90,8 +107,8 @@ class Ledger:
 
     def __init__(self, population: Mapping[Any, float], discount: float = 0.99) -> None:
         sizes = as_label_keys(population, "population")
-        _require_storable(tuple(sizes))
         self.labels = tuple(sizes)
+        _require_storable(self.labels)
         self.sizes = np.array(
             [as_number(size, f"population[{label!r}]", 1e-12) for label, size in sizes.items()]
         )
@@ -110,12 +127,12 @@ class Ledger:
 
     @property
     def levels(self) -> dict[Hashable, float]:
-        """Each group's discounted utility a member, μ_g, at `time`."""
+        """Each group's discounted utility per member, μ_g, at `time`."""
         return dict(zip(self.labels, self.balance.levels.tolist(), strict=True))
 
     @property
     def received(self) -> dict[Hashable, float]:
-        """Each viewer group's discounted mean utility a request."""
+        """Each viewer group's discounted mean utility per request."""
         return {label: viewers.received for label, viewers in self.balance.viewers.items()}
 
     @property
@@ -166,19 +183,19 @@ class Ledger:
             raise InputError("a list of a batch keeps no groups: record it with record_ranking")
         own = [c for c in problem.constraints if getattr(c, "ledger", None) is self]
 
-        def option(name: str, given: Any) -> Any:
+        def option(name: str, given: object) -> Any:
             values = (given, *(getattr(constraint, name, None) for constraint in own))
             return next((value for value in values if value is not None), None)
 
-        on, missing = option("on", on), option("missing", missing)
+        lists, groups = problem.lists, problem.groups
         exposure, utility = (
             (solution.received, solution.utility)
             if ranking is None
-            else _shown(ranking, problem.lists, problem.groups.layout)
+            else _shown(ranking, lists, groups.layout)
         )
-        gains = self._gains(problem.lists, problem.groups, exposure, on, missing)
+        gains = self._gains(lists, groups, exposure, option("on", on), option("missing", missing))
         utilities = utility, solution.attainable_utility
-        self.add(gains, option("time", time), option("viewer", viewer), utilities)
+        self.add(gains, option("time", time), option("viewer", viewer), *utilities)
 
     def record_ranking(
         self,
@@ -202,66 +219,60 @@ class Ledger:
         lists, layout = as_lists(scores, 1, k, position_weights, exposure_weights)
         exposure, utility = _shown(ranking, lists, layout)
         gains = self._gains(lists, Groups(groups, layout, scores), exposure, on, missing)
-        greedy = lists.scores @ greedy_exposure(lists, lists.slots.position_weights)
-        self.add(gains, time, viewer, (utility, greedy))
+        greedy = float(lists.scores @ greedy_exposure(lists, lists.slots.position_weights))
+        self.add(gains, time, viewer, utility, greedy)
 
     def _gains(
         self, lists: Lists, groups: Groups, exposure: np.ndarray, on: On, missing: str | None
     ) -> np.ndarray:
-        checked = DemographicParity(on=on, missing="raise" if missing is None else missing)
-        measures = self.measures(lists, groups.attribute(checked.on, checked.missing), self)
+        options = DemographicParity(on=on, missing="raise" if missing is None else missing)
+        measures = self.measures(lists, groups.attribute(options.on, options.missing), self)
         return measures.totals(lists, lists.scores * exposure)[0]
 
     def measures(self, lists: Lists, attribute: Attribute, reader: object) -> Measures:
-        """Each group's utility a member, for items of this `attribute`."""
-        if attribute.labels != self.labels:
-            known = set(self.labels)
-            if unknown := [label for label in attribute.labels if label not in known]:
-                require_distinct((*self.labels, *unknown), "groups and the ledger's population")
-                raise InputError(
-                    "groups has labels that are missing from the ledger's population: "
-                    f"{unknown[:5]}. The population has {list(self.labels)!r:.200}."
-                )
-            attribute = relabel(attribute, self.labels, "population")
+        """Each group's utility per member, for items of this `attribute`."""
+        if unknown := sort_labels(set(attribute.labels).difference(self.labels)):
+            require_distinct(self.labels + unknown, "groups and the ledger's population")
+            raise InputError(
+                "groups has labels that are missing from the ledger's population: "
+                f"{list(unknown[:5])}. The population has {list(self.labels)!r:.200}."
+            )
+        attribute = relabel(attribute, self.labels, "population")
         require_merit(lists.scores, reader)
         return Measures(self.labels, attribute.codes, attribute.members, SCORE, FIXED, self.sizes)
 
-    def as_viewer(self, viewer: Any) -> Hashable:
+    def as_viewer(self, viewer: object) -> Hashable:
         """`viewer` as a label that no known label could be mistaken for."""
-        try:
-            label = as_label(viewer)
-            known = label in self.balance.viewers
-        except TypeError:
-            label = None
-        if label is None:
-            raise InputError(f"viewer must be one group's label, not {viewer!r:.60}")
-        if not known:
-            _require_storable((*self.balance.viewers, label))
-            require_distinct((*self.labels, *self.balance.viewers, label), "viewer")
-        return label
+        with suppress(TypeError):
+            label, known = as_label(viewer), self.balance.viewers
+            if label is not None:
+                if label not in known:
+                    _require_storable((*known, label))
+                    require_distinct((*self.labels, *known, label), "viewer")
+                return label
+        raise InputError(f"viewer must be one group's label, not {viewer!r:.60}")
 
     def add(
         self,
         gains: np.ndarray,
         time: float | None,
         viewer: Hashable = None,
-        utilities: tuple[float, float] = (0.0, 0.0),
+        received: float = 0.0,
+        attainable: float = 0.0,
     ) -> None:
         """Add each group's checked gain, and the viewer's received and attainable utility."""
         with _LOCK:
             before = self.balance
-            time = before.next_time(time)
-            kept = self.discount ** (time - before.time)
+            decay = self.discount ** before.elapsed(time)
             viewers = {
-                label: Viewers(kept * requests, received, attainable)
-                for label, (requests, received, attainable) in before.viewers.items()
+                label: past._replace(requests=decay * past.requests)
+                for label, past in before.viewers.items()
             }
             if viewer is not None:
                 label = self.as_viewer(viewer)
-                count, *means = viewers.get(label, (0.0, 0.0, 0.0))
-                pairs = zip(means, map(float, utilities), strict=True)
-                viewers[label] = Viewers(count + 1, *(m + (u - m) / (count + 1) for m, u in pairs))
-            self.balance = Balance(time, kept * before.levels + gains / self.sizes, viewers)
+                viewers[label] = viewers.get(label, Viewers()).including(received, attainable)
+            levels = decay * before.levels + gains / self.sizes
+            self.balance = Balance(before.next_time(time), levels, viewers)
 
     def save(self, path: storage.File) -> None:
         """Write JSON to a binary file, or to a path: a kill leaves the old file or the new one."""
@@ -274,59 +285,54 @@ class Ledger:
 
     def state(self) -> dict[str, Any]:
         """The ledger as JSON values."""
-        time, levels, viewers = self.balance
-        groups = zip(self.labels, self.sizes.tolist(), levels.tolist(), strict=True)
+        balance = self.balance
+        groups = zip(self.labels, self.sizes.tolist(), balance.levels.tolist(), strict=True)
         return {
             "discount": self.discount,
-            "time": time,
+            "time": balance.time,
             "groups": [
-                {"label": storage.label_to_json(label), "population": size, "level": level}
+                {"label": label_to_json(label), "population": size, "level": level}
                 for label, size, level in groups
             ],
             "viewers": [
-                {"label": storage.label_to_json(label), **means._asdict()}
-                for label, means in viewers.items()
+                {"label": label_to_json(label), **means._asdict()}
+                for label, means in balance.viewers.items()
             ],
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Ledger:
         """The inverse of `state`."""
-        groups, viewers = (_by_label(state[name]) for name in ("groups", "viewers"))
+        groups = _by_label(state["groups"])
         ledger = cls({label: g["population"] for label, g in groups.items()}, state["discount"])
-
-        def number(entry: dict[str, Any], name: str) -> float:
-            return as_number(entry[name], name, -FINITE, FINITE)
-
-        ledger.balance = Balance(
-            as_number(state["time"], "time", 0),
-            np.array([number(groups[label], "level") for label in ledger.labels]),
-            {
-                label: Viewers(
-                    as_number(entry["requests"], "requests", 0),
-                    number(entry, "received"),
-                    number(entry, "attainable"),
-                )
-                for label, entry in viewers.items()
-            },
-        )
+        viewers = {
+            label: Viewers(*(_stored_number(entry, name) for name in Viewers._fields))
+            for label, entry in _by_label(state["viewers"]).items()
+        }
+        levels = np.array([_stored_number(groups[label], "level") for label in ledger.labels])
+        ledger.balance = Balance(_stored_number(state, "time"), levels, viewers)
         return ledger
 
     def __repr__(self) -> str:
         return f"Ledger({len(self.labels)} groups, discount={self.discount:g})"
 
 
+def _stored_number(entry: dict[str, Any], name: str) -> float:
+    limits = (0, LARGEST) if name in ("time", "requests") else (-FINITE, FINITE)
+    return as_number(entry[name], name, *limits)
+
+
 def _by_label(entries: list[dict[str, Any]]) -> dict[Hashable, dict[str, Any]]:
-    found = {as_label(storage.label_from_json(entry["label"])): entry for entry in entries}
-    if len(found) < len(entries) or None in found:
+    by_label = {as_label(label_from_json(entry["label"])): entry for entry in entries}
+    if len(by_label) < len(entries) or None in by_label:
         raise InputError("a label is blank, or occurs twice")
-    return found
+    return by_label
 
 
 def _require_storable(labels: tuple[Hashable, ...]) -> None:
     if len(labels) > MAX_GROUPS:
         raise InputError(f"a Ledger has {len(labels):,} groups, and the limit is {MAX_GROUPS}")
-    storage.label_to_json(labels)  # refused now, before there is any state that a save would lose
+    label_to_json(labels)  # It is refused before there is any state that a save would lose.
 
 
 def _shown(ranking: ArrayLike, lists: Lists, layout: Layout) -> tuple[np.ndarray, float]:

@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from contextlib import suppress
 from hashlib import blake2b
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,22 +17,23 @@ from fairlp.inputs import (
     On,
     Slots,
     Weights,
-    as_label,
+    argsort,
+    as_objects,
     as_slots,
-    intersect,
+    factorize,
     locate,
-    renumber,
-    sort_keys,
-    sort_labels,
+    refuse,
+    renumber_pairs,
+    spelling,
     starts_of,
 )
 from fairlp.tables.columns import (
+    Frame,
     Name,
     Names,
     as_frame,
     as_names,
-    as_objects,
-    distinct,
+    dictionary_encode,
     read_groups,
     read_scores,
     require_columns,
@@ -47,7 +46,11 @@ _MIX = np.int64(0x2545F4914F6CDD1D)
 
 
 class Ids(NamedTuple):
-    """An id for each entry, from any number of columns. Codes follow the ids' sorted order."""
+    """The query or the item of each entry, from any number of columns.
+
+    Entry i has the id ``column[codes[i]]`` in each column of `values`. Codes follow the ids'
+    sorted order, so the order of the rows leaves no trace.
+    """
 
     names: tuple[Name, ...]
     values: tuple[np.ndarray, ...]  # for each column, int64 or objects: one value a code
@@ -58,7 +61,7 @@ class Ids(NamedTuple):
         """The number of codes. With no column, all entries have the one id 0."""
         return len(self.values[0]) if self.values else 1
 
-    def take(self, entries: Any) -> "Ids":
+    def take(self, entries: np.ndarray | list[Any]) -> "Ids":
         """The ids of some entries."""
         return self._replace(codes=self.codes[entries])
 
@@ -67,7 +70,7 @@ class Ids(NamedTuple):
         columns = [values[self.codes].tolist() for values in self.values] or [self.codes.tolist()]
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
-    def of(self, entry: Any) -> str:
+    def of(self, entry: int | np.integer) -> str:
         """An entry's id, for a message."""
         return f"{self.take([entry]).tolist()[0]!r:.200}"
 
@@ -86,75 +89,65 @@ def hash_values(values: np.ndarray, *, loose: bool = False) -> np.ndarray:
     """An int64 for each label, which is the same in every process."""
     if values.dtype != object:
         return values
-    labels = map(_spelling, values) if loose else values
-    return np.fromiter(map(_hash, labels), np.uint64, len(values)).view(np.int64)
+    hashes = (_hash(value, loose) for value in values)
+    return np.fromiter(hashes, np.uint64).view(np.int64)
 
 
-def _hash(value: Hashable) -> int:
+def _hash(value: Hashable, loose: bool) -> int:
+    if loose and not isinstance(value, int):
+        value = _id_spelling(value)
     if isinstance(value, int):
         return value % 2**64
-    text = value if isinstance(value, str) else str(_spelling(value))
+    text = value if isinstance(value, str) else str(_id_spelling(value))
     return int.from_bytes(blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest())
 
 
-def read_ids(frame: Any, names: tuple[Name, ...], required: np.ndarray | bool = True) -> Ids:
+def read_ids(frame: Frame, names: tuple[Name, ...], required: np.ndarray | bool = True) -> Ids:
     """The ids that these columns make together.
 
     A single column may lack the ids of rows that are not `required`. Those get the code -1.
     """
     columns = []
     for name in names:
-        column = frame.get_column(name)
         try:
-            values, codes = distinct(column)
+            columns.append(_encode_ids(name, *dictionary_encode(frame.get_column(name)), required))
         except TypeError as error:
             raise InputError(
                 f"column {name!r} must hold text, numbers or dates: {error}"
             ) from error
-        if values.dtype == object:
-            columns.append(_in_order(values, codes, name, required))
-        else:
-            columns.append(Ids((name,), (values,), codes.astype(np.int64)))
     return combine(columns, len(frame))
 
 
-def _in_order(
-    values: np.ndarray, codes: np.ndarray, name: Name, required: np.ndarray | bool = True
+def _encode_ids(
+    name: Name, values: np.ndarray, index: np.ndarray | slice, required: np.ndarray | bool = True
 ) -> Ids:
-    """One column, in which entry i has ``values[codes[i]]``. Objects may repeat."""
-    if values.dtype != object:
-        values, recode = renumber(values)
-        return Ids((name,), (values,), recode.astype(np.int64)[codes])
-    labels = values.tolist()
-    # Text without blanks or outer spaces, as most ids are, needs no look at each value.
-    plain = set(map(type, labels)) == {str} and all(labels) and [*map(str.strip, labels)] == labels
-    if not plain:
-        labels = list(map(as_label, labels, repeat(f"column {name!r}")))
-        missing = np.array([label is None for label in labels], bool)
-        if missing.any():
-            require_present(missing[codes] & required, name)
-            ids = _in_order(values[~missing], np.arange(len(values) - missing.sum()), name)
-            recode = np.full(len(values), -1)
-            recode[~missing] = ids.codes
-            return ids._replace(codes=recode[codes])
-        if all(type(label) is int and abs(label) < 2**63 for label in labels):
-            return _in_order(np.array(labels, np.int64), codes, name)
-    ordered = sort_labels(set(labels))
-    if not plain:
-        _require_one_spelling(ordered, name)
-    position = {label: code for code, label in enumerate(ordered)}
-    recode = np.fromiter(map(position.__getitem__, labels), np.int64, len(labels))
-    return Ids((name,), (as_objects(ordered),), recode[codes])
+    """The ids of one column, which holds ``values[index]``."""
+    ids, codes = factorize(values, f"column {name!r}")
+    codes = codes.astype(np.int64)[index]
+    if type(ids) is tuple:
+        missing = codes == len(ids)
+        require_present(missing & required, name)
+        codes[missing] = -1
+        if all(type(value) is int and abs(value) < 2**63 for value in ids):
+            ids = np.array(ids, np.int64)
+        else:
+            _require_one_spelling(ids, name)
+            ids = as_objects(ids)
+    return Ids((name,), (ids,), codes)
 
 
 def _require_one_spelling(ids: Sequence[Hashable], name: Name) -> None:
-    """Refuse two ids that differ only in outer spaces or type. As text, "07" is not "7"."""
-    stripped: dict[str, Hashable] = {}
-    typed: dict[Hashable, Hashable] = {}
+    """Refuse two ids that differ only in outer spaces or type.
+
+    Unlike labels, ids may differ in case alone. As text "07" is not "7", but either may be 7.
+    """
+    typed = set(map(type, ids)) != {str}
+    by_text: dict[str, Hashable] = {}
+    by_spelling: dict[Hashable, Hashable] = {}
     for value in ids:
-        other = typed.setdefault(_spelling(value), value)
+        other = by_spelling.setdefault(_id_spelling(value), value) if typed else value
         if isinstance(value, str) and isinstance(other, str):
-            other = stripped.setdefault(value.strip(), value)
+            other = by_text.setdefault(value.strip(), value)
         if other is not value:
             raise InputError(
                 f"column {name!r} has both {other!r:.80} and {value!r:.80}, which differ only in "
@@ -162,17 +155,11 @@ def _require_one_spelling(ids: Sequence[Hashable], name: Name) -> None:
             )
 
 
-def _spelling(value: Any) -> Hashable:
-    """What is left of an id without its outer spaces and its type."""
-    if isinstance(value, int):
-        return value
-    if isinstance(value, tuple):
-        return tuple(map(_spelling, value))
-    text = (
-        value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    ).strip()
-    whole = _WHOLE.fullmatch(text)
-    return int(whole[1]) if whole else text.removesuffix(" 00:00:00")
+def _id_spelling(value: Hashable) -> Hashable:
+    """An id's `spelling` with its case, or the integer that this spells."""
+    text = spelling(value, None)
+    whole = _WHOLE.fullmatch(str(text))
+    return int(whole[1]) if whole else text
 
 
 def combine(columns: Sequence[Ids], entries: int) -> Ids:
@@ -181,8 +168,7 @@ def combine(columns: Sequence[Ids], entries: int) -> Ids:
         return Ids((), (), np.zeros(entries, np.int64))
     ids = columns[0]
     for column in columns[1:]:
-        pairs, codes = renumber(ids.codes * column.size + column.codes)
-        left, right = np.divmod(pairs, max(column.size, 1))
+        left, right, codes = renumber_pairs(ids.codes, column.codes, column.size)
         values = *(each[left] for each in ids.values), *(each[right] for each in column.values)
         ids = Ids(ids.names + column.names, values, codes.astype(np.int64))
     return ids
@@ -190,11 +176,10 @@ def combine(columns: Sequence[Ids], entries: int) -> Ids:
 
 def align(*sides: Ids) -> list[Ids]:
     """The same entries, with codes that all `sides` share."""
-    columns = []
-    for at, name in enumerate(sides[0].names):
-        values = [side.values[at] for side in sides]
-        joined = np.concatenate(values)
-        columns.append(_in_order(joined, np.arange(len(joined)), name))
+    columns = [
+        _encode_ids(name, np.concatenate(values), slice(None))
+        for name, *values in zip(sides[0].names, *(side.values for side in sides), strict=True)
+    ]
     starts = np.cumsum([0, *(side.size for side in sides)])
     whole = combine(columns, starts[-1])
     return [whole.take(start + side.codes) for start, side in zip(starts, sides, strict=False)]
@@ -210,8 +195,9 @@ class Weighting(NamedTuple):
 
     def slots(self, longest: int) -> Slots:
         """The slots of lists of up to `longest` candidates."""
-        k, position, exposure, attention = self
-        return as_slots(k, position, exposure, max(longest, 1), attention)
+        return as_slots(
+            self.k, self.position_weights, self.exposure_weights, longest or 1, self.attention
+        )
 
 
 class Candidates(NamedTuple):
@@ -242,7 +228,7 @@ class Candidates(NamedTuple):
         return np.bincount(self.rows, self.scores)
 
 
-def read_candidates(frame: Any, names: Names, advice: str = "") -> tuple[Candidates, Ids]:
+def read_candidates(frame: Frame, names: Names, advice: str = "") -> tuple[Candidates, Ids]:
     """The lists in a frame, and the item of each of its rows. `advice` is for an item twice."""
     queries, scores = read_ids(frame, names.query), read_scores(frame, names.score)
     kept = scores > -np.inf  # the other rows may be padding, whose items are missing or alike
@@ -251,11 +237,8 @@ def read_candidates(frame: Any, names: Names, advice: str = "") -> tuple[Candida
         rows = order_unique(queries, items, "an item", advice, kept)
     else:
         rows = np.argsort(queries.codes, kind="stable")
-    owners = queries.codes
-    if not kept.all():
-        rows = rows[kept[rows]]
-        owners = owners[rows]
-    lengths = np.bincount(owners)
+    rows = rows[kept[rows]]
+    lengths = np.bincount(queries.codes[kept])
     present = np.flatnonzero(lengths)
     starts = starts_of(lengths[present])
     return Candidates(queries._replace(codes=present), rows, starts, scores[rows]), items
@@ -271,12 +254,12 @@ def order_unique(
     pairs = queries.codes * others.size + others.codes
     if kept is not None:
         pairs[~kept] = -1
-    order, ordered = sort_keys(pairs, queries.size * others.size)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    repeated = repeated[repeated >= 0]
-    if len(repeated):
-        rows = np.isin(pairs, repeated)
-        first = np.argmax(rows)
+    order = argsort(pairs)
+    ordered = pairs[order]
+    repeated = ordered[1:][np.diff(ordered) == 0]
+    if repeated.max(initial=-1) >= 0:
+        rows = np.isin(pairs, repeated) & (pairs >= 0)
+        first = rows.argmax()
         place = where(queries, first) or " (without query=, the table is one list)"
         raise InputError(
             f"column {title(others.names)} has {what} twice in a query, such as "
@@ -285,7 +268,7 @@ def order_unique(
     return order
 
 
-def where(queries: Ids, entry: Any) -> str:
+def where(queries: Ids, entry: int | np.integer) -> str:
     """Words that say which query an entry belongs to, if there can be several."""
     return f" where {title(queries.names)} is {queries.of(entry)}" if queries.names else ""
 
@@ -307,53 +290,38 @@ class ReadGroups(Groups):
 class TableGroups(ReadGroups):
     """The groups of some `rows` of a frame. Each column is read when first used."""
 
-    def __init__(self, frame: Any, names: Names, rows: np.ndarray) -> None:
+    def __init__(self, frame: Frame, names: Names, rows: np.ndarray) -> None:
         super().__init__({}, len(rows))
-        self._frame, self._names, self._rows = frame, names, rows
-        self._found: dict[tuple[Name, ...], Attribute] = {}
+        self._frame, self._roles, self._rows = frame, names, rows
 
     def attribute(self, on: On, missing: str) -> Attribute:
-        return self.columns(self._names.picked(on), missing, "the constraint to rank them")
+        return self.columns(self._roles.picked(on), missing, "the constraint to rank them")
 
     def known(self, on: On, wanted: Collection[Hashable]) -> Collection[Hashable]:
-        labels = set(self.attribute(on, "ignore").labels)
-        if len(self._rows) < len(self._frame) and not labels.issuperset(wanted):
-            with suppress(InputError):  # the label of a row that is no candidate may be anything
-                every = TableGroups(self._frame, self._names, np.arange(len(self._frame)))
-                labels.update(every.attribute(on, "ignore").labels)
-        return labels
+        return super().known(self._roles.picked(on), wanted)
 
     def columns(self, names: tuple[Name, ...], missing: str, remedy: str) -> Attribute:
         """The groups in one column, or in the intersection of several."""
-        if len(names) > 1:
-            each = [self.columns((name,), missing, remedy) for name in names]
-            if names not in self._found:
-                self._found[names] = intersect(each)
-            return self._found[names]
-        if names not in self._found:
-            self._found[names] = self._column(names[0])
-        attribute = self._found[names]
-        if attribute.incomplete and missing == "raise":
-            absent = np.zeros(len(self._frame), bool)
-            absent[self._rows] = attribute.unlabelled()
-            raise InputError(
-                f"column {title(names)} has missing labels in some rows: {locate(absent)}. Label "
-                f'those items, or pass missing="ignore" to {remedy} outside every group.'
-            )
-        return attribute
+        for name in names:
+            if self._encode(name).incomplete and missing == "raise":
+                refuse(
+                    np.bincount(self._rows, self._encode(name).unlabelled(), len(self._frame)) > 0,
+                    f"column {name!r} has missing labels in some rows",
+                    f'. Label those items, or pass missing="ignore" to {remedy} outside every '
+                    "group.",
+                )
+        return self._encode(names)
 
-    def _column(self, name: Name) -> Attribute:
-        require_columns(
-            self._frame, "table", [("group" if name in self._names.group else "on", name)]
-        )
-        column = self._frame.get_column(name)
-        if len(self._rows) < len(column):  # the label of a row that is no candidate is not read
+    def _read(self, on: Any, every_item: bool = False) -> Attribute:
+        require_columns(self._frame, "table", [("group" if on in self._roles.group else "on", on)])
+        column = self._frame.get_column(on)
+        # The label of a row that is no candidate is not read, as it may be anything.
+        if len(self._rows) < len(column) and not every_item:
             return read_groups(column[self._rows])
-        attribute = read_groups(column)
-        return attribute._replace(codes=attribute.codes[self._rows])
+        return read_groups(column).spread(slice(None) if every_item else self._rows)
 
 
-def check_rows(frame: Any, names: Names) -> tuple[np.ndarray, TableGroups]:
+def check_rows(frame: Frame, names: Names) -> tuple[np.ndarray, TableGroups]:
     """The scores and groups of rows that are not yet gathered, with a check of their items."""
     scores = read_scores(frame, names.score)
     kept = scores > -np.inf
@@ -363,12 +331,12 @@ def check_rows(frame: Any, names: Names) -> tuple[np.ndarray, TableGroups]:
 
 
 def read_table(
-    table: Any,
+    table: object,
     *,
-    query: Any,
-    item: Any = None,
-    score: Any = "score",
-    group: Any = "group",
+    query: object,
+    item: object = None,
+    score: object = "score",
+    group: object = "group",
     k: int | None = None,
     position_weights: Weights = None,
     exposure_weights: Weights = None,

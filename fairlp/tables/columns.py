@@ -1,7 +1,11 @@
-"""A pandas, Polars or PyArrow table behind one interface, and its columns as checked arrays."""
+"""A pandas, Polars or PyArrow table behind one interface, and its columns as checked arrays.
+
+The interface is narwhals, an optional extra. `as_frame` requires it, so the functions that take a
+frame or a column may simply import it. Errors name rows by position, from 0.
+"""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -15,22 +19,25 @@ from fairlp.inputs import (
     as_array,
     as_arrow,
     as_floats,
-    as_label,
     as_numeric,
     as_scores,
     decoded,
+    encode,
+    encode_items,
     encode_members,
-    encode_sets,
-    from_codes,
     is_zoned,
     locate,
-    renumber,
+    refuse,
     selectable,
-    with_nanoseconds,
 )
 
+Frame = Any  # a narwhals DataFrame
+Column = Any  # a narwhals Series
 Name = str | int
 Roles = Iterable[tuple[str, Name]]  # each column, after the argument that named it
+
+_PRINTED_LIST = re.compile(r"""[\[{]([({]?['"].*|[-\d\s,.:()]*)[\]}]""", re.DOTALL)
+_INTERVAL = re.compile(r"\[[\d.]+(, ?| ?- ?)[\d.]+\]")  # such as the age band [18, 25]
 
 
 class Names(NamedTuple):
@@ -58,18 +65,20 @@ class Names(NamedTuple):
 
 
 def as_columns(
-    names: Any, role: str, *, several: bool = False, optional: bool = False
+    names: object, role: str, *, several: bool = False, optional: bool = False
 ) -> tuple[Name, ...]:
     """An argument that names a column or, where it may, `several`."""
     if names is None and optional:
         return ()
-    found = tuple(names) if several and isinstance(names, list | tuple) else (names,)
-    if not found or not all(isinstance(name, Name) for name in found):
+    columns: Any = names if several and isinstance(names, list | tuple) else [names]
+    if not columns or not all(isinstance(name, Name) for name in columns):
         raise InputError(f"{role} must be the name of a column, not {names!r:.60}")
-    return tuple(dict.fromkeys(found))
+    return tuple(dict.fromkeys(columns))
 
 
-def as_names(query: Any, item: Any, score: Any, group: Any, *, scored: bool = True) -> Names:
+def as_names(
+    query: object, item: object, score: object, group: object, *, scored: bool = True
+) -> Names:
     """The arguments that name columns. `score` may be None unless the table must be `scored`."""
     return Names(
         as_columns(query, "query", several=True, optional=True),
@@ -93,7 +102,7 @@ def within(place: str) -> Iterator[None]:
         raise InputError(f"In {place}: {error}") from None
 
 
-def as_frame(table: Any, name: str, roles: Roles = (), advice: Mapping[str, str] = {}) -> Any:
+def as_frame(table: Any, name: str, roles: Roles = (), advice: Mapping[str, str] = {}) -> Frame:
     """`table` as a narwhals frame that has these columns; `advice` is for one that lacks a role."""
     nw = require("narwhals")
     try:
@@ -110,7 +119,7 @@ def as_frame(table: Any, name: str, roles: Roles = (), advice: Mapping[str, str]
     return frame if plain is table else nw.from_native(plain)
 
 
-def require_columns(frame: Any, name: str, roles: Roles, advice: Mapping[str, str] = {}) -> None:
+def require_columns(frame: Frame, name: str, roles: Roles, advice: Mapping[str, str] = {}) -> None:
     """Refuse a frame that lacks one of these columns."""
     columns = frame.columns
     for role, column in roles:
@@ -129,185 +138,166 @@ def _selectable(table: Any) -> Any:
                 table = table.set_column(at, table.field(at).with_type(plain.type), plain)
     for at, dtype in enumerate(getattr(table, "dtypes", ())):
         if hasattr(dtype, "pyarrow_dtype"):
+            from pandas.arrays import ArrowExtensionArray
+
             column = as_arrow(table.iloc[:, at])
             if (plain := selectable(column)) is not column:
                 table = table.copy(deep=False)
-                table.isetitem(at, require("pandas").arrays.ArrowExtensionArray(plain))
+                table.isetitem(at, ArrowExtensionArray(plain))
     return table
 
 
-_PRINTED_LIST = re.compile(r"""[\[{]([({]?['"].*|[-\d\s,.:()]*)[\]}]""", re.DOTALL)
-_INTERVAL = re.compile(r"\[[\d.]+(, ?| ?- ?)[\d.]+\]")  # such as the age band [18, 25]
-
-
-def read_scores(frame: Any, names: tuple[Name, ...]) -> np.ndarray:
+def read_scores(frame: Frame, names: tuple[Name, ...]) -> np.ndarray:
     """The scores as float64, with -inf for a row that is no candidate; 0 if no column is named."""
-    if not names or not len(frame):
-        return np.zeros(len(frame))
-    return as_scores(_numbers(frame, names[0]), f"column {names[0]!r}", 1)
+    return as_scores(*_numbers(frame, *names)) if names else np.zeros(len(frame))
 
 
-def read_numbers(frame: Any, name: Name) -> np.ndarray:
+def read_numbers(frame: Frame, name: Name) -> np.ndarray:
     """A column of finite numbers, as float64."""
-    return as_floats(_numbers(frame, name), f"column {name!r}") if len(frame) else np.empty(0)
+    return as_floats(*_numbers(frame, name))
 
 
-def _numbers(frame: Any, name: Name) -> np.ndarray:
-    nw, column = require("narwhals"), _decoded(frame.get_column(name))
+def _numbers(frame: Frame, name: Name) -> tuple[np.ndarray, str]:
+    """A column that has no nulls and no text, and what messages call it."""
+    import narwhals as nw
+
+    column = _decoded(frame.get_column(name))
     require_present(column.is_null().to_numpy(), name)
     if column.dtype in (nw.Decimal, nw.Int128, nw.UInt128):
         column = column.cast(nw.Float64)
     values = column.to_numpy()
-    if values.dtype.kind in "OUT" and str in set(map(type, entries := values.tolist())):
-        words = np.array([isinstance(entry, str) and not _is_number(entry) for entry in entries])
-        shown = list(dict.fromkeys(values[words].tolist() or entries))[:3]
+    if values.dtype.kind in "OUT" and str in set(map(type, values.tolist())):
+        words = np.vectorize(_is_word)(values)
+        shown = list(dict.fromkeys(values[words].tolist() or values.tolist()))[:3]
         rows = f" The rows that are not numbers: {locate(words)}." if words.any() else ""
         raise InputError(
             f"column {name!r} must hold numbers, but is stored as text, such as {shown!r:.200}."
             f"{rows} Convert it to a numeric type."
         )
-    return values
+    return values, f"column {name!r}"
 
 
-def _is_number(text: str) -> bool:
+def _is_word(entry: object) -> bool:
+    """Whether `entry` is text that spells no number."""
     try:
-        return not np.isnan(float(text))
+        return isinstance(entry, str) and np.isnan(float(entry))
     except ValueError:
-        return False
+        return True
 
 
 def require_present(missing: np.ndarray, name: Name, advice: str = "") -> None:
     """Refuse a column whose values are `missing` in some rows."""
-    if missing.any():
-        raise InputError(
-            f"column {name!r} has missing values in some rows: {locate(missing)}{advice}"
-        )
+    refuse(missing, f"column {name!r} has missing values in some rows", advice)
 
 
-def _decoded(column: Any) -> Any:
+def _decoded(column: Column) -> Column:
     """A column that Arrow holds, also inside pandas, as a `decoded` Arrow one.
 
     Dates and times stay where they are, since pandas finds their distinct values much faster.
     """
+    import narwhals as nw
+
     array = as_arrow(column.to_native())
     if array is None or column.dtype.is_temporal():
         return column
-    return require("narwhals").from_native(decoded(array), series_only=True)
+    return nw.from_native(decoded(array), series_only=True)
 
 
-def distinct(column: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A column's distinct values, as sorted int64 or as objects in any order; and each row's.
+def dictionary_encode(column: Column) -> tuple[np.ndarray, np.ndarray | slice]:
+    """A column as ``values[index]``. Raises a TypeError if its entries cannot be labels.
 
-    Raises a TypeError if the values cannot be hashed.
+    Where the frame's own library can find the distinct values, `values` has each once. That is
+    much faster than making a Python object for every row.
     """
-    nw, column = require("narwhals"), _decoded(column)
-    if column.dtype.is_nested():
-        raise TypeError(f"its type is {column.dtype}")
-    wide = nw.UInt64, nw.Int128, nw.UInt128
-    if column.dtype.is_integer() and column.dtype not in wide and not column.null_count():
-        return renumber(column.to_numpy())
-    native = column.to_native()
-    # pandas' own method takes mixed objects and is faster, but it rounds times of day.
-    if column.implementation.is_pandas() and column.dtype != nw.Time:
-        codes, found = native.array.factorize(use_na_sentinel=False)
-        floats = np.asarray(found).dtype in (np.float16, np.float32)
-        values = list(np.asarray(found) if floats else found.astype(object))
-        if native.dtype != object or not any(map(is_zoned, values)):
-            return as_objects(values), codes
-    if column.dtype.is_float():  # as NumPy's own floats, whose type says up to where they are exact
-        found, codes = np.unique(column.to_numpy(), return_inverse=True)
-        return as_objects(found), codes
-    if column.dtype in (nw.Categorical, nw.Enum) and column.implementation.is_polars():
-        column = column.cast(nw.String)
-    if column.dtype == nw.String and len(column) and not column.null_count():
-        values = column.unique().to_list()
-        numbered = column.replace_strict(values, range(len(values)), return_dtype=nw.Int64)
-        return as_objects(values), numbered.to_numpy()
-    if getattr(column.dtype, "time_zone", None):  # which spares a call of `as_label` for each row
-        column = column.dt.convert_time_zone("UTC")
-    if column.dtype in (nw.Object, nw.Time, nw.Unknown):
-        objects = as_array(native, nested=True)
-        entries = [as_label(entry) if is_zoned(entry) else entry for entry in objects]
-    elif getattr(column.dtype, "time_unit", None) == "ns":
-        entries = with_nanoseconds(column.to_list(), column.to_numpy()).tolist()
-    else:
-        entries = column.to_list()
-    position = {value: code for code, value in enumerate(dict.fromkeys(entries))}
-    return as_objects(list(position)), np.fromiter(map(position.__getitem__, entries), np.int64)
+    import narwhals as nw
+
+    column = _decoded(column)
+    dtype, native = column.dtype, column.to_native()
+    if dtype.is_nested():
+        raise TypeError(f"its type is {dtype}")
+    if column.implementation.is_pandas():
+        # Integers are faster in `factorize`, and pandas would round times of day.
+        if not dtype.is_integer() and dtype != nw.Time:
+            index, values = native.array.factorize(use_na_sentinel=False)
+            if native.dtype != object or not any(map(is_zoned, values)):
+                narrow = np.asarray(values).dtype.char in "ef"  # Such floats must keep their type.
+                return np.asarray(values if narrow else values.astype(object)), index
+    elif dtype in (nw.String, nw.Categorical, nw.Enum) and len(column):
+        text = column.cast(nw.String).fill_null("")  # Blank text is a missing label too.
+        values = text.unique().to_list()
+        index = text.replace_strict(values, range(len(values)), return_dtype=nw.Int64)
+        return np.array(values, object), index.to_numpy()
+    return as_array(native, nested=True), slice(None)
 
 
-def as_objects(values: Sequence[Any] | np.ndarray) -> np.ndarray:
-    """A flat array of these values, even if they are tuples."""
-    return np.fromiter(values, object, len(values))
-
-
-def read_groups(column: Any) -> Attribute:
+def read_groups(column: Column) -> Attribute:
     """The groups in a column of labels, of lists of labels, or of weights by label."""
     name, column = f"column {column.name!r}", _decoded(column)
-    if column.dtype.is_nested() and len(column):
-        return _read_members(column, name)
     try:
-        values, codes = distinct(column)
-        if values.dtype != object:
-            return Attribute(tuple(values.tolist()), codes.astype(np.int32), False)
-        attribute = from_codes(values.tolist(), codes, name)
-    except TypeError:  # Python's own lists, sets or mappings
-        return encode_sets(as_array(column.to_native(), nested=True).tolist(), name, column)
-    _refuse_printed_lists(attribute.labels, name)
-    return attribute
-
-
-def _refuse_printed_lists(labels: Sequence[Any], name: str) -> None:
+        if column.dtype.is_nested() and len(column):
+            return _read_members(column, name)
+        attribute = _read_labels(column, name)
+    except TypeError:  # The entries are Python's own lists, sets or mappings, or are no labels.
+        return encode_items(as_array(column.to_native(), nested=True), name, column)
+    labels: Any = attribute.labels
     printed = all(isinstance(label, str) and _PRINTED_LIST.fullmatch(label) for label in labels)
     if printed and not all(map(_INTERVAL.fullmatch, labels)):
         raise InputError(
             f"{name} holds lists that were turned into text, such as {labels[0]!r:.80}. Parse "
             'them. Dask\'s from_pandas does this unless "dataframe.convert-string" is False.'
         )
+    return attribute
 
 
-def _read_members(column: Any, name: str) -> Attribute:
-    """The memberships in an Arrow or Polars column of lists, maps or structs."""
+def _read_labels(column: Column, name: str) -> Attribute:
+    values, index = dictionary_encode(column)
+    return encode(values, name).spread(index)
+
+
+def _read_members(column: Column, name: str) -> Attribute:
+    """The memberships in an Arrow or Polars column of lists, maps or structs, read by columns."""
     if fields := _fields(column):
         matrix = Members.of(np.column_stack([_weights(each, name) for each in fields.values()]))
-        labels = from_codes(list(fields), matrix.group, name)
+        labels = encode(list(fields), name).spread(matrix.group)
         return encode_members(np.diff(matrix.first), labels, matrix.weight, name)
-    (lengths, entries), given = _flatten(column.to_native()), None
-    if len(fields := _fields(entries)) == 2:  # label and weight
-        entries, weights = fields.values()
-        given = _weights(weights, name)
-    try:
-        values, codes = distinct(entries)
-    except TypeError as error:
-        raise InputError(f"{name} must hold lists of plain labels: {error}") from error
-    if given is None and set(values.tolist()) <= {0, 1} and lengths.min() == lengths.max() > 1:
+    (lengths, entries), weights = _explode(column.to_native()), None
+    if len(fields := _fields(entries)) == 2:
+        entries, weight_field = fields.values()
+        weights = _weights(weight_field, name)
+    labels = _read_labels(entries, name)
+    if weights is None and set(labels.labels) <= {0, 1} and lengths.min() == lengths.max() > 1:
         raise InputError(f"{name} has rows of 0 and 1. If they are weights, make it a struct.")
-    return encode_members(lengths, from_codes(values.tolist(), codes, name), given, name)
+    return encode_members(lengths, labels, weights, name)
 
 
-def _fields(column: Any) -> dict[str, Any]:
+def _fields(column: Column) -> dict[str, Column]:
     """The columns in a column of structs, by name; none in any other."""
-    names = [field.name for field in getattr(column.dtype, "fields", ())]
-    return {name: column.struct.field(name) for name in names}
+    fields = getattr(column.dtype, "fields", ())
+    return {field.name: column.struct.field(field.name) for field in fields}
 
 
-def _flatten(lists: Any) -> tuple[np.ndarray, Any]:
+def _explode(lists: Any) -> tuple[np.ndarray, Column]:
     """The length of each list or map, and their entries end to end. A map's are structs."""
-    if as_arrow(lists) is None:  # Polars, which may be installed without PyArrow
+    import narwhals as nw
+
+    if as_arrow(lists) is None:  # Polars may be installed without PyArrow.
+        import polars as pl
+
         lists = lists.map.entries() if hasattr(lists.dtype, "key") else lists
-        lists = lists.cast(require("polars").List(lists.dtype.inner))
-        lengths = lists.list.len().fill_null(0)
+        lists = lists.cast(pl.List(lists.dtype.inner))
+        lengths = lists.list.len()
         entries = lists.filter(lengths > 0).explode()
     else:
-        pa, compute, kind = require("pyarrow"), require("pyarrow.compute"), lists.type
-        if pa.types.is_map(kind):
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        if isinstance(kind := lists.type, pa.MapType):
             lists = lists.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
-        lengths = compute.list_value_length(lists).fill_null(0)
-        entries = decoded(compute.list_flatten(lists))
-    return np.asarray(lengths, np.int64), require("narwhals").from_native(entries, series_only=True)
+        lengths, entries = pc.list_value_length(lists), decoded(pc.list_flatten(lists))
+    return np.asarray(lengths.fill_null(0), int), nw.from_native(entries, series_only=True)
 
 
-def _weights(column: Any, name: str) -> np.ndarray:
+def _weights(column: Column, name: str) -> np.ndarray:
     """A null, which is how a struct holds a key that a mapping lacks, is weight 0."""
     weights, given = np.zeros(len(column)), column.drop_nulls().to_native()
     weights[~column.is_null().to_numpy()] = as_numeric(given, f"the weights in {name}")

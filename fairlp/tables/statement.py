@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.api.runner import BatchPart, BatchSettings, ListNames
-from fairlp.inputs import Attribute, On, Slots, relabel
+from fairlp.inputs import Attribute, On, Slots, as_objects, relabel
 from fairlp.model import require_merit
 from fairlp.problem import Parts, compile_problem
 from fairlp.tables.candidates import (
@@ -19,7 +19,7 @@ from fairlp.tables.candidates import (
     check_rows,
     read_candidates,
 )
-from fairlp.tables.columns import Names, as_frame, as_objects, title, within
+from fairlp.tables.columns import Names, as_frame, title, within
 from fairlp.tables.partitions import merge_labels
 
 Labels = Mapping[On, Sequence[Hashable]]  # of each attribute that a constraint picks

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from fairlp.errors import InputError
-from fairlp.inputs.groups import Groups
-from fairlp.inputs.lists import as_lists
+from fairlp.inputs import Groups, as_lists
 from fairlp.ranking.best import best_ranking, obeys_rules, slot_exposure
 from fairlp.ranking.rules.compiling import compile_rules
 from fairlp.ranking.selection import top_k

@@ -1,4 +1,9 @@
-"""A sparse matrix of weights in groups, by rows; and runs laid end to end, which it is made of."""
+"""Integer keys, segmented arrays, and the sparse matrix that is made of both.
+
+A segmented (or ragged) array lays its segments end to end. It is indexed by *offsets*, called
+`starts`: segment s is ``values[starts[s]:starts[s + 1]]``. Its *segment ids*, called owners, say
+which segment each entry is in. The lists of a batch and the rows of a CSR matrix are both so.
+"""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -6,25 +11,25 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, kernel
-from fairlp.inputs.member_kernels import distinct
+from fairlp.hashing import splitmix64
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
 def starts_of(lengths: np.ndarray) -> np.ndarray:
-    """Where runs of these `lengths` start, and then where the last ends."""
-    starts = np.zeros(len(lengths) + 1, np.int64)
+    """The offsets of segments with these `lengths`, ending in the total length."""
+    starts = np.zeros(len(lengths) + 1, _INT64)
     lengths.cumsum(out=starts[1:])
     return starts
 
 
 def owners_of(starts: np.ndarray) -> np.ndarray:
-    """The run that each entry belongs to."""
+    """The segment id of each entry, from the offsets."""
     return np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
 
 
 def take_runs(starts: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where the chosen runs would start, and their entries' index."""
+    """The offsets that the chosen segments have on their own, and the index of their entries."""
     lengths = starts[1:][which] - starts[which]
     taken = starts_of(lengths)
     return taken, np.arange(taken[-1]) + (starts[which] - taken[:-1]).repeat(lengths)
@@ -36,15 +41,36 @@ def renumber(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     This is ``np.unique(keys, return_inverse=True)``, several times as fast.
     """
     if keys.dtype is not _INT64 or not keys.flags.carray:
-        keys = np.array(keys, np.int64)
+        keys = keys.astype(_INT64)
     codes = np.empty(len(keys), _INT32)
     unique = encode_integers(keys, codes)
-    if len(unique) or not len(keys):
+    if len(unique):
         return unique, codes
-    order, ordered = sort_keys(keys, max(int(keys.max()), -int(keys.min())))
-    is_first = np.append(True, ordered[1:] != ordered[:-1])
+    order = argsort(keys)
+    ordered = keys[order]
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
     codes[order] = is_first.cumsum() - 1
     return ordered[is_first], codes
+
+
+def argsort(keys: np.ndarray) -> np.ndarray:
+    """The order of int64 `keys`."""
+    shift = len(keys).bit_length()
+    if shift < 12 or max(keys.max(), ~keys.min()) >> (63 - shift):
+        return keys.argsort()
+    # Many small keys are packed with their positions, as a sort is several times as fast.
+    packed = keys << shift | np.arange(len(keys))
+    packed.sort()
+    return packed & (2**shift - 1)
+
+
+def renumber_pairs(
+    left: np.ndarray, right: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Both halves of the distinct pairs, in order; and each pair's rank. `right` is < `width`."""
+    pairs, codes = renumber(left * np.int64(width) + right)
+    return pairs // width, pairs % width, codes
 
 
 @kernel
@@ -54,14 +80,14 @@ def encode_integers(keys: Array, codes: Array) -> Array:
     It uses a direct-address table. Keys that are spread too thinly for one return nothing.
     """
     low, high = 2**62, -(2**62)
-    for i in range(len(keys)):
-        low, high = min(low, keys[i]), max(high, keys[i])
+    for key in keys:
+        low, high = min(low, key), max(high, key)
     if not 0 <= high - low <= 4 * len(keys) + 1024:  # A difference that overflows is negative.
         return np.empty(0, np.int64)
     rank = np.zeros(high - low + 1, np.int32)
-    for i in range(len(keys)):
-        rank[keys[i] - low] = 1
-    unique, count = np.empty(min(len(rank), len(keys)), np.int64), 0
+    for key in keys:
+        rank[key - low] = 1
+    unique, count = np.empty(len(keys), np.int64), 0
     for offset in range(len(rank)):
         if rank[offset]:
             unique[count], rank[offset] = low + offset, count
@@ -71,24 +97,15 @@ def encode_integers(keys: Array, codes: Array) -> Array:
     return unique[:count]
 
 
-def sort_keys(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
-    """The order of int64 `keys` that lie within ±`bound`, and the keys in that order."""
-    shift = len(keys).bit_length()
-    if (bound + 1) << shift >= 2**63:
-        order = np.argsort(keys)
-        return order, keys[order]
-    # Each key is packed with its position, since a sort is several times as fast as an argsort.
-    packed = keys << shift
-    packed |= np.arange(len(keys))
-    packed.sort()
-    return packed & ((1 << shift) - 1), packed >> shift
-
-
 class Members(NamedTuple):
-    """Row r has ``weight[first[r]:first[r + 1]]`` in those places of `group`, which rise."""
+    """Weights in groups, as a CSR matrix with a column for each group.
+
+    `first`, `group` and `weight` are SciPy's ``indptr``, ``indices`` and ``data``. SciPy itself
+    takes longer to import than a first answer does, and longer to build a matrix than to solve.
+    """
 
     first: np.ndarray  # int64
-    group: np.ndarray  # int32
+    group: np.ndarray  # int32, rising within a row
     weight: np.ndarray  # float64, never 0
 
     @property
@@ -118,16 +135,31 @@ class Members(NamedTuple):
     @classmethod
     def of(cls, matrix: np.ndarray) -> "Members":
         """The inverse of `dense`."""
-        row, group = np.nonzero(matrix)
-        first = np.searchsorted(row, np.arange(len(matrix) + 1))
-        return cls(first, group.astype(np.int32), matrix[row, group])
+        row, group = matrix.nonzero()
+        first = row.searchsorted(np.arange(len(matrix) + 1))
+        return cls(first, group.astype(_INT32), matrix[row, group])
 
     def distinct(self) -> tuple["Members", np.ndarray]:
-        """The distinct rows, in an order that owes nothing to this one; and each row's code."""
-        chosen, hashes, kinds = distinct(*self[:2], self.weight.view(np.uint64))
-        order, ranks = hashes.argsort(), np.empty(len(chosen), np.int32)
-        ranks[order] = np.arange(len(order))
-        return self.take(chosen[order]), ranks[kinds]
+        """The distinct rows, and each row's code among them.
+
+        Rows are told apart, and put in order, by a hash. So their own order leaves no trace.
+        """
+        hashes, codes = renumber(_hash_rows(self.first, self.group, self.weight.view(np.uint64)))
+        example = np.empty(len(hashes), _INT64)
+        example[codes] = np.arange(self.size)
+        return self.take(example), codes
+
+
+@kernel
+def _hash_rows(first: Array, group: Array, weight_bits: Array) -> Array:
+    """63 bits for each row. The chance that any two of a million rows collide is 5e-8."""
+    hashes = np.empty(len(first) - 1, np.int64)
+    for row in range(len(hashes)):
+        state = np.uint64(0)
+        for entry in range(first[row], first[row + 1]):
+            state = splitmix64(splitmix64(state ^ weight_bits[entry]) ^ np.uint64(group[entry]))
+        hashes[row] = state >> np.uint64(1)
+    return hashes
 
 
 def scatter(x: np.ndarray) -> np.ndarray:
@@ -141,4 +173,4 @@ def scatter(x: np.ndarray) -> np.ndarray:
 def identity(groups: int) -> Members:
     """The rows of plain labels: row g is group g, and a last one is no group. Never write to it."""
     first = np.minimum(np.arange(groups + 2), groups)
-    return Members(first, np.arange(groups, dtype=np.int32), np.ones(groups))
+    return Members(first, np.arange(groups, dtype=_INT32), np.ones(groups))
