@@ -99,12 +99,9 @@ def as_part(
     lists: Lists, groups: Groups, constraints: tuple[Constraint, ...], whole: bool = False
 ) -> BatchPart:
     """Lists in memory as the one part of a batch. `whole` is as for `compile_problem`."""
-    layout, keys = groups.layout, np.arange(lists.size)
-    rows = keys if layout.present is None else layout.present
-    if len(layout.shape) > 1:
-        names = ListNames(rows, keys, layout.shape[0])
-    else:
-        names = ListNames(keys, keys, lists.size, "list" if lists.size > 1 else "")
+    given = groups.layout.by_list(np.ones(lists.size, bool), False)  # some may have no candidate
+    one = "list" if len(given) > 1 else ""
+    names = ListNames(np.flatnonzero(given), np.arange(lists.size), len(given), one)
     with names.naming():
         return BatchPart(compile_problem(lists, groups, constraints, whole=whole), names)
 

@@ -180,9 +180,7 @@ class _TradeOff:
             results = [self._solve_one(self.part.problem.with_ratio(ratio)) for ratio in ratios]
         else:
             budgets = np.linspace(self._loss(first), self._loss(last), points)[:-1].tolist()
-            # If `subject_to` has a cost, the first point is solved again with that budget.
-            results = [first] if np.all(first.status == "optimal") else []
-            results += [self.at(budget, closest=True) for budget in budgets[len(results) :]]
+            results = [self.at(budget, closest=True) for budget in budgets]
         results.append(last)
         return Frontier(results, _MEASURES[self.kind], np.array([*map(self._loss, results)]))
 

@@ -9,10 +9,10 @@ of a Dask frame. Each part is cut into pieces, which bound the memory and the wa
 Either way, every part ends with a `PartOutput` beside it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate, chain, compress, pairwise
+from itertools import accumulate, chain, pairwise
 from operator import attrgetter, getitem
 from typing import NamedTuple, TypeVar
 
@@ -114,6 +114,10 @@ class ListNames(NamedTuple):
     many: str = "lists"
     first: str = "at"  # the words before the first few ids
 
+    def take(self, which: Index) -> "ListNames":
+        """The names of some of the lists, among the same `total`."""
+        return self._replace(ids=self.ids[which], keys=self.keys[which])
+
     def within(self, at: int, message: object) -> str:
         """A `message` about list `at`, with the name of that list."""
         return f"In {self.one} {self.ids.item(at)!r:.200}: {message}" if self.one else str(message)
@@ -126,7 +130,7 @@ class ListNames(NamedTuple):
         except FairlpError as error:
             if error.at is None:
                 raise
-            raise type(error)(self._replace(ids=self.ids[which]).within(error.at, error)) from None
+            raise type(error)(self.take(which).within(error.at, error)) from None
 
 
 class BatchPart(NamedTuple):
@@ -181,39 +185,23 @@ class PerQueryRun:
 def _solve_part(settings: BatchSettings, part: BatchPart) -> PartOutput:
     """Unless ``settings.closest``, the policy of an infeasible list is not fit to use."""
 
-    def solve(which: Index) -> Iterator[tuple[Index, Mixture, *tuple[np.ndarray, ...]]]:
+    def solve(which: Index) -> list[tuple[Index, Mixture, *tuple[np.ndarray, ...]]]:
         with part.names.naming(which):
-            piece = per_query_problem(part.problem.piece(which))
-        for index, problem in _by_caps(piece, which):
-            with part.names.naming(index):
-                answer = solve_exact(problem, settings.max_loss, settings.closest)
-            closest = answer.closest | _broken(problem)
-            yield index, answer.policy, answer.utility, answer.greedy_utility, answer.gap, closest
+            problem = per_query_problem(part.problem.piece(which))
+            # Even an empty cap on left-out items steers the choice among equally good policies.
+            # Lists that need none are solved apart, so that no list depends on the others.
+            for goal in problem.goals:
+                if goal.cap and not (capped := goal.measures.counts(problem.lists).ravel()).all():
+                    return solve(np.r_[which][capped > 0]) + solve(np.r_[which][capped == 0])
+            answer = solve_exact(problem, settings.max_loss, settings.closest)
+        closest = answer.closest | _broken(problem)
+        return [(which, answer.policy, answer.utility, answer.greedy_utility, answer.gap, closest)]
 
     pieces = part.problem.pieces(chunk_items(part.problem))
-    bar = "solving" if settings.progress else None
-    solved = in_threads(lambda which: list(solve(which)), pieces, progress=bar)
+    solved = in_threads(solve, pieces, progress="solving" if settings.progress else None)
     indexes, mixtures, *figures = zip(*chain.from_iterable(solved), strict=True)
     policy = Pieces(indexes, mixtures)
     return PartOutput(policy, *map(policy.gather, figures))
-
-
-def _by_caps(problem: Problem, which: Index) -> Iterator[tuple[Index, Problem]]:
-    """Part the lists `which` by the caps on left-out items that they need, and drop the others.
-
-    Even an empty cap steers the choice among equally good policies, which would then depend on
-    what else is in the batch.
-    """
-    lists, goals = problem.lists, problem.goals
-    if not any(goal.cap for goal in goals):
-        yield which, problem
-        return
-    every = np.ones(lists.size, bool)
-    needed = [goal.measures.counts(lists)[:, 0] > 0 if goal.cap else every for goal in goals]
-    kinds, kind = np.unique(np.transpose(needed), axis=0, return_inverse=True)
-    for at, kept in enumerate(kinds):
-        alike = np.flatnonzero(kind == at)
-        yield np.r_[which][alike], problem._replace(goals=tuple(compress(goals, kept))).take(alike)
 
 
 def _broken(problem: Problem) -> np.ndarray:
@@ -303,24 +291,15 @@ def _pooled_output(
     )
 
 
-class _InfeasibleLists(NamedTuple):
-    """The lists of one part that have no fair policy."""
-
-    number: int
-    names: ListNames  # with only the first few of those
-    reason: str  # for the very first
-
-
 def _infeasible_lists(
     settings: BatchSettings, part: BatchPart, output: PartOutput | None = None
-) -> _InfeasibleLists:
-    """Before there is an `output`, only the rules can tell."""
+) -> tuple[ListNames, str]:
+    """The lists of one part that have no fair policy, and the reason for the first.
+
+    Before there is an `output`, only the rules can tell.
+    """
     which = np.flatnonzero(_broken(part.problem) if output is None else output.closest)
-    reason = _explain(part.problem, which[0], settings) if len(which) else ""
-    first = which[:NAMED]
-    return _InfeasibleLists(
-        len(which), part.names._replace(ids=part.names.ids[first], keys=first), reason
-    )
+    return part.names.take(which), _explain(part.problem, which[0], settings) if len(which) else ""
 
 
 def _explain(problem: Problem, at: int, settings: BatchSettings) -> str:
@@ -334,18 +313,16 @@ def _explain(problem: Problem, at: int, settings: BatchSettings) -> str:
     return explain(own, policy.exposure(own.lists.slots.exposure_weights, own.lists))
 
 
-def _refuse(parts: Sequence[_InfeasibleLists]) -> None:
+def _refuse(parts: list[tuple[ListNames, str]]) -> None:
     """Count the infeasible lists of all the parts, if there are any, and explain the first."""
-    owners = {name: part for part in parts for name in part.names.ids.tolist()}
-    if not owners:
+    infeasible = {name: part for part in parts for name in part[0].ids.tolist()}
+    if not infeasible:
         return
-    first = sort_labels(owners)[:NAMED]
-    names = owners[first[0]].names
-    message = names.within(0, owners[first[0]].reason)
-    if names.one:
-        message = (
-            f"Some {names.many} have no fair policy: {sum(part.number for part in parts):,} of "
-            f"{sum(part.names.total for part in parts):,}, first {names.first} "
-            f"{', '.join(map(repr, first))}. {message}"
-        )
-    raise InfeasibleError(message)
+    first = sort_labels(infeasible)[:NAMED]
+    names, reason = infeasible[first[0]]
+    count = (
+        f"Some {names.many} have no fair policy: {len(infeasible):,} of "
+        f"{sum(each.total for each, _ in parts):,}, first {names.first} "
+        f"{', '.join(map(repr, first))}. "
+    )
+    raise InfeasibleError(count + names.within(0, reason) if names.one else reason)

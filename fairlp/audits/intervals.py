@@ -26,7 +26,8 @@ from fairlp.errors import require
 from fairlp.model import evaluate
 
 TOP = 0.01  # the part of the groups whose share of exposure a report prints
-EXTREMES = 8  # how many groups are examined at each end of the measures and of their limits
+EXTREMES = 4  # how many groups are examined at each end of the measures and of their limits
+LARGEST = 1e30  # of an extreme query's measure, so that limits fit in single precision
 TRUSTED = 6.0  # a variance that rests on this many queries halves the weight of the extreme query
 
 
@@ -75,12 +76,12 @@ def _figures_of_totals(summary: AuditSummary) -> dict[str, tuple[float, str, np.
     """Each figure's value, the groups' total that it depends on, and its slope in each of those."""
     exposure, shown = summary.by_group["exposure"], summary.by_group["shown"]
     gini, share, count = evaluate.gini(exposure), summary.top_share(TOP), len(exposure)
-    # Tied groups share their ranks. Single precision keeps rounding from parting them.
-    rounded = divide(exposure, exposure.max(initial=0)).astype(np.float32)
-    below, up_to = (np.searchsorted(np.sort(rounded), rounded, side) for side in ("left", "right"))
-    in_top = np.clip((up_to - count + summary.top_count(TOP)) / (up_to - below), 0, 1)
+    # Single precision gives rounding no say in the order.
+    rounded = divide(exposure, exposure.sum()).astype(np.float32)
+    ranks = np.argsort(np.argsort(rounded, kind="stable"))
+    in_top = ranks >= count - summary.top_count(TOP)
     return {
-        "gini": (gini, "exposure", divide((below + up_to) / count - 1 - gini, exposure.sum())),
+        "gini": (gini, "exposure", divide((2 * ranks + 1) / count - 1 - gini, exposure.sum())),
         # A query moves the coverage where it is the only one that showed a group.
         "coverage": (mean(exposure > 0), "shown", (shown == 1) / count),
         f"top_share({TOP})": (share, "exposure", divide(in_top - share, summary.counts.counted)),
@@ -92,118 +93,83 @@ def _influence(total: str, part: PartTally, slopes: np.ndarray) -> np.ndarray:
     return received.by_row(slopes[received.group] * received.sums[total])
 
 
-class MeasureErrors(NamedTuple):
-    """One measure of some groups, with what is known of its error."""
-
-    measures: np.ndarray  # as parts of the greatest, so that their squares cannot overflow
-    queries: np.ndarray  # how many have a candidate of the group
-    variance: np.ndarray  # relative to the measure: the sum of the residuals' squares
-    doubt: np.ndarray  # the weight of the extreme query: 1 unless the variance rests on many
-    extra_merit: np.ndarray  # of that query, as a part of the group's
-    extra_measure: np.ndarray  # the greatest that it could have
-
-    def take(self, groups: np.ndarray) -> "MeasureErrors":
-        """Those of fewer groups."""
-        return MeasureErrors._make(each[groups] for each in self)
-
-    def limit(self, z: float) -> np.ndarray:
-        """Each measure's limit at `z` standard errors; the lower one if `z` is negative."""
-        measures, extreme = self.measures, self.extra_measure * (z > 0)
-        weight, draws = self.doubt * self.extra_merit, self.queries + self.doubt
-        centre = (measures + weight * extreme) / (1 + weight)
-        squares = measures**2 * self.variance + (centre - measures) ** 2 / self.queries
-        squares += weight * self.extra_merit * (extreme - centre) ** 2
-        # This is Wilson and Hilferty's gamma quantile, with c = 1/(9·shape). It needs a shape of
-        # about 1 or more.
-        c = divide(squares * draws / (draws - 1), (3 * centre * (1 + weight)) ** 2, 0.0)
-        limit = centre * np.maximum(1 - np.minimum(c, 1 / 9) + z * np.sqrt(c), 0) ** 3
-        return (np.maximum if z > 0 else np.minimum)(limit, measures)
-
-    def extremes(self, critical: np.ndarray) -> np.ndarray:
-        """The groups that can decide the interval: those with extreme limits or measures."""
-        low, high = critical
-        ends = [sign * self.limit(sign * z) for z in (-low, high) for sign in (1, -1)]
-        # Single precision gives rounding no say in the order.
-        keys = np.clip([*ends, self.measures, -self.measures], -1e30, 1e30).astype(np.float32)
-        return np.unique(np.argsort(keys, kind="stable")[:, :EXTREMES])
-
-    def quotients(self, products: np.ndarray, z: float) -> np.ndarray:
-        """For each pair of measures a and b, the upper limit of a/b at `z` standard errors.
-
-        It is the q at which q·b − a equals its error, ``√(rise² + q²·fall² − 2·r·q·rise·fall)``.
-        The correlation r comes from the sums of `products` of the residuals.
-        """
-        errors, trust = np.sqrt(self.variance), np.sqrt(1 - self.doubt)
-        # A correlation that narrows the interval counts only as far as the variances are trusted.
-        r = np.clip(divide(products, np.outer(errors, errors), 0.0), -1, np.outer(trust, trust))
-        a, b = self.measures[:, None], self.measures
-        rise, fall = self.limit(z)[:, None] - a, b - self.limit(-z)
-        square, linear = b**2 - fall**2, a * b - r * rise * fall
-        root = np.sqrt(np.maximum(linear**2 - square * (a**2 - rise**2), 0))
-        return divide(linear + root, square, np.inf)[~np.eye(len(b), dtype=bool)]
-
-
 def _ratio_figure(tally: Tally, name: str, confidence: float) -> Figure:
     """The least pooled measure over the greatest. Showing no group does not count as fair."""
-    summary, size = tally.summary, tally.summary.size
-    measures = summary.measures(name)
+    summary, measures = tally.summary, tally.summary.measures(name)
     value = float(evaluate.ratio(measures)) if (measures > 0).any() else math.nan
-    if math.isnan(value) or size < 2:
-        return Figure(value, np.zeros(size), math.nan, math.nan)
+    if math.isnan(value) or summary.size < 2:
+        return Figure(value, np.zeros(summary.size), math.nan, math.nan)
     gains, merits = (summary.by_group[total] for total in MEASURES[name])
     totals = gains, merits * (gains > 0), summary.by_group["candidates"]
-    squares, fourths = map(
-        tally.by_group, zip(*tally.ask(partial(_powers, name), *totals), strict=True)
-    )
-    groups = np.flatnonzero(measures >= 0)
-    errors = _errors(summary, name, squares, fourths).take(groups)
+    powers = tally.ask(partial(_powers, name), *totals)
+    squares, fourths = map(tally.by_group, zip(*powers, strict=True))
 
     # The lower end errs only if the truly extreme pair does, but the upper end if any pair does.
-    misses = (1 - confidence) / np.array([2, max(len(groups) * (len(groups) - 1), 2)])
+    groups = np.flatnonzero(measures >= 0)
+    misses = (1 - confidence) / np.array([2, max(math.perm(len(groups), 2), 2)])
     # Below 30 queries, it is the extreme query that allows for there being so few.
-    critical = -_student(misses, max(size - 1, 30))
-    few = errors.extremes(critical)
-    errors, columns = errors.take(few), np.full(len(measures), -1)
-    columns[groups[few]] = np.arange(len(few))
+    critical = _student(misses, max(summary.size - 1, 30))
+    limits = _limits(summary, name, squares, fourths, np.r_[0, critical, -critical])
 
-    # The ratio rises with the least measure. Tied groups take equal parts in that.
-    least, most = (np.isclose(errors.measures, end, 1e-9, 0) for end in (value, 1))
-    slopes = value * (least / least.sum() - most / most.sum())
+    # Single precision gives rounding no say in which groups are extreme.
+    order = groups[np.argsort(limits[:, groups].astype(np.float32), kind="stable")]
+    few, columns = np.union1d(order[:, :EXTREMES], order[:, -EXTREMES:]), np.full(len(gains), -1)
+    columns[few] = np.arange(len(few))
+    slopes = value * (few == order[0, 0]) - value * (few == order[0, -1])
     answers = tally.ask(partial(_products, name, slopes), columns, *totals)
     products, influences = zip(*answers, strict=True)
-    widest, nearest = (errors.quotients(np.sum(products, 0), z) for z in critical)
+    errors = np.sqrt(squares[few] + 1e-24)  # so that rounding errors correlate with nothing
+    correlation = sum(products) / np.outer(errors, errors)
+    widest, nearest = _quotients(limits[:, few], correlation)
     return _figure(value, tally.by_query(influences), confidence)._replace(
         low=1 / float(widest.max(initial=1)), high=float(nearest.min(initial=1))
     )
 
 
-def _errors(
-    summary: AuditSummary, name: str, squares: np.ndarray, fourths: np.ndarray
-) -> MeasureErrors:
-    """The extreme query gives a group's usual number of candidates the best slots."""
-    totals, measures, (gain, merit) = summary.by_group, summary.measures(name), MEASURES[name]
-    queries = np.maximum(totals["listed"], 1)
-    usual = totals["candidates"] / queries
+def _limits(
+    summary: AuditSummary, name: str, squares: np.ndarray, fourths: np.ndarray, z: np.ndarray
+) -> np.ndarray:
+    """Each measure's limit at each of `z` standard errors, of shape (z, groups).
+
+    They are parts of the greatest measure, so that their squares cannot overflow. A `z` of 0 gives
+    the measure itself, and a negative one a lower limit.
+    """
+    totals, top, z = summary.by_group, np.nanmax(summary.measures(name)), z[:, None]
+    measures, queries = summary.measures(name) / top, np.maximum(totals["listed"], 1)
+    # The extreme query has a group's usual candidates. For an upper limit it gives them the best
+    # slots, and for a lower one nothing. In clicks for a unit of score, the scores cancel out.
     best = np.append(0, np.cumsum(np.sort(summary.slots.exposure_weights)[::-1]))
-    exposure = np.interp(usual, np.arange(len(best)), best)
-    # A few candidates say little of a group's scores, so those of all groups count as one query,
-    # up to a hundred times its own.
-    overall = usual * totals["scores"].sum() / totals["candidates"].sum()
-    scores = (totals["scores"] + np.minimum(overall, 100 * totals["scores"] / queries)) / (
-        queries + 1
-    )
-    extreme = {"candidates": usual, "scores": scores, "exposure": exposure}
-    extreme["clicks"] = exposure * divide(scores, usual)
-    # By Satterthwaite's formula, the variance rests on so many queries; on none, if it is rounding.
-    support, top = squares**2 / (fourths + 1e-40), np.nanmax(measures)
-    return MeasureErrors(
-        measures / top,
-        queries,
-        squares,
-        doubt=1 / (1 + (support / TRUSTED) ** 2),
-        extra_merit=divide(extreme[merit], totals[merit]),
-        extra_measure=np.minimum(divide(divide(extreme[gain], extreme[merit]), top), 1e50),
-    )
+    exposure = np.interp(totals["candidates"] / queries, np.arange(len(best)), best)
+    merits = totals["scores" if name == "disparate_treatment" else "candidates"]
+    extreme = np.minimum(divide(divide(exposure * queries, merits), top), LARGEST) * (z > 0)
+    # It counts in full unless the variance rests on many queries, by Satterthwaite's formula.
+    # Residuals that are only rounding errors support nothing.
+    support = squares**2 / (fourths + 1e-40)
+    weight = 1 / (1 + (support / TRUSTED) ** 2)
+    draws = queries + weight
+    centre = (queries * measures + weight * extreme) / draws
+    # These are the draws' squared deviations from the centre: the queries' from their own mean,
+    # that mean's, and the extreme query's.
+    deviations = squares * (queries * measures) ** 2 + queries * (measures - centre) ** 2
+    deviations += weight * (extreme - centre) ** 2
+    # This is Wilson and Hilferty's gamma quantile, where c is 1/(9·shape). It needs a shape of
+    # about 1 or more.
+    c = divide(deviations / draws / (draws - 1), 9 * centre**2, 0.0)
+    limits = centre * np.maximum(1 - np.minimum(c, 1 / 9) + z * np.sqrt(c), 0) ** 3
+    return np.where(z * (limits - measures) > 0, limits, measures)
+
+
+def _quotients(limits: np.ndarray, r: np.ndarray) -> np.ndarray:
+    """The upper limit of a/b for each pair of measures, at both critical values: (2, pairs).
+
+    It is the q at which q·b − a equals its own error, ``√(rise² + q²·fall² − 2·r·q·rise·fall)``.
+    `limits` has the measures, two lower limits and two upper ones, and `r` their correlations.
+    """
+    a, b = limits[0, :, None], limits[0]
+    rise, fall = limits[3:, :, None] - a, b - limits[1:3, None]
+    square, linear = b**2 - fall**2, a * b - r * rise * fall
+    root = np.sqrt(np.maximum(linear**2 - square * (a**2 - rise**2), 0))
+    return divide(linear + root, square, np.inf)[:, ~np.eye(len(b), dtype=bool)]
 
 
 def _residuals(name: str, part: PartTally, *totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

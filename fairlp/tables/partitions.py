@@ -23,7 +23,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import require
-from fairlp.inputs import decoded, encode, scatter, starts_of
+from fairlp.inputs import encode, scatter, starts_of
 from fairlp.problem import Parts, Work
 from fairlp.tables.candidates import read_ids
 from fairlp.tables.columns import Name, as_frame, title, within
@@ -85,14 +85,14 @@ class DaskParts(NamedTuple):
 
     def keep(self, work: Work, *others: Parts) -> DaskParts:
         distributed, tasks = require("distributed", "dask"), self.later(work, *others, run=_Opaque)
-        keys, hidden = {task.key for task in tasks}, None if self.progress else True
-        tqdm, callback = require("tqdm.auto").tqdm, require("dask.callbacks").Callback
-        bar = tqdm(None, self.progress, len(keys), leave=False, delay=2, disable=hidden)
-        # A local scheduler works within `persist`, and a cluster after it. All threads share the
-        # former's callbacks, so there is one only for a bar that is shown.
-        counting = callback(posttask=lambda key, *_: bar.update(key in keys))
-        with bar, nullcontext() if bar.disable else counting:
-            kept = list(require("dask").persist(*tasks))
+        tqdm, hidden = require("tqdm.auto").tqdm, None if self.progress else True
+        with tqdm(None, self.progress, len(tasks), leave=False, delay=2, disable=hidden) as bar:
+            # A local scheduler works within `persist`, and a cluster after it. All threads share
+            # the former's callbacks, so there is one only for a bar that is shown.
+            keys, callback = {task.key for task in tasks}, require("dask.callbacks").Callback
+            counting = callback(posttask=lambda key, *_: bar.update(key in keys))
+            with nullcontext() if bar.disable else counting:
+                kept = list(require("dask").persist(*tasks))
             futures = distributed.futures_of(kept)
             try:
                 for future in distributed.as_completed(futures) if futures else ():
@@ -129,15 +129,12 @@ def no_rows(table: object) -> Any:
 def as_partitioned(table: Any, names: Sequence[Name]) -> DaskFrame:
     """Only these columns of any kind of table, as a Dask frame."""
     columns = list(dict.fromkeys(names))
-    if is_partitioned(table):
-        return table[columns]
-    frame = as_frame(table, "table")
-    if frame.implementation.is_pandas():
-        whole = frame.to_native()[columns]
-    else:  # in Arrow's types, since NumPy's would turn dates into times, and integers into floats
-        pd, arrow = require("pandas"), frame.select(columns).to_arrow()
-        whole = pd.DataFrame({n: pd.arrays.ArrowExtensionArray(decoded(arrow[n])) for n in columns})
-    return from_parts([delayed(whole)], whole[:0])
+    if not hasattr(table, "iloc"):
+        # NumPy's types would turn dates into times, and integers into floats.
+        arrow = as_frame(table, "table").select(columns).to_arrow()
+        table = arrow.to_pandas(types_mapper=require("pandas").ArrowDtype)
+    table = table[columns]
+    return table if is_partitioned(table) else from_parts([delayed(table)], table[:0])
 
 
 def from_parts(parts: list[Delayed], empty: PandasFrame) -> DaskFrame:
@@ -155,8 +152,6 @@ def merge_labels(
     parts: Sequence[Sequence[Hashable]], columns: tuple[Name, ...]
 ) -> tuple[Sequence[Hashable], list[np.ndarray]]:
     """The labels that all the parts read from `columns`, and where each part's are among them."""
-    if len(parts) == 1:
-        return parts[0], [np.arange(len(parts[0]))]
     whole = encode(np.fromiter(chain.from_iterable(parts), object), f"column {title(columns)}")
     return whole.labels, np.split(whole.codes, np.cumsum([*map(len, parts)])[:-1])
 

@@ -55,12 +55,10 @@ class TableStatement(NamedTuple):
         return [each for each in self.settings.constraints if hasattr(each, "on")]
 
     def frame(self, table: object) -> Any:
-        """`table` as a narwhals frame that has every column which is read."""
-        picked = {name for each in self.grouped for name in self.names.picked(each.on)}
+        """`table` as a narwhals frame that has the columns which the arguments name."""
         # The default column of groups need not exist if nothing picks it.
-        needed = self.names.group != ("group",) or "group" in picked
-        roles = self.names.roles("query", "item", "score", *["group"] if needed else [])
-        return as_frame(table, "table", [*roles, *(("on", name) for name in picked)])
+        grouping = [] if self.names.group == ("group",) else ["group"]
+        return as_frame(table, "table", self.names.roles("query", "item", "score", *grouping))
 
     def check(self, frame: object) -> None:
         """Refuse bad rows before they are regrouped, while errors can give their positions."""
