@@ -291,22 +291,22 @@ def _write(file: Any, data: bytes) -> None:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """Write a draft beside the file, and rename it, which the system does in one step."""
+    """Write a temporary file beside the target, and rename it, which is atomic."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():  # A rename would destroy a pipe or a device.
         raise OSError(0, "it exists, and is not a regular file")
-    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
+    temporary = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if target.exists():
-                _copy_permissions(target, draft)
+                _copy_permissions(target, temporary)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 def _copy_permissions(old: Path, new: Path) -> None:

@@ -149,27 +149,28 @@ def as_slots(
         return (_remembered if filled <= 4096 else _unweighted)(filled, asked, attention)
     if attention:
         raise InputError("attention replaces position_weights and exposure_weights: give one")
-    position = "logarithmic" if position is None else position
-    named = {"position_weights": position, "exposure_weights": exposure}
-    given = {name: as_floats(w, name) for name, w in named.items() if not isinstance(w, str | None)}
-    lengths = {name: len(w) for name, w in given.items()}
-    if len(set(lengths.values())) > 1:
-        each = " and ".join(map("{} has {}".format, lengths, lengths.values()))
-        raise InputError(f"the weights must cover the same slots, but {each}")
-    asked = asked or min(lengths.values(), default=0)
-    filled = min(asked or n, n)
-    weights = [
-        position_weights(w, filled or 1)
-        if isinstance(w, str)
-        else _first(given[name], name, filled)
-        for name, w in named.items()
-        if w is not None
-    ]
-    return _slots(weights[0], weights[-1], asked)
+    position = _as_weights("logarithmic" if position is None else position, "position_weights")
+    exposure = position if exposure is None else _as_weights(exposure, "exposure_weights")
+    lengths = [len(each) for each in (position, exposure) if not isinstance(each, str)]
+    if len(set(lengths)) > 1:
+        raise InputError(
+            "the weights must cover the same slots, but position_weights has {} and "
+            "exposure_weights has {}".format(*lengths)
+        )
+    asked = asked or min(lengths, default=0)
+    k = min(asked or n, n)
+    v, w = _first(position, "position_weights", k), _first(exposure, "exposure_weights", k)
+    return _slots(v, w, asked)
 
 
-def _first(weights: np.ndarray, name: str, k: int) -> np.ndarray:
+def _as_weights(weights: str | ArrayLike, name: str) -> str | np.ndarray:
+    return weights if isinstance(weights, str) else as_floats(weights, name)
+
+
+def _first(weights: str | np.ndarray, name: str, k: int) -> np.ndarray:
     """The first `k` of a caller's weights, checked."""
+    if isinstance(weights, str):
+        return position_weights(weights, k or 1)
     if len(weights) < k:
         raise InputError(f"{name} has {len(weights)} entries, but there are k={k} slots")
     refuse(weights < 0, f"{name} has negative values")

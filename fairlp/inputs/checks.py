@@ -47,7 +47,8 @@ def set_fields(frozen: object, **values: object) -> None:
 
 def as_floats(values: ArrayLike, name: str, ndim: int | tuple[int, ...] = 1) -> np.ndarray:
     """A finite, contiguous float64 copy of `values`, with `ndim` axes."""
-    array = _with_axes(as_numeric(values, name), name, ndim)
+    array = as_numeric(values, name)
+    _require_axes(array, name, ndim)
     _require_finite(array, name)
     return array
 
@@ -61,7 +62,7 @@ def read_scores(
     """
     array = as_numeric(values, name, -np.inf)
     if array.ndim != ndim:
-        _with_axes(array, name, ndim)
+        _require_axes(array, name, ndim)
     if absent is not None:
         if absent.shape != array.shape:
             raise InputError(f"items has shape {absent.shape}, where {name} has {array.shape}")
@@ -110,12 +111,11 @@ def as_numeric(values: Any, name: str, masked: float = np.nan) -> np.ndarray:
     return floats
 
 
-def _with_axes(array: np.ndarray, name: str, ndim: int | tuple[int, ...]) -> np.ndarray:
+def _require_axes(array: np.ndarray, name: str, ndim: int | tuple[int, ...]) -> None:
     allowed = ndim if isinstance(ndim, tuple) else (ndim,)
     if array.ndim not in allowed:
         wanted = " or ".join(map("{}-dimensional".format, allowed))
         raise InputError(f"{name} must be {wanted}, but has shape {array.shape}")
-    return array
 
 
 def _is_moderate(array: np.ndarray) -> np.bool_:

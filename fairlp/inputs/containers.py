@@ -88,8 +88,6 @@ def _from_arrow(array: ArrowArray) -> np.ndarray:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    if _suits_numpy(array):
-        return np.asarray(array)
     array = decoded(array)
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):

@@ -18,7 +18,7 @@ _EXACT_BELOW: dict[type, int] = {np.float16: 2**11, np.float32: 2**24}
 
 
 def factorize(values: np.ndarray | list[Any], name: str) -> tuple[Any, np.ndarray]:
-    """The distinct labels among `values`, in order; and each value's int32 code, its place there.
+    """The distinct labels among `values`, in order; and each value's int32 code, its index there.
 
     This is the one encoder of groups and of ids. The labels are an int64 array if `values` is an
     array of integers, and otherwise a tuple. A missing value has the code ``len(labels)``. A
@@ -48,8 +48,8 @@ def factorize(values: np.ndarray | list[Any], name: str) -> tuple[Any, np.ndarra
     return labels, np.fromiter(map(code_of.__getitem__, values), np.int32, len(values))
 
 
-def positions(labels: Iterable[Hashable]) -> dict[Hashable, int]:
-    """Each label's place among `labels`."""
+def positions(labels: Iterable[Hashable]) -> dict[Any, int]:
+    """Each label's index among `labels`."""
     return dict(zip(labels, count()))
 
 

@@ -22,6 +22,7 @@ from fairlp.inputs.containers import (
     pandas_axes,
     require_aligned,
 )
+from fairlp.inputs.labels import positions
 from fairlp.inputs.sparse import owners_of, renumber, starts_of, take_runs
 
 
@@ -94,19 +95,13 @@ class Layout(NamedTuple):
         given, k = as_floats(ranking, name).tolist(), lists.slots.k
         while given[-1:] == [-1]:
             given.pop()
-        ids = np.arange(len(lists.scores)) if self.ids is None else self.ids
-        order = ids.argsort()
-        nearest = order.take(ids.searchsorted(given, sorter=order), mode="clip")
-        if ids[nearest].tolist() != given or not 0 < len(set(given)) == len(given) <= k:
+        position = positions(range(len(lists.scores)) if self.ids is None else self.ids.tolist())
+        if not 0 < len(position.keys() & given) == len(given) <= k:
             raise InputError(
-                f"{name} must hold 1 to {k} distinct item positions from {ids.min()} to "
-                f"{ids.max()}, each of a candidate, not {ranking!r:.60}"
+                f"{name} must hold 1 to {k} distinct item positions from {min(position)} to "
+                f"{max(position)}, each of a candidate, not {ranking!r:.60}"
             )
-        return nearest
-
-    def list_of(self, at: int) -> int:
-        """The caller's number for list `at`."""
-        return at if self.present is None else int(self.present[at])
+        return np.array([position[item] for item in given])
 
     def by_list(self, values: np.ndarray, fill: object) -> np.ndarray:
         """One value a list, with `fill` for the lists that have no candidate."""
@@ -165,12 +160,12 @@ class Layout(NamedTuple):
         return used, spread
 
 
-def _padded(values: np.ndarray, places: np.ndarray | None, size: int, fill: object) -> np.ndarray:
-    """An array of `size` entries, with the `values` at their `places` and `fill` elsewhere."""
-    if places is None:
+def _padded(values: np.ndarray, index: np.ndarray | None, size: int, fill: object) -> np.ndarray:
+    """An array of `size` entries, with the `values` at `index` and `fill` elsewhere."""
+    if index is None:
         return values
     padded = np.full((size, *values.shape[1:]), fill, values.dtype)
-    padded[places] = values
+    padded[index] = values
     return padded
 
 
@@ -250,7 +245,7 @@ def _as_ids(items: ArrayLike, scores: ArrayLike) -> np.ndarray:
         raise InputError("items must be an array of ids, in rows of one length") from error
     if ids.dtype.kind in "iu" and ids.size:
         if (mask := mask_of(items)) is not None:
-            ids = np.where(mask, np.int64(-1), ids.astype(np.int64))
+            ids = np.where(mask, -1, ids.astype(np.int64))
         if -1 <= ids.min() <= ids.max() < 2**63:
             return ids.astype(np.int32 if ids.max() < 2**31 else np.int64, order="C")
     wrong = np.reshape([*map(_is_no_id, ids.ravel().tolist())], ids.shape)

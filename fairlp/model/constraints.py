@@ -150,11 +150,8 @@ class ExposureShare(GroupConstraint):
 
     def goal(self, measures: Measures) -> Goal:
         labels, each = measures.labels, self.each or (0.0, 1.0)
-        if self.shares:
-            lower, upper = np.array([self.shares.get(g, each) for g in labels]).reshape(-1, 2).T
-            required = np.array([g in self.shares for g in labels], bool) if self.open else None
-        else:
-            (lower, upper), required = each, np.zeros(len(labels), bool)
+        lower, upper = np.reshape([self.shares.get(label, each) for label in labels], (-1, 2)).T
+        required = np.array([label in self.shares for label in labels], bool) if self.open else None
         upper = np.where(upper < 1, upper, np.inf)  # A ceiling of 1 is none.
         return Goal(self, measures, lower=lower, upper=upper, required=required)
 

@@ -1,1 +1,5 @@
-"""Fairness over a series of requests: the ledger, and the constraints that look back over it."""
+"""Fairness over a series of requests, from Basu et al. (2020).
+
+`ledger` keeps each group's discounted utility: what its members gained by being shown, and what
+they received as viewers. `constraints` turns those totals into conditions on the next request.
+"""

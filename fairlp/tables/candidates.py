@@ -188,10 +188,10 @@ def align(*sides: Ids) -> list[Ids]:
 class Weighting(NamedTuple):
     """The arguments that describe the slots, before the longest list is known."""
 
-    k: int | None
-    position_weights: Weights
-    exposure_weights: Weights
-    attention: Cascade | None
+    k: int | None = None
+    position_weights: Weights = None
+    exposure_weights: Weights = None
+    attention: Cascade | None = None
 
     def slots(self, longest: int) -> Slots:
         """The slots of lists of up to `longest` candidates."""
@@ -337,10 +337,7 @@ def read_table(
     item: object = None,
     score: object = "score",
     group: object = "group",
-    k: int | None = None,
-    position_weights: Weights = None,
-    exposure_weights: Weights = None,
-    attention: Cascade | None = None,
+    **weighting: Any,
 ) -> tuple[Lists, Groups]:
     """A table in memory as lists and their groups. The arguments are those of `rerank`."""
     names = as_names(query, item, score, group)
@@ -348,5 +345,5 @@ def read_table(
     candidates, _ = read_candidates(frame, names)
     if not len(candidates.rows):
         raise InputError("table has no candidates")
-    slots = Weighting(k, position_weights, exposure_weights, attention).slots(candidates.longest)
+    slots = Weighting(**weighting).slots(candidates.longest)
     return candidates.lists(slots), TableGroups(frame, names, candidates.rows)
