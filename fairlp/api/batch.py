@@ -10,14 +10,13 @@ from numpy.typing import ArrayLike
 
 from fairlp.api.runner import (
     BatchPart,
+    BatchRun,
     BatchSettings,
     ListNames,
-    PooledRun,
     as_settings,
-    run_batch,
     with_advice,
 )
-from fairlp.inputs import Cascade, Groups, Lists, Weights, as_lists
+from fairlp.inputs import Cascade, Groups, Layout, Lists, Weights, as_lists
 from fairlp.model import Constraint, Constraints
 from fairlp.policy import Batch, Duals, Pieces, PooledBatch
 from fairlp.problem import LocalParts, Problem, compile_problem, per_query_problem
@@ -86,13 +85,31 @@ def solve_batch(
     array([0.9, 0.6])
     """
     settings = as_settings(constraints, scope, on_infeasible, tolerance, progress)
-    lists, layout = as_lists(
-        scores, 2, k, position_weights, exposure_weights, "scores", attention, items
-    )
     with using(threads):
-        part = as_part(lists, Groups(groups, layout, scores), settings.constraints, whole=True)
+        part, _ = read_batch(
+            scores, groups, settings, 2, k, items, position_weights, exposure_weights, attention
+        )
         settings.check(part.problem)
         return with_advice(partial(solve_in_memory, part), settings)
+
+
+def read_batch(
+    scores: ArrayLike,
+    groups: object,
+    settings: BatchSettings,
+    ndim: int | tuple[int, ...],
+    k: int | None,
+    items: ArrayLike | None,
+    position_weights: Weights,
+    exposure_weights: Weights,
+    attention: Cascade | None,
+) -> tuple[BatchPart, Layout]:
+    """The arrays that `solve_batch`, `fairest` and `frontier` take, as the one part of a batch."""
+    lists, layout = as_lists(
+        scores, ndim, k, position_weights, exposure_weights, "scores", attention, items
+    )
+    whole = len(layout.shape) > 1
+    return as_part(lists, Groups(groups, layout, scores), settings.constraints, whole), layout
 
 
 def as_part(
@@ -108,16 +125,16 @@ def as_part(
 
 def solve_in_memory(part: BatchPart, settings: BatchSettings) -> Batch:
     """The best policy of the lists or, if the `settings` allow it, the closest."""
-    run, problem = run_batch(LocalParts([part]), settings), part.problem
+    run, problem = BatchRun(LocalParts([part]), settings), part.problem
     (output,) = run.outputs.parts
-    if isinstance(run, PooledRun):
+    if settings.pooled:
         pooled = run.solution
         return PooledBatch(
             pooled.stated(problem)._replace(groups=problem.groups),
             duals=pooled.duals,
             sweeps=pooled.sweeps,
             converged=pooled.converged,
-            rounding=partial(_round, run, settings._replace(closest=True)),
+            rounding=partial(_round, run),
             **output._asdict(),
         )
     if settings.max_loss is None:
@@ -127,8 +144,8 @@ def solve_in_memory(part: BatchPart, settings: BatchSettings) -> Batch:
     return Batch(problem.with_ratio(0.0), duals=duals, **output._asdict())
 
 
-def _round(run: PooledRun, settings: BatchSettings) -> tuple[Pieces, str | None]:
-    outputs, shortfall = run.rounded(settings)
+def _round(run: BatchRun) -> tuple[Pieces, str | None]:
+    outputs, shortfall = run.rounded(closest=True)
     return outputs.parts[0].policy, shortfall
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp.api.batch import as_part, solve_in_memory
-from fairlp.api.runner import BatchSettings, as_settings, with_advice
+from fairlp.api.batch import read_batch, solve_in_memory
+from fairlp.api.runner import BatchPart, BatchSettings, as_settings, with_advice
 from fairlp.api.solve import accept, as_solution
 from fairlp.errors import InputError
-from fairlp.inputs import Cascade, Groups, Lists, Weights, as_count, as_lists, as_number
+from fairlp.inputs import Cascade, Layout, Weights, as_count, as_number
 from fairlp.model import DISTANCE, GINI, NASH, RATIO, Constraint, Constraints, Gini, NashWelfare
 from fairlp.policy import Batch, Frontier, Solution
 from fairlp.problem import Problem, per_query_problem
@@ -82,11 +82,19 @@ tolerance, threads, progress
     settings = as_settings(
         constraint, scope, on_infeasible, tolerance, progress, max_loss, subject_to
     )
-    lists, layout = as_lists(
-        scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
-    )
     with using(threads):
-        return _TradeOff(lists, Groups(groups, layout, scores), settings).at(max_loss)
+        batch = read_batch(
+            scores,
+            groups,
+            settings,
+            (1, 2),
+            k,
+            items,
+            position_weights,
+            exposure_weights,
+            attention,
+        )
+        return _TradeOff(*batch, settings).at(max_loss)
 
 
 def frontier(
@@ -135,30 +143,38 @@ attention, scope, on_infeasible, tolerance, threads, progress
     settings = as_settings(
         constraint, scope, on_infeasible, tolerance, progress, budget, subject_to
     )
-    lists, layout = as_lists(
-        scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
-    )
     with using(threads):
-        trade_off = _TradeOff(lists, Groups(groups, layout, scores), settings)
+        batch = read_batch(
+            scores,
+            groups,
+            settings,
+            (1, 2),
+            k,
+            items,
+            position_weights,
+            exposure_weights,
+            attention,
+        )
         # With negative scores, even the whole of the greedy utility may not buy the fairest policy.
-        return trade_off.sweep(points, np.inf if max_loss is None else float(max_loss))
+        return _TradeOff(*batch, settings).sweep(
+            points, np.inf if max_loss is None else float(max_loss)
+        )
 
 
 class _TradeOff:
     """A problem whose last goal is an objective, compiled once for any number of budgets."""
 
-    def __init__(self, lists: Lists, groups: Groups, settings: BatchSettings) -> None:
-        self.layout, objective = groups.layout, settings.constraints[-1]
-        self.many = len(self.layout.shape) > 1
+    def __init__(self, part: BatchPart, layout: Layout, settings: BatchSettings) -> None:
+        problem, objective, many = part.problem, settings.constraints[-1], len(layout.shape) > 1
         # Only the pooled solver takes these objectives, and for one list the two scopes agree.
-        if isinstance(objective, Gini | NashWelfare) and self.layout.shape[:-1] in ((), (1,)):
+        if isinstance(objective, Gini | NashWelfare) and part.names.total == 1:
             settings = settings._replace(pooled=True)
-        self.part = as_part(lists, groups, settings.constraints, whole=self.many)
-        settings.check(self.part.problem, self.many)
-        self.settings, self.kind = settings, self.part.problem.goals[-1].kind
-        self.one_ratio = not (self.many or settings.pooled) and self.kind == RATIO
+        settings.check(problem, many)
+        self.part, self.layout, self.settings, self.many = part, layout, settings, many
+        self.kind = problem.goals[-1].kind
+        self.one_ratio = self.kind == RATIO and not (many or settings.pooled)
         if self.kind == DISTANCE:
-            self.individual = Individual(lists, self.layout, objective)
+            self.individual = Individual(problem.lists, layout, objective)
 
     def at(self, max_loss: float, closest: bool = False) -> Batch | Solution:
         """The fairest policy within one budget."""

@@ -1,6 +1,6 @@
 """The one way to solve many lists, behind `solve_batch`, `fairest`, `rerank` and `fit`.
 
-`run_batch` takes `Parts` that each hold some whole lists: one part in memory, or the partitions
+`BatchRun` takes `Parts` that each hold some whole lists: one part in memory, or the partitions
 of a Dask frame. Each part is cut into pieces, which bound the memory and the wait for Ctrl-C.
 
 - Per query, each part solves its own pieces in threads, and the parts never meet.
@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, chain, pairwise
-from operator import attrgetter, getitem
+from operator import getitem, itemgetter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ import numpy as np
 from fairlp.errors import FairlpError, InfeasibleError, InputError, SolverError
 from fairlp.inputs import as_choice, as_number, sort_labels
 from fairlp.model import DISTANCE, RATIO, Constraint, Constraints, as_constraints
-from fairlp.policy import ADVICE, Mixture, Pieces, explain
+from fairlp.policy import ADVICE, NAMED, Mixture, Pieces, explain
 from fairlp.problem import LocalParts, Parts, Problem, per_query_problem, require_conditions, split
 from fairlp.solvers.per_query import chunk_items, solve_exact
 from fairlp.solvers.pooled import solve_pooled
@@ -30,8 +30,6 @@ from fairlp.threads import in_threads
 
 T = TypeVar("T")
 Index = slice | np.ndarray  # some of a part's lists
-
-NAMED = 5  # the lists that an error names
 
 
 class BatchSettings(NamedTuple):
@@ -151,71 +149,33 @@ class PartOutput(NamedTuple):
     closest: np.ndarray  # whether the constraints or the rules could not be met
 
 
-def run_batch(parts: Parts, settings: BatchSettings) -> "PerQueryRun | PooledRun":
-    """Solve the `BatchPart`s. The run's `outputs` are `Parts` of `PartOutput`.
+class BatchRun:
+    """Solve `Parts` of `BatchPart`, in the scope of the `settings`.
+
+    Attributes
+    ----------
+    outputs : Parts
+        The `PartOutput` of each part.
+    solution : PooledSolution
+        Only if pooled: the prices, and whatever else belongs to all the lists together.
 
     Raises
     ------
     InfeasibleError
         Unless ``settings.closest``. It has only the facts, to which `with_advice` adds a remedy.
     """
-    return (PooledRun if settings.pooled else PerQueryRun)(parts, settings)
-
-
-def with_advice(solve: Callable[[BatchSettings], T], settings: BatchSettings) -> T:
-    """``solve(settings)``, whose `InfeasibleError` offers the closest result."""
-    try:
-        return solve(settings)
-    except InfeasibleError as error:
-        retry = partial(solve, settings._replace(closest=True))
-        raise InfeasibleError(f"{error} {ADVICE}", retry) from None
-
-
-class PerQueryRun:
-    """Each list's own policy."""
 
     def __init__(self, parts: Parts, settings: BatchSettings) -> None:
-        # With several parts, the progress bar counts those.
-        own = settings._replace(progress=settings.progress and len(parts.parts) == 1)
-        self.outputs = parts.keep(partial(_solve_part, own))
-        if not settings.closest:
-            _refuse(parts.collect(partial(_infeasible_lists, settings), self.outputs))
-
-
-def _solve_part(settings: BatchSettings, part: BatchPart) -> PartOutput:
-    """Unless ``settings.closest``, the policy of an infeasible list is not fit to use."""
-
-    def solve(which: Index) -> list[tuple[Index, Mixture, *tuple[np.ndarray, ...]]]:
-        with part.names.naming(which):
-            problem = per_query_problem(part.problem.piece(which))
-            # Even an empty cap on left-out items steers the choice among equally good policies.
-            # Lists that need none are solved apart, so that no list depends on the others.
-            for goal in problem.goals:
-                if goal.cap and not (capped := goal.measures.counts(problem.lists).ravel()).all():
-                    return solve(np.r_[which][capped > 0]) + solve(np.r_[which][capped == 0])
-            answer = solve_exact(problem, settings.max_loss, settings.closest)
-        closest = answer.closest | _broken(problem)
-        return [(which, answer.policy, answer.utility, answer.greedy_utility, answer.gap, closest)]
-
-    pieces = part.problem.pieces(chunk_items(part.problem))
-    solved = in_threads(solve, pieces, progress="solving" if settings.progress else None)
-    indexes, mixtures, *figures = zip(*chain.from_iterable(solved), strict=True)
-    policy = Pieces(indexes, mixtures)
-    return PartOutput(policy, *map(policy.gather, figures))
-
-
-def _broken(problem: Problem) -> np.ndarray:
-    """Whether each list cannot obey its rules."""
-    return np.zeros(problem.lists.size, bool) if problem.rules is None else problem.rules.broken
-
-
-class PooledRun:
-    """One policy for all the lists, whose constraints hold in their totals."""
-
-    def __init__(self, parts: Parts, settings: BatchSettings) -> None:
-        if not settings.closest:
-            _refuse(parts.collect(partial(_infeasible_lists, settings)))
-        self._counts, self._indexes, self._problems, self._keys = _into_pieces(parts)
+        if not settings.pooled:
+            # With several parts, the progress bar counts those.
+            own = settings._replace(progress=settings.progress and len(parts.parts) == 1)
+            self.outputs = parts.keep(partial(_solve_per_query, own))
+            _refuse_infeasible(settings, parts, self.outputs)
+            return
+        _refuse_infeasible(settings, parts)
+        self._counts, pieces = _into_pieces(parts)
+        self._indexes, self._problems, self._keys = map(pieces.keep, map(itemgetter, range(3)))
+        del pieces  # which a worker would count twice in its memory
         try:
             self.solution = solve_pooled(
                 self._problems,
@@ -227,19 +187,20 @@ class PooledRun:
         except SolverError as error:
             parts.collect(partial(_raise_if_own, error))
             raise
-        self.outputs = self._outputs(self.solution.policies, self.solution.shortfall, settings)
+        self.outputs = self._by_part(self.solution.policies, settings.closest)
 
-    def rounded(self, settings: BatchSettings) -> tuple[Parts, str | None]:
-        """Outputs of one fixed ranking a list, and words for the first goal that those miss.
+    def rounded(self, closest: bool) -> tuple[Parts, str | None]:
+        """Pooled outputs of one fixed ranking a list, and words for the first goal that they miss.
 
         Their utilities and gap are still those of the policy.
         """
         policies, missed = round_pooled(self._problems, self.solution, self._keys)
-        return self._outputs(policies, self.solution.shortfall or missed, settings), missed
+        return self._by_part(policies, closest, missed), missed
 
-    def _outputs(self, policies: Parts, shortfall: str | None, settings: BatchSettings) -> Parts:
-        """Bring the pieces of each part together again."""
-        if shortfall and not settings.closest:
+    def _by_part(self, policies: Parts, closest: bool, missed: str | None = None) -> Parts:
+        """Bring the pieces of each part together again, if their `policies` will do."""
+        shortfall = self.solution.shortfall or missed
+        if shortfall and not closest:
             raise InfeasibleError(shortfall)
         indexes, *others = (
             each.like([each.parts[a:b] for a, b in pairwise([0, *accumulate(self._counts)])])
@@ -248,26 +209,51 @@ class PooledRun:
         return indexes.keep(partial(_pooled_output, self.solution.gap, bool(shortfall)), *others)
 
 
-class _Piece(NamedTuple):
-    which: Index
-    problem: Problem
-    keys: np.ndarray
+def with_advice(solve: Callable[[BatchSettings], T], settings: BatchSettings) -> T:
+    """``solve(settings)``, whose `InfeasibleError` offers the closest result."""
+    try:
+        return solve(settings)
+    except InfeasibleError as error:
+        retry = partial(solve, settings._replace(closest=True))
+        raise InfeasibleError(f"{error} {ADVICE}", retry) from None
 
 
-def _into_pieces(parts: Parts) -> tuple[list[int], Parts, Parts, Parts]:
-    """How many pieces each part has, and then `Parts` of each field of all the pieces."""
+def _solve_per_query(settings: BatchSettings, part: BatchPart) -> PartOutput:
+    """Unless ``settings.closest``, the policy of an infeasible list is not fit to use."""
+
+    def solve(which: Index) -> list[tuple[Index, Mixture, *tuple[np.ndarray, ...]]]:
+        with part.names.naming(which):
+            problem = per_query_problem(part.problem.piece(which))
+            # Even an empty cap on left-out items steers the choice among equally good policies.
+            # Lists that need none are solved apart, so that no list depends on the others.
+            for goal in problem.goals:
+                if goal.cap and not (capped := goal.measures.counts(problem.lists)[:, 0] > 0).all():
+                    positions = np.r_[which]
+                    return solve(positions[capped]) + solve(positions[~capped])
+            answer = solve_exact(problem, settings.max_loss, settings.closest)
+        closest = answer.closest | _broken(problem)
+        return [(which, answer.policy, answer.utility, answer.greedy_utility, answer.gap, closest)]
+
+    pieces = part.problem.pieces(chunk_items(part.problem))
+    solved = in_threads(solve, pieces, progress="solving" if settings.progress else None)
+    indexes, mixtures, *figures = zip(*chain(*solved), strict=True)
+    policy = Pieces(indexes, mixtures)
+    return PartOutput(policy, *map(policy.gather, figures))
+
+
+def _into_pieces(parts: Parts) -> tuple[list[int], Parts]:
+    """How many pieces each part has, and all the pieces as `Parts` of their own."""
     cut = parts.keep(_cut)
     counts = cut.collect(len)
     repeated = cut.like([cut.parts[at] for at in np.arange(len(counts)).repeat(counts)])
-    pieces = repeated.keep(getitem, LocalParts([at for count in counts for at in range(count)]))
-    indexes, problems, keys = map(pieces.keep, map(attrgetter, _Piece._fields))
-    return counts, indexes, problems, keys
+    return counts, repeated.keep(getitem, LocalParts([*chain(*map(range, counts))]))
 
 
-def _cut(part: BatchPart) -> list[_Piece]:
+def _cut(part: BatchPart) -> list[tuple[Index, Problem, np.ndarray]]:
+    """For each piece: which lists it has, their problem, and their keys."""
     keys = part.names.keys
     indexes, problems = split(part.problem, keys)
-    return [_Piece(which, p, keys[which]) for which, p in zip(indexes, problems.parts, strict=True)]
+    return [*zip(indexes, problems.parts, map(keys.__getitem__, indexes), strict=True)]
 
 
 def _raise_if_own(error: SolverError, part: BatchPart) -> None:
@@ -291,38 +277,44 @@ def _pooled_output(
     )
 
 
-def _infeasible_lists(
-    settings: BatchSettings, part: BatchPart, output: PartOutput | None = None
-) -> tuple[ListNames, str]:
-    """The lists of one part that have no fair policy, and the reason for the first.
+def _refuse_infeasible(settings: BatchSettings, parts: Parts, *outputs: Parts) -> None:
+    """Count the lists that have no fair policy, if there are any, and explain the first.
 
-    Before there is an `output`, only the rules can tell.
+    Without `outputs`, those are the lists that cannot obey their rules.
     """
+    if settings.closest:
+        return
+    answers = parts.collect(partial(_infeasible, settings.max_loss), *outputs)
+    infeasible = {name: (names, reason) for names, reason in answers for name in names.ids.tolist()}
+    if first := sort_labels(infeasible)[:NAMED]:
+        names, reason = infeasible[first[0]]
+        message = (
+            f"Some {names.many} have no fair policy: {len(infeasible):,} of "
+            f"{sum(each.total for each, _ in answers):,}, first {names.first} "
+            f"{', '.join(map(repr, first))}. {names.within(0, reason)}"
+        )
+        raise InfeasibleError(message if names.one else reason)
+
+
+def _infeasible(
+    max_loss: float | None, part: BatchPart, output: PartOutput | None = None
+) -> tuple[ListNames, str]:
+    """The infeasible lists of one part, and the reason for the first."""
     which = np.flatnonzero(_broken(part.problem) if output is None else output.closest)
-    return part.names.take(which), _explain(part.problem, which[0], settings) if len(which) else ""
+    return part.names.take(which), _explain(part.problem, which[0], max_loss) if len(which) else ""
 
 
-def _explain(problem: Problem, at: int, settings: BatchSettings) -> str:
+def _broken(problem: Problem) -> np.ndarray:
+    """Whether each list cannot obey its rules."""
+    return np.zeros(problem.lists.size, bool) if problem.rules is None else problem.rules.broken
+
+
+def _explain(problem: Problem, at: int, max_loss: float | None) -> str:
     """Say how the closest policy of list `at` misses its rules or constraints."""
-    if problem.rules is not None and problem.rules.broken[at]:
+    if problem.rules and problem.rules.broken[at]:
         return problem.rules.explain(at)
     own = per_query_problem(problem.piece(slice(at, at + 1)))
-    policy = solve_exact(own, settings.max_loss).policy
-    if settings.max_loss is not None:
-        own = own._replace(goals=own.goals[:-1])
-    return explain(own, policy.exposure(own.lists.slots.exposure_weights, own.lists))
-
-
-def _refuse(parts: list[tuple[ListNames, str]]) -> None:
-    """Count the infeasible lists of all the parts, if there are any, and explain the first."""
-    infeasible = {name: part for part in parts for name in part[0].ids.tolist()}
-    if not infeasible:
-        return
-    first = sort_labels(infeasible)[:NAMED]
-    names, reason = infeasible[first[0]]
-    count = (
-        f"Some {names.many} have no fair policy: {len(infeasible):,} of "
-        f"{sum(each.total for each, _ in parts):,}, first {names.first} "
-        f"{', '.join(map(repr, first))}. "
+    exposure = solve_exact(own, max_loss).policy.exposure(
+        own.lists.slots.exposure_weights, own.lists
     )
-    raise InfeasibleError(count + names.within(0, reason) if names.one else reason)
+    return explain(own if max_loss is None else own.with_ratio(0.0), exposure)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from fairlp.audits.impressions import AuditSettings, read_ranks
@@ -121,9 +122,9 @@ def audit(
     if score is None and isinstance(attention, Cascade) and attention.stop:
         raise InputError("under this Cascade users stop at items by their scores, so name score=")
 
-    frame, log = settings.frames(no_rows(table), no_rows(ranked))
+    _, log = settings.frames(no_rows(table), no_rows(ranked))
     if is_partitioned(table) or is_partitioned(ranked):
-        last_rank, parts = _tally_on_dask(table, ranked, frame.columns, settings, progress)
+        last_rank, parts = _tally_on_dask(table, ranked, settings, progress)
     else:
         with within("ranked"):
             last_rank = _last_rank(rank, log)
@@ -152,13 +153,12 @@ def _as_rules(given: Any, k: int | None) -> tuple[Rule, ...]:
 
 
 def _tally_on_dask(
-    table: object, ranked: object, columns: list[Name], settings: AuditSettings, progress: bool
+    table: object, ranked: object, settings: AuditSettings, progress: bool
 ) -> tuple[int, Parts]:
-    """The greatest rank, and a `PartTally` for each part. Only the columns that are read move."""
-    listed, logged = ([name for _, name in roles] for roles in settings.roles())
-    # These columns show whether the table is a copy of the log.
-    listed += [name for name in (settings.rank, *settings.repeat) if name in columns]
-    offers, log = as_partitioned(table, listed), as_partitioned(ranked, logged)
+    """The greatest rank, and a `PartTally` for each part."""
+    ruled = (settings.names.picked(rule.on) for rule in settings.rules)
+    columns = {settings.rank, *chain(*settings.names, settings.repeat, *ruled)}
+    offers, log = as_partitioned(table, columns), as_partitioned(ranked, columns)
     ranks = by_partition(partial(_last_rank, settings.rank), log[[settings.rank]], "ranked")
     last_rank = max(DaskParts(ranks).collect(int))
     tables = {"ranked": log} if settings.catalogue else {"ranked": log, "table": offers}

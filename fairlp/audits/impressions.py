@@ -32,7 +32,6 @@ from fairlp.tables.candidates import (
 from fairlp.tables.columns import (
     Name,
     Names,
-    Roles,
     as_frame,
     read_numbers,
     read_scores,
@@ -60,24 +59,18 @@ class AuditSettings(NamedTuple):
         """The columns of the first table."""
         return self.names._replace(query=()) if self.catalogue else self.names
 
-    def roles(self) -> tuple[Roles, Roles]:
-        """The columns that are read of each table."""
-        names = self.names
-        ruled = [("on", name) for rule in self.rules for name in names.picked(rule.on)]
-        matched = names.roles("query", *["item"] if names.item else ["score", "group"])
-        return (
-            [*self.listed.roles(*Names._fields), *ruled],
-            [*matched, ("rank", self.rank), *(("repeat", name) for name in self.repeat)],
-        )
-
     def frames(self, table: object, ranked: object) -> tuple[Any, Any]:
-        """Both tables as narwhals frames."""
-        listed, logged = self.roles()
+        """Both tables as narwhals frames, which have the columns that the arguments name."""
         advice = {
             "query": ' If it is a catalogue, pass candidates="all".',
             "score": " If there are no scores, pass score=None.",
         }
-        return as_frame(table, "table", listed, advice), as_frame(ranked, "ranked", logged)
+        matched = self.names.roles("query", *["item"] if self.names.item else ["score", "group"])
+        logged = [*matched, ("rank", self.rank), *(("repeat", name) for name in self.repeat)]
+        return (
+            as_frame(table, "table", self.listed.roles(*Names._fields), advice),
+            as_frame(ranked, "ranked", logged),
+        )
 
     def attribute(self, groups: TableGroups) -> Attribute:
         """The groups that are audited."""

@@ -27,6 +27,7 @@ from fairlp.model import evaluate
 
 TOP = 0.01  # the part of the groups whose share of exposure a report prints
 EXTREMES = 4  # how many groups are examined at each end of the measures and of their limits
+LEAST_DEGREES = 30  # of freedom; with fewer queries, it is the extreme one that allows for that
 LARGEST = 1e30  # of an extreme query's measure, so that limits fit in single precision
 TRUSTED = 6.0  # a variance that rests on this many queries halves the weight of the extreme query
 
@@ -105,22 +106,23 @@ def _ratio_figure(tally: Tally, name: str, confidence: float) -> Figure:
     squares, fourths = map(tally.by_group, zip(*powers, strict=True))
 
     # The lower end errs only if the truly extreme pair does, but the upper end if any pair does.
-    groups = np.flatnonzero(measures >= 0)
+    groups = np.flatnonzero(measures >= 0)  # the others have no measure
     misses = (1 - confidence) / np.array([2, max(math.perm(len(groups), 2), 2)])
-    # Below 30 queries, it is the extreme query that allows for there being so few.
-    critical = _student(misses, max(summary.size - 1, 30))
-    limits = _limits(summary, name, squares, fourths, np.r_[0, critical, -critical])
+    below = _student(misses, max(summary.size - 1, LEAST_DEGREES))
+    limits = _limits(summary, name, squares, fourths, np.r_[0, below, -below])
 
     # Single precision gives rounding no say in which groups are extreme.
     order = groups[np.argsort(limits[:, groups].astype(np.float32), kind="stable")]
     few, columns = np.union1d(order[:, :EXTREMES], order[:, -EXTREMES:]), np.full(len(gains), -1)
     columns[few] = np.arange(len(few))
+    # The ratio's logarithm is that of the least measure, less that of the greatest.
     slopes = value * (few == order[0, 0]) - value * (few == order[0, -1])
     answers = tally.ask(partial(_products, name, slopes), columns, *totals)
     products, influences = zip(*answers, strict=True)
+
     errors = np.sqrt(squares[few] + 1e-24)  # so that rounding errors correlate with nothing
-    correlation = sum(products) / np.outer(errors, errors)
-    widest, nearest = _quotients(limits[:, few], correlation)
+    widest, nearest = _quotients(limits[:, few], sum(products) / np.outer(errors, errors))
+    # The least quotient is 1 over the greatest, so its lower limit is 1 over their highest limit.
     return _figure(value, tally.by_query(influences), confidence)._replace(
         low=1 / float(widest.max(initial=1)), high=float(nearest.min(initial=1))
     )
@@ -132,7 +134,7 @@ def _limits(
     """Each measure's limit at each of `z` standard errors, of shape (z, groups).
 
     They are parts of the greatest measure, so that their squares cannot overflow. A `z` of 0 gives
-    the measure itself, and a negative one a lower limit.
+    the measure itself, and a negative one a lower limit. `squares` and `fourths` are from `_powers`.
     """
     totals, top, z = summary.by_group, np.nanmax(summary.measures(name)), z[:, None]
     measures, queries = summary.measures(name) / top, np.maximum(totals["listed"], 1)
@@ -172,19 +174,18 @@ def _quotients(limits: np.ndarray, r: np.ndarray) -> np.ndarray:
     return divide(linear + root, square, np.inf)[:, ~np.eye(len(b), dtype=bool)]
 
 
-def _residuals(name: str, part: PartTally, *totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _residuals(
+    name: str, part: PartTally, gains: np.ndarray, merits: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The residual of each offered entry in a query that did not show it, and of each received one.
 
-    It is the query's part of the group's gain, less its part of the group's merit. `totals` are the
-    gains, merits and candidates of the whole table.
+    It is the query's part of the group's gain, less its part of the group's merit. `gains`,
+    `merits` and `counts` of candidates are the groups' totals over the whole table.
     """
     offered, received, (gain, merit) = part.offered, part.received, MEASURES[name]
-    gain_part, merit_part, count_part = (
-        divide(matrix.sums[key], total[matrix.group], 0.0)
-        for matrix, key, total in zip(
-            (received, offered, offered), (gain, merit, "candidates"), totals, strict=True
-        )
-    )
+    gain_part = divide(received.sums[gain], gains[received.group], 0.0)
+    merit_part = divide(offered.sums[merit], merits[offered.group], 0.0)
+    count_part = offered.sums["candidates"] / counts[offered.group]
     # Without a query that holds much of the merit, the measure would move by its residual over the
     # part that is left (the jackknife). The limits allow for its part of the candidates already.
     leverage = np.maximum((1 - count_part) / np.maximum(1 - merit_part, 1e-6), 1)

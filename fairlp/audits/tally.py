@@ -182,10 +182,14 @@ def _matrices(
     width = len(attribute.labels)
 
     def matrix(codes: np.ndarray, row: np.ndarray, rows: int, **values: np.ndarray) -> GroupMatrix:
-        members = attribute.matrix().take(codes)
-        item = owners_of(members.first)
-        keys, place = renumber(row[item] * width + members.group)
-        sums = {name: np.bincount(place, members.weight * v[item]) for name, v in values.items()}
+        # Unless every candidate has one plain label, repeat each for every group that it is in.
+        if attribute.members or attribute.incomplete:
+            members = attribute.matrix().take(codes)
+            item = owners_of(members.first)
+            values = {name: members.weight * each[item] for name, each in values.items()}
+            row, codes = row[item], members.group
+        keys, entry = renumber(row * width + codes)
+        sums = {name: np.bincount(entry, each) for name, each in values.items()}
         return GroupMatrix(keys // width, keys % width, sums, rows, width)
 
     offers = {"candidates": np.ones(len(target)), "scores": lists.scores, "target": target}

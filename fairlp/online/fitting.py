@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fairlp.api.batch import as_part
-from fairlp.api.runner import BatchSettings, PooledRun
+from fairlp.api.runner import BatchRun, BatchSettings
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.inputs import (
     Groups,
@@ -128,7 +128,7 @@ def best_prices(
     """The pooled solution of past requests."""
     parts = LocalParts([as_part(lists, groups, constraints)])
     try:
-        return PooledRun(parts, BatchSettings(constraints, pooled=True, closest=closest)).solution
+        return BatchRun(parts, BatchSettings(constraints, pooled=True, closest=closest)).solution
     except InfeasibleError as error:
         raise InfeasibleError(f"{error} {ADVICE}") from None
 

@@ -7,5 +7,5 @@
 2. `columns.py`: read each column as a checked array.
 3. `candidates.py`: gather the rows into one list of candidates a query.
 4. `statement.py`: state each part's problem, in the slots and the labels of the whole table.
-5. `rerank.py`: solve the parts with `run_batch`, and draw a ranking for each query.
+5. `rerank.py`: solve the parts in a `BatchRun`, and draw a ranking for each query.
 """

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import pickle
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial, reduce
 from itertools import chain, compress, pairwise
@@ -111,7 +111,7 @@ class DaskParts(NamedTuple):
     def reduce(self, combine: Work, work: Work, *others: Parts) -> Any:
         results, fold = self.later(work, *others), delayed(partial(_fold, combine))
         while len(results) > 1:
-            results = [fold(*results[at : at + FAN_IN]) for at in range(0, len(results), FAN_IN)]
+            results = [*results[FAN_IN:], fold(*results[:FAN_IN])]
         return results[0].compute()
 
     def only(self, wanted: Sequence[object]) -> DaskParts:
@@ -126,9 +126,9 @@ def no_rows(table: object) -> Any:
     return require("dask.dataframe").utils.make_meta(table) if is_partitioned(table) else table
 
 
-def as_partitioned(table: Any, names: Sequence[Name]) -> DaskFrame:
-    """Only these columns of any kind of table, as a Dask frame."""
-    columns = list(dict.fromkeys(names))
+def as_partitioned(table: Any, wanted: Collection[Name]) -> DaskFrame:
+    """Any kind of table as a Dask frame, with only those of its columns that are `wanted`."""
+    columns = [name for name in as_frame(no_rows(table), "table").columns if name in wanted]
     if not hasattr(table, "iloc"):
         # NumPy's types would turn dates into times, and integers into floats.
         arrow = as_frame(table, "table").select(columns).to_arrow()

@@ -13,11 +13,10 @@ import numpy as np
 
 from fairlp.api.runner import (
     BatchPart,
+    BatchRun,
     BatchSettings,
     PartOutput,
-    PooledRun,
     as_settings,
-    run_batch,
     with_advice,
 )
 from fairlp.errors import InputError, require
@@ -172,16 +171,14 @@ def _rerank(
 
 def _solve(parts: Parts, settings: BatchSettings, rounded: bool) -> Parts:
     """The `PartOutput` of each part."""
-    run = run_batch(parts, settings)
-    if not isinstance(run, PooledRun):
-        return run.outputs
-    if not run.solution.converged:  # a table has no status in which to say so
+    run = BatchRun(parts, settings)
+    if settings.pooled and not run.solution.converged:  # a table has no status to say so
         warnings.warn(
             f"the pooled search stopped before it reached the tolerance, with a gap of "
             f"{run.solution.gap:.2g}. Raise tolerance, or loosen max_loss or the constraints.",
             stacklevel=5,
         )
-    return run.rounded(settings)[0] if rounded else run.outputs
+    return run.rounded(settings.closest)[0] if rounded else run.outputs
 
 
 class _Drawn(NamedTuple):
