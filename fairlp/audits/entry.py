@@ -10,7 +10,7 @@ from typing import Any
 from fairlp.audits.impressions import AuditSettings, read_ranks
 from fairlp.audits.intervals import estimate_figures
 from fairlp.audits.report import Audit
-from fairlp.audits.tally import PartTally, Tally, tally_part
+from fairlp.audits.tally import PartTally, AuditTally, tally_part
 from fairlp.errors import InputError
 from fairlp.inputs import Cascade, Weights, as_choice, as_count, as_number
 from fairlp.problem import LocalParts, Parts
@@ -71,7 +71,7 @@ def audit(
     rank
         The column of slots, from 1. Ranks may have gaps.
     repeat
-        The column of `ranked` that tells apart several showings of one query. The query's
+        The column of `ranked` that tells apart several rankings of one query. The query's
         exposure is their mean.
     candidates
         ``"listed"``: `table` lists each query's candidates. ``"all"``: it is a catalogue with no
@@ -129,7 +129,7 @@ def audit(
         with within("ranked"):
             last_rank = _last_rank(rank, log)
         parts = LocalParts([tally_part(settings, last_rank, ranked, table)])
-    tally = Tally(parts, settings)
+    tally = AuditTally(parts, settings)
     summary = tally.summary
     if summary.counts.exposure and not summary.counts.original:
         raise InputError(

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.audits.tally import LOSS, MEASURES, AuditSummary, PartTally, Tally, divide
+from fairlp.audits.tally import LOSS, MEASURES, AuditSummary, PartTally, AuditTally, divide
 from fairlp.errors import require
 from fairlp.model import evaluate
 
@@ -46,7 +46,7 @@ def mean(values: np.ndarray) -> float:
     return float(divide(np.nansum(values), np.sum(~np.isnan(values))))
 
 
-def estimate_figures(tally: Tally, confidence: float) -> dict[str, Figure]:
+def estimate_figures(tally: AuditTally, confidence: float) -> dict[str, Figure]:
     """The figures that two audits are compared by."""
     summary = tally.summary
     figures = {name: _ratio_figure(tally, name, confidence) for name in MEASURES}
@@ -94,7 +94,7 @@ def _influence(total: str, part: PartTally, slopes: np.ndarray) -> np.ndarray:
     return received.by_row(slopes[received.group] * received.sums[total])
 
 
-def _ratio_figure(tally: Tally, name: str, confidence: float) -> Figure:
+def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
     """The least pooled measure over the greatest. Showing no group does not count as fair."""
     summary, measures = tally.summary, tally.summary.measures(name)
     value = float(evaluate.ratio(measures)) if (measures > 0).any() else math.nan
@@ -134,7 +134,7 @@ def _limits(
     """Each measure's limit at each of `z` standard errors, of shape (z, groups).
 
     They are parts of the greatest measure, so that their squares cannot overflow. A `z` of 0 gives
-    the measure itself, and a negative one a lower limit. `squares` and `fourths` are from `_powers`.
+    the measure itself, and a negative one a lower limit. The two sums are from `_powers`.
     """
     totals, top, z = summary.by_group, np.nanmax(summary.measures(name)), z[:, None]
     measures, queries = summary.measures(name) / top, np.maximum(totals["listed"], 1)

@@ -23,7 +23,7 @@ COMPARED_SLOTS = 100_000  # a log may have a rank in the millions, whose weights
 
 
 class Audit:
-    """What `audit` found. Print it, or read its parts.
+    """The result of `audit`. Print it, or read its parts.
 
     A ratio is the least group measure over the greatest, as in the constraint of that name. A
     figure that has no value is NaN: every ratio if no group was shown, treatment and impact if a
@@ -193,8 +193,8 @@ class Audit:
             "exposure": exposure,
             "share": exposure / (summary.counts.exposure or 1.0),
         } | {name: summary.measures(name) for name in MEASURES}
-        due = counts * exposure.sum() / counts.sum()
-        return GroupReport("", summary.labels, columns, due - exposure)
+        expected = counts * exposure.sum() / counts.sum()
+        return GroupReport("", summary.labels, columns, expected - exposure)
 
     def _heading(self) -> str:
         summary, count = self._summary, len(self.exposure)
@@ -251,7 +251,7 @@ def _as_html(section: str | Table) -> str:
 
 
 class Change(Table):
-    """What `Audit.compare` found: a row for each figure.
+    """The result of `Audit.compare`: a row for each figure.
 
     The columns are ``figure``, its values ``before`` and ``after``, their difference ``change``,
     and that difference's interval from ``low`` to ``high``. `fairlp.plot.change` draws it.

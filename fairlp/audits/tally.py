@@ -117,7 +117,7 @@ def divide(top: Any, bottom: Any, otherwise: float = np.nan) -> np.ndarray:
 
 
 def tally_part(settings: AuditSettings, last_rank: int, ranked: object, table: object) -> PartTally:
-    """Tally some whole queries. `last_rank` is the greatest in any part."""
+    """AuditTally some whole queries. `last_rank` is the greatest in any part."""
     frame, log = settings.frames(table, ranked)
     candidates, groups, impressions = read_impressions(frame, log, settings)
     slots = _slots(settings.weighting, last_rank, candidates.longest)
@@ -252,13 +252,13 @@ def _utility(
     }
 
 
-class Tally:
+class AuditTally:
     """The `PartTally`s of a whole audit, and their `summary`, whose queries are in order."""
 
     def __init__(self, parts: Parts, settings: AuditSettings) -> None:
         each: list[AuditSummary] = parts.collect(attrgetter("summary"))
         require_known(settings.rules, [part.known for part in each])
-        labels, self._places = merge_labels([part.labels for part in each], settings.names.group)
+        labels, self._positions = merge_labels([part.labels for part in each], settings.names.group)
         queries = align(*(part.queries for part in each))
         codes = np.concatenate([part.codes for part in queries])
         self._parts, self._order = parts, np.argsort(codes)
@@ -278,12 +278,12 @@ class Tally:
 
     def ask(self, work: Work, *by_group: np.ndarray) -> list[Any]:
         """``work(part, *by_group)`` for each part, with only the entries of its own groups."""
-        dealt = (LocalParts([each[places] for places in self._places]) for each in by_group)
+        dealt = (LocalParts([each[own] for own in self._positions]) for each in by_group)
         return self._parts.collect(work, *dealt)
 
     def by_group(self, answers: Sequence[np.ndarray]) -> np.ndarray:
         """The sum of the parts' `answers`, which have one entry for each of their own groups."""
-        return np.bincount(np.concatenate(self._places), np.concatenate(answers))
+        return np.bincount(np.concatenate(self._positions), np.concatenate(answers))
 
     def by_query(self, answers: Sequence[np.ndarray]) -> np.ndarray:
         """The parts' `answers`, which have one entry for each of their own queries, in order."""

@@ -27,8 +27,8 @@ def measures(rows):
         rows.assign(one=1, clicks=rows["e"] * rows["score"]).groupby("era").sum(numeric_only=True)
     )
     merit = sums["score"].where(sums["score"] > 0)
-    found = sums["e"] / sums["one"], sums["e"] / merit, sums["clicks"] / merit
-    return dict(zip(MEASURES, found, strict=True))
+    each = sums["e"] / sums["one"], sums["e"] / merit, sums["clicks"] / merit
+    return dict(zip(MEASURES, each, strict=True))
 
 
 def test_greedy_movie_rankings():
@@ -154,7 +154,7 @@ def test_a_rare_group_that_chance_never_showed_is_not_proof_of_unfairness():
         return audit(table, table[::2].assign(rank=1))
 
     assert report(1).intervals["demographic_parity"] == (0, 1)
-    # At most −ln(0.025) showings of 1,000 candidates, against 1 a candidate.
+    # At most −ln(0.025) impressions of 1,000 candidates, against 1 a candidate.
     assert report(1000).intervals["demographic_parity"] == pytest.approx((0, 0.003689), abs=5e-5)
     assert "no exposure for: b" in repr(report(1))
 
@@ -336,7 +336,7 @@ def test_a_query_of_several_columns():
 
 
 @pytest.mark.parametrize(("kind", "stop"), [("pandas", 0.5), ("polars", 1.0), ("pyarrow", 0.0)])
-def test_repeated_showings_under_a_cascade_agree_with_a_loop(kind, stop):
+def test_repeated_rankings_under_a_cascade_agree_with_a_loop(kind, stop):
     table, rng = TABLE.assign(tags=tags(TABLE)), np.random.default_rng(0)
     log, losses, totals = [], [], Counter()
 

@@ -31,16 +31,16 @@ def covered(intervals, truth):
 @pytest.mark.parametrize(("rare", "k"), [(1, 10), (2, 3), (5, 10), (10, 10), (10, 3)])
 def test_a_fair_ranker_is_cleared_however_rare_a_group(rare, k):
     rng, groups = np.random.default_rng(rare), np.zeros((USERS, FILMS), int)
-    groups[:rare, 0], found = 1, []
+    groups[:rare, 0], intervals = 1, []
     for _ in range(60):
         report = audit(table_of(groups, rng.random(groups.size)), rng.random(groups.shape), k)
-        found += report.intervals.values()
-    assert covered(found, 1) >= 0.93
+        intervals += report.intervals.values()
+    assert covered(intervals, 1) >= 0.93
 
 
 @pytest.mark.parametrize(("rare", "chance"), [(1, 0.1), (3, 0.2), (10, 0.8), (50, 0.1), (100, 0.3)])
 def test_an_unfair_ratio_is_covered_at_every_rarity(rare, chance):
-    """Every count of showings, weighed by its exact probability."""
+    """Every count of impressions, weighed by its exact probability."""
     groups = np.zeros((2000, 2), int)
     groups[:rare, 0] = 1
     measures = chance, (2000 - rare * chance) / (4000 - rare)
@@ -54,11 +54,11 @@ def test_an_unfair_ratio_is_covered_at_every_rarity(rare, chance):
 
 
 def test_a_fair_ranker_is_cleared_on_scores_with_a_heavy_tail():
-    rng, groups, found = np.random.default_rng(0), np.tile(np.arange(FILMS) % 2, (USERS, 1)), []
+    rng, groups, intervals = np.random.default_rng(0), np.tile(np.arange(FILMS) % 2, (USERS, 1)), []
     for _ in range(100):
         report = audit(table_of(groups, rng.pareto(1.1, groups.size)), rng.random(groups.shape), 3)
-        found += [report.intervals[f"disparate_{name}"] for name in ("treatment", "impact")]
-    assert covered(found, 1) >= 0.92
+        intervals += [report.intervals[f"disparate_{name}"] for name in ("treatment", "impact")]
+    assert covered(intervals, 1) >= 0.92
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -82,16 +82,16 @@ def test_many_equal_groups_are_cleared_and_one_that_is_held_back_is_found():
 
 
 def test_each_change_is_covered_and_pairing_narrows_it():
-    rng, groups, found = np.random.default_rng(0), np.tile(np.arange(FILMS) % 3, (USERS, 1)), []
+    rng, groups, changes = np.random.default_rng(0), np.tile(np.arange(FILMS) % 3, (USERS, 1)), []
     for _ in range(80):
         scores = rng.random(groups.shape) * (1 - 0.2 * groups)
         table, keys = table_of(groups, scores.ravel()), scores + rng.normal(0, 0.1, groups.shape)
         before, after = (audit(table, keys + lift * groups, 4) for lift in (0, 0.02))
-        found.append(after.compare(before).to_pandas().set_index("figure"))
-    for figure, rows in pd.concat(found).drop("coverage").groupby("figure"):
+        changes.append(after.compare(before).to_pandas().set_index("figure"))
+    for figure, rows in pd.concat(changes).drop("coverage").groupby("figure"):
         assert covered(rows[["low", "high"]].to_numpy(), rows["change"].mean()) >= 0.87, figure
         assert (rows["high"] - rows["low"]).mean() < 1.4 * 2 * 1.96 * rows["change"].std(), figure
-    assert found[-1].loc[PARITY, "change"] == after.ratios[PARITY] - before.ratios[PARITY]
+    assert changes[-1].loc[PARITY, "change"] == after.ratios[PARITY] - before.ratios[PARITY]
 
     strangers = audit(table.assign(user=table["user"] + USERS), keys, 4)
     paired, apart = after.compare(before), after.compare(strangers)

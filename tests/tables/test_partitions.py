@@ -234,13 +234,13 @@ def test_an_audit_gives_the_figures_in_memory(in_process, options):
         table = table.drop_duplicates("film")
     options = NAMES | {"k": 4} | options
     expected = [fl.audit(table, log, **options) for log in logs]
-    found = [
+    reports = [
         fl.audit(spread(table, 5), spread(logs[0], 2), **options),
         fl.audit(KINDS["polars"](table), spread(logs[1], 9), **options),
     ]
-    for report, wanted in zip(found, expected, strict=True):
+    for report, wanted in zip(reports, expected, strict=True):
         assert_same_audit(report, wanted)
-    changes = (after.compare(before).to_pandas() for before, after in (found, expected))
+    changes = (after.compare(before).to_pandas() for before, after in (reports, expected))
     pd.testing.assert_frame_equal(*changes, rtol=1e-6, atol=1e-9)
 
 
@@ -254,8 +254,8 @@ def test_impressions_alone_are_refused(in_process):
 def test_dates_in_polars_meet_dates_on_dask(in_process):
     table = TABLE.assign(user=[date.fromordinal(730_000 + int(u[1:])) for u in TABLE["user"]])
     log = greedy(table, 2)
-    found = fl.audit(spread(table), KINDS["polars"](log), **NAMES)
-    assert_same_audit(found, fl.audit(table, log, **NAMES))
+    report = fl.audit(spread(table), KINDS["polars"](log), **NAMES)
+    assert_same_audit(report, fl.audit(table, log, **NAMES))
 
 
 def test_ctrl_c_leaves_no_work_on_the_cluster(client, monkeypatch):
@@ -279,8 +279,8 @@ def test_padding_and_placeholders_are_read_as_in_memory(in_process):
     ranked = rerank(spread(longer)).compute()
     assert rankings(ranked) == rankings(rerank(table))
     log = ranked.assign(film=ranked["film"].mask(ranked["rank"] % 2 == 0))
-    found = fl.audit(spread(longer), KINDS["polars"](log), **NAMES)
-    assert_same_audit(found, fl.audit(table, log, **NAMES))
+    report = fl.audit(spread(longer), KINDS["polars"](log), **NAMES)
+    assert_same_audit(report, fl.audit(table, log, **NAMES))
 
 
 def test_dasks_global_settings_are_never_changed(in_process, monkeypatch):

@@ -240,6 +240,8 @@ def test_bad_tables_name_the_column_and_rows(case, kind):
         (TABLE, {"constraints": fl.DemographicParity(on="x")}, r"no column 'x' for on="),
         (TABLE, {"constraints": fl.ExposureShare({"old": (0, 0.2)})}, r"names \['old'\]"),
         (TABLE, {"constraints": fl.Gini(), "max_loss": 0.1}, 'needs scope="pooled"'),
+        (TABLE[:3], {"constraints": fl.Gini(), "max_loss": 0.1}, 'needs scope="pooled"'),
+        (TABLE[:3], {"constraints": fl.IndividualFairness(), "max_loss": 0.1}, "in fairest"),
         (TABLE, {"constraints": fl.Gini(), "scope": "pooled"}, "max_loss"),
         (TABLE, {"draw": "round"}, 'needs scope="pooled"'),
         (TABLE, {"threads": 0}, "threads must be"),
