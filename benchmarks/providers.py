@@ -70,7 +70,7 @@ def highs(scores, providers, totals):
     slots = sparse.csr_array((np.ones(count), (columns // (n * K) * K + columns % K, columns)))
     gains = sparse.csr_array((np.tile(drops, scores.size), (np.repeat(providers, K), columns)))
     start = time.perf_counter()
-    found = linprog(
+    program = linprog(
         -np.outer(scores, drops).ravel(),
         -gains,
         -totals,
@@ -79,7 +79,7 @@ def highs(scores, providers, totals):
         (0, 1),
         options={"presolve": False},
     )
-    return time.perf_counter() - start, -found.fun
+    return time.perf_counter() - start, -program.fun
 
 
 def timed(scores, solve):

@@ -1,8 +1,15 @@
 """One fixed ranking for each list, such that the lists as delivered meet the goals.
 
-Each list starts from a draw of its policy. In every round it offers its best swap, under a penalty
-on each total that is out of bounds, and the offers that still pay when taken in order are made. A
-penalty starts at its group's price, and rises for as long as the group is out of bounds.
+This is randomised rounding, repaired by local search with rising penalties (the breakout method).
+
+1. Each list starts from a draw of its policy.
+2. In every round, each list offers its best swap. A swap puts an item in a slot, and the item that
+   was there goes where that one came from, on the list or off it. Its gain is in utility, less a
+   penalty on each total that is out of bounds.
+3. The offers are taken best first, as long as they still pay after those before them.
+4. A penalty starts at its group's price, and rises for as long as the group is out of bounds.
+
+The totals are those of a `Sweeper`: entry 0 is utility, and the measures follow.
 """
 
 from functools import partial
@@ -11,185 +18,224 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._jit import Array, kernel, step
 from fairlp.inputs import starts_of
-from fairlp.model import RATIO, Goal, evaluate
+from fairlp.model import RATIO, evaluate
 from fairlp.policy import Mixture, describe
 from fairlp.problem import Parts, Problem, exact_sum, gather_statistics, linear
+from fairlp.ranking import Ranker, RuleTables, longest_list, new_ranker, obeys_rules
 from fairlp.solvers import pooled_check as check
-from fairlp.solvers.pdhg.exchange import Exchange
-from fairlp.solvers.pdhg.shard import Shard
-from fairlp.solvers.pooled import PooledSolution
-from fairlp.solvers.swaps import (
-    Changes,
-    Search,
-    Swaps,
-    Terms,
-    accept_swaps,
-    best_swaps,
-    swap_changes,
+from fairlp.solvers.pdhg.conditions import BoundsCondition, RatioCondition
+from fairlp.solvers.pdhg.lists import (
+    ClassPrices,
+    GainMatrix,
+    PartLists,
+    PricedList,
+    gain_of,
+    price_list,
 )
+from fairlp.solvers.pdhg.stages import goal_terms
+from fairlp.solvers.pdhg.sweeps import PricedPart, Sweeper
+from fairlp.solvers.pooled import PooledSolution
 
-# Penalties are in typical spreads of the scores, for a unit of exposure.
-FIRST_PENALTY, RISE, MOST_PENALTY = 0.02, 0.35, 1e4  # beyond a group's price
-PULL = 0.1  # the fixed penalty that keeps an objective's totals near the policy's
-PATIENCE, ROUNDS = 60, 2000  # without less shortfall, which lets a penalty rise all the way; in all
-FEW = 1000  # so few slots in all make rounds cheap, and penalties take turns to rise
-HAIR = 0.01  # of a top slot
+# Beyond a group's price, its penalty starts at the first of these. In each round out of bounds it
+# grows by the second part of itself, up to the third times the greatest penalty at the start.
+FIRST_PENALTY, RISE, MAX_PENALTY = 0.02, 0.6, 1e4
+SOFT_PENALTY = 0.1  # never rises, and keeps an objective's totals near the policy's
+SOFT = 0  # the priority of such a total, whose bounds need not hold
+PATIENCE, MAX_ROUNDS = 60, 2000  # without less shortfall, which lets a penalty peak; and in all
 WHOLE_RATIO = 0.99  # whole slots can seldom make groups equal, so no more is demanded of them
-SOFT = -1  # the priority of a bound that only pulls
+LEAST_GAIN = 1e-11  # a swap that gains less may owe that to rounding, and be undone for ever
+SLOTS = 32  # a round tries at most so many slots of a list, so those of a long one take turns
 NONE_FOUND = "A local search, which can miss some, found no whole lists that meet"
 
 
-class Offers(NamedTuple):
-    """The swaps that some lists offer."""
+class PenalisedTotals(NamedTuple):
+    """Each total is worth its `price`, less a `penalty` for each unit outside its bounds."""
 
-    keys: np.ndarray
-    gains: np.ndarray
-    sizes: np.ndarray
-    entries: np.ndarray
-    amounts: np.ndarray
+    totals: Array
+    lower: Array
+    upper: Array
+    price: Array
+    penalty: Array
+
+    def missing(self) -> Array:
+        """What each total must gain to come within its bounds."""
+        return np.clip(self.totals, self.lower, self.upper) - self.totals
 
 
-class Draft(NamedTuple):
-    """A part's rankings, and what they would be if every offer were taken."""
+class TotalChanges(NamedTuple):
+    """Swap s adds ``amount[first[s]:first[s + 1]]`` to the totals at those entries of `total`."""
 
-    rankings: np.ndarray
-    swapped: np.ndarray = np.empty(0, np.int64)
-    offers: Offers | None = None
+    first: Array
+    total: Array
+    amount: Array
+
+
+class SwapOffers(NamedTuple):
+    """Each list's best swap, with a gain of 0 for none; and their `TotalChanges` end to end."""
+
+    keys: Array
+    gains: Array
+    sizes: Array
+    total: Array
+    amount: Array
+
+
+class SwapProposal(NamedTuple):
+    """A part's offers, and its rankings if they were all taken."""
+
+    offers: SwapOffers
+    rankings: Array
 
 
 def round_pooled(parts: Parts, pooled: PooledSolution, keys: Parts) -> tuple[Parts, str | None]:
-    """Mixtures of one lawful ranking each, and words for the first goal that they miss, if any.
+    """Mixtures of one feasible ranking each, and words for the first goal that they miss, if any.
 
     `keys` are distinct int64s, one a list, which decide the first draw and break ties.
     """
     stated = parts.keep(pooled.stated)
     problems = stated.keep(linear)
-    exchange = Exchange(problems, gather_statistics(problems))
-    drafts = pooled.policies.keep(_draw, keys)
-    terms, priorities = _terms(exchange, problems, pooled, problems.keep(_fix, drafts))
-    policies = stated.keep(_fix, _search(exchange, terms, priorities, drafts, keys))
-    return policies, _shortfall(stated, policies, pooled, exchange.greedy)
+    sweeper = Sweeper(problems, gather_statistics(problems))
+    rankings = pooled.policies.keep(_draw, keys)
+    penalised, priorities = _penalise(sweeper, problems, pooled, problems.keep(_fix, rankings))
+    policies = stated.keep(_fix, _search(sweeper, penalised, priorities, rankings, keys))
+    return policies, _shortfall(stated, policies, pooled, sweeper.greedy)
 
 
-def _draw(policy: Mixture, keys: np.ndarray) -> Draft:
-    return Draft(policy.draw(1, 0, keys))
+def _draw(policy: Mixture, keys: Array) -> Array:
+    return policy.draw(1, 0, keys)
 
 
-def _fix(problem: Problem, draft: Draft) -> Mixture:
-    lists, rankings = problem.lists, draft.rankings.astype(np.int32)
-    blocks = np.zeros(len(lists.scores), np.int32)
-    return Mixture(lists.starts, np.arange(lists.size + 1), np.ones(lists.size), rankings, blocks)
+def _fix(problem: Problem, rankings: Array) -> Mixture:
+    lists = problem.lists
+    first, blocks = np.arange(lists.size + 1), np.zeros(len(lists.scores), np.int32)
+    return Mixture(lists.starts, first, np.ones(lists.size), rankings.astype(np.int32), blocks)
 
 
 def _loss(problems: Parts, policies: Parts, greedy: Parts) -> float:
     return check.loss(problems.keep(check.utilities, policies, greedy))
 
 
-def _terms(
-    exchange: Exchange, problems: Parts, pooled: PooledSolution, drawn: Parts
-) -> tuple[Terms, np.ndarray]:
-    """The terms at the first draw, and the priority of each total: its goal's place, or SOFT."""
-    statistics, units, spent = exchange.statistics, exchange.units, pooled.budget is not None
-    floor = -np.inf if pooled.budget is None else -pooled.budget
-    sides = [np.array([[-_loss(problems, drawn, exchange.greedy)], [floor], [np.inf]])]
-    found = (
-        check.measure_policies(problems, each, statistics) for each in (drawn, pooled.policies)
+def _totals(sweeper: Sweeper, problems: Parts, policies: Parts) -> Array:
+    statistics = sweeper.statistics
+    measures = check.measure_policies(problems, policies, statistics)
+    totals = [
+        values if goal.is_objective else values * merits
+        for goal, values, merits in zip(statistics.goals, measures, statistics.merits, strict=True)
+    ]
+    utility = -_loss(problems, policies, sweeper.greedy)
+    return np.nan_to_num(np.concatenate([[utility], *totals])) / sweeper.units
+
+
+def _penalise(
+    sweeper: Sweeper, problems: Parts, pooled: PooledSolution, drawn: Parts
+) -> tuple[PenalisedTotals, Array]:
+    """The totals of the first draw, and the priority of each. A lower one counts first.
+
+    The goals come in order, and then the budget. An objective's totals are SOFT.
+    """
+    aimed, units, count = (
+        _totals(sweeper, problems, pooled.policies),
+        sweeper.units,
+        len(pooled.goals),
     )
-    for at, (goal, now, aimed) in enumerate(zip(statistics.goals, *found, strict=True)):
-        held = statistics.merits[at] > 0
-        merits = np.where(held & (not goal.is_objective), statistics.merits[at], 1.0)
-        bounds = _bounds(goal, aimed, exchange.top * statistics.peaks[at] / merits)
-        measures = np.array(np.broadcast_arrays(now, *bounds))
-        sides.append(np.where(held, measures * merits, np.array([[0.0], [-np.inf], [np.inf]])))
-    totals, lower, upper = np.hstack(sides) / units
+    duals = np.append(1.0, -pooled.prices * units[1:] / units[0])
+    upper, priorities = np.full(len(units), np.inf), np.full(len(units), 1 + count)
+    lower, price, objective_at = -upper, np.eye(1, len(units))[0], None
+    if pooled.budget is not None:
+        lower[0], objective_at = -pooled.budget / units[0], count - 1
+    for at, term in goal_terms(sweeper, 0.0).items():
+        span = term.span
+        priorities[span] = SOFT if at == objective_at else 1 + at
+        if isinstance(term, BoundsCondition):
+            lower[span], upper[span] = term.lower, term.upper
+        elif not isinstance(term, RatioCondition):
+            lower[span] = upper[span] = aimed[span]
+            price[span] = duals[span]
+        elif term.ratio:
+            lower[span], upper[span] = _ratio_bounds(term, aimed[span], sweeper.top)
     # A bound that whole slots meet exactly must not be missed for the rounding in their sum.
     lower, upper = lower - 1e-10 * abs(lower), upper + 1e-10 * abs(upper)
-    count, sizes = len(statistics.goals), [side.shape[1] for side in sides]
-    priorities = np.repeat([count, *range(count - spent), *[SOFT] * spent], sizes)
-    priced = np.repeat([True, *(goal.is_objective for goal in statistics.goals)], sizes)
-    prices = np.append(1.0, -pooled.prices * units[1:] / units[0])
-    penalty = abs(prices) * ~priced + np.where(priorities == SOFT, PULL, FIRST_PENALTY)
-    return Terms(totals, lower, upper, prices * priced, penalty), priorities
+    penalty = abs(duals - price) + np.where(priorities == SOFT, SOFT_PENALTY, FIRST_PENALTY)
+    return PenalisedTotals(
+        _totals(sweeper, problems, drawn), lower, upper, price, penalty
+    ), priorities
 
 
-def _bounds(goal: Goal, aimed: np.ndarray, showing: np.ndarray) -> tuple:
-    """Where to hold the measures, given the policy's and what the best slot adds to each."""
-    if goal.is_objective:
-        return aimed, aimed
-    if goal.kind != RATIO:
-        return goal.lower, goal.upper
-    if not goal.ratio or np.isnan(aimed).all():
-        return -np.inf, np.inf
-    low, high = np.nanmin(aimed), np.nanmax(aimed)
+def _ratio_bounds(goal: RatioCondition, aimed: Array, top_slot: float) -> tuple[Array, Array]:
+    """Bounds that keep a ratio, centred on the policy's totals, which are `aimed`."""
+    measures = aimed / goal.merits
+    low, high = measures.min(), measures.max()
     top = max(high, (high + min(low / goal.ratio, 2 * high)) / 2)
-    room = np.minimum(showing, (1 - WHOLE_RATIO) * top)
-    extra = np.maximum(room - (1 - goal.ratio) * top, 0.0) / 2
-    return goal.ratio * top - extra, top + extra
+    # Widen a band that is narrower than one slot, as far as `WHOLE_RATIO` allows.
+    width = np.minimum(top_slot / goal.merits, (1 - WHOLE_RATIO) * top)
+    extra = np.maximum(width - (1 - goal.ratio) * top, 0.0) / 2
+    return (goal.ratio * top - extra) * goal.merits, (top + extra) * goal.merits
 
 
 def _search(
-    exchange: Exchange, terms: Terms, priorities: np.ndarray, drafts: Parts, keys: Parts
+    sweeper: Sweeper, penalised: PenalisedTotals, priorities: Array, rankings: Parts, keys: Parts
 ) -> Parts:
-    """The drafts with the least shortfall, goal by goal."""
-    firm, ceiling = priorities != SOFT, MOST_PENALTY * terms.penalty.max()
-    extra, best, least, stale = np.full(len(firm), FIRST_PENALTY), drafts, [np.inf], 0
-    patience = PATIENCE * (4 if exchange.counts[0] <= FEW else 1)
-    for turn in range(ROUNDS):
-        drafts, moved = _round(exchange, terms, drafts, keys, turn)
-        outside = np.maximum(terms.lower - terms.totals, terms.totals - terms.upper).clip(0) * firm
-        missed = np.bincount(priorities[firm], outside[firm]).round(9).tolist()
+    """The rankings with the least shortfall, goal by goal."""
+    ceiling = MAX_PENALTY * penalised.penalty.max()
+    extra, best, least, stale = np.full(len(priorities), FIRST_PENALTY), rankings, [np.inf], 0
+    for turn in range(MAX_ROUNDS):
+        rankings, moved = _run_round(sweeper, penalised, rankings, keys, turn)
+        outside = abs(penalised.missing()) * (priorities != SOFT)
+        missed = np.bincount(priorities, outside).round(9).tolist()
         stale = 0 if missed < least else stale + 1
         if missed <= least:
-            best, least = drafts, missed
-        if stale > patience or not (moved or outside.any()):
+            best, least = rankings, missed
+        if stale > PATIENCE or not (moved or outside.any()):
             break
-        # A bound that is missed by a hair is missed all the same, and needs the steeper penalty.
-        steep = np.maximum(HAIR * exchange.top / np.where(outside > 0, outside, np.inf), 1.0)
-        rise = np.minimum(RISE * np.maximum(extra, FIRST_PENALTY * steep), ceiling * steep - extra)
-        rise = rise.clip(0) * (outside > 0)
+        rise = np.minimum(RISE * extra, ceiling - extra) * (outside > 0)
         extra += rise
-        terms.penalty[:] += rise
+        penalised.penalty[:] += rise
     return best
 
 
-def _round(
-    exchange: Exchange, terms: Terms, drafts: Parts, keys: Parts, turn: int
+def _run_round(
+    sweeper: Sweeper, penalised: PenalisedTotals, rankings: Parts, keys: Parts, turn: int
 ) -> tuple[Parts, bool]:
-    """Make the offers that pay, and move the totals of `terms`. Also says whether any did."""
-    steps = np.append(1.0, exchange.steps)
-    scaled = Terms(*(side / steps for side in terms[:3]), *(rate * steps for rate in terms[3:]))
-    drafts = exchange.shards.keep(partial(_offer, terms=scaled, turn=turn), drafts, keys)
-    offers = Offers(*map(np.concatenate, zip(*drafts.collect(attrgetter("offers")), strict=True)))
-    changes = Changes(starts_of(offers.sizes), offers.entries, offers.amounts)
-    order = np.lexsort((offers.keys, -offers.gains))
-    taken = accept_swaps(scaled, changes, offers.gains, order)
-    terms.totals[:] = scaled.totals * steps
-    return drafts.keep(partial(_take, taken=offers.keys[taken]), keys), bool(taken.any())
+    """Take the offers that pay, and move the totals. Also says whether any did."""
+    proposals = sweeper.parts.keep(
+        partial(_propose, penalised=penalised, turn=turn), rankings, keys
+    )
+    by_part = proposals.collect(attrgetter("offers"))
+    offers = SwapOffers(*map(np.concatenate, zip(*by_part, strict=True)))
+    changes = TotalChanges(starts_of(offers.sizes), offers.total, offers.amount)
+    taken = _accept(penalised, changes, offers.gains, np.lexsort((offers.keys, -offers.gains)))
+    return rankings.keep(partial(_take, taken=offers.keys[taken]), proposals, keys), bool(
+        taken.any()
+    )
 
 
-def _offer(shard: Shard, draft: Draft, keys: np.ndarray, terms: Terms, turn: int) -> Draft:
-    market, slots, rankings = shard.market, shard.lists.slots, draft.rankings.copy()
-    pushed = (terms.totals < terms.lower) * 1.0 - (terms.totals > terms.upper)
-    slopes = terms.price + terms.penalty * pushed
-    prices = shard.prices(slopes[0] / market.unit, slopes[1:])
-    room = _changes(np.array([1 + (slots.k + 1) * np.diff(market.first).max()]))
-    swaps = Swaps(np.zeros(len(keys)), *np.zeros((3, len(keys)), np.int64))
-    search = Search(terms, prices, turn, bool(np.bincount(market.measure).max(initial=0) <= 1))
-    best_swaps(market, slots, shard.rules, rankings, search, room, swaps)
-    offered = swaps.gain > 0
-    changes = _changes(swaps.size[offered])
-    swap_changes(market, slots, rankings, swaps, changes)
-    offers = Offers(keys[offered], swaps.gain[offered], swaps.size[offered], *changes[1:])
-    return Draft(draft.rankings, rankings, offers)
+def _propose(
+    part: PricedPart, rankings: Array, keys: Array, penalised: PenalisedTotals, turn: int
+) -> SwapProposal:
+    matrix, swapped, gains = part.matrix, rankings.copy(), np.zeros(len(keys))
+    slopes = part.class_prices(penalised.price + penalised.penalty * np.sign(penalised.missing()))
+    disjoint = bool(np.bincount(matrix.measure).max(initial=0) <= 1)
+    v, w = np.append(part.slots.position_weights, 0.0), np.append(part.slots.exposure_weights, 0.0)
+    search = SwapSearch(penalised, slopes, matrix, v, w, part.slots.stop, turn, disjoint)
+    # At the most, a swap changes utility and every measure of every candidate of its list.
+    most = len(keys) + np.diff(matrix.first)[part.lists.classes].sum()
+    first, total, amount = (
+        np.zeros(len(keys) + 1, np.int64),
+        np.empty(most, np.int32),
+        np.empty(most),
+    )
+    _make_best_swaps(
+        part.lists, part.rules, search, swapped, gains, TotalChanges(first, total, amount)
+    )
+    used = np.arange(first[-1])
+    offers = SwapOffers(keys, gains, np.diff(first), total[used], amount[used])
+    return SwapProposal(offers, swapped)
 
 
-def _changes(sizes: np.ndarray) -> Changes:
-    return Changes(starts_of(sizes), np.empty(sizes.sum(), np.int32), np.empty(sizes.sum()))
-
-
-def _take(draft: Draft, keys: np.ndarray, taken: np.ndarray) -> Draft:
-    return Draft(np.where(np.isin(keys, taken)[:, None], draft.swapped, draft.rankings))
+def _take(rankings: Array, proposal: SwapProposal, keys: Array, taken: Array) -> Array:
+    return np.where(np.isin(keys, taken)[:, None], proposal.rankings, rankings)
 
 
 def _shortfall(stated: Parts, policies: Parts, pooled: PooledSolution, greedy: Parts) -> str | None:
@@ -198,10 +244,10 @@ def _shortfall(stated: Parts, policies: Parts, pooled: PooledSolution, greedy: P
     conditions = pooled.goals if pooled.budget is None else pooled.goals[:-1]
     for goal, values in zip(conditions, measures, strict=False):
         if goal.kind == RATIO:
-            missed = bool(evaluate.ratio(values) < min(goal.ratio, WHOLE_RATIO) - 1e-9)
+            missed = evaluate.ratio(values) < min(goal.ratio, WHOLE_RATIO) - 1e-9
         else:
-            missed = bool((evaluate.shortfalls(goal, values) > 1e-9 * abs(values)).any())
-        if missed:
+            missed = evaluate.shortfalls(goal, values) > 1e-9 * abs(values)
+        if missed.any():
             return describe(goal, values, f"{NONE_FOUND} {goal.name}")
     if pooled.budget is None:
         return None
@@ -212,3 +258,182 @@ def _shortfall(stated: Parts, policies: Parts, pooled: PooledSolution, greedy: P
         f"{NONE_FOUND} max_loss: the nearest found give up {loss / size:.6g} of the mean utility, "
         f"and it allows {pooled.budget / size:.6g}."
     )
+
+
+class SwapSearch(NamedTuple):
+    """What the lists know of one round."""
+
+    penalised: PenalisedTotals
+    slopes: ClassPrices  # of the penalised totals, where they stand
+    matrix: GainMatrix
+    v: Array  # the position and exposure weights end in a 0, for slot -1, which is off the list
+    w: Array
+    stop: float  # as in `Slots`
+    turn: int
+    disjoint: bool  # whether no two item classes add to the same total
+
+
+class SwapList(NamedTuple):
+    """One list's ranking, and arrays for the `TotalChanges` of a swap in it."""
+
+    ranking: Array
+    slot: Array  # each item's, or -1
+    bound: Array  # the most that each item could gain in the slot at hand
+    codes: Array  # of the rules
+    total: Array
+    amount: Array
+
+
+@kernel
+def _make_best_swaps(
+    lists: PartLists,
+    rules: RuleTables,
+    search: SwapSearch,
+    rankings: Array,
+    gains: Array,
+    changes: TotalChanges,
+) -> None:
+    """Make each list's best feasible swap, if any pays, and write its gain and its changes."""
+    n = longest_list(lists.starts)
+    ranker = new_ranker(search.v, search.w, 0.0, n, rules)  # it only checks the rules
+    priced, slots, bounds = np.empty((2, n)), np.empty(n, np.int64), np.empty(n)
+    for at, k in enumerate(lists.filled):
+        first, codes = changes.first[at], rules.codes[lists.starts[at] : lists.starts[at + 1]]
+        own = SwapList(
+            rankings[at, :k], slots, bounds, codes, changes.total[first:], changes.amount[first:]
+        )
+        gains[at], size = _make_best_swap(lists, at, priced, own, ranker, search)
+        changes.first[at + 1] = first + size
+
+
+@step
+def _make_best_swap(
+    lists: PartLists, at: int, priced: Array, own: SwapList, ranker: Ranker, search: SwapSearch
+) -> tuple[float, int]:
+    """Returns the swap's gain and how many totals it changes, or zeros."""
+    one = price_list(lists, search.slopes, at, priced)
+    slots = own.slot[: len(one.scores)]
+    slots[:] = -1
+    for slot, item in enumerate(own.ranking):
+        slots[item] = slot
+    best_slot, best_item, most = -1, -1, LEAST_GAIN
+    stride = one.k // (SLOTS + 1) + 1
+    for slot in range(search.turn % stride, one.k, stride):
+        _bound_gains(one, own, search, slot)
+        for item, bound in enumerate(own.bound[: len(slots)]):
+            if bound > (-np.inf if search.stop else most):
+                size = _try(one, own, search, slot, item)
+                gain = _gain(search.penalised, own.total[:size], own.amount)
+                if gain > most:
+                    held = _swap(own.ranking, slot, item, slots[item])
+                    if obeys_rules(ranker, at, own.codes, own.ranking):
+                        best_slot, best_item, most = slot, item, gain
+                    _swap(own.ranking, slot, held, slots[item])
+    if best_slot < 0:
+        return 0.0, 0
+    size = _try(one, own, search, best_slot, best_item)
+    _swap(own.ranking, best_slot, best_item, slots[best_item])
+    return most, size
+
+
+@step
+def _bound_gains(one: PricedList, own: SwapList, search: SwapSearch, slot: int) -> None:
+    """Bound each item's gain in `slot`, so that few swaps need be tried.
+
+    The penalised totals are concave, so no swap gains more than their slopes say. That is no bound
+    under a cascade, where the later slots change too.
+    """
+    held, v, w, hidden = own.ranking[slot], search.v[slot], search.w[slot], 0.0
+    worth, bonus, held_class = one.worth[held], one.target[held], one.classes[held]
+    # A group just above its floor has no slope, yet emptying the slot may cost it dearly. Where
+    # only an item of the same class could make that up, the others bear this hidden cost.
+    if search.disjoint:
+        size = _add_change(one, own, search.matrix, held, 0.0, -w, 0)
+        hidden = -bonus * w - _gain(search.penalised, own.total[:size], own.amount)
+    for item in range(len(one.scores)):
+        bound = (one.worth[item] - worth) * v + (one.target[item] - bonus) * w
+        own.bound[item] = bound - hidden * (one.classes[item] != held_class)
+    for source, item in enumerate(own.ranking):
+        bound = (one.worth[item] - worth) * (v - search.v[source])
+        bound += (one.target[item] - bonus) * (w - search.w[source])
+        own.bound[item] = bound if source > slot else -np.inf  # each pair of slots is tried once
+
+
+@step
+def _swap(ranking: Array, slot: int, item: int, source: int) -> int:
+    """Put `item` in `slot`, and return the item that was there."""
+    held, ranking[slot] = ranking[slot], item
+    if source >= 0:
+        ranking[source] = held
+    return held
+
+
+@step
+def _try(one: PricedList, own: SwapList, search: SwapSearch, slot: int, item: int) -> int:
+    """Write the changes of putting `item` in `slot`, and count them."""
+    v, w, matrix, held, source = (
+        search.v,
+        search.w,
+        search.matrix,
+        own.ranking[slot],
+        own.slot[item],
+    )
+    if not search.stop:
+        dv, dw = v[slot] - v[source], w[slot] - w[source]
+        size = _add_change(one, own, matrix, item, dv, dw, 0)
+        return _add_change(one, own, matrix, held, -dv, -dw, size)
+    before, after, size = 1.0, 1.0, 0  # under a cascade, later slots are reached more or less often
+    for j, old in enumerate(own.ranking):
+        new = item if j == slot else held if j == source else old
+        if j >= slot:  # a cascade's two weights are the same
+            size = _add_change(one, own, matrix, old, -before * v[j], -before * v[j], size)
+            size = _add_change(one, own, matrix, new, after * v[j], after * v[j], size)
+        before *= 1 - search.stop * one.scores[old]
+        after *= 1 - search.stop * one.scores[new]
+    return size
+
+
+@step
+def _add_change(
+    one: PricedList, own: SwapList, matrix: GainMatrix, item: int, dv: float, dw: float, size: int
+) -> int:
+    """Add an item's change in attention and in exposure to `size` changes, and count again."""
+    total, amount, score, item_class = own.total, own.amount, one.scores[item], one.classes[item]
+    if not size:
+        total[0], amount[0], size = 0, 0.0, 1
+    amount[0] += dv * (score - one.origin) / one.unit
+    for entry in range(matrix.first[item_class], matrix.first[item_class + 1]):
+        index, changed = 1, 1 + matrix.measure[entry]
+        while index < size and total[index] != changed:
+            index += 1
+        if index == size:
+            total[index], amount[index] = changed, 0.0
+            size += 1
+        amount[index] += dw * gain_of(matrix, entry, score)
+    return size
+
+
+@step
+def _gain(penalised: PenalisedTotals, total: Array, amount: Array) -> float:
+    """What it is worth to change these totals by these amounts."""
+    gain = 0.0
+    for index, at in enumerate(total):
+        now, change = penalised.totals[at], amount[index]
+        under, over = penalised.lower[at] - now, now - penalised.upper[at]
+        mended = max(under, over, 0.0) - max(under - change, over + change, 0.0)
+        gain += penalised.price[at] * change + penalised.penalty[at] * mended
+    return gain
+
+
+@kernel
+def _accept(penalised: PenalisedTotals, changes: TotalChanges, gains: Array, order: Array) -> Array:
+    """Take the swaps in `order` that keep half their `gains` after those before, and say which."""
+    taken = np.zeros(len(order), np.bool_)
+    for swap in order:
+        span = slice(changes.first[swap], changes.first[swap + 1])
+        total, amount = changes.total[span], changes.amount[span]
+        if _gain(penalised, total, amount) > gains[swap] / 2:
+            taken[swap] = True
+            for index, at in enumerate(total):
+                penalised.totals[at] += amount[index]
+    return taken

@@ -17,9 +17,9 @@ ENTRY_POINTS = {
     "pdhg": "fairlp.solvers.pdhg.solve",
     "primal": "fairlp.solvers.matrix.path.solve_primal",
     "dual": "fairlp.solvers.matrix.path.newton",
-    # The two projections of PDHG.
-    "permutahedron": "fairlp.solvers.pdhg.shard.project",
-    "convex_hull": "fairlp.solvers.pdhg.shard.project_by_ranker",
+    # PDHG's two projections share a kernel, but each has its own way to make the policy.
+    "permutahedron": "fairlp.solvers.pdhg.sweeps.decompose",
+    "convex_hull": "fairlp.solvers.pdhg.sweeps.tie_blocks",
 }
 
 

@@ -73,7 +73,7 @@ def test_a_search_that_runs_out_of_sweeps_says_so_and_keeps_the_budget():
     options = {"subject_to": floors, "tolerance": 1e-9, **case.options}
     program = Program(case)
     needed = 1 - program.best(program.utility, program.shares(lower)) / program.greedy
-    enough = fl.fairest(case.scores, case.groups, fl.Gini(), max_loss=needed + 1e-8, **options)
+    enough = fl.fairest(case.scores, case.groups, fl.Gini(), max_loss=needed + 1e-9, **options)
     assert (enough.status[0], enough[0].status) == ("stopped", "stopped")
     assert "stopped" in repr(enough)
     assert enough.gap[0] > 1e-9
@@ -89,7 +89,7 @@ def test_a_search_that_runs_out_of_sweeps_says_so_and_keeps_the_budget():
     table = pd.DataFrame({"query": query, "item": item, **columns})
     options = {"k": 3, "scope": "pooled", "subject_to": floors, "tolerance": 1e-9}
     with pytest.warns(UserWarning, match="stopped before it reached the tolerance") as caught:
-        fl.rerank(table, fl.Gini(), max_loss=needed + 1e-8, query="query", group="group", **options)
+        fl.rerank(table, fl.Gini(), max_loss=needed + 1e-9, query="query", group="group", **options)
     assert caught[0].filename == __file__
 
 

@@ -1,147 +1,271 @@
-"""Utility and its budget, and the two objectives on the groups' total exposure."""
+"""The terms that are objectives: utility, nearness to a condition, Gini and Nash welfare."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairlp._jit import Array, kernel
 from fairlp.model import evaluate
-from fairlp.solvers.pdhg.goals import gini_prices
-from fairlp.solvers.pdhg.limits import Bounds
-from fairlp.solvers.pdhg.terms import Limit, Linear, Objective, Quotient, Span, Surrogate, Term
+from fairlp.solvers.pdhg.conditions import (
+    UTILITY,
+    BoundsCondition,
+    Condition,
+    RatioCondition,
+    Term,
+    water_level,
+)
+from fairlp.solvers.pdhg.permutahedron import sort_falling
 from fairlp.solvers.pooled_task import allowed_gap
 
-UTILITY = slice(0, 1)
+CONE_STEPS = 20  # of Newton's method in one prox; the next prox carries on from there
+SHORTFALL_TOLERANCE = 3e-7  # the closest policy's shortfall is found at least so precisely
 
 
-class Utility(Linear):
-    """Total utility, less the `greedy` one. Gaps are parts of that, or of the `stake` if less.
+class ObjectiveTerm(Term):
+    """A term whose `value` is maximised under the conditions. The value need not be h itself."""
 
-    A gap of `least` always does.
+    tolerance: float
+    best = np.inf  # no totals have a greater value
+    scale = 1.0  # the size of its prices
+    denominator = 1.0  # a change in h, over this, is about the change in value
+
+    @abstractmethod
+    def value(self, totals: Array) -> float:
+        """In the objective's own units."""
+
+    def allowed_gap(self, value: float) -> float:
+        """The gap that will do at this value."""
+        return self.tolerance
+
+    def update(self, totals: Array) -> None:
+        """Adapt h to the latest totals, before an epoch."""
+
+    def bound(self, greatest: float) -> tuple[float, float]:
+        """From a bound on h: a bound on the value, and an estimate of the best value."""
+        return greatest / self.denominator, greatest / self.denominator
+
+    def while_polishing(self, prices: Array, estimate: float) -> Term:
+        """The term that stands in for this one, given its prices and an estimate of the best."""
+        return LinearTerm(self.span, prices)
+
+
+class LinearTerm(Term):
+    """Totals at fixed prices."""
+
+    def __init__(self, span: Array, prices: Array) -> None:
+        self.span, self.prices = span, prices
+
+    def prox(self, point: Array, steps: Array) -> Array:
+        return self.prices
+
+
+@dataclass
+class UtilityObjective(LinearTerm, ObjectiveTerm):
+    """The total utility, less the `greedy` one."""
+
+    tolerance: float
+    greedy: float
+    utility_scale: float  # as in `Sweeper`
+    least_gap: float  # a gap this small always does
+    span, prices = UTILITY, np.ones(1)
+
+    def value(self, totals: Array) -> float:
+        return totals[0]
+
+    def allowed_gap(self, value: float) -> float:
+        return max(
+            allowed_gap(self.tolerance, self.greedy, self.utility_scale, -value), self.least_gap
+        )
+
+
+class ShortfallObjective(ObjectiveTerm):
+    """Minus the shortfall of some bounds."""
+
+    def __init__(self, bounds: BoundsCondition, tolerance: float) -> None:
+        self.span, self.bounds = bounds.span, bounds
+        self.tolerance = min(tolerance, SHORTFALL_TOLERANCE)
+
+    def prox(self, point: Array, steps: Array) -> Array:
+        return np.clip(self.bounds.prox(point, steps), -self.bounds.weights, self.bounds.weights)
+
+    def conjugate(self, prices: Array) -> tuple[Array, float]:
+        return self.bounds.conjugate(prices)
+
+    def value(self, totals: Array) -> float:
+        return -self.bounds.shortfall(totals)
+
+    def allowed_gap(self, value: float) -> float:
+        return self.tolerance * (self.bounds.size - value)
+
+
+class QuotientObjective(ObjectiveTerm):
+    """A value that is a concave function over a positive one, by Dinkelbach's method.
+
+    h is ``numerator − level·denominator``. If no policy makes it positive, none has a value above
+    the level. So the level is kept just above the value reached, by less than the tolerance.
     """
 
-    def __init__(self, tolerance: float, greedy: float, stake: float, least: float) -> None:
-        super().__init__(UTILITY, np.ones(1))
-        self.tolerance, self.greedy, self.stake, self.least = tolerance, greedy, stake, least
+    level = 0.0
+    least_denominator = 0.0  # of any policy, or 0 if that is not known
 
-    def target(self, value: float) -> float:
-        return max(allowed_gap(self.tolerance, self.greedy, self.stake, -value), self.least)
-
-    def finer(self, part: float) -> "Utility":
-        """The same objective, with that `part` of the tolerance."""
-        return Utility(part * self.tolerance, self.greedy, self.stake, self.least)
-
-
-class Budget(Limit):
-    """At most `loss` of utility given up, or `allowed` more."""
-
-    span = UTILITY
-
-    def __init__(self, loss: float, allowed: float) -> None:
-        self.loss, self.allowed = loss, allowed
-
-    def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        return np.maximum(-self.loss - aimed, 0.0) / steps
-
-    def tightened(self, margin: float) -> "Budget":
-        return Budget(self.loss * (1 - margin), self.allowed)
-
-    def admit(self, prices: np.ndarray) -> np.ndarray:
-        return np.maximum(prices, 0.0)
-
-    def support(self, prices: np.ndarray) -> float:
-        return float(prices[0] * self.loss) if prices[0] else 0.0
-
-    def miss(self, totals: np.ndarray) -> float:
-        return float(-totals[0] - self.loss) / max(self.allowed, 1e-10 * min(self.loss, -totals[0]))
+    def bound(self, greatest: float) -> tuple[float, float]:
+        beyond = 0.0
+        if greatest > 0:
+            beyond = greatest / self.least_denominator if self.least_denominator else np.inf
+        estimate = self.level + greatest / self.denominator
+        return min(self.level + beyond, self.best), min(estimate, self.best)
 
 
-class Gini(Quotient):
-    """Less the Gini coefficient of the totals, which sum to at `least` so much."""
+class RatioObjective(QuotientObjective):
+    """The least measure over the greatest, up to the ratio that a `goal` asks for."""
+
+    def __init__(self, goal: RatioCondition, tolerance: float) -> None:
+        self.span, self.goal, self.tolerance, self.best = goal.span, goal, tolerance, goal.ratio
+        self.scale = 2 / goal.merits.sum()
+
+    def prox(self, point: Array, steps: Array) -> Array:
+        """Clip the measures, so that the prices sum to 1 below and to the level above."""
+        merits = self.goal.merits
+        measures, weights = point / merits, merits**2 / steps
+        low = -water_level(-measures, weights, 0.0, 1.0)
+        high = water_level(measures, weights, 0.0, self.level)
+        if low > high:
+            low = high = ((weights * measures).sum() + 1 - self.level) / weights.sum()
+        return (np.clip(measures, low, high) - measures) * merits / steps
+
+    def conjugate(self, prices: Array) -> tuple[Array, float]:
+        return replace(self.goal, ratio=self.level).conjugate(prices)
+
+    def value(self, totals: Array) -> float:
+        return min(self.goal.reached(totals), self.best)
+
+    def update(self, totals: Array) -> None:
+        self.level = min(self.value(totals) + 0.4 * self.tolerance, 1.0)
+        self.denominator = (totals[self.span] / self.goal.merits).max() or 1.0
+
+    def while_polishing(self, prices: Array, estimate: float) -> Term:
+        return replace(self.goal, ratio=max(estimate - self.tolerance / 2, 0.0))
+
+
+class GiniObjective(QuotientObjective):
+    """Minus the Gini coefficient of the totals, which sum to `least` so much or more."""
 
     best = 0.0
 
-    def __init__(self, span: Span, size: int, least: float, tolerance: float) -> None:
-        self.span, self.least, self.tolerance = span, least, tolerance
-        self._order = np.arange(size)
+    def __init__(self, span: Array, least: float, tolerance: float) -> None:
+        self.span, self.least_denominator, self.tolerance = span, least, tolerance
+        self._order = np.arange(len(span))  # of the last prox, which leaves the next little to sort
 
-    def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        prices = np.empty(len(aimed))
-        gini_prices(aimed - self.level * steps, steps, self._order, prices)
+    def prox(self, point: Array, steps: Array) -> Array:
+        prices = np.empty(len(point))
+        _gini_prox(point - self.level * steps, steps, self._order, prices)
         return prices - self.level
 
-    def value(self, totals: np.ndarray) -> float:
-        return -evaluate.gini(totals) if totals.sum() > 0 else 0.0
+    def value(self, totals: Array) -> float:
+        own = totals[self.span]
+        return -evaluate.gini(own) if own.sum() > 0 else 0.0
 
-    def aim(self, totals: np.ndarray) -> None:
+    def update(self, totals: Array) -> None:
         self.level = self.value(totals) + 0.6 * self.tolerance
-        self.denominator = float(totals.sum()) or 1.0
+        self.denominator = totals[self.span].sum() or 1.0
 
-    def like(self, totals: np.ndarray) -> Term:
+    def held_at(self, totals: Array) -> Condition:
         """Any totals of nearly this Gini: unlike ones may share it, and differ in utility."""
         self.level = self.value(totals) - self.tolerance / 2
-        return _AtLevel(self, 1e-3 * self.tolerance * float(totals.sum()))
+        return _GiniCone(self)
 
 
-class _AtLevel(Term):
-    """The cone of totals at which a `Gini`'s h is 0 or more, to within `near`."""
+@kernel
+def _gini_prox(point: Array, steps: Array, order: Array, prices: Array) -> None:
+    """Write the `prices` of the prox of Gini's numerator, by Fujishige's decomposition algorithm.
 
-    def __init__(self, objective: Gini, near: float) -> None:
-        self.objective, self.span, self.near = objective, objective.span, near
-        self._weight, self._slope, self._prices = 1.0, np.inf, np.zeros(0)
+    They lie in the permutahedron of ``(G + 1 − 2i)/G``. Guess that a run of groups ends at one
+    total. If the few with the highest prices would then have more than the permutahedron allows,
+    they end below the rest, and each side is solved alone. `order` is any order, and is changed.
+    """
+    size = len(point)
+    wanted, ends = np.empty(size), np.empty(size + 1, np.int64)  # `ends` is a stack of runs
+    first, depth, ends[0] = 0, 0, size
+    while depth >= 0:
+        end = ends[depth]
+        # The common total is base + height/mass. Counting from one group makes a lone price exact.
+        base, mass, height = point[order[first]], 0.0, (size - first - end) * (end - first) / size
+        for group in order[first:end]:
+            mass += 1 / steps[group]
+            height += (point[group] - base) / steps[group]
+        for at in range(first, end):
+            group = order[at]
+            wanted[at] = prices[group] = (height / mass - (point[group] - base)) / steps[group]
+        sort_falling(wanted[first:end], order[first:end], end - first)
+        cut, excess, most = end, 0.0, 0.0
+        for at in range(first, end - 1):
+            excess += wanted[at] - (size - 1 - 2 * at) / size
+            if excess > most:
+                cut, most = at + 1, excess
+        if cut < end:
+            depth += 1
+            ends[depth] = cut
+        else:
+            first, depth = end, depth - 1
 
-    def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """The proximal step of ``weight·h``, at the weight that brings h up to 0, by secants."""
-        weight, low, high, last = self._weight, 0.0, np.inf, None
-        for _ in range(60):
-            prices = self.objective.respond(aimed, weight * steps)
-            self._weight, self._prices = weight, weight * prices
-            h = float(prices @ (aimed + steps * self._prices))
-            if abs(h) <= self.near or (h > 0 and weight < 1e-12):
+
+class _GiniCone(Condition):
+    """The totals at which a Gini's h is 0 or more, so that its value is at least its level."""
+
+    def __init__(self, gini: GiniObjective) -> None:
+        self.span, self._gini = gini.span, gini
+        self._multiplier, self._prices = 1.0, np.zeros(0)  # of the last prox
+
+    def prox(self, point: Array, steps: Array) -> Array:
+        """The prox of ``multiplier·h``, for about the multiplier that brings h up to 0.
+
+        That is found by Newton's method from its last value, as if the slopes of h stayed the same.
+        """
+        gini = self._gini
+        for _ in range(CONE_STEPS):
+            slopes = gini.prox(point, self._multiplier * steps)
+            self._prices = self._multiplier * slopes
+            h = slopes @ (point + steps * self._prices)  # by Euler's theorem, as h is homogeneous
+            if abs(h) <= 1e-3 * gini.tolerance * gini.denominator:
                 break
-            if last and (h - last[1]) * (weight - last[0]) > 0:
-                self._slope = (h - last[1]) / (weight - last[0])
-            (low, high), last = (weight, high) if h < 0 else (low, weight), (weight, h)
-            weight -= h / self._slope
-            if not low < weight < high:
-                weight = min(np.sqrt(low * high), 30 * low) if low else high / 30
+            newton = self._multiplier - h / (slopes @ (steps * slopes))
+            self._multiplier = max(newton, self._multiplier / 30, 1e-12)
         return self._prices
 
-    def admit(self, prices: np.ndarray) -> np.ndarray:
-        return prices * np.array_equal(prices, self._prices)
+    def violation(self, totals: Array) -> float:
+        return (self._gini.level - self._gini.value(totals)) / (self._gini.tolerance / 2)
+
+    def conjugate(self, prices: Array) -> tuple[Array, float]:
+        """Only zero and the prices of the last prox are known to lie in the dual cone."""
+        return prices * np.array_equal(prices, self._prices), 0.0
 
 
-class Nash(Objective):
-    """The mean of ``log(1 + total)``; h is the sum."""
+class NashObjective(ObjectiveTerm):
+    """The mean of ``log(1 + total)`` over totals that share this `exposure`; h is the sum."""
 
-    def __init__(self, span: Span, size: int, exposure: float, tolerance: float) -> None:
-        self.span, self.denominator = span, size
-        # Where the totals are small, so is all that there is to gain.
-        self.tolerance = tolerance * min(exposure / size, 1.0)
-        self.scale = 1 / (1 + exposure / size)
+    def __init__(self, span: Array, exposure: float, tolerance: float) -> None:
+        mean = exposure / len(span)
+        self.span, self.denominator, self.scale = span, len(span), 1 / (1 + mean)
+        self.tolerance = tolerance * min(mean, 1.0)  # small totals leave little to gain
 
-    def respond(self, aimed: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        # The positive root of  steps·p² + (1 + aimed)·p = 1,  in the form that does not cancel.
-        half = (1 + aimed) / 2
+    def prox(self, point: Array, steps: Array) -> Array:
+        """The positive root of ``steps·p² + (1 + point)·p = 1``, in a form that does not cancel."""
+        half = (1 + point) / 2
         far = abs(half) + np.sqrt(half**2 + steps)
         return np.where(half > 0, 1 / far, far / steps)
 
-    def support(self, prices: np.ndarray) -> float:
-        prices = np.minimum(prices, 1.0)  # no total is negative, so a higher price gains nothing
-        return float((prices - 1 - np.log(prices)).sum())
+    def conjugate(self, prices: Array) -> tuple[Array, float]:
+        capped = np.minimum(prices, 1.0)  # no total is negative, so a higher price gains nothing
+        return prices, (capped - 1 - np.log(capped)).sum()
 
-    def value(self, totals: np.ndarray) -> float:
-        return float(np.log1p(totals).mean())
+    def value(self, totals: Array) -> float:
+        return np.log1p(totals[self.span]).mean()
 
-    def bound(self, greatest: float) -> tuple[float, float]:
-        return greatest / self.denominator, greatest / self.denominator
-
-    def like(self, totals: np.ndarray) -> Limit:
-        """Floors just under these totals."""
-        ones = np.ones(len(totals))
-        return Bounds(self.span, totals * (1 - self.tolerance / 4), np.inf * ones, ones, totals)
-
-
-def as_fair(objective: Gini | Nash, totals: np.ndarray) -> Limit:
-    """The limit that keeps the value which an objective has at `totals`."""
-    best = objective.value(totals)
-    return Surrogate(
-        objective.like(totals), lambda other: (best - objective.value(other)) / objective.tolerance
-    )
+    def held_at(self, totals: Array) -> Condition:
+        """Floors just under these totals. Welfare is strictly concave, so no others are as good."""
+        own, part = totals[self.span], self.tolerance / 4
+        ones = np.ones(len(own))
+        return BoundsCondition(
+            self.span, own * (1 - part), np.inf * ones, ones, own, allowed=2 * part
+        )

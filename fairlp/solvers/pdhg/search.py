@@ -1,186 +1,254 @@
-"""Epochs until a state meets the limits and a sweep proves it near the best.
+"""Restarted Halpern PDHG, until a state is feasible and a dual bound proves it near the best.
 
-A large pace favours the objective and a small one the limits, so the pace follows the distances
-moved. Once the gap looks closed, a copy of the state is *polished*: its pace is cut again and
-again, which meets the limits at little cost. If the cost was too great, the search goes on.
+With a step size τ, one step is
+
+    exposure ← project(exposure + τ·priced scores)
+    prices   ← each term's prox, at the totals of 2·new exposure − old exposure
+
+A price's own step is 1/(τ·curvature), which is a diagonal preconditioner. The safe curvature would
+count all of a group's candidates. This one counts only those that are free to move, which is often
+a hundredth of them, and that is what makes the method quick.
+
+A large τ favours the objective and a small one feasibility. So between epochs τ balances how far
+the exposure and the prices moved, as PDLP's primal weight does. Once the gap looks closed, a copy
+of the state is *polished*: its τ is cut again and again, which makes it feasible at little cost.
+If the cost was too great, the search goes on.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.solvers.pdhg.epoch import State, respond, run_epoch
-from fairlp.solvers.pdhg.exchange import Exchange
-from fairlp.solvers.pdhg.terms import Limit, Linear, Objective, Term
+from fairlp._jit import Array
+from fairlp.problem import Parts
+from fairlp.solvers.pdhg.conditions import BudgetCondition, Condition, Term
+from fairlp.solvers.pdhg.lists import Halpern
+from fairlp.solvers.pdhg.objectives import ObjectiveTerm
+from fairlp.solvers.pdhg.sweeps import Sweeper
 
-EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least so many, and this part of those taken
-# Polishing cuts the pace at once, and then for each epoch. A sharper cut would be no quicker, and
-# would smear exposure over every candidate.
-FIRST_CUT, CUT = 0.3, 0.2
-
-
-class Found(NamedTuple):
-    """A state that meets the limits, and prices that prove its value within `gap` of the best."""
-
-    state: State
-    gap: float
-    prices: np.ndarray
-    converged: bool  # whether that gap is within the objective's tolerance
+FIRST_STEP_SIZE = 0.4  # the part of a top slot that a typical difference in score moves in a step
+FIRST_FREE = 0.2  # the part of the candidates that are taken to be free, until a sweep counts them
+CURVATURE_DECAY = 0.25  # the least part of a curvature that outlasts an epoch
+TRUST_REGION = 0.1  # the most of a top slot by which one step of a price may move a candidate
+EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least so many, and this part of those taken so far
+MAX_CHANGE = 4.0  # the greatest factor by which the step size changes between epochs
+CUT = 0.2  # of the step size, in each epoch of polishing; a sharper one only smears the exposure
+POLISH_SWEEPS = 40  # polishing gets so many, and as many more as the search has taken
 
 
-class Infeasible(Exception):
-    """Some prices prove that the limits cannot all hold."""
+class PdhgState(NamedTuple):
+    """The iteration at a restart."""
+
+    iterates: Parts
+    totals: Array
+    prices: Array
+    curvature: Array  # how fast each total is taken to rise with its price, at a step size of 1
+    step_size: float
 
 
-class OutOfSweeps(Infeasible):
-    """No such proof was found, but neither was a state that meets the limits."""
+class SearchResult(NamedTuple):
+    """A feasible state, and the `bound` on the objective that these `prices` prove."""
+
+    iterates: Parts
+    totals: Array
+    prices: Array
+    bound: float = np.inf
+    converged: bool = False  # whether the gap to that bound is within the objective's tolerance
 
 
-class Search:
-    """Maximise an objective under some limits, in about `patience` sweeps at most."""
+class NoFeasibleState(Exception):
+    """A search found no state that meets its conditions."""
 
-    def __init__(
-        self, exchange: Exchange, objective: Objective, limits: Sequence[Limit], patience: float
-    ) -> None:
-        self.exchange, self.objective, self.limits = exchange, objective, limits
-        self.patience = patience
-        self.best: State | None = None
-        self.value, self.bound, self.proof = -np.inf, np.inf, np.zeros(0)
-        self.rough = 2.0  # how many times the target an error may be for polishing to be tried
-        self.begun = exchange.sweeps
 
-    def run(self, state: State) -> Found:
-        """The best state, starting from this one. Raises `Infeasible` if there is none."""
-        exchange, objective = self.exchange, self.objective
-        self.limits = [limit.including(state.totals[limit.span]) for limit in self.limits]
-        self._offer(state)
-        if isinstance(objective, Linear):
-            state.prices[objective.span] = objective.prices
-        length, last = 1, np.inf
+class ProvedInfeasible(NoFeasibleState):
+    """Some prices prove that there is none."""
+
+
+@dataclass(eq=False)
+class PdhgSearch:
+    """Maximise an objective under some conditions, in about `max_sweeps` at most."""
+
+    sweeper: Sweeper
+    objective: ObjectiveTerm
+    conditions: Sequence[Condition]
+    max_sweeps: float
+    begun: int = 0  # the sweeper's count at the start
+    best: PdhgState | None = None  # of the feasible states
+    value: float = -np.inf  # of that state
+    polish_within: float = 2.0  # polishing is tried if it should end within so many allowed gaps
+
+    def run(self, start: SearchResult, prices: Array) -> SearchResult:
+        """The best feasible state, from the exposure of `start` and these `prices`.
+
+        Raises `NoFeasibleState` if it finds none.
+        """
+        sweeper, objective, self.begun = self.sweeper, self.objective, self.sweeper.sweeps
+        curvature = np.maximum(FIRST_FREE * sweeper.counts, 1.0)
+        step_size = FIRST_STEP_SIZE * sweeper.top / objective.scale
+        state = PdhgState(start.iterates, start.totals, prices, curvature, step_size)
+        self._consider(state)
+        terms, bound, proof = [objective, *self.conditions], np.inf, prices
+        length = 1  # the first epoch is a single step, in case the start is already the best
         while True:
-            objective.aim(state.totals[objective.span])
+            objective.update(state.totals)
             before = state.prices
-            state, balance = run_epoch(exchange, [objective, *self.limits], state, length)
-            estimate, miss = self._prove(state), self._offer(state)
-            # One step says too little of the prices to foresee what polishing would cost.
-            if not (self._closed() or (length > 1 and self._polish(state, estimate, miss))):
-                # Limits that cannot hold drive the bound below the value, and stay as far away.
-                sinking = estimate < objective.value(state.totals[objective.span])
-                if self.best is None and sinking and miss > last / 2:
-                    _refute(exchange, self.limits, state.prices - before)
-            spent = exchange.sweeps - self.begun
-            if self._closed() or spent >= self.patience or _diverged(state):
+            state, balance = run_epoch(sweeper, terms, state, length)
+            dual = dual_bound(sweeper, terms, state.prices)
+            latest, estimate = objective.bound(dual.value)
+            if latest <= bound:
+                bound, proof = latest, dual.prices
+            self._consider(state)
+            spent = sweeper.sweeps - self.begun
+            is_last = spent >= self.max_sweeps
+            if length > 1 and not self._is_within(bound):
+                self._polish(state, min(estimate, bound), is_last)
+            # Conditions that cannot hold drive the bound below the value.
+            if self.best is None and estimate < objective.value(state.totals):
+                _check_infeasibility(sweeper, self.conditions, state.prices - before)
+            if self._is_within(bound) or is_last:
                 break
-            # Prices that double make up for the last cut in pace, and another would undo that.
-            rebuilding = spent > 40 and abs(state.prices).max() > 2 * abs(before).max()
-            change = min(max(balance**0.5, 1.0 if rebuilding else 0.25), 4.0) if length > 1 else 1.0
-            state, last = state._replace(pace=state.pace * change), miss
-            # A pace that is far out must be mended often, or the epochs would grow as fast as it.
-            length = int(max(EPOCH, GROWTH * spent if 0.25 < change < 4 else 0.02 * spent))
-        if not self._closed() and not _diverged(state):
-            self._polish(state, estimate, miss, last_chance=True)
+            change = np.clip(balance**0.5, 1 / MAX_CHANGE, MAX_CHANGE) if length > 1 else 1.0
+            state = state._replace(step_size=state.step_size * change)
+            length = int(max(EPOCH, GROWTH * spent))
         if self.best is None:
-            raise OutOfSweeps
-        return Found(self.best, max(self.bound - self.value, 0.0), self.proof, self._closed())
-
-    def _closed(self) -> bool:
-        target = self.objective.target
-        return self.best is not None and self.bound - self.value <= target(self.value)
-
-    def _offer(self, state: State) -> float:
-        """Keep `state` if it is the best to meet the limits; return how far it is from them."""
-        miss = _miss(self.limits, state)
-        value = self.objective.value(state.totals[self.objective.span])
-        if miss <= 1 and value > self.value:
-            self.best, self.value = state, value
-        return miss
-
-    def _prove(self, state: State) -> float:
-        """Tighten the bound with a sweep at the state's prices; return an estimate of the best."""
-        prices, greatest, _ = dual_bound(
-            self.exchange, [self.objective, *self.limits], state.prices
+            raise NoFeasibleState
+        return SearchResult(
+            self.best.iterates, self.best.totals, proof, bound, self._is_within(bound)
         )
-        bound, estimate = self.objective.bound(greatest)
-        if bound < self.bound or not len(self.proof):
-            self.bound, self.proof = bound, prices
-        return estimate
 
-    def _polish(
-        self, state: State, estimate: float, miss: float, last_chance: bool = False
-    ) -> bool:
-        """Polish `state` if that may close the gap, and say whether it was tried."""
-        objective, (_, totals, prices, bends, pace) = self.objective, state
-        best, own = min(self.bound, estimate), totals[objective.span]
-        keeper = objective.keeper(prices[objective.span], best)
-        terms = [keeper, *self.limits]
-        if miss <= 1 and not isinstance(keeper, Limit):
-            return False
+    def _is_within(self, bound: float) -> bool:
+        """Whether the best feasible state is near enough to this `bound`."""
+        gap = bound - self.value
+        return self.best is not None and gap <= self.objective.allowed_gap(self.value)
+
+    def _consider(self, state: PdhgState) -> None:
+        """Keep `state` if it is the best feasible one so far."""
+        value = self.objective.value(state.totals)
+        if value > self.value and _violation(self.conditions, state) <= 1:
+            self.best, self.value = state, value
+
+    def _polish(self, state: PdhgState, estimate: float, is_last_chance: bool) -> None:
+        """Polish `state` if that promises to close the gap, and consider the result."""
+        objective, steps = self.objective, state.step_size * state.curvature
+        stand_in = objective.while_polishing(state.prices[objective.span], estimate)
+        terms, has_target = [stand_in, *self.conditions], isinstance(stand_in, Condition)
+        if not has_target and _violation(self.conditions, state) <= 1:
+            return
         # To first order, each total that must still move costs its price.
-        moves = (respond(terms, totals, prices, pace * bends) - prices) * pace * bends
-        costs, gap = prices * moves / objective.denominator, best - objective.hoped(own)
-        error = max(gap, gap + costs.sum(), abs(costs).sum() / 4)
-        error /= objective.target(objective.value(own))
-        if error > self.rough and not last_chance:
-            return False
-        self.rough = max(error, 0.0) / 3 + 1e-3
-        patience = 40 + min(self.exchange.sweeps - self.begun, self.patience / 4)
-        margin = min(objective.tolerance, 1e-3) / 2
+        moves = (dual_step(terms, state.totals, state.prices, steps) - state.prices) * steps
+        costs, value = state.prices * moves / objective.denominator, objective.value(state.totals)
+        gap = (estimate - value + max(costs.sum(), 0.0)) / objective.allowed_gap(value)
+        if gap > self.polish_within and not is_last_chance:
+            return
+        self.polish_within = max(gap, 0.0) / 3 + 1e-3  # should this fail, wait for progress
+        sweeps = POLISH_SWEEPS + min(self.sweeper.sweeps - self.begun, self.max_sweeps / 4)
         try:
-            self._offer(polish(self.exchange, terms, state, patience, margin))
-        except Infeasible:
-            # A target on the objective may be too high, which says nothing of the limits. And
-            # limits that a state meets to within rounding may have no exact solution.
-            if self.best is None and not isinstance(keeper, Limit):
+            self._consider(
+                _polish_feasibility(self.sweeper, terms, state, sweeps, objective.tolerance / 2)
+            )
+        except ProvedInfeasible:
+            # A target on the objective may be too high, which says nothing of the conditions. And
+            # conditions that a state meets to within rounding may have no exact solution.
+            if self.best is None and not has_target:
                 raise
-        return True
 
 
-def polish(
-    exchange: Exchange, terms: Sequence[Term], state: State, patience: float, margin: float
-) -> State:
-    """A state near this one that meets the limits among `terms`, unless `patience` sweeps pass.
+def _polish_feasibility(
+    sweeper: Sweeper, terms: Sequence[Term], state: PdhgState, sweeps: float, margin: float
+) -> PdhgState:
+    """A state near this one that meets the conditions among `terms`, unless the `sweeps` run out.
 
-    Aiming a `margin` inside the limits saves most of the way, but there may be no such room.
+    Aiming a `margin` inside the conditions saves most of the way. They may leave no such margin, so
+    it is given up after three epochs that fail to halve the violation.
     """
-    limits = [term for term in terms if isinstance(term, Limit)]
-    aims, stalls = [term.tightened(margin) for term in terms], 0
-    begun, slowest, miss = exchange.sweeps, 1e-15 * state.pace, np.inf
-    state, steep = state._replace(pace=state.pace * FIRST_CUT), 10 * abs(state.prices).max()
-    while miss > 1 and (spent := exchange.sweeps - begun) < patience and not _diverged(state):
-        before, last = state.prices, miss
-        if abs(before).max() <= steep:  # else a cut would only undo what the prices have built up
-            state = state._replace(pace=max(state.pace * CUT, slowest))
-        length = int(max(EPOCH, GROWTH * spent))
-        state, _ = run_epoch(exchange, aims if stalls < 3 else terms, state, length)
-        miss = _miss(limits, state)
-        if miss > max(last / 2, 1):
+    conditions = [term for term in terms if isinstance(term, Condition)]
+    tightened = [term.tightened(margin) for term in terms]
+    begun, stalls, worst = sweeper.sweeps, 0, np.inf
+    while worst > 1 and (spent := sweeper.sweeps - begun) < sweeps:
+        before, length = state.prices, int(max(EPOCH, GROWTH * spent))
+        state = state._replace(step_size=state.step_size * CUT)
+        state, _ = run_epoch(sweeper, tightened if stalls < 3 else terms, state, length)
+        last, worst = worst, _violation(conditions, state)
+        if worst > max(last / 2, 1):
             stalls += 1
-            _refute(exchange, limits, state.prices - before)
+            _check_infeasibility(sweeper, conditions, state.prices - before)
     return state
 
 
-def _diverged(state: State) -> bool:
-    return not np.isfinite(state.prices).all()
+def run_epoch(
+    sweeper: Sweeper, terms: Sequence[Term], anchor: PdhgState, length: int
+) -> tuple[PdhgState, float]:
+    """Take `length` steps and restart. Also returns how far the exposure moved, over the prices."""
+    iterates, totals, prices = anchor.iterates, anchor.totals, anchor.prices
+    curvature, step_size = anchor.curvature, anchor.step_size
+    budgeted = any(isinstance(term, BudgetCondition) for term in terms)
+    # PDHG converges if the steps are just under 1/curvature. A price of utility that moves does so
+    # on the same candidates as all the others, so they share that allowance: 1/4 + 1/1.35 < 1.
+    safety = np.append(4.0, np.full(len(prices) - 1, 1.35 if budgeted else 1.02))
+    radius, seen = np.full(len(prices), TRUST_REGION * sweeper.top), np.zeros(len(prices))
+    for count in range(1, length + 1):
+        restart = count == length
+        halpern = Halpern(count / (count + 1), restart, restart or budgeted)
+        iterates, sums = sweeper.step(iterates, step_size * prices, halpern)
+        reflected = 2 * sums.totals - totals
+        seen = np.maximum(seen, safety * sums.curvature)
+        curvature = np.maximum(curvature, seen)
+        stepped = dual_step(terms, reflected, prices, step_size * curvature)
+        # A group with no free candidate has no curvature, and its price would leap. That of utility
+        # may also grow by a part of itself, since a budget of nothing drives it up without end.
+        radius[0] = TRUST_REGION * sweeper.top + step_size * abs(prices[0]) / 5
+        needed = np.minimum(abs(stepped - prices) * step_size * curvature / radius, sweeper.counts)
+        if (needed > 1.5 * curvature).any():
+            curvature = np.maximum(curvature, needed)
+            stepped = dual_step(terms, reflected, prices, step_size * curvature)
+        if budgeted:  # with no price on utility, the lists would show even their worst outliers
+            stepped[0] = max(stepped[0], prices[0] / 2)
+        totals = anchor.totals + halpern.weight * (reflected - anchor.totals)
+        prices = anchor.prices + halpern.weight * (2 * stepped - prices - anchor.prices)
+    noise = (1e-14 * sweeper.top) ** 2
+    prices_moved = (curvature * (step_size * (stepped - anchor.prices)) ** 2).sum()
+    balance = np.sqrt((sums.moved + noise) / (prices_moved + noise))
+    curvature = np.maximum(CURVATURE_DECAY * curvature, seen)
+    return PdhgState(iterates, sums.totals, stepped, curvature, step_size), balance
 
 
-def _miss(limits: Sequence[Limit], state: State) -> float:
-    return max((limit.miss(state.totals[limit.span]) for limit in limits), default=0.0)
-
-
-def dual_bound(
-    exchange: Exchange, terms: Sequence[Term], near: np.ndarray
-) -> tuple[np.ndarray, float, float]:
-    """Prices `near` these, the bound that they put on the sum of `terms`, and its rounding."""
-    prices = np.zeros(len(near))
+def dual_step(terms: Sequence[Term], totals: Array, prices: Array, steps: Array) -> Array:
+    """The prices after every term's prox. A total that is in no term has no price."""
+    point, stepped = totals - steps * prices, np.zeros(len(prices))
     for term in terms:
-        prices[term.span] = term.admit(near[term.span])
-    parts = np.append(prices * exchange.sweep(prices), [t.support(prices[t.span]) for t in terms])
-    return prices, float(parts.sum()), 1e-12 * float(abs(parts).sum())
+        stepped[term.span] = term.prox(point[term.span], steps[term.span])
+    return stepped
 
 
-def _refute(exchange: Exchange, limits: Sequence[Limit], drift: np.ndarray) -> None:
-    """Raise `Infeasible` if, at prices like `drift`, no rankings are worth what the limits need."""
-    _, greatest, rounding = dual_bound(exchange, limits, drift)
-    if greatest < -rounding:
-        raise Infeasible
+def _violation(conditions: Sequence[Condition], state: PdhgState) -> float:
+    """The worst violation of a condition, in tolerances."""
+    return max((condition.violation(state.totals) for condition in conditions), default=0.0)
+
+
+class DualBound(NamedTuple):
+    """At these `prices`, no policy makes the sum of some terms greater than `value`."""
+
+    prices: Array
+    value: float
+    rounding: float  # the most error in that value
+
+
+def dual_bound(sweeper: Sweeper, terms: Sequence[Term], near: Array) -> DualBound:
+    """Weak duality, at prices `near` these: the best rankings' worth plus the terms' conjugates."""
+    prices, conjugates = np.zeros(len(near)), np.zeros(len(terms))
+    for at, term in enumerate(terms):
+        prices[term.span], conjugates[at] = term.conjugate(near[term.span])
+    summands = np.append(prices * sweeper.best_totals(prices), conjugates)
+    return DualBound(prices, summands.sum(), 1e-12 * abs(summands).sum())
+
+
+def _check_infeasibility(sweeper: Sweeper, conditions: Sequence[Condition], drift: Array) -> None:
+    """Raise `ProvedInfeasible` if the `drift` of the prices is a Farkas certificate.
+
+    The indicators sum to 0 wherever they all hold, so a negative bound shows that they never do.
+    """
+    dual = dual_bound(sweeper, conditions, drift)
+    if dual.value < -dual.rounding:
+        raise ProvedInfeasible

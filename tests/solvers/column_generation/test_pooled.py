@@ -272,11 +272,11 @@ def test_a_budget_of_nothing_needs_only_the_quicker_method(monkeypatch):
 
 @pytest.mark.parametrize(
     ("count", "method", "name"),
-    [(3, "column_generation.sweep", "rank"), (300, "pdhg.shard", "project_by_ranker")],
+    [(3, "column_generation.sweep", "rank"), (300, "pdhg.sweeps", "sweep")],
 )
 def test_a_search_that_runs_away_at_some_price_names_its_list(count, method, name, monkeypatch):
     def give_up_in_the_short_part(*arguments):
-        size = len(arguments[3])  # of the lists to rank, or of their filled slots
+        size = len(arguments[0].filled)
         return 7 if size == 60 else kernel(*arguments)
 
     module = importlib.import_module(f"fairlp.solvers.{method}")

@@ -296,3 +296,10 @@ def test_equal_totals_beside_items_without_a_label_cost_no_more_than_they_must()
     equal = [program.totals == labelled / 3, labelled >= case.totals(greedy.exposure).sum()]
     assert batch.gini <= 1e-6
     assert batch.utility.sum() == pytest.approx(program.best(program.utility, equal), rel=1e-5)
+
+
+def test_a_budget_that_buys_the_ratio_asked_for_reaches_it_in_full():
+    case = make_case(0, **MANY)
+    goal = fl.DemographicParity(0.3)
+    batch = fl.fairest(case.scores, case.groups, goal, max_loss=1, **case.options)
+    assert batch.ratio >= 0.3 - 1e-7

@@ -1,0 +1,200 @@
+"""What a sweep does with one list before and after its projection.
+
+Before, it prices the candidates and adds the list's iterate. After, it adds the projection to the
+totals and takes Halpern's step. Few candidates ever have exposure, so the iterate is sparse.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp._jit import Array, inline, square, step, unsigned
+from fairlp.problem import add_exactly
+
+TOTAL, CURVATURE = 0, 1  # the columns of `SweepTally.measures`
+LOSS, LOSS_CURVATURE, MOVED = 0, 1, 2  # the rows of `SweepTally.digits`
+UNIT_CURVATURE = 2**28  # a curvature of 1 in fixed point
+
+
+class GainMatrix(NamedTuple):
+    """The sparse matrix A, with a row for each item class and a column for each measure."""
+
+    first: Array  # where each class's entries begin
+    measure: Array
+    gain: Array  # what a unit of exposure adds to that measure's total
+    scored: Array  # for each entry, whether its gain is multiplied by the score
+    resolution: Array  # for each measure, a total of 1 in fixed point
+    is_identity: bool  # but for empty rows at its end; with many groups, that saves cache misses
+
+
+class PartLists(NamedTuple):
+    """The lists of one part."""
+
+    scores: Array
+    classes: Array  # each candidate's item class
+    starts: Array
+    filled: Array  # how many slots each list fills
+    origin: Array  # each list's scores count from here, so that an offset costs no precision
+    greedy: Array  # (lists, k): what each slot earns in the best ranking
+    unit: float  # of utility: a typical difference of scores
+
+
+class ClassPrices(NamedTuple):
+    """A priced score is ``utility·(u − origin)/unit + slope[class]·u + offset[class]``."""
+
+    utility: float
+    slope: Array  # empty where no gain is multiplied by the score
+    offset: Array
+
+
+class PricedList(NamedTuple):
+    """The list at position `at`, with `k` slots. A priced score is ``worth + target``."""
+
+    at: int
+    k: int
+    scores: Array
+    classes: Array
+    origin: float
+    greedy: Array
+    unit: float
+    worth: Array  # the part that comes from utility
+    target: Array  # the part that comes from the measures; a sweep adds the iterate to it
+
+
+class SparseExposure(NamedTuple):
+    """Each list's iterate and anchor, for the items that have either, and at least one a slot.
+
+    The anchor is the iterate of the last restart. The items stay in the order of their last
+    projection, which leaves the next little to sort.
+    """
+
+    first: Array  # int64 (lists + 1,): where each list's entries begin
+    item: Array  # int32: a position within the list
+    exposure: Array
+    anchor: Array
+
+
+class WeightedRankings(NamedTuple):
+    """The rankings that each list mixes, as in a `Mixture`."""
+
+    first: Array
+    weights: Array
+    rankings: Array
+
+
+class Halpern(NamedTuple):
+    """The next iterate is ``weight·(2·projection − iterate) + (1 − weight)·anchor``."""
+
+    weight: float
+    restart: bool  # then the iterate and the anchor both become the projection
+    needs_loss: bool  # whether the utility given up must be tallied
+
+
+class SweepTally(NamedTuple):
+    """The sums of a sweep. They are integers, so the order of the lists leaves no trace.
+
+    A total's curvature bounds how fast it rises with its price. Only *free* candidates count in it:
+    those whose exposure a small change in the prices would move.
+    """
+
+    measures: Array  # (measures, 2), in fixed point
+    digits: Array  # (3, digits), as `add_exactly` keeps them
+
+
+class ListWorkspace(NamedTuple):
+    """An entry for each item of one list. All but the first are zero between lists."""
+
+    active: Array  # the items that have an iterate, an anchor or a projection
+    free: Array
+    previous: Array  # the iterate
+    anchor: Array
+    projected: Array
+
+
+@inline
+def gain_of(matrix: GainMatrix, entry: int, score: float) -> float:
+    """What a unit of exposure, for an item with this `score`, adds to an entry's total."""
+    return matrix.gain[entry] * (score if matrix.scored[entry] else 1.0)
+
+
+@step
+def price_list(lists: PartLists, prices: ClassPrices, at: int, out: Array) -> PricedList:
+    """List `at`, with its priced scores in the two rows of `out`."""
+    own = slice(lists.starts[at], lists.starts[at + 1])
+    scores, classes, origin = lists.scores[own], lists.classes[own], lists.origin[at]
+    n, weight = len(scores), prices.utility / lists.unit
+    worth, target = out[0, :n], out[1, :n]
+    for item in range(n):
+        worth[item] = weight * (scores[item] - origin)
+        target[item] = prices.offset[unsigned(classes[item])]
+    if len(prices.slope):
+        for item in range(n):
+            target[item] += prices.slope[unsigned(classes[item])] * scores[item]
+    return PricedList(
+        at, lists.filled[at], scores, classes, origin, lists.greedy[at], lists.unit, worth, target
+    )
+
+
+@step
+def load_iterate(one: PricedList, old: SparseExposure, work: ListWorkspace) -> int:
+    """Add a list's iterate to its target, and return how many items that makes active."""
+    count = 0
+    for entry in range(np.uint64(old.first[one.at]), np.uint64(old.first[one.at + 1])):
+        work.active[count] = item = unsigned(old.item[entry])
+        work.previous[item], work.anchor[item] = old.exposure[entry], old.anchor[entry]
+        one.target[item] += old.exposure[entry]
+        count += 1
+    return count
+
+
+@step
+def store_projection(
+    one: PricedList,
+    matrix: GainMatrix,
+    work: ListWorkspace,
+    count: int,
+    halpern: Halpern,
+    new: SparseExposure,
+    tally: SweepTally,
+) -> None:
+    """SweepTally the projection of a list's `count` active items, and write its next iterate."""
+    end, moved = new.first[one.at], 0.0
+    for j in range(count):
+        item, entry = unsigned(work.active[j]), np.uint64(end)
+        exposure, anchor = work.projected[item], work.anchor[item]
+        _tally(one, matrix, item, exposure, work.free[item] * UNIT_CURVATURE, tally.measures)
+        if halpern.restart:
+            moved += square(exposure - anchor)
+            anchor = exposure
+        else:
+            exposure = anchor + halpern.weight * (2 * exposure - work.previous[item] - anchor)
+        new.item[entry], new.exposure[entry], new.anchor[entry] = item, exposure, anchor
+        end += (j < one.k) | (exposure != 0) | (anchor != 0)  # or else the next overwrites it
+        work.previous[item] = work.anchor[item] = work.projected[item] = work.free[item] = 0
+    new.first[one.at + 1] = end
+    if moved:
+        add_exactly(tally.digits[MOVED], moved)
+
+
+@inline
+def _tally(
+    one: PricedList, matrix: GainMatrix, item: int, exposure: float, curvature: int, sums: Array
+) -> None:
+    """Add an item's exposure and curvature to those of its measures."""
+    item_class = unsigned(one.classes[item])
+    if not matrix.is_identity:
+        entries, score = (
+            range(matrix.first[item_class], matrix.first[item_class + 1]),
+            one.scores[item],
+        )
+        # An item that several prices move at once counts for more in each (Gershgorin's bound).
+        row_sum = 0.0
+        for entry in entries:
+            row_sum += abs(gain_of(matrix, entry, score))
+        for entry in entries:
+            measure, gain = matrix.measure[entry], gain_of(matrix, entry, score)
+            sums[measure, TOTAL] += int(gain * exposure * matrix.resolution[measure])
+            sums[measure, CURVATURE] += int(abs(gain) * row_sum * curvature)
+    elif item_class < len(matrix.gain):
+        sums[item_class, TOTAL] += int(exposure * matrix.resolution[item_class])
+        sums[item_class, CURVATURE] += curvature

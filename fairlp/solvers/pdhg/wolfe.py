@@ -1,0 +1,255 @@
+"""Projection onto the exposures that any ranker allows, by Wolfe's nearest-point method.
+
+Each list keeps an *active set* of a few rankings, and weights for them that maximise
+
+    price of utility·utility − ½‖exposure − target‖².
+
+Utility stands apart from the target because, with separate weights, exposure does not determine it.
+
+- A *major cycle* asks the ranker for the best ranking along the gradient, and adds it to the set.
+- A *minor cycle* takes a Newton step on the weights. If that would make one negative, it stops
+  short and drops that ranking, and another minor cycle follows.
+
+A sweep runs few major cycles, from the active set of the last. So the projection is inexact while
+the prices move fast, and exact once they settle. From an empty set, one major cycle simply gives
+the best ranking at the prices.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp._jit import Array, square, step
+from fairlp.problem import add_exactly
+from fairlp.ranking import Ranker, best_ranking, slot_exposure
+from fairlp.solvers.pdhg.lists import (
+    LOSS,
+    LOSS_CURVATURE,
+    ListWorkspace,
+    PricedList,
+    SweepTally,
+    WeightedRankings,
+)
+
+# Both are parts of the top slot's squared exposure.
+LEAST_PIVOT = 5e-11  # lets the rankings of an active set be affinely dependent
+LEAST_ADVANTAGE = 5e-14  # a ranking with less may be better only by rounding
+
+
+class ActiveSet(NamedTuple):
+    """A row for each ranking of one list.
+
+    The list's `target` has the mixture's exposure taken off, which makes it the gradient.
+    """
+
+    weights: Array
+    utility: Array  # less that of the greedy ranking
+    direction: Array  # of the Newton step
+    rankings: Array
+    exposure: Array  # by slot
+    system: Array  # the linear system of the Newton step
+    price: float  # of utility
+    top_squared: float  # the square of the most exposure that a slot has
+    cycles: int  # how many major cycles a list gets
+    sets_greedy: bool  # whether this sweep finds the greedy rankings, and must record them
+
+
+def new_active_set(
+    rows: int, k: int, price: float, top_squared: float, cycles: int, sets_greedy: bool
+) -> ActiveSet:
+    """A set of up to so many `rows` of `k` slots."""
+    weights, utility, direction = np.zeros((3, rows))
+    rankings, exposure = np.zeros((rows, k), np.int64), np.zeros((rows, k))
+    system = np.zeros((rows, rows + 2))
+    return ActiveSet(
+        weights,
+        utility,
+        direction,
+        rankings,
+        exposure,
+        system,
+        price,
+        top_squared,
+        cycles,
+        sets_greedy,
+    )
+
+
+@step
+def project_by_wolfe(
+    one: PricedList,
+    ranker: Ranker,
+    codes: Array,
+    work: ListWorkspace,
+    count: int,
+    active: ActiveSet,
+    old: WeightedRankings,
+    new: WeightedRankings,
+    tally: SweepTally,
+) -> int:
+    """Move a list from its `old` active set to its `new` one.
+
+    It has `count` active items. Returns how many it then has, or -1 if the ranker gave up.
+    """
+    size, k = 0, one.k
+    for stored in range(old.first[one.at], old.first[one.at + 1]):
+        for j in range(k):
+            active.rankings[size, j] = old.rankings[stored, j]
+        _enter(one, ranker, active, size, old.weights[stored])
+        size += 1
+    size, curvature = _minor_cycles(one, active, size, work.projected)
+    for _ in range(active.cycles):
+        ranking = active.rankings[size, :k]
+        if not best_ranking(ranker, one.at, one.worth, one.target, one.scores, codes, ranking):
+            return -1
+        _enter(one, ranker, active, size, 0.0 if size else 1.0)
+        if size and _advantage(one, active, size) <= LEAST_ADVANTAGE * active.top_squared:
+            break
+        size, curvature = _minor_cycles(one, active, size + 1, work.projected)
+    add_exactly(tally.digits[LOSS], _store_active_set(one, active, size, new))
+    add_exactly(tally.digits[LOSS_CURVATURE], curvature)
+    return _write_projection(one, active, size, work, count)
+
+
+@step
+def _enter(one: PricedList, ranker: Ranker, active: ActiveSet, row: int, weight: float) -> None:
+    """Find the utility and the exposure of the ranking in `row`, and give it this `weight`."""
+    ranking, exposure, utility = active.rankings[row, : one.k], active.exposure[row], 0.0
+    slot_exposure(ranker, ranker.v, one.scores, ranking, exposure)
+    for j, item in enumerate(ranking):
+        earned = (one.scores[item] - one.origin) * exposure[j]
+        if active.sets_greedy:
+            one.greedy[j] = earned
+        utility += earned - one.greedy[j]  # an outlier that keeps its slot leaves no trace
+    slot_exposure(ranker, ranker.w, one.scores, ranking, exposure)
+    active.utility[row], active.weights[row] = utility / one.unit, weight
+    _add_exposure(active, row, -weight, one.target, one.k)
+
+
+@step
+def _minor_cycles(one: PricedList, active: ActiveSet, size: int, zeros: Array) -> tuple[int, float]:
+    """Move to the best mixture of `size` rankings, with some `zeros` for scratch.
+
+    Returns how many of the rankings remain, and the curvature of their utility.
+    """
+    weights, direction = active.weights, active.direction
+    while size > 1:
+        _state_system(one, active, size, zeros)
+        curvature = _solve_system(active, size)
+        length, blocking = 1.0, -1
+        for row in range(size):
+            if weights[row] + length * direction[row] < 0:
+                length, blocking = -weights[row] / direction[row], row
+        for row in range(size):
+            change = max(length * direction[row], -weights[row])
+            weights[row] += change
+            _add_exposure(active, row, -change, one.target, one.k)
+        if blocking < 0:
+            return size, curvature
+        size -= 1  # the last ranking replaces the blocking one
+        weights[blocking], active.utility[blocking] = weights[size], active.utility[size]
+        for j in range(one.k):
+            active.rankings[blocking, j] = active.rankings[size, j]
+            active.exposure[blocking, j] = active.exposure[size, j]
+    weights[0] = 1.0
+    return size, 0.0
+
+
+@step
+def _state_system(one: PricedList, active: ActiveSet, size: int, difference: Array) -> None:
+    """Newton's system for moving weight from ranking 0 to each of the others.
+
+    Its matrix is the Gram matrix of their differences in exposure. Two columns follow: the
+    gradient, and the differences in utility.
+    """
+    system, k = active.system, one.k
+    for row in range(1, size):
+        _add_exposure(active, row, 1.0, difference, k)
+        _add_exposure(active, 0, -1.0, difference, k)
+        for other in range(1, size):
+            system[row, other] = _dot_difference(active, other, difference, k)
+        for j in range(k):
+            difference[active.rankings[row, j]] = difference[active.rankings[0, j]] = 0.0
+        system[row, size] = _advantage(one, active, row)
+        system[row, size + 1] = active.utility[row] - active.utility[0]
+
+
+@step
+def _solve_system(active: ActiveSet, size: int) -> float:
+    """Find the `direction` by Gauss-Jordan elimination, and return the utility's curvature.
+
+    That is ``dᵀG⁻¹d``, for the Gram matrix G and the differences in utility d.
+    """
+    system, direction, curvature = active.system, active.direction, 0.0
+    for row in range(1, size):
+        system[row, row] = pivot = max(system[row, row], LEAST_PIVOT * active.top_squared)
+        curvature += square(system[row, size + 1]) / pivot
+        for other in range(1, size):
+            if other != row:
+                factor = system[other, row] / pivot
+                for column in range(row + 1, size + 2):
+                    system[other, column] -= factor * system[row, column]
+    direction[0] = 0.0
+    for row in range(1, size):
+        direction[row] = system[row, size] / system[row, row]
+        direction[0] -= direction[row]
+    return curvature
+
+
+@step
+def _advantage(one: PricedList, active: ActiveSet, row: int) -> float:
+    """The rate of gain in moving weight from ranking 0 to the one in `row`."""
+    utility = active.utility[row] - active.utility[0]
+    return active.price * utility + _dot_difference(active, row, one.target, one.k)
+
+
+@step
+def _dot_difference(active: ActiveSet, row: int, values: Array, k: int) -> float:
+    """The product of the items' `values` with one ranking's exposure less that of ranking 0."""
+    rankings, exposure, total = active.rankings, active.exposure, 0.0
+    for j in range(k):
+        own, first = values[rankings[row, j]], values[rankings[0, j]]
+        total += own * exposure[row, j] - first * exposure[0, j]
+    return total
+
+
+@step
+def _add_exposure(active: ActiveSet, row: int, factor: float, values: Array, k: int) -> None:
+    """Add `factor` times a ranking's exposure to the items' `values`."""
+    for j in range(k):
+        values[active.rankings[row, j]] += factor * active.exposure[row, j]
+
+
+@step
+def _store_active_set(
+    one: PricedList, active: ActiveSet, size: int, new: WeightedRankings
+) -> float:
+    """Write a list's rankings, and return the utility that their mixture gives up."""
+    first, loss = new.first[one.at], 0.0
+    new.first[one.at + 1] = first + size
+    for row in range(size):
+        new.weights[first + row] = active.weights[row]
+        loss -= active.weights[row] * active.utility[row]
+        for j in range(len(one.greedy)):
+            new.rankings[first + row, j] = active.rankings[row, j] if j < one.k else -1
+    return loss
+
+
+@step
+def _write_projection(
+    one: PricedList, active: ActiveSet, size: int, work: ListWorkspace, count: int
+) -> int:
+    """Write the mixture's exposure, add its items to the `count` active ones, and count again."""
+    for row in range(size):
+        _add_exposure(active, row, active.weights[row], work.projected, one.k)
+    for item in work.active[:count]:
+        one.target[item] = -np.inf  # marks an active item
+    for row in range(size):
+        for j in range(one.k):
+            item, own = active.rankings[row, j], active.exposure[row, j]
+            # An item is free if the rankings disagree on its exposure.
+            work.free[item] |= abs(work.projected[item] - own) > 1e-13 * own
+            if one.target[item] != -np.inf:
+                one.target[item], work.active[count] = -np.inf, item
+                count += 1
+    return count
