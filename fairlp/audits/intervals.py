@@ -104,12 +104,15 @@ def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
     totals = gains, merits * (gains > 0), summary.by_group["candidates"]
     powers = tally.ask(partial(_powers, name), *totals)
     squares, fourths = map(tally.by_group, zip(*powers, strict=True))
+    # A variance rests on so many queries, by Satterthwaite's formula; on none, if it is rounding.
+    support = squares**2 / (fourths + 1e-40)
+    doubt = 1 / (1 + (support / TRUSTED) ** 2)
 
     # The lower end errs only if the truly extreme pair does, but the upper end if any pair does.
     groups = np.flatnonzero(measures >= 0)  # the others have no measure
     misses = (1 - confidence) / np.array([2, max(math.perm(len(groups), 2), 2)])
     below = _student(misses, max(summary.size - 1, LEAST_DEGREES))
-    limits = _limits(summary, name, squares, fourths, np.r_[0, below, -below])
+    limits = _limits(summary, name, squares, doubt, np.r_[0, below, -below])
 
     # Single precision gives rounding no say in which groups are extreme.
     order = groups[np.argsort(limits[:, groups].astype(np.float32), kind="stable")]
@@ -120,8 +123,10 @@ def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
     answers = tally.ask(partial(_products, name, slopes), columns, *totals)
     products, influences = zip(*answers, strict=True)
 
-    errors = np.sqrt(squares[few] + 1e-24)  # so that rounding errors correlate with nothing
-    widest, nearest = _quotients(limits[:, few], sum(products) / np.outer(errors, errors))
+    # A correlation that narrows the interval counts only as far as the variances are trusted.
+    errors, trust = np.sqrt(squares[few] + 1e-24), np.sqrt(1 - doubt[few])
+    correlation = np.minimum(sum(products) / np.outer(errors, errors), np.outer(trust, trust))
+    widest, nearest = _quotients(limits[:, few], correlation)
     # The least quotient is 1 over the greatest, so its lower limit is 1 over their highest limit.
     return _figure(value, tally.by_query(influences), confidence)._replace(
         low=1 / float(widest.max(initial=1)), high=float(nearest.min(initial=1))
@@ -129,12 +134,12 @@ def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
 
 
 def _limits(
-    summary: AuditSummary, name: str, squares: np.ndarray, fourths: np.ndarray, z: np.ndarray
+    summary: AuditSummary, name: str, squares: np.ndarray, doubt: np.ndarray, z: np.ndarray
 ) -> np.ndarray:
     """Each measure's limit at each of `z` standard errors, of shape (z, groups).
 
     They are parts of the greatest measure, so that their squares cannot overflow. A `z` of 0 gives
-    the measure itself, and a negative one a lower limit. The two sums are from `_powers`.
+    the measure itself, and a negative one a lower limit. The extreme query weighs `doubt`.
     """
     totals, top, z = summary.by_group, np.nanmax(summary.measures(name)), z[:, None]
     measures, queries = summary.measures(name) / top, np.maximum(totals["listed"], 1)
@@ -144,16 +149,12 @@ def _limits(
     exposure = np.interp(totals["candidates"] / queries, np.arange(len(best)), best)
     merits = totals["scores" if name == "disparate_treatment" else "candidates"]
     extreme = np.minimum(divide(divide(exposure * queries, merits), top), LARGEST) * (z > 0)
-    # It counts in full unless the variance rests on many queries, by Satterthwaite's formula.
-    # Residuals that are only rounding errors support nothing.
-    support = squares**2 / (fourths + 1e-40)
-    weight = 1 / (1 + (support / TRUSTED) ** 2)
-    draws = queries + weight
-    centre = (queries * measures + weight * extreme) / draws
+    draws = queries + doubt
+    centre = (queries * measures + doubt * extreme) / draws
     # These are the draws' squared deviations from the centre: the queries' from their own mean,
     # that mean's, and the extreme query's.
     deviations = squares * (queries * measures) ** 2 + queries * (measures - centre) ** 2
-    deviations += weight * (extreme - centre) ** 2
+    deviations += doubt * (extreme - centre) ** 2
     # This is Wilson and Hilferty's gamma quantile, where c is 1/(9·shape). It needs a shape of
     # about 1 or more.
     c = divide(deviations / draws / (draws - 1), 9 * centre**2, 0.0)

@@ -193,7 +193,7 @@ class Audit:
             "exposure": exposure,
             "share": exposure / (summary.counts.exposure or 1.0),
         } | {name: summary.measures(name) for name in MEASURES}
-        expected = counts * exposure.sum() / counts.sum()
+        expected = counts * exposure.sum() / (counts.sum() or 1.0)
         return GroupReport("", summary.labels, columns, expected - exposure)
 
     def _heading(self) -> str:

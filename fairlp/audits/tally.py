@@ -14,7 +14,7 @@ import numpy as np
 
 from fairlp.audits.impressions import AuditSettings, Impressions, read_impressions
 from fairlp.errors import InputError
-from fairlp.inputs import MAX_SLOTS, Attribute, Lists, Slots, owners_of, renumber
+from fairlp.inputs import MAX_SLOTS, Attribute, Lists, Slots, owners_of, renumber_pairs
 from fairlp.model import evaluate
 from fairlp.problem import LocalParts, Parts, Work
 from fairlp.ranking import greedy_exposure
@@ -188,9 +188,9 @@ def _matrices(
             item = owners_of(members.first)
             values = {name: members.weight * each[item] for name, each in values.items()}
             row, codes = row[item], members.group
-        keys, entry = renumber(row * width + codes)
+        row, group, entry = renumber_pairs(row, codes, width)
         sums = {name: np.bincount(entry, each) for name, each in values.items()}
-        return GroupMatrix(keys // width, keys % width, sums, rows, width)
+        return GroupMatrix(row, group, sums, rows, width)
 
     offers = {"candidates": np.ones(len(target)), "scores": lists.scores, "target": target}
     offered = matrix(attribute.codes, lists.owners(), lists.size, **offers)

@@ -53,6 +53,14 @@ def test_an_unfair_ratio_is_covered_at_every_rarity(rare, chance):
     assert coverage >= 0.94
 
 
+def test_two_queries_in_which_groups_move_together_prove_little():
+    table = table_of(np.array([[0, 1], [0, 1]]))
+    ranked = table[:2].assign(rank=[1, 2])
+    report = fl.audit(table, ranked, query="user", item="film", position_weights=[1, 1])
+    assert report.ratios[PARITY] == 1
+    assert report.intervals[PARITY][0] < 0.1
+
+
 def test_a_fair_ranker_is_cleared_on_scores_with_a_heavy_tail():
     rng, groups, intervals = np.random.default_rng(0), np.tile(np.arange(FILMS) % 2, (USERS, 1)), []
     for _ in range(100):
