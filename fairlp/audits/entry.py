@@ -10,7 +10,7 @@ from typing import Any
 from fairlp.audits.impressions import AuditSettings, read_ranks
 from fairlp.audits.intervals import estimate_figures
 from fairlp.audits.report import Audit
-from fairlp.audits.tally import PartTally, AuditTally, tally_part
+from fairlp.audits.tally import AuditTally, PartTally, tally_part
 from fairlp.errors import InputError
 from fairlp.inputs import Cascade, Weights, as_choice, as_count, as_number
 from fairlp.problem import LocalParts, Parts

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.audits.tally import LOSS, MEASURES, AuditSummary, PartTally, AuditTally, divide
+from fairlp.audits.tally import LOSS, MEASURES, AuditSummary, AuditTally, PartTally, divide
 from fairlp.errors import require
 from fairlp.model import evaluate
 
