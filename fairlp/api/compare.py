@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,10 +15,19 @@ from fairlp.api.solve import solve
 from fairlp.errors import InputError, SolverError
 from fairlp.inputs import Weights, as_choice, as_floats
 from fairlp.model import Constraints
-from fairlp.policy import Table
+from fairlp.policy import Solution, Table
 from fairlp.solvers.matrix.path import SOLVERS, MatrixPath, as_regularization, require_matrix
 
-COLUMNS = ("method", "solver", "regularization", "utility", "violation", "distance", "seconds")
+COLUMNS = (
+    "method",
+    "solver",
+    "regularization",
+    "utility",
+    "violation",
+    "distance",
+    "seconds",
+    "status",
+)
 
 
 def compare(
@@ -65,7 +74,7 @@ def compare(
     """
     if not isinstance(solvers, list | tuple):
         raise InputError(f'solvers must be a list of names, such as ["SCS"], not {solvers!r:.60}')
-    names = [as_choice(name, "each of solvers", SOLVERS["primal"]) for name in solvers]
+    names = dict.fromkeys(as_choice(name, "each of solvers", SOLVERS["primal"]) for name in solvers)
     gammas = [as_regularization(g) for g in as_floats(regularizations, "regularizations").tolist()]
     run = partial(
         solve, scores, groups, constraints, k=k, position_weights=position_weights,
@@ -73,20 +82,20 @@ def compare(
     )  # fmt: skip
     require_matrix(run().problem, "primal")  # bad input is an error, and not a row
 
-    records = []
+    rows = []
     for gamma in dict.fromkeys([None, *gammas]):
-        primal = None
-        for path in _paths(list(dict.fromkeys(names)), gamma):
-            record, matrix = _measure(run, path)
+        primal = None  # the matrix that the others are measured against
+        for path in _paths(names, gamma):
+            row, matrix = _measure(run, path)
             if primal is None and path.method == "primal":
                 primal = matrix
             if primal is not None and matrix is not None:
-                record["distance"] = float(abs(matrix - primal).max())
-            records.append(record)
-    return Table({name: [record.get(name) for record in records] for name in (*COLUMNS, "status")})
+                row["distance"] = float(abs(matrix - primal).max())
+            rows.append(row)
+    return Table({name: [row.get(name) for row in rows] for name in COLUMNS})
 
 
-def _paths(solvers: list[str], gamma: float | None) -> Iterator[MatrixPath]:
+def _paths(solvers: Collection[str], gamma: float | None) -> Iterator[MatrixPath]:
     """The primal paths come first, as the others are measured against them."""
     for name in solvers:
         if gamma is None or name != "HIGHS":
@@ -97,17 +106,21 @@ def _paths(solvers: list[str], gamma: float | None) -> Iterator[MatrixPath]:
             yield MatrixPath("dual", name, gamma)
 
 
-def _measure(run: partial, path: MatrixPath) -> tuple[dict[str, Any], np.ndarray | None]:
+def _measure(
+    run: Callable[..., Solution], path: MatrixPath
+) -> tuple[dict[str, object], np.ndarray | None]:
     """One row of the table, and the matrix unless the solver failed."""
-    options = path._asdict()
-    record = options | {"solver": path.solver or ("Newton" if path.regularization else "simplex")}
+    row = path._asdict()
+    row["solver"] = path.solver or ("Newton" if path.regularization else "simplex")
     with suppress(SolverError):  # this pays for imports and compilation
         solve([1.0], [0], method=path.method, solver=path.solver)
     start = time.perf_counter()
     try:
-        solution = run(**options)
+        solution = run(**path._asdict())
     except SolverError as error:
-        status = f"failed: {error.__cause__ or error}"
-        return record | {"seconds": time.perf_counter() - start, "status": status}, None
-    record |= {"seconds": time.perf_counter() - start, "status": solution.status}
-    return record | {"utility": solution.utility, "violation": solution.violation}, solution.matrix
+        row["status"] = f"failed: {error.__cause__ or error}"
+        return row, None
+    finally:
+        row["seconds"] = time.perf_counter() - start
+    row.update(utility=solution.utility, violation=solution.violation, status=solution.status)
+    return row, solution.matrix

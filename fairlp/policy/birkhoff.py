@@ -43,10 +43,6 @@ class Entries(NamedTuple):
         items, slots = np.nonzero(matrix)
         return cls(items, slots, matrix[items, slots], matrix.shape[1])
 
-    def above(self, floor: float) -> Entries:
-        kept = self.values > floor
-        return Entries(self.items[kept], self.slots[kept], self.values[kept], self.k)
-
     def by_item(self) -> tuple[Array, Array]:
         """Each entry's position among the items that have one, and those items' sums."""
         _, rows = np.unique(self.items, return_inverse=True)
@@ -100,7 +96,8 @@ def decompose(matrix: ArrayLike, *, tolerance: float = 1e-4) -> tuple[np.ndarray
     given = _as_entries(matrix)
     _require_probabilities(given, tolerance)
     # Noise goes both ways, so an entry no larger than a negative one says nothing.
-    entries = given.above(-given.values.min(initial=0.0))
+    kept = given.values > -given.values.min(initial=0.0)
+    entries = Entries(given.items[kept], given.slots[kept], given.values[kept], given.k)
     sums = entries.by_slot()
     error = abs(sums - 1).max()
     if error <= 10 * tolerance:
@@ -223,38 +220,28 @@ def _graph(entries: Entries, bins: Array) -> SlotGraph:
     )
 
 
-class SlotMatching(NamedTuple):
-    """A matching, and the workspace of a breadth-first search over the columns."""
-
-    edge: Array  # each bin's matched edge, or -1
-    queue: Array  # the columns that this search has reached
-    seen: Array  # the number of the last search that reached each column
-    parent: Array  # the edge that would take a bin away from each reached column
-
-
 @kernel
 def _peel_some(graph: SlotGraph, left: float) -> Terms:
     """Subtract the next rankings from `graph`, until they have the weight that is `left`."""
     k, value = len(graph.first) - 2, graph.value
     bins, most = len(value) - graph.first[k], RUN // k + 1
     weights, rankings = np.empty(most), np.empty((most, k), np.int64)
-    queue, seen, parent = np.zeros((3, k + 1), np.int64)
-    matching = SlotMatching(np.full(bins, -1), queue, seen, parent)
-    vacancies = np.full(k + 1, 1)
+    matched, workspace = np.full(bins, -1), np.zeros((3, k + 1), np.int64)  # each bin's edge, or -1
+    vacancies = np.full(k + 1, 1)  # the bins that each column still needs
     vacancies[k] = bins - k
     width, count, searches = 1.0, 0, 0
     while count < most and left > 0:
         for j in range(k + 1):
             while vacancies[j] > 0:
                 searches += 1
-                width = _augment(graph, matching, j, width, searches)
+                width = _augment(graph, matched, workspace, j, width, searches)
                 vacancies[j] -= 1
         if width <= SPENT:
             break
         weight = 1.0
-        for e in matching.edge:
+        for e in matched:
             weight = min(weight, value[e])
-        for e in matching.edge:
+        for e in matched:
             j = graph.column[e]
             if j < k:
                 rankings[count, j] = graph.item[graph.entry[e]]
@@ -263,7 +250,7 @@ def _peel_some(graph: SlotGraph, left: float) -> Terms:
                 graph.entry[e] += 1
                 value[e] += graph.probability[graph.entry[e]]
             if value[e] < width:
-                matching.edge[graph.bin[e]] = -1
+                matched[graph.bin[e]] = -1
                 vacancies[j] += 1
         weights[count] = weight
         left -= weight
@@ -273,14 +260,16 @@ def _peel_some(graph: SlotGraph, left: float) -> Terms:
 
 @step
 def _augment(
-    graph: SlotGraph, matching: SlotMatching, root: int, width: float, search: int
+    graph: SlotGraph, matched: Array, workspace: Array, root: int, width: float, search: int
 ) -> float:
     """Give column `root` one more bin, by a path of edges of at least `width`.
 
     Where there is no such path, the width falls just enough to admit another edge. The result is
     the width of the path, or at most `SPENT` if there is none at all.
     """
-    queue, seen, parent = matching.queue, matching.seen, matching.parent
+    # This is a breadth-first search over the columns. `seen` has the last `search` that reached
+    # each, and `parent` the edge that would take a bin away from it.
+    queue, seen, parent = workspace
     queue[0], seen[root], parent[root], reached = root, search, -1, 1
     while width > SPENT:
         before, at, next_width = reached, 0, 0.0
@@ -288,7 +277,7 @@ def _augment(
             for e in range(graph.first[queue[at]], graph.first[queue[at] + 1]):
                 if graph.value[e] <= next_width:
                     continue
-                rival = matching.edge[graph.bin[e]]
+                rival = matched[graph.bin[e]]
                 j = graph.column[rival]
                 if rival >= 0 and seen[j] == search:
                     continue
@@ -299,7 +288,7 @@ def _augment(
                     reached += 1
                 else:  # the bin is free, so each column on the path can take its new one
                     while e >= 0:
-                        matching.edge[graph.bin[e]] = e
+                        matched[graph.bin[e]] = e
                         e = parent[graph.column[e]]
                     return width
             at += 1

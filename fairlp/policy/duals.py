@@ -156,7 +156,7 @@ def _brief(prices: Prices) -> str:
     if len(prices) <= PRINTED:
         return repr(prices)
     largest = dict(heapq.nlargest(WORST, prices.items(), key=lambda pair: abs(pair[1])))
-    return f"{repr(largest)[:-1]}, and {len(prices) - len(largest):,} no larger}}"
+    return f"{repr(largest)[:-1]}, and {len(prices) - WORST:,} no larger}}"
 
 
 class ScoreScale(NamedTuple):

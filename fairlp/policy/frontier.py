@@ -30,17 +30,17 @@ class Frontier:
         The same columns, for printing or for a data frame.
     """
 
-    def __init__(self, results: Sequence[Any], measures: Sequence[str], loss: np.ndarray) -> None:
-        def column(name: str) -> np.ndarray:
-            return read_only(np.array([_mean(getattr(result, name)) for result in results]))
+    utility: np.ndarray
+    ratio: np.ndarray
+    gini = welfare = distance = None
 
+    def __init__(self, results: Sequence[Any], measures: Sequence[str], loss: np.ndarray) -> None:
         self._results, self.measure = tuple(results), measures[0]
-        self.greedy_utility = _mean(results[0].greedy_utility)
-        self.utility, self.ratio = column("utility"), column("ratio")
-        self.loss = read_only(loss.round(14))
-        fairness = {name: column(name) for name in measures}
-        self.gini, self.welfare, self.distance = map(fairness.get, ("gini", "welfare", "distance"))
-        self.table = Table({"loss": self.loss, "utility": self.utility, **fairness})
+        self.greedy_utility, self.loss = _mean(results[0].greedy_utility), read_only(loss.round(14))
+        for name in ("utility", "ratio", *measures):
+            means = [_mean(getattr(result, name)) for result in results]
+            setattr(self, name, read_only(np.array(means)))
+        self.table = Table({name: getattr(self, name) for name in ("loss", "utility", *measures)})
 
     def __len__(self) -> int:
         return len(self._results)

@@ -37,7 +37,7 @@ class MatrixPolicy:
 
     def sequence(self, size: int, lists: Lists) -> Array:
         weights, rankings = self.decompose()
-        return rankings[furthest_behind(np.array([0, len(weights)]), weights, size)[0]]
+        return rankings[furthest_behind(weights, size)]
 
     def draw(self, size: int, seed: int) -> Array:
         """Each draw is the ranking at which the running weight passes a uniform number."""

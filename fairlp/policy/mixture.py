@@ -4,7 +4,9 @@ Most solvers return a `Mixture`. The other kinds of `Policy` have too many ranki
 keep a shorter description, and use this module's parts on the rankings that they read off it.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +14,7 @@ import numpy as np
 from fairlp._jit import Array, kernel, step
 from fairlp.errors import InputError
 from fairlp.hashing import splitmix64, uniform
-from fairlp.inputs import Lists, starts_of, take_runs
+from fairlp.inputs import Lists, owners_of, starts_of, take_runs
 from fairlp.problem import Problem
 from fairlp.ranking import even_out, filled_slots
 
@@ -70,11 +72,16 @@ class Mixture(NamedTuple):
 
     def sequence(self, size: int, lists: Lists) -> Array:
         """`size` rankings of each list in turn, each the furthest behind: (lists·size, k)."""
-        turns = furthest_behind(self.first, self.weights, size)
-        return take_turns(self.rankings[turns], self.blocks, lists)
+        drawn = self.rankings[_turns(self.first, self.weights, size)].astype(np.int64)
+        weights = lists.slots.exposure_weights[: drawn.shape[2]]
+        passes = 1 - lists.slots.stop * lists.scores
+        for at in np.unique(owners_of(self.starts)[self.blocks > 0]):
+            items = slice(*self.starts[at : at + 2])
+            _take_turns(drawn[at], self.blocks[items].tolist(), weights, passes[items])
+        return drawn.reshape(-1, len(weights))
 
     def propensity(self, drawn: Array) -> Array:
-        """For one ranking a list, the probability of each of its items in its slot: (lists, k)."""
+        """For one ranking a list, each item's probability in its slot, where that has an item."""
         return np.minimum(_propensity(self, drawn), 1.0)
 
     def matrix(self) -> Array:
@@ -112,8 +119,6 @@ class Mixture(NamedTuple):
 
 def join(parts: Sequence[Mixture]) -> Mixture:
     """The lists of several mixtures, end to end."""
-    if len(parts) == 1:
-        return parts[0]
     starts, first, *arrays = zip(*parts, strict=True)
     offsets = [starts_of(np.concatenate([*map(np.diff, runs)])) for runs in (starts, first)]
     return Mixture(*offsets, *map(np.concatenate, arrays))
@@ -179,14 +184,12 @@ def _propensity(mixture: Mixture, drawn: Array) -> Array:
         sizes = np.zeros(len(block) + 1)
         for b in block:
             sizes[b] += 1
+        sizes[0] = 1  # an item that is in no block has its slot to itself
         for r in range(mixture.first[at], mixture.first[at + 1]):
-            ranking = mixture.rankings[r]
-            for j in range(filled_slots(ranking)):
-                b = block[drawn[at, j]]
-                if b and block[ranking[j]] == b:
+            for j, item in enumerate(mixture.rankings[r]):
+                b = block[item]
+                if item == drawn[at, j] or 0 < b == block[drawn[at, j]]:
                     result[at, j] += mixture.weights[r] / sizes[b]
-                elif ranking[j] == drawn[at, j]:
-                    result[at, j] += mixture.weights[r]
     return result
 
 
@@ -247,9 +250,14 @@ def _sort_by_block(block: Array, members: Array, ends: Array, taken: Array) -> N
         ends[b] += 1
 
 
+def furthest_behind(weights: Array, size: int) -> Array:
+    """`size` turns among one list's rankings, each to the one furthest behind its weight."""
+    return _turns(np.array([0, len(weights)]), weights, size)[0]
+
+
 @kernel
-def furthest_behind(first: Array, weights: Array, size: int) -> Array:
-    """`size` turns for each list, each given to the ranking that is furthest behind its weight."""
+def _turns(first: Array, weights: Array, size: int) -> Array:
+    """`furthest_behind` for each list, whose rankings begin at `first`."""
     turns, behind = np.empty((len(first) - 1, size), np.int64), np.zeros(len(weights))
     for at in range(len(turns)):
         for turn in range(size):
@@ -263,63 +271,20 @@ def furthest_behind(first: Array, weights: Array, size: int) -> Array:
     return turns
 
 
-def take_turns(rankings: Array, blocks: Array, lists: Lists) -> Array:
-    """`rankings`, (lists, size, k), as (lists·size, k) with each block's members taking turns."""
-    drawn, k = rankings.astype(np.int64), rankings.shape[2]
-    if blocks.any():
-        weights, passes = lists.slots.exposure_weights[:k], lists.slots.passes(lists.scores)
-        order = np.argsort(-weights, kind="stable")
-        _favour_least_exposed(drawn, lists.starts, blocks, weights, order, passes)
-    return drawn.reshape(-1, k)
-
-
-@kernel
-def _favour_least_exposed(
-    drawn: Array, starts: Array, blocks: Array, slot_weights: Array, order: Array, passes: Array
-) -> None:
-    """In each ranking in turn, give a block's best slots to its least exposed members so far.
-
-    `order` has the slots by falling weight. Each block is a skew heap, with its least exposed
-    member at the root. In `links`, 2i and 2i + 1 hold item i's children, and −b block b's root.
-    """
-    for at, rankings in enumerate(drawn):
-        block = blocks[starts[at] : starts[at + 1]]
-        received, links = np.zeros(len(block)), np.full(3 * len(block), -1)
-        for member in range(len(block)):
-            _insert(links, received, block, member)
-        for ranking in rankings:
-            reach = 1.0
-            for j in order:
-                if ranking[j] < 0:
-                    continue
-                b = block[ranking[j]]
-                item = links[-b] if b else ranking[j]
-                if b:
-                    _meld(links, received, -b, links[2 * item], links[2 * item + 1])
-                ranking[j] = item
+def _take_turns(rankings: Array, block: list[int], weights: Array, passes: Array) -> None:
+    """In each ranking in turn, give a block's best slots to its least exposed members so far."""
+    heaps = defaultdict(list)  # each block's members, least exposed first
+    for item, b in enumerate(block):
+        heaps[b].append((0.0, item))
+    order = np.argsort(-weights, kind="stable").tolist()
+    for ranking in rankings:
+        reach, shown = 1.0, []
+        for j in order:
+            if (item := ranking[j]) >= 0 and block[item]:
+                had, item = heappop(heaps[block[item]])
                 # The small addition makes the members take turns in a slot of no weight too.
-                received[item] += reach * slot_weights[j] + 1e-9
-                if len(passes):
-                    reach *= passes[starts[at] + item]
-            for shown in ranking:
-                _insert(links, received, block, shown)
-
-
-@step
-def _insert(links: Array, keys: Array, block: Array, item: int) -> None:
-    """Put an item in the heap of its block, if it has one."""
-    if item >= 0 and block[item]:
-        links[2 * item] = links[2 * item + 1] = -1
-        _meld(links, keys, -block[item], links[-block[item]], item)
-
-
-@step
-def _meld(links: Array, keys: Array, at: int, one: int, other: int) -> None:
-    """Merge the skew heaps with these two roots, -1 if empty, and put the root in ``links[at]``."""
-    while one >= 0 and other >= 0:
-        if keys[other] < keys[one]:
-            one, other = other, one
-        links[at], at = one, 2 * one
-        # The rest is merged into the left child. Swapping the children keeps the paths short.
-        one, links[at + 1] = links[at + 1], links[at]
-    links[at] = max(one, other)
+                shown.append((had + reach * weights[j] + 1e-9, item))
+                ranking[j] = item
+            reach *= passes[item]
+        for had, item in shown:
+            heappush(heaps[block[item]], (had, item))

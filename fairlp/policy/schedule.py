@@ -13,12 +13,11 @@ import numpy as np
 from fairlp._jit import Array, kernel
 from fairlp.inputs import Lists, Slots
 from fairlp.policy.mixture import (
-    Mixture,
     Terms,
     furthest_behind,
+    heaviest_first,
     matrix_from,
     require_entries,
-    take_turns,
 )
 
 
@@ -26,68 +25,47 @@ class Schedule:
     """A `Policy` in which items hold slots for intervals of a time that runs from 0 to 1.
 
     The intervals' starts cut the time into at most n phases. Each has one ranking, which is built
-    only when asked for. Tied items also take turns in one another's intervals.
+    only when asked for.
 
     Parameters
     ----------
     order
-        The items by falling exposure. Below, an item is named by its position in this order.
-    ties
-        The size of each run of tied items in that order.
+        The items by falling exposure.
     exposure
         In that order; a point of the permutahedron of the slots' weights, padded with zeros.
     """
 
-    def __init__(self, order: Array, ties: Array, exposure: Array, slots: Slots) -> None:
-        item, rank, start, end = preemptive_schedule(padded(slots, len(order)), exposure)
+    def __init__(self, order: Array, exposure: Array, slots: Slots) -> None:
+        self._n, self._k = len(order), slots.k
+        item, rank, start, end = preemptive_schedule(padded(slots, self._n), exposure)
         shown = (rank < slots.k) & (start < end)
-        self._item, self._slot = item[shown], slots.order[rank[shown]]
+        self._item, self._slot = order[item[shown]], slots.order[rank[shown]]
         self._length = (end - start)[shown]
         self._phase_starts, phase = np.unique(start[shown], return_inverse=True)
+        self._weights = np.diff(self._phase_starts, append=1)
         # In the order of these keys, the intervals go by slot and then by time.
-        keys = self._slot * len(order) + phase
-        self._by_key = np.argsort(keys)
-        self._keys, self._order, self._k = keys[self._by_key], order, slots.k
-        self._tie_size = np.repeat(ties, ties)
-        self._tie_start = np.repeat(np.cumsum(ties) - ties, ties)
+        self._keys, self._by_key = np.unique(self._slot * self._n + phase, return_index=True)
 
     def exposure(self, weights: Array, lists: Lists | None = None) -> Array:
-        exposure, tie = np.empty(len(self._order)), self._tie_start
-        totals = np.bincount(tie[self._item], self._length * weights[self._slot], len(tie))
-        exposure[self._order] = totals[tie] / self._tie_size
-        return exposure
+        return np.bincount(self._item, self._length * weights[self._slot], self._n)
 
     def matrix(self) -> Array:
-        return matrix_from(self.exposure, len(self._order), self._k)
+        return matrix_from(self.exposure, self._n, self._k)
 
     def draw(self, size: int, seed: int) -> Array:
-        """Each draw is the ranking at a random time, with every tie rotated by a random part."""
-        times, turns = np.random.default_rng(seed).random((2, size, 1))
-        items = self._rankings(np.searchsorted(self._phase_starts, times, "right") - 1)
-        start, tied = self._tie_start[items], self._tie_size[items]
-        return self._order[start + (items + (turns * tied).astype(np.int64)) % tied]
+        times = np.random.default_rng(seed).random(size)
+        return self._rankings(np.searchsorted(self._phase_starts, times, "right") - 1)
 
     def sequence(self, size: int, lists: Lists) -> Array:
-        first, weights, blocks = self._as_mixture()
-        phases = furthest_behind(first, weights, size)
-        return take_turns(self._order[self._rankings(phases[..., None])], blocks, lists)
+        return self._rankings(furthest_behind(self._weights, size))
 
     def decompose(self) -> Terms:
-        first, weights, blocks = self._as_mixture()
-        require_entries(len(weights) * self._k, "the decomposition", "sample()")
-        rankings = self._order[self._rankings(np.arange(len(weights))[:, None])]
-        return Mixture(np.array([0, len(blocks)]), first, weights, rankings, blocks).decompose()
-
-    def _as_mixture(self) -> tuple[Array, Array, Array]:
-        """The `first`, `weights` and `blocks` of a `Mixture` with a ranking for each phase."""
-        weights = np.diff(self._phase_starts, append=1)
-        blocks = np.empty(len(self._order), np.int32)
-        blocks[self._order] = (self._tie_start + 1) * (self._tie_size > 1)
-        return np.array([0, len(weights)]), weights, blocks
+        count = len(self._weights)
+        require_entries(count * self._k, "the decomposition", "sample()")
+        return heaviest_first(self._weights, self._rankings(np.arange(count)))
 
     def _rankings(self, phases: Array) -> Array:
-        """The ranking in each of `phases`: from shape (..., 1) to (..., k)."""
-        keys = np.arange(self._k) * len(self._order) + phases
+        keys = np.arange(self._k) * self._n + phases[:, None]
         return self._item[self._by_key[np.searchsorted(self._keys, keys, "right") - 1]]
 
 

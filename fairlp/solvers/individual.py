@@ -1,11 +1,17 @@
 """Individual fairness within a budget: a sort, and a few isotonic regressions.
 
-The frontier is the projection of ``c·u`` onto the permutahedron of the weights, for c from
-``Σv/Σu`` up. It pools neighbours into blocks, within which ``e = mean v + c·(u − mean u)``.
+The policy nearest to the target ``u·Σv/Σu``, under a floor on utility, has as its exposure the
+projection of ``c·u`` onto the permutahedron of the weights v, for some slope c from ``Σv/Σu`` up.
+
+1. With u and v both falling, that projection is ``c·u − iso(c·u − v)``, where iso is the falling
+   isotonic regression. It pools neighbours into blocks, in which ``e = mean v + c·(u − mean u)``.
+2. `_search` finds the least c whose loss is within the budget, by Newton's method.
+3. A `Schedule` turns the exposure into rankings.
 """
 
 import numpy as np
 
+from fairlp._jit import Array
 from fairlp.errors import InputError, SolverError, require
 from fairlp.inputs import Layout, Lists
 from fairlp.model import Constraint, loss_goal
@@ -17,66 +23,61 @@ LEAST_LOSS = 1e-12
 
 
 class Individual:
-    """One list, sorted once for any number of budgets. Runs of tied items count as one."""
+    """One list, sorted once for any number of budgets."""
 
     def __init__(self, lists: Lists, layout: Layout, constraint: Constraint) -> None:
         if lists.slots.separate or lists.slots.stop:
             raise InputError("IndividualFairness counts exposure by position_weights alone")
         self.lists, self.layout, self.constraint = lists, layout, constraint
         self.order = np.argsort(-lists.scores)
-        scores = lists.scores[self.order]
-        first = np.flatnonzero(np.diff(scores, prepend=np.inf))
-        self.ties = np.diff(first, append=len(scores))
-        self.weights = padded(lists.slots, len(scores))
-        self.greedy = float(scores @ self.weights)
-        self.u = scores[first] / scores[0] if scores[0] else np.ones(1)
-        self.v = np.add.reduceat(self.weights / self.weights[0], first) / self.ties
 
     def fairest(self, max_loss: float) -> IndividualSolution:
         """The policy nearest to the target that gives up at most `max_loss` of the utility."""
-        least = float((self.ties @ self.v) / (self.ties @ self.u))
-        if max_loss < LEAST_LOSS:
-            slope, exposure = np.inf, self.v
+        lists, scores = self.lists, self.lists.scores[self.order]
+        weights = padded(lists.slots, len(scores))
+        u, v = scores / scores[0] if scores[0] else scores + 1, weights / weights[0]
+        least = v.sum() / u.sum()
+        if max_loss < LEAST_LOSS:  # sort by score, and let tied items share their slots
+            slope, exposure = (
+                np.inf,
+                v - _centred(v, np.flatnonzero(np.diff(u, prepend=2, append=-1))),
+            )
         else:
-            slope, exposure = self._search(least, max_loss * float(self.ties * self.u @ self.v))
-        exposure = np.repeat(exposure * self.weights[0], self.ties)
-        policy = Schedule(self.order, self.ties, exposure, self.lists.slots)
+            slope, exposure = _search(u, v, least, max_loss * (u @ v))
+        policy = Schedule(self.order, exposure * weights[0], lists.slots)
 
-        scores = self.lists.scores[self.order]
-        exposure = policy.exposure(self.lists.slots.position_weights, self.lists)[self.order]
-        utility = float(scores @ exposure)
-        if not utility >= self.greedy * (1 - max_loss - 1e-9):
+        exposure = policy.exposure(lists.slots.position_weights)[self.order]
+        utility, greedy = float(scores @ exposure), float(scores @ weights)
+        if not utility >= greedy * (1 - max_loss - 1e-9):
             raise SolverError("the policy for IndividualFairness missed its floor on utility")
-        gap = max(self.greedy - utility, 0.0) if slope > least else 0.0
+        gap = max(greedy - utility, 0.0) if slope > least else 0.0
         if least < slope < np.inf:
             # No ranking beats a true projection in the direction that it was projected from.
-            normal = slope * np.repeat(self.u, self.ties) - exposure / self.weights[0]
-            excess = np.sort(normal)[::-1] @ self.weights - normal @ exposure
+            normal = slope * u - exposure / weights[0]
+            excess = np.sort(normal)[::-1] @ weights - normal @ exposure
             gap = min(gap, float(abs(excess) * scores[0] / (slope - least)))
-        budget = loss_goal(self.constraint, self.lists, -np.inf, max_loss * self.greedy)
-        problem = Problem(self.lists, (budget,))
-        return IndividualSolution(
-            problem, self.layout, policy, utility, self.greedy, gap, Duals(())
-        )
+        problem = Problem(lists, (loss_goal(self.constraint, lists, -np.inf, max_loss * greedy),))
+        return IndividualSolution(problem, self.layout, policy, utility, greedy, gap, Duals(()))
 
-    def _search(self, slope: float, budget: float) -> tuple[float, np.ndarray]:
-        """The least c from `slope` up whose loss is within `budget`, and its exposure.
 
-        The loss is convex and piecewise linear in c, so Newton's method never overshoots.
-        """
-        regress = require("scipy.optimize").isotonic_regression
-        while True:
-            target = slope * self.u - self.v
-            blocks = regress(target, weights=self.ties, increasing=False).blocks
-            u, v = self.u - self._means(self.u, blocks), self._means(self.v, blocks)
-            spread, owed = self.ties @ (u * u), self.ties @ (u * (self.v - v)) - budget
-            if not owed > slope * spread * (1 + 1e-14) or spread == 0:
-                return slope, v + slope * u
-            slope = owed / spread
+def _search(u: Array, v: Array, slope: float, budget: float) -> tuple[float, Array]:
+    """The least c from `slope` up whose loss is within `budget`, and its exposure.
 
-    def _means(self, values: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-        """Each run's block mean; taken from the block's first value, so that it loses no digits."""
-        first, sizes = blocks[:-1], np.diff(blocks)
-        base = np.repeat(values[first], sizes)
-        totals = np.add.reduceat((values - base) * self.ties, first)
-        return base + np.repeat(totals / np.add.reduceat(self.ties, first), sizes)
+    The loss is convex and piecewise linear in c, so Newton's method never overshoots.
+    """
+    regress = require("scipy.optimize").isotonic_regression
+    while True:
+        blocks = regress(slope * u - v, increasing=False).blocks
+        centred_u, centred_v = _centred(u, blocks), _centred(v, blocks)
+        # While the blocks stay as they are, the loss beyond the budget is ``excess − c·scatter``.
+        scatter, excess = centred_u @ centred_u, centred_u @ centred_v - budget
+        if not excess > slope * scatter * (1 + 1e-14) or scatter == 0:
+            return slope, v - centred_v + slope * centred_u
+        slope = excess / scatter
+
+
+def _centred(values: Array, blocks: Array) -> Array:
+    """Each value less its block's mean, counted from the block's first value to keep digits."""
+    first, sizes = blocks[:-1], np.diff(blocks)
+    values = values - values[first].repeat(sizes)
+    return values - (np.add.reduceat(values, first) / sizes).repeat(sizes)

@@ -1,357 +1,293 @@
-"""Semismooth Newton on the multipliers y of the regularised program; see `Program` for its arrays.
+"""The dual path: a semismooth Newton method on the multipliers of a regularised `MatrixProgram`.
 
-The dual is convex and piecewise quadratic in y, and its gradient is the rows' residual. Each free
-level and each row's slack gets a proximal term, which leaves y unconstrained; moving the terms'
-centres to the solution, a few times over, removes their bias.
+Given multipliers y, the Lagrangian separates by item. Item i's row of P is ``Π(z_i)``, where
 
-y is held in units of γ. The argument z of the closed form is never recomputed from y, which would
-leave errors of 1e-16/γ in P. It is moved with y instead, so small entries keep their digits.
+    z_i = (ū_i·v − (A'y)_i) / γ,    and Π projects onto {x ≥ 0, Σx ≤ 1}.
+
+The dual is convex and piecewise quadratic in y, and its gradient is the rows' residual. Π has
+kinks, so a step uses the Hessian of the present piece, which is what "semismooth" means.
+`_minimise` repeats these three parts:
+
+1. `_build_system` adds up that Hessian over the items shown.
+2. `_solve` finds the Newton direction, with Levenberg-Marquardt damping.
+3. `_line_search` goes along it, and `_move` updates P and the residual at each trial.
+
+Around that, `newton` does two things.
+
+- Continuation. A small γ makes the kinks sharp, so γ starts large and falls in stages.
+- The proximal method of multipliers. The program's variables x would put constraints on y. The
+  proximal term ``‖x − centre‖² / 2σ`` lifts those, and moving its centre to x, until x stays put,
+  undoes its bias.
+
+y is held in units of γ. z is never recomputed from y, which would leave errors of 1e-16/γ in P. It
+moves with y instead, so small entries keep their digits.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, record, step
+from fairlp._jit import Array, kernel, step
+from fairlp.inputs import starts_of
+from fairlp.solvers.matrix.program import EXPOSURE, UTILITY, MatrixOptimum, MatrixProgram
 
-FIRST, SHRINK = 0.3, 5.0  # the first stage's γ at a depth of 1, and the factor between stages
+MAX_ROUNDS, STEPS = 100, 10  # a round is one call of the kernel, which Ctrl-C must wait for
+FIRST, SHRINK = 0.3, 5.0  # the first stage's γ, and the factor between stages
+SIGMA = 1000.0  # a large σ needs few rounds, but makes every change of sign in y a sharp kink
 ROUGH = 0.1  # the residual that ends an early stage
 TIGHT = 1e-11  # the residual that ends the last one, as a part of each row's size
-V, W = range(2)  # the rows of `weights` and of `push`
-LOWER, UPPER = range(2)  # the rows of `bounds`
-# This stage's γ, the inverse weight of the proximal terms, and the damping for a residual of 1.
-PROGRESS = record("", "", "gamma stiffness damping")
 
 
-class Rows(NamedTuple):
-    """The part of a `Program` that constrains P."""
+class NewtonWorkspace(NamedTuple):
+    """The program as the kernel reads it, the multipliers, and all that follows from them."""
 
     weights: Array
+    first: Array  # item i has the entries ``first[i]:first[i + 1]`` of the next three arrays
     row: Array
     rate: Array
     basis: Array
-    bounds: Array
-    levels: Array
-
-
-class Point(NamedTuple):
-    """The multipliers, and all that follows from them."""
-
-    y: Array  # (rows + k,): λ, then η
-    z: Array  # (k, n): P is its positive part, transposed
-    cut: Array  # (n,): what has been taken off an item's z to keep its sum at 1
-    slack: Array  # (rows,): before it is clipped to the bounds
-    level: Array
-    gradient: Array
+    columns: Array
+    lower: Array
+    upper: Array
+    least_cut: float  # 0 or, where k = n and so every item's sum must be 1, −∞
+    y: Array
+    x: Array
+    unclipped: Array  # ``centre − σ·Cy``, which gives x when clipped to its bounds
+    z: Array  # (k, n): less each item's cut, so that P is its positive part, transposed
+    cut: Array  # (n,): what Π has taken off an item's z to keep its sum at 1
+    shown: Array  # bool (n,): whether an item has a cut or a positive z; few have
+    charge: Array  # (2, n): what the direction adds to each item's price, on v and on w
+    residual: Array
     size: Array  # the sum of the magnitudes of each residual's terms
-    peak: Array  # (n,): the greatest z of each item, so positive for the items shown
-    push: Array  # (2, n): the search direction's price of each item, on v and on w
-    used: Array  # (k,): scratch for one item's slots
+
+
+def newton(program: MatrixProgram, gamma: float, exposure: Array) -> tuple[MatrixOptimum, bool]:
+    """The last point that Newton's method reaches, and whether it converged there.
+
+    `exposure`, of shape (2, n), is that of the linear program's optimum under each of the weights.
+    """
+    stage, damping, converged = max(FIRST, gamma), 1.0, False
+    work = _start(program, exposure, stage)
+    y, x, centre = work.y, work.x, work.x.copy()
+    for _ in range(MAX_ROUNDS):
+        solved = _minimise(work, damping, ROUGH if stage > gamma else 0.0)
+        # Damping steadies the first steps, but would slow the long way to a large multiplier.
+        damping = max(damping / 1000, 1e-9)
+        if not solved:
+            continue
+        if stage > gamma:
+            before, stage = stage, max(stage / SHRINK, gamma)
+            for array in (y, work.z, work.cut):
+                array *= before / stage
+        elif converged := abs(x - centre).max() / SIGMA <= 1e-10 + 1e-14 * abs(y).max():
+            break
+        centre = x.copy()
+        work.unclipped[:] = x - SIGMA * (work.columns @ y)
+    y[: len(work.z)] += work.cut.min()  # with k = n a cut may be negative, and Π's may not
+    return MatrixOptimum(np.maximum(work.z.T, 0.0, order="C"), y * gamma), converged
+
+
+def _start(program: MatrixProgram, exposure: Array, gamma: float) -> NewtonWorkspace:
+    """Price each slot midway among the scores that compete, and centre x on a feasible policy.
+
+    From afar, the proximal term would pull against the rows, and need huge multipliers.
+    """
+    rows, v, n = program.rows, program.weights[UTILITY], len(program.scores)
+    count, k, order = len(rows.lower), len(v), np.argsort(rows.item, kind="stable")
+    totals = np.bincount(rows.row, rows.rate * exposure[rows.basis, rows.item], count)
+    levels = program.columns[count:]
+    level = ((rows.upper - totals) / levels).max(axis=1, where=levels < 0, initial=0.0)
+    x, y = np.concatenate([totals + level @ levels, level]), np.zeros(count)
+    y[:k] = -0.5 / gamma * v - 1 / k  # those scores lie between −1 and 0
+    return NewtonWorkspace(
+        weights=program.weights,
+        first=starts_of(np.bincount(rows.item, minlength=n)),
+        row=rows.row[order],
+        rate=rows.rate[order],
+        basis=rows.basis[order],
+        columns=program.columns,
+        lower=program.lower,
+        upper=program.upper,
+        least_cut=-np.inf if k == n else 0.0,
+        y=y,
+        x=x,
+        unclipped=x.copy(),
+        z=v[:, None] / gamma * program.scores - y[:k, None],
+        cut=np.zeros(n),
+        shown=np.empty(n, bool),
+        charge=np.zeros((2, n)),
+        residual=np.empty(count),
+        size=np.empty(count),
+    )
 
 
 @kernel
-def advance(scores: Array, given: Any, gamma: float, depth: float, search: Any, steps: int) -> bool:
-    """Take up to `steps` Newton steps, and say whether they converged.
-
-    The scores that compete lie between −`depth` and 0, which sets the first stage's γ.
-
-    `given` has the `Rows`. The `search` lasts from call to call: z; then y, the cuts, the slacks
-    and the levels, end to end; and one `PROGRESS`. All but the slacks and levels begin as zeros.
-    """
-    rows, (z, state, stage) = Rows(*given), search
-    (k, n), count = z.shape, rows.bounds.shape[1]
-    width, progress = count + k, stage[0]
-    point = Point(
-        state[:width], z, state[width : width + n], state[width + n : width + n + count],
-        state[width + n + count :], np.empty(width), np.empty(width), np.empty(n),
-        np.empty((2, n)), np.empty(k),
-    )  # fmt: skip
-    hessian, direction = np.empty((width, width)), np.empty(width)
-    if progress.gamma == 0:
-        progress.gamma, progress.stiffness, progress.damping = FIRST * depth, 30.0, 1.0
-        progress.gamma = max(progress.gamma, gamma)
-        _start(scores, rows.weights[V], progress.gamma, depth, point)
-    _evaluate(rows, point)
-    for _ in range(steps):
-        worst = _largest(point.gradient)
-        _curvature(rows, point, progress.stiffness, hessian)
-        _solve(hessian, progress.damping * worst, point.gradient, direction)
-        _search(rows, point, direction, progress.stiffness, worst)
-        # Damping steadies the first steps, but would slow the long way to a large multiplier.
-        progress.damping = max(progress.damping / 3, 1e-9)
-
-        worst, relative = _largest(point.gradient), _relative(point.gradient, point.size)
-        bias = _bias(rows, point, progress.stiffness)
-        if progress.gamma > gamma and worst < ROUGH:
-            shrunk = progress.gamma / SHRINK if progress.gamma > 1.5 * SHRINK * gamma else gamma
-            _stretch(point, progress.gamma / shrunk)
-            progress.gamma = shrunk
-        elif relative < TIGHT and bias == 0:
+def _minimise(work: NewtonWorkspace, damping: float, rough: float) -> bool:
+    """Take up to `STEPS` steps, and say whether the residual fell to `rough` or to `TIGHT`."""
+    count = len(work.y)
+    direction, slots = np.zeros(count), np.empty(count, np.int64)
+    _move(work, direction, 0.0)
+    for _ in range(STEPS):
+        worst = relative = 0.0
+        for r, residual in enumerate(work.residual):
+            worst = max(worst, abs(residual))
+            relative = max(relative, abs(residual) / work.size[r])
+        if worst < rough or relative < TIGHT:
             return True
-        elif relative < TIGHT or worst < min(ROUGH, 0.3 * bias):
-            # Stiff terms converge in few rounds, but make every change of sign in λ a sharp kink.
-            progress.stiffness = min(progress.stiffness * 20, 1e4 + 100.0 * n * k)
-        else:
-            continue
-        _recentre(rows, point, progress.stiffness)
-        _evaluate(rows, point)
+        system = np.zeros((count, count + 1))
+        _build_system(work, system, slots)
+        _solve(system, damping * worst + 1e-13, direction)
+        _line_search(work, direction)
+        damping /= 3
     return False
 
 
 @step
-def _start(scores: Array, v: Array, gamma: float, depth: float, point: Point) -> None:
-    """Price each slot at a score midway among the scores that compete."""
-    k, n = point.z.shape
-    for j in range(k):
-        point.y[len(point.slack) + j] = -depth / 2 * v[j] / gamma - 1.0 / k
-        for i in range(n):
-            point.z[j, i] = (scores[i] + depth / 2) * v[j] / gamma + 1.0 / k
+def _build_system(work: NewtonWorkspace, system: Array, slots: Array) -> None:
+    """Write the upper triangle of the Hessian ``σ·C'DC + AJA'``, and the gradient beside it.
 
-
-@step
-def _stretch(point: Point, factor: float) -> None:
-    """Keep the multipliers, and divide γ by `factor`."""
-    for r in range(len(point.y)):
-        point.y[r] *= factor
-    for i in range(len(point.cut)):
-        point.cut[i] *= factor
-    for line in point.z:
-        for i in range(len(line)):
-            line[i] *= factor
-
-
-@step
-def _clip(bounds: Array, r: int, value: float) -> float:
-    return min(max(value, bounds[LOWER, r]), bounds[UPPER, r])
-
-
-@step
-def _recentre(rows: Rows, point: Point, stiffness: float) -> None:
-    """Centre the proximal terms on the present slacks and levels."""
-    for r in range(len(point.slack)):
-        point.slack[r] = _clip(rows.bounds, r, point.slack[r]) + stiffness * point.y[r]
-        for t in range(len(point.level)):
-            point.level[t] -= stiffness * rows.levels[t, r] * point.y[r]
-
-
-@step
-def _bias(rows: Rows, point: Point, stiffness: float) -> float:
-    """How far λ is from having the right signs and balancing each level; 0 if only by rounding."""
-    bias = 0.0
-    for r in range(len(point.slack)):
-        slack = _clip(rows.bounds, r, point.slack[r])
-        bias = max(
-            bias, abs(_clip(rows.bounds, r, slack + stiffness * point.y[r]) - slack) / stiffness
-        )
-    for t in range(len(point.level)):
-        bias = max(bias, abs(_dot(rows.levels[t], point.y)))
-    return bias if bias > 1e-10 + 1e-14 * _largest(point.y[: len(point.slack)]) else 0.0
-
-
-@step
-def _relative(residuals: Array, sizes: Array) -> float:
-    """The greatest residual as a part of its row's size."""
-    worst = 0.0
-    for r in range(len(residuals)):
-        worst = max(worst, abs(residuals[r]) / sizes[r])
-    return worst
-
-
-@step
-def _evaluate(rows: Rows, point: Point) -> None:
-    """Project each item's z, and total the residuals."""
-    z, peak, gradient, size = point.z, point.peak, point.gradient, point.size
-    (k, n), count = z.shape, len(point.slack)
-    for r in range(count):
-        gradient[r] = _clip(rows.bounds, r, point.slack[r])
-        size[r], unit = abs(gradient[r]), 0.0
-        for t in range(len(point.level)):
-            gradient[r] -= rows.levels[t, r] * point.level[t]
-            size[r] += abs(rows.levels[t, r] * point.level[t])
-            unit += abs(rows.levels[t, r])
-        size[r] += 1e-10 * (unit or 1.0)  # for a row that is due nothing
-    for j in range(k):
-        gradient[count + j] = size[count + j] = 1.0
-    for i in range(n):
-        peak[i] = -np.inf
-    for j in range(k):
-        line = z[j]
-        for i in range(n):
-            peak[i] = line[i] if line[i] > peak[i] else peak[i]
-    for i in range(n):
-        # With k = n every sum is 1 in the end; holding it there from the start avoids its kink.
-        least = -point.cut[i] if k < n else -np.inf
-        if least == 0 and peak[i] <= 0:
+    D is 1 for the variables of x that are not clipped. J is the Jacobian of Π: for each item, the
+    identity on its active slots, less their mean if its sum is held at 1.
+    """
+    for r, equation in enumerate(system):
+        equation[-1] = work.residual[r]
+        for t in range(len(work.x)):
+            if work.columns[t, r] and work.x[t] == work.unclipped[t]:
+                _add(equation, SIGMA * work.columns[t, r], work.columns[t])
+        equation[r] *= 1 + 1e-14  # so that rounding leaves this singular part semidefinite
+    for i, shown in enumerate(work.shown):
+        if not shown:
             continue
-        cut = _threshold(z, i, max(least, peak[i] - 1))
-        point.cut[i] += cut
-        peak[i] -= cut
-        on_v = on_w = 0.0
-        for j in range(k):
-            z[j, i] -= cut
-            p = max(z[j, i], 0.0)
-            gradient[count + j] -= p
-            on_v += p * rows.weights[V, j]
-            on_w += p * rows.weights[W, j]
-        for f in range(len(rows.basis)):
-            term = rows.rate[f, i] * (on_w if rows.basis[f] else on_v)
-            gradient[rows.row[f, i]] -= term
-            size[rows.row[f, i]] += abs(term)
+        size, end = 0, work.first[i + 1]
+        for j in range(len(work.z)):
+            slots[size] = j
+            size += work.z[j, i] > 0
+        active, share = slots[:size], (work.cut[i] > work.least_cut) / max(size, 1)
+        for j in active:
+            system[j, j] += 1
+            if share:
+                for other in active:
+                    system[j, other] -= share
+        for e in range(work.first[i], end):
+            r, weights, mean = work.row[e], work.weights[work.basis[e]], 0.0
+            for j in active:
+                mean += share * weights[j]
+            for j in active:
+                centred = work.rate[e] * (weights[j] - mean)
+                system[j, r] += centred
+                for f in range(e, end):
+                    system[r, work.row[f]] += (
+                        centred * work.rate[f] * work.weights[work.basis[f], j]
+                    )
 
 
 @step
-def _threshold(z: Array, i: int, cut: float) -> float:
-    """The least cut, from `cut` up, that leaves item i a sum of at most 1 (Michelot's method)."""
-    before = len(z) + 1
-    while True:
-        total, kept = 0.0, 0
-        for j in range(len(z)):
-            above = z[j, i] > cut
-            total += z[j, i] if above else 0.0
-            kept += above
-        if kept == 0 or kept >= before or total - 1 <= kept * cut:
-            return cut
-        cut, before = (total - 1) / kept, kept
+def _solve(system: Array, damping: float, direction: Array) -> None:
+    """Solve ``(H + damping·I)·direction = −gradient``, by Gaussian elimination in place."""
+    for r, pivot in enumerate(system):
+        pivot[r] = max(pivot[r], 0.0) + damping  # H is singular, and rounding can cross 0
+        for s in range(r + 1, len(system)):
+            if pivot[s]:
+                _add(system[s, s:], -pivot[s] / pivot[r], pivot[s:])
+    for r in range(len(system) - 1, -1, -1):
+        known = _dot(direction[r + 1 :], system[r, r + 1 :])
+        direction[r] = -(system[r, -1] + known) / system[r, r]
 
 
 @step
-def _curvature(rows: Rows, point: Point, stiffness: float, hessian: Array) -> None:
-    """The upper triangle of the dual's Hessian on the present piece."""
-    count = len(point.slack)
-    for r in range(len(hessian)):
-        for s in range(r, len(hessian)):
-            hessian[r, s] = 0.0
-    for r in range(count):
-        if rows.bounds[LOWER, r] < point.slack[r] < rows.bounds[UPPER, r]:
-            hessian[r, r] = stiffness
-        for level in rows.levels:
-            if level[r]:
-                for s in range(r, count):
-                    hessian[r, s] += stiffness * level[r] * level[s]
-    for i in range(len(point.cut)):
-        if point.peak[i] > 0:
-            _add_item(rows, point, i, hessian)
+def _line_search(work: NewtonWorkspace, direction: Array) -> None:
+    """Move along `direction` until the dual's slope, which only rises, has about vanished.
 
-
-@step
-def _add_item(rows: Rows, point: Point, i: int, hessian: Array) -> None:
-    """Item i's Jacobian is the identity on its slots, less their mean if its sum is held at 1."""
-    k, count = len(point.z), len(point.slack)
-    used, v, w = point.used, rows.weights[V], rows.weights[W]
-    kept = sum_v = sum_w = vv = vw = ww = 0.0
-    first, last = k, 0
-    for j in range(k):
-        used[j] = point.z[j, i] > 0
-        if used[j]:
-            first, last = min(first, j), j + 1
-            kept, sum_v, sum_w = kept + 1, sum_v + v[j], sum_w + w[j]
-            vv, vw, ww = vv + v[j] * v[j], vw + v[j] * w[j], ww + w[j] * w[j]
-    mean = 1 / kept if point.cut[i] > 0 or k == len(point.cut) else 0.0
-    if mean == 1:
-        return
-    for j in range(first, last):
-        if used[j]:
-            hessian[count + j, count + j] += 1
-            if mean:
-                _subtract(hessian[count + j, count + j : count + last], mean, used[j:last])
-    products = vv - mean * sum_v * sum_v, vw - mean * sum_v * sum_w, ww - mean * sum_w * sum_w
-    for f in range(len(rows.basis)):
-        r, rate, basis = rows.row[f, i], rows.rate[f, i], rows.basis[f]
-        centre = mean * (sum_w if basis else sum_v)
-        for j in range(first, last):
-            hessian[r, count + j] += rate * used[j] * (rows.weights[basis, j] - centre)
-        for g in range(f, len(rows.basis)):
-            hessian[r, rows.row[g, i]] += rate * rows.rate[g, i] * products[basis + rows.basis[g]]
-
-
-@step
-def _subtract(target: Array, factor: float, source: Array) -> None:
-    for j in range(len(target)):
-        target[j] -= factor * source[j]
-
-
-@step
-def _solve(hessian: Array, damping: float, gradient: Array, direction: Array) -> None:
-    """Solve ``(H + damping·I)·direction = −gradient`` in place, by an LDL' factorisation."""
-    width = len(gradient)
-    for r in range(width):
-        direction[r] = -gradient[r]
-        hessian[r, r] += damping + 1e-14 * hessian[r, r] + 1e-13
-    for r in range(width):
-        hessian[r, r] = max(hessian[r, r], 1e-13)  # H is singular, and rounding can cross 0
-        for s in range(r + 1, width):
-            if hessian[r, s]:
-                factor = hessian[r, s] / hessian[r, r]
-                _subtract(hessian[s, s:], factor, hessian[r, s:])
-                direction[s] -= factor * direction[r]
-    for r in range(width - 1, -1, -1):
-        for s in range(r + 1, width):
-            direction[r] -= hessian[r, s] * direction[s]
-        direction[r] /= hessian[r, r]
-
-
-@step
-def _search(rows: Rows, point: Point, direction: Array, stiffness: float, worst: float) -> None:
-    """Move along `direction` until the dual's slope, which only rises, has about vanished."""
-    for i in range(len(point.cut)):
-        point.push[V, i] = point.push[W, i] = 0.0
-    for f in range(len(rows.basis)):
-        for i in range(len(point.cut)):
-            point.push[rows.basis[f], i] += rows.rate[f, i] * direction[rows.row[f, i]]
-    start = _dot(point.gradient, direction)
-    low, low_slope, high, high_slope = 0.0, start, np.inf, np.inf
+    The step grows until it brackets that point, and then regula falsi, with safeguards, closes in.
+    """
+    work.charge.fill(0.0)
+    for i in range(len(work.cut)):
+        for e in range(work.first[i], work.first[i + 1]):
+            work.charge[work.basis[e], i] += work.rate[e] * direction[work.row[e]]
+    start = low_slope = _dot(work.residual, direction)
+    at = low = 0.0
+    high = high_slope = np.inf
     # On a flat piece the step is vast, and z would lose digits on the way there and back.
-    at, length = 0.0, min(1.0, (1 + _largest(point.y)) / _largest(direction))
+    norm = np.sqrt(_dot(direction, direction))
+    length = min(1.0, np.sqrt(1 + _dot(work.y, work.y)) / norm)
     for _ in range(40):
-        _move(rows, point, direction, stiffness, length - at)
-        _evaluate(rows, point)
-        at, slope = length, _dot(point.gradient, direction)
+        _move(work, direction, length - at)
+        at, slope = length, _dot(work.residual, direction)
         # Near the solution, rounding in the large rows drowns the slope of the small ones.
-        if 0.7 * start <= slope <= -0.01 * start or max(worst, _largest(point.gradient)) < 1e-13:
+        if 0.7 * start <= slope <= -0.01 * start or abs(slope) < 1e-15 * norm:
             return
-        length = np.inf
         if slope < 0:
             low, low_slope = at, slope
         else:
-            if slope < high_slope < np.inf:  # two points on the slope's last piece give its root
-                length = at - slope * (high - at) / (high_slope - slope)
             high, high_slope = at, slope
-        if high == np.inf:
-            if at > 1e3:
-                return
-            length = 4 * at
-        elif not low < length < high:
-            part = max(low_slope / (low_slope - high_slope), 0.2 if slope > 0 else 0.5)
-            length = low + (high - low) * min(part, 0.9)
+        part = min(max(low_slope / (low_slope - high_slope), 0.2), 0.9)
+        length = 4 * at if high == np.inf else low + part * (high - low)
 
 
 @step
-def _move(rows: Rows, point: Point, direction: Array, stiffness: float, length: float) -> None:
-    count, on_v, on_w = len(point.slack), point.push[V], point.push[W]
-    for r in range(len(direction)):
-        point.y[r] += length * direction[r]
-    for r in range(count):
-        point.slack[r] += stiffness * length * direction[r]
-        for t in range(len(point.level)):
-            point.level[t] -= stiffness * length * rows.levels[t, r] * direction[r]
-    for j in range(len(point.z)):
-        line, eta = point.z[j], length * direction[count + j]
-        v, w = length * rows.weights[V, j], length * rows.weights[W, j]
+def _move(work: NewtonWorkspace, direction: Array, length: float) -> None:
+    """Move y by `length` along `direction`: update x and P, and total the residuals."""
+    z, shown, cuts, residual, size = work.z, work.shown, work.cut, work.residual, work.size
+    _add(work.y, length, direction)
+    residual.fill(0.0)
+    size.fill(1e-13)  # for a row that is due nothing
+    for t, column in enumerate(work.columns):
+        work.unclipped[t] -= SIGMA * length * _dot(column, direction)
+        work.x[t] = min(max(work.unclipped[t], work.lower[t]), work.upper[t])
+        for r in range(len(column)):
+            _add_term(residual, size, r, column[r] * work.x[t])
+    for i, cut in enumerate(cuts):
+        shown[i] = cut > work.least_cut
+    on_v, on_w = work.charge[UTILITY], work.charge[EXPOSURE]
+    for j in range(len(z)):
+        line, v, w, eta = z[j], work.weights[UTILITY, j], work.weights[EXPOSURE, j], direction[j]
         for i in range(len(line)):
-            line[i] -= on_v[i] * v + on_w[i] * w + eta
+            line[i] -= length * (on_v[i] * v + on_w[i] * w + eta)
+            shown[i] |= line[i] > 0
+    for i in range(len(cuts)):
+        if shown[i]:
+            cut = _threshold(z[:, i], work.least_cut - cuts[i])
+            cuts[i] += cut
+            for j in range(len(z)):
+                p = z[j, i] = z[j, i] - cut
+                if p > 0:
+                    _add_term(residual, size, j, p)
+                    for e in range(work.first[i], work.first[i + 1]):
+                        term = work.rate[e] * work.weights[work.basis[e], j] * p
+                        _add_term(residual, size, work.row[e], term)
+
+
+@step
+def _threshold(values: Array, cut: float) -> float:
+    """The least cut, from `cut` up, that leaves the `values` above it a sum of at most 1.
+
+    This is Michelot's method: each pass cuts those still above to a sum of 1, and drops some.
+    """
+    while True:
+        excess, kept = -1.0, 0
+        for value in values:
+            if value > cut:
+                excess, kept = excess + value, kept + 1
+        if kept == 0 or excess / kept <= cut:
+            return cut
+        cut = excess / kept
+
+
+@step
+def _add_term(residual: Array, size: Array, row: int, term: float) -> None:
+    residual[row] -= term
+    size[row] += abs(term)
+
+
+@step
+def _add(target: Array, factor: float, source: Array) -> None:
+    for j in range(len(source)):
+        target[j] += factor * source[j]
 
 
 @step
 def _dot(a: Array, b: Array) -> float:
     total = 0.0
-    for r in range(len(a)):
-        total += a[r] * b[r]
+    for j in range(len(a)):
+        total += a[j] * b[j]
     return total
-
-
-@step
-def _largest(values: Array) -> float:
-    largest = 0.0
-    for r in range(len(values)):
-        largest = max(largest, abs(values[r]))
-    return largest

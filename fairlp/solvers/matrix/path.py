@@ -1,19 +1,22 @@
 """The two paths that solve for the matrix P, and the check that every answer must pass."""
 
+from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fairlp._jit import Array
 from fairlp.errors import InputError, SolverError
-from fairlp.inputs import as_choice, as_number
-from fairlp.model import RATIO, evaluate
-from fairlp.policy import ClosedForm, Duals, MatrixPolicy, Solution
+from fairlp.inputs import as_choice, as_number, starts_of
+from fairlp.model import evaluate
+from fairlp.policy import Duals, MatrixPolicy, Solution
 from fairlp.problem import Problem
-from fairlp.solvers.matrix.dual import closed_form, newton, recover
+from fairlp.solvers.matrix.newton import newton
 from fairlp.solvers.matrix.primal import solve_primal
-from fairlp.solvers.matrix.program import Optimum, Program, as_program, score_scale
-from fairlp.solvers.per_query import Answer
+from fairlp.solvers.matrix.program import UTILITY, as_program, score_scale
+from fairlp.solvers.per_query.answer import Answer
 from fairlp.solvers.per_query.levelling import is_levelled, rewards
 
 MAX_MATRIX = 2_000_000
@@ -22,10 +25,6 @@ SOLVERS = {"primal": ("HIGHS", "SCS", "OSQP", "CLARABEL"), "dual": ("OSQP", "SCS
 
 # The most that a returned policy may be off by: from Newton's method, and from a general solver.
 TIGHT, LOOSE = 1e-9, 1e-6
-# The closest policy may be the only one left, and then its multipliers may be too large for
-# Newton's method to resolve. It then misses the constraints that it must miss by this much more
-# and, failing that too, the closest policy is the exact path's.
-ROOM = 1e-7, 1e-5, 1e-3
 
 
 class MatrixPath(NamedTuple):
@@ -60,10 +59,12 @@ class MatrixPath(NamedTuple):
             raise SolverError(f'{error}. method="exact" solves this problem.') from error
 
     def _linear(self, exact: Solution, answer: Answer) -> Solution:
-        # An LP's optimum may not be unique. In a fixed order of items, row order cannot pick one.
+        # An LP may have many optima. So that the order of the input cannot pick one, the solver
+        # gets the items sorted, and those that are equal in score and class then share their rows.
         problem, scores = answer.settled, exact.problem.lists.scores
-        cells = problem.item_classes().codes
-        order = np.lexsort((cells, -scores))
+        keys = np.transpose([-scores, problem.item_classes().codes])
+        _, tie, sizes = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+        order = np.argsort(tie)
         ordered = Problem(
             problem.lists._replace(scores=scores[order]),
             tuple(goal.take(slice(None), order) for goal in problem.goals),
@@ -74,77 +75,69 @@ class MatrixPath(NamedTuple):
         if is_levelled(problem) and self.solver == "HIGHS":
             program = program._replace(scores=rewards(scores[order]))
         optimum = solve_primal(program, str(self.solver), None)
-        matrix = np.empty_like(optimum.matrix)
-        matrix[order] = _share_ties(optimum.matrix, scores[order], cells[order])
-        matrix = self._cleaned(matrix, problem, exact)
-        rescaled, v = program.scale(scores), program.weights[0]
-        self._require_optimal(
-            rescaled @ matrix @ v, rescaled @ exact.policy.exposure(v, problem.lists)
-        )
-        # Where ties raised a ratio, the solver's multipliers price those rows, not the user's.
-        if problem is not answer.relaxed:
-            return self._solution(exact, matrix, exact.duals)
-        return self._solution(exact, matrix, _duals(problem, program, optimum, None))
+        shared = np.add.reduceat(optimum.matrix, starts_of(sizes)[:-1]) / sizes[:, None]
+        # Where ties raised a ratio, the solver's multipliers price those rows, not the caller's.
+        raised = problem is not answer.relaxed
+        duals = exact.duals if raised else program.duals(problem, optimum.prices, None)
+        solution = self._checked_solution(shared[tie], duals, problem, exact)
+        rescaled, v = program.scale(scores), program.weights[UTILITY]
+        self._require_optimal(*(rescaled @ each.policy.exposure(v) for each in (solution, exact)))
+        return solution
 
     def _regularised(self, exact: Solution, relaxed: Problem, gamma: float) -> Solution:
-        problem = relaxed = relaxed._replace(groups=exact.problem.groups)
-        scale = score_scale(problem)
-        program = as_program(problem, scale, exact.greedy_utility)
-        if self.solver is not None:
-            optimum, converged = solve_primal(program, self.solver, gamma), False
-        else:
-            exposure = np.array([exact.policy.exposure(w, problem.lists) for w in program.weights])
+        problem = relaxed._replace(groups=exact.problem.groups)
+        program = as_program(problem, score_scale(problem), exact.greedy_utility)
+        if self.solver is None:
+            exposure = np.array([*map(exact.policy.exposure, program.weights)])
             optimum, converged = newton(program, gamma, exposure)
-            for room in ROOM if exact.status == "closest" else ():
-                if not converged:
-                    problem = _with_room(relaxed, exact, room)
-                    program = as_program(problem, scale, exact.greedy_utility)
-                    optimum, converged = newton(program, gamma, exposure)
-            if exact.status == "closest" and not converged:
-                found = copy(exact)
-                found.duals = Duals(
-                    exact.duals.multipliers, closed_form(problem, program, optimum, gamma)
-                )
-                return found
-        if converged:  # its P is the closed form of its multipliers, so feasible means optimal
-            matrix = self._cleaned(optimum.matrix, problem, exact)
         else:
-            recovered, bound = recover(program, optimum, gamma)
-            from_multipliers = self.method == "dual" and self.solver is not None
-            matrix = self._cleaned(
-                recovered if from_multipliers else optimum.matrix, problem, exact
-            )
-            utility = program.scores @ matrix @ program.weights[0]
-            self._require_optimal(utility - gamma / 2 * np.vdot(matrix, matrix), bound)
-        form = closed_form(problem, program, optimum, gamma)
-        return self._solution(exact, matrix, _duals(problem, program, optimum, form))
+            optimum, converged = solve_primal(program, self.solver, gamma), False
+        duals = partial(program.duals, problem, optimum.prices, gamma)
+        if converged:  # its P is the closed form of its multipliers, so feasible means optimal
+            return self._checked_solution(optimum.matrix, duals, problem, exact)
+        if self.solver is None and exact.status == "closest":
+            # The closest policy may be the only one left, with multipliers too large to resolve.
+            solution = copy(exact)
+            solution.duals = Duals(exact.duals.multipliers, duals().closed_form)
+            return solution
+        matrix, bound = program.lagrangian(optimum.prices, gamma)
+        if self.method == "primal":  # the dual path reads P off the multipliers
+            matrix = optimum.matrix
+        solution = self._checked_solution(matrix, duals, problem, exact)
+        utility = program.scores @ matrix @ program.weights[UTILITY]
+        self._require_optimal(utility - gamma / 2 * np.vdot(matrix, matrix), bound)
+        return solution
 
-    def _cleaned(self, matrix: np.ndarray, problem: Problem, exact: Solution) -> np.ndarray:
-        """`matrix` without its noise and with columns that sum to 1, if it then meets the rows.
-
-        A small entry may be noise, or all that a group of tiny merit is due: the rows tell which.
-        """
-        tolerance = TIGHT if self.solver is None else LOOSE
+    def _checked_solution(
+        self, matrix: Array, duals: Duals | Callable[[], Duals], problem: Problem, exact: Solution
+    ) -> Solution:
+        """`matrix` without its noise and with columns that sum to 1, if it then meets the goals."""
+        tolerance, lists = TIGHT if self.solver is None else LOOSE, problem.lists
         error = abs(matrix.sum(axis=0) - 1).max()
         if not error <= tolerance:
             raise SolverError(f"{self._name} fills a slot wrongly, by {error:.2g}")
-        best, least = matrix, np.inf
-        for floor in (tolerance * 1e-4, 0.0, tolerance * 0.1):
-            cleaned = matrix * (matrix > floor)
+        # A small entry may be noise, or all that a group of tiny merit is due; the goals tell.
+        for noise in (1e-4, 0.1, 0.0):
+            cleaned = matrix * (matrix > noise * tolerance)
             cleaned /= cleaned.sum(axis=0)
-            exposure = cleaned @ problem.lists.slots.exposure_weights
-            loss = exact.greedy_utility - _utility(exact, cleaned)
-            residuals = evaluate.violations(
-                problem.goals, problem.lists, exposure, loss, relative=False
-            )
-            error = residuals.max(initial=cleaned.sum(axis=1).max() - 1)
-            if error < least:
-                best, least = cleaned, error
-            if least <= TIGHT / 2:
-                break
-        if least > tolerance:
-            raise SolverError(f"{self._name} misses a constraint by {least:.2g}")
-        return best
+            utility = float(lists.scores @ cleaned @ lists.slots.position_weights)
+            exposure, loss = cleaned @ lists.slots.exposure_weights, exact.greedy_utility - utility
+            violations = evaluate.violations(problem.goals, lists, exposure, loss, relative=False)
+            error = violations.max(initial=cleaned.sum(axis=1).max() - 1)
+            if error <= tolerance:
+                return Solution(
+                    exact.problem,
+                    exact.layout,
+                    MatrixPolicy(cleaned, lists if is_levelled(problem) else None),
+                    utility=utility,
+                    greedy_utility=exact.greedy_utility,
+                    gap=max(exact.utility + exact.gap - utility, 0.0),
+                    duals=duals,
+                    status=exact.status,
+                    method=self.method,
+                    attainable_utility=exact.attainable_utility,
+                )
+        raise SolverError(f"{self._name} misses a constraint by {error:.2g}")
 
     def _require_optimal(self, value: float, bound: float) -> None:
         """Refuse a rescaled objective that falls short of a `bound` on the optimum."""
@@ -154,21 +147,6 @@ class MatrixPath(NamedTuple):
     @property
     def _name(self) -> str:
         return "the answer of " + (self.solver or "Newton's method")
-
-    def _solution(self, exact: Solution, matrix: np.ndarray, duals: Duals) -> Solution:
-        utility, lists = _utility(exact, matrix), exact.problem.lists
-        return Solution(
-            exact.problem,
-            exact.layout,
-            MatrixPolicy(matrix, lists if is_levelled(exact.problem) else None),
-            utility=utility,
-            greedy_utility=exact.greedy_utility,
-            gap=max(exact.utility + exact.gap - utility, 0.0),
-            duals=duals,
-            status=exact.status,
-            method=self.method,
-            attainable_utility=exact.attainable_utility,
-        )
 
 
 def require_matrix(problem: Problem, method: str) -> None:
@@ -195,39 +173,3 @@ def require_matrix(problem: Problem, method: str) -> None:
 def as_regularization(value: float) -> float:
     """A γ that leaves the scores, and the regulariser, some digits."""
     return as_number(value, "regularization", 1e-10, 1e10)
-
-
-def _with_room(relaxed: Problem, exact: Solution, room: float) -> Problem:
-    """`relaxed`, with each of the goals that `exact` misses loosened by `room` of violation."""
-    loss = exact.greedy_utility - exact.utility
-    missed = evaluate.violations(
-        exact.problem.goals, exact.problem.lists, exact.received, loss, relative=False
-    )
-    found = list(relaxed.goals)
-    for at in np.flatnonzero(missed > TIGHT / 4):
-        goal = found[at]
-        if goal.kind == RATIO:
-            found[at] = goal._replace(ratio=goal.ratio * (1 - room))
-        else:
-            more = room / 2 * evaluate.scale(goal, relaxed.lists).item()
-            found[at] = goal._replace(lower=goal.lower - more, upper=goal.upper + more)
-    return relaxed._replace(goals=tuple(found))
-
-
-def _utility(exact: Solution, matrix: np.ndarray) -> float:
-    lists = exact.problem.lists
-    return float(lists.scores @ matrix @ lists.slots.position_weights)
-
-
-def _duals(problem: Problem, program: Program, optimum: Optimum, form: ClosedForm | None) -> Duals:
-    """The multipliers in the user's units."""
-    unit = program.scale.spread * problem.lists.slots.position_weights.max()
-    prices = program.measure_prices(optimum.row_prices * unit)
-    return Duals(Duals.by_label(problem.goals, prices, problem.constraints).multipliers, form)
-
-
-def _share_ties(matrix: np.ndarray, scores: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """Average the rows of each run of items that are equal in score and cell."""
-    starts = np.flatnonzero(np.append(True, (np.diff(scores) != 0) | (np.diff(cells) != 0)))
-    sizes = np.diff(starts, append=len(scores))
-    return np.repeat(np.add.reduceat(matrix, starts) / sizes[:, None], sizes, axis=0)

@@ -1,13 +1,131 @@
 """A problem as a program in the matrix P, scaled so that every number is near 1."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from fairlp.inputs import Lists, Members, owners_of
-from fairlp.model import LOSS, RATIO, Goal, evaluate
-from fairlp.policy import ScoreScale
+from fairlp._jit import Array
+from fairlp.inputs import Attribute, Groups, Lists, Members, owners_of
+from fairlp.model import LOSS, RATIO, SCORE, Goal, evaluate
+from fairlp.policy import Charge, ClosedForm, Duals, ScoreScale, by_goal, project_rows
 from fairlp.problem import Problem
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+UTILITY, EXPOSURE = range(2)  # the rows of `MatrixProgram.weights`
+
+
+class MatrixRows(NamedTuple):
+    """Constraints on P, as a sparse matrix over the items.
+
+    Entry e adds ``rate[e]·(P @ weights[basis[e]])[item[e]]`` to the row ``row[e]``.
+    """
+
+    item: Array
+    row: Array
+    rate: Array
+    basis: Array  # `UTILITY` or `EXPOSURE`
+    # The rest have a value for each row.
+    lower: Array
+    upper: Array  # a row that binds nothing has infinite bounds
+    level: Array  # its coefficient on its goal's level
+    per_measure: Array  # how far it moves when its group's measure grows by 1
+    per_gain: Array  # how far it moves when its group's total gain grows by the best slot's weight
+
+
+class MatrixOptimum(NamedTuple):
+    """A solver's answer to a `MatrixProgram`, not yet checked."""
+
+    matrix: Array  # (n, k)
+    prices: Array  # each row's multiplier, positive where its upper bound binds: η, and then λ
+
+
+class MatrixProgram(NamedTuple):
+    """Maximise ``ū'Pv − (γ/2)‖P‖²`` subject to ``A·vec(P) + C'x = 0`` and ``lower ≤ x ≤ upper``.
+
+    Each item's row of P lies in ``{p ≥ 0, Σp ≤ 1}``. The first k rows of A are the sums of P's
+    columns, and the others are the goals' measures. x has a slack for each row, which takes the
+    row's bounds, and then a free level for each goal, to which a comparison holds its groups.
+    """
+
+    scores: Array  # (n,): ū
+    weights: Array  # (2, k): v and w, each with a maximum of 1
+    rows: MatrixRows  # the first k have no entries here
+    columns: Array  # C, of shape (variables, rows)
+    lower: Array
+    upper: Array
+    goals: list[Goal]  # whose measures are the rows after the first k
+    scale: ScoreScale
+
+    def coefficients(self) -> "csr_array":
+        """A, of shape (rows, n·k)."""
+        from scipy.sparse import csr_array, eye_array, kron
+
+        rows, (count, n) = self.rows, (len(self.rows.lower), len(self.scores))
+        # Each item has a column for its utility, and one for its exposure.
+        by_item = csr_array((rows.rate, (rows.row, 2 * rows.item + rows.basis)), (count, 2 * n))
+        slots = kron(np.ones((1, n)), eye_array(count, self.weights.shape[1]), "csr")
+        return slots + by_item @ kron(eye_array(n), self.weights, "csr")
+
+    def lagrangian(self, prices: Array, gamma: float) -> tuple[Array, float]:
+        """The P that maximises the Lagrangian at these `prices`, and the maximum.
+
+        By weak duality, no policy that meets the rows has a greater objective than that.
+        """
+        gain = np.outer(self.scores, self.weights[UTILITY])
+        gain -= (prices @ self.coefficients()).reshape(gain.shape)
+        matrix = project_rows(gain / gamma)
+        # No variable goes beyond `reach`, so a slightly wrong price costs the bound only a little.
+        reach = 2 * self.weights.sum(axis=1).max() * abs(self.rows.rate).max(initial=1.0)
+        costs = self.columns @ prices
+        x = np.where(costs > 0, self.lower, self.upper).clip(-reach, reach)
+        return matrix, np.vdot(gain - gamma / 2 * matrix, matrix) - costs @ x
+
+    def duals(self, problem: Problem, prices: Array, gamma: float | None) -> Duals:
+        """The multipliers in the caller's units, with the closed form if there is a γ."""
+        slots = problem.lists.slots
+        by_measure = (
+            prices * self.rows.per_measure * self.scale.spread * slots.position_weights.max()
+        )
+        form = None if gamma is None else self._closed_form(problem, prices, gamma)
+        return Duals.by_label(self.goals, by_measure[slots.k :], problem.constraints, form)
+
+    def _closed_form(self, problem: Problem, prices: Array, gamma: float) -> ClosedForm:
+        """The multipliers as prices by label, which apply to the items of any request."""
+        groups, worth, charges, by_item = cast(Groups, problem.groups), 1.0, [], []
+        slot_prices, by_gain = np.split(prices * self.rows.per_gain, [problem.lists.slots.k])
+        for goal, own in by_goal(self.goals, by_gain):
+            if goal.measures.gain == LOSS:
+                worth += own.item()
+            elif goal.constraint.positional:
+                by_item.append(goal.measures.matrix().dot(own)[goal.measures.codes])
+            else:
+                attribute = groups.attribute(goal.constraint.on, goal.constraint.missing)
+                charges.append(_charge(goal, attribute, own.tolist()))
+        return ClosedForm(
+            regularization=gamma,
+            scale=self.scale,
+            weights=self.weights,
+            slot_prices=slot_prices,
+            worth=worth,
+            charges=tuple(charges),
+            item_prices=groups.layout.by_item(np.sum(by_item, axis=0)) if by_item else None,
+        )
+
+
+def _charge(goal: Goal, attribute: Attribute, prices: list[float]) -> Charge:
+    """From the `prices` of the goal's groups' gains, one for each label of its `attribute`."""
+    measures, constraint = goal.measures, goal.constraint
+    if goal.cap:  # it charges the labels that no item inside the comparison has
+        inside = attribute.matrix().take(attribute.codes[measures.codes > 0]).group
+        named, other = {attribute.labels[g]: 0.0 for g in np.unique(inside)}, prices[0]
+    else:
+        named, other = dict(zip(measures.labels, prices, strict=True)), 0.0
+    by_label = {label: named.get(label, other) for label in (*attribute.labels, None)}
+    return Charge(
+        constraint.on, constraint.missing, measures.gain == SCORE, goal.compares, by_label
+    )
 
 
 def score_scale(problem: Problem) -> ScoreScale:
@@ -15,149 +133,104 @@ def score_scale(problem: Problem) -> ScoreScale:
 
     The range of all scores would let one low outlier flatten the scores that compete.
     """
-    scores, k = problem.lists.scores, problem.lists.slots.k
-    cut = max(len(scores) - k - 1, 0)
-    best = np.partition(scores, (cut, -1))
-    top, low = best[-1], best[cut]
+    scores = problem.lists.scores
+    best = np.sort(scores)[-problem.lists.slots.k - 1 :]
+    top, low = best[-1], best[0]
     for goal in problem.goals:
         if problem.groups and goal.measures.gain != LOSS and not goal.constraint.positional:
-            found = problem.groups.attribute(goal.constraint.on, goal.constraint.missing)
-            rows = found.matrix().take(found.codes)
-            low = _greatest(scores[owners_of(rows.first)], rows, len(found.labels)).min(initial=low)
+            attribute = problem.groups.attribute(goal.constraint.on, goal.constraint.missing)
+            members = attribute.matrix().take(attribute.codes)
+            own = _greatest(scores[owners_of(members.first)], members, len(attribute.labels))
+            low = own.min(initial=low)
     return ScoreScale(float(top), float(top - low or top - scores.min() or 1.0))
 
 
-def _greatest(values: np.ndarray, rows: Members, count: int) -> np.ndarray:
+def _greatest(values: Array, members: Members, count: int) -> Array:
     """The greatest of one value an entry, in each of `count` groups."""
     greatest = np.full(count, -np.inf)
-    np.maximum.at(greatest, rows.group, values)
+    np.maximum.at(greatest, members.group, values)
     return greatest
 
 
-class Program(NamedTuple):
-    """Maximise ``ū'Pv − (γ/2)‖P‖²`` over P and free levels t, with ``lower ≤ rows ≤ upper``.
-
-    Each item feeds one row in each term, and a goal has as many terms as an item has groups.
-    Row r is
-
-        Σ rate[f, i]·(P @ weights[basis[f]])[i] + levels[:, r] @ t,  where row[f, i] = r.
-
-    A row that binds nothing has infinite bounds.
-    """
-
-    scores: np.ndarray  # (n,): ū
-    weights: np.ndarray  # (2, k): v and w, each with a maximum of 1
-    row: np.ndarray  # int64 (terms, n)
-    rate: np.ndarray  # (terms, n)
-    basis: np.ndarray  # int64 (terms,): 0 for a term on utility, 1 for one on exposure
-    bounds: np.ndarray  # (2, rows): lower and upper
-    levels: np.ndarray  # (levels, rows)
-    measure: np.ndarray  # int64 (rows,): the problem's measure that each row bounds
-    units: np.ndarray  # (rows,): how far a row moves when its measure grows by 1
-    scale: ScoreScale
-
-    def coefficients(self) -> Any:
-        """The rows' coefficients on the entries of P, as a sparse (rows, n·k) array."""
-        from scipy.sparse import csr_array, kron
-
-        def on(basis: int) -> Any:
-            terms, items = np.nonzero(self.rate * (self.basis == basis)[:, None])
-            entries = self.rate[terms, items], (self.row[terms, items], items)
-            by_item = csr_array(entries, shape=(len(self.units), len(self.scores)))
-            return kron(by_item, self.weights[basis][None], "csr")
-
-        return on(0) + on(1)
-
-    def measure_prices(self, row_prices: np.ndarray) -> np.ndarray:
-        """The price of each of the problem's measures, from those of its one or two rows."""
-        return np.bincount(self.measure, row_prices * self.units)
-
-
-class Optimum(NamedTuple):
-    """A solver's answer to a `Program`, not yet checked."""
-
-    matrix: np.ndarray  # (n, k)
-    row_prices: np.ndarray  # λ, positive where the upper bound binds
-    slot_prices: np.ndarray  # η
-
-
-class _Side(NamedTuple):
-    """A row for each group of a goal: all of it, or one side of a ratio."""
-
-    group: np.ndarray  # (terms, n)
-    rate: np.ndarray  # (terms, n)
-    basis: int
-    lower: np.ndarray
-    upper: np.ndarray
-    level: np.ndarray
-    units: np.ndarray
-
-
-def as_program(problem: Problem, scale: ScoreScale, greedy_utility: float) -> Program:
+def as_program(problem: Problem, scale: ScoreScale, greedy_utility: float) -> MatrixProgram:
     """The program for a problem of one list."""
-    lists, weights = problem.lists, np.array(problem.lists.slots[:2])
-    scores, peaks = scale(lists.scores), weights.max(axis=1)
-    by_goal = [
-        [_loss_side(goal, lists, scale, greedy_utility)]
-        if goal.measures.gain == LOSS
-        else _group_sides(goal, lists, peaks[1])
-        for goal in problem.goals
-    ]
-    shape = sum(len(side.rate) for sides in by_goal for side in sides), len(scores)
-    count = sum(len(side.units) for sides in by_goal for side in sides)
-    row, rate, basis = np.empty(shape, np.int64), np.empty(shape), np.empty(shape[0], np.int64)
-    bounds, measure, units = np.empty((2, count)), np.empty(count, np.int64), np.empty(count)
-    levels = np.zeros((sum(goal.compares for goal in problem.goals), count))
-    f = first = measured = free = 0
-    for goal, sides in zip(problem.goals, by_goal, strict=True):
-        size = len(goal.measures.labels)
-        for side in sides:
-            own, terms = slice(first, first + size), slice(f, f + len(side.rate))
-            row[terms], rate[terms], basis[terms] = side.group + first, side.rate, side.basis
-            bounds[0, own], bounds[1, own], units[own] = side.lower, side.upper, side.units
-            measure[own] = np.arange(measured, measured + size)
-            if goal.compares:
-                levels[free, own] = side.level
-            f, first = terms.stop, own.stop
-        measured, free = measured + size, free + goal.compares
-    weights /= peaks[:, None]
-    return Program(scores, weights, row, rate, basis, bounds, levels, measure, units, scale)
+    lists, k = problem.lists, problem.lists.slots.k
+    none, ones = np.arange(0), np.ones(k)
+    blocks = [MatrixRows(none, none, ones[:0], none, ones, ones, 0 * ones, ones, ones)]
+    goals, owner = [], [0] * k  # each row's goal, whose level it shares
+    for at, goal in enumerate(problem.goals):
+        for side in _sides(goal):
+            is_loss = goal.measures.gain == LOSS
+            rows = (
+                _loss_row(side, lists, scale, greedy_utility)
+                if is_loss
+                else _group_rows(side, lists)
+            )
+            blocks.append(rows._replace(row=rows.row + len(owner)))
+            goals.append(side)
+            owner += [at] * len(rows.lower)
+    rows = MatrixRows(*map(np.concatenate, zip(*blocks, strict=True)))
+    levels = rows.level * (np.arange(max(owner) + 1)[:, None] == owner)
+    unbounded = np.full(len(levels), np.inf)
+    weights = np.array([lists.slots.position_weights, lists.slots.exposure_weights])
+    return MatrixProgram(
+        scores=scale(lists.scores),
+        weights=weights / weights.max(axis=1, keepdims=True),
+        rows=rows,
+        columns=np.concatenate([-np.eye(len(owner)), levels]),
+        lower=np.concatenate([rows.lower, -unbounded]),
+        upper=np.concatenate([rows.upper, unbounded]),
+        goals=goals,
+        scale=scale,
+    )
 
 
-def _group_sides(goal: Goal, lists: Lists, peak: float) -> list[_Side]:
-    """One side, or two for a ratio below 1. `peak` is the greatest exposure weight.
+def _sides(goal: Goal) -> list[Goal]:
+    """A ratio below 1 is two goals on one level t: ``m ≤ t``, and ``m ≥ ratio·t``."""
+    if goal.kind != RATIO or goal.ratio == 1:
+        return [goal]
+    return [goal._replace(lower=-np.inf, ratio=1.0), goal._replace(upper=np.inf)]
+
+
+def _group_rows(goal: Goal, lists: Lists) -> MatrixRows:
+    """A row for each of a goal's groups.
 
     Each row is divided by its own greatest coefficient. So a group of tiny merit has a tiny
     coefficient on the level, and leaves the other groups' rows alone.
     """
-    measures, count = goal.measures, len(goal.measures.labels)
-    if not count:
-        return []
-    rows, merits = measures.matrix().take(measures.codes), evaluate.merits(goal, lists)[0]
-    item = owners_of(rows.first)
-    gains, term = rows.weight * measures.gains(lists)[item], np.arange(len(item)) - rows.first[item]
-    largest = _greatest(abs(gains), rows, count)
-    idle = (merits == 0) | (largest <= 0)
-    if count - np.count_nonzero(idle) <= goal.compares:
-        idle[:] = True
-    largest[idle] = np.inf
-    units = merits / largest / peak
-    lower = np.where(idle, -np.inf, np.ravel(goal.lower) * units)
-    upper = np.where(idle, np.inf, np.ravel(goal.upper) * units)
-    shape = term.max(initial=0) + 1, rows.size
-    group, rate = np.zeros(shape, np.int64), np.zeros(shape)
-    group[term, item], rate[term, item] = rows.group, gains / largest[rows.group]
-    level = units / -(units.max() or 1.0)
-    side, ratio = _Side(group, rate, 1, lower, upper, level, units), np.ravel(goal.ratio)[0]
-    if goal.kind != RATIO or ratio == 1:
-        return [side]
-    unbounded = np.full(count, np.inf)
-    return [side._replace(lower=-unbounded), side._replace(upper=unbounded, level=ratio * level)]
+    members = goal.measures.matrix().take(goal.measures.codes)
+    item, merits = owners_of(members.first), evaluate.merits(goal, lists)[0]
+    gains = members.weight * goal.measures.gains(lists)[item]
+    largest = _greatest(abs(gains), members, len(merits))
+    binds = (merits != 0) & (largest > 0)
+    binds &= binds.sum() > goal.compares  # a comparison needs two groups
+    per_gain = np.where(binds, 1 / largest, 0.0)
+    per_measure = per_gain * merits / lists.slots.exposure_weights.max()
+    return MatrixRows(
+        item=item,
+        row=members.group,
+        rate=gains * per_gain[members.group],
+        basis=np.full(len(item), EXPOSURE),
+        lower=np.where(binds, np.ravel(goal.lower) * per_measure, -np.inf),
+        upper=np.where(binds, np.ravel(goal.upper) * per_measure, np.inf),
+        level=-per_measure / (per_measure.max(initial=0.0) or 1.0) * goal.compares * goal.ratio,
+        per_measure=per_measure,
+        per_gain=per_gain,
+    )
 
 
-def _loss_side(goal: Goal, lists: Lists, scale: ScoreScale, greedy_utility: float) -> _Side:
+def _loss_row(goal: Goal, lists: Lists, scale: ScoreScale, greedy_utility: float) -> MatrixRows:
     """As the columns of P sum to 1, the utility given up is −ū'Pv, but for a unit and an origin."""
-    v, rate = lists.slots.position_weights, -scale(lists.scores)[None]
-    origin, units = greedy_utility - scale.top * v.sum(), 1 / np.array([scale.spread * v.max()])
-    lower, upper = (np.ravel(bound - origin) * units for bound in (goal.lower, goal.upper))
-    return _Side(np.zeros(rate.shape, np.int64), rate, 0, lower, upper, np.zeros(1), units)
+    v, n, one = lists.slots.position_weights, len(lists.scores), np.ones(1)
+    origin, per_measure = greedy_utility - scale.top * v.sum(), one / (scale.spread * v.max())
+    return MatrixRows(
+        item=np.arange(n),
+        row=np.full(n, 0),
+        rate=-scale(lists.scores),
+        basis=np.full(n, UTILITY),
+        lower=np.ravel(goal.lower - origin) * per_measure,
+        upper=np.ravel(goal.upper - origin) * per_measure,
+        level=0 * one,
+        per_measure=per_measure,
+        per_gain=one,
+    )

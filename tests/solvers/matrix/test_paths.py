@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fairlp as fl
-from fairlp.solvers.matrix import dual, primal
+from fairlp.solvers.matrix import newton, primal
 from fairlp.solvers.matrix import path as matrix
 from tests import data
 from tests.oracles import reference
@@ -242,15 +242,9 @@ def test_a_wrong_answer_is_never_returned(monkeypatch, spoil, message, gamma):
 
 
 def test_an_unfinished_search_is_an_error(monkeypatch):
-    monkeypatch.setattr(dual, "MAX_STEPS", 2)
+    monkeypatch.setattr(newton, "MAX_ROUNDS", 1)
     with pytest.raises(fl.SolverError, match=r'Newton.*method="exact"'):
         fl.solve(*synthetic(), k=4, method="dual")
-
-
-def test_a_search_resumes_where_it_paused(monkeypatch):
-    whole = fl.solve(*synthetic(), k=4, method="dual").matrix
-    monkeypatch.setattr(dual, "WORK", 1)
-    np.testing.assert_allclose(fl.solve(*synthetic(), k=4, method="dual").matrix, whole, atol=1e-10)
 
 
 @paths(LINEAR[1:] + REGULARISED[:3])
