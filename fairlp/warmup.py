@@ -85,7 +85,6 @@ def _simplex() -> None:
 
 def _transport() -> None:
     _use(solve(_SCORES, _GROUPS, k=2))
-    _use(solve(_SCORES, _GROUPS % 2, k=2))
 
 
 def _memberships() -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from fairlp._jit.decorators import step
 
 Array = np.ndarray
+Record = Any  # one entry of an array of `record`s, whose fields no type checker can know
 
 # An index that is known not to be negative, which spares the test for one.
 unsigned: Callable[[Any], Any] = np.uint32

@@ -6,12 +6,12 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fairlp.api.direct import solve_direct
+from fairlp.api.prepared import PREPARABLE, prepare, state_problem
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.inputs import Cascade, Groups, Layout, Weights, as_choice, as_lists
-from fairlp.model import Constraints, as_constraints
+from fairlp.model import Constraint, Constraints, as_constraints
 from fairlp.policy import ADVICE, Solution, explain
-from fairlp.problem import Problem, compile_problem, per_query_problem, require_conditions
+from fairlp.problem import Problem
 from fairlp.solvers.matrix.path import MatrixPath, require_matrix
 from fairlp.solvers.per_query import Answer, solve_exact
 from fairlp.solvers.per_query.levelling import level_down
@@ -94,17 +94,16 @@ def solve(
     if method == "exact" and (solver is not None or regularization is not None):
         raise InputError('solver and regularization need method="primal" or method="dual"')
     constraints = as_constraints(constraints)
-    plain = items is position_weights is exposure_weights is None and method == "exact"
-    if plain and len(constraints) == 1:
-        direct = solve_direct(scores, groups, constraints[0], k, attention, _in_full)
-        if direct is not None:
-            return direct
+    if method == "exact" and constraints and PREPARABLE.issuperset(map(type, constraints)):
+        prepared = prepare(constraints).solve(
+            scores, groups, constraints, k, position_weights, exposure_weights, attention, items
+        )
+        if prepared is not None:
+            return prepared
     lists, layout = as_lists(
         scores, 1, k, position_weights, exposure_weights, "scores", attention, items
     )
-    problem = compile_problem(lists, Groups(groups, layout, scores), constraints)
-    require_conditions(problem.goals)
-    problem = per_query_problem(problem)
+    problem = state_problem(lists, Groups(groups, layout, scores), constraints)
     if method != "exact":
         path = MatrixPath.checked(method, solver, regularization)
         require_matrix(problem, method)
@@ -119,18 +118,12 @@ def solve(
     return solution if method == "exact" else path.solve(solution, answer)
 
 
-def _in_full(scores: Any, groups: Any, constraints: Any, k: Any, attention: Any) -> Solution:
-    lists, layout = as_lists(scores, 1, k, attention=attention)
-    problem = compile_problem(lists, Groups(groups, layout), constraints)
-    return as_solution(problem, layout, solve_exact(problem))
-
-
 def as_solution(problem: Problem, layout: Layout, answer: Answer) -> Solution:
     """The exact answer for a problem of one list."""
-    closest, utility, greedy, gap = answer.single()
     broken = problem.rules is not None and problem.rules.broken[0]
-    status = "closest" if closest or broken else "optimal"
-    return Solution(problem, layout, answer.policy, utility, greedy, gap, answer.duals, status)
+    status = "closest" if answer.closest[0] or broken else "optimal"
+    figures = answer.utility.item(), answer.greedy_utility.item(), answer.gap.item()
+    return Solution(problem, layout, answer.policy, *figures, answer.duals, status)
 
 
 def accept(solution: Solution, on_infeasible: str) -> Solution:
@@ -140,7 +133,9 @@ def accept(solution: Solution, on_infeasible: str) -> Solution:
     return solution
 
 
-def _level_down(best: Solution, answer: Answer, owner: Any, cap: float) -> tuple[Solution, Answer]:
+def _level_down(
+    best: Solution, answer: Answer, owner: Constraint, cap: float
+) -> tuple[Solution, Answer]:
     """`best` under a `cap` on utility, with its own status."""
     problem, capped = best.problem, level_down(answer, owner, cap)
     stated = problem._replace(goals=(*problem.goals, capped.relaxed.goals[-1]))

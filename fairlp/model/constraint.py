@@ -32,7 +32,7 @@ _MERITS = _GAINS | {"total": TOTAL, "fixed": FIXED}
 # What solvers call or read, other than the options that a constraint is built with.
 _BEHAVIOUR = (
     "goal", "goals", "goal_of", "measures", "gain", "merit", "kind", "named", "open", "cap",
-    "sequential", "positional", "plain_ratio", "bounds", "minimums", "lapses", "target", "broken",
+    "sequential", "positional", "bounds", "minimums", "lapses", "target", "broken",
 )  # fmt: skip
 
 _ADVICE = "To write a constraint, subclass GroupConstraint or RatioConstraint."
@@ -44,7 +44,6 @@ class Constraint:
     measure_name: ClassVar[str] = "value"
     sequential: ClassVar[bool] = False  # whether it depends on the requests before this one
     positional: ClassVar[bool] = False  # whether it knows items by position, and not by label
-    plain_ratio: Any = None  # (ratio, gain, merit), if those say all that there is to say of it
     overridable: ClassVar[tuple[str, ...]] = ()  # what a user's subclass may change
 
     def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
@@ -261,14 +260,6 @@ class RatioConstraint(GroupConstraint):
 
     def goal(self, measures: Measures) -> Goal:
         return Goal(self, measures, RATIO, self.ratio, 0.0, 0.0)
-
-    @cached_property
-    def plain_ratio(self) -> Any:
-        kind, units = type(self), self._units()
-        usual = kind.goal is RatioConstraint.goal and kind.measures is RatioConstraint.measures
-        valid = type(self.ratio) is float and 0 < self.ratio <= 1  # a subclass may skip the check
-        plain = usual and valid and self.on is None and units[1] in (COUNT, SCORE)
-        return (self.ratio, *units) if plain else None
 
 
 def require_merit(scores: np.ndarray, constraint: object, groups: Groups | None = None) -> None:

@@ -138,7 +138,7 @@ class ExposureShare(GroupConstraint):
         set_fields(self, shares=shares, each=each)
 
     def __hash__(self) -> int:
-        return hash((self.named, self.on, self.missing, self.each))
+        return hash((*self.shares.items(), self.on, self.missing, self.each))
 
     @cached_property
     def named(self) -> Sequence[Hashable]:

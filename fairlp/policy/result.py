@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Layout, Rng, as_count, as_seed
+from fairlp.inputs import Layout, Lists, Rng, as_count, as_seed
 from fairlp.locks import cached_property
 from fairlp.model import BOUNDS, LOSS, NASH, RATIO, Goal, Measures, evaluate
 from fairlp.policy.mixture import require_entries
@@ -112,10 +112,14 @@ class Measured(Result):
     _duals: Any  # a `Duals`, or a function that finds them when they are asked for
 
     @cached_property
+    def lists(self) -> Lists:
+        """The problem's. A result that states its problem late sets them itself."""
+        return self.problem.lists
+
+    @cached_property
     def received(self) -> np.ndarray:
         """Each candidate's expected exposure, for all lists end to end."""
-        lists = self.problem.lists
-        return read_only(self.policy.exposure(lists.slots.exposure_weights, lists))
+        return read_only(self.policy.exposure(self.lists.slots.exposure_weights, self.lists))
 
     @cached_property
     def exposure(self) -> np.ndarray:

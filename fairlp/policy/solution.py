@@ -76,15 +76,15 @@ class Solution(Measured):
         return weights, self._named(rankings)
 
     def _entries(self) -> int:
-        return int(self.problem.lists.filled()[0])
+        return int(self.lists.filled()[0])
 
     def _rankings(self, size: int, seed: int | None) -> np.ndarray:
         if seed is None:
-            return self._named(self.policy.sequence(size, self.problem.lists))
+            return self._named(self.policy.sequence(size, self.lists))
         return self._named(self.policy.draw(size, seed))
 
     def _named(self, rankings: np.ndarray) -> np.ndarray:
-        lists, ids = self.problem.lists, self.layout.ids
+        lists, ids = self.lists, self.layout.ids
         if lists.limits is not None:
             rankings = rankings[:, : lists.limits[0]]
         return rankings if ids is None else ids[rankings].astype(np.int64)

@@ -1,9 +1,9 @@
 """A whole problem, checked once, as each scope states it to the solvers."""
 
-from fairlp.problem.item_classes import ItemClasses
 from fairlp.problem.parts import LocalParts, Parts, Work, split
 from fairlp.problem.problem import (
     LEAST_MERIT,
+    ItemClasses,
     Problem,
     class_hashes,
     compile_problem,

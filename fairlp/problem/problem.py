@@ -1,6 +1,7 @@
 """A whole problem, validated once: lists of candidates, and the goals and rules that bind them."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from fairlp.errors import InputError
 from fairlp.inputs import Groups, Lists, Members, owners_of, renumber, scatter, starts_of
 from fairlp.model import COUNT, DISTANCE, FIXED, SCORE, Constraint, Goal, Measures
-from fairlp.problem.item_classes import ItemClasses
 from fairlp.ranking import Rule, Rulebook, compile_rules, greedy_exposure
 from fairlp.threads import chunks
 
@@ -18,8 +18,23 @@ MAX_LINEAR = 256  # each such row has an entry for every candidate
 LEAST_MERIT = 1e-200  # dividing by less could overflow
 
 
+class ItemClasses(NamedTuple):
+    """The classes of candidates that differ in nothing but their scores, and what each class feeds.
+
+    All the goals' measures are numbered end to end. For each entry from ``first[c]`` up to
+    ``first[c + 1]``, a unit of exposure in class c adds its `weight` to its `measure`, times the
+    score if that measure is `scored`. The order of the candidates does not affect the numbering.
+    """
+
+    codes: np.ndarray  # int32: each candidate's class
+    first: np.ndarray  # int64 (classes + 1,)
+    measure: np.ndarray  # int32
+    weight: np.ndarray
+    scored: np.ndarray  # bool, one a measure
+
+
 class Problem(NamedTuple):
-    """Maximise utility under `goals`, which are in order of priority, among lawful rankings."""
+    """Maximise utility under `goals`, in order of priority, with rankings that obey the `rules`."""
 
     lists: Lists
     goals: tuple[Goal, ...]
@@ -43,12 +58,12 @@ class Problem(NamedTuple):
         filled = np.minimum(np.diff(lists.starts), lists.slots.k)
         if lists.size * lists.slots.k <= 4 * filled.sum():
             return chunks(lists.starts, items)
-        lengths, found = np.frexp(filled)[1], []
+        lengths, pieces = np.frexp(filled)[1], []  # Lists are alike within a factor of 2.
         for length in np.unique(lengths):
             alike = np.flatnonzero(lengths == length)
             starts = starts_of(np.diff(lists.starts)[alike])
-            found += [alike[which] for which in chunks(starts, items)]
-        return found
+            pieces += [alike[which] for which in chunks(starts, items)]
+        return pieces
 
     def piece(self, which: slice | np.ndarray) -> "Problem":
         """`take`, with no more slots than the longest of those lists has candidates."""
@@ -61,51 +76,39 @@ class Problem(NamedTuple):
         return self._replace(goals=(*self.goals[:-1], self.goals[-1]._replace(ratio=ratio)))
 
     def greedy(self, weights: np.ndarray) -> np.ndarray:
-        """What each candidate gets of these slot `weights` in the best lawful ranking."""
+        """What each candidate gets of these slot `weights` in the best feasible ranking."""
         if self.rules is None:
             return greedy_exposure(self.lists, weights)
         return self.rules.greedy(self.lists, weights)
 
     def item_classes(self) -> ItemClasses:
-        """Sort the candidates into cells."""
-        if len(self.goals) == 1:
-            only = self.goals[0].measures
-            scored = (np.ones if only.gain == SCORE else np.zeros)(len(only.labels), bool)
-            return ItemClasses(only.codes, *only.matrix(), scored)
+        """Sort the candidates into classes, by their codes in every goal."""
         measures = [goal.measures for goal in self.goals]
+        measures = measures or [Measures((), np.zeros(len(self.lists.scores), np.int32))]
         counts = [len(each.labels) for each in measures]
-        scored = np.array([each.gain == SCORE for each in measures], bool).repeat(counts)
-        if measures and all(m.codes is measures[0].codes for m in measures):
-            rows = min(each.matrix().size for each in measures)
-            parts = [each.matrix().take(np.arange(rows)) for each in measures]
-            return ItemClasses(measures[0].codes, *_side_by_side(parts, counts, rows), scored)
-        codes, count = np.zeros(len(self.lists.scores), np.int32), 1
-        for each in measures:
-            width = each.matrix().size
-            found, codes = renumber(codes.astype(np.int64) * width + each.codes)
-            count = len(found)
-        member = np.zeros(count, np.int64)
-        member[codes] = np.arange(len(codes))
-        parts = [each.matrix().take(each.codes[member]) for each in measures]
-        return ItemClasses(codes.astype(np.int32), *_side_by_side(parts, counts, count), scored)
+        scored = np.array([each.gain == SCORE for each in measures]).repeat(counts)
+        codes = measures[0].codes
+        if len(measures) == 1:
+            return ItemClasses(codes, *measures[0].matrix(), scored)
+        for each in measures[1:]:
+            classes, codes = renumber(codes.astype(np.int64) * each.matrix().size + each.codes)
+        example = np.zeros(len(classes), np.int64)  # one candidate of each class
+        example[codes] = np.arange(len(codes))
+        # Each goal's matrix has a row for each class. Put those matrices side by side.
+        parts = [each.matrix().take(each.codes[example]) for each in measures]
+        order = np.concatenate([owners_of(part.first) for part in parts]).argsort(kind="stable")
+        columns = map(np.add, (part.group for part in parts), accumulate(counts, initial=0))
+        measure, weight = np.concatenate([*columns]), np.concatenate([p.weight for p in parts])
+        first = np.sum([part.first for part in parts], axis=0)
+        return ItemClasses(codes, first, measure[order], weight[order], scored)
 
 
-def class_hashes(cells: ItemClasses) -> np.ndarray:
-    """A hash of what each cell feeds. Its number may differ from part to part."""
-    keys = np.zeros(len(cells.first) - 1, np.uint64)
-    measures = scatter(cells.measure.astype(np.uint64) + np.uint64(1))
-    np.add.at(keys, owners_of(cells.first), scatter(measures ^ cells.weight.view(np.uint64)))
-    return keys
-
-
-def _side_by_side(parts: list[Members], counts: list[int], rows: int) -> Members:
-    """Matrices of as many `rows` as one, in which part f has the next ``counts[f]`` columns."""
-    none, offsets = np.empty(0, np.int32), np.cumsum([0, *counts], dtype=np.int32)
-    order = np.argsort(np.concatenate([none, *(owners_of(p.first) for p in parts)]), kind="stable")
-    group = np.concatenate([none, *(p.group + at for p, at in zip(parts, offsets, strict=False))])
-    weight = np.concatenate([np.empty(0), *(part.weight for part in parts)])
-    first = sum((part.first for part in parts), np.zeros(rows + 1, np.int64))
-    return Members(first, group[order], weight[order])
+def class_hashes(classes: ItemClasses) -> np.ndarray:
+    """A hash of what each class feeds, since a class's number may differ from part to part."""
+    hashes = np.zeros(len(classes.first) - 1, np.uint64)
+    measures = scatter(classes.measure.astype(np.uint64) + np.uint64(1))
+    np.add.at(hashes, owners_of(classes.first), scatter(measures ^ classes.weight.view(np.uint64)))
+    return hashes
 
 
 def compile_problem(
@@ -167,13 +170,14 @@ def linear(problem: Problem) -> Problem:
     """
     if not (problem.lists.slots.stop and any(goal.is_share for goal in problem.goals)):
         return problem
-    found: list[Goal] = []
+    goals: list[Goal] = []
     for goal in problem.goals:
-        found += _against_total(goal, problem.lists) if goal.is_share else [goal]
-    return problem._replace(goals=tuple(found))
+        goals += _against_total(goal, problem.lists) if goal.is_share else [goal]
+    return problem._replace(goals=tuple(goals))
 
 
 def _against_total(goal: Goal, lists: Lists) -> list[Goal]:
+    """A share as a goal with bounds of 0, or as none if it bounds nothing."""
     measures, count = goal.measures, len(goal.measures.labels)
     if measures.gain != COUNT or count > MAX_LINEAR:
         raise InputError(
@@ -181,19 +185,20 @@ def _against_total(goal: Goal, lists: Lists) -> list[Goal]:
             f"{MAX_LINEAR} groups. Use position weights."
         )
     # One goal holds the floors and then the ceilings, so that the closest policy favours neither.
-    sides = np.broadcast_arrays(goal.lower, goal.upper, np.zeros((1, count)))[:2]
-    bounds, matrix = np.hstack(sides), measures.matrix()
-    binds = np.hstack([sides[0] > 0, sides[1] < np.inf])
+    floors, ceilings, _ = np.broadcast_arrays(goal.lower, goal.upper, np.zeros((1, count)))
+    bounds, binds = np.hstack([floors, ceilings]), np.hstack([floors > 0, ceilings < np.inf])
     kept = np.flatnonzero(binds.any(axis=0))
     if not len(kept):
         return []
-    keys = measures.codes + (lists.owners() * matrix.size if len(bounds) > 1 else 0)
-    keys, codes = renumber(keys)
-    (owner, row), group, floor = np.divmod(keys, matrix.size), kept % count, kept < count
-    rows = matrix.take(row).dense(count)[:, group] - bounds[:, kept][owner]
-    members, same = Members.of(np.where(binds[:, kept][owner], rows, 0.0)).distinct()
+    group, is_floor, matrix = kept % count, kept < count, measures.matrix()
+    # Where the bounds differ by list, each pair of a list and a code needs its own weights.
+    owners = lists.owners() if len(bounds) > 1 else 0
+    pairs, codes = renumber(owners * matrix.size + measures.codes)
+    owner, row = np.divmod(pairs, matrix.size)
+    weights = matrix.take(row).dense(count)[:, group] - bounds[:, kept][owner]
+    members, same = Members.of(np.where(binds[:, kept][owner], weights, 0.0)).distinct()
     labels = tuple(map(measures.labels.__getitem__, group.tolist()))
     sizes = float(lists.slots.exposure_weights.sum())
     shifted = Measures(labels, same[codes], members, COUNT, FIXED, sizes)
-    lower, upper = np.where(floor, 0.0, -np.inf), np.where(floor, np.inf, 0.0)
+    lower, upper = np.where(is_floor, 0.0, -np.inf), np.where(is_floor, np.inf, 0.0)
     return [Goal(goal.constraint, shifted, lower=lower, upper=upper)]

@@ -10,9 +10,8 @@ import pytest
 
 # A function that Python calls only when that backend or step runs, named as its caller finds it.
 ENTRY_POINTS = {
-    "simplex": "fairlp.solvers.per_query.programs.solve",
-    "transport": "fairlp.solvers.per_query.programs.solve_transport",
-    "pair": "fairlp.solvers.per_query.programs.solve_pair",
+    "simplex": "fairlp.solvers.simplex.solve",
+    "transport": "fairlp.solvers.transport.solve",
     "column_generation": "fairlp.solvers.column_generation.solve",
     "pdhg": "fairlp.solvers.pdhg.solve",
     "primal": "fairlp.solvers.matrix.path.solve_primal",
@@ -25,9 +24,11 @@ ENTRY_POINTS = {
 
 def force(patch, backend):
     """Send every problem to `backend` first. The primal and dual paths need only `method`."""
-    if backend in ("simplex", "transport", "pair"):
-        kernel = resolve_name(f"fairlp.solvers.found.{backend.upper()}")
-        patch.setattr("fairlp.solvers.per_query.programs.quickest", lambda *_: kernel)
+    if backend == "simplex":
+        patch.setattr("fairlp.solvers.transport.suits", lambda *_: False)
+    if backend in ("simplex", "transport"):
+        # A prepared call has its own way to these kernels, and its own tests against this one.
+        patch.setattr("fairlp.api.solve.PREPARABLE", frozenset())
     elif backend in ("column_generation", "pdhg"):
         method = resolve_name(ENTRY_POINTS[backend])
         patch.setattr("fairlp.solvers.pooled._methods", lambda _: [method])

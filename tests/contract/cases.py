@@ -47,7 +47,7 @@ class Backend(NamedTuple):
 POOLED = {"scope": "pooled"}
 SIMPLEX = Backend("simplex", EVERY, {}, 1e-8, 1e-9, 1e-6, 8)
 TRANSPORT = Backend("transport", ONE_RATIO, {}, 1e-8, 1e-9, 1e-6, 6)
-PAIR = Backend("pair", ONE_RATIO, {}, 1e-8, 1e-9, 1e-6, 6)
+PAIR = TRANSPORT._replace(seeds=7)  # The same kernel takes any ratio between two groups.
 COLUMN_GENERATION = Backend("column_generation", EVERY, POOLED, 1e-6, 1e-7, 1e-5, 4)
 # By default PDHG serves many groups, where the default tolerance is this one.
 PDHG = Backend("pdhg", EVERY, POOLED | {"tolerance": 1e-4}, 1e-4, 1e-7, 2e-4, 3)
@@ -167,7 +167,7 @@ def _one_ratio(rng, backend, purpose):
     kinds = RATIOS[1:] if purpose == "conflicting" else RATIOS
     if backend is TRANSPORT:
         return _ratio(rng, [1], kinds=kinds[:-1])
-    return _ratio(rng, [0.05, 0.3] if purpose == "loose" else [1, 0.8], kinds=kinds)
+    return _ratio(rng, [0.05, 0.3] if purpose == "loose" else [1, 0.8], kinds=kinds[:-1])
 
 
 def _mixed(rng, case):

@@ -12,7 +12,7 @@ from tests.oracles.program import RATIOS, Program, rankings_of, ratio_of
 
 # How far the oracle eases a value that it has reached, so that its next program is feasible.
 EASE = 1e-10
-SOLVERS = {"simplex", "transport", "pair", "column_generation", "pdhg", "primal", "dual"}
+SOLVERS = {"simplex", "transport", "column_generation", "pdhg", "primal", "dual"}
 
 
 class Answer(NamedTuple):

@@ -24,9 +24,9 @@ def test_equal_exposure_takes_the_transport_kernel(kind, count):
     assert what_runs(kind(), count) == {"transport"}
 
 
-@pytest.mark.parametrize("kind", [fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact])
-def test_a_ratio_between_two_groups_takes_the_pair_kernel(kind):
-    assert what_runs(kind(0.8), 2) == {"pair"}
+@pytest.mark.parametrize("kind", [fl.DemographicParity, fl.DisparateTreatment])
+def test_a_ratio_between_two_groups_takes_the_transport_kernel(kind):
+    assert what_runs(kind(0.8), 2) == {"transport"}
 
 
 @pytest.mark.parametrize("goal", [fl.DemographicParity(), fl.ExposureShare(each=(0.1, 1))], ids=str)

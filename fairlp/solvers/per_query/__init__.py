@@ -1,27 +1,24 @@
-"""The exact path: first the goals, in order; then utility; then the highest ratio.
+"""Each list on its own, exactly: the goals in order, then utility, then the highest ratio.
 
-Each stage is a linear program a list, run only on the lists that need it.
+Each stage of `lexicographic` is one linear program for each list that needs it. `programs` hands
+those to the simplex or to the transport method. Most lists need only the first. `levelling` solves
+a list again under a cap on its utility.
 """
 
-from functools import reduce
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from fairlp.model import (
-    BOUNDS,
-    INFEASIBLE,
-    RATIO,
-    SOLVED,
-    Goal,
-    evaluate,
-    loss_goal,
-)
+from fairlp.model import BOUNDS, INFEASIBLE, RATIO, SOLVED, Goal, evaluate, loss_goal
 from fairlp.policy import share_ties
 from fairlp.problem import Problem, linear
-from fairlp.solvers.lexicographic import parity_of
-from fairlp.solvers.per_query.answer import Answer, on_lists, with_limits
-from fairlp.solvers.per_query.programs import by_feasible_simplex, chunk_items, optimise
+from fairlp.solvers import lexicographic
+from fairlp.solvers.per_query.programs import (
+    Answer,
+    by_feasible_simplex,
+    chunk_items,
+    maximise_utility,
+)
 
 __all__ = ["Answer", "chunk_items", "solve_exact"]
 
@@ -35,126 +32,136 @@ def solve_exact(problem: Problem, max_loss: float | None = None, closest: bool =
     With `max_loss`, the last goal's ratio is as high as that part of each list's greedy utility
     can buy, up to its own. Unless `closest`, a list that plainly has no fair policy stays greedy.
     """
-    problem = linear(problem)
-    if max_loss is not None:
-        answer = _settle_ties(_fairest(problem, max_loss, closest))
-    elif (answer := optimise(problem)).pending:
-        answer = _settle_ties(_come_close(answer, closest))
-    if problem.rules is None:
-        return answer
-    return answer._replace(policy=share_ties(problem, answer.policy))
+    problem, budgeted = linear(problem), max_loss is not None
+    answer = maximise_utility(problem.with_ratio(0.0) if budgeted else problem)
+    if budgeted or answer.pending:
+        stages = QueryStages(problem, answer, max_loss or 0.0, closest)
+        lexicographic.solve(stages, problem.goals, budgeted)
+    answer.policy = share_ties(problem, answer.policy)
+    return answer
 
 
-def _come_close(answer: Answer, closest: bool) -> Answer:
-    """Give the lists that were not solved their closest policy, or else mark them."""
-    outcome = answer.results["outcome"]
-    answer.closest[:] = outcome != SOLVED
-    which = np.flatnonzero(answer.closest & (closest | (outcome != INFEASIBLE)))
-    if not len(which):
-        return answer
-    return answer.with_lists(which, on_lists(which, _closest, answer.relaxed))
+class QueryStages:
+    """The `lexicographic.Stages` of lists that are solved apart. They improve `answer` in place.
 
+    It starts as the answer to the first program. Arrays here have an entry for every list, and an
+    index `which` picks the lists that a program runs on.
+    """
 
-def _closest(problem: Problem) -> Answer:
-    found, lists = by_feasible_simplex(relax(problem)), problem.lists
-    exposure = found.policy.exposure(lists.slots.exposure_weights, lists)
-    found.closest[:] = (
-        evaluate.violations(problem.goals, problem.lists, exposure, found.results["loss"])
-        > NEGLIGIBLE
-    ).any(0)
-    return found
+    def __init__(self, problem: Problem, answer: Answer, max_loss: float, closest: bool) -> None:
+        self.problem, self.answer, self.max_loss = problem, answer, max_loss
+        self.held = answer.relaxed  # the goals as they now stand
+        outcome = answer.results["outcome"]
+        answer.closest[:] = outcome != SOLVED
+        self.unmet = np.flatnonzero(answer.closest & (closest | (outcome != INFEASIBLE)))
 
+    def maximise_utility(self) -> bool:
+        answer, which = self.answer, self.unmet
+        if self.held is answer.relaxed:  # No goal has moved since the first program.
+            return not len(which)
+        nearest = by_feasible_simplex(self.held, which)
+        # A list that only defeated the first program may turn out to meet its goals.
+        stated = answer.relaxed.take(which)
+        exposure = nearest.policy.exposure(stated.lists.slots.exposure_weights, stated.lists)
+        missed = evaluate.violations(stated.goals, stated.lists, exposure, nearest.results["loss"])
+        nearest.closest[:] = (missed > NEGLIGIBLE).any(axis=0)
+        answer.update(which, nearest)
+        answer.relaxed = answer.settled = self.held
+        return True
 
-def _fairest(problem: Problem, max_loss: float, closest: bool) -> Answer:
-    """The other goals come first, and then the budget."""
-    ratio = problem.goals[-1].ratio
-    first = _come_close(optimise(problem.with_ratio(0.0)), closest)
-    which = np.flatnonzero(first.results["outcome"] == SOLVED)
-    loss, size = first.results["loss"][which], abs(first.greedy_utility[which])
-    budget = max_loss * size if max_loss < np.inf else loss + np.inf
-
-    def spend(part: Problem) -> Answer:
-        reached = _highest_ratio(part, len(part.goals) - 1, np.maximum(budget, loss))
-        found = by_feasible_simplex(part.with_ratio(np.minimum(reached, ratio)))
-        found.closest[:] = first.closest[which] | (loss > budget + NEGLIGIBLE * size)
-        return found
-
-    return first.with_lists(which, on_lists(which, spend, first.relaxed)) if len(which) else first
-
-
-def _settle_ties(answer: Answer) -> Answer:
-    """Where ties leave a choice, raise each ratio in turn as far as it goes at no cost."""
-    relaxed = answer.relaxed
-    free = reduce(np.logical_or, map(_may_move, relaxed.goals), False)
-    which = np.flatnonzero(answer.results["choice"] & free)
-    if not len(which):
-        return answer
-    before, shares = answer.results[which], [goal for goal in relaxed.goals if goal.is_share]
-    extended = relaxed._replace(goals=(*relaxed.goals, *map(parity_of, shares)))
-    settled = with_limits(extended, which, on_lists(which, raise_ratios, extended, before["loss"]))
-    found = on_lists(which, by_feasible_simplex, settled)
-    # The first solve's multipliers prove this policy too, as it has the same utility.
-    found.gap[:] = before["gap"] + np.maximum(found.results["loss"] - before["loss"], 0.0)
-    found.closest[:] = before["closest"]
-    found = found._replace(multipliers=answer.multipliers[which])
-    merged = answer._replace(relaxed=extended).with_lists(which, found)
-    return merged._replace(relaxed=relaxed, settled=settled)
-
-
-def _may_move(goal: Goal) -> Any:
-    """Whether a tie could raise the goal's ratio, in each list: not if its shares are all fixed."""
-    if not goal.is_share or goal.measures.members is not None:
-        return goal.is_share or goal.kind == RATIO
-    count = len(goal.measures.labels)
-    lower, upper = (
-        np.maximum(bound, np.zeros((1, count))).sum(1) for bound in (goal.lower, goal.upper)
-    )
-    return (lower < 1 - NEGLIGIBLE) & (
-        (upper > 1 + NEGLIGIBLE) | (goal.measures.codes.max() >= count)
-    )
-
-
-def relax(problem: Problem) -> Problem:
-    """Loosen each goal in turn, as little as those before it allow."""
-    held: tuple[Goal, ...] = ()
-    for at, goal in enumerate(problem.goals):
-        nearest = by_feasible_simplex(problem._replace(goals=(*held, goal)), at)
+    def relax(self, at: int) -> None:
+        goal, which = self.held.goals[at], self.unmet
+        nearest = self._approach(at, which)
         reached, count = nearest.results["reached"], len(goal.measures.labels)
         if goal.kind == RATIO:
-            held += (goal._replace(ratio=np.minimum(goal.ratio, reached)),)
-            continue
-        widening = np.repeat(reached[:, None], count, axis=1)
+            self._hold_ratio(at, which, np.minimum(goal.ratio, reached))
+            return
+        widening = np.zeros((self.held.lists.size, count))
+        widening[which] = reached[:, None]
         if goal.kind == BOUNDS and count > 1:
-            # One group out of reach is no reason to neglect the others. But where a group has a
-            # price, it misses by as much in every nearest policy.
+            # One group out of reach is no reason to neglect the others, so each in turn comes as
+            # near as it can. But a group with a price misses by as much in every nearest policy.
             prices = abs(nearest.multipliers[:, -count:])
-            movable = (widening > 0) & (prices <= 1e-9 * prices.max(axis=1, keepdims=True))
+            movable = (widening[which] > 0) & (prices <= 1e-9 * prices.max(axis=1, keepdims=True))
             for group in np.flatnonzero(movable.any(axis=0)).tolist():
-                which = np.flatnonzero(movable[:, group])
-                widening[which, group] = 0.0
-                trial = problem._replace(goals=(*held, _widen(goal, widening)))
-                found = on_lists(which, by_feasible_simplex, trial, at, group)
-                widening[which, group] = found.results["reached"]
-        held += (_widen(goal, widening),)
-    return problem._replace(goals=held)
+                some = which[movable[:, group]]
+                widening[some, group] = 0.0
+                self._hold(at, _widened(goal, widening))
+                widening[some, group] = self._approach(at, some, group).results["reached"]
+        self._hold(at, _widened(goal, widening))
+
+    def spend_budget(self) -> None:
+        answer, at = self.answer, len(self.held.goals) - 1
+        which = np.flatnonzero(answer.results["outcome"] == SOLVED)
+        if not len(which):
+            return
+        loss, size = answer.results["loss"], abs(answer.greedy_utility)
+        budget = self.max_loss * size if self.max_loss < np.inf else np.inf
+        # The other goals come before the budget, so it stretches to what they cost.
+        closest = answer.closest | (loss > budget + NEGLIGIBLE * size)
+        reached = self._highest_ratio(at, which, np.maximum(budget, loss))
+        self._hold_ratio(at, which, np.minimum(reached, self.problem.goals[at].ratio))
+        answer.update(which, by_feasible_simplex(self.held, which))
+        answer.closest[:] = closest
+        answer.relaxed = answer.settled = self.held
+
+    def may_rise(self, at: int) -> bool:
+        return len(self._tied(at)) > 0
+
+    def add_parities(self, shares: Sequence[int]) -> None:
+        self.held = lexicographic.with_parities(self.held, shares)
+
+    def raise_ratio(self, at: int) -> None:
+        answer, which = self.answer, self._tied(at)
+        reached = self._highest_ratio(at, which, answer.results["loss"])
+        ratios = np.full(self.held.lists.size, self.held.goals[at].ratio)
+        self._hold_ratio(at, which, np.maximum(ratios[which], reached))
+        fairer, before = by_feasible_simplex(self.held, which), answer.results[which]
+        # The earlier multipliers prove this policy too, as it has the same utility.
+        fairer.multipliers = answer.multipliers[which]
+        fairer.gap[:] = before["gap"] + np.maximum(fairer.results["loss"] - before["loss"], 0.0)
+        fairer.closest[:], fairer.results["tied"] = before["closest"], True
+        answer.update(which, fairer)
+        answer.settled = self.held
+
+    def _tied(self, at: int) -> np.ndarray:
+        """The lists in which a tie might raise the ratio of a goal, or the parity of a share."""
+        goal = self.held.goals[at]
+        has_room = _share_has_room(goal) if goal.is_share else goal.ratio < 1
+        return np.flatnonzero(self.answer.results["tied"] & has_room)
+
+    def _approach(self, at: int, which: np.ndarray, group: int | None = None) -> Answer:
+        """Come as near to a goal, or to one `group`'s bounds, as the goals before it allow."""
+        problem = self.held._replace(goals=self.held.goals[: at + 1])
+        return by_feasible_simplex(problem, which, at, group)
+
+    def _highest_ratio(self, at: int, which: np.ndarray, loss: np.ndarray) -> np.ndarray:
+        """The highest ratio that a goal can reach, giving up at most `loss` of greedy utility."""
+        budget = loss_goal(None, self.held.lists, -np.inf, loss[:, None])
+        problem = self.held._replace(goals=(*self.held.goals, budget))
+        return by_feasible_simplex(problem, which, at).results["reached"]
+
+    def _hold(self, at: int, goal: Goal) -> None:
+        goals = list(self.held.goals)
+        goals[at] = goal
+        self.held = self.held._replace(goals=tuple(goals))
+
+    def _hold_ratio(self, at: int, which: np.ndarray, ratio: np.ndarray) -> None:
+        goal = self.held.goals[at]
+        ratios = np.full(self.held.lists.size, goal.ratio)
+        ratios[which] = ratio
+        self._hold(at, goal._replace(ratio=ratios))
 
 
-def raise_ratios(problem: Problem, loss: np.ndarray) -> Problem:
-    """Raise each ratio in turn as far as it goes, giving up at most `loss` of greedy utility."""
-    held = list(problem.goals)
-    for at, goal in enumerate(problem.goals):
-        if goal.kind == RATIO and np.min(goal.ratio) < 1:
-            reached = _highest_ratio(problem._replace(goals=tuple(held)), at, loss)
-            held[at] = goal._replace(ratio=np.maximum(goal.ratio, reached))
-    return problem._replace(goals=tuple(held))
+def _share_has_room(share: Goal) -> np.ndarray | bool:
+    """Whether exposure can move in each list. It cannot if the floors or ceilings add up to 1."""
+    measures, zeros = share.measures, np.zeros((1, len(share.measures.labels)))
+    if measures.members is not None:
+        return True
+    floors, ceilings = (np.maximum(bound, zeros).sum(1) for bound in (share.lower, share.upper))
+    has_others = measures.codes.max() >= len(measures.labels)
+    return (floors < 1 - NEGLIGIBLE) & ((ceilings > 1 + NEGLIGIBLE) | has_others)
 
 
-def _highest_ratio(problem: Problem, at: int, loss: np.ndarray) -> np.ndarray:
-    budget = loss_goal(None, problem.lists, -np.inf, loss[:, None])
-    return by_feasible_simplex(problem._replace(goals=(*problem.goals, budget)), at).results[
-        "reached"
-    ]
-
-
-def _widen(goal: Goal, widening: np.ndarray) -> Goal:
+def _widened(goal: Goal, widening: np.ndarray) -> Goal:
     return goal._replace(lower=goal.lower - widening, upper=goal.upper + widening)

@@ -9,9 +9,9 @@ from fairlp.inputs import Lists, Members, scatter
 from fairlp.model import COUNT, FIXED, LOSS, Constraint, Goal, Measures, loss_goal
 from fairlp.policy import Mixture, share_ties
 from fairlp.problem import Problem
+from fairlp.ranking import NO_RULES, tie_blocks
 from fairlp.solvers.per_query import solve_exact
-from fairlp.solvers.per_query.answer import Answer
-from fairlp.solvers.per_query.programs import by_feasible_simplex
+from fairlp.solvers.per_query.programs import Answer, by_feasible_simplex
 
 # Far above the simplex's tolerance, and small beside the rewards, which are from 1 to about 2.
 PERTURBATION = 1e-5
@@ -29,13 +29,12 @@ def level_down(best: Answer, owner: Constraint, cap: float) -> Answer:
     at, goals = len(relaxed.goals), list(capped.settled.goals)
     loss = float(capped.results["loss"][0])
     goals[at] = goal._replace(lower=loss, upper=loss)
-    capped = capped._replace(settled=capped.settled._replace(goals=tuple(goals)))
+    capped.settled = capped.settled._replace(goals=tuple(goals))
     # The first answer stands where the second program is too badly scaled, or does no better.
     with suppress(SolverError):
         policy, utility = _least_variance(capped.settled)
         if _worst_draw(policy, relaxed.lists) >= _worst_draw(capped.policy, relaxed.lists):
-            capped.utility[:] = utility
-            return capped._replace(policy=policy)
+            capped.policy, capped.utility[:] = policy, utility
     return capped
 
 
@@ -60,20 +59,21 @@ def rewards(ordered: np.ndarray) -> np.ndarray:
 
 def _least_variance(problem: Problem) -> tuple[Mixture, np.ndarray]:
     """The feasible policy with the greatest `rewards`, and its utility, which the goals fix."""
-    lists, cells = problem.lists, problem.item_classes().codes
-    keys = [cells, lists.scores]
-    if problem.rules is not None:
-        keys.insert(0, problem.rules.codes)
-    order, n = np.lexsort(keys), len(cells)
-    codes = np.empty(n, np.int32)
-    codes[order] = np.arange(n)
+    lists, classes = problem.lists, problem.item_classes().codes
+    rule_codes = (NO_RULES if problem.rules is None else problem.rules.tables).codes
+    # Each item gets a class of its own, by score, whatever order the items came in.
+    keys = classes, lists.scores
+    order, n = np.lexsort((rule_codes, *keys) if len(rule_codes) else keys), len(classes)
     members = Members(np.arange(n + 1), np.zeros(n, np.int32), rewards(lists.scores[order]))
+    reward = Measures(("reward",), order.argsort().astype(np.int32), members, COUNT, FIXED)
     # The simplex maximises a measure by coming as near as it can to a floor that is out of reach.
-    floor = 3 * float(lists.slots.exposure_weights.sum())
-    aim = Goal(None, Measures(("reward",), codes, members, COUNT, FIXED), lower=floor)
-    found = by_feasible_simplex(problem._replace(goals=(*problem.goals, aim)), len(problem.goals))
-    policy = found.policy._replace(blocks=_blocks(keys, order))
-    return share_ties(problem, policy), found.utility
+    aim = Goal(None, reward, lower=3 * float(lists.slots.exposure_weights.sum()))
+    goals = *problem.goals, aim
+    answer = by_feasible_simplex(problem._replace(goals=goals), np.arange(1), len(problem.goals))
+    shown = answer.policy.rankings.ravel()
+    first = np.array([0, len(shown)])
+    blocks = tie_blocks(lists.scores, lists.starts, classes, rule_codes, first, shown)
+    return share_ties(problem, answer.policy._replace(blocks=blocks)), answer.utility
 
 
 def _worst_draw(policy: Mixture, lists: Lists) -> float:
@@ -81,12 +81,3 @@ def _worst_draw(policy: Mixture, lists: Lists) -> float:
     rankings, slots = policy.rankings[policy.weights > 1e-9], lists.slots
     shown = np.where(rankings >= 0, lists.scores[rankings], 0.0)
     return min(float((slots.reach(row) * row) @ slots.position_weights) for row in shown)
-
-
-def _blocks(keys: list[np.ndarray], order: np.ndarray) -> np.ndarray:
-    """A `Mixture`'s blocks: the items that are equal in all the `keys`, which `order` sorts."""
-    differs = np.any([np.diff(key[order]) != 0 for key in keys], axis=0)
-    numbers = np.cumsum(np.append(True, differs))
-    blocks = np.empty(len(order), np.int32)
-    blocks[order] = np.where(np.bincount(numbers)[numbers] > 1, numbers, 0)
-    return blocks

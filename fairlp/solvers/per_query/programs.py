@@ -1,133 +1,197 @@
-"""One linear program a list, handed to the kernels."""
+"""One linear program for each list: the choice of a kernel, the call, and its answer."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from fairlp.errors import SolverError
-from fairlp.inputs import Attribute, Slots
-from fairlp.model import COUNT, LOSS, RATIO, SCORE, SOLVED
-from fairlp.policy import Mixture
-from fairlp.problem import Problem
+from fairlp.inputs import Lists
+from fairlp.model import COUNT, RATIO, SCORE, SOLVED
+from fairlp.policy import Duals, Mixture, join
+from fairlp.problem import ItemClasses, Problem
 from fairlp.ranking import NO_RULES, RuleTables
-from fairlp.solvers.found import PAIR, RESULT, RUNAWAY, TRANSPORT, quickest
-from fairlp.solvers.per_query.answer import Answer, on_lists
-from fairlp.solvers.simplex import state as simplex_state
-from fairlp.solvers.simplex.driver import solve
-from fairlp.solvers.transport.driver import solve as solve_transport
-from fairlp.solvers.transport.pair import solve as solve_pair
+from fairlp.solvers import simplex, transport
+from fairlp.solvers.kernel_output import RUNAWAY, Returned
+from fairlp.solvers.simplex.master import Aim, EncodedGoals, encode_goals
 from fairlp.threads import interruptibly
 
 CHUNK = 200_000  # candidates of the plainest kind: enough to hide Python's overhead
+EASES = (1e-13, 1e-12, 1e-11, 1e-10)  # by how much each retry loosens rows that barely hold
 
-_ALL_SLOTS, _GO_ON = np.empty(0, np.int64), np.zeros(1, np.int64)
-_UTILITY = -1, 0, 0  # the `Aim` at no goal
-_flags = lru_cache(maxsize=256)(np.full)
+_ALL_SLOTS, _NEVER_HALT, _UTILITY = np.empty(0, np.int64), np.zeros(1, np.int64), Aim()
 
 
-def optimise(problem: Problem) -> Answer:
-    """Maximise each list's utility, with the quickest kernel that suits the problem."""
-    lists, goals, rules = problem[:3]
-    v, w, _, stop = lists.slots[:4]
-    if len(goals) != 1 or rules is not None or stop or w is not v:
-        return by_simplex(problem)
-    _, (labels, codes, members, gain, merit, _), kind, ratio = goals[0][:4]
-    if (
-        kind != RATIO
-        or type(ratio) is not float
-        or members is not None
-        or merit not in (COUNT, SCORE)
-    ):
-        return by_simplex(problem)
-    task = lists.scores, lists.starts, codes, len(labels), ratio, gain, merit, v
-    kernel = quickest(len(labels), ratio, gain, merit, len(v))
-    if kernel == PAIR:
-        answer = _run(solve_pair, task, problem, len(labels), 0)
-    elif kernel == TRANSPORT:
-        answer = _run(solve_transport, task, problem, len(labels), 2 * len(v))
-    else:
-        return by_simplex(problem)
-    if answer.pending and len(lost := np.flatnonzero(answer.results["outcome"])):
-        return answer.with_lists(lost, on_lists(lost, by_simplex, problem))
+@dataclass
+class Answer:
+    """Each list's optimal mixture. A list that was not solved has its greedy ranking."""
+
+    policy: Mixture
+    results: np.ndarray  # one `RESULT` a list
+    multipliers: np.ndarray  # (lists, measures)
+    pending: bool  # whether the kernel left any list unsolved, or tied
+    relaxed: Problem  # linear goals, loosened just enough in the lists that cannot meet them
+    settled: Problem  # `relaxed` with ratios raised as far as ties allow; may end in extra goals
+
+    @classmethod
+    def of(cls, returned: Returned, problem: Problem) -> "Answer":
+        """From what a kernel `returned` for a `problem`."""
+        mixture, *rest = returned
+        return cls(Mixture(problem.lists.starts, *mixture), *rest, problem, problem)  # type: ignore
+
+    @property
+    def utility(self) -> np.ndarray:
+        return self.results["utility"]
+
+    @property
+    def greedy_utility(self) -> np.ndarray:
+        return self.results["greedy"]
+
+    @property
+    def gap(self) -> np.ndarray:
+        return self.results["gap"]
+
+    @property
+    def closest(self) -> np.ndarray:
+        """Which lists' goals cannot all hold."""
+        return self.results["closest"]
+
+    def duals(self) -> Duals:
+        """The first list's multipliers."""
+        return Duals.by_label(self.relaxed.goals, self.multipliers[0], self.relaxed.constraints)
+
+    def update(self, which: np.ndarray, other: "Answer") -> None:
+        """Give the lists `which` the policies, results and multipliers of the `other`'s lists."""
+        self.results[which], self.multipliers[which] = other.results, other.multipliers
+        size = len(self.results)
+        if len(which) == size:
+            self.policy = other.policy
+        else:
+            index = np.arange(size)
+            index[which] = size + np.arange(len(which))
+            self.policy = join([self.policy, other.policy]).take(index)
+
+
+def maximise_utility(problem: Problem) -> Answer:
+    """The first program of every list, by the quickest kernel that suits the `problem`."""
+    lists, terms = problem.lists, transport_terms(problem)
+    if terms is None:
+        return by_simplex(problem, np.arange(lists.size))
+    arrays = lists.scores, lists.starts, problem.goals[0].measures.codes
+    answer = _run(problem, lambda _: transport.solve(*arrays, lists.slots.position_weights, *terms))
+    if answer.pending and len(failed := np.flatnonzero(answer.results["outcome"] != SOLVED)):
+        answer.update(failed, by_simplex(problem, failed))
     return answer
+
+
+def transport_terms(problem: Problem) -> tuple[int, float, bool] | None:
+    """The last three arguments of the transport kernel, if it suits the `problem`."""
+    slots = problem.lists.slots
+    if len(problem.goals) != 1 or problem.rules is not None or slots.stop or slots.separate:
+        return None
+    [goal] = problem.goals
+    measures, groups = goal.measures, len(goal.measures.labels)
+    plain = measures.members is None and measures.gain == COUNT and measures.merit in (COUNT, SCORE)
+    ratio = goal.ratio
+    if (
+        plain
+        and goal.kind == RATIO
+        and type(ratio) is float
+        and transport.suits(groups, ratio, slots.k)
+    ):
+        return groups, ratio, measures.merit == SCORE
+    return None
 
 
 def by_simplex(
-    problem: Problem, goal: int | None = None, group: int | None = None, ease: float = 0.0
+    problem: Problem,
+    which: np.ndarray,
+    at: int | None = None,
+    group: int | None = None,
+    ease: float = 0.0,
 ) -> Answer:
-    """Maximise utility, or come as near to ``problem.goals[goal]`` as the other goals allow.
+    """For the lists `which`: maximise utility, or come as near to goal `at` as the others allow.
 
-    Near means the highest ratio, or the least widening of the bounds: those of one `group`, or
-    of all.
+    Near means the highest ratio, or the least widening of the bounds of one `group`, or of all.
     """
-    lists, rules = problem.lists, problem.rules
-    goals, limits, _ = packed = _pack(problem)
-    aim, halt = _UTILITY, np.zeros(1, np.int64)
-    if goal is not None:
-        first, last = int(goals[goal].first), int(goals[goal].last)
-        aim = (goal, first, last) if group is None else (goal, first + group, first + group + 1)
-    laws = NO_RULES if rules is None else rules.tables
-    task = _task(lists, problem.item_classes(), laws, packed, aim, ease, halt)
-    answer = _run(solve, task, problem, limits.shape[1], 0, halt)
-    if rules and answer.pending and (lost := answer.results["outcome"] == RUNAWAY).any():
-        raise rules.search_limit_error(int(lost.argmax()))
+    part = problem if len(which) == problem.lists.size else problem.take(which)
+    encoded, aim = encode_goals(part.goals, len(which)), _UTILITY
+    if at is not None:
+        first, last = int(encoded.goals["first"][at]), int(encoded.goals["last"][at])
+        aim = Aim(at, first, last) if group is None else Aim(at, first + group, first + group + 1)
+    classes, rules = part.item_classes(), NO_RULES if part.rules is None else part.rules.tables
+    answer = _run(
+        part, lambda halt: call_simplex(part.lists, classes, encoded, rules, aim, ease, halt)
+    )
+    if problem.rules and answer.pending and (lost := answer.results["outcome"] == RUNAWAY).any():
+        raise problem.rules.search_limit_error(int(which[lost.argmax()]))
     return answer
 
 
-def by_one_ratio(
-    scores: np.ndarray, starts: np.ndarray, slots: Slots, groups: Attribute, terms: Any
-) -> tuple[Mixture, float, float, float] | None:
-    """`by_simplex` for one short list under a `plain_ratio`, without its `Problem`.
-
-    Returns the policy, utility, greedy utility and gap; or None if it needs another stage.
-    """
-    (ratio, gain, merit), count = terms, len(groups.labels)
-    packed = _remembered(1, (False, RATIO, gain, merit, count, 0.0, 0.0, ratio, 1.0))
-    cells = groups.codes, *groups.matrix(), _flags(count, gain == SCORE)
-    task = _task((scores, starts, slots, None), cells, NO_RULES, packed, _UTILITY, 0.0, _GO_ON)
-    first, weights, rankings, blocks, results, _ = found = _room(1, len(scores), slots.k, count, 0)
-    _, used, pending = solve(task, found, 0)
-    if pending:
-        return None
-    utility, greedy, gap = results.item(0)[3:6]
-    return Mixture(starts, first, weights[:used], rankings[:used], blocks), utility, greedy, gap
-
-
-def _task(
-    lists: Any, cells: Any, rules: RuleTables, packed: Any, aim: Any, ease: float, halt: np.ndarray
-) -> tuple[Any, ...]:
-    """The simplex's `Task`, as plain tuples, from the fields of `Lists` and `ItemClasses`."""
-    (scores, starts, slots, filled), (goals, limits, worst) = lists, packed
-    return (
-        scores, starts, _ALL_SLOTS if filled is None else filled, slots.position_weights,
-        slots.exposure_weights, slots.stop, goals, limits, worst or slots.stop > 0, aim, ease, halt,
-    ), cells[:], rules[:]  # fmt: skip
-
-
 def by_feasible_simplex(
-    problem: Problem, goal: int | None = None, group: int | None = None
+    problem: Problem, which: np.ndarray, at: int | None = None, group: int | None = None
 ) -> Answer:
     """`by_simplex` for goals that some policy is known to meet, if only just."""
-    answer, eases = by_simplex(problem, goal, group), [1e-10, 1e-11, 1e-12, 1e-13]
-    while len(lost := np.flatnonzero(answer.results["outcome"] != SOLVED)):
-        if not eases:
+    answer = by_simplex(problem, which, at, group)
+    for ease in (*EASES, None):
+        failed = np.flatnonzero(answer.results["outcome"] != SOLVED)
+        if not len(failed):
+            break
+        if ease is None:
             raise SolverError(
                 "the exact solver found no policy that passes its check, because the problem is "
                 "too badly scaled. Round scores or coefficients that are negligible beside the "
                 "rest to 0."
-            ).about(lost[0])
-        eased = on_lists(lost, by_simplex, problem, goal, group, eases.pop())
-        answer = answer.with_lists(lost, eased)
+            ).about(which[failed[0]])
+        answer.update(failed, by_simplex(problem, which[failed], at, group, ease))
     return answer
 
 
+def call_simplex(
+    lists: Lists,
+    classes: ItemClasses,
+    encoded: EncodedGoals,
+    rules: RuleTables = NO_RULES,
+    aim: Aim = _UTILITY,
+    ease: float = 0.0,
+    halt: np.ndarray = _NEVER_HALT,
+) -> Returned:
+    """The simplex kernel itself."""
+    slots, v = lists.slots, lists.slots.position_weights
+    if slots.separate:  # Two slots may have one position weight, or one may have none.
+        tied_slots = len({0.0, *v.tolist()}) <= len(v)
+    else:  # To a user of endless patience, every order is as good.
+        tied_slots = bool(slots.stop and v[-1] == v[0])
+    task = simplex.SimplexTask(
+        lists.scores, lists.starts, _ALL_SLOTS if lists.limits is None else lists.limits, v,
+        slots.exposure_weights, slots.stop, tied_slots, encoded.goals, encoded.limits,
+        encoded.worst or slots.stop > 0, ease, halt,
+    )  # fmt: skip
+    return simplex.solve(task[:], classes[:], rules[:], aim[:])
+
+
+def _run(problem: Problem, call: Callable[[np.ndarray], Returned]) -> Answer:
+    """Run ``call(halt)``. Long work goes to another thread, which Ctrl-C tells to `halt`."""
+    if len(problem.lists.scores) <= brief_items(problem):
+        return Answer.of(call(_NEVER_HALT), problem)
+    halt = np.zeros(1, np.int64)
+    try:
+        return Answer.of(interruptibly(call, halt), problem)
+    finally:
+        halt[0] = 1
+
+
 def chunk_items(problem: Problem) -> int:
-    """How many candidates to solve in one call: few enough that Ctrl-C acts at once."""
+    """How many candidates of a batch to solve in one call."""
     longest = int(np.diff(problem.lists.starts).max())
     measures = sum(min(len(goal.measures.labels), longest) for goal in problem.goals)
     return CHUNK // _effort(problem, measures)
+
+
+def brief_items(problem: Problem) -> int:
+    """How many candidates a kernel solves so soon that Ctrl-C can wait for it."""
+    measures = sum(len(goal.measures.labels) for goal in problem.goals)
+    return 10 * CHUNK // _effort(problem, measures) - 16 * problem.lists.slots.k * measures
 
 
 def _effort(problem: Problem, measures: int) -> int:
@@ -136,78 +200,3 @@ def _effort(problem: Problem, measures: int) -> int:
     if slots.separate:
         return pivots * slots.k * (1 + slots.k // 16)
     return pivots * (1 + slots.k // 4 if slots.stop or problem.rules is not None else 1)
-
-
-def _run(
-    kernel: Callable[..., Any],
-    task: Any,
-    problem: Problem,
-    measures: int,
-    spare: int,
-    halt: np.ndarray | None = None,
-) -> Answer:
-    scores, starts, slots, _ = problem.lists
-    size, k = len(starts) - 1, len(slots.order)
-    if (len(scores) + 16 * k * measures) * _effort(problem, measures) > 10 * CHUNK:
-        kernel = partial(_interruptibly, halt, kernel)
-    first, weights, rankings, blocks, results, multipliers = _room(
-        size, len(scores), k, measures, spare
-    )
-    done = 0
-    while True:
-        found = first, weights, rankings, blocks, results, multipliers
-        done, used, pending = kernel(task, found, done)
-        if done == size:
-            policy = Mixture(starts, first, weights[:used], rankings[:used], blocks)
-            return Answer(policy, results, multipliers, problem, problem, pending)
-        room = len(weights) + (size - done) * -(-used // done)
-        weights, rankings = np.resize(weights, room), np.resize(rankings, (room, k))
-
-
-def _room(size: int, items: int, k: int, measures: int, spare: int) -> tuple[np.ndarray, ...]:
-    """A `Found` with three rankings a list, as few need the most possible."""
-    room = 3 * size + 2 * measures + spare
-    return (
-        np.zeros(size + 1, np.int64), np.empty(room), np.empty((room, k), np.int32),
-        np.zeros(items, np.int32), np.zeros(size, RESULT), np.zeros((size, measures)),
-    )  # fmt: skip
-
-
-def _interruptibly(halt: np.ndarray | None, kernel: Callable[..., Any], *arguments: Any) -> Any:
-    """Run the kernel, and on Ctrl-C tell it to `halt`."""
-    try:
-        return interruptibly(kernel, *arguments)
-    except BaseException:
-        if halt is not None:
-            halt[0] = 1
-        raise
-
-
-def _pack(problem: Problem) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The simplex's `goals` and `limits`, and whether a cell's worst candidates can matter."""
-    terms: list[Any] = []
-    plain = True
-    for goal in problem.goals:
-        _, (labels, _, _, gain, merit, sizes), kind, ratio, lower, upper = goal[:6]
-        terms.append((goal.is_share, kind, gain, merit, len(labels), lower, upper, ratio, sizes))
-        plain &= type(lower) is type(upper) is type(ratio) is type(sizes) is float
-    return (_remembered if plain else _records)(problem.lists.size, *terms)
-
-
-def _records(size: int, *terms: Any) -> tuple[np.ndarray, np.ndarray, bool]:
-    rows, count, shared, worst = [], 0, True, False
-    for share, kind, gain, merit, groups, lower, upper, ratio, _ in terms:
-        rows.append((share, kind, gain, merit, count, count + groups, 0, 0, 0, 0, 0))
-        count += groups
-        shared &= type(ratio) is float and getattr(lower, "ndim", 0) < 2 > getattr(upper, "ndim", 0)
-        worst |= gain == SCORE or (gain == LOSS and bool(np.max(lower) > 0))
-    state = simplex_state
-    limits, first = np.empty((1 if shared else size, count), state.LIMIT), 0
-    for *_, groups, lower, upper, ratio, sizes in terms:
-        own, first = limits[:, first : first + groups], first + groups
-        own["lower"], own["upper"], own["sizes"] = lower, upper, sizes
-        own["ratio"] = ratio if shared else np.reshape(ratio, (-1, 1))
-    return np.array(rows, state.GOAL), limits, worst
-
-
-_remembered = lru_cache(maxsize=256)(_records)

@@ -1,16 +1,222 @@
-"""A simplex whose columns are rankings, and whose pricing step is the ranker.
+"""The best policy of one list: a revised simplex whose columns are rankings.
 
-The master problem mixes rankings, with weights θ that sum to 1 (row 0), under the goals' rows. For
-multipliers y on those rows, the best new column is the best ranking at their prices. When even
-that column cannot improve the mixture, y proves the mixture optimal.
+This is column generation (Dantzig and Wolfe, 1960). A policy gives each ranking r a weight θ_r, and
+every goal is linear in those weights:
 
-Every row has a slack on either side, and a slack that breaks its row is *elastic*: allowed, at a
-penalty. So any ranking starts a feasible basis, and one loop both finds and improves policies.
+    maximise    −Σ θ_r·loss_r                   the loss is against the greedy ranking
+    subject to   Σ θ_r = 1,  θ ≥ 0              row 0
+                 Σ θ_r·column_r + slack = rhs   a row for each bound on a measure
 
-Scores may spread too far for any one scale. So a proof judges each number against the rounding
-error of its own terms, never against a fixed tolerance.
+There are too many rankings to list. But at multipliers y on the rows, the column with the greatest
+reduced cost is the best ranking under prices on the items, which is usually a sort. When even that
+column gains nothing, y proves the mixture optimal.
+
+Each row also has an *elastic* slack, which breaks it at a penalty. So any ranking starts a feasible
+basis, and one loop serves as both phases of the simplex.
+
+The steps for one list are:
+
+1. Cut the list to its shortlist, and find the greedy ranking (here, and `pricing`).
+2. Scale the measures and write the rows (`master`).
+3. Start from the greedy ranking, and raise the penalties until the rows hold, or are shown not to.
+   Then check the mixture against the goals (`phases`).
+4. At each level of the penalties, pivot to the optimum (`pivots`). A pivot finds the entering
+   column (`pricing`), and then the leaving one and the new inverse (`basis`).
+
+With an `Aim`, the objective is to come as near to one goal as the others allow, and not utility.
+
+Scores may spread too far for any one scale. So each number is judged against the rounding error of
+its own terms, never against a fixed tolerance.
 """
 
-from fairlp.solvers.simplex.driver import solve
+from typing import NamedTuple
 
-__all__ = ["solve"]
+import numpy as np
+
+from fairlp._jit import Array, kernel, step
+from fairlp.model import FAILED, SOLVED
+from fairlp.problem import ItemClasses
+from fairlp.ranking import (
+    PricingWorkspace,
+    Ranker,
+    RuleTables,
+    RunSorter,
+    Shortlist,
+    longest_list,
+    new_pricing_workspace,
+    new_ranker,
+    new_run_sorter,
+    new_shortlist,
+    select_shortlist,
+    trim_shortlist,
+)
+from fairlp.solvers.kernel_output import (
+    RUNAWAY,
+    KernelOutput,
+    Returned,
+    close_list,
+    new_output,
+    returned,
+)
+from fairlp.solvers.simplex.basis import BASIC, SimplexBasis
+from fairlp.solvers.simplex.master import (
+    MEASURE,
+    ROW,
+    Aim,
+    SimplexMaster,
+    add_up_candidates,
+    has_unpriced_ratio,
+    scale_measures,
+    write_rows,
+)
+from fairlp.solvers.simplex.phases import solve_list
+from fairlp.solvers.simplex.pricing import Pricer, loss_unit, rank_greedily
+
+
+class SimplexTask(NamedTuple):
+    """The lists, and what is asked of them."""
+
+    scores: Array
+    starts: Array
+    filled: Array  # the slots that each list fills, or empty for as many as it can
+    v: Array  # position weights
+    w: Array  # exposure weights
+    stop: float  # of a cascade
+    tied_slots: bool  # whether items can change slots, and so exposure, at no cost in utility
+    goals: Array  # this and the next two are the `EncodedGoals`
+    limits: Array
+    worst: bool
+    ease: float  # loosens every row, for a feasible region that is too thin to find
+    halt: Array  # another thread sets its one entry to stop the work
+
+
+class SimplexWorkspace(NamedTuple):
+    """Room for the `Pricer`, the `SimplexMaster` and the `SimplexBasis` of any one of the lists."""
+
+    sorter: RunSorter
+    shortlist: Shortlist
+    ranker: Ranker
+    pricing: PricingWorkspace
+    prices: Array  # (2, classes)
+    rankings: Array  # (2, k), like the next
+    attention: Array
+    goals: Array
+    measures: Array
+    rows: Array
+    basis: SimplexBasis
+
+
+@kernel
+def solve(
+    task_fields: tuple, class_fields: tuple, rule_fields: tuple, aim_fields: tuple
+) -> Returned:
+    """Solve each list. One that is not solved gets its greedy ranking.
+
+    The arguments are the fields of four named tuples, as numba takes plain ones in sooner.
+    """
+    task, classes = SimplexTask(*task_fields), ItemClasses(*class_fields)
+    rules, longest = RuleTables(*rule_fields), longest_list(task.starts)
+    has_rules, measures = len(rules.codes) > 0, task.limits.shape[1]
+    k, rows = min(len(task.v), longest), 1 + 2 * measures
+    runs = longest if has_rules else min(longest, len(classes.first))
+    size = min(longest, runs * k * (1 + task.worst))  # of the longest shortlist
+    squares, vectors = np.empty((2, rows, rows)), np.empty((2, rows))
+    basic, rankings = np.empty(rows, BASIC), np.zeros((rows + 2, k), np.int64)
+    workspace = SimplexWorkspace(
+        new_run_sorter(longest, runs, False),
+        new_shortlist(size, has_rules),
+        new_ranker(task.v, task.w, task.stop, size, rules),
+        new_pricing_workspace(size),
+        np.empty((2, len(classes.first))),
+        rankings,
+        np.empty((2, k)),
+        task.goals.copy(),  # Threads share the original, and each list writes in the copy.
+        np.empty(measures, MEASURE),
+        np.empty(rows, ROW),
+        SimplexBasis(basic, squares[0], squares[1], rankings[2:], vectors[0], vectors[1]),
+    )
+    output = new_output(task.starts, len(task.v), rows, measures)
+    _solve_each(task, classes, Aim(*aim_fields), workspace, output)
+    return returned(output)
+
+
+@step
+def _solve_each(
+    task: SimplexTask,
+    classes: ItemClasses,
+    aim: Aim,
+    workspace: SimplexWorkspace,
+    output: KernelOutput,
+) -> None:
+    for at in range(len(output.results)):
+        pricer, result = (
+            _new_pricer(task, classes, workspace, output.blocks, at),
+            output.results[at],
+        )
+        result.outcome = FAILED if rank_greedily(pricer) else RUNAWAY
+        master, room = _new_master(task, aim, workspace, pricer), workspace.basis
+        n = len(master.rows)
+        basis = SimplexBasis(
+            room.basic[:n], room.column, room.inverse, room.ranking, room.entering, room.image[:n]
+        )
+        solve_list(pricer, master, basis, task.ease > 0, result)
+        _write_solution(master, basis, output, at)
+        movable = result.outcome == SOLVED and aim.goal < 0 and has_unpriced_ratio(master)
+        result.tied = movable and task.tied_slots
+        close_list(output, at, len(pricer.ranking), workspace.sorter, pricer.shortlist, movable)
+
+
+@step
+def _new_pricer(
+    task: SimplexTask, classes: ItemClasses, workspace: SimplexWorkspace, blocks: Array, at: int
+) -> Pricer:
+    """Select the shortlist of list `at`, and write the `blocks` of its ties."""
+    own = slice(task.starts[at], task.starts[at + 1])
+    scores, class_of, ranker = task.scores[own], classes.codes[own], workspace.ranker
+    k = task.filled[at] if len(task.filled) else min(len(task.v), len(scores))
+    runs = select_shortlist(
+        workspace.sorter, scores, class_of, ranker.rules.codes[own], max(k, 1), task.worst,
+        workspace.shortlist, blocks[own],
+    )  # fmt: skip
+    prices, rankings, attention = workspace.prices, workspace.rankings, workspace.attention
+    return Pricer(
+        ranker, at, trim_shortlist(workspace.shortlist, runs), workspace.pricing, classes, class_of,
+        prices[0], prices[1], rankings[0, :k], attention[0], rankings[1, :k], attention[1],
+    )  # fmt: skip
+
+
+@step
+def _new_master(
+    task: SimplexTask, aim: Aim, workspace: SimplexWorkspace, pricer: Pricer
+) -> SimplexMaster:
+    """State the linear program of the pricer's list."""
+    goals, measures, rows = workspace.goals, workspace.measures, workspace.rows
+    limits, unit = task.limits[min(pricer.at, len(task.limits) - 1)], loss_unit(pricer)
+    exposure = 0.0
+    for j in range(len(pricer.ranking)):
+        exposure += task.w[j]
+    add_up_candidates(measures, workspace.sorter, pricer.shortlist, pricer.classes)
+    rows[0].rhs, count = 1.0, 1
+    for f in range(len(goals)):
+        scale_measures(goals[f], measures, limits, len(pricer.class_of), exposure, unit)
+        goals[f].first_row = count
+        count = write_rows(rows, goals[f], f, measures, limits, aim, exposure, task.ease)
+    return SimplexMaster(goals, measures, rows[:count], aim, unit, task.halt)
+
+
+@step
+def _write_solution(
+    master: SimplexMaster, basis: SimplexBasis, output: KernelOutput, at: int
+) -> None:
+    """Write the mixture, and each measure's multiplier in the caller's units."""
+    end = output.first[at]
+    for p in range(len(basis.basic)):
+        if basis.basic[p].weight > 0:
+            output.weights[end] = basis.basic[p].weight
+            for j in range(basis.ranking.shape[1]):
+                output.rankings[end, j] = basis.ranking[p, j]
+            end += 1
+    output.first[at + 1] = end
+    for row in master.rows[1:]:
+        price = row.sign * row.y * master.loss_unit / master.goals[row.goal].unit
+        output.multipliers[at, row.measure] += price

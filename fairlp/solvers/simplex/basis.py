@@ -1,59 +1,92 @@
-"""The basis: its columns, its inverse, and which variable leaves it."""
+"""The linear algebra of the simplex: the basis, its explicit inverse, and the ratio test.
+
+The basis has as many *positions* p as the master program has rows i. Each holds one variable.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, step
-from fairlp.solvers.simplex.state import RANKING, Basis, scatter
+from fairlp._jit import Array, record, step
 
-ROUNDING = 2e-15  # of a short sum, as a part of its terms' sizes
+ROUNDING = 2e-15  # the error of a short sum, as a part of its terms' sizes
+
+# Variables are numbered. Every ranking is RANKING, and the slacks are below that; see `slack`. The
+# level t of goal f is f, and the variable s of an `Aim` comes after the last of those.
+RANKING = -1
+
+# The `variable` in one position, and its value `x`.
+#   loss, utility, weight  Those of a ranking; the weight is in the latest mixture.
+#   x_noise, noise         How much of x, and of this position's `image`, may be rounding.
+#   residual, error        The workspace of `refine`.
+BASIC = record("", "variable", "x loss utility weight x_noise noise residual error")
+
+
+class SimplexBasis(NamedTuple):
+    """The basic variables, their columns B, and B⁻¹. Only `basic` and `image` are cut to size."""
+
+    basic: Array  # of `BASIC`
+    column: Array  # (position, row)
+    inverse: Array  # (row, position)
+    ranking: Array  # (position, slot)
+    entering: Array  # the column of the variable that is to enter
+    image: Array  # B⁻¹ times that
 
 
 @step
 def slack(row: int, over: bool) -> int:
-    """The variable that takes up a row's error: what it is `over` by, or under."""
+    """The variable that takes up what a row is `over` its right-hand side by, or else under it."""
     return -2 * row - over
 
 
 @step
 def slack_row(variable: int) -> tuple[int, bool]:
-    """The inverse of `slack`; row 0 for any other variable."""
+    """The inverse of `slack`. Any other variable has row 0."""
     return max(-variable, 0) >> 1, bool(variable & 1)
 
 
 @step
-def start(rows: Array, basis: Basis) -> None:
-    """From the ranking in position 0, and in each other row the slack that takes up its error."""
+def jitter(index: int) -> float:
+    """A number in [0, 1) that neighbouring indices do not share: a multiple of the golden ratio."""
+    return (index * 40503 & 65535) / 65536
+
+
+@step
+def start_basis(rows: Array, basis: SimplexBasis) -> None:
+    """Keep the ranking in position 0, and give each other row the slack that takes up its error."""
     for p in range(1, len(rows)):
         for i in range(len(rows)):
             basis.column[p, i] = basis.inverse[p, i] = 0.0
         over = basis.column[0, p] > rows[p].rhs
         basis.basic[p].variable = slack(p, over)
-        basis.column[p, p] = basis.inverse[p, p] = -1.0 if over else 1.0
-        basis.inverse[0, p] = -basis.column[p, p] * basis.column[0, p]
+        basis.column[p, p] = basis.inverse[p, p] = sign = -1.0 if over else 1.0
+        basis.inverse[0, p] = -sign * basis.column[0, p]
     basis.basic[0].variable, basis.inverse[0, 0] = RANKING, 1.0
 
 
 @step
 def ratio_test(basic: Array, image: Array, shake: int) -> int:
-    """Harris's ratio test: of the variables that reach 0 about first, the one with the best pivot.
+    """The position that leaves, or -1 if there is none, by Harris's two passes.
 
-    While pivots stall, `shake` varies the choice among those, which breaks any cycle.
+    The first finds the longest step that leaves no variable below 0 by more than its noise. Of the
+    variables that reach 0 within that step, the second takes the pivot that is furthest above its
+    noise. While pivots are degenerate, `shake` varies that choice, which breaks any cycle.
     """
-    reach = np.inf
+    longest = np.inf
     for p in range(len(image)):
-        room = (max(basic[p].x, 0.0) + basic[p].x_noise) / image[p]
-        reach = min(reach, room if image[p] > basic[p].noise else np.inf)
-    leaving, most = -1, 0.0
+        length = (max(basic[p].x, 0.0) + basic[p].x_noise) / image[p]
+        longest = min(longest, length if image[p] > basic[p].noise else np.inf)
+    leaving, best = -1, 0.0
     for p in range(len(image)):
-        if (basic[p].x <= reach * image[p] * (1 + ROUNDING)) & (image[p] > basic[p].noise):
-            merit = image[p] / basic[p].noise * (0.05 + scatter((p + 1) * shake) if shake else 1.0)
-            if merit > most * (1 + 1e-9):
-                leaving, most = p, merit
+        if (basic[p].x <= longest * image[p] * (1 + ROUNDING)) & (image[p] > basic[p].noise):
+            quality = image[p] / basic[p].noise * (0.05 + jitter((p + 1) * shake) if shake else 1.0)
+            if quality > best * (1 + 1e-9):  # A near tie goes to the first, whatever the rounding.
+                leaving, best = p, quality
     return leaving
 
 
 @step
-def transform(inverse: Array, column: Array, image: Array) -> None:
+def apply_inverse(inverse: Array, column: Array, image: Array) -> None:
     """``image = B⁻¹·column``."""
     for p in range(len(image)):
         image[p] = 0.0
@@ -65,52 +98,56 @@ def transform(inverse: Array, column: Array, image: Array) -> None:
 
 
 @step
-def exchange(inverse: Array, image: Array, leaving: int) -> None:
-    """Update the inverse for a new column, with this `image`, in the position `leaving`."""
+def update_inverse(inverse: Array, image: Array, leaving: int) -> None:
+    """One Gauss-Jordan step, for a column with this `image` that takes the position `leaving`."""
     reciprocal = 1 / image[leaving]
     for i in range(len(image)):
         pivot = inverse[i, leaving] * reciprocal
         if pivot != 0:
             for p in range(len(image)):
-                old, change = inverse[i, p], pivot * image[p]
-                inverse[i, p] = old - change if abs(old - change) > ROUNDING * abs(old) else 0.0
+                old = inverse[i, p]
+                new = old - pivot * image[p]
+                inverse[i, p] = new if abs(new) > ROUNDING * abs(old) else 0.0
             inverse[i, leaving] = pivot
 
 
 @step
 def refine(basic: Array, columns: Array, inverse: Array, target: Array, out: Array) -> None:
-    """Solve ``out·columns = target`` by iterative refinement, and bound each entry's noise.
+    """Solve ``B·out = target`` by iterative refinement, and bound each entry's `noise`.
 
-    That is Skeel's bound, which no scaling of the rows or columns changes. An entry within it is 0.
+    The bound is Skeel's, ``|B⁻¹|·(|B|·|out| + |target|)·ε``, which no scaling of the rows or
+    columns changes. An entry within it becomes 0.
     """
-    for p in range(len(out)):
+    n = len(out)
+    for p in range(n):
         out[p] = 0.0
     for _ in range(3):
-        for i in range(len(out)):
+        for i in range(n):
             residual, size = target[i], abs(target[i])
-            for p in range(len(out)):
+            for p in range(n):
                 term = out[p] * columns[p, i]
                 residual, size = residual - term, size + abs(term)
             basic[i].residual, basic[i].error = residual, ROUNDING * size + 1e-8 * abs(residual)
-        for p in range(len(out)):
+        for p in range(n):
             change = noise = 0.0
-            for i in range(len(out)):
+            for i in range(n):
                 change += inverse[i, p] * basic[i].residual
                 noise += abs(inverse[i, p]) * basic[i].error
-            out[p], basic[p].noise = out[p] + change, noise
-    for p in range(len(out)):
+            out[p] += change
+            basic[p].noise = noise
+    for p in range(n):
         out[p] *= abs(out[p]) > basic[p].noise
 
 
 @step
-def find_x(rows: Array, basis: Basis) -> None:
-    """Find x afresh. A slack that has drifted below 0 yields to that on its row's other side."""
+def recompute_x(rows: Array, basis: SimplexBasis) -> None:
+    """Solve ``B·x = rhs``. A slack that has drifted below 0 yields to its row's other slack."""
     for i in range(len(rows)):
         basis.entering[i] = rows[i].rhs
     refine(basis.basic, basis.column, basis.inverse, basis.entering, basis.image)
-    for p in range(len(rows)):
-        own = basis.basic[p]
-        own.x, own.x_noise, (row, over) = basis.image[p], own.noise, slack_row(own.variable)
+    for p, own in enumerate(basis.basic):
+        own.x, own.x_noise = basis.image[p], own.noise
+        row, over = slack_row(own.variable)
         if row and own.x < 0:
             own.variable, own.x = slack(row, not over), -own.x
             basis.column[p, row] *= -1
@@ -119,28 +156,29 @@ def find_x(rows: Array, basis: Basis) -> None:
 
 
 @step
-def invert(basis: Basis) -> bool:
-    """Rebuild the inverse from the columns. False if they are singular."""
-    n, inverse, image, holder = len(basis.basic), basis.inverse, basis.image, basis.entering
+def invert(basis: SimplexBasis) -> bool:
+    """Rebuild the inverse by Gauss-Jordan elimination with partial pivoting. False if singular."""
+    n, inverse, image = len(basis.basic), basis.inverse, basis.image
+    position = basis.entering  # This holds the position whose column pivoted in each row, or -1.
     for i in range(n):
-        holder[i] = -1
+        position[i] = -1
         for p in range(n):
             inverse[i, p] = i == p
-    for turn in range(2 * n):  # slacks first, as they fill nothing in
-        p = turn % n
-        if (basis.basic[p].variable < RANKING) == (turn < n):
-            transform(inverse, basis.column[p], image)
-            at, most = -1, 0.0
-            for i in range(n):
-                if holder[i] < 0 and abs(image[i]) > most:
-                    at, most = i, abs(image[i])
-            if at < 0:
-                return False
-            exchange(inverse, image, at)
-            holder[at] = p
-    for i in range(n):
-        for at in range(n):
-            image[int(holder[at])] = inverse[i, at]
+    for slacks in (True, False):  # The slacks go first, since they cause no fill-in.
+        for p in range(n):
+            if (basis.basic[p].variable < RANKING) == slacks:
+                apply_inverse(inverse, basis.column[p], image)
+                pivot, largest = -1, 0.0
+                for i in range(n):
+                    if position[i] < 0 and abs(image[i]) > largest:
+                        pivot, largest = i, abs(image[i])
+                if pivot < 0:
+                    return False
+                update_inverse(inverse, image, pivot)
+                position[pivot] = p
+    for i in range(n):  # Undo the permutation that the pivoting made.
+        for pivot in range(n):
+            image[int(position[pivot])] = inverse[i, pivot]
         for p in range(n):
             inverse[i, p] = image[p]
     return True

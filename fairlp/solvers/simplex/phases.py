@@ -1,164 +1,179 @@
-"""One list from start to end: attempts, each of them runs of pivots under rising penalties."""
+"""One list from start to end. Three loops stand around the pivots, from the outside in:
 
-import math
-from typing import Any
+1. `solve_list` makes attempts, each with more care against rounding than the quick first one.
+2. `_pursue` sets the objective. The highest ratio takes several, by Dinkelbach's method.
+3. `_meet_rows` raises the penalties until the rows hold, and checks the mixture.
+"""
 
-from fairlp._jit import Array, step
-from fairlp.model import BOUNDS, FAILED, INFEASIBLE, LEVEL, RATIO, SOLVED, VERIFIED
-from fairlp.solvers.simplex.basis import start
-from fairlp.solvers.simplex.pivots import OPTIMAL, SURELY, elastic_goal, optimise
-from fairlp.solvers.simplex.pricing import Rounding, evaluate, rank, set_prices
-from fairlp.solvers.simplex.proof import check, errors, mix
-from fairlp.solvers.simplex.state import Basis, Master, Objective, Pricer
+import numpy as np
+
+from fairlp._jit import Array, Record, step
+from fairlp.model import FAILED, INFEASIBLE, LEVEL, RATIO, SOLVED, VERIFIED
+from fairlp.solvers.simplex.basis import RANKING, SimplexBasis, start_basis
+from fairlp.solvers.simplex.master import SimplexMaster, check_goals, excess
+from fairlp.solvers.simplex.pivots import OPTIMAL, SURELY, SimplexObjective, broken_goal, optimise
+from fairlp.solvers.simplex.pricing import Pricer, write_column
 
 CARES = (0.0, 64.0, 4096.0, 2.0)  # each attempt's; see `optimise`
-PENALTY = 8.0  # above any multiplier of parity, and most of the others
-GROWTH = 64.0
+PENALTY = 8.0  # at first: this is above any multiplier of parity, and most of the others
+PENALTY_GROWTH = 64.0
+PHASE_ONE_TURN = 2  # after this many penalties have failed, ask whether the rows can hold at all
+MAX_TURNS = 200  # of penalties, and of Dinkelbach's method; neither comes near it
 EXACT = 1e-14  # a violation that is only rounding
 FEASIBLE = 2e-11  # the most that is put up with, where no policy has less
 
 
 @step
 def solve_list(
-    pricer: Pricer, master: Master, basis: Basis, unit: float, careful: bool, result: Any
+    pricer: Pricer, master: SimplexMaster, basis: SimplexBasis, careful: bool, result: Record
 ) -> None:
     """Fill in a `result` that is so far FAILED, and leave its mixture in the basis.
 
-    The first attempt is quick, unless told to be `careful`; each starts from the greedy ranking.
+    If told to be `careful`, it skips the quick attempt.
     """
-    figure, aimed, attempt = 0.0, master.aim.goal >= 0, int(careful)
-    while True:
-        _begin(pricer, master, basis)
-        result.greedy = basis.basic[0].utility
-        if result.outcome == FAILED and not aimed and check(master) <= EXACT:
-            result.outcome = SOLVED
-        elif result.outcome == FAILED and not aimed and _is_hopeless(pricer, master, basis.image):
-            result.outcome = INFEASIBLE
-        if result.outcome != FAILED or attempt == len(CARES):
-            break
-        result.outcome, figure = _pursue(pricer, master, basis, 1 / unit, CARES[attempt])
-        if result.outcome == SOLVED:
-            break
-        attempt += 1
+    _start_from_greedy(pricer, master, basis)
+    result.greedy = basis.basic[0].utility
+    if result.outcome == FAILED and master.aim.goal < 0 and check_goals(master) <= EXACT:
+        result.outcome = SOLVED
+    for attempt in range(int(careful), len(CARES)):
+        if result.outcome == FAILED:
+            result.outcome, result.reached = _pursue(pricer, master, basis, CARES[attempt])
+            if result.outcome != SOLVED:
+                _start_from_greedy(pricer, master, basis)
     size = 0.0
-    for p in range(len(master.rows)):
-        own, size = basis.basic[p], size + abs(master.rows[p].y * master.rows[p].mixed)
+    for p, own in enumerate(basis.basic):
+        size += abs(master.rows[p].y * master.rows[p].mixed)
         if own.weight:
             result.loss += own.weight * own.loss
             result.utility += own.weight * own.utility
-    result.reached = figure
-    result.gap = max(figure * unit + result.loss, 0.0) + 2 * OPTIMAL * (size * unit + result.loss)
+    # The gap is from the bound to the policy, plus what the pivots took for rounding.
+    rounding = 2 * OPTIMAL * (size * master.loss_unit + result.loss)
+    result.gap = max(result.reached * master.loss_unit + result.loss, 0.0) + rounding
 
 
 @step
-def _begin(pricer: Pricer, master: Master, basis: Basis) -> None:
+def _start_from_greedy(pricer: Pricer, master: SimplexMaster, basis: SimplexBasis) -> None:
     """Make the greedy ranking the whole mixture."""
-    for j in range(len(pricer.ranking)):
-        basis.ranking[0, j] = pricer.ranking[j] = pricer.greedy[j]
-    basis.basic[0].loss, basis.basic[0].utility = evaluate(pricer, master, basis.column[0])
-    for i in range(len(master.rows)):
-        master.rows[i].mixed, master.rows[i].y = basis.column[0, i], 0.0
-        basis.basic[i].weight = i == 0
-    start(master.rows, basis)
-
-
-@step
-def _is_hopeless(pricer: Pricer, master: Master, column: Array) -> bool:
-    """Whether no ranking meets the sum of a goal's ceilings, its floors, or those with no gain."""
-    for goal in master.goals:
-        for probe in range(3 * (goal.kind == BOUNDS and goal.end - goal.head > 4)):
-            side, excess = -1.0 if probe else 1.0, 0.0
-            for i in range(1, len(column)):
-                row = master.rows[i]
-                counts = goal.head <= i < goal.end and (row.sign == side or row.equal)
-                barren = master.measures[row.measure].high == 0
-                row.price = side * row.sign * (counts and (probe < 2 or barren))
-            weight = set_prices(pricer, master, 0.0, Rounding(0.0, 0.0))
-            if weight == 0 and rank(pricer, weight, pricer.ranking):
-                evaluate(pricer, master, column)
-                for i in range(goal.head, goal.end):
-                    row = master.rows[i]
-                    excess += row.price * (column[i] - row.rhs) - SURELY * abs(row.price)
-            if excess > 0:
-                return True
-    return False
-
-
-@step
-def _meet(
-    pricer: Pricer, master: Master, basis: Basis, objective: Objective, care: float
-) -> tuple[int, float]:
-    """`optimise` at rising penalties, until the rows hold or are shown not to; then `mix`.
-
-    Penalties cap the multipliers, so none is far greater than it must be. One set by a score that
-    is never shown, such as −1e30, would drown all the others.
-    """
-    allowed = EXACT
-    for turn in range(200):
-        probing = turn == 2  # minimise the penalties alone
-        aimed = Objective(0.0, 0.0, 0.0) if probing else objective
-        outcome, bound = optimise(pricer, master, basis, aimed, care)
-        if outcome not in (SOLVED, INFEASIBLE):
-            return outcome, 0.0
-        if not mix(master.rows, basis):
-            break
-        worst = check(master)
-        if probing and worst > FEASIBLE:
-            return INFEASIBLE if outcome == INFEASIBLE and worst > SURELY else FAILED, 0.0
-        if probing:
-            allowed = max(allowed, 2 * worst)
-        elif not _raise_penalties(master, basis.basic, allowed):
-            return SOLVED if worst <= VERIFIED and bound < math.inf else FAILED, bound
-    return FAILED, 0.0
-
-
-@step
-def _raise_penalties(master: Master, basic: Array, allowed: float) -> bool:
-    """Raise that of each goal that is broken by more than is `allowed`; False if there is none."""
-    raised = False
-    for own in basic:
-        f = elastic_goal(master.rows, own.variable)
-        if f >= 0 and own.x > 0 and master.goals[f].violation > allowed:
-            master.goals[f].penalty *= GROWTH
-            master.goals[f].violation, raised = 0.0, True
-    return raised
+    for j, index in enumerate(pricer.greedy):
+        basis.ranking[0, j] = pricer.ranking[j] = index
+    basis.basic[0].loss, basis.basic[0].utility = write_column(pricer, master, basis.column[0])
+    for i, row in enumerate(master.rows):
+        row.mixed, row.y, basis.basic[i].weight = basis.column[0, i], 0.0, i == 0
+    start_basis(master.rows, basis)
 
 
 @step
 def _pursue(
-    pricer: Pricer, master: Master, basis: Basis, weight: float, care: float
+    pricer: Pricer, master: SimplexMaster, basis: SimplexBasis, care: float
 ) -> tuple[int, float]:
     """Do the best by the master's aim, or else lose the least. Return how that ended, and a figure.
 
-    That is the aim's highest ratio or least widening, or else a bound on ``−weight·loss``. A ratio
-    takes Dinkelbach's method: maximise ``min m / least − max m / greatest``, for the last
-    mixture's least and greatest measures, until the ratio stops rising.
+    That is the aim's highest ratio or least widening, or else a bound on ``−loss/loss_unit``.
     """
     for goal in master.goals:
         goal.penalty = PENALTY
-    aimed = master.aim.goal >= 0
-    if aimed and master.goals[master.aim.goal].head == master.goals[master.aim.goal].end:
-        return SOLVED, 1.0 * (master.goals[master.aim.goal].kind == RATIO)
-    ratio = aimed and master.goals[master.aim.goal].kind == RATIO
-    objective = (
-        Objective(0.0, 1.0, -1.0) if ratio else Objective(weight * (not aimed), -1.0 * aimed, 0.0)
-    )
-    best = -1.0
-    for _ in range(200):
-        outcome, bound = _meet(pricer, master, basis, objective, care)
-        if outcome != SOLVED or not aimed:
-            return outcome, bound
-        goal = master.goals[master.aim.goal]
-        over, under = errors(master, goal, True)
-        if not ratio:
-            widening = (over + under) / 2 if goal.kind == LEVEL else max(over, under)
-            return SOLVED, max(widening, 0.0) * goal.unit
-        least, greatest = -under, over
-        if not least < greatest * (1 - EXACT):
-            return SOLVED, 1.0
+    if master.aim.goal < 0:
+        least_loss = SimplexObjective(1 / master.loss_unit, 0.0, 0.0)
+        return _meet_rows(pricer, master, basis, least_loss, care)
+    goal = master.goals[master.aim.goal]
+    if goal.first_row == goal.last_row:  # Without rows, it holds in full.
+        return SOLVED, 1.0 if goal.kind == RATIO else 0.0
+    if goal.kind == RATIO:
+        return _highest_ratio(pricer, master, basis, goal, care)
+    outcome, _ = _meet_rows(pricer, master, basis, SimplexObjective(0.0, -1.0, 0.0), care)
+    over, under = excess(master, goal, True)
+    widening = (over + under) / 2 if goal.kind == LEVEL else max(over, under)
+    return outcome, max(widening, 0.0) * goal.unit
+
+
+@step
+def _highest_ratio(
+    pricer: Pricer, master: SimplexMaster, basis: SimplexBasis, goal: Record, care: float
+) -> tuple[int, float]:
+    """Dinkelbach's method for the greatest ``min m / max m``.
+
+    It maximises ``min m / least − max m / greatest``, for the least and the greatest measure of the
+    last mixture, until the ratio stops rising.
+    """
+    objective, best = SimplexObjective(0.0, 1.0, -1.0), -1.0
+    for _ in range(MAX_TURNS):
+        outcome, _bound = _meet_rows(pricer, master, basis, objective, care)
+        greatest, minus_least = excess(master, goal, True)
+        least = -minus_least
+        if outcome != SOLVED or not least < greatest * (1 - EXACT):
+            return outcome, 1.0
         if least / greatest <= best * (1 + EXACT):
             return SOLVED, max(best, least / greatest)
         best = max(least / greatest, 0.0)
-        objective = Objective(0.0, 1 / (least or greatest), -1 / greatest if least else 0.0)
-        goal.penalty = 2 * objective.aim
+        # While some group gets nothing, it maximises the least measure alone.
+        objective = SimplexObjective(0.0, 1 / (least or greatest), -1 / greatest if least else 0.0)
+        goal.penalty = 2 * objective.aim  # A lower one would let s grow without bound.
     return FAILED, 0.0
+
+
+@step
+def _meet_rows(
+    pricer: Pricer,
+    master: SimplexMaster,
+    basis: SimplexBasis,
+    objective: SimplexObjective,
+    care: float,
+) -> tuple[int, float]:
+    """`optimise` at rising penalties, until the rows hold or are shown not to.
+
+    Penalties cap the multipliers, so they start low. A multiplier that was set by a score that is
+    never shown, such as −1e30, would drown all the others. One turn is phase one of the textbook
+    simplex: it minimises the penalties alone.
+    """
+    allowed = EXACT
+    for turn in range(MAX_TURNS):
+        phase_one = turn == PHASE_ONE_TURN
+        own = SimplexObjective(0.0, 0.0, 0.0) if phase_one else objective
+        outcome, bound = optimise(pricer, master, basis, own, care)
+        if outcome not in (SOLVED, INFEASIBLE):
+            return outcome, 0.0
+        if not _mix(master.rows, basis):
+            break
+        worst = check_goals(master)
+        if phase_one and worst > FEASIBLE:
+            return INFEASIBLE if outcome == INFEASIBLE and worst > SURELY else FAILED, 0.0
+        if phase_one:
+            allowed = max(allowed, 2 * worst)
+        elif not _raise_penalties(master, basis.basic, allowed):
+            return SOLVED if worst <= VERIFIED and bound < np.inf else FAILED, bound
+    return FAILED, 0.0
+
+
+@step
+def _raise_penalties(master: SimplexMaster, basic: Array, allowed: float) -> bool:
+    """Raise that of each goal that an elastic slack breaks by more than is `allowed`, if any."""
+    raised = False
+    for own in basic:
+        f = broken_goal(master.rows, own.variable)
+        if f >= 0 and own.x > 0 and master.goals[f].violation > allowed:
+            master.goals[f].penalty *= PENALTY_GROWTH
+            master.goals[f].violation, raised = 0.0, True  # Its other slacks then pass it by.
+    return raised
+
+
+@step
+def _mix(rows: Array, basis: SimplexBasis) -> bool:
+    """Turn the rankings' x into the weights of a mixture, and write that mixture's column.
+
+    False if the rows do not balance once any x that has drifted below 0 is raised to 0.
+    """
+    total, balanced = 0.0, True
+    for own in basis.basic:
+        own.weight = max(own.x, 0.0) if own.variable == RANKING else 0.0
+        total += own.weight
+    for own in basis.basic:
+        own.weight /= total
+    for i, row in enumerate(rows):
+        mixed, error, size = 0.0, -row.rhs, abs(row.rhs)
+        for p, own in enumerate(basis.basic):
+            term = max(own.x, 0.0) * basis.column[p, i]
+            mixed += own.weight * basis.column[p, i]
+            error, size = error + term, size + abs(term)
+        row.mixed = mixed
+        balanced &= abs(error) <= 1e-10 * size
+    return balanced

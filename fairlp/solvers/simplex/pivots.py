@@ -1,4 +1,9 @@
-"""The pivoting loop."""
+"""The loop of the revised simplex, at fixed penalties.
+
+Each turn finds a variable with a positive reduced cost, or *gain*: a level or a slack if one has
+any, as those are cheap to price, and else the best ranking. The ratio test then picks the variable
+that it replaces. Every best ranking also gives a Lagrangian bound on the objective.
+"""
 
 from typing import NamedTuple
 
@@ -6,211 +11,256 @@ import numpy as np
 
 from fairlp._jit import Array, inline, signed, step, unsigned
 from fairlp.model import FAILED, INFEASIBLE, SOLVED
-from fairlp.solvers.found import RUNAWAY
+from fairlp.solvers.kernel_output import RUNAWAY
 from fairlp.solvers.simplex.basis import (
-    exchange,
-    find_x,
+    RANKING,
+    SimplexBasis,
+    apply_inverse,
     invert,
     ratio_test,
+    recompute_x,
     refine,
     slack,
     slack_row,
-    transform,
+    update_inverse,
 )
-from fairlp.solvers.simplex.pricing import Rounding, evaluate, rank, set_prices, surcharge
-from fairlp.solvers.simplex.state import RANKING, Basis, Master, Objective, Pricer
+from fairlp.solvers.simplex.master import SimplexMaster
+from fairlp.solvers.simplex.pricing import (
+    DualNoise,
+    Pricer,
+    rank,
+    set_prices,
+    surcharge,
+    write_column,
+)
 
 OPTIMAL = 1e-13  # a gain below this part of its own terms is rounding
-LAXEST = 1e-9  # stalls raise that part; past this it would prove nothing
+LAXEST = 1e-9  # stalls raise that tolerance; past this it would prove nothing
 SURELY = 1e-7  # a bound this far below 0, as a part of its terms, shows that the rows cannot hold
-STEADY = 5  # with more rows than this y swings widely, so pricing stays near the best y so far
-PULL = 0.88  # but no nearer than this: with hundreds of rows, more takes twice as long
+CLEARLY = 1 + 1e-9  # a gain must beat the best by this factor, so that rounding settles no tie
+STEADY_ROWS = 5  # with more rows than this y swings widely, and pricing smooths it
+MAX_SMOOTHING = 0.88  # with hundreds of rows, more than this takes twice as long
 
 
-class Offer(NamedTuple):
-    """A variable that might enter the basis, whose column is then in ``basis.entering``."""
+class SimplexObjective(NamedTuple):
+    """Maximise ``aim·s + level·t − weight·loss``, less penalties; t is the aimed goal's level."""
 
-    outcome: int  # SOLVED, unless its search went wrong
+    weight: float
+    aim: float
+    level: float
+
+
+class Entering(NamedTuple):
+    """A variable that might enter the basis. Its column is in ``basis.entering``."""
+
+    outcome: int  # SOLVED, unless the search for it went wrong
     variable: int
-    gain: float  # its reduced cost, or 0 if that is rounding
-    loss: float
+    gain: float  # 0 if rounding could explain it
+    loss: float  # the rest are for a ranking
     utility: float
-    bound: float  # on the objective, from a ranking's offer
-    size: float  # of the terms in that bound
+    bound: float
+    bound_size: float  # of the terms in that bound
 
 
 @step
 def optimise(
-    pricer: Pricer, master: Master, basis: Basis, objective: Objective, care: float
+    pricer: Pricer,
+    master: SimplexMaster,
+    basis: SimplexBasis,
+    objective: SimplexObjective,
+    care: float,
 ) -> tuple[int, float]:
-    """Pivot until no variable improves the `objective`. Return how that ended, and a bound.
+    """Pivot until no variable improves the `objective`. Return how that ended, and a bound on it.
 
-    With no `care`, x and y drift from pivot to pivot, and only the proof has fresh ones. Else each
-    pivot has, and must be `care` times its own noise. An infinite bound proves nothing, but its
-    basis is a good start at other penalties.
+    With no `care`, x and y are updated from pivot to pivot, and so drift. With some, they are
+    recomputed each time, and a pivot must be `care` times its own noise. Either way, only a fresh
+    inverse proves anything. An infinite bound is no proof, but its basis is still a good start.
     """
-    rows, probing = len(master.rows), objective.weight == objective.aim == 0
-    age, stalls, tolerance, lowest, size, peak = 0, 0, OPTIMAL, np.inf, 0.0, 0.0
+    rows, phase_one = len(master.rows), objective.weight == objective.aim == 0
+    age, max_age = 0, rows + 64  # the pivots since the inverse was built
+    stalls, tolerance, best_bound = 0, OPTIMAL, np.inf
+    size = peak = 0.0  # the greatest |y|: now, and since y was recomputed
     for turn in range(2000 + 1000 * rows):
-        old = age >= rows + 64
-        if master.halt[0] or (old and not invert(basis)):
+        stale = age >= max_age
+        if master.halt[0] or (stale and not invert(basis)):
             break
-        fresh = old or not turn or care > 0 or size < 1e-3 * peak
-        if fresh:
-            age, peak = age * (not old), _polish(master, basis, objective)
-            size = peak
-        rounding = Rounding(tolerance, 0.0 if fresh else peak)
-        offer = _offer_other(master, basis.entering, objective, rounding)
-        if not offer.gain:
-            offer = _offer_ranking(pricer, master, basis.entering, objective, rounding, lowest)
-            lowest = min(lowest, offer.bound)
-        hopeless = probing and tolerance <= LAXEST and offer.bound < -SURELY * offer.size
-        if offer.outcome != SOLVED or (age == 0 and (hopeless or not offer.gain)):
-            lax = np.inf if tolerance > LAXEST else 0.0
-            return INFEASIBLE if hopeless else offer.outcome, offer.bound + lax
-        shake = turn if stalls > rows else 0
-        leaving = _leaving(basis, care, shake) if offer.gain and not hopeless else -1
+        age, noise = 0 if stale else age, DualNoise(tolerance, peak)
+        if stale or turn == 0 or care > 0 or size < 1e-3 * peak:  # The last is cancellation in y.
+            recompute_x(master.rows, basis)
+            size = peak = _recompute_y(master, basis, objective)
+            noise = DualNoise(tolerance, 0.0)
+        entering = _price_others(master, basis.entering, objective, noise)
+        if not entering.gain:
+            entering = _price_rankings(pricer, master, basis.entering, objective, noise, best_bound)
+            best_bound = min(best_bound, entering.bound)
+        proves = tolerance <= LAXEST
+        infeasible = phase_one and proves and entering.bound < -SURELY * entering.bound_size
+        ended = infeasible or not entering.gain
+        if entering.outcome != SOLVED or (ended and age == 0):
+            outcome = INFEASIBLE if infeasible else entering.outcome
+            return outcome, entering.bound if proves else np.inf
+        leaving = -1 if ended else _find_leaving(basis, care, turn if stalls > rows else 0)
         if leaving < 0 and age == 0:
             break
-        if leaving < 0:
-            age, tolerance = rows + 64, tolerance * 1.5  # only a fresh inverse gives a proof
+        if leaving < 0:  # Look again with a fresh inverse.
+            age, tolerance = max_age, tolerance * 1.5
             continue
-        size = _pivot(master.rows, basis, offer, pricer.ranking, leaving)
-        moved = basis.basic[leaving].x * offer.gain > 1e-3 * tolerance * size
-        age, stalls, peak = age + 1, 0 if moved else stalls + 1, max(peak, size)
-        tolerance *= 2 if stalls and stalls % (20 * rows) == 0 else 1
+        size = _pivot(master.rows, basis, entering, pricer.ranking, leaving)
+        progressed = basis.basic[leaving].x * entering.gain > 1e-3 * tolerance * size
+        age, stalls, peak = age + 1, 0 if progressed else stalls + 1, max(peak, size)
+        if stalls and stalls % (20 * rows) == 0:
+            tolerance *= 2
     return FAILED, 0.0
 
 
 @step
-def _polish(master: Master, basis: Basis, objective: Objective) -> float:
-    """Find x and y afresh, to undo drift. Return the greatest size of y."""
-    find_x(master.rows, basis)
-    cost, size = basis.entering, 0.0
-    for p in range(len(cost)):
-        variable, goal = basis.basic[p].variable, elastic_goal(master.rows, basis.basic[p].variable)
-        cost[p] = -master.goals[goal].penalty if goal >= 0 else 0.0
-        if variable == RANKING:
-            cost[p] = -objective.weight * basis.basic[p].loss
-        elif variable == len(master.goals):
-            cost[p] = objective.aim
-        elif variable == master.aim.goal:
-            cost[p] = objective.level
-    refine(basis.basic, basis.column.T, basis.inverse.T, cost, basis.image)
-    for i in range(len(cost)):
-        master.rows[i].y, size = basis.image[i], max(size, abs(basis.image[i]))
-    return size
-
-
-@step
-def elastic_goal(rows: Array, variable: int) -> int:
+def broken_goal(rows: Array, variable: int) -> int:
     """The goal that `variable` breaks, or -1 if it is not an elastic slack."""
     row, over = slack_row(variable)
     return rows[row].goal if row and (over or rows[row].equal) else -1
 
 
 @step
-def _offer_other(master: Master, column: Array, objective: Objective, rounding: Rounding) -> Offer:
-    """The level or slack with the greatest gain, beyond `rounding`."""
-    rows, tolerance, s = master.rows, rounding.tolerance, len(master.goals)
-    best, most = RANKING, tolerance * rounding.drift
-    aim_gain, aim_size = objective.aim, abs(objective.aim)
-    for f in range(len(master.goals)):
-        goal, gain = master.goals[f], objective.level * (f == master.aim.goal)
-        size = abs(gain)
-        for i in range(unsigned(goal.head), unsigned(goal.end)):
+def _recompute_y(master: SimplexMaster, basis: SimplexBasis, objective: SimplexObjective) -> float:
+    """Solve ``y·B = c``, for the basic variables' coefficients c. Return the greatest |y|."""
+    c, size = basis.entering, 0.0
+    for p, own in enumerate(basis.basic):
+        goal = broken_goal(master.rows, own.variable)
+        c[p] = -master.goals[goal].penalty if goal >= 0 else 0.0
+        if own.variable == RANKING:
+            c[p] = -objective.weight * own.loss
+        elif own.variable == len(master.goals):
+            c[p] = objective.aim
+        elif own.variable == master.aim.goal:
+            c[p] = objective.level
+    refine(basis.basic, basis.column.T, basis.inverse.T, c, basis.image)
+    for i, y in enumerate(basis.image):
+        master.rows[i].y, size = y, max(size, abs(y))
+    return size
+
+
+@step
+def _price_others(
+    master: SimplexMaster, column: Array, objective: SimplexObjective, noise: DualNoise
+) -> Entering:
+    """Of the slacks, the levels and s, the variable with the greatest gain beyond its `noise`."""
+    rows, tolerance, s = master.rows, noise.tolerance, len(master.goals)
+    best, most = RANKING, tolerance * noise.drift
+    s_gain, s_size = objective.aim, abs(objective.aim)
+    for f, goal in enumerate(master.goals):
+        t_gain = objective.level if f == master.aim.goal else 0.0
+        t_size = abs(t_gain)
+        for i in range(unsigned(goal.first_row), unsigned(goal.last_row)):
             row, y = rows[i], rows[i].y
-            gain, size = gain - y * row.level, size + abs(y * row.level)
-            aim_gain, aim_size = aim_gain - y * row.aim, aim_size + abs(y * row.aim)
+            t_gain, t_size = t_gain - y * row.level, t_size + abs(y * row.level)
+            s_gain, s_size = s_gain - y * row.aim, s_size + abs(y * row.aim)
+            # Of a row's two slacks, only the one that is over can gain from a positive y.
             penalty = goal.penalty * ((y > 0) | row.equal)
-            if abs(y) - penalty > max(most * (1 + 1e-9), tolerance * penalty):
+            if abs(y) - penalty > max(most * CLEARLY, tolerance * penalty):
                 best, most = slack(signed(i), y > 0), abs(y) - penalty
-        if gain > max(most * (1 + 1e-9), tolerance * size):
-            best, most = f, gain
-    if aim_gain > max(most * (1 + 1e-9), tolerance * aim_size):
-        best, most = s, aim_gain
-    (own, over), column[0] = slack_row(best), 0.0
-    for i in range(1, len(rows) * (best != RANKING)):
-        column[i] = rows[i].aim if best == s else rows[i].level * (rows[i].goal == best)
-        column[i] += (i == own) * (-1.0 if over else 1.0)
-    return Offer(SOLVED, best, most * (best != RANKING), 0.0, 0.0, np.inf, 0.0)
+        if t_gain > max(most * CLEARLY, tolerance * t_size):
+            best, most = f, t_gain
+    if s_gain > max(most * CLEARLY, tolerance * s_size):
+        best, most = s, s_gain
+    if best == RANKING:
+        most = 0.0
+    else:
+        for i in range(1, len(rows)):
+            column[i] = rows[i].aim if best == s else rows[i].level * (rows[i].goal == best)
+        own_row, over = slack_row(best)
+        column[own_row] = -1.0 if over else 1.0
+        column[0] = 0.0  # Only rankings count in row 0.
+    return Entering(SOLVED, best, most, 0.0, 0.0, np.inf, 0.0)
 
 
 @inline
-def _offer_ranking(
+def _price_rankings(
     pricer: Pricer,
-    master: Master,
+    master: SimplexMaster,
     column: Array,
-    objective: Objective,
-    rounding: Rounding,
-    lowest: float,
-) -> Offer:
-    """The best ranking near the multipliers of the `lowest` bound; if it is no gain, that at y.
+    objective: SimplexObjective,
+    noise: DualNoise,
+    best_bound: float,
+) -> Entering:
+    """The best ranking at y, with Wentges's smoothing.
 
-    This is Wentges's smoothing.
+    It first prices between y and the multipliers of the `best_bound`. Only if that ranking gains
+    nothing at y does it price at y itself.
     """
-    rows = master.rows
-    swings = len(rows) > STEADY + 1 and lowest < np.inf
-    pull = min(1 - STEADY / len(rows), PULL) if swings else 0.0
+    rows, smoothing = master.rows, 0.0
+    if len(rows) > STEADY_ROWS + 1 and best_bound < np.inf:
+        smoothing = min(1 - STEADY_ROWS / len(rows), MAX_SMOOTHING)
     while True:
         for row in rows:
-            row.price = row.y + pull * (row.centre - row.y) if pull else row.y
-        weight = set_prices(pricer, master, objective.weight, rounding)
+            row.price = row.y + smoothing * (row.centre - row.y) if smoothing else row.y
+        weight = set_prices(pricer, master, objective.weight, noise)
         if np.isnan(weight) or not rank(pricer, weight, pricer.ranking):
-            return Offer(FAILED if np.isnan(weight) else RUNAWAY, RANKING, 0.0, 0.0, 0.0, 0.0, 0.0)
-        loss, utility = evaluate(pricer, master, column)
-        gain, bound, size = _appraise(rows, column, objective.weight * loss, rounding, lowest)
-        if gain or not pull:
-            return Offer(SOLVED, RANKING, gain, loss, utility, bound, size)
-        pull = 0.0
+            return Entering(
+                FAILED if np.isnan(weight) else RUNAWAY, RANKING, 0.0, 0.0, 0.0, 0.0, 0.0
+            )
+        loss, utility = write_column(pricer, master, column)
+        gain, bound, size = _appraise(rows, column, objective.weight * loss, noise, best_bound)
+        if gain or not smoothing:
+            return Entering(SOLVED, RANKING, gain, loss, utility, bound, size)
+        smoothing = 0.0
 
 
 @step
 def _appraise(
-    rows: Array, column: Array, cost: float, rounding: Rounding, lowest: float
+    rows: Array, column: Array, cost: float, noise: DualNoise, best_bound: float
 ) -> tuple[float, float, float]:
-    """The `gain`, `bound` and `size` of the best ranking at the rows' prices."""
-    gain, bound, charged = -cost - rows[0].y, -cost, 0.0
-    size = cost + abs(rows[0].y) + rounding.drift
+    """The `gain`, `bound` and `bound_size` of the ranking that is best at the rows' prices.
+
+    Its gain is ``−cost − y·column``, and the bound is ``−cost + price·(rhs − column)``. Prices that
+    improve on the `best_bound` become the centre of the smoothing.
+    """
+    gain, bound, surcharges = -cost - rows[0].y, -cost, 0.0
+    size = cost + abs(rows[0].y) + noise.drift
     for i in range(1, len(rows)):
         row = rows[i]
-        gain, bound = gain - row.y * column[i], bound + row.price * (row.rhs - column[i])
-        charged += surcharge(rounding, row.measure, row.y) * abs(column[i])
+        gain -= row.y * column[i]
+        bound += row.price * (row.rhs - column[i])
+        surcharges += surcharge(noise, row.measure, row.y) * abs(column[i])
         size += abs(row.y * row.rhs)
-    for i in range(len(rows) * (bound < lowest)):
-        rows[i].centre = rows[i].price
-    real = gain > charged + rounding.tolerance * size
-    return gain * real, bound - charged, size + charged / rounding.tolerance
+    if bound < best_bound:
+        for row in rows:
+            row.centre = row.price
+    size += surcharges / noise.tolerance
+    return gain if gain > noise.tolerance * size else 0.0, bound - surcharges, size
 
 
 @step
-def _leaving(basis: Basis, care: float, shake: int) -> int:
-    """Find the entering column's image, and the position that it would take, or -1."""
+def _find_leaving(basis: SimplexBasis, care: float, shake: int) -> int:
+    """Find the entering column's image, and then the position that it would take, or -1."""
     if care:
         refine(basis.basic, basis.column, basis.inverse, basis.entering, basis.image)
         for own in basis.basic:
             own.noise *= care
     else:
-        transform(basis.inverse, basis.entering, basis.image)
+        apply_inverse(basis.inverse, basis.entering, basis.image)
         size = 0.0
         for entry in basis.image:
             size = max(size, abs(entry))
-        for own in basis.basic:
+        for own in basis.basic:  # These are the usual fixed tolerances, in place of true bounds.
             own.noise, own.x_noise = 1e-10 * size, 1e-14
     return ratio_test(basis.basic, basis.image, shake)
 
 
 @step
-def _pivot(rows: Array, basis: Basis, offer: Offer, ranking: Array, leaving: int) -> float:
-    """Put the offered variable in the position `leaving`. Return the greatest size of y."""
+def _pivot(
+    rows: Array, basis: SimplexBasis, entering: Entering, ranking: Array, leaving: int
+) -> float:
+    """Put `entering` in the position `leaving`, and update x and y. Return the greatest |y|."""
     p, size = unsigned(leaving), 0.0
-    new, length = basis.basic[p], max(basis.basic[p].x / basis.image[p], 0.0)
-    exchange(basis.inverse, basis.image, leaving)
+    own = basis.basic[p]
+    length = max(own.x / basis.image[p], 0.0)
+    update_inverse(basis.inverse, basis.image, leaving)
     for i in range(len(rows)):
-        rows[i].y += offer.gain * basis.inverse[i, p]
+        rows[i].y += entering.gain * basis.inverse[i, p]
         basis.basic[i].x -= length * basis.image[i]
         basis.column[p, i], size = basis.entering[i], max(size, abs(rows[i].y))
-    new.variable, new.x, new.loss, new.utility = offer.variable, length, offer.loss, offer.utility
+    own.variable, own.x = entering.variable, length
+    own.loss, own.utility = entering.loss, entering.utility
     for j in range(len(ranking)):
         basis.ranking[p, j] = ranking[j]
     return size

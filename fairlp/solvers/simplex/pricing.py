@@ -1,4 +1,7 @@
-"""From multipliers to the best ranking, and from a ranking to its column."""
+"""The subproblem: from multipliers to the best ranking, and from a ranking to its column.
+
+Rankings here hold indices into the list's shortlist.
+"""
 
 from typing import NamedTuple
 
@@ -6,108 +9,172 @@ import numpy as np
 
 from fairlp._jit import Array, inline, step, unsigned
 from fairlp.model import LOSS
-from fairlp.ranking import ShortlistPrices, best_shortlist_ranking, slot_exposure
-from fairlp.solvers.simplex.state import Master, Pricer, scatter
+from fairlp.problem import ItemClasses
+from fairlp.ranking import (
+    PricingWorkspace,
+    Ranker,
+    Shortlist,
+    ShortlistPrices,
+    best_shortlist_ranking,
+    score_origin,
+    slot_exposure,
+)
+from fairlp.solvers.simplex.basis import ROUNDING, jitter
+from fairlp.solvers.simplex.master import SimplexMaster
+
+OUTLIER = 1e4  # scores this many times further out than all the nearer ones are outliers
 
 
-class Rounding(NamedTuple):
-    """A multiplier y may be off by ``tolerance·(|y| + drift)``."""
+class Pricer(NamedTuple):
+    """List `at`, ready to be ranked and measured."""
+
+    ranker: Ranker
+    at: int
+    shortlist: Shortlist
+    workspace: PricingWorkspace
+    classes: ItemClasses
+    class_of: Array  # for each candidate of this list
+    slope: Array  # a score u of class c pays ``slope[c]·u + offset[c]`` for a unit of exposure
+    offset: Array
+    ranking: Array  # the latest, with an entry for each slot that the list fills
+    attention: Array  # what each of its slots gets
+    greedy: Array  # the same two for the greedy ranking
+    greedy_attention: Array
+
+
+class DualNoise(NamedTuple):
+    """Rounding may have moved a multiplier y by ``tolerance·(|y| + drift)``."""
 
     tolerance: float
     drift: float
 
 
 @step
-def set_prices(pricer: Pricer, master: Master, weight: float, rounding: Rounding) -> float:
-    """Turn the rows' prices into the cells'. Return the `weight` on utility, or NaN on overflow.
+def surcharge(noise: DualNoise, measure: int, y: float) -> float:
+    """What a row with the multiplier y adds to the price of its `measure`, whatever its sign.
 
-    A surcharge the size of rounding hides rankings that gain only by rounding, such as those that
-    show a group of tiny merit. It differs by measure, to settle ties the same way at any scale.
+    This is about the noise in y, so it hides rankings that gain only by rounding, such as those
+    that show a group of tiny merit. It differs by measure, to settle ties alike at any scale.
     """
-    rows, measures, cells, steepest = master.rows, master.measures, pricer.cells, 0.0
-    for i in range(1, len(rows)):
-        measure = measures[unsigned(rows[i].measure)]
+    return noise.tolerance * (abs(y) + noise.drift) * (1 + jitter(measure)) / 2
+
+
+@step
+def set_prices(pricer: Pricer, master: SimplexMaster, weight: float, noise: DualNoise) -> float:
+    """Turn the rows' prices into the measures', and those into the item classes'.
+
+    Returns the `weight` on utility, plus the price of any bound on the loss; or NaN on overflow.
+    """
+    measures, classes = master.measures, pricer.classes
+    for row in master.rows[1:]:
+        measure = measures[unsigned(row.measure)]
         measure.price = measure.surcharge = 0.0
-    for i in range(1, len(rows)):
-        measure = measures[unsigned(rows[i].measure)]
-        measure.price += rows[i].sign * rows[i].price * measure.scale
-        measure.surcharge += surcharge(rounding, rows[i].measure, rows[i].price) * measure.scale
+    for row in master.rows[1:]:
+        measure = measures[unsigned(row.measure)]
+        measure.price += row.sign * row.price * measure.scale
+        measure.surcharge += surcharge(noise, row.measure, row.price) * measure.scale
     for goal in master.goals:
         if goal.gain == LOSS:
             weight += measures[goal.first].price
-    for cell in pricer.runs.item_class:
-        own, slope, offset = unsigned(cell), 0.0, 0.0
-        for entry in range(unsigned(cells.first[own]), unsigned(cells.first[own + 1])):
-            m, part = unsigned(cells.measure[entry]), cells.weight[entry]
+    size, score = 0.0, pricer.shortlist.scores[0]
+    for item_class in pricer.shortlist.item_class:
+        c, slope, offset = unsigned(item_class), 0.0, 0.0
+        for entry in range(unsigned(classes.first[c]), unsigned(classes.first[c + 1])):
+            m, part = unsigned(classes.measure[entry]), classes.weight[entry]
             price = measures[m].price * part + measures[m].surcharge * abs(part)
-            slope, offset = (slope + price, offset) if cells.scored[m] else (slope, offset + price)
-        pricer.slope[own], pricer.offset[own] = slope, offset
-        steepest += abs(slope * pricer.runs.scores[0]) + abs(offset)
-    return weight if steepest + abs(weight * pricer.runs.scores[0]) < 1e300 else np.nan
+            if classes.scored[m]:
+                slope += price
+            else:
+                offset += price
+        pricer.slope[c], pricer.offset[c] = slope, offset
+        size += abs(slope * score) + abs(offset)
+    return weight if size + abs(weight * score) < 1e300 else np.nan
 
 
 @inline
 def rank(pricer: Pricer, weight: float, ranking: Array) -> bool:
-    """Find the best ranking at the cells' prices. False if a search under rules ran away."""
+    """Write the best `ranking` at the classes' prices. False if a search under rules ran away."""
     prices = ShortlistPrices(weight, pricer.slope, pricer.offset)
     return best_shortlist_ranking(
-        pricer.ranker, pricer.at, pricer.runs, prices, pricer.room, ranking
+        pricer.ranker, pricer.at, pricer.shortlist, prices, pricer.workspace, ranking
     )
-
-
-@step
-def surcharge(rounding: Rounding, measure: int, y: float) -> float:
-    """What a row with the multiplier y adds to the price of its `measure`, whatever its sign."""
-    return rounding.tolerance * (abs(y) + rounding.drift) * (1 + scatter(measure)) / 2
 
 
 @step
 def rank_greedily(pricer: Pricer) -> bool:
     """`rank` at no prices, into ``pricer.greedy``."""
-    ranker, runs = pricer.ranker, pricer.runs
-    for cell in runs.item_class:
-        pricer.slope[cell] = pricer.offset[cell] = 0.0
-    lawful = rank(pricer, 1.0, pricer.greedy)
-    slot_exposure(ranker, ranker.v, runs.scores, pricer.greedy, pricer.greedy_attention)
-    return lawful
+    ranker, shortlist = pricer.ranker, pricer.shortlist
+    for item_class in shortlist.item_class:
+        pricer.slope[item_class] = pricer.offset[item_class] = 0.0
+    finished = rank(pricer, 1.0, pricer.greedy)
+    slot_exposure(ranker, ranker.v, shortlist.scores, pricer.greedy, pricer.greedy_attention)
+    return finished
 
 
 @step
-def evaluate(pricer: Pricer, master: Master, column: Array) -> tuple[float, float]:
-    """Write the latest ranking's column, and return its loss and its utility."""
-    rows, measures, cells, scores = master.rows, master.measures, pricer.cells, pricer.runs.scores
-    for i in range(1, len(rows)):
-        measures[unsigned(rows[i].measure)].value = 0.0
-    loss, utility = _loss(pricer)
+def write_column(pricer: Pricer, master: SimplexMaster, column: Array) -> tuple[float, float]:
+    """Write the `column` of the latest ranking, and return its loss and its utility."""
+    rows, measures, classes = master.rows, master.measures, pricer.classes
+    ranker, scores = pricer.ranker, pricer.shortlist.scores
+    for row in rows[1:]:
+        measures[unsigned(row.measure)].gain = 0.0
+    loss, utility = _loss_and_utility(pricer)
     for goal in master.goals:
         if goal.gain == LOSS:
-            measures[goal.first].value = loss
-    if pricer.ranker.separate:
-        slot_exposure(pricer.ranker, pricer.ranker.w, scores, pricer.ranking, pricer.attention)
+            measures[goal.first].gain = loss
+    if ranker.separate:
+        slot_exposure(ranker, ranker.w, scores, pricer.ranking, pricer.attention)
     for j in range(len(pricer.ranking)):
-        place, exposure = unsigned(pricer.ranking[j]), pricer.attention[j]
-        own = unsigned(pricer.owner[place])
-        for entry in range(unsigned(cells.first[own]), unsigned(cells.first[own + 1])):
-            m = unsigned(cells.measure[entry])
-            gain = cells.weight[entry] * (scores[place] if cells.scored[m] else 1.0)
-            measures[m].value += gain * exposure
+        index = unsigned(pricer.ranking[j])
+        c = unsigned(pricer.class_of[unsigned(pricer.shortlist.items[index])])
+        for entry in range(unsigned(classes.first[c]), unsigned(classes.first[c + 1])):
+            m = unsigned(classes.measure[entry])
+            rate = classes.weight[entry] * (scores[index] if classes.scored[m] else 1.0)
+            measures[m].gain += rate * pricer.attention[j]
     column[0] = 1.0
     for i in range(1, len(rows)):
         measure = measures[unsigned(rows[i].measure)]
-        column[i] = rows[i].sign * measure.value * measure.scale
+        column[i] = rows[i].sign * measure.gain * measure.scale
     return loss, utility
 
 
 @step
-def _loss(pricer: Pricer) -> tuple[float, float]:
-    """Slot by slot, so that an outlier in its greedy place erases nothing."""
-    ranker, scores = pricer.ranker, pricer.runs.scores
+def _loss_and_utility(pricer: Pricer) -> tuple[float, float]:
+    """The loss is added up slot by slot, so that an outlier in its greedy slot erases nothing."""
+    ranker, scores = pricer.ranker, pricer.shortlist.scores
     slot_exposure(ranker, ranker.v, scores, pricer.ranking, pricer.attention)
     loss = utility = size = 0.0
     for j in range(len(pricer.ranking)):
         score, best = scores[unsigned(pricer.ranking[j])], scores[unsigned(pricer.greedy[j])]
-        own, most = pricer.attention[j], pricer.greedy_attention[j]
-        loss += (best - score) * own + best * (most - own)
-        size += abs(best - score) * own + best * most * (most != own)
-        utility += score * own
-    return loss if loss > 2e-15 * size else 0.0, utility
+        attention, best_attention = pricer.attention[j], pricer.greedy_attention[j]
+        by_score = (best - score) * attention
+        loss += by_score + best * (best_attention - attention)
+        size += abs(by_score) + best * best_attention * (best_attention != attention)
+        utility += score * attention
+    return loss if loss > ROUNDING * size else 0.0, utility
+
+
+@step
+def loss_unit(pricer: Pricer) -> float:
+    """About what fairness might cost: the slots' weight times the scores' spread, but for outliers.
+
+    Too small a unit only takes longer, where one too great would hide real differences.
+    """
+    scores, origin = pricer.shortlist.scores, score_origin(pricer.shortlist)
+    reached, widest = np.inf, 0.0
+    for score in scores:
+        distance = abs(score - origin)
+        reached, widest = min(reached, distance or np.inf), max(widest, distance)
+    # From the nearest score, the spread grows until the next one is an outlier.
+    spread = 0.0
+    while spread < reached < widest:
+        spread = reached
+        for score in scores:
+            distance = abs(score - origin)
+            reached = max(reached, distance if distance <= OUTLIER * spread else 0.0)
+    weight = greedy_size = 0.0
+    for j, index in enumerate(pricer.greedy):
+        weight += pricer.ranker.v[j]
+        greedy_size += abs(scores[index]) * pricer.greedy_attention[j]
+    unit = min(reached * weight, 16 * greedy_size or np.inf)
+    return max(unit, 1e-200 * widest, 1e-290) if 0 < unit < np.inf else 1.0  # 1/unit is finite.

@@ -1,60 +1,68 @@
-"""From a few items' exposures to a few rankings.
+"""From the exposures of a few items to a mixture of a few rankings.
 
-A *track* is one slot in each of the rankings; at first there is one ranking, and a track for each
-slot. An item whose exposure lies between two tracks' takes part of each, and what they have left
-is a new track. So each item adds at most one ranking.
+The exposures are majorised by the slots' weights. So they can be reached by a series of
+T-transforms (Hardy, Littlewood and Pólya), each of which averages two entries.
+
+A *track* is one slot in each ranking of the mixture. At first there is one ranking, and a track for
+each slot. An item whose exposure lies between that of two neighbouring tracks takes a part of each,
+and what they have left is a new track. So each item adds at most one ranking.
 """
 
 from typing import NamedTuple
 
 from fairlp._jit import Array, step, unsigned
+from fairlp.solvers.transport.flow import DUST
 
 
 class Tracks(NamedTuple):
-    """The tracks of as many items, by falling exposure. Slots from k on are off the ranking."""
+    """As many tracks as items, by falling exposure. The slots from k on are off the ranking."""
 
     slot: Array  # (rankings, tracks)
-    exposure: Array
+    exposure: Array  # of each track
     v: Array  # each slot's weight, and then zeros
-    weights: Array  # each ranking's
+    weights: Array  # of each ranking
 
 
 @step
-def blend(tracks: Tracks, exposure: Array, places: Array) -> int:
-    """Give track i the `exposure` of ``places[i]``, which fall; count the rankings.
+def blend(tracks: Tracks, exposure: Array, order: Array) -> int:
+    """Give track i the exposure ``exposure[order[i]]``, which falls with i. Count the rankings.
 
-    The least go first, so that rounding is left with the greatest.
+    The least go first, so that the rounding errors are left with the greatest.
     """
-    slot, held, count = tracks.slot, tracks.exposure, 1
+    slot, held, rankings = tracks.slot, tracks.exposure, 1
     tracks.weights[0] = 1.0
-    for i in range(len(places)):
+    for i in range(len(order)):
         slot[0, i], held[i] = i, tracks.v[i]
-    for i in range(len(places) - 1, 0, -1):
-        due, low = exposure[unsigned(places[i])], i
-        if due - held[i] > 1e-14 * due:
-            while low > 1 and held[low - 1] < due:
+    for i in range(len(order) - 1, 0, -1):
+        due, low = exposure[unsigned(order[i])], i
+        if due - held[i] > DUST * due:
+            while low > 1 and held[low - 1] < due:  # Find the two tracks on either side of its due.
                 low -= 1
-            count = _borrow(tracks, count, len(places), low, due - held[low], 1e-14 * due)
+            rankings = _take_from_above(tracks, rankings, len(order), low, due)
             held[low - 1] -= due - held[low]
-            for moved in range(low, i):
+            for moved in range(low, i):  # The finished track moves down to its item, at i.
                 held[moved] = held[moved + 1]
-                for row in range(count):
-                    slot[row, moved], slot[row, moved + 1] = slot[row, moved + 1], slot[row, moved]
-    return count
+                for r in range(rankings):
+                    slot[r, moved], slot[r, moved + 1] = slot[r, moved + 1], slot[r, moved]
+    return rankings
 
 
 @step
-def _borrow(tracks: Tracks, count: int, width: int, low: int, need: float, rounding: float) -> int:
-    """Swap the slots of track `low` and the one above, in enough rankings to gain its `need`."""
+def _take_from_above(tracks: Tracks, rankings: int, width: int, low: int, due: float) -> int:
+    """Swap the slots of track `low` and the one above, in enough rankings to reach its `due`.
+
+    The last of those rankings may be split in two. Returns how many there then are.
+    """
     slot, weights = tracks.slot, tracks.weights
-    for row in range(count):
-        rate = tracks.v[unsigned(slot[row, low - 1])] - tracks.v[unsigned(slot[row, low])]
+    need, rounding = due - tracks.exposure[low], DUST * due
+    for r in range(rankings):
+        gain = tracks.v[unsigned(slot[r, low - 1])] - tracks.v[unsigned(slot[r, low])]
         if need > rounding:
-            if need < weights[row] * rate - rounding:
+            if need < weights[r] * gain - rounding:
                 for i in range(width):
-                    slot[count, i] = slot[row, i]
-                weights[count], weights[row] = weights[row] - need / rate, need / rate
-                count += 1
-            slot[row, low - 1], slot[row, low] = slot[row, low], slot[row, low - 1]
-            need -= weights[row] * rate
-    return count
+                    slot[rankings, i] = slot[r, i]
+                weights[rankings], weights[r] = weights[r] - need / gain, need / gain
+                rankings += 1
+            slot[r, low - 1], slot[r, low] = slot[r, low], slot[r, low - 1]
+            need -= weights[r] * gain
+    return rankings

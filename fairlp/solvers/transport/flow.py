@@ -1,4 +1,9 @@
-"""Moving exposure between groups along the cheapest paths, as their prices rise."""
+"""Successive shortest paths: moving exposure between groups at the least cost in utility.
+
+An edge from group a to group b takes some of one level from b's last item there, and gives it to
+a's next. Its cost is the difference of their scores, at the level where that is least. The lifts
+are the potentials that keep every reduced cost from being negative, so Dijkstra's method applies.
+"""
 
 from typing import NamedTuple
 
@@ -8,91 +13,97 @@ from fairlp._jit import Array, record, signed, step, unsigned
 from fairlp.ranking import Shortlist
 
 TIE = 1e-13  # costs this near, as a part of their terms, are settled by order and not by rounding
+DUST = 1e-14  # an amount of exposure that is this small a part of another is rounding
 
-# A group still `need`s some exposure to reach its `target`, and its scores are raised by `lift`.
-# A search reaches it at this `distance` from the group `before` it, which takes from it at `level`.
-GROUP = record("settled", "before level", "merit target need lift distance")
+# One group, with its `merit` and the `lift` on its scores.
+#   target, need       Its due exposure, and how much of that it lacks; negative if it has too much.
+#   exposure           What the final mixture gives it.
+#   distance, settled  Dijkstra's label, and whether that is final.
+#   taker, level       The group that takes from it on the shortest path, and at which level.
+GROUP = record("settled", "taker level", "merit lift target need exposure distance")
 
 
 class Flow(NamedTuple):
     """What each group holds of each level: its `whole` best items, and a `part` of the next.
 
-    No item that is held scores less, after its group's lift, than one that is not.
+    The invariant is that no item that is held scores less, after its lift, than one that is not.
     """
 
-    runs: Shortlist
-    groups: Array  # one a run
-    depth: Array  # one a level
+    shortlist: Shortlist
+    groups: Array  # of `GROUP`, one for each run
+    depth: Array  # of each level
     whole: Array  # (groups, levels), like the rest
-    part: Array
-    gives: Array  # the score of the last item held, or inf
-    takes: Array  # the score of the first item not wholly held, or -inf
+    part: Array  # from 0 up to the level's depth
+    gives: Array  # the score of the last item that is held, or inf
+    takes: Array  # the score of the first item that is not wholly held, or -inf
 
 
 @step
-def fill(flow: Flow, ranking: Array, owner: Array) -> None:
-    """Start from the best `ranking` under the groups' lifts; `owner` has each place's group."""
-    for g in range(len(flow.groups)):
-        held, total = 0, 0.0
-        for j in range(len(flow.depth)):
-            held += owner[unsigned(ranking[j])] == g
-            total += held * flow.depth[j]
+def start_flow(flow: Flow, ranking: Array, group_of: Array) -> None:
+    """Start from the best `ranking` under the lifts, which meets the invariant."""
+    for g, group in enumerate(flow.groups):
+        held, exposure = 0, 0.0
+        for j, depth in enumerate(flow.depth):
+            held += group_of[unsigned(ranking[j])] == g
+            exposure += held * depth
             _hold(flow, g, j, held, 0.0)
-        flow.groups[g].need = flow.groups[g].target - total
+        group.need = group.target - exposure
 
 
 @step
 def _hold(flow: Flow, g: int, j: int, whole: int, part: float) -> None:
-    head, end, scores = flow.runs.edges[g], flow.runs.edges[g + 1], flow.runs.scores
-    last, deep = head + whole - (part == 0), flow.depth[j] > 0
+    """Set what group g holds of level j. It has no branches, since none could be predicted."""
+    scores, first, end = flow.shortlist.scores, flow.shortlist.edges[g], flow.shortlist.edges[g + 1]
     flow.whole[g, j], flow.part[g, j] = whole, part
-    given, taken = scores[unsigned(max(last, head))], scores[unsigned(min(head + whole, end - 1))]
-    flow.gives[g, j] = given if deep & (last >= head) else np.inf
-    flow.takes[g, j] = taken if deep & (head + whole < end) else -np.inf
+    following, usable = first + whole, flow.depth[j] > 0
+    last = following - (part == 0)
+    given, taken = scores[unsigned(max(last, first))], scores[unsigned(min(following, end - 1))]
+    flow.gives[g, j] = given if usable & (last >= first) else np.inf
+    flow.takes[g, j] = taken if usable & (following < end) else -np.inf
 
 
 @step
 def balance(flow: Flow) -> bool:
     """Bring each group up to its target. False if one cannot get there."""
-    groups, turns = flow.groups, len(flow.groups) * len(flow.depth) * len(flow.depth) * 16
-    for needy in range(len(groups)):
-        while groups[needy].need > 1e-14 * groups[needy].target:
-            rich, turns = _search(flow, needy), turns - 1
+    levels = len(flow.depth)
+    turns = 16 * len(flow.groups) * levels * levels  # Only a cycle of rounding could use these up.
+    for needy, group in enumerate(flow.groups):
+        while group.need > DUST * group.target:
+            rich, turns = _shortest_path(flow, needy), turns - 1
             if rich < 0 or turns < 0:
                 return False
-            _move(flow, needy, rich)
+            _augment(flow, needy, rich)
     return True
 
 
 @step
-def _search(flow: Flow, needy: int) -> int:
-    """The nearest group with too much, or -1, by Dijkstra's method. Lifts make its path free."""
-    groups, near, length = flow.groups, unsigned(needy), 0.0
+def _shortest_path(flow: Flow, needy: int) -> int:
+    """The nearest group with too much exposure, or -1. The lifts rise to make its path free."""
+    groups, current, length = flow.groups, unsigned(needy), 0.0
     for group in groups:
         group.distance, group.settled = np.inf, False
-    groups[near].distance = 0.0
-    while not groups[near].need < 0:
-        groups[near].settled, base = True, length - groups[near].lift
+    groups[current].distance = 0.0
+    while not groups[current].need < 0:
+        groups[current].settled, base = True, length - groups[current].lift
         nearest, length = -1, np.inf
-        for g in range(len(groups)):
-            group = groups[g]
+        for g, group in enumerate(groups):
             if not group.settled:
-                cost = _cheapest(flow, near, g)
-                through, tie = base + cost + group.lift, TIE * (abs(base) + abs(cost))
-                if through + tie < group.distance:
-                    group.distance, group.before = through, near
+                cost = _edge_cost(flow, current, g)
+                distance = base + cost + group.lift
+                if distance + TIE * (abs(base) + abs(cost)) < group.distance:
+                    group.distance, group.taker = distance, current
                 if group.distance + TIE * (abs(group.distance) + abs(group.lift)) < length:
                     nearest, length = g, group.distance
         if nearest < 0:
             return -1
-        near = unsigned(nearest)
+        current = unsigned(nearest)
     for group in groups:
         group.lift += length - group.distance if group.settled else 0.0
-    return signed(near)
+    return signed(current)
 
 
 @step
-def _cheapest(flow: Flow, taker: int, giver: int) -> float:
+def _edge_cost(flow: Flow, taker: int, giver: int) -> float:
     """The least score that is lost where one group's item takes exposure from another's."""
     least = np.inf
     for j in range(len(flow.depth)):
@@ -102,24 +113,25 @@ def _cheapest(flow: Flow, taker: int, giver: int) -> float:
 
 
 @step
-def _move(flow: Flow, needy: int, rich: int) -> None:
-    """Move all that the path found can carry."""
+def _augment(flow: Flow, needy: int, rich: int) -> None:
+    """Move as much exposure as the shortest path can carry."""
     groups, giver = flow.groups, rich
     amount = min(groups[needy].need, -groups[rich].need)
     while giver != needy:
-        taker, level = groups[giver].before, 0
-        least = _cheapest(flow, taker, giver)
+        taker, level = groups[giver].taker, 0
+        least = _edge_cost(flow, taker, giver)
         for j in range(len(flow.depth)):
             cost = flow.gives[giver, j] - flow.takes[taker, j]
             level = j if cost <= least + TIE * abs(least) else level
         depth, groups[giver].level = flow.depth[level], level
+        # The edge's cost changes when the taker's item is full, or the giver's is empty.
         amount = min(amount, depth - flow.part[taker, level], flow.part[giver, level] or depth)
         giver = taker
     groups[needy].need -= amount
     groups[rich].need += amount
     giver = rich
     while giver != needy:
-        taker, level = groups[giver].before, groups[giver].level
+        taker, level = groups[giver].taker, groups[giver].level
         _add(flow, taker, level, amount)
         _add(flow, giver, level, -amount)
         giver = taker
@@ -127,23 +139,25 @@ def _move(flow: Flow, needy: int, rich: int) -> None:
 
 @step
 def _add(flow: Flow, g: int, j: int, amount: float) -> None:
-    whole, part, depth = flow.whole[g, j], flow.part[g, j], flow.depth[j]
-    borrows = (amount < 0) & (part == 0)
-    part += amount + depth * borrows
-    full = part >= depth * (1 - 1e-14)
-    _hold(flow, g, j, whole - borrows + full, 0.0 if full | (part <= -1e-14 * amount) else part)
+    """Add to what group g holds of level j, with a borrow or a carry between `part` and `whole`."""
+    part, depth = flow.part[g, j], flow.depth[j]
+    borrow = (amount < 0) & (part == 0)
+    part += amount + depth * borrow
+    carry, empty = part >= depth * (1 - DUST), part <= -DUST * amount
+    _hold(flow, g, j, flow.whole[g, j] - borrow + carry, 0.0 if carry | empty else part)
 
 
 @step
-def expose(flow: Flow, exposure: Array) -> None:
-    """Write each place's `exposure`."""
+def item_exposure(flow: Flow, exposure: Array) -> None:
+    """Write the `exposure` of each shortlist index: the sum of what it holds of each level."""
     for g in range(len(flow.groups)):
-        own = exposure[flow.runs.edges[g] : flow.runs.edges[g + 1]]
+        own, whole = exposure[flow.shortlist.edges[g] : flow.shortlist.edges[g + 1]], flow.whole[g]
         for i in range(len(own)):
             own[i] = 0.0
-        for j in range(len(flow.depth)):  # each level at its last item, then summed upwards
-            own[unsigned(max(flow.whole[g, j] - 1, 0))] += flow.depth[j] * (flow.whole[g, j] > 0)
+        # Each level is entered at its last whole item, and a suffix sum gives it to those before.
+        for j, depth in enumerate(flow.depth):
+            own[unsigned(max(whole[j] - 1, 0))] += depth * (whole[j] > 0)
         for i in range(len(own) - 1, 0, -1):
             own[i - 1] += own[i]
         for j in range(len(flow.depth)):
-            own[unsigned(min(flow.whole[g, j], len(own) - 1))] += flow.part[g, j]
+            own[unsigned(min(whole[j], len(own) - 1))] += flow.part[g, j]

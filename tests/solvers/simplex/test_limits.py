@@ -9,8 +9,8 @@ import pytest
 
 import fairlp as fl
 from fairlp.model import goals as kinds
-from fairlp.solvers import per_query as stages
-from fairlp.solvers.per_query import programs
+from fairlp.solvers import simplex
+from fairlp.solvers.per_query import QueryStages
 from tests.oracles import rational
 from tests.oracles.reference import RATIOS, Case
 
@@ -116,8 +116,8 @@ def test_shares_that_cannot_add_up_are_refused(each):
 
 
 def test_only_a_tie_that_is_shown_and_can_move_takes_another_stage(monkeypatch):
-    staged, raise_ratios = [], stages.raise_ratios
-    monkeypatch.setattr(stages, "raise_ratios", lambda *a: staged.append(1) or raise_ratios(*a))
+    staged, raise_ratio = [], QueryStages.raise_ratio
+    monkeypatch.setattr(QueryStages, "raise_ratio", lambda *a: staged.append(1) or raise_ratio(*a))
     for scores, floor, ratio, count in [
         ([0.9, 0.8, 0.1, 0.1], 0.1, 1 / 9, 0),
         ([0.9, 0.9, 0.1, 0.1], 0.5, 1, 0),
@@ -134,15 +134,15 @@ def test_one_group_alone_is_fair_beside_a_share_out_of_reach():
 
 
 def test_a_failure_names_its_list(monkeypatch):
-    solve = programs.solve
+    solve = simplex.solve
 
-    def fail_on_a_quarter(task, found, done):
-        done, used, _ = solve(task, found, done)
-        scores, starts, results = *task[0][:2], found[4]
-        results["outcome"][scores[starts[:-1]] == 0.25] = kinds.FAILED
-        return done, used, True
+    def fail_on_a_quarter(fields, *rest):
+        mixture, results, multipliers, _ = solve(fields, *rest)
+        task = simplex.SimplexTask(*fields)
+        results["outcome"][task.scores[task.starts[:-1]] == 0.25] = kinds.FAILED
+        return mixture, results, multipliers, True
 
-    monkeypatch.setattr(programs, "solve", fail_on_a_quarter)
+    monkeypatch.setattr(simplex, "solve", fail_on_a_quarter)
     scores = np.random.default_rng(0).uniform(0.5, 1, (9, 6))
     scores[7, 0] = 0.25
     with pytest.raises(fl.SolverError, match="In list 7"):
@@ -151,15 +151,15 @@ def test_a_failure_names_its_list(monkeypatch):
 
 def test_ctrl_c_stops_a_long_solve(monkeypatch):
     fl.solve([0.9, 0.8, 0.7], list("abc"), fl.DisparateImpact(), k=1)
-    solve, outcomes = programs.solve, queue.Queue()
+    solve, outcomes = simplex.solve, queue.Queue()
 
-    def interrupted(task, found, done):
+    def interrupted(*arguments):
         signal.raise_signal(signal.SIGINT)  # in this thread, so that no wait is cut short
-        progress = solve(task, found, done)
-        outcomes.put(found[4]["outcome"].item())
-        return progress
+        _, results, *_ = returned = solve(*arguments)
+        outcomes.put(results["outcome"].item())
+        return returned
 
-    monkeypatch.setattr(programs, "solve", interrupted)
+    monkeypatch.setattr(simplex, "solve", interrupted)
     scores, groups = np.random.default_rng(0).random(5000), np.arange(5000) % 100
     with pytest.raises(KeyboardInterrupt):
         fl.solve(scores, groups, fl.DisparateImpact(0.9), k=500)
