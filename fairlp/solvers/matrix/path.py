@@ -16,7 +16,7 @@ from fairlp.problem import Problem
 from fairlp.solvers.matrix.newton import newton
 from fairlp.solvers.matrix.primal import solve_primal
 from fairlp.solvers.matrix.program import UTILITY, as_program, score_scale
-from fairlp.solvers.per_query.answer import Answer
+from fairlp.solvers.per_query import Answer
 from fairlp.solvers.per_query.levelling import is_levelled, rewards
 
 MAX_MATRIX = 2_000_000
