@@ -59,7 +59,10 @@ def find_entry(table: Array, key: int) -> int:
     This is Fibonacci hashing with linear probing. The table's length is a power of two.
     """
     last = len(table) - 1
-    row = signed(np.multiply(np.uint64(key & 2**63 - 1), np.uint64(GOLDEN)) >> np.uint64(34)) & last
-    while table[row, KEY] != key and table[row, VALUE]:
+    row = (
+        signed(np.multiply(np.uint64(key & 0x7FFFFFFFFFFFFFFF), np.uint64(GOLDEN)) >> np.uint64(34))
+        & last
+    )
+    while (table[row, KEY] != key) & (table[row, VALUE] != 0):  # One branch predicts better.
         row = (row + 1) & last
     return row

@@ -16,7 +16,7 @@ from fairlp.errors import InputError
 from fairlp.hashing import splitmix64, uniform
 from fairlp.inputs import Lists, owners_of, starts_of, take_runs
 from fairlp.problem import Problem
-from fairlp.ranking import even_out, filled_slots
+from fairlp.ranking import mixture_exposure
 
 # The most entries in any one array that a result builds on demand: 4 GB of float64.
 MAX_ENTRIES = 500_000_000
@@ -61,7 +61,7 @@ class Mixture(NamedTuple):
     def exposure(self, weights: Array, lists: Lists | None = None) -> Array:
         """Each item's expected part of the slots' `weights`; a cascade needs the `lists` too."""
         passes = weights[:0] if lists is None else lists.slots.passes(lists.scores)
-        return _exposure(self, weights, passes)
+        return mixture_exposure(*self, weights, passes)
 
     def draw(self, size: int, seed: int, keys: Array = _NO_KEYS) -> Array:
         """`size` rankings of each list in turn, decided by `seed` and its int64 key or position."""
@@ -152,27 +152,6 @@ def require_entries(count: int, what: str, instead: str) -> None:
         raise InputError(
             f"{what} would have {count:,} entries, and the limit is {MAX_ENTRIES:,}. Use {instead}."
         )
-
-
-@kernel
-def _exposure(mixture: Mixture, slot_weights: Array, passes: Array) -> Array:
-    """`passes` is empty or, under a cascade, the chance that each item lets a user go on."""
-    starts, first, rankings = mixture.starts, mixture.first, mixture.rankings
-    result = np.zeros(len(mixture.blocks))
-    for at in range(len(starts) - 1):
-        items = slice(starts[at], starts[at + 1])
-        exposure, block, last_block = result[items], mixture.blocks[items], 0
-        for r in range(first[at], first[at + 1]):
-            reach = mixture.weights[r]
-            for j in range(filled_slots(rankings[r])):
-                item = rankings[r, j]
-                exposure[item] += reach * slot_weights[j]
-                if len(passes):
-                    reach *= passes[starts[at] + item]
-                last_block = max(last_block, block[item])
-        if last_block:
-            even_out(exposure, block, last_block)
-    return result
 
 
 @kernel

@@ -1,38 +1,52 @@
-"""The best ranking of one list at given prices. Every solver's loop calls it."""
+"""The best ranking of one list at given prices: the subproblem that every solver's loop calls.
 
-from fairlp.ranking.best import best_ranking, obeys_rules, slot_exposure
-from fairlp.ranking.rules.checks import check_rules
-from fairlp.ranking.rules.compiling import compile_rules
-from fairlp.ranking.rules.prefixes import FairPrefixes
-from fairlp.ranking.rules.rule import AtLeast, AtMost, Pin, Rule
-from fairlp.ranking.rules.rulebook import Rulebook
-from fairlp.ranking.rules.ties import even_out, filled_slots
-from fairlp.ranking.selection import top_k
-from fairlp.ranking.shortlist.many import (
-    Shortlists,
-    build_shortlists,
-    indices_to_items,
-    shortlist_of,
-)
-from fairlp.ranking.shortlist.pricing import (
+Candidate i earns ``worth[i]·v[j] + bonus[i]·w[j]`` in slot j, where v holds the position weights
+and w the exposure weights. `best` picks the method:
+
+- With w = v, the top k by ``worth + bonus`` (`selection`).
+- With separate weights, a linear assignment; under a cascade, a dynamic program (`ranker`).
+- Under rules, an integer program (`rules`).
+
+A solver that prices one list many times first cuts it to the candidates that can matter
+(`shortlist`). `ties` finds the candidates that are equal, so that they can share their exposure.
+"""
+
+from fairlp.ranking.best import (
     PricingWorkspace,
     ShortlistPrices,
+    best_ranking,
     best_shortlist_ranking,
     merge_runs,
     new_pricing_workspace,
-    score_origin,
+    obeys_rules,
 )
-from fairlp.ranking.shortlist.runs import (
+from fairlp.ranking.ranker import Ranker, new_ranker, slot_exposure
+from fairlp.ranking.rules.definitions import AtLeast, AtMost, FairPrefixes, Pin, Rule, check_rules
+from fairlp.ranking.rules.rulebook import Rulebook, compile_rules
+from fairlp.ranking.rules.table import NO_RULES, RuleTables
+from fairlp.ranking.selection import top_k
+from fairlp.ranking.shortlist import (
     RunSorter,
     Shortlist,
+    Shortlists,
+    build_shortlists,
     classes_tie,
-    longest_list,
+    indices_to_items,
     new_run_sorter,
     new_shortlist,
     run_size,
+    score_origin,
     score_sum,
+    select_ruled_shortlist,
     select_shortlist,
+    shortlist_of,
     trim_shortlist,
 )
-from fairlp.ranking.state import NO_RULES, Ranker, RuleTables, new_ranker
-from fairlp.ranking.ties import find_ties, greedy_exposure, tie_blocks
+from fairlp.ranking.ties import (
+    filled_slots,
+    find_ties,
+    greedy_exposure,
+    longest_list,
+    mixture_exposure,
+    tie_blocks,
+)

@@ -1,110 +1,115 @@
-"""The k greatest keys, in order. Of equal keys, the one at the lower place comes first."""
+"""Top-k selection: the k greatest keys, in order. Of equal keys, the earlier comes first.
+
+1. A cheap threshold that k keys reach screens out most of a long list.
+2. If few are left and none are equal, an enumeration sort orders them: a key's rank is the number
+   of greater keys.
+3. Otherwise a partial quicksort does.
+
+The inner loops use arithmetic in place of branches, as no processor can predict a comparison of
+scores.
+"""
 
 import numpy as np
 
 from fairlp._jit import Array, step, unsigned
 
-FEW = 64  # up to here it is quickest to count each key's betters, as that never branches
-RUN = 6  # a quicksort leaves this many to insertion
+FEW = 64  # Up to this many keys, an enumeration sort is quickest.
 
 
 @step
-def top_k(keys: Array, places: Array, near: Array, origin: Array) -> None:
-    """Fill `places` with those of the greatest `keys`, falling.
+def top_k(keys: Array, best: Array, spare_keys: Array, spare_indices: Array) -> None:
+    """Fill `best` with the indices of the greatest `keys`, by falling key.
 
-    `near` (floats) and `origin` (integers) are scratch, and longer than `keys`.
+    `spare_keys` (float64) and `spare_indices` (int64) are workspace, and longer than `keys`.
     """
-    n, k = len(keys), len(places)
-    lanes = max(k + k // 2 + 4 & -8, 8)
-    screened = max(2 * lanes, FEW // 2) < n and lanes * lanes <= max(n, 4 * FEW * FEW)
-    if not screened and n <= FEW and _sort_distinct(keys, origin):
+    n, k = len(keys), len(best)
+    # About 1.5·k buckets, in a multiple of 8 for vector instructions. Ranking them is quadratic.
+    buckets = max((k + k // 2 + 4) // 8 * 8, 8)
+    screened = max(2 * buckets, FEW // 2) < n and buckets * buckets <= max(n, 4 * FEW * FEW)
+    if not screened and n <= FEW and _enumeration_sort(keys, spare_indices):
         for j in range(k):
-            places[j] = origin[j]
+            best[j] = spare_indices[j]
         return
-    floor = _floor(keys, k, near[:lanes]) if screened else -np.inf
-    found = 0
-    for i in range(n):  # without a branch, as few keys pass and none can foresee which
-        near[unsigned(found)], origin[unsigned(found)] = keys[i], i
-        found += not keys[i] < floor
-    order = origin[found:]
-    distinct = found <= min(n // 2, FEW) and _sort_distinct(near[:found], order)
-    if not distinct:
-        _quicksort(near[:found], origin, places)
+    threshold = _threshold(keys, k, spare_keys[:buckets]) if screened else -np.inf
+    kept = 0
+    for i in range(n):
+        spare_keys[unsigned(kept)], spare_indices[unsigned(kept)] = keys[i], i
+        kept += not keys[i] < threshold
+    order = spare_indices[kept:]
+    enumerated = kept <= min(n // 2, FEW) and _enumeration_sort(spare_keys[:kept], order)
+    if not enumerated:
+        _quicksort(spare_keys[:kept], spare_indices, best)
     for j in range(k):
-        places[j] = origin[unsigned(order[j] if distinct else j)]
+        best[j] = spare_indices[unsigned(order[j] if enumerated else j)]
 
 
 @step
-def _sort_distinct(keys: Array, order: Array) -> bool:
-    """Write every place in `order`, counting betters for four keys at once. False on a tie."""
-    last, pairs = len(keys) - 1, 0
+def _threshold(keys: Array, k: int, maxima: Array) -> float:
+    """A value that k of `keys` reach, and few more: the k-th greatest of some buckets' `maxima`."""
+    for j in range(len(maxima)):
+        maxima[j] = keys[j]
+    for start in range(len(maxima), len(keys), len(maxima)):
+        row = keys[start : start + len(maxima)]
+        for j in range(len(row)):
+            maxima[j] = row[j] if row[j] > maxima[j] else maxima[j]
+    threshold = -np.inf
+    for i in range(len(maxima)):
+        reach = 0
+        for j in range(len(maxima)):
+            reach += maxima[j] >= maxima[i]
+        threshold = max(threshold, maxima[i] if reach >= k else -np.inf)
+    return threshold
+
+
+@step
+def _enumeration_sort(keys: Array, order: Array) -> bool:
+    """Write every index in `order`, ranking four keys at once. Returns False if two are equal."""
+    last, rank_sum = len(keys) - 1, 0
     for i in range(0, len(keys), 4):
         own = i, min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        four, a, b, c, d = (keys[own[0]], keys[own[1]], keys[own[2]], keys[own[3]]), 0, 0, 0, 0
+        four = keys[own[0]], keys[own[1]], keys[own[2]], keys[own[3]]
+        a = b = c = d = 0
         for j in range(len(keys)):
-            a, b = a + (keys[j] > four[0]), b + (keys[j] > four[1])
-            c, d = c + (keys[j] > four[2]), d + (keys[j] > four[3])
+            a += keys[j] > four[0]
+            b += keys[j] > four[1]
+            c += keys[j] > four[2]
+            d += keys[j] > four[3]
         order[unsigned(a)], order[unsigned(b)], order[unsigned(c)], order[unsigned(d)] = own
-        pairs += a + b * (i < last) + c * (i + 1 < last) + d * (i + 2 < last)
-    return 2 * pairs == last * len(keys)
+        rank_sum += a + b * (i < last) + c * (i + 1 < last) + d * (i + 2 < last)
+    # The ranks of n distinct keys add up to n(n − 1)/2, and a tie lowers the sum.
+    return 2 * rank_sum == last * len(keys)
 
 
 @step
-def _floor(keys: Array, k: int, lanes: Array) -> float:
-    """A value that k of `keys` reach, and few more: deal them into `lanes`, and rank the peaks."""
-    for j in range(len(lanes)):
-        lanes[j] = keys[j]
-    for start in range(len(lanes), len(keys), len(lanes)):
-        dealt = keys[start : start + len(lanes)]
-        for j in range(len(dealt)):
-            lanes[j] = dealt[j] if dealt[j] > lanes[j] else lanes[j]
-    floor = -np.inf
-    for i in range(len(lanes)):
-        reach = 0
-        for j in range(len(lanes)):
-            reach += lanes[j] >= lanes[i]
-        floor = max(floor, lanes[i] if reach >= k else -np.inf)
-    return floor
+def _quicksort(keys: Array, indices: Array, ends: Array) -> None:
+    """Bring the best ``len(ends)`` keys to the front in order, each with its index.
 
-
-@step
-def _quicksort(keys: Array, origin: Array, ends: Array) -> None:
-    """Bring the best ``len(ends)`` keys to the front in order, each with its `origin`.
-
-    A part that is still to be sorted and begins at i ends at ``ends[i]``.
+    `ends` replaces the stack: a part that is still to be sorted and begins at i ends at
+    ``ends[i]``.
     """
     begin, end = 0, len(keys)
     while begin < len(ends):
-        while end - begin > RUN:
-            pivot = _partition(keys, origin, begin, end)
+        while end - begin > 1:
+            pivot = _partition(keys, indices, begin, end)
             if pivot + 1 < len(ends):
                 ends[pivot + 1] = end
             end = pivot
-        for i in range(begin + 1, end):
-            key, place, at = keys[i], origin[i], i
-            while at > begin and _precedes(key, place, keys[at - 1], origin[at - 1]):
-                keys[at], origin[at], at = keys[at - 1], origin[at - 1], at - 1
-            keys[at], origin[at] = key, place
         begin = end + 1
         end = ends[begin] if begin < len(ends) else end
 
 
 @step
-def _partition(keys: Array, origin: Array, begin: int, end: int) -> int:
-    """Lomuto's, without a branch, around a key that no usual order makes a bad choice."""
+def _partition(keys: Array, indices: Array, begin: int, end: int) -> int:
+    """Lomuto's partition. Returns where the pivot ends up."""
+    # A multiplicative hash picks the pivot, so that no usual order of the keys is a bad case.
     chosen, last = begin + ((begin + end) * 40503 & 65535) * (end - begin) // 65536, end - 1
-    key, place, split = keys[chosen], origin[chosen], begin
-    keys[chosen], origin[chosen] = keys[last], origin[last]
+    key, index, split = keys[chosen], indices[chosen], begin
+    keys[chosen], indices[chosen] = keys[last], indices[last]
     for i in range(unsigned(begin), unsigned(last)):
-        other, own, at = keys[i], origin[i], unsigned(split)
-        keys[i], origin[i] = keys[at], origin[at]
-        keys[at], origin[at] = other, own
-        split += _precedes(other, own, key, place)
-    keys[last], origin[last] = keys[split], origin[split]
-    keys[split], origin[split] = key, place
+        other_key, other_index, at = keys[i], indices[i], unsigned(split)
+        keys[i], indices[i] = keys[at], indices[at]
+        keys[at], indices[at] = other_key, other_index
+        split += (other_key > key) | ((other_key == key) & (other_index < index))
+    keys[last], indices[last] = keys[split], indices[split]
+    keys[split], indices[split] = key, index
     return split
-
-
-@step
-def _precedes(key: float, place: int, other_key: float, other_place: int) -> bool:
-    return (key > other_key) | ((key == other_key) & (place < other_place))

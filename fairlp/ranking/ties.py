@@ -1,42 +1,37 @@
 """Ties: finding the candidates of a list that are equal, and sharing exposure among them.
 
-A *block* is two or more equal candidates, of which a policy shows at least one. Blocks are kept as
+A *block* is two or more equal candidates, which a policy shuffles in each draw. Blocks are kept as
 one integer a candidate: 0 for a candidate in none, or else 1 + the position of one of its members.
 """
 
 import numpy as np
 
-from fairlp._jit import Array, apart, kernel, signed, step
+from fairlp._jit import Array, kernel, routine, signed, step, unsigned
 from fairlp.hashing import KEY, VALUE, find_entry, hash_score, new_hash_table
 from fairlp.inputs import Lists
 from fairlp.ranking.selection import top_k
 
+CLASS_BITS = 31  # An item class is an int32 that is not negative.
 
-@apart
-def find_ties(
-    table: Array, scores: Array, classes: Array, codes: Array, shown: Array, blocks: Array
-) -> int:
-    """Put one list's candidates that equal a `shown` one in its block. Returns 1 if any does.
+
+@routine
+def find_ties(scores: Array, classes: Array, codes: Array, shown: Array, blocks: Array) -> None:
+    """Put the candidates of one list that equal a `shown` one in its block.
 
     Equal candidates have the same score, item class and rule code; `classes` and `codes` may be
     empty. `shown` holds positions, and -1 for none. `blocks` holds zeros, and is written only where
-    there is a tie. All four are int32. `table` is an empty hash table for the distinct ones that
-    are shown, and is left empty.
+    there is a tie. All four are int32.
     """
+    table = new_hash_table(4 * min(len(shown), len(scores)))  # In a sparse table, misses are quick.
     for i in shown:
         if i >= 0:
             key = _key(scores, classes, codes, signed(i))
             row = find_entry(table, key)
             table[row, KEY], table[row, VALUE] = key, i + 1
-    tied = 0
     for i in range(len(scores)):
         block = table[find_entry(table, _key(scores, classes, codes, i)), VALUE]
-        if block and block != i + 1 and scores[block - 1] == scores[i]:
+        if (block > 0) & (block != i + 1) and scores[block - 1] == scores[i]:
             blocks[i] = blocks[block - 1] = block
-            tied = 1
-    for row in range(len(table)):
-        table[row, VALUE] = 0
-    return tied
 
 
 @step
@@ -48,8 +43,8 @@ def _key(scores: Array, classes: Array, codes: Array, i: int) -> int:
 @step
 def class_and_code(classes: Array, codes: Array, i: int) -> int:
     """Candidate i's item class and rule code as one integer. Either array may be empty."""
-    item_class = signed(classes[i]) if len(classes) else 0
-    return item_class | (signed(codes[i]) << 31 if len(codes) else 0)
+    item_class = signed(classes[unsigned(i)]) if len(classes) else 0
+    return item_class | (signed(codes[unsigned(i)]) << CLASS_BITS if len(codes) else 0)
 
 
 @kernel
@@ -59,48 +54,100 @@ def tie_blocks(
     """`find_ties` for many lists, of which list i shows ``shown[first[i]:first[i + 1]]``."""
     blocks = np.zeros(len(scores), np.int32)
     for at in range(len(starts) - 1):
-        own, its_shown = slice(starts[at], starts[at + 1]), shown[first[at] : first[at + 1]]
-        table = new_hash_table(4 * min(len(its_shown), starts[at + 1] - starts[at]))
-        find_ties(table, scores[own], classes[own], codes[own], its_shown, blocks[own])
+        own = slice(starts[at], starts[at + 1])
+        its_shown = shown[first[at] : first[at + 1]]
+        find_ties(scores[own], classes[own], codes[own], its_shown, blocks[own])
     return blocks
 
 
-def greedy_exposure(lists: Lists, weights: Array) -> Array:
-    """What each candidate gets of these slot `weights` in a sort, with ties shared."""
-    return _exposure(lists.scores, lists.starts, lists.slots.order, weights, lists.slots.stop)
+@routine
+def even_out(exposure: Array, blocks: Array) -> None:
+    """Give the members of each block of one list their mean `exposure`."""
+    total, size = np.zeros(len(blocks) + 1), np.zeros(len(blocks) + 1)
+    for i, block in enumerate(blocks):
+        total[block] += exposure[i]
+        size[block] += 1
+    for i, block in enumerate(blocks):
+        if block:
+            exposure[i] = total[block] / size[block]
 
 
 @kernel
-def _exposure(scores: Array, starts: Array, order: Array, weights: Array, stop: float) -> Array:
-    """Each item's part of `weights` when every list fills its slots, in `order`, by score."""
+def mixture_exposure(
+    starts: Array,
+    first: Array,
+    chances: Array,
+    rankings: Array,
+    blocks: Array,
+    weights: Array,
+    passes: Array,
+) -> Array:
+    """Each candidate's expected part of the slots' `weights`, given the fields of a `Mixture`.
+
+    Under a cascade, `passes` is the chance that a user goes on after each candidate; else empty.
+    """
+    exposure = np.zeros(starts[-1])
+    for at in range(len(starts) - 1):
+        own, tied = slice(starts[at], starts[at + 1]), False
+        for r in range(first[at], first[at + 1]):
+            reach = chances[r]
+            for j in range(filled_slots(rankings[r])):
+                i = starts[at] + rankings[r, j]
+                exposure[i] += reach * weights[j]
+                reach *= passes[i] if len(passes) else 1.0
+                tied |= blocks[i] > 0
+        if tied:
+            even_out(exposure[own], blocks[own])
+    return exposure
+
+
+def greedy_exposure(lists: Lists, weights: Array) -> Array:
+    """What each candidate gets of these slot `weights` in a sort by score, with ties shared."""
+    return _sorted_exposure(
+        lists.scores, lists.starts, lists.slots.order, weights, lists.slots.stop
+    )
+
+
+@kernel
+def _sorted_exposure(
+    scores: Array, starts: Array, slots: Array, weights: Array, stop: float
+) -> Array:
+    """`slots` is the order in which the slots are filled."""
+    size, exposure = longest_list(starts) + 1, np.zeros(len(scores))
+    spare_keys, spare_indices = np.empty(size), np.empty(size, np.int64)
+    # One more than the slots shows whether a tie goes on past them.
+    order, shown = np.empty(len(slots) + 1, np.int64), np.empty(len(slots), np.int32)
+    for at in range(len(starts) - 1):
+        u, e = scores[starts[at] : starts[at + 1]], exposure[starts[at] : starts[at + 1]]
+        best, filled, reach, tied = order[: len(u)], 0, 1.0, False
+        top_k(u, best, spare_keys, spare_indices)
+        for slot in slots:
+            if slot < len(u):
+                i = shown[filled] = best[filled]
+                e[i] = reach * weights[slot]
+                reach *= 1 - stop * u[i]
+                filled += 1
+                tied |= filled < len(u) and u[best[filled]] == u[i]
+        if tied:
+            blocks = np.zeros(len(u), np.int32)
+            find_ties(u, shown[:0], shown[:0], shown[:filled], blocks)
+            even_out(e, blocks)
+    return exposure
+
+
+@step
+def filled_slots(ranking: Array) -> int:
+    """The length of `ranking` without the -1 in its empty slots."""
+    filled = len(ranking)
+    while filled and ranking[filled - 1] < 0:
+        filled -= 1
+    return filled
+
+
+@step
+def longest_list(starts: Array) -> int:
+    """The most candidates in a list, where list i begins at ``starts[i]``."""
     longest = 0
     for at in range(len(starts) - 1):
         longest = max(longest, starts[at + 1] - starts[at])
-    near, origin = np.empty(longest + 1), np.empty(longest + 1, np.int64)
-    result, places = np.zeros(len(scores)), np.empty(len(order) + 1, np.int64)
-    for at in range(len(starts) - 1):
-        u, e = scores[starts[at] : starts[at + 1]], result[starts[at] : starts[at + 1]]
-        best = places[: len(u)]  # one past the slots shows whether a tie crosses the cut
-        top_k(u, best, near, origin)
-        filled, reach = 0, 1.0
-        for slot in order:
-            if slot < len(u):
-                e[best[filled]] = reach * weights[slot]
-                filled, reach = filled + 1, reach * (1 - stop * u[best[filled]])
-
-        first, total = 0, 0.0
-        for j in range(len(best)):
-            total += e[best[j]]
-            if j + 1 < len(best) and u[best[j + 1]] == u[best[j]]:
-                continue
-            tied = best[first : j + 1]
-            if first < filled <= j:
-                count = 0
-                for i in range(len(u)):
-                    origin[count] = i
-                    count += u[i] == u[best[j]]
-                tied = origin[:count]
-            for i in tied:
-                e[i] = total / len(tied)
-            first, total = j + 1, 0.0
-    return result
+    return longest

@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from fairlp.ranking.rules.prefixes import FairPrefixes
-from fairlp.ranking.rules.rule import AtLeast, AtMost, Pin
+from fairlp import AtLeast, AtMost, FairPrefixes, Pin
 from tests.oracles.enumeration import all_rankings
 
 

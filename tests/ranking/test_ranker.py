@@ -5,10 +5,15 @@ import pytest
 
 from fairlp.errors import InputError
 from fairlp.inputs import Groups, as_lists
-from fairlp.ranking.best import best_ranking, obeys_rules, slot_exposure
-from fairlp.ranking.rules.compiling import compile_rules
-from fairlp.ranking.selection import top_k
-from fairlp.ranking.state import NO_RULES, new_ranker
+from fairlp.ranking import (
+    NO_RULES,
+    best_ranking,
+    compile_rules,
+    new_ranker,
+    obeys_rules,
+    slot_exposure,
+    top_k,
+)
 from tests.oracles.enumeration import all_rankings, exposures
 from tests.oracles.rules_reference import (
     feasible_rankings,
@@ -31,10 +36,10 @@ def earnings(rankings, worth, bonus, v, w, scores, stop):
 )
 @pytest.mark.parametrize("distinct", [1, 3, 10**6])
 def test_top_is_a_stable_sort(n, k, distinct):
-    keys, places = np.random.default_rng(n).integers(distinct, size=n) - 1.0, np.empty(k, np.int64)
+    keys, chosen = np.random.default_rng(n).integers(distinct, size=n) - 1.0, np.empty(k, np.int64)
     for order in (keys, np.sort(keys), np.sort(keys)[::-1]):
-        top_k(order, places, np.empty(n + 1), np.empty(n + 1, np.int64))
-        assert places.tolist() == np.argsort(-order, kind="stable")[:k].tolist()
+        top_k(order, chosen, np.empty(n + 1), np.empty(n + 1, np.int64))
+        assert chosen.tolist() == np.argsort(-order, kind="stable")[:k].tolist()
 
 
 @pytest.mark.parametrize("model", ["one key", "separate", "cascade"])
@@ -66,7 +71,7 @@ def test_no_ranking_earns_more(model):
 
 
 @np.errstate(invalid="ignore")  # as in a kernel, inf·0 is quietly NaN
-def test_no_lawful_ranking_earns_more_whatever_the_order_of_the_places():
+def test_no_feasible_ranking_earns_more_whatever_the_order_of_the_candidates():
     rng, checked = np.random.default_rng(1), 0
     for _ in range(300):
         n, k = int(rng.integers(3, 8)), int(rng.integers(2, 5))
@@ -76,20 +81,22 @@ def test_no_lawful_ranking_earns_more_whatever_the_order_of_the_places():
             book = compile_rules(rules, lists, Groups(groups, layout))
         except InputError:
             continue
-        lawful = feasible_rankings(n, rules, groups, k, lists.scores, lists.slots.position_weights)
-        assert book.broken[0] == (lawful is None)
-        if lawful is None:
+        feasible = feasible_rankings(
+            n, rules, groups, k, lists.scores, lists.slots.position_weights
+        )
+        assert book.broken[0] == (feasible is None)
+        if feasible is None:
             continue
         v, w = lists.slots.position_weights, lists.slots.exposure_weights
         ranker, ranking = new_ranker(v, w, 0.0, n, book.tables), np.empty(book.filled[0], np.int64)
         worth, bonus, items = lists.scores, random_scores(rng, n) - 0.5, rng.permutation(n)
-        places = worth[items], bonus[items], worth[items], book.codes[items]
-        assert best_ranking(ranker, 0, *places, ranking)
-        assert items[ranking].tolist() in lawful.tolist()
+        chosen = worth[items], bonus[items], worth[items], book.codes[items]
+        assert best_ranking(ranker, 0, *chosen, ranking)
+        assert items[ranking].tolist() in feasible.tolist()
         prices = worth, bonus, v, w, worth, 0.0
         earned = earnings(items[ranking][None], *prices)[0]
-        assert earned == pytest.approx(earnings(lawful, *prices).max(), abs=1e-12)
+        assert earned == pytest.approx(earnings(feasible, *prices).max(), abs=1e-12)
         other = items[: len(ranking)]
-        assert obeys_rules(ranker, 0, book.codes, other) == (other.tolist() in lawful.tolist())
+        assert obeys_rules(ranker, 0, book.codes, other) == (other.tolist() in feasible.tolist())
         checked += 1
     assert checked > 150

@@ -1,4 +1,4 @@
-"""Rules alone: the best lawful ranking, lists that cannot obey, bad input and FA*IR's table."""
+"""Rules alone: the best feasible ranking, lists that cannot obey, bad input and FA*IR's table."""
 
 import json
 
@@ -24,7 +24,7 @@ def ranking(groups, rules, k, scores=FALLING, **options):
     return fl.solve(scores, groups, rules, k=k, **options).sample(rng=0).tolist()
 
 
-def test_the_best_lawful_ranking_of_a_long_list_is_the_integer_programs():
+def test_the_best_feasible_ranking_of_a_long_list_is_the_integer_programs():
     rng, checked = np.random.default_rng(0), 0
     for _ in range(100):
         n, k = int(rng.integers(20, 60)), int(rng.integers(5, 13))

@@ -24,17 +24,19 @@ def on_every_path(scores, groups, rules, k):
     loose = fl.ExposureShare(each=(0, 1), on="side")
     many = {name: [labels] * 2 for name, labels in groups.items()}
     table = pd.DataFrame(groups | {"query": 0, "score": scores})
-    found = []
+    rankings = []
     for asked in rules, [*rules, loose]:
-        found.append(fl.solve(scores, groups, asked, k=k).sample(rng=0))
-        found.append(fl.OnlineRanker(asked, k=k).rank(scores, groups))
+        rankings.append(fl.solve(scores, groups, asked, k=k).sample(rng=0))
+        rankings.append(fl.OnlineRanker(asked, k=k).rank(scores, groups))
         for scope in ("query", "pooled"):
-            found.append(fl.solve_batch([scores] * 2, many, asked, k=k, scope=scope).sample()[1])
+            rankings.append(fl.solve_batch([scores] * 2, many, asked, k=k, scope=scope).sample()[1])
             ranked = fl.rerank(table, asked, query="query", group="side", k=k, scope=scope)
-            found.append(ranked.sort_values("rank").index)
+            rankings.append(ranked.sort_values("rank").index)
     for goal in fl.DemographicParity(on="side"), fl.Gini(on="side"):
-        found.append(fl.fairest(scores, groups, goal, max_loss=0, subject_to=rules, k=k).sample())
-    return {tuple(int(item) for item in ranking if item >= 0) for ranking in found}
+        rankings.append(
+            fl.fairest(scores, groups, goal, max_loss=0, subject_to=rules, k=k).sample()
+        )
+    return {tuple(int(item) for item in ranking if item >= 0) for ranking in rankings}
 
 
 def test_one_good_item_beats_two_poor_ones():
@@ -92,22 +94,22 @@ def short_list(rng, k):
         groups = random_groups(rng, 6) | {"side": rng.permutation(6) % 2}
         caps = [fl.AtMost(1, on=on, missing="ignore") for on in ("tags", "genre")]
         rules = [*caps, *random_rules(rng, k, ["kind"])[: rng.integers(2)]]
-        found = feasible_by_length(6, rules, groups, k)
-        if len(found) > 1 and 1 < found[0].shape[1] < k:
-            return groups, rules, found
+        rankings = feasible_by_length(6, rules, groups, k)
+        if len(rankings) > 1 and 1 < rankings[0].shape[1] < k:
+            return groups, rules, rankings
 
 
-def test_no_lawful_ranking_of_any_length_is_better():
+def test_no_feasible_ranking_of_any_length_is_better():
     rng, shortened = np.random.default_rng(0), 0
     for _ in range(100):
-        groups, rules, found = short_list(rng, 4)
+        groups, rules, rankings = short_list(rng, 4)
         scores = (rng.random(6) ** 4).round(rng.choice([1, 6]))
         v = random_weights(rng, 4).get("position_weights", fl.position_weights("logarithmic", 4))
-        best = max((scores[own] @ v[: own.shape[1]]).max() for own in found)
+        best = max((scores[own] @ v[: own.shape[1]]).max() for own in rankings)
         solution = fl.solve(scores, groups, rules, position_weights=v)
         assert solution.utility == pytest.approx(best)
-        assert any(solution.sample(rng=0).tolist() in own.tolist() for own in found)
-        shortened += len(solution.sample()) < found[0].shape[1]
+        assert any(solution.sample(rng=0).tolist() in own.tolist() for own in rankings)
+        shortened += len(solution.sample()) < rankings[0].shape[1]
     assert shortened > 10
 
 

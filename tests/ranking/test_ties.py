@@ -46,17 +46,17 @@ def test_the_cap_on_items_left_out_does_not_follow_their_order():
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_every_turn_is_lawful_and_as_good(seed):
+def test_every_turn_is_feasible_and_as_good(seed):
     rng = np.random.default_rng(seed)
-    lawful, weights = None, fl.position_weights("logarithmic", 4)
-    while lawful is None or lawful.shape[1] < 2:
+    feasible, weights = None, fl.position_weights("logarithmic", 4)
+    while feasible is None or feasible.shape[1] < 2:
         groups, rules = random_groups(rng, 7), random_rules(rng, 4)
-        lawful = feasible_rankings(7, rules, groups, 4)
+        feasible = feasible_rankings(7, rules, groups, 4)
     scores = rng.choice([0.0, -0.0, 1.0], 7)
-    lawful = feasible_rankings(7, rules, groups, 4, scores, weights)
+    feasible = feasible_rankings(7, rules, groups, 4, scores, weights)
     solution = fl.solve(scores, groups, rules, k=4)
-    utilities = scores[lawful] @ weights[: lawful.shape[1]]
-    best = set(map(tuple, lawful[utilities > utilities.max() - 1e-12].tolist()))
+    utilities = scores[feasible] @ weights[: feasible.shape[1]]
+    best = set(map(tuple, feasible[utilities > utilities.max() - 1e-12].tolist()))
     assert set(map(tuple, solution.decompose()[1].tolist())) <= best
     assert set(np.flatnonzero(solution.exposure)) == set().union(*best)
     assert solution.problem.greedy(weights) @ scores == pytest.approx(utilities.max())
@@ -104,10 +104,10 @@ def test_a_tied_candidate_is_shown_if_any_best_ranking_shows_it(seed):
     groups, scores = random_groups(rng, 10), rng.choice([1.0, 1.0, 2.0], 10)
     rules = [fl.AtMost(1, on=on, missing="ignore") for on in ("artist", "genre", "tags")]
     rules = rules[: 1 + seed % 3]
-    lawful = feasible_rankings(10, rules, groups, 3, scores, weights)
-    utilities = scores[lawful] @ weights[: lawful.shape[1]]
+    feasible = feasible_rankings(10, rules, groups, 3, scores, weights)
+    utilities = scores[feasible] @ weights[: feasible.shape[1]]
     shown = np.flatnonzero(fl.solve(scores, groups, rules, k=3).exposure)
-    assert shown.tolist() == np.unique(lawful[utilities > utilities.max() - 1e-12]).tolist()
+    assert shown.tolist() == np.unique(feasible[utilities > utilities.max() - 1e-12]).tolist()
 
 
 @pytest.mark.parametrize(

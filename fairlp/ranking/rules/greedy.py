@@ -1,72 +1,90 @@
-"""The greedy pass, which is exact for caps on nested groups. It ignores all other bounds."""
+"""The greedy pass: each slot takes the best candidate that no full cap bars.
 
-from fairlp._jit import Array, step, unsigned
-from fairlp.ranking.rules.law import BOUND, END, LANE, MOST, PARENT, PASSED, ROLE, count
-from fairlp.ranking.selection import top_k
-from fairlp.ranking.state import Ranker
+Caps on nested groups make a laminar matroid, so this is exact for them. Under falling weights it
+stays exact when an outermost group has a cap on the first slots, which only delays candidates. It
+ignores all other bounds.
+"""
 
-ANY = -1
+from fairlp._jit import Array, signed, step, unsigned
+from fairlp.ranking.ranker import Ranker, select
+from fairlp.ranking.rules.table import GREEDY, UNSHOWN, move
+
+ALL_QUEUES = -1
+TAKEN = -1  # This replaces a candidate in the pool once it has a slot.
+
+
+@step
+def has_nested_caps(ranker: Ranker, at: int) -> bool:
+    """Whether list `at` has rules, and they are all nested caps on the whole list: a matroid."""
+    return ranker.has_rules and ranker.rules.table[ranker.rules.first[at]].method == GREEDY
 
 
 @step
 def greedy_pass(
-    ranker: Ranker, law: Array, keys: Array, codes: Array, lane: int, reach: int, ranking: Array
+    ranker: Ranker,
+    table: Array,
+    keys: Array,
+    codes: Array,
+    queue: int,
+    min_end: int,
+    ranking: Array,
 ) -> int:
-    """Give each slot the best place of a `lane`, or of ANY, that no full cap bars.
+    """Fill `ranking` from one `queue`, or ALL_QUEUES, and return how many slots that fills.
 
-    Only caps on at least `reach` slots are heeded. Returns how many slots that fills.
+    Only the caps on at least the first `min_end` slots are heeded.
     """
-    pool, pooled, counts, opens = ranker.pool, ranker.pooled, ranker.counts, ranker.opens
-    k, size, filled, capped = len(ranking), 0, 0, False
+    pool, pool_keys, counts = ranker.pool, ranker.pool_keys, ranker.counts
+    k, size, capped = len(ranking), 0, False
     for i in range(len(keys)):
-        pool[unsigned(size)], pooled[unsigned(size)] = i, keys[i]
-        size += lane == ANY or law[unsigned(codes[i]), LANE] == lane
-    for row in range(len(law)):
-        counts[row], capped = 0, capped | (row > 0) & (law[row, ROLE] == PASSED)
-    depth = k + capped * (k // 2)
-    while True:
-        order, head, at = ranker.order[: min(depth, size)], 0, 0
-        top_k(pooled[:size], order, ranker.near, ranker.origin)
-        if not capped:
-            for j in range(len(order)):
-                ranking[j] = pool[unsigned(order[j])]
-            return len(order)
-        while filled < k and at < len(order):
-            place = pool[unsigned(order[at])]
-            opening = k if place < 0 else _opening(law, codes[unsigned(place)], counts, reach)
-            if opening <= filled:
-                count(law, codes[unsigned(place)], filled, counts)
-                ranking[filled], pool[unsigned(order[at])] = place, -1
-                filled += 1
-                head = at = head + (at == head)  # a place that was barred may now have its turn
-            else:
-                head, at = head + ((opening >= k) & (at == head)), at + 1
-        if filled == k or len(order) == size:
-            return filled
-        for row in range(len(law)):
-            opens[row] = _opening(law, row, counts, reach)
-        size = _drain(pool[:size], pooled, codes, opens, k)
-        depth = 2 * (len(order) - head) + 2 * (k - filled)
+        pool[unsigned(size)], pool_keys[unsigned(size)] = i, keys[i]
+        size += queue == ALL_QUEUES or table[unsigned(codes[i])].queue == queue
+    for at in range(1, len(table)):
+        counts[at] = 0
+        capped |= table[at].method == GREEDY
+    # Only the best few are sorted. If the caps bar too many of them, another round sorts more.
+    order = select(ranker, pool_keys[:size], min(k + k // 2 if capped else k, size))
+    filled = settled = at = 0  # All before `settled` are taken, or barred from every slot.
+    while filled < k and at < size:
+        if at == len(order):
+            size = _drop_settled(ranker, table, codes, size, min_end, k)
+            order = select(ranker, pool_keys[:size], min(2 * (at - settled + k - filled), size))
+            settled = at = 0
+            continue
+        i = pool[unsigned(order[at])]
+        code = codes[unsigned(max(i, 0))]
+        opening = k if i == TAKEN else _first_open_slot(table, signed(code), counts, min_end)
+        settled += (at == settled) & ((opening <= filled) | (opening >= k))
+        if opening <= filled:
+            move(table, code, UNSHOWN, filled, counts)
+            ranking[filled], pool[unsigned(order[at])] = i, TAKEN
+            filled += 1
+            at = settled  # A candidate that had to wait may fit the next slot.
+        else:
+            at += 1
+    return filled
 
 
 @step
-def _drain(pool: Array, keys: Array, codes: Array, opens: Array, k: int) -> int:
-    """Drop from `pool`, and its `keys`, the places that are shown or that no slot is open to."""
-    size = 0
-    for at in range(len(pool)):
-        place = pool[at]
-        pool[unsigned(size)], keys[unsigned(size)] = place, keys[at]
-        size += (place >= 0) & (opens[unsigned(codes[unsigned(max(place, 0))])] < k)
-    return size
+def _drop_settled(
+    ranker: Ranker, table: Array, codes: Array, size: int, min_end: int, k: int
+) -> int:
+    """Drop from the pool those that are taken, or that no slot is open to. Returns its size."""
+    pool, keys, openings, left = ranker.pool, ranker.pool_keys, ranker.spare_indices, 0
+    for code in range(len(table)):
+        openings[code] = _first_open_slot(table, code, ranker.counts, min_end)
+    for at, i in enumerate(pool[:size]):
+        pool[unsigned(left)], keys[unsigned(left)] = i, keys[at]
+        left += (i != TAKEN) & (openings[unsigned(codes[unsigned(max(i, 0))])] < k)
+    return left
 
 
 @step
-def _opening(law: Array, code: int, counts: Array, reach: int) -> int:
-    """The first slot that the full caps leave open to a candidate."""
+def _first_open_slot(table: Array, code: int, counts: Array, min_end: int) -> int:
+    """The first slot that the full caps leave open to a candidate with this `code`."""
     opening, link = 0, unsigned(code)
     while link:
-        bound = unsigned(law[link, BOUND])
-        heeded = (law[bound, ROLE] == PASSED) & (law[bound, END] >= reach)
-        opening = max(opening, law[bound, END] * (heeded & (counts[bound] >= law[bound, MOST])))
-        link = unsigned(law[link, PARENT])
+        row = table[link]
+        heeded = (row.method == GREEDY) & (row.end >= min_end)
+        opening = max(opening, row.end * (heeded & (counts[unsigned(row.bound)] >= row.most)))
+        link = unsigned(row.parent)
     return opening

@@ -1,34 +1,57 @@
-"""Rules, compiled for the candidates of some lists."""
+"""The rules of some lists, compiled and settled: what each list can obey, and at what length.
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+Each list is ranked once by score, which is what "greedy" means under rules.
+
+1. Find its longest feasible ranking.
+2. If it has none, weaken its table to the *closest* one that it can obey: lift every bound, and put
+   each back as far as it holds, in the order of the rules.
+3. If caps leave the list *short* of its slots, choose the best of its lengths.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.errors import SolverError
-from fairlp.inputs import Lists, take_runs
-from fairlp.ranking.rules import by_score, ties
-from fairlp.ranking.rules.law import MAX_SEARCH, RUNAWAY
-from fairlp.ranking.rules.rule import Rule
-from fairlp.ranking.state import RuleTables
-from fairlp.threads import chunks, in_threads
+from fairlp._jit import Array, kernel, routine, signed, step
+from fairlp.errors import InputError, SolverError
+from fairlp.inputs import Groups, Lists, take_runs
+from fairlp.ranking.best import best_feasible_ranking
+from fairlp.ranking.ranker import Ranker, new_ranker
+from fairlp.ranking.rules.definitions import Rule
+from fairlp.ranking.rules.greedy import ALL_QUEUES, greedy_pass
+from fairlp.ranking.rules.search import GAVE_UP, INFEASIBLE, MAX_SEARCH
+from fairlp.ranking.rules.table import (
+    GREEDY,
+    NO_RULES,
+    UNCAPPED,
+    UNSHOWN,
+    RuleTables,
+    compile_tables,
+    in_chunks,
+    move,
+    obeys,
+    state_rules,
+    table_of,
+)
+from fairlp.ranking.rules.turns import take_turns
+from fairlp.ranking.ties import longest_list, mixture_exposure
 
-CHUNK = 2**15  # candidates; few, as Ctrl-C must wait for a search in each list
-
-_AS_GIVEN = np.zeros(0, bool)
+ROUNDING = 1e-13  # A shorter ranking must gain more than this part of the utility.
+WHOLE_RULE = -1  # This stands in place of one bound.
 
 
 class Rulebook(NamedTuple):
-    """Which rankings of each list are lawful. A list that cannot obey has its closest rules.
+    """Which rankings of each list are feasible. A list that cannot obey has its closest rules.
 
-    All of a list's lawful rankings fill the same slots: all of them if any ranking can, and
+    All of a list's feasible rankings fill the same slots: all of them if any ranking can, and
     otherwise as many as the best ranking by score does.
     """
 
     rules: tuple[Rule, ...]
     tables: RuleTables  # what the kernels take
-    filled: np.ndarray  # int64, one a list
-    best: np.ndarray  # int32: where a list's scores start, its best lawful ranking, and then -1
+    filled: np.ndarray  # int64, one a list: the length of its rankings
+    best: np.ndarray  # int32 (lists, k): its best feasible ranking by score, and then -1
     first_broken: np.ndarray  # one a list: the first rule that it cannot obey, or -1
     absent: tuple[Rule, ...]  # the rules whose group no candidate is in
     keys: np.ndarray | None = None  # what errors call each list, if not its position
@@ -45,50 +68,25 @@ class Rulebook(NamedTuple):
 
     def take(self, which: slice | np.ndarray, items: slice | np.ndarray) -> "Rulebook":
         """The book of some of the lists, whose candidates are `items`."""
-        first, laws = self.tables.first, self.tables.table
-        if isinstance(which, slice):
-            first = first[which.start : which.stop + 1]
-            first, laws = first - first[0], laws[first[0] : first[-1]]
-        else:
-            first, rows = take_runs(first, which)
-            laws = laws[rows]
-        arrays = self.tables._replace(codes=self.codes[items], first=first, table=laws)
-        filled, blamed = self.filled[which], self.first_broken[which]
+        first, rows = take_runs(self.tables.first, np.arange(len(self.filled))[which])
+        table = self.tables.table.take(rows)
+        tables = RuleTables(self.codes[items], first, table, self.tables.max_rows)
+        by_list = self.filled[which], self.best[which], self.first_broken[which]
         keys = None if self.keys is None else self.keys[which]
-        return Rulebook(self.rules, arrays, filled, self.best[items], blamed, self.absent, keys)
-
-    def rank(self, lists: Lists, weaken: bool = False) -> int:
-        """Write `best` and `filled`, and count the lists that are short.
-
-        Where no ranking obeys, `filled` is `UNLAWFUL`; or else `weaken` that list's law, in place.
-        """
-        lapses = np.array([rule.lapses for rule in self.rules], bool) if weaken else _AS_GIVEN
-        given = lists.scores, lists.starts, lists.slots.position_weights, self.tables, lapses
-        out = self.best, self.filled, self.first_broken
-
-        def work(some: slice) -> int:
-            short = by_score.rankings(*given, (some.start, some.stop), out)
-            if short == RUNAWAY:
-                raise self.search_limit_error(
-                    some.start + int((self.filled[some] == RUNAWAY).argmax())
-                )
-            return short
-
-        if len(lists.scores) <= CHUNK:
-            return work(slice(0, len(self.filled)))
-        return sum(in_threads(work, chunks(lists.starts, CHUNK)))
+        return Rulebook(self.rules, tables, *by_list, self.absent, keys)
 
     def greedy(self, lists: Lists, weights: np.ndarray) -> np.ndarray:
         """What each candidate gets of these slot `weights` in `best`, with ties shared."""
-        candidates = self._candidates(lists, self.codes[:0])
-        return ties.exposure(candidates, self.tables, lists.starts, self.best, weights)
+        policy = lists.starts, np.arange(lists.size + 1), np.ones(lists.size), self.best
+        shared = self.share_ties(lists, NO_RULES.codes, policy)
+        return mixture_exposure(*shared, weights, weights[:0])
 
-    def share_ties(self, lists: Lists, cells: np.ndarray, policy: Iterable[np.ndarray]) -> Any:
-        """A `Mixture`'s arrays, with the candidates equal in score and cell taking lawful turns."""
-        return ties.spread(self._candidates(lists, cells), self.tables, tuple(policy))
-
-    def _candidates(self, lists: Lists, cells: np.ndarray) -> tuple[np.ndarray, ...]:
-        return lists.scores, lists.scores.view(np.uint64), cells, self.codes
+    def share_ties(
+        self, lists: Lists, classes: np.ndarray, policy: Sequence[np.ndarray]
+    ) -> tuple[Array, Array, Array, Array, Array]:
+        """The fields of the `Mixture` in which this one's tied candidates take turns."""
+        starts, first, chances, rankings, *_ = policy
+        return starts, *take_turns(lists, classes, self.tables, first, chances, rankings)
 
     def explain(self, at: int) -> str:
         """Why list `at` is broken."""
@@ -99,9 +97,236 @@ class Rulebook(NamedTuple):
         return f"{rule!r} cannot hold in any ranking of the candidates{beside}."
 
     def search_limit_error(self, at: int) -> SolverError:
-        """The error to raise when the ranker gives up on list `at`."""
+        """The error to raise when the search gives up on list `at`."""
         return SolverError(
             f"the search for the best ranking under {list(self.rules)} passed its limit of "
             f"{MAX_SEARCH:,} steps. Use fewer slots or candidates, or fewer "
             "rules on groups that cross or overlap."
         ).about(at if self.keys is None else self.keys[at])
+
+
+def compile_rules(
+    rules: Sequence[Rule], lists: Lists, groups: Groups, assume_feasible: bool = False
+) -> Rulebook:
+    """The book of `rules`, which are in order of priority.
+
+    With `assume_feasible`, one list that lacks no candidates is taken to fill its slots. It is not
+    ranked, so the book has no `best`.
+    """
+    if lists.slots.stop:
+        raise InputError(
+            f"rules such as {rules[0]!r} do not work under Cascade attention. Use position weights."
+        )
+    rules = tuple(rules)
+    attributes = [groups.attribute(rule.on, rule.missing) for rule in rules]
+    stated, absent = state_rules(rules, attributes, lists)
+    tables, lacking = compile_tables(stated, lists, NO_RULES.first)
+    filled, best = np.empty(lists.size, np.int64), np.empty((lists.size, lists.slots.k), np.int32)
+    book = Rulebook(rules, tables, filled, best, lacking, absent)
+    if assume_feasible and lacking[0] < 0:
+        filled[0] = lists.slots.k
+        return book
+    if any(rule.lapses for rule in rules):
+        if not _rank_lists(book, lists, settle=False):
+            return book
+        # A prefix past the end of a list asks nothing of it, but only caps may end it early. So
+        # each list's horizon is its length without the floors.
+        tables.table["least"] = 0
+        _rank_lists(book, lists, settle=False)
+        tables, lacking = compile_tables(stated, lists, filled)
+        book = book._replace(tables=tables, first_broken=lacking)
+    _rank_lists(book, lists, settle=True)
+    return book
+
+
+def _rank_lists(book: Rulebook, lists: Lists, settle: bool) -> bool:
+    """Write the book's `best` and `filled`. Returns whether any list is short, or infeasible.
+
+    Unless it is to `settle` the lists, this takes only the first of the module's three steps.
+    """
+
+    def rank(some: slice) -> int:
+        short = _rank_by_score(
+            lists.scores, lists.starts, lists.slots.position_weights, book.tables, some.start,
+            some.stop, settle, book.best, book.filled, book.first_broken,
+        )  # fmt: skip
+        if short == GAVE_UP:
+            raise book.search_limit_error(some.start + int((book.filled[some] == GAVE_UP).argmax()))
+        return short
+
+    return any(in_chunks(rank, lists.starts))
+
+
+class RuledList(NamedTuple):
+    """One list, to be ranked by score. Its ranker's `keys` hold the scores."""
+
+    ranker: Ranker
+    table: Array
+    scores: Array
+    zeros: Array
+    codes: Array
+    ranking: Array  # an entry for each slot that it has candidates for
+
+
+@kernel
+def _rank_by_score(
+    scores: Array,
+    starts: Array,
+    v: Array,
+    rules: RuleTables,
+    begin: int,
+    end: int,
+    settle: bool,
+    best: Array,
+    filled: Array,
+    first_broken: Array,
+) -> int:
+    """Rank the lists from `begin` up to `end`. Returns how many fall short, or GAVE_UP."""
+    longest, short = longest_list(starts[begin : end + 1]), 0
+    ranker, zeros = new_ranker(v, v, 0.0, longest, rules), np.zeros(longest)
+    ranking = np.empty(len(v), np.int64)
+    for at in range(begin, end):
+        u, codes = scores[starts[at] : starts[at + 1]], rules.codes[starts[at] : starts[at + 1]]
+        for i in range(len(u)):
+            ranker.keys[i] = u[i]
+        one = RuledList(ranker, table_of(rules, at), u, zeros, codes, ranking[: len(u)])
+        length = _rank_longest(one)
+        if settle and length == INFEASIBLE:
+            rule = _weaken(one, one.table.copy())
+            first_broken[at] = min(rule, first_broken[at]) if first_broken[at] >= 0 else rule
+            length = GAVE_UP if rule == GAVE_UP else _rank_longest(one)
+        # The maximal sets of a matroid are all of one size, so nested caps leave no choice.
+        if settle and 0 < length < len(one.ranking) and one.table[0].method != GREEDY:
+            length = _best_length(one, length)
+        filled[at] = length
+        if length == GAVE_UP:
+            return GAVE_UP
+        for j in range(best.shape[1]):
+            best[at, j] = ranking[j] if j < length else -1
+        short += length < len(one.ranking)
+    return short
+
+
+@step
+def _rank(one: RuledList, ranking: Array) -> int:
+    return best_feasible_ranking(one.ranker, one.table, one.scores, one.zeros, one.codes, ranking)
+
+
+@step
+def _rank_longest(one: RuledList) -> int:
+    """Write the best longest feasible ranking. Returns its length, INFEASIBLE or GAVE_UP."""
+    length, shortest, capped = len(one.ranking), 0, False
+    for row in one.table:
+        if row.least:
+            shortest = max(shortest, row.begin + row.least)
+        capped |= row.most < UNCAPPED
+    while length >= (shortest if capped else len(one.ranking)):  # Only a cap may end a list early.
+        reached = _rank(one, one.ranking[:length])
+        if reached in (length, GAVE_UP):
+            return reached
+        length = reached
+    return INFEASIBLE
+
+
+@step
+def _weaken(one: RuledList, stated: Array) -> int:
+    """Make the list's table the closest that it can obey, given a copy of it as `stated`.
+
+    Returns the first rule that yields, or GAVE_UP.
+    """
+    lifted, rules, first = len(one.ranking) + 1, 0, -1
+    for row in stated:
+        rules = max(rules, row.rule + 1)
+    for rule in range(rules):
+        _loosen(one, stated, rule, WHOLE_RULE, lifted)
+    for rule in range(rules):
+        _loosen(one, stated, rule, WHOLE_RULE, 0)
+        if _rank_longest(one) >= 0:
+            continue
+        _loosen(one, stated, rule, WHOLE_RULE, lifted)
+        first = rule if first < 0 else first
+        for at in range(1, len(stated)):
+            if stated[at].rule == rule and stated[at].bound == at and not _restore(one, stated, at):
+                return GAVE_UP
+    return first
+
+
+@step
+def _restore(one: RuledList, stated: Array, bound: int) -> bool:
+    """Put a lifted `bound` back as far as it holds, by bisection. False if a search gave up."""
+    fails, holds, steps = -1, len(one.ranking) + 1, 0  # Most need not yield, so try that first.
+    while holds - fails > 1:
+        _loosen(one, stated, signed(stated[bound].rule), bound, steps)
+        length = _rank_longest(one)
+        if length == GAVE_UP:
+            return False
+        if length == INFEASIBLE:
+            fails = steps
+        else:
+            holds = steps
+        steps = (fails + holds) // 2
+    _loosen(one, stated, signed(stated[bound].rule), bound, holds)
+    return True
+
+
+@step
+def _loosen(one: RuledList, stated: Array, rule: int, bound: int, steps: int) -> None:
+    """Make a `bound`, or the WHOLE_RULE, so many `steps` weaker than was `stated`.
+
+    A step changes a count by one, and more than k steps lift the bound. If it `lapses`, a step adds
+    a slot instead: the later prefixes ask as much, so its candidate comes as soon as it can.
+    """
+    k = len(one.ranking)
+    for at, given in enumerate(stated):
+        if given.rule == rule and (bound == WHOLE_RULE) | (bound == given.bound):
+            row, slack = one.table[at], 0 if given.lapses else steps
+            row.end = min(given.end + steps - slack, k)
+            row.least = 0 if steps > k else max(given.least - slack, 0)
+            row.most = UNCAPPED if steps > k else min(given.most + slack, UNCAPPED)
+
+
+@routine
+def _best_length(one: RuledList, longest: int) -> int:
+    """Replace the best ranking of the `longest` length by the best of any. Returns its length.
+
+    Under caps on groups that cross or overlap, one good candidate may bar several poor ones, so the
+    longest ranking need not be the best. A shorter one counts only if the caps bar every other
+    candidate from its next slot, so a negative score never ends a list.
+    """
+    length, best = longest, _utility(one, one.ranking[:longest])
+    # The greedy pass heeds only some rules. Under falling weights, each prefix of its ranking is
+    # the best of that length under those, so its utility is an upper bound.
+    relaxed, spare = np.empty(longest, np.int64), np.empty(longest, np.int64)
+    greedy_pass(one.ranker, one.table, one.scores, one.codes, ALL_QUEUES, 0, relaxed)
+    for size in range(longest - 1, 0, -1):
+        needed, shorter = best + ROUNDING * abs(best), spare[:size]
+        if one.ranker.falling and _utility(one, relaxed[:size]) <= needed:
+            continue
+        reached = _rank(one, shorter)
+        if reached == GAVE_UP:
+            return GAVE_UP
+        if reached == size and _utility(one, shorter) > needed and not _can_grow(one, shorter):
+            length, best = size, _utility(one, shorter)
+            for j in range(size):
+                one.ranking[j] = shorter[j]
+    return length
+
+
+@step
+def _utility(one: RuledList, ranking: Array) -> float:
+    total = 0.0
+    for j in range(len(ranking)):
+        total += one.scores[ranking[j]] * one.ranker.v[j]
+    return total
+
+
+@step
+def _can_grow(one: RuledList, ranking: Array) -> bool:
+    """Whether some candidate could follow a feasible `ranking` without breaking a cap."""
+    counts = one.ranker.counts
+    obeys(one.table, one.codes, ranking, counts)
+    for i, code in enumerate(one.codes):
+        if move(one.table, code, UNSHOWN, len(ranking), counts) and i not in ranking:
+            return True
+        move(one.table, code, len(ranking), UNSHOWN, counts)
+    return False

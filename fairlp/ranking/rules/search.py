@@ -1,123 +1,242 @@
-"""The best lawful ranking under any bounds and any weights."""
+"""The best ranking under any bounds and any weights, by LP-based branch and bound.
+
+1. Presolve: drop the candidates that better ones of the same rule code dominate.
+2. Search depth first. Each node solves the LP relaxation in `dual_simplex`, and is pruned if that
+   costs no less than the best ranking so far. Otherwise it branches on an item that is only partly
+   shown, or partly in a slot: first by demanding it there, and then by banning it.
+3. If the keys differ greatly in size, fix the outliers in their slots and solve again for the rest.
+"""
 
 import numpy as np
 
 from fairlp._jit import Array, apart, routine, signed, step
-from fairlp.ranking.rules.branching import FOUND, GAVE_UP, NONE, branch_and_bound
-from fairlp.ranking.rules.law import (
-    BEGIN,
-    BOUND,
-    END,
-    LEAST,
-    MAX_SEARCH,
-    MOST,
-    OUTLYING,
-    PARENT,
-    RUNAWAY,
-    UNLAWFUL,
-    obeys,
-)
-from fairlp.ranking.selection import top_k
-from fairlp.ranking.state import Ranker
+from fairlp.hashing import splitmix64, uniform
+from fairlp.ranking.ranker import Ranker, select
+from fairlp.ranking.rules.dual_simplex import ACTIVE, BASIC, OPTIMAL, RankingLp, pivot
+from fairlp.ranking.rules.table import ROW, UNSHOWN, obeys
 
-FREE, LEFT_OUT = -2, -1  # in place of the slot that a place is held in
+MAX_SEARCH = 10**9  # A search may price this many pairs of an item and a slot: a few seconds.
+# These stand in place of a ranking's length: the search passed its limit, or nothing is feasible.
+GAVE_UP, INFEASIBLE = -2, -1
+
+OUTLYING = 1e4  # A key this many times another's size rounds away too many of that one's digits.
+FREE = -2  # This stands in place of the slot that a candidate is fixed in.
+PERTURBATION = 2e-14  # Costs vary by this part of themselves, or ties would stall the simplex.
+INTEGRAL = 1e-6  # A variable this near to 0 or 1 counts as whole.
 
 
 @apart
 def search(
-    ranker: Ranker, law: Array, worth: Array, bonus: Array, codes: Array, ranking: Array
+    ranker: Ranker, table: Array, worth: Array, bonus: Array, codes: Array, ranking: Array
 ) -> int:
-    """As `lawful_ranking`."""
+    """As `best_feasible_ranking`."""
     n, k = len(worth), len(ranking)
     if not k:
-        return UNLAWFUL
-    top_k(ranker.keys[:n], ranker.order[:n], ranker.near, ranker.origin)
-    depth = 3 * k
+        return INFEASIBLE
+    order, depth = select(ranker, ranker.keys[:n], n), 3 * k
     while True:
-        m = _shortlist(ranker, law, codes[:n], k, depth)
+        m = _presolve(ranker, table, codes, order, k, depth)
         if m < k:
             return m
-        if 2.0 * k * k * m > MAX_SEARCH:  # it takes two pivots a slot
-            return RUNAWAY
-        places, links = ranker.places[:m], ranker.opens[:m]
-        outcome = _by_scales(ranker, law, worth, bonus, links, places, ranking)
-        if outcome == NONE:
+        if 2.0 * k * k * m > MAX_SEARCH:  # Even without a branch, it takes two pivots a slot.
+            return GAVE_UP
+        length = _solve_by_scale(ranker, table, worth, bonus, m, ranking)
+        if length == INFEASIBLE:
             return k - 1
-        if outcome == FOUND and obeys(law, codes, ranking, ranker.counts):
+        if length == k and obeys(table, codes, ranking, ranker.counts):
             return k
-        if outcome == GAVE_UP or depth >= n:
-            return RUNAWAY
+        if length == GAVE_UP or depth >= n:
+            return GAVE_UP
         depth *= 3
 
 
 @step
-def _shortlist(ranker: Ranker, law: Array, codes: Array, k: int, depth: int) -> int:
-    """Write the `places` that better ones of their code cannot replace, and count them.
+def _presolve(ranker: Ranker, table: Array, codes: Array, order: Array, k: int, depth: int) -> int:
+    """Put in the pool those that better ones of their code cannot replace, and count them.
 
-    Past the first `depth`, a place loses the caps at the end of its chain, which few then keep
-    apart. That relaxes the problem, so a lawful answer is still the best. `links` has those codes.
+    Their codes go in ``ranker.spare_indices``. With a cap on each of many groups, few candidates
+    share a code. So past the first `depth`, a candidate loses its innermost caps. That relaxes the
+    problem, so an answer that obeys the whole table is still the best.
     """
-    places, links, seen, kept = ranker.places, ranker.opens, ranker.counts, 0
-    for row in range(len(law)):
-        seen[row] = 0
-    for place in ranker.order[: len(codes)]:
-        code, room = signed(codes[place]), k
-        while code and kept >= depth and not (ranker.separate or law[law[code, BOUND], LEAST]):
-            code = law[code, PARENT]
+    seen, kept = ranker.counts, 0
+    seen[: len(table)] = 0
+    for i in order:
+        code, useful = signed(codes[i]), k
+        while code and kept >= depth and not (ranker.separate or table[code].least):
+            code = table[code].parent
         link = code
         while link:
-            bound = law[link, BOUND]
-            if law[bound, BEGIN] == 0 and law[bound, END] >= k:
-                room = min(room, law[bound, MOST])
-            link = law[link, PARENT]
-        if ranker.separate or seen[code] < room:  # separate weights give the places no one order
-            places[kept], links[kept] = place, code
-            seen[code], kept = seen[code] + 1, kept + 1
+            row = table[link]
+            if row.begin == 0 and row.end >= k:
+                useful = min(useful, row.most)
+            link = row.parent
+        # Under separate weights, which of two candidates is better depends on the slot.
+        if ranker.separate or seen[code] < useful:
+            ranker.pool[kept], ranker.spare_indices[kept] = i, code
+            seen[code] += 1
+            kept += 1
     return kept
 
 
 @routine
-def _by_scales(
-    ranker: Ranker,
-    law: Array,
-    worth: Array,
-    bonus: Array,
-    links: Array,
-    places: Array,
-    ranking: Array,
+def _solve_by_scale(
+    ranker: Ranker, table: Array, worth: Array, bonus: Array, m: int, ranking: Array
 ) -> int:
-    """Solve; then hold the outliers where they are, and solve again for the rest."""
-    k, held = len(ranking), np.full(len(places), FREE)
-    costs = np.empty((k, len(places)))
+    """Rank the first m of the pool; then fix the outliers, and solve again for the rest."""
+    k, items = len(ranking), ranker.pool[:m]
+    costs, fixed, slots = np.empty((k, m)), np.full(m, FREE), np.empty(m, np.int64)
     while True:
         for j in range(k):
-            taken = False
-            for i in range(len(places)):
-                taken |= held[i] == j
-            for i in range(len(places)):
-                earned = worth[places[i]] * ranker.v[j] + bonus[places[i]] * ranker.w[j]
-                costs[j, i] = -earned if held[i] == (j if taken else FREE) else np.inf
-        outcome = branch_and_bound(law, links, places, costs, ranking)
-        if outcome != FOUND or not _hold_outliers(ranker, places, ranking, held):
-            return outcome
+            allowed = j if j in fixed else FREE
+            for i, item in enumerate(items):
+                earned = worth[item] * ranker.v[j] + bonus[item] * ranker.w[j]
+                costs[j, i] = -earned if fixed[i] == allowed else np.inf
+        length = branch_and_bound(table, ranker.spare_indices[:m], costs, slots)
+        if length != k:
+            return length
+        for i in range(m):
+            if slots[i] != UNSHOWN:
+                ranking[slots[i]] = items[i]
+        if not _fix_outliers(ranker.keys, items, slots, fixed):
+            return k
 
 
 @step
-def _hold_outliers(ranker: Ranker, places: Array, ranking: Array, held: Array) -> bool:
-    """Hold the places whose keys are greatest in size. False if that leaves no slot to decide.
+def _fix_outliers(keys: Array, items: Array, slots: Array, fixed: Array) -> bool:
+    """Fix the free items whose keys are greatest in size. Returns whether a slot is still free.
 
-    A low key that is not shown never enters the simplex's basis, and so blurs nothing.
+    A very low key that is not shown never enters the basis, and so is no outlier.
     """
-    keys, slot, greatest, left = ranker.keys, ranker.pool, 0.0, False
-    for place in places:
-        slot[place] = LEFT_OUT
-    for j in range(len(ranking)):
-        slot[ranking[j]] = j
-    for i, place in enumerate(places):
-        if held[i] == FREE:
-            greatest = max(greatest, keys[place] if slot[place] < 0 else abs(keys[place]))
-    for i, place in enumerate(places):
-        if held[i] == FREE and not abs(keys[place]) * OUTLYING < greatest:
-            held[i] = slot[place]
-        left |= held[i] == FREE and slot[place] >= 0
-    return left
+    greatest, any_free = 0.0, False
+    for i, item in enumerate(items):
+        if fixed[i] == FREE:
+            greatest = max(greatest, keys[item] if slots[i] == UNSHOWN else abs(keys[item]))
+    for i, item in enumerate(items):
+        if fixed[i] == FREE and not abs(keys[item]) * OUTLYING < greatest:
+            fixed[i] = slots[i]
+        any_free |= fixed[i] == FREE and slots[i] != UNSHOWN
+    return any_free
+
+
+@apart
+def branch_and_bound(table: Array, codes: Array, costs: Array, slots: Array) -> int:
+    """Write each item's slot, or UNSHOWN, in the feasible ranking of least cost.
+
+    `costs` is (slots, items), and is overwritten. An infinite cost bans an item from a slot.
+    Returns the number of slots, INFEASIBLE or GAVE_UP.
+    """
+    return _depth_first(table, codes, costs, slots)
+
+
+@routine
+def _depth_first(table: Array, codes: Array, costs: Array, slots: Array) -> int:
+    """The branches are a stack of rows in the program, from `bottom` up to `top`."""
+    k, m = costs.shape
+    tolerance = k * _perturb(costs)
+    lp = _new_lp(table, codes, k)
+    bottom = top = len(table) + m
+    best, value, work, r, new_node = np.inf, 0.0, 0, 0, True
+    while True:
+        if new_node:  # After a demand, the basis stays dual feasible. After a ban, it starts anew.
+            r, value, new_node = 0, 0.0, False
+            for j in range(k):
+                for i in range(m):
+                    lp.reduced[j, i] = costs[j, i]
+        work += k * m + 16 * r + len(lp.table)
+        if work > MAX_SEARCH or r == len(lp.inverse) or top == len(lp.table) - k:
+            return GAVE_UP
+        r, rise = pivot(lp, r)
+        if rise != OPTIMAL:
+            value += rise
+            if value < best * (1 - 4 * PERTURBATION) - tolerance:
+                continue
+        elif _branch(lp, r, top, len(table)):
+            top += 1
+            continue
+        else:
+            best = value
+            slots[:] = UNSHOWN
+            for basic in lp.basic[:r]:
+                if basic.x > 0.5:
+                    slots[basic.candidate] = basic.slot
+        top, new_node = _backtrack(lp, top, bottom), True
+        if top == bottom:
+            return k if best < np.inf else INFEASIBLE
+
+
+@step
+def _perturb(costs: Array) -> float:
+    """Count each slot's costs from its least, and part the ties. Returns the most added to a 0."""
+    smallest = np.inf
+    for row in costs:
+        least = np.inf
+        for cost in row:
+            least = min(least, cost)
+        for i in range(len(row)):
+            row[i] -= least
+            smallest = min(smallest, row[i] or np.inf)
+    smallest, flat = smallest if smallest < np.inf else 1.0, costs.reshape(-1)
+    for at in range(len(flat)):
+        flat[at] += (flat[at] + smallest) * PERTURBATION * uniform(splitmix64(np.uint64(at)))
+    return smallest * PERTURBATION
+
+
+@routine
+def _new_lp(table: Array, codes: Array, k: int) -> RankingLp:
+    """A program with the rows of the `table`, the items, any branches and the slots, in order."""
+    m, max_branches = len(codes), 4 * k + 32
+    size = len(table) + m + max_branches + k
+    rows, links = np.zeros(size, ROW), np.empty(m, np.int64)
+    for at in range(len(table)):
+        rows[at] = table[at]
+    for i in range(m):
+        links[i] = len(table) + i
+        _at_most_one(rows, links[i], codes[i], 0, k, 0)
+    for j in range(k):
+        _at_most_one(rows, size - k + j, 0, j, j + 1, 1)
+    r = min(size, 4 * k + 256)  # A basis seldom has more than 2·k rows.
+    return RankingLp(
+        rows, links, np.empty((k, m)), np.empty((k, m)), np.empty((r, r)), np.empty(r, BASIC),
+        np.empty(r, ACTIVE), np.empty(r), np.empty(size), np.zeros(size),
+    )  # fmt: skip
+
+
+@step
+def _at_most_one(table: Array, at: int, parent: int, begin: int, end: int, least: int) -> None:
+    row = table[at]
+    row.parent, row.bound, row.begin, row.end = parent, at, begin, end
+    row.least, row.most = least, 1
+
+
+@step
+def _branch(lp: RankingLp, r: int, top: int, first_item_row: int) -> bool:
+    """Demand that an item that is partly shown, or else partly in a slot, be wholly so.
+
+    The demand is row `top`, whose `child` is the item. Returns False if the solution is integral.
+    """
+    k = len(lp.reduced)
+    item, begin, end = -1, k, k
+    for basic in lp.basic[:r]:
+        if INTEGRAL < basic.x < 1 - INTEGRAL:
+            if lp.levels[first_item_row + basic.candidate] < 1 - INTEGRAL:
+                item, begin, end = basic.candidate, 0, k
+                break
+            if basic.slot < begin:
+                item, begin, end = basic.candidate, basic.slot, basic.slot + 1
+    if item >= 0:
+        _at_most_one(lp.table, top, lp.codes[item], begin, end, 1)
+        lp.table[top].child, lp.codes[item] = item, top
+    return item >= 0
+
+
+@step
+def _backtrack(lp: RankingLp, top: int, bottom: int) -> int:
+    """Pop the bans, and turn the latest demand into a ban. Returns the new `top`."""
+    while top > bottom:
+        row = lp.table[top - 1]
+        if row.least:
+            row.least = row.most = 0
+            break
+        lp.codes[row.child] = row.parent
+        top -= 1
+    return top

@@ -47,7 +47,7 @@ from fairlp.ranking import (
     new_ranker,
     new_run_sorter,
     new_shortlist,
-    select_shortlist,
+    select_ruled_shortlist,
     trim_shortlist,
 )
 from fairlp.solvers.kernel_output import (
@@ -174,9 +174,9 @@ def _new_pricer(
     own = slice(task.starts[at], task.starts[at + 1])
     scores, class_of, ranker = task.scores[own], classes.codes[own], workspace.ranker
     k = task.filled[at] if len(task.filled) else min(len(task.v), len(scores))
-    runs = select_shortlist(
-        workspace.sorter, scores, class_of, ranker.rules.codes[own], max(k, 1), task.worst,
-        workspace.shortlist, blocks[own],
+    runs = select_ruled_shortlist(
+        workspace.sorter, ranker, at, scores, class_of, ranker.rules.codes[own], max(k, 1),
+        task.worst, workspace.shortlist, blocks[own],
     )  # fmt: skip
     prices, rankings, attention = workspace.prices, workspace.rankings, workspace.attention
     return Pricer(

@@ -1,0 +1,376 @@
+"""The rules that a user can state: caps, floors, pins and FA*IR. Each is a list of `Bound`s."""
+
+from abc import abstractmethod
+from bisect import bisect_left
+from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from fairlp import storage
+from fairlp.errors import InputError
+from fairlp.inputs import Attribute, On, as_count, as_label, as_number, owners_of, require_distinct
+from fairlp.model import Grouped
+
+MAX_PREFIXES = 4000  # FA*IR's table, and a ranking under it, take time as the square of this.
+SAME = 1 - 1e-11  # Probabilities nearer than this ratio differ only by rounding.
+
+
+class Bound(NamedTuple):
+    """The slots from `begin` up to `end`, counted from 0, hold `least` to `most` of a group."""
+
+    begin: int
+    end: int
+    least: int = 0
+    most: int | None = None
+
+
+class Rule(Grouped):
+    """The base of what holds in every ranking drawn, where a constraint holds in expectation.
+
+    Rules go in the list of constraints. The answer is then the best policy among the rankings that
+    obey them. An item counts in every group where its weight is positive.
+    """
+
+    group: Hashable  # None stands for each group
+    lapses: ClassVar[bool] = False  # whether a bound is void in a list that ends before it does
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.group is None:
+            return
+        label = as_label(self.group) if isinstance(self.group, Hashable) else None
+        if label is None or isinstance(label, frozenset):
+            raise InputError(f"group must be one label, not {self.group!r:.60}")
+        if isinstance(self.on, tuple) and not (type(label) is tuple and len(label) == len(self.on)):
+            raise InputError(f"with on={self.on!r}, group must be such a tuple, not {label!r}")
+        object.__setattr__(self, "group", label)
+
+    @abstractmethod
+    def bounds(self, k: int) -> list[Bound]:
+        """What this asks of its group in a ranking of `k` slots."""
+
+    @property
+    def named(self) -> Sequence[Hashable]:
+        return () if self.group is None else (self.group,)
+
+    def target(self, labels: Sequence[Hashable]) -> int:
+        """The position of its group among `labels`, or their number if it is not there."""
+        try:
+            return labels.index(self.group)
+        except ValueError:
+            if len(labels) <= 256:  # among more, only a whole batch is searched for a misspelling
+                _require_distinct((*labels, self.group), type(self).__name__)
+            return len(labels)
+
+    def broken(
+        self,
+        attribute: Attribute,
+        ranking: np.ndarray,
+        slot: np.ndarray,
+        item: np.ndarray,
+        rankings: int,
+        k: int,
+    ) -> np.ndarray:
+        """Whether each of so many `rankings` of `k` slots breaks this rule.
+
+        There is one entry an impression: its `ranking`, its `slot` from 0, and its `item`'s
+        position in `attribute`, or -1 if it has none.
+        """
+        lengths, is_broken = np.zeros(rankings, np.int64), np.zeros(rankings, bool)
+        np.maximum.at(lengths, ranking, slot + 1)
+        known = np.flatnonzero(item >= 0)
+        members = attribute.matrix().take(attribute.codes[item[known]])
+        rows, group = known[owners_of(members.first)], members.group
+        # There is a counter for each pair of a ranking, its `owner`, and a group that is bounded.
+        if self.group is None:
+            width = max(len(attribute.labels), 1)
+            pairs, counter = np.unique(ranking[rows] * np.int64(width) + group, return_inverse=True)
+            owner = pairs // width
+        else:
+            rows = rows[group == self.target(attribute.labels)]
+            counter, owner = ranking[rows], np.arange(rankings)
+        for begin, end, least, most in self.bounds(k):
+            inside = (begin <= slot[rows]) & (slot[rows] < end)
+            counts = np.bincount(counter[inside], minlength=len(owner))
+            too_few = (counts < least) & ((lengths[owner] >= end) | (not self.lapses))
+            is_broken[owner[too_few | (counts > (k if most is None else most))]] = True
+        return is_broken
+
+    def state(self) -> dict[str, Any]:
+        group = None if self.group is None else storage.label_to_json(self.group)
+        return self.options() | {"group": group}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        group = None if state["group"] is None else storage.label_from_json(state["group"])
+        return cls(**state | {"group": group})
+
+    def _set_count(self, name: str, least: int) -> None:
+        object.__setattr__(self, name, as_count(getattr(self, name), name, least))
+
+    def _require_group(self) -> None:
+        if self.group is None:
+            raise InputError(f"{type(self).__name__} needs the label of a group, not None")
+
+
+@lru_cache(maxsize=256)
+def _require_distinct(labels: tuple[Hashable, ...], rule: str) -> None:
+    require_distinct(labels, f"the labels in groups and the group of {rule}")
+
+
+@dataclass(frozen=True, repr=False)
+class AtMost(Rule):
+    """Every ranking shows at most `count` items of each group, or of one.
+
+    Where the cap leaves too few items, the ranking comes back shorter. If it then cannot reach a
+    pin or hold a floor, the list is infeasible, and ``on_infeasible="closest"`` keeps whichever
+    rule was given first. So a cap that comes before those is never broken.
+
+    Parameters
+    ----------
+    count : int
+        The cap, from 0 up.
+    group : label, optional
+        The one group to cap. By default each group has its own cap.
+    top : int, optional
+        Count only the first `top` slots.
+    on, missing
+        As for `DemographicParity`.
+    absent
+        As for `ExposureShare`: whether it is an error if no item of a batch has `group`.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> fl.solve([0.9, 0.8, 0.7, 0.1], list("aaab"), fl.AtMost(2), k=3).sample()
+    array([0, 1, 3])
+    """
+
+    count: int
+    group: Hashable = None
+    _: KW_ONLY
+    top: int | None = None
+    on: On = None
+    missing: str = "raise"
+    absent: str = "raise"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set_count("count", 0)
+        if self.top is not None:
+            self._set_count("top", 1)
+
+    def bounds(self, k: int) -> list[Bound]:
+        return [Bound(0, self.top or k, most=min(self.count, k))]
+
+
+@dataclass(frozen=True, repr=False)
+class AtLeast(Rule):
+    """Every ranking shows at least `count` items of `group`. The options are those of `AtMost`.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> fl.solve([0.9, 0.8, 0.7, 0.1], list("aaab"), fl.AtLeast(1, "b", top=2), k=3).sample()
+    array([0, 3, 1])
+    """
+
+    count: int
+    group: Hashable
+    _: KW_ONLY
+    top: int | None = None
+    on: On = None
+    missing: str = "raise"
+    absent: str = "raise"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_group()
+        self._set_count("count", 0)
+        if self.top is not None:
+            self._set_count("top", max(self.count, 1))
+
+    def bounds(self, k: int) -> list[Bound]:
+        return [Bound(0, self.top or k, self.count)]
+
+
+@dataclass(frozen=True, repr=False)
+class Pin(Rule):
+    """Every ranking shows an item of `group` in `slot`, counted from 1.
+
+    The group's other items may take other slots. A group of one pins an item. The options `on`,
+    `missing` and `absent` are those of `AtMost`.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> fl.solve([0.9, 0.8, 0.7, 0.1], list("aaab"), fl.Pin("b", slot=1), k=3).sample()
+    array([3, 0, 1])
+    """
+
+    group: Hashable
+    slot: int
+    _: KW_ONLY
+    on: On = None
+    missing: str = "raise"
+    absent: str = "raise"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_group()
+        self._set_count("slot", 1)
+
+    def bounds(self, k: int) -> list[Bound]:
+        return [Bound(self.slot - 1, self.slot, 1)]
+
+
+@dataclass(frozen=True, repr=False)
+class FairPrefixes(Rule):
+    """No prefix of any ranking has significantly fewer of `group` than chance would give it.
+
+    This is FA*IR (Zehlike et al., 2017; corrected in 2020). The first t slots must hold at least
+    the `alpha` quantile of a binomial count of t trials with chance `p`.
+
+    Parameters
+    ----------
+    group : label
+        The protected group.
+    p : float
+        Its chance at each slot of a fair ranking, in (0, 1].
+    alpha : float
+        The chance, in (0, 1), that a fair ranking may fail.
+    adjust : bool
+        Whether `alpha` is for all k prefixes together. Each is then tested at the greatest level
+        at which a fair ranking fails any with probability at most `alpha`.
+    on, missing, absent
+        As for `AtMost`.
+
+    Examples
+    --------
+    >>> FairPrefixes("women", p=0.5, alpha=0.1).minimums(10)
+    array([0, 0, 0, 0, 1, 1, 1, 2, 2, 3])
+    """
+
+    group: Hashable
+    p: float
+    alpha: float = 0.1
+    _: KW_ONLY
+    adjust: bool = True
+    on: On = None
+    missing: str = "raise"
+    absent: str = "raise"
+
+    lapses = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_group()
+        object.__setattr__(self, "p", as_number(self.p, "p", 0, 1, open_low=True))
+        object.__setattr__(self, "alpha", as_number(self.alpha, "alpha", 0, 1, open_low=True))
+        if self.alpha == 1:
+            raise InputError("alpha must be below 1")
+        if not isinstance(self.adjust, bool | np.bool_):
+            raise InputError(f"adjust must be True or False, not {self.adjust!r}")
+        object.__setattr__(self, "adjust", bool(self.adjust))
+
+    def minimums(self, k: int) -> np.ndarray:
+        """The fewest of the group that the first 1, 2, … `k` slots of a ranking of `k` may hold."""
+        if as_count(k, "k") > MAX_PREFIXES:
+            raise InputError(
+                f"FairPrefixes takes up to {MAX_PREFIXES:,} slots, not {k:,}. Pass a smaller k."
+            )
+        return _minimums(int(k), self.p, self.alpha, self.adjust).copy()
+
+    def bounds(self, k: int) -> list[Bound]:
+        table = self.minimums(k)
+        rises = np.flatnonzero(np.diff(table, prepend=0)).tolist()
+        return [Bound(0, t + 1, int(table[t])) for t in rises]
+
+
+@lru_cache(maxsize=64)
+def _minimums(k: int, p: float, alpha: float, adjust: bool) -> np.ndarray:
+    """FA*IR's table. The adjusted level is found by bisection over those where it changes."""
+    # A quantile counts the values of the distribution function below its level. The level
+    # alpha/k is always low enough, so the table can only change at the values between.
+    chances, lowest, between = np.ones(1), np.zeros(k, np.int64), []
+    for t in range(k):
+        chances = np.convolve(chances, (1 - p, p))
+        below = np.cumsum(chances[:-1])
+        lowest[t], high = np.searchsorted(below, (SAME * alpha / k, SAME * alpha))
+        between.append(below[lowest[t] : high].copy())
+    values, prefix = np.concatenate(between), np.repeat(np.arange(k), list(map(len, between)))
+
+    def quantiles(level: float) -> np.ndarray:
+        return lowest + np.bincount(prefix[values < SAME * level], minlength=k)
+
+    if not adjust:
+        return quantiles(alpha)
+    levels = np.append(np.unique(values), alpha)
+    strict = bisect_left(levels, True, 1, key=lambda at: SAME * _failing(quantiles(at), p) > alpha)
+    return quantiles(levels[strict - 1])
+
+
+def _failing(table: np.ndarray, p: float) -> float:
+    """The chance that a fair ranking has less than `table` asks in some prefix."""
+    chances, failed = np.ones(1), 0.0  # of each count, having passed so far
+    for least in table:
+        chances = np.convolve(chances, (1 - p, p))
+        failed += chances[:least].sum()
+        chances[:least] = 0
+    return failed
+
+
+def check_rules(
+    rules: Sequence[Rule], k: int, exclusive: Sequence[bool] | None = None, asked: bool = True
+) -> None:
+    """Refuse a slot past `k`, and rules on one attribute that contradict each other.
+
+    `exclusive` says for each rule whether its items are known to have one group at most. If no
+    k was `asked`, it is only a list's length, and the ranker judges the rules that reach past it.
+    """
+    checked = []
+    for at, rule in enumerate(rules):
+        last = max((max(bound.end, bound.least) for bound in rule.bounds(k)), default=0)
+        if last > k and asked:
+            raise InputError(f"{rule!r} needs {last:,} slots, but k is {k:,}")
+        if last > k:
+            continue
+        checked.append(rule)
+        disjoint = exclusive is not None and exclusive[at]
+        culprits = [other for other in checked if other.on == rule.on]
+        if _contradict(culprits, k, disjoint):
+            for other in culprits[:-1]:  # A deletion filter leaves only the rules at fault.
+                fewer = culprits.copy()
+                fewer.remove(other)
+                if _contradict(fewer, k, disjoint):
+                    culprits = fewer
+            raise InputError(
+                f"these rules contradict each other in any ranking of {k:,} slots: "
+                + " and ".join(map(repr, culprits))
+            )
+
+
+def _contradict(rules: list[Rule], k: int, disjoint: bool) -> bool:
+    """Whether some prefix needs more of a group than its caps allow, or more than it has slots."""
+    bounds = [(rule.group, bound) for rule in rules for bound in rule.bounds(k)]
+    ends = np.unique([bound.end for _, bound in bounds])
+    needs: dict[Hashable, np.ndarray] = {}  # how many of each group are due by each of the `ends`
+    pins: set[tuple[Hashable, int]] = set()
+    for group, (begin, end, least, _) in sorted(bounds, key=lambda b: (b[1].end, -b[1].begin)):
+        need = needs.setdefault(group, np.zeros(len(ends), np.int64))
+        if begin + 1 == end and least and (group, end) not in pins:
+            pins.add((group, end))
+            need[ends >= end] += 1
+        np.maximum(need, least * (ends >= end), out=need)
+    for capped, cap in bounds:
+        if cap.most is None or cap.begin:
+            continue
+        for group, need in needs.items():
+            # What is due by a later slot, and has no room after the cap's, must come within it.
+            if capped in (None, group) and (need - np.maximum(ends - cap.end, 0) > cap.most).any():
+                return True
+    share_a_slot = len({end for _, end in pins}) < len(pins)
+    return disjoint and (share_a_slot or bool(np.any(sum(needs.values()) > ends)))
