@@ -3,9 +3,13 @@
 Arithmetic that must wrap around uses NumPy's ufuncs, as those do so silently in Python too.
 """
 
+from typing import TypeVar
+
 import numpy as np
 
 from fairlp._jit import Array, routine, signed, step
+
+Bits = TypeVar("Bits", np.uint64, np.ndarray)  # Python may hash a whole array at once.
 
 GOLDEN = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio, whose multiples spread evenly
 
@@ -14,7 +18,7 @@ KEY, VALUE = range(2)
 
 
 @step
-def splitmix64(state: np.uint64) -> np.uint64:
+def splitmix64(state: Bits) -> Bits:
     """SplitMix64's mixing function: a hash of `state`, or the next state of a random sequence."""
     x = np.add(state, np.uint64(GOLDEN))
     x = np.multiply(x ^ (x >> np.uint64(30)), np.uint64(0xBF58476D1CE4E5B9))

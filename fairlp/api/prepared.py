@@ -30,6 +30,7 @@ from fairlp.inputs import (
     as_slots,
     encode,
     encode_integers,
+    encode_items,
 )
 from fairlp.locks import cached_property
 from fairlp.model import (
@@ -121,8 +122,12 @@ class PreparedCall:
                 groups = labels = groups.astype(np.int64)
             else:
                 try:
-                    groups = attribute = groups.attribute if kind is Membership else encode(groups)
-                except (TypeError, InputError):  # Its item may turn out to be no candidate.
+                    groups = attribute = (
+                        groups.attribute
+                        if kind is Membership
+                        else encode_items(groups, "groups", groups)
+                    )
+                except InputError:  # Its item may turn out to be no candidate.
                     return None
         else:
             lists, layout = as_lists(scores, 1, k, v, w, "scores", attention, items)

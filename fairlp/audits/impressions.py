@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
+from fairlp.hashing import splitmix64
 from fairlp.inputs import (
     Attribute,
     Lists,
@@ -13,7 +14,6 @@ from fairlp.inputs import (
     locate,
     owners_of,
     renumber,
-    scatter,
     weights_at,
 )
 from fairlp.ranking import Rule
@@ -242,10 +242,10 @@ def _order_by_slot(rankings: Ids, ranks: Ids) -> np.ndarray:
 def _stand_ins(scores: np.ndarray, attribute: Attribute) -> Ids:
     """Hashes of the score and the groups, as ids for rows that have no item."""
     # Each label hashes to a number that is not 0, and a row's groups to the weighted sum of those.
-    labels = scatter(hash_values(as_objects(attribute.labels)).view(np.uint64)) + 2.0**62
+    labels = splitmix64(hash_values(as_objects(attribute.labels)).view(np.uint64)) + 2.0**62
     groups = attribute.matrix().dot(labels)[attribute.codes]
     # Adding 0 turns a score of -0 into 0.
-    return _as_ids(scatter((scores + 0.0).view(np.uint64)) + groups.view(np.uint64), "")
+    return _as_ids(splitmix64((scores + 0.0).view(np.uint64)) + groups.view(np.uint64), "")
 
 
 def _match_queries(listed: Ids, logged: Ids, catalogue: bool) -> tuple[Ids, np.ndarray]:

@@ -68,7 +68,6 @@ from fairlp.inputs.sparse import (
     owners_of,
     renumber,
     renumber_pairs,
-    scatter,
     starts_of,
     take_runs,
 )

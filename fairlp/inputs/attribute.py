@@ -13,11 +13,20 @@ from fairlp.inputs.checks import LARGEST
 from fairlp.inputs.labels import factorize, positions, require_distinct
 from fairlp.inputs.sparse import Members, identity, owners_of, renumber, renumber_pairs
 
-_BYTES = bytes(range(256))
+_INT32 = np.dtype(np.int32)
 
-# For each name of an attribute, its latest text labels and their codes. A service sees the same
-# few labels in every request, and checking them takes several times as long as looking them up.
-_latest_text: dict[str, tuple[Sequence[Hashable], dict[Hashable, int]]] = {}
+
+class TextVocabulary(NamedTuple):
+    """Up to 256 text labels that have been checked, so that a code fits in a byte."""
+
+    labels: Sequence[Hashable]
+    code_of: dict[Hashable, int]
+    codes: bytes
+
+
+# This is the latest vocabulary under each name of an attribute. A service sees the same few labels
+# in every request, and checking them takes several times as long as looking them up.
+_latest_text: dict[str, TextVocabulary] = {}
 
 
 class Attribute(NamedTuple):
@@ -59,7 +68,7 @@ def encode(values: np.ndarray | list[Any], name: str = "groups") -> Attribute:
         values = values.tolist()
     if type(values) is list and len(values) > 1 and type(values[0]) is str:
         try:
-            return _encode_known_text(values, *_latest_text[name])
+            return _encode_known_text(values, _latest_text[name])
         except KeyError:
             pass
     labels, codes = factorize(values, name)
@@ -71,18 +80,15 @@ def encode(values: np.ndarray | list[Any], name: str = "groups") -> Attribute:
     _refuse_probabilities(labels, name)
     require_distinct(labels, name)
     if kinds == {str} and len(labels) <= 256:
-        _latest_text[name] = labels, positions(labels)
+        _latest_text[name] = TextVocabulary(labels, positions(labels), bytes(range(len(labels))))
     return Attribute(labels, codes, len(labels) in codes)
 
 
-def _encode_known_text(
-    values: list[Any], labels: Sequence[Hashable], position: dict[Hashable, int]
-) -> Attribute:
-    """The attribute of two or more `values` among these `labels`; or else a KeyError."""
-    packed = bytearray(itemgetter(*values)(position))  # This is twice as fast as `np.fromiter`.
-    codes = np.frombuffer(packed, np.uint8).astype(np.int32)
-    unused_codes = _BYTES[: len(labels)].translate(None, packed)
-    if unused_codes:
+def _encode_known_text(values: list[Any], known: TextVocabulary) -> Attribute:
+    """The attribute of two or more `values` that are all `known`; or else a KeyError."""
+    packed = bytearray(itemgetter(*values)(known.code_of))  # `np.fromiter` takes twice as long.
+    labels, codes = known.labels, np.array(packed, _INT32)
+    if known.codes.translate(None, packed):  # This leaves the codes that no value has.
         labels, codes = _only_used(labels, codes)
     return Attribute(labels, codes, False)
 

@@ -162,13 +162,6 @@ def _hash_rows(first: Array, group: Array, weight_bits: Array) -> Array:
     return hashes
 
 
-def scatter(x: np.ndarray) -> np.ndarray:
-    """The finaliser of MurmurHash3."""
-    for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
-        x = (x ^ (x >> np.uint64(33))) * np.uint64(factor)
-    return x ^ (x >> np.uint64(33))
-
-
 @lru_cache(maxsize=8)
 def identity(groups: int) -> Members:
     """The rows of plain labels: row g is group g, and a last one is no group. Never write to it."""

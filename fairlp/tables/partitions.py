@@ -23,7 +23,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import require
-from fairlp.inputs import encode, scatter, starts_of
+from fairlp.hashing import splitmix64
+from fairlp.inputs import encode, starts_of
 from fairlp.problem import Parts, Work
 from fairlp.tables.candidates import read_ids
 from fairlp.tables.columns import Name, as_frame, title, within
@@ -191,7 +192,7 @@ def _pack(
     if name == "table":
         check(frame)
     # NumPy sorts the smallest integers by radix.
-    targets = (scatter(keys.view(np.uint64)) % count).astype(np.min_scalar_type(count))
+    targets = (splitmix64(keys.view(np.uint64)) % count).astype(np.min_scalar_type(count))
     rows, sizes = frame.to_native().take(np.argsort(targets, kind="stable")), np.bincount(targets)
     blocks = [(name, number, rows.iloc[a:b]) for a, b in pairwise(starts_of(sizes)) if a < b]
     return _blocks(np.flatnonzero(sizes), [pickle.dumps(block, 5) for block in blocks])

@@ -5,7 +5,8 @@ from contextlib import suppress
 import numpy as np
 
 from fairlp.errors import SolverError
-from fairlp.inputs import Lists, Members, scatter
+from fairlp.hashing import splitmix64
+from fairlp.inputs import Lists, Members
 from fairlp.model import COUNT, FIXED, LOSS, Constraint, Goal, Measures, loss_goal
 from fairlp.policy import Mixture, share_ties
 from fairlp.problem import Problem
@@ -52,7 +53,7 @@ def rewards(ordered: np.ndarray) -> np.ndarray:
     reward would drop an item from the list where a positive one moves it down a slot.
     """
     scaled = (ordered - ordered.min()) / (np.ptp(ordered) or 1.0)
-    uniform = scatter(np.arange(1, len(ordered) + 1, dtype=np.uint64)) / 2.0**64
+    uniform = splitmix64(np.arange(1, len(ordered) + 1, dtype=np.uint64)) / 2.0**64
     # Exponential noise keeps the first few of any number of equal scores well apart.
     return 2 - scaled * scaled - PERTURBATION * np.log(uniform)
 
