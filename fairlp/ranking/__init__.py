@@ -43,6 +43,7 @@ from fairlp.ranking.shortlist import (
     trim_shortlist,
 )
 from fairlp.ranking.ties import (
+    even_out,
     filled_slots,
     find_ties,
     greedy_exposure,
