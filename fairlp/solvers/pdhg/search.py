@@ -34,7 +34,7 @@ CURVATURE_DECAY = 0.25  # the least part of a curvature that outlasts an epoch
 TRUST_REGION = 0.1  # the most of a top slot by which one step of a price may move a candidate
 EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least so many, and this part of those taken so far
 MAX_CHANGE = 4.0  # the greatest factor by which the step size changes between epochs
-CUT = 0.2  # of the step size, in each epoch of polishing; a sharper one only smears the exposure
+CUT = 0.1  # the part of the step size that is kept for each new epoch of polishing
 POLISH_SWEEPS = 40  # polishing gets so many, and as many more as the search has taken
 
 
@@ -74,7 +74,6 @@ class PdhgSearch:
     objective: ObjectiveTerm
     conditions: Sequence[Condition]
     max_sweeps: float
-    begun: int = 0  # the sweeper's count at the start
     best: PdhgState | None = None  # of the feasible states
     value: float = -np.inf  # of that state
     polish_within: float = 2.0  # polishing is tried if it should end within so many allowed gaps
@@ -84,7 +83,8 @@ class PdhgSearch:
 
         Raises `NoFeasibleState` if it finds none.
         """
-        sweeper, objective, self.begun = self.sweeper, self.objective, self.sweeper.sweeps
+        sweeper, objective = self.sweeper, self.objective
+        begun = sweeper.sweeps
         curvature = np.maximum(FIRST_FREE * sweeper.counts, 1.0)
         step_size = FIRST_STEP_SIZE * sweeper.top / objective.scale
         state = PdhgState(start.iterates, start.totals, prices, curvature, step_size)
@@ -100,14 +100,13 @@ class PdhgSearch:
             if latest <= bound:
                 bound, proof = latest, dual.prices
             self._consider(state)
-            spent = sweeper.sweeps - self.begun
-            is_last = spent >= self.max_sweeps
+            spent = sweeper.sweeps - begun
             if length > 1 and not self._is_within(bound):
-                self._polish(state, min(estimate, bound), is_last)
+                self._polish(state, min(estimate, bound), spent)
             # Conditions that cannot hold drive the bound below the value.
             if self.best is None and estimate < objective.value(state.totals):
                 _check_infeasibility(sweeper, self.conditions, state.prices - before)
-            if self._is_within(bound) or is_last:
+            if self._is_within(bound) or spent >= self.max_sweeps:
                 break
             change = np.clip(balance**0.5, 1 / MAX_CHANGE, MAX_CHANGE) if length > 1 else 1.0
             state = state._replace(step_size=state.step_size * change)
@@ -129,8 +128,8 @@ class PdhgSearch:
         if value > self.value and _violation(self.conditions, state) <= 1:
             self.best, self.value = state, value
 
-    def _polish(self, state: PdhgState, estimate: float, is_last_chance: bool) -> None:
-        """Polish `state` if that promises to close the gap, and consider the result."""
+    def _polish(self, state: PdhgState, estimate: float, spent: int) -> None:
+        """Polish `state` if that promises to close the gap, or if all the sweeps are `spent`."""
         objective, steps = self.objective, state.step_size * state.curvature
         stand_in = objective.while_polishing(state.prices[objective.span], estimate)
         terms, has_target = [stand_in, *self.conditions], isinstance(stand_in, Condition)
@@ -140,10 +139,10 @@ class PdhgSearch:
         moves = (dual_step(terms, state.totals, state.prices, steps) - state.prices) * steps
         costs, value = state.prices * moves / objective.denominator, objective.value(state.totals)
         gap = (estimate - value + max(costs.sum(), 0.0)) / objective.allowed_gap(value)
-        if gap > self.polish_within and not is_last_chance:
+        if gap > self.polish_within and spent < self.max_sweeps:
             return
         self.polish_within = max(gap, 0.0) / 3 + 1e-3  # should this fail, wait for progress
-        sweeps = POLISH_SWEEPS + min(self.sweeper.sweeps - self.begun, self.max_sweeps / 4)
+        sweeps = POLISH_SWEEPS + min(spent, self.max_sweeps / 4)
         try:
             self._consider(
                 _polish_feasibility(self.sweeper, terms, state, sweeps, objective.tolerance / 2)

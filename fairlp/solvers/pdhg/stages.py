@@ -187,8 +187,8 @@ class _PdhgStages:
 
     def _search(self, aim: ObjectiveTerm, prices: Array, sweeps: float, *more: Condition) -> None:
         """Optimise `aim` from these `prices`, under the held conditions and some `more`."""
-        search = PdhgSearch(self.sweeper, aim, [*self.held.values(), *more], sweeps)
-        self.latest = search.run(self.latest, prices)
+        conditions = [*self.held.values(), *more]
+        self.latest = PdhgSearch(self.sweeper, aim, conditions, sweeps).run(self.latest, prices)
 
     def _stage(self, aim: ObjectiveTerm, prices: Array, sweeps: float, *more: Condition) -> None:
         """A search that must converge for the answer to be called optimal."""
@@ -264,9 +264,14 @@ class _PdhgStages:
         What spare utility buys grows about as its square root, so its price falls as that.
         """
         prices, totals = self.proof.prices, self.latest.totals
-        spare = max(budget.loss + totals[0], self.utility.allowed_gap(totals[0]))
+        # Unless the goals have no price, what they leave is known only to within the gap.
+        least = self.utility.allowed_gap(totals[0]) if prices[1:].any() else self.utility.least_gap
         prices = np.pad(prices, (0, len(totals) - len(prices)))  # for added parities
-        return prices * aim.scale * np.sqrt(USUAL_BUDGET * self.sweeper.attention / spare)
+        return (
+            prices
+            * aim.scale
+            * np.sqrt(USUAL_BUDGET * self.sweeper.attention / max(budget.loss + totals[0], least))
+        )
 
 
 def goal_terms(sweeper: Sweeper, tolerance: float) -> dict[int, Term]:
