@@ -23,5 +23,3 @@ search and the lists, so that prices go in and totals come out. `lists` has what
 """
 
 from fairlp.solvers.pdhg.stages import solve
-
-__all__ = ["solve"]

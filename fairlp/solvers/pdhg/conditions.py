@@ -49,6 +49,10 @@ class Condition(Term):
     def violation(self, totals: Array) -> float:
         """How far `totals` are from the condition, in tolerances. Up to 1 counts as feasible."""
 
+    def including(self, totals: Array) -> "Condition":
+        """The condition that `totals` meet exactly, if this is a goal that they miss."""
+        return self
+
 
 @dataclass
 class BudgetCondition(Condition):
@@ -119,6 +123,12 @@ class BoundsCondition(Condition):
         allowed = self.allowed * bounds + np.where(bounds, 1e-14, 5e-13) * self.reach
         return (self._outside(totals) / allowed).max()
 
+    def including(self, totals: Array) -> Condition:
+        if self.slack:
+            return self.relaxed(totals)
+        own = totals[self.span]
+        return replace(self, lower=np.minimum(self.lower, own), upper=np.maximum(self.upper, own))
+
     def relaxed(self, totals: Array) -> Condition:
         """The condition of a shortfall as small as that of `totals`."""
         return replace(self, slack=self.shortfall(totals) + 1e-9 * self.size)
@@ -169,6 +179,8 @@ class RatioCondition(Condition):
     def relaxed(self, totals: Array) -> Condition:
         """The condition of a ratio as high as that of `totals`, up to this one."""
         return replace(self, ratio=min(self.ratio, self.reached(totals)))
+
+    including = relaxed
 
     def reached(self, totals: Array) -> float:
         """The ratio of these totals."""

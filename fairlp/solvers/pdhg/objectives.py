@@ -106,7 +106,7 @@ class QuotientObjective(ObjectiveTerm):
     the level. So the level is kept just above the value reached, by less than the tolerance.
     """
 
-    level = 0.0
+    level: float
     least_denominator = 0.0  # of any policy, or 0 if that is not known
 
     def bound(self, greatest: float) -> tuple[float, float]:

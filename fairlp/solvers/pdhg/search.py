@@ -89,7 +89,11 @@ class PdhgSearch:
         step_size = FIRST_STEP_SIZE * sweeper.top / objective.scale
         state = PdhgState(start.iterates, start.totals, prices, curvature, step_size)
         self._consider(state)
-        terms, bound, proof = [objective, *self.conditions], np.inf, prices
+        # An earlier stage may have bought some of its value with the tolerance of a condition. Held
+        # to both, this one would have no solution. So the prices follow conditions that include a
+        # feasible start, while feasibility is still judged by those that were given.
+        pricing = [c.including(state.totals) if self.best else c for c in self.conditions]
+        terms, bound, proof = [objective, *pricing], np.inf, prices
         length = 1  # the first epoch is a single step, in case the start is already the best
         while True:
             objective.update(state.totals)
@@ -102,16 +106,16 @@ class PdhgSearch:
             self._consider(state)
             spent = sweeper.sweeps - begun
             if length > 1 and not self._is_within(bound):
-                self._polish(state, min(estimate, bound), spent)
+                self._polish(state, pricing, min(estimate, bound), spent)
             # Conditions that cannot hold drive the bound below the value.
-            if self.best is None and estimate < objective.value(state.totals):
+            if not self.best and estimate < objective.value(state.totals):
                 _check_infeasibility(sweeper, self.conditions, state.prices - before)
             if self._is_within(bound) or spent >= self.max_sweeps:
                 break
             change = np.clip(balance**0.5, 1 / MAX_CHANGE, MAX_CHANGE) if length > 1 else 1.0
             state = state._replace(step_size=state.step_size * change)
             length = int(max(EPOCH, GROWTH * spent))
-        if self.best is None:
+        if not self.best:
             raise NoFeasibleState
         return SearchResult(
             self.best.iterates, self.best.totals, proof, bound, self._is_within(bound)
@@ -128,12 +132,14 @@ class PdhgSearch:
         if value > self.value and _violation(self.conditions, state) <= 1:
             self.best, self.value = state, value
 
-    def _polish(self, state: PdhgState, estimate: float, spent: int) -> None:
+    def _polish(
+        self, state: PdhgState, pricing: Sequence[Condition], estimate: float, spent: int
+    ) -> None:
         """Polish `state` if that promises to close the gap, or if all the sweeps are `spent`."""
         objective, steps = self.objective, state.step_size * state.curvature
         stand_in = objective.while_polishing(state.prices[objective.span], estimate)
-        terms, has_target = [stand_in, *self.conditions], isinstance(stand_in, Condition)
-        if not has_target and _violation(self.conditions, state) <= 1:
+        terms, targets = [stand_in, *pricing], [stand_in] if isinstance(stand_in, Condition) else []
+        if not targets and _violation(self.conditions, state) <= 1:
             return
         # To first order, each total that must still move costs its price.
         moves = (dual_step(terms, state.totals, state.prices, steps) - state.prices) * steps
@@ -145,24 +151,35 @@ class PdhgSearch:
         sweeps = POLISH_SWEEPS + min(spent, self.max_sweeps / 4)
         try:
             self._consider(
-                _polish_feasibility(self.sweeper, terms, state, sweeps, objective.tolerance / 2)
+                _polish_feasibility(
+                    self.sweeper,
+                    terms,
+                    [*targets, *self.conditions],
+                    state,
+                    sweeps,
+                    objective.tolerance / 2,
+                )
             )
         except ProvedInfeasible:
             # A target on the objective may be too high, which says nothing of the conditions. And
             # conditions that a state meets to within rounding may have no exact solution.
-            if self.best is None and not has_target:
+            if not self.best and not targets:
                 raise
 
 
 def _polish_feasibility(
-    sweeper: Sweeper, terms: Sequence[Term], state: PdhgState, sweeps: float, margin: float
+    sweeper: Sweeper,
+    terms: Sequence[Term],
+    conditions: Sequence[Condition],
+    state: PdhgState,
+    sweeps: float,
+    margin: float,
 ) -> PdhgState:
-    """A state near this one that meets the conditions among `terms`, unless the `sweeps` run out.
+    """A state near this one that meets the `conditions`, unless the `sweeps` run out.
 
     Aiming a `margin` inside the conditions saves most of the way. They may leave no such margin, so
     it is given up after three epochs that fail to halve the violation.
     """
-    conditions = [term for term in terms if isinstance(term, Condition)]
     tightened = [term.tightened(margin) for term in terms]
     begun, stalls, worst = sweeper.sweeps, 0, np.inf
     while worst > 1 and (spent := sweeper.sweeps - begun) < sweeps:

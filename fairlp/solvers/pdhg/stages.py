@@ -63,8 +63,6 @@ class _PdhgStages:
     ----------
     asked, held
         The terms of the goals as stated; and the conditions that now bind, by their positions.
-    loosened
-        The goals that cannot hold, and are held as near as the last stage came.
     latest, proof
         The result of the last search; and of the last whose prices the answer would report.
     start_prices
@@ -92,7 +90,6 @@ class _PdhgStages:
             for at, term in self.asked.items()
             if at < self.objective_at and isinstance(term, Condition)
         }
-        self.loosened: dict[int, BoundsCondition | RatioCondition] = {}
         self.start_prices = np.eye(1, len(sweeper.units))[0]
         self.latest = self.proof = SearchResult(*sweeper.begin(), self.start_prices)
         self.objective_gap: float | None = None
@@ -122,7 +119,7 @@ class _PdhgStages:
         return True
 
     def relax(self, at: int) -> None:
-        goal, tolerance = self.asked.get(at), self.task.tolerance
+        goal = self.asked.get(at)
         if not isinstance(goal, BoundsCondition | RatioCondition):
             return
         with suppress(NoFeasibleState):  # if any state meets the goal, it holds as stated
@@ -133,11 +130,11 @@ class _PdhgStages:
         sweeps = DEGENERATE_SWEEPS if self.closest else np.inf
         nearness: ObjectiveTerm
         if isinstance(goal, RatioCondition):
-            nearness = RatioObjective(goal, tolerance)
+            nearness = RatioObjective(goal, self.task.tolerance)
         else:
-            nearness = ShortfallObjective(goal, tolerance)
-        self.loosened[at], self.closest = goal, True
+            nearness = ShortfallObjective(goal, self.task.tolerance)
         self._stage(nearness, 0 * self.start_prices, sweeps)
+        self.held[at], self.closest = goal.relaxed(self.latest.totals), True
         self._start_by_holding(nearness)
         if not self.task.closest and goal.violation(self.latest.totals) > PLAINLY_MISSED:
             raise lexicographic.OutOfReach
@@ -153,9 +150,6 @@ class _PdhgStages:
         """Whether a goal costs no utility, and tied candidates can change its groups' totals."""
         own, value = self.held.get(at), self.latest.totals[0]
         if own is None or self.objective_gap is not None:
-            return False
-        # A ratio that fell short of the one asked for has been raised as far as it goes.
-        if isinstance(own, RatioCondition) and own.ratio < self.task.statistics.goals[at].ratio:
             return False
         others = [self.utility, *(term for term in self.held.values() if term is not own)]
         without = dual_bound(self.sweeper, others, self.proof.prices)
@@ -195,10 +189,6 @@ class _PdhgStages:
         self._search(aim, prices, min(sweeps, self.task.max_sweeps), *more)
         self.converged &= self.latest.converged
         self.sweeps_before_ties = self.sweeper.sweeps
-        # A stage may buy some of its value with the tolerance of a loosened goal. Were the next
-        # held to both that value and the same goal, it would have no solution.
-        for at, goal in self.loosened.items():
-            self.held[at] = goal.relaxed(self.latest.totals)
 
     def _win_utility(self, sweeps: float, *more: Condition) -> None:
         self._stage(self.utility, self.start_prices, sweeps, *more)
