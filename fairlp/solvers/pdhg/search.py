@@ -83,7 +83,8 @@ class PdhgSearch:
 
         Raises `NoFeasibleState` if it finds none.
         """
-        sweeper, objective = self.sweeper, self.objective
+        sweeper = self.sweeper
+        objective = self.objective
         begun = sweeper.sweeps
         curvature = np.maximum(FIRST_FREE * sweeper.counts, 1.0)
         step_size = FIRST_STEP_SIZE * sweeper.top / objective.scale

@@ -187,14 +187,13 @@ class PricedPart:
     def __init__(
         self, problem: Problem, survey: _GreedySurvey, units: Array, resolution: Array, top: float
     ) -> None:
-        lists, classes = problem.lists, problem.item_classes()
+        lists, goals, classes = problem.lists, problem.goals, problem.item_classes()
         self.slots, self._rulebook, self._top = lists.slots, problem.rules, top
         self.rules = NO_RULES if problem.rules is None else problem.rules.tables
         self._needs_wolfe = self.slots.separate or self.slots.stop or problem.rules is not None
         measure, greedy = classes.measure, np.zeros((lists.size, self.slots.k))
         gain, scored = classes.weight / units[1 + measure], classes.scored[measure]
-        one_label = len(problem.goals) == 1 and problem.goals[0].measures.members is None
-        is_identity = one_label and not scored.any()
+        is_identity = len(goals) == 1 and goals[0].measures.members is None and not scored.any()
         self.matrix = GainMatrix(classes.first, measure, gain, scored, resolution, is_identity)
         self.lists = PartLists(
             lists.scores,
