@@ -12,7 +12,6 @@ from fairlp._jit import Array, routine, signed, step
 Bits = TypeVar("Bits", np.uint64, np.ndarray)  # Python may hash a whole array at once.
 
 GOLDEN = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio, whose multiples spread evenly
-LOW_BITS = 0x7FFFFFFFFFFFFFFF  # all but the sign
 
 # The columns of a hash table. An entry whose VALUE is 0 is empty.
 KEY, VALUE = range(2)

@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
+import fairlp as fl
 from fairlp.errors import InputError
 from fairlp.inputs import Groups, as_lists
 from fairlp.ranking import (
     NO_RULES,
+    Shortlists,
     best_ranking,
+    build_shortlists,
     compile_rules,
     new_ranker,
     obeys_rules,
@@ -100,3 +103,37 @@ def test_no_feasible_ranking_earns_more_whatever_the_order_of_the_candidates():
         assert obeys_rules(ranker, 0, book.codes, other) == (other.tolist() in feasible.tolist())
         checked += 1
     assert checked > 150
+
+
+def ruled_list(rules):
+    """Synthetic: 24 falling scores, in four artists of six, within two sides."""
+    lists, layout = as_lists(np.linspace(1, 0.1, 24), 1, 6)
+    groups = {"artist": np.arange(24) // 6, "side": np.arange(24) // 12}
+    return lists, compile_rules(rules, lists, Groups(groups, layout))
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ([fl.AtMost(2, on="artist"), fl.AtMost(3, on="side")], [0, 1, 6, 12, 13, 18]),
+        ([fl.AtLeast(1, 1, top=2, on="side")], [0, 12, 1, 2, 3, 4]),
+        ([fl.Pin(1, slot=2, on="side"), fl.AtMost(3, on="artist")], [0, 12, 1, 2, 6, 7]),
+    ],
+    ids=["caps", "a floor", "a pin"],
+)
+def test_the_usual_rules_need_no_search(monkeypatch, rules, expected):
+    lists, book = ruled_list(rules)
+    monkeypatch.setattr("fairlp.ranking.best.search", None)
+    u, v, ranking = lists.scores, lists.slots.position_weights, np.empty(6, np.int64)
+    ranker = new_ranker(v, v, 0.0, len(u), book.tables)
+    assert best_ranking(ranker, 0, u, 0 * u, u, book.codes, ranking)
+    assert ranking.tolist() == expected
+
+
+def test_under_nested_caps_a_class_keeps_one_run_of_k():
+    lists, book = ruled_list([fl.AtMost(2, on="artist")])
+    classes, blocks = np.zeros((2, 24), np.int32)
+    shortlists = Shortlists(
+        *build_shortlists(lists.scores, lists.starts, classes, 1, book.tables, 6, False, blocks)
+    )
+    assert shortlists.items[: shortlists.base[1]].tolist() == [0, 1, 6, 7, 12, 13]
