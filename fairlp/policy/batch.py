@@ -71,7 +71,7 @@ class Pieces:
             else:
                 drawn = mixture.draw(size, seed, keys[which])
             width = drawn.shape[1]
-            rankings[which, :, :width] = drawn.reshape(len(mixture.starts) - 1, size, width)
+            rankings[which, :, :width] = drawn.reshape(len(keys[which]), size, width)
         return rankings
 
     def rows(self, keys: np.ndarray, seed: int) -> list[np.ndarray]:
@@ -83,8 +83,9 @@ class Pieces:
         for which, mixture in self:
             drawn = mixture.draw(1, seed, keys[which])
             row, slot = shown = np.nonzero(drawn >= 0)
-            propensity = mixture.propensity(drawn)
-            parts.append((positions[which][row], slot, drawn[shown], propensity[shown]))
+            parts.append(
+                (positions[which][row], slot, drawn[shown], mixture.propensity(drawn)[shown])
+            )
         columns = [*map(np.concatenate, zip(*parts, strict=True))]
         by_list = np.argsort(columns[0], kind="stable")
         return [column[by_list] for column in columns]

@@ -272,8 +272,13 @@ def _charge_from_json(state: State) -> Charge:
         raise InputError("scored and closed must be true or false")
     on = None if state["on"] is None else storage.label_from_json(state["on"])
     checked = DemographicParity(on=on, missing=state["missing"])  # as when it was solved
-    prices = _prices_from_json(state["prices"])
-    return Charge(checked.on, checked.missing, state["scored"], state["closed"], prices)
+    return Charge(
+        checked.on,
+        checked.missing,
+        state["scored"],
+        state["closed"],
+        _prices_from_json(state["prices"]),
+    )
 
 
 def _prices_to_json(prices: Prices) -> list[list[Any]]:
@@ -283,11 +288,13 @@ def _prices_to_json(prices: Prices) -> list[list[Any]]:
 
 def _prices_from_json(pairs: list[list[Any]]) -> Prices:
     """The inverse of `_prices_to_json`."""
-    labels = [None if label is None else storage.label_from_json(label) for label, _ in pairs]
-    if len(set(labels)) < len(labels):
-        raise InputError("a label occurs twice")
-    values = (as_number(price, "a price", -FINITE, FINITE) for _, price in pairs)
-    return dict(zip(labels, values, strict=True))
+    prices: Prices = {}
+    for stored, price in pairs:
+        label = None if stored is None else storage.label_from_json(stored)
+        if label in prices:
+            raise InputError("a label occurs twice")
+        prices[label] = as_number(price, "a price", -FINITE, FINITE)
+    return prices
 
 
 def project_rows(argument: np.ndarray) -> np.ndarray:

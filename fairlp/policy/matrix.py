@@ -91,23 +91,20 @@ def _balanced(weights: Array, rankings: Array, lists: Lists) -> Terms:
 
 
 def _slots_to_trade(poor: Array, rich: Array, gains: Array) -> Array:
-    """The slots whose exchange brings two rankings closest in utility, chosen greedily.
+    """The slots whose exchange brings two rankings closer in utility, chosen greedily.
 
     `gains` is what each slot would add to the poor ranking. So that neither shows an item twice,
     they exchange only whole alternating paths and cycles.
     """
     slot_of = {item: slot for slot, item in enumerate(poor.tolist())}
-    incoming, paths = rich.tolist(), []
+    incoming, traded, gap = rich.tolist(), np.zeros(len(poor), bool), gains.sum()
     # A path starts at an item that the rich ranking lacks. Once those are done, cycles are left.
     for item in [*sorted(slot_of.keys() - incoming), *slot_of]:
         path = []
         while item in slot_of:
             path.append(slot_of.pop(item))
             item = incoming[path[-1]]
-        if path:
-            paths.append((gains[path].sum(), path))
-    traded, gap = np.zeros(len(poor), bool), gains.sum()
-    for gain, path in sorted(paths, reverse=True):
+        gain = gains[path].sum()
         if 0 < gain < 0.95 * gap:  # taking all of the gap would only swap the two rankings
             traded[path] = True
             gap -= 2 * gain

@@ -164,10 +164,10 @@ def describe(goal: Goal, values: np.ndarray, failure: str = "") -> str:
         f"{name}: the {goal.measure_name} of {labels[worst]!r} must be at {side} {limit:.6g}, "
         f"and the nearest{so_far} is {_apart(values[worst], limit)}."
     )
-    if not others or not misses.any():
-        return words
-    named = ", ".join(repr(labels[g]) for g in others[: NAMED - 1])
-    return f"{words} In all, {len(others) + 1:,} groups miss their bounds; next come {named}."
+    if others and misses.any():
+        named = ", ".join(repr(labels[g]) for g in others[: NAMED - 1])
+        words += f" In all, {len(others) + 1:,} groups miss their bounds; next come {named}."
+    return words
 
 
 def _apart(value: float | np.ndarray, bound: float) -> str:

@@ -173,7 +173,7 @@ class Measured(Result):
         The groups are those of the objective, or else of the first constraint that has any.
         """
         goal = max(self._on_groups(), key=lambda each: each.is_objective, default=None)
-        if goal is None or not len(self.problem.lists.scores):
+        if goal is None:
             raise InputError("this result has no constraint on groups, so it has no group totals")
         measures, lists, groups = goal.measures, self.problem.lists, self.problem.groups
         if groups is not None and not goal.constraint.open:  # its other labels count here

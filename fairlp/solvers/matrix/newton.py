@@ -32,8 +32,7 @@ from fairlp.inputs import starts_of
 from fairlp.solvers.matrix.program import EXPOSURE, UTILITY, MatrixOptimum, MatrixProgram
 
 MAX_ROUNDS, STEPS = 100, 10  # a round is one call of the kernel, which Ctrl-C must wait for
-FIRST, SHRINK = 0.3, 5.0  # the first stage's γ, and the factor between stages
-SIGMA = 1000.0  # a large σ needs few rounds, but makes every change of sign in y a sharp kink
+FIRST, SHRINK = 0.3, 5.0  # the first stage's γ for a unit of score, and the factor between stages
 ROUGH = 0.1  # the residual that ends an early stage
 TIGHT = 1e-11  # the residual that ends the last one, as a part of each row's size
 
@@ -49,7 +48,6 @@ class NewtonWorkspace(NamedTuple):
     columns: Array
     lower: Array
     upper: Array
-    least_cut: float  # 0 or, where k = n and so every item's sum must be 1, −∞
     y: Array
     x: Array
     unclipped: Array  # ``centre − σ·Cy``, which gives x when clipped to its bounds
@@ -66,11 +64,13 @@ def newton(program: MatrixProgram, gamma: float, exposure: Array) -> tuple[Matri
 
     `exposure`, of shape (2, n), is that of the linear program's optimum under each of the weights.
     """
-    stage, damping, converged = max(FIRST, gamma), 1.0, False
+    # The scores that compete lie between this and 0, which sets the first stage's γ.
+    lowest = program.scores.min(where=exposure.any(axis=0), initial=-1.0)
+    stage, sigma, damping, converged = max(-FIRST * lowest, gamma), 1000.0, 1.0, False
     work = _start(program, exposure, stage)
     y, x, centre = work.y, work.x, work.x.copy()
     for _ in range(MAX_ROUNDS):
-        solved = _minimise(work, damping, ROUGH if stage > gamma else 0.0)
+        solved = _minimise(work, sigma, damping, ROUGH if stage > gamma else 0.0)
         # Damping steadies the first steps, but would slow the long way to a large multiplier.
         damping = max(damping / 1000, 1e-9)
         if not solved:
@@ -79,11 +79,14 @@ def newton(program: MatrixProgram, gamma: float, exposure: Array) -> tuple[Matri
             before, stage = stage, max(stage / SHRINK, gamma)
             for array in (y, work.z, work.cut):
                 array *= before / stage
-        elif converged := abs(x - centre).max() / SIGMA <= 1e-10 + 1e-14 * abs(y).max():
+        elif converged := abs(x - centre).max() / sigma <= 1e-10 + 1e-14 * abs(y).max():
             break
+        else:
+            # A large σ makes every change of sign in y a sharp kink. But x settles quickly only
+            # once σ outweighs the curvature that P adds, which grows with its size.
+            sigma = min(20 * sigma, 1e3 * work.z.size)
         centre = x.copy()
-        work.unclipped[:] = x - SIGMA * (work.columns @ y)
-    y[: len(work.z)] += work.cut.min()  # with k = n a cut may be negative, and Π's may not
+        work.unclipped[:] = x - sigma * (work.columns @ y)
     return MatrixOptimum(np.maximum(work.z.T, 0.0, order="C"), y * gamma), converged
 
 
@@ -98,7 +101,7 @@ def _start(program: MatrixProgram, exposure: Array, gamma: float) -> NewtonWorks
     levels = program.columns[count:]
     level = ((rows.upper - totals) / levels).max(axis=1, where=levels < 0, initial=0.0)
     x, y = np.concatenate([totals + level @ levels, level]), np.zeros(count)
-    y[:k] = -0.5 / gamma * v - 1 / k  # those scores lie between −1 and 0
+    y[:k] = -v / (2 * FIRST)
     return NewtonWorkspace(
         weights=program.weights,
         first=starts_of(np.bincount(rows.item, minlength=n)),
@@ -108,7 +111,6 @@ def _start(program: MatrixProgram, exposure: Array, gamma: float) -> NewtonWorks
         columns=program.columns,
         lower=program.lower,
         upper=program.upper,
-        least_cut=-np.inf if k == n else 0.0,
         y=y,
         x=x,
         unclipped=x.copy(),
@@ -122,11 +124,11 @@ def _start(program: MatrixProgram, exposure: Array, gamma: float) -> NewtonWorks
 
 
 @kernel
-def _minimise(work: NewtonWorkspace, damping: float, rough: float) -> bool:
+def _minimise(work: NewtonWorkspace, sigma: float, damping: float, rough: float) -> bool:
     """Take up to `STEPS` steps, and say whether the residual fell to `rough` or to `TIGHT`."""
     count = len(work.y)
     direction, slots = np.zeros(count), np.empty(count, np.int64)
-    _move(work, direction, 0.0)
+    _move(work, sigma, direction, 0.0)
     for _ in range(STEPS):
         worst = relative = 0.0
         for r, residual in enumerate(work.residual):
@@ -135,15 +137,15 @@ def _minimise(work: NewtonWorkspace, damping: float, rough: float) -> bool:
         if worst < rough or relative < TIGHT:
             return True
         system = np.zeros((count, count + 1))
-        _build_system(work, system, slots)
+        _build_system(work, sigma, system, slots)
         _solve(system, damping * worst + 1e-13, direction)
-        _line_search(work, direction)
+        _line_search(work, sigma, direction)
         damping /= 3
     return False
 
 
 @step
-def _build_system(work: NewtonWorkspace, system: Array, slots: Array) -> None:
+def _build_system(work: NewtonWorkspace, sigma: float, system: Array, slots: Array) -> None:
     """Write the upper triangle of the Hessian ``σ·C'DC + AJA'``, and the gradient beside it.
 
     D is 1 for the variables of x that are not clipped. J is the Jacobian of Π: for each item, the
@@ -153,7 +155,7 @@ def _build_system(work: NewtonWorkspace, system: Array, slots: Array) -> None:
         equation[-1] = work.residual[r]
         for t in range(len(work.x)):
             if work.columns[t, r] and work.x[t] == work.unclipped[t]:
-                _add(equation, SIGMA * work.columns[t, r], work.columns[t])
+                _add(equation, sigma * work.columns[t, r], work.columns[t])
         equation[r] *= 1 + 1e-14  # so that rounding leaves this singular part semidefinite
     for i, shown in enumerate(work.shown):
         if not shown:
@@ -162,7 +164,7 @@ def _build_system(work: NewtonWorkspace, system: Array, slots: Array) -> None:
         for j in range(len(work.z)):
             slots[size] = j
             size += work.z[j, i] > 0
-        active, share = slots[:size], (work.cut[i] > work.least_cut) / max(size, 1)
+        active, share = slots[:size], (work.cut[i] > 0) / max(size, 1)
         for j in active:
             system[j, j] += 1
             if share:
@@ -195,7 +197,7 @@ def _solve(system: Array, damping: float, direction: Array) -> None:
 
 
 @step
-def _line_search(work: NewtonWorkspace, direction: Array) -> None:
+def _line_search(work: NewtonWorkspace, sigma: float, direction: Array) -> None:
     """Move along `direction` until the dual's slope, which only rises, has about vanished.
 
     The step grows until it brackets that point, and then regula falsi, with safeguards, closes in.
@@ -211,7 +213,7 @@ def _line_search(work: NewtonWorkspace, direction: Array) -> None:
     norm = np.sqrt(_dot(direction, direction))
     length = min(1.0, np.sqrt(1 + _dot(work.y, work.y)) / norm)
     for _ in range(40):
-        _move(work, direction, length - at)
+        _move(work, sigma, direction, length - at)
         at, slope = length, _dot(work.residual, direction)
         # Near the solution, rounding in the large rows drowns the slope of the small ones.
         if 0.7 * start <= slope <= -0.01 * start or abs(slope) < 1e-15 * norm:
@@ -225,19 +227,20 @@ def _line_search(work: NewtonWorkspace, direction: Array) -> None:
 
 
 @step
-def _move(work: NewtonWorkspace, direction: Array, length: float) -> None:
+def _move(work: NewtonWorkspace, sigma: float, direction: Array, length: float) -> None:
     """Move y by `length` along `direction`: update x and P, and total the residuals."""
     z, shown, cuts, residual, size = work.z, work.shown, work.cut, work.residual, work.size
     _add(work.y, length, direction)
     residual.fill(0.0)
     size.fill(1e-13)  # for a row that is due nothing
     for t, column in enumerate(work.columns):
-        work.unclipped[t] -= SIGMA * length * _dot(column, direction)
+        work.unclipped[t] -= sigma * length * _dot(column, direction)
         work.x[t] = min(max(work.unclipped[t], work.lower[t]), work.upper[t])
-        for r in range(len(column)):
-            _add_term(residual, size, r, column[r] * work.x[t])
+        for r, coefficient in enumerate(column):
+            if coefficient:
+                _add_term(residual, size, r, coefficient * work.x[t])
     for i, cut in enumerate(cuts):
-        shown[i] = cut > work.least_cut
+        shown[i] = cut > 0
     on_v, on_w = work.charge[UTILITY], work.charge[EXPOSURE]
     for j in range(len(z)):
         line, v, w, eta = z[j], work.weights[UTILITY, j], work.weights[EXPOSURE, j], direction[j]
@@ -246,7 +249,7 @@ def _move(work: NewtonWorkspace, direction: Array, length: float) -> None:
             shown[i] |= line[i] > 0
     for i in range(len(cuts)):
         if shown[i]:
-            cut = _threshold(z[:, i], work.least_cut - cuts[i])
+            cut = _threshold(z[:, i], -cuts[i])
             cuts[i] += cut
             for j in range(len(z)):
                 p = z[j, i] = z[j, i] - cut

@@ -77,8 +77,11 @@ class MatrixPath(NamedTuple):
         optimum = solve_primal(program, str(self.solver), None)
         shared = np.add.reduceat(optimum.matrix, starts_of(sizes)[:-1]) / sizes[:, None]
         # Where ties raised a ratio, the solver's multipliers price those rows, not the caller's.
-        raised = problem is not answer.relaxed
-        duals = exact.duals if raised else program.duals(problem, optimum.prices, None)
+        duals = (
+            program.duals(problem, optimum.prices, None)
+            if problem is answer.relaxed
+            else exact.duals
+        )
         solution = self._checked_solution(shared[tie], duals, problem, exact)
         rescaled, v = program.scale(scores), program.weights[UTILITY]
         self._require_optimal(*(rescaled @ each.policy.exposure(v) for each in (solution, exact)))

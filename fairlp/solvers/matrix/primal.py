@@ -28,19 +28,15 @@ def solve_primal(program: MatrixProgram, solver: str, gamma: float | None) -> Ma
     """The point at which `solver` stops, with its multipliers."""
     cp = require("cvxpy")
     gain = np.outer(program.scores, program.weights[UTILITY])
-    (n, k), lower, upper = gain.shape, program.lower, program.upper
-    free = lower < upper
     # Every term is written on the entries of P: cvxpy takes n² or n·k² memory for A @ p @ w.
     with _LOCK:
-        p = cp.Variable((n, k), nonneg=True)
-        x = cp.Variable(int(free.sum()), bounds=[lower[free], upper[free]])
+        p = cp.Variable(gain.shape, nonneg=True)
+        x = cp.Variable(len(program.lower), bounds=[program.lower, program.upper])
         objective = cp.sum(cp.multiply(gain, p))
         if gamma is not None:
             objective -= gamma / 2 * cp.sum_squares(p)
-        items = cp.sum(p, axis=1) == 1 if n == k else cp.sum(p, axis=1) <= 1
-        totals = program.coefficients() @ cp.vec(p, order="C") + x @ program.columns[free]
-        rows = totals == -lower[~free] @ program.columns[~free]
-        problem = cp.Problem(cp.Maximize(objective), [rows, items])
+        rows = program.coefficients() @ cp.vec(p, order="C") + x @ program.columns == 0
+        problem = cp.Problem(cp.Maximize(objective), [rows, cp.sum(p, axis=1) <= 1])
         # These are the steps of `problem.solve`, without its warnings: `path` judges the answer.
         try:
             data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
@@ -51,7 +47,4 @@ def solve_primal(program: MatrixProgram, solver: str, gamma: float | None) -> Ma
         if solution.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
             raise SolverError(f"{solver} stopped with the status {solution.status!r}")
         problem.unpack(solution)
-    # With k = n, a constant can move between η and the items' multipliers, which Π needs ≥ 0.
-    prices = rows.dual_value
-    prices[:k] += items.dual_value.min()
-    return MatrixOptimum(p.value, prices)
+    return MatrixOptimum(p.value, rows.dual_value)

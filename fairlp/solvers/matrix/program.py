@@ -142,7 +142,7 @@ def score_scale(problem: Problem) -> ScoreScale:
             members = attribute.matrix().take(attribute.codes)
             own = _greatest(scores[owners_of(members.first)], members, len(attribute.labels))
             low = own.min(initial=low)
-    return ScoreScale(float(top), float(top - low or top - scores.min() or 1.0))
+    return ScoreScale(top, top - low or top - scores.min() or 1.0)
 
 
 def _greatest(values: Array, members: Members, count: int) -> Array:
@@ -160,12 +160,10 @@ def as_program(problem: Problem, scale: ScoreScale, greedy_utility: float) -> Ma
     goals, owner = [], [0] * k  # each row's goal, whose level it shares
     for at, goal in enumerate(problem.goals):
         for side in _sides(goal):
-            is_loss = goal.measures.gain == LOSS
-            rows = (
-                _loss_row(side, lists, scale, greedy_utility)
-                if is_loss
-                else _group_rows(side, lists)
-            )
+            if goal.measures.gain == LOSS:
+                rows = _loss_row(side, lists, scale, greedy_utility)
+            else:
+                rows = _group_rows(side, lists)
             blocks.append(rows._replace(row=rows.row + len(owner)))
             goals.append(side)
             owner += [at] * len(rows.lower)
