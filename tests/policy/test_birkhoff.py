@@ -84,8 +84,8 @@ def test_noise_adds_few_rankings(noise, k):
 
 def test_memory_follows_the_non_zeros():
     n, items = 8_000, np.arange(8_000)
-    places = np.tile(items, 2), np.append(items, np.roll(items, 1))
-    matrix = sparse.csc_array((np.repeat([0.75, 0.25], n), places))
+    coordinates = np.tile(items, 2), np.append(items, np.roll(items, 1))
+    matrix = sparse.csc_array((np.repeat([0.75, 0.25], n), coordinates))
     fl.decompose([[1]])
     tracemalloc.start()
     weights, rankings = fl.decompose(matrix)
@@ -129,7 +129,9 @@ def test_draws_follow_the_matrix_whether_or_not_rankings_are_kept(monkeypatch, k
     matrix = mixture(0, 600, 12, 500)
     policy = MatrixPolicy(matrix)
     drawn = policy.draw(50_000, 0)
-    found = rebuild(np.full(len(drawn), 1 / len(drawn)), drawn, 600)
-    assert (abs(found - matrix) <= 6 * np.sqrt(matrix / len(drawn)) + 5e-5 * (matrix > 0)).all()
+    frequencies = rebuild(np.full(len(drawn), 1 / len(drawn)), drawn, 600)
+    assert (
+        abs(frequencies - matrix) <= 6 * np.sqrt(matrix / len(drawn)) + 5e-5 * (matrix > 0)
+    ).all()
     assert policy.draw(0, 0).shape == (0, 12)
     np.testing.assert_allclose(rebuild(*policy.decompose(), 600), matrix, atol=1e-12)

@@ -53,12 +53,12 @@ def distances(result, rankings, weights):
 
 @pytest.mark.parametrize(("n", "expohedron"), [(20, 0.0011), (100, 0.0037)])
 def test_a_sequence_tracks_individual_fairness(n, expohedron):
-    found = []
+    errors = []
     for rng in map(np.random.default_rng, range(8)):
         solution = fl.fairest(rng.random(n), None, fl.IndividualFairness(), max_loss=1)
         weights = fl.position_weights("logarithmic", n)
-        found.append(distances(solution, solution.sequence(1000), weights)[-1] / 1000)
-    assert np.mean(found) <= expohedron
+        errors.append(distances(solution, solution.sequence(1000), weights)[-1] / 1000)
+    assert np.mean(errors) <= expohedron
 
 
 @pytest.mark.parametrize("method", ["exact", "primal", "dual"])
@@ -70,6 +70,21 @@ def test_every_prefix_of_a_sequence_is_close_despite_ties(method):
     assert (np.diff(np.sort(rankings)) > 0).all()
     assert distances(solution, rankings, weights).max() < 5
     np.testing.assert_array_equal(solution.sequence(7), rankings[:7])
+
+
+def test_tied_items_take_turns_in_a_sequence():
+    batch = fl.solve_batch([[1, 1, 1, 0], [3, 2, 1, 0]], None, [], position_weights=[1, 0.5])
+    tied, untied = batch.sequence(3)
+    assert np.bincount(tied.ravel()).tolist() == [2, 2, 2]
+    assert tied[0, 0] != tied[1, 0]
+    assert untied.tolist() == [[0, 1]] * 3
+
+
+@pytest.mark.parametrize("max_loss", [0, 0.05, 1])
+def test_tied_items_get_equal_exposure_under_individual_fairness(max_loss):
+    scores = [0.5, 0.9, 0.5, 0.1, 0.5]
+    solution = fl.fairest(scores, None, fl.IndividualFairness(), k=3, max_loss=max_loss)
+    assert np.ptp(solution.exposure[::2]) < 1e-15
 
 
 def test_there_is_no_ratio_without_a_ratio_constraint():

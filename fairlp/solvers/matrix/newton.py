@@ -32,7 +32,7 @@ from fairlp.inputs import starts_of
 from fairlp.solvers.matrix.program import EXPOSURE, UTILITY, MatrixOptimum, MatrixProgram
 
 MAX_ROUNDS, STEPS = 100, 10  # a round is one call of the kernel, which Ctrl-C must wait for
-FIRST, SHRINK = 0.3, 5.0  # the first stage's γ for a unit of score, and the factor between stages
+FIRST, SHRINK = 0.3, 5.0  # the first stage's γ per unit of score, and the factor between stages
 ROUGH = 0.1  # the residual that ends an early stage
 TIGHT = 1e-11  # the residual that ends the last one, as a part of each row's size
 
@@ -67,7 +67,7 @@ def newton(program: MatrixProgram, gamma: float, exposure: Array) -> tuple[Matri
     # The scores that compete lie between this and 0, which sets the first stage's γ.
     lowest = program.scores.min(where=exposure.any(axis=0), initial=-1.0)
     stage, sigma, damping, converged = max(-FIRST * lowest, gamma), 1000.0, 1.0, False
-    work = _start(program, exposure, stage)
+    work = _start(program, exposure, stage, lowest)
     y, x, centre = work.y, work.x, work.x.copy()
     for _ in range(MAX_ROUNDS):
         solved = _minimise(work, sigma, damping, ROUGH if stage > gamma else 0.0)
@@ -90,7 +90,7 @@ def newton(program: MatrixProgram, gamma: float, exposure: Array) -> tuple[Matri
     return MatrixOptimum(np.maximum(work.z.T, 0.0, order="C"), y * gamma), converged
 
 
-def _start(program: MatrixProgram, exposure: Array, gamma: float) -> NewtonWorkspace:
+def _start(program: MatrixProgram, exposure: Array, gamma: float, lowest: float) -> NewtonWorkspace:
     """Price each slot midway among the scores that compete, and centre x on a feasible policy.
 
     From afar, the proximal term would pull against the rows, and need huge multipliers.
@@ -101,7 +101,7 @@ def _start(program: MatrixProgram, exposure: Array, gamma: float) -> NewtonWorks
     levels = program.columns[count:]
     level = ((rows.upper - totals) / levels).max(axis=1, where=levels < 0, initial=0.0)
     x, y = np.concatenate([totals + level @ levels, level]), np.zeros(count)
-    y[:k] = -v / (2 * FIRST)
+    y[:k] = lowest / 2 / gamma * v - 1 / k
     return NewtonWorkspace(
         weights=program.weights,
         first=starts_of(np.bincount(rows.item, minlength=n)),

@@ -116,8 +116,8 @@ def test_multipliers_are_in_the_exact_paths_units(path, kind):
     scores, groups = synthetic()
     options = {"position_weights": [3, 2, 1.5], "exposure_weights": [20, 9, 7]}
     exact = fl.solve(50 * scores, groups, kind(0.9), **options).duals.multipliers[0]
-    found = fl.solve(50 * scores, groups, kind(0.9), **options, **path).duals.multipliers[0]
-    assert found == pytest.approx(exact, rel=1e-4, abs=1e-6)
+    result = fl.solve(50 * scores, groups, kind(0.9), **options, **path).duals.multipliers[0]
+    assert result == pytest.approx(exact, rel=1e-4, abs=1e-6)
 
 
 @paths(LINEAR + REGULARISED)
@@ -128,8 +128,8 @@ def test_the_scale_and_origin_of_scores_change_nothing(path):
         return fl.solve(scores, groups, constraint, k=4, **path).exposure
 
     for factor in (1e-8, 1e8):
-        found = policy(factor * scores, fl.DisparateTreatment())
-        np.testing.assert_allclose(found, policy(scores, fl.DisparateTreatment()), atol=1e-5)
+        result = policy(factor * scores, fl.DisparateTreatment())
+        np.testing.assert_allclose(result, policy(scores, fl.DisparateTreatment()), atol=1e-5)
     np.testing.assert_allclose(policy(scores - 1e6, None), policy(scores, None), atol=1e-5)
 
 
