@@ -81,9 +81,7 @@ def solve_pooled(
         if any(each is not None for revision in revisions for each in revision):
             parts = parts.keep(partial(pooled_problem, revisions=revisions))
             statistics = gather_statistics(parts)
-        if not closest and (
-            words := check.broken_rules(parts, statistics.size) or check.ruled_out(statistics)
-        ):
+        if not closest and (words := check.ruled_out(statistics)):
             raise InfeasibleError(words)
         task = _task(parts, statistics, tolerance, max_loss, bar.update)._replace(closest=closest)
         return _solve(parts, statistics, task, revisions)
@@ -181,7 +179,7 @@ def _checked(
             f"the pooled search did not converge in {answer.sweeps:,} sweeps. Loosen constraints "
             'that can only just be met, or pass on_infeasible="closest".'
         )
-    broken = check.broken_rules(parts, statistics.size)
+    broken = next(filter(None, parts.collect(check.broken_rules)), None)
     objective = any(goal.is_objective for goal in statistics.goals)
     multipliers = answer.prices * np.concatenate([[], *task.statistics.merits]) / statistics.size
     return PooledSolution(

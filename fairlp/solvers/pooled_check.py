@@ -127,20 +127,10 @@ def overspending(utilities: Parts, task: PooledTask) -> str | None:
     )
 
 
-def broken_rules(parts: Parts, size: int) -> str | None:
-    """Words for the lists, among `size`, that cannot obey their rules, if there are any."""
-    broken = [each for each in parts.collect(_broken) if each]
-    if not broken:
-        return None
-    count = sum(count for count, _ in broken)
-    return f"{count:,} of {size:,} lists cannot obey their rules. In one of them: {broken[0][1]}"
-
-
-def _broken(problem: Problem) -> tuple[int, str] | None:
+def broken_rules(problem: Problem) -> str | None:
+    """Words for a list that cannot obey its rules, if there is one."""
     rules = problem.rules
-    if rules is None or not rules.broken.any():
-        return None
-    return int(rules.broken.sum()), rules.explain(int(rules.broken.argmax()))
+    return rules.explain(int(rules.broken.argmax())) if rules and rules.broken.any() else None
 
 
 def ruled_out(statistics: Statistics) -> str | None:

@@ -25,7 +25,7 @@ from fairlp.policy import Mixture, describe
 from fairlp.problem import Parts, Problem, exact_sum, gather_statistics, linear
 from fairlp.ranking import Ranker, RuleTables, longest_list, new_ranker, obeys_rules
 from fairlp.solvers import pooled_check as check
-from fairlp.solvers.pdhg.conditions import BoundsCondition, RatioCondition
+from fairlp.solvers.conditions import BoundsCondition, RatioCondition
 from fairlp.solvers.pdhg.lists import (
     ClassPrices,
     GainMatrix,

@@ -15,8 +15,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import require
-from fairlp.model import BOUNDS, RATIO, evaluate
 from fairlp.solvers.column_generation.pool import ColumnPool
+from fairlp.solvers.conditions import BoundsCondition, RatioCondition
+
+MasterGoal = BoundsCondition | RatioCondition  # on the scaled measures, all of weight and merit 1
 
 FEASIBLE = 1e-10  # HiGHS's finest tolerance, and the most slack that counts as none
 SLIGHT = 1e-6  # a scaled measure, or a part of all exposure, that hardly counts
@@ -34,59 +36,6 @@ OPTIONS = {
     "small_matrix_value": 1e-12,
     "simplex_iteration_limit": PIVOTS_A_CALL,
 }
-
-
-class MasterGoal(NamedTuple):
-    """Some scaled measures: within BOUNDS, or with a RATIO of the least to the greatest.
-
-    They may be outside the bounds by `allowance` in total. The bounds of a ratio are 0.
-    """
-
-    measures: np.ndarray  # their indexes
-    kind: int
-    ratio: float
-    lower: np.ndarray
-    upper: np.ndarray
-    allowance: float = 0.0
-
-    @classmethod
-    def of(cls, pool: ColumnPool, at: int) -> "MasterGoal":
-        """A goal of the pool's problem, on those of its measures that exist and can bind."""
-        goal, span = pool.statistics.goals[at], pool.spans[at]
-        lower, upper = goal.lower / pool.units[span], goal.upper / pool.units[span]
-        held = pool.merits[span] > 0
-        held &= held.sum() > 1 if goal.compares else (lower > -np.inf) | (upper < np.inf)
-        return cls(span[held], goal.kind, float(goal.ratio), lower[held], upper[held])
-
-    def reached(self, measures: np.ndarray) -> float:
-        """The ratio of this goal's part of all the `measures`."""
-        return float(evaluate.ratio(measures[self.measures]))
-
-    def shortfall(self, measures: np.ndarray) -> float:
-        """How far `measures` are from the goal in total, with no allowance."""
-        if self.kind == RATIO:
-            return max(self.ratio - self.reached(measures), 0.0)
-        own = measures[self.measures]
-        return float(abs(own - own.clip(self.lower, self.upper)).sum())
-
-    def dual_feasible(self, prices: np.ndarray) -> np.ndarray:
-        """Prices near these, one for each of `measures`, at which `support` is finite."""
-        up = np.maximum(prices, 0.0) * (self.upper < np.inf)
-        down = np.maximum(-prices, 0.0) * (self.lower > -np.inf)
-        if self.kind == RATIO and up.sum() > self.ratio * down.sum():
-            up *= self.ratio * down.sum() / up.sum()
-        return up - down
-
-    def support(self, prices: np.ndarray) -> float:
-        """The support function: the most that measures which meet the goal can cost."""
-        edge = np.where(prices > 0, self.upper, np.where(prices < 0, self.lower, 0.0))
-        return float(prices @ edge) + self.allowance * self.slope(prices)
-
-    def slope(self, prices: np.ndarray) -> float:
-        """How much a unit more of shortfall adds to `support`."""
-        if self.kind == BOUNDS:
-            return float(abs(prices).max(initial=0.0))
-        return float(np.maximum(-prices, 0.0).sum())
 
 
 class MasterStep(NamedTuple):
@@ -119,14 +68,14 @@ class Master:
     ) -> None:
         self.pool, self.floor, self.objective = pool, floor, pool.unpriced * (floor is None)
         self._missed = None if floor is None else goals[-1]
-        self.goals = [goal for goal in goals if goal.ratio or goal is self._missed]
-        self._priced = np.concatenate([np.empty(0, int), *(goal.measures for goal in self.goals)])
+        self.goals = [goal for goal in goals if getattr(goal, "ratio", 1) or goal is self._missed]
+        self._priced = np.concatenate([np.empty(0, int), *(goal.span for goal in self.goals)])
         self.sizes = np.ones(len(pool.units))
         measures = self.sizes if known is None else pool.measures(known)
         self._bias = np.zeros(len(pool.units))
         for goal in self.goals:
-            if goal.kind == RATIO and measures[goal.measures].any():
-                self._fit_tiny_merits(goal, measures[goal.measures])
+            if isinstance(goal, RatioCondition) and measures[goal.span].any():
+                self._fit_tiny_merits(goal, measures[goal.span])
         self._highspy = require("highspy")
         self._highs = self._highspy.Highs()
         for option, value in OPTIONS.items():
@@ -135,14 +84,14 @@ class Master:
         self._frame()
         self._first_column = len(self._costs)
 
-    def _fit_tiny_merits(self, goal: MasterGoal, measures: np.ndarray) -> None:
+    def _fit_tiny_merits(self, goal: RatioCondition, measures: np.ndarray) -> None:
         """Size a ratio's `measures`, and choose the way in which each multiplier had better err.
 
         A group of tiny merit may leap from the bottom to the top, so it is sized for that. And its
         multiplier is lost in HiGHS's tolerance. Too low, it floods a sweep with the group and ruins
         the bound; too high, it costs the bound next to nothing.
         """
-        span, typical = goal.measures, self.pool.typical[goal.measures]
+        span, typical = goal.span, self.pool.typical[goal.span]
         least = measures.min() if measures.min() > SLIGHT else min(measures.max(), 1.0)
         self.sizes[span] = np.maximum(measures, np.clip(SLIGHT / typical, least, measures.max()))
         typical = typical * self.sizes[span]
@@ -165,25 +114,26 @@ class Master:
         self._rows(np.ones(self.pool.buckets), 1.0, (z, 0.0))
         for goal in self.goals:
             widened = float(goal is self._missed)
-            hold = self._bound if goal.kind == BOUNDS else self._compare
-            if len(goal.measures):
-                hold(goal, measures[goal.measures], z, widened)
+            if isinstance(goal, RatioCondition):
+                self._compare(goal, measures[goal.span], z, widened)
+            else:
+                self._bound(goal, measures[goal.span], z, widened)
 
-    def _bound(self, goal: MasterGoal, m: np.ndarray, z: np.ndarray, widened: float) -> None:
+    def _bound(self, goal: BoundsCondition, m: np.ndarray, z: np.ndarray, widened: float) -> None:
         lower, upper = goal.lower, goal.upper
-        if not (widened or goal.allowance):
+        if not (widened or goal.slack):
             self._highs.changeColsBounds(len(m), m.astype(np.int32), lower, upper)
             return
         under, over = self._variables(len(m), 0.0), self._variables(len(m), 0.0)
         self._rows(lower, upper, (m, 1.0), (under, 1.0), (over, -1.0))
-        self._rows(-np.inf, goal.allowance, *((s, 1.0) for s in (*under, *over)), (z, -widened))
+        self._rows(-np.inf, goal.slack, *((s, 1.0) for s in (*under, *over)), (z, -widened))
 
-    def _compare(self, goal: MasterGoal, m: np.ndarray, z: np.ndarray, widened: float) -> None:
-        size = self.sizes[goal.measures]
+    def _compare(self, goal: RatioCondition, m: np.ndarray, z: np.ndarray, widened: float) -> None:
+        size = self.sizes[goal.span]
         level, top = self._variables(1, 0.0), size.max()
         self._rows(-np.inf, 0.0, (m, size / top), (level, -1.0))
         # A floor too low to resolve is raised, where that takes next to no exposure.
-        cheap = self.pool.typical[goal.measures] * size < 2 * SLIGHT
+        cheap = self.pool.typical[goal.span] * size < 2 * SLIGHT
         floor = np.maximum(goal.ratio * top, 1e-4 * size * cheap)
         unit = np.maximum(size, floor)
         terms = (m, size / unit), (level, -floor / unit)
@@ -260,16 +210,17 @@ class Master:
     def dual_feasible(self, near: np.ndarray) -> tuple[np.ndarray, float]:
         """Prices `near` these that prove a bound; and what the goals add to that bound."""
         prices, constant = self.objective.copy(), 0.0
-        for goal in self.goals:
-            prices[goal.measures] = goal.dual_feasible(near[goal.measures])
+        for goal in self.goals:  # A condition's prices are rewards, and these are charges.
+            rewards, conjugate = goal.conjugate(-near[goal.span])
+            prices[goal.span], constant = -rewards, constant - conjugate
         if (last := self._missed) and self.floor is not None:
             # The Lagrangian has the term (1 − slope)·z, which must be bounded from z's floor up.
-            slope = last.slope(prices[last.measures]) * self.sizes[last.measures].min()
+            own = prices[last.span] * self.sizes[last.span].min()
+            slope = -own[own < 0].sum() if isinstance(last, RatioCondition) else abs(own).max()
             if slope > 1 or (slope and self.floor):
-                prices /= slope
-            else:
-                constant = self.floor * (1 - slope)
-        return prices, constant - sum(goal.support(prices[goal.measures]) for goal in self.goals)
+                return prices / slope, constant / slope
+            constant += self.floor * (1 - slope)
+        return prices, constant
 
     def prove(self, near: np.ndarray) -> tuple[np.ndarray, float]:
         """Sweep at prices `near` these. Returns them, and the Lagrangian bound that they prove.

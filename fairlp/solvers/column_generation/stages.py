@@ -1,6 +1,7 @@
 """The stages of a solve, each a linear program: least loss, least shortfall or highest ratio."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 
@@ -14,6 +15,7 @@ from fairlp.solvers.column_generation.boxstep import MAX_STEPS, boxstep
 from fairlp.solvers.column_generation.master import SLIGHT, Master, MasterGoal
 from fairlp.solvers.column_generation.pool import ColumnPool
 from fairlp.solvers.column_generation.sweep import SweptPart
+from fairlp.solvers.conditions import UTILITY, BoundsCondition, RatioCondition
 from fairlp.solvers.pooled_task import (
     BADLY_SCALED,
     NEGLIGIBLE,
@@ -46,7 +48,8 @@ class _ColumnStages:
     Attributes
     ----------
     asked, held
-        The goals as they were stated; and those that now bind, by their positions.
+        The goals as they were stated; and those that now bind, by their positions. A goal with
+        nothing to bound or to compare is in neither.
     weights
         The columns' weights in the best policy so far, or None.
     costs, bound
@@ -63,9 +66,9 @@ class _ColumnStages:
 
     def _begin(self, parts: Parts, statistics: Statistics) -> None:
         self.parts, self.pool = parts, ColumnPool(parts, statistics, self.task.tick)
-        self.asked = [MasterGoal.of(self.pool, at) for at in range(len(statistics.goals))]
+        self.asked = _master_goals(self.pool)
         self.conditions = len(self.task.statistics.goals) - (self.task.budget is not None)
-        self.held = dict(enumerate(self.asked[: self.conditions]))
+        self.held = {at: goal for at, goal in self.asked.items() if at < self.conditions}
         self.weights: np.ndarray = None  # type: ignore[assignment]
         self.costs, self.radius = self.pool.unpriced, self.pool.typical / 4
         self.bound, self.closest, self.infeasible = np.inf, False, False
@@ -131,48 +134,41 @@ class _ColumnStages:
         return True
 
     def relax(self, at: int) -> None:
-        pool, goal = self.pool, self.asked[at]
+        pool, goal = self.pool, self.asked.get(at)
         if not at:
             self.held, self.weights = {}, np.ones(pool.buckets)  # the greedy rankings
-        if goal.kind == RATIO:
+        if isinstance(goal, RatioCondition):
             self.infeasible |= self._highest_ratio(goal, [], 0 * pool.unpriced, PRECISION)
-        elif self._shortfall(goal):
-            master = Master(pool, [*self.held.values(), goal], self.weights, floor=0.0)
-            nearest = boxstep(master, 0 * pool.unpriced, 1 / master.sizes, lambda _: PRECISION)
-            if nearest is not None:
-                self.infeasible |= nearest.bound > 0
-                if goal.shortfall(pool.measures(nearest.weights)) < self._shortfall(goal):
-                    self.weights = nearest.weights
-        missed = self._shortfall(goal)
+            missed = goal.ratio - self._hold_ratio(at, goal)
+        elif goal:
+            missed = self._least_shortfall(goal)
+            self.held[at] = replace(goal, slack=missed + MARGIN * (missed > MARGIN))
+        else:
+            return
         if missed > NEGLIGIBLE and not self.infeasible:
             raise SolverError(BADLY_SCALED)  # only a bound may call the goals infeasible
         self.closest |= missed > PRECISION
         if missed > 1e-3 and not self.task.closest:
             raise lexicographic.OutOfReach
-        self._hold_as_reached(at)
 
     def spend_budget(self) -> None:
-        pool, budget, goal = self.pool, self.task.budget or 0.0, self.asked[self.conditions]
+        pool, budget, goal = self.pool, self.task.budget or 0.0, self.asked.get(self.conditions)
         if self.bound <= budget < pool.loss(self.weights):  # the gap hides whether it is enough
             self.maximise_utility(1e-10)
         self.closest |= pool.loss(self.weights) > budget
-        self.held[self.conditions] = goal._replace(ratio=0.0)
-        if max(pool.loss(self.weights), 0.0) < budget:
-            if budget < pool.spread:
-                pool.rescale(budget)
+        if isinstance(goal, RatioCondition) and max(pool.loss(self.weights), 0.0) < budget:
+            pool.rescale(min(budget, pool.units[0]))
             precision = max(self.task.tolerance / 10, PRECISION)
             self._highest_ratio(goal, [self._budget(budget)], pool.unpriced / 10, precision)
-            self._hold_as_reached(self.conditions)
+            self._hold_ratio(self.conditions, goal)
             self.maximise_utility()
 
     def may_rise(self, at: int) -> bool:
         """A goal may rise if it has no price. On a wide master, ties could take minutes."""
-        goal, pool = self.held[at], self.pool
+        pool = self.pool
         pool.rescale(max(min(pool.units[0], pool.spread), pool.loss(self.weights)))
-        priced = (abs(pool.prices(self.costs)) > 1e-6 * pool.typical)[goal.measures].any()
-        return not (
-            priced or is_wide(self.task.statistics) or (goal.kind, goal.ratio) == (RATIO, 1)
-        )
+        priced = (abs(pool.prices(self.costs)) > 1e-6 * pool.typical)[pool.spans[at]].any()
+        return not (priced or is_wide(self.task.statistics))
 
     def add_parities(self, shares: Sequence[int]) -> None:
         """The columns lack the new goals' totals, so the stages before begin again."""
@@ -181,37 +177,42 @@ class _ColumnStages:
         lexicographic.optimise(self, self.conditions, self.task.budget is not None)
 
     def raise_ratio(self, at: int) -> None:
-        goal, start = self.held.pop(at, self.asked[at]), TIE_WEIGHT * self.pool.prices(self.costs)
-        start[goal.measures] = 0.0
-        budget = self._budget(self.pool.loss(self.weights))
-        self._highest_ratio(goal._replace(ratio=1.0), [budget], start, 1e-7, TIE_SWEEPS)
-        reached = goal.reached(self.pool.measures(self.weights))
-        self.held[at] = goal._replace(ratio=max(goal.ratio, reached - MARGIN))
+        if isinstance(goal := self.asked.get(at), RatioCondition):
+            start = TIE_WEIGHT * self.pool.prices(self.costs)
+            start[goal.span], highest = 0.0, replace(goal, ratio=1.0)
+            self.held.pop(at, None)
+            budget = self._budget(self.pool.loss(self.weights))
+            self._highest_ratio(highest, [budget], start, 1e-7, TIE_SWEEPS)
+            self._hold_ratio(at, highest)
 
-    def _shortfall(self, goal: MasterGoal) -> float:
-        return goal.shortfall(self.pool.measures(self.weights))
+    def _budget(self, loss: float) -> BoundsCondition:
+        lower, upper, one = np.array([[-np.inf], [loss / self.pool.units[0]], [1.0]])
+        return BoundsCondition(UTILITY, lower, upper, one, one)
 
-    def _budget(self, loss: float) -> MasterGoal:
-        lower, upper = np.array([[-np.inf], [loss / self.pool.units[0]]])
-        return MasterGoal(np.zeros(1, np.int64), BOUNDS, 1.0, lower, upper)
+    def _hold_ratio(self, at: int, goal: RatioCondition) -> float:
+        """Hold a goal, at a ratio that admits the policy so far. Returns that policy's ratio."""
+        measures = self.pool.measures(self.weights)
+        ratio = reached = goal.reached(measures)
+        if reached < goal.ratio * (1 - MARGIN):
+            # A slight measure may come of the margins of earlier goals, and is then not held.
+            ratio *= (1 - MARGIN) * (measures[goal.span].min() >= SLIGHT)
+        self.held[at] = replace(goal, ratio=min(ratio, goal.ratio))
+        return reached
 
-    def _hold_as_reached(self, at: int) -> None:
-        """Hold a goal, loose enough to admit the policy so far."""
-        goal, measures = self.asked[at], self.pool.measures(self.weights)
-        missed = goal.shortfall(measures)
-        if goal.kind != RATIO:
-            goal = goal._replace(allowance=missed + MARGIN * (missed > MARGIN))
-        elif missed <= MARGIN * goal.ratio:
-            goal = goal._replace(ratio=goal.ratio - missed)
-        elif measures[goal.measures].min() < SLIGHT:  # so little may come of earlier margins
-            goal = goal._replace(ratio=0.0)
-        else:
-            goal = goal._replace(ratio=goal.reached(measures) * (1 - MARGIN))
-        self.held[at] = goal
+    def _least_shortfall(self, goal: BoundsCondition) -> float:
+        """Come as near to some bounds as the held goals allow, and return the shortfall."""
+        pool = self.pool
+        if missed := goal.shortfall(pool.measures(self.weights)):
+            master = Master(pool, [*self.held.values(), goal], self.weights, floor=0.0)
+            nearest = boxstep(master, 0 * pool.unpriced, 1 / master.sizes, lambda _: PRECISION)
+            if nearest and goal.shortfall(pool.measures(nearest.weights)) < missed:
+                self.weights = nearest.weights
+            self.infeasible |= bool(nearest and nearest.bound > 0)
+        return goal.shortfall(pool.measures(self.weights))
 
     def _highest_ratio(
         self,
-        goal: MasterGoal,
+        goal: RatioCondition,
         budget: list[MasterGoal],
         prices: np.ndarray,
         precision: float,
@@ -225,13 +226,13 @@ class _ColumnStages:
         pool, bound = self.pool, -np.inf
         for _ in range(ROUNDS):
             measures = pool.measures(self.weights)
-            ratio, own = goal.reached(measures), measures[goal.measures]
+            ratio, own = goal.reached(measures), measures[goal.span]
             if ratio >= goal.ratio - precision:
                 break
-            goals = [*budget, *self.held.values(), goal._replace(ratio=ratio)]
+            goals = [*budget, *self.held.values(), replace(goal, ratio=ratio)]
             master = Master(pool, goals, self.weights, floor=-1e3)
-            if not prices[goal.measures].any():
-                prices[goal.measures[[own.argmin(), own.argmax()]]] = -1.0, ratio
+            if not prices[goal.span].any():
+                prices[goal.span[[own.argmin(), own.argmax()]]] = -1.0, ratio
             radius = 1 / master.sizes + abs(prices) / 2
             # While the ratio still rises fast, a rough step does as well as an exact one.
             step = boxstep(master, prices, radius, lambda z: max(precision, -z / 20), enough=enough)
@@ -248,3 +249,17 @@ class _ColumnStages:
             if bound > -precision:
                 break
         return bound > -1e-3
+
+
+def _master_goals(pool: ColumnPool) -> dict[int, MasterGoal]:
+    """Each goal by its position, on those of its measures that exist and can bind, if any."""
+    goals: dict[int, MasterGoal] = {}
+    for at, (goal, span) in enumerate(zip(pool.statistics.goals, pool.spans, strict=True)):
+        lower, upper = goal.lower / pool.units[span], goal.upper / pool.units[span]
+        binds = (pool.merits[span] > 0) & ((lower > -np.inf) | (upper < np.inf))
+        ones = np.ones(binds.sum())
+        if goal.kind == RATIO and len(ones) > 1:
+            goals[at] = RatioCondition(span[binds], ones, float(goal.ratio))
+        elif goal.kind == BOUNDS and len(ones):
+            goals[at] = BoundsCondition(span[binds], lower[binds], upper[binds], ones, ones)
+    return goals

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, kernel, step, unsigned
-from fairlp.hashing import splitmix64
+from fairlp.hashing import hash_score, splitmix64
 from fairlp.inputs import owners_of, starts_of
 from fairlp.policy import Mixture
 from fairlp.problem import ItemClasses, Problem, add_exactly, add_to_limbs, class_hashes, no_digits
@@ -70,7 +70,7 @@ class SweptPart:
         unpriced = np.eye(1, 1 + len(classes.scored))[0]
         self._greedy = self._rank(self._lists._replace(w=v), unpriced, np.arange(lists.size))
         self.greedy_utility, self.spreads, self._hashes = _survey(
-            self._lists, self._greedy, class_hashes(classes), shortlists.scores.view(np.uint64)
+            self._lists, self._greedy, class_hashes(classes)
         )
         self._buckets, self._bucket = buckets, (self._hashes % np.uint64(buckets)).astype(np.int64)
 
@@ -149,11 +149,11 @@ def rank(
     Returns a list whose search for a feasible ranking passed its limit, or else -1.
     """
     longest = longest_list(lists.shortlists.base)
-    ranker, room = (
-        new_ranker(lists.v, lists.w, lists.stop, longest, rules),
-        new_pricing_workspace(longest),
+    ranker = new_ranker(lists.v, lists.w, lists.stop, longest, rules)
+    workspace = new_pricing_workspace(longest)
+    return _rank(
+        lists, ranker, prices, workspace, which, rankings, np.empty(len(lists.v), np.int64)
     )
-    return _rank(lists, ranker, prices, room, which, rankings, np.empty(len(lists.v), np.int64))
 
 
 @step
@@ -161,7 +161,7 @@ def _rank(
     lists: _Shortlisted,
     ranker: Ranker,
     prices: ShortlistPrices,
-    room: PricingWorkspace,
+    workspace: PricingWorkspace,
     which: Array,
     out: Array,
     best: Array,
@@ -169,7 +169,7 @@ def _rank(
     for row, at in enumerate(which):
         filled = lists.filled[at]
         if not best_shortlist_ranking(
-            ranker, at, shortlist_of(lists.shortlists, at), prices, room, best[:filled]
+            ranker, at, shortlist_of(lists.shortlists, at), prices, workspace, best[:filled]
         ):
             return at
         for j in range(len(best)):
@@ -241,12 +241,10 @@ def _add_exposure(
 
 
 @kernel
-def _survey(
-    lists: _Shortlisted, greedy: Array, keys: Array, bits: Array
-) -> tuple[Array, Array, Array]:
+def _survey(lists: _Shortlisted, greedy: Array, keys: Array) -> tuple[Array, Array, Array]:
     """Each list's greedy utility, its spread, and a hash of its shortlist.
 
-    `keys` has a hash of each item class, and `bits` is the shortlists' scores, read as integers.
+    `keys` has a hash of each item class.
     """
     utility, spread = np.zeros(len(greedy)), np.zeros(len(greedy))
     hashes = np.zeros(len(greedy), np.uint64)
@@ -262,8 +260,7 @@ def _survey(
         for r in range(len(runs.item_class)):
             low = min(low, runs.scores[runs.edges[r]])
             for i in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
-                if runs.scores[i]:  # 0 and -0 differ in their bits
-                    own = keys[runs.item_class[r]] ^ bits[lists.shortlists.base[at] + i]
-                    hashes[at] ^= splitmix64(np.add(own, np.uint64(i - runs.edges[r])))
+                own = keys[runs.item_class[r]] ^ hash_score(runs.scores[i])
+                hashes[at] = np.add(hashes[at], splitmix64(own))
         spread[at] = attention * max(high - low, 0.0)
     return utility, spread, hashes

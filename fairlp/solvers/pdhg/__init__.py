@@ -14,7 +14,8 @@ variables are called prices, and a pass over all the lists is called a sweep.
 1. The primal step adds the priced scores to each list's exposure, and projects that back onto the
    list's polytope. Under plain position weights this is a permutahedron (`permutahedron`).
    Otherwise it is known only through the ranker, and Wolfe's method projects onto it (`wolfe`).
-2. The dual step moves the prices by the prox of each term (`conditions` and `objectives`).
+2. The dual step moves the prices by the prox of each term (`objectives`, and
+   `solvers.conditions`).
 3. After an epoch of such steps, the best rankings at the prices give a dual bound, and the
    iteration restarts. Once the gap is small, polishing meets the conditions exactly (`search`).
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fairlp._jit import Array, kernel
 from fairlp.model import evaluate
-from fairlp.solvers.pdhg.conditions import (
+from fairlp.solvers.conditions import (
     UTILITY,
     BoundsCondition,
     Condition,

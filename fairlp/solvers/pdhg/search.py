@@ -23,7 +23,7 @@ import numpy as np
 
 from fairlp._jit import Array
 from fairlp.problem import Parts
-from fairlp.solvers.pdhg.conditions import BudgetCondition, Condition, Term
+from fairlp.solvers.conditions import BudgetCondition, Condition, Term
 from fairlp.solvers.pdhg.lists import Halpern
 from fairlp.solvers.pdhg.objectives import ObjectiveTerm
 from fairlp.solvers.pdhg.sweeps import Sweeper

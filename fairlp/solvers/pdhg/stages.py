@@ -11,7 +11,7 @@ from fairlp._jit import Array
 from fairlp.model import BOUNDS, GINI, NASH, RATIO
 from fairlp.problem import gather_statistics
 from fairlp.solvers import lexicographic
-from fairlp.solvers.pdhg.conditions import (
+from fairlp.solvers.conditions import (
     BoundsCondition,
     BudgetCondition,
     Condition,

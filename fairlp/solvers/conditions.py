@@ -1,7 +1,8 @@
-"""The terms of the sum that the search maximises, and those of them that are conditions.
+"""The goals as the pooled methods hold them: convex conditions on one vector of totals.
 
-A term is a concave function h of some of the totals. The search needs two things of it: its prox,
-for the dual step, and its conjugate, for the dual bound.
+A method maximises a sum of *terms*, each a concave function h of some of the totals. A condition is
+the term that is 0 where it holds. Every dual bound needs a term's conjugate, and the first-order
+method also needs its prox. Prices here are added to the scores.
 """
 
 from abc import ABC, abstractmethod
