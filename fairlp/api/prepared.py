@@ -39,6 +39,7 @@ from fairlp.model import (
     DisparateImpact,
     DisparateTreatment,
     ExposureShare,
+    as_constraints,
 )
 from fairlp.policy import Duals, Mixture, Solution
 from fairlp.problem import (
@@ -63,12 +64,21 @@ PREPARABLE = frozenset({DemographicParity, DisparateImpact, DisparateTreatment, 
 MAX_PROGRAMS = 256  # that one call remembers
 MODERATE = 1e38  # a score beyond this may mark an item that is no candidate
 
+_INT64, _SHAPED, _FIGURES = (
+    np.dtype(np.int64),
+    (np.ndarray, Membership),
+    ["utility", "greedy", "gap"],
+)
+
 # A list's utility, greedy utility and gap; and its mixture's weights, rankings and blocks.
 Solved = tuple[float, float, float, Array, Array, Array]
 
 
-def state_problem(lists: Lists, groups: Groups, constraints: tuple[Constraint, ...]) -> Problem:
-    """The problem of `solve`."""
+def state_problem(
+    lists: Lists, layout: Layout, groups: object, constraints: tuple[Constraint, ...]
+) -> Problem:
+    """The problem of `solve`. Its `groups` may already have been read."""
+    groups = groups if isinstance(groups, Groups) else Groups(groups, layout)
     problem = compile_problem(lists, groups, constraints)
     require_conditions(problem.goals)
     return per_query_problem(problem)
@@ -108,18 +118,14 @@ class PreparedCall:
     ) -> Solution | None:
         """The optimal solution for these arguments of `solve`, if one kernel finds it."""
         attribute, kind = None, type(groups)
-        shape = (
-            (len(groups),) if kind is list else kind in (np.ndarray, Membership) and groups.shape
-        )
-        plain = (
-            type(scores) is np.ndarray and scores.dtype.char in "df" and items is self.on is None
-        )
-        if plain and scores.shape == shape and scores.ndim == 1 and len(scores):
+        shape = (len(groups),) if kind is list else groups.shape if kind in _SHAPED else None
+        plain = type(scores) is np.ndarray and items is self.on is None
+        if plain and scores.shape == shape and scores.dtype.char in "df" and (row := _row(shape)):
             # Nothing needs to be selected or aligned. Integers are even encoded in the kernel.
-            scores, layout = scores.astype(float), _layout(shape)
+            scores, (starts, layout) = scores.astype(float), row
             slots = as_slots(k, v, w, len(scores), attention)
             if kind is np.ndarray and groups.dtype.kind == "i":
-                groups = labels = groups.astype(np.int64)
+                groups = labels = groups.astype(_INT64)
             else:
                 try:
                     groups = attribute = (
@@ -131,48 +137,60 @@ class PreparedCall:
                     return None
         else:
             lists, layout = as_lists(scores, 1, k, v, w, "scores", attention, items)
-            groups, scores, slots = Groups(groups, layout, scores), lists.scores, lists.slots
+            groups, (scores, starts, slots, _) = Groups(groups, layout, scores), lists
             attribute = groups.attribute(self.on, "ignore")
         if attribute and attribute.incomplete:
             return None
-        solution, solved = PreparedSolution(scores, slots, layout, groups, constraints), None
-        weights = slots.position_weights
+        weights, solved = slots.position_weights, None
         sorts = weights is slots.exposure_weights and not slots.stop
         if self.is_one_ratio and sorts and not (attribute and attribute.members):
-            labels = attribute.codes.astype(np.int64) if attribute else labels
+            labels = attribute.codes.astype(_INT64) if attribute else labels
             solved = _by_transport(scores, labels, weights, constraints[0].ratio, self.by_score)
-        solved = solved or self._by_simplex(solution, attribute or encode(labels))
-        return solution.finish(*solved) if solved else None
+        if not solved:
+            lists = Lists(scores, starts, slots)
+            attribute = attribute or encode(labels)
+            solved = self._by_simplex(attribute, lists, layout, groups, constraints)
+        return solved and PreparedSolution(
+            solved, scores, starts, slots, layout, groups, constraints
+        )
 
-    def _by_simplex(self, solution: "PreparedSolution", attribute: Attribute) -> Solved | None:
-        lists, labels = solution.lists, attribute.labels
-        slots, groups = lists.slots, labels if self.reads_labels else len(labels)
-        if len(labels) > MAX_GROUPS or not _are_usual(lists.scores, self.by_score, slots.stop):
+    def _by_simplex(self, attribute: Attribute, lists: Lists, *rest: Any) -> Solved | None:
+        """`lists` and the `rest` are the arguments of `state_problem`."""
+        slots, count = lists.slots, len(attribute.labels)
+        if count > MAX_GROUPS or not _are_usual(lists.scores, self.by_score, slots.stop):
             return None
+        groups = attribute.labels if self.reads_labels else count
         key = groups, attribute.members is None, slots.k, slots.stop, slots.separate
         try:
             program = self.programs[key]
         except KeyError:  # Two threads may both get here, and then prepare the same.
             if len(self.programs) >= MAX_PROGRAMS:
                 self.programs.clear()
-            program = self.programs[key] = _prepare_program(solution.problem, attribute)
+            program = self.programs[key] = _prepare_program(state_problem(lists, *rest), attribute)
         if program is None or len(lists.scores) > program.max_items:
             return None
         if program.by_label:
             classes = program.classes._replace(codes=program.classes.codes[attribute.codes])
         else:
             classes = ItemClasses(attribute.codes, *attribute.matrix(), program.classes.scored)
-        (_, weights, rankings, blocks), results, _, pending = call_simplex(
-            lists, classes, program.goals
-        )
-        utility, greedy, gap = results["utility"], results["greedy"], results["gap"]
-        figures = utility.item(), greedy.item(), gap.item()
-        return None if pending else (*figures, weights, rankings, blocks)
+        mixture, results, _, pending = call_simplex(lists, classes, program.goals)
+        return None if pending else (*results[_FIGURES].item(), *mixture[1:])
 
 
-# The call for any constraints that equal the given ones, which must all be `PREPARABLE`.
-prepare = lru_cache(maxsize=256)(PreparedCall)
-_layout = lru_cache(maxsize=4096)(Layout)
+def prepare(constraints: tuple[Constraint, ...]) -> PreparedCall | None:
+    """The call that serves all constraints which equal these, if they can be prepared."""
+    preparable = constraints and PREPARABLE.issuperset(map(type, constraints))
+    return _remembered(constraints) if preparable else None
+
+
+_remembered = lru_cache(maxsize=256)(PreparedCall)
+DEFAULT_CALL = PreparedCall(as_constraints(None))  # This spares the usual request a look-up.
+
+
+@lru_cache(maxsize=4096)
+def _row(shape: tuple[int, ...]) -> tuple[np.ndarray, Layout] | None:
+    """The `starts` and the layout of scores of this shape, if they are one list."""
+    return (_offsets(*shape), Layout(shape)) if len(shape) == 1 and shape[0] else None
 
 
 @lru_cache(maxsize=4096)
@@ -225,31 +243,26 @@ class PreparedSolution(Solution):
 
     def __init__(
         self,
+        solved: Solved,
         scores: np.ndarray,
+        starts: np.ndarray,
         slots: Slots,
         layout: Layout,
         groups: object,
         constraints: tuple[Constraint, ...],
     ) -> None:
-        self._scores, self._slots, self.layout = scores, slots, layout
-        self._groups, self._constraints = groups, constraints
-
-    def finish(self, utility: float, greedy: float, gap: float, *arrays: Array) -> Solution:
-        """This solution, with what a kernel `Solved`."""
-        self.utility = self.attainable_utility = utility
-        self.greedy_utility, self.gap = greedy, gap
-        self.policy = Mixture(_offsets(len(self._scores)), _offsets(len(arrays[0])), *arrays)
-        return self
+        self.utility, self.greedy_utility, self.gap, weights, rankings, blocks = solved
+        self.policy = Mixture(starts, _offsets(len(weights)), weights, rankings, blocks)
+        self.layout, self.attainable_utility = layout, self.utility
+        self._lists, self._groups, self._constraints = (scores, starts, slots), groups, constraints
 
     @cached_property
     def lists(self) -> Lists:
-        return Lists(self._scores, _offsets(len(self._scores)), self._slots)
+        return Lists(*self._lists)
 
     @cached_property
     def problem(self) -> Problem:  # type: ignore[override]
-        groups = self._groups
-        groups = groups if isinstance(groups, Groups) else Groups(groups, self.layout)
-        return state_problem(self.lists, groups, self._constraints)
+        return state_problem(self.lists, self.layout, self._groups, self._constraints)
 
     def _duals(self) -> Duals:
         """Few calls want the multipliers, so they are found again and not kept."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fairlp.api.prepared import PREPARABLE, prepare, state_problem
+from fairlp.api.prepared import DEFAULT_CALL, prepare, state_problem
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.inputs import Cascade, Groups, Layout, Weights, as_choice, as_lists
 from fairlp.model import Constraint, Constraints, as_constraints
@@ -93,9 +93,9 @@ def solve(
     as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
     if method == "exact" and (solver is not None or regularization is not None):
         raise InputError('solver and regularization need method="primal" or method="dual"')
-    constraints = as_constraints(constraints)
-    if method == "exact" and constraints and PREPARABLE.issuperset(map(type, constraints)):
-        prepared = prepare(constraints).solve(
+    is_default, constraints = constraints is None, as_constraints(constraints)
+    if method == "exact" and (call := DEFAULT_CALL if is_default else prepare(constraints)):
+        prepared = call.solve(
             scores, groups, constraints, k, position_weights, exposure_weights, attention, items
         )
         if prepared is not None:
@@ -103,7 +103,7 @@ def solve(
     lists, layout = as_lists(
         scores, 1, k, position_weights, exposure_weights, "scores", attention, items
     )
-    problem = state_problem(lists, Groups(groups, layout, scores), constraints)
+    problem = state_problem(lists, layout, Groups(groups, layout, scores), constraints)
     if method != "exact":
         path = MatrixPath.checked(method, solver, regularization)
         require_matrix(problem, method)

@@ -37,7 +37,7 @@ CALLS = {
 
 def in_full(*arguments, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fairlp.api.solve.PREPARABLE", frozenset())
+        patch.setattr("fairlp.api.prepared.PreparedCall.solve", lambda *_: None)
         return fl.solve(*arguments, **options)
 
 

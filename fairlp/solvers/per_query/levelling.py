@@ -6,7 +6,7 @@ import numpy as np
 
 from fairlp.errors import SolverError
 from fairlp.hashing import splitmix64
-from fairlp.inputs import Lists, Members
+from fairlp.inputs import Members
 from fairlp.model import COUNT, FIXED, LOSS, Constraint, Goal, Measures, loss_goal
 from fairlp.policy import Mixture, share_ties
 from fairlp.problem import Problem
@@ -31,11 +31,8 @@ def level_down(best: Answer, owner: Constraint, cap: float) -> Answer:
     loss = float(capped.results["loss"][0])
     goals[at] = goal._replace(lower=loss, upper=loss)
     capped.settled = capped.settled._replace(goals=tuple(goals))
-    # The first answer stands where the second program is too badly scaled, or does no better.
-    with suppress(SolverError):
-        policy, utility = _least_variance(capped.settled)
-        if _worst_draw(policy, relaxed.lists) >= _worst_draw(capped.policy, relaxed.lists):
-            capped.policy, capped.utility[:] = policy, utility
+    with suppress(SolverError):  # The first answer stands if the second is too badly scaled.
+        capped.policy, capped.utility[:] = _least_variance(capped.settled)
     return capped
 
 
@@ -75,10 +72,3 @@ def _least_variance(problem: Problem) -> tuple[Mixture, np.ndarray]:
     first = np.array([0, len(shown)])
     blocks = tie_blocks(lists.scores, lists.starts, classes, rule_codes, first, shown)
     return share_ties(problem, answer.policy._replace(blocks=blocks)), answer.utility
-
-
-def _worst_draw(policy: Mixture, lists: Lists) -> float:
-    """The least utility of any ranking in a policy of one list, but for rounding's leftovers."""
-    rankings, slots = policy.rankings[policy.weights > 1e-9], lists.slots
-    shown = np.where(rankings >= 0, lists.scores[rankings], 0.0)
-    return min(float((slots.reach(row) * row) @ slots.position_weights) for row in shown)

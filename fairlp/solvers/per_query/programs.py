@@ -162,12 +162,12 @@ def call_simplex(
         tied_slots = len({0.0, *v.tolist()}) <= len(v)
     else:  # To a user of endless patience, every order is as good.
         tied_slots = bool(slots.stop and v[-1] == v[0])
-    task = simplex.SimplexTask(
+    task = (  # These are the fields of a `SimplexTask`.
         lists.scores, lists.starts, _ALL_SLOTS if lists.limits is None else lists.limits, v,
         slots.exposure_weights, slots.stop, tied_slots, encoded.goals, encoded.limits,
         encoded.worst or slots.stop > 0, ease, halt,
     )  # fmt: skip
-    return simplex.solve(task[:], classes[:], rules[:], aim[:])
+    return simplex.solve(task, classes[:], rules[:], aim[:])
 
 
 def _run(problem: Problem, call: Callable[[np.ndarray], Returned]) -> Answer:
