@@ -43,8 +43,8 @@ def peers(scores, groups, k):
         return -linprog(cost, at_most, ones, equal, levels).fun
 
     def by_scs():
-        found = scs.solve({"A": stacked, "b": bounds, "c": cost}, cone, verbose=False)
-        return -found["info"]["pobj"]
+        output = scs.solve({"A": stacked, "b": bounds, "c": cost}, cone, verbose=False)
+        return -output["info"]["pobj"]
 
     def by_clarabel():
         return -clarabel.DefaultSolver(flat, cost, stacked, bounds, cones, settings).solve().obj_val
@@ -59,7 +59,7 @@ def fastest_peer(scores, groups, k):
         for name, call in peers(u, labels, k).items():
             np.testing.assert_allclose(call(), fl.solve(u, labels, k=k).utility, rtol=1e-2)
             times.setdefault(name, []).append(seconds(call, repeats=1 if name == "SCS" else 3))
-    return min(((name, mean(found)) for name, found in times.items()), key=lambda pair: pair[1])
+    return min(((name, mean(each)) for name, each in times.items()), key=lambda pair: pair[1])
 
 
 def one_list(n, k, count, lists):

@@ -17,7 +17,7 @@ from fairlp.solvers.simplex.master import Aim, EncodedGoals, encode_goals
 from fairlp.threads import interruptibly
 
 CHUNK = 200_000  # candidates of the plainest kind: enough to hide Python's overhead
-EASES = (1e-13, 1e-12, 1e-11, 1e-10)  # by how much each retry loosens rows that barely hold
+MARGINS = (1e-13, 1e-12, 1e-11, 1e-10)  # by how much each retry loosens rows that barely hold
 
 _ALL_SLOTS, _NEVER_HALT, _UTILITY = np.empty(0, np.int64), np.zeros(1, np.int64), Aim()
 
@@ -108,7 +108,7 @@ def by_simplex(
     which: np.ndarray,
     at: int | None = None,
     group: int | None = None,
-    ease: float = 0.0,
+    margin: float = 0.0,
 ) -> Answer:
     """For the lists `which`: maximise utility, or come as near to goal `at` as the others allow.
 
@@ -121,7 +121,7 @@ def by_simplex(
         aim = Aim(at, first, last) if group is None else Aim(at, first + group, first + group + 1)
     classes, rules = part.item_classes(), NO_RULES if part.rules is None else part.rules.tables
     answer = _run(
-        part, lambda halt: call_simplex(part.lists, classes, encoded, rules, aim, ease, halt)
+        part, lambda halt: call_simplex(part.lists, classes, encoded, rules, aim, margin, halt)
     )
     if problem.rules and answer.pending and (lost := answer.results["outcome"] == RUNAWAY).any():
         raise problem.rules.search_limit_error(int(which[lost.argmax()]))
@@ -133,17 +133,17 @@ def by_feasible_simplex(
 ) -> Answer:
     """`by_simplex` for goals that some policy is known to meet, if only just."""
     answer = by_simplex(problem, which, at, group)
-    for ease in (*EASES, None):
+    for margin in (*MARGINS, None):
         failed = np.flatnonzero(answer.results["outcome"] != SOLVED)
         if not len(failed):
             break
-        if ease is None:
+        if margin is None:
             raise SolverError(
                 "the exact solver found no policy that passes its check, because the problem is "
                 "too badly scaled. Round scores or coefficients that are negligible beside the "
                 "rest to 0."
             ).about(which[failed[0]])
-        answer.update(failed, by_simplex(problem, which[failed], at, group, ease))
+        answer.update(failed, by_simplex(problem, which[failed], at, group, margin))
     return answer
 
 
@@ -153,7 +153,7 @@ def call_simplex(
     encoded: EncodedGoals,
     rules: RuleTables = NO_RULES,
     aim: Aim = _UTILITY,
-    ease: float = 0.0,
+    margin: float = 0.0,
     halt: np.ndarray = _NEVER_HALT,
 ) -> Returned:
     """The simplex kernel itself."""
@@ -165,7 +165,7 @@ def call_simplex(
     task = (  # These are the fields of a `SimplexTask`.
         lists.scores, lists.starts, _ALL_SLOTS if lists.limits is None else lists.limits, v,
         slots.exposure_weights, slots.stop, tied_slots, encoded.goals, encoded.limits,
-        encoded.worst or slots.stop > 0, ease, halt,
+        encoded.worst or slots.stop > 0, margin, halt,
     )  # fmt: skip
     return simplex.solve(task, classes[:], rules[:], aim[:])
 

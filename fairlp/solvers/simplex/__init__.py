@@ -86,7 +86,7 @@ class SimplexTask(NamedTuple):
     goals: Array  # this and the next two are the `EncodedGoals`
     limits: Array
     worst: bool
-    ease: float  # loosens every row, for a feasible region that is too thin to find
+    margin: float  # loosens every row, for a feasible region that is too thin to find
     halt: Array  # another thread sets its one entry to stop the work
 
 
@@ -159,7 +159,7 @@ def _solve_each(
         basis = SimplexBasis(
             room.basic[:n], room.column, room.inverse, room.ranking, room.entering, room.image[:n]
         )
-        solve_list(pricer, master, basis, task.ease > 0, result)
+        solve_list(pricer, master, basis, task.margin > 0, result)
         _write_solution(master, basis, output, at)
         movable = result.outcome == SOLVED and aim.goal < 0 and has_unpriced_ratio(master)
         result.tied = movable and task.tied_slots
@@ -200,7 +200,7 @@ def _new_master(
     for f in range(len(goals)):
         scale_measures(goals[f], measures, limits, len(pricer.class_of), exposure, unit)
         goals[f].first_row = count
-        count = write_rows(rows, goals[f], f, measures, limits, aim, exposure, task.ease)
+        count = write_rows(rows, goals[f], f, measures, limits, aim, exposure, task.margin)
     return SimplexMaster(goals, measures, rows[:count], aim, unit, task.halt)
 
 

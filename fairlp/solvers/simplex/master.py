@@ -156,7 +156,7 @@ def write_rows(
     limits: Array,
     aim: Aim,
     exposure: float,
-    ease: float,
+    margin: float,
 ) -> int:
     """Write the rows of `goal`, which is number f, from its `first_row`. Return its `last_row`.
 
@@ -174,9 +174,9 @@ def write_rows(
             continue
         lower, upper = (limit.lower - shift) / goal.unit, (limit.upper - shift) / goal.unit
         if goal.kind == RATIO:
-            ratio = 0.0 if f == aim.goal else limit.ratio * (1 - ease)
+            ratio = 0.0 if f == aim.goal else limit.ratio * (1 - margin)
         else:
-            ratio, lower, upper = 1.0, lower - ease, upper + ease
+            ratio, lower, upper = 1.0, lower - margin, upper + margin
         if goal.kind == BOUNDS:
             lower = lower if lower > measure.low * measure.scale * exposure else -np.inf
             upper = np.inf if upper >= measure.high * measure.scale * exposure else upper

@@ -176,7 +176,7 @@ def _start(task: TransportTask, workspace: TransportWorkspace, flow: Flow) -> bo
 
 @step
 def _guess_lift(shortlist: Shortlist, g: int, slots: float, last: int) -> float:
-    """A lift that brings the middle of the `slots` due to group g level with the index `last`.
+    """A lift that brings the middle of the `slots` of group g level with the index `last`.
 
     Any lifts are a valid start, and these shorten the flow's work.
     """

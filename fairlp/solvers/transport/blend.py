@@ -11,7 +11,7 @@ and what they have left is a new track. So each item adds at most one ranking.
 from typing import NamedTuple
 
 from fairlp._jit import Array, step, unsigned
-from fairlp.solvers.transport.flow import DUST
+from fairlp.solvers.transport.flow import ROUNDING
 
 
 class Tracks(NamedTuple):
@@ -34,12 +34,14 @@ def blend(tracks: Tracks, exposure: Array, order: Array) -> int:
     for i in range(len(order)):
         slot[0, i], held[i] = i, tracks.v[i]
     for i in range(len(order) - 1, 0, -1):
-        due, low = exposure[unsigned(order[i])], i
-        if due - held[i] > DUST * due:
-            while low > 1 and held[low - 1] < due:  # Find the two tracks on either side of its due.
+        target, low = exposure[unsigned(order[i])], i
+        if target - held[i] > ROUNDING * target:
+            while (
+                low > 1 and held[low - 1] < target
+            ):  # Find the two tracks on either side of its target.
                 low -= 1
-            rankings = _take_from_above(tracks, rankings, len(order), low, due)
-            held[low - 1] -= due - held[low]
+            rankings = _take_from_above(tracks, rankings, len(order), low, target)
+            held[low - 1] -= target - held[low]
             for moved in range(low, i):  # The finished track moves down to its item, at i.
                 held[moved] = held[moved + 1]
                 for r in range(rankings):
@@ -48,13 +50,13 @@ def blend(tracks: Tracks, exposure: Array, order: Array) -> int:
 
 
 @step
-def _take_from_above(tracks: Tracks, rankings: int, width: int, low: int, due: float) -> int:
-    """Swap the slots of track `low` and the one above, in enough rankings to reach its `due`.
+def _take_from_above(tracks: Tracks, rankings: int, width: int, low: int, target: float) -> int:
+    """Swap the slots of track `low` and the one above, in enough rankings to reach its `target`.
 
     The last of those rankings may be split in two. Returns how many there then are.
     """
     slot, weights = tracks.slot, tracks.weights
-    need, rounding = due - tracks.exposure[low], DUST * due
+    need, rounding = target - tracks.exposure[low], ROUNDING * target
     for r in range(rankings):
         gain = tracks.v[unsigned(slot[r, low - 1])] - tracks.v[unsigned(slot[r, low])]
         if need > rounding:

@@ -13,10 +13,10 @@ from fairlp._jit import Array, record, signed, step, unsigned
 from fairlp.ranking import Shortlist
 
 TIE = 1e-13  # costs this near, as a part of their terms, are settled by order and not by rounding
-DUST = 1e-14  # an amount of exposure that is this small a part of another is rounding
+ROUNDING = 1e-14  # an amount of exposure that is this small a part of another is rounding
 
 # One group, with its `merit` and the `lift` on its scores.
-#   target, need       Its due exposure, and how much of that it lacks; negative if it has too much.
+#   target, need       Its exposure to be, and how much of that it lacks; negative if it has too much.
 #   exposure           What the final mixture gives it.
 #   distance, settled  Dijkstra's label, and whether that is final.
 #   taker, level       The group that takes from it on the shortest path, and at which level.
@@ -68,7 +68,7 @@ def balance(flow: Flow) -> bool:
     levels = len(flow.depth)
     turns = 16 * len(flow.groups) * levels * levels  # Only a cycle of rounding could use these up.
     for needy, group in enumerate(flow.groups):
-        while group.need > DUST * group.target:
+        while group.need > ROUNDING * group.target:
             rich, turns = _shortest_path(flow, needy), turns - 1
             if rich < 0 or turns < 0:
                 return False
@@ -143,7 +143,7 @@ def _add(flow: Flow, g: int, j: int, amount: float) -> None:
     part, depth = flow.part[g, j], flow.depth[j]
     borrow = (amount < 0) & (part == 0)
     part += amount + depth * borrow
-    carry, empty = part >= depth * (1 - DUST), part <= -DUST * amount
+    carry, empty = part >= depth * (1 - ROUNDING), part <= -ROUNDING * amount
     _hold(flow, g, j, flow.whole[g, j] - borrow + carry, 0.0 if carry | empty else part)
 
 
