@@ -64,11 +64,9 @@ PREPARABLE = frozenset({DemographicParity, DisparateImpact, DisparateTreatment, 
 MAX_PROGRAMS = 256  # that one call remembers
 MODERATE = 1e38  # a score beyond this may mark an item that is no candidate
 
-_INT64, _SHAPED, _FIGURES = (
-    np.dtype(np.int64),
-    (np.ndarray, Membership),
-    ["utility", "greedy", "gap"],
-)
+_INT64, _SHAPED = np.dtype(np.int64), (np.ndarray, Membership)
+_NO_LABELS, _NO_CODES = np.empty(0, np.int64), np.empty(0, np.int32)
+_FIGURES = ["utility", "greedy", "gap"]
 
 # A list's utility, greedy utility and gap; and its mixture's weights, rankings and blocks.
 Solved = tuple[float, float, float, Array, Array, Array]
@@ -117,7 +115,7 @@ class PreparedCall:
         items: Any,
     ) -> Solution | None:
         """The optimal solution for these arguments of `solve`, if one kernel finds it."""
-        attribute, kind = None, type(groups)
+        attribute, labels, kind = None, _NO_LABELS, type(groups)
         shape = (len(groups),) if kind is list else groups.shape if kind in _SHAPED else None
         plain = type(scores) is np.ndarray and items is self.on is None
         if plain and scores.shape == shape and scores.dtype.char in "df" and (row := _row(shape)):
@@ -144,8 +142,9 @@ class PreparedCall:
         weights, solved = slots.position_weights, None
         sorts = weights is slots.exposure_weights and not slots.stop
         if self.is_one_ratio and sorts and not (attribute and attribute.members):
-            labels = attribute.codes.astype(_INT64) if attribute else labels
-            solved = _by_transport(scores, labels, weights, constraints[0].ratio, self.by_score)
+            codes, count = (attribute.codes, len(attribute.labels)) if attribute else (_NO_CODES, 0)
+            ratio = constraints[0].ratio
+            solved = _by_transport(scores, labels, codes, count, weights, ratio, self.by_score)
         if not solved:
             lists = Lists(scores, starts, slots)
             attribute = attribute or encode(labels)
@@ -174,7 +173,8 @@ class PreparedCall:
         else:
             classes = ItemClasses(attribute.codes, *attribute.matrix(), program.classes.scored)
         mixture, results, _, pending = call_simplex(lists, classes, program.goals)
-        return None if pending else (*results[_FIGURES].item(), *mixture[1:])
+        figures: Any = results[_FIGURES].item()
+        return None if pending else figures + mixture[1:]
 
 
 def prepare(constraints: tuple[Constraint, ...]) -> PreparedCall | None:
@@ -221,11 +221,17 @@ def _are_usual(scores: Array, by_score: bool, stop: float) -> bool:
 
 @kernel
 def _by_transport(
-    scores: Array, labels: Array, v: Array, ratio: float, by_score: bool
+    scores: Array, labels: Array, codes: Array, groups: int, v: Array, ratio: float, by_score: bool
 ) -> Solved | None:
-    """Check one list, encode its integer `labels`, and solve it by transport if that suits."""
-    codes, starts = np.empty(len(scores), np.int32), np.zeros(2, np.int64)
-    groups, starts[1] = len(encode_integers(labels, codes)), len(scores)
+    """Check one list, and solve it by transport if that suits.
+
+    It has either integer `labels`, or the `codes` of so many `groups`.
+    """
+    if len(labels):
+        codes = np.empty(len(scores), np.int32)
+        groups = len(encode_integers(labels, codes))
+    starts = np.zeros(2, np.int64)
+    starts[1] = len(scores)
     small = 0 < groups <= MAX_GROUPS and len(scores) <= CHUNK
     if small and suits(groups, ratio, len(v)) and _are_usual(scores, by_score, 0.0):
         (_, weights, rankings, blocks), results, _, pending = solve(

@@ -36,9 +36,8 @@ def blend(tracks: Tracks, exposure: Array, order: Array) -> int:
     for i in range(len(order) - 1, 0, -1):
         target, low = exposure[unsigned(order[i])], i
         if target - held[i] > ROUNDING * target:
-            while (
-                low > 1 and held[low - 1] < target
-            ):  # Find the two tracks on either side of its target.
+            # Find the two tracks on either side of its target.
+            while low > 1 and held[low - 1] < target:
                 low -= 1
             rankings = _take_from_above(tracks, rankings, len(order), low, target)
             held[low - 1] -= target - held[low]

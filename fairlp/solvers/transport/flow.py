@@ -16,7 +16,7 @@ TIE = 1e-13  # costs this near, as a part of their terms, are settled by order a
 ROUNDING = 1e-14  # an amount of exposure that is this small a part of another is rounding
 
 # One group, with its `merit` and the `lift` on its scores.
-#   target, need       Its exposure to be, and how much of that it lacks; negative if it has too much.
+#   target, need       The exposure that it must get, and what it lacks; negative for an excess.
 #   exposure           What the final mixture gives it.
 #   distance, settled  Dijkstra's label, and whether that is final.
 #   taker, level       The group that takes from it on the shortest path, and at which level.
