@@ -7,11 +7,9 @@ from fairlp.api.fairest import fairest, frontier
 from fairlp.api.solve import solve
 from fairlp.audits.entry import audit
 from fairlp.audits.report import Audit, Change
-from fairlp.carousel.bandit.thompson import ThompsonBandit
+from fairlp.carousel.bandit import ThompsonBandit
 from fairlp.carousel.cascade import CascadeReport, cascade
-from fairlp.carousel.ears import ears
-from fairlp.carousel.reference import ears_reference
-from fairlp.carousel.results import EarsBatch, EarsSolution
+from fairlp.carousel.ears import EarsBatch, EarsSolution, ears, ears_reference
 from fairlp.errors import FairlpError, InfeasibleError, InputError, MissingExtraError, SolverError
 from fairlp.inputs import Cascade, Membership, position_weights
 from fairlp.model import (

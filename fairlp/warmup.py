@@ -11,7 +11,6 @@ from fairlp._jit import always_compile, cache
 from fairlp.api.batch import solve_batch
 from fairlp.api.fairest import fairest
 from fairlp.api.solve import solve
-from fairlp.carousel.bandit.thompson import ThompsonBandit
 from fairlp.carousel.ears import ears
 from fairlp.inputs import Membership
 from fairlp.model import DemographicParity, ExposureShare, Gini, IndividualFairness
@@ -72,10 +71,6 @@ def _assist() -> None:
     always_compile()
     for work in reversed(_WORK):
         work()
-
-
-def _bandit() -> None:
-    ThompsonBandit(1, 1).sample([0.0])
 
 
 def _simplex() -> None:
@@ -141,7 +136,6 @@ def _use(result: Result) -> None:
 
 # Two processes start from the two ends. They meet among short work, so little is done twice.
 _WORK: tuple[Callable[[], None], ...] = (
-    _bandit,
     _simplex,
     _rules,
     _individual,

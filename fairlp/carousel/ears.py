@@ -1,26 +1,38 @@
-"""Exposure-aware arm selection: the fairest ranking policy within a budget of clicks."""
+"""`ears` and its cvxpy reference, and their results for one user and for a batch."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypedDict, Unpack, overload
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypedDict, TypeGuard, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp.carousel import cascade_kernels as cascade
-from fairlp.carousel.cascade import as_patience, as_relevance
-from fairlp.carousel.policy import ROUNDING, TopPolicy, quadrature
-from fairlp.carousel.results import EarsBatch, EarsSolution
-from fairlp.errors import InputError
+from fairlp.carousel.cascade import (
+    ByUser,
+    as_patience,
+    as_relevance,
+    distributions,
+    only_user,
+)
+from fairlp.carousel.optimal import cvxpy_exposure, least_disparity
+from fairlp.carousel.policy import EarsPolicy
+from fairlp.carousel.shuffle import longest_heads, quadrature
+from fairlp.errors import InputError, SolverError
 from fairlp.inputs import as_choice, as_count, as_number
+from fairlp.locks import cached_property
+from fairlp.policy import GroupReport, Result, Table, by_group, given_up, read_only, require_entries
 from fairlp.threads import even_chunks, in_threads, using
 
-# Work grows as k², and the quadrature of a longer head is not precise to ROUNDING.
+# Work grows as k², and the quadrature of a longer head is not precise to `ROUNDING`.
 MAX_SLOTS = 500
+# Clarabel's exposure and clicks must be this near those of real rankings.
+REFERENCE_TOLERANCE = 1e-6
 
 
-class _Options(TypedDict, total=False):
+class _EarsOptions(TypedDict, total=False):
     k: int
     max_loss: float
     patience: float
@@ -30,11 +42,11 @@ class _Options(TypedDict, total=False):
 
 
 @overload
-def ears(relevance: Sequence[float], **options: Unpack[_Options]) -> EarsSolution: ...
+def ears(relevance: Sequence[float], **options: Unpack[_EarsOptions]) -> EarsSolution: ...
 @overload
-def ears(relevance: Sequence[Sequence[float]], **options: Unpack[_Options]) -> EarsBatch: ...
+def ears(relevance: Sequence[Sequence[float]], **options: Unpack[_EarsOptions]) -> EarsBatch: ...
 @overload
-def ears(relevance: ArrayLike, **options: Unpack[_Options]) -> EarsSolution | EarsBatch: ...
+def ears(relevance: ArrayLike, **options: Unpack[_EarsOptions]) -> EarsSolution | EarsBatch: ...
 def ears(
     relevance: ArrayLike,
     *,
@@ -98,71 +110,337 @@ def ears(
     """
     # A large batch is neither copied nor checked yet: no result keeps it, and each thread checks
     # its part while that is in the cache.
-    given: Any = relevance if _is_plain_batch(relevance) else as_relevance(relevance)
+    given = relevance if _is_plain_batch(relevance) else as_relevance(relevance)
     max_loss, patience = as_number(max_loss, "max_loss", 0, 1), as_patience(patience)
-    as_choice(method, "method", ("shuffle", "optimal"))
-    k, shuffled = _as_lengths(k, shuffled, method, given.shape[-1])
+    is_optimal = as_choice(method, "method", ("shuffle", "optimal")) == "optimal"
+    rows = np.atleast_2d(given)
+    count, n = rows.shape
+    k = _as_slots(k, shuffled, method, n)
+    policy = EarsPolicy(
+        patience,
+        order=np.empty((count, k), np.int32),
+        ranked=np.empty((count, k)),
+        filled=np.full(count, k),
+        blocks=np.zeros(rows.shape, np.int32),
+        heads=np.empty(count, np.int64),
+        target=np.empty((count, k)) if is_optimal else None,
+    )
+
+    def solve(users: slice) -> bool:
+        part = policy.take(users)
+        irregular = part.select(_checked(rows[users], given))
+        if part.target is not None:
+            part.target[:] = least_disparity(part.ranked, patience, max_loss)
+        elif shuffled:
+            part.heads[:] = part.filled.clip(1, min(shuffled, k))
+        else:
+            rule = quadrature(k)
+            part.heads[:] = longest_heads(part.ranked, part.filled, patience, max_loss, *rule)
+        return irregular
+
     with using(threads):
-        policy = _solve(given, k, patience, max_loss, shuffled, method == "optimal")
-    if not np.count_nonzero(policy.filled):
+        chunks = even_chunks(count, n + k * k if is_optimal else n)
+        policy.irregular = any(in_threads(solve, chunks))
+    if not policy.filled.any():
         raise InputError("every item in relevance is blocked: there are no candidates")
     kind = EarsSolution if given.ndim == 1 else EarsBatch
-    return kind(policy, max_loss if shuffled is None else None, threads)
+    return kind(policy, None if shuffled else max_loss, threads)
 
 
-def _solve(
-    given: np.ndarray, k: int, patience: float, max_loss: float, head: int | None, optimal: bool
-) -> TopPolicy:
-    relevance = np.atleast_2d(given)
-    count, n = relevance.shape
-    order, ranked = np.empty((count, k), np.int32), np.empty((count, k))
-    filled, heads = np.empty(count, np.int64), np.empty(count, np.int64)
-    blocks, tied = np.zeros((count, n), np.int32), np.zeros(count, bool)
-    target = np.empty((count if optimal else 0, k))
-    shuffle = TopPolicy(order, ranked, filled, blocks, tied, patience, heads)
-
-    def solve(users: slice) -> None:
-        r, kernels = relevance[users], cascade
-        if given.ndim > 1 and not 0 <= r.min() <= r.max() <= 1:
-            r = _checked(r, given)
-        kernels.tops(r, order[users], ranked[users])
-        kernels.ties(r, order[users], ranked[users], filled[users], blocks[users], tied[users])
-        if head is None:
-            rule = patience, 1 - max_loss - ROUNDING, *quadrature(k)
-            heads[users] = kernels.longest_heads(ranked[users], filled[users], *rule)
-        else:
-            heads[users] = np.minimum(head, np.maximum(filled[users], 1))
-        if optimal:
-            target[users] = shuffle.take(users).optimal(np.full(len(r), max_loss))
-
-    in_threads(solve, even_chunks(count, n + (k * k if optimal else 0)))
-    return shuffle.aiming_at(target) if optimal else shuffle
+def _is_plain_batch(relevance: object) -> TypeGuard[np.ndarray]:
+    """Whether the kernels can read `relevance` as it is."""
+    return (
+        type(relevance) is np.ndarray
+        and relevance.dtype == float
+        and relevance.ndim == 2
+        and relevance.size > 0
+        and relevance.flags.carray
+    )
 
 
 def _checked(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """`as_relevance` of a part, with an error that counts its entries within the whole."""
-    try:
-        return as_relevance(part)
-    except InputError:
-        pass
+    with suppress(InputError):
+        return part if 0 <= part.min() <= part.max() <= 1 else as_relevance(part)
     return as_relevance(whole)
 
 
-def _is_plain_batch(relevance: Any) -> bool:
-    """Whether the kernels can read `relevance` as it is."""
-    plain = type(relevance) is np.ndarray and relevance.dtype == np.float64
-    return plain and relevance.ndim == 2 and relevance.size > 0 and relevance.flags.carray
-
-
-def _as_lengths(k: int, shuffled: int | None, method: str, n: int) -> tuple[int, int | None]:
-    """The number of slots that `n` items fill, and the length of a fixed head among them."""
-    k = as_count(k, "k")
-    if min(k, n) > MAX_SLOTS:
+def _as_slots(k: int, shuffled: int | None, method: str, n: int) -> int:
+    """The number of slots that `n` items fill. A fixed head must suit `k` and the `method`."""
+    slots = min(as_count(k, "k"), n)
+    if slots > MAX_SLOTS:
         raise InputError(f"k is {k:,}, and the limit for ears is {MAX_SLOTS} slots")
-    if shuffled is None:
-        return min(k, n), None
-    if method != "shuffle":
-        raise InputError(f"shuffled fixes the head of method='shuffle', but method is {method!r}")
-    if as_count(shuffled, "shuffled") > k:
-        raise InputError(f"shuffled is {shuffled:,}, but there are only k={k} slots")
-    return min(k, n), min(int(shuffled), n)
+    if shuffled is not None:
+        if method != "shuffle":
+            raise InputError(
+                f"shuffled fixes the head of method='shuffle', but method is {method!r}"
+            )
+        if as_count(shuffled, "shuffled") > k:
+            raise InputError(f"shuffled is {shuffled:,}, but there are only k={k} slots")
+    return slots
+
+
+def ears_reference(
+    relevance: ArrayLike, *, k: int = 12, max_loss: float = 0.025, patience: float = 0.9
+) -> EarsSolution:
+    """``ears(relevance, method="optimal")`` for one user, by Clarabel; `max_loss` holds to 1e-6.
+
+    With ``y = e/clicks`` and ``τ = 1/clicks`` the problem is convex. Over the relevant items
+    in falling order, with ``a = 1 − patience·(1 − r)`` and greedy exposure g::
+
+        maximise    Σ r·√y
+        subject to  Σ r·y = 1,  y falling,  τ·(1 − max_loss)·Σ r·g ≤ 1
+                    Σ a·y ≤ τ·Σ a·g over every prefix, with equality over all items
+
+    Raises
+    ------
+    SolverError
+        If Clarabel finds no optimum that passes our check, as when `max_loss` leaves no slack.
+
+    Examples
+    --------
+    >>> round(ears_reference([0.30, 0.35, 0.05, 0.20, 0.25], k=4, max_loss=0.01).disparity, 4)
+    0.1039
+    """
+    greedy = ears(relevance, k=k, patience=patience, shuffled=1)
+    if not isinstance(greedy, EarsSolution):
+        raise InputError("relevance must be 1-dimensional: the reference solves one user")
+    max_loss, policy = as_number(max_loss, "max_loss", 0, 1), greedy.policy
+    r, exposure = policy.ranked, policy.by_rank.copy()
+    relevant = r > 0
+    exposure[relevant] = cvxpy_exposure(r[relevant], exposure[relevant], policy.patience, max_loss)
+
+    # Clarabel's point may be just out of reach, so report what real rankings make of it.
+    reached = replace(policy, target=exposure).exposure_under(r)
+    result = EarsSolution(replace(policy, target=reached), max_loss)
+    error = abs(reached - exposure).max() / policy.patience
+    if max(error, result.violation) > REFERENCE_TOLERANCE:
+        raise SolverError("no rankings give Clarabel's exposure within the budget of clicks")
+    return result
+
+
+class EarsResult(Result):
+    """The figures that both results share: numbers for one user, and (N,) arrays for a batch."""
+
+    def __init__(
+        self, policy: EarsPolicy, max_loss: float | None, threads: int | None = None
+    ) -> None:
+        """`max_loss` is None where the head was fixed."""
+        self.policy, self._max_loss, self._threads = policy, max_loss, threads
+        self.method = "shuffle" if policy.target is None else "optimal"
+
+    @cached_property
+    def status(self) -> ByUser:
+        """Always ``"optimal"``, as sorting keeps any budget. See `gap` for a shuffle."""
+        return self._shaped(np.full(self.policy.filled.shape, "optimal"))
+
+    @cached_property
+    def expected_clicks(self) -> ByUser:
+        """``Σ r·e``, the chance of a click."""
+        return self._shaped(self.policy.clicks())
+
+    @cached_property
+    def greedy_clicks(self) -> ByUser:
+        """The chance of a click when items are sorted by relevance."""
+        return self._shaped(self.policy.greedy.clicks())
+
+    @cached_property
+    def utility(self) -> ByUser:
+        """The same as `expected_clicks`."""
+        return self.expected_clicks
+
+    @cached_property
+    def greedy_utility(self) -> ByUser:
+        """The same as `greedy_clicks`."""
+        return self.greedy_clicks
+
+    @cached_property
+    def disparity(self) -> ByUser:
+        """The Hellinger distance between relevance and clicks, over the k most relevant items."""
+        return self._shaped(self.policy.disparity)
+
+    @cached_property
+    def greedy_disparity(self) -> ByUser:
+        """The disparity when items are sorted by relevance, with ties shared."""
+        return self._shaped(self.policy.greedy.disparity)
+
+    @cached_property
+    def gap(self) -> ByUser:
+        """`disparity`, less the least possible within the budget or a fixed head's own loss."""
+        policy = self.policy
+        best = replace(
+            policy, target=least_disparity(policy.ranked, policy.patience, self._budget())
+        )
+        return self._shaped(np.maximum(policy.disparity - best.disparity, 0.0))
+
+    @cached_property
+    def violation(self) -> ByUser:
+        """How far the part of the clicks given up passes `max_loss`; 0 for a fixed head."""
+        return self._shaped(np.maximum(self.policy.loss() - self._budget(), 0.0))
+
+    @cached_property
+    def ratio(self) -> ByUser:
+        """The least exposure over the greatest, among the top k items of any relevance; or NaN."""
+        exposure = np.where(self.policy.ranked, self.policy.by_rank, np.nan)
+        return self._shaped(np.fmin.reduce(exposure, axis=1) / np.fmax.reduce(exposure, axis=1))
+
+    @cached_property
+    def shuffled(self) -> ByUser:
+        """K′, the length of the shuffled head; None for ``method="optimal"``."""
+        return self._shaped(self.policy.heads) if self.method == "shuffle" else None
+
+    @cached_property
+    def exposure(self) -> np.ndarray:
+        """The chance that each item is examined, in input order: (n,), or (N, n) for a batch."""
+        return self._shaped(self.policy.exposure())
+
+    @cached_property
+    def by_group(self) -> Table:
+        """The exposure of each item that is shown, summed over users: each item is a group."""
+        greedy, policy = (each.exposure().sum(axis=0) for each in (self.policy.greedy, self.policy))
+        items = np.flatnonzero(greedy + policy)
+        columns = {"greedy": greedy[items], "policy": policy[items]}
+        return by_group([GroupReport("EARS", items.tolist(), columns, -policy[items])])
+
+    def _budget(self) -> np.ndarray | float:
+        return self.policy.loss() if self._max_loss is None else self._max_loss
+
+    def _shaped(self, by_user: np.ndarray) -> ByUser:
+        return read_only(by_user)
+
+    def _summary(self) -> str:
+        policy = self.policy
+        clicks = given_up(policy.clicks().mean(), policy.greedy.clicks().mean(), "clicks")
+        return (
+            f"{policy.filled.max()} of {policy.blocks.shape[1]:,} candidates, "
+            f"patience {policy.patience:g}\n{clicks}\n"
+            f"disparity {policy.greedy.disparity.mean():.4f} -> {policy.disparity.mean():.4f}"
+        )
+
+
+class EarsSolution(EarsResult):
+    """One user's ranking policy under the cascade model.
+
+    It has all that a `Result` has, where utility is clicks and `gap` is in disparity. Both are
+    those of the *expected* exposure, not of any one sampled ranking.
+
+    Attributes
+    ----------
+    method : {"shuffle", "optimal"}
+    expected_clicks, greedy_clicks, disparity, greedy_disparity : float
+    shuffled : int or None
+    exposure : ndarray of shape (n,)
+    """
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """``P[i, j]``, the probability of item i in slot j: shape (n, k). Built on demand."""
+        return read_only(self._filled(self.policy.matrix()))
+
+    @cached_property
+    def by_item(self) -> Table:
+        """The k most relevant items' shares of relevance, and of clicks: greedy's and ours."""
+        policy = self.policy
+        fair, greedy = distributions(policy.ranked, policy.greedy.by_rank)
+        columns = {
+            "item": policy.order,
+            "relevance": policy.ranked,
+            "fair share": fair,
+            "greedy": greedy,
+            "policy": distributions(policy.ranked, policy.by_rank)[1],
+        }
+        return Table({name: self._filled(column)[0] for name, column in columns.items()})
+
+    def decompose(self) -> tuple[np.ndarray, np.ndarray]:
+        """Weights (t,) and rankings (t, k) that rebuild `exposure`, heaviest first.
+
+        There are at most k, unless items tie. For a shuffle they stand in for all K′! orders,
+        and so do not rebuild `matrix`.
+        """
+        weights, rankings = self.policy.mixture().decompose()
+        return weights, self._filled(rankings)
+
+    def _filled(self, by_slot: np.ndarray) -> np.ndarray:
+        """The columns of the slots that hold a candidate."""
+        return by_slot[:, : self._entries()]
+
+    def _entries(self) -> int:
+        return self.policy.filled.item()
+
+    def _rankings(self, size: int, seed: int | None) -> np.ndarray:
+        return self._filled(self.policy.rankings(size, seed))
+
+    def _shaped(self, by_user: np.ndarray) -> ByUser:
+        return only_user(read_only(by_user))
+
+    def __repr__(self) -> str:
+        how = f"top {self.shuffled} shuffled" if self.shuffled else "optimal"
+        rows = repr(self.by_item).splitlines()
+        if len(rows) > 22:
+            rows[21:] = [f"and {len(rows) - 21:,} more in .by_item"]
+        return f"EarsSolution: {how}, {self._summary()}\n\nshare of clicks\n" + "\n".join(rows)
+
+
+class EarsBatch(EarsResult):
+    """The policies of N users. ``batch[i]`` is an `EarsSolution`, and a slice is a batch.
+
+    Attributes
+    ----------
+    method : {"shuffle", "optimal"}
+    expected_clicks, greedy_clicks, disparity, greedy_disparity : ndarray of shape (N,)
+    shuffled : ndarray of shape (N,), or None
+    exposure : ndarray of shape (N, n)
+    """
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """Each user's probability of each item in each slot: shape (N, n, k). Built on demand."""
+        entries = self._entries() * self.policy.blocks.shape[1]
+        require_entries(entries, "the matrix", "batch[i].matrix")
+        return read_only(np.stack([user.policy.matrix() for user in self]))
+
+    def decompose(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each user's weights and rankings, as from `EarsSolution.decompose`."""
+        return [user.decompose() for user in self]
+
+    def _entries(self) -> int:
+        return self.policy.order.size
+
+    def _rankings(self, size: int, seed: int | None) -> np.ndarray:
+        k = self.policy.order.shape[1]
+
+        def draw(users: slice) -> np.ndarray:
+            return self.policy.take(users).rankings(size, seed, users.start)
+
+        # All but a shuffle's draw go through k rankings a user.
+        rankings = size + (1 if self.method == "shuffle" and seed is not None else k)
+        with using(self._threads):
+            parts = in_threads(draw, even_chunks(len(self), k * rankings))
+        return np.concatenate(parts).reshape(len(self), size, k)
+
+    def __len__(self) -> int:
+        return len(self.policy.order)
+
+    def __iter__(self) -> Iterator[EarsSolution]:
+        return map(self.__getitem__, range(len(self)))
+
+    @overload
+    def __getitem__(self, which: int) -> EarsSolution: ...
+    @overload
+    def __getitem__(self, which: slice) -> EarsBatch: ...
+    def __getitem__(self, which: Any) -> EarsSolution | EarsBatch:
+        try:
+            users = range(len(self))[which]
+        except IndexError:
+            raise IndexError(f"there is no user {which} in a batch of {len(self):,}") from None
+        except (TypeError, ValueError):
+            raise InputError(f"index a batch by an integer or a slice, not {which!r}") from None
+        if isinstance(users, int):
+            return EarsSolution(self.policy.take([users]), self._max_loss)
+        if not users or users.step != 1:
+            raise InputError(f"a slice of a batch must be a run of one user or more, not {which}")
+        return EarsBatch(self.policy.take(which), self._max_loss, self._threads)
+
+    def __repr__(self) -> str:
+        how = "optimal" if self.shuffled is None else f"top {self.shuffled.mean():.1f} shuffled"
+        return f"EarsBatch: means of {len(self):,} users, {how}, {self._summary()}"

@@ -1,183 +1,190 @@
 """Policies that reorder each user's k most relevant items, valued under the cascade model."""
 
-from dataclasses import dataclass
-from functools import cache
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss
 
+from fairlp._jit import Array, kernel, unsigned
 from fairlp.carousel.cascade import (
+    as_mixture,
     cascade_lists,
     distributions,
     hellinger,
     mixed_exposure,
     normalised,
+    ordered_exposure,
+    row_starts,
 )
-from fairlp.carousel.cascade_kernels import share_ties, shuffle_heads, shuffled_exposure
-from fairlp.carousel.ears_kernels import decompose, optimal
-from fairlp.errors import SolverError
-from fairlp.inputs import owners_of
+from fairlp.carousel.optimal import decompose
+from fairlp.carousel.shuffle import shuffle_heads, shuffled_exposure
+from fairlp.inputs import as_seed
 from fairlp.locks import cached_property
-from fairlp.policy import Mixture, require_entries
-
-# A loss may pass max_loss by this much, so that rounding never rules out a free shuffle.
-ROUNDING = 1e-12
+from fairlp.policy import Mixture
+from fairlp.ranking import tie_blocks, top_k
 
 
 @dataclass
-class TopPolicy:
+class EarsPolicy:
     """For each user: give ranks to the top k items, ties by lot, then put the ranks in order.
 
-    The order is a shuffle of the first `heads` ranks, or else a mixture that yields `target`.
-    The two draws are apart because a tie may straddle the end of the head.
+    The order is a mixture that gives the exposure `target`, or else a shuffle of the first `heads`
+    ranks. The two draws are apart because a tie may straddle the end of the head.
     """
 
-    order: np.ndarray  # int32 (users, k): the most relevant items, first to last
-    ranked: np.ndarray  # float64 (users, k): their relevance
-    filled: np.ndarray  # int64 (users,): the ranks that hold a candidate; the rest stay last, empty
-    blocks: np.ndarray  # int32 (users, n): as in a `Mixture`, the items that are equal to others
-    tied: np.ndarray  # bool (users,): whether a user has any such block, or an empty rank
     patience: float
-    heads: np.ndarray | None = None  # int64 (users,)
-    target: np.ndarray | None = None  # float64 (users, k): exposure by rank
+    order: Array  # int32 (users, k): the most relevant items, first to last
+    ranked: Array  # float64 (users, k): their relevance, or 0 in an empty rank
+    filled: Array  # int64 (users,): the ranks that hold a candidate; the rest stay last, empty
+    blocks: Array  # int32 (users, n): as in a `Mixture`, the items that are equal to others
+    heads: Array  # int64 (users,): unused if there is a target
+    target: Array | None  # float64 (users, k): exposure by rank
+    irregular: bool = False  # whether any user may have a block or an empty rank
 
-    def take(self, users: slice) -> "TopPolicy":
-        """The policies of some of the users."""
-        heads, target = (None if a is None else a[users] for a in (self.heads, self.target))
-        arrays = self.order, self.ranked, self.filled, self.blocks, self.tied
-        order, ranked, filled, blocks, tied = (array[users] for array in arrays)
-        return TopPolicy(order, ranked, filled, blocks, tied, self.patience, heads, target)
+    def take(self, users: slice | list[int]) -> EarsPolicy:
+        """The policies of some of the users; for a slice, as views of these."""
+        values: list[Any] = [getattr(self, field.name) for field in fields(self)]
+        return EarsPolicy(*(value[users] if hasattr(value, "shape") else value for value in values))
 
-    def greedy(self) -> "TopPolicy":
-        """The policy that sorts by relevance."""
-        return self._with(np.ones(len(self.order), np.int64), None)
+    def select(self, relevance: Array) -> bool:
+        """Fill in each user's top k, and return whether they are `irregular`.
+
+        `filled` and `blocks` are changed only then, so they must start as k and 0.
+        """
+        irregular = _top_items(relevance, self.order, self.ranked) or self.ranked.min() < 0
+        if irregular:
+            self.filled[:] = np.sum(self.ranked >= 0, axis=1)
+            self.ranked.clip(0, out=self.ranked)
+            shown, no_classes = self._candidates.ravel(), np.empty(0, np.int32)
+            starts, first = row_starts(relevance), row_starts(self.order)
+            blocks = tie_blocks(relevance.ravel(), starts, no_classes, no_classes, first, shown)
+            self.blocks[:] = blocks.reshape(relevance.shape)
+        return bool(irregular)
 
     @cached_property
-    def by_rank(self) -> np.ndarray:
+    def greedy(self) -> EarsPolicy:
+        """The policy that sorts the same items by relevance."""
+        return replace(self, target=ordered_exposure(self.ranked, self.patience))
+
+    @cached_property
+    def by_rank(self) -> Array:
         """The expected exposure of each of the top k items, given that it is shown."""
-        exposure = self.exposure_under(self.ranked) if self.target is None else self.target.copy()
-        share_ties(self.ranked, self.filled, exposure)
-        return exposure
+        return _share_ties(self._drawn.copy(), np.take_along_axis(self.blocks, self.order, 1))
 
-    def clicks(self) -> np.ndarray:
+    def exposure(self) -> Array:
+        """Each item's expected exposure: (users, n)."""
+        return _share_ties(self.by_item(self._drawn, self.order), self.blocks)
+
+    def clicks(self) -> Array:
         """Each user's chance of a click."""
-        return (self.ranked * self.by_rank).sum(axis=1)
+        return np.vecdot(self.ranked, self.by_rank)
 
-    def disparity(self) -> np.ndarray:
+    def loss(self) -> Array:
+        """The part of the greedy policy's clicks that each user gives up."""
+        r = normalised(self.ranked)  # Tiny relevance times exposure would underflow.
+        greedy = np.vecdot(r, self.greedy.by_rank)
+        return np.maximum(greedy - np.vecdot(r, self.by_rank), 0.0) / np.where(greedy, greedy, 1.0)
+
+    @cached_property
+    def disparity(self) -> Array:
         """The Hellinger distance between each user's relevance and clicks."""
         return hellinger(*distributions(self.ranked, self.by_rank))
 
-    def optimal(self, max_loss: np.ndarray) -> np.ndarray:
-        """The `target` of least disparity within each user's budget, which this policy keeps."""
-        r = normalised(self.ranked)
-        exposure = optimal(self.ranked, self.patience, max_loss, ROUNDING)
-        greedy = np.vecdot(r, self.greedy().by_rank)
-        floor, rounding = (1 - max_loss) * greedy, ROUNDING * greedy
-        if not (np.vecdot(r, exposure) >= floor - 2 * rounding).all():
-            raise SolverError("the optimal policy missed its floor of clicks; use method='shuffle'")
-
-        # The search stops at the floor itself. A shuffle of near ties can pass it by rounding.
-        close = np.flatnonzero(np.vecdot(r, self.by_rank) < floor + rounding)
-        if len(close):
-            best, shuffle = (
-                hellinger(*distributions(r[close], e[close])) for e in (exposure, self.by_rank)
-            )
-            exposure[close[shuffle < best]] = self.by_rank[close[shuffle < best]]
-        return exposure
-
-    def aiming_at(self, target: np.ndarray) -> "TopPolicy":
-        """The policy over the same items that yields this exposure by rank."""
-        return self._with(None, target)
-
-    def _with(self, heads: np.ndarray | None, target: np.ndarray | None) -> "TopPolicy":
-        arrays = self.order, self.ranked, self.filled, self.blocks, self.tied
-        return TopPolicy(*arrays, self.patience, heads, target)
-
-    def exposure_under(self, relevance: np.ndarray) -> np.ndarray:
+    def exposure_under(self, relevance: Array) -> Array:
         """The exposure of each rank, were this (users, k) the ranks' true relevance."""
-        if self.heads is None:
-            return mixed_exposure(relevance, *self.ranks[1:4], self.patience)
-        rule = quadrature(relevance.shape[1])
-        return shuffled_exposure(relevance, self.heads, self.patience, *rule)
+        if self.target is None:
+            return shuffled_exposure(relevance, self.heads, self.patience)
+        return mixed_exposure(relevance, *self._decomposition, self.patience)
 
-    def exposure(self) -> np.ndarray:
-        """Each item's expected exposure: (users, n)."""
-        exposure, equal = self._by_item(self.by_rank)
-        shared = exposure.sum(axis=1, where=equal) / np.maximum(equal.sum(axis=1), 1)
-        np.copyto(exposure, shared[:, None], where=equal)
-        return exposure
+    def by_item(self, by_rank: Array, items: Array, others: Array | float = 0.0) -> Array:
+        """The values of the ranks, laid out by the `items` that hold them: (users, n)."""
+        values = np.full(self.blocks.shape, others)
+        np.put_along_axis(values, items, by_rank, 1)
+        return values
 
     @cached_property
     def items(self) -> Mixture:
         """Which item holds each rank, or -1."""
-        held = np.arange(self.order.shape[1]) < self.filled[:, None]
-        return _one_ranking(np.where(held, self.order, np.int32(-1)), self.blocks)
+        return _one_ranking(self._candidates, self.blocks)
 
     @cached_property
     def ranks(self) -> Mixture:
         """Which rank fills each slot."""
-        users, k = self.order.shape
-        if self.heads is None:
-            blocks = np.zeros(users * k, np.int32)
-            return Mixture(np.arange(users + 1) * k, *self._peeled(), blocks)
-        in_order = np.tile(np.arange(k, dtype=np.int32), (users, 1))
-        return _one_ranking(in_order, (in_order < self.heads[:, None]).astype(np.int32))
+        if self.target is None:
+            in_order = np.indices(self.order.shape)[1]
+            return _one_ranking(in_order, (in_order < self.heads[:, None]).astype(np.int32))
+        return as_mixture(*self._decomposition, np.zeros_like(self.order))
 
-    def draw(self, size: int, seed: int) -> np.ndarray:
-        """`size` rankings of each user in turn: (users·size, k)."""
-        if self.tied.any():
-            items = self.items.draw(size, seed)
-        else:
-            items = (self.order if size == 1 else self.order.repeat(size, axis=0)).astype(np.int64)
-        if self.heads is not None:  # the same as drawing from `ranks`, and several times faster
-            heads = self.heads.repeat(size)
-            uniforms = np.random.default_rng(seed).random(heads.sum() - len(heads))
-            shuffle_heads(items, heads, uniforms)
-            return items
-        ranks = self.ranks.draw(size, seed ^ _OTHER_STREAM)
-        ranks += np.arange(0, items.size, items.shape[1])[:, None]
-        return items.take(ranks)
-
-    def matrix(self) -> np.ndarray:
+    def matrix(self) -> Array:
         """One user's chance of each item in each slot: (n, k)."""
-        require_entries(self.blocks.size * self.order.size, "the matrix", "exposure or sample()")
         return self.items.matrix() @ self.ranks.matrix()
-
-    def sequence(self, size: int) -> np.ndarray:
-        """`size` rankings of each user in turn, which track `exposure`: (users·size, k)."""
-        relevance, equal = self._by_item(self.ranked)
-        np.copyto(relevance, self.ranked[:, -1:], where=equal)
-        lists = cascade_lists(relevance, self.order.shape[1], self.patience)
-        return self.mixture().sequence(size, lists)
 
     def mixture(self) -> Mixture:
         """At most k rankings a user, and their ties, that rebuild `exposure`."""
-        first, weights, ranks = self._peeled()
-        rankings = self.items.rankings[owners_of(first)[:, None], ranks]
-        return self.items._replace(first=first, weights=weights, rankings=rankings)
+        weights, ranks = self._decomposition
+        rankings = np.take_along_axis(self._candidates[:, None], ranks, 2)
+        return as_mixture(weights, rankings, self.blocks)
 
-    def _by_item(self, by_rank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Values by rank, laid out by item; and the items that tie for the last rank."""
-        values = np.zeros(self.blocks.shape)
-        np.put_along_axis(values, self.order, by_rank, axis=1)
-        last = np.take_along_axis(self.blocks, self.order[:, -1:], axis=1)
-        return values, (self.blocks == last) & (last > 0)
+    def rankings(self, size: int, seed: int | None, stream: int = 0) -> Array:
+        """`size` rankings of each user in turn: drawn from a `seed`, or else in sequence."""
+        if seed is None:
+            # An item outside the top k is shown only if it ties with the last.
+            relevance = self.by_item(self.ranked, self.order, self.ranked[:, -1:])
+            mixture = self.mixture()
+            return mixture.sequence(size, cascade_lists(mixture, relevance, self.patience))
+        rng = np.random.default_rng([seed, stream])
+        if self.irregular:
+            items = self.items.draw(size, as_seed(rng))
+        else:
+            items = self.order.repeat(size, axis=0).astype(np.int64)
+        if self.target is not None:
+            return np.take_along_axis(items, self.ranks.draw(size, as_seed(rng)), 1)
+        # This is the same as drawing from `ranks`, and several times faster.
+        heads = self.heads.repeat(size)
+        shuffle_heads(items, heads, rng.random(heads.sum() - len(heads)))
+        return items
 
-    def _peeled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    @cached_property
+    def _candidates(self) -> Array:
+        """`order`, with -1 in the empty ranks."""
+        return np.where(np.arange(self.order.shape[1]) < self.filled[:, None], self.order, -1)
+
+    @cached_property
+    def _drawn(self) -> Array:
+        """The exposure of each rank, once ties have been drawn by lot. An empty rank has none."""
         exposure = self.exposure_under(self.ranked) if self.target is None else self.target
-        return decompose(self.ranked, self.filled, exposure, self.patience)
+        return exposure * (self._candidates >= 0)
+
+    @cached_property
+    def _decomposition(self) -> tuple[Array, Array]:
+        return decompose(self.ranked, self._drawn, self.patience)
 
 
-_OTHER_STREAM = 0x5DEECE66D5DEECE6
+def _one_ranking(rankings: Array, blocks: Array) -> Mixture:
+    return as_mixture(np.ones((len(blocks), 1)), rankings[:, None], blocks)
 
 
-def _one_ranking(rankings: np.ndarray, blocks: np.ndarray) -> Mixture:
-    first = np.arange(len(rankings) + 1)
-    return Mixture(first * blocks.shape[1], first, np.ones(len(rankings)), rankings, blocks.ravel())
+@kernel
+def _top_items(relevance: Array, order: Array, ranked: Array) -> bool:
+    """Fill `order` and `ranked` with each row's greatest, and return whether any of those tie."""
+    n, k, tied = relevance.shape[1], order.shape[1], False
+    spare_keys, spare_indices = np.empty(n + 1), np.empty(n + 1, np.int64)
+    # One more than the slots shows whether a tie goes on past them.
+    best = np.empty(min(k + 1, n), np.int64)
+    for user in range(len(relevance)):  # Naming a row would cost it two reference counts.
+        top_k(relevance[user], best, spare_keys, spare_indices)
+        for j in range(k):
+            order[user, j], ranked[user, j] = best[j], relevance[user, unsigned(best[j])]
+        for j in range(1, len(best)):
+            tied |= relevance[user, unsigned(best[j])] == ranked[user, j - 1]
+    return tied
 
 
-@cache
-def quadrature(k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Gauss-Legendre nodes and weights on [0, 1], exact for polynomials of degree below `k`."""
-    nodes, weights = leggauss((k + 1) // 2)
-    return (nodes + 1) / 2, weights / 2
+def _share_ties(exposure: Array, blocks: Array) -> Array:
+    """`exposure`, changed so that the members of each of a row's `blocks` have their mean."""
+    tied = user, _ = np.nonzero(blocks)
+    _, block = np.unique(user + blocks[tied] * np.int64(len(blocks)), return_inverse=True)
+    exposure[tied] = (np.bincount(block, exposure[tied]) / np.bincount(block))[block]
+    return exposure

@@ -1,12 +1,14 @@
-"""The source papers' experiments, to run on synthetic data or on your own."""
+"""The source papers' experiments, to run on synthetic data or on your own.
+
+- `carousel` runs the EARS paper's, on the users and playlists of `carousel_data`.
+- `marketplace` runs that of Basu et al., on a graph.
+- `reports` has what each measures, and how it shows that.
+"""
 
 from fairlp.simulate.carousel import carousel
-from fairlp.simulate.carousel_data import CarouselData
-from fairlp.simulate.carousel_result import CarouselResult
-from fairlp.simulate.deezer import read_deezer
-from fairlp.simulate.marketplace import marketplace
-from fairlp.simulate.marketplace_graph import block_graph
-from fairlp.simulate.marketplace_result import MarketplaceResult
+from fairlp.simulate.carousel_data import CarouselData, read_deezer
+from fairlp.simulate.marketplace import block_graph, marketplace
+from fairlp.simulate.reports import CarouselResult, MarketplaceResult
 
 __all__ = [
     "CarouselData",

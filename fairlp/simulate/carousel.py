@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from fairlp.carousel.bandit.thompson import ThompsonBandit
-from fairlp.carousel.cascade import as_patience
-from fairlp.carousel.ears import ears
-from fairlp.carousel.policy import TopPolicy
-from fairlp.errors import InputError, require
+from fairlp._jit import Array
+from fairlp.carousel.bandit import ThompsonBandit
+from fairlp.carousel.ears import EarsResult, ears
+from fairlp.carousel.policy import EarsPolicy
+from fairlp.errors import InputError
 from fairlp.inputs import Rng, as_count, as_seed
-from fairlp.simulate.carousel_data import CarouselData
-from fairlp.simulate.carousel_result import MEASURES, CarouselResult, measure
-from fairlp.simulate.deezer import read_deezer
+from fairlp.simulate.carousel_data import CarouselData, read_deezer
+from fairlp.simulate.reports import CarouselResult, measure_round, progress_bar, require_list
 from fairlp.storage import FilePath
 from fairlp.threads import even_chunks
 
@@ -27,6 +26,7 @@ POLICIES = (
     "fixed 6",
     *(f"{method} {loss}" for method in ("shuffle", "optimal") for loss in (0.01, 0.025, 0.05, 0.1)),
 )
+POLICY_NAME = r"oracle|greedy|fixed (\d{1,9})|(shuffle|optimal) (\d*\.?\d+(?:e-\d+)?)"
 # Every policy holds a round's feedback, its weights and its curves: this many numbers in all.
 MAX_HELD = 200_000_000
 
@@ -80,73 +80,83 @@ def carousel(
     >>> result.regret["oracle"].mean
     array([0., 0., 0.])
     """
-    users, rounds, seed = as_count(users, "users", 2), as_count(rounds, "rounds"), as_seed(rng)
-    slots: dict[str, Any] = {"k": as_count(k, "k"), "patience": as_patience(patience)}
-    rules = _as_rules(policies, slots)
-    visitors, *streams = np.random.SeedSequence(seed).spawn(3)
-    data = _as_data(data, streams[0])
-    _require_size(data, len(rules), users, rounds, int(k))
-    prior = {"prior_precision": prior_precision, "intercept": intercept}
-    learners = [_Learner(data, rule, prior, streams[1]) for rule in rules.values()]
+    users, rounds = as_count(users, "users", 2), as_count(rounds, "rounds")
+    # `ears` checks k and patience, when each rule is tried.
+    select = partial(ears, k=k, patience=patience)
+    rules = _as_rules(policies, select)
+    visitors_seed, data_seed, learners_seed = np.random.SeedSequence(as_seed(rng)).spawn(3)
+    if data is None:
+        data = CarouselData.synthetic(rng=np.random.default_rng(data_seed))
+    elif isinstance(data, str | os.PathLike):
+        data = read_deezer(data)
+    elif not isinstance(data, CarouselData):
+        raise InputError(f"data must be CarouselData, a folder or None, not {type(data).__name__}")
+    arms, features = len(data.playlists), data.users.shape[1]
+    visit = features + 4 * min(int(k), arms)
+    held = len(rules) * (users * visit + 3 * data.playlists.size + 8 * rounds)
+    if held > MAX_HELD:
+        raise InputError(
+            f"this run would hold {held:,} numbers, and the limit is {MAX_HELD:,}. "
+            "Use fewer users a round, fewer rounds, or fewer policies at once."
+        )
+    bandit = partial(
+        ThompsonBandit, arms, features, prior_precision=prior_precision, intercept=intercept
+    )
+    learners = [Learner(rule, bandit, learners_seed) for rule in rules.values()]
 
-    draw = np.random.default_rng(visitors)
-    measured = np.empty((len(MEASURES), len(rules), rounds, 2))
-    with require("tqdm.auto").tqdm(
-        None, "carousel", rounds * users, unit="user", disable=None if progress else True
-    ) as bar:
-        for at in range(rounds):
-            drawn = draw.integers(len(data.users), size=users)
-            for part in even_chunks(users, len(data.playlists) // 4 + 1):
+    visitors, measured = np.random.default_rng(visitors_seed), []
+    with progress_bar("carousel", rounds * users, "user", progress) as bar:
+        for _ in range(rounds):
+            drawn = visitors.integers(len(data.users), size=users)
+            for part in even_chunks(users, arms // 4 + 1):
                 truth = data.relevance(drawn[part])
-                oracle = ears(truth, shuffled=1, **slots).policy
+                oracle = select(truth, shuffled=1).policy
                 for learner in learners:
                     learner.serve(data.users[drawn[part]], truth, oracle)
-                bar.update(len(oracle.order))
-            for which, learner in enumerate(learners):
-                measured[:, which, at] = learner.end_round()
-    title = f"{users:,} users a round, k={k}, patience {patience:g}; {data.description}"
-    return CarouselResult(tuple(rules), measured, title)
+                bar.update(len(truth))
+            measured.append([learner.end_round() for learner in learners])
+    means, margins = np.transpose(measured, (2, 3, 1, 0))
+    title = f"{users:,} users a round, k={k}, patience {oracle.patience:g}; {data.description}"
+    return CarouselResult(tuple(rules), means, margins, title)
 
 
-class _Learner:
-    """One policy: a selection rule, its bandit, and what it has earned this round."""
+class Learner:
+    """One policy: a selection `rule`, its bandit, and what it has earned this round.
+
+    The rule turns some users' relevance into their policies. The oracle has none.
+    """
 
     def __init__(
         self,
-        data: CarouselData,
-        rule: dict[str, Any] | None,
-        prior: dict[str, Any],
+        rule: Callable[..., EarsResult] | None,
+        new_bandit: Callable[..., ThompsonBandit],
         seed: np.random.SeedSequence,
     ) -> None:
         self.rule, self.rng = rule, np.random.default_rng(seed)
-        self.bandit = ThompsonBandit(
-            len(data.playlists), data.users.shape[1], rng=self.rng, **prior
-        )
-        self.served: list[tuple[np.ndarray, ...]] = []
+        self.bandit = new_bandit(rng=self.rng)
+        self.served: list[tuple[Array, ...]] = []  # the arguments of `measure_round`, in parts
 
-    def serve(self, contexts: np.ndarray, truth: np.ndarray, oracle: TopPolicy) -> None:
+    def serve(self, contexts: Array, truth: Array, oracle: EarsPolicy) -> None:
         """Rank for some users. Measures take the rule's expected exposure, not its one draw."""
-        best = oracle.exposure_under(oracle.ranked)
-        items, relevance, exposure = oracle.order, oracle.ranked, best
-        if self.rule is not None:
-            policy = ears(self.bandit.sample(contexts), **self.rule).policy
+        items, relevance, exposure = oracle.order, oracle.ranked, oracle.by_rank
+        if self.rule:
+            policy = self.rule(self.bandit.sample(contexts)).policy
             items = policy.items.draw(1, as_seed(self.rng))
-            relevance = np.take_along_axis(truth, items, axis=1)
+            relevance = np.take_along_axis(truth, items, 1)
             exposure = policy.exposure_under(relevance)
-            ranks = policy.ranks.draw(1, as_seed(self.rng))
-            clicks = draw_clicks(np.take_along_axis(relevance, ranks, 1), policy.patience, self.rng)
-            self.bandit.record(contexts, np.take_along_axis(items, ranks, 1), clicks)
-        by_item = np.zeros(truth.shape)
-        np.put_along_axis(by_item, items, exposure, axis=1)
-        by_true_rank = np.take_along_axis(by_item, oracle.order, axis=1)
-        rewards = (relevance * exposure).sum(axis=1), (oracle.ranked * best).sum(axis=1)
-        self.served.append((oracle.ranked, by_true_rank, *rewards))
+            shown = np.take_along_axis(items, policy.ranks.draw(1, as_seed(self.rng)), 1)
+            clicks = draw_clicks(np.take_along_axis(truth, shown, 1), policy.patience, self.rng)
+            self.bandit.record(contexts, shown, clicks)
+        by_true_rank = np.take_along_axis(oracle.by_item(exposure, items), oracle.order, 1)
+        self.served.append(
+            (oracle.ranked, by_true_rank, np.vecdot(relevance, exposure), oracle.clicks())
+        )
 
-    def end_round(self) -> list[tuple[float, float]]:
+    def end_round(self) -> Array:
         """Learn from the round, and return its measures."""
         self.bandit.update()
         served, self.served = self.served, []
-        return measure(*map(np.concatenate, zip(*served, strict=True)))
+        return measure_round(*map(np.concatenate, zip(*served, strict=True)))
 
 
 def draw_clicks(relevance: np.ndarray, patience: float, rng: np.random.Generator) -> np.ndarray:
@@ -156,54 +166,29 @@ def draw_clicks(relevance: np.ndarray, patience: float, rng: np.random.Generator
     return wanted & (wanted.cumsum(axis=1) == 1)
 
 
-def _as_rules(policies: Sequence[str], slots: dict[str, Any]) -> dict[str, dict[str, Any] | None]:
-    """Each policy's options for `ears`; None for the oracle."""
+def _as_rules(
+    policies: Sequence[str], select: Callable[..., EarsResult]
+) -> dict[str, Callable[..., EarsResult] | None]:
+    """Each policy's rule, which is `select` with the options in its name; None for the oracle."""
     names = [policies] if isinstance(policies, str) else policies
-    if not isinstance(names, Sequence) or not names:
-        raise InputError(f"policies must be a list of one name or more, not {policies!r:.60}")
-    rules: dict[str, dict[str, Any] | None] = {}
+    require_list(names, "policies must be a list of one name or more")
+    rules: dict[str, Callable[..., EarsResult] | None] = {}
     for name in names:
-        rule = _as_rule(name)
+        if not (parsed := re.fullmatch(POLICY_NAME, str(name))):
+            raise InputError(
+                f"there is no policy {name!r:.60}: use names like 'oracle', 'greedy', 'fixed 6', "
+                "'shuffle 0.025' and 'optimal 0.025'"
+            )
         if name in rules:
             raise InputError(f"policies has {name!r} twice")
-        rules[name] = None if rule is None else rule | slots
-        if rule is not None:
-            try:
-                ears([0.0], **rule, **slots)
-            except InputError as error:
-                raise InputError(f"policy {name!r} cannot run: {error}") from None
+        head, method, max_loss = parsed.groups()
+        if method:
+            rule = partial(select, method=method, max_loss=float(max_loss))
+        else:
+            rule = partial(select, shuffled=int(head or 1))
+        try:
+            rule([0.0])
+        except InputError as error:
+            raise InputError(f"policy {name!r} cannot run: {error}") from None
+        rules[name] = None if name == "oracle" else rule
     return rules
-
-
-def _as_rule(name: str) -> dict[str, Any] | None:
-    if isinstance(name, str):
-        if name in ("oracle", "greedy"):
-            return None if name == "oracle" else {"shuffled": 1}
-        if found := re.fullmatch(r"fixed (\d{1,9})", name):
-            return {"shuffled": int(found[1])}
-        if found := re.fullmatch(r"(shuffle|optimal) (\d*\.?\d+(e-\d+)?)", name):
-            return {"method": found[1], "max_loss": float(found[2])}
-    raise InputError(
-        f"there is no policy {name!r:.60}: use names like 'oracle', 'greedy', 'fixed 6', "
-        "'shuffle 0.025' and 'optimal 0.025'"
-    )
-
-
-def _as_data(data: CarouselData | FilePath | None, seed: np.random.SeedSequence) -> CarouselData:
-    if data is None:
-        return CarouselData.synthetic(rng=np.random.default_rng(seed))
-    if isinstance(data, str | os.PathLike):
-        return read_deezer(data)
-    if not isinstance(data, CarouselData):
-        raise InputError(f"data must be CarouselData, a folder or None, not {type(data).__name__}")
-    return data
-
-
-def _require_size(data: CarouselData, policies: int, users: int, rounds: int, k: int) -> None:
-    visit = data.users.shape[1] + 4 * min(k, len(data.playlists))
-    held = policies * (users * visit + 3 * data.playlists.size + 8 * rounds)
-    if held > MAX_HELD:
-        raise InputError(
-            f"this run would hold {held:,} numbers, and the limit is {MAX_HELD:,}. "
-            "Use fewer users a round, fewer rounds, or fewer policies at once."
-        )

@@ -1,18 +1,30 @@
-"""The users and playlists of the carousel experiment, and synthetic ones."""
+"""The users and playlists of the carousel experiment: given, synthetic, or from Deezer's files."""
 
 from __future__ import annotations
+
+import csv
+import os
+from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp.carousel.bandit.thompson import sigmoid
+from fairlp._jit import Array
+from fairlp.carousel.bandit import sigmoid, with_intercept
+from fairlp.carousel.cascade import as_integers, normalised
 from fairlp.errors import InputError
-from fairlp.inputs import Rng, as_count, as_floats, as_generator, as_number, locate
+from fairlp.inputs import Rng, as_count, as_floats, as_generator, as_number, refuse
 from fairlp.policy import read_only, require_entries
+from fairlp.storage import FilePath
 from fairlp.threads import even_chunks
 
 # Far above any embedding's values, and far below what single precision can square.
 LARGEST = 1e4
+
+PLAYLISTS = "playlist_features.csv"
+USERS = ("user_features.csv", "user_features_small.csv")
+DELIMITERS = ",;\t"
 
 
 class CarouselData:
@@ -64,13 +76,12 @@ class CarouselData:
         users, playlists = as_count(users, "users"), as_count(playlists, "playlists")
         features, generator = as_count(features, "features"), as_generator(rng)
         require_entries((users + playlists) * features, "the data", "fewer users or features")
-        variance = 1 / np.arange(1, features + 1)
-        variance *= 170 / variance.sum()
-        weights = generator.normal(
-            0, 0.7 * np.sqrt(variance / (variance @ variance)), (playlists, features)
-        )
+        variance = 170 * normalised(1 / np.arange(1, features + 1))
+        deviation = np.sqrt(variance)
+        tastes = 0.7 * deviation / np.linalg.norm(variance)
+        weights = generator.normal(0, tastes, (playlists, features))
         intercepts = generator.normal(-5, 0.75, playlists)
-        drawn = _scatter(np.zeros((1, features)), np.sqrt(variance), users, generator)
+        drawn = _scatter(np.zeros((1, features)), deviation, users, generator)
         return cls(drawn, np.column_stack([weights, intercepts]), "wholly synthetic")
 
     def around(self, users: int, *, spread: float = 1.0, rng: Rng = None) -> CarouselData:
@@ -95,15 +106,11 @@ class CarouselData:
 
     def relevance(self, users: ArrayLike) -> np.ndarray:
         """The true relevance of every playlist to the users at these positions: (len(users), n)."""
-        rows = as_floats(users, "users")
-        wrong = (rows < 0) | (rows >= len(self.users)) | (rows != np.floor(rows))
-        if wrong.any():
-            last = len(self.users) - 1
-            raise InputError(f"users must hold positions from 0 to {last}: {locate(wrong)} do not")
+        last = len(self.users) - 1
+        fault = f"users must hold positions from 0 to {last}"
+        rows = as_integers(as_floats(users, "users"), 0, last, fault)
         require_entries(len(rows) * len(self.playlists), "the relevance", "fewer users a call")
-        scores = self.users[rows.astype(np.int64)].astype(np.float64) @ self.playlists[:, :-1].T
-        scores += self.playlists[:, -1]
-        return sigmoid(scores, scores)
+        return sigmoid(with_intercept(self.users[rows]) @ self.playlists.T)
 
     def __repr__(self) -> str:
         return (
@@ -112,18 +119,19 @@ class CarouselData:
         )
 
 
-def _as_features(values: ArrayLike, name: str, dtype: type) -> np.ndarray:
+def _as_features(values: ArrayLike, name: str, dtype: type) -> Array:
     # A million users in single precision must not pass through a copy of twice the size.
-    if type(values) is np.ndarray and values.dtype == np.float32 and values.ndim == 2:
-        array = values
-    else:
-        array = as_floats(values, name, 2)
-    if not array.size:
-        raise InputError(f"{name} is empty, with shape {array.shape}")
-    if not -LARGEST <= array.min() <= array.max() <= LARGEST:
-        wrong = locate(~(abs(array) <= LARGEST))
-        raise InputError(f"{name} must hold numbers within ±{LARGEST:g}: {wrong} do not")
-    return read_only(array.astype(dtype))
+    if not (type(values) is np.ndarray and values.dtype == np.float32 and values.ndim == 2):
+        values = as_floats(values, name, 2)
+    if not values.size:
+        raise InputError(f"{name} is empty, with shape {values.shape}")
+    refuse(_out_of_range(values), f"{name} must hold numbers within ±{LARGEST:g}", " do not")
+    return read_only(values.astype(dtype))
+
+
+def _out_of_range(values: Array) -> Array:
+    """Which values are too large, or NaN."""
+    return ~((values >= -LARGEST) & (values <= LARGEST))
 
 
 def _scatter(
@@ -134,3 +142,98 @@ def _scatter(
         rows = drawn[part]
         rows[:] = rng.choice(centres, len(rows)) + deviation * rng.standard_normal(rows.shape)
     return drawn
+
+
+def read_deezer(folder: FilePath) -> CarouselData:
+    """Read the users and playlists that Deezer released, from the folder that holds both files.
+
+    The data is by Bendada, Salha and Bontempelli, 2020: doi 10.5281/zenodo.4048678.
+
+    Parameters
+    ----------
+    folder
+        Holds ``playlist_features.csv``, and ``user_features.csv`` or else
+        ``user_features_small.csv``. Both are UTF-8, separated by commas, semicolons or tabs, and
+        have the columns ``dim_0``, ``dim_1`` and so on, in any order. The playlists also have
+        ``intercept``, or else one named by the number of features, like ``96`` in Deezer's file.
+        Other columns are ignored.
+
+    Raises
+    ------
+    InputError
+        If a file is missing or malformed.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "playlist_features.csv").write_text("dim_0,1\\n0.1,-5\\n0.2,-4\\n")
+    ...     _ = Path(folder, "user_features.csv").write_text("segment,dim_0\\n0,1.5\\n")
+    ...     read_deezer(folder)
+    CarouselData: 1 users, 2 playlists, 1 features; user_features.csv
+    """
+    if not isinstance(folder, str | os.PathLike) or not os.path.isdir(folder):
+        raise InputError(f"{folder!r:.200} is not a folder; name the one that holds {PLAYLISTS}")
+    for name in USERS:
+        if Path(folder, name).exists():
+            playlists = _read(Path(folder, PLAYLISTS), intercept=True)
+            return CarouselData(_read(Path(folder, name), intercept=False), playlists, name)
+    raise InputError(f"{folder} holds neither {' nor '.join(USERS)}")
+
+
+def _read(path: Path, *, intercept: bool) -> Array:
+    """A file's features, in order, and then its intercept if it has one."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return _parse(file, intercept)
+    except (OSError, ValueError, csv.Error) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+@np.errstate(over="ignore")  # What single precision cannot hold is refused as too large.
+def _parse(file: TextIO, intercept: bool) -> Array:
+    blank = f"{DELIMITERS} \n"
+    first = next((line for line in file if line.strip(blank)), "")
+    file.seek(0)
+    reader = csv.reader(file, delimiter=max(DELIMITERS, key=first.count))
+    rows = (row for row in reader if "".join(row).strip(blank))
+    header = [name.strip().lower() for name in next(rows, [])]
+    names = _wanted_columns(header, intercept)
+    columns = [header.index(name) for name in names]
+
+    def numbers(row: list[str]) -> list[float]:
+        try:
+            if len(row) != len(header):
+                raise ValueError(f"it has {len(row)} cells for {len(header)} names")
+            return [float(row[column]) for column in columns]
+        except ValueError as error:
+            raise ValueError(f"line {reader.line_num:,}: {error}") from error
+
+    table = np.fromiter(map(numbers, rows), (float if intercept else np.float32, len(names)))
+    if not len(table):
+        raise ValueError("it has no rows below the header")
+    for row, column in np.argwhere(_out_of_range(table)):
+        raise ValueError(
+            f"it must hold numbers within ±{LARGEST:g}, but row {row + 1:,} below the header "
+            f"has {table[row, column]} in {names[column]!r}"
+        )
+    return table
+
+
+def _wanted_columns(header: list[str], intercept: bool) -> list[str]:
+    """The names dim_0, dim_1 and so on, and then that of the intercept."""
+    features = [name for name in header if name.startswith("dim_")]
+    wanted = [f"dim_{j}" for j in range(len(features))]
+    if not features or set(features) != set(wanted):
+        raise ValueError(
+            f"its header must name dim_0, dim_1 and so on, once each, not {','.join(header)!r:.60}"
+        )
+    if not intercept:
+        return wanted
+    # Deezer's file names it by its position, which stays 96 if features are cut out.
+    position = str(len(features))
+    names = {"intercept"} if "intercept" in header else {"96", position}
+    named = [name for name in header if name.removesuffix(".0") in names]
+    if len(named) != 1:
+        raise ValueError(f"its header must name one column 'intercept', or {position!r}")
+    return wanted + named

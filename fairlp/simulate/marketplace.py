@@ -4,23 +4,42 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
-from itertools import product
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from itertools import chain, product
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fairlp._jit import always_compile
+from fairlp._jit import Array, always_compile
 from fairlp.api.solve import solve
 from fairlp.errors import InfeasibleError, InputError, require
-from fairlp.inputs import Rng, as_choice, as_count, as_number, as_seed, position_weights
+from fairlp.inputs import (
+    LARGEST,
+    Rng,
+    as_choice,
+    as_count,
+    as_floats,
+    as_number,
+    as_seed,
+    encode,
+    position_weights,
+)
 from fairlp.model import Constraint, DemographicParity
 from fairlp.multi_session.constraints import MultiSession
 from fairlp.multi_session.ledger import Ledger
 from fairlp.online.dual_ranker import DualRanker
 from fairlp.online.online_ranker import OnlineRanker
-from fairlp.simulate.marketplace_graph import Network, block_graph
-from fairlp.simulate.marketplace_result import MarketplaceResult, Measures, Request, measure
+from fairlp.simulate.reports import (
+    MarketplaceResult,
+    Run,
+    ShownRanking,
+    measure_run,
+    progress_bar,
+    require_list,
+)
+
+if TYPE_CHECKING:
+    from networkx import Graph
 
 METHODS = (
     "noReranker",
@@ -32,21 +51,14 @@ METHODS = (
 )
 SETTINGS = ((10, 50), (20, 50), (20, 20))
 MAX_REQUESTS = 10_000_000
-
-Ranker = Callable[[np.ndarray, np.ndarray], np.ndarray]
-
-
-class _Run(NamedTuple):
-    k: int
-    refresh: int
-    method: str
-
-    def essential(self) -> _Run:
-        """The same for runs that differ only in a setting that their method ignores."""
-        return self if self.method.startswith("dual") else self._replace(refresh=1)
+MAX_MEMBERS = 10_000  # networkx visits every pair to draw a block model.
+MAX_GROUPS = 256  # Each is in every request's list, and a list takes no more.
+SYNTHETIC_FEATURES = 10
 
 
-class _World(NamedTuple):
+class MarketplaceOptions(NamedTuple):
+    """The arguments of `marketplace` that every run shares, checked."""
+
     iterations: int
     closure: float
     similarity: float
@@ -56,7 +68,7 @@ class _World(NamedTuple):
 
 
 def marketplace(
-    graph: Any = None,
+    graph: Graph | None = None,
     *,
     group: Hashable = "group",
     features: Hashable = None,
@@ -124,8 +136,8 @@ def marketplace(
     >>> result.summary()["k"]
     [10, 20, 20]
     """
-    rows, seeds = _as_runs(settings, methods), as_count(seeds, "seeds", 2)
-    world = _World(
+    runs, seeds = _as_runs(settings, methods), as_count(seeds, "seeds", 2)
+    options = MarketplaceOptions(
         as_count(iterations, "iterations"),
         as_number(closure, "closure", 0),
         as_number(similarity, "similarity", 0),
@@ -133,95 +145,214 @@ def marketplace(
         as_number(discount, "discount", 0, 1, open_low=True),
         as_choice(primal_path, "primal_path", ("exact", "primal")),
     )
-    runs: dict[_Run, list[Measures]] = {row.essential(): [] for row in rows}
-    if (total := seeds * len(runs) * world.iterations) > MAX_REQUESTS:
+    total = seeds * len(runs) * options.iterations
+    if total > MAX_REQUESTS:
         raise InputError(f"the runs have {total:,} requests, and the limit is {MAX_REQUESTS:,}")
-    draw = np.random.default_rng(as_seed(rng))
-    with require("tqdm.auto").tqdm(
-        None, "marketplace", total, unit="request", disable=None if progress else True
-    ) as bar:
+    draw, measured = np.random.default_rng(as_seed(rng)), []
+    with progress_bar("marketplace", total, "request", progress) as bar:
         for _ in range(seeds):
             start = block_graph(rng=draw) if graph is None else graph
-            network, seed = Network.from_graph(start, group, features, draw), as_seed(draw)
-            majority = int(np.count_nonzero(network.groups == 0))
-            for run, measured in runs.items():
-                requests = list(_simulate(network, run, world, seed, bar.update))
-                measured.append(measure(requests, majority, len(start) - majority))
+            network, seed = as_network(start, group, features, draw), as_seed(draw)
+            sizes = np.bincount(network.groups > 0)  # the majority's, and the minority's
+            simulated = (list(_simulate(network, run, options, seed, bar.update)) for run in runs)
+            measured.append([measure_run(requests, sizes) for requests in simulated])
     title = (
         f"{len(start):,} members{' of a synthetic graph' if graph is None else ''}, "
-        f"{majority / len(start):.1%} in the majority, {world.iterations:,} iterations"
+        f"{sizes[0] / len(start):.1%} in the majority, {iterations:,} iterations"
     )
-    return MarketplaceResult(rows, np.array([runs[row.essential()] for row in rows]), title)
+    return MarketplaceResult(runs, np.transpose(measured), title)
 
 
-def _as_runs(settings: Any, methods: Any) -> list[_Run]:
-    if not isinstance(methods, list | tuple) or not methods:
-        raise InputError(f"methods must list some of {list(METHODS)}, not {methods!r:.60}")
-    if not isinstance(settings, list | tuple) or not (
-        settings and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in settings)
-    ):
-        raise InputError(f"settings must list pairs (k, refresh), not {settings!r:.60}")
+def _as_runs(settings: Sequence[tuple[int, int]], methods: Sequence[str]) -> list[Run]:
+    require_list(methods, f"methods must list some of {list(METHODS)}")
+    fault = "settings must list pairs (k, refresh)"
+    require_list(settings, fault)
+    if not all(isinstance(pair, Sequence) and len(pair) == 2 for pair in settings):
+        raise InputError(f"{fault}, not {settings!r:.60}")
     return [
-        _Run(as_count(k, "k"), as_count(refresh, "refresh"), as_choice(method, "methods", METHODS))
+        Run(as_count(k, "k"), as_count(refresh, "refresh"), as_choice(method, "methods", METHODS))
         for (k, refresh), method in product(settings, methods)
     ]
 
 
 def _simulate(
-    start: Network, run: _Run, world: _World, seed: int, tick: Callable[[], object]
-) -> Iterator[Request]:
-    network = replace(start, neighbours=list(start.neighbours))
+    start: Network, run: Run, options: MarketplaceOptions, seed: int, tick: Callable[[], object]
+) -> Iterator[ShownRanking]:
+    """The requests of one run, on a copy of the network."""
+    network = replace(start, graph=start.graph.copy())
     visits, replies, draws = np.random.default_rng(seed).spawn(3)
     # Compiling is no part of a request's time, so a ranker of the same kind goes first.
     always_compile()
-    _ranker(run, network, world, draws)(np.linspace(1, 0, 60), np.arange(60) % 2)
-    rank = _ranker(run, network, world, draws)
-    weights = position_weights("logarithmic", min(run.k, len(network.groups)))
-    for viewer in visits.integers(len(network.groups), size=world.iterations):
+    _ranker(run, start.groups, options, draws)(np.linspace(1, 0, 60), np.arange(60) % 2)
+    rank = _ranker(run, start.groups, options, draws)
+    for viewer in visits.integers(len(start.groups), size=options.iterations):
         tick()
-        members, scores = network.candidates(viewer, world.closure, world.similarity)
+        members, scores = network.candidates(viewer, options.closure, options.similarity)
         if not len(members):
             continue
-        groups, began = network.groups[members], time.process_time()
+        groups, began = start.groups[members], time.process_time()
         ranking = rank(scores, groups)
         seconds = time.process_time() - began
-        v, major = weights[: len(ranking)], groups[ranking] == 0
+        v, major = position_weights("logarithmic", len(ranking)), groups == 0
         gains = scores[ranking] * v
-        accepted = replies.random(len(v)) < world.acceptance * gains / scores.max()
-        network.connect(viewer, members[ranking[accepted]])
-        yield Request(
-            by_majority=network.groups[viewer] == 0,
-            delta_dp=v @ major / v.sum() - np.mean(groups == 0),
+        accepted = replies.random(len(v)) < options.acceptance * gains / scores.max()
+        network.graph.add_edges_from(product([viewer], members[ranking[accepted]]))
+        yield ShownRanking(
+            by_majority=start.groups[viewer] == 0,
+            delta_dp=v @ major[ranking] / v.sum() - major.mean(),
             utility=gains.sum(),
-            majority_gain=gains @ major,
+            majority_gain=gains @ major[ranking],
             greedy_utility=np.sort(scores)[::-1][: len(v)] @ v,
             seconds=seconds,
         )
 
 
-def _ranker(run: _Run, network: Network, world: _World, rng: np.random.Generator) -> Ranker:
-    k, refresh, method = run
-    if method == "noReranker":
-        # Ties go to a random member, since members are numbered group by group.
-        return OnlineRanker([], k=k, rng=rng).rank
-    if method == "primal":
-        options: dict[str, Any] = {"k": k, "method": world.primal_path, "on_infeasible": "closest"}
-        return lambda scores, groups: solve(scores, groups, **options).sample(rng=rng)
-    ledger = Ledger(dict(enumerate(np.bincount(network.groups))), world.discount)
-    constraints: list[Constraint] = [DemographicParity()]
-    if method.endswith("WithDynamic"):
-        constraints.append(MultiSession(ledger, 0 if method.startswith("dual") else None))
-    if method.startswith("online"):
-        return OnlineRanker(constraints, k=k, rng=rng).rank
-    dual = DualRanker(constraints, k=k, refresh=refresh, rng=rng)
+def _ranker(
+    run: Run, member_groups: Array, options: MarketplaceOptions, rng: np.random.Generator
+) -> Callable[[Array, Array], Array]:
+    """A fresh ranker for a run's method: a function from scores and groups to one ranking."""
+    if run.method == "primal":
+        return lambda scores, groups: solve(
+            scores, groups, k=run.k, method=options.primal_path, on_infeasible="closest"
+        ).sample(rng=rng)
+    is_dual, is_dynamic = "dual" in run.method, "WithDynamic" in run.method
+    ledger = Ledger(dict(enumerate(np.bincount(member_groups))), options.discount)
+    # Without a constraint `OnlineRanker` sorts, and gives a tie to a random member.
+    constraints: list[Constraint] = [] if run.method == "noReranker" else [DemographicParity()]
+    if is_dynamic:
+        constraints.append(MultiSession(ledger, 0 if is_dual else None))
+    if not is_dual:
+        return OnlineRanker(constraints, k=run.k, rng=rng).rank
+    dual = DualRanker(constraints, k=run.k, refresh=run.refresh, rng=rng)
 
-    def rank(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    def rank(scores: Array, groups: Array) -> Array:
         try:
             ranking = dual.rank(scores, groups)
-        except InfeasibleError as error:  # no multipliers worth keeping: the next request refreshes
+        except InfeasibleError as error:  # No multipliers are kept, so the next request refreshes.
             ranking = error.closest.sample(rng=rng)
-        if method == "dualWithDynamic":
+        if is_dynamic:
             ledger.record_ranking(ranking, scores, groups)
         return ranking
 
     return rank
+
+
+def block_graph(
+    members: int = 1000,
+    *,
+    majority: float = 0.65,
+    within_majority: float = 0.025,
+    within_minority: float = 0.02,
+    between: float = 0.01,
+    rng: Rng = None,
+) -> Graph:
+    """A synthetic networkx graph of two groups, from the stochastic block model.
+
+    Parameters
+    ----------
+    members
+        The number of nodes, at most 10,000. Each has the attribute ``"group"``, which is
+        ``"majority"`` or ``"minority"``.
+    majority
+        The majority's part of the members.
+    within_majority, within_minority, between
+        The chance that two members are connected, by their groups.
+
+    Examples
+    --------
+    >>> block_graph(20, rng=0).nodes[19]["group"]
+    'minority'
+    """
+    if (members := as_count(members, "members", 2)) > MAX_MEMBERS:
+        raise InputError(
+            f"members is {members:,}, and the limit is {MAX_MEMBERS:,}. Give marketplace a "
+            "larger graph of your own."
+        )
+    first = min(round(members * as_number(majority, "majority", 0.5, 1)), members - 1)
+    between = as_number(between, "between", 0, 1)
+    chances = [
+        [as_number(within_majority, "within_majority", 0, 1), between],
+        [between, as_number(within_minority, "within_minority", 0, 1)],
+    ]
+    # The sparse method divides by log(1 − p), which rounds to 0 for a tiny chance.
+    graph = require("networkx").stochastic_block_model(
+        [first, members - first], chances, seed=as_seed(rng), sparse=False
+    )
+    for node in graph:
+        graph.nodes[node]["group"] = "majority" if node < first else "minority"
+    return graph
+
+
+@dataclass
+class Network:
+    """The members, numbered from 0, with the largest group as group 0."""
+
+    graph: Graph
+    groups: Array
+    features: Array
+    affinity: Array  # p(G_i, G_j)
+
+    def candidates(self, viewer: int, closure: float, similarity: float) -> tuple[Array, Array]:
+        """Every member whom `viewer` is not connected to, and their scores."""
+        size, friends = len(self.groups), [viewer, *self.graph[viewer]]
+        strangers = np.delete(np.arange(size), friends)
+        two_steps_away = np.fromiter(chain(*map(self.graph.neighbors, friends)), int)
+        common = np.bincount(two_steps_away, minlength=size)
+        distance = np.linalg.norm(self.features - self.features[viewer], axis=1)
+        exponent = (closure * common - similarity * distance)[strangers]
+        if len(strangers) and abs(exponent.max()) > np.log(LARGEST) / 2:
+            raise InputError(
+                f"a member's best score is about exp({exponent.max():.3g}), which is out of range. "
+                "Lower closure or similarity, or scale the features down."
+            )
+        affinity = self.affinity[self.groups[viewer], self.groups[strangers]]
+        return strangers, affinity * np.exp(exponent)
+
+
+def as_network(
+    graph: Graph, group: Hashable, features: Hashable, rng: np.random.Generator
+) -> Network:
+    """Check a networkx graph. Without `features`, members get synthetic ones."""
+    nx = require("networkx")
+    if not isinstance(graph, nx.Graph) or graph.is_directed():
+        raise InputError(f"graph must be an undirected networkx graph, not {graph!r:.60}")
+    groups = _group_codes(graph, group)
+    if features is None:
+        # At this deviation two members are about 1 apart.
+        points = rng.normal(0, (2 * SYNTHETIC_FEATURES) ** -0.5, (len(graph), SYNTHETIC_FEATURES))
+    else:
+        points = as_floats(_node_values(graph, features, "features"), "features", (1, 2))
+    simple, sizes = nx.Graph(nx.convert_node_labels_to_integers(graph)), np.bincount(groups)
+    # One imagined link keeps groups that have never met from scoring each other 0.
+    pairs = np.outer(sizes, sizes) - np.diag(sizes) + 1
+    links = np.ones_like(pairs)
+    for one, other in simple.to_directed(as_view=True).edges:
+        links[groups[one], groups[other]] += one != other
+    return Network(simple, groups, points.reshape(len(graph), -1), links / pairs)
+
+
+def _node_values(graph: Graph, attribute: Hashable, name: str) -> list[Any]:
+    if not isinstance(attribute, str | int):
+        raise InputError(f"{name} must name a node attribute, not {attribute!r:.60}")
+    values = require("networkx").get_node_attributes(graph, attribute)
+    if lacking := [node for node in graph if node not in values]:
+        raise InputError(
+            f"{name}={attribute!r} must name an attribute of every node, but {len(lacking):,} of "
+            f"{len(graph):,} lack it, such as {lacking[0]!r}"
+        )
+    return list(values.values())
+
+
+def _group_codes(graph: Graph, group: Hashable) -> Array:
+    """Each member's group, numbered so that the largest is 0."""
+    name = f"the node attribute {group!r}"
+    try:
+        attribute = encode(_node_values(graph, group, "group"), name)
+    except TypeError as error:
+        raise InputError(f"{name} must hold one label a member: {error}") from error
+    codes, count = attribute.codes, len(attribute.labels)
+    if count in codes:
+        raise InputError(f"{name} has a missing label at node {list(graph)[codes.argmax()]!r}")
+    if not 2 <= count <= MAX_GROUPS:
+        raise InputError(f"{name} must make 2 to {MAX_GROUPS} groups, but makes {count:,}")
+    return (codes - np.bincount(codes).argmax()) % count

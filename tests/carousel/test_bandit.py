@@ -12,7 +12,7 @@ from scipy.stats import ks_2samp
 
 import fairlp as fl
 from fairlp import storage
-from fairlp.carousel.bandit import thompson
+from fairlp.carousel.bandit import posterior
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "bandit-v1.json"
 
@@ -160,10 +160,10 @@ def test_an_interrupted_update_changes_nothing(monkeypatch):
             raise KeyboardInterrupt
         return posterior(*arguments)
 
-    bandit, calls, posterior = trained(), iter(range(2)), thompson.posterior
+    bandit, calls = trained(), iter(range(2))
     visit(bandit, 1)
     before = pickle.dumps(bandit)
-    monkeypatch.setattr(thompson, "posterior", interrupt_the_second)
+    monkeypatch.setattr("fairlp.carousel.bandit.posterior", interrupt_the_second)
     with pytest.raises(KeyboardInterrupt):
         bandit.update()
     assert pickle.dumps(bandit) == before

@@ -51,7 +51,7 @@ def test_disparity_at_the_extremes():
     assert fl.cascade([1, 0.5], [0, 1]).kullback_leibler == np.inf
 
 
-def test_ties_for_the_last_place_do_not_follow_row_order():
+def test_ties_for_the_last_slot_do_not_follow_row_order():
     shared = fl.cascade([0.5, 0.5, 0.5], [[0], [1], [2]])
     assert shared.hellinger == pytest.approx(0, abs=1e-15)
     assert fl.cascade([0.5, 0.5], [0]).hellinger == fl.cascade([0.5, 0.5], [1]).hellinger

@@ -78,8 +78,8 @@ def test_deezer_users_get_the_heads_of_the_authors_code(deezer):
     ],
 )
 def test_deezer_disparity(deezer, max_loss, expected):
-    found = [fl.ears(deezer, max_loss=max_loss, method=m).disparity.mean() for m in METHODS]
-    assert found == pytest.approx(expected, abs=5e-5)
+    disparities = [fl.ears(deezer, max_loss=max_loss, method=m).disparity.mean() for m in METHODS]
+    assert disparities == pytest.approx(expected, abs=5e-5)
 
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
@@ -217,7 +217,7 @@ def test_bad_input_is_named(relevance, options, message):
 
 
 @pytest.mark.parametrize(("n", "k"), [(65, 1), (70, 70), (862, 12), (300, 40)])
-def test_long_rows_match_a_sort_and_share_the_last_place(n, k):
+def test_long_rows_match_a_sort_and_share_the_last_slot(n, k):
     rng = np.random.default_rng(n)
     relevance = np.vstack([rng.random((20, n)), rng.integers(0, 30, (20, n)) / 30, np.zeros(n)])
     relevance[0].sort()

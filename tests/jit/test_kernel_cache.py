@@ -103,20 +103,6 @@ def test_what_python_refuses_is_left_to_the_compiler(cold):
     assert run(cold, "climb(x=-1.0)") == [NOTICE, "(-1.0, 9223372036854775808, -inf) 1.0 True"]
 
 
-@pytest.mark.parametrize("disabled", ["0", "1"])
-def test_uncompiled_draws_need_not_take_the_lock_that_their_caller_holds(cold, disabled):
-    """Before NumPy 2.4 that would never end, so `make floors` is the stricter run of this."""
-    program = """
-from fairlp.carousel.bandit.noise import perturb
-rng, noise = np.random.default_rng(0), np.zeros((2, 1, 3))
-with rng.bit_generator.lock:
-    for part in noise:
-        perturb(part, np.ones((1, 3)), rng)
-print(np.array_equal(noise, np.random.default_rng(0).standard_normal(noise.shape)))
-"""
-    assert run(cold, program, NUMBA_DISABLE_JIT=disabled) == ["True"]
-
-
 def test_a_cache_that_cannot_be_written_is_still_read(warm):
     program = FULL_DISK + "climb()"
     assert run(warm, program) == [COMPILED]

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -70,8 +70,8 @@ def test_ears_keeps_its_promises(relevance, k, max_loss, patience):
 @given(relevances, unit, patiences)
 def test_the_reference_is_right_or_says_so(relevance, max_loss, patience):
     options = {"max_loss": max_loss, "patience": patience}
-    cramped = min(max_loss, patience, *relevance, *(1 - relevance)) < 0.02
-    with suppress(*[fl.SolverError] * bool(cramped)):
+    degenerate = min(max_loss, patience, *relevance, *(1 - relevance)) < 0.02
+    with suppress(fl.SolverError) if degenerate else nullcontext():
         result = fl.ears_reference(relevance, **options)
         check(result, relevance, max_loss + 1e-6, patience)
         # Among near ties, the reference's tolerance on clicks can buy any amount of disparity.

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 
 import fairlp as fl
 from fairlp import storage
-from fairlp.simulate.marketplace import marketplace
-from fairlp.simulate.marketplace_graph import block_graph
+from fairlp.simulate.marketplace import block_graph, marketplace
 from tests.oracles.reference import RATIOS
 from tests.properties.scaling import may_give_up
 from tests.properties.test_ears import junk, spoiled

@@ -8,9 +8,8 @@ from scipy.special import expit
 
 import fairlp as fl
 from fairlp.simulate.carousel import carousel, draw_clicks
-from fairlp.simulate.carousel_data import CarouselData
-from fairlp.simulate.carousel_result import measure
-from fairlp.simulate.deezer import read_deezer
+from fairlp.simulate.carousel_data import CarouselData, read_deezer
+from fairlp.simulate.reports import measure_round
 from tests.data import data_path
 from tests.oracles import cascade_reference as reference
 
@@ -68,10 +67,11 @@ def test_intervals_cover_the_truth_95_times_in_100():
     exposure = rng.random((5000, 4)) * [1, 0.7, 0.4, 0.2] * (rng.random((5000, 4)) < 0.7)
     reward = (ranked * exposure).sum(axis=1)
     population = ranked, exposure, reward, ranked.sum(axis=1)
-    truth = np.array(measure(*population))[:, 0]
+    truth = measure_round(*population)[0]
     draws = rng.integers(5000, size=(600, 300))
-    found = np.array([measure(*(column[drawn] for column in population)) for drawn in draws])
-    covered = abs(found[..., 0] - truth) < found[..., 1]
+    rounds = [measure_round(*(column[drawn] for column in population)) for drawn in draws]
+    means, margins = np.swapaxes(rounds, 0, 1)
+    covered = abs(means - truth) < margins
     assert covered.mean(axis=0) == pytest.approx([0.95] * 4, abs=0.025)
 
 

@@ -4,9 +4,8 @@ import pytest
 from scipy import stats
 
 import fairlp as fl
-from fairlp.simulate.marketplace import marketplace
-from fairlp.simulate.marketplace_graph import Network, block_graph
-from fairlp.simulate.marketplace_result import Request, measure
+from fairlp.simulate.marketplace import as_network, block_graph, marketplace
+from fairlp.simulate.reports import ShownRanking, measure_run
 
 SMALL = {"iterations": 150, "seeds": 2, "settings": [(5, 20)], "rng": 0}
 
@@ -30,24 +29,24 @@ def test_scores_follow_the_formula_as_connections_form():
         (adjacency[minor][:, minor].sum() + 1) / (42 * 41 + 1),
         (adjacency[minor][:, ~minor].sum() + 1) / (42 * 78 + 1),
     )
-    network = Network.from_graph(graph, "group", "x", None)
+    network = as_network(graph, "group", "x", None)
     for viewer in (100, 119, 100):
         members, scores = network.candidates(viewer, 0.4, 2.0)
         assert set(members) == set(np.flatnonzero(adjacency[viewer] == 0)) - {viewer}
         distance = np.linalg.norm(points - points[viewer], axis=1)
         expected = density * np.exp(0.4 * (adjacency @ adjacency)[viewer]) * np.exp(-2 * distance)
         np.testing.assert_allclose(scores, expected[members])
-        network.connect(viewer, members[:9])
+        network.graph.add_edges_from((viewer, member) for member in members[:9])
         adjacency[viewer, members[:9]] = adjacency[members[:9], viewer] = 1
 
 
 def test_the_measures_of_a_run():
     requests = [
-        Request(True, 0.3, 4, 3, 5, 1),
-        Request(True, 0, 2, 2, 2, 1),
-        Request(False, -0.6, 2, 1, 3, 4),
+        ShownRanking(True, 0.3, 4, 3, 5, 1),
+        ShownRanking(True, 0, 2, 2, 2, 1),
+        ShownRanking(False, -0.6, 2, 1, 3, 4),
     ]
-    assert measure(requests, 3, 2) == pytest.approx((-0.1, 0.3, 0.6, 0.75, 0.8, 2, 1, 2))
+    assert measure_run(requests, [3, 2]) == pytest.approx((-0.1, 0.3, 0.6, 0.75, 0.8, 2, 1, 2))
 
 
 def test_every_method_runs_and_the_fair_ones_are_fair():

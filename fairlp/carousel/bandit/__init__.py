@@ -1,1 +1,0 @@
-"""Thompson sampling: relevance learnt from clicks."""

@@ -1,0 +1,460 @@
+"""One function for each picture: of a policy, of audits, of a run of requests, and of EARS."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairlp.audits.report import Audit, Change
+from fairlp.carousel.ears import EarsResult, EarsSolution, ears
+from fairlp.errors import InputError
+from fairlp.inputs import as_choice, as_count, as_floats
+from fairlp.model import Measures, evaluate
+from fairlp.online.online_audit import OnlineAudit
+from fairlp.plot.style import (
+    BLUE,
+    GREY,
+    ORANGE,
+    Axes,
+    axes,
+    entry,
+    legend,
+    line,
+    require_result,
+    text,
+    thinned,
+)
+from fairlp.policy import Frontier, Measured, Solution, Table
+from fairlp.simulate.reports import CarouselResult, require_list
+
+# More groups than this are drawn as a curve, as their names would not fit.
+MAX_BARS = 40
+
+_FRONTIER_LABELS = {
+    "ratio": "ratio of least to greatest measure",
+    "gini": "Gini of the groups' exposure",
+    "welfare": "mean log(1 + a group's exposure)",
+    "distance": "distance from the target exposure",
+}
+_CAROUSEL_LABELS = {
+    "reward": "expected clicks a user",
+    "regret": "regret a user",
+    "disparity": "disparity by true rank",
+    "user_disparity": "mean disparity a user",
+}
+# The range of each figure of an audit that need not lie from 0 to 1.
+_RANGES = {"utility": (None, np.inf), "expected_exposure_loss": (0, None)}
+
+
+def matrix(solution: Solution, *, ax: Axes | None = None) -> Axes:
+    """The probability of each item in each slot. Items run down by score; unshown ones are cut.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> fl.plot.matrix(fl.solve([0.9, 0.8, 0.7, 0.6], ["a", "a", "b", "b"], k=2)).get_xlabel()
+    'slot'
+    """
+    require_result(solution, Solution, "solve or fairest")
+    lists = solution.problem.lists
+    slots = lists.filled()[0]
+    if not slots:
+        raise InputError("this list shows no item, so there is nothing to draw")
+    probabilities, by_score = solution.policy.matrix(), np.argsort(-lists.scores, kind="stable")
+    shown = by_score[probabilities.max(axis=1)[by_score] > 1e-9]
+    first = next((g.measures for g in solution.reported if not g.constraint.positional), None)
+    ax = axes(ax, "slot", f"item{' (group)' if first else ''}, by falling score", whole_x=True)
+    edges = (0.5, slots + 0.5, len(shown) - 0.5, -0.5)
+    image = ax.imshow(
+        probabilities[shown, :slots], "Blues", vmin=0, vmax=1, aspect="auto", extent=edges
+    )
+    ax.figure.colorbar(image, ax=ax, label="probability")
+
+    ticks, ids = range(0, len(shown), len(shown) // 32 + 1), solution.layout.ids
+    names = [f"{at if ids is None else ids[at]}{_groups_of(at, first)}" for at in shown[ticks]]
+    ax.set_yticks(ticks, names, fontsize="small" if len(ticks) > 16 else "medium")
+    return ax
+
+
+def _groups_of(candidate: int, measures: Measures | None) -> str:
+    """A candidate's first three groups, in brackets."""
+    if not measures:
+        return ""
+    own = measures.matrix().take(measures.codes[[candidate]]).group
+    names = [text(measures.labels[group]) for group in own[:3]]
+    return f" ({', '.join(names) or 'other'}{', …' if len(own) > 3 else ''})"
+
+
+def groups(solution: Measured, *, constraint: int = 0, ax: Axes | None = None) -> Axes:
+    """Each group's measure under the greedy ranking, and under the policy of a list or a batch.
+
+    `constraint` is the position, among those solved with, of the one whose measure is drawn. Over
+    40 groups are drawn as two curves, each from its least measure to its greatest.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> fl.plot.groups(fl.solve([0.9, 0.8, 0.7, 0.6], ["a", "a", "b", "b"], k=2)).get_ylabel()
+    'exposure per candidate'
+    """
+    require_result(solution, Measured, "solve, solve_batch or fairest")
+    if as_count(constraint, "constraint", 0) >= len(solution.reported):
+        raise InputError(
+            f"constraint={constraint} is out of range: the solution has "
+            f"{len(solution.reported)} constraints on groups"
+        )
+    goal = solution.reported[constraint]
+    report = solution.report(goal)
+    many, positions = len(report.labels) > MAX_BARS, np.arange(len(report.labels))
+    ax = axes(ax, "groups, by rising measure" if many else "group", goal.measure_name)
+    for name, colour, shift in (("greedy", GREY, -0.2), ("policy", BLUE, 0.2)):
+        values = report.columns[name]
+        if many:
+            rising = np.sort(values[~np.isnan(values)])
+            kept = thinned(len(rising))
+            ax.plot(kept + 1, rising[kept], color=colour, label=name)
+        else:
+            ax.bar(positions + shift, values, 0.4, color=colour, label=name)
+    positive = values[values > 0]  # These are the policy's.
+    if not many:
+        names = list(map(text, report.labels))
+        crowded = len(names) * max(map(len, names), default=0) > 40
+        ax.set_xticks(positions, names, rotation=90 if crowded else 0)
+    elif len(positive) and positive.max() > 20 * (typical := np.median(positive)):
+        # A few stars would flatten everyone else, so the scale is logarithmic above the typical.
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(typical)))
+        ax.autoscale_view()
+    return legend(ax)
+
+
+def frontier(frontier: Frontier, *, label: str | None = None, ax: Axes | None = None) -> Axes:
+    """Fairness against the utility given up. Call it again on the same `ax` to compare frontiers.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> fl.plot.frontier(fl.frontier([1.0, 0.5], ["a", "b"], k=1)).get_xlabel()
+    'utility given up (%)'
+    """
+    require_result(frontier, Frontier, "frontier")
+    ax = axes(ax, "utility given up (%)", _FRONTIER_LABELS[frontier.measure])
+    fairness = getattr(frontier, frontier.measure)
+    [curve] = ax.plot(100 * frontier.loss, fairness, marker=".", **line(len(ax.lines)))
+    if label is None:
+        return ax
+    curve.set_label(entry(label))
+    return legend(ax)
+
+
+def comparison(table: Table, *, ax: Axes | None = None) -> Axes:
+    """Each solver's distance from the primal matrix, over γ. A failure leaves a gap in its line.
+
+    A distance below 1e-16 is drawn there. A solver whose distance is always 0, as that of the
+    primal itself is, has no line.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> table = fl.compare([0.9, 0.8, 0.5], ["a", "a", "b"], k=2, solvers=["CLARABEL"])
+    >>> fl.plot.comparison(table).get_xlabel()
+    'regularization γ'
+    """
+    require_result(table, Table, "compare")
+    names = ("method", "solver", "regularization", "distance")
+    if set(names).difference(table):
+        raise InputError(f"this picture needs the result of compare, not a table of {list(table)}")
+    methods, solvers, *numbers = map(table.__getitem__, names)
+    labels = np.array(list(map("{}, {}".format, methods, solvers)))
+    gammas, distances = np.array(numbers, float)  # None becomes NaN.
+    if np.isnan(gammas + distances).all():
+        raise InputError(
+            "the table has no distance at any γ: give compare some regularizations, and a solver "
+            'that succeeds on them, such as "CLARABEL"'
+        )
+    ax = axes(ax, "regularization γ", "greatest difference from the primal matrix")
+    ax.loglog()
+    rising = np.argsort(gammas)[: np.isfinite(gammas).sum()]
+    for label in dict.fromkeys(labels):
+        rows = rising[labels[rising] == label]
+        if distances[rows].any():
+            curve, style = distances[rows].clip(1e-16), line(len(ax.lines))
+            ax.plot(gammas[rows], curve, marker="o", label=entry(label), **style)
+    return legend(ax) if ax.lines else ax
+
+
+def lorenz(
+    before: Measured | Audit | Mapping[Any, Measured | Audit],
+    after: Measured | Audit | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """The share of all exposure that the least exposed groups hold. Equality is the diagonal.
+
+    ``lorenz(batch)`` draws a result beside its greedy ranking, ``lorenz(before, after)`` two audits
+    or results, and ``lorenz({name: audit, ...})`` any number. The legend gives each one's Gini.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> batch = fl.solve_batch([[0.9, 0.5], [0.8, 0.7]], ["a", "b"], k=1, scope="pooled")
+    >>> [text.get_text() for text in fl.plot.lorenz(batch).get_legend().get_texts()]
+    ['greedy, Gini 0.500', 'policy, Gini 0.000']
+    """
+    if after is not None:
+        curves = {"before": _totals(before), "after": _totals(after)}
+    elif isinstance(before, Measured):
+        curves = {"greedy": before.totals(greedy=True), "policy": before.totals()}
+    else:
+        named = before if isinstance(before, Mapping) and before else {"audit": before}
+        curves = {name: _totals(result) for name, result in named.items()}
+    ax = axes(ax, "groups, from the least exposed (%)", "their share of exposure (%)")
+    # The first of two curves is the baseline, in grey.
+    for at, (name, totals) in enumerate(curves.items(), -1 if len(curves) == 2 else 0):
+        held = np.append(0.0, np.sort(totals).cumsum())
+        kept, style = thinned(len(held)), line(at) if at >= 0 else {"color": GREY}
+        label = f"{entry(name)}, Gini {evaluate.gini(totals):.3f}"
+        share = held[kept] / (held[-1] or np.nan)
+        ax.plot(100 * kept / len(totals), 100 * share, label=label, **style)
+    ax.plot([0, 100], [0, 100], ":", color=GREY, linewidth=0.8)
+    return legend(ax)
+
+
+def _totals(result: Any) -> np.ndarray:
+    if isinstance(result, Measured):
+        return result.totals()
+    require_result(result, Audit, "audit, solve_batch or fairest")
+    return result.exposure
+
+
+def change(change: Change, *, ax: Axes | None = None) -> Axes:
+    """Each figure of ``after.compare(before)``, with the change's interval drawn around `after`.
+
+    Utility and expected exposure loss are drawn as parts of their greater value. An interval
+    ends where its figure does: a ratio's at 0 and 1.
+
+    Examples
+    --------
+    >>> import fairlp as fl, pandas as pd
+    >>> table = pd.DataFrame({"film": [1, 2], "score": [0.9, 0.6], "group": ["a", "b"]})
+    >>> logs = table[:1].assign(rank=1), table.assign(rank=[1, 2])
+    >>> before, after = (fl.audit(table, log, item="film", k=2) for log in logs)
+    >>> fl.plot.change(after.compare(before)).get_xlabel()
+    'value, with the 95% interval of the change'
+    """
+    require_result(change, Change, "after.compare(before)")
+    figures = np.array([change[name] for name in ("before", "after", "low", "high")], float)
+    rows = {}
+    for name, (before, after, *interval) in zip(change["figure"], figures.T, strict=True):
+        greater, label, unit = np.fmax(abs(before), abs(after)), name.replace("_", " "), 1.0
+        if name in _RANGES and greater > 0:
+            label, unit = f"{label} ÷ {greater:.3g}", greater
+        if not np.isnan(greater):
+            ends = np.add(before, interval).clip(*_RANGES.get(name, (0, 1)))
+            rows[label] = np.array([before, after, *ends]) / unit
+    if not rows:
+        raise InputError("neither audit has a figure to draw")
+
+    labels, (before, after, low, high) = list(rows), np.column_stack(list(rows.values()))
+    ax = axes(ax, f"value, with the {100 * change.confidence:g}% interval of the change", "")
+    ax.hlines(labels, before, after, GREY, linewidth=0.8)
+    ax.hlines(labels, low, high, BLUE, linewidth=7, alpha=0.35)
+    ax.plot(before, labels, "o", color=GREY, markerfacecolor="white", label="before")
+    ax.plot(after, labels, "o", color=BLUE, markersize=4, label="after")
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    return legend(ax, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+
+
+def levels(
+    history: Sequence[Mapping[Any, float]],
+    *,
+    times: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each group's level over time, from a list of what `Ledger.levels` was after each request.
+
+    `times` has one time an entry, and counts from 1 by default.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> len(fl.plot.levels([{"a": 0.4, "b": 0.1}, {"a": 0.4, "b": 0.2}]).lines)
+    2
+    """
+    require_list(history, "history must be a list of what ledger.levels returned")
+    if not all(isinstance(each, Mapping) and each.keys() == history[0].keys() for each in history):
+        raise InputError("each entry of history must map the same groups to their levels")
+    when = np.arange(len(history)) + 1 if times is None else as_floats(times, "times")
+    if len(when) != len(history):
+        raise InputError(f"times has {len(when):,} entries, and history has {len(history):,}")
+    ax = axes(ax, "time", "discounted utility per member")
+    for at, group in enumerate(history[0]):
+        curve = as_floats([each[group] for each in history], "history")
+        ax.plot(when, curve, label=entry(group), **line(at))
+    return legend(ax)
+
+
+def ratios(
+    audits: Sequence[OnlineAudit] | Mapping[Any, Sequence[OnlineAudit]], *, ax: Axes | None = None
+) -> Axes:
+    """The pooled ratio as requests go by, from a list of results of `OnlineRanker.audit`.
+
+    To compare rankers, map a name for each to its list.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> fl.plot.ratios([fl.OnlineRanker().audit()]).get_xlabel()
+    'requests'
+    """
+    runs = audits if isinstance(audits, Mapping) else {None: audits}
+    ax, named = axes(ax, "requests", "least measure / greatest"), runs is audits
+    for at, (name, run) in enumerate(runs.items()):
+        require_list(run, "audits must be a list of what ranker.audit() returned")
+        for audit in run:
+            require_result(audit, OnlineAudit, "OnlineRanker.audit")
+        points = np.transpose([(audit.requests, audit.ratio) for audit in run])
+        ax.plot(*points, label=entry(name) if named else None, **line(at))
+    ax.axhline(1, color=GREY, linewidth=0.8, zorder=0)
+    return legend(ax) if named else ax
+
+
+def click_shares(*results: EarsSolution, ax: Axes | None = None) -> Axes:
+    """Each of one user's top items' share of clicks, under greedy and under each of `results`.
+
+    Beside them is the item's share of relevance, which equal exposure would give it.
+
+    Examples
+    --------
+    >>> click_shares(ears([0.3, 0.25, 0.2]), ears([0.3, 0.25, 0.2], method="optimal")).get_ylabel()
+    'share of clicks'
+    """
+    for result in results or (None,):
+        require_result(result, EarsSolution, "ears for one user")
+    first = results[0].by_item
+    if any(result.by_item["greedy"] != first["greedy"] for result in results):
+        raise InputError("the results must share one user's relevance, k and patience")
+    ax = axes(ax, "item, by falling relevance", "share of clicks", whole_x=True)
+    ranks = np.arange(len(first["item"])) + 1
+    ax.plot(ranks, first["fair share"], "k:", label="share of relevance")
+    ax.plot(ranks, first["greedy"], ".-", color=GREY, label="greedy")
+    for at, result in enumerate(results):
+        label = f"top {result.shuffled} shuffled" if result.shuffled else "optimal"
+        ax.plot(ranks, result.by_item["policy"], marker=".", label=label, **line(at))
+    ax.set_ylim(bottom=0)
+    return legend(ax)
+
+
+def ears_frontier(
+    relevance: ArrayLike, *, k: int = 12, patience: float = 0.9, ax: Axes | None = None
+) -> Axes:
+    """Disparity against clicks: greedy, the shuffle at each K′, and the optimal frontier.
+
+    The arguments are those of `ears`. For a batch, the picture is of the means over users.
+
+    Examples
+    --------
+    >>> ears_frontier([0.3, 0.25, 0.2]).get_ylabel()
+    'disparity (Hellinger)'
+    """
+
+    def means(results: Iterable[EarsResult]) -> np.ndarray:
+        return np.transpose([(np.mean(each.utility), np.mean(each.disparity)) for each in results])
+
+    solve = partial(ears, relevance, k=k, patience=patience)
+    fairest = solve(method="optimal", max_loss=1).policy
+    shuffles = means(solve(shuffled=head + 1) for head in range(fairest.order.shape[1]))
+    # The frontier is steepest beside greedy, so the budgets crowd there.
+    budgets = fairest.loss().max() * np.linspace(0, 1, 50) ** 2
+    optimal = means(solve(method="optimal", max_loss=budget) for budget in budgets)
+
+    ax = axes(ax, "expected clicks", "disparity (Hellinger)")
+    ax.plot(*shuffles, ".:", color=BLUE, label="shuffle, each K′")
+    ax.plot(*optimal, color=ORANGE, label="optimal")
+    ax.plot(*shuffles[:, 0], "s", color=GREY, label="greedy")
+    return legend(ax)
+
+
+def carousel(result: CarouselResult, measure: str = "reward", *, ax: Axes | None = None) -> Axes:
+    """One measure of each policy over the rounds, with its 95% interval shaded.
+
+    `measure` is ``"reward"``, ``"regret"``, ``"disparity"`` or ``"user_disparity"``.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> result = fl.simulate.carousel(policies=["oracle"], users=100, rounds=2)
+    >>> carousel(result, "regret").get_ylabel()
+    'regret a user'
+    """
+    styles = _policy_styles(result)
+    as_choice(measure, "measure", _CAROUSEL_LABELS)
+    ax = axes(ax, "round", _CAROUSEL_LABELS[measure], whole_x=True)
+    rounds = np.arange(result.rounds) + 1
+    for name, (dash, marker, colour) in styles.items():
+        mean, low, high = getattr(result, measure)[name]
+        ax.plot(
+            rounds,
+            mean,
+            dash + marker,
+            color=colour,
+            label=name,
+            linewidth=1.2,
+            markersize=3,
+            markevery=0.2,
+        )
+        ax.fill_between(rounds, low, high, color=colour, alpha=0.2, linewidth=0)
+    return _legend_beside(ax)
+
+
+def carousel_frontier(
+    result: CarouselResult,
+    measure: str = "disparity",
+    *,
+    start: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each policy's disparity against its reward, as in ``result.summary(start)``.
+
+    Bars are 95% intervals, and a line joins the budgets of each method of `ears`. `measure` is
+    ``"disparity"`` or ``"user_disparity"``.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> result = fl.simulate.carousel(policies=["oracle"], users=100, rounds=2)
+    >>> carousel_frontier(result).get_xlabel()
+    'expected clicks a user'
+    """
+    styles = _policy_styles(result)
+    as_choice(measure, "measure", ("disparity", "user_disparity"))
+    summary = result.summary(start)
+    columns = ("reward", measure, f"{measure}_margin", "reward_margin")
+    points = dict(zip(styles, np.transpose([summary[name] for name in columns]), strict=True))
+    ax = axes(ax, _CAROUSEL_LABELS["reward"], _CAROUSEL_LABELS[measure])
+    for method, dash in (("shuffle", "-"), ("optimal", ":")):
+        if budgets := sorted((float(name.split()[1]), name) for name in points if method in name):
+            x, y, *_ = np.transpose([points[name] for _, name in budgets])
+            ax.plot(x, y, dash, color=GREY, linewidth=1)
+    for name, (_, marker, colour) in styles.items():
+        ax.errorbar(*points[name], marker, color=colour, label=name)
+    return _legend_beside(ax)
+
+
+def _policy_styles(result: CarouselResult) -> dict[str, tuple[str, ...]]:
+    """Each policy's dash and marker, by its kind, and its colour, by its budget or head."""
+    require_result(result, CarouselResult, "simulate.carousel")
+    formats = {"oracle": ":*", "greedy": "-s", "fixed": ":D", "shuffle": "-o", "optimal": ":^"}
+    styles, colours = {}, {"oracle": "black", "greedy": GREY}
+    for name in result.policies:
+        kind, _, number = name.partition(" ")
+        colour = colours.setdefault(number or kind, line(len(colours) - 2)["color"])
+        styles[name] = (*formats[kind], colour)
+    return styles
+
+
+def _legend_beside(ax: Axes) -> Axes:
+    return legend(ax, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
