@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -58,15 +59,16 @@ def test_imports_point_down_and_only_the_compiler_layer_imports_numba():
                 assert rest[0] in LAYERS[LAYERS.index(layer) :], f"{path} imports {name}"
 
 
-def test_no_two_named_tuples_look_alike_to_numba():
-    # Numba's dispatcher knows a named tuple by its name and fields. A call with the second of two
-    # such classes misses that lookup every time, which costs far more than a small kernel does.
-    seen = {}
-    for path in PACKAGE.rglob("*.py"):
-        for node in ast.parse(path.read_text(encoding="utf-8")).body:
-            if isinstance(node, ast.ClassDef) and "NamedTuple" in map(ast.unparse, node.bases):
-                fields = [each.target.id for each in node.body if isinstance(each, ast.AnnAssign)]
-                assert seen.setdefault((node.name, *fields), path) == path, node.name
+def test_no_class_name_is_used_twice():
+    # Besides a reader, this confuses numba's dispatcher, which knows a named tuple by its name.
+    names = Counter(
+        node.name.lstrip("_")
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.ClassDef)
+    )
+    assert "Solution" in names
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def run(program, **options):

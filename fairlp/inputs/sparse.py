@@ -139,12 +139,16 @@ class Members(NamedTuple):
         first = row.searchsorted(np.arange(len(matrix) + 1))
         return cls(first, group.astype(_INT32), matrix[row, group])
 
+    def hashes(self) -> np.ndarray:
+        """An int64 for each row, which depends on nothing but its entries."""
+        return _hash_rows(self.first, self.group, self.weight.view(np.uint64))
+
     def distinct(self) -> tuple["Members", np.ndarray]:
         """The distinct rows, and each row's code among them.
 
         Rows are told apart, and put in order, by a hash. So their own order leaves no trace.
         """
-        hashes, codes = renumber(_hash_rows(self.first, self.group, self.weight.view(np.uint64)))
+        hashes, codes = renumber(self.hashes())
         example = np.empty(len(hashes), _INT64)
         example[codes] = np.arange(self.size)
         return self.take(example), codes

@@ -5,7 +5,6 @@ from fairlp.problem.problem import (
     LEAST_MERIT,
     ItemClasses,
     Problem,
-    class_hashes,
     compile_problem,
     linear,
     require_conditions,

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.hashing import splitmix64
 from fairlp.inputs import Groups, Lists, Members, owners_of, renumber, starts_of
 from fairlp.model import COUNT, DISTANCE, FIXED, SCORE, Constraint, Goal, Measures
 from fairlp.ranking import Rule, Rulebook, compile_rules, greedy_exposure
@@ -102,16 +101,6 @@ class Problem(NamedTuple):
         measure, weight = np.concatenate([*columns]), np.concatenate([p.weight for p in parts])
         first = np.sum([part.first for part in parts], axis=0)
         return ItemClasses(codes, first, measure[order], weight[order], scored)
-
-
-def class_hashes(classes: ItemClasses) -> np.ndarray:
-    """A hash of what each class feeds, since a class's number may differ from part to part."""
-    hashes = np.zeros(len(classes.first) - 1, np.uint64)
-    measures = splitmix64(classes.measure.astype(np.uint64) + np.uint64(1))
-    np.add.at(
-        hashes, owners_of(classes.first), splitmix64(measures ^ classes.weight.view(np.uint64))
-    )
-    return hashes
 
 
 def compile_problem(

@@ -1,1 +1,9 @@
-"""The solvers, a file a method, and the calls that choose among them."""
+"""The methods that find a policy. They see goals and rules, and no label or class of constraint.
+
+- `per_query` solves each list on its own, by `simplex` or `transport`.
+- `pooled` solves many lists together, by `column_generation` or `pdhg`, and `rounding` then fixes
+  one ranking for each of them.
+- `matrix` solves one list as the papers do, and `individual` is fair to each item.
+
+`lexicographic` holds the order of the stages, which `per_query` and both pooled methods follow.
+"""

@@ -8,7 +8,7 @@ few rows couple the lists, so at given prices for the rows each list can be rank
 2. The `master`, a small linear program for HiGHS, finds the best mixture of the columns so far. Its
    multipliers are the next prices.
 3. Every sweep also gives a Lagrangian bound. The two steps alternate until the mixture is near
-   enough to the best bound, with the prices held in a box to steady them (`boxstep`).
+   enough to the best bound, with the prices held in a box to steady them (`master.boxstep`).
 
 `stages` builds from this loop the programs that `lexicographic` asks for.
 """

@@ -1,14 +1,15 @@
 """The master program: the best mixture of the columns found so far.
 
-Its multipliers are the next sweep's prices, and are held to a box. In the primal, the box is a
-slack on each measure, to be bought at the box's edge. A mixture is a policy only if it buys none.
+Its multipliers are the next sweep's prices. Left alone they swing wildly, so they are held to a
+box. In the primal, the box is a slack on each measure, to be bought at the box's edge. A mixture is
+a policy only if it buys none.
 
     minimise    the loss, or z   +   the cost of the slack
     subject to  m = columns·weights + slack, where each bucket's weights sum to 1
                 the goals on m, of which the last may be missed by z
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ MasterGoal = BoundsCondition | RatioCondition  # on the scaled measures, all of 
 
 FEASIBLE = 1e-10  # HiGHS's finest tolerance, and the most slack that counts as none
 SLIGHT = 1e-6  # a scaled measure, or a part of all exposure, that hardly counts
+MAX_STEPS = 5000  # of one search
 MAX_COST = 1e12  # no cost is higher; the box sells any measure for far less
 DUAL_SIMPLEX, PRIMAL_SIMPLEX = 1, 4  # HiGHS's values of simplex_strategy
 PIVOTS_A_CALL = 500  # Ctrl-C can act only between calls of HiGHS
@@ -240,3 +242,70 @@ def _sparse(
     kept = values != 0
     starts = np.cumsum(kept.sum(axis=1)) - kept.sum(axis=1)
     return int(kept.sum()), starts.astype(np.int32), indexes[kept].astype(np.int32), values[kept]
+
+
+class ProvenMixture(NamedTuple):
+    """A policy within the master's conditions, and the proof of how good it is."""
+
+    weights: np.ndarray  # of the first columns; each bucket's sum to 1
+    value: float  # the loss, or the last condition's shortfall
+    bound: float  # no policy has a lower value
+    prices: np.ndarray  # those that prove `bound`
+
+
+def boxstep(
+    master: Master,
+    start: np.ndarray,
+    radius: np.ndarray,
+    allowed_gap: Callable[[float], float],
+    known: np.ndarray | None = None,
+    max_radius: np.ndarray | float = 1e12,
+    enough: int = MAX_STEPS,
+) -> ProvenMixture | None:
+    """The policy of least value, or None if no prices within `max_radius` lead to one.
+
+    This is the loop of column generation, stabilised by the boxstep method of Marsten, Hogan and
+    Blankenship. The box lies around the prices of the best bound so far. It grows on the sides that
+    hold prices back, and shrinks after a sweep that proves nothing better.
+
+    The first box has this `radius` around the prices `start`. `allowed_gap` takes a policy's value,
+    and `known` are the weights of a policy to beat for loss. After `enough` steps, the first policy
+    within the conditions will do.
+    """
+    pool = master.pool
+    # With nothing priced, the bound is the greedy ranking's loss or the shortfall's floor.
+    centre, bound = master.dual_feasible(master.objective)
+    if (start != centre).any():
+        centre, bound = max((centre, bound), master.prove(start), key=lambda proof: proof[1])
+    weights, value = known, np.inf if known is None else pool.measures(known)[0]
+    radius, last_slack = radius.copy(), np.zeros(len(start))
+    for turn in range(MAX_STEPS):
+        step = master.solve(centre, radius)
+        if step is None:
+            break
+        at_edge, hurried = step.slack != 0, turn >= enough
+        feasible = not at_edge.any()
+        if feasible and step.value <= value:
+            weights, value = step.weights, step.value
+        gap = allowed_gap(bound if weights is None else value)
+        if value - bound <= gap or (hurried and feasible):
+            break
+        columns = len(pool.bucket)
+        if feasible or (step.model - bound > gap / 2 and not hurried):
+            prices, proven = master.prove(step.prices)
+            if proven > bound:
+                # As in a trust region, widen where the model predicted well, or twice hit one side.
+                trusted = proven - bound > 0.75 * (step.model - bound)
+                radius[at_edge & ((step.slack == last_slack) | trusted)] *= 2
+                centre, bound, last_slack = prices, proven, step.slack
+            elif len(pool.bucket) > columns:
+                radius /= 2
+        if stalled := len(pool.bucket) == columns:
+            if feasible:
+                break
+            # Nothing more is to be had inside the box, so any better policy lies beyond it.
+            # In a hurry, widen every side, or the slack would only move to other measures.
+            radius[at_edge | hurried] *= 8
+        if (radius > max_radius)[at_edge].any() and (weights is None or stalled):
+            break
+    return None if weights is None else ProvenMixture(weights, value, bound, centre)

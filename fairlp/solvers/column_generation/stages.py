@@ -11,8 +11,7 @@ from fairlp.errors import SolverError
 from fairlp.model import BOUNDS, RATIO
 from fairlp.problem import Parts, Statistics, gather_statistics
 from fairlp.solvers import lexicographic
-from fairlp.solvers.column_generation.boxstep import MAX_STEPS, boxstep
-from fairlp.solvers.column_generation.master import SLIGHT, Master, MasterGoal
+from fairlp.solvers.column_generation.master import MAX_STEPS, SLIGHT, Master, MasterGoal, boxstep
 from fairlp.solvers.column_generation.pool import ColumnPool
 from fairlp.solvers.column_generation.sweep import SweptPart
 from fairlp.solvers.conditions import UTILITY, BoundsCondition, RatioCondition

@@ -11,9 +11,9 @@ import numpy as np
 
 from fairlp._jit import Array, kernel, step, unsigned
 from fairlp.hashing import hash_score, splitmix64
-from fairlp.inputs import owners_of, starts_of
+from fairlp.inputs import Members, owners_of, starts_of
 from fairlp.policy import Mixture
-from fairlp.problem import ItemClasses, Problem, add_exactly, add_to_limbs, class_hashes, no_digits
+from fairlp.problem import ItemClasses, Problem, add_exactly, add_to_limbs, no_digits
 from fairlp.ranking import (
     NO_RULES,
     PricingWorkspace,
@@ -69,8 +69,10 @@ class SweptPart:
         # Where exposure has no price its weights play no part, and a sort will do.
         unpriced = np.eye(1, 1 + len(classes.scored))[0]
         self._greedy = self._rank(self._lists._replace(w=v), unpriced, np.arange(lists.size))
+        # A class is known by what it feeds, since its number may differ from part to part.
+        keys = Members(classes.first, classes.measure, classes.weight).hashes()
         self.greedy_utility, self.spreads, self._hashes = _survey(
-            self._lists, self._greedy, class_hashes(classes)
+            self._lists, self._greedy, keys.view(np.uint64)
         )
         self._buckets, self._bucket = buckets, (self._hashes % np.uint64(buckets)).astype(np.int64)
 
