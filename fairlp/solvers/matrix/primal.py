@@ -28,14 +28,17 @@ def solve_primal(program: MatrixProgram, solver: str, gamma: float | None) -> Ma
     """The point at which `solver` stops, with its multipliers."""
     cp = require("cvxpy")
     gain = np.outer(program.scores, program.weights[UTILITY])
+    # A fixed variable is given as a constant: as two bounds, it would defeat OSQP's polishing.
+    lower, upper, free = program.lower, program.upper, program.lower < program.upper
     # Every term is written on the entries of P: cvxpy takes n² or n·k² memory for A @ p @ w.
     with _LOCK:
         p = cp.Variable(gain.shape, nonneg=True)
-        x = cp.Variable(len(program.lower), bounds=[program.lower, program.upper])
+        x = cp.Variable(int(free.sum()), bounds=[lower[free], upper[free]])
         objective = cp.sum(cp.multiply(gain, p))
         if gamma is not None:
             objective -= gamma / 2 * cp.sum_squares(p)
-        rows = program.coefficients() @ cp.vec(p, order="C") + x @ program.columns == 0
+        totals = program.coefficients() @ cp.vec(p, order="C") + x @ program.columns[free]
+        rows = totals == -lower[~free] @ program.columns[~free]
         problem = cp.Problem(cp.Maximize(objective), [rows, cp.sum(p, axis=1) <= 1])
         # These are the steps of `problem.solve`, without its warnings: `path` judges the answer.
         try:
