@@ -62,7 +62,7 @@ class TransportTask(NamedTuple):
 
 
 class TransportWorkspace(NamedTuple):
-    """Room for any one of the lists. Its groups are the runs of its shortlist."""
+    """Arrays for any one of the lists. Its groups are the runs of its shortlist."""
 
     sorter: RunSorter
     pricing: PricingWorkspace
@@ -110,17 +110,24 @@ def solve(
 
 @apart
 def _solve_each(task: TransportTask, workspace: TransportWorkspace, output: KernelOutput) -> int:
-    room, sorter = workspace.flow, workspace.sorter
+    arrays, sorter = workspace.flow, workspace.sorter
     for at, result in enumerate(output.results):
         own = slice(task.starts[at], task.starts[at + 1])
         scores, no_rules = task.scores[own], task.codes[:0]
         k = min(len(task.v), len(scores))
         runs = select_shortlist(
-            sorter, scores, task.codes[own], no_rules, k, False, room.shortlist, output.blocks[own]
+            sorter,
+            scores,
+            task.codes[own],
+            no_rules,
+            k,
+            False,
+            arrays.shortlist,
+            output.blocks[own],
         )
         flow = Flow(
-            trim_shortlist(room.shortlist, runs), room.groups[:runs], room.depth[:k], room.whole,
-            room.part, room.gives, room.takes,
+            trim_shortlist(arrays.shortlist, runs), arrays.groups[:runs], arrays.depth[:k], arrays.whole,
+            arrays.part, arrays.gives, arrays.takes,
         )  # fmt: skip
         if (
             _start(task, workspace, flow)
@@ -170,7 +177,8 @@ def _start(task: TransportTask, workspace: TransportWorkspace, flow: Flow) -> bo
             )
     _rank(workspace, flow, workspace.ranking)
     start_flow(flow, workspace.ranking, workspace.group_of)
-    greatest.need -= 2e-15 * total  # With this to spare, rounding starves no small group.
+    if len(groups) > 2 or greatest.merit > 0.9 * merits:
+        greatest.need -= 2e-15 * total  # With this to spare, rounding starves no small group.
     return True
 
 
