@@ -1,351 +1,363 @@
-"""An online ranker's state: an account for each group of each constraint."""
+"""An account for each group of each constraint, and the labels that name them.
+
+A request may bring new labels, and then be refused or never recorded. So the accounts that it opens
+are *on trial*, until `Accounts.keep` or `Accounts.undo`.
+"""
 
 import copy
-import math
-from collections.abc import Callable, Hashable, Sequence
-from itertools import compress
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from itertools import compress, repeat
+from typing import NamedTuple
 
 import numpy as np
 
+from fairlp import storage
+from fairlp._jit import Array, kernel
 from fairlp.errors import InputError
-from fairlp.inputs import sort_labels
-from fairlp.model import BOUNDS, FIXED, SCORE, TOTAL, Goal, GroupConstraint
-from fairlp.online.directory import Directory
-from fairlp.online.first_requests import Clipping, absurd_lengths, absurd_scores, clip
-from fairlp.online.lookup import UNKNOWN
-from fairlp.online.state import (
-    ACCOUNT,
-    BROKE,
-    COLUMNS,
-    EXPOSURE,
-    GOAL,
-    HEAD,
-    PRESENT,
-    RECENT,
-    REQUESTS,
-    SCALES,
-    SLOTS,
-    STREAM,
-    TINY,
-    Record,
-    State,
+from fairlp.hashing import KEY, VALUE, find_entry, new_hash_table
+from fairlp.inputs import (
+    Attribute,
+    Groups,
+    Lists,
+    On,
+    as_array,
+    pandas_axes,
+    require_distinct,
+    sort_labels,
+    spelling,
 )
-from fairlp.online.workers import Team, Workers
+from fairlp.model import BOUNDS, GroupConstraint, Measures, require_merit
+from fairlp.model import constraint as limits
+from fairlp.online.request import NO_ACCOUNTS, Entries
+from fairlp.online.state import HEAD, OWN, RankerState, bring_up_to_date, groups_of, new_state
+from fairlp.online.workers import Team, ThisWorker
 from fairlp.problem import require_conditions
-from fairlp.ranking import Rule, Rulebook
+from fairlp.ranking import Rule
 
-FEW = 256  # up to here, a constraint sees all its labels whenever it gives bounds
+NO_GROUP, UNKNOWN = -1, -2  # These stand in place of an account.
+FEW = 256  # Up to so many labels, a constraint sees them all whenever it gives bounds.
+MAX_FREE = 1_000_000  # So many labels that are no group are remembered, which is only for speed.
 
-# The fields of an account that fade with its goal's past.
-PAST = "gain", "merit", "others_gain", "others_merit", "early", "waived_floor", "waived_ceiling"
+_INT64 = np.dtype(np.int64)
+_FLOATS = {float, np.float16, np.float32, np.float64}
+
+
+class Directory:
+    """One constraint's labels, and the account that each stands for."""
+
+    def __init__(self, constraint: GroupConstraint) -> None:
+        self.constraint, self.named = constraint, frozenset(constraint.named)
+        # The base class's `measures` only encodes the labels, so a request may skip it. A ledger's
+        # also checks new labels, so a request may skip it if it has none.
+        self.is_plain = type(constraint).measures is GroupConstraint.measures
+        self.may_look_up = self.is_plain or hasattr(constraint, "ledger")
+        self.reads_scores = "score" in (constraint.gain, constraint.merit)
+        self.index: dict[Hashable, int] = {None: NO_GROUP} if constraint.missing == "ignore" else {}
+        self.groups = 0
+        self.cache = new_hash_table(0)  # It holds some of the index's integers, for arrays of them.
+        self._spellings: dict[Hashable, Hashable] | None = None  # Integers alone cannot clash.
+
+    def find(self, labels: Sequence[Hashable]) -> np.ndarray:
+        """Each label's account, NO_GROUP or UNKNOWN."""
+        return np.fromiter(map(self.index.get, labels, repeat(UNKNOWN)), np.int32, len(labels))
+
+    def find_known(self, column: list[object] | np.ndarray) -> np.ndarray | None:
+        """`find` for labels as a caller gave them, if they are all known and so need no check."""
+        if isinstance(column, np.ndarray):
+            accounts = np.empty(len(column), np.int32)
+            if _look_up(self.cache, column, accounts, False):
+                return accounts
+            accounts = self.find(column.tolist())
+            if accounts.min() == UNKNOWN:
+                return None
+            if len(self.cache) < 2 * len(self.index):
+                self.cache = new_hash_table(len(self.index))
+            _look_up(self.cache, column, accounts, True)
+            return accounts
+        # A float could equal a known id that it was only rounded to, which `Groups` refuses.
+        if not _FLOATS.isdisjoint(map(type, column)):
+            return None
+        try:
+            return np.fromiter(map(self.index.__getitem__, column), np.int32, len(column))
+        except (KeyError, TypeError):  # A label is new, or an item has several.
+            return None
+
+    def groups_among(self, labels: list[Hashable]) -> list[Hashable]:
+        """Those of some new labels that are groups. The rest are known as NO_GROUP from now on."""
+        if self.constraint.open:
+            return labels
+        free = [label for label in labels if label not in self.named]
+        self._admit(free)
+        if len(self.index) - self.groups < MAX_FREE:
+            self.index.update(zip(free, repeat(NO_GROUP)))
+        return [label for label in labels if label in self.named]
+
+    def add(self, labels: list[Hashable], rows: np.ndarray, apart: Sequence[Hashable]) -> None:
+        """Give new groups these accounts: all of them, or none.
+
+        Labels that are already `apart`, as in a file of an earlier release, may be spelt alike.
+        """
+        groups = self.groups + len(labels)
+        if groups > limits.MAX_GROUPS:
+            raise InputError(
+                f"{type(self.constraint).__name__} would have {groups:,} groups, and the limit "
+                f"is {limits.MAX_GROUPS:,}. Drop old ones with forget."
+            )
+        for label in labels:  # A label is refused before there is any state that a save would lose.
+            storage.label_to_json(label)
+        spellings = self._admit(labels, apart)
+        if self._spellings is not None:
+            self._spellings.update(spellings)
+        self.index.update(zip(labels, rows.tolist(), strict=True))
+        self.groups = groups
+
+    def remove(self, labels: list[Hashable]) -> None:
+        """The inverse of `add`."""
+        self.groups -= len(labels)
+        for label in labels:
+            del self.index[label]
+            if self._spellings:
+                self._spellings.pop(spelling(label), None)
+
+    def _admit(
+        self, labels: list[Hashable], apart: Sequence[Hashable] = ()
+    ) -> dict[Hashable, Hashable]:
+        """Some new labels by their spellings. Another spelling of a group is refused."""
+        if self._spellings is None:
+            if set(map(type, labels)) <= {int}:
+                return {}
+            self._spellings = {spelling(g): g for g, row in self.index.items() if row >= 0}
+        spellings = {}
+        for label in labels:
+            key = spelling(label)
+            other = self._spellings.get(key, label)
+            if other != label and not (label in apart and other in apart):
+                require_distinct((other, label), "the groups of this request and of earlier ones")
+            spellings[label if key == label else key] = label  # One copy of the text is enough.
+        return spellings
+
+
+@kernel
+def _look_up(cache: Array, labels: Array, accounts: Array, store: bool) -> bool:
+    """Write the labels' accounts, having first stored them if asked. False if one is not cached."""
+    for i in range(len(labels)):
+        entry = find_entry(cache, labels[i])
+        if store:  # A value of 0 marks an empty entry, and so stands for UNKNOWN.
+            cache[entry, KEY], cache[entry, VALUE] = labels[i], accounts[i] - UNKNOWN
+        if not cache[entry, VALUE]:
+            return False
+        accounts[i] = cache[entry, VALUE] + UNKNOWN
+    return True
+
+
+def _flat_column(groups: Groups, on: On) -> list[object] | np.ndarray | None:
+    """The candidates' labels as a list or an array of int64, if they came in so plain a form."""
+    layout, column = groups.layout, None if type(on) is tuple else groups.column(on)
+    if type(column) is list and len(column) == layout.shape[0] and layout.kept is None:
+        return column
+    if hasattr(column, "to_numpy"):
+        groups.require_aligned(
+            pandas_axes(column, 1), "groups" if on is None else f"groups[{on!r}]"
+        )
+        column = as_array(column, nested=True)
+    if type(column) is not np.ndarray or column.shape != layout.shape:
+        return None
+    if layout.kept is not None:
+        column = column[layout.kept]
+    if column.dtype is _INT64 and column.flags.carray:
+        return column
+    if column.dtype.kind == "i":
+        return np.array(column, _INT64)
+    return column.tolist() if column.dtype.kind in "buUOT" else None
 
 
 class Snapshot(NamedTuple):
-    """A copy of the accounts, without spare or forgotten rows, to merge or to store."""
+    """A copy of the accounts, without those on trial."""
 
     labels: list[Hashable]  # one an account; None where it is no group's
-    state: State
+    state: RankerState
     team: Team
-    sharing: int
+    sharing: int  # the workers that answer for the pooled past, this one included
 
 
-class Write(NamedTuple):
-    """``array[at] = value``, which can safely be done twice."""
-
-    array: np.ndarray
-    at: Any
-    value: float
+def first_snapshot(
+    constraints: Sequence[GroupConstraint], rules: Sequence[Rule], discount: float, seed: int
+) -> Snapshot:
+    """The accounts before any request: those of the groups that the constraints name."""
+    owners = [-1] * HEAD + list(range(len(constraints))) + [-1] * len(rules)
+    labels: list[Hashable] = [None] * len(owners)
+    for f, constraint in enumerate(constraints):
+        labels += constraint.named
+        owners += [f] * len(constraint.named)
+    return Snapshot(labels, new_state(owners, len(constraints), discount, seed), Team({}, {}), 1)
 
 
 class Accounts:
     """The arrays that the kernel works on, and the labels that name their rows.
 
-    Accounts that `open` makes are on trial until `keep` or `undo`.
+    They take over the arrays of a `snapshot`, and go on as the given `worker` or as a new one.
     """
 
     def __init__(
         self,
         constraints: Sequence[GroupConstraint],
         rules: Sequence[Rule],
-        discount: float,
-        seed: int,
+        snapshot: Snapshot,
+        worker: ThisWorker | None = None,
     ) -> None:
         self.constraints, self.rules = constraints, rules
+        self.labels, self.state, self.sharing = snapshot.labels, snapshot.state, snapshot.sharing
         self.first = HEAD + len(constraints) + len(rules)  # the first group's account
-        self.directories = [Directory(constraint) for constraint in constraints]
-        self.labels: list[Hashable] = [None] * self.first
-        self.state = _new_state(constraints, self.first, discount, seed)
-        self.workers = Workers()
-        self.sharing = 1  # the workers that answer for the pooled past, this one included
-        self.kept, self._forgotten = len(self.labels), 0
-        scored = any(SCORE in (goal.gains, goal.merits) for goal in self.state.goals)
-        self.young = {"lists", "sized"} if scored else {"lists"}  # the scales that are yet to count
+        self.kept = len(self.labels)  # the first account on trial
+        # Every request reads these, and a view is quicker to read than a field.
+        self._clock, self.lists, self.sized = map(
+            self.state.scales.__getitem__, ("requests", "lists", "sized")
+        )
+        self.directories = list(map(Directory, constraints))
+        self.worker = worker or ThisWorker()
+        self.worker.join(snapshot.team.pruned(), self.own)
+        self._buffers = [
+            self.state.accounts,
+            self.state.totals,
+        ]  # They may have spare rows after the state's.
+        for f, (goal, directory) in enumerate(zip(self.state.goals, self.directories, strict=True)):
+            goal.kind, (goal.gains, goal.merits) = BOUNDS, directory.constraint._units()
+            labels = labels_of(self.labels, rows := groups_of(self.state, f))
+            directory.add(labels, rows, apart=labels)
+            self._set_bounds(f, labels)
+            named = directory.find(directory.constraint.named)
+            self.state.accounts["bound"][named[named >= 0]] = True
 
     @property
     def now(self) -> float:
         """The kernel's clock, which counts the requests recorded."""
-        return float(self.state.scales["requests"][0])
+        return self._clock.item()
+
+    @property
+    def own(self) -> np.ndarray:
+        """The totals of this worker's requests."""
+        return self.state.totals[:, OWN]
+
+    def read(self, f: int, lists: Lists, groups: Groups) -> Entries:
+        """A request's entries under constraint f, with accounts on trial for its new groups."""
+        directory = self.directories[f]
+        constraint = directory.constraint
+        if directory.may_look_up:
+            if directory.reads_scores:
+                require_merit(lists.scores, constraint, groups)
+            column = _flat_column(groups, constraint.on)
+            if column is not None and (known := directory.find_known(column)) is not None:
+                return known
+        encoded: Attribute | Measures
+        if directory.is_plain:
+            encoded = groups.attribute(constraint.on, constraint.missing)
+        else:
+            encoded = constraint.goals(lists, groups)[0].measures
+        accounts = np.append(self.resolve(f, encoded.labels), np.int32(NO_GROUP))
+        if encoded.members is None:
+            return accounts[encoded.codes]
+        members = encoded.members.take(encoded.codes)
+        return members._replace(group=accounts[members.group])
+
+    def latest_gains(self, f: int, labels: Sequence[Hashable]) -> np.ndarray:
+        """What the latest request gave each of these groups of constraint f."""
+        rows, accounts = self.directories[f].find(labels), self.state.accounts
+        return accounts["latest"][rows] * ((rows >= 0) & (accounts["seen"][rows] == self.now))
 
     def resolve(
         self, f: int, labels: Sequence[Hashable], apart: Sequence[Hashable] = ()
     ) -> np.ndarray:
-        """The account of each of some clean labels under constraint f, opened if need be."""
+        """The account of each of some distinct, clean labels, opened on trial if need be."""
         directory = self.directories[f]
-        found = directory.find(labels)
-        if len(found) and found.min() == UNKNOWN:
-            new = list(dict.fromkeys(compress(labels, (found == UNKNOWN).tolist())))
-            self.open(f, directory.groups_among(new), apart)
-            found = np.maximum(directory.find(labels), -1)
-        return found
+        rows = directory.find(labels)
+        if not (unknown := list(compress(labels, rows == UNKNOWN))):
+            return rows
+        if new := directory.groups_among(unknown):
+            first = len(self.labels)
+            directory.add(new, np.arange(first, first + len(new)), apart)
+            self.labels += new
+            self._resize()
+            opened = self.state.accounts[first:]
+            opened["goal"], opened["faded"] = f, self.state.goals["faded"][f]
+            opened["seen"] = opened["dated"] = self.now
+            self._set_bounds(f, new)
+        return np.maximum(directory.find(labels), NO_GROUP)
 
-    def open(self, f: int, labels: Sequence[Hashable], apart: Sequence[Hashable]) -> None:
-        """Give some new groups of constraint f an account each."""
-        first, last = len(self.labels), len(self.labels) + len(labels)
-        if first == last:
+    def _resize(self) -> None:
+        """Give the state a row for each label. The buffers grow by half when they are full."""
+        rows = len(self.labels)
+        if rows > len(self._buffers[0]):
+            self._buffers = [_padded(buffer, rows + rows // 2) for buffer in self._buffers]
+        accounts, totals = self._buffers
+        self.state = self.state._replace(accounts=accounts[:rows], totals=totals[:rows])
+
+    def _set_bounds(self, f: int, labels: Sequence[Hashable]) -> None:
+        """Ask constraint f for the bounds of some new groups, or of all if they are few."""
+        directory, constraint = self.directories[f], self.constraints[f]
+        if len(directory.index) <= FEW:
+            labels = sort_labels(label for label, row in directory.index.items() if row >= 0)
+        # A user's own `goal` waits for its first labels, as it may divide by their number.
+        if not labels and not type(constraint).goal.__module__.startswith("fairlp."):
             return
-        if last > len(self.state.accounts):
-            room = max(last, len(self.state.accounts) * 3 // 2)
-            self.state = by_account(self.state, lambda array: _padded(array, room))
-        self.directories[f].add(labels, first, apart)
-        self.labels += labels
-        now, faded = self.now, self.state.goals["faded"][f]
-        new = np.zeros(1, ACCOUNT)
-        new["goal"], new["seen"], new["dated"], new["faded"] = f, now, now, faded
-        self.state.accounts[first:last] = new
-        self._bound(f, labels, slice(first, last))
-
-    def _bound(self, f: int, labels: Sequence[Hashable], rows: Any) -> None:
-        directory, accounts = self.directories[f], self.state.accounts
-        if len(labels) < directory.groups and len(directory.index) <= FEW:
-            labels = sort_labels(g for g, account in directory.index.items() if account >= 0)
-            rows = directory.find(labels)
-        if len(labels):
-            goal = self.constraints[f].goal_of(tuple(labels))
-            _describe(self.state.goals[f], goal)
-            bounds = (goal.lower, goal.upper) if goal.kind == BOUNDS else (goal.ratio, 1.0)
-            accounts["lower"][rows], accounts["upper"][rows] = bounds
-            accounts["size"][rows] = goal.measures.sizes
-
-    def bind_named(self) -> None:
-        """Let the bounds of the groups that the constraints name apply without a candidate."""
-        for directory in self.directories:
-            rows = directory.find(directory.constraint.named)
-            self.state.accounts["bound"][rows[rows >= 0]] = 1
+        goal = constraint.goal_of(tuple(labels))
+        require_conditions([goal])
+        if goal.compares and (np.any(goal.lower) or np.any(goal.upper)):
+            raise InputError(f"OnlineRanker cannot hold groups apart, as {goal.name} asks")
+        self.state.goals["kind"][f] = goal.kind
+        accounts, rows = self.state.accounts, directory.find(labels)
+        bounds = (goal.lower, goal.upper) if goal.kind == BOUNDS else (goal.ratio, 1.0)
+        accounts["lower"][rows], accounts["upper"][rows] = bounds
+        accounts["size"][rows] = goal.measures.sizes
 
     def keep(self) -> None:
         """Keep the accounts that are on trial."""
-        rows = np.arange(self.kept, len(self.labels))
-        for f, labels in self._by_goal(rows):
-            self.directories[f].enter(labels)
         self.kept = len(self.labels)
 
     def undo(self) -> None:
         """Drop the accounts that are on trial."""
-        self._close(np.arange(self.kept, len(self.labels)))
-        del self.labels[self.kept :]
+        if labels := self.labels[self.kept :]:
+            on_trial = self.state.accounts[self.kept :]
+            for f, directory in enumerate(self.directories):
+                directory.remove(list(compress(labels, on_trial["goal"] == f)))
+                self._set_bounds(f, ())
+            on_trial[:] = 0
+            del self.labels[self.kept :]
+            self._resize()
 
-    def forget(self, rows: np.ndarray) -> None:
-        """Drop some groups' accounts. Their rows lie idle until they are half of all."""
-        accounts, goals = self.state.accounts[rows], self.state.goals
-        self._close(rows)
-        kept = np.exp(goals["faded"][accounts["goal"]] - accounts["faded"])
-        for name in ("gain", "merit"):
-            lost = np.bincount(accounts["goal"], kept * accounts[name], len(goals))
-            goals[name] = np.maximum(goals[name] - lost, 0.0)
-        self._forgotten += len(rows)
-
-    @property
-    def wasteful(self) -> bool:
-        """Whether most rows are of forgotten groups."""
-        return 2 * self._forgotten > len(self.labels)
-
-    def _close(self, rows: np.ndarray) -> None:
-        closed = self._by_goal(rows)
-        self.state.accounts["goal"][rows] = -1  # first, as this is what a snapshot goes by
-        for f, labels in closed:
-            self.directories[f].remove(labels)
-            self._bound(f, (), slice(0))
-        self.state.own[rows] = self.state.pooled[rows] = self.state.recent[rows] = 0.0
-        for row in rows.tolist():
-            self.labels[row] = None
-
-    def _by_goal(self, rows: np.ndarray) -> list[tuple[int, list[Hashable]]]:
-        owners = self.state.accounts["goal"][rows]
-        found = ((f, rows[owners == f].tolist()) for f in range(len(self.directories)))
-        return [(f, list(map(self.labels.__getitem__, own))) for f, own in found if own]
-
-    def note_present(self, book: Rulebook) -> None:
-        """Note the rules whose groups had a candidate in the latest request."""
+    def snapshot(self, dropped: np.ndarray = NO_ACCOUNTS) -> Snapshot:
+        """A copy that later requests do not change, without the accounts that are `dropped`."""
         state = self.state
-        for row, rule in enumerate(book.rules, self.first - len(self.rules)):
-            if (
-                rule.group is not None
-                and not state.pooled[row, PRESENT]
-                and rule not in book.absent
-            ):
-                state.own[row, PRESENT] = state.pooled[row, PRESENT] = 1.0
-
-    def count_broken(self, broken: Sequence[int]) -> list[Write]:
-        """What to write, to count the latest request against the rules at the places `broken`."""
-        state, now, writes = self.state, self.now, []
-        for at in broken:
-            row = self.first - len(self.rules) + at
-            for totals in (state.own, state.pooled):
-                writes.append(Write(totals, (row, BROKE), totals[row, BROKE] + 1))
-            if state.discount < 1:
-                kept = state.discount ** (now - state.accounts["dated"][row])
-                writes.append(
-                    Write(state.recent, (row, BROKE), kept * state.recent[row, BROKE] + 1)
-                )
-                writes.append(Write(state.accounts["dated"], row, now))
-        return writes
-
-    def come_of_age(self) -> "Accounts":
-        """These accounts or, once some first requests prove to be absurd, clipped ones."""
-        found = self
-        for counter, find in (("lists", absurd_lengths), ("sized", absurd_scores)):
-            count = found.state.scales[counter][0]
-            if counter in self.young and count >= RECENT:
-                if count == RECENT and (clipping := find(found.state)):
-                    found = found._clipped(clipping)
-                else:
-                    self.young.remove(counter)
-        return found
-
-    def _clipped(self, clipping: Clipping) -> "Accounts":
-        found = self.compacted()
-        clip(found.state, len(found.labels), found.workers, clipping)
-        bring_up_to_date(found.state, len(found.labels))
-        found.state.goals["level"] = 1.0
-        return found
-
-    def snapshot(self) -> Snapshot:
-        """A copy that later requests do not change."""
-        live = self.state.accounts["goal"][: len(self.labels)] >= 0
-        live[: self.first] = True
-        rows = np.flatnonzero(live)
-        state = by_account(self.state, lambda array: array[rows])
-        state = state._replace(
-            goals=state.goals.copy(), scales=state.scales.copy(), sizes=state.sizes.copy()
+        is_live = np.arange(len(state.accounts)) < self.kept
+        is_live[dropped] = False
+        copied = state._replace(
+            accounts=state.accounts[is_live],
+            totals=state.totals[is_live],
+            goals=state.goals.copy(),
+            scales=state.scales.copy(),
+            sizes=state.sizes.copy(),
         )
-        team = self.workers.team(self.state.own[: len(live)])
-        labels = self.labels.copy()
-        if len(rows) < len(live):
-            labels = list(compress(labels, live.tolist()))
-            team = team.moved(np.where(live, np.cumsum(live) - 1, -1))
-        return Snapshot(labels, state, team, self.sharing)
+        team = self.worker.team(self.own).moved(np.where(is_live, is_live.cumsum() - 1, -1))
+        return Snapshot(list(compress(self.labels, is_live)), copied, team, self.sharing)
 
-    def compacted(self, snapshot: Snapshot | None = None) -> "Accounts":
-        """A copy of this worker's accounts, without the rows of forgotten groups.
+    def rebuilt(self, snapshot: Snapshot) -> "Accounts":
+        """This worker's accounts made afresh. Swapping them in changes everything or nothing."""
+        return Accounts(self.constraints, self.rules, snapshot, copy.copy(self.worker))
 
-        It is built from their labels and arrays alone, or from an earlier `snapshot` of them.
-        """
-        snapshot = snapshot or self.snapshot()
-        found = self.blank(self.state.seed)
-        found.workers = copy.copy(self.workers)
-        return found.restore(snapshot)
-
-    def repaired(self) -> "Accounts":
-        """A sound copy without the accounts on trial, after an interruption at any point."""
-        self.state.accounts["goal"][self.kept :] = -1
-        return self.compacted()
-
-    def blank(self, seed: int) -> "Accounts":
-        """New accounts for the same constraints, with no group open."""
-        return Accounts(self.constraints, self.rules, self.state.discount, seed)
-
-    def restore(self, snapshot: Snapshot) -> "Accounts":
-        """The inverse of `snapshot`, on blank accounts; the constraints give their bounds."""
-        labels, state, team, self.sharing = snapshot
-        owners, first = state.accounts["goal"], len(self.labels)
-        edges = first + np.flatnonzero(np.diff(owners[first:], prepend=-1, append=-1))
-        for start, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
-            self.directories[owners[start]].add(labels[start:stop], start, labels)
-        self.labels = list(labels)
-        for name in ("lower", "upper", "size"):
-            state.accounts[name][:first] = self.state.accounts[name][:first]
-        for name in ("kind", "gains", "merits"):
-            state.goals[name] = self.state.goals[name]
-        self.state = state
-        for f, found in self._by_goal(np.arange(first, len(labels))):
-            self._bound(f, found, self.directories[f].find(found))
-        self.keep()
-        self.bind_named()
-        self.workers.join(team.pruned(), state.own)
-        self.young = {counter for counter in self.young if state.scales[counter][0] < RECENT}
-        return self
+    def without(self, rows: np.ndarray) -> "Accounts":
+        """These accounts, with some groups forgotten."""
+        if not len(rows):
+            return self
+        snapshot = self.snapshot(rows)
+        bring_up_to_date(snapshot.state)
+        return self.rebuilt(snapshot)
 
 
-def by_account(state: State, change: Callable[[np.ndarray], np.ndarray]) -> State:
-    """`state`, with a `change` to each array that has a row an account."""
-    accounts, own, pooled, recent = map(
-        change, (state.accounts, state.own, state.pooled, state.recent)
-    )
-    return state._replace(accounts=accounts, own=own, pooled=pooled, recent=recent)
-
-
-def clocks(state: State, totals: np.ndarray) -> np.ndarray:
-    """For each row of `totals`, all the exposure or the requests that its bounds are parts of.
-
-    It is 0 where a group's merit is its own candidates', or where its goal compares groups.
-    """
-    goals = state.goals
-    served = np.select(
-        [goals["kind"] != BOUNDS, goals["merits"] == TOTAL, goals["merits"] == FIXED],
-        [0.0, totals[SLOTS, EXPOSURE], totals[STREAM, REQUESTS]],
-    )
-    found = np.append(served, 0.0)[state.accounts["goal"][: len(totals)]]
-    found[: HEAD + len(goals)] = 0.0
-    return found
-
-
-def bring_up_to_date(state: State, rows: int) -> None:
-    """Fade every account as a visit would, and add up each goal's gain and merit afresh."""
-    accounts, goals, now = state.accounts[HEAD:rows], state.goals, state.scales["requests"][0]
-    live = accounts["goal"] >= 0
-    kept = np.exp(np.append(goals["faded"], -np.inf)[accounts["goal"]] - accounts["faded"])
-    for name in PAST:
-        accounts[name] *= kept
-    state.recent[HEAD:rows] *= (state.discount ** (now - accounts["dated"]))[:, None]
-    accounts["dated"], accounts["faded"], goals["faded"] = now, 0.0, 0.0
-    live[: len(goals)] = False  # the items outside the groups
-    for name in ("gain", "merit"):
-        goals[name] = np.bincount(accounts["goal"][live], accounts[name][live], len(goals))
-
-
-def _new_state(
-    constraints: Sequence[GroupConstraint], rows: int, discount: float, seed: int
-) -> State:
-    goals, scales = np.zeros(len(constraints), GOAL), np.zeros(1, SCALES)
-    for record, constraint in zip(goals, constraints, strict=True):
-        # A user's own `goal` waits for its first labels, as it may divide by their number.
-        if constraint.named or type(constraint).goal.__module__.startswith("fairlp."):
-            _describe(record, constraint.goal_of(constraint.named[:FEW]))
-        else:
-            record.kind, (record.gains, record.merits) = BOUNDS, constraint._units()
-    goals["level"] = scales["tail"] = 1.0
-    scales["spread"] = scales["typical"] = scales["reach"] = math.log(TINY)
-    accounts = np.zeros(rows, ACCOUNT)
-    accounts["goal"] = -1
-    accounts["goal"][HEAD : HEAD + len(goals)] = range(len(goals))
-    accounts["lower"], accounts["upper"] = -np.inf, 1.0
-    own, pooled = np.zeros((rows, COLUMNS)), np.zeros((rows, COLUMNS))
-    recent = np.zeros((rows, COLUMNS if discount < 1 else 0))
-    return State(
-        accounts, goals, scales, np.zeros((3, RECENT)), own, pooled, recent, discount, seed
-    )
-
-
-def _describe(record: Record, goal: Goal) -> None:
-    """Tell the kernel what kind of goal this is, if it is one that it can steer for."""
-    require_conditions([goal])
-    if goal.compares and (np.any(goal.lower) or np.any(goal.upper)):
-        raise InputError(f"OnlineRanker cannot hold groups apart, as {goal.name} asks")
-    record.kind, record.gains, record.merits = goal.kind, goal.measures.gain, goal.measures.merit
+def labels_of(labels: list[Hashable], rows: np.ndarray) -> list[Hashable]:
+    """The `labels` of the accounts `rows`."""
+    return list(map(labels.__getitem__, rows.tolist()))
 
 
 def _padded(array: np.ndarray, rows: int) -> np.ndarray:
-    found = np.zeros((rows, *array.shape[1:]), array.dtype)
-    found[: len(array)] = array
-    return found
+    padded = np.zeros((rows, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded

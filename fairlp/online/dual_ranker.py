@@ -13,7 +13,7 @@ from fairlp.errors import InputError
 from fairlp.inputs import Groups, Lists, Rng, Weights, as_choice, as_count, as_generator, as_lists
 from fairlp.locks import Lock
 from fairlp.model import Constraint, Constraints, as_constraints
-from fairlp.online.settings import refuse_change
+from fairlp.online.online_ranker import refuse_change
 from fairlp.policy import Duals, project_rows
 from fairlp.problem import compile_problem
 from fairlp.solvers.matrix.path import REGULARIZATION, MatrixPath, require_matrix
@@ -77,10 +77,15 @@ class DualRanker:
                 )
         self.refresh = refresh
         self.duals: Duals | None = None
-        self._slots = k, deepcopy(position_weights), deepcopy(exposure_weights)
-        as_lists([0.0], 1, *self._slots)
-        self._path = MatrixPath.checked("dual", solver, regularization)
-        self._on_infeasible = as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
+        self._slots: dict[str, Any] = deepcopy(
+            {"k": k, "position_weights": position_weights, "exposure_weights": exposure_weights}
+        )
+        as_lists([0.0], 1, **self._slots)
+        self._options: dict[str, Any] = {
+            **self._slots,
+            **MatrixPath.checked("dual", solver, regularization)._asdict(),
+            "on_infeasible": as_choice(on_infeasible, "on_infeasible", ("raise", "closest")),
+        }
         self._rng = as_generator(rng)
         self._served = 0  # by the stored duals
         self._lock = Lock()
@@ -90,39 +95,26 @@ class DualRanker:
 
         `scores` and `groups` are as for `solve`, and so are the errors.
         """
-        lists, layout = as_lists(scores, 1, *self._slots)
+        lists, layout = as_lists(scores, 1, **self._slots)
         encoded = Groups(groups, layout, scores)
         # Refuse what a solve would, whether or not one is due.
         require_matrix(compile_problem(lists, encoded, self.constraints), "dual")
         with self._lock:
             duals, served = self.duals, self._served
             if not duals or served >= self.refresh or not _covers(duals, lists, encoded):
-                duals, served = self._solve(scores, groups), 0
+                duals, served = solve(scores, groups, self.constraints, **self._options).duals, 0
             argument = duals.require_closed_form().argument(lists.scores, encoded)
             self.duals, self._served = duals, served + 1
             shuffled = self._rng.permutation(len(argument))
         ranking = shuffled[_likeliest(argument[shuffled], lists.slots.order)]
         return ranking if layout.kept is None else layout.kept[ranking]
 
-    def _solve(self, scores: ArrayLike, groups: Any) -> Duals:
-        k, position_weights, exposure_weights = self._slots
-        return solve(
-            scores,
-            groups,
-            self.constraints,
-            k=k,
-            position_weights=position_weights,
-            exposure_weights=exposure_weights,
-            on_infeasible=self._on_infeasible,
-            **self._path._asdict(),
-        ).duals
-
     def __setattr__(self, name: str, value: Any) -> None:
         refuse_change(self, name, ("constraints",))
         super().__setattr__(name, as_count(value, name) if name == "refresh" else value)
 
     def __repr__(self) -> str:
-        return f"DualRanker({list(self.constraints)}, k={self._slots[0]}, refresh={self.refresh})"
+        return f"DualRanker({list(self.constraints)}, k={self._slots['k']}, refresh={self.refresh})"
 
 
 def _covers(duals: Duals, lists: Lists, groups: Groups) -> bool:

@@ -1,6 +1,7 @@
 """Start an online ranker from the prices that were best for past requests."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -9,30 +10,31 @@ from fairlp.api.batch import as_part
 from fairlp.api.runner import BatchRun, BatchSettings
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.inputs import (
+    Cascade,
     Groups,
     Lists,
     Membership,
+    Weights,
     as_array,
     as_lists,
     as_numeric,
     as_scores,
+    as_slots,
     column_names,
     pandas_axes,
     require_aligned,
 )
-from fairlp.model import BOUNDS, SCORE, Constraint
-from fairlp.online.accounts import Accounts, by_account
-from fairlp.online.directory import NO_GROUP
-from fairlp.online.prices import STEEPNESS, most_pressure
+from fairlp.model import SCORE, Constraint
+from fairlp.online.accounts import NO_GROUP, Accounts
+from fairlp.online.controller import STEEPNESS, signal_limit
 from fairlp.online.request import Entries, serve
-from fairlp.online.settings import ADVICE
-from fairlp.online.state import HEAD, State
 from fairlp.problem import LocalParts
 from fairlp.solvers.pooled import PooledSolution
 from fairlp.tables.candidates import read_table
 from fairlp.tables.partitions import is_partitioned
 
-SAMPLES = 400  # lists enough to settle the scales of the scores
+SAMPLES = 400  # So many lists settle the scales of the scores.
+ADVICE = 'Pass on_infeasible="closest" to come as near as the candidates allow.'
 
 
 def read_past(
@@ -57,28 +59,33 @@ def read_past(
     if ragged or (items is None and _by_request(groups)):
         if hasattr(scores, "iloc") and hasattr(groups, "iloc"):
             require_aligned([scores.index], [groups.index], "past_scores", "past_groups")
-        return _read_rows(rows or list(as_scores(scores, "past_scores", 2)), groups, slots)
+        return _read_rows(rows or list(as_scores(scores, "past_scores", 2)), groups, **slots)
     lists, layout = as_lists(scores, 2, name="past_scores", items=items, **slots)
     return lists, Groups(groups, layout, scores)
 
 
-def _read_rows(rows: list[Any], groups: Any, slots: dict[str, Any]) -> tuple[Lists, Groups]:
+def _read_rows(
+    rows: list[Any],
+    groups: Any,
+    k: int | None,
+    position_weights: Weights,
+    attention: Cascade | None,
+) -> tuple[Lists, Groups]:
     numbers = [as_numeric(row, "past_scores", -np.inf) for row in rows]
     if any(row.ndim != 1 for row in numbers):
         raise InputError("past_scores must have one flat row of numbers for each request")
     flat, layout = as_lists(np.concatenate(numbers), 1, 1, name="past_scores")
     starts = np.cumsum([0, *map(len, rows)])
     starts = np.unique(starts if layout.kept is None else np.searchsorted(layout.kept, starts))
-    longest = np.argmax(np.diff(starts))
-    one, _ = as_lists(flat.scores[starts[longest] : starts[longest + 1]], 1, **slots)
-    one.slots.check(flat.scores, "past_scores")
+    slots = as_slots(k, position_weights, None, int(np.diff(starts).max()), attention)
+    slots.check(flat.scores, "past_scores")
     if _by_request(groups):
         groups = _by_attribute(groups)
     if names := _names(groups):
         groups = {name: _joined(groups[name], rows, f"past_groups[{name!r}]") for name in names}
     elif not isinstance(groups, Membership | None):
         groups = _joined(groups, rows, "past_groups")
-    return Lists(flat.scores, starts, one.slots), Groups(groups, layout)
+    return Lists(flat.scores, starts, slots), Groups(groups, layout)
 
 
 def _rows(values: Any) -> list[Any]:
@@ -113,13 +120,13 @@ def _joined(labels: Any, scores: list[Any], name: str) -> list[Any]:
     rows = _rows(labels)
     if list(map(len, rows)) != list(map(len, scores)):
         raise InputError(f"{name} must have a row for each request, as long as its scores")
-    found: list[Any] = []
+    joined: list[object] = []
     for row, beside in zip(rows, scores, strict=True):
         require_aligned(pandas_axes(beside), pandas_axes(row), "a row of past_scores", name)
         if np.ma.isMaskedArray(row):
             row = row.tolist()
-        found.extend(row if isinstance(row, list | tuple) else as_array(row, nested=True))
-    return found
+        joined.extend(row if isinstance(row, list | tuple) else as_array(row, nested=True))
+    return joined
 
 
 def best_prices(
@@ -133,40 +140,34 @@ def best_prices(
         raise InfeasibleError(f"{error} {ADVICE}") from None
 
 
-def start_from(accounts: Accounts, lists: Lists, pooled: PooledSolution) -> None:
+def start_from(accounts: Accounts, lists: Lists, pooled: PooledSolution) -> Accounts:
     """Take the scales of `lists`, and turn the prices of `pooled` into integral terms."""
-    entries, start = [], 0
+    _measure_scales(accounts, lists)
+    scales, stop = accounts.state.scales[0], 0
+    limit = signal_limit(scales, accounts.state.goals)
     for goal in pooled.goals:
-        labels = goal.measures.labels
-        own, start = pooled.prices[start : start + len(labels)], start + len(labels)
+        start, stop = stop, stop + len(goal.measures.labels)
+        prices = pooled.prices[start:stop]
+        # This inverts the controller's `_price`, in logarithms so that nothing overflows.
+        with np.errstate(divide="ignore"):
+            logs = np.log(abs(prices)) - scales.spread
+        logs += scales.typical if goal.measures.gain == SCORE else 0.0
+        signals = np.minimum(np.exp(logs.clip(max=0)) + logs.clip(min=0) / STEEPNESS, limit)
         for f, constraint in enumerate(accounts.constraints):
             if constraint is goal.constraint and not goal.cap:
-                entries.append((accounts.resolve(f, labels), own, goal.measures.gain))
-            elif constraint is goal.constraint and accounts.state.goals[f].kind != BOUNDS:
-                entries.append((np.array([HEAD + f]), own, goal.measures.gain))
+                rows = accounts.resolve(f, goal.measures.labels)
+                accounts.state.accounts["integral"][rows] = np.copysign(signals, prices)
     accounts.keep()
-    state = accounts.state
-    _measure(state, lists)
-    scales, prices = state.scales[0], np.zeros(len(state.accounts))
-    for rows, own, gain in entries:
-        prices[rows] += own * (np.exp(scales.typical) if gain == SCORE else 1.0)
-    rows = np.unique(np.concatenate([np.empty(0, int), *(rows for rows, _, _ in entries)]))
-    with np.errstate(divide="ignore"):
-        size = np.log(abs(prices[rows])) - scales.spread
-    pressure = np.where(size < 0, np.exp(np.minimum(size, 0)), 1 + size / STEEPNESS)
-    pressure = np.minimum(pressure, most_pressure(scales, state.goals))
-    state.accounts["integral"][rows] = np.copysign(pressure, prices[rows])
+    return accounts
 
 
-def _measure(state: State, lists: Lists) -> None:
-    """Serve some of the lists on scratch accounts, so that only the scales learn from them."""
-    rows, requests = HEAD + len(state.goals), state.scales["requests"][0]
-    scratch = by_account(state, lambda array: array[:rows].copy())._replace(
-        goals=state.goals.copy()
-    )
-    for at in range(0, lists.size, lists.size // SAMPLES + 1):
-        scores = lists.scores[lists.starts[at] : lists.starts[at + 1]]
-        one = Lists(scores, np.array([0, len(scores)]), lists.slots.first(len(scores)))
+def _measure_scales(accounts: Accounts, lists: Lists) -> None:
+    """Serve some of the lists on a copy of the accounts, so that only the scales learn."""
+    state, now = accounts.state, accounts.now
+    scratch = accounts.snapshot().state._replace(scales=state.scales, sizes=state.sizes)
+    for start, stop in islice(pairwise(lists.starts), 0, None, lists.size // SAMPLES + 1):
+        scores = lists.scores[start:stop]
+        one = lists._replace(scores=scores, slots=lists.slots.first(len(scores)))
         nobody: Entries = np.full(len(scores), NO_GROUP, np.int32)
         serve(scratch, one, [nobody] * len(state.goals), None, np.empty(one.slots.k, np.int64))
-    state.scales["requests"] = requests
+    state.scales["requests"] = now

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import asdict
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -30,35 +32,33 @@ from fairlp.inputs import (
     as_slots,
 )
 from fairlp.locks import Lock
-from fairlp.model import Constraints, as_constraints
-from fairlp.online import fitting, ruling, stored
-from fairlp.online.accounts import Accounts
-from fairlp.online.awaited import Awaited
-from fairlp.online.follow_up import FollowUp
-from fairlp.online.merging import merge
-from fairlp.online.migration import from_format_1, from_format_2
-from fairlp.online.online_audit import OnlineAudit, audit
-from fairlp.online.request import candidates_by_slot, key_of, only_slots, read, serve
-from fairlp.online.settings import (
-    ADVICE,
-    on_groups,
-    options_from,
-    options_of,
-    refuse_change,
-    require_alike,
-    require_servable,
+from fairlp.model import (
+    Constraints,
+    GroupConstraint,
+    Grouped,
+    IndividualFairness,
+    as_constraints,
 )
-from fairlp.online.state import REQUESTS, STREAM
+from fairlp.online import fitting, stored
+from fairlp.online.accounts import Accounts, Snapshot, first_snapshot
+from fairlp.online.merging import merge
+from fairlp.online.online_audit import OnlineAudit, audit
+from fairlp.online.recording import RequestLog, broken_by_closest, broken_by_shown, fingerprint
+from fairlp.online.request import NO_ACCOUNTS, join_entries, serve
+from fairlp.online.scales import clip_first_outliers, first_outliers
+from fairlp.online.state import RECENT
 from fairlp.problem import compile_problem
-from fairlp.ranking import Rule, Rulebook
+from fairlp.ranking import AtLeast, Rule, Rulebook, check_rules, compile_rules
 
-_SETTINGS = "constraints", "k", "position_weights", "attention", "discount", "on_infeasible"
+MAX_CONSTRAINTS = 16
+
+_OPTIONS = "k", "position_weights", "attention", "discount", "on_infeasible"
 
 
 class OnlineRanker:
     """Rank requests as they come, so that the constraints hold in the totals over all of them.
 
-    Each request gets the best lawful ranking by ``u_i − λ_g·gain_i``, with ties in random order.
+    Each request gets the best feasible ranking by ``u_i − λ_g·gain_i``, with ties in random order.
     The prices λ are steered by the groups' pooled imbalance, in units of the scores' own spread,
     so there is nothing to tune. Rules hold in every ranking. Constraints are approached, not
     guaranteed: `audit` says how closely. A request costs what its candidates cost, whatever the
@@ -110,21 +110,28 @@ class OnlineRanker:
         given = isinstance(position_weights, np.ndarray)
         slots = as_slots(self.k, position_weights, None, MAX_SLOTS if given else 1, attention)
         self.position_weights: Any = position_weights
-        self._freeze_weights()
         self.attention = attention
         self.discount = as_number(discount, "discount", 0, 1, open_low=True)
         self.on_infeasible = as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
+        # The number of slots `_asked` for is 0 if every request fills as many as it can.
         self._top, self._asked = slots.position_weights.max(), slots.asked if k or given else 0
         self._rules = tuple(rule for rule in self.constraints if isinstance(rule, Rule))
-        require_servable(self._rules, self._asked, slots.stop)
-        grouped = on_groups([c for c in self.constraints if not isinstance(c, Rule)])
-        self._ledgers = {f: c.ledger for f, c in enumerate(grouped) if hasattr(c, "ledger")}
-        self._accounts = Accounts(grouped, self._rules, self.discount, as_seed(rng))
-        for f, constraint in enumerate(grouped):
-            self._accounts.open(f, constraint.named, apart=constraint.named)
-        self._accounts.keep()
-        self._accounts.bind_named()
-        self._awaited, self._lock = Awaited(), Lock()
+        if self._rules and slots.stop:
+            raise InputError("rules do not work under Cascade attention. Use position weights.")
+        if self._asked:
+            check_rules(self._rules, self._asked)
+        for rule in self._rules:
+            rule.state()  # This refuses a group that no file could hold.
+        self._grouped = _on_groups([c for c in self.constraints if not isinstance(c, Rule)])
+        self._ledgers = {f: c.ledger for f, c in enumerate(self._grouped) if hasattr(c, "ledger")}
+        self._log, self._lock = RequestLog(), Lock()
+        self._start(first_snapshot(self._grouped, self._rules, self.discount, as_seed(rng)))
+
+    def _start(self, snapshot: Snapshot) -> None:
+        """Go on from `snapshot` as a new worker, since its original may go on as the old one."""
+        self._accounts = Accounts(self._grouped, self._rules, snapshot)
+        if isinstance(self.position_weights, np.ndarray):  # A copy would be writable.
+            self.position_weights.flags.writeable = False
 
     def rank(
         self,
@@ -160,26 +167,19 @@ class OnlineRanker:
             The request is malformed, or cannot obey a rule. The ranker and its ledgers are
             unchanged.
         """
-        lists, found = self._request(scores, groups, self.k if k is None else k)
-        if self._rules:
-            ranking = self._rank_by_rules(lists, found, k, bool(record), time)
-        else:
-            ranking = np.empty(lists.slots.k, np.int64)
-            self._serve(lists, found, None, ranking, None, bool(record), time)
-        return ranking if found.layout.kept is None else found.layout.kept[ranking]
-
-    def _rank_by_rules(
-        self, lists: Lists, groups: Groups, k: int | None, record: bool, time: float | None
-    ) -> np.ndarray:
-        for hopeful in (True, False):  # most requests can obey, and finding that out first is dear
-            rules: Any = ruling.compile_request(self._rules, self._asked, lists, groups, hopeful)
-            if self.on_infeasible == "raise" and rules.first_broken[0] >= 0:
+        lists, encoded = self._read(scores, groups, self.k if k is None else k)
+        # Most requests can obey the rules, and finding that out first is dear. So the first attempt
+        # takes it for granted.
+        for hopeful in (True, False):
+            book = self._compile_rules(lists, encoded, hopeful)
+            if book is not None and self.on_infeasible == "raise" and book.first_broken[0] >= 0:
                 slots = "" if k is None else f"With k={k}, "
-                raise InfeasibleError(f"{slots}{rules.explain(0)} {ADVICE}")
-            ranking = np.empty(rules.filled[0], np.int64)
-            if self._serve(lists, groups, rules, ranking, None, record, time):
-                return ranking
-        raise rules.search_limit_error(0)
+                raise InfeasibleError(f"{slots}{book.explain(0)} {fitting.ADVICE}")
+            ranking = np.empty(lists.slots.k if book is None else book.filled[0], np.int64)
+            if self._serve(lists, encoded, book, ranking, None, bool(record), time):
+                kept = encoded.layout.kept
+                return ranking if kept is None else kept[ranking]
+        raise book.search_limit_error(0)  # type: ignore[union-attr]
 
     def record(
         self, shown: ArrayLike, scores: ArrayLike, groups: Any, *, time: float | None = None
@@ -204,40 +204,46 @@ class OnlineRanker:
         >>> ranker.audit().utility
         0.9
         """
-        if type(shown) is np.ndarray and shown.dtype.kind == "i":
-            shown = shown.astype(float)  # much the quickest to check
         given = as_floats(shown, "shown")
-        count = int(np.count_nonzero(given != -1))
-        lists, found = self._request(scores, groups, max(count, 1))
-        rules = ruling.compile_request(self._rules, self._asked, lists, found, False)
-        if not count:
+        (taken,) = np.nonzero(given != -1)
+        lists, encoded = self._read(scores, groups, max(len(taken), 1))
+        book = self._compile_rules(lists, encoded, hopeful=False)
+        if not len(taken):
             with self._lock:
-                self._awaited.pop(key_of(lists), np.empty(0))
+                self._log.pop_pending(fingerprint(lists.scores, NO_ACCOUNTS), taken)
             return
-        if count == len(given):
-            ranking = by_slot = found.layout.candidates(given, lists, "shown").astype(np.int64)
-        else:
-            by_slot = candidates_by_slot(given, lists, found.layout)
-            ranking, last = by_slot[by_slot >= 0], len(by_slot)
-            slots = as_slots(last, self.position_weights, None, last, self.attention)
-            lists = lists._replace(slots=only_slots(slots, np.flatnonzero(by_slot >= 0)))
-        if not self._serve(lists, found, rules, ranking, by_slot, True, time) and rules is not None:
-            raise rules.search_limit_error(0)
+        ranking = by_slot = encoded.layout.candidates(given[taken], lists, "shown").astype(np.int64)
+        if (count := int(taken[-1]) + 1) > len(taken):  # Some slots held something else.
+            by_slot = np.full(count, -1)
+            by_slot[taken] = ranking
+            slots = as_slots(count, self.position_weights, None, count, self.attention)
+            slots = slots._replace(position_weights=slots.position_weights[taken])
+            lists = lists._replace(slots=slots)
+        if not self._serve(lists, encoded, book, ranking, by_slot, True, time) and book is not None:
+            raise book.search_limit_error(0)
 
-    def _request(self, scores: ArrayLike, groups: Any, k: int | None) -> tuple[Lists, Groups]:
+    def _read(self, scores: ArrayLike, groups: object, k: int | None) -> tuple[Lists, Groups]:
         lists, layout = as_lists(
             scores, 1, k, self.position_weights, None, "scores", self.attention
         )
-        found = Groups(groups, layout, scores)
+        encoded = Groups(groups, layout, scores)
         if lists.slots.stop:
-            compile_problem(lists, found, ())  # for its limit on the size
-        return lists, found
+            compile_problem(lists, encoded, ())  # It has the limit on a cascade's size.
+        return lists, encoded
+
+    def _compile_rules(self, lists: Lists, groups: Groups, hopeful: bool) -> Rulebook | None:
+        if not (rules := self._rules):
+            return None
+        if (asked := lists.slots.asked) and not 0 < self._asked <= asked:
+            rules, k = _shortened(rules, asked, self._asked)
+            lists = lists._replace(slots=lists.slots._replace(asked=k))
+        return compile_rules(rules, lists, groups, hopeful)
 
     def _serve(
         self,
         lists: Lists,
         groups: Groups,
-        rules: Rulebook | None,
+        book: Rulebook | None,
         ranking: np.ndarray,
         shown: np.ndarray | None,
         record: bool,
@@ -245,74 +251,102 @@ class OnlineRanker:
     ) -> bool:
         """Fill `ranking`, unless it is what was `shown` by slot, and perhaps `record` it.
 
-        False, with nothing changed, if no ranking was found that obeys the rules.
+        Returns False, with nothing changed, if no ranking was found that obeys the rules.
+
+        An interruption such as Ctrl-C may come between any two lines. The kernel counts a request
+        wholly or not at all, so it is the point of no return. Before it, the only changes are
+        accounts on trial. After it, `_commit` is safe to call again.
         """
         if time is not None and not self._ledgers:
             raise InputError("time is for the ledger of a MultiSession, and this ranker has none")
+        balances: dict[int, object] = {}
         with self._lock:
-            accounts, awaited, ledgers = self._claim(), self._awaited, self._ledgers
-            entries, delay, broken, rest = [], 0.0, None, None
+            accounts = self._accounts
+            if accounts.worker.process != os.getpid():  # A fork must serve under a name of its own.
+                accounts.worker.rejoin(accounts.own)
+            before = accounts.now
             try:
-                try:
-                    for ledger in ledgers.values():
-                        ledger.balance.next_time(time)
-                    for f in range(len(accounts.directories)):
-                        entries.append(read(accounts, f, lists, groups))
-                    if shown is not None:
-                        if given := awaited.pop(key_of(lists), shown):
-                            delay, broken = accounts.now - given.time, given.broken
-                        elif awaited.has_counted:
-                            awaited.require_uncounted(key_of(lists, entries))
-                except FairlpError:
+                for ledger in self._ledgers.values():
+                    ledger.balance.next_time(time)
+                is_found = self._run_kernel(lists, groups, book, ranking, shown, record)
+                if is_found and record:
+                    self._commit(time, balances)
+                else:
                     accounts.undo()
-                    raise
-                on_trial, choose = accounts.kept < len(accounts.labels), shown is None
-                if record and (on_trial or rules is not None or ledgers or accounts.young):
-                    counted = accounts.state.own.item(STREAM, REQUESTS)
-                    rest = FollowUp(lists, entries, rules, ranking, time)
-                key = serve(accounts.state, lists, entries, rules, ranking, choose, record, delay)
-                if on_trial and not (record and key >= 0):
-                    accounts.undo()
-                if key < 0:
-                    return False
-                if rules is not None and broken is None:
-                    broken = ruling.broken(rules, lists, self._asked, groups, ranking, shown)
-                if not record:
-                    awaited.add(key, ranking, accounts.now, broken)
-                elif choose:
-                    awaited.add_counted(key)
-                if rest and (aged := rest.enter(accounts, ledgers, broken or [])) is not accounts:
-                    self._accounts = aged
             except FairlpError:
+                accounts.undo()
                 raise
             except BaseException:
-                if rest and accounts.state.own.item(STREAM, REQUESTS) > counted:
-                    if rules is not None and broken is None:
-                        broken = ruling.broken(rules, lists, self._asked, groups, ranking, shown)
-                    self._accounts = rest.enter(self._accounts, ledgers, broken or [])
-                self._accounts = self._accounts.repaired()
+                if accounts.now > before:
+                    self._commit(time, balances)
+                else:
+                    self._accounts = accounts.rebuilt(accounts.snapshot())
                 raise
+        return is_found
+
+    def _run_kernel(
+        self,
+        lists: Lists,
+        groups: Groups,
+        book: Rulebook | None,
+        ranking: np.ndarray,
+        shown: np.ndarray | None,
+        record: bool,
+    ) -> bool:
+        """Find the request's delay and the rules that it breaks, serve it, and log it."""
+        accounts, log, choose = self._accounts, self._log, shown is None
+        entries = [accounts.read(f, lists, groups) for f in range(len(self._grouped))]
+        broken: list[int] | None = [] if choose else None
+        delay = 0.0
+        if shown is not None:
+            if pending := log.pop_pending(fingerprint(lists.scores, NO_ACCOUNTS), shown):
+                delay, broken = accounts.now - pending.time, pending.broken
+            else:
+                joined, *_ = join_entries(entries, len(lists.scores))
+                log.require_uncounted(fingerprint(lists.scores, joined))
+            if book is not None and broken is None:
+                broken = broken_by_shown(book, lists, self._asked, groups, shown)
+        elif book is not None and book.first_broken[0] >= 0:
+            if serve(accounts.state, lists, entries, book, ranking, record=False) < 0:
+                return False
+            broken, choose = broken_by_closest(book, lists, self._asked, groups, ranking), False
+        key = serve(accounts.state, lists, entries, book, ranking, choose, record, delay, broken)
+        if key < 0:
+            return False
+        if not record:
+            log.add_pending(key, ranking, accounts.now, broken)
+        elif shown is None:
+            log.add_counted(key)
         return True
 
-    def _change(self, change: Callable[[Accounts], None]) -> None:
+    def _commit(self, time: float | None, balances: dict[int, object]) -> None:
+        """Finish a request that the kernel has counted.
+
+        `balances` notes what each ledger held before it, so that none gets the request twice.
+        """
+        accounts = self._accounts
+        accounts.keep()
+        for f, ledger in self._ledgers.items():
+            if f not in balances or balances[f] is ledger.balance:
+                gains = accounts.latest_gains(f, ledger.labels)
+                balances[f] = ledger.balance
+                ledger.add(gains, time)
+        is_due = RECENT in (accounts.lists.item(), accounts.sized.item())
+        if is_due and (outliers := first_outliers(accounts.state)).any():
+            snapshot = accounts.snapshot()
+            clip_first_outliers(snapshot.state, outliers, snapshot.team.workers.values())
+            self._accounts = accounts.rebuilt(snapshot)
+
+    def _change(self, change: Callable[[Accounts], Accounts]) -> None:
         """Change many accounts wholly or, after an error or an interruption, not at all."""
         with self._lock:
-            accounts = self._claim()
-            snapshot, workers = accounts.snapshot(), copy.copy(accounts.workers)
+            accounts = self._accounts
+            snapshot, worker = accounts.snapshot(), copy.copy(accounts.worker)
             try:
-                change(accounts)
+                self._accounts = change(accounts)
             except BaseException:
-                accounts.workers = workers
-                self._accounts = accounts.compacted(snapshot)
+                self._accounts = Accounts(self._grouped, self._rules, snapshot, worker)
                 raise
-            self._tidy()
-
-    def _claim(self) -> Accounts:
-        """The accounts, under a name of their own if this process is a fork."""
-        accounts = self._accounts
-        if accounts.workers.process != os.getpid():
-            accounts.workers.branch(accounts.state.own[: len(accounts.labels)])
-        return accounts
 
     def fit(
         self,
@@ -345,10 +379,17 @@ class OnlineRanker:
         """
         choice = self.on_infeasible if on_infeasible is None else on_infeasible
         closest = as_choice(choice, "on_infeasible", ("raise", "closest")) == "closest"
-        slots = {name: getattr(self, name) for name in ("k", "position_weights", "attention")}
-        pooled = [constraint for constraint in self.constraints if not constraint.sequential]
-        lists, groups = fitting.read_past(past_scores, past_groups, items, columns, **slots)
-        solved = fitting.best_prices(lists, groups, tuple(pooled), closest)
+        pooled = tuple(each for each in self.constraints if not each.sequential)
+        lists, groups = fitting.read_past(
+            past_scores,
+            past_groups,
+            items,
+            columns,
+            k=self.k,
+            position_weights=self.position_weights,
+            attention=self.attention,
+        )
+        solved = fitting.best_prices(lists, groups, pooled, closest)
         self._change(lambda accounts: fitting.start_from(accounts, lists, solved))
         return self
 
@@ -365,7 +406,8 @@ class OnlineRanker:
 
         They leave the audit and the saved file, and start afresh if they have a candidate again.
         Call it on each worker: a merge may bring back what another has given them. Unknown labels
-        are skipped. With `on`, only the constraints on that attribute forget.
+        are skipped. With `on`, only the constraints on that attribute forget. A call costs what all
+        the groups cost, so forget many at once.
 
         Examples
         --------
@@ -379,22 +421,14 @@ class OnlineRanker:
         given = None if isinstance(labels, str | bytes) or not np.iterable(labels) else list(labels)
         if given is None or not all(isinstance(label, Hashable) for label in given):
             raise InputError(f"labels must be a list of labels, not {labels!r:.60}")
-        cleaned = list(set(map(as_label, given)))
+        cleaned = list(map(as_label, given))
         with self._lock:
-            found = [d for d in self._accounts.directories if on in (None, d.constraint.on)]
-            if on is not None and not found:
+            accounts = self._accounts
+            directories = [d for d in accounts.directories if on in (None, d.constraint.on)]
+            if on is not None and not directories:
                 raise InputError(f"no constraint of this ranker has on={on!r}")
-            rows = np.concatenate([np.empty(0, int), *(d.find(cleaned) for d in found)])
-            try:
-                self._accounts.forget(rows[rows >= 0])
-            except BaseException:
-                self._accounts = self._accounts.repaired()
-                raise
-            self._tidy()
-
-    def _tidy(self) -> None:
-        if self._accounts.wasteful:
-            self._accounts = self._accounts.compacted()
+            rows = np.concatenate([NO_ACCOUNTS, *(each.find(cleaned) for each in directories)])
+            self._accounts = accounts.without(rows[rows >= 0])
 
     def merge(self, *others: OnlineRanker) -> Self:
         """Take in the requests that other workers have served, and return this ranker.
@@ -412,27 +446,42 @@ class OnlineRanker:
         for other in others:
             if not isinstance(other, OnlineRanker):
                 raise InputError(f"only an OnlineRanker can be merged, not {other!r:.60}")
-            require_alike(self, other)
+            self._require_alike(other)
             with other._lock:
                 snapshots.append(other._accounts.snapshot())
         self._change(lambda accounts: merge(accounts, snapshots))
         return self
+
+    def _require_alike(self, other: OnlineRanker) -> None:
+        """Refuse to merge a ranker whose totals mean something else."""
+        ours, theirs = self._options(), other._options()
+        for ranker, options in (self, ours), (other, theirs):
+            options["constraints"] = list(map(_identity, ranker.constraints))
+            options["position_weights"] = options["position_weights"] or "logarithmic"
+        for name in ours:
+            if ours[name] != theirs[name] and name != "on_infeasible":
+                raise InputError(
+                    f"rankers must have the same {name} to be merged, but one has "
+                    f"{getattr(other, name)!r:.200} and this one {getattr(self, name)!r:.200}"
+                )
+
+    def _options(self) -> dict[str, Any]:
+        """The options, as JSON values."""
+        return {name: getattr(self, name) for name in _OPTIONS} | {
+            "position_weights": np.asarray(self.position_weights).tolist(),
+            "attention": self.attention and asdict(self.attention),
+        }
 
     def save(self, path: storage.File) -> None:
         """Write the ranker and its ledgers as JSON, to a path or a binary file object.
 
         At a path, a kill leaves the old file or the new one.
         """
-        with self._lock:  # a ledger must agree with the accounts; the rest can be written later
-            sessions = {
-                id(c): stored.constraint_to_json(c) for c in self.constraints if c.sequential
-            }
+        with self._lock:  # A ledger must agree with the accounts.
+            constraints = list(map(stored.constraint_to_json, self.constraints))
             snapshot = self._accounts.snapshot()
-        constraints = [
-            sessions.get(id(c)) or stored.constraint_to_json(c) for c in self.constraints
-        ]
-        accounts = {"seed": snapshot.state.seed, "accounts": stored.snapshot_to_json(snapshot)}
-        storage.save(path, "ranker", {"constraints": constraints} | options_of(self) | accounts)
+        state = {"constraints": constraints, "seed": snapshot.state.seed, **self._options()}
+        storage.save(path, "ranker", state | {"accounts": stored.snapshot_to_json(snapshot)})
 
     @classmethod
     def load(cls, path: storage.File) -> Self:
@@ -444,34 +493,89 @@ class OnlineRanker:
         """
 
         def restore(state: dict[str, Any]) -> Any:
-            constraints = list(map(stored.constraint_from_json, state["constraints"]))
-            ranker = cls(constraints, **options_from(state))
-            new = ranker._accounts.blank(as_seed(as_count(state["seed"], "seed", 0)))
-            ranker._accounts = new.restore(stored.snapshot_from_json(state["accounts"], new.state))
+            options = {name: state[name] for name in _OPTIONS}
+            options["attention"] = state["attention"] and Cascade(**state["attention"])
+            ranker = cls(list(map(stored.constraint_from_json, state["constraints"])), **options)
+            seed = as_seed(as_count(state["seed"], "seed", 0))
+            ranker._start(stored.snapshot_from_json(state["accounts"], ranker._accounts, seed))
             return ranker
 
         try:
-            return storage.load(path, "ranker", restore, {1: from_format_1, 2: from_format_2})
+            return storage.load(path, "ranker", restore, {1: stored.from_format_1})
         except stored.UnknownConstraintError as error:
             raise InputError(str(error)) from None
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        refuse_change(self, name, _SETTINGS)
+    def __setattr__(self, name: str, value: object) -> None:
+        refuse_change(self, name, ("constraints", *_OPTIONS))
         super().__setattr__(name, value)
-
-    def _freeze_weights(self) -> None:
-        if isinstance(self.position_weights, np.ndarray):
-            self.position_weights.flags.writeable = False
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            self._accounts.workers.team(self._accounts.state.own)  # dates this worker's requests
-            return copy.deepcopy(self.__dict__)
+            settings = copy.deepcopy(vars(self) | {"_accounts": None})
+            return settings | {"_accounts": self._accounts.snapshot()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._freeze_weights()
-        self._accounts.workers.branch(self._accounts.state.own)
+        vars(self).update(state)
+        self._start(state["_accounts"])
 
     def __repr__(self) -> str:
         return f"OnlineRanker({list(self.constraints)}, k={self.k}, discount={self.discount:g})"
+
+
+def refuse_change(ranker: object, name: str, settings: Collection[str]) -> None:
+    """A ranker's state is built for its `settings`, so they are given once."""
+    if name in settings and name in vars(ranker):
+        kind = type(ranker).__name__
+        raise AttributeError(
+            f"{kind}.{name} cannot be changed, since a ranker's state depends on its settings. "
+            f"Make a new {kind}."
+        )
+
+
+def _on_groups(constraints: Sequence[Any]) -> Sequence[GroupConstraint]:
+    """Refuse the constraints that make sense for one request only."""
+    if len(constraints) > MAX_CONSTRAINTS:
+        raise InputError(
+            f"there are {len(constraints)} constraints, and the limit is {MAX_CONSTRAINTS}"
+        )
+    for constraint in constraints:
+        if not isinstance(constraint, GroupConstraint):
+            call = "fairest" if isinstance(constraint, IndividualFairness) else "solve"
+            raise InputError(
+                f"OnlineRanker takes constraints on groups, and rules. For "
+                f"{type(constraint).__name__}, call {call} for each request."
+            )
+    sessions = [constraint for constraint in constraints if hasattr(constraint, "ledger")]
+    if any(s.options().get(name) is not None for s in sessions for name in ("catch_up", "time")):
+        raise InputError(
+            "OnlineRanker gives groups equal new gains, so its MultiSession takes neither "
+            "catch_up nor time. Pass time to rank; for catch_up, call solve for each request."
+        )
+    if len({id(session.ledger) for session in sessions}) < len(sessions):
+        raise InputError("each MultiSession needs its own ledger, or requests would count twice")
+    return constraints
+
+
+@lru_cache(maxsize=1024)
+def _shortened(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[tuple[Rule, ...], int]:
+    """The rules as far as so many `slots` can hold each, and a k at which to state them."""
+
+    def shorten(rule: Rule) -> Rule:
+        if isinstance(rule, AtLeast) and rule.count > slots:
+            return AtLeast(slots, rule.group, top=rule.top, on=rule.on, missing=rule.missing)
+        if rule.lapses or rule.bounds(slots)[0].begin < slots:
+            return rule
+        return AtLeast(0, rule.group, on=rule.on, missing=rule.missing)
+
+    # Floors that crowd each other out of a short request are infeasible there, and not malformed.
+    needed = sum(max(b.end, b.least) for rule in rules if not rule.lapses for b in rule.bounds(1))
+    return tuple(map(shorten, rules)), k or max(slots, needed)
+
+
+def _identity(constraint: Grouped) -> object:
+    """What is equal between two workers' copies of a constraint. Their ledgers' levels are not."""
+    options = constraint.options()
+    if "ledger" in options:
+        options["ledger"] = options["ledger"].population
+    arrays = {name: each.tolist() for name, each in options.items() if isinstance(each, np.ndarray)}
+    return type(constraint).__name__, options | arrays

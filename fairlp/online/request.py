@@ -1,164 +1,382 @@
-"""Hand one request to the kernel, with no Python work for each label that is already known."""
+"""Serve one request: price its groups, rank it, and add what was shown to the totals.
 
-from typing import Any
+The kernel works on copies of the accounts that the request visits, and writes them back only if it
+is to record. So a request costs what its candidates cost, and counts wholly or not at all.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.inputs import Groups, Layout, Lists, Members, Slots, as_array, pandas_axes, starts_of
-from fairlp.model import require_merit
-from fairlp.online.accounts import Accounts
-from fairlp.online.directory import NO_GROUP, Directory
-from fairlp.online.lookup import UNKNOWN, fingerprint
-from fairlp.online.request_kernel import serve as online_serve
-from fairlp.online.state import State
-from fairlp.ranking import NO_RULES, Rulebook
+from fairlp._jit import Array, inline, kernel, routine, step, unsigned
+from fairlp.hashing import splitmix64
+from fairlp.inputs import Lists, Members, starts_of
+from fairlp.model import BOUNDS, COUNT, SCORE, TOTAL
+from fairlp.online.controller import (
+    catch_up,
+    fade,
+    is_clocked,
+    set_prices,
+    shrink_past,
+    signal_limit,
+    update,
+)
+from fairlp.online.recording import fingerprint
+from fairlp.online.scales import counted_part, measure_request, record_request
+from fairlp.online.state import (
+    ACCOUNT,
+    COLUMNS,
+    DISCOUNTED,
+    EARLY,
+    EXPOSURE,
+    HEAD,
+    POOLED,
+    REQUESTS,
+    SLOTS,
+    STREAM,
+    VISIT,
+    RankerState,
+)
+from fairlp.ranking import (
+    NO_RULES,
+    Ranker,
+    Rulebook,
+    RuleTables,
+    best_ranking,
+    new_ranker,
+    slot_exposure,
+)
 
-Entries = np.ndarray | Members  # each candidate's account, or its row of accounts and weights
+# Under one goal, these are each candidate's account, or its row of accounts and weights.
+Entries = np.ndarray | Members
 
-_INT64 = np.dtype(np.int64)
-_PLAIN = np.empty(0, np.int64), np.empty(0)  # a `Request`'s `first` and `weight`, for plain labels
-_NO_ACCOUNTS = np.empty(0, np.int32)
-_NO_RULES = NO_RULES[:]
+NO_ACCOUNTS = np.empty(0, np.int32)
+_PLAIN = np.empty(0, np.int64), np.empty(0)  # A request's `first` and `weight`, for plain labels.
+_NO_RULE_COUNTS = np.empty((0, 2))
 
 
-def read(accounts: Accounts, f: int, lists: Lists, groups: Groups) -> Entries:
-    """The candidates' entries under constraint f. New groups' accounts are on trial."""
-    directory = accounts.directories[f]
-    constraint, usual = directory.constraint, directory.usual
-    source: Any = None
-    if directory.looks_up:
-        if directory.scored:
-            require_merit(lists.scores, constraint, groups)
-        labels = _column(groups, constraint.on)
-        if type(labels) is list and directory.may_be_rounded(labels):
-            labels = None  # `Groups` refuses the floats that are too large
-        if labels is not None:
-            look_up = directory.find_known if type(labels) is list else directory.find_integers
-            if (found := look_up(labels)) is not None:
-                return found
-        if usual and labels is not None and _only_simple_are_new(directory, labels):
-            return accounts.resolve(f, labels if type(labels) is list else labels.tolist())
-        source = groups.attribute(constraint.on, constraint.missing) if usual else None
-    if source is None:
-        source = constraint.measures(lists, groups)
-        if (source.gain, source.merit) != constraint._units():
-            constraint.goals(lists, groups)  # raises the error that `solve` gives for this
-    table = np.append(accounts.resolve(f, source.labels), np.int32(NO_GROUP))
-    if source.members is None:
-        return table[source.codes]
-    rows = source.members.take(source.codes)
-    return rows._replace(group=table[rows.group])
+class OnlineRequest(NamedTuple):
+    """Under goal f, candidate i has the entries from ``first[f·n + i]`` up to the next row's.
+
+    Plain labels have one entry a row, of weight 1, and so no `first` or `weight`.
+    """
+
+    scores: Array
+    account: Array  # int32, one an entry; -1 is no group
+    first: Array
+    weight: Array
+    slots: Array  # their weights
+    stop: float
+    filled: int  # the slots of the best feasible ranking
+    delay: float  # the requests that have been recorded since it was ranked
+    rule_counts: Array  # (rules, 2): whether it BROKE each rule, and its group was PRESENT
+
+
+class RequestWorkspace(NamedTuple):
+    """Copies of what a request changes, and its scratch arrays."""
+
+    goals: Array
+    scales: Array
+    accounts: Array
+    visits: Array  # goal f has those from starts[f], the first for the items outside its groups
+    starts: Array
+    entries: Array  # each entry's visit, counted from its goal's first
+    clipped: Array  # the scores, clipped
+    keys: Array  # the scores, less their prices
+    greedy: Array  # the best feasible ranking by score
+    greedy_exposure: Array  # by slot
+    exposure: Array  # by slot, of the ranking shown
 
 
 def serve(
-    state: State,
+    state: RankerState,
     lists: Lists,
-    found: list[Entries],
+    entries: list[Entries],
     rules: Rulebook | None,
     ranking: np.ndarray,
     choose: bool = True,
     record: bool = True,
     delay: float = 0.0,
+    broken: list[int] | None = None,
 ) -> int:
     """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`.
 
-    Returns the request's key, which has its entries only if it was recorded. Or, with the state
-    unchanged, it returns -1 if no ranking of that length was found that obeys the rules.
+    `broken` has the indices of the rules that it breaks. Returns the request's `fingerprint`, which
+    covers its entries only if it was recorded. Or, with the state unchanged, it returns -1 if no
+    ranking of that length was found that obeys the rules.
     """
-    scores, slots = lists.scores, lists.slots
-    if len(found) == 1 and type(found[0]) is np.ndarray:
-        account, (first, weight) = found[0], _PLAIN
-    else:
-        account, first, weight = _end_to_end(found, len(scores))
-    laws, filled = (
-        (_NO_RULES, len(ranking)) if rules is None else (rules.tables[:], rules.filled[0])
+    tables, filled, counts = NO_RULES, len(ranking), _NO_RULE_COUNTS
+    if rules is not None:
+        tables, filled = rules.tables, rules.filled[0]
+        counts = np.array([(0.0, rule not in rules.absent) for rule in rules.rules])
+        for at in broken or ():
+            counts[at, 0] = 1.0
+    slots = lists.slots
+    joined = join_entries(entries, len(lists.scores))
+    request = lists.scores, *joined, slots.position_weights, slots.stop, filled, delay, counts
+    # Numba takes plain tuples in half the time of named ones.
+    return _serve(state[:], request, tables[:], ranking, choose, record)
+
+
+def join_entries(entries: list[Entries], n: int) -> tuple[np.ndarray, ...]:
+    """An `OnlineRequest`'s `account`, `first` and `weight`, from each goal's entries."""
+    if len(entries) == 1 and type(entries[0]) is np.ndarray:
+        return entries[0], *_PLAIN
+    if Members not in map(type, entries):
+        return np.concatenate([NO_ACCOUNTS, *entries]), *_PLAIN
+    rows = [
+        each if isinstance(each, Members) else Members(np.arange(n + 1), each, np.ones(n))
+        for each in entries
+    ]
+    return (
+        np.concatenate([each.group for each in rows]),
+        starts_of(np.concatenate([np.diff(each.first) for each in rows])),
+        np.concatenate([each.weight for each in rows]),
     )
-    request = scores, account, first, weight, slots.position_weights, slots.stop, filled, delay
-    return online_serve(state[:], request, laws, ranking, choose, record)
 
 
-def key_of(lists: Lists, found: list[Entries] | None = None) -> int:
-    """What a request is known by: its scores, and perhaps its entries under each constraint."""
-    accounts = _end_to_end(found, len(lists.scores))[0] if found else _NO_ACCOUNTS
-    return fingerprint(lists.scores, accounts)
+@kernel
+def _serve(
+    state_fields: tuple,
+    request_fields: tuple,
+    rule_fields: tuple,
+    ranking: Array,
+    choose: bool,
+    record: bool,
+) -> int:
+    state, request = RankerState(*state_fields), OnlineRequest(*request_fields)
+    scores, slots = request.scores, request.slots
+    ranker = new_ranker(slots, slots, request.stop, len(scores), RuleTables(*rule_fields))
+    work = _new_workspace(state, request)
+    scales, top = work.scales[0], max(slots)
+    seed = np.uint64(state.seed) ^ splitmix64(np.uint64(scales.requests))
+    scales.requests += 1
+    if not _rank(ranker, seed, scores, scores, work.greedy):
+        return -1
+    greedy = work.greedy[: len(ranking)]
+    slot_exposure(ranker, slots, scores, greedy, work.greedy_exposure)
+    size = measure_request(state, scales, scores, greedy, work.greedy_exposure, work.clipped)
+    # Where a shift of all scores changes nothing, it keeps the digits of small prices.
+    origin = size.last if len(greedy) and not request.stop else 0.0
+    for i in range(len(scores)):
+        work.keys[i] = scores[i] - origin
+    for f in range(len(work.goals)):
+        _visit_accounts(state, request, work, f)
+        _charge_prices(request, work, f, top)
+    if choose and not _rank(ranker, seed, scores, work.keys, ranking):
+        return -1
+    if not record:
+        return fingerprint(scores, request.account[:0])
+    slot_exposure(ranker, slots, scores, ranking, work.exposure)
+    utility = exposure = 0.0
+    for j in range(len(ranking)):
+        utility += scores[ranking[j]] * work.exposure[j]
+        exposure += work.exposure[j]
+    for f in range(len(work.goals)):
+        work.goals[f].exposure += exposure
+        _count_gains(request, work, ranking, f)
+        _write_back(state, work, f, top)
+    now = scales.requests
+    _add_totals(state, STREAM, now, (1.0, utility, size.greedy, 0.0, 0.0))
+    _add_totals(state, SLOTS, now, (float(size.clipped), 0.0, exposure, 0.0, 0.0))
+    for at, counts in enumerate(request.rule_counts):
+        _add_totals(state, HEAD + len(work.goals) + at, now, (counts[0], counts[1], 0.0, 0.0, 0.0))
+    record_request(state.sizes, scales, size, len(scores), request.delay)
+    state.scales[0] = scales
+    return fingerprint(scores, request.account)
 
 
-def _end_to_end(found: list[Any], n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A `Request`'s `account`, `first` and `weight`, from each constraint's entries."""
-    if Members not in map(type, found):
-        return np.concatenate([np.empty(0, np.int32), *found]), *_PLAIN
-    rows = [m if type(m) is Members else Members(np.arange(n + 1), m, np.ones(n)) for m in found]
-    first, accounts, weight = zip(*rows, strict=True)
-    lengths = np.concatenate(list(map(np.diff, first)))
-    return np.concatenate(accounts), starts_of(lengths), np.concatenate(weight)
+@inline
+def _new_workspace(state: RankerState, request: OnlineRequest) -> RequestWorkspace:
+    n, goals, entries = len(request.scores), len(state.goals), len(request.account)
+    visits, slots = min(entries + goals, len(state.accounts)), len(request.slots)
+    return RequestWorkspace(
+        goals=state.goals.copy(),
+        scales=state.scales.copy(),
+        accounts=np.empty(visits, ACCOUNT),
+        visits=np.zeros(visits, VISIT),
+        starts=np.zeros(goals + 1, np.int64),
+        entries=np.empty(entries, np.int32),
+        clipped=np.empty(n),
+        keys=np.empty(n),
+        greedy=np.empty(request.filled, np.int64),
+        greedy_exposure=np.empty(slots),
+        exposure=np.empty(slots),
+    )
 
 
-def candidates_by_slot(given: np.ndarray, lists: Lists, layout: Layout) -> np.ndarray:
-    """The candidate that each `given` item position stands for, up to the last; -1 stays -1."""
-    taken = given != -1
-    by_slot = np.full(np.flatnonzero(taken)[-1] + 1, -1)
-    by_slot[taken[: len(by_slot)]] = layout.candidates(given[taken], lists, "shown")
-    return by_slot
+@routine
+def _rank(ranker: Ranker, seed: np.uint64, scores: Array, keys: Array, out: Array) -> bool:
+    """Write the best ranking by `keys`, with ties in random order, and return whether one is found.
+
+    `best_ranking` gives a tie to the first candidate, so they are shuffled. That takes as long as
+    choosing the best, so a plain sort is first tried without it.
+    """
+    zeros, codes = np.zeros(len(keys)), ranker.rules.codes
+    if ranker.by_one_key and ranker.falling:
+        best_ranking(ranker, 0, keys, zeros, scores, codes, out)
+        if not _has_tie(keys, out):
+            return True
+    order, half = np.empty(len(keys), np.int64), np.uint64(32)
+    for i in range(len(order)):  # This is the "inside-out" shuffle of Fisher and Yates.
+        other = (splitmix64(np.add(seed, np.uint64(i))) >> half) * np.uint64(i + 1) >> half
+        order[i] = order[other]
+        order[other] = i
+    if ranker.has_rules:
+        codes = codes.take(order)
+    is_found = best_ranking(ranker, 0, keys.take(order), zeros, scores.take(order), codes, out)
+    for slot in range(len(out)):
+        out[slot] = order[out[slot]]
+    return is_found
 
 
-def only_slots(slots: Slots, taken: np.ndarray) -> Slots:
-    """The slots at the places `taken`, as if there were no others."""
-    weights = slots.position_weights[taken]
-    order = np.argsort(-weights, kind="stable")
-    return slots._replace(position_weights=weights, exposure_weights=weights, order=order)
+@step
+def _has_tie(keys: Array, ranking: Array) -> bool:
+    """Whether a key in `ranking`, which is sorted, equals any other."""
+    last, ties = keys[ranking[-1]], -1
+    for i in range(len(keys)):
+        ties += keys[i] == last
+    for j in range(1, len(ranking)):
+        ties += keys[ranking[j - 1]] == keys[ranking[j]]
+    return ties > 0
 
 
-def ledger_gains(
-    ledger: Any, accounts: Accounts, entries: Entries, lists: Lists, ranking: np.ndarray
-) -> np.ndarray:
-    """What `ranking` gives each group of a `Ledger`."""
-    shown, slots = lists.scores[ranking], lists.slots
-    gains = shown * slots.position_weights[: len(shown)]
-    gains = gains * slots.reach(shown) if slots.stop else gains
-    if isinstance(entries, Members):
-        first, numbers, weight = entries.take(ranking)
-        gains = weight * np.repeat(gains, np.diff(first))
-    else:
-        numbers = entries[ranking]
-    totals = dict.fromkeys(ledger.labels, 0.0)
-    for account, gain in zip(numbers.tolist(), gains.tolist(), strict=True):
-        if account >= 0:
-            totals[accounts.labels[account]] += gain
-    return np.fromiter(totals.values(), float, len(totals))
+@step
+def _visit_accounts(
+    state: RankerState, request: OnlineRequest, work: RequestWorkspace, f: int
+) -> None:
+    """Sum the merit of each of goal f's groups, and copy their accounts, up to date."""
+    goal, scales, start = work.goals[f], work.scales[0], work.starts[f]
+    accounts, visits, count = work.accounts[start:], work.visits[start:], 1
+    visits[0].account = HEAD + f
+    # Where merit is not a sum over candidates, such a sum still tells whether the group is here.
+    compares_clicks = goal.gains == SCORE and goal.merits != COUNT and goal.kind != BOUNDS
+    sums_scores = goal.merits == SCORE or compares_clicks
+    part = counted_part(scales, len(request.scores))
+    for i in range(len(request.scores)):
+        served, merit = (request.scores[i], part * work.clipped[i]) if sums_scores else (1.0, part)
+        for entry in _entries_of(request, f, i):
+            row, j = request.account[entry], 0
+            if row >= 0:
+                # This is a sparse set: an index is believed only if it points back to the account.
+                account = state.accounts[unsigned(row)]
+                j = account.visit
+                if j >= count or visits[unsigned(j)].account != row:
+                    account.visit = j = count
+                    visits[j].account = row
+                    count += 1
+                visit, weight = visits[unsigned(j)], _weight_of(request, entry)
+                visit.merit += weight * merit
+                visit.cut_merit += weight * (served - merit)
+            work.entries[entry] = j
+    work.starts[f + 1] = start + count
+    for j in range(count):
+        accounts[j] = state.accounts[visits[j].account]
+        fade(goal, accounts[j])
+        if j:
+            catch_up(goal, scales, accounts[j], visits[j])
 
 
-def _column(groups: Groups, on: Any) -> Any:
-    """The candidates' entries in a flat column: a list, an array of int64, or else None."""
-    if type(on) is tuple:
-        return None
-    column, layout = groups.column(on), groups.layout
-    if type(column) is not np.ndarray:
-        if type(column) is list and len(column) == layout.shape[0]:
-            kept = layout.kept
-            return column if kept is None else list(map(column.__getitem__, kept.tolist()))
-        if not hasattr(column, "to_numpy"):
-            return None
-        name = "groups" if on is None else f"groups[{on!r}]"
-        groups.require_aligned(pandas_axes(column, 1), name)
-        column = as_array(column, nested=True)
-    if column.shape != layout.shape:
-        return None
-    if layout.kept is not None:
-        column = column[layout.kept]
-    if column.dtype is _INT64 and column.flags.carray:
-        return column
-    if column.dtype.kind in "iu" and column.dtype != np.uint64:
-        return np.array(column, np.int64)
-    # float16 rounds ids that are too small for the directory to watch out for.
-    return column.tolist() if column.dtype.kind in "bufUOT" and column.dtype != "f2" else None
+@step
+def _charge_prices(request: OnlineRequest, work: RequestWorkspace, f: int, top: float) -> None:
+    """Have the controller set goal f's prices, and take them from the keys."""
+    goal, scales, (accounts, visits) = work.goals[f], work.scales[0], _visits_of(work, f)
+    set_prices(goal, scales, top, signal_limit(scales, work.goals[f:]), accounts, visits)
+    spread, per_score = math.exp(scales.spread), math.exp(-scales.typical)
+    outside_price, visits[0].price = visits[0].price, 0.0
+    for i in range(len(request.scores)):
+        unit = spread * min(work.clipped[i] * per_score, 1e12) if goal.gains == SCORE else spread
+        for entry in _entries_of(request, f, i):
+            price = visits[unsigned(work.entries[entry])].price
+            work.keys[i] -= unit * price * _weight_of(request, entry)
+        if outside_price and _is_outside(request, work, f, i):
+            work.keys[i] -= spread * outside_price
 
 
-def _only_simple_are_new(directory: Directory, labels: Any) -> bool:
-    """Whether each new label is an integer or text, and so needs no cleaning."""
-    if type(labels) is not list:
-        return True
-    try:
-        new = [labels[at] for at in np.flatnonzero(directory.find(labels) == UNKNOWN).tolist()]
-    except TypeError:
-        return False
-    return all(type(label) is int or (type(label) is str and label.strip()) for label in new)
+@step
+def _count_gains(request: OnlineRequest, work: RequestWorkspace, ranking: Array, f: int) -> None:
+    """Sum what `ranking` gives each of goal f's visits."""
+    accounts, visits = _visits_of(work, f)
+    for slot, item in enumerate(ranking):
+        exposure = gain = served = work.exposure[slot]
+        if work.goals[f].gains == SCORE:
+            gain, served = exposure * work.clipped[item], exposure * request.scores[item]
+        for entry in _entries_of(request, f, item):
+            if work.entries[entry]:
+                visit, weight = visits[work.entries[entry]], _weight_of(request, entry)
+                visit.gain += weight * gain
+                visit.cut_gain += weight * (served - gain)
+                visit.exposure += weight * exposure
+        if _is_outside(request, work, f, item):
+            visits[0].gain += exposure
+        if slot < request.filled and _is_outside(request, work, f, work.greedy[slot]):
+            visits[0].merit += work.greedy_exposure[slot]
+    accounts[0].merit += visits[0].merit
+
+
+@step
+def _write_back(state: RankerState, work: RequestWorkspace, f: int, top: float) -> None:
+    """Update goal f's controller, and write its accounts and their totals to the state."""
+    goal, scales, (accounts, visits) = work.goals[f], work.scales[0], _visits_of(work, f)
+    kept = update(goal, scales, top, signal_limit(scales, work.goals[f:]), accounts, visits)
+    goal.requests += 1
+    shrink_past(goal, state.discount * kept)
+    state.goals[f] = goal
+    for j in range(len(visits)):
+        account, visit, row = accounts[j], visits[j], visits[j].account
+        is_new = j > 0 and not account.bound
+        account.seen, account.bound = scales.requests, j > 0
+        account.latest = visit.gain + visit.cut_gain
+        state.accounts[row] = account
+        added = visit.gain, visit.merit, visit.exposure, visit.cut_gain, visit.cut_merit
+        _add_totals(state, row, scales.requests, added)
+        if is_new and goal.kind == BOUNDS and is_clocked(goal):
+            # The clock has not yet counted this request.
+            clock, column = (SLOTS, EXPOSURE) if goal.merits == TOTAL else (STREAM, REQUESTS)
+            totals = state.totals
+            totals[row, POOLED, EARLY] = totals[clock, POOLED, column]
+            totals[row, DISCOUNTED, EARLY] = totals[clock, DISCOUNTED, column] * state.discount
+
+
+@step
+def _add_totals(state: RankerState, row: int, now: float, added: tuple[float, ...]) -> None:
+    """Discount a row of the totals up to `now`, and add to the first columns of each layer."""
+    account, totals = state.accounts[row], state.totals[row]
+    if state.discount < 1:
+        kept = math.exp((now - account.dated) * math.log(state.discount))
+        for column in range(COLUMNS):
+            totals[DISCOUNTED, column] *= kept
+    account.dated = now
+    for layer in range(len(totals)):
+        for column in range(len(added)):
+            totals[layer, column] += added[column]
+
+
+@step
+def _visits_of(work: RequestWorkspace, f: int) -> tuple[Array, Array]:
+    """Goal f's accounts and visits."""
+    start, stop = work.starts[f], work.starts[f + 1]
+    return work.accounts[start:stop], work.visits[start:stop]
+
+
+@step
+def _entries_of(request: OnlineRequest, f: int, item: int) -> range:
+    row = f * len(request.scores) + item
+    if len(request.first):
+        return range(np.uint64(request.first[row]), np.uint64(request.first[row + 1]))
+    return range(np.uint64(row), np.uint64(row + 1))
+
+
+@step
+def _weight_of(request: OnlineRequest, entry: int) -> float:
+    return request.weight[entry] if len(request.first) else 1.0
+
+
+@step
+def _is_outside(request: OnlineRequest, work: RequestWorkspace, f: int, item: int) -> bool:
+    """Whether goal f compares groups, and the item is in none of those that have a measure."""
+    for entry in _entries_of(request, f, item):
+        if work.entries[entry] and work.accounts[work.starts[f] + work.entries[entry]].merit > 0:
+            return False
+    return work.goals[f].kind != BOUNDS

@@ -1,133 +1,164 @@
-"""The arrays of an online ranker, and of one request."""
+"""The arrays of an online ranker. The names of their fields are also keys in a stored file."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array
+from fairlp._jit import Array, record
+from fairlp.model import BOUNDS, FIXED, TOTAL
 
-Record = Any  # one element of an array of the types below
+Record = Any  # One element of an array of the types below, whose fields read as attributes.
 
-
-def _record(**kinds: str) -> np.dtype:
-    fields = [(name, kind) for kind, names in kinds.items() for name in names.split()]
-    return np.dtype((np.record, fields), align=True)
-
-
-# What steers one group under one goal. It is brought up to date when it next has a candidate.
-#   lower, upper, size   its bounds, as parts of what it is due, and its population
-#   gain, merit          the part of the past that this worker answers for
-#   others_*             the rest of that past
+# The controller's state for one group under one goal. A request touches only the accounts of its
+# own candidates, so an account catches up with the time that has passed when it is next visited.
+#   bound                its bounds apply: from the start if it is named, else from its first visit
+#   goal                 the index of its constraint, or -1 if it has none
+#   visit, latest        scratch: its index among the visits of its last request, and its gain there
+#   lower, upper, size   its bounds, as multiples of its merit, and its population
+#   gain, merit          what it has received and deserved, in the past that this worker answers for
+#   others_*             the rest of the past, which other workers answer for
 #   early                the merit from before its bounds applied, for which it is owed nothing
-#   waived_*             gain that does not count toward each bound: old credit, less forgiven debt
-#   integral             the slow part of its pressure
-#   deficit, withheld    the queues of guard.py
-#   rate                 what has lately come to it a request, by which they are measured
-#   presence             its usual one, as guard.py defines it
-#   streak               the requests in a row in which it has had far more than that
-#   seen                 the ranker's `requests` when it last had a candidate
-#   dated, faded         those `requests`, and its goal's `faded`, when it was last up to date
-#   goal                 its constraint, or -1 if it has none or has been forgotten
-#   bound                whether its bounds apply: from the start if named, or its first candidate
-#   place                scratch: its index among a request's visits
-ACCOUNT = _record(
-    f8="lower upper size gain merit others_gain others_merit waived_floor waived_ceiling "
-    "early integral deficit withheld rate presence seen dated faded",
-    i4="goal place bound streak",
+#   waived_*             gain that does not count toward a bound: old credit, less forgiven backlog
+#   integral             the integral term of its control signal
+#   deficit              its virtual queue in the rate limiter
+#   presence, streak     its usual presence, and the requests in a row in which it had far more
+#   seen                 the ranker's `requests` at its last visit
+#   dated                the same when its discounted totals were last up to date
+#   faded                its goal's `faded` when its past was last up to date
+ACCOUNT = record(
+    "bound",
+    "goal visit",
+    "lower upper size gain merit others_gain others_merit early waived_floor waived_ceiling "
+    "integral deficit presence streak seen dated faded latest",
 )
+# These fields of an account shrink with its goal's past.
+PAST = "gain", "merit", "others_gain", "others_merit", "early", "waived_floor", "waived_ceiling"
 
-# One constraint.
+# The controller's state for one constraint.
+#   kind, gains, merits               as `kind` in `Goal`, and `gain` and `merit` in `Measures`
 #   requests, exposure, gain, merit   sums over the past that this worker answers for
-#   others_*                          the rest of that past
-#   level                             its level over gain/merit, which balances the prices
-#   cost                              the merit for a unit of gain in the latest requests
-#   watch                             the requests for which an outage is still recent
-#   withheld                          a queue of guard.py
+#   others_*                          the rest of the past
+#   level                             under a ratio, the top measure as a multiple of gain/merit
 #   faded                             the logarithm of what is left of the first request's weight
 #   dwarfed                           the requests in a row whose scores its past has dwarfed
-#   kind, gains, merits               as in `Goal` and `Measures`
-GOAL = _record(
-    f8="requests exposure gain merit others_requests others_exposure level "
-    "cost withheld watch faded dwarfed",
-    i4="kind gains merits",
+#   watch                             the requests for which an outage will still be recent
+#   held_deficit                      the virtual queue of all the groups that prices hold down
+GOAL = record(
+    "",
+    "kind gains merits",
+    "requests exposure gain merit others_requests others_exposure level faded dwarfed "
+    "watch held_deficit",
 )
 
-# Running sizes of the requests, so that the scale of the scores drops out.
+# Running statistics of the requests, by which the scale of the scores drops out.
 #   requests, samples        those that this ranker has served, and those that had scores to measure
 #   lists, length            those whose candidates it has counted, and their mean number
 #   spread, typical, reach   logarithms of the best scores' range and mean, and of all scores' range
-#   tail                     the mean size of a request over the usual one, which heavy tails raise
 #   exposure                 what a request hands out
-#   wildness                 how far the logarithm of a request's size tends to lie from the usual
-#   sized                    the number of requests whose size has been taken
-#   delay                    how many others tend to be recorded while one waits to be
-SCALES = _record(
-    f8="requests samples lists length spread typical reach tail exposure wildness sized delay"
+#   sized                    the requests whose size, a sum of scores, has been taken
+#   tail                     the mean size over the median one, which heavy tails raise
+#   wildness                 the mean distance of a size's logarithm from the median's
+#   delay                    how many others tend to be recorded while a request waits to be
+SCALES = record(
+    "", "", "requests samples lists length spread typical reach exposure sized tail wildness delay"
 )
 
-# An account in one request. It has `accrued` merit since it was last seen. The controller has
-# `asked` for a pressure, which becomes the `pressure` under the guard.
-VISIT = _record(
-    f8="gain merit exposure presence accrued stiffness asked pressure price", i8="account"
+# An account in one request. It gets `gain` and `exposure` there, and its candidates bring `merit`;
+# clipping has cut the rest. The controller sets `control_gain`, `signal` and `price`.
+VISIT = record(
+    "",
+    "account",
+    "gain merit exposure cut_gain cut_merit control_gain signal price",
 )
 
-# Totals have a row an account, and these columns. Steering counts absurd scores and lengths as
-# smaller ones, and what was served is GAIN + CUT_GAIN over MERIT + CUT_MERIT. Where every request
-# adds to a group's merit, EARLY is the exposure, or the requests, from before its bounds applied.
+# The totals are exact sums, for audits and merges. They have the shape (accounts, layers, COLUMNS).
+# The layers are for this worker's OWN requests, and everyone's POOLED. Under a discount a third has
+# the pooled ones DISCOUNTED, and without one that index is the pooled layer again.
+OWN, POOLED, DISCOUNTED = 0, 1, -1
+# The controller steers by GAIN over MERIT, and what was served is GAIN + CUT_GAIN over
+# MERIT + CUT_MERIT. EARLY is the reading of `clocks` when the account's bounds began to apply.
 GAIN, MERIT, EXPOSURE, CUT_GAIN, CUT_MERIT, EARLY = range(COLUMNS := 6)
-# Their first rows belong to no account. Row STREAM has the next columns; row SLOTS has the number
-# CLIPPED and all the EXPOSURE. Account HEAD + f has the items outside goal f's groups.
-# After those, each rule has a row: the requests that BROKE it, and whether its group was PRESENT.
+# The first rows are no group's. Row STREAM has the columns REQUESTS, UTILITY and GREEDY utility,
+# and row SLOTS has the number CLIPPED and all the EXPOSURE. Row HEAD + f is the account of the
+# items outside goal f's groups. Then each rule has a row, which counts the requests that BROKE it
+# and those in which its group was PRESENT.
 STREAM, SLOTS, HEAD = 0, 1, 2
 REQUESTS, UTILITY, GREEDY = 0, 1, 2
 CLIPPED = 0
 BROKE, PRESENT = 0, 1
 
-RECENT = 15  # the usual size of a request is the median of so many
-TINY = 1e-180  # the least scale of scores; any score divided by it is finite
+RECENT = 15  # The usual size of a request is the median of so many.
+TINY = 1e-180  # This is the least scale of scores; any score divided by it is finite.
 
 
-class State(NamedTuple):
-    """All that a request reads and writes. There may be spare rows after the last account."""
+class RankerState(NamedTuple):
+    """All that a request reads and writes."""
 
     accounts: Array  # of ACCOUNT
+    totals: Array
     goals: Array  # of GOAL
     scales: Array  # one of SCALES
     sizes: Array  # (3, RECENT): the latest requests' sums of scores, greedy utilities and lengths
-    own: Array  # the totals of this worker's requests
-    pooled: Array  # everyone's
-    recent: Array  # the same, discounted up to each `dated`; no columns without a discount
     discount: float
     seed: int
 
 
-class Request(NamedTuple):
-    """Under goal f, candidate i has the entries from ``first[f·n + i]`` up to the next row's.
+def new_state(
+    owners: list[int] | np.ndarray, goal_count: int, discount: float, seed: int
+) -> RankerState:
+    """The state before any request, in which account a belongs to goal ``owners[a]``."""
+    accounts, goals = np.zeros(len(owners), ACCOUNT), np.zeros(goal_count, GOAL)
+    scales = np.zeros(1, SCALES)
+    accounts["goal"] = owners
+    accounts["lower"], accounts["upper"] = -np.inf, 1.0  # These stay for the items outside groups.
+    goals["level"] = scales["tail"] = 1.0
+    scales["spread"] = scales["typical"] = scales["reach"] = math.log(TINY)
+    totals = np.zeros((len(owners), 3 if discount < 1 else 2, COLUMNS))
+    return RankerState(accounts, totals, goals, scales, np.zeros((3, RECENT)), discount, seed)
 
-    Plain labels have one entry a row, of weight 1, and so no `first` or `weight`.
+
+def groups_of(state: RankerState, f: int) -> np.ndarray:
+    """The accounts of goal f's groups. Its first account is for the items outside them."""
+    return np.flatnonzero(state.accounts["goal"] == f)[1:]
+
+
+def by_account(state: RankerState, by_goal: np.ndarray) -> np.ndarray:
+    """For each account, its goal's entry of `by_goal`, or 0 if it has no goal."""
+    return np.append(by_goal, 0.0)[state.accounts["goal"]]
+
+
+def clocks(state: RankerState, totals: np.ndarray) -> np.ndarray:
+    """For each account, all the exposure or requests in one layer of `totals`.
+
+    A share is a part of the former, and a rate of the latter. Other accounts have 0.
     """
-
-    scores: Array
-    account: Array  # int32; -1 is no group
-    first: Array
-    weight: Array
-    slots: Array  # their weights
-    stop: float
-    filled: int  # the slots of the best lawful ranking
-    delay: float  # the requests that have been recorded since it was ranked
+    merits = state.goals["merits"]
+    served = (merits == TOTAL) * totals[SLOTS, EXPOSURE]
+    served += (merits == FIXED) * totals[STREAM, REQUESTS]
+    return by_account(state, served * (state.goals["kind"] == BOUNDS))
 
 
-class Work(NamedTuple):
-    """Copies of what a request changes, so that the state stays as it is until it is recorded."""
+def is_blank(totals: np.ndarray) -> np.ndarray:
+    """Whether each row of one layer of `totals` has had no candidate."""
+    return np.logical_not(totals[:, :EARLY].any(axis=1))
 
-    goals: Array
-    scales: Array
-    accounts: Array
-    visits: Array  # goal f has those from starts[f], the first for the items outside its groups
-    starts: Array
-    entries: Array  # each entry's visit, counted from its goal's first
-    counted: Array  # the scores, clipped
-    keys: Array  # the scores, less their prices
-    greedy: Array  # the best lawful ranking by score
-    greedy_exposure: Array  # by slot
-    exposure: Array  # of the ranking shown
+
+def discounted_totals(state: RankerState) -> np.ndarray:
+    """The discounted layer of the totals, with every row up to date."""
+    ages = state.scales["requests"] - state.accounts["dated"]
+    return state.totals[:, DISCOUNTED] * (state.discount**ages)[:, None]
+
+
+def bring_up_to_date(state: RankerState) -> None:
+    """Let every account catch up as a visit would, and sum each goal's gain and merit afresh."""
+    accounts, goals = state.accounts, state.goals
+    kept = np.exp(by_account(state, goals["faded"]) - accounts["faded"])
+    for name in PAST:
+        accounts[name] *= kept
+    state.totals[:, DISCOUNTED] = discounted_totals(state)
+    accounts["dated"] = state.scales["requests"]
+    accounts["faded"] = goals["faded"] = 0.0
+    for f, goal in enumerate(goals):
+        rows = groups_of(state, f)
+        goal.gain, goal.merit = accounts["gain"][rows].sum(), accounts["merit"][rows].sum()

@@ -1,9 +1,13 @@
-"""An online ranker's constraints and accounts as JSON values; docs/formats.md describes them."""
+"""An online ranker's constraints and accounts as JSON values; docs/formats.md describes them.
+
+One reader serves every format. It ignores a field that the state has dropped, and takes 0 for one
+that a file lacks. Only format 1, which was laid out differently, is converted first.
+"""
 
 import base64
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,14 +16,42 @@ from fairlp import storage
 from fairlp.errors import InputError
 from fairlp.inputs import as_count, as_label, as_number
 from fairlp.model import Grouped
-from fairlp.online.accounts import Snapshot
-from fairlp.online.state import ACCOUNT, COLUMNS, GOAL, HEAD, RECENT, SCALES, SLOTS, STREAM, State
+from fairlp.online.accounts import Accounts, Snapshot
+from fairlp.online.state import (
+    COLUMNS,
+    DISCOUNTED,
+    EXPOSURE,
+    GAIN,
+    HEAD,
+    MERIT,
+    POOLED,
+    RECENT,
+    REQUESTS,
+    SLOTS,
+    STREAM,
+    TINY,
+    RankerState,
+    bring_up_to_date,
+    by_account,
+    new_state,
+)
 from fairlp.online.workers import REMEMBERED, Line, Team, Worker
 
-_DERIVED = "lower", "upper", "size", "place", "kind", "gains", "merits"
-ACCOUNT_FIELDS, GOAL_FIELDS, SCALE_FIELDS = (
-    [name for name in kind.names or () if name not in _DERIVED] for kind in (ACCOUNT, GOAL, SCALES)
-)
+# These fields come from the constraints, or are scratch.
+_NOT_STORED = "lower", "upper", "size", "visit", "latest", "kind", "gains", "merits"
+_NEW_COLUMNS = 3  # Formats 1 and 2 lack so many of the last columns of the totals.
+
+# The kernel checks nothing, so a field that no ranker could have come to is refused.
+_COUNTS = "requests", "samples", "lists", "length", "sized", "delay", "tail", "streak"
+_RANGES: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(_COUNTS, (0, 2**53)),
+    **dict.fromkeys(("exposure", "merit"), (0, np.inf)),
+    **dict.fromkeys(("spread", "typical", "reach"), (-420, 420)),
+    **dict.fromkeys(("deficit", "held_deficit"), (-2, 2)),
+    "wildness": (0, 3),
+    "level": (TINY, np.inf),
+    "integral": (-20, 20),
+}
 
 
 class UnknownConstraintError(Exception):
@@ -90,156 +122,229 @@ def _untagged(value: Any) -> Any:
     return None if value is None else storage.label_from_json(value)
 
 
-def pack(values: Any) -> str:
+def _pack(values: np.ndarray) -> str:
     """Numbers as text: float64, little-endian, a column at a time, through zlib and Base64."""
-    return base64.b64encode(zlib.compress(np.asarray(values, "<f8").T.tobytes(), 1)).decode()
+    return base64.b64encode(zlib.compress(values.astype("<f8").T.tobytes(), 1)).decode()
 
 
-def unpack(text: str, name: str, *shape: int) -> np.ndarray:
-    """The inverse of `pack`, for numbers of this `shape` that errors call by this `name`."""
-    size = 8 * int(np.prod(shape))
-    try:
-        data = zlib.decompressobj().decompress(base64.b64decode(text), size + 1)
-    except zlib.error as error:
-        raise InputError(f"{name} cannot be unpacked: {error}") from error
-    if len(data) != size:
-        raise InputError(f"{name} must have the shape {shape}")
-    return _finite(np.frombuffer(data, "<f8").reshape(shape[::-1]).T, name)
+def _unpack(stored: Any, name: str, *sizes: int) -> np.ndarray:
+    """Packed or plain numbers as a flat array, of one of these `sizes`. The first is the most."""
+    if isinstance(stored, str):
+        try:
+            data = zlib.decompressobj().decompress(base64.b64decode(stored), 8 * sizes[0] + 8)
+        except zlib.error as error:
+            raise InputError(f"{name} cannot be unpacked: {error}") from error
+        stored = np.frombuffer(data, "<f8")
+    values = np.array(stored, float).ravel()
+    if len(values) not in sizes or not np.isfinite(values).all():
+        raise InputError(f"{name} must hold {sizes[0]:,} finite numbers")
+    return values
 
 
-def _finite(values: Any, name: str) -> np.ndarray:
-    array = np.array(values, float, order="C")
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} must hold finite numbers")
-    return array
+def _unpack_totals(stored: Any, name: str, rows: int, columns: int = COLUMNS) -> np.ndarray:
+    """A table that is stored a column at a time, with 0 in the columns that its format lacks."""
+    values = _unpack(stored, name, rows * columns, rows * (columns - _NEW_COLUMNS))
+    return np.pad(values, (0, rows * columns - len(values))).reshape(columns, rows).T
+
+
+def _fields(records: np.ndarray, convert: Callable[[np.ndarray], Any]) -> dict[str, Any]:
+    """Each of the fields that are stored, converted."""
+    names = records.dtype.names or ()
+    return {name: convert(records[name]) for name in names if name not in _NOT_STORED}
 
 
 def snapshot_to_json(snapshot: Snapshot) -> dict[str, Any]:
     """The accounts."""
-    labels, state, team, sharing = snapshot
-    labels = labels[np.count_nonzero(state.accounts["goal"] < 0) + len(state.goals) :]
-    plain = set(map(type, labels)) <= {int, str}
+    state = snapshot.state
     return {
-        "labels": labels if plain else list(map(storage.label_to_json, labels)),
-        "fields": {name: pack(state.accounts[name]) for name in ACCOUNT_FIELDS},
-        "pooled": pack(state.pooled),
-        "recent": pack(state.recent),
-        "goals": {name: state.goals[name].tolist() for name in GOAL_FIELDS},
-        "scales": {name: state.scales[name].item() for name in SCALE_FIELDS},
+        "labels": [storage.label_to_json(label) for label in snapshot.labels if label is not None],
+        "pooled": _pack(state.totals[:, POOLED]),
+        "recent": _pack(state.totals[:, POOLED + 1 :]),
+        "fields": _fields(state.accounts, _pack),
+        "goals": _fields(state.goals, np.ndarray.tolist),
+        "scales": _fields(state.scales, np.ndarray.item),
         "sizes": state.sizes.tolist(),
-        "sharing": sharing,
-        **team_to_json(team),
+        "sharing": snapshot.sharing,
+        **_team_to_json(snapshot.team),
     }
 
 
-def team_to_json(team: Team) -> dict[str, Any]:
-    """The workers."""
+def _team_to_json(team: Team) -> dict[str, Any]:
     active, retired = [], np.zeros((REMEMBERED, 4), "<f8")
-    free = iter(retired)
-    for name, (line, born, last, requests, rows, totals) in sorted(team.workers.items()):
-        if rows is None:
-            next(free)[:] = name, line, born, requests
+    free_rows = iter(retired)
+    for name, worker in sorted(team.workers.items()):
+        if worker.is_active:
+            table = np.column_stack([np.diff(worker.rows, prepend=0), worker.totals])
+            entry = worker._asdict() | {
+                "name": name,
+                "totals": _pack(table),
+                "accounts": len(table),
+            }
+            del entry["rows"]
+            active.append(entry)
         else:
-            order = np.argsort(rows)
-            table = np.column_stack([np.diff(rows[order], prepend=0), totals[order]])  # type: ignore[index]
-            entry = {"name": name, "line": line, "born": born, "last": last, "requests": requests}
-            active.append(entry | {"accounts": len(rows), "totals": pack(table)})
-    # Random names would not compress.
-    text = base64.b64encode(retired.tobytes()).decode()
-    lines = [{"name": name, **line._asdict()} for name, line in sorted(team.lines.items())]
-    return {"workers": active, "retired": text, "lines": lines}
-
-
-def snapshot_from_json(stored: dict[str, Any], new: State) -> Snapshot:
-    """The inverse of `snapshot_to_json`, for a ranker that began with the `new` state."""
-    labels, goals, first = list(stored["labels"]), len(new.goals), len(new.accounts)
-    if not set(map(type, labels)) <= {int}:
-        labels = [as_label(storage.label_from_json(label)) for label in labels]
-        if None in labels:
-            raise InputError("a label is blank")
-    labels = [None] * first + labels
-    rows = len(labels)
-    pooled, recent = unpack(stored["pooled"], "pooled", rows, COLUMNS), np.zeros((rows, 0))
-    if new.discount < 1:
-        recent = unpack(stored["recent"], "recent", rows, COLUMNS)
-    state = new._replace(
-        accounts=np.zeros(rows, ACCOUNT),
-        goals=np.zeros(goals, GOAL),
-        scales=np.zeros(1, SCALES),
-        sizes=_finite(stored["sizes"], "sizes").reshape(3, RECENT),
-        own=np.zeros((rows, COLUMNS)),
-        pooled=pooled,
-        recent=recent,
-    )
-    fields = {name: unpack(stored["fields"][name], name, rows) for name in ACCOUNT_FIELDS}
-    owners, expected = fields["goal"], new.accounts["goal"]
-    if (owners[:first] != expected).any() or not np.isin(owners[first:], range(goals)).all():
-        raise InputError("its groups do not match its constraints")
-    fields["bound"], fields["streak"] = fields["bound"] != 0, fields["streak"].clip(0, 1e6)
-    for name, values in fields.items():
-        state.accounts[name] = values
-    for name in GOAL_FIELDS:
-        state.goals[name] = _finite(stored["goals"][name], name).reshape(goals)
-    for name in SCALE_FIELDS:
-        state.scales[name] = as_number(stored["scales"][name], name)
-    _require_sound(state)
-    sharing = as_count(stored["sharing"], "sharing")
-    return Snapshot(labels, state, _team_from_json(stored, rows), sharing)
-
-
-def _require_sound(state: State) -> None:
-    """Refuse what no ranker could have come to, as the kernel does not check."""
-    accounts, goals, scales = state.accounts[HEAD:], state.goals, state.scales[0]
-    counts = scales[["requests", "samples", "lists", "length", "sized", "delay", "tail"]].item()
-    sound = {
-        "totals": all(
-            t[STREAM, 0] >= 0 and t[SLOTS:].min() >= 0
-            for t in (state.pooled, state.recent)
-            if t.size
-        ),
-        "scales": 0 <= min(counts) <= max(counts) < 2**53
-        and scales.exposure >= 0
-        and max(abs(scales[name]) for name in ("spread", "typical", "reach")) <= 420
-        and 0 <= scales.wildness <= 3
-        and (state.sizes[:2, : int(scales.sized)] > 0).all()
-        and scales.length >= min(scales.lists, 1),
-        "goals": (goals["level"] > 0).all()
-        and (goals["requests"] >= 0).all()
-        and (goals["cost"] >= 0).all()
-        and (goals["withheld"] <= 2).all(),
-        "accounts": (abs(accounts["integral"]) <= 20).all()
-        and (np.minimum(accounts["merit"], accounts["rate"]) >= 0).all()
-        and (np.maximum(abs(accounts["deficit"]), abs(accounts["withheld"])) <= 2).all()
-        and (np.maximum(accounts["seen"], accounts["dated"]) <= scales.requests).all()
-        and (accounts["faded"] >= np.append(goals["faded"], -np.inf)[accounts["goal"]]).all(),
+            next(free_rows)[:] = name, worker.line, worker.born, worker.requests
+    return {
+        "workers": active,
+        "retired": base64.b64encode(retired.tobytes()).decode(),  # Random names do not compress.
+        "lines": [{"name": name, **line._asdict()} for name, line in sorted(team.lines.items())],
     }
-    if wrong := [name for name, holds in sound.items() if not holds]:
-        raise InputError(f"its {wrong[0]} are out of range")
+
+
+def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snapshot:
+    """The inverse of `snapshot_to_json`, for a ranker that began with the `new` accounts."""
+    labels = [as_label(storage.label_from_json(label)) for label in stored["labels"]]
+    if None in labels:
+        raise InputError("a label is blank")
+    goals, first = len(new.constraints), new.first
+    rows = first + len(labels)
+    owners = _unpack(stored["fields"]["goal"], "goal", rows)
+    if (owners[:first] != new.state.accounts["goal"][:first]).any() or not np.isin(
+        owners[first:], range(goals)
+    ).all():
+        raise InputError("its groups do not match its constraints")
+    state = new_state(owners, goals, new.state.discount, seed)
+    state.totals[:, POOLED] = _unpack_totals(stored["pooled"], "pooled", rows)
+    if state.discount < 1:
+        state.totals[:, DISCOUNTED] = _unpack_totals(stored["recent"], "recent", rows)
+    state.sizes.flat[:] = _unpack(stored["sizes"], "sizes", state.sizes.size)
+    # Before format 3, the bounds of every group that had merit applied from the first request.
+    state.accounts["bound"] = state.totals[:, POOLED, MERIT] > 0
+    for key, records in (
+        ("fields", state.accounts),
+        ("goals", state.goals),
+        ("scales", state.scales),
+    ):
+        for name in stored[key].keys() & _fields(records, np.asarray):
+            values = _unpack(stored[key][name], name, len(records))
+            least, most = _RANGES.get(name, (-np.inf, np.inf))
+            if not ((least <= values) & (values <= most)).all():
+                raise InputError(f"its {name} is out of range")
+            records[name] = values
+    # Every request brings these rows up to date, which earlier writers did not note.
+    state.accounts["dated"][:HEAD] = state.scales["requests"]
+    _require_consistent(state)
+    if "gain" not in stored["goals"]:  # Format 1 kept no sums.
+        bring_up_to_date(state)
+    return Snapshot(
+        labels=[None] * first + labels,
+        state=state,
+        team=_team_from_json(stored, rows),
+        sharing=as_count(stored["sharing"], "sharing"),
+    )
+
+
+def _require_consistent(state: RankerState) -> None:
+    accounts, scales = state.accounts, state.scales[0]
+    if state.totals[STREAM, :, REQUESTS].min() < 0 or state.totals[SLOTS:].min() < 0:
+        raise InputError("its totals are out of range")
+    if (state.sizes[:2, : int(scales.sized)] <= 0).any() or scales.length < min(scales.lists, 1):
+        raise InputError("its scales are out of range")
+    is_ahead = np.maximum(accounts["seen"], accounts["dated"]) > scales.requests
+    if (is_ahead | (accounts["faded"] < by_account(state, state.goals["faded"]))).any():
+        raise InputError("its accounts are out of range")
 
 
 def _team_from_json(stored: dict[str, Any], accounts: int) -> Team:
-    table = np.frombuffer(base64.b64decode(stored["retired"]), "<f8").reshape(REMEMBERED, 4)
+    retired = np.frombuffer(base64.b64decode(stored["retired"]), "<f8")
+    table = _unpack(retired, "retired", len(retired)).reshape(-1, 4).tolist()
     workers = {
         int(name): Worker(int(line), born, born, int(requests))
-        for name, line, born, requests in _finite(table, "retired").tolist()
+        for name, line, born, requests in table
         if requests > 0
     }
     for entry in stored["workers"]:
-        name, line, requests, size = (
-            as_count(entry[key], key, 0) for key in ("name", "line", "requests", "accounts")
+        name, line, requests, size = _counts(entry, "name", "line", "requests", "accounts")
+        table = _unpack_totals(
+            entry["totals"], "a worker's totals", min(size, accounts), 1 + COLUMNS
         )
-        table = unpack(entry["totals"], "a worker's totals", min(size, accounts), 1 + COLUMNS)
         rows = np.cumsum(table[:, 0])
         if not ((rows >= 0) & (rows < accounts)).all():
             raise InputError("a worker has accounts that the ranker lacks")
         born, last = (as_number(entry[key], key, 0) for key in ("born", "last"))
         workers[name] = Worker(line, born, last, requests, rows.astype(np.int64), table[:, 1:])
-    lines = {
-        as_count(entry["name"], "name", 0): Line(
-            as_number(entry["horizon"], "horizon"),
-            as_count(entry["requests"], "requests"),
-            None if entry["checksum"] is None else as_count(entry["checksum"], "checksum", 0),
-        )
-        for entry in stored["lines"]
-    }
+    lines = {}
+    for entry in stored["lines"]:
+        name, requests = _counts(entry, "name", "requests")
+        checksum = entry.get("checksum") and as_count(entry["checksum"], "checksum")
+        lines[name] = Line(as_number(entry["horizon"], "horizon"), requests, checksum)
     return Team(workers, lines)
+
+
+def _counts(entry: dict[str, Any], *keys: str) -> list[int]:
+    return [as_count(entry[key], key, 0) for key in keys]
+
+
+def from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """A ranker of format 1 as one of format 2. Every total, price and worker carries over."""
+    constraints = [
+        {"kind": options.pop("kind"), "module": "fairlp", "options": options}
+        for options in map(dict, stored["constraints"])
+    ]
+    accounts = _accounts_of_format_1(stored["accounts"], [each["kind"] for each in constraints])
+    return stored | {
+        "constraints": constraints,
+        "accounts": accounts,
+        "attention": None,
+        "on_infeasible": "raise",
+    }
+
+
+def _accounts_of_format_1(old: dict[str, Any], kinds: list[str]) -> dict[str, Any]:
+    owners = [-1] * HEAD + [*range(len(kinds))] + [f for f, _ in old["groups"]]
+
+    def totals(rows: list[list[float]]) -> np.ndarray:
+        """With the row SLOTS, which it lacked. Each constraint's accounts had all the exposure."""
+        table = np.insert(np.array(rows, float).reshape(-1, 3), SLOTS, 0.0, axis=0)
+        table[SLOTS, EXPOSURE] = table[np.equal(owners[: len(table)], 0), EXPOSURE].sum()
+        return table
+
+    scales = dict(
+        zip(("samples", "spread", "typical", "reach", "tail"), old["gauges"], strict=True)
+    )
+    pooled, past = totals(old["pooled"]), np.maximum(totals(old["owed"]), 0.0)
+    scales["exposure"] = pooled[SLOTS, EXPOSURE] / max(pooled[STREAM, REQUESTS], 1.0)
+    integral = np.insert([value for value, _ in old["control"]], SLOTS, 0.0)
+    # Each share's merit was all the exposure, less any past that had been forgiven.
+    exposure = [
+        past[owners.index(f, HEAD + f + 1), MERIT]
+        if kind == "ExposureShare"
+        else past[SLOTS, EXPOSURE]
+        for f, kind in enumerate(kinds)
+    ]
+    workers = []
+    for text, rows in old["workers"].items():
+        if len(text) != 16:
+            raise InputError("a worker's name is not 16 hexadecimal digits")
+        name, own = int(text, 16) >> 11, totals(rows)
+        table = np.vstack([np.arange(len(own)) > 0, own.T])  # It has every account in turn.
+        # It has no dates, and so counts as older than any that comes after.
+        workers.append(
+            {
+                "name": name,
+                "line": name,
+                "born": 0.0,
+                "last": 0.0,
+                "accounts": len(own),
+                "requests": int(own[STREAM, REQUESTS]),
+                "totals": table,
+            }
+        )
+    return {
+        "labels": [label for _, label in old["groups"]],
+        "pooled": pooled.T,
+        "recent": totals(old["discounted"]).T,
+        "fields": {
+            "goal": owners,
+            "integral": integral,
+            "gain": past[:, GAIN],
+            "merit": past[:, MERIT],
+        },
+        "goals": {"requests": [past[STREAM, REQUESTS]] * len(kinds), "exposure": exposure},
+        "scales": scales,
+        "sizes": [0] * 3 * RECENT,
+        "sharing": 1,
+        "workers": workers,
+        "retired": "",
+        "lines": [],
+    }

@@ -1,45 +1,52 @@
 """Who served which requests, so that merged totals count none of them twice.
 
-Every request is entered under one worker's random name, and a worker's totals only grow: of two
-copies, the one with more requests includes the other. A worker that has long been replaced retires
-to a row in a table of fixed size, and at last into one sum for its line, the workers that descend
-from one ranker. So restarts do not make the state grow. Where what has been dropped would be
-needed to merge two states exactly, they are not merged.
+The totals are a grow-only counter (G-Counter), the simplest conflict-free replicated data type.
+Every request is entered under one worker's random name, and a worker's totals only grow. So of two
+copies, the one with more requests includes the other, and a merge keeps that one.
+
+Each restart makes a new worker, which would make the state grow without end. So old workers are
+summed up in two stages.
+
+1. A worker that has long been replaced *retires*: its name and its count of requests remain, and
+   its totals are known only as a part of the pooled ones.
+2. The oldest of the retired are dropped into one sum for their *line*, the workers that descend
+   from one ranker.
+
+Where what has been dropped would be needed to merge two states exactly, they are not merged.
 """
 
 import os
 import secrets
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.online.state import REQUESTS, STREAM
+from fairlp.online.state import COLUMNS, REQUESTS, STREAM
 
-SUCCESSORS = 16  # a worker retires once so many more began after it than ever ran beside it
-REMEMBERED = 512  # retired workers
+SUCCESSORS = 16  # A worker retires once so many more began after it than ever ran beside it.
+REMEMBERED = 512  # So many retired workers are known by name.
 
 
 class Worker(NamedTuple):
     """One run of a ranker, from its creation or its loading."""
 
     line: int  # the name of the first worker that it descends from
-    born: float  # seconds on its own clock, which decide only who retires, and so may be wrong
+    born: float  # seconds on its own clock, which no total depends on, and so may be wrong
     last: float  # when it was first seen to have this many requests
     requests: int
-    rows: np.ndarray | None = None  # the accounts that it has entered; None once it is retired
-    totals: np.ndarray | None = None
+    rows: np.ndarray = np.empty(0, np.int64)  # the accounts that it has entered; none once retired
+    totals: np.ndarray = np.empty((0, COLUMNS))
 
-    def add_to(self, totals: np.ndarray, times: float) -> None:
-        """Add a multiple of its totals to dense ones."""
-        totals[self.rows] += times * self.totals  # type: ignore[operator]
+    @property
+    def is_active(self) -> bool:
+        return len(self.rows) > 0
 
 
 class Line(NamedTuple):
     """The workers of one descent whose names have been dropped."""
 
-    horizon: float  # the latest birth among them
+    horizon: float = 0.0  # the latest birth among them
     requests: int = 0
     # This tells two sets of workers apart that have served as many requests. Format 2 kept none.
     checksum: int | None = 0
@@ -63,144 +70,138 @@ class Team(NamedTuple):
     workers: dict[int, Worker]
     lines: dict[int, Line]
 
-    def is_active(self, name: int) -> bool:
-        """Whether that worker is known, and not retired."""
-        return name in self.workers and self.workers[name].rows is not None
-
-    def moved(self, places: np.ndarray) -> "Team":
-        """The same, with account a at ``places[a]``, or dropped if that is -1."""
+    def moved(self, new_rows: np.ndarray) -> "Team":
+        """A copy in which account a is ``new_rows[a]``, or is dropped if that is -1."""
 
         def move(worker: Worker) -> Worker:
-            if worker.rows is None or worker.totals is None:
-                return worker
-            rows = places[worker.rows]
+            rows = new_rows[worker.rows]
             return worker._replace(rows=rows[rows >= 0], totals=worker.totals[rows >= 0])
 
-        return self._replace(workers={name: move(each) for name, each in self.workers.items()})
+        moved = {name: move(each) for name, each in self.workers.items() if each.is_active}
+        return Team(self.workers | moved, self.lines)
 
     def _covers(self, name: int, worker: Worker) -> bool:
         """Whether this team could know of that worker only in the sum for its line."""
         line = self.lines.get(worker.line)
         return line is not None and name not in self.workers and worker.born <= line.horizon
 
-    def _summed(self, other: "Team") -> dict[int, Line]:
-        """Each line's workers that can be compared with `other`'s only as a sum."""
-        found = self.lines.copy()
-        for name, worker in self.workers.items() if other.lines else ():
+    def _summed_like(self, other: "Team") -> dict[int, Line]:
+        """This team's lines, with every worker in them that `other` can know only in a sum."""
+        lines = self.lines.copy()
+        for name, worker in self.workers.items():
             if other._covers(name, worker):
-                found[worker.line] = found.get(worker.line, Line(0.0)).plus(name, worker)
-        return found
+                lines[worker.line] = lines.get(worker.line, Line()).plus(name, worker)
+        return lines
 
-    def lacks(self, other: "Team", pooled: np.ndarray) -> np.ndarray | None:
-        """The part of `other`'s `pooled` totals that is news to this team, if that can be told.
+    def news_from(self, other: "Team", pooled: np.ndarray) -> np.ndarray | None:
+        """The part of `other`'s `pooled` totals that this team lacks, if that can be told.
 
-        It has its retired workers' totals only as a sum, so they must all be news or none be.
+        The totals of its retired workers are known only as a sum, so all or none must be news.
         """
         news, retired = np.zeros_like(pooled), pooled.copy()
-        unknown, summed = 0, self._summed(other)
-        for name, line in other._summed(self).items():
-            own = summed.get(name)
-            if own is None:
-                unknown += line.requests
-            elif not own.matches(line):
+        retired_news, own_lines = 0, self._summed_like(other)  # The former counts requests.
+        for name, line in other._summed_like(self).items():
+            if name not in own_lines:
+                retired_news += line.requests
+            elif not own_lines[name].matches(line):
                 return None
         for name, worker in other.workers.items():
-            known = self.workers.get(name)
-            more = max(worker.requests - known.requests, 0) if known else worker.requests
             if self._covers(name, worker):
                 continue
-            if worker.rows is None:
-                unknown += more
+            known = self.workers.get(name)
+            more = max(worker.requests - known.requests, 0) if known else worker.requests
+            if not worker.is_active:
+                retired_news += more
                 continue
-            worker.add_to(retired, -1.0)
-            if more and known and known.rows is None:
-                return None
+            retired[worker.rows] -= worker.totals
             if more:
-                worker.add_to(news, 1.0)
+                news[worker.rows] += worker.totals
             if more and known:
-                known.add_to(news, -1.0)
-        if not unknown:
+                if not known.is_active:
+                    return None
+                news[known.rows] -= known.totals
+        if not retired_news:
             return news
-        return news + retired if unknown == retired[STREAM, REQUESTS] else None
+        return news + retired if retired_news == retired[STREAM, REQUESTS] else None
 
     def joined(self, other: "Team") -> "Team":
         """The workers of both, each as far as either knows it."""
         workers = {name: w for name, w in self.workers.items() if not other._covers(name, w)}
         for name, worker in other.workers.items():
-            newer = name not in workers or worker.requests > workers[name].requests
-            if newer and not self._covers(name, worker):
+            is_newer = name not in workers or worker.requests > workers[name].requests
+            if is_newer and not self._covers(name, worker):
                 workers[name] = worker
-        lines = self.lines | other.lines
-        for name, line in (self._summed(other) | other._summed(self)).items():
-            horizon = max(lines[name].horizon, self.lines.get(name, line).horizon)
-            lines[name] = line._replace(horizon=horizon)
+        lines = self._summed_like(other) | other._summed_like(self)
+        for name, line in self.lines.items():
+            lines[name] = lines[name]._replace(horizon=max(lines[name].horizon, line.horizon))
         return Team(workers, lines)
 
     def pruned(self) -> "Team":
         """Retire the workers that have been replaced, and sum up the oldest of the retired."""
         workers, lines = self.workers.copy(), self.lines.copy()
-        active = {name: worker for name, worker in workers.items() if worker.rows is not None}
+        active = {name: worker for name, worker in workers.items() if worker.is_active}
         births = np.array([worker.born for worker in workers.values()])
         born, last = np.reshape([(w.born, w.last) for w in active.values()], (-1, 2)).T
         for name, worker in active.items():
             beside = np.count_nonzero((born < worker.last) & (last > worker.born))
             if np.count_nonzero(births > worker.last) >= SUCCESSORS + beside:
                 workers[name] = Worker(worker.line, worker.born, worker.born, worker.requests)
-        retired = sorted((w.born, name) for name, w in workers.items() if w.rows is None)
+        retired = sorted((w.born, name) for name, w in workers.items() if not w.is_active)
         for _, name in retired[:-REMEMBERED]:
             worker = workers.pop(name)
-            lines[worker.line] = lines.get(worker.line, Line(0.0)).plus(name, worker)
+            lines[worker.line] = lines.get(worker.line, Line()).plus(name, worker)
         return Team(workers, lines)
 
 
-class Workers:
-    """This worker, whose totals are the state's `own`, and the others that it knows of."""
+class ThisWorker:
+    """The worker that a ranker is now, and the `others` that it knows of.
+
+    Its totals are the state's own layer, which its methods take as `own`.
+    """
+
+    name = process = -1  # It has neither until it first joins a team.
+    others: Team
+    _entry: Worker
 
     def __init__(self) -> None:
-        self.others, self.process = Team({}, {}), os.getpid()
-        self._begin()
-
-    def _begin(self) -> None:
-        self.name, self.began = secrets.randbits(53), time.time()
-        self.own = Worker(self.name, self.began, 0.0, 0)
-        self.heard: dict[int, float] = {}  # this worker's requests when each other last had news
+        self._began = time.time()
 
     def team(self, own: np.ndarray) -> Team:
         """Every worker that has served, this one included."""
         requests = int(own[STREAM, REQUESTS])
         if not requests:
             return self.others
-        if requests > self.own.requests:
-            self.own = self.own._replace(last=time.time(), requests=requests)
+        if requests > self._entry.requests:
+            self._entry = self._entry._replace(last=time.time(), requests=requests)
         rows = np.flatnonzero(own.any(axis=1))
-        itself = {self.name: self.own._replace(rows=rows, totals=own[rows])}
-        return self.others._replace(workers=self.others.workers | itself)
+        itself = {self.name: self._entry._replace(rows=rows, totals=own[rows])}
+        return Team(self.others.workers | itself, self.others.lines)
 
     def join(self, team: Team, own: np.ndarray) -> None:
-        """Take `team` for all that there is to know, and begin anew if it has retired this one."""
-        if self.own.requests and not team.is_active(self.name):
-            own[:] = 0.0
-            self._begin()
-        workers = {name: worker for name, worker in team.workers.items() if name != self.name}
-        self.others = team._replace(workers=workers)
-        if workers and not own[STREAM, REQUESTS]:  # until it serves, it is their successor
-            latest = max(workers.values(), key=lambda worker: worker.born)
-            self.own = self.own._replace(line=latest.line, born=time.time())
+        """Take `team` for all that there is to know.
 
-    def branch(self, own: np.ndarray) -> None:
-        """Go on as a new worker, because the state's original may be going on as the old one."""
+        It begins anew if it has not served, or has been retired. So it does in a forked process,
+        as the parent may go on under the old name.
+        """
+        workers = team.workers.copy()
+        itself = workers.pop(self.name, None)
+        if itself and itself.is_active and self.process == os.getpid():
+            self.others = Team(workers, team.lines)
+            return
         # In this order, a call that was interrupted can be made again.
-        self.others = self.team(own).pruned()
+        self.others = team
         own[:] = 0.0
-        self._begin()
-        self.join(self.others, own)
-        self.process = os.getpid()
+        self.name = secrets.randbits(53)
+        # It is the successor of the latest worker.
+        _, line = max(((w.born, w.line) for w in team.workers.values()), default=(0, self.name))
+        self._entry, self.process = Worker(line, time.time(), 0.0, 0), os.getpid()
 
-    def change(self, change: Callable[[np.ndarray, np.ndarray], None]) -> None:
-        """Let ``change(totals, rows)`` write to the others' totals, which are of those accounts."""
-        workers = self.others.workers.copy()
-        for name, worker in workers.items():
-            if worker.rows is not None and worker.totals is not None:
-                change(totals := worker.totals.copy(), worker.rows)
-                workers[name] = worker._replace(totals=totals)
-        self.others = self.others._replace(workers=workers)
+    def rejoin(self, own: np.ndarray) -> None:
+        """Prune the team, and take a new name if that is due."""
+        self.join(self.team(own).pruned(), own)
+
+    def count_running(self) -> int:
+        """How many workers have served since the latest began, with this one."""
+        others = self.others.workers.values()
+        latest = max([self._began, *(worker.born for worker in others)])
+        return 1 + sum(worker.last > latest for worker in others)

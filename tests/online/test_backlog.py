@@ -62,8 +62,10 @@ def test_an_outage_of_either_group_shuts_neither_out(constraint, candidates):
         (fl.DemographicParity(), [1, 10], 1500),
         (fl.DemographicParity(), [0, 0, 0, 0, 0, 5], 60),
         (fl.DisparateTreatment(0.5), [0, 0, 10], 1500),
+        (fl.DemographicParity(0.5), [10, 0, 0], 4000),
         (fl.ExposureShare({1: (0.4, 1), 2: (0.4, 1)}), [10, 0, 0], 1500),
         (fl.ExposureShare(each=(0, 0.45)), [0, 0, 10], 1500),
+        (fl.ExposureShare(each=(0.125, 0.325)), [10, 0, 10, 0], 1200),
     ],
     ids=repr,
 )

@@ -155,7 +155,7 @@ def test_a_stray_label_raises_no_alert(kind, score):
 
 @pytest.mark.parametrize("kind", RATIOS[:2])
 @pytest.mark.parametrize(("n", "k"), [(40, 5), (100, 10)])
-def test_a_rare_group_is_shown_when_it_is_owed_a_showing(kind, n, k):
+def test_a_rare_group_is_shown_when_it_is_owed_an_impression(kind, n, k):
     ranker, (scores, groups) = fl.OnlineRanker(kind(), k=k, rng=0), stream(5000, n=n)
     groups[300::550, 0], scores[300::550, 0] = 7, 0.45
     shown = np.take_along_axis(groups, serve(ranker, scores, groups), 1)
@@ -163,12 +163,12 @@ def test_a_rare_group_is_shown_when_it_is_owed_a_showing(kind, n, k):
     assert ranker.audit().violation < 0.01
 
 
-def test_less_than_a_showing_is_listed_apart_and_more_is_a_violation():
+def test_less_than_an_impression_is_listed_apart_and_more_is_a_violation():
     ranker = fl.OnlineRanker(fl.ExposureShare({"b": (0.3, 1)}), k=1)
     for _ in range(3):
         ranker.rank([1], ["a"])
     assert (ranker.audit().violation, ranker.audit().waiting) == (0, ["b"])
-    assert "within one showing: b" in repr(ranker.audit())
+    assert "within one impression: b" in repr(ranker.audit())
     ranker.rank([1], ["a"])
     assert (ranker.audit().violation, ranker.audit().waiting) == (1, [])
 

@@ -27,11 +27,11 @@ def test_the_movies_by_film(delay, kept):
     shares = fl.ExposureShare({film: (floor, 1) for film, floor in enumerate(floors)})
     ranker, rng = fl.OnlineRanker(shares, k=10, rng=0), np.random.default_rng(0)
     order = np.concatenate([rng.permutation(len(scores)) for _ in range(10)])
-    awaited = deque()
+    pending = deque()
     for request in zip(scores[order], films[order], strict=True):
-        awaited.append((ranker.rank(*request, record=False), *request))
-        if len(awaited) > delay:
-            ranker.record(*awaited.popleft())
+        pending.append((ranker.rank(*request, record=False), *request))
+        if len(pending) > delay:
+            ranker.record(*pending.popleft())
     audit = ranker.audit()
     assert np.maximum(floors - audit.by_group["share"], 0).sum() <= 0.01 * floors.sum()
     assert audit.utility >= kept * 0.917256 * audit.greedy_utility
@@ -89,11 +89,11 @@ def test_accounts_that_are_seldom_seen_agree_with_a_count(discount):
 )
 def test_every_form_of_labels_ranks_alike(spell):
     scores, groups = marketplace(60)
-    expected, found = (
+    expected, spelt = (
         serve(fl.OnlineRanker(fl.ExposureShare(each=(0.003, 1)), k=5, rng=0), scores, labels)
         for labels in (groups, map(spell, groups))
     )
-    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(spelt, expected)
 
 
 def test_a_provider_who_comes_late_gets_its_floor():

@@ -71,8 +71,18 @@ def test_only_displayed_slots_count_on_the_movies(known):
     assert min(measures) / max(measures) >= 0.99
 
 
-@pytest.mark.parametrize("goal", [fl.DemographicParity(), fl.DisparateTreatment()], ids=repr)
-@pytest.mark.parametrize(("delay", "kinds"), [(30, 4000), (100, 4000), (100, 20)])
+@pytest.mark.parametrize(
+    ("goal", "delay", "kinds"),
+    [
+        *(
+            (goal, *case)
+            for goal in (fl.DemographicParity(), fl.DisparateTreatment())
+            for case in [(30, 4000), (100, 4000), (100, 20)]
+        ),
+        (fl.DemographicParity(0.8), 100, 4000),  # Here the rate limiter is always on.
+    ],
+    ids=repr,
+)
 def test_records_may_come_late(goal, delay, kinds):
     scores, groups = (np.resize(rows, (4000, 40)) for rows in stream(kinds))
     ranker, rankings = fl.OnlineRanker(goal, k=5, rng=0), []
@@ -83,7 +93,7 @@ def test_records_may_come_late(goal, delay, kinds):
         if (then := at - delay) >= 0:
             ranker.record(rankings[then], scores[then].astype(np.float32), groups[then])
     best = fl.solve_batch(scores, groups, goal, k=5, scope="pooled").utility.mean()
-    assert ranker.audit().ratio > 0.98
+    assert ranker.audit().ratio > 0.98 * goal.ratio
     assert ranker.audit().utility > 0.99 * best
 
 
@@ -255,9 +265,9 @@ class Halves(fl.RatioConstraint):
     """Parity between the even and the odd labels."""
 
     def measures(self, lists, groups):
-        found = super().measures(lists, groups)
-        parities = np.array(found.labels, np.int32) % 2
-        return found._replace(labels=("even", "odd"), codes=parities[found.codes])
+        measures = super().measures(lists, groups)
+        parities = np.array(measures.labels, np.int32) % 2
+        return measures._replace(labels=("even", "odd"), codes=parities[measures.codes])
 
 
 def test_a_constraint_may_make_its_own_groups():

@@ -367,7 +367,7 @@ def test_a_discounted_audit_weighs_workers_that_run_side_by_side_alike():
 
 def test_a_ranker_that_merges_a_history_steers_as_it_did():
     original = fl.OnlineRanker(fl.ExposureShare({2: (0.5, 1)}), k=5, rng=0)
-    serve(original, *stream(3000, shares=(0.5, 0.5)))  # a debt that cannot be repaid
+    serve(original, *stream(3000, shares=(0.5, 0.5)))  # a backlog that cannot be repaid
     fresh = fl.OnlineRanker(original.constraints, k=5, rng=0).merge(loaded(saved(original)))
     scores, groups = stream(300)
     assert share(serve(fresh, scores, groups)[100:], groups[100:], 2) == pytest.approx(

@@ -1,0 +1,119 @@
+"""What a ranker must find out about a ranking that was shown: how late it is, and what it broke."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairlp._jit import Array, kernel, signed
+from fairlp.errors import InputError
+from fairlp.hashing import hash_score
+from fairlp.inputs import Groups, Lists
+from fairlp.ranking import Rule, Rulebook
+
+MAX_PENDING = 50_000  # Past this many rankings they are dropped, as some are never recorded.
+MAX_ALIKE = 256  # The search for a ranking goes back through so many with the same scores,
+COMPARED = 64  # and compares so many of their slots.
+
+
+@kernel
+def fingerprint(scores: Array, accounts: Array) -> int:
+    """A hash of the scores and any `accounts`, in order. It is not negative.
+
+    A log may keep float32 scores, so each is rounded to that precision if it is within its range.
+    """
+    total, base = np.uint64(0), np.uint64(1_000_003)  # This is a polynomial hash.
+    for score in scores:
+        rounded = np.float64(np.float32(score)) if 1e-37 < abs(score) < 1e38 else score
+        total = np.add(np.multiply(total, base), hash_score(rounded))
+    for account in accounts:
+        total = np.add(np.multiply(total, base), np.uint64(2 * account + 2))
+    return signed(total >> np.uint64(1))
+
+
+class PendingRanking(NamedTuple):
+    """A ranking that was handed out, and is yet to be recorded."""
+
+    time: float  # on a clock that counts the requests recorded
+    start: bytes  # its first slots
+    broken: list[int] | None  # the indices of the rules that it breaks, if they are known
+
+
+class RequestLog:
+    """The latest requests that have been ranked, by their fingerprints.
+
+    It tells how stale the prices behind a record are, and whether its request already counts.
+    """
+
+    def __init__(self) -> None:
+        self._pending: dict[int, list[PendingRanking]] = {}
+        self._pending_count = self._counted_count = 0
+        self._counted = np.zeros(MAX_PENDING, np.int64)  # a ring buffer
+
+    def add_counted(self, key: int) -> None:
+        """Expect no record of this request, which was counted as it was ranked."""
+        self._counted[self._counted_count % MAX_PENDING] = key
+        self._counted_count += 1
+
+    def require_uncounted(self, key: int) -> None:
+        """Refuse the record of a request that was counted as it was ranked."""
+        if key in self._counted[: self._counted_count]:
+            raise InputError(
+                "rank has already counted a request with these scores and groups, so recording it "
+                "would count it twice. Pass record=False to rank, and then record what was shown."
+            )
+
+    def add_pending(
+        self, key: int, ranking: np.ndarray, now: float, broken: list[int] | None
+    ) -> None:
+        """Expect a record of this ranking."""
+        if self._pending_count >= MAX_PENDING:
+            self._pending, self._pending_count = {}, 0
+        pending = PendingRanking(now, ranking[:COMPARED].tobytes(), broken)
+        self._pending.setdefault(key, []).append(pending)
+        self._pending_count += 1
+
+    def pop_pending(self, key: int, shown: np.ndarray) -> PendingRanking | None:
+        """The latest pending ranking of these scores that starts with `shown`, or else any.
+
+        Older ones may never be recorded, and if the latest is the same, the wait has done no harm.
+        """
+        if not (alike := self._pending.get(key)):
+            return None
+        if len(alike) == 1:
+            del self._pending[key]
+        self._pending_count -= 1
+        start = shown[:COMPARED].tobytes()
+        for at in reversed(range(len(alike))[-MAX_ALIKE:]):
+            if alike[at].start.startswith(start):
+                return alike.pop(at)
+        return alike.pop()._replace(broken=None)
+
+
+def broken_by_closest(
+    book: Rulebook, lists: Lists, k: int, groups: Groups, ranking: np.ndarray
+) -> list[int]:
+    """The indices of the rules that a ranker of `k` slots broke, in a request that cannot obey."""
+    k = max(k, lists.slots.asked) or lists.slots.k
+    broken = [at for at, rule in enumerate(book.rules) if _breaks(rule, k, groups, ranking)]
+    return broken or [int(book.first_broken[0])]
+
+
+def broken_by_shown(
+    book: Rulebook, lists: Lists, k: int, groups: Groups, shown: np.ndarray
+) -> list[int]:
+    """The same for anyone else's ranking, which may have met a floor in slots not `shown`."""
+
+    def is_undecided(rule: Rule) -> bool:
+        bounds = [] if rule.lapses else rule.bounds(k or len(lists.scores))
+        return any(bound.least and bound.end > len(shown) for bound in bounds)
+
+    return [
+        at
+        for at, rule in enumerate(book.rules)
+        if not is_undecided(rule) and _breaks(rule, max(k, len(shown)), groups, shown)
+    ]
+
+
+def _breaks(rule: Rule, k: int, groups: Groups, ranking: np.ndarray) -> bool:
+    attribute, slots = groups.attribute(rule.on, rule.missing), np.arange(len(ranking))
+    return bool(rule.broken(attribute, np.zeros_like(slots), slots, ranking, 1, k)[0])
