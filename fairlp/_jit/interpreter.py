@@ -4,7 +4,6 @@ This is the ski-rental rule: interpret until that has cost about as much as the 
 is to compile the kernel, or only to load it if it is in the cache.
 """
 
-import copy
 import functools
 import time
 from collections.abc import Iterable, Iterator
@@ -56,19 +55,9 @@ def attempt(function: Function, args: tuple[Any, ...]) -> Any:
 
 
 def run(function: Function, *args: Any) -> Any:
-    """Run a kernel as Python, with the machine's arithmetic: x/0 is inf, and integers wrap.
-
-    It draws from a copy of any generator. The caller holds the original's lock, which cannot be
-    taken twice before NumPy 2.4; and a call that fails then leaves the stream as it was.
-    """
-    copies = {id(rng): copy.deepcopy(rng) for rng in args if hasattr(rng, "bit_generator")}
-    own = (np.float64(v) if type(v) is float else copies.get(id(v), v) for v in args)
+    """Run a kernel as Python, with the machine's arithmetic: x/0 is inf, and integers wrap."""
     with np.errstate(all="ignore"):
-        result = function(*own)
-    for rng in args:
-        if id(rng) in copies:
-            rng.bit_generator.state = copies[id(rng)].bit_generator.state
-    return result
+        return function(*(np.float64(each) if type(each) is float else each for each in args))
 
 
 def _is_late() -> bool:
@@ -99,7 +88,7 @@ def _leaves(value: Any) -> Iterator[Any]:
 def _as_python(value: Any) -> Any:
     """A result with Python's numbers for NumPy's, as numba returns it."""
     if isinstance(value, tuple):
-        return tuple.__new__(type(value), map(_as_python, value))
+        return tuple(map(_as_python, value))
     return value.item() if isinstance(value, np.number | np.bool_) else value
 
 

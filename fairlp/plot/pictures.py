@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fairlp.api.fairest import Frontier
 from fairlp.audits.report import Audit, Change
 from fairlp.carousel.ears import EarsResult, EarsSolution, ears
 from fairlp.errors import InputError
@@ -28,7 +29,7 @@ from fairlp.plot.style import (
     text,
     thinned,
 )
-from fairlp.policy import Frontier, Measured, Solution, Table
+from fairlp.policy import Measured, Solution, Table
 from fairlp.simulate.reports import CarouselResult, require_list
 
 # More groups than this are drawn as a curve, as their names would not fit.

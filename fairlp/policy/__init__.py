@@ -14,7 +14,6 @@ tables and messages. Every figure on groups comes from `model.evaluate`.
 from fairlp.policy.batch import Batch, Pieces, PooledBatch
 from fairlp.policy.birkhoff import decompose
 from fairlp.policy.duals import Charge, ClosedForm, Duals, ScoreScale, by_goal, project_rows
-from fairlp.policy.frontier import Frontier
 from fairlp.policy.matrix import MatrixPolicy
 from fairlp.policy.mixture import MAX_ENTRIES, Mixture, join, require_entries, share_ties
 from fairlp.policy.report import (

@@ -127,8 +127,8 @@ class QueryStages:
     def _tied(self, at: int) -> np.ndarray:
         """The lists in which a tie might raise the ratio of a goal, or the parity of a share."""
         goal = self.held.goals[at]
-        has_room = _share_has_room(goal) if goal.is_share else goal.ratio < 1
-        return np.flatnonzero(self.answer.results["tied"] & has_room)
+        can_move = _share_can_move(goal) if goal.is_share else goal.ratio < 1
+        return np.flatnonzero(self.answer.results["tied"] & can_move)
 
     def _approach(self, at: int, which: np.ndarray, group: int | None = None) -> Answer:
         """Come as near to a goal, or to one `group`'s bounds, as the goals before it allow."""
@@ -153,7 +153,7 @@ class QueryStages:
         self._hold(at, goal._replace(ratio=ratios))
 
 
-def _share_has_room(share: Goal) -> np.ndarray | bool:
+def _share_can_move(share: Goal) -> np.ndarray | bool:
     """Whether exposure can move in each list. It cannot if the floors or ceilings add up to 1."""
     measures, zeros = share.measures, np.zeros((1, len(share.measures.labels)))
     if measures.members is not None:

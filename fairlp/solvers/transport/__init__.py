@@ -110,7 +110,7 @@ def solve(
 
 @apart
 def _solve_each(task: TransportTask, workspace: TransportWorkspace, output: KernelOutput) -> int:
-    arrays, sorter = workspace.flow, workspace.sorter
+    full, sorter = workspace.flow, workspace.sorter
     for at, result in enumerate(output.results):
         own = slice(task.starts[at], task.starts[at + 1])
         scores, no_rules = task.scores[own], task.codes[:0]
@@ -122,12 +122,12 @@ def _solve_each(task: TransportTask, workspace: TransportWorkspace, output: Kern
             no_rules,
             k,
             False,
-            arrays.shortlist,
+            full.shortlist,
             output.blocks[own],
         )
         flow = Flow(
-            trim_shortlist(arrays.shortlist, runs), arrays.groups[:runs], arrays.depth[:k], arrays.whole,
-            arrays.part, arrays.gives, arrays.takes,
+            trim_shortlist(full.shortlist, runs), full.groups[:runs], full.depth[:k], full.whole,
+            full.part, full.gives, full.takes,
         )  # fmt: skip
         if (
             _start(task, workspace, flow)
