@@ -3,7 +3,7 @@
 from fairlp import plot, simulate
 from fairlp.api.batch import solve_batch
 from fairlp.api.compare import compare
-from fairlp.api.fairest import fairest, frontier
+from fairlp.api.fairest import Frontier, fairest, frontier
 from fairlp.api.solve import solve
 from fairlp.audits.entry import audit
 from fairlp.audits.report import Audit, Change
@@ -35,7 +35,6 @@ from fairlp.online.online_ranker import OnlineRanker
 from fairlp.policy import (
     Batch,
     Duals,
-    Frontier,
     IndividualSolution,
     PooledBatch,
     Result,

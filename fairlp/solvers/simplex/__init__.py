@@ -154,10 +154,10 @@ def _solve_each(
             output.results[at],
         )
         result.outcome = FAILED if rank_greedily(pricer) else RUNAWAY
-        master, room = _new_master(task, aim, workspace, pricer), workspace.basis
+        master, full = _new_master(task, aim, workspace, pricer), workspace.basis
         n = len(master.rows)
         basis = SimplexBasis(
-            room.basic[:n], room.column, room.inverse, room.ranking, room.entering, room.image[:n]
+            full.basic[:n], full.column, full.inverse, full.ranking, full.entering, full.image[:n]
         )
         solve_list(pricer, master, basis, task.margin > 0, result)
         _write_solution(master, basis, output, at)
