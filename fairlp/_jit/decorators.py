@@ -70,12 +70,15 @@ def routine(function: F) -> F:
 
 
 def apart(function: F) -> F:
-    """Compile a large `step` that returns an int once for all its callers, when one gets there."""
+    """Compile a large `step` separately, when it is first called. It must return an int.
+
+    Its callers share that one copy, and a kernel that never reaches it does not wait for it.
+    """
     return mark(function, "apart")
 
 
 def inline(function: F) -> F:
-    """Paste a part into its one caller, with which it may then allocate."""
+    """Paste a small part into each of its callers, with which it may then allocate."""
     return mark(function, "inline")
 
 

@@ -6,9 +6,9 @@ A policy is a distribution over rankings, in one of three forms. Each is a `Poli
 - `schedule`: a point of the permutahedron, read as a preemptive schedule.
 - `matrix`: a matrix of probabilities, which `birkhoff` decomposes.
 
-A result pairs a policy with its problem: `solution` for one list, `batch` for many, and `frontier`
-for a range of budgets. `result` has what they share, `duals` their multipliers, and `report` their
-tables and messages. Every figure on groups comes from `model.evaluate`.
+A result pairs a policy with its problem: `solution` for one list, and `batch` for many. `result`
+has what they share, `duals` their multipliers, and `report` their tables and messages. Every figure
+on groups comes from `model.evaluate`.
 """
 
 from fairlp.policy.batch import Batch, Pieces, PooledBatch

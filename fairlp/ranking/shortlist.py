@@ -169,7 +169,7 @@ def _sort_into_runs(
     sorter.edges[0] = 0
     for r, chosen in enumerate(_order_runs(sorter, scores, runs)):
         row = sorter.used[chosen]
-        run_classes[r] = table[row, KEY] % 2**CLASS_BITS
+        run_classes[r] = table[row, KEY] % (1 << CLASS_BITS)
         sorter.edges[r + 1] = sorter.edges[r] + table[row, VALUE]
         table[row, VALUE] = sorter.edges[r]
     for i in range(len(scores)):
@@ -189,13 +189,18 @@ def _order_runs(sorter: RunSorter, scores: Array, runs: int) -> Array:
     the same group in every list.
     """
     table, keys, order = sorter.table, sorter.reals[0, :runs], sorter.integers[0, :runs]
-    for r in range(runs):  # The fraction changes no order, but lets the hash see the run's size.
-        keys[r] = 1 / table[sorter.used[r], VALUE] - table[sorter.used[r], KEY]
-    if sorter.shuffled:
-        seed = hash_list(scores) ^ hash_list(keys)
-        for r in range(runs):
-            keys[r] = uniform(splitmix64(seed ^ np.uint64(table[sorter.used[r], KEY])))
+    for r in range(runs):
+        keys[r] = -table[sorter.used[r], KEY]
     _select(sorter, keys, order)
+    if sorter.shuffled:
+        # The hash sees only the order of the keys, as their values differ from part to part.
+        state = hash_list(scores)
+        for r in order:
+            state = splitmix64(state ^ np.uint64(table[sorter.used[r], VALUE]))
+        for r in order:
+            state = splitmix64(state)
+            keys[r] = uniform(state)
+        _select(sorter, keys, order)
     return order
 
 

@@ -92,7 +92,7 @@ def test_uncompiled_answers_have_the_same_bits(seed, tmp_path):
     assert (differ, used_numba) == ([], False)
 
 
-def power_differs(node):
+def power_differs(node, names):
     """Whether `node` is a power that Python leaves to C's `pow`, and the compiler may not.
 
     The compiler turns whole exponents into products, halves into roots, and a constant base into
@@ -107,21 +107,20 @@ def power_differs(node):
     else:
         return False
     try:
-        exponent = ast.literal_eval(exponent)
+        exponent = names.get(ast.unparse(exponent)) or ast.literal_eval(exponent)
     except ValueError:
         return True
     return not isinstance(base, ast.Constant) and exponent % 0.5 == 0
 
 
 def test_no_kernel_takes_a_power_whose_last_bit_depends_on_the_compiler():
-    trees = {full_name(each): ast.parse(inspect.getsource(each)) for each in ROLES}
     powers = [
-        f"{name}: {ast.unparse(node)}"
-        for name, tree in trees.items()
-        for node in ast.walk(tree)
-        if power_differs(node)
+        f"{full_name(each)}: {ast.unparse(node)}"
+        for each in ROLES
+        for node in ast.walk(ast.parse(inspect.getsource(each)))
+        if power_differs(node, inspect.unwrap(each).__globals__)
     ]
-    assert trees
+    assert ROLES
     assert powers == [], "write these with `square`, `math.sqrt` or `math.exp`"
 
 

@@ -94,7 +94,8 @@ def test_parts_threads_and_item_order_leave_no_trace(constraint, monkeypatch):
 @pytest.mark.parametrize("constraint", reference.RATIOS)
 def test_scale_does_not_matter(constraint, factor):
     scores, groups = synthetic(30)
-    plain, scaled = (solve(scores * f, groups, constraint(), k=5) for f in (1, factor))
+    options = {"k": 5, "tolerance": 1e-9}  # a looser one admits policies of other exposure
+    plain, scaled = (solve(scores * f, groups, constraint(), **options) for f in (1, factor))
     np.testing.assert_allclose(scaled.exposure, plain.exposure, atol=1e-7)
 
 
