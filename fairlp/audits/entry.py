@@ -162,24 +162,19 @@ def _tally_on_dask(
     ranks = by_partition(partial(_last_rank, settings.rank), log[[settings.rank]], "ranked")
     last_rank = max(DaskParts(ranks).collect(int))
     tables = {"ranked": log} if settings.catalogue else {"ranked": log, "table": offers}
-    bar = "auditing" if progress else None
-    parts = regroup(tables, settings.names.query, partial(_check, settings), bar)
-    shared = (
-        [LocalParts([delayed(offers.compute())] * log.npartitions)] if settings.catalogue else []
-    )
-    return last_rank, parts.keep(partial(_tally_regrouped, settings, last_rank), *shared)
+
+    def check(frame: object) -> None:
+        settings.attribute(check_rows(frame, settings.names)[1])
+
+    def tally(regrouped: list[object], *catalogue: object) -> PartTally:
+        with within(REGROUPED):
+            return tally_part(settings, last_rank, *regrouped, *catalogue)
+
+    parts = regroup(tables, settings.names.query, check, "auditing" if progress else None)
+    if not settings.catalogue:
+        return last_rank, parts.keep(tally)
+    return last_rank, parts.keep(tally, LocalParts([delayed(offers.compute())] * log.npartitions))
 
 
 def _last_rank(rank: Name, log: object, _partition: int = 0) -> int:
     return int(read_ranks(log, rank).max(initial=1))
-
-
-def _check(settings: AuditSettings, frame: object) -> None:
-    settings.attribute(check_rows(frame, settings.names)[1])
-
-
-def _tally_regrouped(
-    settings: AuditSettings, last_rank: int, tables: list[object], *catalogue: object
-) -> PartTally:
-    with within(REGROUPED):
-        return tally_part(settings, last_rank, *tables, *catalogue)

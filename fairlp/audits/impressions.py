@@ -35,7 +35,6 @@ from fairlp.tables.columns import (
     as_frame,
     read_numbers,
     read_scores,
-    require_present,
     title,
     within,
 )
@@ -94,6 +93,7 @@ class Impressions(NamedTuple):
     depth: np.ndarray  # how many rows of the same ranking come before
     slot: np.ndarray  # from 0
     candidate: np.ndarray  # or -1 for a row that is none
+    known: np.ndarray  # whether the row is a candidate
     unknown: int  # how many rows are no candidate, also in queries that have none
 
     @property
@@ -140,10 +140,11 @@ class Impressions(NamedTuple):
         """Whether all the table's rows have ranks within `k`, at which the shown ones were."""
         with suppress(InputError):  # the table's own column may hold anything
             if settings.rank in frame.columns:
-                ranks, known = read_ranks(frame, settings.rank), self.candidate >= 0
-                shown = self.candidate[known]
+                ranks, shown = read_ranks(frame, settings.rank), self.candidate[self.known]
                 times = np.bincount(shown)
-                same = np.bincount(shown, ranks[candidates.rows[shown]] == self.slot[known] + 1)
+                same = np.bincount(
+                    shown, ranks[candidates.rows[shown]] == self.slot[self.known] + 1
+                )
                 # Many rankings may reach every rank by chance, but only a log has their column.
                 is_log = settings.repeat and set(settings.repeat) <= set(frame.columns)
                 return (
@@ -201,6 +202,7 @@ def read_impressions(
         _turns(ranking),
         ranks[order] - 1,
         candidate[order],
+        known=candidate[order] >= 0,
         unknown=int(np.sum(candidate < 0)),
     )
     return candidates, groups, impressions
@@ -208,9 +210,7 @@ def read_impressions(
 
 def read_ranks(log: Any, rank: Name) -> np.ndarray:
     """The column of slots, which count from 1."""
-    unranked = log.get_column(rank).is_null().to_numpy()
-    require_present(unranked, rank, ". Leave the rows that were not shown out of ranked.")
-    ranks = read_numbers(log, rank)
+    ranks = read_numbers(log, rank, ". Leave the rows that were not shown out of ranked.")
     wrong = (ranks < 1) | (ranks % 1 != 0) | (ranks > 1e15)
     if wrong.any():
         least = ranks[wrong].min()

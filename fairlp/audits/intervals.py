@@ -21,9 +21,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.audits.tally import LOSS, MEASURES, AuditSummary, AuditTally, PartTally, divide
+from fairlp.audits.tally import LOSS, MEASURES, AuditSummary, AuditTally, PartTally
 from fairlp.errors import require
 from fairlp.model import evaluate
+from fairlp.model.evaluate import divide
 
 TOP = 0.01  # the part of the groups whose share of exposure a report prints
 EXTREMES = 4  # how many groups are examined at each end of the measures and of their limits
@@ -48,13 +49,10 @@ def mean(values: np.ndarray) -> float:
 
 def estimate_figures(tally: AuditTally, confidence: float) -> dict[str, Figure]:
     """The figures that two audits are compared by."""
-    summary = tally.summary
     figures = {name: _ratio_figure(tally, name, confidence) for name in MEASURES}
-    for name, (value, total, slopes) in _figures_of_totals(summary).items():
-        influence = tally.by_query(tally.ask(partial(_influence, total), slopes))
-        figures[name] = _figure(value, influence, confidence)
+    figures |= _figures_of_totals(tally, confidence)
     for name in ("ndcg", "utility", LOSS):
-        values = summary.by_query[name]
+        values = tally.summary.by_query[name]
         influence = divide(np.nan_to_num(values - mean(values)), np.sum(~np.isnan(values)))
         figures[name] = _figure(mean(values), influence, confidence)
     return figures
@@ -73,8 +71,14 @@ def _student(probability: float | np.ndarray, degrees: int) -> np.ndarray:
     return require("scipy.special").stdtrit(degrees, probability)
 
 
-def _figures_of_totals(summary: AuditSummary) -> dict[str, tuple[float, str, np.ndarray]]:
-    """Each figure's value, the groups' total that it depends on, and its slope in each of those."""
+def _figures_of_totals(tally: AuditTally, confidence: float) -> dict[str, Figure]:
+    """The figures that depend on one total of each group."""
+
+    def figure(value: float, total: str, slopes: np.ndarray) -> Figure:
+        influences = tally.ask(partial(_influence, total), slopes)
+        return _figure(value, tally.by_query(influences), confidence)
+
+    summary = tally.summary
     exposure, shown = summary.by_group["exposure"], summary.by_group["shown"]
     gini, share, count = evaluate.gini(exposure), summary.top_share(TOP), len(exposure)
     # Single precision gives rounding no say in the order.
@@ -82,10 +86,14 @@ def _figures_of_totals(summary: AuditSummary) -> dict[str, tuple[float, str, np.
     ranks = np.argsort(np.argsort(rounded, kind="stable"))
     in_top = ranks >= count - summary.top_count(TOP)
     return {
-        "gini": (gini, "exposure", divide((2 * ranks + 1) / count - 1 - gini, exposure.sum())),
+        "gini": figure(
+            gini, "exposure", divide((2 * ranks + 1) / count - 1 - gini, exposure.sum())
+        ),
         # A query moves the coverage where it is the only one that showed a group.
-        "coverage": (mean(exposure > 0), "shown", (shown == 1) / count),
-        f"top_share({TOP})": (share, "exposure", divide(in_top - share, summary.counts.counted)),
+        "coverage": figure(mean(exposure > 0), "shown", (shown == 1) / count),
+        f"top_share({TOP})": figure(
+            share, "exposure", divide(in_top - share, summary.counts.counted)
+        ),
     }
 
 
@@ -112,7 +120,7 @@ def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
     groups = np.flatnonzero(measures >= 0)  # the others have no measure
     misses = (1 - confidence) / np.array([2, max(math.perm(len(groups), 2), 2)])
     below = _student(misses, max(summary.size - 1, LEAST_DEGREES))
-    limits = _limits(summary, name, squares, doubt, np.r_[0, below, -below])
+    limits = _limits(summary, name, measures, squares, doubt, np.r_[0, below, -below])
 
     # Single precision gives rounding no say in which groups are extreme.
     order = groups[np.argsort(limits[:, groups].astype(np.float32), kind="stable")]
@@ -134,15 +142,20 @@ def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
 
 
 def _limits(
-    summary: AuditSummary, name: str, squares: np.ndarray, doubt: np.ndarray, z: np.ndarray
+    summary: AuditSummary,
+    name: str,
+    measures: np.ndarray,
+    squares: np.ndarray,
+    doubt: np.ndarray,
+    z: np.ndarray,
 ) -> np.ndarray:
     """Each measure's limit at each of `z` standard errors, of shape (z, groups).
 
     They are parts of the greatest measure, so that their squares cannot overflow. A `z` of 0 gives
     the measure itself, and a negative one a lower limit. The extreme query weighs `doubt`.
     """
-    totals, top, z = summary.by_group, np.nanmax(summary.measures(name)), z[:, None]
-    measures, queries = summary.measures(name) / top, np.maximum(totals["listed"], 1)
+    totals, top, z = summary.by_group, np.nanmax(measures), z[:, None]
+    measures, queries = measures / top, np.maximum(totals["listed"], 1)
     # The extreme query has a group's usual candidates. For an upper limit it gives them the best
     # slots, and for a lower one nothing. In clicks for a unit of score, the scores cancel out.
     best = np.append(0, np.cumsum(np.sort(summary.slots.exposure_weights)[::-1]))

@@ -277,8 +277,10 @@ class Change(Table):
     paired: int
 
     def _heading(self) -> str:
-        level = f"{100 * self.confidence:g}%"
-        return f"Change, with {level} intervals; {self.paired:,} queries are in both audits"
+        return (
+            f"Change, with {100 * self.confidence:g}% intervals; {self.paired:,} queries are in "
+            "both audits"
+        )
 
     def __repr__(self) -> str:
         return f"{self._heading()}\n\n{super().__repr__()}"

@@ -15,7 +15,7 @@ import numpy as np
 from fairlp.audits.impressions import AuditSettings, Impressions, read_impressions
 from fairlp.errors import InputError
 from fairlp.inputs import MAX_SLOTS, Attribute, Lists, Slots, owners_of, renumber_pairs
-from fairlp.model import evaluate
+from fairlp.model.evaluate import divide
 from fairlp.problem import LocalParts, Parts, Work
 from fairlp.ranking import greedy_exposure
 from fairlp.tables.candidates import Ids, Weighting, align
@@ -88,7 +88,8 @@ class AuditSummary(NamedTuple):
 
     def measures(self, name: str) -> np.ndarray:
         """Each group's pooled measure of this name, or NaN if it has none."""
-        return evaluate.per_merit(*map(self.by_group.__getitem__, MEASURES[name]))
+        gain, merit = MEASURES[name]
+        return divide(self.by_group[gain], self.by_group[merit])
 
     def top_count(self, part: float) -> int:
         """How many groups make up a `part` of them, rounded up."""
@@ -110,14 +111,8 @@ class PartTally(NamedTuple):
     summary: AuditSummary
 
 
-def divide(top: Any, bottom: Any, otherwise: float = np.nan) -> np.ndarray:
-    """The quotient, where `bottom` is positive."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.divide(top, bottom, out=np.full(np.shape(top), otherwise), where=bottom > 0)
-
-
 def tally_part(settings: AuditSettings, last_rank: int, ranked: object, table: object) -> PartTally:
-    """AuditTally some whole queries. `last_rank` is the greatest in any part."""
+    """Tally some whole queries. `last_rank` is the greatest in any part."""
     frame, log = settings.frames(table, ranked)
     candidates, groups, impressions = read_impressions(frame, log, settings)
     slots = _slots(settings.weighting, last_rank, candidates.longest)
@@ -136,9 +131,9 @@ def tally_part(settings: AuditSettings, last_rank: int, ranked: object, table: o
     for at, rule in enumerate(settings.rules):
         by_query[f"rule {at}"] = impressions.breaking(rule, groups, slots.asked)
 
-    shown, handed_out = impressions.candidate[impressions.candidate >= 0], exposure.sum()
+    shown, handed_out = impressions.candidate[impressions.known], exposure.sum()
     weights = attribute.matrix().dot(np.ones(offered.groups))[attribute.codes[shown]]
-    counted = handed_out + exposure[impressions.candidate >= 0] @ np.maximum(weights - 1, 0)
+    counted = handed_out + exposure[impressions.known] @ np.maximum(weights - 1, 0)
     showable = np.diff(lists.starts) @ np.isin(np.arange(lists.size), impressions.query)
     unshown = showable - np.count_nonzero(np.bincount(shown))
     original = unshown or not impressions.are_copied_in(frame, candidates, slots.asked, settings)
@@ -195,7 +190,7 @@ def _matrices(
     offers = {"candidates": np.ones(len(target)), "scores": lists.scores, "target": target}
     offered = matrix(attribute.codes, lists.owners(), lists.size, **offers)
     offered.sums["listed"] = np.ones(len(offered.row))
-    known = impressions.candidate >= 0
+    known = impressions.known
     received = matrix(
         attribute.codes[impressions.candidate[known]],
         impressions.query[known],

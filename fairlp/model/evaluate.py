@@ -5,6 +5,7 @@ the lists as one, and its result has one row where it would have had one for eac
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,13 +31,13 @@ def measure(goal: Goal, lists: Lists, exposure: np.ndarray, pooled: bool = False
         denominators[:] = exposure.sum() if pooled else lists.sums(exposure)[:, None]
     elif goal.is_objective:  # these are of totals, not of means
         denominators[:] = 1.0
-    return per_merit(goal.measures.totals(lists, gains, pooled), denominators)
+    return divide(goal.measures.totals(lists, gains, pooled), denominators)
 
 
-def per_merit(totals: np.ndarray, merits: np.ndarray) -> np.ndarray:
-    """Groups' totals as measures, NaN where there is no merit."""
-    with np.errstate(over="ignore"):
-        return np.divide(totals, merits, out=np.full(totals.shape, np.nan), where=merits > 0)
+def divide(top: Any, bottom: Any, otherwise: float = np.nan) -> np.ndarray:
+    """The quotient where `bottom` is positive. So a group without merit has NaN for a measure."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.divide(top, bottom, out=np.full(np.shape(top), otherwise), where=bottom > 0)
 
 
 def has_unit_scale(goal: Goal) -> bool:
@@ -59,7 +60,7 @@ def scale(goal: Goal, lists: Lists, pooled: bool = False) -> np.ndarray:
         owner = np.zeros(len(item), np.int64) if pooled else lists.owners()[item]
         gains = abs(rows.weight * measures.gains(lists)[item])
         most = np.zeros(1 if pooled else lists.size)
-        np.fmax.at(most, owner, per_merit(gains, merits(goal, lists, pooled)[owner, rows.group]))
+        np.fmax.at(most, owner, divide(gains, merits(goal, lists, pooled)[owner, rows.group]))
         most *= exposure.sum() if pooled else exposure
     return np.where(most > 0, most, 1.0)
 

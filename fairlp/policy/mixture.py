@@ -16,7 +16,7 @@ from fairlp.errors import InputError
 from fairlp.hashing import splitmix64, uniform
 from fairlp.inputs import Lists, owners_of, starts_of, take_runs
 from fairlp.problem import Problem
-from fairlp.ranking import mixture_exposure
+from fairlp.ranking import mixture_exposure, take_turns
 
 # The most entries in any one array that a result builds on demand: 4 GB of float64.
 MAX_ENTRIES = 500_000_000
@@ -128,7 +128,8 @@ def share_ties(problem: Problem, policy: Mixture) -> Mixture:
     """Under rules, a block holds only items of one rule code. Let the other equals share too."""
     if problem.rules is None:
         return policy
-    return Mixture(*problem.rules.share_ties(problem.lists, problem.item_classes().codes, policy))
+    classes, mixed = problem.item_classes().codes, (policy.first, policy.weights, policy.rankings)
+    return Mixture(policy.starts, *take_turns(problem.lists, classes, problem.rules.tables, *mixed))
 
 
 def matrix_from(exposure: Callable[[Array], Array], n: int, k: int) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from fairlp.errors import InputError
 from fairlp.inputs import Groups, Lists, Members, owners_of, renumber, starts_of
 from fairlp.model import COUNT, DISTANCE, FIXED, SCORE, Constraint, Goal, Measures
-from fairlp.ranking import Rule, Rulebook, compile_rules, greedy_exposure
+from fairlp.ranking import NO_RULES, Rule, Rulebook, RuleTables, compile_rules, greedy_exposure
 from fairlp.threads import chunks
 
 MAX_ASSIGNED = 1000  # an assignment's time grows about as the cube of its slots
@@ -41,6 +41,11 @@ class Problem(NamedTuple):
     rules: Rulebook | None = None
     groups: Groups | None = None  # as the caller gave them; gone from a part of a batch
     constraints: tuple[Constraint, ...] = ()
+
+    @property
+    def rule_tables(self) -> RuleTables:
+        """The rules as the kernels take them, even if there are none."""
+        return NO_RULES if self.rules is None else self.rules.tables
 
     def take(self, which: slice | np.ndarray) -> "Problem":
         """The same problem on some of the lists."""

@@ -123,7 +123,7 @@ def _with_cap(goal: Goal, problem: Problem) -> list[Goal]:
     if not (capped := left_out & compared[lists.owners()]).any():
         return [goal]
     greedy = lists.sums(problem.greedy(lists.slots.exposure_weights) * capped)
-    share = np.nan_to_num(evaluate.per_merit(greedy, lists.total_exposure()))
+    share = np.nan_to_num(evaluate.divide(greedy, lists.total_exposure()))
     return [cap_goal(goal.constraint, capped, share[:, None]), goal]
 
 

@@ -24,6 +24,7 @@ from fairlp.ranking.ranker import Ranker, new_ranker, slot_exposure
 from fairlp.ranking.rules.definitions import AtLeast, AtMost, FairPrefixes, Pin, Rule, check_rules
 from fairlp.ranking.rules.rulebook import Rulebook, compile_rules
 from fairlp.ranking.rules.table import NO_RULES, RuleTables
+from fairlp.ranking.rules.turns import take_turns
 from fairlp.ranking.selection import top_k
 from fairlp.ranking.shortlist import (
     RunSorter,
@@ -31,7 +32,6 @@ from fairlp.ranking.shortlist import (
     Shortlists,
     build_shortlists,
     classes_tie,
-    indices_to_items,
     new_run_sorter,
     new_shortlist,
     run_size,
@@ -43,6 +43,7 @@ from fairlp.ranking.shortlist import (
     trim_shortlist,
 )
 from fairlp.ranking.ties import (
+    copy_ranking,
     even_out,
     filled_slots,
     find_ties,

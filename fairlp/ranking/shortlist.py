@@ -343,13 +343,3 @@ def build_shortlists(
         )  # fmt: skip
         first[at + 1], base[at + 1] = first[at] + count, base[at] + shortlist.edges[count]
     return out[:]
-
-
-@kernel
-def indices_to_items(base: Array, items: Array, first: Array, rankings: Array) -> None:
-    """Turn shortlist indices into positions. List i has ``rankings[first[i]:first[i + 1]]``."""
-    for at in range(len(first) - 1):
-        for ranking in rankings[first[at] : first[at + 1]]:
-            for j in range(len(ranking)):
-                if ranking[j] >= 0:
-                    ranking[j] = items[base[at] + ranking[j]]

@@ -145,6 +145,13 @@ def filled_slots(ranking: Array) -> int:
 
 
 @step
+def copy_ranking(ranking: Array, out: Array) -> None:
+    """Write `ranking` in the first slots of `out`, and -1 in the rest."""
+    for j in range(len(out)):
+        out[j] = ranking[j] if j < len(ranking) else -1
+
+
+@step
 def longest_list(starts: Array) -> int:
     """The most candidates in a list, where list i begins at ``starts[i]``."""
     longest = 0

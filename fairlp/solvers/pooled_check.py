@@ -33,15 +33,13 @@ def measure_policies(parts: Parts, policies: Parts, statistics: Statistics) -> l
             merits = (merits > 0) * 1.0
         elif goal.is_share and statistics.slots.stop:
             merits = (merits > 0) * exact_sum(parts.keep(_all_exposure, policies))
-        totals = _totals(parts, policies, at, statistics.reach[at], goal.kind == RATIO)
-        measures.append(evaluate.per_merit(totals, merits))
+        measures.append(evaluate.divide(group_totals(parts, policies, statistics, at), merits))
     return measures
 
 
-def _totals(
-    parts: Parts, policies: Parts, at: int, bounds: np.ndarray, relative: bool
-) -> np.ndarray:
-    """A ratio needs the `relative` precision of each total, however far below its bound."""
+def group_totals(parts: Parts, policies: Parts, statistics: Statistics, at: int) -> np.ndarray:
+    """Goal `at`'s totals. A ratio needs each to a relative precision, however small it is."""
+    bounds, relative = statistics.reach[at], statistics.goals[at].kind == RATIO
     while True:
         steps = steps_for(bounds)
         totals = from_limbs(add_up(parts, _limbs, policies, at=at, steps=steps), steps)

@@ -64,16 +64,12 @@ class PenalisedTotals(NamedTuple):
         return np.clip(self.totals, self.lower, self.upper) - self.totals
 
 
-class TotalChanges(NamedTuple):
-    """Swap s adds ``amount[first[s]:first[s + 1]]`` to the totals at those entries of `total`."""
-
-    first: Array
-    total: Array
-    amount: Array
-
-
 class SwapOffers(NamedTuple):
-    """Each list's best swap, with a gain of 0 for none; and their `TotalChanges` end to end."""
+    """Each list's best swap, with a gain of 0 for none.
+
+    The last two fields have so many `sizes` of entries for each swap, end to end. It adds each
+    `amount` to that `total`.
+    """
 
     keys: Array
     gains: Array
@@ -119,13 +115,9 @@ def _loss(problems: Parts, policies: Parts, greedy: Parts) -> float:
 
 def _totals(sweeper: Sweeper, problems: Parts, policies: Parts) -> Array:
     statistics = sweeper.statistics
-    measures = check.measure_policies(problems, policies, statistics)
-    totals = [
-        values if goal.is_objective else values * merits
-        for goal, values, merits in zip(statistics.goals, measures, statistics.merits, strict=True)
-    ]
-    utility = -_loss(problems, policies, sweeper.greedy)
-    return np.nan_to_num(np.concatenate([[utility], *totals])) / sweeper.units
+    goals = range(len(statistics.goals))
+    totals = [check.group_totals(problems, policies, statistics, at) for at in goals]
+    return np.concatenate([[-_loss(problems, policies, sweeper.greedy)], *totals]) / sweeper.units
 
 
 def _penalise(
@@ -135,11 +127,8 @@ def _penalise(
 
     The goals come in order, and then the budget. An objective's totals are SOFT.
     """
-    aimed, units, count = (
-        _totals(sweeper, problems, pooled.policies),
-        sweeper.units,
-        len(pooled.goals),
-    )
+    aimed = _totals(sweeper, problems, pooled.policies)
+    units, count = sweeper.units, len(pooled.goals)
     duals = np.append(1.0, -pooled.prices * units[1:] / units[0])
     upper, priorities = np.full(len(units), np.inf), np.full(len(units), 1 + count)
     lower, price, objective_at = -upper, np.eye(1, len(units))[0], None
@@ -158,9 +147,8 @@ def _penalise(
     # A bound that whole slots meet exactly must not be missed for the rounding in their sum.
     lower, upper = lower - 1e-10 * abs(lower), upper + 1e-10 * abs(upper)
     penalty = abs(duals - price) + np.where(priorities == SOFT, SOFT_PENALTY, FIRST_PENALTY)
-    return PenalisedTotals(
-        _totals(sweeper, problems, drawn), lower, upper, price, penalty
-    ), priorities
+    totals = _totals(sweeper, problems, drawn)
+    return PenalisedTotals(totals, lower, upper, price, penalty), priorities
 
 
 def _ratio_bounds(goal: RatioCondition, aimed: Array, top_slot: float) -> tuple[Array, Array]:
@@ -204,38 +192,29 @@ def _run_round(
     )
     by_part = proposals.collect(attrgetter("offers"))
     offers = SwapOffers(*map(np.concatenate, zip(*by_part, strict=True)))
-    changes = TotalChanges(starts_of(offers.sizes), offers.total, offers.amount)
-    taken = _accept(penalised, changes, offers.gains, np.lexsort((offers.keys, -offers.gains)))
-    return rankings.keep(partial(_take, taken=offers.keys[taken]), proposals, keys), bool(
-        taken.any()
-    )
+    order = np.lexsort((offers.keys, -offers.gains))
+    taken = offers.keys[_accept(penalised, offers, starts_of(offers.sizes), order)]
+    return rankings.keep(partial(_take, taken=taken), proposals), len(taken) > 0
 
 
 def _propose(
     part: PricedPart, rankings: Array, keys: Array, penalised: PenalisedTotals, turn: int
 ) -> SwapProposal:
-    matrix, swapped, gains = part.matrix, rankings.copy(), np.zeros(len(keys))
+    matrix, swapped = part.matrix, rankings.copy()
     slopes = part.class_prices(penalised.price + penalised.penalty * np.sign(penalised.missing()))
     disjoint = bool(np.bincount(matrix.measure).max(initial=0) <= 1)
     v, w = np.append(part.slots.position_weights, 0.0), np.append(part.slots.exposure_weights, 0.0)
     search = SwapSearch(penalised, slopes, matrix, v, w, part.slots.stop, turn, disjoint)
     # At the most, a swap changes utility and every measure of every candidate of its list.
     most = len(keys) + np.diff(matrix.first)[part.lists.classes].sum()
-    first, total, amount = (
-        np.zeros(len(keys) + 1, np.int64),
-        np.empty(most, np.int32),
-        np.empty(most),
-    )
-    _make_best_swaps(
-        part.lists, part.rules, search, swapped, gains, TotalChanges(first, total, amount)
-    )
-    used = np.arange(first[-1])
-    offers = SwapOffers(keys, gains, np.diff(first), total[used], amount[used])
-    return SwapProposal(offers, swapped)
+    total, amount = np.empty(most, np.int32), np.empty(most)
+    offers = SwapOffers(keys, np.empty(len(keys)), np.empty_like(keys), total, amount)
+    used = np.arange(_make_best_swaps(part.lists, part.rules, search, swapped, offers))
+    return SwapProposal(offers._replace(total=total[used], amount=amount[used]), swapped)
 
 
-def _take(rankings: Array, proposal: SwapProposal, keys: Array, taken: Array) -> Array:
-    return np.where(np.isin(keys, taken)[:, None], proposal.rankings, rankings)
+def _take(rankings: Array, proposal: SwapProposal, taken: Array) -> Array:
+    return np.where(np.isin(proposal.offers.keys, taken)[:, None], proposal.rankings, rankings)
 
 
 def _shortfall(stated: Parts, policies: Parts, pooled: PooledSolution, greedy: Parts) -> str | None:
@@ -274,7 +253,7 @@ class SwapSearch(NamedTuple):
 
 
 class SwapList(NamedTuple):
-    """One list's ranking, and arrays for the `TotalChanges` of a swap in it."""
+    """One list's ranking, and arrays for the changes that a swap in it makes to the totals."""
 
     ranking: Array
     slot: Array  # each item's, or -1
@@ -290,20 +269,21 @@ def _make_best_swaps(
     rules: RuleTables,
     search: SwapSearch,
     rankings: Array,
-    gains: Array,
-    changes: TotalChanges,
-) -> None:
-    """Make each list's best feasible swap, if any pays, and write its gain and its changes."""
+    offers: SwapOffers,
+) -> int:
+    """Make each list's best feasible swap, if any pays. Returns the `offers`' total size."""
     n = longest_list(lists.starts)
     ranker = new_ranker(search.v, search.w, 0.0, n, rules)  # it only checks the rules
     priced, slots, bounds = np.empty((2, n)), np.empty(n, np.int64), np.empty(n)
+    used = 0
     for at, k in enumerate(lists.filled):
-        first, codes = changes.first[at], rules.codes[lists.starts[at] : lists.starts[at + 1]]
+        codes = rules.codes[lists.starts[at] : lists.starts[at + 1]]
         own = SwapList(
-            rankings[at, :k], slots, bounds, codes, changes.total[first:], changes.amount[first:]
+            rankings[at, :k], slots, bounds, codes, offers.total[used:], offers.amount[used:]
         )
-        gains[at], size = _make_best_swap(lists, at, priced, own, ranker, search)
-        changes.first[at + 1] = first + size
+        offers.gains[at], offers.sizes[at] = _make_best_swap(lists, at, priced, own, ranker, search)
+        used += offers.sizes[at]
+    return used
 
 
 @step
@@ -371,13 +351,8 @@ def _swap(ranking: Array, slot: int, item: int, source: int) -> int:
 @step
 def _try(one: PricedList, own: SwapList, search: SwapSearch, slot: int, item: int) -> int:
     """Write the changes of putting `item` in `slot`, and count them."""
-    v, w, matrix, held, source = (
-        search.v,
-        search.w,
-        search.matrix,
-        own.ranking[slot],
-        own.slot[item],
-    )
+    v, w, matrix = search.v, search.w, search.matrix
+    held, source = own.ranking[slot], own.slot[item]
     if not search.stop:
         dv, dw = v[slot] - v[source], w[slot] - w[source]
         size = _add_change(one, own, matrix, item, dv, dw, 0)
@@ -426,13 +401,13 @@ def _gain(penalised: PenalisedTotals, total: Array, amount: Array) -> float:
 
 
 @kernel
-def _accept(penalised: PenalisedTotals, changes: TotalChanges, gains: Array, order: Array) -> Array:
-    """Take the swaps in `order` that keep half their `gains` after those before, and say which."""
+def _accept(penalised: PenalisedTotals, offers: SwapOffers, first: Array, order: Array) -> Array:
+    """Take the swaps in `order` that keep half their gains after those before, and say which."""
     taken = np.zeros(len(order), np.bool_)
     for swap in order:
-        span = slice(changes.first[swap], changes.first[swap + 1])
-        total, amount = changes.total[span], changes.amount[span]
-        if _gain(penalised, total, amount) > gains[swap] / 2:
+        span = slice(first[swap], first[swap + 1])
+        total, amount = offers.total[span], offers.amount[span]
+        if _gain(penalised, total, amount) > offers.gains[swap] / 2:
             taken[swap] = True
             for index, at in enumerate(total):
                 penalised.totals[at] += amount[index]

@@ -245,15 +245,13 @@ def read_candidates(frame: Frame, names: Names, advice: str = "") -> tuple[Candi
 
 
 def order_unique(
-    queries: Ids, others: Ids, what: str, advice: str = "", kept: np.ndarray | None = None
+    queries: Ids, others: Ids, what: str, advice: str = "", kept: np.ndarray | bool = True
 ) -> np.ndarray:
     """The rows by query and then by `others`, none of which may be in a query twice.
 
     Rows that are not `kept` come first, and may repeat.
     """
-    pairs = queries.codes * others.size + others.codes
-    if kept is not None:
-        pairs[~kept] = -1
+    pairs = np.where(kept, queries.codes * others.size + others.codes, -1)
     order = argsort(pairs)
     ordered = pairs[order]
     repeated = ordered[1:][np.diff(ordered) == 0]
@@ -278,10 +276,7 @@ class ReadGroups(Groups):
 
     def __init__(self, attributes: Mapping[On, Attribute], size: int) -> None:
         super().__init__(None, Layout((size,)))
-        self._attributes = attributes
-
-    def attribute(self, on: On, missing: str) -> Attribute:
-        return self._attributes[on]
+        self._encoded.update(attributes)
 
     def require_aligned(self, axes: list[Any], name: str) -> None:
         raise InputError(f"{name} go by position, which a table's rows lack. Use solve_batch.")

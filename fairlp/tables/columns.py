@@ -149,20 +149,20 @@ def _selectable(table: Any) -> Any:
 
 def read_scores(frame: Frame, names: tuple[Name, ...]) -> np.ndarray:
     """The scores as float64, with -inf for a row that is no candidate; 0 if no column is named."""
-    return as_scores(*_numbers(frame, *names)) if names else np.zeros(len(frame))
+    return as_scores(*_numbers(frame, names[0])) if names else np.zeros(len(frame))
 
 
-def read_numbers(frame: Frame, name: Name) -> np.ndarray:
-    """A column of finite numbers, as float64."""
-    return as_floats(*_numbers(frame, name))
+def read_numbers(frame: Frame, name: Name, advice: str) -> np.ndarray:
+    """A column of finite numbers, as float64. `advice` is for one with missing values."""
+    return as_floats(*_numbers(frame, name, advice))
 
 
-def _numbers(frame: Frame, name: Name) -> tuple[np.ndarray, str]:
+def _numbers(frame: Frame, name: Name, advice: str = "") -> tuple[np.ndarray, str]:
     """A column that has no nulls and no text, and what messages call it."""
     import narwhals as nw
 
     column = _decoded(frame.get_column(name))
-    require_present(column.is_null().to_numpy(), name)
+    require_present(column.is_null().to_numpy(), name, advice)
     if column.dtype in (nw.Decimal, nw.Int128, nw.UInt128):
         column = column.cast(nw.Float64)
     values = column.to_numpy()

@@ -64,11 +64,6 @@ def _open(part: object) -> object:
     return part.value if type(part) is _Opaque else part
 
 
-def _fold(combine: Work, *results: object) -> object:
-    """The results come apart, since Dask is slow to plan a call with a list of them."""
-    return reduce(combine, results)
-
-
 def delayed(value: object) -> Delayed:
     """A function as a task; or a value, which a worker receives once however many tasks use it."""
     return require("dask").delayed(value, traverse=False)
@@ -110,7 +105,9 @@ class DaskParts(NamedTuple):
         return list(require("dask").compute(*self.later(work, *others)))
 
     def reduce(self, combine: Work, work: Work, *others: Parts) -> Any:
-        results, fold = self.later(work, *others), delayed(partial(_fold, combine))
+        results = self.later(work, *others)
+        # The results come apart, since Dask is slow to plan a call with a list of them.
+        fold = delayed(lambda *some: reduce(combine, some))
         while len(results) > 1:
             results = [*results[FAN_IN:], fold(*results[:FAN_IN])]
         return results[0].compute()
@@ -159,13 +156,12 @@ def merge_labels(
 
 def by_partition(work: Work, table: DaskFrame, name: str) -> list[Delayed]:
     """``work(frame, number)`` on each partition, not yet computed. Errors name the partition."""
-    task = delayed(partial(_in_partition, work, name))
-    return list(map(task, table.to_delayed(), range(table.npartitions)))
 
+    def task(partition: PandasFrame, number: int) -> object:
+        with within(f"partition {number}" if name == "table" else f"partition {number} of {name}"):
+            return work(as_frame(partition, name), number)
 
-def _in_partition(work: Work, name: str, partition: PandasFrame, number: int) -> object:
-    with within(f"partition {number}" if name == "table" else f"partition {number} of {name}"):
-        return work(as_frame(partition, name), number)
+    return list(map(delayed(task), table.to_delayed(), range(table.npartitions)))
 
 
 def regroup(

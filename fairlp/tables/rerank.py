@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +35,9 @@ from fairlp.tables.partitions import (
 )
 from fairlp.tables.statement import TableStatement
 from fairlp.threads import using
+
+# No rows, with their ranks, propensities and marks.
+_NOTHING = [np.empty(0, dtype) for dtype in (np.int64, np.int64, float, bool)]
 
 
 def rerank(
@@ -152,7 +155,7 @@ def _rerank(
     on_dask, marked = is_partitioned(table), settings.closest
     tables: Parts = LocalParts([table])
     if on_dask:
-        empty = _select(statement.frame(no_rows(table)).to_native(), _NOTHING, marked)
+        empty = _select(statement.frame(no_rows(table)).to_native(), marked, *_NOTHING)
         bar = "regrouping" if settings.progress else None
         tables = regroup({"table": table}, statement.names.query, statement.check, bar)
         tables = tables.keep(itemgetter(0))
@@ -161,7 +164,7 @@ def _rerank(
             parts = tables.keep(statement.read)
         filled, parts = statement.compile(parts)
         if not any(filled):
-            return from_parts([], empty) if on_dask else _select(table, _NOTHING, marked)
+            return from_parts([], empty) if on_dask else _select(table, marked, *_NOTHING)
         if on_dask and settings.progress and not settings.pooled:
             parts = DaskParts(parts.parts, "solving")
         outputs = _solve(parts, settings, rounded)
@@ -181,28 +184,21 @@ def _solve(parts: Parts, settings: BatchSettings, rounded: bool) -> Parts:
     return run.rounded(settings.closest)[0] if rounded else run.outputs
 
 
-class _Drawn(NamedTuple):
-    """The chosen rows of a part of the table, and the columns that `rerank` adds to them."""
-
-    rows: np.ndarray
-    rank: np.ndarray
-    propensity: np.ndarray
-    closest: np.ndarray
-
-
-_NOTHING = _Drawn._make(np.empty(0, dtype) for dtype in (np.int64, np.int64, float, bool))
-
-
 def _draw(seed: int, marked: bool, table: object, part: BatchPart, output: PartOutput) -> Any:
     """One ranking of each query, decided by `seed` and the query's id."""
     owner, slot, item, propensity = output.policy.rows(part.names.keys, seed)
     rows = part.rows[part.problem.lists.starts[owner] + item]
-    return _select(table, _Drawn(rows, slot + 1, propensity, output.closest[owner]), marked)
+    return _select(table, marked, rows, slot + 1, propensity, output.closest[owner])
 
 
-def _select(table: object, drawn: _Drawn, marked: bool) -> Any:
-    """The drawn rows as the caller's kind of table; with the column "closest" if `marked`."""
+def _select(
+    table: object,
+    marked: bool,
+    rows: np.ndarray,
+    *added: np.ndarray,
+) -> Any:
+    """Some `rows` with the `added` columns, of which "closest" is kept only if `marked`."""
     frame, series = as_frame(table, "table"), require("narwhals").Series.from_numpy
     names = ("rank", "propensity", "closest") if marked else ("rank", "propensity")
-    columns = [series(name, getattr(drawn, name), backend=frame.implementation) for name in names]
-    return frame[drawn.rows].with_columns(columns).to_native()
+    columns = map(partial(series, backend=frame.implementation), names, added)
+    return frame[rows].with_columns(*columns).to_native()

@@ -93,14 +93,16 @@ def test_no_feasible_ranking_earns_more_whatever_the_order_of_the_candidates():
         v, w = lists.slots.position_weights, lists.slots.exposure_weights
         ranker, ranking = new_ranker(v, w, 0.0, n, book.tables), np.empty(book.filled[0], np.int64)
         worth, bonus, items = lists.scores, random_scores(rng, n) - 0.5, rng.permutation(n)
-        chosen = worth[items], bonus[items], worth[items], book.codes[items]
+        chosen = worth[items], bonus[items], worth[items], book.tables.codes[items]
         assert best_ranking(ranker, 0, *chosen, ranking)
         assert items[ranking].tolist() in feasible.tolist()
         prices = worth, bonus, v, w, worth, 0.0
         earned = earnings(items[ranking][None], *prices)[0]
         assert earned == pytest.approx(earnings(feasible, *prices).max(), abs=1e-12)
         other = items[: len(ranking)]
-        assert obeys_rules(ranker, 0, book.codes, other) == (other.tolist() in feasible.tolist())
+        assert obeys_rules(ranker, 0, book.tables.codes, other) == (
+            other.tolist() in feasible.tolist()
+        )
         checked += 1
     assert checked > 150
 
@@ -126,7 +128,7 @@ def test_the_usual_rules_need_no_search(monkeypatch, rules, expected):
     monkeypatch.setattr("fairlp.ranking.best.search", None)
     u, v, ranking = lists.scores, lists.slots.position_weights, np.empty(6, np.int64)
     ranker = new_ranker(v, v, 0.0, len(u), book.tables)
-    assert best_ranking(ranker, 0, u, 0 * u, u, book.codes, ranking)
+    assert best_ranking(ranker, 0, u, 0 * u, u, book.tables.codes, ranking)
     assert ranking.tolist() == expected
 
 

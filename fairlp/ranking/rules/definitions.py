@@ -11,7 +11,17 @@ import numpy as np
 
 from fairlp import storage
 from fairlp.errors import InputError
-from fairlp.inputs import Attribute, On, as_count, as_label, as_number, owners_of, require_distinct
+from fairlp.inputs import (
+    Attribute,
+    On,
+    as_count,
+    as_label,
+    as_number,
+    owners_of,
+    renumber_pairs,
+    require_distinct,
+    set_fields,
+)
 from fairlp.model import Grouped
 
 MAX_PREFIXES = 4000  # FA*IR's table, and a ranking under it, take time as the square of this.
@@ -34,19 +44,21 @@ class Rule(Grouped):
     obey them. An item counts in every group where its weight is positive.
     """
 
-    group: Hashable  # None stands for each group
+    group: Hashable  # In a cap, None stands for each group.
     lapses: ClassVar[bool] = False  # whether a bound is void in a list that ends before it does
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.group is None:
-            return
+            if isinstance(self, AtMost):
+                return
+            raise InputError(f"{type(self).__name__} needs the label of a group, not None")
         label = as_label(self.group) if isinstance(self.group, Hashable) else None
         if label is None or isinstance(label, frozenset):
             raise InputError(f"group must be one label, not {self.group!r:.60}")
         if isinstance(self.on, tuple) and not (type(label) is tuple and len(label) == len(self.on)):
             raise InputError(f"with on={self.on!r}, group must be such a tuple, not {label!r}")
-        object.__setattr__(self, "group", label)
+        set_fields(self, group=label)
 
     @abstractmethod
     def bounds(self, k: int) -> list[Bound]:
@@ -86,9 +98,7 @@ class Rule(Grouped):
         rows, group = known[owners_of(members.first)], members.group
         # There is a counter for each pair of a ranking, its `owner`, and a group that is bounded.
         if self.group is None:
-            width = max(len(attribute.labels), 1)
-            pairs, counter = np.unique(ranking[rows] * np.int64(width) + group, return_inverse=True)
-            owner = pairs // width
+            owner, _, counter = renumber_pairs(ranking[rows], group, len(attribute.labels))
         else:
             rows = rows[group == self.target(attribute.labels)]
             counter, owner = ranking[rows], np.arange(rankings)
@@ -110,10 +120,6 @@ class Rule(Grouped):
 
     def _set_count(self, name: str, least: int) -> None:
         object.__setattr__(self, name, as_count(getattr(self, name), name, least))
-
-    def _require_group(self) -> None:
-        if self.group is None:
-            raise InputError(f"{type(self).__name__} needs the label of a group, not None")
 
 
 @lru_cache(maxsize=256)
@@ -188,7 +194,6 @@ class AtLeast(Rule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_group()
         self._set_count("count", 0)
         if self.top is not None:
             self._set_count("top", max(self.count, 1))
@@ -220,7 +225,6 @@ class Pin(Rule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_group()
         self._set_count("slot", 1)
 
     def bounds(self, k: int) -> list[Bound]:
@@ -267,14 +271,16 @@ class FairPrefixes(Rule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_group()
-        object.__setattr__(self, "p", as_number(self.p, "p", 0, 1, open_low=True))
-        object.__setattr__(self, "alpha", as_number(self.alpha, "alpha", 0, 1, open_low=True))
+        set_fields(
+            self,
+            p=as_number(self.p, "p", 0, 1, open_low=True),
+            alpha=as_number(self.alpha, "alpha", 0, 1, open_low=True),
+        )
         if self.alpha == 1:
             raise InputError("alpha must be below 1")
         if not isinstance(self.adjust, bool | np.bool_):
             raise InputError(f"adjust must be True or False, not {self.adjust!r}")
-        object.__setattr__(self, "adjust", bool(self.adjust))
+        set_fields(self, adjust=bool(self.adjust))
 
     def minimums(self, k: int) -> np.ndarray:
         """The fewest of the group that the first 1, 2, … `k` slots of a ranking of `k` may hold."""

@@ -35,7 +35,7 @@ from fairlp.ranking.rules.table import (
     table_of,
 )
 from fairlp.ranking.rules.turns import take_turns
-from fairlp.ranking.ties import longest_list, mixture_exposure
+from fairlp.ranking.ties import copy_ranking, longest_list, mixture_exposure
 
 ROUNDING = 1e-13  # A shorter ranking must gain more than this part of the utility.
 WHOLE_RULE = -1  # This stands in place of one bound.
@@ -57,11 +57,6 @@ class Rulebook(NamedTuple):
     keys: np.ndarray | None = None  # what errors call each list, if not its position
 
     @property
-    def codes(self) -> np.ndarray:
-        """One a candidate. Within a list, they are equal where the rules cannot tell two apart."""
-        return self.tables.codes
-
-    @property
     def broken(self) -> np.ndarray:
         """Whether each list cannot obey the rules as they were given."""
         return self.first_broken >= 0
@@ -70,23 +65,16 @@ class Rulebook(NamedTuple):
         """The book of some of the lists, whose candidates are `items`."""
         first, rows = take_runs(self.tables.first, np.arange(len(self.filled))[which])
         table = self.tables.table.take(rows)
-        tables = RuleTables(self.codes[items], first, table, self.tables.max_rows)
+        tables = RuleTables(self.tables.codes[items], first, table, self.tables.max_rows)
         by_list = self.filled[which], self.best[which], self.first_broken[which]
         keys = None if self.keys is None else self.keys[which]
         return Rulebook(self.rules, tables, *by_list, self.absent, keys)
 
     def greedy(self, lists: Lists, weights: np.ndarray) -> np.ndarray:
         """What each candidate gets of these slot `weights` in `best`, with ties shared."""
-        policy = lists.starts, np.arange(lists.size + 1), np.ones(lists.size), self.best
-        shared = self.share_ties(lists, NO_RULES.codes, policy)
-        return mixture_exposure(*shared, weights, weights[:0])
-
-    def share_ties(
-        self, lists: Lists, classes: np.ndarray, policy: Sequence[np.ndarray]
-    ) -> tuple[Array, Array, Array, Array, Array]:
-        """The fields of the `Mixture` in which this one's tied candidates take turns."""
-        starts, first, chances, rankings, *_ = policy
-        return starts, *take_turns(lists, classes, self.tables, first, chances, rankings)
+        mixed = np.arange(lists.size + 1), np.ones(lists.size), self.best
+        turns = take_turns(lists, NO_RULES.codes, self.tables, *mixed)
+        return mixture_exposure(lists.starts, *turns, weights, weights[:0])
 
     def explain(self, at: int) -> str:
         """Why list `at` is broken."""
@@ -127,7 +115,8 @@ def compile_rules(
         filled[0] = lists.slots.k
         return book
     if any(rule.lapses for rule in rules):
-        if not _rank_lists(book, lists, settle=False):
+        _rank_lists(book, lists, settle=False)
+        if (filled == lists.filled()).all():
             return book
         # A prefix past the end of a list asks nothing of it, but only caps may end it early. So
         # each list's horizon is its length without the floors.
@@ -139,22 +128,21 @@ def compile_rules(
     return book
 
 
-def _rank_lists(book: Rulebook, lists: Lists, settle: bool) -> bool:
-    """Write the book's `best` and `filled`. Returns whether any list is short, or infeasible.
+def _rank_lists(book: Rulebook, lists: Lists, settle: bool) -> None:
+    """Write the book's `best` and `filled`.
 
     Unless it is to `settle` the lists, this takes only the first of the module's three steps.
     """
 
-    def rank(some: slice) -> int:
-        short = _rank_by_score(
+    def rank(some: slice) -> None:
+        stuck = _rank_by_score(
             lists.scores, lists.starts, lists.slots.position_weights, book.tables, some.start,
             some.stop, settle, book.best, book.filled, book.first_broken,
         )  # fmt: skip
-        if short == GAVE_UP:
-            raise book.search_limit_error(some.start + int((book.filled[some] == GAVE_UP).argmax()))
-        return short
+        if stuck >= 0:
+            raise book.search_limit_error(stuck)
 
-    return any(in_chunks(rank, lists.starts))
+    in_chunks(rank, lists.starts)
 
 
 class RuledList(NamedTuple):
@@ -181,8 +169,8 @@ def _rank_by_score(
     filled: Array,
     first_broken: Array,
 ) -> int:
-    """Rank the lists from `begin` up to `end`. Returns how many fall short, or GAVE_UP."""
-    longest, short = longest_list(starts[begin : end + 1]), 0
+    """Rank the lists from `begin` up to `end`. Returns one whose search gave up, or else -1."""
+    longest = longest_list(starts[begin : end + 1])
     ranker, zeros = new_ranker(v, v, 0.0, longest, rules), np.zeros(longest)
     ranking = np.empty(len(v), np.int64)
     for at in range(begin, end):
@@ -200,11 +188,9 @@ def _rank_by_score(
             length = _best_length(one, length)
         filled[at] = length
         if length == GAVE_UP:
-            return GAVE_UP
-        for j in range(best.shape[1]):
-            best[at, j] = ranking[j] if j < length else -1
-        short += length < len(one.ranking)
-    return short
+            return at
+        copy_ranking(ranking[: max(length, 0)], best[at])
+    return -1
 
 
 @step
@@ -307,8 +293,7 @@ def _best_length(one: RuledList, longest: int) -> int:
             return GAVE_UP
         if reached == size and _utility(one, shorter) > needed and not _can_grow(one, shorter):
             length, best = size, _utility(one, shorter)
-            for j in range(size):
-                one.ranking[j] = shorter[j]
+            copy_ranking(shorter, one.ranking)
     return length
 
 

@@ -31,7 +31,7 @@ from fairlp.ranking.rules.table import (
     table_of,
 )
 from fairlp.ranking.selection import top_k
-from fairlp.ranking.ties import filled_slots, find_ties, tie_blocks
+from fairlp.ranking.ties import copy_ranking, filled_slots, find_ties, tie_blocks
 
 # The round robin of a list may fill so many slots, which keeps memory in step with the candidates.
 # The search may add as many again.
@@ -166,7 +166,7 @@ def _round_robin(one: TiedList, out: Array) -> int:
                 _exchange(one, ranking, j, first)
         for j in range(len(ranking)):
             _offer_slot(one, ranking, j)
-        _copy(current, out[turn])
+        copy_ranking(current, out[turn])
     if one.table[0].method == GREEDY:
         return turns
     return _mend_by_search(one, out, turns, len(ranking))
@@ -218,7 +218,7 @@ def _mend_by_search(one: TiedList, out: Array, turns: int, k: int) -> int:
             _show_least_shown(one, members, out[:turns], at % turns, k, at)
     limit = min(len(out), turns + MAX_SEARCH // search_size)
     while turns < limit and _miss_any(one, members, out[:turns], k):
-        _copy(out[0], out[turns])
+        copy_ranking(out[0], out[turns])
         if not _show_least_shown(one, members, out[: turns + 1], turns, k, 0):
             break
         turns += 1
@@ -268,10 +268,3 @@ def _show_least_shown(
                 ranking[slots[at]] = i
                 shows_new |= not seen[one.block[i]]
     return shows_new
-
-
-@step
-def _copy(source: Array, target: Array) -> None:
-    """Numba compiles a loop much sooner than an assignment to a slice."""
-    for j in range(len(source)):
-        target[j] = source[j]

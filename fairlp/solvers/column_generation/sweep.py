@@ -15,7 +15,6 @@ from fairlp.inputs import Members, owners_of, starts_of
 from fairlp.policy import Mixture
 from fairlp.problem import ItemClasses, Problem, add_exactly, add_to_limbs, no_digits
 from fairlp.ranking import (
-    NO_RULES,
     PricingWorkspace,
     Ranker,
     RuleTables,
@@ -24,7 +23,7 @@ from fairlp.ranking import (
     Shortlists,
     best_shortlist_ranking,
     build_shortlists,
-    indices_to_items,
+    copy_ranking,
     longest_list,
     new_pricing_workspace,
     new_ranker,
@@ -47,7 +46,7 @@ class SweptPart:
     def __init__(self, problem: Problem, buckets: int) -> None:
         lists, classes, slots = problem.lists, problem.item_classes(), problem.lists.slots
         self._rules, self._classes = problem.rules, classes._replace(codes=classes.codes[:0].copy())
-        self._tables = NO_RULES if problem.rules is None else problem.rules.tables
+        self._tables = problem.rule_tables
         self._blocks = np.zeros(len(lists.scores), np.int32)  # untouched but for ties, so small
         worst, count = bool(classes.scored.any() or slots.stop), len(classes.first) - 1
         shortlists = Shortlists(
@@ -95,14 +94,14 @@ class SweptPart:
         """The policy that ranks bucket b's lists at ``costs[i]`` with ``weights[i, b]``."""
         first = starts_of(np.count_nonzero(weights, axis=0)[self._bucket])
         chances, rankings = np.empty(first[-1]), np.empty((first[-1], len(self._lists.v)), np.int32)
-        row = first[:-1].copy()
+        row, shortlists = first[:-1].copy(), self._lists.shortlists
         for sweep, by_bucket in zip(costs, weights, strict=True):
             which = np.flatnonzero(by_bucket[self._bucket])
-            rankings[row[which]] = self._best(sweep, which)
+            best = self._best(sweep, which)
+            items = shortlists.items[shortlists.base[which, None] + best]
+            rankings[row[which]] = np.where(best < 0, best, items)
             chances[row[which]] = by_bucket[self._bucket[which]]
             row[which] += 1
-        shortlists = self._lists.shortlists
-        indices_to_items(shortlists.base, shortlists.items, first, rankings)
         return Mixture(problem.lists.starts, first, chances, rankings, self._blocks)
 
     def _best(self, costs: Array, which: Array) -> Array:
@@ -169,13 +168,10 @@ def _rank(
     best: Array,
 ) -> int:
     for row, at in enumerate(which):
-        filled = lists.filled[at]
-        if not best_shortlist_ranking(
-            ranker, at, shortlist_of(lists.shortlists, at), prices, workspace, best[:filled]
-        ):
+        ranking, shortlist = best[: lists.filled[at]], shortlist_of(lists.shortlists, at)
+        if not best_shortlist_ranking(ranker, at, shortlist, prices, workspace, ranking):
             return at
-        for j in range(len(best)):
-            out[row, j] = best[j] if j < filled else -1
+        copy_ranking(ranking, out[row])
     return -1
 
 

@@ -157,7 +157,7 @@ def store_projection(
     new: SparseExposure,
     tally: SweepTally,
 ) -> None:
-    """SweepTally the projection of a list's `count` active items, and write its next iterate."""
+    """Tally the projection of a list's `count` active items, and write its next iterate."""
     end, moved = new.first[one.at], 0.0
     for j in range(count):
         item, entry = unsigned(work.active[j]), np.uint64(end)
@@ -183,10 +183,8 @@ def _tally(
     """Add an item's exposure and curvature to those of its measures."""
     item_class = unsigned(one.classes[item])
     if not matrix.is_identity:
-        entries, score = (
-            range(matrix.first[item_class], matrix.first[item_class + 1]),
-            one.scores[item],
-        )
+        entries = range(matrix.first[item_class], matrix.first[item_class + 1])
+        score = one.scores[item]
         # An item that several prices move at once counts for more in each (Gershgorin's bound).
         row_sum = 0.0
         for entry in entries:

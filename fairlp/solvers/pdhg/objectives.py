@@ -158,13 +158,10 @@ class GiniObjective(QuotientObjective):
         self._order = np.arange(len(span))  # of the last prox, which leaves the next little to sort
 
     def prox(self, point: Array, steps: Array) -> Array:
-        prices = np.empty(len(point))
-        _gini_prox(point - self.level * steps, steps, self._order, prices)
-        return prices - self.level
+        return _gini_prox(point - self.level * steps, steps, self._order) - self.level
 
     def value(self, totals: Array) -> float:
-        own = totals[self.span]
-        return -evaluate.gini(own) if own.sum() > 0 else 0.0
+        return -np.fmax(evaluate.gini(totals[self.span]), 0.0)  # totals of 0 count as equal
 
     def update(self, totals: Array) -> None:
         self.level = self.value(totals) + 0.6 * self.tolerance
@@ -177,14 +174,14 @@ class GiniObjective(QuotientObjective):
 
 
 @kernel
-def _gini_prox(point: Array, steps: Array, order: Array, prices: Array) -> None:
-    """Write the `prices` of the prox of Gini's numerator, by Fujishige's decomposition algorithm.
+def _gini_prox(point: Array, steps: Array, order: Array) -> Array:
+    """The prices of the prox of Gini's numerator, by Fujishige's decomposition algorithm.
 
     They lie in the permutahedron of ``(G + 1 − 2i)/G``. Guess that a run of groups ends at one
     total. If the few with the highest prices would then have more than the permutahedron allows,
     they end below the rest, and each side is solved alone. `order` is any order, and is changed.
     """
-    size = len(point)
+    size, prices = len(point), np.empty(len(point))
     wanted, ends = np.empty(size), np.empty(size + 1, np.int64)  # `ends` is a stack of runs
     first, depth, ends[0] = 0, 0, size
     while depth >= 0:
@@ -208,6 +205,7 @@ def _gini_prox(point: Array, steps: Array, order: Array, prices: Array) -> None:
             ends[depth] = cut
         else:
             first, depth = end, depth - 1
+    return prices
 
 
 class _GiniCone(Condition):
@@ -260,7 +258,7 @@ class NashObjective(ObjectiveTerm):
         return prices, (capped - 1 - np.log(capped)).sum()
 
     def value(self, totals: Array) -> float:
-        return np.log1p(totals[self.span]).mean()
+        return evaluate.welfare(totals[self.span])
 
     def held_at(self, totals: Array) -> Condition:
         """Floors just under these totals. Welfare is strictly concave, so no others are as good."""

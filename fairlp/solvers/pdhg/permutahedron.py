@@ -16,6 +16,7 @@ from fairlp._jit import Array, kernel, square, step, unsigned
 from fairlp.inputs import Slots
 from fairlp.policy import preemptive_schedule
 from fairlp.problem import add_exactly
+from fairlp.ranking import copy_ranking
 from fairlp.solvers.pdhg.lists import (
     LOSS,
     LOSS_CURVATURE,
@@ -193,5 +194,4 @@ def decompose(point: SparseExposure, slots: Slots, filled: Array, out: WeightedR
 def _write_ranking(out: WeightedRankings, row: int, weight: float, ranking: Array) -> None:
     if row < len(out.weights):
         out.weights[row] = weight
-        for j in range(len(ranking)):
-            out.rankings[row, j] = ranking[j]
+        copy_ranking(ranking, out.rankings[row])

@@ -151,47 +151,37 @@ class PdhgSearch:
         self.polish_within = max(gap, 0.0) / 3 + 1e-3  # should this fail, wait for progress
         sweeps = POLISH_SWEEPS + min(spent, self.max_sweeps / 4)
         try:
-            self._consider(
-                _polish_feasibility(
-                    self.sweeper,
-                    terms,
-                    [*targets, *self.conditions],
-                    state,
-                    sweeps,
-                    objective.tolerance / 2,
-                )
-            )
+            self._consider(self._make_feasible(state, terms, [*targets, *self.conditions], sweeps))
         except ProvedInfeasible:
             # A target on the objective may be too high, which says nothing of the conditions. And
             # conditions that a state meets to within rounding may have no exact solution.
             if not self.best and not targets:
                 raise
 
+    def _make_feasible(
+        self,
+        state: PdhgState,
+        terms: Sequence[Term],
+        conditions: Sequence[Condition],
+        sweeps: float,
+    ) -> PdhgState:
+        """A state near this one that meets the `conditions`, unless the `sweeps` run out.
 
-def _polish_feasibility(
-    sweeper: Sweeper,
-    terms: Sequence[Term],
-    conditions: Sequence[Condition],
-    state: PdhgState,
-    sweeps: float,
-    margin: float,
-) -> PdhgState:
-    """A state near this one that meets the `conditions`, unless the `sweeps` run out.
-
-    Aiming a `margin` inside the conditions saves most of the way. They may leave no such margin, so
-    it is given up after three epochs that fail to halve the violation.
-    """
-    tightened = [term.tightened(margin) for term in terms]
-    begun, stalls, worst = sweeper.sweeps, 0, np.inf
-    while worst > 1 and (spent := sweeper.sweeps - begun) < sweeps:
-        before, length = state.prices, int(max(EPOCH, GROWTH * spent))
-        state = state._replace(step_size=state.step_size * CUT)
-        state, _ = run_epoch(sweeper, tightened if stalls < 3 else terms, state, length)
-        last, worst = worst, _violation(conditions, state)
-        if worst > max(last / 2, 1):
-            stalls += 1
-            _check_infeasibility(sweeper, conditions, state.prices - before)
-    return state
+        Aiming half a tolerance inside the conditions saves most of the way. They may leave no such
+        margin, so it is given up after three epochs that fail to halve the violation.
+        """
+        sweeper = self.sweeper
+        tightened = [term.tightened(self.objective.tolerance / 2) for term in terms]
+        begun, stalls, worst = sweeper.sweeps, 0, np.inf
+        while worst > 1 and (spent := sweeper.sweeps - begun) < sweeps:
+            before, length = state.prices, int(max(EPOCH, GROWTH * spent))
+            state = state._replace(step_size=state.step_size * CUT)
+            state, _ = run_epoch(sweeper, tightened if stalls < 3 else terms, state, length)
+            last, worst = worst, _violation(conditions, state)
+            if worst > max(last / 2, 1):
+                stalls += 1
+                _check_infeasibility(sweeper, conditions, state.prices - before)
+        return state
 
 
 def run_epoch(

@@ -42,9 +42,8 @@ from fairlp.solvers.pooled_task import PooledAnswer, PooledTask
 DEGENERATE_SWEEPS, TIGHT_SWEEPS = 3000, 1000
 TIE_SWEEPS = 200  # ties get so many, or three times those of the solve if that is more
 HOLDING_PRICE = 6.0  # the first price of an earlier stage's objective, beside that of utility
-USUAL_BUDGET = (
-    0.05  # for each unit of attention; there, utility costs about as much as an objective
-)
+# At this budget for each unit of attention, utility costs about as much as an objective.
+USUAL_BUDGET = 0.05
 PLAINLY_MISSED = 1000  # the violation of a goal that no later stage can make up
 NUDGE = 1e-9  # a price that reorders only tied candidates, as a part of a typical gap in score
 
@@ -257,11 +256,8 @@ class _PdhgStages:
         # Unless the goals have no price, what they leave is known only to within the gap.
         least = self.utility.allowed_gap(totals[0]) if prices[1:].any() else self.utility.least_gap
         prices = np.pad(prices, (0, len(totals) - len(prices)))  # for added parities
-        return (
-            prices
-            * aim.scale
-            * np.sqrt(USUAL_BUDGET * self.sweeper.attention / max(budget.loss + totals[0], least))
-        )
+        spare = max(budget.loss + totals[0], least)
+        return prices * aim.scale * np.sqrt(USUAL_BUDGET * self.sweeper.attention / spare)
 
 
 def goal_terms(sweeper: Sweeper, tolerance: float) -> dict[int, Term]:

@@ -24,7 +24,7 @@ from fairlp.problem import (
     steps_for,
     typical_size,
 )
-from fairlp.ranking import NO_RULES, Ranker, RuleTables, longest_list, new_ranker, tie_blocks
+from fairlp.ranking import Ranker, RuleTables, longest_list, new_ranker, tie_blocks
 from fairlp.solvers.pdhg.lists import (
     CURVATURE,
     TOTAL,
@@ -47,7 +47,7 @@ from fairlp.solvers.pdhg.permutahedron import (
     order_slots,
     project_on_permutahedron,
 )
-from fairlp.solvers.pdhg.wolfe import ActiveSet, new_active_set, project_by_wolfe
+from fairlp.solvers.pdhg.wolfe import ActiveSet, project_by_wolfe
 
 DONE, FULL = -1, -2  # how a sweep ended: it is FULL if the new iterate needs longer arrays
 MAJOR_CYCLES = 2  # of Wolfe's method, for one list in one step
@@ -140,7 +140,7 @@ class Sweeper:
 
 
 def _add_tallies(one: SweepTally, other: SweepTally) -> SweepTally:
-    return SweepTally(one.measures + other.measures, one.digits + other.digits)
+    return SweepTally(*map(np.add, one, other))
 
 
 class _GreedySurvey(NamedTuple):
@@ -189,7 +189,7 @@ class PricedPart:
     ) -> None:
         lists, goals, classes = problem.lists, problem.goals, problem.item_classes()
         self.slots, self._rulebook, self._top = lists.slots, problem.rules, top
-        self.rules = NO_RULES if problem.rules is None else problem.rules.tables
+        self.rules = problem.rule_tables
         self._needs_wolfe = self.slots.separate or self.slots.stop or problem.rules is not None
         measure, greedy = classes.measure, np.zeros((lists.size, self.slots.k))
         gain, scored = classes.weight / units[1 + measure], classes.scored[measure]
@@ -213,9 +213,8 @@ class PricedPart:
         """The `prices` of the totals, as those of the item classes."""
         count = len(self.matrix.first) - 1
         by_entry = self.matrix.gain * prices[1:].take(self.matrix.measure)
-        sums = np.bincount(self._bins, by_entry, count * (1 + self.matrix.scored.any())).astype(
-            float
-        )
+        sums = np.bincount(self._bins, by_entry, count * (1 + self.matrix.scored.any()))
+        sums = sums.astype(float)  # With no entries, NumPy gives integers.
         return ClassPrices(prices[0], sums[count:], sums[:count])
 
     def step(self, old: PartIterate, prices: Array, halpern: Halpern) -> PartIterate:
@@ -235,12 +234,14 @@ class PricedPart:
         while status == FULL:
             entries = 2 * entries + 256
             new = self._blank(entries, sets[-1] + cycles * len(sets))
-            work = SweepWorkspace(
-                np.zeros((2, n)),
-                ListWorkspace(*np.zeros((2, n), np.int64), *np.zeros((3, n))),
-                IsotonicPools(*np.zeros((2, n), np.int64), *np.zeros((3, n))),
-                new_active_set(rows, slots.k, prices[0], self._top**2, cycles, sets_greedy),
-            )
+            active = ActiveSet(
+                np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros((rows, slots.k), np.int64),
+                np.zeros((rows, slots.k)), np.zeros((rows, rows + 2)), prices[0], self._top**2,
+                cycles, sets_greedy,
+            )  # fmt: skip
+            items = ListWorkspace(*np.zeros((2, n), np.int64), *np.zeros((3, n)))
+            pools = IsotonicPools(*np.zeros((2, n), np.int64), *np.zeros((3, n)))
+            work = SweepWorkspace(np.zeros((2, n)), items, pools, active)
             status = sweep(lists, self.matrix, slots, self.rules, by_class, halpern, old, new, work)
         if status != DONE and self._rulebook is not None:
             raise self._rulebook.search_limit_error(status)

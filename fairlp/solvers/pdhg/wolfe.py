@@ -21,7 +21,7 @@ import numpy as np
 
 from fairlp._jit import Array, square, step
 from fairlp.problem import add_exactly
-from fairlp.ranking import Ranker, best_ranking, slot_exposure
+from fairlp.ranking import Ranker, best_ranking, copy_ranking, slot_exposure
 from fairlp.solvers.pdhg.lists import (
     LOSS,
     LOSS_CURVATURE,
@@ -52,27 +52,6 @@ class ActiveSet(NamedTuple):
     top_squared: float  # the square of the most exposure that a slot has
     cycles: int  # how many major cycles a list gets
     sets_greedy: bool  # whether this sweep finds the greedy rankings, and must record them
-
-
-def new_active_set(
-    rows: int, k: int, price: float, top_squared: float, cycles: int, sets_greedy: bool
-) -> ActiveSet:
-    """A set of up to so many `rows` of `k` slots."""
-    weights, utility, direction = np.zeros((3, rows))
-    rankings, exposure = np.zeros((rows, k), np.int64), np.zeros((rows, k))
-    system = np.zeros((rows, rows + 2))
-    return ActiveSet(
-        weights,
-        utility,
-        direction,
-        rankings,
-        exposure,
-        system,
-        price,
-        top_squared,
-        cycles,
-        sets_greedy,
-    )
 
 
 @step
@@ -230,8 +209,7 @@ def _store_active_set(
     for row in range(size):
         new.weights[first + row] = active.weights[row]
         loss -= active.weights[row] * active.utility[row]
-        for j in range(len(one.greedy)):
-            new.rankings[first + row, j] = active.rankings[row, j] if j < one.k else -1
+        copy_ranking(active.rankings[row, : one.k], new.rankings[first + row])
     return loss
 
 

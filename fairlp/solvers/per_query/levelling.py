@@ -10,7 +10,7 @@ from fairlp.inputs import Members
 from fairlp.model import COUNT, FIXED, LOSS, Constraint, Goal, Measures, loss_goal
 from fairlp.policy import Mixture, share_ties
 from fairlp.problem import Problem
-from fairlp.ranking import NO_RULES, tie_blocks
+from fairlp.ranking import tie_blocks
 from fairlp.solvers.per_query import solve_exact
 from fairlp.solvers.per_query.programs import Answer, by_feasible_simplex
 
@@ -58,7 +58,7 @@ def rewards(ordered: np.ndarray) -> np.ndarray:
 def _least_variance(problem: Problem) -> tuple[Mixture, np.ndarray]:
     """The feasible policy with the greatest `rewards`, and its utility, which the goals fix."""
     lists, classes = problem.lists, problem.item_classes().codes
-    rule_codes = (NO_RULES if problem.rules is None else problem.rules.tables).codes
+    rule_codes = problem.rule_tables.codes
     # Each item gets a class of its own, by score, whatever order the items came in.
     keys = classes, lists.scores
     order, n = np.lexsort((rule_codes, *keys) if len(rule_codes) else keys), len(classes)

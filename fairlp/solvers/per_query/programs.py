@@ -119,7 +119,7 @@ def by_simplex(
     if at is not None:
         first, last = int(encoded.goals["first"][at]), int(encoded.goals["last"][at])
         aim = Aim(at, first, last) if group is None else Aim(at, first + group, first + group + 1)
-    classes, rules = part.item_classes(), NO_RULES if part.rules is None else part.rules.tables
+    classes, rules = part.item_classes(), part.rule_tables
     answer = _run(
         part, lambda halt: call_simplex(part.lists, classes, encoded, rules, aim, margin, halt)
     )
