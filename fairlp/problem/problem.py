@@ -32,6 +32,15 @@ class ItemClasses(NamedTuple):
     weight: np.ndarray
     scored: np.ndarray  # bool, one a measure
 
+    def bins(self) -> np.ndarray:
+        """For `priced`: each entry adds to its class's offset or, if it is scored, to its slope."""
+        return owners_of(self.first) + (len(self.first) - 1) * self.scored[self.measure]
+
+    def priced(self, prices: np.ndarray, bins: np.ndarray) -> np.ndarray:
+        """A row of the classes' offsets and one of their slopes, at the measures' `prices`."""
+        sums = np.bincount(bins, self.weight * prices.take(self.measure), 2 * len(self.first) - 2)
+        return sums.astype(float, copy=False).reshape(2, -1)  # With no entries, they are integers.
+
 
 class Problem(NamedTuple):
     """Maximise utility under `goals`, in order of priority, with rankings that obey the `rules`."""

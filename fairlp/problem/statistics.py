@@ -28,6 +28,11 @@ class Statistics(NamedTuple):
     reach: list[Array]  # a bound on the absolute value of each group's total
     outside: list[int]  # how many candidates are in no group
 
+    def spans(self) -> list[Array]:
+        """Where each goal's groups are in the vector of all totals, whose entry 0 is utility."""
+        ends = np.cumsum([1, *map(len, self.merits)])
+        return list(map(np.arange, ends, ends[1:]))
+
 
 class _GroupSizes(NamedTuple):
     """One goal's groups in some of the lists, and last the candidates that are in none."""

@@ -114,9 +114,8 @@ def _loss(problems: Parts, policies: Parts, greedy: Parts) -> float:
 
 
 def _totals(sweeper: Sweeper, problems: Parts, policies: Parts) -> Array:
-    statistics = sweeper.statistics
-    goals = range(len(statistics.goals))
-    totals = [check.group_totals(problems, policies, statistics, at) for at in goals]
+    goals = range(len(sweeper.statistics.goals))
+    totals = [check.group_totals(problems, policies, sweeper.statistics, at) for at in goals]
     return np.concatenate([[-_loss(problems, policies, sweeper.greedy)], *totals]) / sweeper.units
 
 

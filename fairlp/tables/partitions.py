@@ -113,7 +113,7 @@ class DaskParts(NamedTuple):
         return results[0].compute()
 
     def only(self, wanted: Sequence[object]) -> DaskParts:
-        return self.like(list(compress(self.parts, wanted)))
+        return DaskParts(list(compress(self.parts, wanted)))
 
     def like(self, parts: list[Delayed]) -> DaskParts:
         return DaskParts(parts)

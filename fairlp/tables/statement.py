@@ -26,20 +26,13 @@ Labels = Mapping[On, Sequence[Hashable]]  # of each attribute that a constraint 
 Known = Sequence[Collection[Hashable]]  # for each constraint, the labels that it could have named
 
 
-class Survey(NamedTuple):
-    """What the other parts must know of one."""
-
-    longest: int  # the most candidates of any query
-    labels: Labels
-    known: Known
-
-
 class ReadPart(NamedTuple):
     """A part of a table: its lists, and the attributes that the constraints pick."""
 
     candidates: Candidates
     attributes: dict[On, Attribute]
-    survey: Survey
+    labels: Labels
+    known: Known
 
 
 class TableStatement(NamedTuple):
@@ -72,8 +65,7 @@ class TableStatement(NamedTuple):
         # Only a negative score can be refused, and then the error names its row.
         attributes = self._attributes(candidates.by_row() if (scores < 0).any() else scores, groups)
         labels = {on: attribute.labels for on, attribute in attributes.items()}
-        survey = Survey(candidates.longest, labels, known_labels(self.grouped, groups))
-        return ReadPart(candidates, attributes, survey)
+        return ReadPart(candidates, attributes, labels, known_labels(self.grouped, groups))
 
     def _attributes(self, scores: np.ndarray, groups: TableGroups) -> dict[On, Attribute]:
         for each in self.grouped:
@@ -82,17 +74,17 @@ class TableStatement(NamedTuple):
                     require_merit(np.where(scores > -np.inf, scores, 0), each)
         return {each.on: groups.attribute(each.on, each.missing) for each in self.grouped}
 
-    def compile(self, parts: Parts) -> tuple[list[int], Parts]:
+    def compile(self, parts: Parts) -> tuple[Sequence[int], Parts]:
         """Which of the `ReadPart`s have a candidate, and a `BatchPart` for each of those."""
-        surveys: list[Survey] = parts.collect(attrgetter("survey"))
-        longest = [each.longest for each in surveys]
+        surveys = parts.collect(attrgetter("candidates.longest", "labels", "known"))
+        longest, seen, known = zip(*surveys, strict=True)
         if not any(longest):
             return longest, parts.only(longest)
-        require_known(self.grouped, [each.known for each in surveys])
+        require_known(self.grouped, known)
         # Even a group without candidates steers the choice among equally good policies.
         labels = {
-            on: merge_labels([each.labels[on] for each in surveys], self.names.picked(on))[0]
-            for on in surveys[0].labels
+            on: merge_labels([each[on] for each in seen], self.names.picked(on))[0]
+            for on in seen[0]
         }
         slots = self.weighting.slots(max(longest))
         return longest, parts.only(longest).keep(partial(self._compile, slots, labels))

@@ -51,9 +51,7 @@ class ColumnPool:
         self.statistics, self._tick = statistics, tick
         self.merits = np.concatenate([[1.0], *statistics.merits])
         count = len(self.merits)
-        self.spans = np.split(
-            np.arange(1, count), np.cumsum([*map(len, statistics.merits)], dtype=int)
-        )[:-1]
+        self.spans = statistics.spans()
         # More buckets take fewer sweeps, and make a larger master.
         self.buckets = min(max(count, statistics.candidates // BUCKET_ITEMS, 32), 256)
         self.parts = parts.keep(partial(SweptPart, buckets=self.buckets))

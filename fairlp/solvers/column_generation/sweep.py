@@ -11,7 +11,7 @@ import numpy as np
 
 from fairlp._jit import Array, kernel, step, unsigned
 from fairlp.hashing import hash_score, splitmix64
-from fairlp.inputs import Members, owners_of, starts_of
+from fairlp.inputs import Members, starts_of
 from fairlp.policy import Mixture
 from fairlp.problem import ItemClasses, Problem, add_exactly, add_to_limbs, no_digits
 from fairlp.ranking import (
@@ -108,11 +108,7 @@ class SweptPart:
         return self._rank(self._lists, costs, which) if costs[1:].any() else self._greedy[which]
 
     def _rank(self, lists: "_Shortlisted", costs: Array, which: Array) -> Array:
-        classes, count = self._classes, len(self._classes.first) - 1
-        # Each entry adds its cost to its class's offset or, if it is scored, to its slope.
-        bins = owners_of(classes.first) + count * classes.scored[classes.measure]
-        by_class = np.bincount(bins, classes.weight * costs[1:][classes.measure], 2 * count)
-        offset, slope = by_class.astype(float).reshape(2, count)
+        offset, slope = self._classes.priced(costs[1:], self._classes.bins())
         rankings = np.empty((len(which), len(lists.v)), np.int32)
         stuck = rank(
             lists, self._tables, ShortlistPrices(float(costs[0]), slope, offset), which, rankings

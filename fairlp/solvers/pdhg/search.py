@@ -244,9 +244,10 @@ class DualBound(NamedTuple):
 
 def dual_bound(sweeper: Sweeper, terms: Sequence[Term], near: Array) -> DualBound:
     """Weak duality, at prices `near` these: the best rankings' worth plus the terms' conjugates."""
-    prices, conjugates = np.zeros(len(near)), np.zeros(len(terms))
-    for at, term in enumerate(terms):
-        prices[term.span], conjugates[at] = term.conjugate(near[term.span])
+    prices, conjugates = np.zeros(len(near)), []
+    for term in terms:
+        prices[term.span], conjugate = term.conjugate(near[term.span])
+        conjugates.append(conjugate)
     summands = np.append(prices * sweeper.best_totals(prices), conjugates)
     return DualBound(prices, summands.sum(), 1e-12 * abs(summands).sum())
 

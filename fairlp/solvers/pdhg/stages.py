@@ -262,14 +262,12 @@ class _PdhgStages:
 
 def goal_terms(sweeper: Sweeper, tolerance: float) -> dict[int, Term]:
     """Each goal's term by its position, on the measures that exist, unless that leaves it none."""
-    statistics, first = sweeper.statistics, 1
+    statistics = sweeper.statistics
     terms: dict[int, Term] = {}
-    for at, goal in enumerate(statistics.goals):
+    for at, (goal, span) in enumerate(zip(statistics.goals, statistics.spans(), strict=True)):
         exists = statistics.merits[at] > 0
-        span = first + np.flatnonzero(exists)
-        size = len(span)
-        first += len(exists)
-        units = sweeper.units[span]
+        span = span[exists]
+        size, units = len(span), sweeper.units[span]
         merits = statistics.merits[at][exists] / units
         if goal.kind == BOUNDS and size:
             lower, upper = (

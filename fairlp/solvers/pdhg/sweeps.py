@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, kernel, step
-from fairlp.inputs import Slots, owners_of
+from fairlp.inputs import Slots
 from fairlp.policy import MAX_ENTRIES, Mixture, require_entries
 from fairlp.problem import (
     Parts,
@@ -204,18 +204,14 @@ class PricedPart:
             greedy,
             units[0],
         )
-        # An entry adds its price to its class's offset or, if it is scored, to its slope.
-        self._bins = owners_of(classes.first) + (len(classes.first) - 1) * scored
+        self._classes, self._bins = classes._replace(weight=gain), classes.bins()
         self.empty, self._width = self._blank(0, 0), np.diff(lists.starts).max() + 1
         self.best_tally(np.eye(1, len(units))[0], sets_greedy=True)
 
     def class_prices(self, prices: Array) -> ClassPrices:
         """The `prices` of the totals, as those of the item classes."""
-        count = len(self.matrix.first) - 1
-        by_entry = self.matrix.gain * prices[1:].take(self.matrix.measure)
-        sums = np.bincount(self._bins, by_entry, count * (1 + self.matrix.scored.any()))
-        sums = sums.astype(float)  # With no entries, NumPy gives integers.
-        return ClassPrices(prices[0], sums[count:], sums[:count])
+        offset, slope = self._classes.priced(prices[1:], self._bins)
+        return ClassPrices(prices[0], slope if self.matrix.scored.any() else slope[:0], offset)
 
     def step(self, old: PartIterate, prices: Array, halpern: Halpern) -> PartIterate:
         """Project ``iterate + priced scores``, and move the iterate."""
