@@ -275,9 +275,8 @@ def require_merit(scores: np.ndarray, constraint: object, groups: Groups | None 
 def require_supported(constraint: Constraint) -> None:
     """Refuse an instance of a subclass that changes what its built-in base does not let it.
 
-    Solvers rely on how each built-in class behaves. The ranker assumes that a bound is on a prefix
-    or on one slot, for example, and `NashWelfare`'s proof that it is of exposure. A subclass that
-    changed those would get a false proof.
+    Solvers rely on how each built-in class behaves. The proof for `NashWelfare` assumes that it is
+    of exposure, for example, so a subclass that changed its gain would get a false proof.
     """
     kind: type = type(constraint)
     if _is_built_in(kind):
