@@ -13,7 +13,7 @@ from fairlp.model import Constraint, Constraints, as_constraints
 from fairlp.policy import ADVICE, Solution, explain
 from fairlp.problem import Problem
 from fairlp.solvers.matrix.path import MatrixPath, require_matrix
-from fairlp.solvers.per_query import Answer, solve_exact
+from fairlp.solvers.per_query import QueryAnswer, solve_exact
 from fairlp.solvers.per_query.levelling import level_down
 
 
@@ -118,7 +118,7 @@ def solve(
     return solution if method == "exact" else path.solve(solution, answer)
 
 
-def as_solution(problem: Problem, layout: Layout, answer: Answer) -> Solution:
+def as_solution(problem: Problem, layout: Layout, answer: QueryAnswer) -> Solution:
     """The exact answer for a problem of one list."""
     broken = problem.rules is not None and problem.rules.broken[0]
     status = "closest" if answer.closest[0] or broken else "optimal"
@@ -134,8 +134,8 @@ def accept(solution: Solution, on_infeasible: str) -> Solution:
 
 
 def _level_down(
-    best: Solution, answer: Answer, owner: Constraint, cap: float
-) -> tuple[Solution, Answer]:
+    best: Solution, answer: QueryAnswer, owner: Constraint, cap: float
+) -> tuple[Solution, QueryAnswer]:
     """`best` under a `cap` on utility, with its own status."""
     problem, capped = best.problem, level_down(answer, owner, cap)
     stated = problem._replace(goals=(*problem.goals, capped.relaxed.goals[-1]))

@@ -15,7 +15,8 @@ RUNAWAY = 3  # an outcome, beside SOLVED and the rest: a search under rules pass
 #   tied     Ties might allow a higher ratio at no cost in utility.
 #   loss     The `greedy` ranking's utility less the policy's `utility`.
 #   gap      A proven bound on the optimal utility less the policy's.
-#   reached  The highest ratio or the least widening, where the simplex aimed at a goal.
+#   reached  The highest ratio or the least widening, where the simplex aimed at a goal. `gap` then
+#            means nothing. Without an aim, the simplex keeps its scaled dual bound here.
 RESULT = record("closest tied", "outcome", "utility greedy loss gap reached")
 
 # A kernel returns the last four fields of a `Mixture`, the results, the multipliers, and whether

@@ -16,7 +16,7 @@ from fairlp.problem import Problem
 from fairlp.solvers.matrix.newton import newton
 from fairlp.solvers.matrix.primal import solve_primal
 from fairlp.solvers.matrix.program import UTILITY, as_program, score_scale
-from fairlp.solvers.per_query import Answer
+from fairlp.solvers.per_query import QueryAnswer
 from fairlp.solvers.per_query.levelling import is_levelled, rewards
 
 MAX_MATRIX = 2_000_000
@@ -47,7 +47,7 @@ class MatrixPath(NamedTuple):
             solver = "HIGHS" if regularization is None else "CLARABEL"
         return cls(method, solver, regularization)
 
-    def solve(self, exact: Solution, answer: Answer) -> Solution:
+    def solve(self, exact: Solution, answer: QueryAnswer) -> Solution:
         """Solve again on this path, under the goals that the exact path found feasible."""
         try:
             # Numbers at the edge of the floats may overflow; the check refuses what comes of that.
@@ -58,7 +58,7 @@ class MatrixPath(NamedTuple):
         except SolverError as error:
             raise SolverError(f'{error}. method="exact" solves this problem.') from error
 
-    def _linear(self, exact: Solution, answer: Answer) -> Solution:
+    def _linear(self, exact: Solution, answer: QueryAnswer) -> Solution:
         # An LP may have many optima. So that the order of the input cannot pick one, the solver
         # gets the items sorted, and those that are equal in score and class then share their rows.
         problem, scores = answer.settled, exact.problem.lists.scores

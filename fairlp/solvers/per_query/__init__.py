@@ -14,19 +14,21 @@ from fairlp.policy import share_ties
 from fairlp.problem import Problem, linear
 from fairlp.solvers import lexicographic
 from fairlp.solvers.per_query.programs import (
-    Answer,
+    QueryAnswer,
     by_feasible_simplex,
     chunk_items,
     maximise_utility,
 )
 
-__all__ = ["Answer", "chunk_items", "solve_exact"]
+__all__ = ["QueryAnswer", "chunk_items", "solve_exact"]
 
 # A shortfall that rounding explains; `Solution.violation` stays under 1e-9 with it.
 NEGLIGIBLE = 4e-10
 
 
-def solve_exact(problem: Problem, max_loss: float | None = None, closest: bool = True) -> Answer:
+def solve_exact(
+    problem: Problem, max_loss: float | None = None, closest: bool = True
+) -> QueryAnswer:
     """The best policy of each list or, where there is none, the closest.
 
     With `max_loss`, the last goal's ratio is as high as that part of each list's greedy utility
@@ -48,7 +50,9 @@ class QueryStages:
     index `which` picks the lists that a program runs on.
     """
 
-    def __init__(self, problem: Problem, answer: Answer, max_loss: float, closest: bool) -> None:
+    def __init__(
+        self, problem: Problem, answer: QueryAnswer, max_loss: float, closest: bool
+    ) -> None:
         self.problem, self.answer, self.max_loss = problem, answer, max_loss
         self.held = answer.relaxed  # the goals as they now stand
         outcome = answer.results["outcome"]
@@ -130,7 +134,7 @@ class QueryStages:
         can_move = _share_can_move(goal) if goal.is_share else goal.ratio < 1
         return np.flatnonzero(self.answer.results["tied"] & can_move)
 
-    def _approach(self, at: int, which: np.ndarray, group: int | None = None) -> Answer:
+    def _approach(self, at: int, which: np.ndarray, group: int | None = None) -> QueryAnswer:
         """Come as near to a goal, or to one `group`'s bounds, as the goals before it allow."""
         problem = self.held._replace(goals=self.held.goals[: at + 1])
         return by_feasible_simplex(problem, which, at, group)

@@ -12,13 +12,13 @@ from fairlp.policy import Mixture, share_ties
 from fairlp.problem import Problem
 from fairlp.ranking import tie_blocks
 from fairlp.solvers.per_query import solve_exact
-from fairlp.solvers.per_query.programs import Answer, by_feasible_simplex
+from fairlp.solvers.per_query.programs import QueryAnswer, by_feasible_simplex
 
 # Far above the simplex's tolerance, and small beside the rewards, which are from 1 to about 2.
 PERTURBATION = 1e-5
 
 
-def level_down(best: Answer, owner: Constraint, cap: float) -> Answer:
+def level_down(best: QueryAnswer, owner: Constraint, cap: float) -> QueryAnswer:
     """Solve again under a `cap` on utility, which yields to every other goal.
 
     Every feasible policy at the cap is optimal, even one that mixes the best ranking with the

@@ -23,7 +23,7 @@ _ALL_SLOTS, _NEVER_HALT, _UTILITY = np.empty(0, np.int64), np.zeros(1, np.int64)
 
 
 @dataclass
-class Answer:
+class QueryAnswer:
     """Each list's optimal mixture. A list that was not solved has its greedy ranking."""
 
     policy: Mixture
@@ -34,7 +34,7 @@ class Answer:
     settled: Problem  # `relaxed` with ratios raised as far as ties allow; may end in extra goals
 
     @classmethod
-    def of(cls, returned: Returned, problem: Problem) -> "Answer":
+    def of(cls, returned: Returned, problem: Problem) -> "QueryAnswer":
         """From what a kernel `returned` for a `problem`."""
         mixture, *rest = returned
         return cls(Mixture(problem.lists.starts, *mixture), *rest, problem, problem)  # type: ignore
@@ -60,7 +60,7 @@ class Answer:
         """The first list's multipliers."""
         return Duals.by_label(self.relaxed.goals, self.multipliers[0], self.relaxed.constraints)
 
-    def update(self, which: np.ndarray, other: "Answer") -> None:
+    def update(self, which: np.ndarray, other: "QueryAnswer") -> None:
         """Give the lists `which` the policies, results and multipliers of the `other`'s lists."""
         self.results[which], self.multipliers[which] = other.results, other.multipliers
         size = len(self.results)
@@ -72,7 +72,7 @@ class Answer:
             self.policy = join([self.policy, other.policy]).take(index)
 
 
-def maximise_utility(problem: Problem) -> Answer:
+def maximise_utility(problem: Problem) -> QueryAnswer:
     """The first program of every list, by the quickest kernel that suits the `problem`."""
     lists, terms = problem.lists, transport_terms(problem)
     if terms is None:
@@ -109,7 +109,7 @@ def by_simplex(
     at: int | None = None,
     group: int | None = None,
     margin: float = 0.0,
-) -> Answer:
+) -> QueryAnswer:
     """For the lists `which`: maximise utility, or come as near to goal `at` as the others allow.
 
     Near means the highest ratio, or the least widening of the bounds of one `group`, or of all.
@@ -130,7 +130,7 @@ def by_simplex(
 
 def by_feasible_simplex(
     problem: Problem, which: np.ndarray, at: int | None = None, group: int | None = None
-) -> Answer:
+) -> QueryAnswer:
     """`by_simplex` for goals that some policy is known to meet, if only just."""
     answer = by_simplex(problem, which, at, group)
     for margin in (*MARGINS, None):
@@ -170,13 +170,13 @@ def call_simplex(
     return simplex.solve(task, classes[:], rules[:], aim[:])
 
 
-def _run(problem: Problem, call: Callable[[np.ndarray], Returned]) -> Answer:
+def _run(problem: Problem, call: Callable[[np.ndarray], Returned]) -> QueryAnswer:
     """Run ``call(halt)``. Long work goes to another thread, which Ctrl-C tells to `halt`."""
     if len(problem.lists.scores) <= brief_items(problem):
-        return Answer.of(call(_NEVER_HALT), problem)
+        return QueryAnswer.of(call(_NEVER_HALT), problem)
     halt = np.zeros(1, np.int64)
     try:
-        return Answer.of(interruptibly(call, halt), problem)
+        return QueryAnswer.of(interruptibly(call, halt), problem)
     finally:
         halt[0] = 1
 

@@ -9,7 +9,7 @@ every goal is linear in those weights:
 
 There are too many rankings to list. But at multipliers y on the rows, the column with the greatest
 reduced cost is the best ranking under prices on the items, which is usually a sort. When even that
-column gains nothing, y proves the mixture optimal.
+reduced cost is not positive, y proves the mixture optimal.
 
 Each row also has an *elastic* slack, which breaks it at a penalty. So any ranking starts a feasible
 basis, and one loop serves as both phases of the simplex.
@@ -20,13 +20,17 @@ The steps for one list are:
 2. Scale the measures and write the rows (`master`).
 3. Start from the greedy ranking, and raise the penalties until the rows hold, or are shown not to.
    Then check the mixture against the goals (`phases`).
-4. At each level of the penalties, pivot to the optimum (`pivots`). A pivot finds the entering
+4. For each setting of the penalties, pivot to the optimum (`pivots`). A pivot finds the entering
    column (`pricing`), and then the leaving one and the new inverse (`basis`).
 
 With an `Aim`, the objective is to come as near to one goal as the others allow, and not utility.
 
-Scores may spread too far for any one scale. So each number is judged against the rounding error of
-its own terms, never against a fixed tolerance.
+Scores may span too many orders of magnitude for one absolute tolerance. So a reduced cost is
+compared with the *size* of its terms, which is the sum of their absolute values. The *noise* of a
+number is a bound on its rounding error. A quick first attempt only estimates the noise of its
+pivots, with fixed tolerances. If its mixture fails the check, later attempts compute true bounds.
+
+Every tolerance and tuning constant in this package is empirical, unless its comment derives it.
 """
 
 from typing import NamedTuple
@@ -81,11 +85,11 @@ class SimplexTask(NamedTuple):
     filled: Array  # the slots that each list fills, or empty for as many as it can
     v: Array  # position weights
     w: Array  # exposure weights
-    stop: float  # of a cascade
+    stop: float  # under a cascade, the user stops at an item with probability ``stop·score``
     tied_slots: bool  # whether items can change slots, and so exposure, at no cost in utility
     goals: Array  # this and the next two are the `EncodedGoals`
     limits: Array
-    worst: bool
+    worst: bool  # whether the shortlist needs each item class's k lowest scores too
     margin: float  # loosens every row, for a feasible region that is too thin to find
     halt: Array  # another thread sets its one entry to stop the work
 
@@ -112,12 +116,13 @@ def solve(
 ) -> Returned:
     """Solve each list. One that is not solved gets its greedy ranking.
 
-    The arguments are the fields of four named tuples, as numba takes plain ones in sooner.
+    The arguments are the fields of four named tuples, as numba reads plain tuples faster.
     """
     task, classes = SimplexTask(*task_fields), ItemClasses(*class_fields)
     rules, longest = RuleTables(*rule_fields), longest_list(task.starts)
     has_rules, measures = len(rules.codes) > 0, task.limits.shape[1]
     k, rows = min(len(task.v), longest), 1 + 2 * measures
+    # A run is the candidates of one item class and rule code, sorted by score.
     runs = longest if has_rules else min(longest, len(classes.first))
     size = min(longest, runs * k * (1 + task.worst))  # of the longest shortlist
     squares, vectors = np.empty((2, rows, rows)), np.empty((2, rows))
@@ -149,10 +154,9 @@ def _solve_each(
     output: KernelOutput,
 ) -> None:
     for at in range(len(output.results)):
-        pricer, result = (
-            _new_pricer(task, classes, workspace, output.blocks, at),
-            output.results[at],
-        )
+        pricer = _new_pricer(task, classes, workspace, output.blocks, at)
+        result = output.results[at]
+        # FAILED stands for "not solved yet" until `solve_list` has made its attempts.
         result.outcome = FAILED if rank_greedily(pricer) else RUNAWAY
         master, full = _new_master(task, aim, workspace, pricer), workspace.basis
         n = len(master.rows)

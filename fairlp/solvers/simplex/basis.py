@@ -9,7 +9,7 @@ import numpy as np
 
 from fairlp._jit import Array, record, step
 
-ROUNDING = 2e-15  # the error of a short sum, as a part of its terms' sizes
+ROUNDING = 2e-15  # the error of a short sum, as a part of its terms' size: 9 machine epsilons
 
 # Variables are numbered. Every ranking is RANKING, and the slacks are below that; see `slack`. The
 # level t of goal f is f, and the variable s of an `Aim` comes after the last of those.
@@ -35,7 +35,11 @@ class SimplexBasis(NamedTuple):
 
 @step
 def slack(row: int, over: bool) -> int:
-    """The variable that takes up what a row is `over` its right-hand side by, or else under it."""
+    """The number of one of a row's two slacks.
+
+    The slack that is `over` has the coefficient −1, so it lets the row exceed its right-hand side.
+    The other has +1.
+    """
     return -2 * row - over
 
 
@@ -65,12 +69,12 @@ def start_basis(rows: Array, basis: SimplexBasis) -> None:
 
 
 @step
-def ratio_test(basic: Array, image: Array, shake: int) -> int:
+def ratio_test(basic: Array, image: Array, seed: int) -> int:
     """The position that leaves, or -1 if there is none, by Harris's two passes.
 
     The first finds the longest step that leaves no variable below 0 by more than its noise. Of the
     variables that reach 0 within that step, the second takes the pivot that is furthest above its
-    noise. While pivots are degenerate, `shake` varies that choice, which breaks any cycle.
+    noise. A `seed` other than 0 varies that choice pseudo-randomly, to break a degenerate cycle.
     """
     longest = np.inf
     for p in range(len(image)):
@@ -79,7 +83,7 @@ def ratio_test(basic: Array, image: Array, shake: int) -> int:
     leaving, best = -1, 0.0
     for p in range(len(image)):
         if (basic[p].x <= longest * image[p] * (1 + ROUNDING)) & (image[p] > basic[p].noise):
-            quality = image[p] / basic[p].noise * (0.05 + jitter((p + 1) * shake) if shake else 1.0)
+            quality = image[p] / basic[p].noise * (0.05 + jitter((p + 1) * seed) if seed else 1.0)
             if quality > best * (1 + 1e-9):  # A near tie goes to the first, whatever the rounding.
                 leaving, best = p, quality
     return leaving
@@ -116,7 +120,8 @@ def refine(basic: Array, columns: Array, inverse: Array, target: Array, out: Arr
     """Solve ``B·out = target`` by iterative refinement, and bound each entry's `noise`.
 
     The bound is Skeel's, ``|B⁻¹|·(|B|·|out| + |target|)·ε``, which no scaling of the rows or
-    columns changes. An entry within it becomes 0.
+    columns changes. A small part of the residual is added, for the error in B⁻¹ itself. An entry
+    within its bound becomes 0.
     """
     n = len(out)
     for p in range(n):
@@ -141,7 +146,7 @@ def refine(basic: Array, columns: Array, inverse: Array, target: Array, out: Arr
 
 @step
 def recompute_x(rows: Array, basis: SimplexBasis) -> None:
-    """Solve ``B·x = rhs``. A slack that has drifted below 0 yields to its row's other slack."""
+    """Solve ``B·x = rhs``. A slack that has drifted below 0 is swapped for its row's other one."""
     for i in range(len(rows)):
         basis.entering[i] = rows[i].rhs
     refine(basis.basic, basis.column, basis.inverse, basis.entering, basis.image)

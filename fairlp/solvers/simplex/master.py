@@ -5,7 +5,15 @@ t is a variable of the program, unless its kind is BOUNDS. Each side is one row:
 
     sign·m + level·t + aim·s + slack = rhs
 
-The sign is 1 for a ceiling and −1 for a floor. The variable s exists only under an `Aim`.
+The coefficients and the right-hand side of a ceiling, and of a floor, are:
+
+    kind     ceiling: sign  level  aim  rhs       floor: sign  level  aim  rhs
+    BOUNDS             1      0    −1   upper            −1    0      −1   −lower
+    LEVEL              1     −1    −1   upper            −1    1      −1   −lower
+    RATIO              1     −1     0   0                −1    ratio   1   0
+
+The variable s exists only under an `Aim`, and `aim` is 0 in the rows that are not aimed at. So s
+widens both bounds or, under a ratio, lies below every measure. The aimed goal's `ratio` is 0.
 """
 
 from collections.abc import Sequence
@@ -30,14 +38,14 @@ LIMIT = record("", "", "lower upper ratio size")
 
 # One measure in the list in hand.
 #   count, score      Its candidates' number and the sum of their scores, by weight.
-#   low, high         The range of what a candidate gains from a unit of exposure, and 0.
+#   low, high         The least and the most that a unit of exposure can add to its gain, or 0.
 #   scale             One over its merit and its goal's unit; 0 if it has no rows.
 #   price, surcharge  What the rows charge for a unit of gain; see `pricing.set_prices`.
 #   gain              Its total gain in the latest ranking.
 MEASURE = record("", "", "count score low high scale price surcharge gain")
 
 # A row on one `measure` of a `goal`, with the coefficients in the formula above.
-#   equal   It stands for both sides, so both of its slacks are elastic.
+#   equal   It is an equation, in place of a floor and a ceiling, so both slacks are elastic.
 #   y       Its multiplier.
 #   centre  The multiplier that gave the best bound so far.
 #   price   The multiplier at which rankings are found, between those two.
@@ -76,7 +84,7 @@ class SimplexMaster(NamedTuple):
 
 
 def encode_goals(goals: Sequence[Goal], lists: int) -> EncodedGoals:
-    """The `goals` of so many `lists`."""
+    """The `goals` for this many `lists`."""
     by_list = lists > 1 and any(
         np.ndim(goal.ratio) or np.broadcast(goal.lower, goal.upper).ndim > 1 for goal in goals
     )
@@ -137,11 +145,11 @@ def scale_measures(
             unit = max(unit, max(measure.high, -measure.low) * exposure / merit)
     # So far the unit is the most that a measure could be.
     if goal.kind == RATIO:
-        unit = exposure * gains / merits / n  # At about this level all the groups would be equal.
+        unit = exposure * gains / merits / n  # the measure of all groups as one, at even exposure
     elif goal.gain == LOSS:
         limit = limits[goal.first]
         unit = max(loss_unit, limit.lower, limit.upper if limit.upper < np.inf else 0.0)
-        measures[goal.first].high = np.inf
+        measures[goal.first].high = np.inf  # so that a ceiling on the loss always gets its row
     goal.unit = unit if unit > 0 else 1.0
     for m in range(goal.first, goal.last):
         measures[m].scale *= 1 / goal.unit if goal.kind == BOUNDS or scaled > 1 else 0.0
@@ -162,7 +170,8 @@ def write_rows(
 
     There is one row for each bound that could bind, or one for both where they meet.
     """
-    # Variables are never negative. So the free level of a LEVEL goal counts from its highest bound.
+    # A LEVEL goal's t may be negative, but no variable can. So the variable is t + shift, where the
+    # shift is the highest upper bound. That bound's row then reads m ≤ t + shift, and m ≥ 0.
     shift = -np.inf if goal.kind == LEVEL else 0.0
     for m in range(goal.first, goal.last):
         if goal.kind == LEVEL and measures[m].scale > 0:
@@ -177,7 +186,7 @@ def write_rows(
             ratio = 0.0 if f == aim.goal else limit.ratio * (1 - margin)
         else:
             ratio, lower, upper = 1.0, lower - margin, upper + margin
-        if goal.kind == BOUNDS:
+        if goal.kind == BOUNDS:  # A bound that no ranking can violate needs no row.
             lower = lower if lower > measure.low * measure.scale * exposure else -np.inf
             upper = np.inf if upper >= measure.high * measure.scale * exposure else upper
         aimed = aim.first <= m < aim.last
@@ -215,7 +224,7 @@ def excess(master: SimplexMaster, goal: Record, aimed: bool) -> tuple[float, flo
 def check_goals(master: SimplexMaster) -> float:
     """Write each goal's violation under the mixture, and return the worst.
 
-    A ratio's violation is a part of that ratio. The rows that are aimed at have none.
+    A ratio's violation is ``1 − min m / (ratio·max m)``. The rows that are aimed at have none.
     """
     worst = 0.0
     for goal in master.goals:
@@ -233,7 +242,7 @@ def check_goals(master: SimplexMaster) -> float:
 def has_unpriced_ratio(master: SimplexMaster) -> bool:
     """Whether a ratio below 1 has no price, so that a tie could raise it at no cost.
 
-    The parity among a share's groups is such a ratio, since it has no rows.
+    A share always qualifies, because its ties are later broken toward parity among its groups.
     """
     for goal in master.goals:
         rows, cost = master.rows[goal.first_row : goal.last_row], 0.0

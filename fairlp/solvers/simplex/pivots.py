@@ -1,8 +1,11 @@
 """The loop of the revised simplex, at fixed penalties.
 
-Each turn finds a variable with a positive reduced cost, or *gain*: a level or a slack if one has
-any, as those are cheap to price, and else the best ranking. The ratio test then picks the variable
-that it replaces. Every best ranking also gives a Lagrangian bound on the objective.
+Each turn finds a variable with a positive reduced cost: a level or a slack if there is one, as
+those are cheap to price, and else the best ranking. The ratio test then picks the variable that it
+replaces. Every best ranking also gives a Lagrangian bound on the objective.
+
+A pivot *stalls* if it improves the objective by no more than rounding. After a run of stalls, the
+ratio test varies its choice, and after a longer run the tolerance on reduced costs doubles.
 """
 
 from typing import NamedTuple
@@ -34,10 +37,10 @@ from fairlp.solvers.simplex.pricing import (
     write_column,
 )
 
-OPTIMAL = 1e-13  # a gain below this part of its own terms is rounding
-LAXEST = 1e-9  # stalls raise that tolerance; past this it would prove nothing
-SURELY = 1e-7  # a bound this far below 0, as a part of its terms, shows that the rows cannot hold
-CLEARLY = 1 + 1e-9  # a gain must beat the best by this factor, so that rounding settles no tie
+OPTIMAL = 1e-13  # a reduced cost below this part of the size of its terms is rounding
+MAX_TOLERANCE = 1e-9  # stalls raise that tolerance; past this, the bound is not trusted as a proof
+INFEASIBILITY_MARGIN = 1e-7  # how far below 0 phase one's bound must be, as a part of its size
+TIE_FACTOR = 1 + 1e-9  # a reduced cost must beat the best by this, so that rounding settles no tie
 STEADY_ROWS = 5  # with more rows than this y swings widely, and pricing smooths it
 MAX_SMOOTHING = 0.88  # with hundreds of rows, more than this takes twice as long
 
@@ -55,11 +58,11 @@ class Entering(NamedTuple):
 
     outcome: int  # SOLVED, unless the search for it went wrong
     variable: int
-    gain: float  # 0 if rounding could explain it
+    reduced_cost: float  # 0 if rounding could explain it
     loss: float  # the rest are for a ranking
     utility: float
-    bound: float
-    bound_size: float  # of the terms in that bound
+    bound: float  # the Lagrangian bound on the objective
+    bound_size: float  # the size of the terms in that bound
 
 
 @step
@@ -68,13 +71,14 @@ def optimise(
     master: SimplexMaster,
     basis: SimplexBasis,
     objective: SimplexObjective,
-    care: float,
+    pivot_safety_factor: float,
 ) -> tuple[int, float]:
     """Pivot until no variable improves the `objective`. Return how that ended, and a bound on it.
 
-    With no `care`, x and y are updated from pivot to pivot, and so drift. With some, they are
-    recomputed each time, and a pivot must be `care` times its own noise. Either way, only a fresh
-    inverse proves anything. An infinite bound is no proof, but its basis is still a good start.
+    If the `pivot_safety_factor` is 0, x and y are updated from pivot to pivot, and so drift.
+    Otherwise they are recomputed each time by iterative refinement, and a pivot must be that many
+    times its noise. Either way, optimality is only declared with a freshly built inverse. The bound
+    is infinite if it proves nothing; the basis is then still a good start for the next call.
     """
     rows, phase_one = len(master.rows), objective.weight == objective.aim == 0
     age, max_age = 0, rows + 64  # the pivots since the inverse was built
@@ -85,28 +89,34 @@ def optimise(
         if master.halt[0] or (stale and not invert(basis)):
             break
         age, noise = 0 if stale else age, DualNoise(tolerance, peak)
-        if stale or turn == 0 or care > 0 or size < 1e-3 * peak:  # The last is cancellation in y.
+        # If y has shrunk a thousandfold, cancellation has cost it three digits.
+        if stale or turn == 0 or pivot_safety_factor > 0 or size < 1e-3 * peak:
             recompute_x(master.rows, basis)
             size = peak = _recompute_y(master, basis, objective)
             noise = DualNoise(tolerance, 0.0)
         entering = _price_others(master, basis.entering, objective, noise)
-        if not entering.gain:
+        if not entering.reduced_cost:
             entering = _price_rankings(pricer, master, basis.entering, objective, noise, best_bound)
             best_bound = min(best_bound, entering.bound)
-        proves = tolerance <= LAXEST
-        infeasible = phase_one and proves and entering.bound < -SURELY * entering.bound_size
-        ended = infeasible or not entering.gain
+        proves = tolerance <= MAX_TOLERANCE
+        infeasible = (
+            phase_one and proves and entering.bound < -INFEASIBILITY_MARGIN * entering.bound_size
+        )
+        ended = infeasible or not entering.reduced_cost
         if entering.outcome != SOLVED or (ended and age == 0):
             outcome = INFEASIBLE if infeasible else entering.outcome
             return outcome, entering.bound if proves else np.inf
-        leaving = -1 if ended else _find_leaving(basis, care, turn if stalls > rows else 0)
+        seed = turn if stalls > rows else 0
+        leaving = -1 if ended else _find_leaving(basis, pivot_safety_factor, seed)
         if leaving < 0 and age == 0:
             break
-        if leaving < 0:  # Look again with a fresh inverse.
+        if (
+            leaving < 0
+        ):  # Look again with a fresh inverse, and a looser tolerance so that this ends.
             age, tolerance = max_age, tolerance * 1.5
             continue
         size = _pivot(master.rows, basis, entering, pricer.ranking, leaving)
-        progressed = basis.basic[leaving].x * entering.gain > 1e-3 * tolerance * size
+        progressed = basis.basic[leaving].x * entering.reduced_cost > 1e-3 * tolerance * size
         age, stalls, peak = age + 1, 0 if progressed else stalls + 1, max(peak, size)
         if stalls and stalls % (20 * rows) == 0:
             tolerance *= 2
@@ -143,25 +153,26 @@ def _recompute_y(master: SimplexMaster, basis: SimplexBasis, objective: SimplexO
 def _price_others(
     master: SimplexMaster, column: Array, objective: SimplexObjective, noise: DualNoise
 ) -> Entering:
-    """Of the slacks, the levels and s, the variable with the greatest gain beyond its `noise`."""
+    """Of the slacks, the levels and s, the one with the greatest reduced cost above `noise`."""
     rows, tolerance, s = master.rows, noise.tolerance, len(master.goals)
     best, most = RANKING, tolerance * noise.drift
-    s_gain, s_size = objective.aim, abs(objective.aim)
+    s_reduced, s_size = objective.aim, abs(objective.aim)
     for f, goal in enumerate(master.goals):
-        t_gain = objective.level if f == master.aim.goal else 0.0
-        t_size = abs(t_gain)
+        t_reduced = objective.level if f == master.aim.goal else 0.0
+        t_size = abs(t_reduced)
         for i in range(unsigned(goal.first_row), unsigned(goal.last_row)):
             row, y = rows[i], rows[i].y
-            t_gain, t_size = t_gain - y * row.level, t_size + abs(y * row.level)
-            s_gain, s_size = s_gain - y * row.aim, s_size + abs(y * row.aim)
-            # Of a row's two slacks, only the one that is over can gain from a positive y.
+            t_reduced, t_size = t_reduced - y * row.level, t_size + abs(y * row.level)
+            s_reduced, s_size = s_reduced - y * row.aim, s_size + abs(y * row.aim)
+            # The better slack is the one that is over if y > 0, and else the one that is under.
+            # Its reduced cost is |y|, less the penalty if it is elastic.
             penalty = goal.penalty * ((y > 0) | row.equal)
-            if abs(y) - penalty > max(most * CLEARLY, tolerance * penalty):
+            if abs(y) - penalty > max(most * TIE_FACTOR, tolerance * penalty):
                 best, most = slack(signed(i), y > 0), abs(y) - penalty
-        if t_gain > max(most * CLEARLY, tolerance * t_size):
-            best, most = f, t_gain
-    if s_gain > max(most * CLEARLY, tolerance * s_size):
-        best, most = s, s_gain
+        if t_reduced > max(most * TIE_FACTOR, tolerance * t_size):
+            best, most = f, t_reduced
+    if s_reduced > max(most * TIE_FACTOR, tolerance * s_size):
+        best, most = s, s_reduced
     if best == RANKING:
         most = 0.0
     else:
@@ -184,8 +195,8 @@ def _price_rankings(
 ) -> Entering:
     """The best ranking at y, with Wentges's smoothing.
 
-    It first prices between y and the multipliers of the `best_bound`. Only if that ranking gains
-    nothing at y does it price at y itself.
+    It first prices between y and the multipliers of the `best_bound`. Only if that ranking has no
+    positive reduced cost at y does it price at y itself.
     """
     rows, smoothing = master.rows, 0.0
     if len(rows) > STEADY_ROWS + 1 and best_bound < np.inf:
@@ -195,13 +206,13 @@ def _price_rankings(
             row.price = row.y + smoothing * (row.centre - row.y) if smoothing else row.y
         weight = set_prices(pricer, master, objective.weight, noise)
         if np.isnan(weight) or not rank(pricer, weight, pricer.ranking):
-            return Entering(
-                FAILED if np.isnan(weight) else RUNAWAY, RANKING, 0.0, 0.0, 0.0, 0.0, 0.0
-            )
+            outcome = FAILED if np.isnan(weight) else RUNAWAY
+            return Entering(outcome, RANKING, 0.0, 0.0, 0.0, 0.0, 0.0)
         loss, utility = write_column(pricer, master, column)
-        gain, bound, size = _appraise(rows, column, objective.weight * loss, noise, best_bound)
-        if gain or not smoothing:
-            return Entering(SOLVED, RANKING, gain, loss, utility, bound, size)
+        cost = objective.weight * loss
+        reduced_cost, bound, size = _appraise(rows, column, cost, noise, best_bound)
+        if reduced_cost or not smoothing:
+            return Entering(SOLVED, RANKING, reduced_cost, loss, utility, bound, size)
         smoothing = 0.0
 
 
@@ -209,16 +220,16 @@ def _price_rankings(
 def _appraise(
     rows: Array, column: Array, cost: float, noise: DualNoise, best_bound: float
 ) -> tuple[float, float, float]:
-    """The `gain`, `bound` and `bound_size` of the ranking that is best at the rows' prices.
+    """The reduced cost, `bound` and `bound_size` of the ranking that is best at the rows' prices.
 
-    Its gain is ``−cost − y·column``, and the bound is ``−cost + price·(rhs − column)``. Prices that
-    improve on the `best_bound` become the centre of the smoothing.
+    The reduced cost is ``−cost − y·column``, and the bound is ``−cost + price·(rhs − column)``.
+    Prices that improve on the `best_bound` become the centre of the smoothing.
     """
-    gain, bound, surcharges = -cost - rows[0].y, -cost, 0.0
+    reduced_cost, bound, surcharges = -cost - rows[0].y, -cost, 0.0
     size = cost + abs(rows[0].y) + noise.drift
     for i in range(1, len(rows)):
         row = rows[i]
-        gain -= row.y * column[i]
+        reduced_cost -= row.y * column[i]
         bound += row.price * (row.rhs - column[i])
         surcharges += surcharge(noise, row.measure, row.y) * abs(column[i])
         size += abs(row.y * row.rhs)
@@ -226,24 +237,24 @@ def _appraise(
         for row in rows:
             row.centre = row.price
     size += surcharges / noise.tolerance
-    return gain if gain > noise.tolerance * size else 0.0, bound - surcharges, size
+    return reduced_cost if reduced_cost > noise.tolerance * size else 0.0, bound - surcharges, size
 
 
 @step
-def _find_leaving(basis: SimplexBasis, care: float, shake: int) -> int:
+def _find_leaving(basis: SimplexBasis, pivot_safety_factor: float, seed: int) -> int:
     """Find the entering column's image, and then the position that it would take, or -1."""
-    if care:
+    if pivot_safety_factor:
         refine(basis.basic, basis.column, basis.inverse, basis.entering, basis.image)
         for own in basis.basic:
-            own.noise *= care
+            own.noise *= pivot_safety_factor
     else:
         apply_inverse(basis.inverse, basis.entering, basis.image)
         size = 0.0
         for entry in basis.image:
             size = max(size, abs(entry))
-        for own in basis.basic:  # These are the usual fixed tolerances, in place of true bounds.
+        for own in basis.basic:  # The quick attempt estimates the noise with fixed tolerances.
             own.noise, own.x_noise = 1e-10 * size, 1e-14
-    return ratio_test(basis.basic, basis.image, shake)
+    return ratio_test(basis.basic, basis.image, seed)
 
 
 @step
@@ -256,7 +267,7 @@ def _pivot(
     length = max(own.x / basis.image[p], 0.0)
     update_inverse(basis.inverse, basis.image, leaving)
     for i in range(len(rows)):
-        rows[i].y += entering.gain * basis.inverse[i, p]
+        rows[i].y += entering.reduced_cost * basis.inverse[i, p]
         basis.basic[i].x -= length * basis.image[i]
         basis.column[p, i], size = basis.entering[i], max(size, abs(rows[i].y))
     own.variable, own.x = entering.variable, length

@@ -22,7 +22,7 @@ from fairlp.ranking import (
 from fairlp.solvers.simplex.basis import ROUNDING, jitter
 from fairlp.solvers.simplex.master import SimplexMaster
 
-OUTLIER = 1e4  # scores this many times further out than all the nearer ones are outliers
+OUTLIER = 1e4  # an outlier is this many times further from the origin than all nearer scores
 
 
 class Pricer(NamedTuple):
@@ -53,8 +53,9 @@ class DualNoise(NamedTuple):
 def surcharge(noise: DualNoise, measure: int, y: float) -> float:
     """What a row with the multiplier y adds to the price of its `measure`, whatever its sign.
 
-    This is about the noise in y, so it hides rankings that gain only by rounding, such as those
-    that show a group of tiny merit. It differs by measure, to settle ties alike at any scale.
+    It is from half of the noise in y to all of it. So pricing passes over rankings whose reduced
+    cost is only rounding, such as those that show a group of tiny merit. It differs by measure, so
+    that it settles ties between groups, which rounding would settle differently at each scale.
     """
     return noise.tolerance * (abs(y) + noise.drift) * (1 + jitter(measure)) / 2
 
@@ -93,7 +94,7 @@ def set_prices(pricer: Pricer, master: SimplexMaster, weight: float, noise: Dual
 
 @inline
 def rank(pricer: Pricer, weight: float, ranking: Array) -> bool:
-    """Write the best `ranking` at the classes' prices. False if a search under rules ran away."""
+    """Write the best `ranking` at the classes' prices. False if a search passed its limit."""
     prices = ShortlistPrices(weight, pricer.slope, pricer.offset)
     return best_shortlist_ranking(
         pricer.ranker, pricer.at, pricer.shortlist, prices, pricer.workspace, ranking
@@ -140,7 +141,11 @@ def write_column(pricer: Pricer, master: SimplexMaster, column: Array) -> tuple[
 
 @step
 def _loss_and_utility(pricer: Pricer) -> tuple[float, float]:
-    """The loss is added up slot by slot, so that an outlier in its greedy slot erases nothing."""
+    """The latest ranking's loss against the greedy one, and its utility.
+
+    The loss is summed slot by slot. As a difference of two utilities, it would lose its digits to a
+    huge score that both rankings show in the same slot.
+    """
     ranker, scores = pricer.ranker, pricer.shortlist.scores
     slot_exposure(ranker, ranker.v, scores, pricer.ranking, pricer.attention)
     loss = utility = size = 0.0
@@ -156,25 +161,29 @@ def _loss_and_utility(pricer: Pricer) -> tuple[float, float]:
 
 @step
 def loss_unit(pricer: Pricer) -> float:
-    """About what fairness might cost: the slots' weight times the scores' spread, but for outliers.
+    """The unit in which the objective counts utility: a guess at what fairness might cost.
 
+    It is ``min(spread·Σv, 16·Σ|score|·attention)``, with the last sum over the greedy ranking. The
+    spread is the scores' greatest distance from `score_origin`, leaving out the outliers. The
+    second term caps the unit where the spread comes from low scores that are unlikely to be shown.
     Too small a unit only takes longer, where one too great would hide real differences.
     """
     scores, origin = pricer.shortlist.scores, score_origin(pricer.shortlist)
-    reached, widest = np.inf, 0.0
+    spread, widest = np.inf, 0.0
     for score in scores:
         distance = abs(score - origin)
-        reached, widest = min(reached, distance or np.inf), max(widest, distance)
-    # From the nearest score, the spread grows until the next one is an outlier.
-    spread = 0.0
-    while spread < reached < widest:
-        spread = reached
+        spread, widest = min(spread, distance or np.inf), max(widest, distance)
+    # The spread starts as the least distance above 0. Each pass extends it to the furthest score
+    # within OUTLIER times it, and the passes end when one adds no score or none is left.
+    previous = 0.0
+    while previous < spread < widest:
+        previous = spread
         for score in scores:
             distance = abs(score - origin)
-            reached = max(reached, distance if distance <= OUTLIER * spread else 0.0)
+            spread = max(spread, distance if distance <= OUTLIER * previous else 0.0)
     weight = greedy_size = 0.0
     for j, index in enumerate(pricer.greedy):
         weight += pricer.ranker.v[j]
         greedy_size += abs(scores[index]) * pricer.greedy_attention[j]
-    unit = min(reached * weight, 16 * greedy_size or np.inf)
+    unit = min(spread * weight, 16 * greedy_size or np.inf)
     return max(unit, 1e-200 * widest, 1e-290) if 0 < unit < np.inf else 1.0  # 1/unit is finite.
