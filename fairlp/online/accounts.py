@@ -35,8 +35,8 @@ from fairlp.problem import require_conditions
 from fairlp.ranking import Rule
 
 NO_GROUP, UNKNOWN = -1, -2  # These stand in place of an account.
-FEW = 256  # Up to so many labels, a constraint sees them all whenever it gives bounds.
-MAX_FREE = 1_000_000  # So many labels that are no group are remembered, which is only for speed.
+FEW = 256  # Up to this many labels, a constraint sees them all whenever it gives bounds.
+MAX_FREE = 1_000_000  # This many labels that are no group are remembered, which is only for speed.
 
 _INT64 = np.dtype(np.int64)
 _FLOATS = {float, np.float16, np.float32, np.float64}
@@ -177,7 +177,7 @@ class Snapshot(NamedTuple):
     labels: list[Hashable]  # one an account; None where it is no group's
     state: RankerState
     team: Team
-    sharing: int  # the workers that answer for the pooled past, this one included
+    sharing: int  # the workers that share the pooled past, this one included
 
 
 def first_snapshot(
@@ -226,7 +226,7 @@ class Accounts:
             directory.add(labels, rows, apart=labels)
             self._set_bounds(f, labels)
             named = directory.find(directory.constraint.named)
-            self.state.accounts["bound"][named[named >= 0]] = True
+            self.state.accounts["is_active"][named[named >= 0]] = True
 
     @property
     def now(self) -> float:

@@ -1,29 +1,39 @@
 """The controller of one goal: from each group's backlog to a control signal, and on to a price.
 
-A group's *backlog* is how far the gain that it has received lies outside its bounds: positive above
-its ceiling, and negative below its floor. Online dual ascent would charge a step size times that
-backlog. This is the proportional term of a PI controller, which has an integral term as well:
+A group's *gain* is what it has received, as everywhere in fairlp. Its floor is ``lower·due`` and
+its ceiling ``upper·due``, where ``due = level·merit``. These words are all in units of gain:
+
+    backlog      how far the gain is outside the bounds: positive above the ceiling, else negative
+    credit       how far it is inside one: gain above the floor, or unused room below the ceiling
+    impression   the gain of one usual item in the best slot
+
+Online dual ascent would charge a step size times the backlog. That is the proportional term of a PI
+controller. Its integral term slowly takes the price over, so that the backlog returns to 0:
 
     signal   = integral + control_gain·backlog      `_signal`
     price    = signal, and exponential beyond 1     `_price`
     integral ← integral + rate·(signal − integral)  `update`
 
-The integral term slowly takes the price over, so that the backlog returns to 0. ("Gain" alone is
-what a group receives, as everywhere in fairlp. The controller's is the *control gain*.) Around
-that loop are the usual parts of a practical controller.
+A positive price holds a group down, and a negative one lifts it. Around that loop are the usual
+parts of a practical controller.
 
-- **Gain scheduling** (`_control_gain`). The control gain falls as 1/√t. It is higher for a small
-  group, and lower where records come late.
-- **The set point** (`_level`). Bounds give it outright. Under a ratio, every group's measure must
-  lie from ratio·level to level, and the level is found as the requests come.
+- **Gain scheduling** (`_control_gain`). The control gain falls as 1/√t over t requests. It is
+  higher for a small group, and lower where records come late.
+- **The set point** (`_level`). Under BOUNDS the level is 1. Under a ratio, every group's gain over
+  merit must lie from ratio·level to level, and the level is found as the requests come. A goal of
+  the kind LEVEL, such as a `MultiSession`'s, is treated as a ratio of 1.
 - **Anti-windup.** The signal saturates at `signal_limit`. The integral term then stands still, and
   backlog beyond the limit is forgiven (`_forgive`). Credit expires too (`_expire_credit`).
-- **A rate limiter**, in the second half of this file, keeps the repayment of a great backlog
-  under a ratio from shutting a group out. Under bounds, anti-windup leaves no such backlog.
+- **A rate limiter** (the end of this file) keeps the repayment of a great backlog under a ratio
+  from shutting a group out. Under BOUNDS, anti-windup leaves no such backlog.
 
 The kernel calls `catch_up` and `set_prices` before it ranks, and `update` afterwards. `accounts`
 are copies of those that the request visits, beside their `visits`. The first of each is for the
 items outside every group, whose ceiling is the exposure that the greedy ranking gives them.
+
+The form of each formula has the reason that is given beside it. Every constant is tuned, on the
+benchmarks' movies and on synthetic streams, unless it is said to be derived. A bound such as 1e9
+or `TINY` only keeps a number finite.
 """
 
 import math
@@ -32,22 +42,24 @@ import numpy as np
 
 from fairlp._jit import Array, inline, square, step
 from fairlp.model import BOUNDS, FIXED, LEVEL, SCORE, TOTAL
-from fairlp.online.scales import HEAVIEST
+from fairlp.online.scales import OUTLIER_FACTOR
 from fairlp.online.state import TINY, Record
 
-PROPORTIONAL = 1.5  # The signal for a backlog of one request's gain is this over √t.
+PROPORTIONAL = 1.5  # The step size is this over √(t + 10), for a backlog of one request's gain.
 HORIZON = 2000.0  # There t stops, so that an old ranker still follows drift.
 INTEGRAL_RATE = 0.002  # The integral term takes over this part of the signal each request.
-STEEPNESS = 3.0  # The logarithm of a price rises so fast with a signal above 1.
-DAMPING = 3.0  # A loop that answers a backlog in fewer delays than this would oscillate.
+STEEPNESS = 3.0  # The logarithm of a price has this slope in a signal above 1.
+DAMPING = 3.0  # A loop that repays a backlog in fewer delays than this would oscillate.
 TAIL_POWER = 1.8  # Under heavy tails a backlog is mostly noise, which would cost utility to chase.
-LARGE = 0.05  # A group is large from this part of all that is due.
-SMALL = 0.008  # Below this part, a group is steered no harder for being smaller.
+LARGE = 0.05  # A group is large from this share of all that is due.
+SMALL = 0.008  # Below this share, a group is steered little harder for being smaller.
+BOOST = 0.2  # At about this share, a group is steered twice as hard as the step size says.
 LEAD = 0.1  # A price lags its backlog, so a floor is aimed this much high, up to one impression.
-EXPIRY = 250.0  # Credit against a bound fades over so many requests, and lasts no longer.
-# Several groups may spend credit against their ceilings at once, which leaves the others nothing.
-CEILING_EXPIRY = 50.0
-PATIENCE = 100.0  # After so many requests, an absence or a fall in the scores is taken to last.
+EXPIRY = 250.0  # Credit fades over this many requests, and lasts no longer.
+SHORT_EXPIRY = 50.0  # The same for credit that could shut a group out; see `_expire_credit`.
+PATIENCE = 100.0  # After this many requests, an absence or a fall in the scores is taken to last.
+PRICE_MARGIN = 4.0  # A saturated price is this many times what it must outbid.
+CLICK_PRICE_MARGIN = 256.0  # A price on clicks is scaled by the item's score, which may be small.
 
 
 @step
@@ -58,19 +70,30 @@ def is_clocked(goal: Record) -> bool:
 
 @inline
 def catch_up(goal: Record, scales: Record, account: Record, visit: Record) -> None:
-    """Add this request's merit to a group's, with that of the requests since its last visit."""
-    if goal.kind == LEVEL and visit.merit > 0:  # A ledger's merit is the group's population.
-        missed = min(scales.requests - account.seen, PATIENCE) if account.merit > 0 else 1.0
-        visit.merit, visit.cut_merit = account.size * missed, 0.0
+    """Add this request's merit to a group's, with that of the requests since its last visit.
+
+    `visit.merit` comes in as a sum over the group's candidates. What is added depends on the goal:
+
+        kind            merits          the group's merit
+        LEVEL           any             grows by its `size` each request, for up to PATIENCE missed
+        BOUNDS, RATIO   COUNT, SCORE    grows by that sum
+        BOUNDS, RATIO   TOTAL, FIXED    is its `size` times a clock: all exposure, or all requests
+
+    Under LEVEL and RATIO a group joins with its first candidate of any merit. There `visit.merit`
+    goes out as the merit since the last visit, by which `_level` and `update` weigh the visit.
+    """
+    if goal.kind == LEVEL and visit.merit > 0:
+        requests = min(visit.elapsed, PATIENCE) if account.merit > 0 else 1.0
+        visit.merit = account.size * requests
+        visit.cut_merit = 0.0
     added = visit.merit
     if is_clocked(goal) and (goal.kind == BOUNDS or account.merit + added > 0):
-        clock, tick = (
-            (goal.exposure, scales.exposure) if goal.merits == TOTAL else (goal.requests, 1.0)
-        )
+        clock = goal.exposure if goal.merits == TOTAL else goal.requests
+        tick = scales.exposure if goal.merits == TOTAL else 1.0  # This request adds about a tick.
         added = account.size * (clock + tick) - account.merit
         if goal.kind != BOUNDS:
-            visit.merit = account.size * tick * (scales.requests - account.seen)
-        elif not account.bound:
+            visit.merit = account.size * tick * visit.elapsed
+        elif not account.is_active:  # A newcomer is owed nothing for the time before it came.
             account.early = account.size * clock
     account.merit += added
     goal.merit += added
@@ -80,7 +103,8 @@ def catch_up(goal: Record, scales: Record, account: Record, visit: Record) -> No
 def fade(goal: Record, account: Record) -> None:
     """Shrink the account's past as its goal's has shrunk since it was last up to date."""
     if account.faded != goal.faded:
-        kept, account.faded = math.exp(goal.faded - account.faded), goal.faded
+        kept = math.exp(goal.faded - account.faded)
+        account.faded = goal.faded
         account.gain *= kept
         account.merit *= kept
         account.others_gain *= kept
@@ -92,11 +116,15 @@ def fade(goal: Record, account: Record) -> None:
 
 @step
 def signal_limit(scales: Record, goals: Array) -> float:
-    """Where the first of `goals` saturates: its price outbids any score, and the later goals."""
-    log_price = scales.reach - scales.spread
-    for goal in goals:  # A price on clicks must be high to lift an item that has few.
-        log_price += math.log(256.0 if goal.gains == SCORE else 4.0)
-    return 1 + min(log_price, 50.0) / STEEPNESS
+    """The signal at which the first of `goals` saturates.
+
+    Its greatest price is the scores' range times a margin for itself and one for each later goal.
+    So it outbids any score and any later goal's price, which gives the earlier goal priority.
+    """
+    log_price = scales.reach - scales.spread  # Prices are in units of the spread.
+    for goal in goals:
+        log_price += math.log(CLICK_PRICE_MARGIN if goal.gains == SCORE else PRICE_MARGIN)
+    return 1 + min(log_price, 50.0) / STEEPNESS  # This inverts `_price`; e⁵⁰ keeps it finite.
 
 
 @step
@@ -104,25 +132,30 @@ def set_prices(
     goal: Record, scales: Record, top: float, limit: float, accounts: Array, visits: Array
 ) -> None:
     """Set each visit's price, in units of the scores' spread. `top` is the best slot's weight."""
-    tail = worth = 1.0  # A unit of exposure brings this `worth` of gain, in the mean.
+    tail = gain_per_exposure = 1.0
     if goal.gains == SCORE:
         tail = max(scales.tail, 1.0)
-        worth = math.exp(scales.typical) * tail
-    per_request, impression = max(worth * scales.exposure, TINY), max(worth * top, TINY)
+        gain_per_exposure = math.exp(scales.typical) * tail
+    request_gain = max(gain_per_exposure * scales.exposure, TINY)
+    impression = max(gain_per_exposure * top, TINY)
     step_size = PROPORTIONAL / math.sqrt(min(goal.requests, HORIZON) + 10)
-    too_fast = DAMPING * step_size * scales.delay
-    visits[0].control_gain = step_size / max(scales.exposure, TINY) / max(too_fast, 1.0)
-    base, whole = step_size / (per_request * tail**TAIL_POWER), per_request * (goal.requests + 1)
+    # A backlog is repaid in about 1/step_size requests, which should be at least DAMPING delays.
+    overshoot = DAMPING * step_size * scales.delay
+    visits[0].control_gain = step_size / max(scales.exposure, TINY) / max(overshoot, 1.0)
+    base = step_size / (request_gain * tail**TAIL_POWER)
+    all_gain = request_gain * (goal.requests + 1)
     for j in range(1, len(visits)):
-        visits[j].control_gain = _control_gain(goal, accounts[j], base, too_fast, whole, impression)
+        visits[j].control_gain = _control_gain(
+            goal, accounts[j], base, overshoot, all_gain, impression
+        )
     level = 1.0 if goal.kind == BOUNDS else _level(goal, limit, accounts, visits)
     is_limited = _is_rate_limited(goal, accounts)
-    for j in range(len(visits)):
+    for j in range(len(visits)):  # Visit 0, of the items outside every group, counts exposure.
         account, visit, lead = accounts[j], visits[j], 0.0
         due = (account.merit - account.early) * (level if j else 1.0)
         if goal.kind == BOUNDS and account.lower > 0:
             lead = min(LEAD * account.lower * due, impression)
-        _expire_credit(goal, scales, account, visit, due, 2 * (impression if j else top))
+        _expire_credit(goal, account, visit, due, 2 * (impression if j else top))
         visit.signal = _signal(account, due, visit.control_gain, lead)
         signal = _clamp(visit.signal, limit)
         if signal != visit.signal and not (j and _keeps_backlog(goal, account)):
@@ -134,7 +167,7 @@ def set_prices(
 
 @step
 def _above_floor(account: Record, due: float) -> float:
-    """The gain above the floor. The bounds are multiples of what is `due`."""
+    """Credit if it is positive, and backlog if it is negative."""
     if account.lower == -np.inf:
         return np.inf
     return account.gain - account.waived_floor - account.lower * due
@@ -142,6 +175,7 @@ def _above_floor(account: Record, due: float) -> float:
 
 @step
 def _above_ceiling(account: Record, due: float) -> float:
+    """Backlog if it is positive, and credit if it is negative."""
     if account.upper == np.inf:
         return -np.inf
     return account.gain - account.waived_ceiling - account.upper * due
@@ -149,7 +183,7 @@ def _above_ceiling(account: Record, due: float) -> float:
 
 @step
 def _signal(account: Record, due: float, control_gain: float, lead: float) -> float:
-    """The control signal. As a multiplier must be, it is 0 well within the bounds."""
+    """The control signal. Well within the bounds it is 0, as complementary slackness requires."""
     over = account.integral + control_gain * _above_ceiling(account, due)
     under = account.integral + control_gain * (_above_floor(account, due) - lead)
     return max(over, 0.0) + min(under, 0.0)
@@ -170,40 +204,53 @@ def _clamp(value: float, limit: float) -> float:
 
 @inline
 def _control_gain(
-    goal: Record, account: Record, base: float, too_fast: float, whole: float, impression: float
+    goal: Record, account: Record, base: float, overshoot: float, all_gain: float, impression: float
 ) -> float:
-    """The signal for a unit of backlog. The `base` is so many times `too_fast` for the delay."""
-    part = owed = 0.0  # The bound decides this `part` of the `whole` gain handed out so far.
+    """The signal for a unit of backlog.
+
+    With s the share of `all_gain` so far that the group's bound puts at stake, it is
+
+        base · (1 + BOOST/(SMALL + s)) / max(overshoot·s/(SMALL + s), 1)
+            + 4·(1 − gain/floor)⁶ / impression,   for a group that is below its floor and not LARGE.
+
+    - The first factor steers a small group harder, as the same backlog is more of what it is due.
+    - The divisor slows a loop that is `overshoot` times too fast for the records' delay. Few of the
+      pending records are a small group's own, so it need not slow down as much.
+    - The last term gives a rare group that has had nothing a signal of −2 once it is owed half an
+      impression. That is a price of 20 spreads, so it is shown. The sixth power confines the term
+      to such groups: with half of its floor, a group gets a 64th of it.
+    """
+    share = floor = 0.0
     # The sign of the integral term tells which bound has lately been active.
     at_floor = account.integral <= 0 < account.lower
     if goal.kind == BOUNDS and account.merit > 0:
-        measure = account.lower if at_floor else _decided_by_ceiling(goal, account)
-        part = min(measure * account.merit / whole, 1e9)
-        owed = account.lower * (account.merit - account.early)
-    elif account.merit > 0:
-        part = account.merit / max(goal.merit, account.merit)
-        owed = account.lower * part * goal.gain
-        part *= account.lower if at_floor else 1.0
-    # The same backlog is a greater part of what a small group is due.
-    control_gain = base * (1 + 0.2 / (SMALL + part))
-    # Few of the pending records are a small group's own, so it need not slow down as much.
-    control_gain /= max(too_fast * part / (SMALL + part), 1.0)
-    if part < LARGE and owed > account.gain:
-        # A rare group that is owed half an impression, and has had none, must get the next one.
-        lack = square(1 - account.gain / owed)
-        control_gain += 4 * lack * square(lack) / impression
+        measure = account.lower if at_floor else _ceiling_stake(goal, account)
+        share = min(measure * account.merit / all_gain, 1e9)
+        floor = account.lower * (account.merit - account.early)
+    elif account.merit > 0:  # Under a ratio, a group is due about its share of the merit.
+        share = account.merit / max(goal.merit, account.merit)
+        floor = account.lower * share * goal.gain
+        share *= account.lower if at_floor else 1.0
+    control_gain = base * (1 + BOOST / (SMALL + share))
+    control_gain /= max(overshoot * share / (SMALL + share), 1.0)
+    if share < LARGE and floor > account.gain:
+        shortfall = 1 - account.gain / floor
+        control_gain += 4 * square(shortfall * shortfall * shortfall) / impression
     return control_gain
 
 
 @step
-def _decided_by_ceiling(goal: Record, account: Record) -> float:
-    """The measure that a ceiling decides: a high one on a share is a low floor for the rest."""
+def _ceiling_stake(goal: Record, account: Record) -> float:
+    """The measure that a ceiling u puts at stake, as a magnitude: u may be negative, or over 1.
+
+    A ceiling of u on a share is a floor of 1 − u for the other groups, so the lesser one counts.
+    """
     return abs(min(account.upper, 1 - account.upper) if goal.merits == TOTAL else account.upper)
 
 
 @step
 def _keeps_backlog(goal: Record, account: Record) -> bool:
-    """A large group under a ratio sets the level, so its backlog shrinks only with everyone's."""
+    """Whether a group is forgiven no backlog. A large one under a ratio sets the others' level."""
     return goal.kind != BOUNDS and account.merit > LARGE * goal.merit
 
 
@@ -218,58 +265,75 @@ def _forgive(account: Record, due: float, most: float) -> None:
 
 @inline
 def _expire_credit(
-    goal: Record, scales: Record, account: Record, visit: Record, due: float, allowed: float
+    goal: Record, account: Record, visit: Record, due: float, allowed: float
 ) -> None:
-    """Cap the credit above the `allowed` and let it fade, or a good year would excuse a bad one."""
-    floor, ceiling = _above_floor(account, due), _above_ceiling(account, due)
-    elapsed, per_request = (
-        scales.requests - account.seen,
-        (due + account.early) / (goal.requests + 1),
-    )
-    if floor < np.inf:
-        credit = floor - max(ceiling, 0.0) - allowed
-        account.waived_floor += _expired(credit, abs(account.lower) * per_request, elapsed, EXPIRY)
-    if ceiling > -np.inf:
-        credit, expiry = min(floor, 0.0) - ceiling - allowed, EXPIRY
-        if goal.kind == BOUNDS:  # What unwinds the integral term is not yet free to spend.
+    """Waive old credit beyond the `allowed`, or a good year would excuse a bad one.
+
+    Gain beyond the other bound is no credit, but a backlog that must still be repaid.
+    """
+    above_floor = _above_floor(account, due)
+    above_ceiling = _above_ceiling(account, due)
+    request_due = (due + account.early) / (goal.requests + 1)
+    # Under BOUNDS no rate limiter acts, so credit that could shut a group out must expire soon.
+    expiry = SHORT_EXPIRY if goal.kind == BOUNDS else EXPIRY
+    if above_floor < np.inf:
+        credit = above_floor - max(above_ceiling, 0.0) - allowed
+        # A group that its ceiling holds down gets nothing until that ends and this credit is spent.
+        floor_expiry = expiry if max(account.integral, above_ceiling) > 0 else EXPIRY
+        stake = abs(account.lower) * request_due
+        account.waived_floor += _expired(credit, stake, visit.elapsed, floor_expiry)
+    if above_ceiling > -np.inf:
+        # Several groups may spend this credit at once, which would leave the others nothing.
+        credit = min(above_floor, 0.0) - above_ceiling - allowed
+        if goal.kind == BOUNDS:
+            # The signal is positive until the credit reaches integral/control_gain. That much must
+            # not expire, or a price that is not needed any more could never fall to 0.
             credit -= max(account.integral, 0.0) / visit.control_gain
-            expiry = CEILING_EXPIRY
-        decided = _decided_by_ceiling(goal, account) * per_request
-        account.waived_ceiling -= _expired(credit, decided, elapsed, expiry)
+        stake = _ceiling_stake(goal, account) * request_due
+        account.waived_ceiling -= _expired(credit, stake, visit.elapsed, expiry)
 
 
 @step
-def _expired(credit: float, per_request: float, elapsed: float, expiry: float) -> float:
-    """The `credit` that fades in the `elapsed` requests, or that would last beyond its `expiry`."""
-    return max(credit * min(elapsed / expiry, 0.5), credit - per_request * expiry, 0.0)
+def _expired(credit: float, stake: float, elapsed: float, expiry: float) -> float:
+    """How much of the `credit` to waive, under a bound that has this `stake` in each request.
+
+    It fades by 1/expiry in each of the `elapsed` requests, but by at most half at one visit. What
+    is left is no more than the stake of `expiry` requests.
+    """
+    return max(credit * min(elapsed / expiry, 0.5), credit - stake * expiry, 0.0)
 
 
 @step
 def _level(goal: Record, limit: float, accounts: Array, visits: Array) -> float:
     """Take a step of Newton's method toward the level at which the prices balance.
 
-    Optimal prices λ satisfy ``Σ merit·λ⁺ = ratio·Σ merit·λ⁻``. Among many groups the visited ones
-    are a sample, weighted by their merit in this request, and the step is as short as it is small.
+    The level is a free variable of the linear program, so its optimal prices λ satisfy
+    ``balance = Σ merit·λ⁺ − ratio·Σ merit·λ⁻ = 0``. The `slope` is how fast that falls as
+    `goal.level` rises. The step is scaled by the visited groups' share of all merit, and at most
+    halves or doubles the level.
     """
     if not (goal.gain > 0 and goal.merit > 0):
         return 0.0
     mean = min(goal.gain / goal.merit, 1 / TINY)
-    sampled = balance = slope = 0.0
+    visited_share = balance = slope = 0.0
     for j in range(1, len(visits)):
-        sampled += accounts[j].merit / goal.merit
+        visited_share += accounts[j].merit / goal.merit
     for j in range(1, len(visits)):
-        account, visit = accounts[j], visits[j]
+        account = accounts[j]
+        visit = visits[j]
         signal = _signal(account, goal.level * mean * account.merit, visit.control_gain, 0.0)
         saturated = _clamp(signal, limit)
         price = _price(saturated)
         price_slope = 1.0 if abs(price) <= 1 else STEEPNESS * abs(price)
-        if _keeps_backlog(goal, account):
+        if _keeps_backlog(goal, account):  # Its backlog counts past the limit, along the tangent.
             price += price_slope * (signal - saturated)
-        weight = (account.merit if sampled > 0.9 else visit.merit) / goal.merit
+        # If nearly all merit is here, the sum is nearly exact. Otherwise the visits are a sample in
+        # which frequent groups come more often, so each is weighted by this request's merit alone.
+        weight = (account.merit if visited_share > 0.9 else visit.merit) / goal.merit
         balance += weight * price * (account.lower if price < 0 else 1.0)
         slope += weight * price_slope * visit.control_gain * mean * account.merit
     if slope > 0 and abs(balance) < np.inf:
-        moved = goal.level + min(sampled, 1.0) * balance / slope
+        moved = goal.level + min(visited_share, 1.0) * balance / slope
         goal.level = min(max(moved, goal.level / 2, 1e-9), 2 * goal.level, 1e9)
     return goal.level * mean
 
@@ -280,43 +344,51 @@ def update(
 ) -> float:
     """Take in each visit's gain, and return the part of the goal's past to keep.
 
-    If large groups lose ground although their signals are saturated, they cannot be helped. The
-    past then shrinks by twice what they lost, so that such a time is soon forgotten.
+    A large group under a ratio is forgiven nothing. But if its backlog grows although its signal is
+    saturated, no price can help it. The whole past, and with it every backlog, then shrinks by the
+    factor ``1 − 2·growth/backlog``, which takes back twice the growth. Both are magnitudes summed
+    over such groups. The factor is 1 if their backlog fell, and never below a half.
     """
-    gain = merit = lost = backlog = 0.0
+    gain = merit = growth = backlog = 0.0
     for j in range(1, len(visits)):
-        gain, merit = gain + visits[j].gain, merit + visits[j].merit
+        gain += visits[j].gain
+        merit += visits[j].merit
     goal.gain += gain
     if goal.kind != BOUNDS:
         _watch_for_outage(goal, scales, merit, accounts, visits)
     if _is_rate_limited(goal, accounts) and min(gain, merit) > TINY:
         _update_queues(goal, scales, top, gain, merit, accounts, visits)
-    is_slowed = False  # Ground that is lost to the rate limiter does not count.
+    is_slowed = False  # After an outage, growth that the rate limiter may have caused is kept.
     for j in range(len(visits)):
-        account, visit = accounts[j], visits[j]
-        is_slowed |= visit.signal > 0 and max(account.deficit, goal.held_deficit) > 0.25
+        account = accounts[j]
+        visit = visits[j]
+        is_slowed |= visit.signal > 0 and max(account.deficit, goal.held_deficit) > FILLING
         proportional = visit.signal - account.integral
         if abs(visit.signal) <= limit:
-            rate = min(INTEGRAL_RATE * (scales.requests - account.seen), 0.1)
-            account.integral += rate * proportional
+            # A rare group makes up for the requests that it missed, by up to a tenth at a time.
+            account.integral += min(INTEGRAL_RATE * visit.elapsed, 0.1) * proportional
         elif j and _keeps_backlog(goal, account) and merit > 0:
             due = gain * (visit.merit / merit)
-            lost += visit.gain - due if proportional > 0 else account.lower * due - visit.gain
+            growth += visit.gain - due if proportional > 0 else account.lower * due - visit.gain
             backlog += abs(proportional) / visit.control_gain
         account.gain += visit.gain
     if _is_dwarfed(goal, gain, merit):
         return 0.0
     if backlog > 0 and not (is_slowed and goal.watch):
-        return min(max(1 - 2 * lost / backlog, 0.5), 1.0)
+        return min(max(1 - 2 * growth / backlog, 0.5), 1.0)
     return 1.0
 
 
 @step
 def _is_dwarfed(goal: Record, gain: float, merit: float) -> bool:
-    """Whether the past's scores have long been absurd beside the requests', as after a leak."""
+    """Whether the past's mean request is an outlier beside each of the last PATIENCE requests.
+
+    Its scores were then on another scale, and it would outweigh all that is to come.
+    """
     now, past = (merit, goal.merit) if goal.merits == SCORE else (gain, goal.gain)
     if now > 0 and SCORE in (goal.gains, goal.merits):
-        goal.dwarfed = goal.dwarfed + 1 if past > HEAVIEST * now * (goal.requests + 1) else 0.0
+        is_outlier = past > OUTLIER_FACTOR * now * (goal.requests + 1)
+        goal.dwarfed = goal.dwarfed + 1 if is_outlier else 0.0
         return goal.dwarfed >= PATIENCE
     return False
 
@@ -333,37 +405,47 @@ def shrink_past(goal: Record, kept: float) -> None:
     goal.faded += math.log(max(kept, 1e-300))
 
 
-# The rate limiter. The loop above steers by totals, so after an outage it would hand one group
-# everything until they balanced. The limiter looks only at the latest requests. It keeps virtual
-# queues, as in Lyapunov optimisation, each measured in its own allowance:
+# The rate limiter
 #
-#     account.deficit     what a group has had below the least rate that the ratio allows
-#     goal.held_deficit   what the groups that prices hold down have had below their usual rate
+# An *outage* is a time in which a group has no candidates, or far fewer or worse ones than usual.
+# The loop above steers by totals, so it would then hand that group everything until they balanced.
+# The rate limiter looks only at the latest requests. It keeps virtual queues, as in Lyapunov
+# optimisation, of what is lacking from the `KEPT` part of a rate:
 #
-# A queue starts to override the signal at a length of 1. At 2 it does so in full, and stops.
+#     account.deficit     for a group, of the least rate that the ratio allows it
+#     goal.held_deficit   for all the groups that prices hold down, of their rate without a backlog
+#
+# A queue's unit is its *allowance*: `GRACE` requests at that rate, and one impression. It starts to
+# override the signal at a length of 1. At 2 it does so in full, and grows no further.
 
 KEPT = 0.82  # A group keeps this part of its usual rate while a backlog is repaid.
-GRACE = 25.0  # A queue's allowance is so many requests at that rate,
-LATENESS = 20.0  # and so many delays more where records come late, or the limiter would oscillate.
+GRACE = 25.0  # A queue's allowance is this many requests at its rate.
+LATENESS = 20.0  # Late records add this many delays to the grace, or the limiter would oscillate.
+FILLING = 0.25  # A queue that is longer than this is taken to be filling, and not just noisy.
 OVERRIDE = 0.25  # A signal this far past the limit outbids another group that is at the limit.
 SMALLEST = 0.5  # A group that is due fewer impressions in a grace is too noisy to have a queue.
-WATCH = 300.0  # An outage is recent for so many requests, from when a queue last acted.
-# A group's presence in a request is its merit there or, if that is a sum of scores, its part of
-# all the merit. It is back from an outage when its presence surges for a streak of requests.
-USUAL = 100.0  # Its usual presence is the mean over so many requests.
-SURGE = 2.0  # A surge is so many times that.
-STREAK = 10.0  # A streak has so many requests. After as many without a candidate, none is usual.
+WATCH = 300.0  # An outage counts as recent for this many requests after a queue last acted.
+USUAL = 100.0  # A group's usual presence is the mean over this many requests.
+SURGE = 2.0  # A surge is this many times the usual presence.
+STREAK = 10.0  # This many surges in a row end an outage.
 
 
 @step
 def _is_rate_limited(goal: Record, accounts: Array) -> bool:
-    """Equal measures are limited only after an outage, as they must follow the scores at once."""
+    """Below a ratio of 1 the limiter always runs. At 1, it runs only while ``goal.watch > 0``.
+
+    A ratio of 1 has no slack, so each ordinary swing in the scores must be repaid at once. Every
+    group's `lower` is the ratio.
+    """
     return goal.kind != BOUNDS and len(accounts) > 1 and (goal.watch > 0 or accounts[1].lower < 1)
 
 
 @step
 def _rate_limited(goal: Record, account: Record, signal: float, limit: float) -> float:
-    """The goal's queue takes a `signal` toward 0, and the account's toward the greatest lift."""
+    """The `signal` under the queues. As each goes from 1 to 2, it moves the signal linearly.
+
+    The goal's queue takes it to 0, and then the account's takes it to ``−limit − OVERRIDE``.
+    """
     signal *= min(2 - goal.held_deficit, 1.0)
     return signal - max(account.deficit - 1, 0.0) * (signal + limit + OVERRIDE)
 
@@ -372,15 +454,20 @@ def _rate_limited(goal: Record, account: Record, signal: float, limit: float) ->
 def _watch_for_outage(
     goal: Record, scales: Record, merit: float, accounts: Array, visits: Array
 ) -> None:
-    """Start the goal's watch if a group is back from an outage."""
+    """Count `goal.watch` down, or set it to WATCH if a group is back from an outage.
+
+    A group's *presence* is its merit in a request or, if that is a sum of scores, its share of the
+    request's `merit`. It is back once that has been over SURGE times the usual for STREAK requests
+    in a row. After STREAK requests without a candidate, its usual presence is 0.
+    """
     goal.watch = max(goal.watch - 1, 0.0)
-    rate, unit = 1 / min(scales.requests, USUAL), max(merit, TINY) if goal.merits == SCORE else 1.0
+    rate = 1 / min(scales.requests, USUAL)
+    unit = max(merit, TINY) if goal.merits == SCORE else 1.0
     for j in range(1, len(visits)):
-        account, presence = accounts[j], visits[j].merit / unit
+        account, presence, elapsed = accounts[j], visits[j].merit / unit, visits[j].elapsed
         # Products stand for branches here, which many small groups would take at random.
-        missed = scales.requests - account.seen - 1
-        usual = account.presence * (missed < STREAK)
-        account.streak = (account.streak + 1) * ((presence > SURGE * usual) & (missed == 0))
+        usual = account.presence * (elapsed <= STREAK)
+        account.streak = (account.streak + 1) * ((presence > SURGE * usual) & (elapsed == 1))
         account.presence = usual + rate * (presence - usual)
         if account.streak >= STREAK:
             goal.watch = WATCH
@@ -396,35 +483,53 @@ def _update_queues(
     accounts: Array,
     visits: Array,
 ) -> None:
-    """Rates here are parts of the request's `gain` and `merit`, so no scale of scores matters."""
-    impression, grace = top / max(scales.exposure, top), GRACE + LATENESS * scales.delay
+    """Add a request to the queues.
+
+    All rates are shares of its `gain`, so no scale of scores matters. A group is `due` its share of
+    the request's `merit`, times the `_share_level`. Its `span` is its usual due over a grace.
+    """
+    impression = top / max(scales.exposure, top)
+    grace = GRACE + LATENESS * scales.delay
     ratio, longest, has_large = accounts[1].lower, goal.held_deficit, False
     lifted = held_got = held_due = held_span = 0.0
     for j in range(1, len(visits)):
-        account, visit = accounts[j], visits[j]
-        got, due = visit.gain / gain, visit.merit / merit
-        span = grace * account.merit / max(goal.merit, merit)  # It is due this in a grace.
-        # The ratio allows a group the least when all the others are at the level.
-        least = ratio / (ratio * due + max(1 - due, 0.0))
+        account = accounts[j]
+        visit = visits[j]
+        got = visit.gain / gain
+        due = visit.merit / merit
+        span = grace * account.merit / max(goal.merit, merit)
+        # A group gets the least if it alone is at the ratio. But after an outage, one that is ahead
+        # may be used to the higher rate that it has when most of the merit is there with it.
+        low = max(due, 1 - due) if goal.watch and visit.signal > 0 else due
+        least = ratio * _share_level(ratio, low)
         account.deficit = _queue(account.deficit, got, least * due, least * span, impression)
         if visit.signal < 0:
             lifted += due
-        elif visit.signal > 0 and ratio < 1:
-            held_got, held_due, held_span = held_got + got, held_due + due, held_span + span
+        elif visit.signal > 0 and ratio < 1:  # At a ratio of 1 their own queues ask as much.
+            held_got += got
+            held_due += due
+            held_span += span
         longest = max(longest, account.deficit)
         has_large |= _keeps_backlog(goal, account)
     # Only a large group keeps a great backlog. Among small ones, queues act now and then by chance.
     if has_large and longest > 1:
         goal.watch = WATCH
     # Without a backlog, the groups that prices lift would be at the ratio, the rest at the level.
-    level = 1 / (ratio * lifted + max(1 - lifted, 0.0))
-    due, span = level * held_due, level * held_span
-    goal.held_deficit = _queue(goal.held_deficit, held_got, due, span, impression)
+    level = _share_level(ratio, lifted)
+    goal.held_deficit = _queue(
+        goal.held_deficit, held_got, level * held_due, level * held_span, impression
+    )
+
+
+@step
+def _share_level(ratio: float, low: float) -> float:
+    """The level at which shares sum to 1, if a share `low` of the merit gets `ratio` times it."""
+    return 1 / (ratio * low + max(1 - low, 0.0))
 
 
 @step
 def _queue(length: float, got: float, due: float, span: float, impression: float) -> float:
-    """Lindley's recursion for what is lacking of the `KEPT` part of a due, `span` in a grace."""
+    """Lindley's recursion, ``length + (KEPT·due − got)/allowance``, kept from 0 to 2."""
     if span < SMALLEST * impression:
         return 0.0
     return min(max(length + (KEPT * due - got) / max(span + impression, TINY), 0.0), 2.0)

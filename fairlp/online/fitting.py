@@ -33,7 +33,7 @@ from fairlp.solvers.pooled import PooledSolution
 from fairlp.tables.candidates import read_table
 from fairlp.tables.partitions import is_partitioned
 
-SAMPLES = 400  # So many lists settle the scales of the scores.
+SAMPLES = 400  # This many lists settle the scales of the scores.
 ADVICE = 'Pass on_infeasible="closest" to come as near as the candidates allow.'
 
 

@@ -4,9 +4,13 @@ For each other ranker, a merge takes these steps.
 
 1. Find the *news*: the part of its totals that this ranker lacks (`workers.py`).
 2. Add the news to the pooled totals, which is exact (`_add_news`).
-3. Let the controller answer for an equal share of the pooled past (`_share_past`).
+3. Give the controller an equal share of the pooled past to repay (`_share_past`).
 
-Last, a group that either side has forgotten is forgotten here.
+Last, a group that either side has forgotten is forgotten here. The *unshared* totals are the
+reverse of the news: what this ranker has and the other lacks.
+
+The column EARLY is the clock's reading when a group's bounds began to apply. Readings of different
+clocks cannot be added, so during step 2 that column holds the time SINCE then instead.
 """
 
 from collections.abc import Sequence
@@ -39,6 +43,8 @@ from fairlp.online.state import (
 )
 from fairlp.online.workers import REMEMBERED, SUCCESSORS
 
+SINCE = EARLY
+
 
 def merge(accounts: Accounts, others: Sequence[Snapshot]) -> Accounts:
     """Enter the requests that `others` know of and `accounts` do not, and return the result."""
@@ -64,14 +70,18 @@ def _rows_here(accounts: Accounts, other: Snapshot) -> np.ndarray:
 
 def _merge_one(accounts: Accounts, other: Snapshot, rows: np.ndarray) -> np.ndarray:
     """Enter the other's news, and return whether either has forgotten each account."""
-    state, worker = accounts.state, accounts.worker
-    ours, theirs = worker.team(accounts.own), other.team.moved(rows)
+    state = accounts.state
+    worker = accounts.worker
+    ours = worker.team(accounts.own)
+    theirs = other.team.moved(rows)
     bring_up_to_date(other.state)
-    _flip_early(other.state)
+    _swap_early_and_since(other.state)
     their_totals = np.zeros_like(state.totals)
     their_totals[rows] = other.state.totals
-    pooled, their_pooled = state.totals[:, POOLED], their_totals[:, POOLED]
-    news, unshared = ours.news_from(theirs, their_pooled), theirs.news_from(ours, pooled)
+    pooled = state.totals[:, POOLED]
+    their_pooled = their_totals[:, POOLED]
+    news = ours.news_from(theirs, their_pooled)
+    unshared = theirs.news_from(ours, pooled)
     # The union is either's totals and what that one lacks, so one exact answer gives the other.
     if news is None:
         if unshared is None:
@@ -89,30 +99,35 @@ def _merge_one(accounts: Accounts, other: Snapshot, rows: np.ndarray) -> np.ndar
     worker.join(ours.joined(theirs), accounts.own)
     if news[STREAM, REQUESTS] > 0:
         bring_up_to_date(state)
-        _flip_early(state)
+        _swap_early_and_since(state)
         kept, added = _add_news(state, their_totals, news, unshared)
-        state.accounts["bound"][rows] |= other.state.accounts["bound"]
-        _flip_early(state)
+        state.accounts["is_active"][rows] |= other.state.accounts["is_active"]
+        _swap_early_and_since(state)
         _share_past(accounts, kept, added)
         # The rate limiter acts if the other has had an outage, or is still missing a group.
-        watch, groups = state.goals["watch"], slice(accounts.first, None)
+        watch = state.goals["watch"]
+        groups = slice(accounts.first, None)
         np.maximum(watch, other.state.goals["watch"], out=watch)
         watch[state.accounts["goal"][groups][news[groups, MERIT] <= 0]] = WATCH
     return is_gone
 
 
 def _forgotten(totals: np.ndarray, others: np.ndarray, news: np.ndarray) -> np.ndarray:
-    """The accounts that `totals` lack, although not all that `others` have of them is `news`."""
+    """The accounts that the owner of `totals` has forgotten.
+
+    They are blank there, although `others` hold more of them than is `news`, beyond rounding. So
+    that owner once had the rest.
+    """
     return is_blank(totals) & (others - abs(news) > 1e-6 * others)[:, :CUT_GAIN].any(axis=1)
 
 
-def _flip_early(state: RankerState) -> None:
-    """Turn the time before each account's bounds began into the time since, or back again.
+def _swap_early_and_since(state: RankerState) -> None:
+    """Replace EARLY with ``SINCE = clock − EARLY``, in place. A second call changes it back.
 
-    The time since is 0 where they have not begun, so it is what adds up between workers.
+    Both are 0 for an account whose bounds do not yet apply.
     """
     for totals in state.totals.swapaxes(0, 1)[POOLED:]:
-        totals[:, EARLY] = state.accounts["bound"] * (clocks(state, totals) - totals[:, EARLY])
+        totals[:, EARLY] = state.accounts["is_active"] * (clocks(state, totals) - totals[:, EARLY])
         totals[SLOTS:].clip(0.0, out=totals[SLOTS:])  # Only rounding makes any total negative.
 
 
@@ -121,15 +136,21 @@ def _add_news(
 ) -> tuple[float, np.ndarray]:
     """Add `news` to the totals. Returns the weight left to our past, and the news as weighted.
 
-    Our totals and `theirs` have the time since in the column EARLY. They lack the `unshared`.
+    A group's merged SINCE can be estimated from either side: its own SINCE, plus the requests that
+    it lacks, but no more of those than the other's SINCE. An estimate may count time twice that
+    both have already, so the lesser is used.
+
+    Say that both knew a group for 70 requests. Then we served 30, and they served 20 and merged
+    1,000 from a worker that never met it. Our SINCE is 100 and theirs is 90. The estimates are
+    100 + min(1,020, 90) = 190 and 90 + min(30, 100) = 120, which is right.
     """
-    pooled, recent = state.totals[:, POOLED], state.totals[:, DISCOUNTED]
-    # What one side lacks is the latest of the other's requests, and it counts only as far back as
-    # the other had known of the group.
-    here, there = pooled[:, EARLY], theirs[:, POOLED, EARLY]
+    pooled = state.totals[:, POOLED]
+    recent = state.totals[:, DISCOUNTED]
+    here = pooled[:, SINCE]
+    there = theirs[:, POOLED, SINCE]
     ours_and_news = here + np.minimum(clocks(state, news), there)
     theirs_and_unshared = there + np.minimum(clocks(state, unshared), here)
-    news[:, EARLY] = (np.minimum(ours_and_news, theirs_and_unshared) - here).clip(0.0)
+    news[:, SINCE] = (np.minimum(ours_and_news, theirs_and_unshared) - here).clip(0.0)
     pooled += news
     if state.discount == 1:
         return 1.0, news
@@ -151,9 +172,14 @@ def _weight_of(state: RankerState, requests: float) -> float:
 
 
 def _share_past(accounts: Accounts, kept: float, added: np.ndarray) -> None:
-    """Answer for one share of the pooled past. Workers that each repaid all would oscillate."""
-    state, sharing = accounts.state, accounts.worker.count_running()
-    groups, goals = state.accounts[HEAD:], state.goals
+    """Give the controller one share of the pooled past: `kept` times the old, plus the `added`.
+
+    Workers that each repaid the whole backlog would overshoot, and oscillate.
+    """
+    state = accounts.state
+    sharing = accounts.worker.count_running()
+    groups = state.accounts[HEAD:]
+    goals = state.goals
     for records, name, news in (
         (groups, "gain", added[HEAD:, GAIN]),
         (groups, "merit", added[HEAD:, MERIT]),
@@ -161,10 +187,13 @@ def _share_past(accounts: Accounts, kept: float, added: np.ndarray) -> None:
         (goals, "exposure", added[SLOTS, EXPOSURE]),
     ):
         whole = np.maximum(kept * (records[name] + records[f"others_{name}"]) + news, 0.0)
-        records[name], records[f"others_{name}"] = whole / sharing, whole - whole / sharing
+        records[name] = whole / sharing
+        records[f"others_{name}"] = whole - whole / sharing
     for name in ("waived_floor", "waived_ceiling"):
         groups[name] *= kept * accounts.sharing / sharing
-    accounts.sharing, totals = sharing, state.totals[:, DISCOUNTED]
+    accounts.sharing = sharing
+    totals = state.totals[:, DISCOUNTED]
+    # The same part of the controller's clock is early as of the totals' clock.
     early_part = totals[:, EARLY] / np.maximum(clocks(state, totals), TINY)
     clock = np.where(goals["merits"] == TOTAL, goals["exposure"], goals["requests"])
     state.accounts["early"] = early_part * state.accounts["size"] * by_account(state, clock)

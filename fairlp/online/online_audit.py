@@ -203,7 +203,7 @@ def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> Group
     merit = totals[rows, MERIT]
     if is_clocked(goal):
         # A bound holds for a group that has ever had a candidate, or that the constraint names.
-        counts = records["bound"][rows] if goal.kind == BOUNDS else merit > 0
+        counts = records["is_active"][rows] if goal.kind == BOUNDS else merit > 0
         clock = totals[SLOTS, EXPOSURE] if goal.merits == TOTAL else totals[STREAM, REQUESTS]
         merit = counts * records["size"][rows] * (clock - totals[rows, EARLY])
     rows, merit = rows[merit > 0], merit[merit > 0]

@@ -558,11 +558,12 @@ def _on_groups(constraints: Sequence[Any]) -> Sequence[GroupConstraint]:
 
 @lru_cache(maxsize=1024)
 def _shortened(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[tuple[Rule, ...], int]:
-    """The rules as far as so many `slots` can hold each, and a k at which to state them."""
+    """The rules as far as this many `slots` can hold each, and a k at which to state them."""
 
     def shorten(rule: Rule) -> Rule:
         if isinstance(rule, AtLeast) and rule.count > slots:
             return AtLeast(slots, rule.group, top=rule.top, on=rule.on, missing=rule.missing)
+        # A rule that does not lapse has exactly one bound.
         if rule.lapses or rule.bounds(slots)[0].begin < slots:
             return rule
         return AtLeast(0, rule.group, on=rule.on, missing=rule.missing)

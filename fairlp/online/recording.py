@@ -11,8 +11,8 @@ from fairlp.inputs import Groups, Lists
 from fairlp.ranking import Rule, Rulebook
 
 MAX_PENDING = 50_000  # Past this many rankings they are dropped, as some are never recorded.
-MAX_ALIKE = 256  # The search for a ranking goes back through so many with the same scores,
-COMPARED = 64  # and compares so many of their slots.
+MAX_ALIKE = 256  # The search for a ranking goes back through this many with the same scores,
+COMPARED = 64  # and compares this many of their slots.
 
 
 @kernel

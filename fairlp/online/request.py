@@ -2,6 +2,9 @@
 
 The kernel works on copies of the accounts that the request visits, and writes them back only if it
 is to record. So a request costs what its candidates cost, and counts wholly or not at all.
+
+An *entry* is one candidate's membership of one group. A *visit* sums a request's entries for one
+group. Each goal's visit 0 is for the items outside its groups.
 """
 
 import math
@@ -67,7 +70,7 @@ class OnlineRequest(NamedTuple):
     first: Array
     weight: Array
     slots: Array  # their weights
-    stop: float
+    stop: float  # as in `Slots`: 0 unless attention is a cascade
     filled: int  # the slots of the best feasible ranking
     delay: float  # the requests that have been recorded since it was ranked
     rule_counts: Array  # (rules, 2): whether it BROKE each rule, and its group was PRESENT
@@ -145,11 +148,14 @@ def _serve(
     choose: bool,
     record: bool,
 ) -> int:
-    state, request = RankerState(*state_fields), OnlineRequest(*request_fields)
-    scores, slots = request.scores, request.slots
+    state = RankerState(*state_fields)
+    request = OnlineRequest(*request_fields)
+    scores = request.scores
+    slots = request.slots
     ranker = new_ranker(slots, slots, request.stop, len(scores), RuleTables(*rule_fields))
     work = _new_workspace(state, request)
-    scales, top = work.scales[0], max(slots)
+    scales = work.scales[0]
+    top = max(slots)
     seed = np.uint64(state.seed) ^ splitmix64(np.uint64(scales.requests))
     scales.requests += 1
     if not _rank(ranker, seed, scores, scores, work.greedy):
@@ -157,7 +163,8 @@ def _serve(
     greedy = work.greedy[: len(ranking)]
     slot_exposure(ranker, slots, scores, greedy, work.greedy_exposure)
     size = measure_request(state, scales, scores, greedy, work.greedy_exposure, work.clipped)
-    # Where a shift of all scores changes nothing, it keeps the digits of small prices.
+    # Keys are measured from the last score shown, so that huge scores do not round small prices
+    # away. Under a cascade such a shift would change the best ranking.
     origin = size.last if len(greedy) and not request.stop else 0.0
     for i in range(len(scores)):
         work.keys[i] = scores[i] - origin
@@ -190,7 +197,8 @@ def _serve(
 @inline
 def _new_workspace(state: RankerState, request: OnlineRequest) -> RequestWorkspace:
     n, goals, entries = len(request.scores), len(state.goals), len(request.account)
-    visits, slots = min(entries + goals, len(state.accounts)), len(request.slots)
+    visits = min(entries + goals, len(state.accounts))
+    slots = len(request.slots)
     return RequestWorkspace(
         goals=state.goals.copy(),
         scales=state.scales.copy(),
@@ -213,12 +221,14 @@ def _rank(ranker: Ranker, seed: np.uint64, scores: Array, keys: Array, out: Arra
     `best_ranking` gives a tie to the first candidate, so they are shuffled. That takes as long as
     choosing the best, so a plain sort is first tried without it.
     """
-    zeros, codes = np.zeros(len(keys)), ranker.rules.codes
+    zeros = np.zeros(len(keys))
+    codes = ranker.rules.codes
     if ranker.by_one_key and ranker.falling:
         best_ranking(ranker, 0, keys, zeros, scores, codes, out)
         if not _has_tie(keys, out):
             return True
-    order, half = np.empty(len(keys), np.int64), np.uint64(32)
+    order = np.empty(len(keys), np.int64)
+    half = np.uint64(32)  # For 32 random bits r, (r·n) >> 32 is uniform below n.
     for i in range(len(order)):  # This is the "inside-out" shuffle of Fisher and Yates.
         other = (splitmix64(np.add(seed, np.uint64(i))) >> half) * np.uint64(i + 1) >> half
         order[i] = order[other]
@@ -234,7 +244,8 @@ def _rank(ranker: Ranker, seed: np.uint64, scores: Array, keys: Array, out: Arra
 @step
 def _has_tie(keys: Array, ranking: Array) -> bool:
     """Whether a key in `ranking`, which is sorted, equals any other."""
-    last, ties = keys[ranking[-1]], -1
+    last = keys[ranking[-1]]
+    ties = -1  # The last key equals itself.
     for i in range(len(keys)):
         ties += keys[i] == last
     for j in range(1, len(ranking)):
@@ -250,14 +261,16 @@ def _visit_accounts(
     goal, scales, start = work.goals[f], work.scales[0], work.starts[f]
     accounts, visits, count = work.accounts[start:], work.visits[start:], 1
     visits[0].account = HEAD + f
-    # Where merit is not a sum over candidates, such a sum still tells whether the group is here.
+    # Where merit is not a sum over candidates, `catch_up` still asks whether that sum is positive.
+    # A group whose scores are all 0 can get no clicks, so it must not be compared by them.
     compares_clicks = goal.gains == SCORE and goal.merits != COUNT and goal.kind != BOUNDS
     sums_scores = goal.merits == SCORE or compares_clicks
     part = counted_part(scales, len(request.scores))
     for i in range(len(request.scores)):
         served, merit = (request.scores[i], part * work.clipped[i]) if sums_scores else (1.0, part)
         for entry in _entries_of(request, f, i):
-            row, j = request.account[entry], 0
+            row = request.account[entry]
+            j = 0
             if row >= 0:
                 # This is a sparse set: an index is believed only if it points back to the account.
                 account = state.accounts[unsigned(row)]
@@ -266,13 +279,15 @@ def _visit_accounts(
                     account.visit = j = count
                     visits[j].account = row
                     count += 1
-                visit, weight = visits[unsigned(j)], _weight_of(request, entry)
+                visit = visits[unsigned(j)]
+                weight = _weight_of(request, entry)
                 visit.merit += weight * merit
                 visit.cut_merit += weight * (served - merit)
             work.entries[entry] = j
     work.starts[f + 1] = start + count
     for j in range(count):
         accounts[j] = state.accounts[visits[j].account]
+        visits[j].elapsed = scales.requests - accounts[j].seen
         fade(goal, accounts[j])
         if j:
             catch_up(goal, scales, accounts[j], visits[j])
@@ -283,9 +298,12 @@ def _charge_prices(request: OnlineRequest, work: RequestWorkspace, f: int, top: 
     """Have the controller set goal f's prices, and take them from the keys."""
     goal, scales, (accounts, visits) = work.goals[f], work.scales[0], _visits_of(work, f)
     set_prices(goal, scales, top, signal_limit(scales, work.goals[f:]), accounts, visits)
-    spread, per_score = math.exp(scales.spread), math.exp(-scales.typical)
-    outside_price, visits[0].price = visits[0].price, 0.0
+    spread = math.exp(scales.spread)
+    per_score = math.exp(-scales.typical)
+    outside_price = visits[0].price
+    visits[0].price = 0.0  # Entries of no group point here, but their item may have another.
     for i in range(len(request.scores)):
+        # A price on clicks is charged in proportion to the item's score, over the typical one.
         unit = spread * min(work.clipped[i] * per_score, 1e12) if goal.gains == SCORE else spread
         for entry in _entries_of(request, f, i):
             price = visits[unsigned(work.entries[entry])].price
@@ -301,17 +319,19 @@ def _count_gains(request: OnlineRequest, work: RequestWorkspace, ranking: Array,
     for slot, item in enumerate(ranking):
         exposure = gain = served = work.exposure[slot]
         if work.goals[f].gains == SCORE:
-            gain, served = exposure * work.clipped[item], exposure * request.scores[item]
+            gain = exposure * work.clipped[item]
+            served = exposure * request.scores[item]
         for entry in _entries_of(request, f, item):
             if work.entries[entry]:
-                visit, weight = visits[work.entries[entry]], _weight_of(request, entry)
+                visit = visits[work.entries[entry]]
+                weight = _weight_of(request, entry)
                 visit.gain += weight * gain
                 visit.cut_gain += weight * (served - gain)
                 visit.exposure += weight * exposure
         if _is_outside(request, work, f, item):
             visits[0].gain += exposure
         if slot < request.filled and _is_outside(request, work, f, work.greedy[slot]):
-            visits[0].merit += work.greedy_exposure[slot]
+            visits[0].merit += work.greedy_exposure[slot]  # This is their ceiling.
     accounts[0].merit += visits[0].merit
 
 
@@ -325,14 +345,15 @@ def _write_back(state: RankerState, work: RequestWorkspace, f: int, top: float) 
     state.goals[f] = goal
     for j in range(len(visits)):
         account, visit, row = accounts[j], visits[j], visits[j].account
-        is_new = j > 0 and not account.bound
-        account.seen, account.bound = scales.requests, j > 0
+        is_new = j > 0 and not account.is_active
+        account.seen = scales.requests
+        account.is_active = j > 0
         account.latest = visit.gain + visit.cut_gain
         state.accounts[row] = account
         added = visit.gain, visit.merit, visit.exposure, visit.cut_gain, visit.cut_merit
         _add_totals(state, row, scales.requests, added)
         if is_new and goal.kind == BOUNDS and is_clocked(goal):
-            # The clock has not yet counted this request.
+            # Its bounds apply from this request, which the totals' clock has not yet counted.
             clock, column = (SLOTS, EXPOSURE) if goal.merits == TOTAL else (STREAM, REQUESTS)
             totals = state.totals
             totals[row, POOLED, EARLY] = totals[clock, POOLED, column]
@@ -342,7 +363,8 @@ def _write_back(state: RankerState, work: RequestWorkspace, f: int, top: float) 
 @step
 def _add_totals(state: RankerState, row: int, now: float, added: tuple[float, ...]) -> None:
     """Discount a row of the totals up to `now`, and add to the first columns of each layer."""
-    account, totals = state.accounts[row], state.totals[row]
+    account = state.accounts[row]
+    totals = state.totals[row]
     if state.discount < 1:
         kept = math.exp((now - account.dated) * math.log(state.discount))
         for column in range(COLUMNS):
@@ -356,7 +378,8 @@ def _add_totals(state: RankerState, row: int, now: float, added: tuple[float, ..
 @step
 def _visits_of(work: RequestWorkspace, f: int) -> tuple[Array, Array]:
     """Goal f's accounts and visits."""
-    start, stop = work.starts[f], work.starts[f + 1]
+    start = work.starts[f]
+    stop = work.starts[f + 1]
     return work.accounts[start:stop], work.visits[start:stop]
 
 

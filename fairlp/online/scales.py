@@ -3,7 +3,8 @@
 Prices are in units of the scores' spread, so that no setting depends on their scale. Where scores
 are gain or merit, one leaked timestamp would outweigh all other requests for good. So the
 controller counts an outlier as a smaller one, which statisticians call winsorising. A request's
-size is the sum of its scores, or its greedy utility where scores are gain.
+*size* is the sum of its scores, or its greedy utility where scores are gain. Where merit counts
+candidates, an absurdly long list is clipped likewise. All the constants are tuned.
 """
 
 import math
@@ -31,9 +32,10 @@ from fairlp.online.state import (
 )
 from fairlp.online.workers import Worker
 
-MEMORY = 200.0  # The scales are means over so many requests.
-HEAVIEST = 100.0  # A request that is clipped counts as so many usual ones.
-WILDEST = 50.0  # Under heavy tails large requests are real, so clipping starts this much later.
+MEMORY = 200.0  # The scales are running means over this many requests.
+LONG_MEMORY = 2000.0  # Means that rare, large requests decide need this many.
+OUTLIER_FACTOR = 100.0  # A request that is clipped counts as this many usual ones.
+MAX_WIDENING = 50.0  # Under heavy tails, a request must be up to this much larger to be clipped.
 
 
 class RequestSize(NamedTuple):
@@ -54,12 +56,14 @@ def measure_request(
     The slots of the `greedy` ranking get this `exposure`.
     """
     utility = handed_out = total = 0.0
-    top, last, lowest, below = -np.inf, np.inf, np.inf, -np.inf
+    top = below = -np.inf  # The ranking's scores run from `top` to `last`, and `below` is the next.
+    last = lowest = np.inf
     for j in range(len(greedy)):
         score = scores[greedy[j]]
         utility += score * exposure[j]
         handed_out += exposure[j]
-        top, last = max(top, score), min(last, score)
+        top = max(top, score)
+        last = min(last, score)
     clipped = 0
     for score in scores:  # Unlike `min` and `max`, these conditionals compile without branches.
         total += score
@@ -73,7 +77,8 @@ def measure_request(
         score_merits |= goal.merits == SCORE
         count_merits |= goal.merits == COUNT
     if handed_out > 0:
-        # Holding a group's clicks back may take a price above its scores.
+        # The reach is the most that a price must outbid. To hold a group's clicks back, that is a
+        # whole score, and not only a difference between two.
         reach = top if score_gains else top - lowest
         _follow_scores(scales, top - runner_up, utility / handed_out, reach, handed_out)
     if score_gains or score_merits:
@@ -91,7 +96,11 @@ def measure_request(
 def _follow_scores(
     scales: Record, spread: float, typical: float, reach: float, exposure: float
 ) -> None:
-    """No odd request upsets a geometric mean. The `reach` is a maximum that decays slowly."""
+    """Take in one request's figures, which `SCALES` defines.
+
+    `spread` and `typical` have geometric means, which no odd request upsets. `reach` has a running
+    maximum, which falls by a factor of e in 2·MEMORY requests.
+    """
     scales.samples += max(reach, typical) > TINY
     rate = 1 / min(max(scales.samples, 1.0), MEMORY)
     scales.spread = _log_mean(scales.spread, spread if spread > 0 else reach, rate)
@@ -110,21 +119,28 @@ def _log_mean(mean: float, value: float, rate: float) -> float:
 
 @step
 def _score_ceiling(scales: Record, sizes: Array, size: float, scores: Array) -> float:
-    """The most that a score counts for in a request of this `size`, after the latest `sizes`."""
+    """The most that a score counts for in a request of this `size`, after the latest `sizes`.
+
+    An outlier exceeds ``OUTLIER_FACTOR · median · min(exp(7·d), MAX_WIDENING)``, where d is the
+    mean absolute deviation of log size. So the more the sizes vary, the larger a real one may be.
+    """
     if scales.sized < RECENT or size <= TINY:
         return np.inf
     usual = _median(sizes)
-    # An outlier lies seven mean deviations further out than it would among equal requests.
-    is_outlier = size > usual * HEAVIEST * min(math.exp(7 * scales.wildness), WILDEST)
+    most = usual * OUTLIER_FACTOR
+    is_outlier = size > most * min(math.exp(7 * scales.log_deviation), MAX_WIDENING)
+    # The cap keeps an outlier from widening the test for the next one by much.
     distance = min(abs(math.log(size) - math.log(usual)), 3.0)
-    scales.wildness += (distance - scales.wildness) / min(scales.sized, MEMORY)
+    scales.log_deviation += (distance - scales.log_deviation) / min(scales.sized, MEMORY)
     if not is_outlier:
-        scales.tail += (min(size / usual, HEAVIEST) - scales.tail) / min(scales.sized, 10 * MEMORY)
+        scales.tail += (min(size / usual, OUTLIER_FACTOR) - scales.tail) / min(
+            scales.sized, LONG_MEMORY
+        )
         return np.inf
-    great = 0  # So many scores share the weight that the request may have.
+    large_scores = 0  # Those above an equal share of the `most` divide it among them.
     for score in scores:
-        great += score * len(scores) > usual * HEAVIEST
-    return usual * HEAVIEST / max(great, 1)
+        large_scores += score * len(scores) > most
+    return most / max(large_scores, 1)
 
 
 @step
@@ -141,8 +157,8 @@ def _median(values: Array) -> float:
 
 @step
 def counted_part(scales: Record, length: int) -> float:
-    """The part of its merit that a request with so many candidates counts for."""
-    return min(HEAVIEST * scales.length / length, 1.0) if scales.lists >= RECENT else 1.0
+    """The part of its merit that a request with this many candidates counts for."""
+    return min(OUTLIER_FACTOR * scales.length / length, 1.0) if scales.lists >= RECENT else 1.0
 
 
 @step
@@ -152,14 +168,15 @@ def record_request(
     """Take in the size, the length and the delay of a request that has been shown."""
     if min(size.total, size.greedy) > TINY:
         at = int(scales.sized) % RECENT
-        sizes[0, at], sizes[1, at] = size.total, size.greedy
+        sizes[0, at] = size.total
+        sizes[1, at] = size.greedy
         scales.sized += 1
     sizes[2, int(scales.lists) % RECENT] = length
     # The mean is arithmetic, so that long lists count in full once they are part of the traffic.
     counted = length * counted_part(scales, length)
     scales.lists += 1
-    scales.length += (counted - scales.length) / min(scales.lists, 10 * MEMORY)
-    # These steps balance at the delay that a fifth of the records exceed.
+    scales.length += (counted - scales.length) / min(scales.lists, LONG_MEMORY)
+    # This tracks the 80th percentile of the delays, where the steps balance: 0.2·1 = 0.8·0.25.
     scales.delay = max(scales.delay + (1.0 if delay > scales.delay else -0.25), 0.0)
 
 
@@ -169,8 +186,9 @@ def first_outliers(state: RankerState) -> np.ndarray:
     Nothing told what is usual when those requests came, so they can only be clipped in hindsight.
     """
     scales, goals, sizes = state.scales[0], state.goals, state.sizes
-    is_large = sizes > HEAVIEST * np.median(sizes, axis=1, keepdims=True)
-    outliers, score_gains = np.zeros_like(is_large), SCORE in goals["gains"]
+    is_large = sizes > OUTLIER_FACTOR * np.median(sizes, axis=1, keepdims=True)
+    outliers = np.zeros_like(is_large)
+    score_gains = SCORE in goals["gains"]
     if scales.sized == RECENT and (score_gains or SCORE in goals["merits"]):
         outliers[:2] = is_large[0] | (is_large[1] & score_gains)
     if scales.lists == RECENT:
@@ -186,10 +204,12 @@ def clip_first_outliers(
 
     The `workers`' totals are cut too, or a merge would bring the outliers back.
     """
-    accounts, scales = state.accounts, state.scales[0]
+    accounts = state.accounts
+    scales = state.scales[0]
     usual = np.median(state.sizes, axis=1, keepdims=True)
-    np.minimum(state.sizes, HEAVIEST * usual, out=state.sizes, where=outliers)
-    # Other workers' requests are in the totals too, and those without scores are not.
+    np.minimum(state.sizes, OUTLIER_FACTOR * usual, out=state.sizes, where=outliers)
+    # The totals may hold more than RECENT requests with scores, such as other workers'. So the
+    # clipped sums are scaled up to that number.
     scored = state.totals[STREAM, POOLED, REQUESTS] - max(scales.requests - scales.samples, 0.0)
     sums = state.sizes.sum(axis=1) * max(scored / RECENT, 1.0)
     score_sum, utility, length = np.where(outliers.any(axis=1), sums, np.inf)

@@ -1,4 +1,9 @@
-"""The arrays of an online ranker. The names of their fields are also keys in a stored file."""
+"""The arrays of an online ranker. The names of their fields are also keys in a stored file.
+
+`controller.py` defines backlog, credit, control signal, outage and presence. The *past* is the
+requests by which it steers. That shrinks under a discount and when a backlog is given up, and after
+a merge each worker keeps an equal share of it, whose backlog it must repay.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -12,14 +17,15 @@ Record = Any  # One element of an array of the types below, whose fields read as
 
 # The controller's state for one group under one goal. A request touches only the accounts of its
 # own candidates, so an account catches up with the time that has passed when it is next visited.
-#   bound                its bounds apply: from the start if it is named, else from its first visit
+#   is_active            its bounds apply: from the start if it is named, else from its first visit
 #   goal                 the index of its constraint, or -1 if it has none
 #   visit, latest        scratch: its index among the visits of its last request, and its gain there
-#   lower, upper, size   its bounds, as multiples of its merit, and its population
-#   gain, merit          what it has received and deserved, in the past that this worker answers for
-#   others_*             the rest of the past, which other workers answer for
+#   lower, upper         its bounds on gain over merit; under a ratio, that ratio and 1
+#   size                 its population, where merit is not a sum over candidates
+#   gain, merit          what it has received and deserved, in this worker's share of the past
+#   others_*             the same in the other workers' shares
 #   early                the merit from before its bounds applied, for which it is owed nothing
-#   waived_*             gain that does not count toward a bound: old credit, less forgiven backlog
+#   waived_*             what is taken off `gain` for each bound: expired credit, forgiven backlog
 #   integral             the integral term of its control signal
 #   deficit              its virtual queue in the rate limiter
 #   presence, streak     its usual presence, and the requests in a row in which it had far more
@@ -27,7 +33,7 @@ Record = Any  # One element of an array of the types below, whose fields read as
 #   dated                the same when its discounted totals were last up to date
 #   faded                its goal's `faded` when its past was last up to date
 ACCOUNT = record(
-    "bound",
+    "is_active",
     "goal visit",
     "lower upper size gain merit others_gain others_merit early waived_floor waived_ceiling "
     "integral deficit presence streak seen dated faded latest",
@@ -37,11 +43,11 @@ PAST = "gain", "merit", "others_gain", "others_merit", "early", "waived_floor", 
 
 # The controller's state for one constraint.
 #   kind, gains, merits               as `kind` in `Goal`, and `gain` and `merit` in `Measures`
-#   requests, exposure, gain, merit   sums over the past that this worker answers for
-#   others_*                          the rest of the past
+#   requests, exposure, gain, merit   sums over this worker's share of the past
+#   others_*                          the same over the other workers' shares
 #   level                             under a ratio, the top measure as a multiple of gain/merit
-#   faded                             the logarithm of what is left of the first request's weight
-#   dwarfed                           the requests in a row whose scores its past has dwarfed
+#   faded                             the sum of the logarithms of the factors that shrank its past
+#   dwarfed                           the requests in a row beside which its past is an outlier
 #   watch                             the requests for which an outage will still be recent
 #   held_deficit                      the virtual queue of all the groups that prices hold down
 GOAL = record(
@@ -54,22 +60,29 @@ GOAL = record(
 # Running statistics of the requests, by which the scale of the scores drops out.
 #   requests, samples        those that this ranker has served, and those that had scores to measure
 #   lists, length            those whose candidates it has counted, and their mean number
-#   spread, typical, reach   logarithms of the best scores' range and mean, and of all scores' range
+#   spread                   log of the best score less the best that the greedy ranking leaves out
+#   typical                  log of the greedy ranking's mean score, weighted by exposure
+#   reach                    log of the widest recent range of scores, which a price must outbid
 #   exposure                 what a request hands out
 #   sized                    the requests whose size, a sum of scores, has been taken
 #   tail                     the mean size over the median one, which heavy tails raise
-#   wildness                 the mean distance of a size's logarithm from the median's
-#   delay                    how many others tend to be recorded while a request waits to be
+#   log_deviation            the mean distance of a size's logarithm from the median's
+#   delay                    how many requests are recorded between one's `rank` and its `record`
 SCALES = record(
-    "", "", "requests samples lists length spread typical reach exposure sized tail wildness delay"
+    "",
+    "",
+    "requests samples lists length spread typical reach exposure sized tail log_deviation delay",
 )
 
-# An account in one request. It gets `gain` and `exposure` there, and its candidates bring `merit`;
-# clipping has cut the rest. The controller sets `control_gain`, `signal` and `price`.
+# An account in one request.
+#   account, elapsed              its row, and the requests since its last visit, with this one
+#   gain, exposure, merit         what it gets, and what its candidates deserve, with clipped scores
+#   cut_gain, cut_merit           what clipping has cut from those
+#   control_gain, signal, price   what the controller sets
 VISIT = record(
     "",
     "account",
-    "gain merit exposure cut_gain cut_merit control_gain signal price",
+    "elapsed gain merit exposure cut_gain cut_merit control_gain signal price",
 )
 
 # The totals are exact sums, for audits and merges. They have the shape (accounts, layers, COLUMNS).
@@ -88,7 +101,7 @@ REQUESTS, UTILITY, GREEDY = 0, 1, 2
 CLIPPED = 0
 BROKE, PRESENT = 0, 1
 
-RECENT = 15  # The usual size of a request is the median of so many.
+RECENT = 15  # The usual size of a request is the median of this many.
 TINY = 1e-180  # This is the least scale of scores; any score divided by it is finite.
 
 
@@ -108,10 +121,12 @@ def new_state(
     owners: list[int] | np.ndarray, goal_count: int, discount: float, seed: int
 ) -> RankerState:
     """The state before any request, in which account a belongs to goal ``owners[a]``."""
-    accounts, goals = np.zeros(len(owners), ACCOUNT), np.zeros(goal_count, GOAL)
+    accounts = np.zeros(len(owners), ACCOUNT)
+    goals = np.zeros(goal_count, GOAL)
     scales = np.zeros(1, SCALES)
     accounts["goal"] = owners
-    accounts["lower"], accounts["upper"] = -np.inf, 1.0  # These stay for the items outside groups.
+    accounts["lower"] = -np.inf  # These bounds stay for the items outside groups.
+    accounts["upper"] = 1.0
     goals["level"] = scales["tail"] = 1.0
     scales["spread"] = scales["typical"] = scales["reach"] = math.log(TINY)
     totals = np.zeros((len(owners), 3 if discount < 1 else 2, COLUMNS))
@@ -141,7 +156,7 @@ def clocks(state: RankerState, totals: np.ndarray) -> np.ndarray:
 
 def is_blank(totals: np.ndarray) -> np.ndarray:
     """Whether each row of one layer of `totals` has had no candidate."""
-    return np.logical_not(totals[:, :EARLY].any(axis=1))
+    return ~np.any(totals[:, :EARLY], axis=1)
 
 
 def discounted_totals(state: RankerState) -> np.ndarray:
@@ -152,7 +167,8 @@ def discounted_totals(state: RankerState) -> np.ndarray:
 
 def bring_up_to_date(state: RankerState) -> None:
     """Let every account catch up as a visit would, and sum each goal's gain and merit afresh."""
-    accounts, goals = state.accounts, state.goals
+    accounts = state.accounts
+    goals = state.goals
     kept = np.exp(by_account(state, goals["faded"]) - accounts["faded"])
     for name in PAST:
         accounts[name] *= kept
@@ -161,4 +177,5 @@ def bring_up_to_date(state: RankerState) -> None:
     accounts["faded"] = goals["faded"] = 0.0
     for f, goal in enumerate(goals):
         rows = groups_of(state, f)
-        goal.gain, goal.merit = accounts["gain"][rows].sum(), accounts["merit"][rows].sum()
+        goal.gain = accounts["gain"][rows].sum()
+        goal.merit = accounts["merit"][rows].sum()

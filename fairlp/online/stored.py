@@ -39,7 +39,8 @@ from fairlp.online.workers import REMEMBERED, Line, Team, Worker
 
 # These fields come from the constraints, or are scratch.
 _NOT_STORED = "lower", "upper", "size", "visit", "latest", "kind", "gains", "merits"
-_NEW_COLUMNS = 3  # Formats 1 and 2 lack so many of the last columns of the totals.
+_STORED_AS = {"is_active": "bound", "log_deviation": "wildness"}
+_NEW_COLUMNS = 3  # Formats 1 and 2 lack this many of the last columns of the totals.
 
 # The kernel checks nothing, so a field that no ranker could have come to is refused.
 _COUNTS = "requests", "samples", "lists", "length", "sized", "delay", "tail", "streak"
@@ -148,9 +149,13 @@ def _unpack_totals(stored: Any, name: str, rows: int, columns: int = COLUMNS) ->
 
 
 def _fields(records: np.ndarray, convert: Callable[[np.ndarray], Any]) -> dict[str, Any]:
-    """Each of the fields that are stored, converted."""
+    """Each of the fields that are stored, converted, by its key in a file."""
     names = records.dtype.names or ()
-    return {name: convert(records[name]) for name in names if name not in _NOT_STORED}
+    return {
+        _STORED_AS.get(name, name): convert(records[name])
+        for name in names
+        if name not in _NOT_STORED
+    }
 
 
 def snapshot_to_json(snapshot: Snapshot) -> dict[str, Any]:
@@ -209,18 +214,19 @@ def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snap
         state.totals[:, DISCOUNTED] = _unpack_totals(stored["recent"], "recent", rows)
     state.sizes.flat[:] = _unpack(stored["sizes"], "sizes", state.sizes.size)
     # Before format 3, the bounds of every group that had merit applied from the first request.
-    state.accounts["bound"] = state.totals[:, POOLED, MERIT] > 0
+    state.accounts["is_active"] = state.totals[:, POOLED, MERIT] > 0
     for key, records in (
         ("fields", state.accounts),
         ("goals", state.goals),
         ("scales", state.scales),
     ):
-        for name in stored[key].keys() & _fields(records, np.asarray):
+        columns = _fields(records, np.asarray)
+        for name in stored[key].keys() & columns:
             values = _unpack(stored[key][name], name, len(records))
             least, most = _RANGES.get(name, (-np.inf, np.inf))
             if not ((least <= values) & (values <= most)).all():
                 raise InputError(f"its {name} is out of range")
-            records[name] = values
+            columns[name][:] = values
     # Every request brings these rows up to date, which earlier writers did not note.
     state.accounts["dated"][:HEAD] = state.scales["requests"]
     _require_consistent(state)

@@ -24,8 +24,8 @@ import numpy as np
 
 from fairlp.online.state import COLUMNS, REQUESTS, STREAM
 
-SUCCESSORS = 16  # A worker retires once so many more began after it than ever ran beside it.
-REMEMBERED = 512  # So many retired workers are known by name.
+SUCCESSORS = 16  # A worker retires once this many more began after it than ever ran beside it.
+REMEMBERED = 512  # This many retired workers are known by name.
 
 
 class Worker(NamedTuple):

@@ -66,6 +66,10 @@ def test_an_outage_of_either_group_shuts_neither_out(constraint, candidates):
         (fl.ExposureShare({1: (0.4, 1), 2: (0.4, 1)}), [10, 0, 0], 1500),
         (fl.ExposureShare(each=(0, 0.45)), [0, 0, 10], 1500),
         (fl.ExposureShare(each=(0.125, 0.325)), [10, 0, 10, 0], 1200),
+        (fl.ExposureShare(each=(0.125, 0.325)), [10, 10, 0, 10], 1200),
+        (fl.ExposureShare(each=(0.125, 0.325)), [0, 1, 0, 10], 1200),
+        (fl.DemographicParity(0.3), [0, 10, 0], 1200),
+        (fl.DisparateImpact(0.5), [1, 0, 0, 10], 1200),
     ],
     ids=repr,
 )
