@@ -39,6 +39,8 @@ def results(seed):
     for viewer, received in enumerate([1.0, 0.1]):
         ledger.record_ranking([0], [received], ["a"], viewer=viewer)
     yield "levelled", fl.solve(u[0], one, [parity, fl.SourceParity(ledger, 0, 0.1)], **options)
+    sessions = fl.MultiSession(fl.Ledger({0: 30, 1: 20, 2: 10}))
+    yield "sessions", fl.solve(u[0], era, sessions, **options)
     yield "fairest", fl.fairest(u[0], era, k=10, max_loss=0.001)
     yield "individual", fl.fairest(u[0], None, fl.IndividualFairness(), k=10, max_loss=0.02)
     for scope in ("query", "pooled"):

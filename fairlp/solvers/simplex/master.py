@@ -33,8 +33,8 @@ from fairlp.ranking import RunSorter, Shortlist, run_size, score_sum
 #   violation            By how much the latest mixture misses it.
 GOAL = record("is_share", "kind gain merit first last first_row last_row", "unit penalty violation")
 
-# What a goal asks of one measure in one list. `size` is the merit, where that is fixed.
-LIMIT = record("", "", "lower upper ratio size")
+# What a goal asks of one measure in one list. `merit` counts only where it is FIXED or TOTAL.
+LIMIT = record("", "", "lower upper ratio merit")
 
 # One measure in the list in hand.
 #   count, score      Its candidates' number and the sum of their scores, by weight.
@@ -97,7 +97,7 @@ def encode_goals(goals: Sequence[Goal], lists: int) -> EncodedGoals:
             (goal.is_share, goal.kind, measures.gain, measures.merit, first, last, *[0] * 5)
         )
         limit = limits[:, first:last]
-        limit["lower"], limit["upper"], limit["size"] = goal.lower, goal.upper, measures.sizes
+        limit["lower"], limit["upper"], limit["merit"] = goal.lower, goal.upper, measures.sizes
         limit["ratio"].T[:] = goal.ratio
         worst |= measures.gain == SCORE or (measures.gain == LOSS and bool(np.max(goal.lower) > 0))
     return EncodedGoals(np.array(records, GOAL), limits, worst)
@@ -135,7 +135,7 @@ def scale_measures(
     scaled, merits, gains, unit = 0, 0.0, 0.0, 0.0
     for m in range(goal.first, goal.last):
         measure = measures[m]
-        merit = limits[m].size * (exposure if goal.merit == TOTAL else 1.0)
+        merit = limits[m].merit * (exposure if goal.merit == TOTAL else 1.0)
         if goal.merit in (COUNT, SCORE):
             merit = measure.count if goal.merit == COUNT else measure.score
         gain = measure.score if goal.gain == SCORE else measure.count
