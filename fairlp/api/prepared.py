@@ -118,6 +118,8 @@ class PreparedCall:
         attribute, labels, kind = None, _NO_LABELS, type(groups)
         shape = (len(groups),) if kind is list else groups.shape if kind in _SHAPED else None
         plain = type(scores) is np.ndarray and items is self.on is None
+        if plain and scores.size > CHUNK:  # A long list has nothing to gain.
+            return None
         if plain and scores.shape == shape and scores.dtype.char in "df" and (row := _row(shape)):
             # Nothing needs to be selected or aligned. Integers are even encoded in the kernel.
             scores, (starts, layout) = scores.astype(float), row

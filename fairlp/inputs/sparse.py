@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel
+from fairlp._jit import Array, kernel, unsigned
 from fairlp.hashing import splitmix64
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
@@ -80,20 +80,22 @@ def encode_integers(keys: Array, codes: Array) -> Array:
     It uses a direct-address table. Keys that are spread too thinly for one return nothing.
     """
     low, high = 2**62, -(2**62)
-    for key in keys:
-        low, high = min(low, key), max(high, key)
-    if not 0 <= high - low <= 4 * len(keys) + 1024:  # A difference that overflows is negative.
+    for i in range(len(keys)):  # Only a loop by index is vectorised.
+        low, high = min(low, keys[i]), max(high, keys[i])
+    if not 0 <= high - low <= min(4 * len(keys) + 1024, 2**31 - 1):  # An overflow is negative.
         return np.empty(0, np.int64)
     rank = np.zeros(high - low + 1, np.int32)
-    for key in keys:
-        rank[key - low] = 1
+    for i in range(len(keys)):
+        codes[i] = keys[i] - low
+        rank[unsigned(codes[i])] = 1
     unique, count = np.empty(len(keys), np.int64), 0
     for offset in range(len(rank)):
         if rank[offset]:
             unique[count], rank[offset] = low + offset, count
             count += 1
-    for i in range(len(keys)):
-        codes[i] = rank[keys[i] - low]
+    if count < len(rank):  # Otherwise each key's offset is its rank.
+        for i in range(len(keys)):
+            codes[i] = rank[unsigned(codes[i])]
     return unique[:count]
 
 
