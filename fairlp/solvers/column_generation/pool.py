@@ -56,7 +56,8 @@ class ColumnPool:
         self.buckets = min(max(count, statistics.candidates // BUCKET_ITEMS, 32), 256)
         self.parts = parts.keep(partial(SweptPart, buckets=self.buckets))
         self.greedy_utility = exact_sum(self.parts, attrgetter("greedy_utility"))
-        self.spread = statistics.size * typical_size(self.parts, attrgetter("spreads"))
+        # The power of two below the median, since too great a spread would loosen the gap.
+        self.spread = statistics.size * typical_size(self.parts, attrgetter("spreads")) / 2
         self._steps = steps_for(np.concatenate([[], *statistics.reach]))
 
         self.sweep_costs: list[np.ndarray] = []
