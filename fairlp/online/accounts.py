@@ -152,7 +152,8 @@ def _look_up(cache: Array, labels: Array, accounts: Array, store: bool) -> bool:
 
 def _flat_column(groups: Groups, on: On) -> list[object] | np.ndarray | None:
     """The candidates' labels as a list or an array of int64, if they came in so plain a form."""
-    layout, column = groups.layout, None if type(on) is tuple else groups.column(on)
+    layout = groups.layout
+    column = None if type(on) is tuple else groups.column(on)
     if type(column) is list and len(column) == layout.shape[0] and layout.kept is None:
         return column
     if hasattr(column, "to_numpy"):
@@ -216,10 +217,8 @@ class Accounts:
         self.directories = list(map(Directory, constraints))
         self.worker = worker or ThisWorker()
         self.worker.join(snapshot.team.pruned(), self.own)
-        self._buffers = [
-            self.state.accounts,
-            self.state.totals,
-        ]  # They may have spare rows after the state's.
+        # The buffers may have spare rows after the state's.
+        self._buffers = [self.state.accounts, self.state.totals]
         for f, (goal, directory) in enumerate(zip(self.state.goals, self.directories, strict=True)):
             goal.kind, (goal.gains, goal.merits) = BOUNDS, directory.constraint._units()
             labels = labels_of(self.labels, rows := groups_of(self.state, f))
@@ -261,7 +260,8 @@ class Accounts:
 
     def latest_gains(self, f: int, labels: Sequence[Hashable]) -> np.ndarray:
         """What the latest request gave each of these groups of constraint f."""
-        rows, accounts = self.directories[f].find(labels), self.state.accounts
+        rows = self.directories[f].find(labels)
+        accounts = self.state.accounts
         return accounts["latest"][rows] * ((rows >= 0) & (accounts["seen"][rows] == self.now))
 
     def resolve(
@@ -293,7 +293,8 @@ class Accounts:
 
     def _set_bounds(self, f: int, labels: Sequence[Hashable]) -> None:
         """Ask constraint f for the bounds of some new groups, or of all if they are few."""
-        directory, constraint = self.directories[f], self.constraints[f]
+        directory = self.directories[f]
+        constraint = self.constraints[f]
         if len(directory.index) <= FEW:
             labels = sort_labels(label for label, row in directory.index.items() if row >= 0)
         # A user's own `goal` waits for its first labels, as it may divide by their number.
@@ -304,7 +305,8 @@ class Accounts:
         if goal.compares and (np.any(goal.lower) or np.any(goal.upper)):
             raise InputError(f"OnlineRanker cannot hold groups apart, as {goal.name} asks")
         self.state.goals["kind"][f] = goal.kind
-        accounts, rows = self.state.accounts, directory.find(labels)
+        accounts = self.state.accounts
+        rows = directory.find(labels)
         bounds = (goal.lower, goal.upper) if goal.kind == BOUNDS else (goal.ratio, 1.0)
         accounts["lower"][rows], accounts["upper"][rows] = bounds
         accounts["size"][rows] = goal.measures.sizes

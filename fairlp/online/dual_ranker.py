@@ -100,9 +100,11 @@ class DualRanker:
         # Refuse what a solve would, whether or not one is due.
         require_matrix(compile_problem(lists, encoded, self.constraints), "dual")
         with self._lock:
-            duals, served = self.duals, self._served
+            duals = self.duals
+            served = self._served
             if not duals or served >= self.refresh or not _covers(duals, lists, encoded):
-                duals, served = solve(scores, groups, self.constraints, **self._options).duals, 0
+                duals = solve(scores, groups, self.constraints, **self._options).duals
+                served = 0
             argument = duals.require_closed_form().argument(lists.scores, encoded)
             self.duals, self._served = duals, served + 1
             shuffled = self._rng.permutation(len(argument))
@@ -127,7 +129,8 @@ def _covers(duals: Duals, lists: Lists, groups: Groups) -> bool:
 def _likeliest(argument: np.ndarray, slots: np.ndarray) -> np.ndarray:
     """Fill `slots` in turn. Of equally likely items, often all at 0, take the greatest argument."""
     # Rounding in the multipliers must not settle a tie between groups the same way every time.
-    matrix, argument = project_rows(argument).round(9), argument.round(9)
+    matrix = project_rows(argument).round(9)
+    argument = argument.round(9)
     ranking = np.empty(len(slots), np.int64)
     for slot in slots:
         chances = matrix[:, slot]

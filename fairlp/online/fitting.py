@@ -143,10 +143,12 @@ def best_prices(
 def start_from(accounts: Accounts, lists: Lists, pooled: PooledSolution) -> Accounts:
     """Take the scales of `lists`, and turn the prices of `pooled` into integral terms."""
     _measure_scales(accounts, lists)
-    scales, stop = accounts.state.scales[0], 0
+    scales = accounts.state.scales[0]
+    stop = 0
     limit = signal_limit(scales, accounts.state.goals)
     for goal in pooled.goals:
-        start, stop = stop, stop + len(goal.measures.labels)
+        start = stop
+        stop = stop + len(goal.measures.labels)
         prices = pooled.prices[start:stop]
         # This inverts the controller's `_price`, in logarithms so that nothing overflows.
         with np.errstate(divide="ignore"):
@@ -163,7 +165,8 @@ def start_from(accounts: Accounts, lists: Lists, pooled: PooledSolution) -> Acco
 
 def _measure_scales(accounts: Accounts, lists: Lists) -> None:
     """Serve some of the lists on a copy of the accounts, so that only the scales learn."""
-    state, now = accounts.state, accounts.now
+    state = accounts.state
+    now = accounts.now
     scratch = accounts.snapshot().state._replace(scales=state.scales, sizes=state.sizes)
     for start, stop in islice(pairwise(lists.starts), 0, None, lists.size // SAMPLES + 1):
         scores = lists.scores[start:stop]

@@ -148,7 +148,8 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
     totals = discounted_totals(state) if discounted else state.totals[:, POOLED]
     # Counts are whole numbers, unless they are discounted.
     count: Callable[[float], float] = float if discounted else round
-    requests, clipped = count(totals[STREAM, REQUESTS]), count(totals[SLOTS, CLIPPED])
+    requests = count(totals[STREAM, REQUESTS])
+    clipped = count(totals[SLOTS, CLIPPED])
     broken = list(map(count, totals[HEAD + len(state.goals) : accounts.first, BROKE]))
     broken_part = max(broken, default=0) / max(requests, 1.0)
 
@@ -182,7 +183,8 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
 
 
 def _left_out(accounts: Accounts) -> tuple[Hashable, ...]:
-    pooled, labels = accounts.state.totals[:, POOLED], []
+    pooled = accounts.state.totals[:, POOLED]
+    labels = []
     for directory in accounts.directories:
         rows = directory.find(directory.constraint.named)
         labels += labels_of(accounts.labels, rows[(rows >= 0) & is_blank(pooled[rows])])
@@ -194,11 +196,9 @@ def _left_out(accounts: Accounts) -> tuple[Hashable, ...]:
 
 def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> GroupReport:
     """The groups that have a measure under constraint f."""
-    records, goal, rows = (
-        accounts.state.accounts,
-        accounts.state.goals[f],
-        groups_of(accounts.state, f),
-    )
+    records = accounts.state.accounts
+    goal = accounts.state.goals[f]
+    rows = groups_of(accounts.state, f)
     handed_out = max(totals[SLOTS, EXPOSURE], np.finfo(float).tiny)
     merit = totals[rows, MERIT]
     if is_clocked(goal):
@@ -206,11 +206,15 @@ def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> Group
         counts = records["is_active"][rows] if goal.kind == BOUNDS else merit > 0
         clock = totals[SLOTS, EXPOSURE] if goal.merits == TOTAL else totals[STREAM, REQUESTS]
         merit = counts * records["size"][rows] * (clock - totals[rows, EARLY])
-    rows, merit = rows[merit > 0], merit[merit > 0]
-    gain, exposure = totals[rows, GAIN], totals[rows, EXPOSURE]
-    lower, upper = records["lower"][rows], records["upper"][rows]
+    rows = rows[merit > 0]
+    merit = merit[merit > 0]
+    gain = totals[rows, GAIN]
+    exposure = totals[rows, EXPOSURE]
+    lower = records["lower"][rows]
+    upper = records["upper"][rows]
     with np.errstate(over="ignore", invalid="ignore"):
-        impression, whole = top * (1 + 1e-9), handed_out
+        impression = top * (1 + 1e-9)
+        whole = handed_out
         if goal.gains == SCORE:  # It is of a usual item, or of the group's own if they score more.
             whole = totals[STREAM, UTILITY]
             impression *= np.fmax(gain / exposure, whole / handed_out)

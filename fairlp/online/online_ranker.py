@@ -172,10 +172,10 @@ class OnlineRanker:
         # takes it for granted.
         for hopeful in (True, False):
             book = self._compile_rules(lists, encoded, hopeful)
-            if book is not None and self.on_infeasible == "raise" and book.first_broken[0] >= 0:
+            if book is not None and self.on_infeasible == "raise" and book.first_broken.item() >= 0:
                 slots = "" if k is None else f"With k={k}, "
                 raise InfeasibleError(f"{slots}{book.explain(0)} {fitting.ADVICE}")
-            ranking = np.empty(lists.slots.k if book is None else book.filled[0], np.int64)
+            ranking = np.empty(lists.slots.k if book is None else book.filled.item(), np.int64)
             if self._serve(lists, encoded, book, ranking, None, bool(record), time):
                 kept = encoded.layout.kept
                 return ranking if kept is None else kept[ranking]
@@ -300,16 +300,18 @@ class OnlineRanker:
         delay = 0.0
         if shown is not None:
             if pending := log.pop_pending(fingerprint(lists.scores, NO_ACCOUNTS), shown):
-                delay, broken = accounts.now - pending.time, pending.broken
+                delay = accounts.now - pending.time
+                broken = pending.broken
             else:
                 joined, *_ = join_entries(entries, len(lists.scores))
                 log.require_uncounted(fingerprint(lists.scores, joined))
             if book is not None and broken is None:
                 broken = broken_by_shown(book, lists, self._asked, groups, shown)
-        elif book is not None and book.first_broken[0] >= 0:
+        elif book is not None and book.first_broken.item() >= 0:
             if serve(accounts.state, lists, entries, book, ranking, record=False) < 0:
                 return False
-            broken, choose = broken_by_closest(book, lists, self._asked, groups, ranking), False
+            broken = broken_by_closest(book, lists, self._asked, groups, ranking)
+            choose = False
         key = serve(accounts.state, lists, entries, book, ranking, choose, record, delay, broken)
         if key < 0:
             return False
@@ -341,7 +343,8 @@ class OnlineRanker:
         """Change many accounts wholly or, after an error or an interruption, not at all."""
         with self._lock:
             accounts = self._accounts
-            snapshot, worker = accounts.snapshot(), copy.copy(accounts.worker)
+            snapshot = accounts.snapshot()
+            worker = copy.copy(accounts.worker)
             try:
                 self._accounts = change(accounts)
             except BaseException:
@@ -454,7 +457,8 @@ class OnlineRanker:
 
     def _require_alike(self, other: OnlineRanker) -> None:
         """Refuse to merge a ranker whose totals mean something else."""
-        ours, theirs = self._options(), other._options()
+        ours = self._options()
+        theirs = other._options()
         for ranker, options in (self, ours), (other, theirs):
             options["constraints"] = list(map(_identity, ranker.constraints))
             options["position_weights"] = options["position_weights"] or "logarithmic"

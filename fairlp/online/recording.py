@@ -6,7 +6,7 @@ import numpy as np
 
 from fairlp._jit import Array, kernel, signed
 from fairlp.errors import InputError
-from fairlp.hashing import hash_score
+from fairlp.hashing import GOLDEN
 from fairlp.inputs import Groups, Lists
 from fairlp.ranking import Rule, Rulebook
 
@@ -21,12 +21,15 @@ def fingerprint(scores: Array, accounts: Array) -> int:
 
     A log may keep float32 scores, so each is rounded to that precision if it is within its range.
     """
-    total, base = np.uint64(0), np.uint64(1_000_003)  # This is a polynomial hash.
-    for score in scores:
+    total = base = np.uint64(GOLDEN)
+    # This is a polynomial hash. One loop takes both arrays, as each product must wait for the last.
+    for i in range(max(len(scores), len(accounts))):
+        score = scores[i] if i < len(scores) else 0.0
         rounded = np.float64(np.float32(score)) if 1e-37 < abs(score) < 1e38 else score
-        total = np.add(np.multiply(total, base), hash_score(rounded))
-    for account in accounts:
-        total = np.add(np.multiply(total, base), np.uint64(2 * account + 2))
+        bits = np.float64(rounded + 0.0).view(np.uint64)  # Adding 0 turns -0 into 0.
+        bits ^= bits >> np.uint64(32)  # A product carries only upward, so the low bits must vary.
+        account = accounts[i] + 2 if i < len(accounts) else 0
+        total = np.multiply(np.add(total, bits ^ np.uint64(2 * account)), base)
     return signed(total >> np.uint64(1))
 
 
@@ -115,5 +118,6 @@ def broken_by_shown(
 
 
 def _breaks(rule: Rule, k: int, groups: Groups, ranking: np.ndarray) -> bool:
-    attribute, slots = groups.attribute(rule.on, rule.missing), np.arange(len(ranking))
+    attribute = groups.attribute(rule.on, rule.missing)
+    slots = np.arange(len(ranking))
     return bool(rule.broken(attribute, np.zeros_like(slots), slots, ranking, 1, k)[0])

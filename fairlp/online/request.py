@@ -8,6 +8,7 @@ group. Each goal's visit 0 is for the items outside its groups.
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,7 @@ from fairlp.online.state import (
 from fairlp.ranking import (
     NO_RULES,
     Ranker,
+    Rule,
     Rulebook,
     RuleTables,
     best_ranking,
@@ -111,15 +113,20 @@ def serve(
     """
     tables, filled, counts = NO_RULES, len(ranking), _NO_RULE_COUNTS
     if rules is not None:
-        tables, filled = rules.tables, rules.filled[0]
-        counts = np.array([(0.0, rule not in rules.absent) for rule in rules.rules])
-        for at in broken or ():
-            counts[at, 0] = 1.0
+        tables = rules.tables
+        filled = rules.filled.item()
+        counts = _rule_counts(rules.rules, rules.absent, *broken or ())
     slots = lists.slots
     joined = join_entries(entries, len(lists.scores))
     request = lists.scores, *joined, slots.position_weights, slots.stop, filled, delay, counts
     # Numba takes plain tuples in half the time of named ones.
     return _serve(state[:], request, tables[:], ranking, choose, record)
+
+
+@lru_cache(maxsize=256)  # Most requests have the same ones.
+def _rule_counts(rules: tuple[Rule, ...], absent: tuple[Rule, ...], *broken: int) -> np.ndarray:
+    """An `OnlineRequest`'s `rule_counts`."""
+    return np.array([(at in broken, rule not in absent) for at, rule in enumerate(rules)], float)
 
 
 def join_entries(entries: list[Entries], n: int) -> tuple[np.ndarray, ...]:

@@ -99,7 +99,8 @@ GAIN, MERIT, EXPOSURE, CUT_GAIN, CUT_MERIT, EARLY = range(COLUMNS := 6)
 STREAM, SLOTS, HEAD = 0, 1, 2
 REQUESTS, UTILITY, GREEDY = 0, 1, 2
 CLIPPED = 0
-BROKE, PRESENT = 0, 1
+BROKE = 0
+PRESENT = 1
 
 RECENT = 15  # The usual size of a request is the median of this many.
 TINY = 1e-180  # This is the least scale of scores; any score divided by it is finite.

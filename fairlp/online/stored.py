@@ -61,7 +61,8 @@ class UnknownConstraintError(Exception):
 
 def constraint_to_json(constraint: Grouped) -> dict[str, Any]:
     """Its class and its options."""
-    kind, options = type(constraint), constraint.state()
+    kind = type(constraint)
+    options = constraint.state()
     try:
         if kind.state is Grouped.state:
             options = {name: _tagged(value) for name, value in options.items()}
@@ -175,7 +176,8 @@ def snapshot_to_json(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def _team_to_json(team: Team) -> dict[str, Any]:
-    active, retired = [], np.zeros((REMEMBERED, 4), "<f8")
+    active = []
+    retired = np.zeros((REMEMBERED, 4), "<f8")
     free_rows = iter(retired)
     for name, worker in sorted(team.workers.items()):
         if worker.is_active:
@@ -201,7 +203,8 @@ def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snap
     labels = [as_label(storage.label_from_json(label)) for label in stored["labels"]]
     if None in labels:
         raise InputError("a label is blank")
-    goals, first = len(new.constraints), new.first
+    goals = len(new.constraints)
+    first = new.first
     rows = first + len(labels)
     owners = _unpack(stored["fields"]["goal"], "goal", rows)
     if (owners[:first] != new.state.accounts["goal"][:first]).any() or not np.isin(
@@ -241,7 +244,8 @@ def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snap
 
 
 def _require_consistent(state: RankerState) -> None:
-    accounts, scales = state.accounts, state.scales[0]
+    accounts = state.accounts
+    scales = state.scales[0]
     if state.totals[STREAM, :, REQUESTS].min() < 0 or state.totals[SLOTS:].min() < 0:
         raise InputError("its totals are out of range")
     if (state.sizes[:2, : int(scales.sized)] <= 0).any() or scales.length < min(scales.lists, 1):
@@ -308,7 +312,8 @@ def _accounts_of_format_1(old: dict[str, Any], kinds: list[str]) -> dict[str, An
     scales = dict(
         zip(("samples", "spread", "typical", "reach", "tail"), old["gauges"], strict=True)
     )
-    pooled, past = totals(old["pooled"]), np.maximum(totals(old["owed"]), 0.0)
+    pooled = totals(old["pooled"])
+    past = np.maximum(totals(old["owed"]), 0.0)
     scales["exposure"] = pooled[SLOTS, EXPOSURE] / max(pooled[STREAM, REQUESTS], 1.0)
     integral = np.insert([value for value, _ in old["control"]], SLOTS, 0.0)
     # Each share's merit was all the exposure, less any past that had been forgiven.
@@ -322,7 +327,8 @@ def _accounts_of_format_1(old: dict[str, Any], kinds: list[str]) -> dict[str, An
     for text, rows in old["workers"].items():
         if len(text) != 16:
             raise InputError("a worker's name is not 16 hexadecimal digits")
-        name, own = int(text, 16) >> 11, totals(rows)
+        name = int(text, 16) >> 11
+        own = totals(rows)
         table = np.vstack([np.arange(len(own)) > 0, own.T])  # It has every account in turn.
         # It has no dates, and so counts as older than any that comes after.
         workers.append(

@@ -98,7 +98,8 @@ class Team(NamedTuple):
 
         The totals of its retired workers are known only as a sum, so all or none must be news.
         """
-        news, retired = np.zeros_like(pooled), pooled.copy()
+        news = np.zeros_like(pooled)
+        retired = pooled.copy()
         retired_news, own_lines = 0, self._summed_like(other)  # The former counts requests.
         for name, line in other._summed_like(self).items():
             if name not in own_lines:
@@ -138,7 +139,8 @@ class Team(NamedTuple):
 
     def pruned(self) -> "Team":
         """Retire the workers that have been replaced, and sum up the oldest of the retired."""
-        workers, lines = self.workers.copy(), self.lines.copy()
+        workers = self.workers.copy()
+        lines = self.lines.copy()
         active = {name: worker for name, worker in workers.items() if worker.is_active}
         births = np.array([worker.born for worker in workers.values()])
         born, last = np.reshape([(w.born, w.last) for w in active.values()], (-1, 2)).T

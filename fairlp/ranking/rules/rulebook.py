@@ -109,11 +109,10 @@ def compile_rules(
     attributes = [groups.attribute(rule.on, rule.missing) for rule in rules]
     stated, absent = state_rules(rules, attributes, lists)
     tables, lacking = compile_tables(stated, lists, NO_RULES.first)
+    if assume_feasible and lacking.item() < 0:
+        return Rulebook(rules, tables, np.array([lists.slots.k]), NO_RULES.codes, lacking, absent)
     filled, best = np.empty(lists.size, np.int64), np.empty((lists.size, lists.slots.k), np.int32)
     book = Rulebook(rules, tables, filled, best, lacking, absent)
-    if assume_feasible and lacking[0] < 0:
-        filled[0] = lists.slots.k
-        return book
     if any(rule.lapses for rule in rules):
         _rank_lists(book, lists, settle=False)
         if (filled == lists.filled()).all():
