@@ -33,7 +33,7 @@ class RemotePath(Protocol):
 
     def read_bytes(self) -> bytes: ...
 
-    def write_bytes(self, data: bytes, /) -> Any: ...
+    def write_bytes(self, data: bytes, /) -> object: ...
 
 
 FilePath = str | os.PathLike[str]
@@ -117,7 +117,7 @@ def _digest(text: str) -> str:
 # Labels
 
 
-def label_to_json(label: Hashable) -> Any:
+def label_to_json(label: Hashable) -> object:
     """A label as JSON: itself, a list for a tuple, or else ``{tag: value}``."""
     if type(label) in (str, int, bool) or (type(label) is float and math.isfinite(label)):
         return label

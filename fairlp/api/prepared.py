@@ -247,8 +247,6 @@ def _by_transport(
 class PreparedSolution(Solution):
     """A `Solution` that states its problem only when a report needs it."""
 
-    status, method = "optimal", "exact"
-
     def __init__(
         self,
         solved: Solved,
@@ -261,7 +259,7 @@ class PreparedSolution(Solution):
     ) -> None:
         self.utility, self.greedy_utility, self.gap, weights, rankings, blocks = solved
         self.policy = Mixture(starts, _offsets(len(weights)), weights, rankings, blocks)
-        self.layout, self.attainable_utility = layout, self.utility
+        self.layout = layout
         self._lists, self._groups, self._constraints = (scores, starts, slots), groups, constraints
 
     @cached_property

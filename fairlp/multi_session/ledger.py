@@ -188,11 +188,10 @@ class Ledger:
             return next((value for value in values if value is not None), None)
 
         lists, groups = problem.lists, problem.groups
-        exposure, utility = (
-            (solution.received, solution.utility)
-            if ranking is None
-            else _shown(ranking, lists, groups.layout)
-        )
+        if ranking is None:
+            exposure, utility = solution.received, solution.utility
+        else:
+            exposure, utility = _shown(ranking, lists, groups.layout)
         gains = self._gains(lists, groups, exposure, option("on", on), option("missing", missing))
         utilities = utility, solution.attainable_utility
         self.add(gains, option("time", time), option("viewer", viewer), *utilities)
@@ -201,7 +200,7 @@ class Ledger:
         self,
         ranking: ArrayLike,
         scores: ArrayLike,
-        groups: Any,
+        groups: object,
         *,
         position_weights: Weights = None,
         exposure_weights: Weights = None,

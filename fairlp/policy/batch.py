@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fairlp.errors import InfeasibleError, InputError
-from fairlp.inputs import Layout, Lists, as_choice
+from fairlp.inputs import Groups, Lists, as_choice
 from fairlp.locks import cached_property
 from fairlp.policy.duals import Duals
 from fairlp.policy.mixture import Mixture, require_entries
@@ -111,12 +111,10 @@ class Batch(Measured):
         duals: Duals | Callable[..., Duals],  # unless pooled, a function of one list's problem
     ) -> None:
         self.problem, self.policy, self._duals = problem, policy, duals
-        self.layout = (
-            problem.groups.layout if problem.groups else Layout(problem.lists.scores.shape)
-        )
-        self.utility = read_only(self.layout.by_list(utility, 0.0))
-        self.greedy_utility = read_only(self.layout.by_list(greedy_utility, 0.0))
-        self.gap = self._by_list(gap, 0.0)
+        self.layout = cast(Groups, problem.groups).layout
+        self.utility: np.ndarray = read_only(self.layout.by_list(utility, 0.0))
+        self.greedy_utility: np.ndarray = read_only(self.layout.by_list(greedy_utility, 0.0))
+        self.gap: np.ndarray = self._by_list(gap, 0.0)
         self.closest = self._by_list(closest, False)
 
     @cached_property
@@ -160,11 +158,10 @@ class Batch(Measured):
         return read_only(self.layout.by_list(values, fill))
 
     def _entries(self) -> int:
-        return len(self) * self.problem.lists.slots.k
+        return len(self) * self.lists.slots.k
 
     def _rankings(self, size: int, seed: int | None) -> np.ndarray:
-        lists = self.problem.lists
-        return self.layout.named(self.policy.rankings(size, seed, lists), lists)
+        return self.layout.named(self.policy.rankings(size, seed, self.lists), self.lists)
 
     def __len__(self) -> int:
         return len(self.utility)
@@ -185,7 +182,7 @@ class Batch(Measured):
         own, duals = self._own(problem)
         return Solution(
             own,
-            self.layout.row(slice(*self.problem.lists.starts[at : at + 2])),
+            self.layout.row(slice(*self.lists.starts[at : at + 2])),
             policy._replace(rankings=policy.rankings[:, : problem.lists.slots.k].copy()),
             self.utility.item(index),
             self.greedy_utility.item(index),
@@ -207,7 +204,7 @@ class Batch(Measured):
     def _empty_solution(self) -> Solution:
         """The solution of a list without candidates."""
         starts, none = np.zeros(2, np.int64), np.empty(0, np.int32)
-        lists = Lists(np.empty(0), starts, self.problem.lists.slots, starts[:1])
+        lists = Lists(np.empty(0), starts, self.lists.slots, starts[:1])
         policy = Mixture(starts, np.arange(2), np.ones(1), np.full((1, 1), -1, np.int32), none)
         duals = Duals(tuple({} for _ in self.problem.constraints))
         return Solution(Problem(lists, ()), self.layout.row(slice(0)), policy, 0.0, 0.0, 0.0, duals)
@@ -216,7 +213,7 @@ class Batch(Measured):
         closest = self.closest.sum()
         status = f"{len(self) - closest:,} optimal, {closest:,} closest"
         return (
-            f"Batch: {len(self):,} lists of {self.problem.lists.slots.k} slots, scope "
+            f"Batch: {len(self):,} lists of {self.lists.slots.k} slots, scope "
             f"{self.scope!r}, {status if self._converged else self.status[0]}\n"
             f"{self._costs('mean ')}"
         )
@@ -272,8 +269,8 @@ class PooledBatch(Batch):
             fail where a policy does not. The message names the groups.
         """
         as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
-        (policy, shortfall), lists = self.rounding(), self.problem.lists
-        rankings = self.layout.named(policy.rankings(1, 0, lists), lists)[:, 0]
+        policy, shortfall = self.rounding()
+        rankings = self.layout.named(policy.rankings(1, 0, self.lists), self.lists)[:, 0]
         if shortfall and on_infeasible == "raise":
             raise InfeasibleError(f"{shortfall} {ADVICE}", rankings)
         return rankings

@@ -9,7 +9,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,9 +29,9 @@ from fairlp.inputs import (
 from fairlp.model import Constraint, DemographicParity, Goal
 from fairlp.policy.mixture import require_entries
 from fairlp.policy.report import PRINTED, WORST
+from fairlp.storage import State
 
 Prices = dict[Hashable, float]  # by label; None is the missing label
-State = dict[str, Any]  # of JSON values
 
 # A score this many spreads from the best is as good as infinitely far.
 FARTHEST = 1e30
@@ -77,7 +77,7 @@ class Duals:
                     own[label] = own.get(label, 0.0) + price
         return cls(multipliers, closed_form)
 
-    def project(self, scores: ArrayLike, groups: Any) -> np.ndarray:
+    def project(self, scores: ArrayLike, groups: object) -> np.ndarray:
         """The matrix that these multipliers give, by the closed form of Basu et al., 2020:
 
             p_i = Π((ū_i·v − (A'λ)_i·w − η) / γ),   Π projecting onto {x ≥ 0, Σx ≤ 1}.
@@ -281,12 +281,12 @@ def _charge_from_json(state: State) -> Charge:
     )
 
 
-def _prices_to_json(prices: Prices) -> list[list[Any]]:
+def _prices_to_json(prices: Prices) -> list[list[object]]:
     """Pairs of label and price, as JSON's own keys could only be text."""
     return [[None if g is None else storage.label_to_json(g), p] for g, p in prices.items()]
 
 
-def _prices_from_json(pairs: list[list[Any]]) -> Prices:
+def _prices_from_json(pairs: list[list[object]]) -> Prices:
     """The inverse of `_prices_to_json`."""
     prices: Prices = {}
     for stored, price in pairs:

@@ -66,9 +66,7 @@ class Mixture(NamedTuple):
     def draw(self, size: int, seed: int, keys: Array = _NO_KEYS) -> Array:
         """`size` rankings of each list in turn, decided by `seed` and its int64 key or position."""
         # One request pays for this call, and numba takes arrays sooner than a record of them.
-        return _draw(
-            self.starts, self.first, self.weights, self.rankings, self.blocks, size, seed, keys
-        )
+        return _draw(*self, size, seed, keys)
 
     def sequence(self, size: int, lists: Lists) -> Array:
         """`size` rankings of each list in turn, each the furthest behind: (lists·size, k)."""

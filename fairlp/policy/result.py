@@ -50,12 +50,6 @@ class Result(ABC):
         Each constraint's measure of each group, under the greedy ranking and under this policy.
     """
 
-    # Each is a number for one list, and an array for many.
-    status: Any
-    utility: Any
-    greedy_utility: Any
-    gap: Any
-
     def sample(self, size: int | None = None, rng: Rng = None) -> np.ndarray:
         """Draw rankings, as item positions, or the ids in `items`, in slot order.
 
@@ -94,8 +88,9 @@ class Result(ABC):
         """Rankings of shape (..., size, k): drawn from `seed`, or in sequence if it is None."""
 
 
-def read_only(array: Any) -> Any:
+def read_only(array: np.ndarray) -> np.ndarray:
     """Lock a cached array, so that a caller's edit cannot change what a result reports."""
+    # Sparse scores have a SciPy array as their exposure, and that keeps its values in `data`.
     (array if isinstance(array, np.ndarray) else array.data).flags.writeable = False
     return array
 
@@ -109,6 +104,8 @@ class Measured(Result):
     problem: Problem
     policy: Any  # a `Policy` for one list, and `Pieces` for many
     layout: Layout
+    utility: float | np.ndarray
+    greedy_utility: float | np.ndarray
     _duals: Any  # a `Duals`, or a function that finds them when they are asked for
 
     @cached_property
@@ -144,7 +141,7 @@ class Measured(Result):
     @cached_property
     def left_out(self) -> tuple[Hashable, ...]:
         """The groups that have no candidate, or no merit by which to compare them."""
-        lists, labels = self.problem.lists, []
+        lists, labels = self.lists, []
         for goal in self._on_groups():
             merits = evaluate.merits(goal, lists, True) * goal.measures.counts(lists, True)
             labels += [goal.measures.labels[g] for g in np.flatnonzero(merits == 0).tolist()]
@@ -175,7 +172,7 @@ class Measured(Result):
         goal = max(self._on_groups(), key=lambda each: each.is_objective, default=None)
         if goal is None:
             raise InputError("this result has no constraint on groups, so it has no group totals")
-        measures, lists, groups = goal.measures, self.problem.lists, self.problem.groups
+        measures, lists, groups = goal.measures, self.lists, self.problem.groups
         if groups is not None and not goal.constraint.open:  # its other labels count here
             attribute = groups.attribute(goal.constraint.on, goal.constraint.missing)
             measures = Measures(attribute.labels, attribute.codes, attribute.members)
@@ -189,7 +186,7 @@ class Measured(Result):
 
     def report(self, goal: Goal) -> GroupReport:
         """The part of `by_group` for one of `reported`."""
-        lists = self.problem.lists
+        lists = self.lists
         greedy, policy = (
             evaluate.measure(goal, lists, each, True)[0] for each in (self._greedy, self.received)
         )
@@ -204,19 +201,15 @@ class Measured(Result):
 
     @cached_property
     def _greedy(self) -> np.ndarray:
-        return self.problem.greedy(self.problem.lists.slots.exposure_weights)
+        return self.problem.greedy(self.lists.slots.exposure_weights)
 
     def _costs(self, prefix: str = "") -> str:
         """What the rules and fairness cost in utility, in print."""
-        utility, greedy, lists = (
-            np.mean(self.utility),
-            np.mean(self.greedy_utility),
-            self.problem.lists,
-        )
+        utility, greedy = float(np.mean(self.utility)), float(np.mean(self.greedy_utility))
         if self.problem.rules is None:
             return prefix + given_up(utility, greedy)
-        free = greedy_exposure(lists, lists.slots.position_weights)
-        best = lists.scores @ free / np.size(self.utility)
+        free = greedy_exposure(self.lists, self.lists.slots.position_weights)
+        best = self.lists.scores @ free / np.size(self.utility)
         return (
             f"{prefix}utility {utility:.6g}, greedy {greedy:.6g}, without rules {best:.6g}\n"
             f"rules cost {cost(greedy, best)}, fairness costs {cost(utility, greedy)}"

@@ -1,6 +1,7 @@
 """The result of solving one list, the same on every path."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fairlp.policy.result import Measured, read_only, worst_violation
 from fairlp.problem import LEAST_MERIT, Problem
 
 
+@dataclass(eq=False, repr=False)
 class Solution(Measured):
     """A ranking policy for one list: a distribution over rankings, with its proof.
 
@@ -22,8 +24,6 @@ class Solution(Measured):
     ----------
     method : str
         The path that found the policy.
-    attainable_utility : float
-        The best utility that the constraints allow, before any `SourceParity` levels it down.
     ratio : float
         The least group measure over the greatest; NaN if no constraint has a ratio.
     duals : Duals
@@ -32,37 +32,27 @@ class Solution(Measured):
         The groups that have no candidate here, or no merit by which to compare them.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        layout: Layout,
-        policy: Policy,
-        utility: float,
-        greedy_utility: float,
-        gap: float,
-        duals: Duals | Callable[[], Duals],
-        status: str = "optimal",
-        method: str = "exact",
-        attainable_utility: float | None = None,
-    ) -> None:
-        self.problem = problem
-        self.layout = layout
-        self.policy = policy
-        self.status = status
-        self.method = method
-        self.utility = utility
-        self.greedy_utility = greedy_utility
-        self.gap = gap
-        self.attainable_utility = utility if attainable_utility is None else attainable_utility
-        self._duals = duals
+    problem: Problem
+    layout: Layout
+    policy: Policy
+    utility: float
+    greedy_utility: float
+    gap: float
+    _duals: Duals | Callable[[], Duals]
+    status: str = "optimal"
+    method: str = "exact"
+
+    @cached_property
+    def attainable_utility(self) -> float:
+        """The best utility that the constraints allow, before any `SourceParity` levels it down."""
+        return self.utility  # A solver that levels down assigns its own.
 
     @cached_property
     def matrix(self) -> np.ndarray:
         """``P[i, j]``, the probability of item i in slot j: shape (n, k). Built on demand."""
-        n, k = self.layout.shape[0], self._entries()
-        require_entries(n * k, "the matrix", "exposure or sample()")
-        matrix = self.layout.by_item(self.policy.matrix()[:, :k]) if k else np.zeros((n, 0))
-        return read_only(matrix)
+        k = self._entries()
+        require_entries(self.layout.shape[0] * k, "the matrix", "exposure or sample()")
+        return read_only(self.layout.by_item(self.policy.matrix()[:, :k]))
 
     @cached_property
     def violation(self) -> float:
@@ -91,7 +81,7 @@ class Solution(Measured):
 
     def __repr__(self) -> str:
         text = (
-            f"Solution: {self.status}, {self._entries()} of {len(self.problem.lists.scores):,} "
+            f"Solution: {self.status}, {self._entries()} of {len(self.lists.scores):,} "
             f"candidates, {self.method} path\n{self._costs()}"
         )
         if self.method == "pooled" and self.problem.groups is None:
@@ -129,9 +119,9 @@ class IndividualSolution(Solution):
 
     @cached_property
     def _target(self) -> np.ndarray:
-        lists = self.problem.lists
-        merit = lists.scores if lists.scores.any() else np.ones(len(lists.scores))
-        return merit / merit.sum() * lists.slots.position_weights.sum()
+        scores = self.lists.scores
+        merit = scores if scores.any() else np.ones(len(scores))
+        return merit / merit.sum() * self.lists.slots.position_weights.sum()
 
     def __repr__(self) -> str:
         return (

@@ -85,9 +85,15 @@ class Problem(NamedTuple):
         slots = part.lists.slots.first(int(np.diff(part.lists.starts).max()))
         return part._replace(lists=part.lists._replace(slots=slots))
 
+    def with_goal(self, at: int, goal: Goal) -> "Problem":
+        """The same problem with another goal in the position `at`."""
+        goals = list(self.goals)
+        goals[at] = goal
+        return self._replace(goals=tuple(goals))
+
     def with_ratio(self, ratio: float) -> "Problem":
         """The same problem with another ratio in its last goal."""
-        return self._replace(goals=(*self.goals[:-1], self.goals[-1]._replace(ratio=ratio)))
+        return self.with_goal(-1, self.goals[-1]._replace(ratio=ratio))
 
     def greedy(self, weights: np.ndarray) -> np.ndarray:
         """What each candidate gets of these slot `weights` in the best feasible ranking."""

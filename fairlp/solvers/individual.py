@@ -38,10 +38,8 @@ class Individual:
         u, v = scores / scores[0] if scores[0] else scores + 1, weights / weights[0]
         least = v.sum() / u.sum()
         if max_loss < LEAST_LOSS:  # sort by score, and let tied items share their slots
-            slope, exposure = (
-                np.inf,
-                v - _centred(v, np.flatnonzero(np.diff(u, prepend=2, append=-1))),
-            )
+            ties = np.flatnonzero(np.diff(u, prepend=2, append=-1))
+            slope, exposure = np.inf, v - _centred(v, ties)
         else:
             slope, exposure = _search(u, v, least, max_loss * (u @ v))
         policy = Schedule(self.order, exposure * weights[0], lists.slots)

@@ -1,7 +1,7 @@
 """The two paths that solve for the matrix P, and the check that every answer must pass."""
 
 from collections.abc import Callable
-from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from fairlp.policy import Duals, MatrixPolicy, Solution
 from fairlp.problem import Problem
 from fairlp.solvers.matrix.newton import newton
 from fairlp.solvers.matrix.primal import solve_primal
-from fairlp.solvers.matrix.program import UTILITY, as_program, score_scale
+from fairlp.solvers.matrix.program import UTILITY, as_program
 from fairlp.solvers.per_query import QueryAnswer
 from fairlp.solvers.per_query.levelling import is_levelled, rewards
 
@@ -53,10 +53,13 @@ class MatrixPath(NamedTuple):
             # Numbers at the edge of the floats may overflow; the check refuses what comes of that.
             with np.errstate(all="ignore"):
                 if self.regularization is None:
-                    return self._linear(exact, answer)
-                return self._regularised(exact, answer.relaxed, self.regularization)
+                    solution = self._linear(exact, answer)
+                else:
+                    solution = self._regularised(exact, answer.relaxed, self.regularization)
         except SolverError as error:
             raise SolverError(f'{error}. method="exact" solves this problem.') from error
+        solution.attainable_utility = exact.attainable_utility
+        return solution
 
     def _linear(self, exact: Solution, answer: QueryAnswer) -> Solution:
         # An LP may have many optima. So that the order of the input cannot pick one, the solver
@@ -69,7 +72,7 @@ class MatrixPath(NamedTuple):
             problem.lists._replace(scores=scores[order]),
             tuple(goal.take(slice(None), order) for goal in problem.goals),
         )
-        program = as_program(ordered, score_scale(exact.problem), exact.greedy_utility)
+        program = as_program(ordered, exact)
         # Under a cap, every feasible policy is optimal. HiGHS would return any vertex of them,
         # while the other solvers return a blend, which `MatrixPolicy` can even out.
         if is_levelled(problem) and self.solver == "HIGHS":
@@ -87,9 +90,8 @@ class MatrixPath(NamedTuple):
         self._require_optimal(*(rescaled @ each.policy.exposure(v) for each in (solution, exact)))
         return solution
 
-    def _regularised(self, exact: Solution, relaxed: Problem, gamma: float) -> Solution:
-        problem = relaxed._replace(groups=exact.problem.groups)
-        program = as_program(problem, score_scale(problem), exact.greedy_utility)
+    def _regularised(self, exact: Solution, problem: Problem, gamma: float) -> Solution:
+        program = as_program(problem, exact)
         if self.solver is None:
             exposure = np.array([*map(exact.policy.exposure, program.weights)])
             optimum, converged = newton(program, gamma, exposure)
@@ -100,9 +102,7 @@ class MatrixPath(NamedTuple):
             return self._checked_solution(optimum.matrix, duals, problem, exact)
         if self.solver is None and exact.status == "closest":
             # The closest policy may be the only one left, with multipliers too large to resolve.
-            solution = copy(exact)
-            solution.duals = Duals(exact.duals.multipliers, duals().closed_form)
-            return solution
+            return replace(exact, _duals=Duals(exact.duals.multipliers, duals().closed_form))
         matrix, bound = program.lagrangian(optimum.prices, gamma)
         if self.method == "primal":  # the dual path reads P off the multipliers
             matrix = optimum.matrix
@@ -128,17 +128,13 @@ class MatrixPath(NamedTuple):
             violations = evaluate.violations(problem.goals, lists, exposure, loss, relative=False)
             error = violations.max(initial=cleaned.sum(axis=1).max() - 1)
             if error <= tolerance:
-                return Solution(
-                    exact.problem,
-                    exact.layout,
-                    MatrixPolicy(cleaned, lists if is_levelled(problem) else None),
+                return replace(
+                    exact,
+                    policy=MatrixPolicy(cleaned, lists if is_levelled(problem) else None),
                     utility=utility,
-                    greedy_utility=exact.greedy_utility,
                     gap=max(exact.utility + exact.gap - utility, 0.0),
-                    duals=duals,
-                    status=exact.status,
+                    _duals=duals,
                     method=self.method,
-                    attainable_utility=exact.attainable_utility,
                 )
         raise SolverError(f"{self._name} misses a constraint by {error:.2g}")
 

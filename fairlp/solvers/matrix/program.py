@@ -7,7 +7,7 @@ import numpy as np
 from fairlp._jit import Array
 from fairlp.inputs import Attribute, Groups, Lists, Members, owners_of
 from fairlp.model import LOSS, RATIO, SCORE, Goal, evaluate
-from fairlp.policy import Charge, ClosedForm, Duals, ScoreScale, by_goal, project_rows
+from fairlp.policy import Charge, ClosedForm, Duals, ScoreScale, Solution, by_goal, project_rows
 from fairlp.problem import Problem
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class MatrixProgram(NamedTuple):
 
     def _closed_form(self, problem: Problem, prices: Array, gamma: float) -> ClosedForm:
         """The multipliers as prices by label, which apply to the items of any request."""
-        groups, worth, charges, by_item = cast(Groups, problem.groups), 1.0, [], []
+        layout, worth, charges, by_item = cast(Groups, problem.groups).layout, 1.0, [], []
         slot_prices, by_gain = np.split(prices * self.rows.per_gain, [problem.lists.slots.k])
         for goal, own in by_goal(self.goals, by_gain):
             if goal.measures.gain == LOSS:
@@ -101,8 +101,7 @@ class MatrixProgram(NamedTuple):
             elif goal.constraint.positional:
                 by_item.append(goal.measures.matrix().dot(own)[goal.measures.codes])
             else:
-                attribute = groups.attribute(goal.constraint.on, goal.constraint.missing)
-                charges.append(_charge(goal, attribute, own.tolist()))
+                charges.append(_charge(goal, _attribute(problem, goal), own.tolist()))
         return ClosedForm(
             regularization=gamma,
             scale=self.scale,
@@ -110,8 +109,13 @@ class MatrixProgram(NamedTuple):
             slot_prices=slot_prices,
             worth=worth,
             charges=tuple(charges),
-            item_prices=groups.layout.by_item(np.sum(by_item, axis=0)) if by_item else None,
+            item_prices=layout.by_item(np.sum(by_item, axis=0)) if by_item else None,
         )
+
+
+def _attribute(problem: Problem, goal: Goal) -> Attribute:
+    """All the labels of the attribute that a goal is on, with those that it leaves out."""
+    return cast(Groups, problem.groups).attribute(goal.constraint.on, goal.constraint.missing)
 
 
 def _charge(goal: Goal, attribute: Attribute, prices: list[float]) -> Charge:
@@ -128,7 +132,7 @@ def _charge(goal: Goal, attribute: Attribute, prices: list[float]) -> Charge:
     )
 
 
-def score_scale(problem: Problem) -> ScoreScale:
+def _score_scale(problem: Problem) -> ScoreScale:
     """The best score, and the range of the k + 1 best together with each group's best.
 
     The range of all scores would let one low outlier flatten the scores that compete.
@@ -137,8 +141,8 @@ def score_scale(problem: Problem) -> ScoreScale:
     best = np.sort(scores)[-problem.lists.slots.k - 1 :]
     top, low = best[-1], best[0]
     for goal in problem.goals:
-        if problem.groups and goal.measures.gain != LOSS and not goal.constraint.positional:
-            attribute = problem.groups.attribute(goal.constraint.on, goal.constraint.missing)
+        if goal.measures.gain != LOSS and not goal.constraint.positional:
+            attribute = _attribute(problem, goal)
             members = attribute.matrix().take(attribute.codes)
             own = _greatest(scores[owners_of(members.first)], members, len(attribute.labels))
             low = own.min(initial=low)
@@ -152,16 +156,16 @@ def _greatest(values: Array, members: Members, count: int) -> Array:
     return greatest
 
 
-def as_program(problem: Problem, scale: ScoreScale, greedy_utility: float) -> MatrixProgram:
-    """The program for a problem of one list."""
-    lists, k = problem.lists, problem.lists.slots.k
+def as_program(problem: Problem, exact: Solution) -> MatrixProgram:
+    """The program for a problem of one list, on the scale of the one that `exact` solved."""
+    lists, k, scale = problem.lists, problem.lists.slots.k, _score_scale(exact.problem)
     none, ones = np.arange(0), np.ones(k)
     blocks = [MatrixRows(none, none, ones[:0], none, ones, ones, 0 * ones, ones, ones)]
     goals, owner = [], [0] * k  # each row's goal, whose level it shares
     for at, goal in enumerate(problem.goals):
         for side in _sides(goal):
             if goal.measures.gain == LOSS:
-                rows = _loss_row(side, lists, scale, greedy_utility)
+                rows = _loss_row(side, lists, scale, exact.greedy_utility)
             else:
                 rows = _group_rows(side, lists)
             blocks.append(rows._replace(row=rows.row + len(owner)))

@@ -78,7 +78,7 @@ class QueryStages:
         nearest = self._approach(at, which)
         reached, count = nearest.results["reached"], len(goal.measures.labels)
         if goal.kind == RATIO:
-            self._hold_ratio(at, which, np.minimum(goal.ratio, reached))
+            self._move_ratio(at, which, np.minimum, reached)
             return
         widening = np.zeros((self.held.lists.size, count))
         widening[which] = reached[:, None]
@@ -90,9 +90,9 @@ class QueryStages:
             for group in np.flatnonzero(movable.any(axis=0)).tolist():
                 some = which[movable[:, group]]
                 widening[some, group] = 0.0
-                self._hold(at, _widened(goal, widening))
+                self._hold_widened(at, goal, widening)
                 widening[some, group] = self._approach(at, some, group).results["reached"]
-        self._hold(at, _widened(goal, widening))
+        self._hold_widened(at, goal, widening)
 
     def spend_budget(self) -> None:
         answer, at = self.answer, len(self.held.goals) - 1
@@ -104,7 +104,7 @@ class QueryStages:
         # The other goals come before the budget, so it stretches to what they cost.
         closest = answer.closest | (loss > budget + NEGLIGIBLE * size)
         reached = self._highest_ratio(at, which, np.maximum(budget, loss))
-        self._hold_ratio(at, which, np.minimum(reached, self.problem.goals[at].ratio))
+        self._move_ratio(at, which, np.maximum, np.minimum(reached, self.problem.goals[at].ratio))
         answer.update(which, by_feasible_simplex(self.held, which))
         answer.closest[:] = closest
         answer.relaxed = answer.settled = self.held
@@ -118,8 +118,7 @@ class QueryStages:
     def raise_ratio(self, at: int) -> None:
         answer, which = self.answer, self._tied(at)
         reached = self._highest_ratio(at, which, answer.results["loss"])
-        ratios = np.full(self.held.lists.size, self.held.goals[at].ratio)
-        self._hold_ratio(at, which, np.maximum(ratios[which], reached))
+        self._move_ratio(at, which, np.maximum, reached)
         fairer, before = by_feasible_simplex(self.held, which), answer.results[which]
         # The earlier multipliers prove this policy too, as it has the same utility.
         fairer.multipliers = answer.multipliers[which]
@@ -145,16 +144,16 @@ class QueryStages:
         problem = self.held._replace(goals=(*self.held.goals, budget))
         return by_feasible_simplex(problem, which, at).results["reached"]
 
-    def _hold(self, at: int, goal: Goal) -> None:
-        goals = list(self.held.goals)
-        goals[at] = goal
-        self.held = self.held._replace(goals=tuple(goals))
+    def _hold_widened(self, at: int, goal: Goal, widening: np.ndarray) -> None:
+        widened = goal._replace(lower=goal.lower - widening, upper=goal.upper + widening)
+        self.held = self.held.with_goal(at, widened)
 
-    def _hold_ratio(self, at: int, which: np.ndarray, ratio: np.ndarray) -> None:
+    def _move_ratio(self, at: int, which: np.ndarray, pick: np.ufunc, reached: np.ndarray) -> None:
+        """In the lists `which`, hold the `pick` of a goal's ratio and the one `reached`."""
         goal = self.held.goals[at]
-        ratios = np.full(self.held.lists.size, goal.ratio)
-        ratios[which] = ratio
-        self._hold(at, goal._replace(ratio=ratios))
+        ratios = np.full(self.held.lists.size, goal.ratio, float)
+        pick.at(ratios, which, reached)
+        self.held = self.held.with_goal(at, goal._replace(ratio=ratios))
 
 
 def _share_can_move(share: Goal) -> np.ndarray | bool:
@@ -165,7 +164,3 @@ def _share_can_move(share: Goal) -> np.ndarray | bool:
     floors, ceilings = (np.maximum(bound, zeros).sum(1) for bound in (share.lower, share.upper))
     has_others = measures.codes.max() >= len(measures.labels)
     return (floors < 1 - NEGLIGIBLE) & ((ceilings > 1 + NEGLIGIBLE) | has_others)
-
-
-def _widened(goal: Goal, widening: np.ndarray) -> Goal:
-    return goal._replace(lower=goal.lower - widening, upper=goal.upper + widening)

@@ -27,10 +27,9 @@ def level_down(best: QueryAnswer, owner: Constraint, cap: float) -> QueryAnswer:
     relaxed = best.relaxed
     goal = loss_goal(owner, relaxed.lists, float(best.greedy_utility[0]) - cap, np.inf)
     capped = solve_exact(relaxed._replace(goals=(*relaxed.goals, goal)))
-    at, goals = len(relaxed.goals), list(capped.settled.goals)
     loss = float(capped.results["loss"][0])
-    goals[at] = goal._replace(lower=loss, upper=loss)
-    capped.settled = capped.settled._replace(goals=tuple(goals))
+    fixed = goal._replace(lower=loss, upper=loss)
+    capped.settled = capped.settled.with_goal(len(relaxed.goals), fixed)
     with suppress(SolverError):  # The first answer stands if the second is too badly scaled.
         capped.policy, capped.utility[:] = _least_variance(capped.settled)
     return capped

@@ -33,12 +33,6 @@ class QueryAnswer:
     relaxed: Problem  # linear goals, loosened just enough in the lists that cannot meet them
     settled: Problem  # `relaxed` with ratios raised as far as ties allow; may end in extra goals
 
-    @classmethod
-    def of(cls, returned: Returned, problem: Problem) -> "QueryAnswer":
-        """From what a kernel `returned` for a `problem`."""
-        mixture, *rest = returned
-        return cls(Mixture(problem.lists.starts, *mixture), *rest, problem, problem)  # type: ignore
-
     @property
     def utility(self) -> np.ndarray:
         return self.results["utility"]
@@ -172,13 +166,15 @@ def call_simplex(
 
 def _run(problem: Problem, call: Callable[[np.ndarray], Returned]) -> QueryAnswer:
     """Run ``call(halt)``. Long work goes to another thread, which Ctrl-C tells to `halt`."""
-    if len(problem.lists.scores) <= brief_items(problem):
-        return QueryAnswer.of(call(_NEVER_HALT), problem)
-    halt = np.zeros(1, np.int64)
+    halt, is_brief = np.zeros(1, np.int64), len(problem.lists.scores) <= brief_items(problem)
     try:
-        return QueryAnswer.of(interruptibly(call, halt), problem)
+        mixture, results, multipliers, pending = (
+            call(halt) if is_brief else interruptibly(call, halt)
+        )
     finally:
         halt[0] = 1
+    policy = Mixture(problem.lists.starts, *mixture)
+    return QueryAnswer(policy, results, multipliers, pending, problem, problem)
 
 
 def chunk_items(problem: Problem) -> int:
