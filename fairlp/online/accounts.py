@@ -309,7 +309,7 @@ class Accounts:
         rows = directory.find(labels)
         bounds = (goal.lower, goal.upper) if goal.kind == BOUNDS else (goal.ratio, 1.0)
         accounts["lower"][rows], accounts["upper"][rows] = bounds
-        accounts["size"][rows] = goal.measures.sizes
+        accounts["population"][rows] = goal.measures.sizes
 
     def keep(self) -> None:
         """Keep the accounts that are on trial."""

@@ -75,26 +75,26 @@ def catch_up(goal: Record, scales: Record, account: Record, visit: Record) -> No
     `visit.merit` comes in as a sum over the group's candidates. What is added depends on the goal:
 
         kind            merits          the group's merit
-        LEVEL           any             grows by its `size` each request, for up to PATIENCE missed
+        LEVEL           any             grows by its population each request, for up to PATIENCE missed
         BOUNDS, RATIO   COUNT, SCORE    grows by that sum
-        BOUNDS, RATIO   TOTAL, FIXED    is its `size` times a clock: all exposure, or all requests
+        BOUNDS, RATIO   TOTAL, FIXED    is its population times a clock: all exposure, or all requests
 
     Under LEVEL and RATIO a group joins with its first candidate of any merit. There `visit.merit`
     goes out as the merit since the last visit, by which `_level` and `update` weigh the visit.
     """
     if goal.kind == LEVEL and visit.merit > 0:
         requests = min(visit.elapsed, PATIENCE) if account.merit > 0 else 1.0
-        visit.merit = account.size * requests
+        visit.merit = account.population * requests
         visit.cut_merit = 0.0
     added = visit.merit
     if is_clocked(goal) and (goal.kind == BOUNDS or account.merit + added > 0):
         clock = goal.exposure if goal.merits == TOTAL else goal.requests
         tick = scales.exposure if goal.merits == TOTAL else 1.0  # This request adds about a tick.
-        added = account.size * (clock + tick) - account.merit
+        added = account.population * (clock + tick) - account.merit
         if goal.kind != BOUNDS:
-            visit.merit = account.size * tick * visit.elapsed
+            visit.merit = account.population * tick * visit.elapsed
         elif not account.is_active:  # A newcomer is owed nothing for the time before it came.
-            account.early = account.size * clock
+            account.early = account.population * clock
     account.merit += added
     goal.merit += added
 

@@ -196,5 +196,5 @@ def _share_past(accounts: Accounts, kept: float, added: np.ndarray) -> None:
     # The same part of the controller's clock is early as of the totals' clock.
     early_part = totals[:, EARLY] / np.maximum(clocks(state, totals), TINY)
     clock = np.where(goals["merits"] == TOTAL, goals["exposure"], goals["requests"])
-    state.accounts["early"] = early_part * state.accounts["size"] * by_account(state, clock)
+    state.accounts["early"] = early_part * state.accounts["population"] * by_account(state, clock)
     bring_up_to_date(state)

@@ -205,7 +205,7 @@ def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> Group
         # A bound holds for a group that has ever had a candidate, or that the constraint names.
         counts = records["is_active"][rows] if goal.kind == BOUNDS else merit > 0
         clock = totals[SLOTS, EXPOSURE] if goal.merits == TOTAL else totals[STREAM, REQUESTS]
-        merit = counts * records["size"][rows] * (clock - totals[rows, EARLY])
+        merit = counts * records["population"][rows] * (clock - totals[rows, EARLY])
     rows = rows[merit > 0]
     merit = merit[merit > 0]
     gain = totals[rows, GAIN]

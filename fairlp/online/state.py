@@ -21,7 +21,7 @@ Record = Any  # One element of an array of the types below, whose fields read as
 #   goal                 the index of its constraint, or -1 if it has none
 #   visit, latest        scratch: its index among the visits of its last request, and its gain there
 #   lower, upper         its bounds on gain over merit; under a ratio, that ratio and 1
-#   size                 its population, where merit is not a sum over candidates
+#   population           its size, where merit is not a sum over candidates
 #   gain, merit          what it has received and deserved, in this worker's share of the past
 #   others_*             the same in the other workers' shares
 #   early                the merit from before its bounds applied, for which it is owed nothing
@@ -35,7 +35,7 @@ Record = Any  # One element of an array of the types below, whose fields read as
 ACCOUNT = record(
     "is_active",
     "goal visit",
-    "lower upper size gain merit others_gain others_merit early waived_floor waived_ceiling "
+    "lower upper population gain merit others_gain others_merit early waived_floor waived_ceiling "
     "integral deficit presence streak seen dated faded latest",
 )
 # These fields of an account shrink with its goal's past.

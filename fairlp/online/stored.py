@@ -38,7 +38,7 @@ from fairlp.online.state import (
 from fairlp.online.workers import REMEMBERED, Line, Team, Worker
 
 # These fields come from the constraints, or are scratch.
-_NOT_STORED = "lower", "upper", "size", "visit", "latest", "kind", "gains", "merits"
+_NOT_STORED = "lower", "upper", "population", "visit", "latest", "kind", "gains", "merits"
 _STORED_AS = {"is_active": "bound", "log_deviation": "wildness"}
 _NEW_COLUMNS = 3  # Formats 1 and 2 lack this many of the last columns of the totals.
 

@@ -142,3 +142,12 @@ def test_warmup_compiles_each_kernel_once_and_for_all():
     assert len(warm) > 20
     assert {name: count for name, count in warm.items() if count != 1} == {}
     assert used == warm
+
+
+def test_no_field_of_a_record_is_hidden_by_an_attribute_of_numpy():
+    # Uncompiled, a field called `size` would read as NumPy's own, which is 1.
+    modules = [module for name, module in sys.modules.items() if name.startswith("fairlp.")]
+    values = [value for module in modules for value in vars(module).values()]
+    fields = {name for each in values if isinstance(each, np.dtype) for name in each.names or ()}
+    assert "population" in fields
+    assert fields & set(dir(np.record)) == set()
