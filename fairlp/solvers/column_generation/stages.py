@@ -116,8 +116,6 @@ class _ColumnStages:
             greedy = pool.greedy_utility / pool.units[0]
             return allowed_gap(tolerance or self.task.tolerance, greedy, min(1.0, 1e3 * loss), loss)
 
-        if self.weights is not None and pool.measures(self.weights)[0] > 1e3:
-            pool.rescale(pool.loss(self.weights))
         for _ in range(ROUNDS):
             master = Master(pool, list(self.held.values()), self.weights)
             widest = np.maximum(100 * pool.typical, PRECISION) if self.weights is None else 1e12
@@ -154,13 +152,27 @@ class _ColumnStages:
         pool, budget, goal = self.pool, self.task.budget or 0.0, self.asked.get(self.conditions)
         if self.bound <= budget < pool.loss(self.weights):  # the gap hides whether it is enough
             self.maximise_utility(1e-10)
-        self.closest |= pool.loss(self.weights) > budget
-        if isinstance(goal, RatioCondition) and max(pool.loss(self.weights), 0.0) < budget:
-            pool.rescale(min(budget, pool.units[0]))
-            precision = max(self.task.tolerance / 10, PRECISION)
-            self._highest_ratio(goal, [self._budget(budget)], pool.unpriced / 10, precision)
-            self._hold_ratio(self.conditions, goal)
-            self.maximise_utility()
+        cheapest, least = self.weights, pool.loss(self.weights)
+        self.closest |= least > budget
+        if not isinstance(goal, RatioCondition) or max(least, 0.0) >= budget:
+            return
+        self._raise_objective(goal, [], 0 * pool.unpriced)
+        if (loss := pool.loss(self.weights)) > budget:
+            # A mixture of the cheapest and the fairest policy spends the budget, and is seldom far
+            # from the answer. Beside an outlier, the search could not find such a start by itself.
+            part = (budget - least) / (loss - least)
+            self.weights = part * self.weights
+            self.weights[: len(cheapest)] += (1 - part) * cheapest
+            pool.rescale(budget)
+            del self.held[self.conditions]
+            self._raise_objective(goal, [self._budget(budget)], pool.prices(self.costs))
+
+    def _raise_objective(
+        self, goal: RatioCondition, budget: list[MasterGoal], prices: np.ndarray
+    ) -> None:
+        self._highest_ratio(goal, budget, prices, max(self.task.tolerance / 10, PRECISION))
+        self._hold_ratio(self.conditions, goal)
+        self.maximise_utility()
 
     def may_rise(self, at: int) -> bool:
         """A goal may rise if it has no price. On a wide master, ties could take minutes."""
@@ -238,13 +250,9 @@ class _ColumnStages:
             if step is None:
                 break
             bound = step.bound
-            # A huge measure may fall further in a step than the master can resolve, and so to 0.
-            mixed = (1 - SLIGHT) * step.weights
-            mixed[: len(self.weights)] += SLIGHT * self.weights
-            best = max(step.weights, mixed, key=lambda each: goal.reached(pool.measures(each)))
-            if goal.reached(pool.measures(best)) <= ratio * (1 + precision / 10):
+            if goal.reached(pool.measures(step.weights)) <= ratio * (1 + precision / 10):
                 break
-            self.weights, prices = best, step.prices.copy()
+            self.weights, prices = step.weights, step.prices.copy()
             if bound > -precision:
                 break
         return bound > -1e-3
