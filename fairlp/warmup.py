@@ -12,7 +12,6 @@ from fairlp.api.batch import solve_batch
 from fairlp.api.fairest import fairest
 from fairlp.api.solve import solve
 from fairlp.carousel.ears import ears
-from fairlp.inputs import Membership
 from fairlp.model import DemographicParity, ExposureShare, Gini, IndividualFairness
 from fairlp.online.online_ranker import OnlineRanker
 from fairlp.policy import Result
@@ -41,12 +40,12 @@ def warmup(*, threads: int | None = None) -> None:
     """
     always_compile()
     with using(threads), ExitStack() as stack:
-        before, alone = cache.writes, True
+        before, unaided = cache.writes, True
         for work in _WORK:
             # A write shows that there is work to share, and a cache to share it through.
-            if alone and cache.writes > before and count() > 1:
+            if unaided and cache.writes > before and count() > 1:
                 stack.enter_context(_second_process())
-                alone = False
+                unaided = False
             work()
 
 
@@ -74,48 +73,34 @@ def _assist() -> None:
 
 
 def _simplex() -> None:
-    _use(solve(_SCORES, _GROUPS, k=2, exposure_weights="reciprocal"))
-    solve(_SCORES, _GROUPS, ExposureShare(each=(0.1, 1.0)), k=2)  # a share looks for ties
+    _use(solve(_SCORES, _GROUPS, ExposureShare(each=(0.1, 1.0)), k=2))  # A share looks for ties.
 
 
 def _transport() -> None:
-    _use(solve(_SCORES, _GROUPS, k=2))
+    solve(_SCORES, _GROUPS, k=2)
 
 
-def _memberships() -> None:
-    Membership([{"a"}, {"a", "b"}])
-
-
-def _matrix() -> None:
+def _other_policies() -> None:
     _use(solve(_SCORES, _GROUPS, k=2, method="dual"))
-
-
-def _individual() -> None:
-    _use(fairest(_SCORES, None, IndividualFairness(), k=2, max_loss=0.05))
+    fairest(_SCORES, None, IndividualFairness(), k=2, max_loss=0.05).sample()
 
 
 def _rules() -> None:
     # The best item is in both capped groups, and only a search finds that it must go.
     crossing = {"a": [0, 0, 1, 2], "b": [0, 1, 0, 2]}
-    caps = [AtMost(1, on=name) for name in crossing]
-    parity = DemographicParity(0.1, on="b")
-    _use(solve([0.9, 0.8, 0.8, 0.0], crossing, [*caps, parity], k=2, on_infeasible="closest"))
-    _use(solve([0.9, 0.8, 0.8, 0.0], crossing, [caps[0], parity], k=2, on_infeasible="closest"))
+    constraints = [AtMost(1, on="a"), AtMost(1, on="b"), DemographicParity(0.1, on="b")]
+    _use(solve([0.9, 0.8, 0.8, 0.0], crossing, constraints, k=2, on_infeasible="closest"))
 
 
-def _batches() -> None:
-    for scope in ("query", "pooled"):
-        batch = solve_batch([_SCORES] * 2, _GROUPS, k=2, scope=scope)
-        batch.policy.rows(np.arange(2), 0)
-        _use(batch)
-    floors = ExposureShare(each=(0.2, 1.0))
-    solve_batch([_SCORES] * 3, _GROUPS, floors, k=2, scope="pooled").round(on_infeasible="closest")
+def _pooled() -> None:
+    batch = solve_batch([_SCORES] * 3, _GROUPS, ExposureShare(each=(0.2, 1.0)), k=2, scope="pooled")
+    batch.policy.rows(np.arange(3), 0)
+    batch.round(on_infeasible="closest")
 
 
 def _providers() -> None:
-    parity = [DemographicParity(0.1)]
-    for options in ({"subject_to": parity}, {"exposure_weights": "reciprocal"}):
-        fairest([_SCORES] * 2, _GROUPS, Gini(), k=2, max_loss=0.05, scope="pooled", **options)
+    parity = DemographicParity(0.1)
+    fairest([_SCORES] * 2, _GROUPS, Gini(), k=2, max_loss=0.05, scope="pooled", subject_to=parity)
 
 
 def _online() -> None:
@@ -138,12 +123,10 @@ def _use(result: Result) -> None:
 _WORK: tuple[Callable[[], None], ...] = (
     _simplex,
     _rules,
-    _individual,
-    _memberships,
     _carousel,
-    _matrix,
+    _other_policies,
     _online,
-    _batches,
+    _pooled,
     _providers,
     _transport,
 )

@@ -27,8 +27,7 @@ writes = 0  # the kernels that this process has compiled and stored
 
 def holds(function: Function) -> bool:
     """Whether this kernel has been compiled for this machine. It does not import numba."""
-    names = [path.name for folder in _folders() for path in _files(folder)]
-    return any(name.startswith(_prefix(function)) for name in names)
+    return any(_prefix(function) in path.name for folder in _folders() for path in _files(folder))
 
 
 def read(function: Function, variant: str) -> bytes | None:

@@ -84,8 +84,6 @@ def describe(value: Any) -> str:
         return describe((value.co_code, value.co_names, arguments, *constants))
     if isinstance(value, tuple):
         return f"{describe(type(value))}({', '.join(map(describe, value))})"
-    if isinstance(value, frozenset):
-        return repr(sorted(map(describe, value)))
     if isinstance(value, np.ndarray):
         return repr((value.dtype, value.shape, value.tobytes()))
     if isinstance(value, int | float | str | bytes | np.generic | np.dtype):

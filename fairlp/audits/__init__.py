@@ -12,5 +12,3 @@ and Dask frames are regrouped into many. From there on, both take the same steps
 
 from fairlp.audits.entry import audit
 from fairlp.audits.report import Audit, Change
-
-__all__ = ["Audit", "Change", "audit"]

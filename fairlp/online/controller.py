@@ -75,9 +75,9 @@ def catch_up(goal: Record, scales: Record, account: Record, visit: Record) -> No
     `visit.merit` comes in as a sum over the group's candidates. What is added depends on the goal:
 
         kind            merits          the group's merit
-        LEVEL           any             grows by its population each request, for up to PATIENCE missed
+        LEVEL           any             grows by `population` each request, PATIENCE at most
         BOUNDS, RATIO   COUNT, SCORE    grows by that sum
-        BOUNDS, RATIO   TOTAL, FIXED    is its population times a clock: all exposure, or all requests
+        BOUNDS, RATIO   TOTAL, FIXED    is `population` times a clock: all exposure or requests
 
     Under LEVEL and RATIO a group joins with its first candidate of any merit. There `visit.merit`
     goes out as the merit since the last visit, by which `_level` and `update` weigh the visit.

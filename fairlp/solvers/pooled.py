@@ -91,21 +91,21 @@ def _solve(
     parts: Parts, statistics: Statistics, task: PooledTask, revisions: list[Revision]
 ) -> PooledSolution:
     """The answer of the first method that converges, or else the last that passes the check."""
-    answers, errors = [], []
+    solution, errors = None, []
     for method in _methods(task):
         try:
-            answers.append(_checked(parts, statistics, task, method(task), revisions))
+            solution = _checked(parts, statistics, task, method(task), revisions)
         except SolverError as error:
             if error.at is not None:  # the fault is in one list, where any method would meet it
                 raise
             errors.append(error)
             continue
         # Column generation is the more precise, so no method is tried after it has an answer.
-        if method is column_generation.solve or answers[-1].converged:
+        if method is column_generation.solve or solution.converged:
             break
-    if not answers:
+    if not solution:
         raise errors[0]
-    return answers[-1]
+    return solution
 
 
 def _task(

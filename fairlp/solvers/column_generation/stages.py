@@ -11,7 +11,7 @@ from fairlp.errors import SolverError
 from fairlp.model import BOUNDS, RATIO
 from fairlp.problem import Parts, Statistics, gather_statistics
 from fairlp.solvers import lexicographic
-from fairlp.solvers.column_generation.master import MAX_STEPS, SLIGHT, Master, MasterGoal, boxstep
+from fairlp.solvers.column_generation.master import MAX_STEPS, Master, MasterGoal, boxstep
 from fairlp.solvers.column_generation.pool import ColumnPool
 from fairlp.solvers.column_generation.sweep import SweptPart
 from fairlp.solvers.conditions import UTILITY, BoundsCondition, RatioCondition
@@ -202,12 +202,9 @@ class _ColumnStages:
 
     def _hold_ratio(self, at: int, goal: RatioCondition) -> float:
         """Hold a goal, at a ratio that admits the policy so far. Returns that policy's ratio."""
-        measures = self.pool.measures(self.weights)
-        ratio = reached = goal.reached(measures)
-        if reached < goal.ratio * (1 - MARGIN):
-            # A slight measure may come of the margins of earlier goals, and is then not held.
-            ratio *= (1 - MARGIN) * (measures[goal.span].min() >= SLIGHT)
-        self.held[at] = replace(goal, ratio=min(ratio, goal.ratio))
+        reached = goal.reached(self.pool.measures(self.weights))
+        margin = MARGIN * (reached < goal.ratio * (1 - MARGIN))
+        self.held[at] = replace(goal, ratio=min(reached * (1 - margin), goal.ratio))
         return reached
 
     def _least_shortfall(self, goal: BoundsCondition) -> float:

@@ -20,8 +20,6 @@ from fairlp.solvers.per_query.programs import (
     maximise_utility,
 )
 
-__all__ = ["QueryAnswer", "chunk_items", "solve_exact"]
-
 # A shortfall that rounding explains; `Solution.violation` stays under 1e-9 with it.
 NEGLIGIBLE = 4e-10
 
