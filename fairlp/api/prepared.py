@@ -227,7 +227,7 @@ def _by_transport(
 ) -> Solved | None:
     """Check one list, and solve it by transport if that suits.
 
-    It has either integer `labels`, or the `codes` of so many `groups`.
+    It has either integer `labels`, or the `codes` of this many `groups`.
     """
     if len(labels):
         codes = np.empty(len(scores), np.int32)

@@ -169,12 +169,12 @@ class BatchRun:
         if not settings.pooled:
             # With several parts, the progress bar counts those.
             own = settings._replace(progress=settings.progress and len(parts.parts) == 1)
-            self.outputs = parts.keep(partial(_solve_per_query, own))
+            self.outputs = parts.map(partial(_solve_per_query, own))
             _refuse_infeasible(settings, parts, self.outputs)
             return
         _refuse_infeasible(settings, parts)
         self._counts, pieces = _into_pieces(parts)
-        self._indexes, self._problems, self._keys = map(pieces.keep, map(itemgetter, range(3)))
+        self._indexes, self._problems, self._keys = map(pieces.map, map(itemgetter, range(3)))
         del pieces  # which a worker would count twice in its memory
         try:
             self.solution = solve_pooled(
@@ -206,7 +206,7 @@ class BatchRun:
             each.like([each.parts[a:b] for a, b in pairwise([0, *accumulate(self._counts)])])
             for each in (self._indexes, policies, self.solution.utilities)
         )
-        return indexes.keep(partial(_pooled_output, self.solution.gap, bool(shortfall)), *others)
+        return indexes.map(partial(_pooled_output, self.solution.gap, bool(shortfall)), *others)
 
 
 def with_advice(solve: Callable[[BatchSettings], T], settings: BatchSettings) -> T:
@@ -243,10 +243,10 @@ def _solve_per_query(settings: BatchSettings, part: BatchPart) -> PartOutput:
 
 def _into_pieces(parts: Parts) -> tuple[list[int], Parts]:
     """How many pieces each part has, and all the pieces as `Parts` of their own."""
-    cut = parts.keep(_cut)
+    cut = parts.map(_cut)
     counts = cut.collect(len)
     repeated = cut.like([cut.parts[at] for at in np.arange(len(counts)).repeat(counts)])
-    return counts, repeated.keep(getitem, LocalParts([*chain(*map(range, counts))]))
+    return counts, repeated.map(getitem, LocalParts([*chain(*map(range, counts))]))
 
 
 def _cut(part: BatchPart) -> list[tuple[Index, Problem, np.ndarray]]:

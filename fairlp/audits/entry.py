@@ -172,8 +172,8 @@ def _tally_on_dask(
 
     parts = regroup(tables, settings.names.query, check, "auditing" if progress else None)
     if not settings.catalogue:
-        return last_rank, parts.keep(tally)
-    return last_rank, parts.keep(tally, LocalParts([delayed(offers.compute())] * log.npartitions))
+        return last_rank, parts.map(tally)
+    return last_rank, parts.map(tally, LocalParts([delayed(offers.compute())] * log.npartitions))
 
 
 def _last_rank(rank: Name, log: object, _partition: int = 0) -> int:

@@ -112,7 +112,7 @@ def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
     totals = gains, merits * (gains > 0), summary.by_group["candidates"]
     powers = tally.ask(partial(_powers, name), *totals)
     squares, fourths = map(tally.by_group, zip(*powers, strict=True))
-    # A variance rests on so many queries, by Satterthwaite's formula; on none, if it is rounding.
+    # A variance rests on this many queries, by Satterthwaite's formula; on none, if it is rounding.
     support = squares**2 / (fourths + 1e-40)
     doubt = 1 / (1 + (support / TRUSTED) ** 2)
 

@@ -185,7 +185,7 @@ class Audit:
         return {name: self._summary.by_query[name] for name in (*MEASURES, "ndcg")}
 
     def _groups(self) -> GroupReport:
-        """The worst groups are those furthest below the mean exposure of so many candidates."""
+        """The worst groups are those furthest below the mean exposure of this many candidates."""
         summary, exposure = self._summary, self.exposure
         counts = summary.by_group["candidates"]
         columns = {

@@ -567,8 +567,7 @@ def _shortened(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[tuple[Rule,
     def shorten(rule: Rule) -> Rule:
         if isinstance(rule, AtLeast) and rule.count > slots:
             return AtLeast(slots, rule.group, top=rule.top, on=rule.on, missing=rule.missing)
-        # A rule that does not lapse has exactly one bound.
-        if rule.lapses or rule.bounds(slots)[0].begin < slots:
+        if rule.lapses or all(bound.begin < slots for bound in rule.bounds(slots)):
             return rule
         return AtLeast(0, rule.group, on=rule.on, missing=rule.missing)
 

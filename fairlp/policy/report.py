@@ -12,7 +12,7 @@ from fairlp.model import BOUNDS, RATIO, VERIFIED, Goal, evaluate
 from fairlp.problem import Problem
 
 PRINTED_ROWS = 300  # a longer table prints its first rows alone
-PRINTED, WORST = 25, 10  # of more groups than the first, only so many of the worst are printed
+PRINTED, WORST = 25, 10  # of more groups than the first, only this many of the worst are printed
 NAMED = 5  # groups in one message
 ADVICE = (
     'Loosen it, or pass on_infeasible="closest" to accept the nearest policy, which is also this '

@@ -29,7 +29,7 @@ class Parts(Protocol):
     def like(self, parts: list[Any]) -> "Parts":
         """`Parts` of the same kind, made of entries of `parts` or of lists of those."""
 
-    def keep(self, work: Work, *others: Any) -> "Parts":
+    def map(self, work: Work, *others: Any) -> "Parts":
         """The results of `work`, each left beside its part."""
 
     def collect(self, work: Work, *others: Any) -> list[Any]:
@@ -50,7 +50,7 @@ class LocalParts(NamedTuple):
     def like(self, parts: list[Any]) -> "LocalParts":
         return LocalParts(parts)
 
-    def keep(self, work: Work, *others: "LocalParts") -> "LocalParts":
+    def map(self, work: Work, *others: "LocalParts") -> "LocalParts":
         return LocalParts(self.collect(work, *others))
 
     def collect(self, work: Work, *others: "LocalParts") -> list[Any]:

@@ -37,7 +37,7 @@ def steps_for(bounds: Array | float) -> Array:
 
 @step
 def add_to_limbs(limbs: Array, at: int, steps: float) -> None:
-    """Add so many `steps` to ``limbs[at]``."""
+    """Add this many `steps` to ``limbs[at]``."""
     whole = int(steps)
     limbs[at, 0] += whole
     # Rounding up keeps a tiny gain from passing as none, and so as equal to a group's that is.

@@ -48,8 +48,9 @@ def best_feasible_ranking(
 ) -> int:
     """Fill `ranking` within the rule `table`, and return its length.
 
-    ``ranker.keys`` must hold ``worth + bonus``. If no feasible ranking is so long, this returns a
-    lesser length that none exceeds. Past the search's limit, it returns `GAVE_UP`.
+    ``ranker.keys`` must hold ``worth + bonus``. If no feasible ranking is that long, this returns a
+    smaller upper bound on the feasible length, and `ranking` is not valid. Past the search's limit,
+    it returns `GAVE_UP`.
 
     Each method solves a relaxation exactly, so the first answer that obeys the table is optimal.
     """

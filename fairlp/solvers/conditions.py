@@ -28,10 +28,11 @@ class Term(ABC):
     span: Array
 
     @abstractmethod
-    def prox(self, point: Array, steps: Array) -> Array:
-        """The prices ``(y − point)/steps``, where y maximises ``h(y) − Σ (y − point)²/(2·steps)``.
+    def prox(self, point: Array, damping: Array) -> Array:
+        """The prices after one dual step, in which each has the step size ``1/damping``.
 
-        By Moreau's identity, that is the prox of the conjugate of h.
+        With s for the damping, they are ``(y − point)/s``, where y maximises
+        ``h(y) − Σ (y − point)²/(2s)``. By Moreau's identity, that is the prox of h's conjugate.
         """
 
     def conjugate(self, prices: Array) -> tuple[Array, float]:
@@ -63,8 +64,8 @@ class BudgetCondition(Condition):
     rounding: float
     span = UTILITY
 
-    def prox(self, point: Array, steps: Array) -> Array:
-        return np.maximum(-self.loss - point, 0.0) / steps
+    def prox(self, point: Array, damping: Array) -> Array:
+        return np.maximum(-self.loss - point, 0.0) / damping
 
     def conjugate(self, prices: Array) -> tuple[Array, float]:
         return np.maximum(prices, 0.0), prices[0] * self.loss if prices[0] > 0 else 0.0
@@ -89,12 +90,12 @@ class BoundsCondition(Condition):
     slack: float = 0.0
     allowed: float = MET  # the part of itself by which a bound may be missed
 
-    def prox(self, point: Array, steps: Array) -> Array:
-        prices = (np.minimum(np.maximum(point, self.lower), self.upper) - point) / steps
+    def prox(self, point: Array, damping: Array) -> Array:
+        prices = (np.minimum(np.maximum(point, self.lower), self.upper) - point) / damping
         if not self.slack:
             return prices
         # As in a projection onto the l1 ball, the slack brings the highest prices down to a cap.
-        level = water_level(abs(prices) / self.weights, steps * self.weights**2, 0.0, self.slack)
+        level = water_level(abs(prices) / self.weights, damping * self.weights**2, 0.0, self.slack)
         cap = max(level, 0.0) * self.weights
         return np.clip(prices, -cap, cap)
 
@@ -157,11 +158,11 @@ class RatioCondition(Condition):
     merits: Array
     ratio: float
 
-    def prox(self, point: Array, steps: Array) -> Array:
+    def prox(self, point: Array, damping: Array) -> Array:
         """Clip the measures to ``[ratio·top, top]``, for the top that moves them least."""
         measures = point / self.merits
-        top = max(water_level(measures, self.merits**2 / steps, self.ratio, 0.0), 0.0)
-        return (np.clip(measures, self.ratio * top, top) - measures) * self.merits / steps
+        top = max(water_level(measures, self.merits**2 / damping, self.ratio, 0.0), 0.0)
+        return (np.clip(measures, self.ratio * top, top) - measures) * self.merits / damping
 
     def conjugate(self, prices: Array) -> tuple[Array, float]:
         """Shrink the negative prices into the dual cone, where no fair totals are worth under 0."""

@@ -62,7 +62,7 @@ def solve(stages: Stages, goals: Sequence[Goal], budgeted: bool) -> None:
 
 
 def optimise(stages: Stages, conditions: int, budgeted: bool) -> None:
-    """The first two stages, for so many goals that are `conditions`."""
+    """The first two stages, for this many goals that are `conditions`."""
     if not stages.maximise_utility():
         for at in range(conditions):
             stages.relax(at)

@@ -79,7 +79,7 @@ def solve_pooled(
         statistics = gather_statistics(parts)
         revisions = [find_revision(parts, statistics, at) for at in range(len(statistics.goals))]
         if any(each is not None for revision in revisions for each in revision):
-            parts = parts.keep(partial(pooled_problem, revisions=revisions))
+            parts = parts.map(partial(pooled_problem, revisions=revisions))
             statistics = gather_statistics(parts)
         if not closest and (words := check.ruled_out(statistics)):
             raise InfeasibleError(words)
@@ -116,7 +116,7 @@ def _task(
     tick: Callable[[], object],
 ) -> PooledTask:
     if statistics.slots.stop and any(goal.is_share for goal in statistics.goals):
-        parts = parts.keep(linear)
+        parts = parts.map(linear)
         statistics = gather_statistics(parts)
     budget = max_loss
     if max_loss and max_loss < np.inf:
@@ -164,7 +164,7 @@ def _checked(
 ) -> PooledSolution:
     """The answer, with every figure but the gap measured afresh from its rankings."""
     measures = check.measure_policies(parts, answer.policies, statistics)
-    utilities = parts.keep(check.utilities, answer.policies, answer.greedy)
+    utilities = parts.map(check.utilities, answer.policies, answer.greedy)
     if task.budget is not None and statistics.goals[-1].kind == RATIO:
         *held, aim = statistics.goals
         reached = min(aim.ratio, float(evaluate.ratio(measures[-1])))
@@ -183,7 +183,7 @@ def _checked(
     objective = any(goal.is_objective for goal in statistics.goals)
     multipliers = answer.prices * np.concatenate([[], *task.statistics.merits]) / statistics.size
     return PooledSolution(
-        parts.keep(share_ties, answer.policies),
+        parts.map(share_ties, answer.policies),
         utilities,
         answer.gap if objective else answer.gap / statistics.size,
         partial(Duals.by_label, task.statistics.goals, multipliers, statistics.constraints),

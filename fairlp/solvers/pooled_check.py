@@ -32,7 +32,7 @@ def measure_policies(parts: Parts, policies: Parts, statistics: Statistics) -> l
         if goal.is_objective:
             merits = (merits > 0) * 1.0
         elif goal.is_share and statistics.slots.stop:
-            merits = (merits > 0) * exact_sum(parts.keep(_all_exposure, policies))
+            merits = (merits > 0) * exact_sum(parts.map(_all_exposure, policies))
         measures.append(evaluate.divide(group_totals(parts, policies, statistics, at), merits))
     return measures
 

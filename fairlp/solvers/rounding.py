@@ -46,7 +46,7 @@ SOFT = 0  # the priority of such a total, whose bounds need not hold
 PATIENCE, MAX_ROUNDS = 60, 2000  # without less shortfall, which lets a penalty peak; and in all
 WHOLE_RATIO = 0.99  # whole slots can seldom make groups equal, so no more is demanded of them
 LEAST_GAIN = 1e-11  # a swap that gains less may owe that to rounding, and be undone for ever
-SLOTS = 32  # a round tries at most so many slots of a list, so those of a long one take turns
+SLOTS = 32  # a round tries at most this many slots of a list, so those of a long one take turns
 NONE_FOUND = "A local search, which can miss some, found no whole lists that meet"
 
 
@@ -67,7 +67,7 @@ class PenalisedTotals(NamedTuple):
 class SwapOffers(NamedTuple):
     """Each list's best swap, with a gain of 0 for none.
 
-    The last two fields have so many `sizes` of entries for each swap, end to end. It adds each
+    The last two fields have this many `sizes` of entries for each swap, end to end. It adds each
     `amount` to that `total`.
     """
 
@@ -90,12 +90,12 @@ def round_pooled(parts: Parts, pooled: PooledSolution, keys: Parts) -> tuple[Par
 
     `keys` are distinct int64s, one a list, which decide the first draw and break ties.
     """
-    stated = parts.keep(pooled.stated)
-    problems = stated.keep(linear)
+    stated = parts.map(pooled.stated)
+    problems = stated.map(linear)
     sweeper = Sweeper(problems, gather_statistics(problems))
-    rankings = pooled.policies.keep(_draw, keys)
-    penalised, priorities = _penalise(sweeper, problems, pooled, problems.keep(_fix, rankings))
-    policies = stated.keep(_fix, _search(sweeper, penalised, priorities, rankings, keys))
+    rankings = pooled.policies.map(_draw, keys)
+    penalised, priorities = _penalise(sweeper, problems, pooled, problems.map(_fix, rankings))
+    policies = stated.map(_fix, _search(sweeper, penalised, priorities, rankings, keys))
     return policies, _shortfall(stated, policies, pooled, sweeper.greedy)
 
 
@@ -110,7 +110,7 @@ def _fix(problem: Problem, rankings: Array) -> Mixture:
 
 
 def _loss(problems: Parts, policies: Parts, greedy: Parts) -> float:
-    return check.loss(problems.keep(check.utilities, policies, greedy))
+    return check.loss(problems.map(check.utilities, policies, greedy))
 
 
 def _totals(sweeper: Sweeper, problems: Parts, policies: Parts) -> Array:
@@ -186,14 +186,12 @@ def _run_round(
     sweeper: Sweeper, penalised: PenalisedTotals, rankings: Parts, keys: Parts, turn: int
 ) -> tuple[Parts, bool]:
     """Take the offers that pay, and move the totals. Also says whether any did."""
-    proposals = sweeper.parts.keep(
-        partial(_propose, penalised=penalised, turn=turn), rankings, keys
-    )
+    proposals = sweeper.parts.map(partial(_propose, penalised=penalised, turn=turn), rankings, keys)
     by_part = proposals.collect(attrgetter("offers"))
     offers = SwapOffers(*map(np.concatenate, zip(*by_part, strict=True)))
     order = np.lexsort((offers.keys, -offers.gains))
     taken = offers.keys[_accept(penalised, offers, starts_of(offers.sizes), order)]
-    return rankings.keep(partial(_take, taken=taken), proposals), len(taken) > 0
+    return rankings.map(partial(_take, taken=taken), proposals), len(taken) > 0
 
 
 def _propose(

@@ -272,7 +272,7 @@ def where(queries: Ids, entry: int | np.integer) -> str:
 
 
 class ReadGroups(Groups):
-    """The groups of so many candidates from a table, already read and checked."""
+    """The groups of this many candidates from a table, already read and checked."""
 
     def __init__(self, attributes: Mapping[On, Attribute], size: int) -> None:
         super().__init__(None, Layout((size,)))

@@ -73,13 +73,13 @@ class DaskParts(NamedTuple):
     """`Parts` as Dask's delayed objects. Each call waits for its work, so Ctrl-C leaves none."""
 
     parts: list[Delayed]
-    progress: str | None = None  # the name of a bar that counts the parts which `keep` has done
+    progress: str | None = None  # the name of a bar that counts the parts which `map` has done
 
     def later(self, work: Work, *others: Parts, run: Work = _run) -> list[Delayed]:
         """The results of `work`, not yet computed. `others` may be parts in this process."""
         return list(map(delayed(partial(run, work)), self.parts, *(each.parts for each in others)))
 
-    def keep(self, work: Work, *others: Parts) -> DaskParts:
+    def map(self, work: Work, *others: Parts) -> DaskParts:
         distributed, tasks = require("distributed", "dask"), self.later(work, *others, run=_Opaque)
         tqdm, hidden = require("tqdm.auto").tqdm, None if self.progress else True
         with tqdm(None, self.progress, len(tasks), leave=False, delay=2, disable=hidden) as bar:

@@ -158,17 +158,17 @@ def _rerank(
         empty = _select(statement.frame(no_rows(table)).to_native(), marked, *_NOTHING)
         bar = "regrouping" if settings.progress else None
         tables = regroup({"table": table}, statement.names.query, statement.check, bar)
-        tables = tables.keep(itemgetter(0))
+        tables = tables.map(itemgetter(0))
     with using(threads):
         with within(REGROUPED) if on_dask else nullcontext():
-            parts = tables.keep(statement.read)
+            parts = tables.map(statement.read)
         filled, parts = statement.compile(parts)
         if not any(filled):
             return from_parts([], empty) if on_dask else _select(table, marked, *_NOTHING)
         if on_dask and settings.progress and not settings.pooled:
             parts = DaskParts(parts.parts, "solving")
         outputs = _solve(parts, settings, rounded)
-        ranked = tables.only(filled).keep(partial(_draw, seed, marked), parts, outputs).parts
+        ranked = tables.only(filled).map(partial(_draw, seed, marked), parts, outputs).parts
     return from_parts(DaskParts(ranked).later(lambda rows: rows), empty) if on_dask else ranked[0]
 
 

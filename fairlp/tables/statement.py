@@ -87,7 +87,7 @@ class TableStatement(NamedTuple):
             for on in seen[0]
         }
         slots = self.weighting.slots(max(longest))
-        return longest, parts.only(longest).keep(partial(self._compile, slots, labels))
+        return longest, parts.only(longest).map(partial(self._compile, slots, labels))
 
     def _compile(self, slots: Slots, labels: Labels, part: ReadPart) -> BatchPart:
         candidates, queries = part.candidates, part.candidates.queries

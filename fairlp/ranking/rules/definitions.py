@@ -86,7 +86,7 @@ class Rule(Grouped):
         rankings: int,
         k: int,
     ) -> np.ndarray:
-        """Whether each of so many `rankings` of `k` slots breaks this rule.
+        """Whether each of this many `rankings` of `k` slots breaks this rule.
 
         There is one entry an impression: its `ranking`, its `slot` from 0, and its `item`'s
         position in `attribute`, or -1 if it has none.

@@ -14,7 +14,7 @@ import numpy as np
 
 from fairlp._jit import Array, record, step
 
-ZERO = 1e-9  # The matrix holds only 0 and 1, so a true value is never near this.
+ZERO = 1e-9  # An empirical tolerance. It is absolute, as the matrix holds only 0 and 1.
 NOISE = 1e-12  # Entries of the inverse below this are rounding errors.
 OPTIMAL = -1.0  # `pivot` returns this in place of a rise.
 SLACK_VARIABLE = -1  # This stands in place of a slot when an active row's slack enters the basis.
@@ -37,7 +37,7 @@ class RankingLp(NamedTuple):
     basic: Array  # BASIC
     active: Array  # ACTIVE
     column: Array  # the entering variable's, one a basic variable
-    levels: Array  # one a row of the table: its left-hand side
+    activities: Array  # one a row of the table: its left-hand side
     spare: Array  # one a row of the table
 
 
@@ -76,14 +76,14 @@ def pivot(lp: RankingLp, r: int) -> tuple[int, float]:
 
 
 @step
-def _add_column(lp: RankingLp, j: int, i: int, amount: float, levels: Array) -> None:
-    """Add `amount` to the `levels` of the rows that count item i in slot j."""
-    levels[len(lp.table) - len(lp.reduced) + j] += amount
+def _add_column(lp: RankingLp, j: int, i: int, amount: float, activities: Array) -> None:
+    """Add `amount` to the `activities` of the rows that count item i in slot j."""
+    activities[len(lp.table) - len(lp.reduced) + j] += amount
     link = lp.codes[i]
     while link:
         row = lp.table[link]
         if row.begin <= j < row.end:
-            levels[row.bound] += amount
+            activities[row.bound] += amount
         link = row.parent
 
 
@@ -93,13 +93,13 @@ def _violated_row(lp: RankingLp, r: int) -> tuple[int, float]:
 
     Slots thus fill from the top, as in a sort, which takes about two pivots each.
     """
-    lp.levels[:] = 0.0
+    lp.activities[:] = 0.0
     for basic in lp.basic[:r]:
         if abs(basic.x) > NOISE:
-            _add_column(lp, basic.slot, basic.candidate, basic.x, lp.levels)
+            _add_column(lp, basic.slot, basic.candidate, basic.x, lp.activities)
     worst, change = 0, 0.0
     for row in lp.table:
-        level = lp.levels[row.bound]
+        level = lp.activities[row.bound]
         if row.most - level < min(change, -ZERO):
             worst, change = row.bound, row.most - level
         elif row.least - level > ZERO and (

@@ -25,7 +25,7 @@ MAX_RESCALINGS = 8
 UNPINNED = -1
 
 # A queue has `depth` entries that the head might take, of which the first `due` must be in it. It
-# has `pins` there. It has `given` so many so far, and each adds `stride` to the state's number.
+# has `pins` there. It has `given` this many so far, and each adds `stride` to the state's number.
 QUEUE = record("", "depth due pins given stride", "")
 # An entry of a queue may fill the slots from its `release` up to its `deadline`.
 ENTRY = record("", "candidate release deadline", "key")
@@ -140,7 +140,11 @@ def _set_windows(table: Array, merge: QueueMerge) -> None:
 
 @step
 def _by_deadlines(merge: QueueMerge, ranking: Array) -> bool:
-    """Smith's rule: from the last slot back, each takes the worst entry that may come so late."""
+    """Smith's rule: from the last slot back, each takes the worst entry that may come so late.
+
+    The queues hold more entries than there are slots in the head. So the first steps, with j at or
+    past `head`, only discard the surplus, and use the head's last slot as scratch.
+    """
     total = 0
     for queue in merge.queues:
         queue.given = queue.depth

@@ -256,10 +256,10 @@ def _restore(one: RuledList, stated: Array, bound: int) -> bool:
 
 @step
 def _loosen(one: RuledList, stated: Array, rule: int, bound: int, steps: int) -> None:
-    """Make a `bound`, or the WHOLE_RULE, so many `steps` weaker than was `stated`.
+    """Make a `bound`, or the WHOLE_RULE, this many `steps` weaker than was `stated`.
 
-    A step changes a count by one, and more than k steps lift the bound. If it `lapses`, a step adds
-    a slot instead: the later prefixes ask as much, so its candidate comes as soon as it can.
+    A step changes a count by one, and more than k steps lift the bound. For a bound that `lapses`,
+    as those of FA*IR do, a step keeps the count and postpones its deadline by one slot.
     """
     k = len(one.ranking)
     for at, given in enumerate(stated):

@@ -42,7 +42,7 @@ def search(
             return GAVE_UP
         length = _solve_by_scale(ranker, table, worth, bonus, m, ranking)
         if length == INFEASIBLE:
-            return k - 1
+            return k - 1  # All that is known is that no feasible ranking has k slots.
         if length == k and obeys(table, codes, ranking, ranker.counts):
             return k
         if length == GAVE_UP or depth >= n:
@@ -218,7 +218,7 @@ def _branch(lp: RankingLp, r: int, top: int, first_item_row: int) -> bool:
     item, begin, end = -1, k, k
     for basic in lp.basic[:r]:
         if INTEGRAL < basic.x < 1 - INTEGRAL:
-            if lp.levels[first_item_row + basic.candidate] < 1 - INTEGRAL:
+            if lp.activities[first_item_row + basic.candidate] < 1 - INTEGRAL:
                 item, begin, end = basic.candidate, 0, k
                 break
             if basic.slot < begin:

@@ -6,7 +6,13 @@ row, and the path from there to the root passes every bound that counts the cand
 cannot tell apart two candidates with one code.
 
 Where groups cross, a bound lies on several branches. It then has a row on each, and all of them
-name the first as their `bound`, which is where its count is kept.
+name the first as their `bound`, which is where its count is kept. Take caps on genre A and on
+seller X, where X has items both in A and outside it:
+
+    0  root             the code of the items in neither group
+    ├─ 1  cap on A      in A alone
+    │  └─ 2  cap on X   in both; its `bound` is 2
+    └─ 3  cap on X      in X alone; its `bound` is 2 as well
 
 A table is compiled in three steps:
 
@@ -38,10 +44,14 @@ _FIELDS = [
     "lapses",  # as in `Rule`
     "bound",
     "parent",
-    "method",  # what heeds the bound; in the root, the last method to try before the search
+    # The method that heeds the bound. In the root it is GREEDY if all the bounds are nested caps on
+    # the whole list, or else QUEUES if some group has a FLOOR, or else SEARCH.
+    "method",
     "queue",  # the per-group queue of the candidates with this code
     "innermost",  # only for compiling: the smallest heeded group around those candidates, or 0
-    "child",  # only for compiling: the latest code that was hung below this one
+    # While compiling, the latest code that was hung below this one. In a row that the branch and
+    # bound adds, the item that it branches on.
+    "child",
 ]
 ROW = np.dtype((np.record, [(name, np.int32) for name in _FIELDS]))
 
@@ -117,7 +127,7 @@ def bound_kind(row: np.record, k: int) -> int:
 
 
 # A rule has the bounds from `first` up to `last`. Its `target` is the group that it names, or EACH.
-# Its attribute has so many `labels`. If items have several, its rows begin at `members`; else -1.
+# Its attribute has this many `labels`. If items have several, its rows begin at `members`; else -1.
 STATED_RULE = record("", "first last target labels members", "")
 EACH = -1
 
@@ -214,7 +224,7 @@ MEMBER = record("", "candidate older", "")
 
 
 class TableWorkspace(NamedTuple):
-    """Room to compile any one of the lists."""
+    """The arrays to compile any one of the lists."""
 
     groups: Array  # GROUP
     members: Array  # MEMBER
@@ -271,7 +281,7 @@ def _list_members(stated: StatedRules, start: int, n: int, work: TableWorkspace)
     """List the members of each group. Returns one more than the number of groups."""
     groups = members = 1
     for r, rule in enumerate(stated.rules):
-        codes, oldest = stated.codes[r, start : start + n], groups
+        codes, first_group = stated.codes[r, start : start + n], groups
         if rule.target != EACH:  # Even with no member, it must be seen to lack some for a floor.
             groups = _new_group(work, groups, rule.target, r)
         for i in range(n):
@@ -282,7 +292,7 @@ def _list_members(stated: StatedRules, start: int, n: int, work: TableWorkspace)
                 label = stated.group[entry] if rule.members >= 0 else entry
                 if label < rule.labels and (rule.target == EACH) | (rule.target == label):
                     g = work.group_of[unsigned(label)]
-                    if not (oldest <= g < groups and work.groups[unsigned(g)].label == label):
+                    if not (first_group <= g < groups and work.groups[unsigned(g)].label == label):
                         g, groups = groups, _new_group(work, groups, label, r)
                     group, member = work.groups[unsigned(g)], work.members[unsigned(members)]
                     member.candidate, member.older, group.newest = i, group.newest, members
@@ -342,7 +352,13 @@ def _write_table(
     codes: Array,
     table: Array,
 ) -> int:
-    """Write one list's `table` and `codes`. Returns the number of rows, or -1 if it has no room."""
+    """Write one list's `table` and `codes`. Returns the number of rows, or -1 if they do not fit.
+
+    Each group in turn moves its members down the tree. The first member with a given code hangs a
+    chain of the group's bounds below that code, whose `child` then names the end of the chain.
+    Later members with that code see that `child` is one of this group's rows, and reuse it. Every
+    chain lists the bounds in one order, so a row's twin in the first chain has the same offset.
+    """
     if not len(table):
         return -1
     table[0] = stated.bounds[0]
@@ -353,13 +369,13 @@ def _write_table(
         method, queues = _choose_method(work, group, codes, table, floors, queues)
         if method != GREEDY or group.kind != WHOLE_CAP:
             root.method = QUEUES if floors else SEARCH
-        rule, oldest, entry = stated.rules[group.rule], rows, group.newest
+        rule, first_row, entry = stated.rules[group.rule], rows, group.newest
         while entry:
             member = work.members[entry]
             code = codes[member.candidate]
             above = table[code]
-            if above.child < oldest:  # No earlier member had this code, so start a branch.
-                above.child, branch = code, rows
+            if above.child < first_row:  # No earlier member had this code, so start a chain.
+                above.child, chain = code, rows
                 for b in range(rule.first, rule.last):
                     if rows == len(table):
                         return -1
@@ -367,7 +383,7 @@ def _write_table(
                     row = table[rows]
                     _fit(row, group.count, slots)
                     if bound_kind(row, slots.k) != SLACK:
-                        row.bound, row.method = oldest + rows - branch, method
+                        row.bound, row.method = first_row + rows - chain, method
                         row.parent, above.child = above.child, rows
                         row.innermost = above.innermost if method == SEARCH else g
                         row.queue = group.queue or above.queue
@@ -387,15 +403,16 @@ def _choose_method(
     list with `floors`, each of those has its own queue.
     """
     entry = group.newest
-    around = table[codes[work.members[entry].candidate]].innermost
-    on_slots = group.kind != WHOLE_CAP
-    nested = not (on_slots and around) or work.groups[around].count == group.count
+    enclosing = table[codes[work.members[entry].candidate]].innermost
+    is_positional = group.kind != WHOLE_CAP
+    # A positional group inside another is allowed only if the two have the same members.
+    nested = not (is_positional and enclosing) or work.groups[enclosing].count == group.count
     while entry:
-        nested &= table[codes[work.members[entry].candidate]].innermost == around
+        nested &= table[codes[work.members[entry].candidate]].innermost == enclosing
         entry = work.members[entry].older
-    opens_queue = on_slots and floors and not around
+    opens_queue = is_positional and floors and not enclosing
     if not nested or group.kind == GENERAL or (opens_queue and queues == MAX_QUEUES):
         return SEARCH, queues
     if opens_queue:
         group.queue = queues
-    return QUEUES if on_slots and floors else GREEDY, queues + opens_queue
+    return QUEUES if is_positional and floors else GREEDY, queues + opens_queue

@@ -33,12 +33,12 @@ from fairlp.ranking.rules.table import (
 from fairlp.ranking.selection import top_k
 from fairlp.ranking.ties import copy_ranking, filled_slots, find_ties, tie_blocks
 
-# The round robin of a list may fill so many slots, which keeps memory in step with the candidates.
+# A list's round robin may fill this many slots, which keeps memory in step with the candidates.
 # The search may add as many again.
 SLOTS_A_CANDIDATE, SLOTS_A_LIST = 16, 1024
-MAX_TRIES = 64  # One slot is offered to so many members of its tie.
-FEW_TURNS = 24  # Up to so many turns are worth it for ties of unlike sizes to come out even.
-MAX_BALANCING = 2**15  # Evening out one ranking's turns may price so many items in slots.
+MAX_TRIES = 64  # One slot is offered to this many members of its tie.
+FEW_TURNS = 24  # Up to this many turns are worth it for ties of unlike sizes to come out even.
+MAX_BALANCING = 2**15  # Evening out one ranking's turns may price this many items in slots.
 MAX_SWEEPS = 8
 
 # A tie has `count` members in the circle, up to `end`. It is `mixed` if their rule codes differ,

@@ -26,7 +26,7 @@ from fairlp.problem import (
 from fairlp.solvers.column_generation.sweep import SweptPart
 from fairlp.solvers.pooled_task import BADLY_SCALED
 
-BUCKET_ITEMS = 100_000  # a sweep of so many takes about as long as a bucket adds to the master
+BUCKET_ITEMS = 100_000  # a sweep of this many takes about as long as a bucket adds to the master
 HUGE = 1e6  # a scaled measure above this belongs to a group of tiny merit
 
 
@@ -54,7 +54,7 @@ class ColumnPool:
         self.spans = statistics.spans()
         # More buckets take fewer sweeps, and make a larger master.
         self.buckets = min(max(count, statistics.candidates // BUCKET_ITEMS, 32), 256)
-        self.parts = parts.keep(partial(SweptPart, buckets=self.buckets))
+        self.parts = parts.map(partial(SweptPart, buckets=self.buckets))
         self.greedy_utility = exact_sum(self.parts, attrgetter("greedy_utility"))
         # The power of two below the median, since too great a spread would loosen the gap.
         self.spread = statistics.size * typical_size(self.parts, attrgetter("spreads")) / 2
@@ -144,4 +144,4 @@ class ColumnPool:
         table = np.zeros((len(sweeps), self.buckets))
         table[which, self.bucket[used]] = weights[used]
         costs = [self.sweep_costs[at] for at in sweeps]
-        return self.parts.keep(partial(SweptPart.mixture, costs=costs, weights=table), problems)
+        return self.parts.map(partial(SweptPart.mixture, costs=costs, weights=table), problems)

@@ -27,7 +27,7 @@ from fairlp.solvers.pooled_task import (
 PRECISION = 1e-8  # to which the nearest ratio or bound is found
 MARGIN = 1e-9  # left around a goal that can only just be met
 ROUNDS = 50  # the most times that loss is given a new unit, or that a ratio is raised
-SAMPLED_FROM, ONE_IN = 30_000, 16  # so many lists start from the prices of such a sample
+SAMPLED_FROM, ONE_IN = 30_000, 16  # this many lists start from the prices of such a sample
 TIE_WEIGHT = 1e6  # utility's weight against a ratio, while only ties may be broken
 # On ties, a step of Dinkelbach's method finds its policy in a few sweeps, but needs dozens to prove
 # it the best. So after this many, it takes the first feasible policy and goes on to the next step.
@@ -74,7 +74,7 @@ class _ColumnStages:
 
     def _start_from_sample(self, one_in: int) -> None:
         """Begin at the prices that suit a sample, and look about as far as its error reaches."""
-        sample = self.pool.parts.keep(partial(SweptPart.sample, one_in=one_in), self.parts)
+        sample = self.pool.parts.map(partial(SweptPart.sample, one_in=one_in), self.parts)
         sizes = sample.collect(attrgetter("lists.size"))
         # Equal lists join a sample together, so it may hold none of them, or all.
         if 0.5 < sum(sizes) * ONE_IN / self.task.statistics.size < 2:
@@ -96,7 +96,7 @@ class _ColumnStages:
             raise SolverError(BADLY_SCALED)
         return PooledAnswer(
             pool.policies(self.weights, self.parts),
-            pool.parts.keep(attrgetter("greedy_utility")),
+            pool.parts.map(attrgetter("greedy_utility")),
             self.costs[1 : 1 + sum(map(len, self.task.statistics.merits))],
             gap,
             len(pool.sweep_costs),
@@ -183,7 +183,7 @@ class _ColumnStages:
 
     def add_parities(self, shares: Sequence[int]) -> None:
         """The columns lack the new goals' totals, so the stages before begin again."""
-        parts = self.parts.keep(partial(lexicographic.with_parities, shares=shares))
+        parts = self.parts.map(partial(lexicographic.with_parities, shares=shares))
         self._begin(parts, gather_statistics(parts))
         lexicographic.optimise(self, self.conditions, self.task.budget is not None)
 

@@ -49,6 +49,10 @@ class ObjectiveTerm(Term):
         """The term that stands in for this one, given its prices and an estimate of the best."""
         return LinearTerm(self.span, prices)
 
+    def held_at(self, totals: Array) -> Condition:
+        """For an objective that a caller can ask for: the condition of keeping this value."""
+        raise NotImplementedError
+
 
 class LinearTerm(Term):
     """Totals at fixed prices."""
@@ -56,7 +60,7 @@ class LinearTerm(Term):
     def __init__(self, span: Array, prices: Array) -> None:
         self.span, self.prices = span, prices
 
-    def prox(self, point: Array, steps: Array) -> Array:
+    def prox(self, point: Array, damping: Array) -> Array:
         return self.prices
 
 
@@ -86,8 +90,8 @@ class ShortfallObjective(ObjectiveTerm):
         self.span, self.bounds = bounds.span, bounds
         self.tolerance = min(tolerance, SHORTFALL_TOLERANCE)
 
-    def prox(self, point: Array, steps: Array) -> Array:
-        return np.clip(self.bounds.prox(point, steps), -self.bounds.weights, self.bounds.weights)
+    def prox(self, point: Array, damping: Array) -> Array:
+        return np.clip(self.bounds.prox(point, damping), -self.bounds.weights, self.bounds.weights)
 
     def conjugate(self, prices: Array) -> tuple[Array, float]:
         return self.bounds.conjugate(prices)
@@ -104,6 +108,7 @@ class QuotientObjective(ObjectiveTerm):
 
     h is ``numerator − level·denominator``. If no policy makes it positive, none has a value above
     the level. So the level is kept just above the value reached, by less than the tolerance.
+    The level is Dinkelbach's parameter, and each subclass has a tuned part of the tolerance for it.
     """
 
     level: float
@@ -124,15 +129,15 @@ class RatioObjective(QuotientObjective):
         self.span, self.goal, self.tolerance, self.best = goal.span, goal, tolerance, goal.ratio
         self.scale = 2 / goal.merits.sum()
 
-    def prox(self, point: Array, steps: Array) -> Array:
+    def prox(self, point: Array, damping: Array) -> Array:
         """Clip the measures, so that the prices sum to 1 below and to the level above."""
         merits = self.goal.merits
-        measures, weights = point / merits, merits**2 / steps
+        measures, weights = point / merits, merits**2 / damping
         low = -water_level(-measures, weights, 0.0, 1.0)
         high = water_level(measures, weights, 0.0, self.level)
         if low > high:
             low = high = ((weights * measures).sum() + 1 - self.level) / weights.sum()
-        return (np.clip(measures, low, high) - measures) * merits / steps
+        return (np.clip(measures, low, high) - measures) * merits / damping
 
     def conjugate(self, prices: Array) -> tuple[Array, float]:
         return replace(self.goal, ratio=self.level).conjugate(prices)
@@ -149,7 +154,7 @@ class RatioObjective(QuotientObjective):
 
 
 class GiniObjective(QuotientObjective):
-    """Minus the Gini coefficient of the totals, which sum to `least` so much or more."""
+    """Minus the Gini coefficient of the totals, whose sum is at least `least`."""
 
     best = 0.0
 
@@ -157,8 +162,8 @@ class GiniObjective(QuotientObjective):
         self.span, self.least_denominator, self.tolerance = span, least, tolerance
         self._order = np.arange(len(span))  # of the last prox, which leaves the next little to sort
 
-    def prox(self, point: Array, steps: Array) -> Array:
-        return _gini_prox(point - self.level * steps, steps, self._order) - self.level
+    def prox(self, point: Array, damping: Array) -> Array:
+        return _gini_prox(point - self.level * damping, damping, self._order) - self.level
 
     def value(self, totals: Array) -> float:
         return -np.fmax(evaluate.gini(totals[self.span]), 0.0)  # totals of 0 count as equal
@@ -174,7 +179,7 @@ class GiniObjective(QuotientObjective):
 
 
 @kernel
-def _gini_prox(point: Array, steps: Array, order: Array) -> Array:
+def _gini_prox(point: Array, damping: Array, order: Array) -> Array:
     """The prices of the prox of Gini's numerator, by Fujishige's decomposition algorithm.
 
     They lie in the permutahedron of ``(G + 1 − 2i)/G``. Guess that a run of groups ends at one
@@ -189,11 +194,11 @@ def _gini_prox(point: Array, steps: Array, order: Array) -> Array:
         # The common total is base + height/mass. Counting from one group makes a lone price exact.
         base, mass, height = point[order[first]], 0.0, (size - first - end) * (end - first) / size
         for group in order[first:end]:
-            mass += 1 / steps[group]
-            height += (point[group] - base) / steps[group]
+            mass += 1 / damping[group]
+            height += (point[group] - base) / damping[group]
         for at in range(first, end):
             group = order[at]
-            wanted[at] = prices[group] = (height / mass - (point[group] - base)) / steps[group]
+            wanted[at] = prices[group] = (height / mass - (point[group] - base)) / damping[group]
         sort_falling(wanted[first:end], order[first:end], end - first)
         cut, excess, most = end, 0.0, 0.0
         for at in range(first, end - 1):
@@ -215,19 +220,20 @@ class _GiniCone(Condition):
         self.span, self._gini = gini.span, gini
         self._multiplier, self._prices = 1.0, np.zeros(0)  # of the last prox
 
-    def prox(self, point: Array, steps: Array) -> Array:
+    def prox(self, point: Array, damping: Array) -> Array:
         """The prox of ``multiplier·h``, for about the multiplier that brings h up to 0.
 
         That is found by Newton's method from its last value, as if the slopes of h stayed the same.
         """
         gini = self._gini
         for _ in range(CONE_STEPS):
-            slopes = gini.prox(point, self._multiplier * steps)
+            slopes = gini.prox(point, self._multiplier * damping)
             self._prices = self._multiplier * slopes
-            h = slopes @ (point + steps * self._prices)  # by Euler's theorem, as h is homogeneous
+            # By Euler's theorem, a homogeneous h is its slopes times its argument.
+            h = slopes @ (point + damping * self._prices)
             if abs(h) <= 1e-3 * gini.tolerance * gini.denominator:
                 break
-            newton = self._multiplier - h / (slopes @ (steps * slopes))
+            newton = self._multiplier - h / (slopes @ (damping * slopes))
             self._multiplier = max(newton, self._multiplier / 30, 1e-12)
         return self._prices
 
@@ -247,11 +253,11 @@ class NashObjective(ObjectiveTerm):
         self.span, self.denominator, self.scale = span, len(span), 1 / (1 + mean)
         self.tolerance = tolerance * min(mean, 1.0)  # small totals leave little to gain
 
-    def prox(self, point: Array, steps: Array) -> Array:
-        """The positive root of ``steps·p² + (1 + point)·p = 1``, in a form that does not cancel."""
+    def prox(self, point: Array, damping: Array) -> Array:
+        """The positive root of ``damping·p² + (1 + point)·p = 1``, in a form that does not cancel."""
         half = (1 + point) / 2
-        far = abs(half) + np.sqrt(half**2 + steps)
-        return np.where(half > 0, 1 / far, far / steps)
+        far = abs(half) + np.sqrt(half**2 + damping)
+        return np.where(half > 0, 1 / far, far / damping)
 
     def conjugate(self, prices: Array) -> tuple[Array, float]:
         capped = np.minimum(prices, 1.0)  # no total is negative, so a higher price gains nothing

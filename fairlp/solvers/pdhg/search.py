@@ -5,9 +5,9 @@ With a step size τ, one step is
     exposure ← project(exposure + τ·priced scores)
     prices   ← each term's prox, at the totals of 2·new exposure − old exposure
 
-A price's own step is 1/(τ·curvature), which is a diagonal preconditioner. The safe curvature would
-count all of a group's candidates. This one counts only those that are free to move, which is often
-a hundredth of them, and that is what makes the method quick.
+A price's own step is 1/damping, with damping = τ·curvature. That is a diagonal preconditioner. The
+safe curvature would count all of a group's candidates. This one counts only those that are free to
+move, which is often a hundredth of them, and that is what makes the method quick.
 
 A large τ favours the objective and a small one feasibility. So between epochs τ balances how far
 the exposure and the prices moved, as PDLP's primal weight does. Once the gap looks closed, a copy
@@ -28,14 +28,16 @@ from fairlp.solvers.pdhg.lists import Halpern
 from fairlp.solvers.pdhg.objectives import ObjectiveTerm
 from fairlp.solvers.pdhg.sweeps import Sweeper
 
+# These constants, and the factors in `run_epoch` and `_polish`, are tuned for the fewest sweeps.
+# No proof rests on them: every answer has a dual bound, and its feasibility is measured.
 FIRST_STEP_SIZE = 0.4  # the part of a top slot that a typical difference in score moves in a step
 FIRST_FREE = 0.2  # the part of the candidates that are taken to be free, until a sweep counts them
 CURVATURE_DECAY = 0.25  # the least part of a curvature that outlasts an epoch
 TRUST_REGION = 0.1  # the most of a top slot by which one step of a price may move a candidate
-EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least so many, and this part of those taken so far
+EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least this many, and this part of those taken so far
 MAX_CHANGE = 4.0  # the greatest factor by which the step size changes between epochs
 CUT = 0.1  # the part of the step size that is kept for each new epoch of polishing
-POLISH_SWEEPS = 40  # polishing gets so many, and as many more as the search has taken
+POLISH_SWEEPS = 40  # polishing gets this many, and as many more as the search has taken
 
 
 class PdhgState(NamedTuple):
@@ -76,7 +78,7 @@ class PdhgSearch:
     max_sweeps: float
     best: PdhgState | None = None  # of the feasible states
     value: float = -np.inf  # of that state
-    polish_within: float = 2.0  # polishing is tried if it should end within so many allowed gaps
+    polish_within: float = 2.0  # polishing is tried if it should end within this many allowed gaps
 
     def run(self, start: SearchResult, prices: Array) -> SearchResult:
         """The best feasible state, from the exposure of `start` and these `prices`.
@@ -137,18 +139,20 @@ class PdhgSearch:
         self, state: PdhgState, pricing: Sequence[Condition], estimate: float, spent: int
     ) -> None:
         """Polish `state` if that promises to close the gap, or if all the sweeps are `spent`."""
-        objective, steps = self.objective, state.step_size * state.curvature
+        objective, damping = self.objective, state.step_size * state.curvature
         stand_in = objective.while_polishing(state.prices[objective.span], estimate)
         terms, targets = [stand_in, *pricing], [stand_in] if isinstance(stand_in, Condition) else []
         if not targets and _violation(self.conditions, state) <= 1:
             return
-        # To first order, each total that must still move costs its price.
-        moves = (dual_step(terms, state.totals, state.prices, steps) - state.prices) * steps
+        # Predict the gap after polishing, in allowed gaps. The prox tells how far each total must
+        # move to be feasible, and to first order that costs the objective the total's price.
+        moves = (dual_step(terms, state.totals, state.prices, damping) - state.prices) * damping
         costs, value = state.prices * moves / objective.denominator, objective.value(state.totals)
         gap = (estimate - value + max(costs.sum(), 0.0)) / objective.allowed_gap(value)
         if gap > self.polish_within and spent < self.max_sweeps:
             return
-        self.polish_within = max(gap, 0.0) / 3 + 1e-3  # should this fail, wait for progress
+        # Should this fail, try again only once the predicted gap has fallen threefold.
+        self.polish_within = max(gap, 0.0) / 3 + 1e-3
         sweeps = POLISH_SWEEPS + min(spent, self.max_sweeps / 4)
         try:
             self._consider(self._make_feasible(state, terms, [*targets, *self.conditions], sweeps))
@@ -187,12 +191,13 @@ class PdhgSearch:
 def run_epoch(
     sweeper: Sweeper, terms: Sequence[Term], anchor: PdhgState, length: int
 ) -> tuple[PdhgState, float]:
-    """Take `length` steps and restart. Also returns how far the exposure moved, over the prices."""
+    """Take `length` steps and restart. Also returns the ratio of primal to dual movement."""
     iterates, totals, prices = anchor.iterates, anchor.totals, anchor.prices
     curvature, step_size = anchor.curvature, anchor.step_size
     budgeted = any(isinstance(term, BudgetCondition) for term in terms)
-    # PDHG converges if the steps are just under 1/curvature. A price of utility that moves does so
-    # on the same candidates as all the others, so they share that allowance: 1/4 + 1/1.35 < 1.
+    # PDHG converges if each price's step is just under 1/(τ·curvature), so 1.02 would do. Under a
+    # budget, utility has a price that moves too, and its row shares every variable with the groups'
+    # rows. Their fractions of a full step must then sum to under 1, as 1/4 + 1/1.35 does.
     safety = np.append(4.0, np.full(len(prices) - 1, 1.35 if budgeted else 1.02))
     radius, seen = np.full(len(prices), TRUST_REGION * sweeper.top), np.zeros(len(prices))
     for count in range(1, length + 1):
@@ -203,11 +208,14 @@ def run_epoch(
         seen = np.maximum(seen, safety * sums.curvature)
         curvature = np.maximum(curvature, seen)
         stepped = dual_step(terms, reflected, prices, step_size * curvature)
-        # A group with no free candidate has no curvature, and its price would leap. That of utility
-        # may also grow by a part of itself, since a budget of nothing drives it up without end.
+        # A group with no free candidate has no curvature, and its price would leap. So a trust
+        # region raises the curvature until no step changes τ·price by more than its `radius`. As
+        # the change is inversely proportional to the curvature, that is `needed`; and the count of
+        # a group's candidates is always enough. The price of utility may also change by a fifth of
+        # itself, since a budget of 0 drives it up without end.
         radius[0] = TRUST_REGION * sweeper.top + step_size * abs(prices[0]) / 5
         needed = np.minimum(abs(stepped - prices) * step_size * curvature / radius, sweeper.counts)
-        if (needed > 1.5 * curvature).any():
+        if (needed > 1.5 * curvature).any():  # A smaller excess is not worth a second prox.
             curvature = np.maximum(curvature, needed)
             stepped = dual_step(terms, reflected, prices, step_size * curvature)
         if budgeted:  # with no price on utility, the lists would show even their worst outliers
@@ -221,11 +229,11 @@ def run_epoch(
     return PdhgState(iterates, sums.totals, stepped, curvature, step_size), balance
 
 
-def dual_step(terms: Sequence[Term], totals: Array, prices: Array, steps: Array) -> Array:
+def dual_step(terms: Sequence[Term], totals: Array, prices: Array, damping: Array) -> Array:
     """The prices after every term's prox. A total that is in no term has no price."""
-    point, stepped = totals - steps * prices, np.zeros(len(prices))
+    point, stepped = totals - damping * prices, np.zeros(len(prices))
     for term in terms:
-        stepped[term.span] = term.prox(point[term.span], steps[term.span])
+        stepped[term.span] = term.prox(point[term.span], damping[term.span])
     return stepped
 
 

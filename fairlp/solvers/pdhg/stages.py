@@ -40,9 +40,10 @@ from fairlp.solvers.pooled_task import PooledAnswer, PooledTask
 # almost free, and its bound is slow to fall. So it gets fewer sweeps than the task allows, and
 # fewer still under a tight budget, where the bound seldom falls after the first few hundred.
 DEGENERATE_SWEEPS, TIGHT_SWEEPS = 3000, 1000
-TIE_SWEEPS = 200  # ties get so many, or three times those of the solve if that is more
+TIE_SWEEPS = 200  # ties get this many, or three times those of the solve if that is more
 HOLDING_PRICE = 6.0  # the first price of an earlier stage's objective, beside that of utility
-# At this budget for each unit of attention, utility costs about as much as an objective.
+# A warm start gives utility and the objective the same price if the spare budget is this much for
+# each unit of attention. Like the price above, it is tuned, and affects only the number of sweeps.
 USUAL_BUDGET = 0.05
 PLAINLY_MISSED = 1000  # the violation of a goal that no later stage can make up
 NUDGE = 1e-9  # a price that reorders only tied candidates, as a part of a typical gap in score
@@ -100,8 +101,9 @@ class _PdhgStages:
         if gap is None:
             gap = (self.proof.bound - self.latest.totals[0]) * sweeper.units[0]
         return PooledAnswer(
-            sweeper.parts.keep(PricedPart.policy, self.latest.iterates),
+            sweeper.parts.map(PricedPart.policy, self.latest.iterates),
             sweeper.greedy,
+            # Prices are added to the scores here, and an answer's are subtracted.
             -prices[1:] / prices[0] * sweeper.units[0] / sweeper.units[1 : len(prices)],
             max(gap, 0.0),
             sweeper.sweeps,
@@ -140,7 +142,7 @@ class _PdhgStages:
 
     def spend_budget(self) -> None:
         budget, aim = self._budget(), self.asked.get(self.objective_at)
-        if isinstance(aim, GiniObjective | NashObjective):
+        if isinstance(aim, ObjectiveTerm):
             self._spend_on_objective(aim, budget)
         elif isinstance(aim, RatioCondition):
             self._spend_on_ratio(aim, budget)
@@ -160,7 +162,7 @@ class _PdhgStages:
         return not np.array_equal(up, down)
 
     def add_parities(self, shares: Sequence[int]) -> None:
-        parts = self.task.parts.keep(partial(lexicographic.with_parities, shares=shares))
+        parts = self.task.parts.map(partial(lexicographic.with_parities, shares=shares))
         sweeper = Sweeper(parts, gather_statistics(parts), self.task.tick)
         sweeper.sweeps, self.sweeper = self.sweeper.sweeps, sweeper
         self.asked = goal_terms(sweeper, self.task.tolerance)
@@ -212,16 +214,17 @@ class _PdhgStages:
                 raise lexicographic.OutOfReach
         return BudgetCondition(max(loss, needed), self.rounding)
 
-    def _spend_on_objective(
-        self, aim: GiniObjective | NashObjective, budget: BudgetCondition
-    ) -> None:
+    def _spend_on_objective(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
         tight = self._is_tight(budget)
         if not tight:  # half the tolerance is for the stage that wins back utility
             aim.tolerance /= 2
         self._optimise_within(aim, budget)
         self.proof = fairest = self.latest
-        # Any utility that could be won back would have bought more of the objective, at its price.
-        # So a small gap shows that the budget is spent, unless the objective can be no better.
+        # A second search, for utility at this value of the objective, is often needless. By
+        # duality, it could win back at most the objective's gap over the price of utility.
+        # It is skipped if that is under ten of utility's allowed gaps, an empirical margin. The gap
+        # is taken as at least a tenth of its tolerance, so that a price of about 0 skips nothing.
+        # Nor does a bound that says only that no value is better than perfect.
         gap = max(fairest.bound - aim.value(fairest.totals), aim.tolerance / 10) * aim.denominator
         worth = 10 * fairest.prices[0] * self.utility.allowed_gap(fairest.totals[0])
         if not tight and (gap >= worth or fairest.bound >= aim.best - 1e-15):
@@ -250,7 +253,8 @@ class _PdhgStages:
     def _prices_within(self, aim: ObjectiveTerm, budget: BudgetCondition) -> Array:
         """Where a search within a budget begins: at a multiple of the prices of most utility.
 
-        What spare utility buys grows about as its square root, so its price falls as that.
+        The guess is that the objective grows as √(spare budget), so that the price of utility is
+        proportional to 1/√(spare budget).
         """
         prices, totals = self.proof.prices, self.latest.totals
         # Unless the goals have no price, what they leave is known only to within the gap.

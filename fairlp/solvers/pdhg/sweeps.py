@@ -67,6 +67,8 @@ class SweepSums(NamedTuple):
 class Sweeper:
     """The parts of a task, behind one vector of totals and one of prices.
 
+    `tick` is called once a sweep, for a progress bar. The default does nothing.
+
     Entry 0 is the utility less the greedy one, and the goals' measures follow end to end.
 
     Attributes
@@ -86,7 +88,7 @@ class Sweeper:
     def __init__(
         self, parts: Parts, statistics: Statistics, tick: Callable[[], object] = int
     ) -> None:
-        slots, surveys = statistics.slots, parts.keep(_survey)
+        slots, surveys = statistics.slots, parts.map(_survey)
         self.statistics, self._tick, self.sweeps = statistics, tick, 0
         self.top = float(slots.exposure_weights.max())
         self.attention = statistics.size * float(slots.position_weights.sum())
@@ -98,11 +100,11 @@ class Sweeper:
         self.units = np.concatenate([[unit], *peaks])
         self.counts = np.concatenate([[statistics.size * slots.k], *statistics.counts], dtype=float)
         self._resolution = 1 / steps_for(2 * np.maximum(self.counts[1:], 1) * self.top)
-        self.parts = parts.keep(
+        self.parts = parts.map(
             partial(PricedPart, units=self.units, resolution=self._resolution, top=self.top),
             surveys,
         )
-        self.greedy = surveys.keep(attrgetter("utility"))
+        self.greedy = surveys.map(attrgetter("utility"))
         self.greedy_utility = exact_sum(self.greedy) / unit
         self.utility_scale = min(
             exact_sum(surveys, attrgetter("centred")) / unit, MAX_UTILITY_SCALE * self.attention
@@ -112,13 +114,13 @@ class Sweeper:
         """The `iterates`, by default those of the greedy rankings, and their totals."""
         prices = np.zeros(len(self.units))
         if iterates is None:
-            iterates, prices[0] = self.parts.keep(attrgetter("empty")), LONG_STEP
+            iterates, prices[0] = self.parts.map(attrgetter("empty")), LONG_STEP
         iterates, sums = self.step(iterates, prices, RESTART)
         return iterates, sums.totals
 
     def step(self, iterates: Parts, prices: Array, halpern: Halpern) -> tuple[Parts, SweepSums]:
         """The next iterates, and the sums of the projections of ``iterate + priced scores``."""
-        iterates = self.parts.keep(
+        iterates = self.parts.map(
             partial(PricedPart.step, prices=prices, halpern=halpern), iterates
         )
         return iterates, self._add_up(iterates, attrgetter("tally"))
@@ -244,7 +246,7 @@ class PricedPart:
         return new
 
     def _blank(self, entries: int, rows: int) -> PartIterate:
-        """An iterate that shows nothing yet, with arrays for so many `entries` and rankings."""
+        """An iterate that shows nothing yet, with arrays for this many `entries` and rankings."""
         first, second = np.zeros((2, len(self.lists.starts)), np.int64)
         return PartIterate(
             SparseExposure(first, np.empty(entries, np.int32), *np.empty((2, entries))),

@@ -77,7 +77,7 @@ class TransportWorkspace(NamedTuple):
 
 @step
 def suits(groups: int, ratio: float, k: int) -> bool:
-    """Whether a ratio of exposure between so many `groups` is a case for this method."""
+    """Whether a ratio of exposure between this many `groups` is a case for this method."""
     return (ratio == 1 or (groups <= 2 and ratio > 0)) and k <= MAX_SLOTS
 
 
