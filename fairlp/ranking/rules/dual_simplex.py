@@ -99,13 +99,13 @@ def _violated_row(lp: RankingLp, r: int) -> tuple[int, float]:
             _add_column(lp, basic.slot, basic.candidate, basic.x, lp.activities)
     worst, change = 0, 0.0
     for row in lp.table:
-        level = lp.activities[row.bound]
-        if row.most - level < min(change, -ZERO):
-            worst, change = row.bound, row.most - level
-        elif row.least - level > ZERO and (
+        activity = lp.activities[row.bound]
+        if row.most - activity < min(change, -ZERO):
+            worst, change = row.bound, row.most - activity
+        elif row.least - activity > ZERO and (
             change == 0 or (change > 0 and row.end < lp.table[worst].end)
         ):
-            worst, change = row.bound, row.least - level
+            worst, change = row.bound, row.least - activity
     return worst, change
 
 

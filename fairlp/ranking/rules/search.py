@@ -17,6 +17,7 @@ from fairlp.ranking.rules.table import ROW, UNSHOWN, obeys
 
 MAX_SEARCH = 10**9  # A search may price this many pairs of an item and a slot: a few seconds.
 # These stand in place of a ranking's length: the search passed its limit, or nothing is feasible.
+# So they are negative, unlike `model.INFEASIBLE`, which is the outcome of a whole solve.
 GAVE_UP, INFEASIBLE = -2, -1
 
 OUTLYING = 1e4  # A key this many times another's size rounds away too many of that one's digits.

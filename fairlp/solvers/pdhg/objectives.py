@@ -19,7 +19,7 @@ from fairlp.solvers.pdhg.permutahedron import sort_falling
 from fairlp.solvers.pooled_task import allowed_gap
 
 CONE_STEPS = 20  # of Newton's method in one prox; the next prox carries on from there
-SHORTFALL_TOLERANCE = 3e-7  # the closest policy's shortfall is found at least so precisely
+SHORTFALL_TOLERANCE = 3e-7  # the closest policy's shortfall has at most this tolerance
 
 
 class ObjectiveTerm(Term):
@@ -50,7 +50,10 @@ class ObjectiveTerm(Term):
         return LinearTerm(self.span, prices)
 
     def held_at(self, totals: Array) -> Condition:
-        """For an objective that a caller can ask for: the condition of keeping this value."""
+        """The condition that keeps the value of these `totals`, while utility is won back.
+
+        Every objective that `goal_terms` returns must define it.
+        """
         raise NotImplementedError
 
 
@@ -106,20 +109,24 @@ class ShortfallObjective(ObjectiveTerm):
 class QuotientObjective(ObjectiveTerm):
     """A value that is a concave function over a positive one, by Dinkelbach's method.
 
-    h is ``numerator − level·denominator``. If no policy makes it positive, none has a value above
-    the level. So the level is kept just above the value reached, by less than the tolerance.
-    The level is Dinkelbach's parameter, and each subclass has a tuned part of the tolerance for it.
+    h is ``numerator − target·denominator``, where the target is Dinkelbach's parameter. If no
+    policy makes h positive, none has a value above the target. So `update` sets
+
+        target = value reached + part·tolerance.
+
+    With any part under 1, such a proof leaves a gap within the tolerance. Only that limit is
+    derived: the parts themselves, 0.4 for a ratio and 0.6 for Gini, are tuned.
     """
 
-    level: float
+    target: float
     least_denominator = 0.0  # of any policy, or 0 if that is not known
 
     def bound(self, greatest: float) -> tuple[float, float]:
         beyond = 0.0
         if greatest > 0:
             beyond = greatest / self.least_denominator if self.least_denominator else np.inf
-        estimate = self.level + greatest / self.denominator
-        return min(self.level + beyond, self.best), min(estimate, self.best)
+        estimate = self.target + greatest / self.denominator
+        return min(self.target + beyond, self.best), min(estimate, self.best)
 
 
 class RatioObjective(QuotientObjective):
@@ -130,23 +137,23 @@ class RatioObjective(QuotientObjective):
         self.scale = 2 / goal.merits.sum()
 
     def prox(self, point: Array, damping: Array) -> Array:
-        """Clip the measures, so that the prices sum to 1 below and to the level above."""
+        """Clip the measures, so that the prices sum to 1 below and to the target above."""
         merits = self.goal.merits
         measures, weights = point / merits, merits**2 / damping
         low = -water_level(-measures, weights, 0.0, 1.0)
-        high = water_level(measures, weights, 0.0, self.level)
+        high = water_level(measures, weights, 0.0, self.target)
         if low > high:
-            low = high = ((weights * measures).sum() + 1 - self.level) / weights.sum()
+            low = high = ((weights * measures).sum() + 1 - self.target) / weights.sum()
         return (np.clip(measures, low, high) - measures) * merits / damping
 
     def conjugate(self, prices: Array) -> tuple[Array, float]:
-        return replace(self.goal, ratio=self.level).conjugate(prices)
+        return replace(self.goal, ratio=self.target).conjugate(prices)
 
     def value(self, totals: Array) -> float:
         return min(self.goal.reached(totals), self.best)
 
     def update(self, totals: Array) -> None:
-        self.level = min(self.value(totals) + 0.4 * self.tolerance, 1.0)
+        self.target = min(self.value(totals) + 0.4 * self.tolerance, 1.0)
         self.denominator = (totals[self.span] / self.goal.merits).max() or 1.0
 
     def while_polishing(self, prices: Array, estimate: float) -> Term:
@@ -163,18 +170,18 @@ class GiniObjective(QuotientObjective):
         self._order = np.arange(len(span))  # of the last prox, which leaves the next little to sort
 
     def prox(self, point: Array, damping: Array) -> Array:
-        return _gini_prox(point - self.level * damping, damping, self._order) - self.level
+        return _gini_prox(point - self.target * damping, damping, self._order) - self.target
 
     def value(self, totals: Array) -> float:
         return -np.fmax(evaluate.gini(totals[self.span]), 0.0)  # totals of 0 count as equal
 
     def update(self, totals: Array) -> None:
-        self.level = self.value(totals) + 0.6 * self.tolerance
+        self.target = self.value(totals) + 0.6 * self.tolerance
         self.denominator = totals[self.span].sum() or 1.0
 
     def held_at(self, totals: Array) -> Condition:
         """Any totals of nearly this Gini: unlike ones may share it, and differ in utility."""
-        self.level = self.value(totals) - self.tolerance / 2
+        self.target = self.value(totals) - self.tolerance / 2
         return _GiniCone(self)
 
 
@@ -214,7 +221,7 @@ def _gini_prox(point: Array, damping: Array, order: Array) -> Array:
 
 
 class _GiniCone(Condition):
-    """The totals at which a Gini's h is 0 or more, so that its value is at least its level."""
+    """The totals at which a Gini's h is 0 or more, so that its value is at least its target."""
 
     def __init__(self, gini: GiniObjective) -> None:
         self.span, self._gini = gini.span, gini
@@ -238,7 +245,7 @@ class _GiniCone(Condition):
         return self._prices
 
     def violation(self, totals: Array) -> float:
-        return (self._gini.level - self._gini.value(totals)) / (self._gini.tolerance / 2)
+        return (self._gini.target - self._gini.value(totals)) / (self._gini.tolerance / 2)
 
     def conjugate(self, prices: Array) -> tuple[Array, float]:
         """Only zero and the prices of the last prox are known to lie in the dual cone."""
@@ -254,7 +261,7 @@ class NashObjective(ObjectiveTerm):
         self.tolerance = tolerance * min(mean, 1.0)  # small totals leave little to gain
 
     def prox(self, point: Array, damping: Array) -> Array:
-        """The positive root of ``damping·p² + (1 + point)·p = 1``, in a form that does not cancel."""
+        """The positive root of ``damping·p² + (1 + point)·p = 1``, without cancellation."""
         half = (1 + point) / 2
         far = abs(half) + np.sqrt(half**2 + damping)
         return np.where(half > 0, 1 / far, far / damping)

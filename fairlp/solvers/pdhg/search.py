@@ -37,7 +37,7 @@ TRUST_REGION = 0.1  # the most of a top slot by which one step of a price may mo
 EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least this many, and this part of those taken so far
 MAX_CHANGE = 4.0  # the greatest factor by which the step size changes between epochs
 CUT = 0.1  # the part of the step size that is kept for each new epoch of polishing
-POLISH_SWEEPS = 40  # polishing gets this many, and as many more as the search has taken
+POLISH_SWEEPS = 40  # polishing gets this many, plus the search's own, up to a quarter of its limit
 
 
 class PdhgState(NamedTuple):
@@ -209,10 +209,11 @@ def run_epoch(
         curvature = np.maximum(curvature, seen)
         stepped = dual_step(terms, reflected, prices, step_size * curvature)
         # A group with no free candidate has no curvature, and its price would leap. So a trust
-        # region raises the curvature until no step changes τ·price by more than its `radius`. As
-        # the change is inversely proportional to the curvature, that is `needed`; and the count of
-        # a group's candidates is always enough. The price of utility may also change by a fifth of
-        # itself, since a budget of 0 drives it up without end.
+        # region asks that τ·|change in price| ≤ radius. The change is about proportional to
+        # 1/curvature, which gives
+        #     needed = curvature · τ·|change in price| / radius.
+        # That is capped at the safe curvature, which counts every candidate as free. The price of
+        # utility may also change by a fifth of itself, as a budget of 0 drives it up without end.
         radius[0] = TRUST_REGION * sweeper.top + step_size * abs(prices[0]) / 5
         needed = np.minimum(abs(stepped - prices) * step_size * curvature / radius, sweeper.counts)
         if (needed > 1.5 * curvature).any():  # A smaller excess is not worth a second prox.

@@ -45,6 +45,9 @@ HOLDING_PRICE = 6.0  # the first price of an earlier stage's objective, beside t
 # A warm start gives utility and the objective the same price if the spare budget is this much for
 # each unit of attention. Like the price above, it is tuned, and affects only the number of sweeps.
 USUAL_BUDGET = 0.05
+# These two are empirical margins, not derived. `_spend_on_objective` has the test that uses them.
+NEGLIGIBLE_GAPS = 10  # utility that is not worth a second search, in its allowed gaps
+GAP_FLOOR_DIVISOR = 10  # an objective's gap counts as at least its tolerance over this
 PLAINLY_MISSED = 1000  # the violation of a goal that no later stage can make up
 NUDGE = 1e-9  # a price that reorders only tied candidates, as a part of a typical gap in score
 
@@ -221,13 +224,16 @@ class _PdhgStages:
         self._optimise_within(aim, budget)
         self.proof = fairest = self.latest
         # A second search, for utility at this value of the objective, is often needless. By
-        # duality, it could win back at most the objective's gap over the price of utility.
-        # It is skipped if that is under ten of utility's allowed gaps, an empirical margin. The gap
-        # is taken as at least a tenth of its tolerance, so that a price of about 0 skips nothing.
-        # Nor does a bound that says only that no value is better than perfect.
-        gap = max(fairest.bound - aim.value(fairest.totals), aim.tolerance / 10) * aim.denominator
-        worth = 10 * fairest.prices[0] * self.utility.allowed_gap(fairest.totals[0])
-        if not tight and (gap >= worth or fairest.bound >= aim.best - 1e-15):
+        # duality, with the objective's gap in units of h,
+        #     utility that could be won back ≤ gap / price of utility.
+        # So the search is skipped if that is negligible. The gap has a floor, so that a price of
+        # about 0 never skips it. Nor does a bound of `aim.best`, which holds at any prices.
+        gap_floor = aim.tolerance / GAP_FLOOR_DIVISOR
+        gap = max(fairest.bound - aim.value(fairest.totals), gap_floor) * aim.denominator
+        negligible = (
+            NEGLIGIBLE_GAPS * fairest.prices[0] * self.utility.allowed_gap(fairest.totals[0])
+        )
+        if not tight and (gap >= negligible or fairest.bound >= aim.best - 1e-15):
             self._start_by_holding(aim)
             self._win_utility(DEGENERATE_SWEEPS, aim.held_at(fairest.totals))
         self.objective_gap = fairest.bound - aim.value(self.latest.totals)
@@ -254,7 +260,8 @@ class _PdhgStages:
         """Where a search within a budget begins: at a multiple of the prices of most utility.
 
         The guess is that the objective grows as √(spare budget), so that the price of utility is
-        proportional to 1/√(spare budget).
+        proportional to 1/√(spare budget). The prices of most utility, in which its own is 1, are
+        therefore multiplied by ``aim.scale·√(USUAL_BUDGET·attention/spare budget)``.
         """
         prices, totals = self.proof.prices, self.latest.totals
         # Unless the goals have no price, what they leave is known only to within the gap.
