@@ -55,7 +55,9 @@ LARGE = 0.05  # A group is large from this share of all that is due.
 SMALL = 0.008  # Below this share, a group is steered little harder for being smaller.
 BOOST = 0.2  # At about this share, a group is steered twice as hard as the step size says.
 LEAD = 0.1  # A price lags its backlog, so a floor is aimed this much high, up to one impression.
-EXPIRY = 250.0  # Credit fades over this many requests, and lasts no longer.
+# Credit beyond two impressions decays with this time constant, in requests, and is capped at what
+# is at stake in as many.
+EXPIRY = 250.0
 SHORT_EXPIRY = 50.0  # The same for credit that could shut a group out; see `_expire_credit`.
 PATIENCE = 100.0  # After this many requests, an absence or a fall in the scores is taken to last.
 PRICE_MARGIN = 4.0  # A saturated price is this many times what it must outbid.
@@ -308,9 +310,10 @@ def _level(goal: Record, limit: float, accounts: Array, visits: Array) -> float:
     """Take a step of Newton's method toward the level at which the prices balance.
 
     The level is a free variable of the linear program, so its optimal prices λ satisfy
-    ``balance = Σ merit·λ⁺ − ratio·Σ merit·λ⁻ = 0``. The `slope` is how fast that falls as
-    `goal.level` rises. The step is scaled by the visited groups' share of all merit, and at most
-    halves or doubles the level.
+    ``balance = Σ merit·λ⁺ − ratio·Σ merit·λ⁻ = 0``. The `slope` overstates how fast that falls
+    as the level rises, by taking every group to be at its ceiling, which damps the step. The step
+    is scaled by the visited groups' share of all merit, and at most halves or doubles the level.
+    `goal.level` holds it as a multiple of the mean measure, and this returns the level itself.
     """
     if not (goal.gain > 0 and goal.merit > 0):
         return 0.0
@@ -347,7 +350,8 @@ def update(
     A large group under a ratio is forgiven nothing. But if its backlog grows although its signal is
     saturated, no price can help it. The whole past, and with it every backlog, then shrinks by the
     factor ``1 − 2·growth/backlog``, which takes back twice the growth. Both are magnitudes summed
-    over such groups. The factor is 1 if their backlog fell, and never below a half.
+    over such groups. The factor is 1 if their backlog fell, and never below a half. The one
+    exception is a past that `_is_dwarfed`, which is dropped whole, by a factor of 0.
     """
     gain = merit = growth = backlog = 0.0
     for j in range(1, len(visits)):
@@ -358,7 +362,8 @@ def update(
         _watch_for_outage(goal, scales, merit, accounts, visits)
     if _is_rate_limited(goal, accounts) and min(gain, merit) > TINY:
         _update_queues(goal, scales, top, gain, merit, accounts, visits)
-    is_slowed = False  # After an outage, growth that the rate limiter may have caused is kept.
+    # The past does not shrink while the rate limiter may be what makes the backlog grow.
+    is_slowed = False
     for j in range(len(visits)):
         account = accounts[j]
         visit = visits[j]

@@ -60,7 +60,7 @@ GOAL = record(
 # Running statistics of the requests, by which the scale of the scores drops out.
 #   requests, samples        those that this ranker has served, and those that had scores to measure
 #   lists, length            those whose candidates it has counted, and their mean number
-#   spread                   log of the best score less the best that the greedy ranking leaves out
+#   spread                   log of the best score shown, less the best score below all those shown
 #   typical                  log of the greedy ranking's mean score, weighted by exposure
 #   reach                    log of the widest recent range of scores, which a price must outbid
 #   exposure                 what a request hands out

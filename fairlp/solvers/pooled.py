@@ -90,7 +90,7 @@ def solve_pooled(
 def _solve(
     parts: Parts, statistics: Statistics, task: PooledTask, revisions: list[Revision]
 ) -> PooledSolution:
-    """The answer of the first method that converges, or else the last that passes the check."""
+    """The first checked answer that converged or came from column generation; or else the last."""
     solution, errors = None, []
     for method in _methods(task):
         try:

@@ -38,7 +38,7 @@ class PooledAnswer(NamedTuple):
     policies: Parts  # of Mixture
     greedy: Parts  # of arrays: the utility of each list's greedy ranking
     prices: np.ndarray  # one a measure, goal after goal
-    gap: float  # of the total utility
+    gap: float  # of the total utility or, for Gini and Nash, of the objective
     sweeps: int
     closest: bool = False
     converged: bool = True  # whether every stage reached the tolerance

@@ -44,8 +44,10 @@ class Rule(Grouped):
     obey them. An item counts in every group where its weight is positive.
     """
 
-    group: Hashable  # In a cap, None stands for each group.
-    lapses: ClassVar[bool] = False  # whether a bound is void in a list that ends before it does
+    group: Hashable  # In `AtMost`, None stands for each group.
+    # Whether a floor is void in a list that ends before it does. It suits only a rule whose bounds
+    # are all floors that begin at slot 0.
+    lapses: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

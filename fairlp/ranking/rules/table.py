@@ -44,8 +44,8 @@ _FIELDS = [
     "lapses",  # as in `Rule`
     "bound",
     "parent",
-    # The method that heeds the bound. In the root it is GREEDY if all the bounds are nested caps on
-    # the whole list, or else QUEUES if some group has a FLOOR, or else SEARCH.
+    # The method that heeds the bound. In the root it says what follows the greedy pass: nothing if
+    # it is GREEDY; and else, if a bound is broken, the QUEUES and then the SEARCH, or only that.
     "method",
     "queue",  # the per-group queue of the candidates with this code
     "innermost",  # only for compiling: the smallest heeded group around those candidates, or 0

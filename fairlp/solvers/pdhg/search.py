@@ -195,9 +195,10 @@ def run_epoch(
     iterates, totals, prices = anchor.iterates, anchor.totals, anchor.prices
     curvature, step_size = anchor.curvature, anchor.step_size
     budgeted = any(isinstance(term, BudgetCondition) for term in terms)
-    # PDHG converges if each price's step is just under 1/(τ·curvature), so 1.02 would do. Under a
-    # budget, utility has a price that moves too, and its row shares every variable with the groups'
-    # rows. Their fractions of a full step must then sum to under 1, as 1/4 + 1/1.35 does.
+    # With the true curvature, a factor of 1.02 would guarantee convergence. Ours is a local
+    # estimate, which the trust region below guards. Under a budget, utility has a price that moves
+    # too, and its row shares every variable with the groups' rows. Their fractions of a full step
+    # must then sum to under 1, as 1/4 + 1/1.35 does.
     safety = np.append(4.0, np.full(len(prices) - 1, 1.35 if budgeted else 1.02))
     radius, seen = np.full(len(prices), TRUST_REGION * sweeper.top), np.zeros(len(prices))
     for count in range(1, length + 1):

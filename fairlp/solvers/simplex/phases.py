@@ -32,7 +32,8 @@ PENALTY_GROWTH = 64.0
 PHASE_ONE_TURN = 2  # after this many penalties have failed, ask whether the rows can hold at all
 MAX_TURNS = 200  # of penalties, and of Dinkelbach's method; neither comes near it
 EXACT = 1e-14  # a violation up to this is only rounding
-FEASIBLE = 2e-11  # the greatest violation that is accepted, where phase one finds none smaller
+# Phase one gives up if its least violation is above this. The final check allows `VERIFIED`.
+FEASIBLE = 2e-11
 
 
 @step

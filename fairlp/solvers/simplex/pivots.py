@@ -110,9 +110,9 @@ def optimise(
         leaving = -1 if ended else _find_leaving(basis, pivot_safety_factor, seed)
         if leaving < 0 and age == 0:
             break
-        if (
-            leaving < 0
-        ):  # Look again with a fresh inverse, and a looser tolerance so that this ends.
+        # The loop seems finished on a stale inverse, or no pivot was found. Look again with a fresh
+        # inverse, and with a looser tolerance so that this ends.
+        if leaving < 0:
             age, tolerance = max_age, tolerance * 1.5
             continue
         size = _pivot(master.rows, basis, entering, pricer.ranking, leaving)
