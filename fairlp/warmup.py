@@ -99,8 +99,7 @@ def _pooled() -> None:
 
 
 def _providers() -> None:
-    parity = DemographicParity(0.1)
-    fairest([_SCORES] * 2, _GROUPS, Gini(), k=2, max_loss=0.05, scope="pooled", subject_to=parity)
+    fairest(_SCORES, _GROUPS, Gini(), k=2, max_loss=0.05, subject_to=DemographicParity(0.1))
 
 
 def _online() -> None:
@@ -120,13 +119,14 @@ def _use(result: Result) -> None:
 
 
 # Two processes start from the two ends. They meet among short work, so little is done twice.
+# The second process starts only after the first entry, which must therefore be short too.
 _WORK: tuple[Callable[[], None], ...] = (
+    _other_policies,
     _simplex,
     _rules,
     _carousel,
-    _other_policies,
-    _online,
     _pooled,
     _providers,
+    _online,
     _transport,
 )
