@@ -50,7 +50,7 @@ TRANSPORT = Backend("transport", ONE_RATIO, {}, 1e-8, 1e-9, 1e-6, 6)
 PAIR = TRANSPORT._replace(seeds=7)  # The same kernel takes any ratio between two groups.
 COLUMN_GENERATION = Backend("column_generation", EVERY, POOLED, 1e-6, 1e-7, 1e-5, 4)
 # By default PDHG serves many groups, where the default tolerance is this one.
-PDHG = Backend("pdhg", EVERY, POOLED | {"tolerance": 1e-4}, 1e-4, 1e-7, 2e-4, 3)
+PDHG = Backend("pdhg", EVERY, POOLED | {"tolerance": 1e-4}, 1e-4, 1e-7, 1e-4, 3)
 PRIMAL = Backend("primal", MATRIX, {"method": "primal"}, 1e-6, 1e-6, 1e-5, 3)
 # The dual path solves a smoothed program, so it promises a true gap but not a small one.
 DUAL = Backend("dual", MATRIX, {"method": "dual"}, np.inf, 1e-9, 1e-5, 3)

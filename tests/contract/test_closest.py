@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fairlp as fl
-from tests.contract.cases import BACKENDS, DUAL, cases, on_backends, on_variants
+from tests.contract.cases import BACKENDS, cases, on_backends, on_variants
 from tests.contract.checks import answers, assert_proven, solve
 from tests.oracles.program import RATIOS, Case, UndecidedError
 
@@ -42,8 +42,8 @@ def hold_bounds(backend, answer, constraint, held, ease):
 
 
 def precision(backend, answer):
-    """Where its multipliers grow too large, the dual path misses by a little more."""
-    return 1e-3 if backend is DUAL or answer.status.endswith("stopped") else backend.ratio
+    """A search that ran out of sweeps misses by a little more."""
+    return 1e-3 if answer.status.endswith("stopped") else backend.ratio
 
 
 def assert_closest(backend, answer, ease):

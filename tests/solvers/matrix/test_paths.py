@@ -316,7 +316,7 @@ def test_the_dual_path_calls_an_infeasible_list_infeasible():
                 fl.solve(scores, groups, both, k=10, method="dual")
             dual = fl.solve(scores, groups, both, k=10, method="dual", on_infeasible="closest")
             assert dual.status == "closest"
-            assert dual.violation == pytest.approx(exact.violation, abs=1e-3)
+            assert dual.violation == pytest.approx(exact.violation, abs=2e-7)
             assert dual.duals.project(scores, groups).shape == (30, 10)
             infeasible += 1
     assert infeasible > 10

@@ -53,9 +53,8 @@ def test_agrees_with_highs_at_the_edge_of_feasibility():
         assert not check_against_highs(above)
 
 
-@pytest.mark.parametrize(
-    ("kind", "n", "k"), [*((kind, 2500, 4) for kind in RATIOS), (fl.DisparateImpact, 150, 135)]
-)
+@pytest.mark.parametrize("kind", RATIOS)
+@pytest.mark.parametrize(("n", "k"), [(2500, 4), (150, 135)])
 def test_long_lists_and_many_slots_agree_with_highs(kind, n, k):
     rng = np.random.default_rng(n)
     groups, v = rng.integers(0, 3, n), fl.position_weights("logarithmic", k)
