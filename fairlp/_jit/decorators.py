@@ -5,7 +5,7 @@ import os
 from typing import Any, TypeVar, cast
 
 from fairlp._jit import interpreter
-from fairlp._jit.callgraph import ROLES, Copies, Function, mark
+from fairlp._jit.callgraph import Copies, Function, mark
 from fairlp.locks import IMPORTING
 
 F = TypeVar("F", bound=Function)
@@ -96,5 +96,4 @@ def _plain_njit(function: Function, copy: Function) -> Function:
     """This is slower to compile, and has no cache, as numba's own would miss a change to a step."""
     import numba
 
-    inlining = "always" if ROLES[function] == "inline" else "never"
-    return numba.njit(copy, nogil=True, error_model="numpy", inline=inlining)
+    return numba.njit(copy, nogil=True, error_model="numpy")

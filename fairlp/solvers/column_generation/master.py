@@ -68,7 +68,7 @@ class Master:
         known: np.ndarray | None,
         floor: float | None = None,
     ) -> None:
-        self.pool, self.floor, self.objective = pool, floor, pool.unpriced * (floor is None)
+        self.pool, self.floor, self.objective = pool, floor or 0.0, pool.unpriced * (floor is None)
         self._missed = None if floor is None else goals[-1]
         self.goals = [goal for goal in goals if getattr(goal, "ratio", 1) or goal is self._missed]
         self._priced = np.concatenate([np.empty(0, int), *(goal.span for goal in self.goals)])
@@ -109,7 +109,7 @@ class Master:
         """
         count = len(self._priced)
         bought, sold = self._variables(count, 0.0), self._variables(count, 0.0)
-        z = self._variables(1, self.floor or 0.0, cost=1.0)
+        z = self._variables(1, self.floor, cost=1.0)
         measures = np.zeros(len(self.sizes), np.int64)
         measures[self._priced] = self._variables(count, -np.inf)
         self._rows(0.0, 0.0, (bought, -1.0), (sold, 1.0), (measures[self._priced], -1.0))
@@ -189,7 +189,7 @@ class Master:
         if not sums.all():
             return None
         weights /= sums[self.pool.bucket]
-        value = self.pool.measures(weights)[0] if self.floor is None else x[2 * count]
+        value = x[2 * count] if self._missed else self.pool.measures(weights)[0]
         return MasterStep(weights, value, self._highs.getObjectiveValue() / scale, prices, signs)
 
     def _run(self) -> bool:
@@ -215,7 +215,7 @@ class Master:
         for goal in self.goals:  # A condition's prices are rewards, and these are charges.
             rewards, conjugate = goal.conjugate(-near[goal.span])
             prices[goal.span], constant = -rewards, constant - conjugate
-        if (last := self._missed) and self.floor is not None:
+        if last := self._missed:
             # The Lagrangian has the term (1 − slope)·z, which must be bounded from z's floor up.
             own = prices[last.span] * self.sizes[last.span].min()
             slope = -own[own < 0].sum() if isinstance(last, RatioCondition) else abs(own).max()

@@ -126,6 +126,7 @@ def price_list(lists: PartLists, prices: ClassPrices, at: int, out: Array) -> Pr
     worth, target = out[0, :n], out[1, :n]
     for item in range(n):
         worth[item] = weight * (scores[item] - origin)
+    for item in range(n):  # This look-up is apart, so that the loop above is vectorised.
         target[item] = prices.offset[unsigned(classes[item])]
     if len(prices.slope):
         for item in range(n):

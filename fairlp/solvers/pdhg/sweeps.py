@@ -313,7 +313,8 @@ def _sweep_lists(
                 one, ranker, codes, items, count, active, old.active_sets, new.active_sets, tally
             )
         else:
-            order_slots(slots, k, pools.slots, pools.w)
+            if not at or k != lists.filled[at - 1]:
+                order_slots(slots, k, pools.slots, pools.w)
             count = project_on_permutahedron(one, items, count, pools, halpern.needs_loss, tally)
         if count < 0:
             return at
