@@ -248,7 +248,7 @@ def _reporting(method: str, file: File) -> Iterator[None]:
 
 
 def _finished(result: T) -> T:
-    """The result of a read or a write, unless that is still to be awaited."""
+    """The result of a read or a write. An async file, which returns a coroutine, is refused."""
     if inspect.iscoroutine(result):
         result.close()
     if inspect.isawaitable(result):
