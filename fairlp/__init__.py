@@ -26,6 +26,7 @@ from fairlp.model import (
     Measures,
     NashWelfare,
     RatioConstraint,
+    UtilityFloor,
 )
 from fairlp.multi_session.constraints import MultiSession, SourceParity
 from fairlp.multi_session.ledger import Ledger
@@ -94,6 +95,7 @@ __all__ = [
     "SourceParity",
     "Table",
     "ThompsonBandit",
+    "UtilityFloor",
     "audit",
     "cascade",
     "compare",

@@ -16,7 +16,16 @@ from fairlp.api.runner import (
     as_settings,
     with_advice,
 )
-from fairlp.inputs import Cascade, Groups, Layout, Lists, Weights, as_lists
+from fairlp.inputs import (
+    Cascade,
+    Groups,
+    Layout,
+    Lists,
+    Weights,
+    as_lists,
+    read_traffic,
+    read_viewers,
+)
 from fairlp.model import Constraint, Constraints
 from fairlp.policy import Batch, Duals, Pieces, PooledBatch
 from fairlp.problem import LocalParts, Problem, compile_problem, per_query_problem
@@ -35,6 +44,8 @@ def solve_batch(
     exposure_weights: Weights = None,
     attention: Cascade | None = None,
     scope: str = "query",
+    viewers: Any = None,
+    traffic: ArrayLike | None = None,
     on_infeasible: str = "raise",
     tolerance: float | None = None,
     threads: int | None = None,
@@ -56,6 +67,13 @@ def solve_batch(
         ``"query"`` meets the constraints in every list. ``"pooled"`` meets them in the totals
         over all lists, which costs less utility, and returns a `PooledBatch`. There a
         `LinearConstraint` bounds the mean over the lists that have a candidate.
+    viewers
+        For ``"pooled"``: a mapping of attribute name to one label a list, or a data frame with a
+        row a list. A `UtilityFloor` picks its groups of viewers from these.
+    traffic
+        For ``"pooled"``: how often each list is shown, shape (N,). It weights every total, merit,
+        mean and budget, so whole numbers give what repeating the lists gives. A list without
+        traffic counts in nothing, and keeps its greedy utility.
     tolerance
         For ``"pooled"``: the greatest proven gap, as a part of the utility, from 1e-9 up. The
         default is 1e-6, or 1e-4 with more than 256 groups.
@@ -86,30 +104,32 @@ def solve_batch(
     """
     settings = as_settings(constraints, scope, on_infeasible, tolerance, progress)
     with using(threads):
-        part, _ = read_batch(
-            scores, groups, settings, 2, k, items, position_weights, exposure_weights, attention
+        lists, layout = as_lists(
+            scores, 2, k, position_weights, exposure_weights, "scores", attention, items
         )
+        part = read_batch(lists, layout, scores, groups, viewers, traffic, settings)
         settings.check(part.problem)
         return with_advice(partial(solve_in_memory, part), settings)
 
 
 def read_batch(
+    lists: Lists,
+    layout: Layout,
     scores: ArrayLike,
     groups: object,
+    viewers: object,
+    traffic: ArrayLike | None,
     settings: BatchSettings,
-    ndim: int | tuple[int, ...],
-    k: int | None,
-    items: ArrayLike | None,
-    position_weights: Weights,
-    exposure_weights: Weights,
-    attention: Cascade | None,
-) -> tuple[BatchPart, Layout]:
+) -> BatchPart:
     """The arrays that `solve_batch`, `fairest` and `frontier` take, as the one part of a batch."""
-    lists, layout = as_lists(
-        scores, ndim, k, position_weights, exposure_weights, "scores", attention, items
-    )
-    whole = len(layout.shape) > 1
-    return as_part(lists, Groups(groups, layout, scores), settings.constraints, whole), layout
+    labels = Groups(groups, layout, scores)
+    if viewers is not None:
+        attributes = read_viewers(viewers, layout, scores)
+        labels.viewers = attributes if settings.pooled else None
+    if traffic is not None:
+        settings.require_pooled("traffic weights")
+        lists = lists._replace(traffic=read_traffic(traffic, layout, scores))
+    return as_part(lists, labels, settings.constraints, whole=len(layout.shape) > 1)
 
 
 def as_part(

@@ -12,8 +12,18 @@ from fairlp.api.batch import read_batch, solve_in_memory
 from fairlp.api.runner import BatchPart, BatchSettings, as_settings, with_advice
 from fairlp.api.solve import accept, as_solution
 from fairlp.errors import InputError
-from fairlp.inputs import Cascade, Layout, Weights, as_count, as_number
-from fairlp.model import DISTANCE, GINI, NASH, RATIO, Constraint, Constraints, Gini, NashWelfare
+from fairlp.inputs import Cascade, Layout, Weights, as_count, as_lists, as_number
+from fairlp.model import (
+    DISTANCE,
+    GINI,
+    NASH,
+    RATIO,
+    Constraint,
+    Constraints,
+    Gini,
+    NashWelfare,
+    evaluate,
+)
 from fairlp.policy import Batch, Solution, Table, read_only
 from fairlp.problem import Problem, per_query_problem
 from fairlp.solvers.individual import Individual
@@ -35,6 +45,8 @@ class Frontier:
     loss : ndarray
         The part of the greedy utility that it gives up: the `max_loss` that it needs. With
         ``scope="query"``, that is the greatest of any list.
+    worst_loss : ndarray
+        The greatest part of its own greedy utility that any one list gives up.
     ratio : ndarray
         Its least measure over its greatest; with ``scope="query"``, the mean over lists.
     gini, welfare, distance : ndarray or None
@@ -50,12 +62,16 @@ class Frontier:
     gini = welfare = distance = None
 
     def __init__(self, results: Sequence[Any], measures: Sequence[str], loss: np.ndarray) -> None:
-        self._results, self.measure = tuple(results), measures[0]
-        self.greedy_utility, self.loss = _mean(results[0].greedy_utility), read_only(loss.round(14))
-        for name in ("utility", "ratio", *measures):
+        self._results, self.measure, first = tuple(results), measures[0], results[0]
+        self.greedy_utility, self.loss = first.mean(first.greedy_utility), read_only(loss.round(14))
+        self.worst_loss = read_only(np.round([np.max(result.loss) for result in results], 14))
+        self.utility = read_only(np.array([result.mean(result.utility) for result in results]))
+        for name in ("ratio", *measures):
             means = [_mean(getattr(result, name)) for result in results]
             setattr(self, name, read_only(np.array(means)))
-        self.table = Table({name: getattr(self, name) for name in ("loss", "utility", *measures)})
+        # One list's loss is its own worst.
+        losses = ["loss", "worst_loss"] if isinstance(first, Batch) else ["loss"]
+        self.table = Table({name: getattr(self, name) for name in (*losses, "utility", *measures)})
 
     def __len__(self) -> int:
         return len(self._results)
@@ -92,6 +108,8 @@ def fairest(
     exposure_weights: Weights = None,
     attention: Cascade | None = None,
     scope: str = "query",
+    viewers: Any = None,
+    traffic: ArrayLike | None = None,
     on_infeasible: str = "raise",
     tolerance: float | None = None,
     threads: int | None = None,
@@ -111,9 +129,10 @@ def fairest(
         The part of the greedy utility that may be given up, from 0 to 1: in each list, or in
         total with ``scope="pooled"``.
     subject_to
-        Constraints and rules that must hold. They come before the budget.
-    groups, k, items, position_weights, exposure_weights, attention, scope, on_infeasible, \
-tolerance, threads, progress
+        Constraints and rules that must hold. They come before the budget. A total budget falls on
+        the viewers with the smallest scores, unless a `UtilityFloor` here protects them.
+    groups, k, items, position_weights, exposure_weights, attention, scope, viewers, traffic, \
+on_infeasible, tolerance, threads, progress
         As for `solve_batch`.
 
     Returns
@@ -138,18 +157,11 @@ tolerance, threads, progress
         constraint, scope, on_infeasible, tolerance, progress, max_loss, subject_to
     )
     with using(threads):
-        batch = read_batch(
-            scores,
-            groups,
-            settings,
-            (1, 2),
-            k,
-            items,
-            position_weights,
-            exposure_weights,
-            attention,
+        lists, layout = as_lists(
+            scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
         )
-        return _TradeOff(*batch, settings).at(max_loss)
+        part = read_batch(lists, layout, scores, groups, viewers, traffic, settings)
+        return _TradeOff(part, layout, settings).at(max_loss)
 
 
 def frontier(
@@ -166,6 +178,8 @@ def frontier(
     exposure_weights: Weights = None,
     attention: Cascade | None = None,
     scope: str = "query",
+    viewers: Any = None,
+    traffic: ArrayLike | None = None,
     on_infeasible: str = "raise",
     tolerance: float | None = None,
     threads: int | None = None,
@@ -180,7 +194,7 @@ def frontier(
     max_loss
         Stop at this budget, short of the fairest policy.
     scores, groups, constraint, subject_to, k, items, position_weights, exposure_weights, \
-attention, scope, on_infeasible, tolerance, threads, progress
+attention, scope, viewers, traffic, on_infeasible, tolerance, threads, progress
         As for `fairest`.
 
     Examples
@@ -199,19 +213,12 @@ attention, scope, on_infeasible, tolerance, threads, progress
         constraint, scope, on_infeasible, tolerance, progress, budget, subject_to
     )
     with using(threads):
-        batch = read_batch(
-            scores,
-            groups,
-            settings,
-            (1, 2),
-            k,
-            items,
-            position_weights,
-            exposure_weights,
-            attention,
+        lists, layout = as_lists(
+            scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
         )
+        part = read_batch(lists, layout, scores, groups, viewers, traffic, settings)
         # With negative scores, even the whole of the greedy utility may not buy the fairest policy.
-        return _TradeOff(*batch, settings).sweep(
+        return _TradeOff(part, layout, settings).sweep(
             points, np.inf if max_loss is None else float(max_loss)
         )
 
@@ -235,7 +242,8 @@ class _TradeOff:
         """The fairest policy within one budget."""
         closest |= self.settings.closest
         if self.kind == DISTANCE:
-            return self.individual.fairest(min(max_loss, 1.0))
+            floors = (float(goal.upper) for goal in self.part.problem.goals[:-1])
+            return self.individual.fairest(min(max_loss, 1.0, *floors))
         if self.one_ratio:
             solution = self._solve_one(self.part.problem, max_loss)
             return accept(solution, "closest" if closest else "raise")
@@ -273,6 +281,7 @@ class _TradeOff:
 
     def _loss(self, result: Batch | Solution) -> float:
         """The least budget that `result` keeps to."""
-        total = np.sum if self.settings.pooled else np.asarray
-        greedy, utility = total(result.greedy_utility), total(result.utility)
-        return float(np.max((greedy - utility) / np.where(greedy, abs(greedy), 1.0), initial=0.0))
+        if not self.settings.pooled:
+            return float(np.max(result.loss))
+        greedy, utility = result.mean(result.greedy_utility), result.mean(result.utility)
+        return float(evaluate.relative_loss(greedy - utility, greedy))

@@ -137,7 +137,8 @@ class PreparedCall:
                     return None
         else:
             lists, layout = as_lists(scores, 1, k, v, w, "scores", attention, items)
-            groups, (scores, starts, slots, _) = Groups(groups, layout, scores), lists
+            groups = Groups(groups, layout, scores)
+            scores, starts, slots = lists.scores, lists.starts, lists.slots
             attribute = groups.attribute(self.on, "ignore")
         if attribute and attribute.incomplete:
             return None

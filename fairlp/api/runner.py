@@ -20,7 +20,7 @@ import numpy as np
 
 from fairlp.errors import FairlpError, InfeasibleError, InputError, SolverError
 from fairlp.inputs import as_choice, as_number, sort_labels
-from fairlp.model import DISTANCE, RATIO, Constraint, Constraints, as_constraints
+from fairlp.model import DISTANCE, RATIO, Constraint, Constraints, UtilityFloor, as_constraints
 from fairlp.policy import ADVICE, NAMED, Mixture, Pieces, explain
 from fairlp.problem import LocalParts, Parts, Problem, per_query_problem, require_conditions, split
 from fairlp.solvers.per_query import chunk_items, solve_exact
@@ -42,6 +42,11 @@ class BatchSettings(NamedTuple):
     tolerance: float | None = None
     progress: bool = False
 
+    def require_pooled(self, subject: str) -> None:
+        """Refuse, unless pooled, an option that is about totals. The `subject` has its verb."""
+        if not self.pooled:
+            raise InputError(f'{subject} totals over all lists, so it needs scope="pooled"')
+
     def check(self, problem: Problem, many: bool = True) -> None:
         """Refuse an objective without a budget, and a budget without an objective that fits."""
         if self.max_loss is None:
@@ -55,14 +60,14 @@ class BatchSettings(NamedTuple):
                 f"Gini, NashWelfare or IndividualFairness, not {aim!r:.60}. Pass shares and rules "
                 "in subject_to."
             )
-        if last.kind == DISTANCE and (many or len(self.constraints) > 1):
+        floors = all(isinstance(each, UtilityFloor) for each in self.constraints[:-1])
+        if last.kind == DISTANCE and (many or not floors):
             raise InputError(
-                "IndividualFairness is for one list at a time, in fairest and without subject_to"
+                "IndividualFairness is for one list at a time, in fairest, and is subject_to "
+                "nothing but a UtilityFloor"
             )
-        if last.is_objective and many and not self.pooled:
-            raise InputError(
-                f'{aim!r} is a matter of totals over all lists, so it needs scope="pooled"'
-            )
+        if last.is_objective and many:
+            self.require_pooled(f"{aim!r} is a matter of")
 
 
 def as_settings(
@@ -314,7 +319,7 @@ def _explain(problem: Problem, at: int, max_loss: float | None) -> str:
     if problem.rules and problem.rules.broken[at]:
         return problem.rules.explain(at)
     own = per_query_problem(problem.piece(slice(at, at + 1)))
-    exposure = solve_exact(own, max_loss).policy.exposure(
-        own.lists.slots.exposure_weights, own.lists
-    )
-    return explain(own if max_loss is None else own.with_ratio(0.0), exposure)
+    answer = solve_exact(own, max_loss)
+    exposure = answer.policy.exposure(own.lists.slots.exposure_weights, own.lists)
+    own = own if max_loss is None else own.with_ratio(0.0)
+    return explain(own, exposure, answer.utility.item(), answer.greedy_utility.item())

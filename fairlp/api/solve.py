@@ -129,7 +129,10 @@ def as_solution(problem: Problem, layout: Layout, answer: QueryAnswer) -> Soluti
 def accept(solution: Solution, on_infeasible: str) -> Solution:
     """`solution`, unless it is only the closest and the caller did not ask for that."""
     if solution.status == "closest" and on_infeasible == "raise":
-        raise InfeasibleError(f"{explain(solution.problem, solution.received)} {ADVICE}", solution)
+        why = explain(
+            solution.problem, solution.received, solution.utility, solution.greedy_utility
+        )
+        raise InfeasibleError(f"{why} {ADVICE}", solution)
     return solution
 
 

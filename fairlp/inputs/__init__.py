@@ -10,6 +10,7 @@ Nothing above this package sees a user's container, or has to check what it hold
 - `labels` says what a label is, and has the one encoder of labels as codes (`factorize`).
 - `attribute` checks those codes as groups (`Attribute`), and combines them.
 - `groups` reads the argument of that name, one attribute at a time (`Groups`).
+- `viewers` reads what belongs to a whole list: its viewer's attributes, and its traffic.
 """
 
 from fairlp.inputs.attention import (
@@ -71,3 +72,4 @@ from fairlp.inputs.sparse import (
     starts_of,
     take_runs,
 )
+from fairlp.inputs.viewers import as_traffic, read_traffic, read_viewers

@@ -33,10 +33,15 @@ class Groups:
     """One attribute or several, each encoded for the candidates when it is first used.
 
     `groups` and `scores` are as the caller gave them. An attribute may already be an `Attribute`.
+    Messages call the argument by `name`.
     """
 
-    def __init__(self, groups: Any, layout: Layout, scores: object = None) -> None:
-        self.layout, self._given = layout, groups
+    viewers: "Groups | None" = None  # the attributes of whole lists, where those are pooled
+
+    def __init__(
+        self, groups: Any, layout: Layout, scores: object = None, name: str = "groups"
+    ) -> None:
+        self.layout, self._given, self._name = layout, groups, name
         # These are the pandas indexes of each argument.
         self._axes = {} if type(scores) is np.ndarray else {"scores": pandas_axes(scores)}
         self._encoded: dict[On, Attribute] = {}
@@ -55,7 +60,7 @@ class Groups:
         if attribute.incomplete and missing == "raise":
             refuse(
                 self.layout.places(attribute.unlabelled()),
-                f"{_title(on)} has missing labels",
+                f"{self._title(on)} has missing labels",
                 '. Label those items, or pass missing="ignore" to the constraint to rank them '
                 "outside every group.",
             )
@@ -83,7 +88,7 @@ class Groups:
             if not self._by_name:
                 raise InputError(f"on={on!r} needs groups to map attribute names to labels")
             raise InputError(
-                f"on={on!r} picks no attribute of groups; give the constraint on= one of "
+                f"on={on!r} picks no attribute of {self._name}; give the constraint on= one of "
                 f"{list(islice(names, 20))}. If it maps ids to labels, pass it as a Series."
             )
         return given[on]
@@ -104,7 +109,7 @@ class Groups:
 
     def _read(self, on: Hashable, every_item: bool = False) -> Attribute:
         """One attribute, of the candidates or else of every item that has a label."""
-        column, name, layout = self.column(on), _title(on), self.layout
+        column, name, layout = self.column(on), self._title(on), self.layout
         if type(column) is Attribute:
             return column
         # This is the usual request, which has nothing to select or align.
@@ -125,9 +130,8 @@ class Groups:
         attribute = column.attribute if type(used) is slice else column.attribute.take(used)
         return attribute.spread(spread)
 
-
-def _title(on: On) -> str:
-    return "groups" if on is None else f"groups[{on!r}]"
+    def _title(self, on: On) -> str:
+        return self._name if on is None else f"{self._name}[{on!r}]"
 
 
 def _as_labels(values: Any, layout: Layout, name: str) -> np.ndarray:

@@ -33,6 +33,7 @@ class Lists(NamedTuple):
     starts: np.ndarray  # int64, from 0
     slots: Slots
     limits: np.ndarray | None = None  # how many slots each list fills, where rules have a say
+    traffic: np.ndarray | None = None  # how often each pooled list counts, if not once
 
     @property
     def size(self) -> int:
@@ -46,6 +47,13 @@ class Lists(NamedTuple):
     def sums(self, values: np.ndarray) -> np.ndarray:
         """Each list's sum of one value a candidate."""
         return np.add.reduceat(values, self.starts[:-1])
+
+    def by_traffic(self, values: np.ndarray) -> np.ndarray:
+        """One value a list, or one a candidate, times the traffic of its list."""
+        if self.traffic is None:
+            return values
+        by_list = len(values) == self.size
+        return values * (self.traffic if by_list else self.traffic.repeat(np.diff(self.starts)))
 
     def filled(self) -> np.ndarray:
         """How many slots each list fills: always the first ones."""
@@ -66,7 +74,8 @@ class Lists(NamedTuple):
         else:
             starts, items = take_runs(self.starts, which)
         limits = None if self.limits is None else self.limits[which]
-        return Lists(self.scores[items], starts, self.slots, limits), items
+        traffic = None if self.traffic is None else self.traffic[which]
+        return Lists(self.scores[items], starts, self.slots, limits, traffic), items
 
 
 class Layout(NamedTuple):

@@ -14,6 +14,7 @@ from fairlp.model.constraints import (
     DisparateTreatment,
     ExposureShare,
     LinearConstraint,
+    UtilityFloor,
     as_constraints,
 )
 from fairlp.model.goals import (
@@ -23,6 +24,7 @@ from fairlp.model.goals import (
     FAILED,
     FIXED,
     GINI,
+    GREEDY,
     INFEASIBLE,
     LEVEL,
     LOSS,

@@ -25,8 +25,14 @@ from fairlp.inputs import (
     set_fields,
 )
 from fairlp.locks import cached_property
-from fairlp.model.constraint import Constraint, GroupConstraint, RatioConstraint, require_supported
-from fairlp.model.goals import COUNT, FIXED, Goal, Measures
+from fairlp.model.constraint import (
+    Constraint,
+    GroupConstraint,
+    Grouped,
+    RatioConstraint,
+    require_supported,
+)
+from fairlp.model.goals import COUNT, FIXED, GREEDY, LOSS, Goal, Measures
 
 MAX_ROWS = 256
 
@@ -171,6 +177,57 @@ def _as_bounds(pair: Any, name: str) -> tuple[float, float]:
             floor = as_number(floor, f"the floor of {name}", 0, 1)
             return floor, as_number(ceiling, f"the ceiling of {name}", floor, 1)
     raise InputError(f"{name} must be a pair (floor, ceiling), such as (0.3, 1.0)")
+
+
+@dataclass(frozen=True, repr=False)
+class UtilityFloor(Grouped):
+    """Viewers keep a part of their greedy utility: ``utility ≥ greedy − (1 − keep)·|greedy|``.
+
+    Under rules, the greedy ranking is the best one that obeys them. The floor holds in expectation,
+    like any constraint. A floor on each list also holds outright in `PooledBatch.round`, and in
+    every ranking of an `OnlineRanker`.
+
+    Parameters
+    ----------
+    keep : float
+        The part to keep, from 0 to 1.
+    on : str or tuple of str, optional
+        By default the floor binds each list. With an attribute of `viewers`, or a tuple of them, it
+        binds the total of each group of viewers instead. That needs ``scope="pooled"``.
+    missing : {"raise", "ignore"}
+        Whether a viewer without a label is an error, or is in no group.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> constraints = [fl.UtilityFloor(0.9), fl.DemographicParity()]
+    >>> fl.solve([1.0, 0.5], ["a", "b"], constraints, k=1, on_infeasible="closest").exposure
+    array([0.8, 0.2])
+    """
+
+    keep: float
+    on: On = None
+    missing: str = "raise"
+
+    measure_name = "part of the greedy utility"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        set_fields(self, keep=as_number(self.keep, "keep", 0, 1))
+
+    def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
+        measures = Measures(("utility given up",), np.zeros(lists.size, np.int32))
+        if self.on is not None:
+            if groups.viewers is None:
+                raise InputError(
+                    f"{self!r} binds the totals of groups of viewers, so it needs a batch with "
+                    'scope="pooled" and viewers=. Without on=, it binds each list.'
+                )
+            viewers = groups.viewers.attribute(self.on, self.missing)
+            if viewers.members is not None:
+                raise InputError(f"{self!r} needs one label for each viewer, not several")
+            measures = Measures(viewers.labels, viewers.codes)
+        return [Goal(self, measures._replace(gain=LOSS, merit=GREEDY), upper=1 - self.keep)]
 
 
 class LinearConstraint(Constraint):

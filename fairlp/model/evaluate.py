@@ -28,7 +28,8 @@ def measure(goal: Goal, lists: Lists, exposure: np.ndarray, pooled: bool = False
     gains = exposure * lists.scores if goal.measures.gain == SCORE else exposure
     denominators = merits(goal, lists, pooled)
     if goal.is_share and lists.slots.stop:  # under a cascade, the total varies with the policy
-        denominators[:] = exposure.sum() if pooled else lists.sums(exposure)[:, None]
+        each = lists.sums(exposure)
+        denominators[:] = lists.by_traffic(each).sum() if pooled else each[:, None]
     elif goal.is_objective:  # these are of totals, not of means
         denominators[:] = 1.0
     return divide(goal.measures.totals(lists, gains, pooled), denominators)
@@ -61,7 +62,7 @@ def scale(goal: Goal, lists: Lists, pooled: bool = False) -> np.ndarray:
         gains = abs(rows.weight * measures.gains(lists)[item])
         most = np.zeros(1 if pooled else lists.size)
         np.fmax.at(most, owner, divide(gains, merits(goal, lists, pooled)[owner, rows.group]))
-        most *= exposure.sum() if pooled else exposure
+        most *= lists.by_traffic(exposure).sum() if pooled else exposure
     return np.where(most > 0, most, 1.0)
 
 
@@ -98,18 +99,23 @@ def violations(
     goals: Sequence[Goal],
     lists: Lists,
     exposure: np.ndarray,
-    loss: np.ndarray | float = 0.0,
+    loss: np.ndarray | float,
+    greedy: np.ndarray | float,
     *,
     pooled: bool = False,
     relative: bool = True,
 ) -> np.ndarray:
     """The worst shortfall of each goal in each list: (goals, lists).
 
-    `loss` is the utility that the policy gives up against the greedy ranking. A shortfall is
+    `loss` is what the policy gives up of each list's `greedy` utility. A shortfall is
     `relative` to its bound, or else to its `scale`, as a solver's rounding errors are.
     """
     worst = np.zeros((len(goals), 1 if pooled else lists.size))
     for at, goal in enumerate(goals):
+        if goal.is_floor:
+            short = np.maximum(-floor_margins(goal, lists, loss, greedy), 0.0)
+            worst[at] = short.max(initial=0.0) if pooled else short
+            continue
         if goal.measures.gain == LOSS:
             measures = np.reshape(loss, (-1, 1))
         else:
@@ -121,6 +127,21 @@ def violations(
             missed = shortfalls(goal, measures) / most
         worst[at] = missed.max(axis=1, initial=0.0)
     return worst
+
+
+def relative_loss(loss: Any, greedy: Any) -> np.ndarray:
+    """A `loss` as a part of the `greedy` utility's absolute value; or as it is, where that is 0."""
+    return np.maximum(loss, 0.0) / np.where(greedy, abs(greedy), 1.0)
+
+
+def floor_margins(goal: Goal, lists: Lists, loss: Any, greedy: Any) -> np.ndarray:
+    """How far above a floor on utility each list is, or each group of viewers.
+
+    Margins are parts of the `greedy` utility, and are negative where the floor is missed.
+    """
+    if not goal.is_list_floor:
+        loss, greedy = (goal.measures.totals(lists, each, True)[0] for each in (loss, greedy))
+    return goal.upper * (greedy != 0) - relative_loss(loss, greedy)
 
 
 def ratio(measures: np.ndarray) -> np.ndarray:

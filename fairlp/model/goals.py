@@ -11,7 +11,7 @@ from fairlp.inputs import Lists, Members, identity, owners_of
 RATIO, LEVEL, BOUNDS, GINI, NASH, DISTANCE = range(6)
 
 # What an item gains from exposure, and what a group's gain is divided by; see `Measures`.
-COUNT, SCORE, FIXED, TOTAL, LOSS = range(5)
+COUNT, SCORE, FIXED, TOTAL, LOSS, GREEDY = range(6)
 
 # How a solve ended.
 SOLVED, INFEASIBLE, FAILED = range(3)
@@ -37,6 +37,8 @@ class Measures(NamedTuple):
     gain: int = COUNT  # COUNT: 1. SCORE: u_i. LOSS: m is the greedy utility less the policy's
     merit: int = COUNT  # the group's COUNT or SCORE sum, the list's TOTAL exposure, or FIXED sizes
     sizes: float | np.ndarray = 1.0  # broadcasts to (G,)
+    # A LOSS belongs to whole lists, so its `codes` have an entry for each list. Its merit is FIXED
+    # or, for a floor on utility, the absolute value of the GREEDY utility.
 
     def matrix(self) -> Members:
         """The row of groups and weights for each code."""
@@ -53,6 +55,8 @@ class Measures(NamedTuple):
     def totals(self, lists: Lists, values: np.ndarray | None, pooled: bool = False) -> np.ndarray:
         """``Σ a_ig·values_i`` in each list and group, (lists, G), or `pooled`, (1, G)."""
         width, pooled = len(self.labels) + 1, pooled or lists.size == 1
+        if lists.traffic is not None:
+            values = lists.by_traffic(np.ones(len(self.codes)) if values is None else values)
         bins, owners = self.codes, None if pooled else lists.owners()
         if self.members is not None:
             rows = self.members if pooled else self.members.take(self.codes)
@@ -68,14 +72,15 @@ class Measures(NamedTuple):
     def counts(self, lists: Lists, pooled: bool = False) -> np.ndarray:
         """How many candidates each group has, whatever their weights."""
         members = self.members and self.members._replace(weight=np.ones(len(self.members.weight)))
-        return self._replace(members=members).totals(lists, None, pooled).astype(np.int64)
+        counts = self._replace(members=members).totals(lists, None, pooled)
+        return counts.astype(np.int64) if lists.traffic is None else counts
 
     def merits(self, lists: Lists, pooled: bool = False) -> np.ndarray:
         """The denominator of each measure, in the shape of `totals`; 0 where there is none."""
         if self.merit not in (TOTAL, FIXED):
             return self.totals(lists, lists.scores if self.merit == SCORE else None, pooled) * 1.0
         each = lists.total_exposure() if self.merit == TOTAL else np.ones(lists.size)
-        each = each.sum(keepdims=True) if pooled else each
+        each = lists.by_traffic(each).sum(keepdims=True) if pooled else each
         return each[:, None] * (np.zeros(len(self.labels)) + self.sizes)
 
 
@@ -125,6 +130,16 @@ class Goal(NamedTuple):
         return self.kind == BOUNDS and self.measures.merit == TOTAL and not self.cap
 
     @property
+    def is_floor(self) -> bool:
+        """Whether this is a floor on utility: at most `upper` of the greedy utility is given up."""
+        return self.measures.merit == GREEDY
+
+    @property
+    def is_list_floor(self) -> bool:
+        """Whether it is one that binds each list on its own, and not groups of viewers."""
+        return self.is_floor and self.constraint.on is None
+
+    @property
     def name(self) -> str:
         """For messages."""
         if self.cap:
@@ -140,7 +155,7 @@ class Goal(NamedTuple):
         """The goal of the lists and candidates that `Lists.take` picked."""
         ratio, lower, upper = self.ratio, self.lower, self.upper
         return self._replace(
-            measures=self.measures.take(items),
+            measures=self.measures.take(which if self.measures.gain == LOSS else items),
             ratio=ratio[which] if isinstance(ratio, np.ndarray) else ratio,
             lower=lower[which] if isinstance(lower, np.ndarray) and lower.ndim == 2 else lower,
             upper=upper[which] if isinstance(upper, np.ndarray) and upper.ndim == 2 else upper,
@@ -151,8 +166,7 @@ def loss_goal(
     constraint: Any, lists: Lists, lower: float | np.ndarray, upper: float | np.ndarray
 ) -> Goal:
     """Bounds on the utility that a policy gives up against the greedy ranking."""
-    codes = np.ones(len(lists.scores), np.int32)
-    measures = Measures(("utility given up",), codes, None, LOSS, FIXED)
+    measures = Measures(("utility given up",), np.zeros(lists.size, np.int32), None, LOSS, FIXED)
     return Goal(constraint, measures, BOUNDS, 1.0, lower, upper)
 
 

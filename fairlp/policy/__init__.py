@@ -18,6 +18,7 @@ from fairlp.policy.matrix import MatrixPolicy
 from fairlp.policy.mixture import MAX_ENTRIES, Mixture, join, require_entries, share_ties
 from fairlp.policy.report import (
     ADVICE,
+    BINDING,
     NAMED,
     PRINTED,
     WORST,
@@ -26,8 +27,10 @@ from fairlp.policy.report import (
     by_group,
     cell,
     describe,
+    describe_floor,
     explain,
     given_up,
+    losses_in_words,
 )
 from fairlp.policy.result import Measured, Result, read_only
 from fairlp.policy.schedule import Schedule, padded, preemptive_schedule

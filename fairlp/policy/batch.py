@@ -11,10 +11,11 @@ import numpy as np
 from fairlp.errors import InfeasibleError, InputError
 from fairlp.inputs import Groups, Lists, as_choice
 from fairlp.locks import cached_property
+from fairlp.model import evaluate
 from fairlp.policy.duals import Duals
 from fairlp.policy.mixture import Mixture, require_entries
-from fairlp.policy.report import ADVICE
-from fairlp.policy.result import Measured, read_only, worst_ratio, worst_violation
+from fairlp.policy.report import ADVICE, losses_in_words
+from fairlp.policy.result import Measured, read_only, worst_ratio
 from fairlp.policy.solution import Solution
 from fairlp.problem import Problem, per_query_problem
 
@@ -126,12 +127,18 @@ class Batch(Measured):
     @cached_property
     def violation(self) -> np.ndarray:
         """Each list's `Solution.violation`, recomputed from `exposure`: shape (N,)."""
-        return self._each(worst_violation, 0.0)
+        loss, greedy = self._losses
+        worst = [
+            evaluate.violations(part.goals, part.lists, exposure, loss[which], greedy[which])
+            for which, part, exposure in self._pieces()
+        ]
+        return self._by_list(self.policy.gather([w.max(axis=0, initial=0.0) for w in worst]), 0.0)
 
     @cached_property
     def ratio(self) -> Any:
         """Each list's `Solution.ratio`: shape (N,)."""
-        return self._each(worst_ratio, np.nan)
+        ratios = [worst_ratio(part, exposure) for _, part, exposure in self._pieces()]
+        return self._by_list(self.policy.gather(ratios), np.nan)
 
     @cached_property
     def duals(self) -> Any:
@@ -144,14 +151,11 @@ class Batch(Measured):
             'round needs scope="pooled"; a list that is fair on its own needs sample()'
         )
 
-    def _each(self, figure: Callable[[Problem, np.ndarray], np.ndarray], fill: float) -> np.ndarray:
-        """A `figure` of each list's own problem and exposure."""
-        figures = []
+    def _pieces(self) -> Iterator[tuple[Index, Problem, np.ndarray]]:
+        """For each piece: which lists it has, their own problem, and their exposure."""
         for which, mixture in self.policy:
             part = per_query_problem(self.problem.take(which))
-            exposure = mixture.exposure(part.lists.slots.exposure_weights, part.lists)
-            figures.append(figure(part, exposure))
-        return self._by_list(self.policy.gather(figures), fill)
+            yield which, part, mixture.exposure(part.lists.slots.exposure_weights, part.lists)
 
     def _by_list(self, values: np.ndarray, fill: float) -> np.ndarray:
         """The solver's figures as one for each of the caller's lists; an empty list has `fill`."""
@@ -212,10 +216,11 @@ class Batch(Measured):
     def __repr__(self) -> str:
         closest = self.closest.sum()
         status = f"{len(self) - closest:,} optimal, {closest:,} closest"
+        losses = losses_in_words(self.loss[self._positions >= 0], self.lists.traffic)
         return (
             f"Batch: {len(self):,} lists of {self.lists.slots.k} slots, scope "
             f"{self.scope!r}, {status if self._converged else self.status[0]}\n"
-            f"{self._costs('mean ')}"
+            f"{self._costs('mean ')}\n{losses}"
         )
 
 
@@ -223,7 +228,7 @@ class PooledBatch(Batch):
     """A `Batch` whose constraints hold in the totals over all lists, and need not hold in any one.
 
     Every list has the `status`, `gap` and `violation` of the whole, so ``gap[0]`` bounds how far
-    ``utility.mean()`` is from the optimum. Under `Gini` it bounds how much lower `gini` could be
+    ``mean(utility)`` is from the optimum. Under `Gini` it bounds how much lower `gini` could be
     within the budget, and under `NashWelfare` how much higher `welfare`.
 
     Attributes
@@ -234,6 +239,8 @@ class PooledBatch(Batch):
         The price of each group's pooled measure, in mean utility a list.
     gini, greedy_gini, welfare : float
         Of the groups' total exposure.
+    traffic : ndarray or None
+        As it was given. It weights `by_group`, `gini`, `mean` and every printed figure.
     sweeps : int
         How many times the solver went over every list.
     """
@@ -255,12 +262,13 @@ class PooledBatch(Batch):
     @cached_property
     def violation(self) -> np.ndarray:
         """The worst pooled constraint's shortfall, recomputed from `exposure`: shape (N,)."""
-        return self._by_list(worst_violation(self.problem, self.received, pooled=True), 0.0)
+        return self._by_list(self._violation(pooled=True), 0.0)
 
     def round(self, *, on_infeasible: str = "raise") -> np.ndarray:
         """One fixed ranking a list, of shape (N, k), that meets the shares as delivered.
 
-        Samples meet them only in expectation, which leaves many small groups short.
+        Samples meet them only in expectation, which leaves many small groups short. No list is
+        under its `UtilityFloor`.
 
         Raises
         ------
@@ -279,9 +287,13 @@ class PooledBatch(Batch):
         return read_only(np.full(len(self), values[0]))
 
     def _own(self, problem: Problem) -> tuple[Problem, Duals | Callable[[], Duals]]:
-        """The list's own measures, with no limits: those bind the totals alone."""
-        free = (g._replace(ratio=0.0, lower=-np.inf, upper=np.inf) for g in problem.goals)
-        return problem._replace(goals=tuple(free)), self._duals
+        """The list's own measures. It has no limit but its floor: the others bind the totals."""
+        free = tuple(
+            goal if goal.is_floor else goal._replace(ratio=0.0, lower=-np.inf, upper=np.inf)
+            for goal in problem.goals
+            if goal.is_list_floor or not goal.is_floor
+        )
+        return problem._replace(lists=problem.lists._replace(traffic=None), goals=free), self._duals
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}\ngap {self.gap[0]:.1g}{self._reports()}"

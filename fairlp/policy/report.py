@@ -14,6 +14,7 @@ from fairlp.problem import Problem
 PRINTED_ROWS = 300  # a longer table prints its first rows alone
 PRINTED, WORST = 25, 10  # of more groups than the first, only this many of the worst are printed
 NAMED = 5  # groups in one message
+BINDING = 1e-7  # a floor on utility binds where its margin is less
 ADVICE = (
     'Loosen it, or pass on_infeasible="closest" to accept the nearest policy, which is also this '
     "error's .closest."
@@ -123,15 +124,45 @@ def cost(utility: float, best: float) -> str:
     return f"{loss:.3g} ({loss / abs(best):.2%})" if best else f"{loss:.3g}"
 
 
-def explain(problem: Problem, exposure: np.ndarray) -> str:
-    """Say how the closest policy of one list, with this `exposure`, misses what it first misses."""
+def losses_in_words(loss: np.ndarray, traffic: np.ndarray | None = None) -> str:
+    """The line that says who pays, from each list's part of its greedy utility given up."""
+    figures = np.quantile(loss, [0.5, 0.99, 1], method="inverted_cdf", weights=traffic)
+    return "loss of a list: median {:.2%}, 99th percentile {:.2%}, worst {:.2%}".format(*figures)
+
+
+def explain(problem: Problem, exposure: np.ndarray, utility: float, greedy: float) -> str:
+    """Say how the closest policy of one list, with these figures, misses what it first misses."""
     if problem.rules is not None and problem.rules.broken[0]:
         return problem.rules.explain(0)
-    for at, violation in enumerate(evaluate.violations(problem.goals, problem.lists, exposure)):
-        if violation > VERIFIED:
-            goal, after = problem.goals[at], "After the constraints before it, " if at else ""
-            return after + describe(goal, evaluate.measure(goal, problem.lists, exposure)[0])
+    goals, lists, loss = problem.goals, problem.lists, greedy - utility
+    binding = ""
+    for at, violation in enumerate(evaluate.violations(goals, lists, exposure, loss, greedy)):
+        goal, after = goals[at], "After the constraints before it, " if at else ""
+        if goal.is_floor:
+            margin = evaluate.floor_margins(goal, lists, loss, greedy)
+            if violation > VERIFIED:
+                return after + describe_floor(goal, margin)
+            binding += f" {goal.name} binds." if margin < BINDING else ""
+        elif violation > VERIFIED:
+            return after + describe(goal, evaluate.measure(goal, lists, exposure)[0]) + binding
     return "subject_to costs more utility than max_loss allows."
+
+
+def describe_floor(goal: Goal, margins: np.ndarray, failure: str = "") -> str:
+    """`describe` for a floor on utility, from its `evaluate.floor_margins`."""
+    keep = goal.constraint.keep
+    if not goal.is_list_floor:
+        return describe(goal._replace(lower=keep, upper=np.inf), keep + margins, failure)
+    kept, words = (
+        _apart(keep + margins.min(), keep),
+        f"{goal.name} cannot be met: the nearest policy",
+    )
+    if margins.size == 1:
+        return f"{words} keeps {kept} of the greedy utility."
+    return (
+        f"{words} leaves {np.sum(margins < -BINDING):,} of {margins.size:,} lists under it, and "
+        f"the worst keeps {kept} of its greedy utility."
+    )
 
 
 def describe(goal: Goal, values: np.ndarray, failure: str = "") -> str:

@@ -35,6 +35,9 @@ class Result(ABC):
     utility, greedy_utility : float
         Expected utility, and that of sorting by score or, under rules, of the best ranking that
         obeys them.
+    loss : float
+        The utility given up, as a part of the absolute value of `greedy_utility`. Where that is 0,
+        it is the utility given up.
     gap : float
         A proven bound on the optimal utility minus `utility`.
     exposure : ndarray
@@ -49,6 +52,15 @@ class Result(ABC):
     by_group : Table
         Each constraint's measure of each group, under the greedy ranking and under this policy.
     """
+
+    utility: Any
+    greedy_utility: Any
+
+    @cached_property
+    def loss(self) -> Any:
+        """The part of its greedy utility that each list gives up."""
+        loss = evaluate.relative_loss(self.greedy_utility - self.utility, self.greedy_utility)
+        return read_only(loss) if loss.ndim else float(loss)
 
     def sample(self, size: int | None = None, rng: Rng = None) -> np.ndarray:
         """Draw rankings, as item positions, or the ids in `items`, in slot order.
@@ -104,14 +116,22 @@ class Measured(Result):
     problem: Problem
     policy: Any  # a `Policy` for one list, and `Pieces` for many
     layout: Layout
-    utility: float | np.ndarray
-    greedy_utility: float | np.ndarray
     _duals: Any  # a `Duals`, or a function that finds them when they are asked for
 
     @cached_property
     def lists(self) -> Lists:
         """The problem's. A result that states its problem late sets them itself."""
         return self.problem.lists
+
+    @cached_property
+    def traffic(self) -> np.ndarray | None:
+        """How often each list counts, if that was given; 0 for a list without a candidate."""
+        traffic = self.lists.traffic
+        return None if traffic is None else read_only(self.layout.by_list(traffic.copy(), 0.0))
+
+    def mean(self, values: Any) -> float:
+        """The mean of one value a list, weighted by any `traffic`."""
+        return float(np.average(np.ravel(values), weights=self.traffic))
 
     @cached_property
     def received(self) -> np.ndarray:
@@ -181,15 +201,26 @@ class Measured(Result):
 
     @cached_property
     def reported(self) -> list[Goal]:
-        """The goals that the caller's constraints state; fairlp's own caps and budgets are not."""
-        return [g for g in self.problem.goals if g.measures.gain != LOSS and not g.cap]
+        """The goals on groups or rows that the caller's constraints state, and not fairlp's own."""
+        return [
+            goal
+            for goal in self.problem.goals
+            if not (goal.cap or goal.is_list_floor)
+            and (goal.is_floor or goal.measures.gain != LOSS)
+        ]
 
     def report(self, goal: Goal) -> GroupReport:
         """The part of `by_group` for one of `reported`."""
         lists = self.lists
-        greedy, policy = (
-            evaluate.measure(goal, lists, each, True)[0] for each in (self._greedy, self.received)
-        )
+        if goal.is_floor:
+            margins = evaluate.floor_margins(goal, lists, *self._losses)
+            greedy, policy = np.ones(len(margins)), goal.constraint.keep + margins
+            goal = goal._replace(lower=goal.constraint.keep, upper=np.inf)
+        else:
+            greedy, policy = (
+                evaluate.measure(goal, lists, each, True)[0]
+                for each in (self._greedy, self.received)
+            )
         counts = goal.measures.counts(lists, True)[0]
         columns = {"candidates": counts, "greedy": greedy, "policy": policy}
         beyond = np.maximum(goal.lower - policy, policy - goal.upper)
@@ -197,7 +228,21 @@ class Measured(Result):
         return GroupReport(goal.name, goal.measures.labels, columns, shortfall)
 
     def _on_groups(self) -> list[Goal]:
-        return [goal for goal in self.reported if not goal.constraint.positional]
+        return [goal for goal in self.reported if not (goal.constraint.positional or goal.is_floor)]
+
+    @cached_property
+    def _losses(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `lists`: the utility that it gives up, and its greedy utility."""
+        present = self.layout.present
+        which = slice(None) if present is None else present
+        greedy = np.ravel(self.greedy_utility)[which]
+        return greedy - np.ravel(self.utility)[which], greedy
+
+    def _violation(self, pooled: bool = False) -> np.ndarray:
+        """The greatest violation of any goal."""
+        goals, losses = self.problem.goals, self._losses
+        violations = evaluate.violations(goals, self.lists, self.received, *losses, pooled=pooled)
+        return violations.max(axis=0, initial=0.0)
 
     @cached_property
     def _greedy(self) -> np.ndarray:
@@ -205,11 +250,11 @@ class Measured(Result):
 
     def _costs(self, prefix: str = "") -> str:
         """What the rules and fairness cost in utility, in print."""
-        utility, greedy = float(np.mean(self.utility)), float(np.mean(self.greedy_utility))
+        utility, greedy = self.mean(self.utility), self.mean(self.greedy_utility)
         if self.problem.rules is None:
             return prefix + given_up(utility, greedy)
         free = greedy_exposure(self.lists, self.lists.slots.position_weights)
-        best = self.lists.scores @ free / np.size(self.utility)
+        best = self.mean(self.layout.by_list(self.lists.sums(self.lists.scores * free), 0.0))
         return (
             f"{prefix}utility {utility:.6g}, greedy {greedy:.6g}, without rules {best:.6g}\n"
             f"rules cost {cost(greedy, best)}, fairness costs {cost(utility, greedy)}"
@@ -226,7 +271,7 @@ class Measured(Result):
                 text += "\nratio {:.4f} -> {:.4f}".format(*evaluate.ratio(pair))
             elif goal.is_objective:
                 text += "\nGini {:.4f} -> {:.4f}".format(*map(evaluate.gini, pair))
-            elif len(report.labels) > PRINTED:
+            elif len(report.labels) > PRINTED and not goal.is_floor:
                 missed = evaluate.relative_shortfalls(goal, pair) > POOLED_VIOLATION
                 text += "\ngroups out of bounds {:,} -> {:,}".format(*missed.sum(axis=1))
             if goal.kind == NASH:
@@ -246,11 +291,3 @@ def worst_ratio(problem: Problem, exposure: np.ndarray, pooled: bool = False) ->
         if goal.kind == RATIO
     ]
     return np.fmin.reduce(ratios, initial=np.nan)
-
-
-def worst_violation(
-    problem: Problem, exposure: np.ndarray, loss: float = 0.0, pooled: bool = False
-) -> np.ndarray:
-    """The greatest violation of any goal in each list, or in all of them `pooled`."""
-    violations = evaluate.violations(problem.goals, problem.lists, exposure, loss, pooled=pooled)
-    return violations.max(axis=0, initial=0.0)

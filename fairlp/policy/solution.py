@@ -10,7 +10,7 @@ from fairlp.locks import cached_property
 from fairlp.model import evaluate
 from fairlp.policy.duals import Duals
 from fairlp.policy.mixture import Policy, require_entries
-from fairlp.policy.result import Measured, read_only, worst_violation
+from fairlp.policy.result import Measured, read_only
 from fairlp.problem import LEAST_MERIT, Problem
 
 
@@ -57,8 +57,7 @@ class Solution(Measured):
     @cached_property
     def violation(self) -> float:
         """The worst constraint's shortfall, recomputed from `exposure`."""
-        loss = self.greedy_utility - self.utility
-        return worst_violation(self.problem, self.received, loss).item()
+        return self._violation().item()
 
     def decompose(self) -> tuple[np.ndarray, np.ndarray]:
         """Weights (t,) and rankings (t, k) that rebuild `matrix`, heaviest first."""

@@ -1,14 +1,13 @@
 """A whole problem, validated once: lists of candidates, and the goals and rules that bind them."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.inputs import Groups, Lists, Members, owners_of, renumber, starts_of
-from fairlp.model import COUNT, DISTANCE, FIXED, SCORE, Constraint, Goal, Measures
+from fairlp.model import COUNT, DISTANCE, FIXED, LOSS, SCORE, Constraint, Goal, Measures
 from fairlp.ranking import NO_RULES, Rule, Rulebook, RuleTables, compile_rules, greedy_exposure
 from fairlp.threads import chunks
 
@@ -101,15 +100,26 @@ class Problem(NamedTuple):
             return greedy_exposure(self.lists, weights)
         return self.rules.greedy(self.lists, weights)
 
+    def greedy_utility(self) -> np.ndarray:
+        """Each list's utility under the best feasible ranking."""
+        return self.lists.sums(self.greedy(self.lists.slots.position_weights) * self.lists.scores)
+
     def item_classes(self) -> ItemClasses:
         """Sort the candidates into classes, by their codes in every goal."""
-        measures = [goal.measures for goal in self.goals]
-        measures = measures or [Measures((), np.zeros(len(self.lists.scores), np.int32))]
-        counts = [len(each.labels) for each in measures]
-        scored = np.array([each.gain == SCORE for each in measures]).repeat(counts)
+        measures, offsets, scored = [], [], np.empty(0, bool)
+        for goal in self.goals:
+            if goal.measures.gain != LOSS:  # A loss is of whole lists, so no class feeds it.
+                measures.append(goal.measures)
+                offsets.append(len(scored))
+            scored = np.append(
+                scored, np.full(len(goal.measures.labels), goal.measures.gain == SCORE)
+            )
+        if not measures:
+            measures, offsets = [Measures((), np.zeros(len(self.lists.scores), np.int32))], [0]
         codes = measures[0].codes
         if len(measures) == 1:
-            return ItemClasses(codes, *measures[0].matrix(), scored)
+            first, group, weight = measures[0].matrix()
+            return ItemClasses(codes, first, group + offsets[0], weight, scored)
         for each in measures[1:]:
             classes, codes = renumber(codes.astype(np.int64) * each.matrix().size + each.codes)
         example = np.zeros(len(classes), np.int64)  # one candidate of each class
@@ -117,7 +127,7 @@ class Problem(NamedTuple):
         # Each goal's matrix has a row for each class. Put those matrices side by side.
         parts = [each.matrix().take(each.codes[example]) for each in measures]
         order = np.concatenate([owners_of(part.first) for part in parts]).argsort(kind="stable")
-        columns = map(np.add, (part.group for part in parts), accumulate(counts, initial=0))
+        columns = map(np.add, (part.group for part in parts), offsets)
         measure, weight = np.concatenate([*columns]), np.concatenate([p.weight for p in parts])
         first = np.sum([part.first for part in parts], axis=0)
         return ItemClasses(codes, first, measure[order], weight[order], scored)

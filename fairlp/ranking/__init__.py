@@ -7,6 +7,8 @@ and w the exposure weights. `best` picks the method:
 - With separate weights, a linear assignment; under a cascade, a dynamic program (`ranker`).
 - Under rules, an integer program (`rules`).
 
+Under a floor on utility, the best policy is a mixture of two such rankings (`floor`).
+
 A solver that prices one list many times first cuts it to the candidates that can matter
 (`shortlist`). `ties` finds the candidates that are equal, so that they can share their exposure.
 """
@@ -20,6 +22,7 @@ from fairlp.ranking.best import (
     new_pricing_workspace,
     obeys_rules,
 )
+from fairlp.ranking.floor import FlooredList, FloorSearch, meet_floor, new_floor_search
 from fairlp.ranking.ranker import Ranker, new_ranker, slot_exposure
 from fairlp.ranking.rules.definitions import AtLeast, AtMost, FairPrefixes, Pin, Rule, check_rules
 from fairlp.ranking.rules.rulebook import Rulebook, compile_rules

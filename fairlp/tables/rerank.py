@@ -19,7 +19,7 @@ from fairlp.api.runner import (
     as_settings,
     with_advice,
 )
-from fairlp.errors import InputError, require
+from fairlp.errors import require
 from fairlp.inputs import Cascade, Rng, Weights, as_choice, as_seed
 from fairlp.model import Constraints
 from fairlp.problem import LocalParts, Parts
@@ -134,8 +134,8 @@ def rerank(
         constraints, scope, on_infeasible, tolerance, progress, max_loss, subject_to
     )
     rounded = as_choice(draw, "draw", ("sample", "round")) == "round"
-    if rounded and not settings.pooled:
-        raise InputError('draw="round" meets totals over all lists, so it needs scope="pooled"')
+    if rounded:
+        settings.require_pooled('draw="round" meets')
     statement = TableStatement(
         as_names(query, item, score, group),
         Weighting(k, position_weights, exposure_weights, attention),

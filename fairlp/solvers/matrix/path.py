@@ -125,7 +125,9 @@ class MatrixPath(NamedTuple):
             cleaned /= cleaned.sum(axis=0)
             utility = float(lists.scores @ cleaned @ lists.slots.position_weights)
             exposure, loss = cleaned @ lists.slots.exposure_weights, exact.greedy_utility - utility
-            violations = evaluate.violations(problem.goals, lists, exposure, loss, relative=False)
+            violations = evaluate.violations(
+                problem.goals, lists, exposure, loss, exact.greedy_utility, relative=False
+            )
             error = violations.max(initial=cleaned.sum(axis=1).max() - 1)
             if error <= tolerance:
                 return replace(

@@ -22,6 +22,7 @@ from fairlp.solvers.per_query.programs import (
 
 # A shortfall that rounding explains; `Solution.violation` stays under 1e-9 with it.
 NEGLIGIBLE = 4e-10
+ROUNDING = 1e-12  # the part of the greedy utility by which a loss may pass its floor
 
 
 def solve_exact(
@@ -33,11 +34,35 @@ def solve_exact(
     can buy, up to its own. Unless `closest`, a list that plainly has no fair policy stays greedy.
     """
     problem, budgeted = linear(problem), max_loss is not None
-    answer = maximise_utility(problem.with_ratio(0.0) if budgeted else problem)
+    answer = _first_program(problem.with_ratio(0.0) if budgeted else problem)
     if budgeted or answer.pending:
         stages = QueryStages(problem, answer, max_loss or 0.0, closest)
         lexicographic.solve(stages, problem.goals, budgeted)
     answer.policy = share_ties(problem, answer.policy)
+    return answer
+
+
+def _first_program(problem: Problem) -> QueryAnswer:
+    """Maximise utility. A floor on it needs no row: if any policy meets it, the best one does.
+
+    In the answer's goals, each floor has become a bound on the loss, in units of utility.
+    """
+    if not any(goal.is_floor for goal in problem.goals):
+        return maximise_utility(problem)
+    others = tuple(goal for goal in problem.goals if not goal.is_floor)
+    answer = maximise_utility(problem._replace(goals=others))
+    results, size, column = answer.results, abs(answer.greedy_utility), 0
+    for at, goal in enumerate(problem.goals):
+        if goal.is_floor:
+            allowed = goal.upper * size
+            missed = (results["outcome"] == SOLVED) & (results["loss"] > allowed + ROUNDING * size)
+            results["outcome"][missed] = INFEASIBLE
+            answer.pending |= bool(missed.any())
+            answer.multipliers = np.insert(answer.multipliers, column, 0.0, axis=1)
+            bound = loss_goal(goal.constraint, problem.lists, -np.inf, allowed[:, None])
+            problem = problem.with_goal(at, bound)
+        column += len(goal.measures.labels)
+    answer.relaxed = answer.settled = problem
     return answer
 
 
@@ -65,7 +90,8 @@ class QueryStages:
         # A list that only defeated the first program may turn out to meet its goals.
         stated = answer.relaxed.take(which)
         exposure = nearest.policy.exposure(stated.lists.slots.exposure_weights, stated.lists)
-        missed = evaluate.violations(stated.goals, stated.lists, exposure, nearest.results["loss"])
+        loss, greedy = nearest.results["loss"], nearest.greedy_utility
+        missed = evaluate.violations(stated.goals, stated.lists, exposure, loss, greedy)
         nearest.closest[:] = (missed > NEGLIGIBLE).any(axis=0)
         answer.update(which, nearest)
         answer.relaxed = answer.settled = self.held

@@ -37,7 +37,9 @@ def level_down(best: QueryAnswer, owner: Constraint, cap: float) -> QueryAnswer:
 
 def is_levelled(problem: Problem) -> bool:
     """Whether `level_down` has capped this problem's utility."""
-    return any(goal.measures.gain == LOSS for goal in problem.goals)
+    return any(
+        goal.measures.gain == LOSS and np.max(goal.lower) > -np.inf for goal in problem.goals
+    )
 
 
 def rewards(ordered: np.ndarray) -> np.ndarray:
