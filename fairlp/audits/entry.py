@@ -109,7 +109,7 @@ def audit(
     ([1.0, 0.0], 0.0, 1.0)
     """
     settings = AuditSettings(
-        as_names(query, item, score, group, scored=False),
+        as_names(query, item, score, group, None, scored=False),
         as_columns(rank, "rank")[0],
         as_columns(repeat, "repeat", several=True, optional=True),
         as_choice(candidates, "candidates", ("listed", "all")) == "all",

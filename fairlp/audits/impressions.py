@@ -17,18 +17,7 @@ from fairlp.inputs import (
     weights_at,
 )
 from fairlp.ranking import Rule
-from fairlp.tables.candidates import (
-    Candidates,
-    Ids,
-    TableGroups,
-    Weighting,
-    align,
-    hash_values,
-    order_unique,
-    read_candidates,
-    read_ids,
-    where,
-)
+from fairlp.tables.candidates import Candidates, TableGroups, Weighting, read_candidates
 from fairlp.tables.columns import (
     Name,
     Names,
@@ -38,6 +27,7 @@ from fairlp.tables.columns import (
     title,
     within,
 )
+from fairlp.tables.ids import Ids, align, hash_values, order_unique, read_ids, where
 
 
 class AuditSettings(NamedTuple):

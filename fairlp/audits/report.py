@@ -14,8 +14,8 @@ from fairlp.errors import InputError
 from fairlp.inputs import as_number
 from fairlp.locks import cached_property
 from fairlp.policy import PRINTED, GroupReport, Table, cell
-from fairlp.tables.candidates import Ids, align
 from fairlp.tables.columns import within
+from fairlp.tables.ids import Ids, align
 
 QUANTILES = {"min": 0.0, "10%": 0.1, "median": 0.5, "90%": 0.9, "max": 1.0}
 FEW = 5  # the groups or queries that a report names

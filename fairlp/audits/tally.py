@@ -18,7 +18,8 @@ from fairlp.inputs import MAX_SLOTS, Attribute, Lists, Slots, owners_of, renumbe
 from fairlp.model.evaluate import divide
 from fairlp.problem import LocalParts, Parts, Work
 from fairlp.ranking import greedy_exposure
-from fairlp.tables.candidates import Ids, Weighting, align
+from fairlp.tables.candidates import Weighting
+from fairlp.tables.ids import Ids, align
 from fairlp.tables.partitions import merge_labels
 from fairlp.tables.statement import Known, known_labels, require_known
 

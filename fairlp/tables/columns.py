@@ -21,6 +21,7 @@ from fairlp.inputs import (
     as_floats,
     as_numeric,
     as_scores,
+    as_traffic,
     decoded,
     encode,
     encode_items,
@@ -47,6 +48,7 @@ class Names(NamedTuple):
     item: tuple[Name, ...]
     score: tuple[Name, ...]
     group: tuple[Name, ...]
+    traffic: tuple[Name, ...]
 
     def roles(self, *wanted: str) -> Roles:
         """The columns of the `wanted` parts."""
@@ -77,7 +79,13 @@ def as_columns(
 
 
 def as_names(
-    query: object, item: object, score: object, group: object, *, scored: bool = True
+    query: object,
+    item: object,
+    score: object,
+    group: object,
+    traffic: object,
+    *,
+    scored: bool = True,
 ) -> Names:
     """The arguments that name columns. `score` may be None unless the table must be `scored`."""
     return Names(
@@ -85,6 +93,7 @@ def as_names(
         as_columns(item, "item", optional=True),
         as_columns(score, "score", optional=not scored),
         as_columns(group, "group", several=True),
+        as_columns(traffic, "traffic", optional=True),
     )
 
 
@@ -157,15 +166,25 @@ def read_numbers(frame: Frame, name: Name, advice: str) -> np.ndarray:
     return as_floats(*_numbers(frame, name, advice))
 
 
-def _numbers(frame: Frame, name: Name, advice: str = "") -> tuple[np.ndarray, str]:
-    """A column that has no nulls and no text, and what messages call it."""
+def read_traffic(frame: Frame, name: Name, ignored: np.ndarray) -> np.ndarray:
+    """A column of numbers from 0 up, as float64. The `ignored` rows may hold anything."""
+    return as_traffic(*_numbers(frame, name, ". A query that is never shown has 0.", ignored))
+
+
+def _numbers(
+    frame: Frame, name: Name, advice: str = "", ignored: np.ndarray | np.bool_ = np.False_
+) -> tuple[np.ndarray, str]:
+    """A column that has no nulls and no text, and what messages call it. `ignored` rows are 0."""
     import narwhals as nw
 
     column = _decoded(frame.get_column(name))
-    require_present(column.is_null().to_numpy(), name, advice)
+    require_present(column.is_null().to_numpy() & ~ignored, name, advice)
     if column.dtype in (nw.Decimal, nw.Int128, nw.UInt128):
         column = column.cast(nw.Float64)
     values = column.to_numpy()
+    if ignored.any():
+        values = values.copy()
+        values[ignored] = 0
     if values.dtype.kind in "OUT" and str in set(map(type, values.tolist())):
         words = np.vectorize(_is_word)(values)
         shown = list(dict.fromkeys(values[words].tolist() or values.tolist()))[:3]

@@ -26,8 +26,8 @@ from fairlp.errors import require
 from fairlp.hashing import splitmix64
 from fairlp.inputs import encode, starts_of
 from fairlp.problem import Parts, Work
-from fairlp.tables.candidates import read_ids
 from fairlp.tables.columns import Name, as_frame, title, within
+from fairlp.tables.ids import read_ids
 
 if TYPE_CHECKING:
     from dask.dataframe import DataFrame as DaskFrame

@@ -49,6 +49,7 @@ def rerank(
     item: Name | None = None,
     score: Name = "score",
     group: Name | Sequence[Name] = "group",
+    traffic: Name | None = None,
     position_weights: Weights = None,
     exposure_weights: Weights = None,
     attention: Cascade | None = None,
@@ -85,7 +86,12 @@ def rerank(
         The column of scores. A row with ``-inf`` is no candidate, and needs no item or label.
     group
         The column of labels, of lists of labels, or of weights by label. A constraint or a rule
-        picks any other column with `on`, and must do so if several are named here.
+        picks any other column with `on`, and must do so if several are named here. The `on`
+        of a `UtilityFloor` picks the viewers' groups, from columns that are constant within a
+        query.
+    traffic
+        For ``"pooled"``: the column that says how often each query is shown, which is constant
+        within a query. It weights every total, merit and budget, as in `solve_batch`.
     max_loss, subject_to
         As for `fairest`: be as fair as this part of the utility allows.
     draw
@@ -115,7 +121,8 @@ def rerank(
     ------
     InputError
         A column is absent or malformed, two ids differ only in outer spaces or type, or a query
-        has an item twice. The message names the column and the first rows, by position from 0.
+        has an item twice, or two values of its traffic or of its viewer's attribute. The message
+        names the column and the first rows, by position from 0.
     InfeasibleError
         Some queries, or the pooled totals, have no fair policy. Its ``closest`` is a table.
 
@@ -136,8 +143,10 @@ def rerank(
     rounded = as_choice(draw, "draw", ("sample", "round")) == "round"
     if rounded:
         settings.require_pooled('draw="round" meets')
+    if traffic is not None:
+        settings.require_pooled("traffic weights")
     statement = TableStatement(
-        as_names(query, item, score, group),
+        as_names(query, item, score, group, traffic),
         Weighting(k, position_weights, exposure_weights, attention),
         settings,
     )
