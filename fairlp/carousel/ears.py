@@ -23,7 +23,16 @@ from fairlp.carousel.shuffle import longest_heads, quadrature
 from fairlp.errors import InputError, SolverError
 from fairlp.inputs import as_choice, as_count, as_number
 from fairlp.locks import cached_property
-from fairlp.policy import GroupReport, Result, Table, by_group, given_up, read_only, require_entries
+from fairlp.policy import (
+    GroupReport,
+    Result,
+    Table,
+    by_group,
+    given_up,
+    losses_in_words,
+    read_only,
+    require_entries,
+)
 from fairlp.threads import even_chunks, in_threads, using
 
 # Work grows as k², and the quadrature of a longer head is not precise to `ROUNDING`.
@@ -255,6 +264,11 @@ class EarsResult(Result):
         return self.greedy_clicks
 
     @cached_property
+    def loss(self) -> ByUser:
+        """The part of `greedy_clicks` that is given up, which is what `max_loss` bounds."""
+        return self._shaped(self.policy.loss())
+
+    @cached_property
     def disparity(self) -> ByUser:
         """The Hellinger distance between relevance and clicks, over the k most relevant items."""
         return self._shaped(self.policy.disparity)
@@ -327,7 +341,7 @@ class EarsSolution(EarsResult):
     Attributes
     ----------
     method : {"shuffle", "optimal"}
-    expected_clicks, greedy_clicks, disparity, greedy_disparity : float
+    expected_clicks, greedy_clicks, loss, disparity, greedy_disparity : float
     shuffled : int or None
     exposure : ndarray of shape (n,)
     """
@@ -387,7 +401,7 @@ class EarsBatch(EarsResult):
     Attributes
     ----------
     method : {"shuffle", "optimal"}
-    expected_clicks, greedy_clicks, disparity, greedy_disparity : ndarray of shape (N,)
+    expected_clicks, greedy_clicks, loss, disparity, greedy_disparity : ndarray of shape (N,)
     shuffled : ndarray of shape (N,), or None
     exposure : ndarray of shape (N, n)
     """
@@ -443,4 +457,5 @@ class EarsBatch(EarsResult):
 
     def __repr__(self) -> str:
         how = "optimal" if self.shuffled is None else f"top {self.shuffled.mean():.1f} shuffled"
-        return f"EarsBatch: means of {len(self):,} users, {how}, {self._summary()}"
+        losses = losses_in_words(self.loss[self.policy.filled > 0])
+        return f"EarsBatch: means of {len(self):,} users, {how}, {self._summary()}\n{losses}"

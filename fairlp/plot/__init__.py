@@ -14,6 +14,7 @@ from fairlp.plot.pictures import (
     groups,
     levels,
     lorenz,
+    losses,
     matrix,
     ratios,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "groups",
     "levels",
     "lorenz",
+    "losses",
     "matrix",
     "ratios",
 ]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fairlp.api.fairest import Frontier
 from fairlp.audits.report import Audit, Change
-from fairlp.carousel.ears import EarsResult, EarsSolution, ears
+from fairlp.carousel.ears import EarsBatch, EarsResult, EarsSolution, ears
 from fairlp.errors import InputError
 from fairlp.inputs import as_choice, as_count, as_floats
 from fairlp.model import Measures, evaluate
@@ -29,7 +29,7 @@ from fairlp.plot.style import (
     text,
     thinned,
 )
-from fairlp.policy import Measured, Solution, Table
+from fairlp.policy import Batch, Measured, Solution, Table
 from fairlp.simulate.reports import CarouselResult, require_list
 
 # More groups than this are drawn as a curve, as their names would not fit.
@@ -229,6 +229,45 @@ def _totals(result: Any) -> np.ndarray:
         return result.totals()
     require_result(result, Audit, "audit, solve_batch or fairest")
     return result.exposure
+
+
+def losses(
+    results: Batch | EarsBatch | Mapping[Any, Batch | EarsBatch], *, ax: Axes | None = None
+) -> Axes:
+    """Who pays: the part of the lists that give up more than x of their own greedy utility.
+
+    ``losses(batch)`` draws one batch, and ``losses({name: batch, ...})`` any number. Lists count by
+    their traffic. The scale is logarithmic, so that the few who lose most can be seen, and each
+    curve falls to the axis at its worst `loss`.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> batch = fl.solve_batch([[0.9, 0.5], [0.8, 0.7]], ["a", "b"], k=1, scope="pooled")
+    >>> fl.plot.losses(batch).get_ylabel()
+    'lists that lose more (%)'
+    """
+    named = results if isinstance(results, Mapping) and results else {"": results}
+    tails = {name: _tail(result) for name, result in named.items()}
+    ax = axes(ax, "a list's utility given up (%)", "lists that lose more (%)")
+    for name, tail in tails.items():
+        ax.step(*tail, label=entry(name), **line(len(ax.lines)))
+    ax.update_datalim([(0, 1)])  # The axis reaches down to 1%, however few the lists are.
+    ax.set_yscale("log")
+    ax.yaxis.set_major_formatter("{x:g}")
+    return legend(ax) if named is results else ax
+
+
+def _tail(result: Any) -> np.ndarray:
+    """Rising losses, and the part of the traffic that loses each or more, in percent."""
+    require_result(result, Batch | EarsBatch, "solve_batch, fairest or ears for many lists")
+    traffic = getattr(result, "traffic", None)
+    traffic = np.ones(len(result.loss)) if traffic is None else traffic
+    falling = np.argsort(-result.loss)
+    falling = falling[traffic[falling] > 0]
+    points = np.array([result.loss[falling], traffic[falling].cumsum() / traffic.sum()])
+    rising = points[:, ::-1][:, thinned(len(falling))]
+    return 100 * np.column_stack([(0, 1), rising, (result.loss[falling[0]], 0)])
 
 
 def change(change: Change, *, ax: Axes | None = None) -> Axes:

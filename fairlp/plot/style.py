@@ -1,5 +1,6 @@
 """What every picture shares: its axes, its colours and its labels."""
 
+from types import UnionType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -63,7 +64,7 @@ def legend(ax: Axes, **layout: object) -> Axes:
     return ax
 
 
-def require_result(result: object, kind: type, made_by: str) -> None:
+def require_result(result: object, kind: type | UnionType, made_by: str) -> None:
     """Refuse to draw anything but the result that a picture is for."""
     if not isinstance(result, kind):
         raise InputError(f"this picture needs the result of {made_by}, not {type(result).__name__}")

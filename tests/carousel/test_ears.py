@@ -194,6 +194,18 @@ def test_printed_forms():
     assert "means of 2 users, optimal" in repr(fl.ears([[0.3], [0.2]], method="optimal"))
 
 
+@pytest.mark.parametrize("method", ["shuffle", "optimal"])
+def test_a_batch_says_who_pays(method):
+    relevance = np.random.default_rng(0).random((101, 8)) * 0.5
+    batch = fl.ears(np.r_[relevance, np.full((50, 8), -np.inf)], k=4, method=method)
+    loss = 1 - batch.expected_clicks[:101] / batch.greedy_clicks[:101]
+    assert batch.loss == pytest.approx([*loss, *[0] * 50], abs=1e-12)
+    assert batch[3].loss == pytest.approx(loss[3], abs=1e-12)
+    # The users without a candidate have no list.
+    median, high, worst = np.sort(loss)[[50, 99, 100]]
+    assert f"median {median:.2%}, 99th percentile {high:.2%}, worst {worst:.2%}" in repr(batch)
+
+
 @pytest.mark.parametrize(
     ("relevance", "options", "message"),
     [
