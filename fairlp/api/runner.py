@@ -25,6 +25,7 @@ from fairlp.policy import ADVICE, NAMED, Mixture, Pieces, explain
 from fairlp.problem import LocalParts, Parts, Problem, per_query_problem, require_conditions, split
 from fairlp.solvers.per_query import chunk_items, solve_exact
 from fairlp.solvers.pooled import solve_pooled
+from fairlp.solvers.pooled_check import ListUtilities
 from fairlp.solvers.rounding import round_pooled
 from fairlp.threads import in_threads
 
@@ -272,11 +273,11 @@ def _pooled_output(
     closest: bool,
     indexes: list[Index],
     mixtures: list[Mixture],
-    utilities: list[tuple[np.ndarray, np.ndarray]],
+    utilities: list[ListUtilities],
 ) -> PartOutput:
     """Every list has the `gap` and the status of the whole."""
     policy = Pieces(indexes, mixtures)
-    utility, greedy = map(policy.gather, zip(*utilities, strict=True))
+    utility, greedy, _ = map(policy.gather, zip(*utilities, strict=True))
     return PartOutput(
         policy, utility, greedy, np.full(policy.size, gap), np.full(policy.size, closest)
     )

@@ -48,6 +48,10 @@ class Lists(NamedTuple):
         """Each list's sum of one value a candidate."""
         return np.add.reduceat(values, self.starts[:-1])
 
+    def shown(self) -> np.ndarray:
+        """How often each list is shown: its traffic, or once."""
+        return np.ones(self.size) if self.traffic is None else self.traffic
+
     def by_traffic(self, values: np.ndarray) -> np.ndarray:
         """One value a list, or one a candidate, times the traffic of its list."""
         if self.traffic is None:

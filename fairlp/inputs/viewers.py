@@ -39,7 +39,7 @@ def read_viewers(viewers: Any, layout: Layout, scores: object) -> Groups:
 def _require_one_a_list(values: Any, name: str, layout: Layout, scores: object) -> int:
     """Refuse `values` that cannot be paired with the lists. Returns the number of lists."""
     count = layout.shape[0] if len(layout.shape) > 1 else 1
-    given = len(values) if hasattr(values, "__len__") and getattr(values, "ndim", 1) else 1
+    given = len(values) if hasattr(values, "__len__") and getattr(values, "ndim", True) else 1
     if given != count:
         raise InputError(f"{name} must have one entry for each of {count:,} lists, not {given:,}")
     require_aligned(pandas_axes(scores)[1:], pandas_axes(values, 1), "the rows of scores", name)

@@ -18,7 +18,6 @@ from fairlp.policy.matrix import MatrixPolicy
 from fairlp.policy.mixture import MAX_ENTRIES, Mixture, join, require_entries, share_ties
 from fairlp.policy.report import (
     ADVICE,
-    BINDING,
     NAMED,
     PRINTED,
     WORST,
@@ -27,6 +26,7 @@ from fairlp.policy.report import (
     by_group,
     cell,
     describe,
+    describe_binding,
     describe_floor,
     explain,
     given_up,

@@ -48,7 +48,8 @@ class Duals:
     ----------
     multipliers : tuple of dict
         For each constraint, its multipliers by group label. Where it leaves items out, the label
-        None has the price of the cap on them. A rule has none.
+        None has the price of the cap on them. A rule has none, and nor has a floor on the utility
+        of each pooled list.
     """
 
     multipliers: tuple[Prices, ...]
@@ -71,7 +72,7 @@ class Duals:
         # A user's constraint may have an array field, which `==` cannot compare.
         identities = list(map(id, constraints))
         for goal, prices in sorted(by_goal(goals, values), key=lambda pair: pair[0].cap):
-            if goal.constraint is not None:
+            if goal.constraint is not None and not goal.is_list_floor:
                 own = multipliers[identities.index(id(goal.constraint))]
                 for label, price in zip(goal.measures.labels, prices.tolist(), strict=True):
                     own[label] = own.get(label, 0.0) + price

@@ -14,7 +14,7 @@ from fairlp.problem import Problem
 PRINTED_ROWS = 300  # a longer table prints its first rows alone
 PRINTED, WORST = 25, 10  # of more groups than the first, only this many of the worst are printed
 NAMED = 5  # groups in one message
-BINDING = 1e-7  # a floor on utility binds where its margin is less
+BINDING = 1e-5  # a floor on utility binds where its margin is less
 ADVICE = (
     'Loosen it, or pass on_infeasible="closest" to accept the nearest policy, which is also this '
     "error's .closest."
@@ -142,10 +142,20 @@ def explain(problem: Problem, exposure: np.ndarray, utility: float, greedy: floa
             margin = evaluate.floor_margins(goal, lists, loss, greedy)
             if violation > VERIFIED:
                 return after + describe_floor(goal, margin)
-            binding += f" {goal.name} binds." if margin < BINDING else ""
+            binding += describe_binding(goal, margin)
         elif violation > VERIFIED:
             return after + describe(goal, evaluate.measure(goal, lists, exposure)[0]) + binding
     return "subject_to costs more utility than max_loss allows."
+
+
+def describe_binding(goal: Goal, margins: np.ndarray) -> str:
+    """A sentence, after a space, on where a floor on utility binds; or none, if it does not."""
+    binds = np.flatnonzero(margins < BINDING)
+    where = f" in {len(binds):,} of {margins.size:,} lists" if margins.size > 1 else ""
+    if not goal.is_list_floor:
+        named = ", ".join(repr(goal.measures.labels[g]) for g in binds[:NAMED])
+        where = f" for {len(binds):,} of {margins.size:,} groups of viewers, first {named}"
+    return f" {goal.name} binds{where}." if len(binds) else ""
 
 
 def describe_floor(goal: Goal, margins: np.ndarray, failure: str = "") -> str:
@@ -160,7 +170,7 @@ def describe_floor(goal: Goal, margins: np.ndarray, failure: str = "") -> str:
     if margins.size == 1:
         return f"{words} keeps {kept} of the greedy utility."
     return (
-        f"{words} leaves {np.sum(margins < -BINDING):,} of {margins.size:,} lists under it, and "
+        f"{words} leaves {np.sum(margins < -VERIFIED):,} of {margins.size:,} lists under it, and "
         f"the worst keeps {kept} of its greedy utility."
     )
 

@@ -150,7 +150,7 @@ def find_revision(parts: Parts, statistics: Statistics, at: int) -> Revision:
 
 
 def _greedy_outside(problem: Problem, at: int, kept: np.ndarray) -> np.ndarray:
-    greedy = problem.greedy(problem.lists.slots.exposure_weights)
+    greedy = problem.lists.by_traffic(problem.greedy(problem.lists.slots.exposure_weights))
     return greedy[_is_outside(_keep_groups(problem.goals[at], problem.lists, kept))]
 
 

@@ -1,32 +1,61 @@
 """What must be known of all the lists of a pooled problem before any of them can be priced."""
 
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel
-from fairlp.inputs import Members, Slots
+from fairlp._jit import Array, kernel, step, unsigned
+from fairlp.errors import InputError
+from fairlp.inputs import Lists, Members, Slots
 from fairlp.model import COUNT, FIXED, SCORE, TOTAL, Constraint, Goal
 from fairlp.problem.parts import Parts
 from fairlp.problem.problem import Problem, require_divisible
-from fairlp.problem.totals import add_to_limbs, add_up, from_limbs, group_limbs, steps_for
+from fairlp.problem.totals import (
+    add_to_limbs,
+    add_up,
+    exact_sum,
+    from_limbs,
+    group_limbs,
+    steps_for,
+)
+
+LEAST_TRAFFIC = 1e-100  # in all; products of less could underflow
+# A list's loss counts as at most this many times the greatest greedy utility in its group. So an
+# outlier among the scores cannot overflow the group's total.
+MAX_LOSS = 1e4
+
+
+class GroupStatistics(NamedTuple):
+    """The groups of one goal; see `Statistics`."""
+
+    goal: Goal
+    counts: Array
+    peaks: Array
+    merits: Array
+    reach: Array
+    outside: float
 
 
 class Statistics(NamedTuple):
-    """The sizes of a pooled problem. The last five have an entry for each goal."""
+    """The sizes of a pooled problem. The last six have an entry for each goal.
 
-    goals: tuple[Goal, ...]  # without candidates
+    Traffic weights them all, except for `lists`, `candidates` and `peaks`.
+    """
+
     constraints: tuple[Constraint, ...]
     slots: Slots
-    size: int  # the number of lists
+    lists: int
     candidates: int
+    size: float  # how many lists are shown
     exposure: float  # all that the lists hand out; under a cascade, the most that they could
-    counts: list[Array]  # how many candidates each group has
-    peaks: list[Array]  # each group's greatest absolute gain for a unit of exposure
-    merits: list[Array]  # a group's measure is its total over this; without merit it has none
-    reach: list[Array]  # a bound on the absolute value of each group's total
-    outside: list[int]  # how many candidates are in no group
+    goals: tuple[Goal, ...] = ()  # without candidates
+    counts: tuple[Array, ...] = ()  # how many candidates each group has
+    peaks: tuple[Array, ...] = ()  # each group's greatest absolute gain for a unit of exposure
+    merits: tuple[Array, ...] = ()  # a group's measure is its total over this, if this is not 0
+    reach: tuple[Array, ...] = ()  # a bound on the absolute value of each group's total
+    outside: tuple[float, ...] = ()  # how many candidates are in no group
 
     def spans(self) -> list[Array]:
         """Where each goal's groups are in the vector of all totals, whose entry 0 is utility."""
@@ -37,7 +66,7 @@ class Statistics(NamedTuple):
 class _GroupSizes(NamedTuple):
     """One goal's groups in some of the lists, and last the candidates that are in none."""
 
-    counts: Array
+    counts: Array  # in limbs
     peaks: Array  # (2, groups): the greatest absolute weight, times a gain of COUNT and of SCORE
 
     def merge(self, other: "_GroupSizes") -> "_GroupSizes":
@@ -48,103 +77,157 @@ def gather_statistics(parts: Parts) -> Statistics:
     """The statistics of the `parts` of one `Problem`."""
     # A part of short lists may have only the first slots.
     outline = parts.reduce(partial(max, key=lambda each: each.lists.slots.k), _without_lists)
-    slots = outline.lists.slots
-    *filled, candidates = add_up(parts, _count_lists, k=slots.k).tolist()
-    size, exposure = sum(filled), float(filled[1:] @ np.cumsum(slots.exposure_weights))
-    falling = -np.sort(-slots.exposure_weights)
-    statistics = Statistics(
-        outline.goals, outline.constraints, slots, size, candidates, exposure, [], [], [], [], []
-    )
-    for at, goal in enumerate(outline.goals):
-        sizes = parts.reduce(_GroupSizes.merge, partial(_group_sizes, at=at))
-        counts, peaks = sizes.counts[:-1], sizes.peaks[goal.measures.gain]
-        most = np.minimum(counts * falling[0], exposure)
-        if goal.is_share:  # only here is a tighter bound worth another pass
-            step = steps_for(size * falling.sum())
-            limbs = add_up(parts, _most_exposure, at=at, falling=falling / step)
-            most = np.minimum(most, from_limbs(limbs, step))
-        statistics.counts.append(counts)
-        statistics.peaks.append(peaks)
-        statistics.merits.append(_merits(parts, statistics, at, sizes.peaks))
-        statistics.reach.append(peaks * most)
-        statistics.outside.append(int(sizes.counts[-1]))
-    return statistics
+    lists, candidates = add_up(parts, _count_lists).tolist()
+    size = lists if outline.lists.traffic is None else exact_sum(parts, attrgetter("lists.traffic"))
+    if size < LEAST_TRAFFIC:
+        raise InputError("traffic is 0 in every list that has a candidate, so nothing counts")
+    exposure = exact_sum(parts, _exposure)
+    sizes = outline.constraints, outline.lists.slots, lists, candidates, size, exposure
+    whole = Statistics(*sizes)
+    by_goal = [
+        (_of_floor if goal.is_floor else _of_groups)(parts, whole, at, goal)
+        for at, goal in enumerate(outline.goals)
+    ]
+    return Statistics(*sizes, *zip(*by_goal, strict=True))
 
 
 def _without_lists(problem: Problem) -> Problem:
     return problem._replace(rules=None).take(np.empty(0, np.int64))
 
 
-def _count_lists(problem: Problem, k: int) -> Array:
-    """How many lists fill 0, 1, ... k slots, and then how many candidates there are."""
-    lists = problem.lists
-    return np.append(np.bincount(lists.filled(), minlength=k + 1), len(lists.scores))
+def _count_lists(problem: Problem) -> Array:
+    return np.array([problem.lists.size, len(problem.lists.scores)])
 
 
-def _group_sizes(problem: Problem, at: int) -> _GroupSizes:
-    measures = problem.goals[at].measures
-    count = len(measures.labels)
-    sizes = _GroupSizes(np.zeros(count + 1, np.int64), np.zeros((2, count)))
-    _size_groups(problem.lists.scores, measures.codes, measures.matrix(), sizes)
+def _exposure(problem: Problem) -> Array:
+    return problem.lists.by_traffic(problem.lists.total_exposure())
+
+
+def _of_groups(parts: Parts, whole: Statistics, at: int, goal: Goal) -> GroupStatistics:
+    counts, outside, peaks = _count_groups(parts, whole, at)
+    gain, merit = goal.measures.gain, goal.measures.merit
+    falling = -np.sort(-whole.slots.exposure_weights)
+    most = np.minimum(counts * falling[0], whole.exposure)
+    if goal.is_share:  # only here is a tighter bound worth another pass
+        unit = steps_for(whole.size * falling.sum())
+        limbs = add_up(parts, _most_exposure, at=at, falling=falling / unit)
+        most = np.minimum(most, from_limbs(limbs, unit))
+    # These are `evaluate.merits`, but summed over the parts in fixed point.
+    if merit in (TOTAL, FIXED):
+        merits = np.full(len(counts), whole.exposure if merit == TOTAL else whole.size)
+        merits = merits * goal.measures.sizes
+    elif merit == COUNT and goal.measures.members is None:
+        merits = counts
+    else:
+        merits = _sum_merits(parts, at, counts * peaks[merit])
+    if goal.compares or goal.is_objective:
+        merits = merits * (peaks[gain] > 0)
+    if merit == SCORE:
+        require_divisible(peaks[SCORE], goal.constraint)
+    return GroupStatistics(goal, counts, peaks[gain], merits, peaks[gain] * most, outside)
+
+
+def _of_floor(parts: Parts, whole: Statistics, at: int, goal: Goal) -> GroupStatistics:
+    """A floor on utility, as a ceiling on the totals that `solvers.floors` describes."""
+    viewers = parts.map(partial(_as_viewers, at=at))
+    counts, _, peaks = _count_groups(viewers, whole, 0)
+    peak = np.where(peaks[SCORE], peaks[SCORE], 1.0)
+    greedy = abs(_sum_merits(viewers, 0, counts * peak))
+    return GroupStatistics(
+        goal._replace(upper=goal.upper * (greedy > 0) * (not goal.is_list_floor)),
+        counts * whole.slots.k,
+        peak / whole.slots.position_weights.sum(),
+        np.where(greedy, greedy, counts * peak),
+        MAX_LOSS * counts * peak,
+        0.0,
+    )
+
+
+def _as_viewers(problem: Problem, at: int) -> Problem:
+    """Each list as one candidate of a floor's groups, whose score is the list's greedy utility.
+
+    A floor on each list counts in parts of that utility, so there the scores are 1.
+    """
+    lists, goal = problem.lists, problem.goals[at]
+    scores = np.ones(lists.size) if goal.is_list_floor else problem.greedy_utility()
+    viewers = Lists(scores, np.arange(lists.size + 1), lists.slots, None, lists.traffic)
+    return Problem(viewers, (goal._replace(measures=goal.measures._replace(merit=SCORE)),))
+
+
+def _count_groups(parts: Parts, whole: Statistics, at: int) -> tuple[Array, float, Array]:
+    """How many candidates each group has, how many are in none, and `_GroupSizes.peaks`."""
+    unit = steps_for(whole.size * whole.candidates)
+    sizes = parts.reduce(_GroupSizes.merge, partial(_group_sizes, at=at, unit=unit))
+    counts = from_limbs(sizes.counts, unit)
+    return counts[:-1], counts[-1], sizes.peaks
+
+
+def _group_sizes(problem: Problem, at: int, unit: Array) -> _GroupSizes:
+    lists, measures = problem.lists, problem.goals[at].measures
+    count, shown = len(measures.labels), lists.shown() / unit
+    sizes = _GroupSizes(np.zeros((count + 1, 2), np.int64), np.zeros((2, count)))
+    _size_groups(lists.scores, lists.starts, shown, measures.codes, measures.matrix(), sizes)
     return sizes
 
 
 @kernel
-def _size_groups(scores: Array, codes: Array, matrix: Members, sizes: _GroupSizes) -> None:
+def _size_groups(
+    scores: Array, starts: Array, shown: Array, codes: Array, matrix: Members, sizes: _GroupSizes
+) -> None:
     """Go over the candidates by their rows of `matrix`, which are few, and then over the rows."""
     rows = len(matrix.first) - 1
-    candidates, greatest = np.zeros(rows, np.int64), np.zeros(rows)
-    for i in range(len(codes)):
-        code = np.uint64(codes[i])
-        candidates[code] += 1
-        if abs(scores[i]) > greatest[code]:
-            greatest[code] = abs(scores[i])
+    candidates, greatest = np.zeros((rows, 2), np.int64), np.full(rows, -1.0)
+    for at, steps in enumerate(shown):
+        for i in range(unsigned(starts[at]), unsigned(starts[at + (steps > 0)])):
+            code = unsigned(codes[i])
+            add_to_limbs(candidates, code, steps)
+            greatest[code] = max(greatest[code], abs(scores[i]))
     for row in range(rows):
         if matrix.first[row] == matrix.first[row + 1]:
-            sizes.counts[-1] += candidates[row]
-        elif candidates[row]:
+            _add_count(sizes.counts[-1], candidates[row])
+        elif greatest[row] >= 0:
             for entry in range(matrix.first[row], matrix.first[row + 1]):
                 g, weight = matrix.group[entry], abs(matrix.weight[entry])
-                sizes.counts[g] += candidates[row]
+                _add_count(sizes.counts[g], candidates[row])
                 sizes.peaks[COUNT, g] = max(sizes.peaks[COUNT, g], weight)
                 sizes.peaks[SCORE, g] = max(sizes.peaks[SCORE, g], weight * greatest[row])
 
 
-def _merits(parts: Parts, statistics: Statistics, at: int, peaks: Array) -> Array:
-    """As `evaluate.merits`, but summed over the parts in fixed point."""
-    goal, counts = statistics.goals[at], statistics.counts[at]
-    merit = goal.measures.merit
-    if merit in (TOTAL, FIXED):
-        whole = statistics.exposure if merit == TOTAL else statistics.size
-        merits = np.full(len(counts), float(whole)) * goal.measures.sizes
-    elif merit == COUNT and goal.measures.members is None:
-        merits = counts.astype(float)
-    else:
-        steps = steps_for(counts * peaks[merit])
-        merits = from_limbs(add_up(parts, _merit_limbs, at=at, steps=steps), steps)
-    if goal.compares or goal.is_objective:
-        merits *= statistics.peaks[at] > 0
-    if merit == SCORE:
-        require_divisible(peaks[SCORE], goal.constraint)
-    return merits
+@step
+def _add_count(limbs: Array, more: Array) -> None:
+    for limb in range(2):
+        limbs[limb] += more[limb]
+
+
+def _sum_merits(parts: Parts, at: int, bounds: Array) -> Array:
+    steps = steps_for(bounds)
+    return from_limbs(add_up(parts, _merit_limbs, at=at, steps=steps), steps)
 
 
 def _merit_limbs(problem: Problem, at: int, steps: Array) -> Array:
     measures, scores = problem.goals[at].measures, problem.lists.scores
-    return group_limbs(measures, scores if measures.merit == SCORE else np.ones(len(scores)), steps)
+    merits = scores if measures.merit == SCORE else np.ones(len(scores))
+    return group_limbs(measures, problem.lists.by_traffic(merits), steps)
 
 
 def _most_exposure(problem: Problem, at: int, falling: Array) -> Array:
     """What each group gets when, in every list, its candidates take the best slots; in limbs."""
     lists, measures = problem.lists, problem.goals[at].measures
     limbs = np.zeros((len(measures.labels), 2), np.int64)
-    _fill_slots(lists.starts, lists.filled(), measures.codes, measures.matrix(), falling, limbs)
+    shown, matrix = lists.shown(), measures.matrix()
+    _fill_slots(lists.starts, lists.filled(), shown, measures.codes, matrix, falling, limbs)
     return limbs
 
 
 @kernel
 def _fill_slots(
-    starts: Array, filled: Array, codes: Array, matrix: Members, falling: Array, limbs: Array
+    starts: Array,
+    filled: Array,
+    shown: Array,
+    codes: Array,
+    matrix: Members,
+    falling: Array,
+    limbs: Array,
 ) -> None:
     last_list, taken = np.zeros(len(limbs), np.int64), np.zeros(len(limbs), np.int64)
     for at in range(len(filled)):
@@ -154,5 +237,5 @@ def _fill_slots(
                 if last_list[g] != at:
                     last_list[g], taken[g] = at, 0
                 if taken[g] < filled[at]:
-                    add_to_limbs(limbs, g, falling[taken[g]])
+                    add_to_limbs(limbs, g, shown[at] * falling[taken[g]])
                     taken[g] += 1

@@ -35,7 +35,7 @@ class PooledSolution(NamedTuple):
     """The solution over all lists."""
 
     policies: Parts  # of Mixture
-    utilities: Parts  # of pairs of arrays: each list's utility, and its greedy utility
+    utilities: Parts  # of ListUtilities
     gap: float  # of the mean utility or, for Gini and Nash, of the objective
     duals: Callable[[], Duals]  # a dictionary of millions of groups is built only on demand
     shortfall: str | None  # how the first goal that cannot hold is missed
@@ -128,7 +128,7 @@ def _task(
 
 def _greedy_utilities(problem: Problem) -> np.ndarray:
     shown = problem.greedy(problem.lists.slots.position_weights)
-    return (shown * problem.lists.scores)[shown > 0]
+    return problem.lists.by_traffic(shown * problem.lists.scores)[shown > 0]
 
 
 def _is_few(statistics: Statistics) -> bool:
@@ -163,8 +163,8 @@ def _checked(
     revisions: list[Revision],
 ) -> PooledSolution:
     """The answer, with every figure but the gap measured afresh from its rankings."""
-    measures = check.measure_policies(parts, answer.policies, statistics)
     utilities = parts.map(check.utilities, answer.policies, answer.greedy)
+    measures = check.measure_policies(parts, answer.policies, utilities, statistics)
     if task.budget is not None and statistics.goals[-1].kind == RATIO:
         *held, aim = statistics.goals
         reached = min(aim.ratio, float(evaluate.ratio(measures[-1])))

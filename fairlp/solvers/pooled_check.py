@@ -4,11 +4,14 @@ A policy is measured from its own rankings, whatever method made it. Some shares
 arithmetic alone, before any method runs.
 """
 
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 
 from fairlp._jit import Array, kernel
 from fairlp.model import COUNT, RATIO, SCORE, evaluate
-from fairlp.policy import NAMED, Mixture, describe
+from fairlp.policy import NAMED, Mixture, describe, describe_binding, describe_floor
 from fairlp.problem import (
     Parts,
     Problem,
@@ -25,28 +28,60 @@ from fairlp.solvers.pooled_task import NEGLIGIBLE, PooledTask
 ROUNDING = 2e-12
 
 
-def measure_policies(parts: Parts, policies: Parts, statistics: Statistics) -> list[np.ndarray]:
-    """Each goal's pooled measures, NaN where a group has none. An objective's are its totals."""
+class ListUtilities(NamedTuple):
+    """An entry for each list of one part."""
+
+    utility: np.ndarray
+    greedy: np.ndarray
+    traffic: np.ndarray
+
+
+def measure_policies(
+    parts: Parts, policies: Parts, utilities: Parts, statistics: Statistics
+) -> list[np.ndarray]:
+    """Each goal's pooled measures, NaN where a group has none.
+
+    An objective's are its totals, and those of a floor on utility are `evaluate.floor_margins`.
+    """
     measures = []
     for at, (goal, merits) in enumerate(zip(statistics.goals, statistics.merits, strict=True)):
+        if goal.is_list_floor:
+            measures.append(np.concatenate(parts.collect(partial(_margins, at=at), utilities)))
+            continue
         if goal.is_objective:
             merits = (merits > 0) * 1.0
         elif goal.is_share and statistics.slots.stop:
             merits = (merits > 0) * exact_sum(parts.map(_all_exposure, policies))
-        measures.append(evaluate.divide(group_totals(parts, policies, statistics, at), merits))
+        own = evaluate.divide(group_totals(parts, policies, utilities, statistics, at), merits)
+        measures.append(goal.upper - own if goal.is_floor else own)
     return measures
 
 
-def group_totals(parts: Parts, policies: Parts, statistics: Statistics, at: int) -> np.ndarray:
+def _margins(problem: Problem, own: ListUtilities, at: int) -> np.ndarray:
+    loss = own.greedy - own.utility
+    return evaluate.floor_margins(problem.goals[at], problem.lists, loss, own.greedy)
+
+
+def group_totals(
+    parts: Parts, policies: Parts, utilities: Parts, statistics: Statistics, at: int
+) -> np.ndarray:
     """Goal `at`'s totals. A ratio needs each to a relative precision, however small it is."""
-    bounds, relative = statistics.reach[at], statistics.goals[at].kind == RATIO
+    bounds, goal = statistics.reach[at], statistics.goals[at]
+    if goal.is_floor:
+        steps = steps_for(bounds)
+        return from_limbs(add_up(parts, _loss_limbs, utilities, at=at, steps=steps), steps)
     while True:
         steps = steps_for(bounds)
         totals = from_limbs(add_up(parts, _limbs, policies, at=at, steps=steps), steps)
-        coarse = relative & (totals > 0) & (steps_for(totals) < 1e-9 * steps)
+        coarse = (goal.kind == RATIO) & (totals > 0) & (steps_for(totals) < 1e-9 * steps)
         if not coarse.any():
             return totals
         bounds = np.where(coarse, totals, bounds)  # terms are rounded up, so these are bounds too
+
+
+def _loss_limbs(problem: Problem, own: ListUtilities, at: int, steps: np.ndarray) -> np.ndarray:
+    loss = (own.greedy - own.utility) * own.traffic * (not problem.goals[at].is_list_floor)
+    return group_limbs(problem.goals[at].measures, loss, steps)
 
 
 def _limbs(problem: Problem, policy: Mixture, at: int, steps: np.ndarray) -> np.ndarray:
@@ -59,20 +94,22 @@ def _all_exposure(problem: Problem, policy: Mixture) -> np.ndarray:
     return _shown(problem, policy)[1]
 
 
-def utilities(problem: Problem, policy: Mixture, greedy: np.ndarray) -> tuple[np.ndarray, ...]:
+def utilities(problem: Problem, policy: Mixture, greedy: np.ndarray) -> ListUtilities:
     """Each list's utility under `policy`, beside its `greedy` utility."""
     lists = problem.lists
     items, attention = _filled_slots(
         policy, lists.scores, lists.slots.position_weights, lists.slots.stop
     )
     owners = np.arange(lists.size).repeat(np.diff(policy.first) * lists.filled())
-    return np.bincount(owners, attention * lists.scores[items], lists.size), greedy
+    utility = np.bincount(owners, attention * lists.scores[items], lists.size)
+    return ListUtilities(utility, greedy, lists.shown())
 
 
 def _shown(problem: Problem, policy: Mixture) -> tuple[np.ndarray, np.ndarray]:
     # The items of a block are equal in score and in every goal, so a shuffle changes no total.
-    scores, slots = problem.lists.scores, problem.lists.slots
-    return _filled_slots(policy, scores, slots.exposure_weights, slots.stop)
+    lists, slots = problem.lists, problem.lists.slots
+    policy = policy._replace(weights=policy.weights * lists.shown().repeat(np.diff(policy.first)))
+    return _filled_slots(policy, lists.scores, slots.exposure_weights, slots.stop)
 
 
 @kernel
@@ -95,28 +132,38 @@ def _filled_slots(policy: Mixture, scores: Array, w: Array, stop: float) -> tupl
 
 def shortfall(statistics: Statistics, measures: list[np.ndarray]) -> str | None:
     """Words for how `measures` miss the first goal that they do, if any."""
-    for at, goal in enumerate(statistics.goals):
-        unit, merits = 1.0, statistics.merits[at]  # as in `evaluate.scale`
-        if not evaluate.has_unit_scale(goal):
-            rates = statistics.peaks[at][merits > 0] / merits[merits > 0]
-            unit = rates.max(initial=0.0) * statistics.exposure or 1.0
-        missed = evaluate.relative_shortfalls(goal, measures[at], unit) > NEGLIGIBLE
-        if (evaluate.shortfalls(goal, measures[at])[missed] > ROUNDING * unit).any():
+    binding = ""
+    for at, (goal, own) in enumerate(zip(statistics.goals, measures, strict=True)):
+        if goal.is_floor:
+            words = describe_floor(goal, own) if (own < -NEGLIGIBLE).any() else None
+        else:
+            words = describe(goal, own) if _is_missed(statistics, at, own) else None
+        if words:
             earlier = any(not other.cap for other in statistics.goals[:at])
             after = "after the constraints before it, " if earlier else ""
-            return f"Pooled over all lists, {after}{describe(goal, measures[at])}"
+            return f"Pooled over all lists, {after}{words}{binding}"
+        binding += describe_binding(goal, own) if goal.is_floor else ""
     return None
+
+
+def _is_missed(statistics: Statistics, at: int, measures: np.ndarray) -> bool:
+    goal, unit, merits = statistics.goals[at], 1.0, statistics.merits[at]  # as in `evaluate.scale`
+    if not evaluate.has_unit_scale(goal):
+        rates = statistics.peaks[at][merits > 0] / merits[merits > 0]
+        unit = rates.max(initial=0.0) * statistics.exposure or 1.0
+    missed = evaluate.relative_shortfalls(goal, measures, unit) > NEGLIGIBLE
+    return bool((evaluate.shortfalls(goal, measures)[missed] > ROUNDING * unit).any())
 
 
 def loss(utilities: Parts) -> float:
     """The total utility given up."""
-    return exact_sum(utilities, lambda each: each[1] - each[0])
+    return exact_sum(utilities, lambda own: own.traffic * (own.greedy - own.utility))
 
 
 def overspending(utilities: Parts, task: PooledTask) -> str | None:
     """Words for how a policy with these `utilities` passes the task's budget, if it does."""
     lost, budget = loss(utilities), task.budget or 0.0
-    size = exact_sum(utilities, lambda each: abs(each[0]) + abs(each[1]))
+    size = exact_sum(utilities, lambda own: own.traffic * (abs(own.utility) + abs(own.greedy)))
     if lost <= budget + 2e-10 * size:  # an excess this small is rounding error
         return None
     return (

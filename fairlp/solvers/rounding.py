@@ -2,7 +2,8 @@
 
 This is randomised rounding, repaired by local search with rising penalties (the breakout method).
 
-1. Each list starts from a draw of its policy.
+1. Each list starts from a draw of its policy or, if that is under its floor on utility, from the
+   best ranking at the prices that is not. No swap may take it under.
 2. In every round, each list offers its best swap. A swap puts an item in a slot, and the item that
    was there goes where that one came from, on the list or off it. Its gain is in utility, less a
    penalty on each total that is out of bounds.
@@ -21,7 +22,7 @@ import numpy as np
 from fairlp._jit import Array, kernel, step
 from fairlp.inputs import starts_of
 from fairlp.model import RATIO, evaluate
-from fairlp.policy import Mixture, describe
+from fairlp.policy import Mixture, describe, describe_floor
 from fairlp.problem import Parts, Problem, exact_sum, gather_statistics, linear
 from fairlp.ranking import Ranker, RuleTables, longest_list, new_ranker, obeys_rules
 from fairlp.solvers import pooled_check as check
@@ -93,14 +94,25 @@ def round_pooled(parts: Parts, pooled: PooledSolution, keys: Parts) -> tuple[Par
     stated = parts.map(pooled.stated)
     problems = stated.map(linear)
     sweeper = Sweeper(problems, gather_statistics(problems))
-    rankings = pooled.policies.map(_draw, keys)
-    penalised, priorities = _penalise(sweeper, problems, pooled, problems.map(_fix, rankings))
+    duals = np.append(1.0, -pooled.prices * sweeper.units[1:] / sweeper.units[0])
+    rankings = sweeper.parts.map(partial(_draw, duals=duals), problems, pooled.policies, keys)
+    penalised, priorities = _penalise(
+        sweeper, problems, pooled, duals, problems.map(_fix, rankings)
+    )
     policies = stated.map(_fix, _search(sweeper, penalised, priorities, rankings, keys))
     return policies, _shortfall(stated, policies, pooled, sweeper.greedy)
 
 
-def _draw(policy: Mixture, keys: Array) -> Array:
-    return policy.draw(1, 0, keys)
+def _draw(part: PricedPart, problem: Problem, policy: Mixture, keys: Array, duals: Array) -> Array:
+    drawn, floors = policy.draw(1, 0, keys), part.floors
+    if floors.may_bind:
+        prices = duals.copy()
+        prices[floors.measure[floors.by_list]] = -np.inf
+        best = part.best(prices).active_sets
+        own = check.utilities(problem, _fix(problem, drawn), part.greedy)
+        under = own.greedy - own.utility > floors.allowed
+        drawn[under] = best.rankings[best.first[1:][under] - 1]
+    return drawn
 
 
 def _fix(problem: Problem, rankings: Array) -> Mixture:
@@ -109,18 +121,18 @@ def _fix(problem: Problem, rankings: Array) -> Mixture:
     return Mixture(lists.starts, first, np.ones(lists.size), rankings.astype(np.int32), blocks)
 
 
-def _loss(problems: Parts, policies: Parts, greedy: Parts) -> float:
-    return check.loss(problems.map(check.utilities, policies, greedy))
-
-
 def _totals(sweeper: Sweeper, problems: Parts, policies: Parts) -> Array:
-    goals = range(len(sweeper.statistics.goals))
-    totals = [check.group_totals(problems, policies, sweeper.statistics, at) for at in goals]
-    return np.concatenate([[-_loss(problems, policies, sweeper.greedy)], *totals]) / sweeper.units
+    statistics, utilities = (
+        sweeper.statistics,
+        problems.map(check.utilities, policies, sweeper.greedy),
+    )
+    goals = range(len(statistics.goals))
+    totals = [check.group_totals(problems, policies, utilities, statistics, at) for at in goals]
+    return np.concatenate([[-check.loss(utilities)], *totals]) / sweeper.units
 
 
 def _penalise(
-    sweeper: Sweeper, problems: Parts, pooled: PooledSolution, drawn: Parts
+    sweeper: Sweeper, problems: Parts, pooled: PooledSolution, duals: Array, drawn: Parts
 ) -> tuple[PenalisedTotals, Array]:
     """The totals of the first draw, and the priority of each. A lower one counts first.
 
@@ -128,7 +140,6 @@ def _penalise(
     """
     aimed = _totals(sweeper, problems, pooled.policies)
     units, count = sweeper.units, len(pooled.goals)
-    duals = np.append(1.0, -pooled.prices * units[1:] / units[0])
     upper, priorities = np.full(len(units), np.inf), np.full(len(units), 1 + count)
     lower, price, objective_at = -upper, np.eye(1, len(units))[0], None
     if pooled.budget is not None:
@@ -201,9 +212,10 @@ def _propose(
     slopes = part.class_prices(penalised.price + penalised.penalty * np.sign(penalised.missing()))
     disjoint = bool(np.bincount(matrix.measure).max(initial=0) <= 1)
     v, w = np.append(part.slots.position_weights, 0.0), np.append(part.slots.exposure_weights, 0.0)
-    search = SwapSearch(penalised, slopes, matrix, v, w, part.slots.stop, turn, disjoint)
-    # At the most, a swap changes utility and every measure of every candidate of its list.
-    most = len(keys) + np.diff(matrix.first)[part.lists.classes].sum()
+    viewers = part.floors.measure[~part.floors.by_list], part.floor_gains[~part.floors.by_list]
+    search = SwapSearch(penalised, slopes, matrix, *viewers, v, w, part.slots.stop, turn, disjoint)
+    # At the most, a swap changes utility, the floors, and each measure of each of its candidates.
+    most = len(keys) + part.floors.measure.size + np.diff(matrix.first)[part.lists.classes].sum()
     total, amount = np.empty(most, np.int32), np.empty(most)
     offers = SwapOffers(keys, np.empty(len(keys)), np.empty_like(keys), total, amount)
     used = np.arange(_make_best_swaps(part.lists, part.rules, search, swapped, offers))
@@ -216,9 +228,14 @@ def _take(rankings: Array, proposal: SwapProposal, taken: Array) -> Array:
 
 def _shortfall(stated: Parts, policies: Parts, pooled: PooledSolution, greedy: Parts) -> str | None:
     """Words for the first goal that the lists miss, measured afresh, or else for the budget."""
-    measures = check.measure_policies(stated, policies, pooled.statistics)
+    utilities = stated.map(check.utilities, policies, greedy)
+    measures = check.measure_policies(stated, policies, utilities, pooled.statistics)
     conditions = pooled.goals if pooled.budget is None else pooled.goals[:-1]
     for goal, values in zip(conditions, measures, strict=False):
+        if goal.is_floor:
+            if (values < -1e-9).any():
+                return describe_floor(goal, values, f"{NONE_FOUND} {goal.name}")
+            continue
         if goal.kind == RATIO:
             missed = evaluate.ratio(values) < min(goal.ratio, WHOLE_RATIO) - 1e-9
         else:
@@ -227,8 +244,10 @@ def _shortfall(stated: Parts, policies: Parts, pooled: PooledSolution, greedy: P
             return describe(goal, values, f"{NONE_FOUND} {goal.name}")
     if pooled.budget is None:
         return None
-    loss, size = _loss(stated, policies, greedy), pooled.statistics.size
-    if loss <= pooled.budget + 1e-9 * abs(exact_sum(greedy)):
+    loss, size = check.loss(utilities), pooled.statistics.size
+    if loss <= pooled.budget + 1e-9 * abs(
+        exact_sum(utilities, lambda own: own.traffic * own.greedy)
+    ):
         return None
     return (
         f"{NONE_FOUND} max_loss: the nearest found give up {loss / size:.6g} of the mean utility, "
@@ -242,6 +261,8 @@ class SwapSearch(NamedTuple):
     penalised: PenalisedTotals
     slopes: ClassPrices  # of the penalised totals, where they stand
     matrix: GainMatrix
+    viewer_totals: Array  # for each floor on groups of viewers, each list's total
+    viewer_gains: Array  # what a unit of the list's loss adds to that total
     v: Array  # the position and exposure weights end in a 0, for slot -1, which is off the list
     w: Array
     stop: float  # as in `Slots`
@@ -291,8 +312,12 @@ def _make_best_swap(
     one = price_list(lists, search.slopes, at, priced)
     slots = own.slot[: len(one.scores)]
     slots[:] = -1
+    spare, reached = one.allowed, 1.0  # the utility that the list's floor still lets it give up
     for slot, item in enumerate(own.ranking):
         slots[item] = slot
+        earned = (one.scores[item] - one.origin) * reached * search.v[slot]
+        spare += (earned - one.greedy[slot]) / one.unit
+        reached *= 1 - search.stop * one.scores[item]
     best_slot, best_item, most = -1, -1, LEAST_GAIN
     stride = one.k // (SLOTS + 1) + 1
     for slot in range(search.turn % stride, one.k, stride):
@@ -301,7 +326,7 @@ def _make_best_swap(
             if bound > (-np.inf if search.stop else most):
                 size = _try(one, own, search, slot, item)
                 gain = _gain(search.penalised, own.total[:size], own.amount)
-                if gain > most:
+                if gain > most and own.amount[0] >= -spare * one.traffic:
                     held = _swap(own.ranking, slot, item, slots[item])
                     if obeys_rules(ranker, at, own.codes, own.ranking):
                         best_slot, best_item, most = slot, item, gain
@@ -326,14 +351,15 @@ def _bound_gains(one: PricedList, own: SwapList, search: SwapSearch, slot: int) 
     # only an item of the same class could make that up, the others bear this hidden cost.
     if search.disjoint:
         size = _add_change(one, own, search.matrix, held, 0.0, -w, 0)
-        hidden = -bonus * w - _gain(search.penalised, own.total[:size], own.amount)
+        hidden = -one.traffic * bonus * w - _gain(search.penalised, own.total[:size], own.amount)
     for item in range(len(one.scores)):
         bound = (one.worth[item] - worth) * v + (one.target[item] - bonus) * w
-        own.bound[item] = bound - hidden * (one.classes[item] != held_class)
+        own.bound[item] = one.traffic * bound - hidden * (one.classes[item] != held_class)
     for source, item in enumerate(own.ranking):
         bound = (one.worth[item] - worth) * (v - search.v[source])
         bound += (one.target[item] - bonus) * (w - search.w[source])
-        own.bound[item] = bound if source > slot else -np.inf  # each pair of slots is tried once
+        # Each pair of slots is tried once.
+        own.bound[item] = one.traffic * bound if source > slot else -np.inf
 
 
 @step
@@ -348,6 +374,17 @@ def _swap(ranking: Array, slot: int, item: int, source: int) -> int:
 @step
 def _try(one: PricedList, own: SwapList, search: SwapSearch, slot: int, item: int) -> int:
     """Write the changes of putting `item` in `slot`, and count them."""
+    size = _move_exposure(one, own, search, slot, item)
+    for row in range(len(search.viewer_totals)):
+        own.total[size] = search.viewer_totals[row, one.at]
+        own.amount[size] = -own.amount[0] * search.viewer_gains[row, one.at]
+        size += 1
+    return size
+
+
+@step
+def _move_exposure(one: PricedList, own: SwapList, search: SwapSearch, slot: int, item: int) -> int:
+    """As `_try`, for utility and the groups of the items."""
     v, w, matrix = search.v, search.w, search.matrix
     held, source = own.ranking[slot], own.slot[item]
     if not search.stop:
@@ -373,7 +410,7 @@ def _add_change(
     total, amount, score, item_class = own.total, own.amount, one.scores[item], one.classes[item]
     if not size:
         total[0], amount[0], size = 0, 0.0, 1
-    amount[0] += dv * (score - one.origin) / one.unit
+    amount[0] += one.traffic * dv * (score - one.origin) / one.unit
     for entry in range(matrix.first[item_class], matrix.first[item_class + 1]):
         index, changed = 1, 1 + matrix.measure[entry]
         while index < size and total[index] != changed:
@@ -381,7 +418,7 @@ def _add_change(
         if index == size:
             total[index], amount[index] = changed, 0.0
             size += 1
-        amount[index] += dw * gain_of(matrix, entry, score)
+        amount[index] += one.traffic * dw * gain_of(matrix, entry, score)
     return size
 
 

@@ -42,7 +42,8 @@ def solve(backend, case, max_loss=None, **options):
             result = case.solve(**options)
         else:
             *held, aim = case.goals
-            options |= case.attention | {"max_loss": max_loss, "subject_to": held + case.rules}
+            options |= {"max_loss": max_loss, "subject_to": held + case.rules}
+            options |= case.attention | case.audience
             result = fl.fairest(case.scores, case.groups, aim, **options)
     _assert_answered(backend, case, result, ran & SOLVERS)
     return result
@@ -84,7 +85,8 @@ def answers(backend, case, result):
 
 def _answer(case, result, status):
     program = Program(case)
-    totals = (float(np.sum(x)) for x in (result.utility, result.greedy_utility, result.gap))
+    figures = result.utility, result.greedy_utility, result.gap
+    totals = (float(case.shown @ np.ravel(x)) for x in figures)
     point = program.point(result.exposure, result.utility)
     return Answer(program, status, point, *totals, np.max(result.violation))
 
@@ -116,6 +118,9 @@ def assert_meets(backend, answer, constraints):
         if isinstance(constraint, RATIOS):
             assert answer.ratio(constraint) >= constraint.ratio - error
             rows = program.cap(constraint)
+        elif isinstance(constraint, fl.UtilityFloor):
+            assert max(row @ answer.point for row in program.floors(constraint)) <= error
+            continue
         else:
             rows = program.rows(constraint)
         assert all(row @ answer.point <= error * program.total @ answer.point for row in rows)

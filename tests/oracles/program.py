@@ -38,6 +38,8 @@ class Case(NamedTuple):
     v: np.ndarray  # the weights of the slots in utility
     w: np.ndarray  # and in exposure
     stop: float = 0.0  # of a cascade, whose patience is then v[1]
+    traffic: np.ndarray | None = None  # this and the next are for pooled lists
+    viewers: dict | None = None  # for each attribute, a label for each list
 
     @property
     def rules(self):
@@ -56,10 +58,21 @@ class Case(NamedTuple):
             return {"position_weights": self.v}
         return {"position_weights": self.v, "exposure_weights": self.w}
 
+    @property
+    def audience(self):
+        """The traffic and the viewers, as fairlp's keyword arguments."""
+        given = {"traffic": self.traffic, "viewers": self.viewers}
+        return {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def shown(self):
+        """How often each list counts."""
+        return np.ones(len(self.lists())) if self.traffic is None else self.traffic
+
     def take(self, index):
         """The case with `index` applied to its scores and labels."""
         groups = {name: labels[index] for name, labels in self.groups.items()}
-        return self._replace(scores=self.scores[index], groups=groups)
+        return self._replace(scores=self.scores[index], groups=groups, traffic=None, viewers=None)
 
     def lists(self):
         """Each list as a case of its own."""
@@ -67,7 +80,9 @@ class Case(NamedTuple):
 
     def solve(self, **options):
         call = fl.solve if self.scores.ndim == 1 else fl.solve_batch
-        return call(self.scores, self.groups, self.constraints, **self.attention, **options)
+        return call(
+            self.scores, self.groups, self.constraints, **self.attention, **self.audience, **options
+        )
 
 
 def labels_of(case, constraint):
@@ -80,9 +95,14 @@ def labels_of(case, constraint):
     return [None if None in row else row if len(row) > 1 else row[0] for row in rows]
 
 
+def counted(case):
+    """Whether each item is a candidate of a list that has traffic."""
+    return (np.isfinite(case.scores) & (case.shown[:, None] > 0)).ravel()
+
+
 def memberships(case, constraint):
     """For each group that has a candidate, the weight in it of every item."""
-    weights, real = {}, np.isfinite(case.scores).ravel()
+    weights, real = {}, counted(case)
     for item, label in enumerate(labels_of(case, constraint)):
         if label is not None and real[item]:
             for group, weight in (label if isinstance(label, dict) else {label: 1}).items():
@@ -114,7 +134,7 @@ class Policies(NamedTuple):
     equal: sparse.csr_array
     at_most: sparse.csr_array
     exposure: sparse.csr_array  # times x, each item's exposure
-    utility: np.ndarray
+    utility: sparse.csr_array  # times x, each list's utility
 
 
 def as_matrices(case):
@@ -132,7 +152,7 @@ def as_matrices(case):
         matrix(ones, np.unique(owner * k + slot, return_inverse=True)[1], filled.sum()),
         matrix(ones, item, scores.size),
         matrix(case.w[slot], item, scores.size),
-        scores.ravel()[item] * case.v[slot],
+        matrix(scores.ravel()[item] * case.v[slot], owner, len(scores)),
     )
 
 
@@ -143,15 +163,16 @@ def as_rankings(case):
         rankings, scores = rankings_of(one), np.nan_to_num(one.scores, neginf=0)
         choices.append(np.ones(len(rankings)))
         exposure.append(exposures(rankings, scores, case.w, case.stop).T)
-        utility.extend(exposures(rankings, scores, case.v, case.stop) @ scores)
-    matrices = block_diag(*choices), np.zeros((0, len(utility))), block_diag(*exposure)
-    return Policies(*map(sparse.csr_array, matrices), np.array(utility))
+        utility.append(exposures(rankings, scores, case.v, case.stop) @ scores)
+    equal = block_diag(*choices)
+    matrices = equal, equal[:0], block_diag(*exposure), block_diag(*utility)
+    return Policies(*map(sparse.csr_array, matrices))
 
 
 class Program:
     """The policies of a case's lists, with its constraints on their totals.
 
-    A row is a vector of coefficients on each item's exposure, the total utility, the constant 1
+    A row is a vector of coefficients on each item's exposure, each list's utility, the constant 1
     and one spare variable. As a condition it means ``row @ point <= 0``. So ``program.one * 0.5
     - program.utility`` asks for a utility of at least 0.5.
     """
@@ -159,7 +180,10 @@ class Program:
     def __init__(self, case):
         self.case, self.size = case, len(case.lists())
         self.scores = np.nan_to_num(case.scores, neginf=0).ravel()
-        self.utility, self.one, self.spare = np.eye(3, len(self.scores) + 3, len(self.scores))
+        self.shown = case.shown.repeat(case.scores.shape[-1])  # for each item
+        rest = np.eye(self.size + 2, len(self.scores) + self.size + 2, len(self.scores))
+        self.utilities, self.one, self.spare = rest[:-2], *rest[-2:]
+        self.utility = case.shown @ self.utilities
         self.total = self.on_exposure(np.ones(len(self.scores)))
 
     @cached_property
@@ -174,33 +198,54 @@ class Program:
             for rows in (self.policies.equal, self.policies.at_most)
         ]
 
-    def greedy_utility(self):
+    @cached_property
+    def greedy_utilities(self):
         if self.case.rules or self.case.stop:
             choices = self.policies.equal.toarray() > 0
-            return sum(self.policies.utility[own].max() for own in choices)
-        lists = (one._replace(w=one.v) for one in self.case.lists())
-        return self.scores @ np.concatenate(list(map(greedy_exposure, lists)))
+            return np.where(choices, self.policies.utility.toarray(), -np.inf).max(axis=1)
+        shown = [greedy_exposure(one._replace(w=one.v)) for one in self.case.lists()]
+        return (self.scores.reshape(self.size, -1) * shown).sum(axis=1)
+
+    def greedy_utility(self):
+        return self.case.shown @ self.greedy_utilities
 
     def on_exposure(self, coefficients):
-        return np.append(coefficients, [0, 0, 0])
+        return np.append(coefficients * self.shown, np.zeros(self.size + 2))
 
     def point(self, exposure, utility=0.0):
-        return np.append(exposure, [np.sum(utility), 1, 0])
+        return np.concatenate([np.ravel(exposure), np.broadcast_to(utility, self.size), [1, 0]])
+
+    def floors(self, constraint):
+        """For each list or group of viewers, how far under its floor it is, as a part of greedy."""
+        if constraint.on is None:
+            members = np.eye(self.size)
+        else:
+            labels = self.case.viewers[constraint.on]
+            members = [self.case.shown * (labels == g) for g in sorted(set(labels) - {None})]
+        rows = []
+        for weights in members:
+            greedy = weights @ self.greedy_utilities
+            least = greedy - (1 - constraint.keep) * abs(greedy)
+            rows.append((least * self.one - weights @ self.utilities) / (abs(greedy) or 1))
+        return rows
 
     def measures(self, constraint):
         """A row for the measure of each group that has merit, and one for the items left out."""
         ones = np.ones(len(self.scores))
         gain = self.scores if isinstance(constraint, fl.DisparateImpact) else ones
         merit = ones if isinstance(constraint, fl.DemographicParity) else self.scores
+        merit = merit * self.shown
         groups = [a for a in memberships(self.case, constraint).values() if a @ merit > 0]
-        left_out = np.isfinite(self.case.scores).ravel() & ~np.any(groups, axis=0)
+        left_out = counted(self.case) & ~np.any(groups, axis=0)
         rows = [self.on_exposure(gain * a / (a @ merit)) for a in groups]
         return np.array(rows), self.on_exposure(left_out)
 
     def bounds(self, constraint):
         """For each bounded quantity, the rows by which it is too low and too high."""
         if isinstance(constraint, fl.LinearConstraint):
-            values = [np.tile(row, self.size) / self.size for row in constraint.coefficients]
+            values = [
+                np.tile(row, self.size) / self.case.shown.sum() for row in constraint.coefficients
+            ]
             limits, unit = zip(constraint.lower, constraint.upper, strict=True), self.one
         else:
             groups, none = memberships(self.case, constraint), np.zeros(len(self.scores))
@@ -238,6 +283,8 @@ class Program:
         for each in constraints:
             if isinstance(each, RATIOS):
                 rows += [*self.cap(each), *self.at_ratio(self.measures(each)[0], each.ratio)]
+            elif isinstance(each, fl.UtilityFloor):
+                rows += self.floors(each)
             else:
                 rows += [row for pair in self.bounds(each) for row in pair]
         return rows
@@ -275,7 +322,7 @@ class Program:
 
         def on_variables(rows):
             """The variables are x, the constant and the spare one."""
-            on_x = rows[:, :-3] @ policies.exposure + np.outer(rows[:, -3], policies.utility)
+            on_x = rows[:, :-2] @ sparse.vstack([policies.exposure, policies.utility])
             return np.column_stack([on_x, rows[:, -2:]])
 
         costs = -on_variables(objective[None])[0]

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from fairlp.errors import require
 from fairlp.solvers.column_generation.pool import ColumnPool
 from fairlp.solvers.conditions import BoundsCondition, RatioCondition
+from fairlp.solvers.floors import firm_floors
 
 MasterGoal = BoundsCondition | RatioCondition  # on the scaled measures, all of weight and merit 1
 
@@ -71,6 +72,9 @@ class Master:
         self.pool, self.floor, self.objective = pool, floor or 0.0, pool.unpriced * (floor is None)
         self._missed = None if floor is None else goals[-1]
         self.goals = [goal for goal in goals if getattr(goal, "ratio", 1) or goal is self._missed]
+        pool.firm = firm_floors(
+            [goal for goal in goals if goal is not self._missed], pool.statistics
+        )
         self._priced = np.concatenate([np.empty(0, int), *(goal.span for goal in self.goals)])
         self.sizes = np.ones(len(pool.units))
         measures = self.sizes if known is None else pool.measures(known)

@@ -43,6 +43,8 @@ class ColumnPool:
         How much utility the order decides in lists like most of these; the first unit of loss.
     typical
         The price of each measure that moves its items by about a unit of loss.
+    firm
+        The `firm_floors` of the master that is in use.
     bucket, origin, totals
         For each column: its bucket, its sweep's index in `sweep_costs`, and its unscaled totals.
     """
@@ -54,13 +56,14 @@ class ColumnPool:
         self.spans = statistics.spans()
         # More buckets take fewer sweeps, and make a larger master.
         self.buckets = min(max(count, statistics.candidates // BUCKET_ITEMS, 32), 256)
-        self.parts = parts.map(partial(SweptPart, buckets=self.buckets))
-        self.greedy_utility = exact_sum(self.parts, attrgetter("greedy_utility"))
+        self.parts = parts.map(partial(SweptPart, buckets=self.buckets, statistics=statistics))
+        self.greedy_utility = exact_sum(self.parts, lambda p: p.floors.traffic * p.greedy_utility)
         # The power of two below the median, since too great a spread would loosen the gap.
         self.spread = statistics.size * typical_size(self.parts, attrgetter("spreads")) / 2
         self._steps = steps_for(np.concatenate([[], *statistics.reach]))
 
         self.sweep_costs: list[np.ndarray] = []
+        self.firm: list[int] = []
         self._known: set[tuple[int, bytes]] = set()
         self.bucket = self.origin = np.empty(0, np.int64)
         self.totals, self.unpriced = np.empty((0, count)), np.eye(1, count)[0]
@@ -96,6 +99,7 @@ class ColumnPool:
         costs /= costs[0] if costs[0] > 1e-150 * abs(costs).max() else abs(costs).max() or 1.0
         if not np.isfinite(costs).all():
             raise SolverError(BADLY_SCALED)
+        costs[self.firm] = np.inf
         return self._scaled(self._sweep(costs))
 
     def _sweep(self, costs: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fairlp.errors import SolverError
 from fairlp.model import BOUNDS, RATIO
-from fairlp.problem import Parts, Statistics, gather_statistics
+from fairlp.problem import Parts, Statistics, exact_sum, gather_statistics
 from fairlp.solvers import lexicographic
 from fairlp.solvers.column_generation.master import MAX_STEPS, Master, MasterGoal, boxstep
 from fairlp.solvers.column_generation.pool import ColumnPool
@@ -60,7 +60,7 @@ class _ColumnStages:
     def __init__(self, task: PooledTask, one_in: int = ONE_IN) -> None:
         self.task = task
         self._begin(task.parts, task.statistics)
-        if task.statistics.size >= SAMPLED_FROM:
+        if task.statistics.lists >= SAMPLED_FROM:
             self._start_from_sample(one_in)
 
     def _begin(self, parts: Parts, statistics: Statistics) -> None:
@@ -77,7 +77,8 @@ class _ColumnStages:
         sample = self.pool.parts.map(partial(SweptPart.sample, one_in=one_in), self.parts)
         sizes = sample.collect(attrgetter("lists.size"))
         # Equal lists join a sample together, so it may hold none of them, or all.
-        if 0.5 < sum(sizes) * ONE_IN / self.task.statistics.size < 2:
+        shown = exact_sum(sample, lambda problem: problem.lists.shown())
+        if 0.5 < shown * ONE_IN / self.task.statistics.size < 2:
             sample = sample.only(sizes)
             task = self.task._replace(parts=sample, statistics=gather_statistics(sample))
             stages = _ColumnStages(task, one_in * ONE_IN)

@@ -1,7 +1,8 @@
 """One sweep over a part of the lists: rank every shortlist at given costs, and add up the totals.
 
 Costs are a weight on utility, and then what a unit of gain costs in each measure. A ranking here is
-a row of indexes into its list's shortlist, with -1 in the slots that stay empty.
+a row of indexes into its list's shortlist, with -1 in the slots that stay empty. A list that
+would miss its floor on utility mixes two rankings.
 """
 
 from collections.abc import Sequence
@@ -12,9 +13,19 @@ import numpy as np
 from fairlp._jit import Array, kernel, step, unsigned
 from fairlp.hashing import hash_score, splitmix64
 from fairlp.inputs import Members, starts_of
+from fairlp.model import Measures
 from fairlp.policy import Mixture
-from fairlp.problem import ItemClasses, Problem, add_exactly, add_to_limbs, no_digits
+from fairlp.problem import (
+    ItemClasses,
+    Problem,
+    Statistics,
+    add_exactly,
+    add_to_limbs,
+    group_limbs,
+    no_digits,
+)
 from fairlp.ranking import (
+    FlooredList,
     PricingWorkspace,
     Ranker,
     RuleTables,
@@ -25,10 +36,13 @@ from fairlp.ranking import (
     build_shortlists,
     copy_ranking,
     longest_list,
+    meet_floor,
+    new_floor_search,
     new_pricing_workspace,
     new_ranker,
     shortlist_of,
 )
+from fairlp.solvers.floors import PartFloors
 
 
 class SweptPart:
@@ -43,7 +57,7 @@ class SweptPart:
         Each list's, where a spread is the most that the order of its shortlist could matter.
     """
 
-    def __init__(self, problem: Problem, buckets: int) -> None:
+    def __init__(self, problem: Problem, buckets: int, statistics: Statistics) -> None:
         lists, classes, slots = problem.lists, problem.item_classes(), problem.lists.slots
         self._rules, self._classes = problem.rules, classes._replace(codes=classes.codes[:0].copy())
         self._tables = problem.rule_tables
@@ -67,12 +81,14 @@ class SweptPart:
         )
         # Where exposure has no price its weights play no part, and a sort will do.
         unpriced = np.eye(1, 1 + len(classes.scored))[0]
-        self._greedy = self._rank(self._lists._replace(w=v), unpriced, np.arange(lists.size))
+        every, ones = np.arange(lists.size), np.ones(lists.size)
+        self._greedy = self._rank(self._lists._replace(w=v), self._prices(unpriced, ones), every)
         # A class is known by what it feeds, since its number may differ from part to part.
         keys = Members(classes.first, classes.measure, classes.weight).hashes()
         self.greedy_utility, self.spreads, self._hashes = _survey(
             self._lists, self._greedy, keys.view(np.uint64)
         )
+        self.floors = PartFloors(problem, self.greedy_utility, statistics)
         self._buckets, self._bucket = buckets, (self._hashes % np.uint64(buckets)).astype(np.int64)
 
     def sample(self, problem: Problem, one_in: int) -> Problem:
@@ -84,38 +100,78 @@ class SweptPart:
 
         Each bucket has a row: the limbs of its groups' totals, and then the digits of its loss.
         """
-        rankings = self._best(costs, np.arange(len(self._bucket)))
-        limbs, digits = np.zeros((self._buckets, len(steps), 2), np.int64), no_digits(self._buckets)
-        sums = _BucketSums(self._bucket, steps, limbs, digits)
-        _add_rankings(self._lists, self._classes, rankings, self._greedy, sums)
-        return np.hstack((limbs.reshape(self._buckets, -1), digits))
+        floors, buckets, loss = self.floors, self._buckets, np.zeros(len(self._bucket))
+        limbs, digits = np.zeros((buckets, len(steps), 2), np.int64), no_digits(buckets)
+        sums = _BucketSums(self._bucket, floors.traffic, steps, limbs, digits, loss)
+        for rankings, weights in self._best(costs, np.arange(len(loss))):
+            _add_rankings(self._lists, self._classes, rankings, weights, self._greedy, sums)
+        if len(floors.measure):
+            cells = np.maximum(floors.measure - 1, 0) + len(steps) * self._bucket
+            by_cell = Measures(range(buckets * len(steps)), cells.astype(np.int32).ravel())
+            added = group_limbs(by_cell, floors.amounts(loss).ravel(), np.tile(steps, buckets))
+            limbs += added.reshape(limbs.shape)
+        return np.hstack((limbs.reshape(buckets, -1), digits))
 
     def mixture(self, problem: Problem, costs: Sequence[Array], weights: Array) -> Mixture:
         """The policy that ranks bucket b's lists at ``costs[i]`` with ``weights[i, b]``."""
-        first = starts_of(np.count_nonzero(weights, axis=0)[self._bucket])
-        chances, rankings = np.empty(first[-1]), np.empty((first[-1], len(self._lists.v)), np.int32)
-        row, shortlists = first[:-1].copy(), self._lists.shortlists
+        terms, shortlists = [], self._lists.shortlists
         for sweep, by_bucket in zip(costs, weights, strict=True):
             which = np.flatnonzero(by_bucket[self._bucket])
-            best = self._best(sweep, which)
-            items = shortlists.items[shortlists.base[which, None] + best]
-            rankings[row[which]] = np.where(best < 0, best, items)
-            chances[row[which]] = by_bucket[self._bucket[which]]
-            row[which] += 1
-        return Mixture(problem.lists.starts, first, chances, rankings, self._blocks)
+            for best, shares in self._best(sweep, which):
+                used = np.flatnonzero(shares)
+                owners, best = which[used], best[used]
+                items = np.where(
+                    best < 0, best, shortlists.items[shortlists.base[owners, None] + best]
+                )
+                terms.append((owners, by_bucket[self._bucket[owners]] * shares[used], items))
+        owners, chances, rankings = map(np.concatenate, zip(*terms, strict=True))
+        first, order = starts_of(np.bincount(owners)), np.argsort(owners, kind="stable")
+        return Mixture(problem.lists.starts, first, chances[order], rankings[order], self._blocks)
 
-    def _best(self, costs: Array, which: Array) -> Array:
-        return self._rank(self._lists, costs, which) if costs[1:].any() else self._greedy[which]
-
-    def _rank(self, lists: "_Shortlisted", costs: Array, which: Array) -> Array:
-        offset, slope = self._classes.priced(costs[1:], self._classes.bins())
-        rankings = np.empty((len(which), len(lists.v)), np.int32)
-        stuck = rank(
-            lists, self._tables, ShortlistPrices(float(costs[0]), slope, offset), which, rankings
+    def _best(self, costs: Array, which: Array) -> list[tuple[Array, Array]]:
+        """The best policy of the lists `which`, as a ranking or two for each, and their weights."""
+        if not costs[1:].any():
+            return [(self._greedy[which], np.ones(len(which)))]
+        by_list = self.floors.prices(costs)
+        prices = self._prices(costs, by_list.utility)
+        rankings = self._rank(self._lists, prices, which)
+        if not self.floors.may_bind:
+            return [(rankings, np.ones(len(which)))]
+        out = _SafeRankings(self.floors.allowed, by_list.cap, rankings.copy(), np.zeros(len(which)))
+        self._check(
+            _meet_floors(self._lists, self._tables, prices, which, rankings, self._greedy, out)
         )
+        return [(rankings, 1 - out.share), (out.safe, out.share)]
+
+    def _prices(self, costs: Array, utility: Array) -> "_SweepPrices":
+        offset, slope = self._classes.priced(costs[1:], self._classes.bins())
+        return _SweepPrices(utility, slope, offset)
+
+    def _rank(self, lists: "_Shortlisted", prices: "_SweepPrices", which: Array) -> Array:
+        rankings = np.empty((len(which), len(lists.v)), np.int32)
+        self._check(rank(lists, self._tables, prices, which, rankings))
+        return rankings
+
+    def _check(self, stuck: int) -> None:
         if self._rules is not None and stuck >= 0:
             raise self._rules.search_limit_error(stuck)
-        return rankings
+
+
+class _SweepPrices(NamedTuple):
+    """`ShortlistPrices`, with a weight on utility for each list."""
+
+    weights: Array
+    slope: Array
+    offset: Array
+
+
+class _SafeRankings(NamedTuple):
+    """What each list of the part may lose and pay; and the answer for each that is ranked."""
+
+    allowed: Array
+    cap: Array
+    safe: Array  # this and the next are as in `FloorSearch`
+    share: Array
 
 
 class _Shortlisted(NamedTuple):
@@ -132,14 +188,16 @@ class _BucketSums(NamedTuple):
     """A row for each bucket of lists."""
 
     bucket: Array  # each list's
+    traffic: Array  # each list's
     steps: Array  # each measure's
     limbs: Array  # (buckets, measures, 2): the groups' totals
     digits: Array  # (buckets, digits): the utility given up
+    loss: Array  # each list's
 
 
 @kernel
 def rank(
-    lists: _Shortlisted, rules: RuleTables, prices: ShortlistPrices, which: Array, rankings: Array
+    lists: _Shortlisted, rules: RuleTables, prices: _SweepPrices, which: Array, rankings: Array
 ) -> int:
     """Write the best ranking of each of the lists `which`.
 
@@ -157,7 +215,7 @@ def rank(
 def _rank(
     lists: _Shortlisted,
     ranker: Ranker,
-    prices: ShortlistPrices,
+    prices: _SweepPrices,
     workspace: PricingWorkspace,
     which: Array,
     out: Array,
@@ -165,19 +223,58 @@ def _rank(
 ) -> int:
     for row, at in enumerate(which):
         ranking, shortlist = best[: lists.filled[at]], shortlist_of(lists.shortlists, at)
-        if not best_shortlist_ranking(ranker, at, shortlist, prices, workspace, ranking):
+        own = ShortlistPrices(prices.weights[at], prices.slope, prices.offset)
+        if not best_shortlist_ranking(ranker, at, shortlist, own, workspace, ranking):
             return at
         copy_ranking(ranking, out[row])
     return -1
 
 
 @kernel
+def _meet_floors(
+    lists: _Shortlisted,
+    rules: RuleTables,
+    prices: _SweepPrices,
+    which: Array,
+    rankings: Array,
+    greedy: Array,
+    out: _SafeRankings,
+) -> int:
+    """`meet_floor` for each of the best `rankings` that needs it. Returns as `rank` does."""
+    longest, k = longest_list(lists.shortlists.base), len(lists.v)
+    ranker = new_ranker(lists.v, lists.w, lists.stop, longest, rules)
+    search, bonus, best = new_floor_search(longest, k), np.empty(longest), np.empty(k, np.int64)
+    for row, at in enumerate(which):
+        runs, k = shortlist_of(lists.shortlists, at), lists.filled[at]
+        if _loss(lists, runs.scores, rankings[row, :k], greedy[at]) <= out.allowed[at]:
+            continue
+        for r, item_class in enumerate(runs.item_class):
+            for i in range(runs.edges[r], runs.edges[r + 1]):
+                bonus[i] = -(prices.slope[item_class] * runs.scores[i] + prices.offset[item_class])
+        for j in range(k):
+            best[j] = rankings[row, j]
+        price, allowed = prices.weights[at], out.allowed[at]
+        one = FlooredList(at, runs.scores, bonus, runs.codes, price, allowed, out.cap[at])
+        if not meet_floor(ranker, one, best[:k], search):
+            return at
+        copy_ranking(best[:k], rankings[row])
+        copy_ranking(search.safe[:k], out.safe[row])
+        out.share[row] = search.share[0]
+    return -1
+
+
+@kernel
 def _add_rankings(
-    lists: _Shortlisted, classes: ItemClasses, rankings: Array, greedy: Array, sums: _BucketSums
+    lists: _Shortlisted,
+    classes: ItemClasses,
+    rankings: Array,
+    weights: Array,
+    greedy: Array,
+    sums: _BucketSums,
 ) -> None:
-    """Add one ranking a list to its bucket's `sums`."""
+    """Add one ranking a list, with these `weights`, to its bucket's `sums`."""
     longest = longest_list(lists.shortlists.base)
-    _add_each(lists, classes, rankings, greedy, sums, np.zeros(longest))
+    _add_each(lists, classes, rankings, weights, greedy, sums, np.zeros(longest))
 
 
 @step
@@ -185,14 +282,19 @@ def _add_each(
     lists: _Shortlisted,
     classes: ItemClasses,
     rankings: Array,
+    weights: Array,
     greedy: Array,
     sums: _BucketSums,
     shown: Array,
 ) -> None:
     for at, bucket in enumerate(sums.bucket):
+        reached = weights[at] * sums.traffic[at]
+        if not reached:
+            continue
         runs, ranking = shortlist_of(lists.shortlists, at), rankings[at, : lists.filled[at]]
-        add_exactly(sums.digits[bucket], _loss(lists, runs.scores, ranking, greedy[at]))
-        reached = 1.0
+        loss = _loss(lists, runs.scores, ranking, greedy[at])
+        sums.loss[at] += weights[at] * loss
+        add_exactly(sums.digits[bucket], reached * loss)
         for j in range(len(ranking)):
             shown[unsigned(ranking[j])] = reached * lists.w[j]
             if lists.stop:

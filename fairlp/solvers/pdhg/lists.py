@@ -14,6 +14,7 @@ from fairlp.problem import add_exactly
 TOTAL, CURVATURE = 0, 1  # the columns of `SweepTally.measures`
 LOSS, LOSS_CURVATURE, MOVED = 0, 1, 2  # the rows of `SweepTally.digits`
 UNIT_CURVATURE = 2**28  # a curvature of 1 in fixed point
+ON_FLOOR = 1e-11  # a list is on its floor if within this part of its greedy utility
 
 
 class GainMatrix(NamedTuple):
@@ -24,7 +25,9 @@ class GainMatrix(NamedTuple):
     gain: Array  # what a unit of exposure adds to that measure's total
     scored: Array  # for each entry, whether its gain is multiplied by the score
     resolution: Array  # for each measure, a total of 1 in fixed point
-    is_identity: bool  # but for empty rows at its end; with many groups, that saves cache misses
+    # Unless this is -1, class c feeds only the measure c + shift, with a gain of 1, or is an empty
+    # row at the end. With many groups, knowing that saves cache misses.
+    shift: int
 
 
 class PartLists(NamedTuple):
@@ -37,12 +40,16 @@ class PartLists(NamedTuple):
     origin: Array  # each list's scores count from here, so that an offset costs no precision
     greedy: Array  # (lists, k): what each slot earns in the best ranking
     unit: float  # of utility: a typical difference of scores
+    traffic: Array  # about 1 on average. It weights a list in every sum, and not in its own step
+    allowed: Array  # the loss that each list's floor allows, in units
+    size: Array  # the absolute value of its greedy utility, in units
 
 
 class ClassPrices(NamedTuple):
-    """A priced score is ``utility·(u − origin)/unit + slope[class]·u + offset[class]``."""
+    """A priced score is ``utility[list]·(u − origin)/unit + slope[class]·u + offset[class]``."""
 
-    utility: float
+    utility: Array
+    cap: Array  # the most that a list's floor may add to its price of utility
     slope: Array  # empty where no gain is multiplied by the score
     offset: Array
 
@@ -57,6 +64,11 @@ class PricedList(NamedTuple):
     origin: float
     greedy: Array
     unit: float
+    traffic: float
+    allowed: float
+    size: float
+    price: float  # of utility
+    cap: float
     worth: Array  # the part that comes from utility
     target: Array  # the part that comes from the measures; a sweep adds the iterate to it
 
@@ -72,6 +84,15 @@ class SparseExposure(NamedTuple):
     item: Array  # int32: a position within the list
     exposure: Array
     anchor: Array
+
+
+class Projection(NamedTuple):
+    """What a list's projection found, beside its exposure."""
+
+    active: int  # how many items are active, or -1 if the ranker gave up
+    multiplier: float  # of its floor: μ in `solvers.floors`
+    loss: float  # in units
+    curvature: float  # how fast the loss falls as the price of utility rises
 
 
 class WeightedRankings(NamedTuple):
@@ -111,6 +132,20 @@ class ListWorkspace(NamedTuple):
     projected: Array
 
 
+@step
+def next_multiplier(one: PricedList, multiplier: float, loss: float, curvature: float) -> float:
+    """Newton's step towards the multiplier at which a list's loss is what its floor allows.
+
+    Without curvature, only a leap can change the loss. The first is about enough to move a slot.
+    """
+    excess = loss - one.allowed
+    if abs(excess) <= ON_FLOOR * one.size:
+        return multiplier
+    if curvature > 0:
+        return min(max(multiplier + excess / curvature, 0.0), one.cap)
+    return min(4 * multiplier + 1 / one.size, one.cap) if excess > 0 else 0.0
+
+
 @inline
 def gain_of(matrix: GainMatrix, entry: int, score: float) -> float:
     """What a unit of exposure, for an item with this `score`, adds to an entry's total."""
@@ -122,7 +157,7 @@ def price_list(lists: PartLists, prices: ClassPrices, at: int, out: Array) -> Pr
     """List `at`, with its priced scores in the two rows of `out`."""
     own = slice(lists.starts[at], lists.starts[at + 1])
     scores, classes, origin = lists.scores[own], lists.classes[own], lists.origin[at]
-    n, weight = len(scores), prices.utility / lists.unit
+    n, weight = len(scores), prices.utility[at] / lists.unit
     worth, target = out[0, :n], out[1, :n]
     for item in range(n):
         worth[item] = weight * (scores[item] - origin)
@@ -132,8 +167,10 @@ def price_list(lists: PartLists, prices: ClassPrices, at: int, out: Array) -> Pr
         for item in range(n):
             target[item] += prices.slope[unsigned(classes[item])] * scores[item]
     return PricedList(
-        at, lists.filled[at], scores, classes, origin, lists.greedy[at], lists.unit, worth, target
-    )
+        at, lists.filled[at], scores, classes, origin, lists.greedy[at], lists.unit,
+        lists.traffic[at], lists.allowed[at], lists.size[at], prices.utility[at], prices.cap[at],
+        worth, target,
+    )  # fmt: skip
 
 
 @step
@@ -159,11 +196,13 @@ def store_projection(
     tally: SweepTally,
 ) -> None:
     """Tally the projection of a list's `count` active items, and write its next iterate."""
-    end, moved = new.first[one.at], 0.0
+    end, moved, curvature = new.first[one.at], 0.0, int(one.traffic * UNIT_CURVATURE)
     for j in range(count):
         item, entry = unsigned(work.active[j]), np.uint64(end)
         exposure, anchor = work.projected[item], work.anchor[item]
-        _tally(one, matrix, item, exposure, work.free[item] * UNIT_CURVATURE, tally.measures)
+        _tally(
+            one, matrix, item, one.traffic * exposure, work.free[item] * curvature, tally.measures
+        )
         if halpern.restart:
             moved += square(exposure - anchor)
             anchor = exposure
@@ -174,7 +213,7 @@ def store_projection(
         work.previous[item] = work.anchor[item] = work.projected[item] = work.free[item] = 0
     new.first[one.at + 1] = end
     if moved:
-        add_exactly(tally.digits[MOVED], moved)
+        add_exactly(tally.digits[MOVED], one.traffic * moved)
 
 
 @inline
@@ -183,7 +222,7 @@ def _tally(
 ) -> None:
     """Add an item's exposure and curvature to those of its measures."""
     item_class = unsigned(one.classes[item])
-    if not matrix.is_identity:
+    if matrix.shift < 0:
         entries = range(matrix.first[item_class], matrix.first[item_class + 1])
         score = one.scores[item]
         # An item that several prices move at once counts for more in each (Gershgorin's bound).
@@ -195,5 +234,6 @@ def _tally(
             sums[measure, TOTAL] += int(gain * exposure * matrix.resolution[measure])
             sums[measure, CURVATURE] += int(abs(gain) * row_sum * curvature)
     elif item_class < len(matrix.gain):
-        sums[item_class, TOTAL] += int(exposure * matrix.resolution[item_class])
-        sums[item_class, CURVATURE] += curvature
+        own = unsigned(one.classes[item] + matrix.shift)
+        sums[own, TOTAL] += int(exposure * matrix.resolution[own])
+        sums[own, CURVATURE] += curvature

@@ -253,25 +253,26 @@ class _GiniCone(Condition):
 
 
 class NashObjective(ObjectiveTerm):
-    """The mean of ``log(1 + total)`` over totals that share this `exposure`; h is the sum."""
+    """The mean of ``log(1 + total/offset)`` over totals that share `exposure`; h is the sum."""
 
-    def __init__(self, span: Array, exposure: float, tolerance: float) -> None:
-        mean = exposure / len(span)
-        self.span, self.denominator, self.scale = span, len(span), 1 / (1 + mean)
-        self.tolerance = tolerance * min(mean, 1.0)  # small totals leave little to gain
+    def __init__(self, span: Array, exposure: float, offset: float, tolerance: float) -> None:
+        mean, self.offset = exposure / len(span), offset
+        self.span, self.denominator, self.scale = span, len(span), 1 / (offset + mean)
+        self.tolerance = tolerance * min(mean / offset, 1.0)  # small totals leave little to gain
 
     def prox(self, point: Array, damping: Array) -> Array:
-        """The positive root of ``damping·p² + (1 + point)·p = 1``, without cancellation."""
-        half = (1 + point) / 2
+        """The positive root of ``damping·p² + (offset + point)·p = 1``, without cancellation."""
+        half = (self.offset + point) / 2
         far = abs(half) + np.sqrt(half**2 + damping)
         return np.where(half > 0, 1 / far, far / damping)
 
     def conjugate(self, prices: Array) -> tuple[Array, float]:
-        capped = np.minimum(prices, 1.0)  # no total is negative, so a higher price gains nothing
+        # No total is negative, so a price above 1/offset gains nothing.
+        capped = np.minimum(prices * self.offset, 1.0)
         return prices, (capped - 1 - np.log(capped)).sum()
 
     def value(self, totals: Array) -> float:
-        return evaluate.welfare(totals[self.span])
+        return evaluate.welfare(totals[self.span] / self.offset)
 
     def held_at(self, totals: Array) -> Condition:
         """Floors just under these totals. Welfare is strictly concave, so no others are as good."""

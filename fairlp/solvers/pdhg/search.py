@@ -24,6 +24,7 @@ import numpy as np
 from fairlp._jit import Array
 from fairlp.problem import Parts
 from fairlp.solvers.conditions import BudgetCondition, Condition, Term
+from fairlp.solvers.floors import firm_floors
 from fairlp.solvers.pdhg.lists import Halpern
 from fairlp.solvers.pdhg.objectives import ObjectiveTerm
 from fairlp.solvers.pdhg.sweeps import Sweeper
@@ -87,8 +88,9 @@ class PdhgSearch:
         """
         sweeper = self.sweeper
         objective = self.objective
-        begun = sweeper.sweeps
-        curvature = np.maximum(FIRST_FREE * sweeper.counts, 1.0)
+        begun, sweeper.firm = sweeper.sweeps, firm_floors(self.conditions, sweeper.statistics)
+        counts = np.where(sweeper.counts, sweeper.counts, 1.0)
+        curvature = np.maximum(FIRST_FREE * counts, np.minimum(counts, 1.0))
         step_size = FIRST_STEP_SIZE * sweeper.top / objective.scale
         state = PdhgState(start.iterates, start.totals, prices, curvature, step_size)
         self._consider(state)

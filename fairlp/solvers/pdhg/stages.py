@@ -292,7 +292,7 @@ def goal_terms(sweeper: Sweeper, tolerance: float) -> dict[int, Term]:
         elif goal.kind == GINI and size > 1:
             before = statistics.goals[at - 1]  # perhaps the cap on the items that are left out
             least = statistics.exposure * (1 - (float(before.upper) if before.cap else 0.0))
-            terms[at] = GiniObjective(span, least, tolerance)
+            terms[at] = GiniObjective(span, least / units[0], tolerance)
         elif goal.kind == NASH and size:
-            terms[at] = NashObjective(span, statistics.exposure, tolerance)
+            terms[at] = NashObjective(span, statistics.exposure / units[0], 1 / units[0], tolerance)
     return terms

@@ -18,15 +18,27 @@ from fairlp.problem import (
     Parts,
     Problem,
     Statistics,
+    add_exactly,
     exact_sum,
     from_digits,
     no_digits,
     steps_for,
     typical_size,
 )
-from fairlp.ranking import Ranker, RuleTables, longest_list, new_ranker, tie_blocks
+from fairlp.ranking import (
+    FloorSearch,
+    Ranker,
+    RuleTables,
+    longest_list,
+    new_floor_search,
+    new_ranker,
+    tie_blocks,
+)
+from fairlp.solvers.floors import PartFloors
 from fairlp.solvers.pdhg.lists import (
     CURVATURE,
+    LOSS,
+    LOSS_CURVATURE,
     TOTAL,
     UNIT_CURVATURE,
     ClassPrices,
@@ -47,12 +59,13 @@ from fairlp.solvers.pdhg.permutahedron import (
     order_slots,
     project_on_permutahedron,
 )
-from fairlp.solvers.pdhg.wolfe import ActiveSet, project_by_wolfe
+from fairlp.solvers.pdhg.wolfe import MAJOR_CYCLES, ActiveSet, project_by_wolfe
 
 DONE, FULL = -1, -2  # how a sweep ended: it is FULL if the new iterate needs longer arrays
-MAJOR_CYCLES = 2  # of Wolfe's method, for one list in one step
 LONG_STEP = 1e12  # a step on utility so long that it ends at the greedy rankings
 MAX_UTILITY_SCALE = 30  # in units, for each unit of attention; only outliers give more
+# Floors on utility share every variable with the other totals, and so take a part of a full step.
+FLOOR_SAFETY = 4.0
 RESTART = Halpern(0.0, restart=True, needs_loss=True)
 
 
@@ -74,7 +87,9 @@ class Sweeper:
     Attributes
     ----------
     units
-        The unit of each total, such that a unit of exposure adds about 1.
+        The unit of each total, such that a unit of exposure in a list of mean traffic adds about 1.
+    firm
+        The `firm_floors` of the search in hand.
     counts
         How many candidates add to each total. For utility, it is the number of slots.
     top, attention
@@ -91,23 +106,24 @@ class Sweeper:
         slots, surveys = statistics.slots, parts.map(_survey)
         self.statistics, self._tick, self.sweeps = statistics, tick, 0
         self.top = float(slots.exposure_weights.max())
-        self.attention = statistics.size * float(slots.position_weights.sum())
+        traffic = 2.0 ** round(np.log2(statistics.size / statistics.lists))  # about the mean
+        self.attention = statistics.size / traffic * float(slots.position_weights.sum())
         peaks = [
             np.where((peak > 0) & (not goal.is_objective), peak, 1.0)
             for goal, peak in zip(statistics.goals, statistics.peaks, strict=True)
         ]
-        unit = typical_size(surveys, attrgetter("spread"))
-        self.units = np.concatenate([[unit], *peaks])
-        self.counts = np.concatenate([[statistics.size * slots.k], *statistics.counts], dtype=float)
-        self._resolution = 1 / steps_for(2 * np.maximum(self.counts[1:], 1) * self.top)
-        self.parts = parts.map(
-            partial(PricedPart, units=self.units, resolution=self._resolution, top=self.top),
-            surveys,
-        )
+        units = np.concatenate([[typical_size(surveys, attrgetter("spread"))], *peaks])
+        self.units, self.firm = units * traffic, list[int]()
+        self.counts = np.concatenate([[statistics.size * slots.k], *statistics.counts]) / traffic
+        reach = np.concatenate([[], *statistics.reach]) / self.units[1:]
+        self._resolution = 1 / steps_for(2 * np.maximum(reach, self.top))
+        scales = _Scales(units, traffic, self._resolution, self.top)
+        self.parts = parts.map(partial(PricedPart, statistics=statistics, scales=scales), surveys)
         self.greedy = surveys.map(attrgetter("utility"))
-        self.greedy_utility = exact_sum(self.greedy) / unit
+        self.greedy_utility = exact_sum(surveys, attrgetter("weighted")) / self.units[0]
         self.utility_scale = min(
-            exact_sum(surveys, attrgetter("centred")) / unit, MAX_UTILITY_SCALE * self.attention
+            exact_sum(surveys, attrgetter("centred")) / self.units[0],
+            MAX_UTILITY_SCALE * self.attention,
         )
 
     def begin(self, iterates: Parts | None = None) -> tuple[Parts, Array]:
@@ -121,13 +137,18 @@ class Sweeper:
     def step(self, iterates: Parts, prices: Array, halpern: Halpern) -> tuple[Parts, SweepSums]:
         """The next iterates, and the sums of the projections of ``iterate + priced scores``."""
         iterates = self.parts.map(
-            partial(PricedPart.step, prices=prices, halpern=halpern), iterates
+            partial(PricedPart.step, prices=self._with_firm(prices), halpern=halpern), iterates
         )
         return iterates, self._add_up(iterates, attrgetter("tally"))
 
     def best_totals(self, prices: Array) -> Array:
         """The totals of the best rankings at `prices`."""
-        return self._add_up(self.parts, partial(PricedPart.best_tally, prices=prices)).totals
+        return self._add_up(self.parts, partial(_best_tally, prices=self._with_firm(prices))).totals
+
+    def _with_firm(self, prices: Array) -> Array:
+        prices = prices.copy()
+        prices[self.firm] = -np.inf
+        return prices
 
     def _add_up(self, parts: Parts, tally_of: Callable[..., SweepTally]) -> SweepSums:
         tally = parts.reduce(_add_tallies, tally_of)
@@ -141,6 +162,19 @@ class Sweeper:
         )
 
 
+def _best_tally(part: "PricedPart", prices: Array) -> SweepTally:
+    return part.best(prices).tally
+
+
+class _Scales(NamedTuple):
+    """As in `Sweeper`, but its `units` are these times the unit of `traffic`."""
+
+    units: Array
+    traffic: float
+    resolution: Array
+    top: float
+
+
 def _add_tallies(one: SweepTally, other: SweepTally) -> SweepTally:
     return SweepTally(*map(np.add, one, other))
 
@@ -149,7 +183,8 @@ class _GreedySurvey(NamedTuple):
     """An entry for each list."""
 
     utility: Array  # of its greedy ranking
-    centred: Array  # the size of that utility, with the scores counted from the origin
+    weighted: Array  # that utility times the list's traffic
+    centred: Array  # the size of that product, with the scores counted from the origin
     spread: Array  # how far its best score is from the best that this ranking leaves out
     origin: Array  # the number nearest zero within the range of its scores
 
@@ -162,8 +197,9 @@ def _survey(problem: Problem) -> _GreedySurvey:
     # Under a cascade the total exposure varies, so that an offset would change the problem.
     origin = np.zeros(lists.size) if lists.slots.stop else np.clip(0.0, low, high)
     utility = lists.sums(attention * lists.scores)
-    centred = abs(utility - origin * lists.sums(attention))
-    return _GreedySurvey(utility, centred, high - np.maximum(left_out, low), origin)
+    centred = lists.by_traffic(abs(utility - origin * lists.sums(attention)))
+    spread = (high - np.maximum(left_out, low)) * (lists.shown() > 0)
+    return _GreedySurvey(utility, lists.by_traffic(utility), centred, spread, origin)
 
 
 class PartIterate(NamedTuple):
@@ -171,6 +207,7 @@ class PartIterate(NamedTuple):
 
     point: SparseExposure
     active_sets: WeightedRankings  # empty where the exposures form a permutahedron
+    multipliers: Array  # each list's, on its floor
     tally: SweepTally
 
 
@@ -180,23 +217,30 @@ class SweepWorkspace(NamedTuple):
     priced: Array  # for `price_list`
     items: ListWorkspace
     pools: IsotonicPools
-    active: ActiveSet  # with no major cycles, the sweep projects onto the permutahedron
+    active: ActiveSet
+    by_wolfe: bool  # or else the sweep projects onto the permutahedron
+    losses: Array  # (2, lists): where the sweep leaves each list's loss, and its curvature
 
 
 class PricedPart:
     """A part of the problem, as the kernels read it."""
 
     def __init__(
-        self, problem: Problem, survey: _GreedySurvey, units: Array, resolution: Array, top: float
+        self, problem: Problem, survey: _GreedySurvey, statistics: Statistics, scales: _Scales
     ) -> None:
-        lists, goals, classes = problem.lists, problem.goals, problem.item_classes()
-        self.slots, self._rulebook, self._top = lists.slots, problem.rules, top
-        self.rules = problem.rule_tables
+        lists, classes, units = problem.lists, problem.item_classes(), scales.units
+        self.slots, self._rulebook, self._scales = lists.slots, problem.rules, scales
+        self.floors = floors = PartFloors(problem, survey.utility, statistics)
+        # In the totals' units, what a unit of each list's loss adds to each of its floors.
+        self.floor_gains = floors.rate * units[0] / units[floors.measure]
+        self.rules, self.greedy = problem.rule_tables, survey.utility
         self._needs_wolfe = self.slots.separate or self.slots.stop or problem.rules is not None
         measure, greedy = classes.measure, np.zeros((lists.size, self.slots.k))
         gain, scored = classes.weight / units[1 + measure], classes.scored[measure]
-        is_identity = len(goals) == 1 and goals[0].measures.members is None and not scored.any()
-        self.matrix = GainMatrix(classes.first, measure, gain, scored, resolution, is_identity)
+        fed = [goal.measures for goal in problem.goals if not goal.is_floor]
+        plain = len(fed) == 1 and fed[0].members is None and not scored.any() and len(measure)
+        shift = int(measure[0]) if plain else -1
+        self.matrix = GainMatrix(classes.first, measure, gain, scored, scales.resolution, shift)
         self.lists = PartLists(
             lists.scores,
             classes.codes,
@@ -205,45 +249,68 @@ class PricedPart:
             survey.origin,
             greedy,
             units[0],
+            floors.traffic / scales.traffic,
+            floors.allowed / units[0],
+            floors.size / units[0],
         )
         self._classes, self._bins = classes._replace(weight=gain), classes.bins()
         self.empty, self._width = self._blank(0, 0), np.diff(lists.starts).max() + 1
-        self.best_tally(np.eye(1, len(units))[0], sets_greedy=True)
+        self.best(np.eye(1, len(units))[0], sets_greedy=True)
 
     def class_prices(self, prices: Array) -> ClassPrices:
         """The `prices` of the totals, as those of the item classes."""
         offset, slope = self._classes.priced(prices[1:], self._bins)
-        return ClassPrices(prices[0], slope if self.matrix.scored.any() else slope[:0], offset)
+        # A floor's total is a loss, so its price is that of utility with the other sign.
+        costs = -prices * (self._scales.units[0] / self._scales.units)
+        costs[0] = prices[0]
+        slope = slope if self.matrix.scored.any() else slope[:0]
+        return ClassPrices(*self.floors.prices(costs), slope, offset)
 
     def step(self, old: PartIterate, prices: Array, halpern: Halpern) -> PartIterate:
         """Project ``iterate + priced scores``, and move the iterate."""
-        return self._sweep(old, prices, halpern, MAJOR_CYCLES if self._needs_wolfe else 0, False)
+        halpern = halpern._replace(needs_loss=halpern.needs_loss or self.floors.may_bind)
+        return self._sweep(old, prices, halpern, bool(self._needs_wolfe), False)
 
-    def best_tally(self, prices: Array, sets_greedy: bool = False) -> SweepTally:
-        """The sums of every list's best ranking at these prices."""
-        return self._sweep(self.empty, prices, RESTART, 1, sets_greedy).tally
+    def best(self, prices: Array, sets_greedy: bool = False) -> PartIterate:
+        """Every list's best policy at these prices. The last of its rankings meets its floor."""
+        return self._sweep(self.empty, prices, RESTART, True, sets_greedy)
 
     def _sweep(
-        self, old: PartIterate, prices: Array, halpern: Halpern, cycles: int, sets_greedy: bool
+        self, old: PartIterate, prices: Array, halpern: Halpern, by_wolfe: bool, sets_greedy: bool
     ) -> PartIterate:
         lists, slots, n, sets = self.lists, self.slots, self._width, old.active_sets.first
-        by_class, status = self.class_prices(prices), FULL
+        by_class, status, cycles = self.class_prices(prices), FULL, MAJOR_CYCLES * by_wolfe
         rows, entries = np.diff(sets).max() + cycles, old.point.first[-1] or lists.filled.sum()
+        losses = np.empty((2, len(lists.filled)))
         while status == FULL:
             entries = 2 * entries + 256
             new = self._blank(entries, sets[-1] + cycles * len(sets))
             active = ActiveSet(
                 np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros((rows, slots.k), np.int64),
-                np.zeros((rows, slots.k)), np.zeros((rows, rows + 2)), prices[0], self._top**2,
-                cycles, sets_greedy,
+                np.zeros((rows, slots.k)), np.zeros((rows, rows + 2)), self._scales.top**2,
+                sets_greedy,
             )  # fmt: skip
             items = ListWorkspace(*np.zeros((2, n), np.int64), *np.zeros((3, n)))
-            pools = IsotonicPools(*np.zeros((2, n), np.int64), *np.zeros((3, n)))
-            work = SweepWorkspace(np.zeros((2, n)), items, pools, active)
+            pools = IsotonicPools(*np.zeros((2, n), np.int64), *np.zeros((4, n)))
+            work = SweepWorkspace(np.zeros((2, n)), items, pools, active, by_wolfe, losses)
             status = sweep(lists, self.matrix, slots, self.rules, by_class, halpern, old, new, work)
         if status != DONE and self._rulebook is not None:
             raise self._rulebook.search_limit_error(status)
+        if len(self.floors.measure):
+            self._tally_floors(losses[0], losses[1], new.tally.measures)
         return new
+
+    def _tally_floors(self, loss: Array, curvature: Array, sums: Array) -> None:
+        """Add each list's loss and its curvature to the totals of the floors."""
+        floors, scales = self.floors, self._scales
+        amounts, units = floors.amounts(loss * scales.units[0]), scales.units[floors.measure]
+        moves = (amounts > 0) | ~floors.by_list[:, None]  # An excess of 0 has no slope.
+        curvature = curvature * self.floor_gains**2 * moves
+        curvature = np.minimum(FLOOR_SAFETY * curvature, 1e3) * self.lists.traffic
+        at = floors.measure - 1
+        totals = amounts / (units * scales.traffic) * scales.resolution[at]
+        np.add.at(sums[:, TOTAL], at, totals.astype(np.int64))
+        np.add.at(sums[:, CURVATURE], at, (curvature * UNIT_CURVATURE).astype(np.int64))
 
     def _blank(self, entries: int, rows: int) -> PartIterate:
         """An iterate that shows nothing yet, with arrays for this many `entries` and rankings."""
@@ -251,6 +318,7 @@ class PricedPart:
         return PartIterate(
             SparseExposure(first, np.empty(entries, np.int32), *np.empty((2, entries))),
             WeightedRankings(second, np.empty(rows), np.empty((rows, self.slots.k), np.int32)),
+            np.zeros(len(first) - 1),
             SweepTally(np.zeros((len(self.matrix.resolution), 2), np.int64), no_digits(3)),
         )
 
@@ -288,7 +356,8 @@ def sweep(
     """
     n = longest_list(lists.starts)
     ranker = new_ranker(slots.position_weights, slots.exposure_weights, slots.stop, n, rules)
-    return _sweep_lists(lists, matrix, slots, ranker, prices, halpern, old, new, work)
+    search = new_floor_search(n, len(slots.position_weights))
+    return _sweep_lists(lists, matrix, slots, ranker, search, prices, halpern, old, new, work)
 
 
 @step
@@ -297,6 +366,7 @@ def _sweep_lists(
     matrix: GainMatrix,
     slots: Slots,
     ranker: Ranker,
+    search: FloorSearch,
     prices: ClassPrices,
     halpern: Halpern,
     old: PartIterate,
@@ -307,17 +377,26 @@ def _sweep_lists(
     for at, k in enumerate(lists.filled):
         one = price_list(lists, prices, at, work.priced)
         count = load_iterate(one, old.point, items)
-        if active.cycles:
+        multiplier = min(old.multipliers[at], one.cap)
+        if work.by_wolfe:
             codes = ranker.rules.codes[lists.starts[at] : lists.starts[at + 1]]
-            count = project_by_wolfe(
-                one, ranker, codes, items, count, active, old.active_sets, new.active_sets, tally
-            )
+            count, multiplier, loss, curvature = project_by_wolfe(
+                one, ranker, codes, items, count, active, search, multiplier, old.active_sets,
+                new.active_sets,
+            )  # fmt: skip
         else:
             if not at or k != lists.filled[at - 1]:
                 order_slots(slots, k, pools.slots, pools.w)
-            count = project_on_permutahedron(one, items, count, pools, halpern.needs_loss, tally)
+            count, multiplier, loss, curvature = project_on_permutahedron(
+                one, items, count, pools, multiplier, halpern.needs_loss
+            )
         if count < 0:
             return at
+        if 0 < multiplier < one.cap:  # The multiplier makes up for any change in the price.
+            curvature = 0.0
+        new.multipliers[at], work.losses[0, at], work.losses[1, at] = multiplier, loss, curvature
+        add_exactly(tally.digits[LOSS], one.traffic * loss)
+        add_exactly(tally.digits[LOSS_CURVATURE], one.traffic * curvature)
         if new.point.first[at] + count > len(new.point.item):
             return FULL
         store_projection(one, matrix, items, count, halpern, new.point, tally)

@@ -11,8 +11,11 @@ Utility stands apart from the target because, with separate weights, exposure do
   short and drops that ranking, and another minor cycle follows.
 
 A sweep runs few major cycles, from the active set of the last. So the projection is inexact while
-the prices move fast, and exact once they settle. From an empty set, one major cycle simply gives
-the best ranking at the prices.
+the prices move fast, and exact once they settle. From an empty set, it gives the best policy at
+the prices.
+
+A floor on utility is one more equation in the Newton step, whose multiplier adds to the price of
+utility. Each step then ends on the floor or above it, and so does every point on the way.
 """
 
 from typing import NamedTuple
@@ -20,17 +23,24 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, square, step
-from fairlp.problem import add_exactly
-from fairlp.ranking import Ranker, best_ranking, copy_ranking, slot_exposure
+from fairlp.ranking import (
+    FlooredList,
+    FloorSearch,
+    Ranker,
+    best_ranking,
+    copy_ranking,
+    meet_floor,
+    slot_exposure,
+)
 from fairlp.solvers.pdhg.lists import (
-    LOSS,
-    LOSS_CURVATURE,
     ListWorkspace,
     PricedList,
-    SweepTally,
+    Projection,
     WeightedRankings,
+    next_multiplier,
 )
 
+MAJOR_CYCLES = 2  # for one list in one step
 # Both are parts of the top slot's squared exposure.
 LEAST_PIVOT = 5e-11  # lets the rankings of an active set be affinely dependent
 LEAST_ADVANTAGE = 5e-14  # a ranking with less may be better only by rounding
@@ -48,9 +58,7 @@ class ActiveSet(NamedTuple):
     rankings: Array
     exposure: Array  # by slot
     system: Array  # the linear system of the Newton step
-    price: float  # of utility
     top_squared: float  # the square of the most exposure that a slot has
-    cycles: int  # how many major cycles a list gets
     sets_greedy: bool  # whether this sweep finds the greedy rankings, and must record them
 
 
@@ -62,32 +70,61 @@ def project_by_wolfe(
     work: ListWorkspace,
     count: int,
     active: ActiveSet,
+    search: FloorSearch,
+    multiplier: float,
     old: WeightedRankings,
     new: WeightedRankings,
-    tally: SweepTally,
-) -> int:
-    """Move a list from its `old` active set to its `new` one.
-
-    It has `count` active items. Returns how many it then has, or -1 if the ranker gave up.
-    """
-    size, k = 0, one.k
+) -> Projection:
+    """Move a list with `count` active items from its `old` active set to its `new` one."""
+    size, k, curvature = 0, one.k, 0.0
     for stored in range(old.first[one.at], old.first[one.at + 1]):
         for j in range(k):
             active.rankings[size, j] = old.rankings[stored, j]
         _enter(one, ranker, active, size, old.weights[stored])
         size += 1
-    size, curvature = _minor_cycles(one, active, size, work.projected)
-    for _ in range(active.cycles):
-        ranking = active.rankings[size, :k]
-        if not best_ranking(ranker, one.at, one.worth, one.target, one.scores, codes, ranking):
-            return -1
-        _enter(one, ranker, active, size, 0.0 if size else 1.0)
-        if size and _advantage(one, active, size) <= LEAST_ADVANTAGE * active.top_squared:
-            break
-        size, curvature = _minor_cycles(one, active, size + 1, work.projected)
-    add_exactly(tally.digits[LOSS], _store_active_set(one, active, size, new))
-    add_exactly(tally.digits[LOSS_CURVATURE], curvature)
-    return _write_projection(one, active, size, work, count)
+    if not size:
+        size = _best_policy(one, ranker, codes, active, search)
+    else:
+        size, multiplier, curvature = _minor_cycles(one, active, size, multiplier, work.projected)
+        for _ in range(MAJOR_CYCLES):
+            ranking, price = active.rankings[size, :k], one.price + multiplier
+            for item, score in enumerate(one.scores if one.allowed < np.inf else one.scores[:0]):
+                one.worth[item] = price / one.unit * (score - one.origin)
+            if not best_ranking(ranker, one.at, one.worth, one.target, one.scores, codes, ranking):
+                size = 0
+                break
+            _enter(one, ranker, active, size, 0.0)
+            if _advantage(one, active, size, price) <= LEAST_ADVANTAGE * active.top_squared:
+                break
+            size, multiplier, curvature = _minor_cycles(
+                one, active, size + 1, multiplier, work.projected
+            )
+    loss = _store_active_set(one, active, size, new)
+    count = _write_projection(one, active, size, work, count) if size else -1
+    return Projection(count, multiplier, loss, curvature)
+
+
+@step
+def _best_policy(
+    one: PricedList, ranker: Ranker, codes: Array, active: ActiveSet, search: FloorSearch
+) -> int:
+    """Enter the best ranking, or the two that meet the floor best. Counts them; 0 is a failure."""
+    ranking = active.rankings[0, : one.k]
+    if not best_ranking(ranker, one.at, one.worth, one.target, one.scores, codes, ranking):
+        return 0
+    _enter(one, ranker, active, 0, 0.0)
+    active.weights[0] = 1.0
+    if -active.utility[0] <= one.allowed:
+        return 1
+    price, allowed, cap = one.price / one.unit, one.allowed * one.unit, one.cap / one.unit
+    floored = FlooredList(one.at, one.scores, one.target, codes, price, allowed, cap)
+    if not meet_floor(ranker, floored, ranking, search):
+        return 0
+    for j in range(one.k):
+        active.rankings[1, j] = search.safe[j]
+    _enter(one, ranker, active, 0, 1 - search.share[0])
+    _enter(one, ranker, active, 1, search.share[0])
+    return 2
 
 
 @step
@@ -106,15 +143,22 @@ def _enter(one: PricedList, ranker: Ranker, active: ActiveSet, row: int, weight:
 
 
 @step
-def _minor_cycles(one: PricedList, active: ActiveSet, size: int, zeros: Array) -> tuple[int, float]:
+def _minor_cycles(
+    one: PricedList, active: ActiveSet, size: int, multiplier: float, zeros: Array
+) -> tuple[int, float, float]:
     """Move to the best mixture of `size` rankings, with some `zeros` for scratch.
 
-    Returns how many of the rankings remain, and the curvature of their utility.
+    Returns how many of the rankings remain, the floor's multiplier, and the curvature of utility.
     """
     weights, direction = active.weights, active.direction
     while size > 1:
-        _state_system(one, active, size, zeros)
-        curvature = _solve_system(active, size)
+        _state_system(one, active, size, one.price + multiplier, zeros)
+        curvature, loss = _solve_system(active, size), 0.0
+        _set_direction(active, size, 0.0)
+        for row in range(size):
+            loss -= (weights[row] + direction[row]) * active.utility[row]
+        before, multiplier = multiplier, next_multiplier(one, multiplier, loss, curvature)
+        _set_direction(active, size, multiplier - before)
         length, blocking = 1.0, -1
         for row in range(size):
             if weights[row] + length * direction[row] < 0:
@@ -124,18 +168,20 @@ def _minor_cycles(one: PricedList, active: ActiveSet, size: int, zeros: Array) -
             weights[row] += change
             _add_exposure(active, row, -change, one.target, one.k)
         if blocking < 0:
-            return size, curvature
+            return size, multiplier, curvature
         size -= 1  # the last ranking replaces the blocking one
         weights[blocking], active.utility[blocking] = weights[size], active.utility[size]
         for j in range(one.k):
             active.rankings[blocking, j] = active.rankings[size, j]
             active.exposure[blocking, j] = active.exposure[size, j]
     weights[0] = 1.0
-    return size, 0.0
+    return size, next_multiplier(one, multiplier, -active.utility[0], 0.0), 0.0
 
 
 @step
-def _state_system(one: PricedList, active: ActiveSet, size: int, difference: Array) -> None:
+def _state_system(
+    one: PricedList, active: ActiveSet, size: int, price: float, difference: Array
+) -> None:
     """Newton's system for moving weight from ranking 0 to each of the others.
 
     Its matrix is the Gram matrix of their differences in exposure. Two columns follow: the
@@ -149,17 +195,17 @@ def _state_system(one: PricedList, active: ActiveSet, size: int, difference: Arr
             system[row, other] = _dot_difference(active, other, difference, k)
         for j in range(k):
             difference[active.rankings[row, j]] = difference[active.rankings[0, j]] = 0.0
-        system[row, size] = _advantage(one, active, row)
+        system[row, size] = _advantage(one, active, row, price)
         system[row, size + 1] = active.utility[row] - active.utility[0]
 
 
 @step
 def _solve_system(active: ActiveSet, size: int) -> float:
-    """Find the `direction` by Gauss-Jordan elimination, and return the utility's curvature.
+    """Make the system diagonal by Gauss-Jordan elimination, and return the utility's curvature.
 
     That is ``dᵀG⁻¹d``, for the Gram matrix G and the differences in utility d.
     """
-    system, direction, curvature = active.system, active.direction, 0.0
+    system, curvature = active.system, 0.0
     for row in range(1, size):
         system[row, row] = pivot = max(system[row, row], LEAST_PIVOT * active.top_squared)
         curvature += square(system[row, size + 1]) / pivot
@@ -168,18 +214,24 @@ def _solve_system(active: ActiveSet, size: int) -> float:
                 factor = system[other, row] / pivot
                 for column in range(row + 1, size + 2):
                     system[other, column] -= factor * system[row, column]
-    direction[0] = 0.0
-    for row in range(1, size):
-        direction[row] = system[row, size] / system[row, row]
-        direction[0] -= direction[row]
     return curvature
 
 
 @step
-def _advantage(one: PricedList, active: ActiveSet, row: int) -> float:
-    """The rate of gain in moving weight from ranking 0 to the one in `row`."""
+def _set_direction(active: ActiveSet, size: int, rise: float) -> None:
+    """Read the Newton step off the diagonal system, after this `rise` in the price of utility."""
+    system, direction = active.system, active.direction
+    direction[0] = 0.0
+    for row in range(1, size):
+        direction[row] = (system[row, size] + rise * system[row, size + 1]) / system[row, row]
+        direction[0] -= direction[row]
+
+
+@step
+def _advantage(one: PricedList, active: ActiveSet, row: int, price: float) -> float:
+    """The rate of gain in moving weight from ranking 0 to that in `row`, at utility's `price`."""
     utility = active.utility[row] - active.utility[0]
-    return active.price * utility + _dot_difference(active, row, one.target, one.k)
+    return price * utility + _dot_difference(active, row, one.target, one.k)
 
 
 @step
