@@ -27,6 +27,7 @@ from fairlp.tables.partitions import (
     no_rows,
     regroup,
 )
+from fairlp.tables.queries import require_traffic
 
 
 def audit(
@@ -39,6 +40,7 @@ def audit(
     group: Name | Sequence[Name] = "group",
     rank: Name = "rank",
     repeat: Name | None = None,
+    traffic: Name | None = None,
     candidates: str = "listed",
     k: int | None = None,
     position_weights: Weights = None,
@@ -73,12 +75,17 @@ def audit(
     repeat
         The column of `ranked` that tells apart several rankings of one query. The query's
         exposure is their mean.
+    traffic
+        The column that says how often each query is shown, which is constant within a query. It is
+        read from `table`, or from `ranked` if `table` lacks it or is a catalogue. Whole numbers
+        give every figure that repeating the queries gives, so the intervals take each visit for an
+        independent draw. A query without traffic is left out.
     candidates
         ``"listed"``: `table` lists each query's candidates. ``"all"``: it is a catalogue with no
         query column, and all of it could have been shown for every query of `ranked`.
     k
         The number of slots that count: by default as many as there are weights, else the
-        greatest rank.
+        greatest rank in any row.
     position_weights, exposure_weights, attention
         As for `solve`. Under a cascade, an unknown item or a negative score stops no one.
     rules
@@ -96,9 +103,10 @@ def audit(
     Raises
     ------
     InputError
-        A column is absent or malformed, a query has a candidate twice, a list has a rank twice, or
-        a ranked row is no candidate. The message names the column and the first rows, by position
-        from 0. Or a log of impressions alone was passed as both tables.
+        A column is absent or malformed, a query has a candidate twice, a list has a rank twice, a
+        ranked row is no candidate, or traffic varies within a query. The message names the column
+        and the first rows, by position from 0. Or a log of impressions alone was passed as both
+        tables.
 
     Examples
     --------
@@ -109,7 +117,7 @@ def audit(
     ([1.0, 0.0], 0.0, 1.0)
     """
     settings = AuditSettings(
-        as_names(query, item, score, group, None, scored=False),
+        as_names(query, item, score, group, traffic, scored=False),
         as_columns(rank, "rank")[0],
         as_columns(repeat, "repeat", several=True, optional=True),
         as_choice(candidates, "candidates", ("listed", "all")) == "all",
@@ -122,7 +130,8 @@ def audit(
     if score is None and isinstance(attention, Cascade) and attention.stop:
         raise InputError("under this Cascade users stop at items by their scores, so name score=")
 
-    _, log = settings.frames(no_rows(table), no_rows(ranked))
+    frame, log = settings.frames(no_rows(table), no_rows(ranked))
+    settings = settings.locate_traffic(frame, log)
     if is_partitioned(table) or is_partitioned(ranked):
         last_rank, parts = _tally_on_dask(table, ranked, settings, progress)
     else:
@@ -131,6 +140,7 @@ def audit(
         parts = LocalParts([tally_part(settings, last_rank, ranked, table)])
     tally = AuditTally(parts, settings)
     summary = tally.summary
+    require_traffic(settings.names, summary.size > 0)
     if summary.counts.exposure and not summary.counts.original:
         raise InputError(
             "table holds only the ranked rows, and none of them lies past k, so the groups would "
@@ -164,7 +174,7 @@ def _tally_on_dask(
     tables = {"ranked": log} if settings.catalogue else {"ranked": log, "table": offers}
 
     def check(frame: object) -> None:
-        settings.attribute(check_rows(frame, settings.names)[1])
+        settings.attribute(check_rows(frame, settings.listed)[1])
 
     def tally(regrouped: list[object], *catalogue: object) -> PartTally:
         with within(REGROUPED):

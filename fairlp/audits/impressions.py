@@ -14,6 +14,8 @@ from fairlp.inputs import (
     locate,
     owners_of,
     renumber,
+    starts_of,
+    take_runs,
     weights_at,
 )
 from fairlp.ranking import Rule
@@ -24,10 +26,12 @@ from fairlp.tables.columns import (
     as_frame,
     read_numbers,
     read_scores,
+    require_columns,
     title,
     within,
 )
 from fairlp.tables.ids import Ids, align, hash_values, order_unique, read_ids, where
+from fairlp.tables.queries import QueryRows
 
 
 class AuditSettings(NamedTuple):
@@ -42,11 +46,22 @@ class AuditSettings(NamedTuple):
     missing: str
     unknown: str
     confidence: float
+    traffic_logged: bool = False  # whether the column of traffic is in the second table
 
     @property
     def listed(self) -> Names:
         """The columns of the first table."""
-        return self.names._replace(query=()) if self.catalogue else self.names
+        names = self.names._replace(traffic=()) if self.traffic_logged else self.names
+        return names._replace(query=()) if self.catalogue else names
+
+    def locate_traffic(self, frame: Any, log: Any) -> "AuditSettings":
+        """The settings that read any traffic from the table which has it; the first, if both do."""
+        for name in self.names.traffic:
+            if self.catalogue or (name in log.columns and name not in frame.columns):
+                require_columns(log, "ranked", self.names.roles("traffic"))
+                return self._replace(traffic_logged=True)
+        require_columns(frame, "table", self.names.roles("traffic"))
+        return self
 
     def frames(self, table: object, ranked: object) -> tuple[Any, Any]:
         """Both tables as narwhals frames, which have the columns that the arguments name."""
@@ -57,7 +72,7 @@ class AuditSettings(NamedTuple):
         matched = self.names.roles("query", *["item"] if self.names.item else ["score", "group"])
         logged = [*matched, ("rank", self.rank), *(("repeat", name) for name in self.repeat)]
         return (
-            as_frame(table, "table", self.listed.roles(*Names._fields), advice),
+            as_frame(table, "table", self.listed.roles("query", "item", "score", "group"), advice),
             as_frame(ranked, "ranked", logged),
         )
 
@@ -77,14 +92,15 @@ class AuditSettings(NamedTuple):
 class Impressions(NamedTuple):
     """The ranked rows of the queries that count, by ranking and then by slot."""
 
-    queries: Ids  # one entry a query, where the arrays have one a row
+    queries: Ids  # one entry a query
+    traffic: np.ndarray  # one a query, above 0; the arrays below have one entry a row
     query: np.ndarray
     ranking: np.ndarray  # a query has one ranking for each time that it was shown
     depth: np.ndarray  # how many rows of the same ranking come before
     slot: np.ndarray  # from 0
     candidate: np.ndarray  # or -1 for a row that is none
     known: np.ndarray  # whether the row is a candidate
-    unknown: int  # how many rows are no candidate, also in queries that have none
+    unknown: float  # the traffic of the rows that are no candidate; 1 in a query that has none
 
     @property
     def size(self) -> int:
@@ -184,18 +200,45 @@ def read_impressions(
     if settings.unknown == "raise":
         _require_candidates(candidate < 0, query < 0, logged, shown)
     order = order[query[order] >= 0]
+    traffic = np.ones(len(queries.codes)) if candidates.traffic is None else candidates.traffic
+    if settings.traffic_logged:
+        with within("ranked"):
+            traffic = _logged_traffic(log, names.traffic[0], queries, query, order)
+    unknown = np.append(traffic, 1.0)[query[candidate < 0]].sum()
+    if not traffic.all():
+        # A query without traffic is left out, and with it any group that only it has.
+        counted, order = np.flatnonzero(traffic), order[traffic[query[order]] > 0]
+        queries, query, traffic = queries.take(counted), _find(counted, query), traffic[counted]
+        if not settings.catalogue:
+            starts, kept = take_runs(candidates.starts, counted)
+            candidates = Candidates(queries, candidates.rows[kept], starts, candidates.scores[kept])
+            groups, candidate = TableGroups(frame, names, candidates.rows), _find(kept, candidate)
     ranking = rankings.codes[order]
     impressions = Impressions(
         queries,
+        traffic,
         query[order],
         ranking,
         _turns(ranking),
         ranks[order] - 1,
         candidate[order],
         known=candidate[order] >= 0,
-        unknown=int(np.sum(candidate < 0)),
+        unknown=unknown,
     )
     return candidates, groups, impressions
+
+
+def _logged_traffic(
+    log: Any, name: Name, queries: Ids, query: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """The traffic of the `queries`, from `rows` of the log that are in order of their `query`."""
+    lengths = np.bincount(query[rows], minlength=len(queries.codes))
+    if not lengths.all():
+        raise InputError(
+            f"column {name!r} gives no traffic{where(queries, lengths.argmin())}, since nothing "
+            "was ranked there. Put the column in table, with 0 for a query that was never shown."
+        )
+    return QueryRows(queries, rows, starts_of(lengths)).traffic(log, name)
 
 
 def read_ranks(log: Any, rank: Name) -> np.ndarray:

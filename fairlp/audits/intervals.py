@@ -2,6 +2,7 @@
 
 A query's *influence* is how far it moves a figure, to first order. The sum of the influences'
 squares is the figure's variance (the delta method), which gives most figures Student's interval.
+A query with traffic stands for that many equal draws, and its influence is that of each.
 
 A ratio of group measures needs more care, since a rare group may have been shown once or never.
 
@@ -37,14 +38,14 @@ class Figure(NamedTuple):
     """One figure of an audit, and its error."""
 
     value: float
-    influence: np.ndarray  # of each query; they sum to 0
+    influence: np.ndarray  # of each query; times their traffic, they sum to 0
     low: float
     high: float
 
 
-def mean(values: np.ndarray) -> float:
-    """The mean of the `values` that are not NaN, or else NaN."""
-    return float(divide(np.nansum(values), np.sum(~np.isnan(values))))
+def mean(values: np.ndarray, weights: np.ndarray | float = 1.0) -> float:
+    """The weighted mean of the `values` that are not NaN, or else NaN."""
+    return float(divide(np.nansum(values * weights), np.sum(~np.isnan(values) * weights)))
 
 
 def estimate_figures(tally: AuditTally, confidence: float) -> dict[str, Figure]:
@@ -52,21 +53,23 @@ def estimate_figures(tally: AuditTally, confidence: float) -> dict[str, Figure]:
     figures = {name: _ratio_figure(tally, name, confidence) for name in MEASURES}
     figures |= _figures_of_totals(tally, confidence)
     for name in ("ndcg", "utility", LOSS):
-        values = tally.summary.by_query[name]
-        influence = divide(np.nan_to_num(values - mean(values)), np.sum(~np.isnan(values)))
-        figures[name] = _figure(mean(values), influence, confidence)
+        values, traffic = tally.summary.by_query[name], tally.summary.traffic
+        value = mean(values, traffic)
+        influence = divide(np.nan_to_num(values - value), traffic[~np.isnan(values)].sum())
+        figures[name] = _figure(value, influence, traffic, confidence)
     return figures
 
 
-def _figure(value: float, influence: np.ndarray, confidence: float) -> Figure:
-    """A figure with Student's interval, which is NaN for a single query."""
-    centred, size = influence - mean(influence), len(influence)
-    error = math.sqrt(divide(centred @ centred * size, size - 1))
-    margin = error * float(_student((1 + confidence) / 2, size - 1))
+def _figure(value: float, influence: np.ndarray, traffic: np.ndarray, confidence: float) -> Figure:
+    """A figure with Student's interval, which is NaN for fewer than two draws."""
+    centred, draws = influence - mean(influence, traffic), traffic.sum()
+    degrees = draws - 1 if draws >= 2 else math.nan
+    error = math.sqrt(centred * traffic @ centred * draws / degrees)
+    margin = error * float(_student((1 + confidence) / 2, degrees))
     return Figure(value, centred, value - margin, value + margin)
 
 
-def _student(probability: float | np.ndarray, degrees: int) -> np.ndarray:
+def _student(probability: float | np.ndarray, degrees: float) -> np.ndarray:
     """A quantile of Student's t distribution."""
     return require("scipy.special").stdtrit(degrees, probability)
 
@@ -76,7 +79,7 @@ def _figures_of_totals(tally: AuditTally, confidence: float) -> dict[str, Figure
 
     def figure(value: float, total: str, slopes: np.ndarray) -> Figure:
         influences = tally.ask(partial(_influence, total), slopes)
-        return _figure(value, tally.by_query(influences), confidence)
+        return _figure(value, tally.by_query(influences), summary.traffic, confidence)
 
     summary = tally.summary
     exposure, shown = summary.by_group["exposure"], summary.by_group["shown"]
@@ -90,7 +93,7 @@ def _figures_of_totals(tally: AuditTally, confidence: float) -> dict[str, Figure
             gini, "exposure", divide((2 * ranks + 1) / count - 1 - gini, exposure.sum())
         ),
         # A query moves the coverage where it is the only one that showed a group.
-        "coverage": figure(mean(exposure > 0), "shown", (shown == 1) / count),
+        "coverage": figure(mean(exposure > 0), "shown", (shown <= 1) / count),
         f"top_share({TOP})": figure(
             share, "exposure", divide(in_top - share, summary.counts.counted)
         ),
@@ -106,7 +109,8 @@ def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
     """The least pooled measure over the greatest. Showing no group does not count as fair."""
     summary, measures = tally.summary, tally.summary.measures(name)
     value = float(evaluate.ratio(measures)) if (measures > 0).any() else math.nan
-    if math.isnan(value) or summary.size < 2:
+    draws = summary.traffic.sum()
+    if math.isnan(value) or draws < 2:
         return Figure(value, np.zeros(summary.size), math.nan, math.nan)
     gains, merits = (summary.by_group[total] for total in MEASURES[name])
     totals = gains, merits * (gains > 0), summary.by_group["candidates"]
@@ -119,7 +123,7 @@ def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
     # The lower end errs only if the truly extreme pair does, but the upper end if any pair does.
     groups = np.flatnonzero(measures >= 0)  # the others have no measure
     misses = (1 - confidence) / np.array([2, max(math.perm(len(groups), 2), 2)])
-    below = _student(misses, max(summary.size - 1, LEAST_DEGREES))
+    below = _student(misses, max(draws - 1, LEAST_DEGREES))
     limits = _limits(summary, name, measures, squares, doubt, np.r_[0, below, -below])
 
     # Single precision gives rounding no say in which groups are extreme.
@@ -136,7 +140,7 @@ def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
     correlation = np.minimum(sum(products) / np.outer(errors, errors), np.outer(trust, trust))
     widest, nearest = _quotients(limits[:, few], correlation)
     # The least quotient is 1 over the greatest, so its lower limit is 1 over their highest limit.
-    return _figure(value, tally.by_query(influences), confidence)._replace(
+    return _figure(value, tally.by_query(influences), summary.traffic, confidence)._replace(
         low=1 / float(widest.max(initial=1)), high=float(nearest.min(initial=1))
     )
 
@@ -209,9 +213,12 @@ def _residuals(
 def _powers(name: str, part: PartTally, *totals: np.ndarray) -> list[np.ndarray]:
     """Each group's sum of its residuals' squares, and of their fourth powers."""
     unshown, shown = map(np.square, _residuals(name, part, *totals))
-    times = part.repeats - np.bincount(part.entry, minlength=len(unshown))
+    offered, received = part.offered, part.received
+    # This is the part of each offered entry's traffic that was not shown it.
+    reached = np.bincount(part.entry, received.traffic[received.row], len(unshown))
+    missed = np.maximum(1 - divide(reached, offered.traffic[offered.row], 1.0), 0)
     return [
-        part.offered.by_group(times * unshown**power) + part.received.by_group(shown**power)
+        offered.by_group(missed * unshown**power) + received.by_group(shown**power)
         for power in (1, 2)
     ]
 
@@ -230,4 +237,4 @@ def _products(
     residuals = np.resize(residuals, (received.rows, width))
     residuals[received.row, columns[received.group]] = shown
     residuals = residuals[:, :-1]
-    return residuals.T @ residuals, residuals @ slopes
+    return residuals.T * received.traffic @ residuals, residuals @ slopes

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import html
 import math
+from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fairlp.audits.impressions import AuditSettings
 from fairlp.audits.intervals import TOP, Figure, mean
@@ -13,7 +15,8 @@ from fairlp.audits.tally import DISPARITY, LOSS, MEASURES, RELEVANCE, AuditSumma
 from fairlp.errors import InputError
 from fairlp.inputs import as_number
 from fairlp.locks import cached_property
-from fairlp.policy import PRINTED, GroupReport, Table, cell
+from fairlp.model.evaluate import relative_loss
+from fairlp.policy import PRINTED, GroupReport, Table, cell, losses_in_words
 from fairlp.tables.columns import within
 from fairlp.tables.ids import Ids, align
 
@@ -27,7 +30,8 @@ class Audit:
 
     A ratio is the least group measure over the greatest, as in the constraint of that name. A
     figure that has no value is NaN: every ratio if no group was shown, treatment and impact if a
-    score is negative, and whatever needs scores if there are none.
+    score is negative, and whatever needs scores if there are none. Under `traffic`, every total,
+    mean, quantile and count takes a query that many times.
 
     Attributes
     ----------
@@ -54,6 +58,9 @@ class Audit:
         score counts as 0.
     utility, greedy_utility : float
         Their means over queries.
+    loss, traffic : ndarray
+        The part of its greedy utility that each query gave up, and how many times the query
+        counts, in the order of `by_query`.
     expected_exposure_loss, expected_exposure_disparity, expected_exposure_relevance : float
         The means over queries of ``‖x − t‖²``, ``‖x‖²`` and ``x·t``, where x is each group's
         exposure and t its exposure in the greedy ranking, with ties shared (Diaz et al., 2020).
@@ -77,22 +84,26 @@ class Audit:
         self, summary: AuditSummary, figures: dict[str, Figure], settings: AuditSettings, k: int
     ) -> None:
         self._summary, self._figures, self._settings, self._k = summary, figures, settings, k
-        by_query = summary.by_query
+        by_query, self.traffic = summary.by_query, summary.traffic
+        average = partial(mean, weights=self.traffic)
         self.exposure = summary.by_group["exposure"]
         self.ratios = {name: figures[name].value for name in MEASURES}
         self.intervals = {name: (figures[name].low, figures[name].high) for name in MEASURES}
         self.gini, self.coverage = figures["gini"].value, figures["coverage"].value
-        self.ndcg, self.utility = mean(by_query["ndcg"]), mean(by_query["utility"])
-        self.greedy_utility = mean(by_query["greedy_utility"])
-        self.expected_exposure_loss = mean(by_query[LOSS])
-        self.expected_exposure_disparity = mean(by_query[DISPARITY])
-        self.expected_exposure_relevance = mean(by_query[RELEVANCE])
-        self.unranked, self.unknown = int(by_query["unranked"].sum()), summary.counts.unknown
+        self.ndcg, self.utility = average(by_query["ndcg"]), average(by_query["utility"])
+        self.greedy_utility = average(by_query["greedy_utility"])
+        greedy = by_query["greedy_utility"]
+        self.loss = relative_loss(greedy - by_query["utility"], greedy)
+        self.expected_exposure_loss = average(by_query[LOSS])
+        self.expected_exposure_disparity = average(by_query[DISPARITY])
+        self.expected_exposure_relevance = average(by_query[RELEVANCE])
+        self.unranked = _as_counts(self.traffic @ by_query["unranked"]).item()
+        self.unknown = _as_counts(summary.counts.unknown).item()
         broken = [by_query[f"rule {at}"] for at in range(len(settings.rules))]
         self.by_rule = Table(
             {
                 "rule": [*map(repr, settings.rules)],
-                "broken": [int(each.sum()) for each in broken],
+                "broken": _as_counts([self.traffic @ each for each in broken]),
                 "first": [summary.queries.take(each > 0).tolist()[:FEW] for each in broken],
             }
         )
@@ -108,26 +119,32 @@ class Audit:
         """Each figure's change since `before`, with an interval at this audit's confidence.
 
         Queries that both audits have are paired, which narrows the intervals where their rankings
-        agree. Any others count as independent.
+        agree. Any others count as independent, as does the traffic that a query has in only one.
 
         Raises
         ------
         InputError
-            The audits differ in `k`, weights, `attention`, `group`, `score`, `candidates` or
-            `confidence`, or have no group in common. Without `k`, each has its greatest rank.
+            The audits differ in `k`, weights, `attention`, `group`, `score`, `traffic`,
+            `candidates` or `confidence`, or have no group in common. Without `k`, each has its
+            greatest rank.
         """
         if not isinstance(before, Audit):
             raise InputError(f"before must be the result of audit, not {type(before).__name__}")
         self._require_comparable(before)
         early, late = _pair(before._summary.queries, self._summary.queries)
+        # These are each query's draws in both audits, only before, and only after.
+        draws = np.zeros((3, early.size))
+        draws[1, early.codes], draws[2, late.codes] = before.traffic, self.traffic
+        draws[0] = draws[1:].min(axis=0)
+        draws[1:] -= draws[0]
         rows = [
-            (name, *_difference(old, self._figures[name], early, late))
+            (name, *_difference(old, self._figures[name], early, late, draws))
             for name, old in before._figures.items()
         ]
         names = "figure", "before", "after", "change", "low", "high"
         change = Change(dict(zip(names, zip(*rows, strict=True), strict=True)))
         change.confidence = self._settings.confidence
-        change.paired = len(np.intersect1d(early.codes, late.codes))
+        change.paired = _as_counts(draws[0].sum()).item()
         return change
 
     def _arguments(self) -> dict[str, object]:
@@ -138,6 +155,7 @@ class Audit:
             "k": self._summary.slots.asked,
             "group": [*settings.names.group],
             "score": next(iter(settings.names.score), None),
+            "traffic": next(iter(settings.names.traffic), None),
             "candidates": "all" if settings.catalogue else "listed",
         }
 
@@ -172,14 +190,11 @@ class Audit:
 
     @cached_property
     def spread(self) -> Table:
-        known = {name: each[each >= 0] for name, each in self._per_query().items()}
-        quantiles = {
-            name: [
-                float(np.quantile(each, at)) if len(each) else math.nan for each in known.values()
-            ]
-            for name, at in QUANTILES.items()
-        }
-        return Table({"per query": [*known], "queries": [*map(len, known.values())], **quantiles})
+        figures = self._per_query()
+        known = [(each[each >= 0], self.traffic[each >= 0]) for each in figures.values()]
+        counts = _as_counts([traffic.sum() for _, traffic in known])
+        quantiles = zip(QUANTILES, np.transpose([_quantiles(*each) for each in known]), strict=True)
+        return Table({"per query": [*figures], "queries": counts, **dict(quantiles)})
 
     def _per_query(self) -> dict[str, np.ndarray]:
         return {name: self._summary.by_query[name] for name in (*MEASURES, "ndcg")}
@@ -189,7 +204,7 @@ class Audit:
         summary, exposure = self._summary, self.exposure
         counts = summary.by_group["candidates"]
         columns = {
-            "candidates": counts if (counts % 1).any() else counts.astype(np.int64),
+            "candidates": _as_counts(counts),
             "exposure": exposure,
             "share": exposure / (summary.counts.exposure or 1.0),
         } | {name: summary.measures(name) for name in MEASURES}
@@ -205,10 +220,13 @@ class Audit:
         unshown = np.flatnonzero(self.exposure == 0)
         names = "; ".join(cell(summary.labels[at]) for at in unshown[:FEW])
         more = f", and {len(unshown) - FEW:,} more" if len(unshown) > FEW else ""
+        queries = f"{self.traffic.sum():,.12g} queries"
+        queries += " by traffic" if self._settings.names.traffic else ""
         # Each line comes with the condition on which it is printed.
         lines = {
-            f"Audit: {summary.size:,} queries, {self._k:,} slots, nDCG {cell(self.ndcg)}": True,
+            f"Audit: {queries}, {self._k:,} slots, nDCG {cell(self.ndcg)}": True,
             f"mean utility {self.utility:.6g}, greedy {self.greedy_utility:.6g}": scored,
+            losses_in_words(self.loss, self.traffic) if scored else "": scored,
             f"{count:,} groups: Gini {cell(self.gini)}, coverage {cell(self.coverage)}{top}": True,
             f"expected exposure loss {cell(self.expected_exposure_loss)}: "
             f"disparity {cell(self.expected_exposure_disparity)}, "
@@ -217,8 +235,10 @@ class Audit:
             'fair; pass the catalogue with candidates="all"': (
                 counts.exposure and not (counts.unshown or self._settings.catalogue)
             ),
-            f"nothing was shown for {self.unranked:,} of the queries": self.unranked,
-            f"{self.unknown:,} ranked rows are no candidates, and count in no group": self.unknown,
+            f"nothing was shown for {self.unranked:,.12g} of the queries": self.unranked,
+            f"{self.unknown:,.12g} ranked rows are no candidates, and count in no group": (
+                self.unknown
+            ),
             f"no exposure for: {names}{more}": len(unshown),
             "some scores are negative: nDCG counts them as 0, and they are no merit": (
                 counts.negative
@@ -242,6 +262,29 @@ class Audit:
 
     def _repr_html_(self) -> str:
         return "".join(map(_as_html, self._sections()))
+
+
+def _as_counts(counts: ArrayLike) -> np.ndarray:
+    """Counts as integers unless traffic or weights have made fractions."""
+    counts = np.asarray(counts, float)
+    whole = np.all((counts % 1 == 0) & (counts < 2**53))
+    return counts.astype(np.int64 if whole else float)
+
+
+def _quantiles(values: np.ndarray, traffic: np.ndarray) -> np.ndarray:
+    """The `QUANTILES` that `np.quantile` gives if each value is repeated by its `traffic`.
+
+    In sorted order, a value holds the positions from its first copy to its last, and the quantiles
+    are linear between those. Traffic below 1 is counted in units of the least.
+    """
+    if not len(values):
+        return np.full(len(QUANTILES), math.nan)
+    order = np.argsort(values)
+    ends = traffic[order].cumsum()
+    positions = np.column_stack([ends - traffic[order], ends - traffic.min(initial=1)]).ravel()
+    return np.interp(
+        positions[-1] * np.array([*QUANTILES.values()]), positions, values[order].repeat(2)
+    )
 
 
 def _as_html(section: str | Table) -> str:
@@ -278,8 +321,8 @@ class Change(Table):
 
     def _heading(self) -> str:
         return (
-            f"Change, with {100 * self.confidence:g}% intervals; {self.paired:,} queries are in "
-            "both audits"
+            f"Change, with {100 * self.confidence:g}% intervals; {self.paired:,.12g} queries are "
+            "in both audits"
         )
 
     def __repr__(self) -> str:
@@ -300,14 +343,18 @@ def _pair(before: Ids, after: Ids) -> list[Ids]:
         return align(before, after._replace(values=tuple(values)))
 
 
-def _difference(old: Figure, new: Figure, early: Ids, late: Ids) -> tuple[float, ...]:
+def _difference(
+    old: Figure, new: Figure, early: Ids, late: Ids, draws: np.ndarray
+) -> tuple[float, ...]:
     """Both values, the change, and its interval. `early` and `late` are the figures' queries."""
-    influence = np.zeros(early.size)
-    influence[late.codes] = new.influence
-    influence[early.codes] -= old.influence
+    before, after = np.zeros((2, early.size))
+    before[early.codes], after[late.codes] = old.influence, new.influence
+    both, only_before, only_after = draws
+    unpaired = only_before @ before**2 + only_after @ after**2
     # The two intervals combine as independent ones would, less what pairing takes away.
-    apart = old.influence @ old.influence + new.influence @ new.influence
-    narrowing = math.sqrt(influence @ influence / apart) if apart > 1e-24 * old.value**2 else 1.0
+    apart = unpaired + both @ (before**2 + after**2)
+    together = unpaired + both @ (after - before) ** 2
+    narrowing = math.sqrt(together / apart) if apart > 1e-24 * old.value**2 else 1.0
     change = new.value - old.value
     below = narrowing * math.hypot(new.value - new.low, old.high - old.value)
     above = narrowing * math.hypot(new.high - new.value, old.value - old.low)

@@ -3,6 +3,8 @@
 Both are sparse matrices with a column a group, so memory follows the rows. What was offered has a
 row for each list of candidates, and what was received has one for each query. Those are the same
 rows, unless all the queries share a catalogue, which is one list.
+
+A row's entries are those of one visit. Sums over the rows count each by its traffic.
 """
 
 import math
@@ -44,20 +46,25 @@ class GroupMatrix(NamedTuple):
     row: np.ndarray
     group: np.ndarray
     sums: Columns  # over the entry's candidates, each times its weight in the group
-    rows: int
+    traffic: np.ndarray  # how many times each row counts
     groups: int
+
+    @property
+    def rows(self) -> int:
+        """The number of rows."""
+        return len(self.traffic)
 
     def by_row(self, values: np.ndarray) -> np.ndarray:
         """Each row's sum of one value an entry."""
         return np.bincount(self.row, values, self.rows)
 
     def by_group(self, values: np.ndarray) -> np.ndarray:
-        """Each group's sum of one value an entry."""
-        return np.bincount(self.group, values, self.groups)
+        """Each group's sum of one value an entry, times the traffic of its row."""
+        return np.bincount(self.group, values * self.traffic[self.row], self.groups)
 
-    def totals(self, repeats: int = 1) -> Columns:
-        """Each group's total of each of the `sums`, if every row counts `repeats` times."""
-        return {name: self.by_group(values) * repeats for name, values in self.sums.items()}
+    def totals(self) -> Columns:
+        """Each group's total of each of the `sums`."""
+        return {name: self.by_group(values) for name, values in self.sums.items()}
 
 
 class LogCounts(NamedTuple):
@@ -65,7 +72,7 @@ class LogCounts(NamedTuple):
 
     exposure: float  # all that was handed out, also outside the groups
     counted: float  # the same, with an item counted as often as its weights in groups add up to
-    unknown: int  # ranked rows that are no candidates
+    unknown: float  # ranked rows that are no candidates
     negative: int | np.integer  # scores below 0
     unshown: int  # candidates that were not shown, though their query showed something
     original: int  # parts whose table is more than a copy of their log
@@ -86,6 +93,11 @@ class AuditSummary(NamedTuple):
     def size(self) -> int:
         """The number of queries."""
         return len(self.queries.codes)
+
+    @property
+    def traffic(self) -> np.ndarray:
+        """How many times each query counts: once, unless a column says otherwise."""
+        return self.by_query["traffic"]
 
     def measures(self, name: str) -> np.ndarray:
         """Each group's pooled measure of this name, or NaN if it has none."""
@@ -108,7 +120,6 @@ class PartTally(NamedTuple):
     offered: GroupMatrix  # of "candidates", "scores", "target", and "listed", which is 1
     received: GroupMatrix  # of "exposure", "clicks", and "shown", whether there was any exposure
     entry: np.ndarray  # for each entry of `received`, the one of `offered` that it drew on
-    repeats: int  # how many queries share each list
     summary: AuditSummary
 
 
@@ -126,15 +137,16 @@ def tally_part(settings: AuditSettings, last_rank: int, ranked: object, table: o
     greedy = greedy_exposure(lists, slots.position_weights) if slots.separate else target
 
     offered, received, entry = _matrices(lists, attribute, impressions, exposure, target)
-    repeats = received.rows if settings.catalogue else 1
-    by_group = offered.totals(repeats) | received.totals()
+    by_group = offered.totals() | received.totals()
     by_query = _fairness(offered, received, entry) | _utility(lists, impressions, attention, greedy)
+    by_query["traffic"] = impressions.traffic
     for at, rule in enumerate(settings.rules):
         by_query[f"rule {at}"] = impressions.breaking(rule, groups, slots.asked)
 
-    shown, handed_out = impressions.candidate[impressions.known], exposure.sum()
+    delivered = exposure * impressions.traffic[impressions.query]
+    shown, handed_out = impressions.candidate[impressions.known], delivered.sum()
     weights = attribute.matrix().dot(np.ones(offered.groups))[attribute.codes[shown]]
-    counted = handed_out + exposure[impressions.known] @ np.maximum(weights - 1, 0)
+    counted = handed_out + delivered[impressions.known] @ np.maximum(weights - 1, 0)
     showable = np.diff(lists.starts) @ np.isin(np.arange(lists.size), impressions.query)
     unshown = showable - np.count_nonzero(np.bincount(shown))
     original = unshown or not impressions.are_copied_in(frame, candidates, slots.asked, settings)
@@ -147,7 +159,7 @@ def tally_part(settings: AuditSettings, last_rank: int, ranked: object, table: o
         slots,
         known_labels(settings.rules, groups),
     )
-    return PartTally(offered, received, entry, repeats, summary)
+    return PartTally(offered, received, entry, summary)
 
 
 def _slots(weighting: Weighting, last_rank: int, longest: int) -> Slots:
@@ -177,7 +189,9 @@ def _matrices(
     """
     width = len(attribute.labels)
 
-    def matrix(codes: np.ndarray, row: np.ndarray, rows: int, **values: np.ndarray) -> GroupMatrix:
+    def matrix(
+        codes: np.ndarray, row: np.ndarray, traffic: np.ndarray, **values: np.ndarray
+    ) -> GroupMatrix:
         # Unless every candidate has one plain label, repeat each for every group that it is in.
         if attribute.members or attribute.incomplete:
             members = attribute.matrix().take(codes)
@@ -186,22 +200,24 @@ def _matrices(
             row, codes = row[item], members.group
         row, group, entry = renumber_pairs(row, codes, width)
         sums = {name: np.bincount(entry, each) for name, each in values.items()}
-        return GroupMatrix(row, group, sums, rows, width)
+        return GroupMatrix(row, group, sums, traffic, width)
 
     offers = {"candidates": np.ones(len(target)), "scores": lists.scores, "target": target}
-    offered = matrix(attribute.codes, lists.owners(), lists.size, **offers)
+    # Every query of a catalogue has list 0.
+    list_of = np.arange(impressions.size) % max(lists.size, 1)
+    traffic = np.bincount(list_of, impressions.traffic, lists.size)
+    offered = matrix(attribute.codes, lists.owners(), traffic, **offers)
     offered.sums["listed"] = np.ones(len(offered.row))
     known = impressions.known
     received = matrix(
         attribute.codes[impressions.candidate[known]],
         impressions.query[known],
-        impressions.size,
+        impressions.traffic,
         exposure=exposure[known],
         clicks=(exposure * impressions.scores(lists))[known],
     )
     received.sums["shown"] = received.sums["exposure"] > 0
-    # Every query of a catalogue has list 0.
-    wanted = received.row % lists.size * width + received.group
+    wanted = list_of[received.row] * width + received.group
     return offered, received, np.searchsorted(offered.row * width + offered.group, wanted)
 
 

@@ -32,6 +32,8 @@ from fairlp.plot.style import (
 from fairlp.policy import Batch, Measured, Solution, Table
 from fairlp.simulate.reports import CarouselResult, require_list
 
+ManyLists = Batch | EarsBatch | Audit  # These have a `loss` for each list.
+
 # More groups than this are drawn as a curve, as their names would not fit.
 MAX_BARS = 40
 
@@ -231,14 +233,12 @@ def _totals(result: Any) -> np.ndarray:
     return result.exposure
 
 
-def losses(
-    results: Batch | EarsBatch | Mapping[Any, Batch | EarsBatch], *, ax: Axes | None = None
-) -> Axes:
+def losses(results: ManyLists | Mapping[Any, ManyLists], *, ax: Axes | None = None) -> Axes:
     """Who pays: the part of the lists that give up more than x of their own greedy utility.
 
-    ``losses(batch)`` draws one batch, and ``losses({name: batch, ...})`` any number. Lists count by
-    their traffic. The scale is logarithmic, so that the few who lose most can be seen, and each
-    curve falls to the axis at its worst `loss`.
+    ``losses(batch)`` draws one batch or audit, and ``losses({name: batch, ...})`` any number. Lists
+    count by their traffic. The scale is logarithmic, so that the few who lose most can be seen,
+    and each curve falls to the axis at its worst `loss`.
 
     Examples
     --------
@@ -260,7 +260,9 @@ def losses(
 
 def _tail(result: Any) -> np.ndarray:
     """Rising losses, and the part of the traffic that loses each or more, in percent."""
-    require_result(result, Batch | EarsBatch, "solve_batch, fairest or ears for many lists")
+    require_result(result, ManyLists, "solve_batch, audit, or fairest or ears for many lists")
+    if np.isnan(result.loss).all():
+        raise InputError("this audit has no scores, so it has no losses to draw")
     traffic = getattr(result, "traffic", None)
     traffic = np.ones(len(result.loss)) if traffic is None else traffic
     falling = np.argsort(-result.loss)
