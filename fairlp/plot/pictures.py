@@ -122,6 +122,8 @@ def groups(solution: Measured, *, constraint: int = 0, ax: Axes | None = None) -
             ax.plot(kept + 1, rising[kept], color=colour, label=name)
         else:
             ax.bar(positions + shift, values, 0.4, color=colour, label=name)
+    if goal.is_floor:  # Every bar is nearly full, and the legend needs room.
+        ax.margins(y=0.25)
     positive = values[values > 0]  # These are the policy's.
     if not many:
         names = list(map(text, report.labels))

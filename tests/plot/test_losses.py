@@ -27,6 +27,14 @@ def test_each_curve_is_the_part_of_the_lists_that_lose_more():
     ax.figure.canvas.draw()
 
 
+def test_lists_count_by_their_traffic():
+    traffic = np.arange(40) % 3
+    batch = fl.solve_batch(SCORES, GROUPS, k=1, scope="pooled", traffic=traffic)
+    [curve], loss = fl.plot.losses(batch).lines, batch.loss.repeat(traffic)
+    for x in np.linspace(0.01, 0.99, 9) * loss.max():
+        assert height(curve, 100 * x) == pytest.approx(100 * np.mean(loss > x))
+
+
 @pytest.mark.parametrize("wrong", [{}, [0.1, 0.2], {"one": fl.ears([0.3, 0.2])}])
 def test_only_batches_have_a_distribution(wrong):
     with pytest.raises(fl.InputError, match="needs the result of solve_batch"):
