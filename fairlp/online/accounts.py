@@ -26,13 +26,12 @@ from fairlp.inputs import (
     sort_labels,
     spelling,
 )
-from fairlp.model import BOUNDS, GroupConstraint, Measures, require_merit
+from fairlp.model import BOUNDS, GroupConstraint, Grouped, Measures, require_merit
 from fairlp.model import constraint as limits
 from fairlp.online.request import NO_ACCOUNTS, Entries
 from fairlp.online.state import HEAD, OWN, RankerState, bring_up_to_date, groups_of, new_state
 from fairlp.online.workers import Team, ThisWorker
 from fairlp.problem import require_conditions
-from fairlp.ranking import Rule
 
 NO_GROUP, UNKNOWN = -1, -2  # These stand in place of an account.
 FEW = 256  # Up to this many labels, a constraint sees them all whenever it gives bounds.
@@ -182,7 +181,7 @@ class Snapshot(NamedTuple):
 
 
 def first_snapshot(
-    constraints: Sequence[GroupConstraint], rules: Sequence[Rule], discount: float, seed: int
+    constraints: Sequence[GroupConstraint], rules: Sequence[Grouped], discount: float, seed: int
 ) -> Snapshot:
     """The accounts before any request: those of the groups that the constraints name."""
     owners = [-1] * HEAD + list(range(len(constraints))) + [-1] * len(rules)
@@ -197,12 +196,13 @@ class Accounts:
     """The arrays that the kernel works on, and the labels that name their rows.
 
     They take over the arrays of a `snapshot`, and go on as the given `worker` or as a new one.
+    A floor on utility comes last among the `rules`, as it too holds in every ranking.
     """
 
     def __init__(
         self,
         constraints: Sequence[GroupConstraint],
-        rules: Sequence[Rule],
+        rules: Sequence[Grouped],
         snapshot: Snapshot,
         worker: ThisWorker | None = None,
     ) -> None:

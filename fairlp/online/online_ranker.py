@@ -33,10 +33,12 @@ from fairlp.inputs import (
 )
 from fairlp.locks import Lock
 from fairlp.model import (
+    VERIFIED,
     Constraints,
     GroupConstraint,
     Grouped,
     IndividualFairness,
+    UtilityFloor,
     as_constraints,
 )
 from fairlp.online import fitting, stored
@@ -122,14 +124,22 @@ class OnlineRanker:
             check_rules(self._rules, self._asked)
         for rule in self._rules:
             rule.state()  # This refuses a group that no file could hold.
-        self._grouped = _on_groups([c for c in self.constraints if not isinstance(c, Rule)])
+        self._floor = _strictest_floor(self.constraints)
+        self._max_loss = 1 - self._floor[0].keep if self._floor else np.inf
+        self._outright = (
+            *self._rules,
+            *self._floor,
+        )  # The audit counts the rankings that break each.
+        self._grouped = _on_groups(
+            [c for c in self.constraints if not isinstance(c, Rule | UtilityFloor)]
+        )
         self._ledgers = {f: c.ledger for f, c in enumerate(self._grouped) if hasattr(c, "ledger")}
         self._log, self._lock = RequestLog(), Lock()
-        self._start(first_snapshot(self._grouped, self._rules, self.discount, as_seed(rng)))
+        self._start(first_snapshot(self._grouped, self._outright, self.discount, as_seed(rng)))
 
     def _start(self, snapshot: Snapshot) -> None:
         """Go on from `snapshot` as a new worker, since its original may go on as the old one."""
-        self._accounts = Accounts(self._grouped, self._rules, snapshot)
+        self._accounts = Accounts(self._grouped, self._outright, snapshot)
         if isinstance(self.position_weights, np.ndarray):  # A copy would be writable.
             self.position_weights.flags.writeable = False
 
@@ -297,7 +307,7 @@ class OnlineRanker:
         accounts, log, choose = self._accounts, self._log, shown is None
         entries = [accounts.read(f, lists, groups) for f in range(len(self._grouped))]
         broken: list[int] | None = [] if choose else None
-        delay = 0.0
+        state, delay, max_loss = accounts.state, 0.0, self._max_loss
         if shown is not None:
             if pending := log.pop_pending(fingerprint(lists.scores, NO_ACCOUNTS), shown):
                 delay = accounts.now - pending.time
@@ -305,14 +315,16 @@ class OnlineRanker:
             else:
                 joined, *_ = join_entries(entries, len(lists.scores))
                 log.require_uncounted(fingerprint(lists.scores, joined))
+            # The start of one of this ranker's own rankings is judged as the whole was.
+            max_loss += VERIFIED if broken is None else np.inf
             if book is not None and broken is None:
                 broken = broken_by_shown(book, lists, self._asked, groups, shown)
         elif book is not None and book.first_broken.item() >= 0:
-            if serve(accounts.state, lists, entries, book, ranking, record=False) < 0:
+            if serve(state, lists, entries, book, ranking, record=False, max_loss=max_loss) < 0:
                 return False
             broken = broken_by_closest(book, lists, self._asked, groups, ranking)
-            choose = False
-        key = serve(accounts.state, lists, entries, book, ranking, choose, record, delay, broken)
+            choose, max_loss = False, np.inf
+        key = serve(state, lists, entries, book, ranking, choose, record, delay, broken, max_loss)
         if key < 0:
             return False
         if not record:
@@ -348,7 +360,7 @@ class OnlineRanker:
             try:
                 self._accounts = change(accounts)
             except BaseException:
-                self._accounts = Accounts(self._grouped, self._rules, snapshot, worker)
+                self._accounts = Accounts(self._grouped, self._outright, snapshot, worker)
                 raise
 
     def fit(
@@ -536,6 +548,18 @@ def refuse_change(ranker: object, name: str, settings: Collection[str]) -> None:
         )
 
 
+def _strictest_floor(constraints: Sequence[Any]) -> list[UtilityFloor]:
+    """The one floor on utility that binds, if there is any."""
+    floors = [each for each in constraints if isinstance(each, UtilityFloor)]
+    for floor in floors:
+        if floor.on is not None:
+            raise InputError(
+                f'{floor!r} binds the totals of groups of viewers, so it needs scope="pooled". '
+                "OnlineRanker takes a UtilityFloor without on=, which binds each ranking."
+            )
+    return sorted(floors, key=lambda floor: floor.keep)[-1:]
+
+
 def _on_groups(constraints: Sequence[Any]) -> Sequence[GroupConstraint]:
     """Refuse the constraints that make sense for one request only."""
     if len(constraints) > MAX_CONSTRAINTS:
@@ -546,7 +570,7 @@ def _on_groups(constraints: Sequence[Any]) -> Sequence[GroupConstraint]:
         if not isinstance(constraint, GroupConstraint):
             call = "fairest" if isinstance(constraint, IndividualFairness) else "solve"
             raise InputError(
-                f"OnlineRanker takes constraints on groups, and rules. For "
+                f"OnlineRanker takes constraints on groups, rules and UtilityFloor. For "
                 f"{type(constraint).__name__}, call {call} for each request."
             )
     sessions = [constraint for constraint in constraints if hasattr(constraint, "ledger")]

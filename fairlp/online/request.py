@@ -17,6 +17,7 @@ from fairlp._jit import Array, inline, kernel, routine, step, unsigned
 from fairlp.hashing import splitmix64
 from fairlp.inputs import Lists, Members, starts_of
 from fairlp.model import BOUNDS, COUNT, SCORE, TOTAL
+from fairlp.online.choice import SLACK, rank_above_floor, rank_by
 from fairlp.online.controller import (
     catch_up,
     fade,
@@ -39,6 +40,7 @@ from fairlp.online.state import (
     REQUESTS,
     SLOTS,
     STREAM,
+    TINY,
     VISIT,
     RankerState,
 )
@@ -48,9 +50,10 @@ from fairlp.ranking import (
     Rule,
     Rulebook,
     RuleTables,
-    best_ranking,
+    copy_ranking,
     new_ranker,
     slot_exposure,
+    top_k,
 )
 
 # Under one goal, these are each candidate's account, or its row of accounts and weights.
@@ -76,6 +79,7 @@ class OnlineRequest(NamedTuple):
     filled: int  # the slots of the best feasible ranking
     delay: float  # the requests that have been recorded since it was ranked
     rule_counts: Array  # (rules, 2): whether it BROKE each rule, and its group was PRESENT
+    max_loss: float  # the part of the greedy utility that it may give up; infinite without a floor
 
 
 class RequestWorkspace(NamedTuple):
@@ -104,12 +108,16 @@ def serve(
     record: bool = True,
     delay: float = 0.0,
     broken: list[int] | None = None,
+    max_loss: float = np.inf,
 ) -> int:
     """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`.
 
     `broken` has the indices of the rules that it breaks. Returns the request's `fingerprint`, which
     covers its entries only if it was recorded. Or, with the state unchanged, it returns -1 if no
     ranking of that length was found that obeys the rules.
+
+    A ranking that it chooses gives up at most `max_loss` of the greedy utility. Any other that
+    gives up more is counted as under the floor.
     """
     tables, filled, counts = NO_RULES, len(ranking), _NO_RULE_COUNTS
     if rules is not None:
@@ -118,7 +126,8 @@ def serve(
         counts = _rule_counts(rules.rules, rules.absent, *broken or ())
     slots = lists.slots
     joined = join_entries(entries, len(lists.scores))
-    request = lists.scores, *joined, slots.position_weights, slots.stop, filled, delay, counts
+    weights = slots.position_weights
+    request = lists.scores, *joined, weights, slots.stop, filled, delay, counts, max_loss
     # Numba takes plain tuples in half the time of named ones.
     return _serve(state[:], request, tables[:], ranking, choose, record)
 
@@ -165,7 +174,7 @@ def _serve(
     top = max(slots)
     seed = np.uint64(state.seed) ^ splitmix64(np.uint64(scales.requests))
     scales.requests += 1
-    if not _rank(ranker, seed, scores, scores, work.greedy):
+    if not rank_by(ranker, seed, scores, scores, work.greedy):
         return -1
     greedy = work.greedy[: len(ranking)]
     slot_exposure(ranker, slots, scores, greedy, work.greedy_exposure)
@@ -178,8 +187,15 @@ def _serve(
     for f in range(len(work.goals)):
         _visit_accounts(state, request, work, f)
         _charge_prices(request, work, f, top)
-    if choose and not _rank(ranker, seed, scores, work.keys, ranking):
+    if choose and not rank_by(ranker, seed, scores, work.keys, ranking):
         return -1
+    if request.max_loss < np.inf:
+        allowed = request.max_loss * abs(size.greedy)
+        if choose:
+            _hold_floor(ranker, seed, request, work, size.last, allowed, ranking)
+        elif _loss(ranker, request, work, ranking) > allowed:
+            row = HEAD + len(work.goals) + len(request.rule_counts)
+            _add_totals(state, row, scales.requests, (1.0, 0.0, 0.0, 0.0, 0.0))
     if not record:
         return fingerprint(scores, request.account[:0])
     slot_exposure(ranker, slots, scores, ranking, work.exposure)
@@ -222,42 +238,45 @@ def _new_workspace(state: RankerState, request: OnlineRequest) -> RequestWorkspa
 
 
 @routine
-def _rank(ranker: Ranker, seed: np.uint64, scores: Array, keys: Array, out: Array) -> bool:
-    """Write the best ranking by `keys`, with ties in random order, and return whether one is found.
+def _hold_floor(
+    ranker: Ranker,
+    seed: np.uint64,
+    request: OnlineRequest,
+    work: RequestWorkspace,
+    last: float,
+    allowed: float,
+    ranking: Array,
+) -> None:
+    """Make `ranking` give up at most `allowed`. The greedy ranking's least score is `last`.
 
-    `best_ranking` gives a tie to the first candidate, so they are shuffled. That takes as long as
-    choosing the best, so a plain sort is first tried without it.
+    A search often stops short of the floor, because the next candidate to come in costs too much.
+    A second one, from its answer, leaves that candidate out and spends the rest on the others.
     """
-    zeros = np.zeros(len(keys))
-    codes = ranker.rules.codes
-    if ranker.by_one_key and ranker.falling:
-        best_ranking(ranker, 0, keys, zeros, scores, codes, out)
-        if not _has_tie(keys, out):
-            return True
-    order = np.empty(len(keys), np.int64)
-    half = np.uint64(32)  # For 32 random bits r, (r·n) >> 32 is uniform below n.
-    for i in range(len(order)):  # This is the "inside-out" shuffle of Fisher and Yates.
-        other = (splitmix64(np.add(seed, np.uint64(i))) >> half) * np.uint64(i + 1) >> half
-        order[i] = order[other]
-        order[other] = i
-    if ranker.has_rules:
-        codes = codes.take(order)
-    is_found = best_ranking(ranker, 0, keys.take(order), zeros, scores.take(order), codes, out)
-    for slot in range(len(out)):
-        out[slot] = order[out[slot]]
-    return is_found
+    if _loss(ranker, request, work, ranking) <= allowed:
+        return
+    affordable = last - allowed / max(min(work.greedy_exposure[: len(ranking)]), TINY)
+    if request.stop:  # A cascade may favour the lowest scores, which would shortlist everything.
+        top_k(work.keys, ranking, ranker.spare_keys, ranker.spare_indices)
+    for _ in range(2):
+        rank_above_floor(
+            ranker, seed, request.scores, work.keys, work.greedy, allowed, affordable, ranking
+        )
+        loss = _loss(ranker, request, work, ranking)
+        if loss >= (1 - SLACK) * allowed:
+            break
+    if loss > allowed:
+        copy_ranking(work.greedy, ranking)
 
 
 @step
-def _has_tie(keys: Array, ranking: Array) -> bool:
-    """Whether a key in `ranking`, which is sorted, equals any other."""
-    last = keys[ranking[-1]]
-    ties = -1  # The last key equals itself.
-    for i in range(len(keys)):
-        ties += keys[i] == last
-    for j in range(1, len(ranking)):
-        ties += keys[ranking[j - 1]] == keys[ranking[j]]
-    return ties > 0
+def _loss(ranker: Ranker, request: OnlineRequest, work: RequestWorkspace, ranking: Array) -> float:
+    """The utility that `ranking` gives up, taken slot by slot so that a huge score hides none."""
+    scores, loss = request.scores, 0.0
+    slot_exposure(ranker, request.slots, scores, ranking, work.exposure)
+    for j, item in enumerate(ranking):
+        best = scores[work.greedy[j]] * work.greedy_exposure[j] if j < request.filled else 0.0
+        loss += best - scores[item] * work.exposure[j]
+    return loss
 
 
 @step

@@ -95,7 +95,7 @@ GAIN, MERIT, EXPOSURE, CUT_GAIN, CUT_MERIT, EARLY = range(COLUMNS := 6)
 # The first rows are no group's. Row STREAM has the columns REQUESTS, UTILITY and GREEDY utility,
 # and row SLOTS has the number CLIPPED and all the EXPOSURE. Row HEAD + f is the account of the
 # items outside goal f's groups. Then each rule has a row, which counts the requests that BROKE it
-# and those in which its group was PRESENT.
+# and those in which its group was PRESENT. A floor on utility has such a row after theirs.
 STREAM, SLOTS, HEAD = 0, 1, 2
 REQUESTS, UTILITY, GREEDY = 0, 1, 2
 CLIPPED = 0

@@ -31,6 +31,7 @@ class FlooredList(NamedTuple):
     price: float
     allowed: float
     cap: float  # the greatest μ: what each unit beyond `allowed` costs. If infinite, none is spent
+    slack: float = 0.0  # the search may stop at a `safe` ranking that is this near the floor
 
 
 class FloorSearch(NamedTuple):
@@ -84,6 +85,8 @@ def meet_floor(ranker: Ranker, one: FlooredList, ranking: Array, search: FloorSe
             safe_utility, safe_bonus, replaced = new_utility, new_bonus, safe
         for j in range(k):
             replaced[j] = trial[j]
+        if safe_utility - least < one.slack:
+            break
     return 1
 
 
