@@ -31,7 +31,7 @@ class FlooredList(NamedTuple):
     price: float
     allowed: float
     cap: float  # the greatest μ: what each unit beyond `allowed` costs. If infinite, none is spent
-    slack: float = 0.0  # the search may stop at a `safe` ranking that is this near the floor
+    slack: float  # the search may stop at a `safe` ranking that is this near the floor
 
 
 class FloorSearch(NamedTuple):

@@ -254,7 +254,7 @@ def _meet_floors(
         for j in range(k):
             best[j] = rankings[row, j]
         price, allowed = prices.weights[at], out.allowed[at]
-        one = FlooredList(at, runs.scores, bonus, runs.codes, price, allowed, out.cap[at])
+        one = FlooredList(at, runs.scores, bonus, runs.codes, price, allowed, out.cap[at], 0.0)
         if not meet_floor(ranker, one, best[:k], search):
             return at
         copy_ranking(best[:k], rankings[row])

@@ -117,7 +117,7 @@ def _best_policy(
     if -active.utility[0] <= one.allowed:
         return 1
     price, allowed, cap = one.price / one.unit, one.allowed * one.unit, one.cap / one.unit
-    floored = FlooredList(one.at, one.scores, one.target, codes, price, allowed, cap)
+    floored = FlooredList(one.at, one.scores, one.target, codes, price, allowed, cap, 0.0)
     if not meet_floor(ranker, floored, ranking, search):
         return 0
     for j in range(one.k):
