@@ -16,7 +16,7 @@ from fairlp.inputs import Cascade, Weights, as_choice, as_count, as_number
 from fairlp.problem import LocalParts, Parts
 from fairlp.ranking import Rule, check_rules
 from fairlp.tables.candidates import Weighting, check_rows
-from fairlp.tables.columns import Name, as_columns, as_names, within
+from fairlp.tables.columns import Name, as_columns, as_frame, as_names, within
 from fairlp.tables.partitions import (
     REGROUPED,
     DaskParts,
@@ -27,7 +27,6 @@ from fairlp.tables.partitions import (
     no_rows,
     regroup,
 )
-from fairlp.tables.queries import require_traffic
 
 
 def audit(
@@ -77,9 +76,10 @@ def audit(
         exposure is their mean.
     traffic
         The column that says how often each query is shown, which is constant within a query. It is
-        read from `table`, or from `ranked` if `table` lacks it or is a catalogue. Whole numbers
-        give every figure that repeating the queries gives, so the intervals take each visit for an
-        independent draw. A query without traffic is left out.
+        read from `table`, or from `ranked` if `table` lacks it or is a catalogue; a query that
+        `ranked` lacks then has none. Whole numbers give every figure that repeating the queries
+        gives, so the intervals take each visit for an independent draw. A query without traffic
+        is left out.
     candidates
         ``"listed"``: `table` lists each query's candidates. ``"all"``: it is a catalogue with no
         query column, and all of it could have been shown for every query of `ranked`.
@@ -130,8 +130,10 @@ def audit(
     if score is None and isinstance(attention, Cascade) and attention.stop:
         raise InputError("under this Cascade users stop at items by their scores, so name score=")
 
-    frame, log = settings.frames(no_rows(table), no_rows(ranked))
-    settings = settings.locate_traffic(frame, log)
+    if traffic is not None:
+        absent = traffic not in as_frame(no_rows(table), "table").columns
+        settings = settings._replace(traffic_logged=absent or settings.catalogue)
+    _, log = settings.frames(no_rows(table), no_rows(ranked))
     if is_partitioned(table) or is_partitioned(ranked):
         last_rank, parts = _tally_on_dask(table, ranked, settings, progress)
     else:
@@ -140,7 +142,8 @@ def audit(
         parts = LocalParts([tally_part(settings, last_rank, ranked, table)])
     tally = AuditTally(parts, settings)
     summary = tally.summary
-    require_traffic(settings.names, summary.size > 0)
+    if traffic is not None and not summary.size:
+        raise InputError(f"column {traffic!r} must be above 0 for at least one query")
     if summary.counts.exposure and not summary.counts.original:
         raise InputError(
             "table holds only the ranked rows, and none of them lies past k, so the groups would "

@@ -14,7 +14,6 @@ from fairlp.inputs import (
     locate,
     owners_of,
     renumber,
-    starts_of,
     take_runs,
     weights_at,
 )
@@ -26,7 +25,6 @@ from fairlp.tables.columns import (
     as_frame,
     read_numbers,
     read_scores,
-    require_columns,
     title,
     within,
 )
@@ -54,15 +52,6 @@ class AuditSettings(NamedTuple):
         names = self.names._replace(traffic=()) if self.traffic_logged else self.names
         return names._replace(query=()) if self.catalogue else names
 
-    def locate_traffic(self, frame: Any, log: Any) -> "AuditSettings":
-        """The settings that read any traffic from the table which has it; the first, if both do."""
-        for name in self.names.traffic:
-            if self.catalogue or (name in log.columns and name not in frame.columns):
-                require_columns(log, "ranked", self.names.roles("traffic"))
-                return self._replace(traffic_logged=True)
-        require_columns(frame, "table", self.names.roles("traffic"))
-        return self
-
     def frames(self, table: object, ranked: object) -> tuple[Any, Any]:
         """Both tables as narwhals frames, which have the columns that the arguments name."""
         advice = {
@@ -71,9 +60,15 @@ class AuditSettings(NamedTuple):
         }
         matched = self.names.roles("query", *["item"] if self.names.item else ["score", "group"])
         logged = [*matched, ("rank", self.rank), *(("repeat", name) for name in self.repeat)]
+        logged += self.names.roles("traffic") if self.traffic_logged else ()
         return (
-            as_frame(table, "table", self.listed.roles("query", "item", "score", "group"), advice),
-            as_frame(ranked, "ranked", logged),
+            as_frame(table, "table", self.listed.roles(*Names._fields), advice),
+            as_frame(
+                ranked,
+                "ranked",
+                logged,
+                {"traffic": " Or put it in table, unless that is a catalogue."},
+            ),
         )
 
     def attribute(self, groups: TableGroups) -> Attribute:
@@ -203,7 +198,7 @@ def read_impressions(
     traffic = np.ones(len(queries.codes)) if candidates.traffic is None else candidates.traffic
     if settings.traffic_logged:
         with within("ranked"):
-            traffic = _logged_traffic(log, names.traffic[0], queries, query, order)
+            traffic = QueryRows(queries, order, query[order]).traffic(log, *names.traffic)
     unknown = np.append(traffic, 1.0)[query[candidate < 0]].sum()
     if not traffic.all():
         # A query without traffic is left out, and with it any group that only it has.
@@ -226,19 +221,6 @@ def read_impressions(
         unknown=unknown,
     )
     return candidates, groups, impressions
-
-
-def _logged_traffic(
-    log: Any, name: Name, queries: Ids, query: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    """The traffic of the `queries`, from `rows` of the log that are in order of their `query`."""
-    lengths = np.bincount(query[rows], minlength=len(queries.codes))
-    if not lengths.all():
-        raise InputError(
-            f"column {name!r} gives no traffic{where(queries, lengths.argmin())}, since nothing "
-            "was ranked there. Put the column in table, with 0 for a query that was never shown."
-        )
-    return QueryRows(queries, rows, starts_of(lengths)).traffic(log, name)
 
 
 def read_ranks(log: Any, rank: Name) -> np.ndarray:

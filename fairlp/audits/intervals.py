@@ -39,6 +39,7 @@ class Figure(NamedTuple):
 
     value: float
     influence: np.ndarray  # of each query; times their traffic, they sum to 0
+    variance: float  # the sum of the influences' squares, times their traffic
     low: float
     high: float
 
@@ -64,9 +65,10 @@ def _figure(value: float, influence: np.ndarray, traffic: np.ndarray, confidence
     """A figure with Student's interval, which is NaN for fewer than two draws."""
     centred, draws = influence - mean(influence, traffic), traffic.sum()
     degrees = draws - 1 if draws >= 2 else math.nan
-    error = math.sqrt(centred * traffic @ centred * draws / degrees)
+    variance = traffic @ centred**2
+    error = math.sqrt(variance * draws / degrees)
     margin = error * float(_student((1 + confidence) / 2, degrees))
-    return Figure(value, centred, value - margin, value + margin)
+    return Figure(value, centred, variance, value - margin, value + margin)
 
 
 def _student(probability: float | np.ndarray, degrees: float) -> np.ndarray:
@@ -111,7 +113,7 @@ def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
     value = float(evaluate.ratio(measures)) if (measures > 0).any() else math.nan
     draws = summary.traffic.sum()
     if math.isnan(value) or draws < 2:
-        return Figure(value, np.zeros(summary.size), math.nan, math.nan)
+        return Figure(value, np.zeros(summary.size), 0.0, math.nan, math.nan)
     gains, merits = (summary.by_group[total] for total in MEASURES[name])
     totals = gains, merits * (gains > 0), summary.by_group["candidates"]
     powers = tally.ask(partial(_powers, name), *totals)
@@ -214,11 +216,11 @@ def _powers(name: str, part: PartTally, *totals: np.ndarray) -> list[np.ndarray]
     """Each group's sum of its residuals' squares, and of their fourth powers."""
     unshown, shown = map(np.square, _residuals(name, part, *totals))
     offered, received = part.offered, part.received
-    # This is the part of each offered entry's traffic that was not shown it.
-    reached = np.bincount(part.entry, received.traffic[received.row], len(unshown))
-    missed = np.maximum(1 - divide(reached, offered.traffic[offered.row], 1.0), 0)
+    visits = received.traffic[received.row]
+    # Both sums take the queries in one order, so rounding cannot make their difference negative.
+    missed = offered.traffic[offered.row] - np.bincount(part.entry, visits, len(unshown))
     return [
-        offered.by_group(missed * unshown**power) + received.by_group(shown**power)
+        offered.by_group(missed * unshown**power) + received.by_group(visits * shown**power)
         for power in (1, 2)
     ]
 

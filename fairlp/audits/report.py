@@ -132,19 +132,16 @@ class Audit:
             raise InputError(f"before must be the result of audit, not {type(before).__name__}")
         self._require_comparable(before)
         early, late = _pair(before._summary.queries, self._summary.queries)
-        # These are each query's draws in both audits, only before, and only after.
-        draws = np.zeros((3, early.size))
-        draws[1, early.codes], draws[2, late.codes] = before.traffic, self.traffic
-        draws[0] = draws[1:].min(axis=0)
-        draws[1:] -= draws[0]
+        _, *pairs = np.intersect1d(early.codes, late.codes, return_indices=True)
+        paired = np.minimum(before.traffic[pairs[0]], self.traffic[pairs[1]])
         rows = [
-            (name, *_difference(old, self._figures[name], early, late, draws))
+            (name, *_difference(old, self._figures[name], paired, *pairs))
             for name, old in before._figures.items()
         ]
         names = "figure", "before", "after", "change", "low", "high"
         change = Change(dict(zip(names, zip(*rows, strict=True), strict=True)))
         change.confidence = self._settings.confidence
-        change.paired = _as_counts(draws[0].sum()).item()
+        change.paired = _as_counts(paired.sum()).item()
         return change
 
     def _arguments(self) -> dict[str, object]:
@@ -344,16 +341,16 @@ def _pair(before: Ids, after: Ids) -> list[Ids]:
 
 
 def _difference(
-    old: Figure, new: Figure, early: Ids, late: Ids, draws: np.ndarray
+    old: Figure, new: Figure, paired: np.ndarray, early: np.ndarray, late: np.ndarray
 ) -> tuple[float, ...]:
-    """Both values, the change, and its interval. `early` and `late` are the figures' queries."""
-    before, after = np.zeros((2, early.size))
-    before[early.codes], after[late.codes] = old.influence, new.influence
-    both, only_before, only_after = draws
-    unpaired = only_before @ before**2 + only_after @ after**2
+    """Both values, the change, and its interval.
+
+    The queries at `early` in the old audit are those at `late` in the new one, and `paired` is the
+    traffic that each has in both.
+    """
     # The two intervals combine as independent ones would, less what pairing takes away.
-    apart = unpaired + both @ (before**2 + after**2)
-    together = unpaired + both @ (after - before) ** 2
+    apart = old.variance + new.variance
+    together = max(apart - 2 * (paired @ (old.influence[early] * new.influence[late])), 0)
     narrowing = math.sqrt(together / apart) if apart > 1e-24 * old.value**2 else 1.0
     change = new.value - old.value
     below = narrowing * math.hypot(new.value - new.low, old.high - old.value)

@@ -47,24 +47,21 @@ class GroupMatrix(NamedTuple):
     group: np.ndarray
     sums: Columns  # over the entry's candidates, each times its weight in the group
     traffic: np.ndarray  # how many times each row counts
+    rows: int
     groups: int
-
-    @property
-    def rows(self) -> int:
-        """The number of rows."""
-        return len(self.traffic)
 
     def by_row(self, values: np.ndarray) -> np.ndarray:
         """Each row's sum of one value an entry."""
         return np.bincount(self.row, values, self.rows)
 
     def by_group(self, values: np.ndarray) -> np.ndarray:
-        """Each group's sum of one value an entry, times the traffic of its row."""
-        return np.bincount(self.group, values * self.traffic[self.row], self.groups)
+        """Each group's sum of one value an entry."""
+        return np.bincount(self.group, values, self.groups)
 
     def totals(self) -> Columns:
-        """Each group's total of each of the `sums`."""
-        return {name: self.by_group(values) for name, values in self.sums.items()}
+        """Each group's total of each of the `sums`, in which a row counts by its `traffic`."""
+        traffic = self.traffic[self.row]
+        return {name: self.by_group(values * traffic) for name, values in self.sums.items()}
 
 
 class LogCounts(NamedTuple):
@@ -200,7 +197,7 @@ def _matrices(
             row, codes = row[item], members.group
         row, group, entry = renumber_pairs(row, codes, width)
         sums = {name: np.bincount(entry, each) for name, each in values.items()}
-        return GroupMatrix(row, group, sums, traffic, width)
+        return GroupMatrix(row, group, sums, traffic, len(traffic), width)
 
     offers = {"candidates": np.ones(len(target)), "scores": lists.scores, "target": target}
     # Every query of a catalogue has list 0.

@@ -250,10 +250,9 @@ def losses(results: ManyLists | Mapping[Any, ManyLists], *, ax: Axes | None = No
     'lists that lose more (%)'
     """
     named = results if isinstance(results, Mapping) and results else {"": results}
-    tails = {name: _tail(result) for name, result in named.items()}
     ax = axes(ax, "a list's utility given up (%)", "lists that lose more (%)")
-    for name, tail in tails.items():
-        ax.step(*tail, label=entry(name), **line(len(ax.lines)))
+    for name, result in named.items():
+        ax.step(*_tail(result), where="post", label=entry(name), **line(len(ax.lines)))
     ax.update_datalim([(0, 1)])  # The axis reaches down to 1%, however few the lists are.
     ax.set_yscale("log")
     ax.yaxis.set_major_formatter("{x:g}")
@@ -261,17 +260,13 @@ def losses(results: ManyLists | Mapping[Any, ManyLists], *, ax: Axes | None = No
 
 
 def _tail(result: Any) -> np.ndarray:
-    """Rising losses, and the part of the traffic that loses each or more, in percent."""
+    """Losses that rise from 0, and the part of the traffic that loses more, in percent."""
     require_result(result, ManyLists, "solve_batch, audit, or fairest or ears for many lists")
     if np.isnan(result.loss).all():
         raise InputError("this audit has no scores, so it has no losses to draw")
-    traffic = getattr(result, "traffic", None)
-    traffic = np.ones(len(result.loss)) if traffic is None else traffic
-    falling = np.argsort(-result.loss)
-    falling = falling[traffic[falling] > 0]
-    points = np.array([result.loss[falling], traffic[falling].cumsum() / traffic.sum()])
-    rising = points[:, ::-1][:, thinned(len(falling))]
-    return 100 * np.column_stack([(0, 1), rising, (result.loss[falling[0]], 0)])
+    loss, tied = np.unique(result.loss, return_inverse=True)
+    at_least = np.bincount(tied, getattr(result, "traffic", None))[::-1].cumsum()[::-1]
+    return 100 * np.array([np.append(0, loss), np.append(at_least / at_least[0], 0)])
 
 
 def change(change: Change, *, ax: Axes | None = None) -> Axes:

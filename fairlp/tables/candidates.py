@@ -16,6 +16,7 @@ from fairlp.inputs import (
     Slots,
     Weights,
     as_slots,
+    owners_of,
     refuse,
     starts_of,
 )
@@ -32,7 +33,7 @@ from fairlp.tables.columns import (
     require_present,
 )
 from fairlp.tables.ids import Ids, order_unique, read_ids
-from fairlp.tables.queries import QueryRows, require_traffic
+from fairlp.tables.queries import QueryRows
 
 
 class Weighting(NamedTuple):
@@ -68,10 +69,9 @@ class Candidates(NamedTuple):
         """The most candidates that any query has."""
         return int(np.diff(self.starts).max(initial=0))
 
-    @property
-    def counted(self) -> bool:
-        """Whether any of the lists counts in the totals, which one without traffic does not."""
-        return self.traffic is None or bool(self.traffic.any())
+    def by_query(self) -> QueryRows:
+        """The reader of the columns that belong to whole queries."""
+        return QueryRows(self.queries, self.rows, owners_of(self.starts))
 
     def lists(self, slots: Slots) -> Lists:
         """The lists, as the solvers take them."""
@@ -96,9 +96,11 @@ def read_candidates(frame: Frame, names: Names, advice: str = "") -> tuple[Candi
     rows = rows[kept[rows]]
     lengths = np.bincount(queries.codes[kept])
     present = np.flatnonzero(lengths)
-    gathered = QueryRows(queries._replace(codes=present), rows, starts_of(lengths[present]))
-    traffic = gathered.traffic(frame, *names.traffic) if names.traffic else None
-    return Candidates(*gathered, scores[rows], traffic), items
+    starts = starts_of(lengths[present])
+    candidates = Candidates(queries._replace(codes=present), rows, starts, scores[rows])
+    for name in names.traffic:
+        candidates = candidates._replace(traffic=candidates.by_query().traffic(frame, name))
+    return candidates, items
 
 
 class ReadGroups(Groups):
@@ -173,6 +175,5 @@ def read_table(
     candidates, _ = read_candidates(frame, names)
     if not len(candidates.rows):
         raise InputError("table has no candidates")
-    require_traffic(names, candidates.counted)
     slots = Weighting(**weighting).slots(candidates.longest)
     return candidates.lists(slots), TableGroups(frame, names, candidates.rows)

@@ -21,7 +21,6 @@ from fairlp.tables.candidates import (
 )
 from fairlp.tables.columns import Names, as_frame, title, within
 from fairlp.tables.partitions import merge_labels
-from fairlp.tables.queries import QueryRows, require_traffic
 
 Labels = Mapping[On, Sequence[Hashable]]  # of each attribute that a constraint picks
 Known = Sequence[Collection[Hashable]]  # for each constraint, the labels that it could have named
@@ -46,18 +45,14 @@ class TableStatement(NamedTuple):
     @property
     def grouped(self) -> list[Any]:
         """The constraints and rules that pick groups, of items or of viewers."""
-        return [each for each in self.settings.constraints if self._picks_groups(each)]
+        picking = [each for each in self.settings.constraints if hasattr(each, "on")]
+        return [each for each in picking if not isinstance(each, UtilityFloor)] + self.on_viewers
 
     @property
-    def viewers(self) -> list[On]:
-        """Those of the picked attributes that belong to whole queries."""
-        return [each.on for each in self.grouped if isinstance(each, UtilityFloor)]
-
-    def _picks_groups(self, constraint: object) -> bool:
-        if isinstance(constraint, UtilityFloor):
-            # Unless the lists are pooled it is given no viewers, and its own error says why.
-            return constraint.on is not None and self.settings.pooled
-        return hasattr(constraint, "on")
+    def on_viewers(self) -> list[UtilityFloor]:
+        """The floors that pick groups of viewers. Unless pooled they get none, and refuse that."""
+        constraints = self.settings.constraints if self.settings.pooled else ()
+        return [c for c in constraints if isinstance(c, UtilityFloor) and c.on is not None]
 
     def frame(self, table: object) -> Any:
         """`table` as a narwhals frame that has the columns which the arguments name."""
@@ -77,10 +72,9 @@ class TableStatement(NamedTuple):
         groups, scores = TableGroups(frame, self.names, candidates.rows), candidates.scores
         # Only a negative score can be refused, and then the error names its row.
         attributes = self._attributes(candidates.by_row() if (scores < 0).any() else scores, groups)
-        gathered = QueryRows(candidates.queries, candidates.rows, candidates.starts)
-        for on in self.viewers:
-            for name in self.names.picked(on):
-                gathered.constant(frame, name, groups.attribute(name, "ignore").codes)
+        for floor in self.on_viewers:
+            for name in self.names.picked(floor.on):
+                candidates.by_query().constant(name, groups.attribute(name, "ignore").codes)
         labels = {on: attribute.labels for on, attribute in attributes.items()}
         return ReadPart(candidates, attributes, labels, known_labels(self.grouped, groups))
 
@@ -93,11 +87,10 @@ class TableStatement(NamedTuple):
 
     def compile(self, parts: Parts) -> tuple[Sequence[int], Parts]:
         """Which of the `ReadPart`s have a candidate, and a `BatchPart` for each of those."""
-        survey = attrgetter("candidates.longest", "candidates.counted", "labels", "known")
-        longest, counted, seen, known = zip(*parts.collect(survey), strict=True)
+        surveys = parts.collect(attrgetter("candidates.longest", "labels", "known"))
+        longest, seen, known = zip(*surveys, strict=True)
         if not any(longest):
             return longest, parts.only(longest)
-        require_traffic(self.names, any(counted))
         require_known(self.grouped, known)
         # Even a group without candidates steers the choice among equally good policies.
         labels = {
@@ -120,8 +113,8 @@ class TableStatement(NamedTuple):
         )
         attributes = {on: relabel(each, labels[on], "") for on, each in part.attributes.items()}
         groups = ReadGroups(attributes, len(candidates.rows))
-        if self.viewers:
-            viewers = {on: attributes[on].spread(candidates.starts[:-1]) for on in self.viewers}
+        if self.on_viewers:  # A query's viewer has the labels of its first candidate.
+            viewers = {on: each.spread(candidates.starts[:-1]) for on, each in attributes.items()}
             groups.viewers = ReadGroups(viewers, names.total)
         with names.naming():
             problem = compile_problem(candidates.lists(slots), groups, self.settings.constraints)

@@ -105,6 +105,12 @@ def test_either_table_may_hold_the_traffic(kind):
         assert_same_figures(report, both(CATALOGUE if options else TABLE, log, **options)[1])
 
 
+def test_a_query_that_is_not_in_a_log_of_traffic_has_none():
+    table, log = TABLE.drop(columns="visits"), log_of(TABLE[TABLE["user"] != "u3"], 0)
+    report = fl.audit(table, log, traffic="visits", **OPTIONS)
+    assert_same_figures(report, both(TABLE[TABLE["user"] != "u3"], log)[1])
+
+
 def test_the_unit_of_traffic_changes_no_ratio_or_mean():
     log, total = log_of(TABLE, 0), sum(VISITS.values())
     counts = both(TABLE, log)[0]
@@ -127,7 +133,7 @@ def test_an_audit_says_who_pays():
     assert report.loss == pytest.approx([0.1, 0.5])
     assert "Audit: 200 queries by traffic" in repr(report)
     assert "median 10.00%, 99th percentile 10.00%, worst 50.00%" in repr(report)
-    points = [[0, 100], [10, 100], [50, 0.5], [50, 0]]
+    points = [[0, 100], [10, 0.5], [50, 0]]
     np.testing.assert_allclose(fl.plot.losses(report).lines[0].get_xydata(), points)
     with pytest.raises(fl.InputError, match="no scores"):
         fl.plot.losses(fl.audit(table, table[1::2].assign(rank=1), query="user", score=None))
@@ -136,10 +142,9 @@ def test_an_audit_says_who_pays():
 def test_traffic_that_cannot_be_read_is_refused():
     log, bare = log_of(TABLE, 0), TABLE.drop(columns="visits")
     for table, ranked, message in [
-        (bare, log.drop(columns="visits"), "table has no column 'visits' for traffic="),
+        (bare, log.drop(columns="visits"), "ranked has no column 'visits' for traffic="),
         (CATALOGUE, log.drop(columns="visits"), "ranked has no column 'visits' for traffic="),
-        (bare, log[log["user"] != "u3"], "'visits' gives no traffic where 'user' is 'u3'"),
-        (bare, log.assign(visits=log["rank"]), "In ranked: .* both 1 and 2 where 'user' is 'u0'"),
+        (bare, log.assign(visits=log["rank"]), "In ranked: .* several values where 'user' is 'u0'"),
         (CATALOGUE, log.assign(visits=-1), "In ranked: column 'visits' has negative values"),
         (CATALOGUE, log.assign(visits=0), "column 'visits' must be above 0 for at least one"),
         (TABLE.assign(visits=0), log, "column 'visits' must be above 0 for at least one"),

@@ -10,9 +10,9 @@ GROUPS = list("aabb")
 
 
 def height(curve, x):
-    """Of a curve of steps, each of which ends at its point."""
-    assert curve.get_drawstyle() == "steps-pre"
-    return curve.get_ydata()[np.searchsorted(curve.get_xdata(), x)]
+    """Of a curve of steps, each of which starts at its point."""
+    assert curve.get_drawstyle() == "steps-post"
+    return curve.get_ydata()[np.searchsorted(curve.get_xdata(), x) - 1]
 
 
 def test_each_curve_is_the_part_of_the_lists_that_lose_more():
