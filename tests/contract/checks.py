@@ -128,11 +128,11 @@ def assert_meets(backend, answer, constraints):
 
 def assert_proven(backend, answer, best, tolerance=None):
     """The gap is a true bound on the `best` utility, and is within the tolerance."""
-    noise = 1e-8 * max(answer.greedy_utility, 1)
+    noise = 1e-8 * max(abs(answer.greedy_utility), 1)
     assert answer.gap >= 0
     assert best <= answer.utility + answer.gap + noise
     if not answer.status.endswith("stopped"):
-        assert answer.gap <= (tolerance or backend.gap) * max(answer.utility, noise) + noise
+        assert answer.gap <= (tolerance or backend.gap) * max(abs(answer.utility), noise) + noise
 
 
 def assert_optimal(backend, answer):

@@ -39,7 +39,7 @@ class ObjectiveTerm(Term):
         return self.tolerance
 
     def update(self, totals: Array) -> None:
-        """Adapt h to the latest totals, before an epoch."""
+        """Adapt h, or its `scale`, to the latest totals before an epoch."""
 
     def bound(self, greatest: float) -> tuple[float, float]:
         """From a bound on h: a bound on the value, and an estimate of the best value."""
@@ -256,9 +256,12 @@ class NashObjective(ObjectiveTerm):
     """The mean of ``log(1 + total/offset)`` over totals that share `exposure`; h is the sum."""
 
     def __init__(self, span: Array, exposure: float, offset: float, tolerance: float) -> None:
-        mean, self.offset = exposure / len(span), offset
-        self.span, self.denominator, self.scale = span, len(span), 1 / (offset + mean)
-        self.tolerance = tolerance * min(mean / offset, 1.0)  # small totals leave little to gain
+        self.span, self.denominator, self.offset = span, len(span), offset
+        # Small totals leave little to gain.
+        self.tolerance = tolerance * min(exposure / len(span) / offset, 1.0)
+
+    def update(self, totals: Array) -> None:
+        self.scale = np.mean(1 / (self.offset + totals[self.span]))  # the mean slope of h
 
     def prox(self, point: Array, damping: Array) -> Array:
         """The positive root of ``damping·p² + (offset + point)·p = 1``, without cancellation."""

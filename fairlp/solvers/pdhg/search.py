@@ -144,13 +144,12 @@ class PdhgSearch:
         objective, damping = self.objective, state.step_size * state.curvature
         stand_in = objective.while_polishing(state.prices[objective.span], estimate)
         terms, targets = [stand_in, *pricing], [stand_in] if isinstance(stand_in, Condition) else []
-        if not targets and _violation(self.conditions, state) <= 1:
-            return
         # Predict the gap after polishing, in allowed gaps. The prox tells how far each total must
         # move to be feasible, and to first order that costs the objective the total's price.
+        # A state that is feasible already may gain so, as when it leaves some of a budget unspent.
         moves = (dual_step(terms, state.totals, state.prices, damping) - state.prices) * damping
         costs, value = state.prices * moves / objective.denominator, objective.value(state.totals)
-        gap = (estimate - value + max(costs.sum(), 0.0)) / objective.allowed_gap(value)
+        gap = (estimate - value + costs.sum()) / objective.allowed_gap(value)
         if gap > self.polish_within and spent < self.max_sweeps:
             return
         # Should this fail, try again only once the predicted gap has fallen threefold.

@@ -249,6 +249,7 @@ class _PdhgStages:
 
     def _optimise_within(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
         sweeps = TIGHT_SWEEPS if self.closest or self._is_tight(budget) else np.inf
+        aim.update(self.latest.totals)
         self._stage(aim, self._prices_within(aim, budget), sweeps, budget)
 
     def _is_tight(self, budget: BudgetCondition) -> bool:
