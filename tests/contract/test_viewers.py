@@ -119,8 +119,10 @@ def test_whole_traffic_gives_what_repeating_the_lists_gives(backend, variant):
         repeated = case.take(np.arange(len(counts)).repeat(counts))
         weighted, whole = solve(backend, case._replace(traffic=counts)), solve(backend, repeated)
         assert weighted.status[0].startswith("closest") == whole.status[0].startswith("closest")
-        assert weighted.by_group["candidates"] == pytest.approx(whole.by_group["candidates"])
-        assert weighted.by_group["greedy"] == pytest.approx(whole.by_group["greedy"], nan_ok=True)
+        for column in ("candidates", "greedy"):  # A group without traffic has a row of its own.
+            own = np.array(weighted.by_group[column])[np.array(weighted.by_group["candidates"]) > 0]
+            theirs = np.array(whole.by_group[column])[np.array(whole.by_group["candidates"]) > 0]
+            assert own == pytest.approx(theirs, nan_ok=True)
         assert weighted.loss[counts == 0] == pytest.approx(0, abs=1e-9)
         if whole.status[0] == "optimal":
             program = Program(repeated)

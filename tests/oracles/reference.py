@@ -10,15 +10,15 @@ __all__ = ["RATIOS", "Case", "labels_of"]
 
 def measure_rows(case, constraint):
     """A row on exposure for each group that has a measure, and the items left out."""
-    measures, left_out = Program(case).measures(constraint)
-    return np.array([row[:-3] for row in measures]), left_out[:-3] > 0
+    (measures, left_out), n = Program(case).measures(constraint), case.scores.size
+    return np.array([row[:n] for row in measures]), left_out[:n] > 0
 
 
 def inequalities(case):
     """A and b of ``A @ exposure <= b``, each row scaled to about 1."""
     program = Program(case)
     rows = np.array([0 * program.one, *program.rows(*case.goals)])
-    a, b = rows[:, :-3], -rows @ program.one
+    a, b = rows[:, : case.scores.size], -rows @ program.one
     scale = np.where(abs(a).max(1) > 0, abs(a).max(1), 1.0)
     return a / scale[:, None], b / scale
 

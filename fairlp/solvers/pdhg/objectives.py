@@ -280,7 +280,7 @@ class NashObjective(ObjectiveTerm):
     def held_at(self, totals: Array) -> Condition:
         """Floors just under these totals. Welfare is strictly concave, so no others are as good."""
         own, part = totals[self.span], self.tolerance / 4
-        ones = np.ones(len(own))
+        ones, reach = np.ones(len(own)), own + self.offset
         return BoundsCondition(
-            self.span, own * (1 - part), np.inf * ones, ones, own, allowed=2 * part
+            self.span, own * (1 - part), np.inf * ones, ones, reach, allowed=2 * part
         )

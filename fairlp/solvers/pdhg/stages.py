@@ -45,9 +45,10 @@ HOLDING_PRICE = 6.0  # the first price of an earlier stage's objective, beside t
 # A warm start gives utility and the objective the same price if the spare budget is this much for
 # each unit of attention. Like the price above, it is tuned, and affects only the number of sweeps.
 USUAL_BUDGET = 0.05
-# These two are empirical margins, not derived. `_spend_on_objective` has the test that uses them.
+# These three are empirical margins, not derived. `_may_win_utility` has the test that uses them.
 NEGLIGIBLE_GAPS = 10  # utility that is not worth a second search, in its allowed gaps
 GAP_FLOOR_DIVISOR = 10  # an objective's gap counts as at least its tolerance over this
+RISE_MARGIN = 1.25  # leaves room for the gap to grow as the price of utility is raised
 PLAINLY_MISSED = 1000  # the violation of a goal that no later stage can make up
 NUDGE = 1e-9  # a price that reorders only tied candidates, as a part of a typical gap in score
 
@@ -223,20 +224,36 @@ class _PdhgStages:
             aim.tolerance /= 2
         self._optimise_within(aim, budget)
         self.proof = fairest = self.latest
-        # A second search, for utility at this value of the objective, is often needless. By
-        # duality, with the objective's gap in units of h,
-        #     utility that could be won back ≤ gap / price of utility.
-        # So the search is skipped if that is negligible. The gap has a floor, so that a price of
-        # about 0 never skips it. Nor does a bound of `aim.best`, which holds at any prices.
-        gap_floor = aim.tolerance / GAP_FLOOR_DIVISOR
-        gap = max(fairest.bound - aim.value(fairest.totals), gap_floor) * aim.denominator
-        negligible = (
-            NEGLIGIBLE_GAPS * fairest.prices[0] * self.utility.allowed_gap(fairest.totals[0])
-        )
-        if not tight and (gap >= negligible or fairest.bound >= aim.best - 1e-15):
+        if not tight and self._may_win_utility(aim):
             self._start_by_holding(aim)
             self._win_utility(DEGENERATE_SWEEPS, aim.held_at(fairest.totals))
         self.objective_gap = fairest.bound - aim.value(self.latest.totals)
+
+    def _may_win_utility(self, aim: ObjectiveTerm) -> bool:
+        """Whether a second search, for utility at this value of `aim`, could gain much.
+
+        By duality, with the objective's gap in units of h,
+
+            utility that could be won back ≤ gap / price of utility.
+
+        The gap has a floor, so that a price of about 0 proves nothing. Nor does a bound of
+        `aim.best`, which holds at any prices.
+        """
+        sweeper, prices, totals = self.sweeper, self.proof.prices.copy(), self.proof.totals
+        bound, value = self.proof.bound, aim.value(totals)
+        negligible = NEGLIGIBLE_GAPS * self.utility.allowed_gap(totals[0]) / aim.denominator
+        enough = max(bound - value, aim.tolerance / GAP_FLOOR_DIVISOR) / negligible
+        if prices[0] <= enough:
+            # Floors on utility may bind in place of the budget. So move some of their prices to
+            # utility, and find the gap again under a budget of what has been spent.
+            rise, statistics = RISE_MARGIN * enough - prices[0], sweeper.statistics
+            for goal, span in zip(statistics.goals, statistics.spans(), strict=True):
+                prices[span] += goal.is_floor * rise * sweeper.units[span] / sweeper.units[0]
+            prices[0] += rise
+            spent = BudgetCondition(-totals[0], self.rounding)
+            dual = dual_bound(sweeper, [aim, spent, *self.held.values()], prices)
+            self.proof, (bound, _) = self.proof._replace(prices=dual.prices), aim.bound(dual.value)
+        return bound - value > negligible * prices[0] or bound >= aim.best - 1e-15
 
     def _spend_on_ratio(self, goal: RatioCondition, budget: BudgetCondition) -> None:
         # A search ends up to a tolerance short, so it aims a little beyond the ratio asked for.
