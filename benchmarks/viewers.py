@@ -23,8 +23,8 @@ def floors(scores, films):
     free = least_gini(scores, films)
     report(
         "Movies, least Gini by film at `max_loss=0.02`, without a floor",
-        f"{free.gini:.4f}; {np.mean(free.loss > 0.1):.0%} of the lists lose over 10%, and the worst "
-        f"{free.loss.max():.0%}",
+        f"{free.gini:.4f}; {np.mean(free.loss > 0.1):.0%} of the lists lose over 10%, and the "
+        f"worst {free.loss.max():.0%}",
     )
     for keep in FLOORS:
         solve = partial(least_gini, scores, films)
@@ -95,8 +95,8 @@ def main():
     (free, free_peak, _), (ours, peak, gini) = (in_fresh_process(synthetic, k) for k in (None, 0.9))
     report(
         "Synthetic marketplace of 100,000 lists, least Gini with `UtilityFloor(0.9)`",
-        f"{gini:.4f}; {duration(ours)}, {ours / free:.1f}× the time and {peak / free_peak:.2f}× the "
-        "peak memory without",
+        f"{gini:.4f}; {duration(ours)}, {ours / free:.1f}× the time and {peak / free_peak:.2f}× "
+        "the peak memory without",
     )
     large = marketplace(100_000, np.random.default_rng(0))
     with_traffic("The same without the floor", lambda _: partial(least_gini, *large), 100_000, 1)

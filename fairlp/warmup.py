@@ -12,7 +12,7 @@ from fairlp.api.batch import solve_batch
 from fairlp.api.fairest import fairest
 from fairlp.api.solve import solve
 from fairlp.carousel.ears import ears
-from fairlp.model import DemographicParity, ExposureShare, Gini, IndividualFairness
+from fairlp.model import DemographicParity, ExposureShare, Gini, IndividualFairness, UtilityFloor
 from fairlp.online.online_ranker import OnlineRanker
 from fairlp.policy import Result
 from fairlp.ranking import AtMost
@@ -93,7 +93,8 @@ def _rules() -> None:
 
 
 def _pooled() -> None:
-    batch = solve_batch([_SCORES] * 3, _GROUPS, ExposureShare(each=(0.2, 1.0)), k=2, scope="pooled")
+    shares = [UtilityFloor(0.9), ExposureShare(each=(0.2, 1.0))]
+    batch = solve_batch([_SCORES] * 3, _GROUPS, shares, k=2, scope="pooled")
     batch.policy.rows(np.arange(3), 0)
     batch.round(on_infeasible="closest")
 

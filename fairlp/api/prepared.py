@@ -39,6 +39,7 @@ from fairlp.model import (
     DisparateImpact,
     DisparateTreatment,
     ExposureShare,
+    UtilityFloor,
     as_constraints,
 )
 from fairlp.policy import Duals, Mixture, Solution
@@ -59,8 +60,9 @@ from fairlp.solvers.transport import solve, suits
 
 # The constraints that are values, and whose goals follow from the labels alone. A ledger changes,
 # a `LinearConstraint` is by position, and a user's subclass may depend on anything. Rules remember
-# their own tables.
+# their own tables. A floor on utility only needs checking afterwards, as in `solve_exact`.
 PREPARABLE = frozenset({DemographicParity, DisparateImpact, DisparateTreatment, ExposureShare})
+_VALUES = PREPARABLE | {UtilityFloor}
 MAX_PROGRAMS = 256  # that one call remembers
 MODERATE = 1e38  # a score beyond this may mark an item that is no candidate
 
@@ -94,7 +96,9 @@ class PreparedProgram(NamedTuple):
 class PreparedCall:
     """What is known of some constraints, with a program for each set of groups and of slots."""
 
-    def __init__(self, constraints: tuple[Any, ...]) -> None:
+    def __init__(self, constraints: tuple[Any, ...], keep: float = -np.inf) -> None:
+        """`keep` is the part of the greedy utility that an answer must have."""
+        self.constraints, self.max_loss = constraints, 1 - keep
         names = tuple(dict.fromkeys(each.on for each in constraints))
         self.on = names if len(names) > 1 else names[0]  # A tuple is their intersection.
         # Otherwise all groups are treated alike, and only their number matters.
@@ -146,15 +150,17 @@ class PreparedCall:
         sorts = weights is slots.exposure_weights and not slots.stop
         if self.is_one_ratio and sorts and not (attribute and attribute.members):
             codes, count = (attribute.codes, len(attribute.labels)) if attribute else (_NO_CODES, 0)
-            ratio = constraints[0].ratio
+            ratio = self.constraints[0].ratio
             solved = _by_transport(scores, labels, codes, count, weights, ratio, self.by_score)
         if not solved:
             lists = Lists(scores, starts, slots)
             attribute = attribute or encode(labels)
-            solved = self._by_simplex(attribute, lists, layout, groups, constraints)
-        return solved and PreparedSolution(
-            solved, scores, starts, slots, layout, groups, constraints
-        )
+            solved = self._by_simplex(attribute, lists, layout, groups, self.constraints)
+        if not solved:
+            return None
+        solution = PreparedSolution(solved, scores, starts, slots, layout, groups, constraints)
+        greedy = solution.greedy_utility
+        return None if greedy - solution.utility > self.max_loss * abs(greedy) else solution
 
     def _by_simplex(self, attribute: Attribute, lists: Lists, *rest: Any) -> Solved | None:
         """`lists` and the `rest` are the arguments of `state_problem`."""
@@ -182,11 +188,18 @@ class PreparedCall:
 
 def prepare(constraints: tuple[Constraint, ...]) -> PreparedCall | None:
     """The call that serves all constraints which equal these, if they can be prepared."""
-    preparable = constraints and PREPARABLE.issuperset(map(type, constraints))
-    return _remembered(constraints) if preparable else None
+    return _prepare(constraints) if _VALUES.issuperset(map(type, constraints)) else None
 
 
-_remembered = lru_cache(maxsize=256)(PreparedCall)
+@lru_cache(maxsize=256)
+def _prepare(constraints: tuple[Any, ...]) -> PreparedCall | None:
+    others = tuple(each for each in constraints if type(each) is not UtilityFloor)
+    floors = [each for each in constraints if type(each) is UtilityFloor]
+    if not others or any(each.on is not None for each in floors):
+        return None
+    return PreparedCall(others, max((each.keep for each in floors), default=-np.inf))
+
+
 DEFAULT_CALL = PreparedCall(as_constraints(None))  # This spares the usual request a look-up.
 
 

@@ -26,6 +26,7 @@ from fairlp.problem import (
 )
 from fairlp.ranking import (
     FlooredList,
+    FloorSearch,
     PricingWorkspace,
     Ranker,
     RuleTables,
@@ -42,7 +43,7 @@ from fairlp.ranking import (
     new_ranker,
     shortlist_of,
 )
-from fairlp.solvers.floors import PartFloors
+from fairlp.solvers.floors import ListPrices, PartFloors
 
 
 class SweptPart:
@@ -75,20 +76,18 @@ class SweptPart:
                 self._blocks,
             )
         )
-        v = slots.position_weights
-        self._lists = _Shortlisted(
-            shortlists, lists.filled(), v, slots.exposure_weights, slots.stop
-        )
+        v, w, every = slots.position_weights, slots.exposure_weights, np.arange(lists.size)
         # Where exposure has no price its weights play no part, and a sort will do.
-        unpriced = np.eye(1, 1 + len(classes.scored))[0]
-        every, ones = np.arange(lists.size), np.ones(lists.size)
-        self._greedy = self._rank(self._lists._replace(w=v), self._prices(unpriced, ones), every)
+        ones, none = np.ones(lists.size), np.empty((0, slots.k), np.int32)
+        sort = _Shortlisted(shortlists, lists.filled(), v, v, slots.stop, none, np.inf * ones)
+        unpriced = np.zeros(1 + len(classes.scored))
+        [(greedy, _)] = self._rank(sort, unpriced, ListPrices(ones, ones), every)
+        sort = sort._replace(greedy=greedy)
         # A class is known by what it feeds, since its number may differ from part to part.
         keys = Members(classes.first, classes.measure, classes.weight).hashes()
-        self.greedy_utility, self.spreads, self._hashes = _survey(
-            self._lists, self._greedy, keys.view(np.uint64)
-        )
+        self.greedy_utility, self.spreads, self._hashes = _survey(sort, keys.view(np.uint64))
         self.floors = PartFloors(problem, self.greedy_utility, statistics)
+        self._lists = sort._replace(w=w, allowed=self.floors.allowed)
         self._buckets, self._bucket = buckets, (self._hashes % np.uint64(buckets)).astype(np.int64)
 
     def sample(self, problem: Problem, one_in: int) -> Problem:
@@ -104,7 +103,7 @@ class SweptPart:
         limbs, digits = np.zeros((buckets, len(steps), 2), np.int64), no_digits(buckets)
         sums = _BucketSums(self._bucket, floors.traffic, steps, limbs, digits, loss)
         for rankings, weights in self._best(costs, np.arange(len(loss))):
-            _add_rankings(self._lists, self._classes, rankings, weights, self._greedy, sums)
+            _add_rankings(self._lists, self._classes, rankings, weights, sums)
         if len(floors.measure):
             cells = np.maximum(floors.measure - 1, 0) + len(steps) * self._bucket
             by_cell = Measures(range(buckets * len(steps)), cells.astype(np.int32).ravel())
@@ -131,46 +130,40 @@ class SweptPart:
     def _best(self, costs: Array, which: Array) -> list[tuple[Array, Array]]:
         """The best policy of the lists `which`, as a ranking or two for each, and their weights."""
         if not costs[1:].any():
-            return [(self._greedy[which], np.ones(len(which)))]
-        by_list = self.floors.prices(costs)
-        prices = self._prices(costs, by_list.utility)
-        rankings = self._rank(self._lists, prices, which)
-        if not self.floors.may_bind:
-            return [(rankings, np.ones(len(which)))]
-        out = _SafeRankings(self.floors.allowed, by_list.cap, rankings.copy(), np.zeros(len(which)))
-        self._check(
-            _meet_floors(self._lists, self._tables, prices, which, rankings, self._greedy, out)
-        )
-        return [(rankings, 1 - out.share), (out.safe, out.share)]
+            return [(self._lists.greedy[which], np.ones(len(which)))]
+        return self._rank(self._lists, costs, self.floors.prices(costs), which)
 
-    def _prices(self, costs: Array, utility: Array) -> "_SweepPrices":
+    def _rank(
+        self, lists: "_Shortlisted", costs: Array, by_list: ListPrices, which: Array
+    ) -> list[tuple[Array, Array]]:
         offset, slope = self._classes.priced(costs[1:], self._classes.bins())
-        return _SweepPrices(utility, slope, offset)
-
-    def _rank(self, lists: "_Shortlisted", prices: "_SweepPrices", which: Array) -> Array:
-        rankings = np.empty((len(which), len(lists.v)), np.int32)
-        self._check(rank(lists, self._tables, prices, which, rankings))
-        return rankings
-
-    def _check(self, stuck: int) -> None:
+        best, safe = (np.empty((len(which), len(lists.v)), np.int32) for _ in range(2))
+        out = _Ranked(which, best, safe, np.zeros(len(which)))
+        stuck = rank(lists, self._tables, _SweepPrices(*by_list, slope, offset), out)
         if self._rules is not None and stuck >= 0:
             raise self._rules.search_limit_error(stuck)
+        return (
+            [(best, 1 - out.share), (safe, out.share)]
+            if out.share.any()
+            else [(best, 1 - out.share)]
+        )
 
 
 class _SweepPrices(NamedTuple):
-    """`ShortlistPrices`, with a weight on utility for each list."""
+    """`ListPrices`, and the last two of `ShortlistPrices`."""
 
-    weights: Array
+    utility: Array
+    cap: Array
     slope: Array
     offset: Array
 
 
-class _SafeRankings(NamedTuple):
-    """What each list of the part may lose and pay; and the answer for each that is ranked."""
+class _Ranked(NamedTuple):
+    """The best policy of the lists `which`: a ranking and, as in `FloorSearch`, a safe one."""
 
-    allowed: Array
-    cap: Array
-    safe: Array  # this and the next are as in `FloorSearch`
+    which: Array
+    best: Array
+    safe: Array  # a row is written only where its share is above 0
     share: Array
 
 
@@ -182,6 +175,8 @@ class _Shortlisted(NamedTuple):
     v: Array
     w: Array
     stop: float
+    greedy: Array  # each one's greedy ranking
+    allowed: Array  # the loss that its floor allows
 
 
 class _BucketSums(NamedTuple):
@@ -196,19 +191,15 @@ class _BucketSums(NamedTuple):
 
 
 @kernel
-def rank(
-    lists: _Shortlisted, rules: RuleTables, prices: _SweepPrices, which: Array, rankings: Array
-) -> int:
-    """Write the best ranking of each of the lists `which`.
+def rank(lists: _Shortlisted, rules: RuleTables, prices: _SweepPrices, out: _Ranked) -> int:
+    """Write the best policy of some lists.
 
     Returns a list whose search for a feasible ranking passed its limit, or else -1.
     """
-    longest = longest_list(lists.shortlists.base)
+    longest, k = longest_list(lists.shortlists.base), len(lists.v)
     ranker = new_ranker(lists.v, lists.w, lists.stop, longest, rules)
-    workspace = new_pricing_workspace(longest)
-    return _rank(
-        lists, ranker, prices, workspace, which, rankings, np.empty(len(lists.v), np.int64)
-    )
+    workspace, search = new_pricing_workspace(longest), new_floor_search(longest, k)
+    return _rank(lists, ranker, prices, workspace, search, out, np.empty(k, np.int64))
 
 
 @step
@@ -217,64 +208,38 @@ def _rank(
     ranker: Ranker,
     prices: _SweepPrices,
     workspace: PricingWorkspace,
-    which: Array,
-    out: Array,
+    search: FloorSearch,
+    out: _Ranked,
     best: Array,
 ) -> int:
-    for row, at in enumerate(which):
-        ranking, shortlist = best[: lists.filled[at]], shortlist_of(lists.shortlists, at)
-        own = ShortlistPrices(prices.weights[at], prices.slope, prices.offset)
-        if not best_shortlist_ranking(ranker, at, shortlist, own, workspace, ranking):
+    for row, at in enumerate(out.which):
+        ranking, runs = best[: lists.filled[at]], shortlist_of(lists.shortlists, at)
+        own = ShortlistPrices(prices.utility[at], prices.slope, prices.offset)
+        if not best_shortlist_ranking(ranker, at, runs, own, workspace, ranking):
             return at
-        copy_ranking(ranking, out[row])
-    return -1
-
-
-@kernel
-def _meet_floors(
-    lists: _Shortlisted,
-    rules: RuleTables,
-    prices: _SweepPrices,
-    which: Array,
-    rankings: Array,
-    greedy: Array,
-    out: _SafeRankings,
-) -> int:
-    """`meet_floor` for each of the best `rankings` that needs it. Returns as `rank` does."""
-    longest, k = longest_list(lists.shortlists.base), len(lists.v)
-    ranker = new_ranker(lists.v, lists.w, lists.stop, longest, rules)
-    search, bonus, best = new_floor_search(longest, k), np.empty(longest), np.empty(k, np.int64)
-    for row, at in enumerate(which):
-        runs, k = shortlist_of(lists.shortlists, at), lists.filled[at]
-        if _loss(lists, runs.scores, rankings[row, :k], greedy[at]) <= out.allowed[at]:
-            continue
-        for r, item_class in enumerate(runs.item_class):
-            for i in range(runs.edges[r], runs.edges[r + 1]):
-                bonus[i] = -(prices.slope[item_class] * runs.scores[i] + prices.offset[item_class])
-        for j in range(k):
-            best[j] = rankings[row, j]
-        price, allowed = prices.weights[at], out.allowed[at]
-        one = FlooredList(at, runs.scores, bonus, runs.codes, price, allowed, out.cap[at], 0.0)
-        if not meet_floor(ranker, one, best[:k], search):
-            return at
-        copy_ranking(best[:k], rankings[row])
-        copy_ranking(search.safe[:k], out.safe[row])
-        out.share[row] = search.share[0]
+        allowed, bonus = lists.allowed[at], workspace.bonus
+        if allowed < np.inf and _loss(lists, runs.scores, ranking, lists.greedy[at]) > allowed:
+            for r, item_class in enumerate(runs.item_class):
+                for i in range(runs.edges[r], runs.edges[r + 1]):
+                    bonus[i] = -(own.slope[item_class] * runs.scores[i] + own.offset[item_class])
+            one = FlooredList(
+                at, runs.scores, bonus, runs.codes, own.weight, allowed, prices.cap[at], 0.0
+            )
+            if not meet_floor(ranker, one, ranking, search):
+                return at
+            copy_ranking(search.safe[: len(ranking)], out.safe[row])
+            out.share[row] = search.share[0]
+        copy_ranking(ranking, out.best[row])
     return -1
 
 
 @kernel
 def _add_rankings(
-    lists: _Shortlisted,
-    classes: ItemClasses,
-    rankings: Array,
-    weights: Array,
-    greedy: Array,
-    sums: _BucketSums,
+    lists: _Shortlisted, classes: ItemClasses, rankings: Array, weights: Array, sums: _BucketSums
 ) -> None:
     """Add one ranking a list, with these `weights`, to its bucket's `sums`."""
     longest = longest_list(lists.shortlists.base)
-    _add_each(lists, classes, rankings, weights, greedy, sums, np.zeros(longest))
+    _add_each(lists, classes, rankings, weights, sums, np.zeros(longest))
 
 
 @step
@@ -283,7 +248,6 @@ def _add_each(
     classes: ItemClasses,
     rankings: Array,
     weights: Array,
-    greedy: Array,
     sums: _BucketSums,
     shown: Array,
 ) -> None:
@@ -292,7 +256,7 @@ def _add_each(
         if not reached:
             continue
         runs, ranking = shortlist_of(lists.shortlists, at), rankings[at, : lists.filled[at]]
-        loss = _loss(lists, runs.scores, ranking, greedy[at])
+        loss = _loss(lists, runs.scores, ranking, lists.greedy[at])
         sums.loss[at] += weights[at] * loss
         add_exactly(sums.digits[bucket], reached * loss)
         for j in range(len(ranking)):
@@ -337,11 +301,12 @@ def _add_exposure(
 
 
 @kernel
-def _survey(lists: _Shortlisted, greedy: Array, keys: Array) -> tuple[Array, Array, Array]:
+def _survey(lists: _Shortlisted, keys: Array) -> tuple[Array, Array, Array]:
     """Each list's greedy utility, its spread, and a hash of its shortlist.
 
     `keys` has a hash of each item class.
     """
+    greedy = lists.greedy
     utility, spread = np.zeros(len(greedy)), np.zeros(len(greedy))
     hashes = np.zeros(len(greedy), np.uint64)
     for at in range(len(greedy)):

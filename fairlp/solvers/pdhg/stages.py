@@ -45,10 +45,9 @@ HOLDING_PRICE = 6.0  # the first price of an earlier stage's objective, beside t
 # A warm start gives utility and the objective the same price if the spare budget is this much for
 # each unit of attention. Like the price above, it is tuned, and affects only the number of sweeps.
 USUAL_BUDGET = 0.05
-# These three are empirical margins, not derived. `_may_win_utility` has the test that uses them.
+# These two are empirical margins, not derived. `_may_win_utility` has the test that uses them.
 NEGLIGIBLE_GAPS = 10  # utility that is not worth a second search, in its allowed gaps
 GAP_FLOOR_DIVISOR = 10  # an objective's gap counts as at least its tolerance over this
-RISE_MARGIN = 1.25  # leaves room for the gap to grow as the price of utility is raised
 PLAINLY_MISSED = 1000  # the violation of a goal that no later stage can make up
 NUDGE = 1e-9  # a price that reorders only tied candidates, as a part of a typical gap in score
 
@@ -239,21 +238,25 @@ class _PdhgStages:
         The gap has a floor, so that a price of about 0 proves nothing. Nor does a bound of
         `aim.best`, which holds at any prices.
         """
-        sweeper, prices, totals = self.sweeper, self.proof.prices.copy(), self.proof.totals
-        bound, value = self.proof.bound, aim.value(totals)
-        negligible = NEGLIGIBLE_GAPS * self.utility.allowed_gap(totals[0]) / aim.denominator
-        enough = max(bound - value, aim.tolerance / GAP_FLOOR_DIVISOR) / negligible
-        if prices[0] <= enough:
-            # Floors on utility may bind in place of the budget. So move some of their prices to
-            # utility, and find the gap again under a budget of what has been spent.
-            rise, statistics = RISE_MARGIN * enough - prices[0], sweeper.statistics
-            for goal, span in zip(statistics.goals, statistics.spans(), strict=True):
-                prices[span] += goal.is_floor * rise * sweeper.units[span] / sweeper.units[0]
-            prices[0] += rise
-            spent = BudgetCondition(-totals[0], self.rounding)
-            dual = dual_bound(sweeper, [aim, spent, *self.held.values()], prices)
-            self.proof, (bound, _) = self.proof._replace(prices=dual.prices), aim.bound(dual.value)
-        return bound - value > negligible * prices[0] or bound >= aim.best - 1e-15
+        sweeper, proof, statistics = self.sweeper, self.proof, self.sweeper.statistics
+        if proof.bound >= aim.best - 1e-15:
+            return True
+        gap = max(proof.bound - aim.value(proof.totals), aim.tolerance / GAP_FLOOR_DIVISOR)
+        negligible = NEGLIGIBLE_GAPS * self.utility.allowed_gap(proof.totals[0])
+        enough = gap * aim.denominator / negligible
+        if proof.prices[0] > enough:
+            return False
+        # Floors on utility may bind in place of the budget. So move some of their prices to
+        # utility, and see if that widens the gap, under a budget of what has been spent.
+        rates = np.eye(1, len(proof.prices))[0]
+        for goal, span in zip(statistics.goals, statistics.spans(), strict=True):
+            rates[span] = goal.is_floor * sweeper.units[span] / sweeper.units[0]
+        terms = [aim, BudgetCondition(-proof.totals[0], self.rounding), *self.held.values()]
+        before, after = (
+            dual_bound(sweeper, terms, proof.prices + c * enough * rates) for c in (0, 2)
+        )
+        self.proof = proof._replace(prices=after.prices)
+        return after.value - before.value > gap * aim.denominator
 
     def _spend_on_ratio(self, goal: RatioCondition, budget: BudgetCondition) -> None:
         # A search ends up to a tolerance short, so it aims a little beyond the ratio asked for.
