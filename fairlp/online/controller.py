@@ -62,6 +62,7 @@ SHORT_EXPIRY = 50.0  # The same for credit that could shut a group out; see `_ex
 PATIENCE = 100.0  # After this many requests, an absence or a fall in the scores is taken to last.
 PRICE_MARGIN = 4.0  # A saturated price is this many times what it must outbid.
 CLICK_PRICE_MARGIN = 256.0  # A price on clicks is scaled by the item's score, which may be small.
+RELAXING = 0.005  # Under a floor on utility, the ratio aimed at moves by this part each request.
 
 
 @step
@@ -99,6 +100,7 @@ def catch_up(goal: Record, scales: Record, account: Record, visit: Record) -> No
             account.early = account.population * clock
     account.merit += added
     goal.merit += added
+    account.lower *= 1 - goal.relaxed  # This is for one request, and is not written back.
 
 
 @step
@@ -343,7 +345,13 @@ def _level(goal: Record, limit: float, accounts: Array, visits: Array) -> float:
 
 @step
 def update(
-    goal: Record, scales: Record, top: float, limit: float, accounts: Array, visits: Array
+    goal: Record,
+    scales: Record,
+    top: float,
+    limit: float,
+    accounts: Array,
+    visits: Array,
+    has_floor: bool,
 ) -> float:
     """Take in each visit's gain, and return the part of the goal's past to keep.
 
@@ -352,6 +360,11 @@ def update(
     factor ``1 − 2·growth/backlog``, which takes back twice the growth. Both are magnitudes summed
     over such groups. The factor is 1 if their backlog fell, and never below a half. The one
     exception is a past that `_is_dwarfed`, which is dropped whole, by a factor of 0.
+
+    A floor on utility makes lift scarce. Groups that are all saturated would share it alike,
+    although only the last of them decides the ratio. So if the ranker `has_floor`, the ratio that
+    it aims at falls while a large group's signal is saturated, and otherwise rises back. Meanwhile
+    the past fades at the same rate, so that little is owed once the ratio is within reach again.
     """
     gain = merit = growth = backlog = 0.0
     for j in range(1, len(visits)):
@@ -379,7 +392,12 @@ def update(
         account.gain += visit.gain
     if _is_dwarfed(goal, gain, merit):
         return 0.0
-    if backlog > 0 and not (is_slowed and goal.watch):
+    is_short = backlog > 0 and not (is_slowed and goal.watch > 0)
+    if has_floor and (is_short or goal.relaxed > 0):
+        aim = (1 - goal.relaxed) * (1 - RELAXING if is_short else 1 + RELAXING)
+        goal.relaxed = min(max(1 - aim, 0.0), 0.99)  # From there it is back in 900 requests.
+        return 1 - RELAXING
+    if is_short:
         return min(max(1 - 2 * growth / backlog, 0.5), 1.0)
     return 1.0
 

@@ -189,7 +189,8 @@ def _serve(
         _charge_prices(request, work, f, top)
     if choose and not rank_by(ranker, seed, scores, work.keys, ranking):
         return -1
-    if request.max_loss < np.inf:
+    has_floor = request.max_loss < np.inf
+    if has_floor:
         allowed = request.max_loss * abs(size.greedy)
         if choose:
             _hold_floor(ranker, seed, request, work, size.last, allowed, ranking)
@@ -206,7 +207,7 @@ def _serve(
     for f in range(len(work.goals)):
         work.goals[f].exposure += exposure
         _count_gains(request, work, ranking, f)
-        _write_back(state, work, f, top)
+        _write_back(state, work, f, top, has_floor)
     now = scales.requests
     _add_totals(state, STREAM, now, (1.0, utility, size.greedy, 0.0, 0.0))
     _add_totals(state, SLOTS, now, (float(size.clipped), 0.0, exposure, 0.0, 0.0))
@@ -362,10 +363,13 @@ def _count_gains(request: OnlineRequest, work: RequestWorkspace, ranking: Array,
 
 
 @step
-def _write_back(state: RankerState, work: RequestWorkspace, f: int, top: float) -> None:
+def _write_back(
+    state: RankerState, work: RequestWorkspace, f: int, top: float, has_floor: bool
+) -> None:
     """Update goal f's controller, and write its accounts and their totals to the state."""
     goal, scales, (accounts, visits) = work.goals[f], work.scales[0], _visits_of(work, f)
-    kept = update(goal, scales, top, signal_limit(scales, work.goals[f:]), accounts, visits)
+    limit = signal_limit(scales, work.goals[f:])
+    kept = update(goal, scales, top, limit, accounts, visits, has_floor)
     goal.requests += 1
     shrink_past(goal, state.discount * kept)
     state.goals[f] = goal
@@ -375,6 +379,7 @@ def _write_back(state: RankerState, work: RequestWorkspace, f: int, top: float) 
         account.seen = scales.requests
         account.is_active = j > 0
         account.latest = visit.gain + visit.cut_gain
+        account.lower = state.accounts[row].lower
         state.accounts[row] = account
         added = visit.gain, visit.merit, visit.exposure, visit.cut_gain, visit.cut_merit
         _add_totals(state, row, scales.requests, added)

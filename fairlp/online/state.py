@@ -50,11 +50,12 @@ PAST = "gain", "merit", "others_gain", "others_merit", "early", "waived_floor", 
 #   dwarfed                           the requests in a row beside which its past is an outlier
 #   watch                             the requests for which an outage will still be recent
 #   held_deficit                      the virtual queue of all the groups that prices hold down
+#   relaxed                           the part of its ratio that a floor on utility puts out of reach
 GOAL = record(
     "",
     "kind gains merits",
     "requests exposure gain merit others_requests others_exposure level faded dwarfed "
-    "watch held_deficit",
+    "watch held_deficit relaxed",
 )
 
 # Running statistics of the requests, by which the scale of the scores drops out.

@@ -50,6 +50,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("spread", "typical", "reach"), (-420, 420)),
     **dict.fromkeys(("deficit", "held_deficit"), (-2, 2)),
     "wildness": (0, 3),
+    "relaxed": (0, 1),
     "level": (TINY, np.inf),
     "integral": (-20, 20),
 }
