@@ -106,6 +106,8 @@ def _providers() -> None:
 def _online() -> None:
     ranker = OnlineRanker(k=2).fit([_SCORES], _GROUPS)
     ranker.record(ranker.rank(_SCORES, _GROUPS, record=False), _SCORES, _GROUPS)
+    ranker = OnlineRanker([ExposureShare({2: (0.9, 1.0)}), UtilityFloor(0.9)], k=2)
+    ranker.rank(_SCORES, _GROUPS)
 
 
 def _carousel() -> None:

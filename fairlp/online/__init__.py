@@ -10,7 +10,7 @@ controller with anti-windup.
 1. Look up each candidate's group, and open an account for any new one (`accounts.py`).
 2. Measure the scale of the scores, and clip absurd ones (`scales.py`).
 3. Turn each group's backlog into a control signal, and that into a price (`controller.py`).
-4. Rank by priced score, and add what was shown to the totals (`request.py`).
+4. Rank by priced score (`choice.py`), and add what was shown to the totals (`request.py`).
 5. Update the controller's integral terms and its rate limiter (`controller.py`).
 
 Steps 2 to 5 are one kernel, which works on the arrays of `state.py`. The other files hold the

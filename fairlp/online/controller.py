@@ -24,6 +24,7 @@ parts of a practical controller.
   the kind LEVEL, such as a `MultiSession`'s, is treated as a ratio of 1.
 - **Anti-windup.** The signal saturates at `signal_limit`. The integral term then stands still, and
   backlog beyond the limit is forgiven (`_forgive`). Credit expires too (`_expire_credit`).
+  Where a floor on utility puts a ratio out of reach, the controller aims at a lower one (`update`).
 - **A rate limiter** (the end of this file) keeps the repayment of a great backlog under a ratio
   from shutting a group out. Under BOUNDS, anti-windup leaves no such backlog.
 

@@ -12,7 +12,7 @@ from fairlp.api.solve import solve
 from fairlp.errors import InputError
 from fairlp.inputs import Groups, Lists, Rng, Weights, as_choice, as_count, as_generator, as_lists
 from fairlp.locks import Lock
-from fairlp.model import Constraint, Constraints, as_constraints
+from fairlp.model import Constraint, Constraints, UtilityFloor, as_constraints
 from fairlp.online.online_ranker import refuse_change
 from fairlp.policy import Duals, project_rows
 from fairlp.problem import compile_problem
@@ -33,8 +33,9 @@ class DualRanker:
     Parameters
     ----------
     constraints
-        As for `solve`, except `SourceParity`, which belongs to one viewer. A `MultiSession` reads
-        its ledger at each solve; record each ranking there with `Ledger.record_ranking`.
+        As for `solve`, except `SourceParity` and `UtilityFloor`, which belong to one request. A
+        `MultiSession` reads its ledger at each solve; record each ranking there with
+        `Ledger.record_ranking`.
     k, position_weights, exposure_weights, solver, regularization, on_infeasible
         As for `solve` with ``method="dual"``.
     refresh
@@ -70,7 +71,7 @@ class DualRanker:
     ) -> None:
         self.constraints = as_constraints(constraints)
         for constraint in self.constraints:
-            if type(constraint).cap is not Constraint.cap:
+            if type(constraint).cap is not Constraint.cap or isinstance(constraint, UtilityFloor):
                 raise InputError(
                     f"{constraint!r} belongs to one request, so its multiplier cannot be reused: "
                     "pass it to solve"

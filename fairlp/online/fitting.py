@@ -1,7 +1,6 @@
 """Start an online ranker from the prices that were best for past requests."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from fairlp.errors import InfeasibleError, InputError
 from fairlp.inputs import (
     Cascade,
     Groups,
+    Layout,
     Lists,
     Membership,
     Weights,
@@ -22,6 +22,7 @@ from fairlp.inputs import (
     as_slots,
     column_names,
     pandas_axes,
+    read_traffic,
     require_aligned,
 )
 from fairlp.model import SCORE, Constraint
@@ -38,7 +39,7 @@ ADVICE = 'Pass on_infeasible="closest" to come as near as the candidates allow.'
 
 
 def read_past(
-    scores: Any, groups: Any, items: Any, columns: dict[str, Any], **slots: Any
+    scores: Any, groups: Any, items: Any, traffic: Any, columns: dict[str, Any], **slots: Any
 ) -> tuple[Lists, Groups]:
     """A table, a batch as `solve_batch` takes it, or a row of scores and of labels a request."""
     if is_partitioned(scores):
@@ -51,7 +52,7 @@ def read_past(
             )
         if groups is not None or items is not None:
             raise InputError("a table has its groups and items in the columns group= and item=")
-        return read_table(scores, **columns, **slots)
+        return read_table(scores, traffic=traffic, **columns, **slots)
     rows = _rows(scores)
     ragged = len(set(map(len, rows))) > 1
     if ragged and items is not None:
@@ -59,9 +60,14 @@ def read_past(
     if ragged or (items is None and _by_request(groups)):
         if hasattr(scores, "iloc") and hasattr(groups, "iloc"):
             require_aligned([scores.index], [groups.index], "past_scores", "past_groups")
-        return _read_rows(rows or list(as_scores(scores, "past_scores", 2)), groups, **slots)
-    lists, layout = as_lists(scores, 2, name="past_scores", items=items, **slots)
-    return lists, Groups(groups, layout, scores)
+        rows = rows or list(as_scores(scores, "past_scores", 2))
+        lists, layout, labels = _read_rows(rows, groups, **slots)
+    else:
+        lists, layout = as_lists(scores, 2, name="past_scores", items=items, **slots)
+        labels = Groups(groups, layout, scores)
+    if traffic is not None:
+        lists = lists._replace(traffic=read_traffic(traffic, layout, scores))
+    return lists, labels
 
 
 def _read_rows(
@@ -70,13 +76,16 @@ def _read_rows(
     k: int | None,
     position_weights: Weights,
     attention: Cascade | None,
-) -> tuple[Lists, Groups]:
+) -> tuple[Lists, Layout, Groups]:
+    """The lists, a layout that says which requests have a candidate, and the groups."""
     numbers = [as_numeric(row, "past_scores", -np.inf) for row in rows]
     if any(row.ndim != 1 for row in numbers):
         raise InputError("past_scores must have one flat row of numbers for each request")
     flat, layout = as_lists(np.concatenate(numbers), 1, 1, name="past_scores")
     starts = np.cumsum([0, *map(len, rows)])
-    starts = np.unique(starts if layout.kept is None else np.searchsorted(layout.kept, starts))
+    starts = starts if layout.kept is None else np.searchsorted(layout.kept, starts)
+    requests = Layout((len(rows), 1), present=np.flatnonzero(np.diff(starts)))
+    starts = np.unique(starts)
     slots = as_slots(k, position_weights, None, int(np.diff(starts).max()), attention)
     slots.check(flat.scores, "past_scores")
     if _by_request(groups):
@@ -85,7 +94,7 @@ def _read_rows(
         groups = {name: _joined(groups[name], rows, f"past_groups[{name!r}]") for name in names}
     elif not isinstance(groups, Membership | None):
         groups = _joined(groups, rows, "past_groups")
-    return Lists(flat.scores, starts, slots), Groups(groups, layout)
+    return Lists(flat.scores, starts, slots), requests, Groups(groups, layout)
 
 
 def _rows(values: Any) -> list[Any]:
@@ -164,12 +173,17 @@ def start_from(accounts: Accounts, lists: Lists, pooled: PooledSolution) -> Acco
 
 
 def _measure_scales(accounts: Accounts, lists: Lists) -> None:
-    """Serve some of the lists on a copy of the accounts, so that only the scales learn."""
+    """Serve some of the lists on a copy of the accounts, so that only the scales learn.
+
+    They are picked at even steps through the traffic.
+    """
     state = accounts.state
     now = accounts.now
     scratch = accounts.snapshot().state._replace(scales=state.scales, sizes=state.sizes)
-    for start, stop in islice(pairwise(lists.starts), 0, None, lists.size // SAMPLES + 1):
-        scores = lists.scores[start:stop]
+    ends = lists.by_traffic(np.ones(lists.size)).cumsum()
+    steps = np.arange(0, lists.size, lists.size // SAMPLES + 1) * (ends[-1] / lists.size)
+    for at in np.searchsorted(ends, steps, "right"):
+        scores = lists.scores[lists.starts[at] : lists.starts[at + 1]]
         one = lists._replace(scores=scores, slots=lists.slots.first(len(scores)))
         nobody: Entries = np.full(len(scores), NO_GROUP, np.int32)
         serve(scratch, one, [nobody] * len(state.goals), None, np.empty(one.slots.k, np.int64))

@@ -53,8 +53,8 @@ class OnlineAudit:
         The least group measure over the greatest; the worst such ratio, if there are several.
         NaN if no constraint compares groups. One rare group can make it 0, so alert on `violation`.
     violation : float
-        The greatest shortfall in `by_group`, or part of the requests that broke a rule. A group
-        that gets nothing of its floor reads 1.
+        The greatest shortfall in `by_group`, or part of the requests that broke a rule or a
+        `UtilityFloor`. A group that gets nothing of its floor reads 1.
     utility, greedy_utility : float
         The mean utility a request, and that of the best feasible ranking by score.
     clipped : int or float
@@ -67,7 +67,8 @@ class OnlineAudit:
         shortfall as a part of the ratio, floor or ceiling that is missed. A share or a rate that
         the constraint does not name is measured from the group's first candidate.
     by_rule : Table
-        Each rule, and how many of the requests' rankings have broken it.
+        Each rule and the strictest `UtilityFloor`, and how many of the requests' rankings have
+        broken it. Only a ranking that was made elsewhere can break the floor.
     waiting : list
         The groups that miss their bounds by less than one impression in the best slot. No
         ranking could do better for certain, so their shortfall counts as 0.

@@ -62,16 +62,17 @@ class OnlineRanker:
 
     Each request gets the best feasible ranking by ``u_i − λ_g·gain_i``, with ties in random order.
     The prices λ are steered by the groups' pooled imbalance, in units of the scores' own spread,
-    so there is nothing to tune. Rules hold in every ranking. Constraints are approached, not
-    guaranteed: `audit` says how closely. A request costs what its candidates cost, whatever the
-    number of groups, and one ranker is safe to share between threads. Its settings can be read as
-    attributes, but not changed.
+    so there is nothing to tune. Rules and a `UtilityFloor` hold in every ranking. Other constraints
+    are approached, not guaranteed: `audit` says how closely. A request costs what its candidates
+    cost, whatever the number of groups, and one ranker is safe to share between threads. Its
+    settings can be read as attributes, but not changed.
 
     Parameters
     ----------
     constraints
-        `DemographicParity` (the default), any other `GroupConstraint` or rule, or a list of them.
-        The ranker records each request in a `MultiSession`'s ledger itself.
+        `DemographicParity` (the default), any other `GroupConstraint`, a rule, a `UtilityFloor`
+        without `on`, or a list of them. A floor prevails wherever it stands in the list. The ranker
+        records each request in a `MultiSession`'s ledger itself.
     k, position_weights, attention
         As for `solve`. Exposure has the same weights as utility.
     discount
@@ -124,12 +125,9 @@ class OnlineRanker:
             check_rules(self._rules, self._asked)
         for rule in self._rules:
             rule.state()  # This refuses a group that no file could hold.
-        self._floor = _strictest_floor(self.constraints)
-        self._max_loss = 1 - self._floor[0].keep if self._floor else np.inf
-        self._outright = (
-            *self._rules,
-            *self._floor,
-        )  # The audit counts the rankings that break each.
+        floor = _strictest_floor(self.constraints)
+        self._max_loss = 1 - floor[0].keep if floor else np.inf
+        self._outright = *self._rules, *floor  # These hold in every ranking.
         self._grouped = _on_groups(
             [c for c in self.constraints if not isinstance(c, Rule | UtilityFloor)]
         )
@@ -200,6 +198,9 @@ class OnlineRanker:
         held something else is -1, and its exposure is nobody's. If no candidate was shown, the
         request does not count. The other arguments are as for `rank`: the ranker knows a request
         by its scores, and moves its prices more gently the later its records come.
+
+        Another ranker's ranking breaks a `UtilityFloor` if it keeps too little of what the greedy
+        ranking has in the slots that were shown. It still counts, and the audit reports it.
 
         Raises
         ------
@@ -369,6 +370,7 @@ class OnlineRanker:
         past_groups: Any = None,
         *,
         items: ArrayLike | None = None,
+        traffic: Any = None,
         on_infeasible: str | None = None,
         **columns: Any,
     ) -> Self:
@@ -380,6 +382,8 @@ class OnlineRanker:
         ----------
         past_scores, past_groups, items
             As for `solve_batch`, or with rows of different lengths. Or `past_scores` is a table.
+        traffic
+            How often each past request counts: one number for each, or a column of the table.
         on_infeasible
             As for ``solve_batch(..., scope="pooled")``; by default the ranker's own.
         **columns
@@ -394,11 +398,12 @@ class OnlineRanker:
         """
         choice = self.on_infeasible if on_infeasible is None else on_infeasible
         closest = as_choice(choice, "on_infeasible", ("raise", "closest")) == "closest"
-        pooled = tuple(each for each in self.constraints if not each.sequential)
+        pooled = *self._outright, *(each for each in self._grouped if not each.sequential)
         lists, groups = fitting.read_past(
             past_scores,
             past_groups,
             items,
+            traffic,
             columns,
             k=self.k,
             position_weights=self.position_weights,

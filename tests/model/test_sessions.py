@@ -73,6 +73,56 @@ def test_multi_session_agrees_with_highs():
     assert 50 < feasible < 190
 
 
+def least_gap(scores, v, equalities, least):
+    """The least range of the groups' offset gains, by HiGHS, with a utility of `least` or more."""
+    n, k = len(scores), len(v)
+    # The variables are the matrix, and then the bottom and the top of the range.
+    rows = np.array([np.zeros(n * k), *(np.outer(row, v).ravel() for row, _ in equalities)])
+    values, ends = np.array([0, *(value for _, value in equalities)]), np.ones((len(rows), 1))
+    limits = np.vstack([np.kron(np.eye(n), np.ones(k)), -np.outer(scores, v).ravel()])
+    return linprog(
+        [*np.zeros(n * k), -1, 1],
+        np.block(
+            [[limits, np.zeros((n + 1, 2))], [-rows, ends, 0 * ends], [rows, 0 * ends, -ends]]
+        ),
+        [*np.ones(n), -least, *-values, *values],
+        np.pad(np.tile(np.eye(k), n), ((0, 0), (0, 2))),
+        np.ones(k),
+        bounds=[(0, 1)] * (n * k) + [(None, None)] * 2,
+    ).fun
+
+
+def test_a_floor_that_comes_first_is_a_budget():
+    binding = 0
+    for seed in range(40):
+        scores, groups, k, session, equalities = random_session(seed)
+        v = fl.position_weights("logarithmic", k)
+        least = 0.9 * np.sort(scores)[::-1][:k] @ v
+        constraints = [fl.UtilityFloor(0.9), session]
+        solution = fl.solve(scores, groups, constraints, k=k, on_infeasible="closest")
+        gap = np.ptp([0, *(row @ solution.exposure - value for row, value in equalities)])
+        assert gap == pytest.approx(least_gap(scores, v, equalities, least), abs=1e-6)
+        assert solution.utility >= least - 1e-9
+        binding += solution.utility < least + 1e-9
+    assert binding > 15
+
+
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize(("keep", "utility"), [(0.9, 0.9), (0.5, 0.8)])
+def test_source_parity_yields_to_a_floor(place, keep, utility):
+    ledger = fl.Ledger({"a": 1, "b": 1})
+    ledger.record_ranking([0], [1.0, 0.2], ["a", "b"], viewer="old")
+    ledger.record_ranking([0], [0.8, 0.2], ["a", "b"], viewer="new")
+    constraints = [fl.MultiSession(ledger), fl.SourceParity(ledger, "old", max_loss=0.3)]
+    constraints.insert(place, fl.UtilityFloor(keep))
+    solution = fl.solve([1.0, 1.0, 0.2, 0.2], list("abab"), constraints, k=1)
+    ledger.record(solution)
+    assert solution.utility == pytest.approx(utility)
+    assert ledger.received["old"] == pytest.approx((1 + utility) / 2)
+    assert ledger.attainable["old"] == pytest.approx(1)
+    assert ledger.levels["b"] == pytest.approx(utility / 2)
+
+
 def test_a_cap_on_utility_agrees_with_highs():
     feasible = 0
     for seed in range(200):
