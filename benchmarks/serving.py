@@ -1,13 +1,14 @@
 """`OnlineRanker` and the ledger's constraints: speed, memory, fairness and utility."""
 
 from collections import deque
+from functools import partial
 from itertools import cycle
 
 import numpy as np
 import psutil
 
 import fairlp as fl
-from benchmarks.harness import DATA, duration, report, seconds
+from benchmarks.harness import DATA, duration, in_turns, report, seconds
 
 WEIGHTS = fl.position_weights("logarithmic", 10)
 
@@ -103,11 +104,16 @@ def late_records(delay: int = 100, passes: int = 4) -> None:
     )
 
 
+def _film_shares(films: np.ndarray) -> tuple[np.ndarray, fl.ExposureShare]:
+    """Each film's least share of the exposure, and the constraint that asks for those."""
+    candidacies, whole = np.bincount(films.ravel()), len(films) * WEIGHTS.sum()
+    floors = np.minimum(0.5 / len(candidacies), 0.3 * candidacies / whole)
+    return floors, fl.ExposureShare({film: (floor, 1) for film, floor in enumerate(floors)})
+
+
 def films(passes: int = 10) -> None:
     scores, films, eras = _movies("film", "era")
-    candidacies, whole = np.bincount(films.ravel()), len(scores) * WEIGHTS.sum()
-    floors = np.minimum(0.5 / len(candidacies), 0.3 * candidacies / whole)
-    shares = fl.ExposureShare({film: (floor, 1) for film, floor in enumerate(floors)})
+    floors, shares = _film_shares(films)
     best = fl.solve_batch(scores, films, shares, k=10, scope="pooled").utility.mean()
     ranker, rng = fl.OnlineRanker(shares, k=10, rng=0), np.random.default_rng(0)
     for _ in range(passes):
@@ -121,6 +127,70 @@ def films(passes: int = 10) -> None:
         f"{unmet:.2%} of the floors unmet, {audit.utility / best:.2%} of the best in hindsight; "
         f"a request costs {many / few:.2f}× one with 3 groups",
     )
+
+
+def _floor_cost(goal, keep: float, scores: np.ndarray, groups: np.ndarray, **options) -> float:
+    """The time of `rank` with a floor on utility over that without, at settled prices."""
+
+    def serve(ranker: fl.OnlineRanker) -> None:
+        for request in zip(scores, groups, strict=True):
+            ranker.rank(*request)
+
+    rankers = (fl.OnlineRanker(c, rng=0, **options) for c in ([fl.UtilityFloor(keep), goal], goal))
+    floored, free = in_turns(*(partial(serve, ranker) for ranker in rankers))
+    return floored / free
+
+
+def floor_speed(keep: float = 0.95) -> None:
+    rng = np.random.default_rng(0)
+    for n, k, attention in (
+        (20, 5, None),
+        (1000, 10, None),
+        (1000, 10, fl.Cascade(0.9, 0.3)),
+        (20_000, 10, None),
+        (1000, 100, None),
+    ):
+        groups = rng.integers(0, 3, (200, n))
+        scores = rng.random(groups.shape) * 0.7**groups
+        cost = _floor_cost(fl.DemographicParity(), keep, scores, groups, k=k, attention=attention)
+        report(
+            f"`OnlineRanker.rank` with `UtilityFloor({keep})`, {n:,} synthetic candidates, k={k}"
+            + (", a cascade" if attention else ""),
+            f"{cost:.2f}× the time without",
+        )
+
+
+def floor_on_movies(passes: int = 10) -> None:
+    scores, films, eras = _movies("film", "era")
+    greedy, (floors, shares) = np.sort(scores)[:, :-11:-1] @ WEIGHTS, _film_shares(films)
+
+    def ratio(result) -> str:
+        return f"ratio {result.ratio:.3f}"
+
+    def unmet(result) -> str:
+        got = result.by_group["policy" if isinstance(result, fl.PooledBatch) else "share"]
+        return f"{np.maximum(floors - got, 0).sum() / floors.sum():.1%} unmet"
+
+    for name, goal, groups, keep, fairness in (
+        ("parity by era", fl.DemographicParity(), eras, 0.9, ratio),
+        ("parity by era", fl.DemographicParity(), eras, 0.95, ratio),
+        (f"floors on {len(floors):,} films", shares, films, 0.9, unmet),
+    ):
+        constraints, rng = [fl.UtilityFloor(keep), goal], np.random.default_rng(0)
+        ranker = fl.OnlineRanker(constraints, k=10, rng=0)
+        worst = max(
+            1 - scores[user, ranker.rank(scores[user], groups[user])] @ WEIGHTS / greedy[user]
+            for _ in range(passes)
+            for user in rng.permutation(len(scores))
+        )
+        best = fl.solve_batch(
+            scores, groups, constraints, k=10, scope="pooled", on_infeasible="closest"
+        )
+        report(
+            f"`OnlineRanker` with `UtilityFloor({keep})`, {name}, {passes} shuffled passes",
+            f"worst loss {worst:.2%}, {fairness(ranker.audit())} (pooled: {fairness(best)}); "
+            f"{_floor_cost(goal, keep, scores, groups, k=10):.2f}× the time without",
+        )
 
 
 def _beside_hindsight(constraint, scores: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
@@ -179,6 +249,24 @@ def multi_session() -> None:
         )
 
 
+def multi_session_on_movies() -> None:
+    scores, films, eras = _movies("film", "era")
+    population = {era: len(np.unique(films[eras == era])) for era in range(3)}
+    for floor in [], [fl.UtilityFloor(0.9)]:
+        ledger, log = fl.Ledger(population, discount=1), []
+        constraints = [*floor, fl.MultiSession(ledger)]
+        for request in zip(scores, eras, strict=True):
+            solution = fl.solve(*request, constraints, k=10, on_infeasible="closest")
+            ledger.record(solution)
+            log.append((solution.utility, solution.greedy_utility))
+        (utility, greedy), levels = np.transpose(log), ledger.levels.values()
+        report(
+            "`MultiSession`, movies by era" + (", after `UtilityFloor(0.9)`" if floor else ""),
+            f"keeps {utility.sum() / greedy.sum():.1%} of the utility, worst loss "
+            f"{(1 - utility / greedy).max():.1%}, ratio of levels {min(levels) / max(levels):.3f}",
+        )
+
+
 def _serve_viewers(means: tuple[float, float], rule: str) -> np.ndarray:
     """Each viewer group's mean utility over 4,000 synthetic requests: received, and attainable."""
     rng, ledger, log = np.random.default_rng(0), fl.Ledger({0: 1, 1: 1}), []
@@ -206,11 +294,14 @@ def source_parity() -> None:
 
 def main() -> None:
     speed()
+    floor_speed()
     memory()
     if (DATA / "movies").exists():
         movies()
         late_records()
         films()
+        floor_on_movies()
+        multi_session_on_movies()
     hard_scores()
     multi_session()
     source_parity()

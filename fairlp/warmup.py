@@ -104,10 +104,9 @@ def _providers() -> None:
 
 
 def _online() -> None:
-    ranker = OnlineRanker(k=2).fit([_SCORES], _GROUPS)
+    constraints = [UtilityFloor(0.99), DemographicParity()]  # The floor binds.
+    ranker = OnlineRanker(constraints, k=2).fit([_SCORES], _GROUPS, on_infeasible="closest")
     ranker.record(ranker.rank(_SCORES, _GROUPS, record=False), _SCORES, _GROUPS)
-    ranker = OnlineRanker([ExposureShare({2: (0.9, 1.0)}), UtilityFloor(0.9)], k=2)
-    ranker.rank(_SCORES, _GROUPS)
 
 
 def _carousel() -> None:

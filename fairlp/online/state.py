@@ -50,7 +50,7 @@ PAST = "gain", "merit", "others_gain", "others_merit", "early", "waived_floor", 
 #   dwarfed                           the requests in a row beside which its past is an outlier
 #   watch                             the requests for which an outage will still be recent
 #   held_deficit                      the virtual queue of all the groups that prices hold down
-#   relaxed                           the part of its ratio that a floor on utility puts out of reach
+#   relaxed                           the part of its ratio that is given up for a floor on utility
 GOAL = record(
     "",
     "kind gains merits",

@@ -110,7 +110,7 @@ def test_a_floor_that_comes_first_is_a_budget():
 @pytest.mark.parametrize("place", range(3))
 @pytest.mark.parametrize(("keep", "utility"), [(0.9, 0.9), (0.5, 0.8)])
 def test_source_parity_yields_to_a_floor(place, keep, utility):
-    ledger = fl.Ledger({"a": 1, "b": 1})
+    ledger = fl.Ledger({"a": 1, "b": 1}, discount=1)
     ledger.record_ranking([0], [1.0, 0.2], ["a", "b"], viewer="old")
     ledger.record_ranking([0], [0.8, 0.2], ["a", "b"], viewer="new")
     constraints = [fl.MultiSession(ledger), fl.SourceParity(ledger, "old", max_loss=0.3)]

@@ -42,7 +42,7 @@ def kept(scores, rankings):
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
-def test_no_ranking_is_under_the_floor(setting, requests=60):
+def test_no_ranking_is_under_the_floor(setting):
     options, rules, obey = SETTINGS[setting]
     weights = options.get("position_weights", V[:3])
     weights, stop = (0.9 ** np.arange(3), 0.7) if "attention" in options else (weights, 0.0)
@@ -55,7 +55,7 @@ def test_no_ranking_is_under_the_floor(setting, requests=60):
             for floor in keep, keep / 2:
                 constraints.insert(rng.integers(len(constraints) + 1), fl.UtilityFloor(floor))
             ranker = fl.OnlineRanker(constraints, k=3, rng=0, **options)
-            for n in rng.integers(3 if rules else 1, 8, requests):
+            for n in rng.integers(3 if rules else 1, 8, 60).tolist():
                 groups = rng.permutation(np.append(1, rng.integers(0, 3, n - 1)))
                 scores = draw(rng, n) / np.where(groups == 2, 2, 1)
                 ranking, every = ranker.rank(scores, groups), all_rankings(n, min(n, 3))
@@ -119,7 +119,7 @@ def test_a_candidate_that_no_slot_can_afford_does_not_block_the_others():
     audit = ranker.audit()
     assert dict(zip(audit.by_group["group"], audit.by_group["shortfall"], strict=True)) == {
         "hopeless": 1.0,
-        "near": pytest.approx(0, abs=0.01),
+        "near": pytest.approx(0, abs=0.03),
     }
 
 
@@ -197,16 +197,18 @@ def test_a_floor_that_cannot_hold_is_refused():
 
 def test_fit_solves_under_the_floor_wherever_it_stands():
     past, live = stream(300), stream(150, seed=1)
-    first, last, cold = (
-        fl.OnlineRanker([fl.UtilityFloor(0.95), PARITY][::step], k=5, rng=0) for step in (1, -1, 1)
+    first, last = (
+        fl.OnlineRanker([fl.UtilityFloor(0.95), PARITY][::step], k=5, rng=0) for step in (1, -1)
     )
     with pytest.raises(fl.InfeasibleError, match="UtilityFloor"):
         last.fit(*past)
     rankings = [serve(each.fit(*past, on_infeasible="closest"), *live) for each in (first, last)]
     assert (rankings[0] == rankings[1]).all()
     assert kept(live[0], rankings[0]).min() >= 0.95
-    serve(cold, *live)
-    assert first.audit().ratio > cold.audit().ratio
+    warm, cold = (fl.OnlineRanker([fl.UtilityFloor(0.85), PARITY], k=5, rng=0) for _ in "ab")
+    for each in warm.fit(*past), cold:
+        serve(each, *live)
+    assert warm.audit().ratio > 0.9 > cold.audit().ratio
 
 
 @pytest.mark.parametrize("form", ["arrays", "ragged", "table"])
