@@ -211,9 +211,10 @@ class Measured(Result):
 
     def report(self, goal: Goal) -> GroupReport:
         """The part of `by_group` for one of `reported`."""
-        lists = self.lists
-        if goal.is_floor:
+        lists, measures = self.lists, goal.measures
+        if goal.is_floor:  # Its groups have whole lists, and so all their candidates.
             margins = evaluate.floor_margins(goal, lists, *self._losses)
+            measures = measures.take(lists.owners())
             greedy, policy = np.ones(len(margins)), goal.constraint.keep + margins
             goal = goal._replace(lower=goal.constraint.keep, upper=np.inf)
         else:
@@ -221,8 +222,7 @@ class Measured(Result):
                 evaluate.measure(goal, lists, each, True)[0]
                 for each in (self._greedy, self.received)
             )
-        counts = goal.measures.counts(lists, True)[0]
-        columns = {"candidates": counts, "greedy": greedy, "policy": policy}
+        columns = {"candidates": measures.counts(lists, True)[0], "greedy": greedy, "policy": policy}
         beyond = np.maximum(goal.lower - policy, policy - goal.upper)
         shortfall = beyond.ravel() if goal.kind == BOUNDS else -policy
         return GroupReport(goal.name, goal.measures.labels, columns, shortfall)
