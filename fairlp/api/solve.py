@@ -141,6 +141,9 @@ def _level_down(
 ) -> tuple[Solution, QueryAnswer]:
     """`best` under a `cap` on utility, with its own status."""
     problem, capped = best.problem, level_down(answer, owner, cap)
+    # Goals that could only just be met may leave the second program less room than the first.
+    if capped.utility[0] < cap - 1e-7 * abs(best.greedy_utility):
+        return best, answer
     stated = problem._replace(goals=(*problem.goals, capped.relaxed.goals[-1]))
     solution = as_solution(stated, best.layout, capped)
     solution.status, solution.attainable_utility = best.status, best.attainable_utility

@@ -222,7 +222,11 @@ class Measured(Result):
                 evaluate.measure(goal, lists, each, True)[0]
                 for each in (self._greedy, self.received)
             )
-        columns = {"candidates": measures.counts(lists, True)[0], "greedy": greedy, "policy": policy}
+        columns = {
+            "candidates": measures.counts(lists, True)[0],
+            "greedy": greedy,
+            "policy": policy,
+        }
         beyond = np.maximum(goal.lower - policy, policy - goal.upper)
         shortfall = beyond.ravel() if goal.kind == BOUNDS else -policy
         return GroupReport(goal.name, goal.measures.labels, columns, shortfall)

@@ -343,3 +343,18 @@ def test_each_refusal_of_a_ledger_constraint_points_to_solve(constraint):
         with pytest.raises(fl.InputError, match=r"[Cc]all solve for each request\.$"):
             refused()
     assert fl.solve(scores, groups, constraint, k=1).status == "optimal"
+
+
+def test_source_parity_keeps_to_its_budget_beside_a_goal_that_can_only_just_be_met():
+    ledger = fl.Ledger({0: 5, 1: 1e6, 2: 0.5}, 1e-300)
+    requests = [([1.0], [0]), ([0.0], [0]), ([1865962923182], [0])]
+    requests.append(([1, 226294385530890, 226294385530891], [0, 1, None]))
+    for at, (scores, groups) in enumerate(requests):
+        constraints = [
+            fl.MultiSession(ledger, 0, missing="ignore"),
+            fl.SourceParity(ledger, at % 3, 0.2),
+        ]
+        solution = fl.solve(scores, groups, constraints, k=2, on_infeasible="closest")
+        assert solution.utility >= 0.8 * solution.attainable_utility * (1 - 1e-6)
+        ledger.record(solution)
+    assert solution.attainable_utility == pytest.approx(226294385530891)

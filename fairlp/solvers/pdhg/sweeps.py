@@ -59,9 +59,10 @@ from fairlp.solvers.pdhg.permutahedron import (
     order_slots,
     project_on_permutahedron,
 )
-from fairlp.solvers.pdhg.wolfe import MAJOR_CYCLES, ActiveSet, project_by_wolfe
+from fairlp.solvers.pdhg.wolfe import MAJOR_CYCLES, ActiveSet, best_policy, project_by_wolfe
 
 DONE, FULL = -1, -2  # how a sweep ended: it is FULL if the new iterate needs longer arrays
+PERMUTAHEDRON, WOLFE, BEST = range(3)  # what a sweep does: either projection, or the best policy
 LONG_STEP = 1e12  # a step on utility so long that it ends at the greedy rankings
 MAX_UTILITY_SCALE = 30  # in units, for each unit of attention; only outliers give more
 # Floors on utility share every variable with the other totals, and so take a part of a full step.
@@ -218,7 +219,7 @@ class SweepWorkspace(NamedTuple):
     items: ListWorkspace
     pools: IsotonicPools
     active: ActiveSet
-    by_wolfe: bool  # or else the sweep projects onto the permutahedron
+    method: int  # PERMUTAHEDRON, WOLFE or BEST
     losses: Array  # (2, lists): where the sweep leaves each list's loss, and its curvature
 
 
@@ -269,17 +270,20 @@ class PricedPart:
     def step(self, old: PartIterate, prices: Array, halpern: Halpern) -> PartIterate:
         """Project ``iterate + priced scores``, and move the iterate."""
         halpern = halpern._replace(needs_loss=halpern.needs_loss or self.floors.may_bind)
-        return self._sweep(old, prices, halpern, bool(self._needs_wolfe), False)
+        return self._sweep(
+            old, prices, halpern, WOLFE if self._needs_wolfe else PERMUTAHEDRON, False
+        )
 
     def best(self, prices: Array, sets_greedy: bool = False) -> PartIterate:
         """Every list's best policy at these prices. The last of its rankings meets its floor."""
-        return self._sweep(self.empty, prices, RESTART, True, sets_greedy)
+        return self._sweep(self.empty, prices, RESTART, BEST, sets_greedy)
 
     def _sweep(
-        self, old: PartIterate, prices: Array, halpern: Halpern, by_wolfe: bool, sets_greedy: bool
+        self, old: PartIterate, prices: Array, halpern: Halpern, method: int, sets_greedy: bool
     ) -> PartIterate:
         lists, slots, n, sets = self.lists, self.slots, self._width, old.active_sets.first
-        by_class, status, cycles = self.class_prices(prices), FULL, MAJOR_CYCLES * by_wolfe
+        by_class, status = self.class_prices(prices), FULL
+        cycles = 0 if method == PERMUTAHEDRON else MAJOR_CYCLES  # Each may add a ranking.
         rows, entries = np.diff(sets).max() + cycles, old.point.first[-1] or lists.filled.sum()
         losses = np.empty((2, len(lists.filled)))
         while status == FULL:
@@ -292,7 +296,7 @@ class PricedPart:
             )  # fmt: skip
             items = ListWorkspace(*np.zeros((2, n), np.int64), *np.zeros((3, n)))
             pools = IsotonicPools(*np.zeros((2, n), np.int64), *np.zeros((4, n)))
-            work = SweepWorkspace(np.zeros((2, n)), items, pools, active, by_wolfe, losses)
+            work = SweepWorkspace(np.zeros((2, n)), items, pools, active, method, losses)
             status = sweep(lists, self.matrix, slots, self.rules, by_class, halpern, old, new, work)
         if status != DONE and self._rulebook is not None:
             raise self._rulebook.search_limit_error(status)
@@ -378,18 +382,28 @@ def _sweep_lists(
         one = price_list(lists, prices, at, work.priced)
         count = load_iterate(one, old.point, items)
         multiplier = min(old.multipliers[at], one.cap)
-        if work.by_wolfe:
-            codes = ranker.rules.codes[lists.starts[at] : lists.starts[at + 1]]
-            count, multiplier, loss, curvature = project_by_wolfe(
-                one, ranker, codes, items, count, active, search, multiplier, old.active_sets,
-                new.active_sets,
-            )  # fmt: skip
-        else:
+        codes = ranker.rules.codes[lists.starts[at] : lists.starts[at + 1]]
+        if work.method == PERMUTAHEDRON:
             if not at or k != lists.filled[at - 1]:
                 order_slots(slots, k, pools.slots, pools.w)
-            count, multiplier, loss, curvature = project_on_permutahedron(
+            projection = project_on_permutahedron(
                 one, items, count, pools, multiplier, halpern.needs_loss
             )
+        elif work.method == WOLFE:
+            projection = project_by_wolfe(
+                one,
+                ranker,
+                codes,
+                items,
+                count,
+                active,
+                multiplier,
+                old.active_sets,
+                new.active_sets,
+            )
+        else:
+            projection = best_policy(one, ranker, codes, items, active, search, new.active_sets)
+        count, multiplier, loss, curvature = projection
         if count < 0:
             return at
         if 0 < multiplier < one.cap:  # The multiplier makes up for any change in the price.

@@ -11,8 +11,7 @@ Utility stands apart from the target because, with separate weights, exposure do
   short and drops that ranking, and another minor cycle follows.
 
 A sweep runs few major cycles, from the active set of the last. So the projection is inexact while
-the prices move fast, and exact once they settle. From an empty set, it gives the best policy at
-the prices.
+the prices move fast, and exact once they settle.
 
 A floor on utility is one more equation in the Newton step, whose multiplier adds to the price of
 utility. Each step then ends on the floor or above it, and so does every point on the way.
@@ -70,61 +69,63 @@ def project_by_wolfe(
     work: ListWorkspace,
     count: int,
     active: ActiveSet,
-    search: FloorSearch,
     multiplier: float,
     old: WeightedRankings,
     new: WeightedRankings,
 ) -> Projection:
     """Move a list with `count` active items from its `old` active set to its `new` one."""
-    size, k, curvature = 0, one.k, 0.0
+    size, k = 0, one.k
     for stored in range(old.first[one.at], old.first[one.at + 1]):
         for j in range(k):
             active.rankings[size, j] = old.rankings[stored, j]
         _enter(one, ranker, active, size, old.weights[stored])
         size += 1
-    if not size:
-        size = _best_policy(one, ranker, codes, active, search)
-    else:
-        size, multiplier, curvature = _minor_cycles(one, active, size, multiplier, work.projected)
-        for _ in range(MAJOR_CYCLES):
-            ranking, price = active.rankings[size, :k], one.price + multiplier
-            for item, score in enumerate(one.scores if one.allowed < np.inf else one.scores[:0]):
+    size, multiplier, curvature = _minor_cycles(one, active, size, multiplier, work.projected)
+    for _ in range(MAJOR_CYCLES):
+        ranking, price = active.rankings[size, :k], one.price + multiplier
+        if one.allowed < np.inf:
+            for item, score in enumerate(one.scores):
                 one.worth[item] = price / one.unit * (score - one.origin)
-            if not best_ranking(ranker, one.at, one.worth, one.target, one.scores, codes, ranking):
-                size = 0
-                break
-            _enter(one, ranker, active, size, 0.0)
-            if _advantage(one, active, size, price) <= LEAST_ADVANTAGE * active.top_squared:
-                break
-            size, multiplier, curvature = _minor_cycles(
-                one, active, size + 1, multiplier, work.projected
-            )
+        if not best_ranking(ranker, one.at, one.worth, one.target, one.scores, codes, ranking):
+            return Projection(-1, 0.0, 0.0, 0.0)
+        _enter(one, ranker, active, size, 0.0 if size else 1.0)
+        if size and _advantage(one, active, size, price) <= LEAST_ADVANTAGE * active.top_squared:
+            break
+        size, multiplier, curvature = _minor_cycles(
+            one, active, size + 1, multiplier, work.projected
+        )
     loss = _store_active_set(one, active, size, new)
-    count = _write_projection(one, active, size, work, count) if size else -1
-    return Projection(count, multiplier, loss, curvature)
+    return Projection(
+        _write_projection(one, active, size, work, count), multiplier, loss, curvature
+    )
 
 
 @step
-def _best_policy(
-    one: PricedList, ranker: Ranker, codes: Array, active: ActiveSet, search: FloorSearch
-) -> int:
-    """Enter the best ranking, or the two that meet the floor best. Counts them; 0 is a failure."""
-    ranking = active.rankings[0, : one.k]
-    if not best_ranking(ranker, one.at, one.worth, one.target, one.scores, codes, ranking):
-        return 0
+def best_policy(
+    one: PricedList,
+    ranker: Ranker,
+    codes: Array,
+    work: ListWorkspace,
+    active: ActiveSet,
+    search: FloorSearch,
+    new: WeightedRankings,
+) -> Projection:
+    """In place of a projection: the best ranking at the prices, or two that meet the floor."""
+    ranking, size = active.rankings[0, : one.k], 1
+    is_found = best_ranking(ranker, one.at, one.worth, one.target, one.scores, codes, ranking)
     _enter(one, ranker, active, 0, 0.0)
     active.weights[0] = 1.0
-    if -active.utility[0] <= one.allowed:
-        return 1
-    price, allowed, cap = one.price / one.unit, one.allowed * one.unit, one.cap / one.unit
-    floored = FlooredList(one.at, one.scores, one.target, codes, price, allowed, cap, 0.0)
-    if not meet_floor(ranker, floored, ranking, search):
-        return 0
-    for j in range(one.k):
-        active.rankings[1, j] = search.safe[j]
-    _enter(one, ranker, active, 0, 1 - search.share[0])
-    _enter(one, ranker, active, 1, search.share[0])
-    return 2
+    if is_found and -active.utility[0] > one.allowed:
+        price, allowed, cap = one.price / one.unit, one.allowed * one.unit, one.cap / one.unit
+        floored = FlooredList(one.at, one.scores, one.target, codes, price, allowed, cap, 0.0)
+        is_found, size = meet_floor(ranker, floored, ranking, search) > 0, 2
+        copy_ranking(search.safe[: one.k], active.rankings[1])
+        _enter(one, ranker, active, 0, 1 - search.share[0])
+        _enter(one, ranker, active, 1, search.share[0])
+    loss = _store_active_set(one, active, size, new)
+    return Projection(
+        _write_projection(one, active, size, work, 0) if is_found else -1, 0.0, loss, 0.0
+    )
 
 
 @step
