@@ -149,7 +149,8 @@ class PdhgSearch:
         # A state that is feasible already may gain so, as when it leaves some of a budget unspent.
         moves = (dual_step(terms, state.totals, state.prices, damping) - state.prices) * damping
         costs, value = state.prices * moves / objective.denominator, objective.value(state.totals)
-        gap = (estimate - value + costs.sum()) / objective.allowed_gap(value)
+        cost = costs.sum() if _violation(self.conditions, state) <= 1 else max(costs.sum(), 0.0)
+        gap = (estimate - value + cost) / objective.allowed_gap(value)
         if gap > self.polish_within and spent < self.max_sweeps:
             return
         # Should this fail, try again only once the predicted gap has fallen threefold.
