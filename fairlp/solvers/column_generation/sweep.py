@@ -76,18 +76,17 @@ class SweptPart:
                 self._blocks,
             )
         )
-        v, w, every = slots.position_weights, slots.exposure_weights, np.arange(lists.size)
-        # Where exposure has no price its weights play no part, and a sort will do.
-        ones, none = np.ones(lists.size), np.empty((0, slots.k), np.int32)
-        sort = _Shortlisted(shortlists, lists.filled(), v, v, slots.stop, none, np.inf * ones)
-        unpriced = np.zeros(1 + len(classes.scored))
-        [(greedy, _)] = self._rank(sort, unpriced, ListPrices(ones, ones), every)
-        sort = sort._replace(greedy=greedy)
+        # The greedy rankings come first. They need no floor, and no weights for exposure.
+        v, ones = slots.position_weights, np.ones(lists.size)
+        unranked, unpriced = np.empty((0, slots.k), np.int32), np.zeros(1 + len(classes.scored))
+        plain = _Shortlisted(shortlists, lists.filled(), v, v, slots.stop, unranked, np.inf * ones)
+        [(greedy, _)] = self._rank(plain, unpriced, ListPrices(ones, ones), np.arange(lists.size))
+        plain = plain._replace(greedy=greedy)
         # A class is known by what it feeds, since its number may differ from part to part.
         keys = Members(classes.first, classes.measure, classes.weight).hashes()
-        self.greedy_utility, self.spreads, self._hashes = _survey(sort, keys.view(np.uint64))
+        self.greedy_utility, self.spreads, self._hashes = _survey(plain, keys.view(np.uint64))
         self.floors = PartFloors(problem, self.greedy_utility, statistics)
-        self._lists = sort._replace(w=w, allowed=self.floors.allowed)
+        self._lists = plain._replace(w=slots.exposure_weights, allowed=self.floors.allowed)
         self._buckets, self._bucket = buckets, (self._hashes % np.uint64(buckets)).astype(np.int64)
 
     def sample(self, problem: Problem, one_in: int) -> Problem:
@@ -104,7 +103,7 @@ class SweptPart:
         sums = _BucketSums(self._bucket, floors.traffic, steps, limbs, digits, loss)
         for rankings, weights in self._best(costs, np.arange(len(loss))):
             _add_rankings(self._lists, self._classes, rankings, weights, sums)
-        if len(floors.measure):
+        if len(floors.measure):  # Each pair of a bucket and a measure is a cell to add to.
             cells = np.maximum(floors.measure - 1, 0) + len(steps) * self._bucket
             by_cell = Measures(range(buckets * len(steps)), cells.astype(np.int32).ravel())
             added = group_limbs(by_cell, floors.amounts(loss).ravel(), np.tile(steps, buckets))
@@ -142,11 +141,8 @@ class SweptPart:
         stuck = rank(lists, self._tables, _SweepPrices(*by_list, slope, offset), out)
         if self._rules is not None and stuck >= 0:
             raise self._rules.search_limit_error(stuck)
-        return (
-            [(best, 1 - out.share), (safe, out.share)]
-            if out.share.any()
-            else [(best, 1 - out.share)]
-        )
+        terms = [(best, 1 - out.share), (safe, out.share)]
+        return terms if out.share.any() else terms[:1]
 
 
 class _SweepPrices(NamedTuple):

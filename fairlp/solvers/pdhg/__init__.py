@@ -20,7 +20,8 @@ variables are called prices, and a pass over all the lists is called a sweep.
    iteration restarts. Once the gap is small, polishing meets the conditions exactly (`search`).
 
 `stages` runs one such search for each stage of the lexicographic order. `sweeps` stands between the
-search and the lists, so that prices go in and totals come out. `lists` has what its kernels share.
+search and the lists, so that prices go in and totals come out. `part` sweeps over the lists of one
+part, and `lists` has what its kernels share.
 """
 
 from fairlp.solvers.pdhg.stages import solve

@@ -26,6 +26,7 @@ from fairlp.solvers.pdhg.objectives import (
     ShortfallObjective,
     UtilityObjective,
 )
+from fairlp.solvers.pdhg.part import PricedPart
 from fairlp.solvers.pdhg.search import (
     NoFeasibleState,
     PdhgSearch,
@@ -33,7 +34,7 @@ from fairlp.solvers.pdhg.search import (
     SearchResult,
     dual_bound,
 )
-from fairlp.solvers.pdhg.sweeps import PricedPart, Sweeper
+from fairlp.solvers.pdhg.sweeps import Sweeper
 from fairlp.solvers.pooled_task import PooledAnswer, PooledTask
 
 # A stage that must keep what an earlier one could only just reach is degenerate: its prices are

@@ -273,7 +273,7 @@ def test_a_budget_of_nothing_needs_only_the_quicker_method(monkeypatch):
 
 @pytest.mark.parametrize(
     ("count", "method", "name"),
-    [(3, "column_generation.sweep", "rank"), (300, "pdhg.sweeps", "sweep")],
+    [(3, "column_generation.sweep", "rank"), (300, "pdhg.part", "sweep")],
 )
 def test_a_search_that_runs_away_at_some_price_names_its_list(count, method, name, monkeypatch):
     def give_up_in_the_short_part(*arguments):
