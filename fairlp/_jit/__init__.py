@@ -9,6 +9,17 @@ Python calls a `kernel`, and a kernel calls `step` functions. A kernel runs in o
 Both ways work on copies of the kernel and of all that it calls (`callgraph`).
 """
 
-from fairlp._jit.arrays import Array, Record, record, signed, square, unsigned
+from fairlp._jit.arrays import (
+    Array,
+    Record,
+    add_scaled,
+    copy_into,
+    record,
+    segment,
+    segment_range,
+    signed,
+    square,
+    unsigned,
+)
 from fairlp._jit.decorators import apart, inline, kernel, routine, step
 from fairlp._jit.interpreter import always_compile

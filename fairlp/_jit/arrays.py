@@ -1,4 +1,4 @@
-"""Words for the kernels' arrays and numbers."""
+"""Words for the kernels' arrays and numbers, and the few loops that they all need."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +20,32 @@ signed: Callable[[Any], Any] = np.int64
 def square(x: float) -> float:
     """For ``x**2``, which Python leaves to C's `pow`, so that its last bit is not numba's."""
     return x * x
+
+
+@step
+def segment(starts: Array, at: int) -> slice:
+    """Where segment `at` is, among segments that are laid end to end and begin at `starts`."""
+    return slice(starts[at], starts[at + 1])
+
+
+@step
+def segment_range(starts: Array, at: int) -> range:
+    """The indices of that `segment`, which are `unsigned`."""
+    return range(unsigned(starts[at]), unsigned(starts[at + 1]))
+
+
+@step
+def copy_into(target: Array, source: Array) -> None:
+    """Copy the entries that both have. Numba's own assignment to a slice may allocate."""
+    for j in range(min(len(target), len(source))):
+        target[j] = source[j]
+
+
+@step
+def add_scaled(target: Array, factor: float, source: Array) -> None:
+    """``target += factor·source``, where `source` may be the longer."""
+    for j in range(len(target)):
+        target[j] += factor * source[j]
 
 
 def record(flags: str, integers: str, reals: str) -> np.dtype:

@@ -23,7 +23,7 @@ from fairlp.carousel.shuffle import shuffle_heads, shuffled_exposure
 from fairlp.inputs import as_seed
 from fairlp.locks import cached_property
 from fairlp.policy import Mixture
-from fairlp.ranking import tie_blocks, top_k
+from fairlp.ranking import tie_blocks, top_k_has_tie
 
 
 @dataclass
@@ -174,11 +174,9 @@ def _top_items(relevance: Array, order: Array, ranked: Array) -> bool:
     # One more than the slots shows whether a tie goes on past them.
     best = np.empty(min(k + 1, n), np.int64)
     for user in range(len(relevance)):  # Naming a row would cost it two reference counts.
-        top_k(relevance[user], best, spare_keys, spare_indices)
+        tied |= top_k_has_tie(relevance[user], best, spare_keys, spare_indices)
         for j in range(k):
             order[user, j], ranked[user, j] = best[j], relevance[user, unsigned(best[j])]
-        for j in range(1, len(best)):
-            tied |= relevance[user, unsigned(best[j])] == ranked[user, j - 1]
     return tied
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, unsigned
+from fairlp._jit import Array, kernel, segment_range, unsigned
 from fairlp.hashing import splitmix64
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
@@ -162,7 +162,7 @@ def _hash_rows(first: Array, group: Array, weight_bits: Array) -> Array:
     hashes = np.empty(len(first) - 1, np.int64)
     for row in range(len(hashes)):
         state = np.uint64(0)
-        for entry in range(first[row], first[row + 1]):
+        for entry in segment_range(first, row):
             state = splitmix64(splitmix64(state ^ weight_bits[entry]) ^ np.uint64(group[entry]))
         hashes[row] = state >> np.uint64(1)
     return hashes

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, step
+from fairlp._jit import Array, kernel, segment, segment_range, step
 from fairlp.errors import InputError
 from fairlp.hashing import splitmix64, uniform
 from fairlp.inputs import Lists, owners_of, starts_of, take_runs
@@ -74,7 +74,7 @@ class Mixture(NamedTuple):
         weights = lists.slots.exposure_weights[: drawn.shape[2]]
         passes = 1 - lists.slots.stop * lists.scores
         for at in np.unique(owners_of(self.starts)[self.blocks > 0]):
-            items = slice(*self.starts[at : at + 2])
+            items = segment(self.starts, at)
             _take_turns(drawn[at], self.blocks[items].tolist(), weights, passes[items])
         return drawn.reshape(-1, len(weights))
 
@@ -158,12 +158,12 @@ def _propensity(mixture: Mixture, drawn: Array) -> Array:
     """The probability that slot j of list i holds the item ``drawn[i, j]``."""
     result = np.zeros(drawn.shape)
     for at in range(len(drawn)):
-        block = mixture.blocks[mixture.starts[at] : mixture.starts[at + 1]]
+        block = mixture.blocks[segment(mixture.starts, at)]
         sizes = np.zeros(len(block) + 1)
         for b in block:
             sizes[b] += 1
         sizes[0] = 1  # an item that is in no block has its slot to itself
-        for r in range(mixture.first[at], mixture.first[at + 1]):
+        for r in segment_range(mixture.first, at):
             for j, item in enumerate(mixture.rankings[r]):
                 b = block[item]
                 if item == drawn[at, j] or 0 < b == block[drawn[at, j]]:
@@ -187,7 +187,7 @@ def _draw(
     drawn = np.empty((count * size, k), np.int64)
     members, ends, taken = np.empty((3, len(blocks) + 2), np.int64)
     for at in range(count):
-        block, is_sorted = blocks[starts[at] : starts[at + 1]], False
+        block, is_sorted = blocks[segment(starts, at)], False
         state = splitmix64(np.uint64(seed)) ^ np.uint64(keys[at] & (2**63 - 1) if len(keys) else at)
         for ranking in drawn[at * size : (at + 1) * size]:
             state = splitmix64(state)

@@ -28,7 +28,7 @@ from fairlp.ranking.rules.definitions import AtLeast, AtMost, FairPrefixes, Pin,
 from fairlp.ranking.rules.rulebook import Rulebook, compile_rules
 from fairlp.ranking.rules.table import NO_RULES, RuleTables
 from fairlp.ranking.rules.turns import take_turns
-from fairlp.ranking.selection import top_k
+from fairlp.ranking.selection import top_k, top_k_has_tie
 from fairlp.ranking.shortlist import (
     RunSorter,
     Shortlist,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, apart, inline, routine, step, unsigned
+from fairlp._jit import Array, apart, inline, routine, segment_range, step, unsigned
 from fairlp.ranking.ranker import Ranker, assign, cascade, match_weights, prefers_high_scores
 from fairlp.ranking.rules.greedy import ALL_QUEUES, greedy_pass, has_nested_caps
 from fairlp.ranking.rules.queues import merge_queues
@@ -203,7 +203,7 @@ def _start_merge(shortlist: Shortlist, prices: ShortlistPrices, work: PricingWor
     for r, item_class in enumerate(shortlist.item_class):
         slope, offset = prices.slope[unsigned(item_class)], prices.offset[unsigned(item_class)]
         suits &= slope <= prices.weight  # Otherwise the keys rise along the run.
-        for index in range(unsigned(edges[r]), unsigned(edges[r + 1])):
+        for index in segment_range(edges, r):
             score = shortlist.scores[index]
             keys[index] = prices.weight * (score - origin) - slope * score - offset
         work.indices[r], work.bonus[r] = edges[r], keys[unsigned(edges[r])]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, inline, routine, step, unsigned
+from fairlp._jit import Array, copy_into, inline, routine, step, unsigned
 from fairlp.ranking.rules.table import RuleTables
 from fairlp.ranking.selection import top_k
 
@@ -76,8 +76,7 @@ def match_weights(ranker: Ranker, ranking: Array) -> None:
     """Move the j-th candidate of `ranking` to the slot with the j-th greatest position weight."""
     k = len(ranking)
     slots = select(ranker, ranker.v[:k], k)
-    for j in range(k):
-        ranker.pool[j] = ranking[j]
+    copy_into(ranker.pool, ranking)
     for j in range(k):
         ranking[slots[j]] = ranker.pool[j]
 

@@ -11,7 +11,7 @@ scores.
 
 import numpy as np
 
-from fairlp._jit import Array, step, unsigned
+from fairlp._jit import Array, copy_into, step, unsigned
 
 FEW = 64  # Up to this many keys, an enumeration sort is quickest.
 
@@ -27,8 +27,7 @@ def top_k(keys: Array, best: Array, spare_keys: Array, spare_indices: Array) -> 
     buckets = max((k + k // 2 + 4) // 8 * 8, 8)
     screened = max(2 * buckets, FEW // 2) < n and buckets * buckets <= max(n, 4 * FEW * FEW)
     if not screened and n <= FEW and _enumeration_sort(keys, spare_indices):
-        for j in range(k):
-            best[j] = spare_indices[j]
+        copy_into(best, spare_indices)
         return
     threshold = _threshold(keys, k, spare_keys[:buckets]) if screened else -np.inf
     kept = 0
@@ -44,10 +43,22 @@ def top_k(keys: Array, best: Array, spare_keys: Array, spare_indices: Array) -> 
 
 
 @step
+def top_k_has_tie(keys: Array, best: Array, spare_keys: Array, spare_indices: Array) -> bool:
+    """`top_k`, and then whether two of the keys that it chose are equal.
+
+    To see whether a tie goes on past a cut, choose one more key than the cut keeps.
+    """
+    top_k(keys, best, spare_keys, spare_indices)
+    tied = False
+    for j in range(1, len(best)):
+        tied |= keys[unsigned(best[j])] == keys[unsigned(best[j - 1])]
+    return tied
+
+
+@step
 def _threshold(keys: Array, k: int, maxima: Array) -> float:
     """A value that k of `keys` reach, and few more: the k-th greatest of some buckets' `maxima`."""
-    for j in range(len(maxima)):
-        maxima[j] = keys[j]
+    copy_into(maxima, keys)
     for start in range(len(maxima), len(keys), len(maxima)):
         row = keys[start : start + len(maxima)]
         for j in range(len(row)):

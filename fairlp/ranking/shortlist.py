@@ -10,12 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, apart, inline, kernel, routine, signed, step, unsigned
+from fairlp._jit import (
+    Array,
+    apart,
+    inline,
+    kernel,
+    routine,
+    segment,
+    segment_range,
+    signed,
+    step,
+    unsigned,
+)
 from fairlp.hashing import KEY, VALUE, find_entry, hash_list, new_hash_table, splitmix64, uniform
 from fairlp.ranking.ranker import Ranker, new_ranker
 from fairlp.ranking.rules.greedy import ALL_QUEUES, greedy_pass, has_nested_caps
 from fairlp.ranking.rules.table import RuleTables, table_of
-from fairlp.ranking.selection import top_k
+from fairlp.ranking.selection import top_k_has_tie
 from fairlp.ranking.ties import CLASS_BITS, class_and_code, find_ties, longest_list
 
 
@@ -94,7 +105,7 @@ def select_shortlist(
     out.edges[0], tied = 0, False
     for r in range(runs):
         kept = min(run_size(sorter, r), 2 * k if worst else k)
-        tied |= _select_ends(sorter, sorter.scores[_run(sorter, r)], k, kept)
+        tied |= _select_ends(sorter, sorter.scores[segment(sorter.edges, r)], k, kept)
         _keep(sorter, r, sorter.integers[0, :kept], codes, out)
     if tied:
         find_ties(scores, classes, codes, out.items[: out.edges[runs]], blocks)
@@ -124,7 +135,7 @@ def select_ruled_shortlist(
     runs = _sort_into_runs(sorter, scores, classes, codes[:0], out.item_class)
     out.edges[0], order, table = 0, sorter.integers[0], table_of(ranker.rules, at)
     for r in range(runs):
-        run = _run(sorter, r)
+        run = segment(sorter.edges, r)
         for i, item in enumerate(sorter.items[run]):
             sorter.entry[i] = codes[unsigned(item)]
         order[0] = 0  # No run may be empty, so it keeps one candidate even if that is barred.
@@ -134,11 +145,6 @@ def select_ruled_shortlist(
         _keep(sorter, r, order[: max(kept, 1)], codes, out)
     find_ties(scores, classes, codes, out.items[: out.edges[runs]], blocks)
     return runs
-
-
-@step
-def _run(sorter: RunSorter, r: int) -> slice:
-    return slice(sorter.edges[r], sorter.edges[r + 1])
 
 
 @step
@@ -227,11 +233,7 @@ def _select_ends(sorter: RunSorter, scores: Array, k: int, kept: int) -> bool:
 @step
 def _select(sorter: RunSorter, keys: Array, order: Array) -> bool:
     """Fill `order` with the indices of the greatest `keys`. Returns whether two are equal."""
-    top_k(keys, order, sorter.reals[1], sorter.integers[1])
-    tied = False
-    for j in range(1, len(order)):
-        tied |= keys[unsigned(order[j])] == keys[unsigned(order[j - 1])]
-    return tied
+    return top_k_has_tie(keys, order, sorter.reals[1], sorter.integers[1])
 
 
 @step
@@ -247,7 +249,7 @@ def score_sum(sorter: RunSorter, r: int) -> float:
     Knuth's two-sum carries each rounding error, so the order of the candidates leaves no trace.
     """
     total = carry = 0.0
-    for score in sorter.scores[_run(sorter, r)]:
+    for score in sorter.scores[segment(sorter.edges, r)]:
         added = (total + score) - total
         carry += (total - ((total + score) - added)) + (score - added)
         total += score
@@ -269,7 +271,7 @@ def classes_tie(sorter: RunSorter, shortlist: Shortlist, shown: Array) -> int:
     """1 if a candidate that is flagged in `shown` has the score of one of another class, else 0."""
     scores, classes = shortlist.scores, sorter.items
     for r in range(len(shortlist.item_class)):
-        for index in range(shortlist.edges[r], shortlist.edges[r + 1]):
+        for index in segment_range(shortlist.edges, r):
             classes[index] = shortlist.item_class[r]
     order = sorter.integers[0, : len(scores)]
     _select(sorter, scores, order)
@@ -300,7 +302,7 @@ class Shortlists(NamedTuple):
 def shortlist_of(shortlists: Shortlists, at: int) -> Shortlist:
     """The shortlist of list `at`."""
     first, last = shortlists.first[at], shortlists.first[at + 1]
-    own = slice(shortlists.base[at], shortlists.base[at + 1])
+    own = segment(shortlists.base, at)
     return Shortlist(
         shortlists.item_class[first:last],
         shortlists.edges[first + at : last + at + 1],
@@ -334,7 +336,7 @@ def build_shortlists(
     sorter = new_run_sorter(longest, max_runs, True)
     ranker = new_ranker(scores[:0], scores[:0], 0.0, longest, rules)  # Its slots play no part.
     for at in range(lists):
-        own = slice(starts[at], starts[at + 1])
+        own = segment(starts, at)
         first[at + 1], base[at + 1] = runs, size  # Each list may use all the room that is left.
         shortlist = shortlist_of(out, at)
         count = select_ruled_shortlist(

@@ -6,10 +6,10 @@ one integer a candidate: 0 for a candidate in none, or else 1 + the position of 
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, routine, signed, step, unsigned
+from fairlp._jit import Array, kernel, routine, segment, segment_range, signed, step, unsigned
 from fairlp.hashing import KEY, VALUE, find_entry, hash_score, new_hash_table
 from fairlp.inputs import Lists
-from fairlp.ranking.selection import top_k
+from fairlp.ranking.selection import top_k_has_tie
 
 CLASS_BITS = 31  # An item class is an int32 that is not negative.
 
@@ -54,9 +54,8 @@ def tie_blocks(
     """`find_ties` for many lists, of which list i shows ``shown[first[i]:first[i + 1]]``."""
     blocks = np.zeros(len(scores), np.int32)
     for at in range(len(starts) - 1):
-        own = slice(starts[at], starts[at + 1])
-        its_shown = shown[first[at] : first[at + 1]]
-        find_ties(scores[own], classes[own], codes[own], its_shown, blocks[own])
+        own = segment(starts, at)
+        find_ties(scores[own], classes[own], codes[own], shown[segment(first, at)], blocks[own])
     return blocks
 
 
@@ -88,8 +87,8 @@ def mixture_exposure(
     """
     exposure = np.zeros(starts[-1])
     for at in range(len(starts) - 1):
-        own, tied = slice(starts[at], starts[at + 1]), False
-        for r in range(first[at], first[at + 1]):
+        own, tied = segment(starts, at), False
+        for r in segment_range(first, at):
             reach = chances[r]
             for j in range(filled_slots(rankings[r])):
                 i = starts[at] + rankings[r, j]
@@ -118,16 +117,15 @@ def _sorted_exposure(
     # One more than the slots shows whether a tie goes on past them.
     order, shown = np.empty(len(slots) + 1, np.int64), np.empty(len(slots), np.int32)
     for at in range(len(starts) - 1):
-        u, e = scores[starts[at] : starts[at + 1]], exposure[starts[at] : starts[at + 1]]
-        best, filled, reach, tied = order[: len(u)], 0, 1.0, False
-        top_k(u, best, spare_keys, spare_indices)
+        u, e = scores[segment(starts, at)], exposure[segment(starts, at)]
+        best, filled, reach = order[: len(u)], 0, 1.0
+        tied = top_k_has_tie(u, best, spare_keys, spare_indices)
         for slot in slots:
             if slot < len(u):
                 i = shown[filled] = best[filled]
                 e[i] = reach * weights[slot]
                 reach *= 1 - stop * u[i]
                 filled += 1
-                tied |= filled < len(u) and u[best[filled]] == u[i]
         if tied:
             blocks = np.zeros(len(u), np.int32)
             find_ties(u, shown[:0], shown[:0], shown[:filled], blocks)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, record, step
+from fairlp._jit import Array, add_scaled, copy_into, record, step
 
 ZERO = 1e-9  # An empirical tolerance. It is absolute, as the matrix holds only 0 and 1.
 NOISE = 1e-12  # Entries of the inverse below this are rounding errors.
@@ -66,9 +66,7 @@ def pivot(lp: RankingLp, r: int) -> tuple[int, float]:
     for active in lp.active[:r]:
         active.dual -= ratio * sign * active.rho
     for slot in range(len(lp.reduced)):
-        reduced, alpha = lp.reduced[slot], lp.alpha[slot]
-        for item in range(len(reduced)):
-            reduced[item] += ratio * sign * alpha[item]
+        add_scaled(lp.reduced[slot], ratio * sign, lp.alpha[slot])
     if j == SLACK_VARIABLE:
         r -= 1
         _deactivate(lp, r, i, leaving)
@@ -167,7 +165,7 @@ def _ratio_test(lp: RankingLp, r: int, sign: int) -> tuple[int, int, float]:
 @step
 def _exchange(lp: RankingLp, r: int, leaving: int, j: int, i: int, change: float) -> None:
     """Move the leaving variable by `change`, and replace it in the basis by (j, i)."""
-    inverse, entries, column = lp.inverse, lp.spare, lp.column
+    inverse, entries, column = lp.inverse, lp.spare, lp.column[:r]
     for p in range(r):
         column[p] = entries[lp.active[p].row] = 0.0
     if j == SLACK_VARIABLE:
@@ -177,14 +175,12 @@ def _exchange(lp: RankingLp, r: int, leaving: int, j: int, i: int, change: float
     for p in range(r):
         entry = entries[lp.active[p].row]
         if entry:
-            for q in range(r):
-                column[q] += entry * inverse[p, q]
+            add_scaled(column, entry, inverse[p])
     element = column[leaving]
     for p in range(r):
         factor = lp.active[p].rho / element
         if factor:
-            for q in range(r):
-                inverse[p, q] -= factor * column[q]
+            add_scaled(inverse[p, :r], -factor, column)
         inverse[p, leaving] = factor
     for q in range(r):
         lp.basic[q].x += change / element * column[q]
@@ -195,8 +191,7 @@ def _exchange(lp: RankingLp, r: int, leaving: int, j: int, i: int, change: float
 @step
 def _deactivate(lp: RankingLp, last: int, p: int, q: int) -> None:
     """Drop active row p, whose slack has become basic variable q, and move the `last` there."""
-    for at in range(last + 1):
-        lp.inverse[p, at] = lp.inverse[last, at]
+    copy_into(lp.inverse[p], lp.inverse[last, : last + 1])
     for at in range(last):
         lp.inverse[at, q] = lp.inverse[at, last]
     lp.active[p], lp.basic[q] = lp.active[last], lp.basic[last]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, routine, signed, step
+from fairlp._jit import Array, copy_into, kernel, routine, segment, signed, step
 from fairlp.errors import InputError, SolverError
 from fairlp.inputs import Groups, Lists, take_runs
 from fairlp.ranking.best import best_feasible_ranking
@@ -173,10 +173,10 @@ def _rank_by_score(
     ranker, zeros = new_ranker(v, v, 0.0, longest, rules), np.zeros(longest)
     ranking = np.empty(len(v), np.int64)
     for at in range(begin, end):
-        u, codes = scores[starts[at] : starts[at + 1]], rules.codes[starts[at] : starts[at + 1]]
-        for i in range(len(u)):
-            ranker.keys[i] = u[i]
-        one = RuledList(ranker, table_of(rules, at), u, zeros, codes, ranking[: len(u)])
+        own = segment(starts, at)
+        u = scores[own]
+        copy_into(ranker.keys, u)
+        one = RuledList(ranker, table_of(rules, at), u, zeros, rules.codes[own], ranking[: len(u)])
         length = _rank_longest(one)
         if settle and length == INFEASIBLE:
             rule = _weaken(one, one.table.copy())

@@ -9,7 +9,7 @@
 
 import numpy as np
 
-from fairlp._jit import Array, apart, routine, signed, step
+from fairlp._jit import Array, apart, copy_into, routine, signed, step
 from fairlp.hashing import splitmix64, uniform
 from fairlp.ranking.ranker import Ranker, select
 from fairlp.ranking.rules.dual_simplex import ACTIVE, BASIC, OPTIMAL, RankingLp, pivot
@@ -141,8 +141,7 @@ def _depth_first(table: Array, codes: Array, costs: Array, slots: Array) -> int:
         if new_node:  # After a demand, the basis stays dual feasible. After a ban, it starts anew.
             r, value, new_node = 0, 0.0, False
             for j in range(k):
-                for i in range(m):
-                    lp.reduced[j, i] = costs[j, i]
+                copy_into(lp.reduced[j], costs[j])
         work += k * m + 16 * r + len(lp.table)
         if work > MAX_SEARCH or r == len(lp.inverse) or top == len(lp.table) - k:
             return GAVE_UP
@@ -188,8 +187,7 @@ def _new_lp(table: Array, codes: Array, k: int) -> RankingLp:
     m, max_branches = len(codes), 4 * k + 32
     size = len(table) + m + max_branches + k
     rows, links = np.zeros(size, ROW), np.empty(m, np.int64)
-    for at in range(len(table)):
-        rows[at] = table[at]
+    copy_into(rows, table)
     for i in range(m):
         links[i] = len(table) + i
         _at_most_one(rows, links[i], codes[i], 0, k, 0)

@@ -27,7 +27,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fairlp._jit import Array, inline, kernel, record, step, unsigned
+from fairlp._jit import Array, inline, kernel, record, segment, step, unsigned
 from fairlp.inputs import Attribute, Lists
 from fairlp.ranking.rules.definitions import Rule, check_rules
 from fairlp.ranking.selection import top_k
@@ -78,7 +78,7 @@ NO_RULES = RuleTables(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, 
 @inline
 def table_of(rules: RuleTables, at: int) -> Array:
     """The rule table of list `at`."""
-    return rules.table[rules.first[at] : rules.first[at + 1]]
+    return rules.table[segment(rules.first, at)]
 
 
 @step
@@ -265,7 +265,7 @@ def _compile(
         np.empty(1, ROW), reals[0], integers[0], reals[1], integers[1],
     )  # fmt: skip
     for at in range(len(starts) - 1):
-        own = codes[starts[at] : starts[at + 1]]
+        own = codes[segment(starts, at)]
         slots = ListSlots(min(k, len(own)), horizons[at] if len(horizons) else min(k, len(own)))
         groups = _list_members(stated, starts[at], len(own), work)
         binding, lacking[at] = _order_groups(stated, groups, len(own), slots, work)

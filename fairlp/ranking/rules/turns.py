@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, record, routine, step
+from fairlp._jit import Array, kernel, record, routine, segment, segment_range, step
 from fairlp.hashing import hash_list, splitmix64, uniform
 from fairlp.inputs import Lists, starts_of
 from fairlp.ranking.rules.search import MAX_SEARCH, branch_and_bound
@@ -98,9 +98,9 @@ def _write_turns(
     slots = SLOTS_A_CANDIDATE * (starts[end] - starts[begin]) + SLOTS_A_LIST * (end - begin)
     out = np.empty((2 * (slots // k + 2 * (first[end] - first[begin])), k), np.int64)
     for at in range(begin, end):
-        own = slice(starts[at], starts[at + 1])
+        own = segment(starts, at)
         most = (SLOTS_A_CANDIDATE * (starts[at + 1] - starts[at]) + SLOTS_A_LIST) // k
-        for r in range(first[at], first[at + 1]):
+        for r in segment_range(first, at):
             tied = False
             for j, i in enumerate(rankings[r]):
                 out[used, j] = i

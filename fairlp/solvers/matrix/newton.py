@@ -27,7 +27,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, step
+from fairlp._jit import Array, add_scaled, kernel, segment_range, step
 from fairlp.inputs import starts_of
 from fairlp.solvers.matrix.program import EXPOSURE, UTILITY, MatrixOptimum, MatrixProgram
 
@@ -155,7 +155,7 @@ def _build_system(work: NewtonWorkspace, sigma: float, system: Array, slots: Arr
         equation[-1] = work.residual[r]
         for t in range(len(work.x)):
             if work.columns[t, r] and work.x[t] == work.unclipped[t]:
-                _add(equation, sigma * work.columns[t, r], work.columns[t])
+                add_scaled(equation[:-1], sigma * work.columns[t, r], work.columns[t])
         equation[r] *= 1 + 1e-14  # so that rounding leaves this singular part semidefinite
     for i, shown in enumerate(work.shown):
         if not shown:
@@ -190,7 +190,7 @@ def _solve(system: Array, damping: float, direction: Array) -> None:
         pivot[r] = max(pivot[r], 0.0) + damping  # H is singular, and rounding can cross 0
         for s in range(r + 1, len(system)):
             if pivot[s]:
-                _add(system[s, s:], -pivot[s] / pivot[r], pivot[s:])
+                add_scaled(system[s, s:], -pivot[s] / pivot[r], pivot[s:])
     for r in range(len(system) - 1, -1, -1):
         known = _dot(direction[r + 1 :], system[r, r + 1 :])
         direction[r] = -(system[r, -1] + known) / system[r, r]
@@ -204,7 +204,7 @@ def _line_search(work: NewtonWorkspace, sigma: float, direction: Array) -> None:
     """
     work.charge.fill(0.0)
     for i in range(len(work.cut)):
-        for e in range(work.first[i], work.first[i + 1]):
+        for e in segment_range(work.first, i):
             work.charge[work.basis[e], i] += work.rate[e] * direction[work.row[e]]
     start = low_slope = _dot(work.residual, direction)
     at = low = 0.0
@@ -230,7 +230,7 @@ def _line_search(work: NewtonWorkspace, sigma: float, direction: Array) -> None:
 def _move(work: NewtonWorkspace, sigma: float, direction: Array, length: float) -> None:
     """Move y by `length` along `direction`: update x and P, and total the residuals."""
     z, shown, cuts, residual, size = work.z, work.shown, work.cut, work.residual, work.size
-    _add(work.y, length, direction)
+    add_scaled(work.y, length, direction)
     residual.fill(0.0)
     size.fill(1e-13)  # for a row that is due nothing
     for t, column in enumerate(work.columns):
@@ -255,7 +255,7 @@ def _move(work: NewtonWorkspace, sigma: float, direction: Array, length: float) 
                 p = z[j, i] = z[j, i] - cut
                 if p > 0:
                     _add_term(residual, size, j, p)
-                    for e in range(work.first[i], work.first[i + 1]):
+                    for e in segment_range(work.first, i):
                         term = work.rate[e] * work.weights[work.basis[e], j] * p
                         _add_term(residual, size, work.row[e], term)
 
@@ -280,12 +280,6 @@ def _threshold(values: Array, cut: float) -> float:
 def _add_term(residual: Array, size: Array, row: int, term: float) -> None:
     residual[row] -= term
     size[row] += abs(term)
-
-
-@step
-def _add(target: Array, factor: float, source: Array) -> None:
-    for j in range(len(source)):
-        target[j] += factor * source[j]
 
 
 @step

@@ -37,7 +37,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, step
+from fairlp._jit import Array, copy_into, kernel, segment, step
 from fairlp.model import FAILED, SOLVED
 from fairlp.problem import ItemClasses
 from fairlp.ranking import (
@@ -175,7 +175,7 @@ def _new_pricer(
     task: SimplexTask, classes: ItemClasses, workspace: SimplexWorkspace, blocks: Array, at: int
 ) -> Pricer:
     """Select the shortlist of list `at`, and write the `blocks` of its ties."""
-    own = slice(task.starts[at], task.starts[at + 1])
+    own = segment(task.starts, at)
     scores, class_of, ranker = task.scores[own], classes.codes[own], workspace.ranker
     k = task.filled[at] if len(task.filled) else min(len(task.v), len(scores))
     runs = select_ruled_shortlist(
@@ -214,11 +214,10 @@ def _write_solution(
 ) -> None:
     """Write the mixture, and each measure's multiplier in the caller's units."""
     end = output.first[at]
-    for p in range(len(basis.basic)):
-        if basis.basic[p].weight > 0:
-            output.weights[end] = basis.basic[p].weight
-            for j in range(basis.ranking.shape[1]):
-                output.rankings[end, j] = basis.ranking[p, j]
+    for p, own in enumerate(basis.basic):
+        if own.weight > 0:
+            output.weights[end] = own.weight
+            copy_into(output.rankings[end], basis.ranking[p])
             end += 1
     output.first[at + 1] = end
     for row in master.rows[1:]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, record, step
+from fairlp._jit import Array, copy_into, record, step
 
 ROUNDING = 2e-15  # the error of a short sum, as a part of its terms' size: 9 machine epsilons
 
@@ -124,8 +124,7 @@ def refine(basic: Array, columns: Array, inverse: Array, target: Array, out: Arr
     within its bound becomes 0.
     """
     n = len(out)
-    for p in range(n):
-        out[p] = 0.0
+    out.fill(0.0)
     for _ in range(3):
         for i in range(n):
             residual, size = target[i], abs(target[i])
@@ -184,6 +183,5 @@ def invert(basis: SimplexBasis) -> bool:
     for i in range(n):  # Undo the permutation that the pivoting made.
         for pivot in range(n):
             image[int(position[pivot])] = inverse[i, pivot]
-        for p in range(n):
-            inverse[i, p] = image[p]
+        copy_into(inverse[i], image)
     return True

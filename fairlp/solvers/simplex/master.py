@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, Record, record, step
+from fairlp._jit import Array, Record, record, segment_range, step
 from fairlp.model import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, TOTAL, Goal
 from fairlp.problem import ItemClasses
 from fairlp.ranking import RunSorter, Shortlist, run_size, score_sum
@@ -114,7 +114,7 @@ def add_up_candidates(
     for r, item_class in enumerate(shortlist.item_class):
         count, score = run_size(sorter, r), score_sum(sorter, r)
         ends = shortlist.scores[shortlist.edges[r]], shortlist.scores[shortlist.edges[r + 1] - 1]
-        for entry in range(classes.first[item_class], classes.first[item_class + 1]):
+        for entry in segment_range(classes.first, item_class):
             m, weight = classes.measure[entry], classes.weight[entry]
             measure = measures[m]
             measure.count += weight * count

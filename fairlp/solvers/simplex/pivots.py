@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, inline, signed, step, unsigned
+from fairlp._jit import Array, copy_into, inline, signed, step, unsigned
 from fairlp.model import FAILED, INFEASIBLE, SOLVED
 from fairlp.solvers.kernel_output import RUNAWAY
 from fairlp.solvers.simplex.basis import (
@@ -272,6 +272,5 @@ def _pivot(
         basis.column[p, i], size = basis.entering[i], max(size, abs(rows[i].y))
     own.variable, own.x = entering.variable, length
     own.loss, own.utility = entering.loss, entering.utility
-    for j in range(len(ranking)):
-        basis.ranking[p, j] = ranking[j]
+    copy_into(basis.ranking[p], ranking)
     return size

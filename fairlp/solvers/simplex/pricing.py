@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, inline, step, unsigned
+from fairlp._jit import Array, inline, segment_range, step, unsigned
 from fairlp.model import LOSS
 from fairlp.problem import ItemClasses
 from fairlp.ranking import (
@@ -80,7 +80,7 @@ def set_prices(pricer: Pricer, master: SimplexMaster, weight: float, noise: Dual
     size, score = 0.0, pricer.shortlist.scores[0]
     for item_class in pricer.shortlist.item_class:
         c, slope, offset = unsigned(item_class), 0.0, 0.0
-        for entry in range(unsigned(classes.first[c]), unsigned(classes.first[c + 1])):
+        for entry in segment_range(classes.first, c):
             m, part = unsigned(classes.measure[entry]), classes.weight[entry]
             price = measures[m].price * part + measures[m].surcharge * abs(part)
             if classes.scored[m]:
@@ -128,7 +128,7 @@ def write_column(pricer: Pricer, master: SimplexMaster, column: Array) -> tuple[
     for j in range(len(pricer.ranking)):
         index = unsigned(pricer.ranking[j])
         c = unsigned(pricer.class_of[unsigned(pricer.shortlist.items[index])])
-        for entry in range(unsigned(classes.first[c]), unsigned(classes.first[c + 1])):
+        for entry in segment_range(classes.first, c):
             m = unsigned(classes.measure[entry])
             rate = classes.weight[entry] * (scores[index] if classes.scored[m] else 1.0)
             measures[m].gain += rate * pricer.attention[j]

@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, apart, kernel, step, unsigned
+from fairlp._jit import Array, apart, kernel, segment, segment_range, step, unsigned
 from fairlp.model import FAILED, VERIFIED
 from fairlp.ranking import (
     PricingWorkspace,
@@ -112,7 +112,7 @@ def solve(
 def _solve_each(task: TransportTask, workspace: TransportWorkspace, output: KernelOutput) -> int:
     full, sorter = workspace.flow, workspace.sorter
     for at, result in enumerate(output.results):
-        own = slice(task.starts[at], task.starts[at + 1])
+        own = segment(task.starts, at)
         scores, no_rules = task.scores[own], task.codes[:0]
         k = min(len(task.v), len(scores))
         runs = select_shortlist(
@@ -154,7 +154,7 @@ def _start(task: TransportTask, workspace: TransportWorkspace, flow: Flow) -> bo
         group.lift = group.target = group.exposure = 0.0
         usual, merits = usual & (group.merit > 0), merits + group.merit
         greatest = group if group.merit > greatest.merit else greatest
-        for index in range(unsigned(shortlist.edges[g]), unsigned(shortlist.edges[g + 1])):
+        for index in segment_range(shortlist.edges, g):
             workspace.group_of[index] = g
     for j in range(len(shortlist.scores) + 1):
         v[j] = task.v[j] if j < k else 0.0
@@ -234,7 +234,7 @@ def _meets_ratio(
 ) -> bool:
     """Measure the rankings that were written, and check the ratio from them alone."""
     scores, loss, utility = flow.shortlist.scores, 0.0, 0.0
-    for r in range(output.first[at], output.first[at + 1]):
+    for r in segment_range(output.first, at):
         for j in range(len(flow.depth)):
             index = unsigned(output.rankings[r, j])
             exposure = output.weights[r] * workspace.tracks.v[j]

@@ -10,7 +10,7 @@ and what they have left is a new track. So each item adds at most one ranking.
 
 from typing import NamedTuple
 
-from fairlp._jit import Array, step, unsigned
+from fairlp._jit import Array, copy_into, step, unsigned
 from fairlp.solvers.transport.flow import ROUNDING
 
 
@@ -60,8 +60,7 @@ def _take_from_above(tracks: Tracks, rankings: int, width: int, low: int, target
         gain = tracks.v[unsigned(slot[r, low - 1])] - tracks.v[unsigned(slot[r, low])]
         if need > rounding:
             if need < weights[r] * gain - rounding:
-                for i in range(width):
-                    slot[rankings, i] = slot[r, i]
+                copy_into(slot[rankings], slot[r, :width])
                 weights[rankings], weights[r] = weights[r] - need / gain, need / gain
                 rankings += 1
             slot[r, low - 1], slot[r, low] = slot[r, low], slot[r, low - 1]

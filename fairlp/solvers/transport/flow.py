@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, record, signed, step, unsigned
+from fairlp._jit import Array, record, segment, signed, step, unsigned
 from fairlp.ranking import Shortlist
 
 TIE = 1e-13  # costs this near, as a part of their terms, are settled by order and not by rounding
@@ -151,9 +151,8 @@ def _add(flow: Flow, g: int, j: int, amount: float) -> None:
 def item_exposure(flow: Flow, exposure: Array) -> None:
     """Write the `exposure` of each shortlist index: the sum of what it holds of each level."""
     for g in range(len(flow.groups)):
-        own, whole = exposure[flow.shortlist.edges[g] : flow.shortlist.edges[g + 1]], flow.whole[g]
-        for i in range(len(own)):
-            own[i] = 0.0
+        own, whole = exposure[segment(flow.shortlist.edges, g)], flow.whole[g]
+        own.fill(0.0)
         # Each level is entered at its last whole item, and a suffix sum gives it to those before.
         for j, depth in enumerate(flow.depth):
             own[unsigned(max(whole[j] - 1, 0))] += depth * (whole[j] > 0)
