@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.api.solve import solve
-from fairlp.errors import InputError, SolverError
-from fairlp.inputs import Weights, as_choice, as_floats
+from fairlp.errors import SolverError
+from fairlp.inputs import Weights, as_choice, as_floats, require_type
 from fairlp.model import Constraints
 from fairlp.policy import Solution, Table
 from fairlp.solvers.matrix.path import SOLVERS, MatrixPath, as_regularization, require_matrix
@@ -72,8 +72,7 @@ def compare(
     >>> max(table["distance"]) < 1e-6
     True
     """
-    if not isinstance(solvers, list | tuple):
-        raise InputError(f'solvers must be a list of names, such as ["SCS"], not {solvers!r:.60}')
+    require_type(solvers, list | tuple, 'solvers must be a list of names, such as ["SCS"]')
     names = dict.fromkeys(as_choice(name, "each of solvers", SOLVERS["primal"]) for name in solvers)
     gammas = [as_regularization(g) for g in as_floats(regularizations, "regularizations").tolist()]
     run = partial(

@@ -12,7 +12,14 @@ from fairlp.audits.intervals import estimate_figures
 from fairlp.audits.report import Audit
 from fairlp.audits.tally import AuditTally, PartTally, tally_part
 from fairlp.errors import InputError
-from fairlp.inputs import Cascade, Weights, as_choice, as_count, as_number
+from fairlp.inputs import (
+    Cascade,
+    Weights,
+    as_choice,
+    as_count,
+    as_number,
+    require_type,
+)
 from fairlp.problem import LocalParts, Parts
 from fairlp.ranking import Rule, check_rules
 from fairlp.tables.candidates import Weighting, check_rows
@@ -158,8 +165,7 @@ def audit(
 def _as_rules(given: Any, k: int | None) -> tuple[Rule, ...]:
     rules = tuple(given) if isinstance(given, list | tuple) else (given,)
     for rule in rules:
-        if not isinstance(rule, Rule):
-            raise InputError(f"rules must hold rules, such as AtMost(2), not {rule!r:.60}")
+        require_type(rule, Rule, "rules must hold rules, such as AtMost(2)")
         if k is not None:
             check_rules([rule], as_count(k, "k"))
     return rules

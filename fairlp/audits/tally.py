@@ -15,8 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.audits.impressions import AuditSettings, Impressions, read_impressions
-from fairlp.errors import InputError
-from fairlp.inputs import MAX_SLOTS, Attribute, Lists, Slots, owners_of, renumber_pairs
+from fairlp.inputs import (
+    MAX_SLOTS,
+    Attribute,
+    Lists,
+    Slots,
+    owners_of,
+    renumber_pairs,
+    require_at_most,
+)
 from fairlp.model.evaluate import divide
 from fairlp.problem import LocalParts, Parts, Work
 from fairlp.ranking import greedy_exposure
@@ -165,10 +172,7 @@ def _slots(weighting: Weighting, last_rank: int, longest: int) -> Slots:
     if not all(isinstance(each, str | None) for each in weights):
         return weighting.slots(max(last_rank, longest))
     if weighting.k is None:
-        if last_rank > MAX_SLOTS:
-            raise InputError(
-                f"the greatest rank is {last_rank:,}, and the limit is {MAX_SLOTS:,}. Pass k."
-            )
+        require_at_most(last_rank, MAX_SLOTS, "the greatest rank is {:,}", ". Pass k.")
         weighting = weighting._replace(k=last_rank)
     return weighting.slots(longest)
 

@@ -21,7 +21,7 @@ from fairlp.carousel.optimal import cvxpy_exposure, least_disparity
 from fairlp.carousel.policy import EarsPolicy
 from fairlp.carousel.shuffle import longest_heads, quadrature
 from fairlp.errors import InputError, SolverError
-from fairlp.inputs import as_choice, as_count, as_number
+from fairlp.inputs import as_choice, as_count, as_number, require_at_most
 from fairlp.locks import cached_property
 from fairlp.policy import (
     GroupReport,
@@ -177,8 +177,7 @@ def _checked(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 def _as_slots(k: int, shuffled: int | None, method: str, n: int) -> int:
     """The number of slots that `n` items fill. A fixed head must suit `k` and the `method`."""
     slots = min(as_count(k, "k"), n)
-    if slots > MAX_SLOTS:
-        raise InputError(f"k is {k:,}, and the limit for ears is {MAX_SLOTS} slots")
+    require_at_most(slots, MAX_SLOTS, "ears would fill {:,} slots", ". Pass a smaller k.")
     if shuffled is not None:
         if method != "shuffle":
             raise InputError(

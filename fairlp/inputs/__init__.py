@@ -37,6 +37,8 @@ from fairlp.inputs.checks import (
     as_seed,
     locate,
     refuse,
+    require_at_most,
+    require_type,
     set_fields,
 )
 from fairlp.inputs.containers import (

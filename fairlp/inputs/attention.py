@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError
-from fairlp.inputs.checks import as_choice, as_count, as_floats, as_number, refuse, set_fields
+from fairlp.inputs.checks import (
+    as_choice,
+    as_count,
+    as_floats,
+    as_number,
+    refuse,
+    require_at_most,
+    require_type,
+    set_fields,
+)
 
 MAX_SLOTS = 100_000_000
 
@@ -41,8 +50,7 @@ def position_weights(name: str, k: int, *, patience: float = 0.9) -> np.ndarray:
 
 
 def _slot_numbers(k: int) -> np.ndarray:
-    if as_count(k, "k") > MAX_SLOTS:
-        raise InputError(f"k is {k:,}, and the limit is {MAX_SLOTS:,} slots")
+    require_at_most(as_count(k, "k"), MAX_SLOTS, "k is {:,}", " slots")
     return np.arange(k)
 
 
@@ -143,8 +151,8 @@ def as_slots(
         k = as_count(k, "k")
     asked = k or 0
     filled = asked if 0 < asked < n else n
-    if attention is not None and not isinstance(attention, Cascade):
-        raise InputError(f"attention must be a Cascade or None, not {attention!r:.60}")
+    if attention is not None:
+        require_type(attention, Cascade, "attention must be a Cascade or None")
     if position is None and exposure is None:
         return (_remembered if filled <= 4096 else _unweighted)(filled, asked, attention)
     if attention:

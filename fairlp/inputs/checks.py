@@ -7,6 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,18 @@ def refuse(wrong: np.ndarray, fault: str, advice: str = "") -> None:
     """If any entry is `wrong`, raise an error that states the `fault` and locates it."""
     if wrong.any():
         raise InputError(f"{fault}: {locate(wrong)}{advice}")
+
+
+def require_type(value: object, kind: type | UnionType, fault: str) -> None:
+    """Refuse a `value` of another `kind`. The `fault` says what it must be."""
+    if not isinstance(value, kind):
+        raise InputError(f"{fault}, not {value!r:.60}")
+
+
+def require_at_most(count: int, limit: int, fact: str, advice: str = "") -> None:
+    """Refuse a size that is past its `limit`. The `fact` states it, with ``{:,}`` for `count`."""
+    if count > limit:
+        raise InputError(f"{fact.format(count)}, and the limit is {limit:,}{advice}")
 
 
 def set_fields(frozen: object, **values: object) -> None:

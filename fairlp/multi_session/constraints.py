@@ -9,8 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from fairlp.errors import InputError
-from fairlp.inputs import Groups, Lists, On, as_choice, as_number, set_fields
+from fairlp.inputs import (
+    Groups,
+    Lists,
+    On,
+    as_choice,
+    as_number,
+    require_type,
+    set_fields,
+)
 from fairlp.model import LEVEL, Constraint, Goal, GroupConstraint, Measures, evaluate, require_merit
 from fairlp.multi_session.ledger import Ledger, Viewers
 
@@ -188,7 +195,6 @@ class SourceParity(Constraint):
 
 
 def _check_ledger(constraint: MultiSession | SourceParity) -> None:
-    if not isinstance(constraint.ledger, Ledger):
-        raise InputError(f"ledger must be a Ledger, not {constraint.ledger!r:.60}")
+    require_type(constraint.ledger, Ledger, "ledger must be a Ledger")
     if constraint.time is not None:
         set_fields(constraint, time=constraint.ledger.balance.next_time(constraint.time))

@@ -26,6 +26,7 @@ from fairlp.inputs import (
     as_lists,
     as_number,
     relabel,
+    require_at_most,
     require_distinct,
     sort_labels,
 )
@@ -329,8 +330,7 @@ def _by_label(entries: list[dict[str, Any]]) -> dict[Hashable, dict[str, Any]]:
 
 
 def _require_storable(labels: tuple[Hashable, ...]) -> None:
-    if len(labels) > MAX_GROUPS:
-        raise InputError(f"a Ledger has {len(labels):,} groups, and the limit is {MAX_GROUPS}")
+    require_at_most(len(labels), MAX_GROUPS, "a Ledger has {:,} groups")
     label_to_json(labels)  # It is refused before there is any state that a save would lose.
 
 

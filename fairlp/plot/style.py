@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fairlp.errors import InputError, require
+from fairlp.inputs import require_type
 from fairlp.policy import cell
 
 Axes: TypeAlias = Any  # These are matplotlib's, which is imported only when something is drawn.
@@ -26,8 +27,7 @@ def axes(ax: Axes | None, xlabel: str, ylabel: str, *, whole_x: bool = False) ->
         _, ax = require("matplotlib.pyplot", "plot").subplots(
             figsize=(6, 3.6), layout="constrained"
         )
-    elif not isinstance(ax, require("matplotlib.axes", "plot").Axes):
-        raise InputError(f"ax must be matplotlib axes or None, not {ax!r:.60}")
+    require_type(ax, require("matplotlib.axes", "plot").Axes, "ax must be matplotlib axes or None")
     ax.set(xlabel=xlabel, ylabel=ylabel)
     ax.spines[["top", "right"]].set_visible(False)
     if whole_x:

@@ -14,7 +14,7 @@ from fairlp.carousel.bandit import ThompsonBandit
 from fairlp.carousel.ears import EarsResult, ears
 from fairlp.carousel.policy import EarsPolicy
 from fairlp.errors import InputError
-from fairlp.inputs import Rng, as_count, as_seed
+from fairlp.inputs import Rng, as_count, as_seed, require_at_most, require_type
 from fairlp.simulate.carousel_data import CarouselData, read_deezer
 from fairlp.simulate.reports import CarouselResult, measure_round, progress_bar, require_list
 from fairlp.storage import FilePath
@@ -89,16 +89,16 @@ def carousel(
         data = CarouselData.synthetic(rng=np.random.default_rng(data_seed))
     elif isinstance(data, str | os.PathLike):
         data = read_deezer(data)
-    elif not isinstance(data, CarouselData):
-        raise InputError(f"data must be CarouselData, a folder or None, not {type(data).__name__}")
+    require_type(data, CarouselData, "data must be CarouselData, a folder or None")
     arms, features = len(data.playlists), data.users.shape[1]
     visit = features + 4 * min(int(k), arms)
     held = len(rules) * (users * visit + 3 * data.playlists.size + 8 * rounds)
-    if held > MAX_HELD:
-        raise InputError(
-            f"this run would hold {held:,} numbers, and the limit is {MAX_HELD:,}. "
-            "Use fewer users a round, fewer rounds, or fewer policies at once."
-        )
+    require_at_most(
+        held,
+        MAX_HELD,
+        "this run would hold {:,} numbers",
+        ". Use fewer users a round, fewer rounds, or fewer policies at once.",
+    )
     bandit = partial(
         ThompsonBandit, arms, features, prior_precision=prior_precision, intercept=intercept
     )

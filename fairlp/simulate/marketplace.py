@@ -23,6 +23,8 @@ from fairlp.inputs import (
     as_seed,
     encode,
     position_weights,
+    require_at_most,
+    require_type,
 )
 from fairlp.model import Constraint, DemographicParity
 from fairlp.multi_session.constraints import MultiSession
@@ -146,8 +148,7 @@ def marketplace(
         as_choice(primal_path, "primal_path", ("exact", "primal")),
     )
     total = seeds * len(runs) * options.iterations
-    if total > MAX_REQUESTS:
-        raise InputError(f"the runs have {total:,} requests, and the limit is {MAX_REQUESTS:,}")
+    require_at_most(total, MAX_REQUESTS, "the runs have {:,} requests")
     draw, measured = np.random.default_rng(as_seed(rng)), []
     with progress_bar("marketplace", total, "request", progress) as bar:
         for _ in range(seeds):
@@ -263,11 +264,10 @@ def block_graph(
     >>> block_graph(20, rng=0).nodes[19]["group"]
     'minority'
     """
-    if (members := as_count(members, "members", 2)) > MAX_MEMBERS:
-        raise InputError(
-            f"members is {members:,}, and the limit is {MAX_MEMBERS:,}. Give marketplace a "
-            "larger graph of your own."
-        )
+    members = as_count(members, "members", 2)
+    require_at_most(
+        members, MAX_MEMBERS, "members is {:,}", ". Give marketplace a larger graph of your own."
+    )
     first = min(round(members * as_number(majority, "majority", 0.5, 1)), members - 1)
     between = as_number(between, "between", 0, 1)
     chances = [
@@ -332,8 +332,7 @@ def as_network(
 
 
 def _node_values(graph: Graph, attribute: Hashable, name: str) -> list[Any]:
-    if not isinstance(attribute, str | int):
-        raise InputError(f"{name} must name a node attribute, not {attribute!r:.60}")
+    require_type(attribute, str | int, f"{name} must name a node attribute")
     values = require("networkx").get_node_attributes(graph, attribute)
     if lacking := [node for node in graph if node not in values]:
         raise InputError(

@@ -19,7 +19,9 @@ from fairlp.inputs import (
     as_number,
     owners_of,
     renumber_pairs,
+    require_at_most,
     require_distinct,
+    require_type,
     set_fields,
 )
 from fairlp.model import Grouped
@@ -280,17 +282,14 @@ class FairPrefixes(Rule):
         )
         if self.alpha == 1:
             raise InputError("alpha must be below 1")
-        if not isinstance(self.adjust, bool | np.bool_):
-            raise InputError(f"adjust must be True or False, not {self.adjust!r}")
+        require_type(self.adjust, bool | np.bool_, "adjust must be True or False")
         set_fields(self, adjust=bool(self.adjust))
 
     def minimums(self, k: int) -> np.ndarray:
         """The fewest of the group that the first 1, 2, … `k` slots of a ranking of `k` may hold."""
-        if as_count(k, "k") > MAX_PREFIXES:
-            raise InputError(
-                f"FairPrefixes takes up to {MAX_PREFIXES:,} slots, not {k:,}. Pass a smaller k."
-            )
-        return _minimums(int(k), self.p, self.alpha, self.adjust).copy()
+        k = as_count(k, "k")
+        require_at_most(k, MAX_PREFIXES, "FairPrefixes has {:,} slots", ". Pass a smaller k.")
+        return _minimums(k, self.p, self.alpha, self.adjust).copy()
 
     def bounds(self, k: int) -> list[Bound]:
         table = self.minimums(k)
