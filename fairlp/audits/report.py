@@ -25,7 +25,23 @@ FEW = 5  # the groups or queries that a report names
 COMPARED_SLOTS = 100_000  # a log may have a rank in the millions, whose weights would fill memory
 
 
-class Audit:
+class SectionedReport:
+    """A report made of paragraphs and tables, which it shows as text or in a notebook."""
+
+    def _sections(self) -> list[str | Table]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(str, self._sections()))
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<pre>{html.escape(each)}</pre>" if isinstance(each, str) else each._repr_html_()
+            for each in self._sections()
+        )
+
+
+class Audit(SectionedReport):
     """The result of `audit`. Print it, or read its parts.
 
     A ratio is the least group measure over the greatest, as in the constraint of that name. A
@@ -254,12 +270,6 @@ class Audit:
         rules = [self.by_rule] if self._settings.rules else []
         return [self._heading(), groups, pooled, self.spread, *rules]
 
-    def __repr__(self) -> str:
-        return "\n\n".join(map(str, self._sections()))
-
-    def _repr_html_(self) -> str:
-        return "".join(map(_as_html, self._sections()))
-
 
 def _as_counts(counts: ArrayLike) -> np.ndarray:
     """Counts as integers unless traffic or weights have made fractions."""
@@ -284,13 +294,7 @@ def _quantiles(values: np.ndarray, traffic: np.ndarray) -> np.ndarray:
     )
 
 
-def _as_html(section: str | Table) -> str:
-    if isinstance(section, str):
-        return f"<pre>{html.escape(section)}</pre>"
-    return Table._repr_html_(section)
-
-
-class Change(Table):
+class Change(SectionedReport, Table):
     """The result of `Audit.compare`: a row for each figure.
 
     The columns are ``figure``, its values ``before`` and ``after``, their difference ``change``,
@@ -316,17 +320,12 @@ class Change(Table):
     confidence: float
     paired: int
 
-    def _heading(self) -> str:
-        return (
+    def _sections(self) -> list[str | Table]:
+        heading = (
             f"Change, with {100 * self.confidence:g}% intervals; {self.paired:,.12g} queries are "
             "in both audits"
         )
-
-    def __repr__(self) -> str:
-        return f"{self._heading()}\n\n{super().__repr__()}"
-
-    def _repr_html_(self) -> str:
-        return _as_html(self._heading()) + _as_html(self)
+        return [heading, Table(self)]
 
 
 def _pair(before: Ids, after: Ids) -> list[Ids]:

@@ -22,6 +22,7 @@ from fairlp.carousel.optimal import decompose
 from fairlp.carousel.shuffle import shuffle_heads, shuffled_exposure
 from fairlp.inputs import as_seed
 from fairlp.locks import cached_property
+from fairlp.model.evaluate import relative_loss
 from fairlp.policy import Mixture
 from fairlp.ranking import tie_blocks, top_k_has_tie
 
@@ -85,7 +86,7 @@ class EarsPolicy:
         """The part of the greedy policy's clicks that each user gives up."""
         r = normalised(self.ranked)  # Tiny relevance times exposure would underflow.
         greedy = np.vecdot(r, self.greedy.by_rank)
-        return np.maximum(greedy - np.vecdot(r, self.by_rank), 0.0) / np.where(greedy, greedy, 1.0)
+        return relative_loss(greedy - np.vecdot(r, self.by_rank), greedy)
 
     @cached_property
     def disparity(self) -> Array:
