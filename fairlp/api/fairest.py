@@ -12,7 +12,7 @@ from fairlp.api.batch import read_batch, solve_in_memory
 from fairlp.api.runner import BatchPart, BatchSettings, as_settings, with_advice
 from fairlp.api.solve import accept, as_solution
 from fairlp.errors import InputError
-from fairlp.inputs import Cascade, Layout, Weights, as_count, as_lists, as_number
+from fairlp.inputs import Cascade, Layout, Weights, as_count, as_lists, as_number, require_at_most
 from fairlp.model import (
     DISTANCE,
     GINI,
@@ -206,8 +206,7 @@ attention, scope, viewers, traffic, on_infeasible, tolerance, threads, progress
     0.1667   0.8333  0.5000
     0.2500   0.7500  1.0000
     """
-    if as_count(points, "points", 2) > MAX_POINTS:
-        raise InputError(f"points is {points:,}, and the limit is {MAX_POINTS:,}")
+    require_at_most(as_count(points, "points", 2), MAX_POINTS, "points is {:,}")
     budget = 1.0 if max_loss is None else max_loss
     settings = as_settings(
         constraint, scope, on_infeasible, tolerance, progress, budget, subject_to

@@ -12,9 +12,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fairlp._jit import Array, kernel, segment, segment_range, step
-from fairlp.errors import InputError
 from fairlp.hashing import splitmix64, uniform
-from fairlp.inputs import Lists, owners_of, starts_of, take_runs
+from fairlp.inputs import Lists, owners_of, require_at_most, starts_of, take_runs
 from fairlp.problem import Problem
 from fairlp.ranking import mixture_exposure, take_turns
 
@@ -147,10 +146,7 @@ def heaviest_first(weights: Array, rankings: Array) -> Terms:
 
 def require_entries(count: int, what: str, instead: str) -> None:
     """Refuse to build an array that would exhaust memory."""
-    if count > MAX_ENTRIES:
-        raise InputError(
-            f"{what} would have {count:,} entries, and the limit is {MAX_ENTRIES:,}. Use {instead}."
-        )
+    require_at_most(count, MAX_ENTRIES, what + " would have {:,} entries", f". Use {instead}.")
 
 
 @kernel

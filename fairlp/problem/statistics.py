@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, step, unsigned
+from fairlp._jit import Array, kernel, segment, segment_range, step, unsigned
 from fairlp.errors import InputError
 from fairlp.inputs import Lists, Members, Slots
 from fairlp.model import COUNT, FIXED, SCORE, TOTAL, Constraint, Goal
@@ -186,7 +186,7 @@ def _size_groups(
         if matrix.first[row] == matrix.first[row + 1]:
             _add_count(sizes.counts[-1], candidates[row])
         elif greatest[row] >= 0:
-            for entry in range(matrix.first[row], matrix.first[row + 1]):
+            for entry in segment_range(matrix.first, row):
                 g, weight = matrix.group[entry], abs(matrix.weight[entry])
                 _add_count(sizes.counts[g], candidates[row])
                 sizes.peaks[COUNT, g] = max(sizes.peaks[COUNT, g], weight)
@@ -231,8 +231,8 @@ def _fill_slots(
 ) -> None:
     last_list, taken = np.zeros(len(limbs), np.int64), np.zeros(len(limbs), np.int64)
     for at in range(len(filled)):
-        for code in codes[starts[at] : starts[at + 1]]:
-            for entry in range(matrix.first[code], matrix.first[code + 1]):
+        for code in codes[segment(starts, at)]:
+            for entry in segment_range(matrix.first, code):
                 g = matrix.group[entry]
                 if last_list[g] != at:
                     last_list[g], taken[g] = at, 0

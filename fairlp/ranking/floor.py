@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, apart, routine, step
+from fairlp._jit import Array, apart, copy_into, routine, step
 from fairlp.ranking.best import best_ranking
 from fairlp.ranking.ranker import Ranker, slot_exposure
 
@@ -83,8 +83,7 @@ def meet_floor(ranker: Ranker, one: FlooredList, ranking: Array, search: FloorSe
             utility, bonus, replaced = new_utility, new_bonus, ranking
         else:
             safe_utility, safe_bonus, replaced = new_utility, new_bonus, safe
-        for j in range(k):
-            replaced[j] = trial[j]
+        copy_into(replaced, trial)
         if safe_utility - least < one.slack:
             break
     return 1

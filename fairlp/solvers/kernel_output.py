@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, record, routine, step, unsigned
+from fairlp._jit import Array, record, routine, segment, step, unsigned
 from fairlp.model import SOLVED
 from fairlp.ranking import RunSorter, Shortlist, classes_tie
 
@@ -61,7 +61,7 @@ def close_list(
     shown = sorter.entry
     for index in range(len(shortlist.scores)):
         shown[index] = 0
-    for ranking in output.rankings[output.first[at] : output.first[at + 1]]:
+    for ranking in output.rankings[segment(output.first, at)]:
         for j in range(k):
             index = unsigned(ranking[j])
             shown[index], ranking[j] = 1, shortlist.items[index]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel
+from fairlp._jit import Array, kernel, segment_range
 from fairlp.model import COUNT, RATIO, SCORE, evaluate
 from fairlp.policy import NAMED, Mixture, describe, describe_binding, describe_floor
 from fairlp.problem import (
@@ -118,7 +118,7 @@ def _filled_slots(policy: Mixture, scores: Array, w: Array, stop: float) -> tupl
     items, exposure = np.empty(policy.rankings.size, np.int64), np.empty(policy.rankings.size)
     count = 0
     for at in range(len(policy.starts) - 1):
-        for row in range(policy.first[at], policy.first[at + 1]):
+        for row in segment_range(policy.first, at):
             reached = policy.weights[row]
             for j in range(len(w)):
                 if policy.rankings[row, j] >= 0:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, step, unsigned
+from fairlp._jit import Array, kernel, segment_range, step, unsigned
 from fairlp.hashing import hash_score, splitmix64
 from fairlp.inputs import Members, starts_of
 from fairlp.model import Measures
@@ -216,7 +216,7 @@ def _rank(
         allowed, bonus = lists.allowed[at], workspace.bonus
         if allowed < np.inf and _loss(lists, runs.scores, ranking, lists.greedy[at]) > allowed:
             for r, item_class in enumerate(runs.item_class):
-                for i in range(runs.edges[r], runs.edges[r + 1]):
+                for i in segment_range(runs.edges, r):
                     bonus[i] = -(own.slope[item_class] * runs.scores[i] + own.offset[item_class])
             one = FlooredList(
                 at, runs.scores, bonus, runs.codes, own.weight, allowed, prices.cap[at], 0.0
@@ -283,14 +283,12 @@ def _add_exposure(
     """Move each item's exposure out of `shown`, and into the totals that its class feeds."""
     for r in range(len(runs.item_class)):
         exposure = clicks = 0.0
-        for i in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
+        for i in segment_range(runs.edges, r):
             exposure += shown[i]
             clicks += shown[i] * runs.scores[i]
             shown[i] = 0.0
         if exposure:
-            for entry in range(
-                classes.first[runs.item_class[r]], classes.first[runs.item_class[r] + 1]
-            ):
+            for entry in segment_range(classes.first, runs.item_class[r]):
                 m = unsigned(classes.measure[entry])
                 gain = classes.weight[entry] * (clicks if classes.scored[m] else exposure)
                 add_to_limbs(limbs, m, gain / steps[m])
@@ -316,7 +314,7 @@ def _survey(lists: _Shortlisted, keys: Array) -> tuple[Array, Array, Array]:
             high, low = max(high, score), min(low, score)
         for r in range(len(runs.item_class)):
             low = min(low, runs.scores[runs.edges[r]])
-            for i in range(unsigned(runs.edges[r]), unsigned(runs.edges[r + 1])):
+            for i in segment_range(runs.edges, r):
                 own = keys[runs.item_class[r]] ^ hash_score(runs.scores[i])
                 hashes[at] = np.add(hashes[at], splitmix64(own))
         spread[at] = attention * max(high - low, 0.0)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, inline, square, step, unsigned
+from fairlp._jit import Array, inline, segment, segment_range, square, step, unsigned
 from fairlp.problem import add_exactly
 
 TOTAL, CURVATURE = 0, 1  # the columns of `SweepTally.measures`
@@ -155,7 +155,7 @@ def gain_of(matrix: GainMatrix, entry: int, score: float) -> float:
 @step
 def price_list(lists: PartLists, prices: ClassPrices, at: int, out: Array) -> PricedList:
     """List `at`, with its priced scores in the two rows of `out`."""
-    own = slice(lists.starts[at], lists.starts[at + 1])
+    own = segment(lists.starts, at)
     scores, classes, origin = lists.scores[own], lists.classes[own], lists.origin[at]
     n, weight = len(scores), prices.utility[at] / lists.unit
     worth, target = out[0, :n], out[1, :n]
@@ -177,7 +177,7 @@ def price_list(lists: PartLists, prices: ClassPrices, at: int, out: Array) -> Pr
 def load_iterate(one: PricedList, old: SparseExposure, work: ListWorkspace) -> int:
     """Add a list's iterate to its target, and return how many items that makes active."""
     count = 0
-    for entry in range(np.uint64(old.first[one.at]), np.uint64(old.first[one.at + 1])):
+    for entry in segment_range(old.first, one.at):
         work.active[count] = item = unsigned(old.item[entry])
         work.previous[item], work.anchor[item] = old.exposure[entry], old.anchor[entry]
         one.target[item] += old.exposure[entry]
@@ -223,7 +223,7 @@ def _tally(
     """Add an item's exposure and curvature to those of its measures."""
     item_class = unsigned(one.classes[item])
     if matrix.shift < 0:
-        entries = range(matrix.first[item_class], matrix.first[item_class + 1])
+        entries = segment_range(matrix.first, item_class)
         score = one.scores[item]
         # An item that several prices move at once counts for more in each (Gershgorin's bound).
         row_sum = 0.0

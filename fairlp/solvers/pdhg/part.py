@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, step
+from fairlp._jit import Array, kernel, segment, step
 from fairlp.inputs import Slots
 from fairlp.policy import MAX_ENTRIES, Mixture, require_entries
 from fairlp.problem import (
@@ -271,7 +271,7 @@ def _sweep_lists(
         one = price_list(lists, prices, at, work.priced)
         count = load_iterate(one, old.point, items)
         multiplier = min(old.multipliers[at], one.cap)
-        codes = ranker.rules.codes[lists.starts[at] : lists.starts[at + 1]]
+        codes = ranker.rules.codes[segment(lists.starts, at)]
         if work.method == PERMUTAHEDRON:
             if not at or k != lists.filled[at - 1]:
                 order_slots(slots, k, pools.slots, pools.w)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, inline, kernel, square, step, unsigned
+from fairlp._jit import Array, inline, kernel, segment, square, step, unsigned
 from fairlp.inputs import Slots
 from fairlp.policy import preemptive_schedule
 from fairlp.ranking import copy_ranking
@@ -217,7 +217,7 @@ def decompose(point: SparseExposure, slots: Slots, filled: Array, out: WeightedR
     """
     order, ranking = np.empty((2, len(slots.order)), np.int64)
     for at, k in enumerate(filled):
-        entries = slice(point.first[at], point.first[at + 1])
+        entries = segment(point.first, at)
         items, row, time = point.item[entries], out.first[at], 0.0
         weights = np.zeros(len(items))
         order_slots(slots, k, order, weights)

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, square, step
+from fairlp._jit import Array, copy_into, segment_range, square, step
 from fairlp.ranking import (
     FlooredList,
     FloorSearch,
@@ -75,9 +75,8 @@ def project_by_wolfe(
 ) -> Projection:
     """Move a list with `count` active items from its `old` active set to its `new` one."""
     size, k = 0, one.k
-    for stored in range(old.first[one.at], old.first[one.at + 1]):
-        for j in range(k):
-            active.rankings[size, j] = old.rankings[stored, j]
+    for stored in segment_range(old.first, one.at):
+        copy_into(active.rankings[size], old.rankings[stored])
         _enter(one, ranker, active, size, old.weights[stored])
         size += 1
     size, multiplier, curvature = _minor_cycles(one, active, size, multiplier, work.projected)
@@ -172,9 +171,8 @@ def _minor_cycles(
             return size, multiplier, curvature
         size -= 1  # the last ranking replaces the blocking one
         weights[blocking], active.utility[blocking] = weights[size], active.utility[size]
-        for j in range(one.k):
-            active.rankings[blocking, j] = active.rankings[size, j]
-            active.exposure[blocking, j] = active.exposure[size, j]
+        copy_into(active.rankings[blocking], active.rankings[size])
+        copy_into(active.exposure[blocking], active.exposure[size])
     weights[0] = 1.0
     return size, next_multiplier(one, multiplier, -active.utility[0], 0.0), 0.0
 

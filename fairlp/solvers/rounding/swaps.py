@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, step
+from fairlp._jit import Array, kernel, segment, segment_range, step
 from fairlp.ranking import Ranker, RuleTables, longest_list, new_ranker, obeys_rules
 from fairlp.solvers.pdhg.lists import (
     ClassPrices,
@@ -87,7 +87,7 @@ def make_best_swaps(
     priced, slots, bounds = np.empty((2, n)), np.empty(n, np.int64), np.empty(n)
     used = 0
     for at, k in enumerate(lists.filled):
-        codes = rules.codes[lists.starts[at] : lists.starts[at + 1]]
+        codes = rules.codes[segment(lists.starts, at)]
         own = SwapList(
             rankings[at, :k], slots, bounds, codes, offers.total[used:], offers.amount[used:]
         )
@@ -203,7 +203,7 @@ def _add_change(
     if not size:
         total[0], amount[0], size = 0, 0.0, 1
     amount[0] += one.traffic * dv * (score - one.origin) / one.unit
-    for entry in range(matrix.first[item_class], matrix.first[item_class + 1]):
+    for entry in segment_range(matrix.first, item_class):
         index, changed = 1, 1 + matrix.measure[entry]
         while index < size and total[index] != changed:
             index += 1
@@ -231,7 +231,7 @@ def accept(penalised: PenalisedTotals, offers: SwapOffers, first: Array, order: 
     """Take the swaps in `order` that keep half their gains after those before, and say which."""
     taken = np.zeros(len(order), np.bool_)
     for swap in order:
-        span = slice(first[swap], first[swap + 1])
+        span = segment(first, swap)
         total, amount = offers.total[span], offers.amount[span]
         if _gain(penalised, total, amount) > offers.gains[swap] / 2:
             taken[swap] = True
