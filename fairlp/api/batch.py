@@ -23,8 +23,8 @@ from fairlp.inputs import (
     Lists,
     Weights,
     as_lists,
-    read_traffic,
     read_viewers,
+    with_traffic,
 )
 from fairlp.model import Constraint, Constraints
 from fairlp.policy import Batch, Duals, Pieces, PooledBatch
@@ -122,13 +122,13 @@ def read_batch(
     settings: BatchSettings,
 ) -> BatchPart:
     """The arrays that `solve_batch`, `fairest` and `frontier` take, as the one part of a batch."""
+    if traffic is not None:
+        settings.require_pooled("traffic weights")
+        lists, layout = with_traffic(traffic, lists, layout, scores)
     labels = Groups(groups, layout, scores)
     if viewers is not None:
         attributes = read_viewers(viewers, layout, scores)
         labels.viewers = attributes if settings.pooled else None
-    if traffic is not None:
-        settings.require_pooled("traffic weights")
-        lists = lists._replace(traffic=read_traffic(traffic, layout, scores))
     return as_part(lists, labels, settings.constraints, whole=len(layout.shape) > 1)
 
 

@@ -74,4 +74,4 @@ from fairlp.inputs.sparse import (
     starts_of,
     take_runs,
 )
-from fairlp.inputs.viewers import as_traffic, read_traffic, read_viewers
+from fairlp.inputs.viewers import as_traffic, read_viewers, with_traffic

@@ -61,7 +61,7 @@ class Groups:
             refuse(
                 self.layout.places(attribute.unlabelled()),
                 f"{self._title(on)} has missing labels",
-                '. Label those items, or pass missing="ignore" to the constraint to rank them '
+                '. Fill them in, or pass missing="ignore" to the constraint to leave those '
                 "outside every group.",
             )
         return attribute

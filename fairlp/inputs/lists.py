@@ -53,7 +53,10 @@ class Lists(NamedTuple):
         return np.ones(self.size) if self.traffic is None else self.traffic
 
     def by_traffic(self, values: np.ndarray) -> np.ndarray:
-        """One value a list, or one a candidate, times the traffic of its list."""
+        """One value a list, or one a candidate, times the traffic of its list.
+
+        No list is empty, so where there are as many values as lists, the two readings agree.
+        """
         if self.traffic is None:
             return values
         by_list = len(values) == self.size
@@ -95,6 +98,7 @@ class Layout(NamedTuple):
     present: np.ndarray | None = None  # the lists that have a candidate, in order
     catalogue: bool = False  # whether the ids came from `items`
     sparse: bool = False  # whether the scores were a sparse matrix, whose columns are the ids
+    traffic: np.ndarray | None = None  # of all the caller's lists
 
     def named(self, rankings: np.ndarray, lists: Lists) -> np.ndarray:
         """Rankings of shape (lists, ..., k) in the caller's terms, and for all their lists."""

@@ -9,7 +9,7 @@ from fairlp.errors import InputError
 from fairlp.inputs.checks import as_floats, refuse
 from fairlp.inputs.containers import column_names, pandas_axes, require_aligned
 from fairlp.inputs.groups import Groups
-from fairlp.inputs.lists import Layout
+from fairlp.inputs.lists import Layout, Lists
 
 
 def as_traffic(values: Any, name: str = "traffic") -> np.ndarray:
@@ -19,11 +19,15 @@ def as_traffic(values: Any, name: str = "traffic") -> np.ndarray:
     return traffic
 
 
-def read_traffic(traffic: Any, layout: Layout, scores: object) -> np.ndarray:
-    """The `traffic` of the lists that have a candidate."""
+def with_traffic(
+    traffic: Any, lists: Lists, layout: Layout, scores: object
+) -> tuple[Lists, Layout]:
+    """The same lists and layout, with this `traffic`."""
     checked = as_traffic(traffic)
     _require_one_a_list(traffic, "traffic", layout, scores)
-    return checked if layout.present is None else checked[layout.present]
+    own = checked.copy() if layout.present is None else checked[layout.present]
+    checked.flags.writeable = False
+    return lists._replace(traffic=own), layout._replace(traffic=checked)
 
 
 def read_viewers(viewers: Any, layout: Layout, scores: object) -> Groups:

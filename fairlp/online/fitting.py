@@ -22,8 +22,8 @@ from fairlp.inputs import (
     as_slots,
     column_names,
     pandas_axes,
-    read_traffic,
     require_aligned,
+    with_traffic,
 )
 from fairlp.model import SCORE, Constraint
 from fairlp.online.accounts import NO_GROUP, Accounts
@@ -66,7 +66,7 @@ def read_past(
         lists, layout = as_lists(scores, 2, name="past_scores", items=items, **slots)
         labels = Groups(groups, layout, scores)
     if traffic is not None:
-        lists = lists._replace(traffic=read_traffic(traffic, layout, scores))
+        lists, _ = with_traffic(traffic, lists, layout, scores)
     return lists, labels
 
 
@@ -180,7 +180,7 @@ def _measure_scales(accounts: Accounts, lists: Lists) -> None:
     state = accounts.state
     now = accounts.now
     scratch = accounts.snapshot().state._replace(scales=state.scales, sizes=state.sizes)
-    ends = lists.by_traffic(np.ones(lists.size)).cumsum()
+    ends = lists.shown().cumsum()
     steps = np.arange(0, lists.size, lists.size // SAMPLES + 1) * (ends[-1] / lists.size)
     for at in np.searchsorted(ends, steps, "right"):
         scores = lists.scores[lists.starts[at] : lists.starts[at + 1]]

@@ -216,11 +216,10 @@ class Batch(Measured):
     def __repr__(self) -> str:
         closest = self.closest.sum()
         status = f"{len(self) - closest:,} optimal, {closest:,} closest"
-        losses = losses_in_words(self.loss[self._positions >= 0], self.lists.traffic)
         return (
             f"Batch: {len(self):,} lists of {self.lists.slots.k} slots, scope "
             f"{self.scope!r}, {status if self._converged else self.status[0]}\n"
-            f"{self._costs('mean ')}\n{losses}"
+            f"{self._costs('mean ')}\n{losses_in_words(self.loss, self.traffic)}"
         )
 
 

@@ -123,11 +123,10 @@ class Measured(Result):
         """The problem's. A result that states its problem late sets them itself."""
         return self.problem.lists
 
-    @cached_property
+    @property
     def traffic(self) -> np.ndarray | None:
-        """How often each list counts, if that was given; 0 for a list without a candidate."""
-        traffic = self.lists.traffic
-        return None if traffic is None else read_only(self.layout.by_list(traffic.copy(), 0.0))
+        """How often each list counts, if that was given."""
+        return self.layout.traffic
 
     def mean(self, values: Any) -> float:
         """The mean of one value a list, weighted by any `traffic`."""
@@ -274,12 +273,13 @@ class Measured(Result):
             if goal.kind == RATIO:
                 text += "\nratio {:.4f} -> {:.4f}".format(*evaluate.ratio(pair))
             elif goal.is_objective:
-                text += "\nGini {:.4f} -> {:.4f}".format(*map(evaluate.gini, pair))
+                text += f"\nGini {self.greedy_gini:.4f} -> {self.gini:.4f}"
             elif len(report.labels) > PRINTED and not goal.is_floor:
                 missed = evaluate.relative_shortfalls(goal, pair) > POOLED_VIOLATION
                 text += "\ngroups out of bounds {:,} -> {:,}".format(*missed.sum(axis=1))
             if goal.kind == NASH:
-                text += "\nwelfare {:.4f} -> {:.4f}".format(*map(evaluate.welfare, pair))
+                before = evaluate.welfare(self.totals(greedy=True))
+                text += f"\nwelfare {before:.4f} -> {self.welfare:.4f}"
         if self.left_out:
             text += f"\n\nleft out (no candidate, merit or rival): {[*self.left_out[:WORST]]}"
         if (more := len(self.left_out) - WORST) > 0:

@@ -80,7 +80,9 @@ def gather_statistics(parts: Parts) -> Statistics:
     lists, candidates = add_up(parts, _count_lists).tolist()
     size = lists if outline.lists.traffic is None else exact_sum(parts, attrgetter("lists.traffic"))
     if size < LEAST_TRAFFIC:
-        raise InputError("traffic is 0 in every list that has a candidate, so nothing counts")
+        raise InputError(
+            f"traffic is 0 in every list that has a candidate, or under {LEAST_TRAFFIC:g} in all"
+        )
     exposure = exact_sum(parts, _exposure)
     sizes = outline.constraints, outline.lists.slots, lists, candidates, size, exposure
     whole = Statistics(*sizes)

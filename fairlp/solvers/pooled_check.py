@@ -132,7 +132,6 @@ def _filled_slots(policy: Mixture, scores: Array, w: Array, stop: float) -> tupl
 
 def shortfall(statistics: Statistics, measures: list[np.ndarray]) -> str | None:
     """Words for how `measures` miss the first goal that they do, if any."""
-    binding = ""
     for at, (goal, own) in enumerate(zip(statistics.goals, measures, strict=True)):
         if goal.is_floor:
             words = describe_floor(goal, own) if (own < -NEGLIGIBLE).any() else None
@@ -141,9 +140,18 @@ def shortfall(statistics: Statistics, measures: list[np.ndarray]) -> str | None:
         if words:
             earlier = any(not other.cap for other in statistics.goals[:at])
             after = "after the constraints before it, " if earlier else ""
-            return f"Pooled over all lists, {after}{words}{binding}"
-        binding += describe_binding(goal, own) if goal.is_floor else ""
+            return f"Pooled over all lists, {after}{words}{_binding(statistics, measures, at)}"
     return None
+
+
+def _binding(statistics: Statistics, measures: list[np.ndarray], at: int) -> str:
+    """Words for the floors that bind ahead of goal `at`. Those on each list share one priority."""
+    shared = any(goal.is_list_floor for goal in statistics.goals[:at])
+    return "".join(
+        describe_binding(goal, measures[other])
+        for other, goal in enumerate(statistics.goals)
+        if goal.is_floor and (other < at or (shared and goal.is_list_floor))
+    )
 
 
 def _is_missed(statistics: Statistics, at: int, measures: np.ndarray) -> bool:

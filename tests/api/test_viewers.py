@@ -217,3 +217,43 @@ def test_one_list_takes_no_floor_on_groups_of_viewers():
         fl.solve(
             [1, 0.5], {"age": ["a", "b"]}, [fl.UtilityFloor(0.9, "age"), fl.DemographicParity()]
         )
+
+
+def test_a_group_without_traffic_is_not_in_the_printed_gini():
+    scores, groups = [[0.9, 0.5, 0.1], [0.9, 0.5, 0.2]], [list("aab"), list("abc")]
+    batch = fl.fairest(scores, groups, fl.Gini(), max_loss=1, k=1, scope="pooled", traffic=[1, 0])
+    assert "Gini 0.5000 -> 0.0000" in repr(batch)
+
+
+def test_traffic_of_one_changes_nothing_beside_an_empty_list():
+    scores = [[1.0, 0.5], [-np.inf, -np.inf], [1.0, 0.9]]
+    plain, ones = (
+        fl.solve_batch(scores, ["a", "b"], k=1, scope="pooled", traffic=t) for t in (None, [1] * 3)
+    )
+    assert repr(plain).splitlines()[:3] == repr(ones).splitlines()[:3]
+    assert ones.mean(ones.utility) == pytest.approx(1.9 / 3)
+    assert ones.traffic.tolist() == [1, 1, 1]
+
+
+def test_a_conflict_names_the_strictest_of_several_floors():
+    constraints = [fl.UtilityFloor(0.5), fl.DemographicParity(), fl.UtilityFloor(0.99)]
+    with pytest.raises(fl.InfeasibleError, match=r"UtilityFloor\(keep=0.99\) binds in 2 of 2"):
+        fl.solve_batch(**TWO, constraints=constraints, scope="pooled")
+
+
+def test_a_floor_of_one_beside_an_offset_in_the_scores():
+    scores, providers, *_ = marketplace(5, 4)
+    floor = fl.UtilityFloor(1)
+    batch = fl.fairest(1e9 + scores, providers, fl.Gini(), max_loss=0.1, subject_to=floor, **POOLED)
+    assert batch.status[0] == "optimal"
+    assert batch.loss.max() <= 1e-12
+
+
+def test_the_closest_shares_under_a_floor_are_proved():
+    scores, films = (each[:900] for each in movies("film"))
+    constraints = [fl.UtilityFloor(0.95), fl.ExposureShare(each=(6e-5, 1))]
+    batch = fl.solve_batch(
+        scores, films, constraints, k=10, scope="pooled", on_infeasible="closest"
+    )
+    assert batch.status[0] == "closest"
+    assert batch.loss.max() == pytest.approx(0.05)

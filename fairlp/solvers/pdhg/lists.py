@@ -14,7 +14,7 @@ from fairlp.problem import add_exactly
 TOTAL, CURVATURE = 0, 1  # the columns of `SweepTally.measures`
 LOSS, LOSS_CURVATURE, MOVED = 0, 1, 2  # the rows of `SweepTally.digits`
 UNIT_CURVATURE = 2**28  # a curvature of 1 in fixed point
-ON_FLOOR = 1e-11  # a list is on its floor if within this part of its greedy utility
+ON_FLOOR = 1e-11  # a list is on its floor if within this part of its `size`
 
 
 class GainMatrix(NamedTuple):
@@ -42,7 +42,7 @@ class PartLists(NamedTuple):
     unit: float  # of utility: a typical difference of scores
     traffic: Array  # about 1 on average. It weights a list in every sum, and not in its own step
     allowed: Array  # the loss that each list's floor allows, in units
-    size: Array  # the absolute value of its greedy utility, in units
+    size: Array  # the scale of that loss, in units, which an offset in the scores does not inflate
 
 
 class ClassPrices(NamedTuple):

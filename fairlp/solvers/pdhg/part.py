@@ -141,7 +141,7 @@ class PricedPart:
             units[0],
             floors.traffic / scales.traffic,
             floors.allowed / units[0],
-            floors.size / units[0],
+            np.minimum(floors.size, units[0] + floors.allowed) / units[0],
         )
         self._classes, self._bins = classes._replace(weight=gain), classes.bins()
         self.empty, self._width = self._blank(0, 0), np.diff(lists.starts).max() + 1

@@ -43,8 +43,11 @@ from fairlp.solvers.pooled_task import PooledAnswer, PooledTask
 DEGENERATE_SWEEPS, TIGHT_SWEEPS = 3000, 1000
 TIE_SWEEPS = 200  # ties get this many, or three times those of the solve if that is more
 HOLDING_PRICE = 6.0  # the first price of an earlier stage's objective, beside that of utility
+# Under a floor, a list that meets more of one bound meets less of another. So the last of a
+# shortfall may cost far more utility, and a price that starts too low for it rises very slowly.
+FLOORED_HOLDING_PRICE = 600.0
 # A warm start gives utility and the objective the same price if the spare budget is this much for
-# each unit of attention. Like the price above, it is tuned, and affects only the number of sweeps.
+# each unit of attention. Like the prices above, it is tuned, and affects only the number of sweeps.
 USUAL_BUDGET = 0.05
 # These two are empirical margins, not derived. `_may_win_utility` has the test that uses them.
 NEGLIGIBLE_GAPS = 10  # utility that is not worth a second search, in its allowed gaps
@@ -195,13 +198,15 @@ class _PdhgStages:
         self.converged &= self.latest.converged
         self.sweeps_before_ties = self.sweeper.sweeps
 
-    def _win_utility(self, sweeps: float, *more: Condition) -> None:
-        self._stage(self.utility, self.start_prices, sweeps, *more)
+    def _win_utility(self, sweeps: float) -> None:
+        self._stage(self.utility, self.start_prices, sweeps)
         self.proof = self.latest
 
     def _start_by_holding(self, aim: ObjectiveTerm) -> None:
         """Let the search for utility begin at prices that keep most of what `aim` just reached."""
-        self.start_prices = np.append(1.0, HOLDING_PRICE * self.latest.prices[1:] / aim.scale)
+        floored = self.sweeper.firm and isinstance(aim, ShortfallObjective)
+        price = FLOORED_HOLDING_PRICE if floored else HOLDING_PRICE
+        self.start_prices = np.append(1.0, price * self.latest.prices[1:] / aim.scale)
 
     def _budget(self) -> BudgetCondition:
         """The task's budget or, if the goals need more, what they need."""
@@ -226,7 +231,13 @@ class _PdhgStages:
         self.proof = fairest = self.latest
         if not tight and self._may_win_utility(aim):
             self._start_by_holding(aim)
-            self._win_utility(DEGENERATE_SWEEPS, aim.held_at(fairest.totals))
+            self._search(
+                self.utility, self.start_prices, DEGENERATE_SWEEPS, aim.held_at(fairest.totals)
+            )
+            self.proof, value = self.latest, self.latest.totals[0]
+            self.converged &= (
+                self.proof.bound - value <= NEGLIGIBLE_GAPS * self.utility.allowed_gap(value)
+            )
         self.objective_gap = fairest.bound - aim.value(self.latest.totals)
 
     def _may_win_utility(self, aim: ObjectiveTerm) -> bool:
@@ -237,7 +248,8 @@ class _PdhgStages:
             utility that could be won back ≤ gap / price of utility.
 
         The gap has a floor, so that a price of about 0 proves nothing. Nor does a bound of
-        `aim.best`, which holds at any prices.
+        `aim.best`, which holds at any prices. If a higher price of utility proves more, that
+        replaces the one in `proof`.
         """
         sweeper, proof, statistics = self.sweeper, self.proof, self.sweeper.statistics
         if proof.bound >= aim.best - 1e-15:
@@ -247,8 +259,9 @@ class _PdhgStages:
         enough = gap * aim.denominator / negligible
         if proof.prices[0] > enough:
             return False
-        # Floors on utility may bind in place of the budget. So move some of their prices to
-        # utility, and see if that widens the gap, under a budget of what has been spent.
+        # Floors on utility may bind in place of the budget, which then has no price. So move twice
+        # `enough` from their prices to that of utility, under a budget of what has been spent. If
+        # that at most doubles the gap, the quotient above is negligible.
         rates = np.eye(1, len(proof.prices))[0]
         for goal, span in zip(statistics.goals, statistics.spans(), strict=True):
             rates[span] = goal.is_floor * sweeper.units[span] / sweeper.units[0]

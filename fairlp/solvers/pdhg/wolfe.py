@@ -90,6 +90,8 @@ def project_by_wolfe(
         _enter(one, ranker, active, size, 0.0 if size else 1.0)
         if size and _advantage(one, active, size, price) <= LEAST_ADVANTAGE * active.top_squared:
             break
+        if _is_repeated(active.rankings[: size + 1, :k]):  # Its advantage is only rounding.
+            break
         size, multiplier, curvature = _minor_cycles(
             one, active, size + 1, multiplier, work.projected
         )
@@ -97,6 +99,18 @@ def project_by_wolfe(
     return Projection(
         _write_projection(one, active, size, work, count), multiplier, loss, curvature
     )
+
+
+@step
+def _is_repeated(rankings: Array) -> bool:
+    """Whether the last of these `rankings` is one of the others."""
+    for other in rankings[:-1]:
+        same = True
+        for j, item in enumerate(rankings[-1]):
+            same &= item == other[j]
+        if same:
+            return True
+    return False
 
 
 @step
