@@ -7,16 +7,18 @@ SUITE := -q -n 2 --dist worksteal
 
 # Each worker of the tests has a core to itself.
 test floors: export OMP_NUM_THREADS := 1
+# Many tests start a Python of their own, which should not have to compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/core.stamp
 	@$(BIN)/python examples/demo.py
 
-# The kernels compile on one core, once, while the other runs what needs none of them.
-test: .venv/test.stamp
+# The kernels compile on one core, once, while the other installs and runs what needs none of them.
+test: .venv/core.stamp
 	$(MAKE) -j 2 kernels uncompiled lint
 	$(BIN)/pytest $(SUITE)
 
-kernels: .venv/test.stamp
+kernels: .venv/core.stamp
 	$(BIN)/python -c "import fairlp; fairlp.warmup()"
 
 # Compiled code skips bounds checks, so the property tests also run as Python.

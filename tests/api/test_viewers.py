@@ -122,9 +122,9 @@ def test_rounded_lists_keep_every_floor_and_share(rules, weighted):
 
 
 def test_a_batch_says_who_pays():
-    scores = [[1.0, 0.5], [-np.inf, -np.inf], [-1.0, -1.2], [0.0, 0.0]]
+    scores = [[1.0, 0.5], [-np.inf, -np.inf], [-1.0, -1.2], [0.0, 0.0], [1.0, 0.6]]
     batch = fl.solve_batch(scores, ["a", "b"], k=1)
-    np.testing.assert_allclose(batch.loss, [0.25, 0, 0.1, 0], atol=1e-12)
+    np.testing.assert_allclose(batch.loss, [0.25, 0, 0.1, 0, 0.2], atol=1e-12)
     assert batch[0].loss == pytest.approx(0.25)
     assert "median 10.00%, 99th percentile 25.00%, worst 25.00%" in repr(batch)
 

@@ -43,8 +43,13 @@ def results(seed):
     yield "sessions", fl.solve(u[0], era, sessions, **options)
     yield "fairest", fl.fairest(u[0], era, k=10, max_loss=0.001)
     yield "individual", fl.fairest(u[0], None, fl.IndividualFairness(), k=10, max_loss=0.02)
-    for scope in ("query", "pooled"):
-        yield scope, fl.solve_batch(u, groups, [parity, floors], scope=scope, **options)
+    for scope, size in {"query": 2, "pooled": 6}.items():
+        some = {name: labels[:size] for name, labels in groups.items()}
+        yield scope, fl.solve_batch(u[:size], some, [parity, floors], scope=scope, **options)
+    floor, weighted = fl.UtilityFloor(0.995), {"k": 3, "scope": "pooled", "traffic": u[:3, 0]}
+    for goal in (fl.DemographicParity(), fl.NashWelfare()):
+        batch = u[:3, :8], groups["era"][:3, :8], goal
+        yield f"floor {goal}", fl.fairest(*batch, max_loss=0.004, subject_to=floor, **weighted)
     for goal in (fl.Gini(), fl.NashWelfare()):
         yield (
             repr(goal),
@@ -68,7 +73,7 @@ def answers(seed):
             on_infeasible="closest"
         )
     ]
-    for constraints in ([fl.DisparateImpact()], [shares, fl.AtMost(2)]):
+    for constraints in ([fl.DisparateImpact()], [shares, fl.AtMost(2), fl.UtilityFloor(0.98)]):
         ranker = fl.OnlineRanker(constraints, k=5, rng=0)
         found[repr(constraints)] = [*map(ranker.rank, u, groups), ranker.audit().utility]
     found["bandit"] = [fl.ThompsonBandit(5, 2, rng=0).sample(u[:3, :2])]

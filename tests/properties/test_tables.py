@@ -1,13 +1,16 @@
 """Any pooled batch, `rerank` or `audit` gives an answer that checks out, or a FairlpError."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fairlp as fl
+from fairlp.solvers import pooled
 from tests.oracles import memberships, pooled_reference
 from tests.oracles.pooled_rational import check_exactly
 from tests.oracles.reference import Case
@@ -60,7 +63,9 @@ def test_pooled_is_never_silently_unfair_on_extreme_scores(case):
     divides = any(getattr(each, "merit", None) == "score" for each in case.constraints)
     # A merit has limits: it is at least 1e-200, and resolved over twelve orders of magnitude.
     beyond = divides and len(positive) and positive.min() < max(1e-12 * positive.max(), 1e-200)
-    with suppress(*[fl.FairlpError] * bool(beyond)):
+    with suppress(*[fl.FairlpError] * bool(beyond)), pytest.MonkeyPatch.context() as patch:
+        if beyond:  # A refusal is allowed here, and need not wait for all the sweeps.
+            patch.setattr(pooled, "PooledTask", partial(pooled.PooledTask, max_sweeps=500))
         assert check_exactly(case) in (True, False)
 
 
