@@ -5,7 +5,8 @@ sorts each request by score less a price for each group, the Lagrange multiplier
 ranker seeks those prices by online dual ascent, in the form of a proportional-integral (PI)
 controller with anti-windup.
 
-`online_ranker.py` checks the arguments and holds the lock. A request then takes these steps.
+`settings.py` says which constraints the ranker takes. `online_ranker.py` checks the arguments of
+each call and holds the lock. A request then takes these steps.
 
 1. Look up each candidate's group, and open an account for any new one (`accounts.py`).
 2. Measure the scale of the scores, and clip absurd ones (`scales.py`).

@@ -13,7 +13,7 @@ from fairlp.errors import InputError
 from fairlp.inputs import Groups, Lists, Rng, Weights, as_choice, as_count, as_generator, as_lists
 from fairlp.locks import Lock
 from fairlp.model import Constraint, Constraints, UtilityFloor, as_constraints
-from fairlp.online.online_ranker import refuse_change
+from fairlp.online.settings import refuse_change
 from fairlp.policy import Duals, project_rows
 from fairlp.problem import compile_problem
 from fairlp.solvers.matrix.path import REGULARIZATION, MatrixPath, require_matrix

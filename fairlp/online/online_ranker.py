@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import asdict
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -35,9 +34,6 @@ from fairlp.locks import Lock
 from fairlp.model import (
     VERIFIED,
     Constraints,
-    GroupConstraint,
-    Grouped,
-    IndividualFairness,
     UtilityFloor,
     as_constraints,
 )
@@ -48,11 +44,16 @@ from fairlp.online.online_audit import OnlineAudit, audit
 from fairlp.online.recording import RequestLog, broken_by_closest, broken_by_shown, fingerprint
 from fairlp.online.request import NO_ACCOUNTS, join_entries, serve
 from fairlp.online.scales import clip_first_outliers, first_outliers
+from fairlp.online.settings import (
+    as_group_constraints,
+    constraint_identity,
+    refuse_change,
+    shortened_rules,
+    strictest_floor,
+)
 from fairlp.online.state import RECENT
 from fairlp.problem import compile_problem
-from fairlp.ranking import AtLeast, Rule, Rulebook, check_rules, compile_rules
-
-MAX_CONSTRAINTS = 16
+from fairlp.ranking import Rule, Rulebook, check_rules, compile_rules
 
 _OPTIONS = "k", "position_weights", "attention", "discount", "on_infeasible"
 
@@ -125,10 +126,10 @@ class OnlineRanker:
             check_rules(self._rules, self._asked)
         for rule in self._rules:
             rule.state()  # This refuses a group that no file could hold.
-        floor = _strictest_floor(self.constraints)
+        floor = strictest_floor(self.constraints)
         self._max_loss = 1 - floor[0].keep if floor else np.inf
         self._outright = *self._rules, *floor  # These hold in every ranking.
-        self._grouped = _on_groups(
+        self._grouped = as_group_constraints(
             [c for c in self.constraints if not isinstance(c, Rule | UtilityFloor)]
         )
         self._ledgers = {f: c.ledger for f, c in enumerate(self._grouped) if hasattr(c, "ledger")}
@@ -246,7 +247,7 @@ class OnlineRanker:
         if not (rules := self._rules):
             return None
         if (asked := lists.slots.asked) and not 0 < self._asked <= asked:
-            rules, k = _shortened(rules, asked, self._asked)
+            rules, k = shortened_rules(rules, asked, self._asked)
             lists = lists._replace(slots=lists.slots._replace(asked=k))
         return compile_rules(rules, lists, groups, hopeful)
 
@@ -477,7 +478,7 @@ class OnlineRanker:
         ours = self._options()
         theirs = other._options()
         for ranker, options in (self, ours), (other, theirs):
-            options["constraints"] = list(map(_identity, ranker.constraints))
+            options["constraints"] = list(map(constraint_identity, ranker.constraints))
             options["position_weights"] = options["position_weights"] or "logarithmic"
         for name in ours:
             if ours[name] != theirs[name] and name != "on_infeasible":
@@ -541,74 +542,3 @@ class OnlineRanker:
 
     def __repr__(self) -> str:
         return f"OnlineRanker({list(self.constraints)}, k={self.k}, discount={self.discount:g})"
-
-
-def refuse_change(ranker: object, name: str, settings: Collection[str]) -> None:
-    """A ranker's state is built for its `settings`, so they are given once."""
-    if name in settings and name in vars(ranker):
-        kind = type(ranker).__name__
-        raise AttributeError(
-            f"{kind}.{name} cannot be changed, since a ranker's state depends on its settings. "
-            f"Make a new {kind}."
-        )
-
-
-def _strictest_floor(constraints: Sequence[Any]) -> list[UtilityFloor]:
-    """The one floor on utility that binds, if there is any."""
-    floors = [each for each in constraints if isinstance(each, UtilityFloor)]
-    for floor in floors:
-        if floor.on is not None:
-            raise InputError(
-                f'{floor!r} binds the totals of groups of viewers, so it needs scope="pooled". '
-                "OnlineRanker takes a UtilityFloor without on=, which binds each ranking."
-            )
-    return sorted(floors, key=lambda floor: floor.keep)[-1:]
-
-
-def _on_groups(constraints: Sequence[Any]) -> Sequence[GroupConstraint]:
-    """Refuse the constraints that make sense for one request only."""
-    if len(constraints) > MAX_CONSTRAINTS:
-        raise InputError(
-            f"there are {len(constraints)} constraints, and the limit is {MAX_CONSTRAINTS}"
-        )
-    for constraint in constraints:
-        if not isinstance(constraint, GroupConstraint):
-            call = "fairest" if isinstance(constraint, IndividualFairness) else "solve"
-            raise InputError(
-                f"OnlineRanker takes constraints on groups, rules and UtilityFloor. For "
-                f"{type(constraint).__name__}, call {call} for each request."
-            )
-    sessions = [constraint for constraint in constraints if hasattr(constraint, "ledger")]
-    if any(s.options().get(name) is not None for s in sessions for name in ("catch_up", "time")):
-        raise InputError(
-            "OnlineRanker gives groups equal new gains, so its MultiSession takes neither "
-            "catch_up nor time. Pass time to rank; for catch_up, call solve for each request."
-        )
-    if len({id(session.ledger) for session in sessions}) < len(sessions):
-        raise InputError("each MultiSession needs its own ledger, or requests would count twice")
-    return constraints
-
-
-@lru_cache(maxsize=1024)
-def _shortened(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[tuple[Rule, ...], int]:
-    """The rules as far as this many `slots` can hold each, and a k at which to state them."""
-
-    def shorten(rule: Rule) -> Rule:
-        if isinstance(rule, AtLeast) and rule.count > slots:
-            return AtLeast(slots, rule.group, top=rule.top, on=rule.on, missing=rule.missing)
-        if rule.lapses or all(bound.begin < slots for bound in rule.bounds(slots)):
-            return rule
-        return AtLeast(0, rule.group, on=rule.on, missing=rule.missing)
-
-    # Floors that crowd each other out of a short request are infeasible there, and not malformed.
-    needed = sum(max(b.end, b.least) for rule in rules if not rule.lapses for b in rule.bounds(1))
-    return tuple(map(shorten, rules)), k or max(slots, needed)
-
-
-def _identity(constraint: Grouped) -> object:
-    """What is equal between two workers' copies of a constraint. Their ledgers' levels are not."""
-    options = constraint.options()
-    if "ledger" in options:
-        options["ledger"] = options["ledger"].population
-    arrays = {name: each.tolist() for name, each in options.items() if isinstance(each, np.ndarray)}
-    return type(constraint).__name__, options | arrays
