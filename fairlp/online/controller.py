@@ -362,10 +362,11 @@ def update(
     over such groups. The factor is 1 if their backlog fell, and never below a half. The one
     exception is a past that `_is_dwarfed`, which is dropped whole, by a factor of 0.
 
-    A floor on utility makes lift scarce. Groups that are all saturated would share it alike,
-    although only the last of them decides the ratio. So if the ranker `has_floor`, the ratio that
-    it aims at falls while a large group's signal is saturated, and otherwise rises back. Meanwhile
-    the past fades at the same rate, so that little is owed once the ratio is within reach again.
+    A floor on utility limits how much exposure can be moved. Groups whose signals all saturate
+    would share that alike, although only the one furthest behind decides the ratio. So if the
+    ranker `has_floor`, the ratio that it aims at falls while a large group's signal is saturated,
+    and otherwise rises back. Meanwhile the past fades at the same rate, so that little is owed
+    once the ratio is within reach again.
     """
     gain = merit = growth = backlog = 0.0
     for j in range(1, len(visits)):
@@ -396,7 +397,8 @@ def update(
     is_short = backlog > 0 and not (is_slowed and goal.watch > 0)
     if has_floor and (is_short or goal.relaxed > 0):
         aim = (1 - goal.relaxed) * (1 - RELAXING if is_short else 1 + RELAXING)
-        goal.relaxed = min(max(1 - aim, 0.0), 0.99)  # From there it is back in 900 requests.
+        # The aim stops at a hundredth of the ratio, from which it recovers in about 900 requests.
+        goal.relaxed = min(max(1 - aim, 0.0), 0.99)
         return 1 - RELAXING
     if is_short:
         return min(max(1 - 2 * growth / backlog, 0.5), 1.0)

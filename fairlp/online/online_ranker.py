@@ -317,7 +317,7 @@ class OnlineRanker:
             else:
                 joined, *_ = join_entries(entries, len(lists.scores))
                 log.require_uncounted(fingerprint(lists.scores, joined))
-            # The start of one of this ranker's own rankings is judged as the whole was.
+            # This ranker's own ranking met the floor as a whole, so its top is not checked again.
             max_loss += VERIFIED if broken is None else np.inf
             if book is not None and broken is None:
                 broken = broken_by_shown(book, lists, self._asked, groups, shown)

@@ -63,7 +63,8 @@ def meet_floor(ranker: Ranker, one: FlooredList, ranking: Array, search: FloorSe
     safe, trial, worth = search.safe[:k], search.trial[:k], search.worth[: len(scores)]
     if not best_ranking(ranker, one.at, scores, search.zeros, scores, one.codes, safe):
         return 0
-    origin = 0.0 if ranker.stop > 0 else _nearest_to_zero(scores)  # as in `score_origin`
+    # Counting the scores from this origin loses the fewest digits. A cascade needs them unshifted.
+    origin = 0.0 if ranker.stop > 0 else _nearest_to_zero(scores)
     safe_utility, safe_bonus = _line(ranker, one, origin, safe, search.attention)
     utility, bonus = _line(ranker, one, origin, ranking, search.attention)
     least, search.share[0] = safe_utility - one.allowed, 0.0
