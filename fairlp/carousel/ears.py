@@ -18,7 +18,7 @@ from fairlp.carousel.cascade import (
     only_user,
 )
 from fairlp.carousel.optimal import cvxpy_exposure, least_disparity
-from fairlp.carousel.policy import EarsPolicy
+from fairlp.carousel.policy import EarsPolicy, select_top
 from fairlp.carousel.shuffle import longest_heads, quadrature
 from fairlp.errors import InputError, SolverError
 from fairlp.inputs import as_choice, as_count, as_number, require_at_most
@@ -129,7 +129,7 @@ def ears(
         patience,
         order=np.empty((count, k), np.int32),
         ranked=np.empty((count, k)),
-        filled=np.full(count, k),
+        filled=np.empty(count, np.int64),
         blocks=np.zeros(rows.shape, np.int32),
         heads=np.empty(count, np.int64),
         target=np.empty((count, k)) if is_optimal else None,
@@ -137,7 +137,8 @@ def ears(
 
     def solve(users: slice) -> bool:
         part = policy.take(users)
-        irregular = part.select(_checked(rows[users], given))
+        checked = _checked(rows[users], given)
+        irregular = select_top(checked, part.order, part.ranked, part.filled, part.blocks)
         if part.target is not None:
             part.target[:] = least_disparity(part.ranked, patience, max_loss)
         elif shuffled:

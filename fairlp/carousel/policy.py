@@ -16,7 +16,6 @@ from fairlp.carousel.cascade import (
     mixed_exposure,
     normalised,
     ordered_exposure,
-    row_starts,
 )
 from fairlp.carousel.optimal import decompose
 from fairlp.carousel.shuffle import shuffle_heads, shuffled_exposure
@@ -24,7 +23,7 @@ from fairlp.inputs import as_seed
 from fairlp.locks import cached_property
 from fairlp.model.evaluate import relative_loss
 from fairlp.policy import Mixture
-from fairlp.ranking import tie_blocks, top_k_has_tie
+from fairlp.ranking import find_ties, top_k_has_tie
 
 
 @dataclass
@@ -48,21 +47,6 @@ class EarsPolicy:
         """The policies of some of the users; for a slice, as views of these."""
         values: list[Any] = [getattr(self, field.name) for field in fields(self)]
         return EarsPolicy(*(value[users] if hasattr(value, "shape") else value for value in values))
-
-    def select(self, relevance: Array) -> bool:
-        """Fill in each user's top k, and return whether they are `irregular`.
-
-        `filled` and `blocks` are changed only then, so they must start as k and 0.
-        """
-        irregular = _top_items(relevance, self.order, self.ranked) or self.ranked.min() < 0
-        if irregular:
-            self.filled[:] = np.sum(self.ranked >= 0, axis=1)
-            self.ranked.clip(0, out=self.ranked)
-            shown, no_classes = self._candidates.ravel(), np.empty(0, np.int32)
-            starts, first = row_starts(relevance), row_starts(self.order)
-            blocks = tie_blocks(relevance.ravel(), starts, no_classes, no_classes, first, shown)
-            self.blocks[:] = blocks.reshape(relevance.shape)
-        return bool(irregular)
 
     @cached_property
     def greedy(self) -> EarsPolicy:
@@ -168,17 +152,27 @@ def _one_ranking(rankings: Array, blocks: Array) -> Mixture:
 
 
 @kernel
-def _top_items(relevance: Array, order: Array, ranked: Array) -> bool:
-    """Fill `order` and `ranked` with each row's greatest, and return whether any of those tie."""
-    n, k, tied = relevance.shape[1], order.shape[1], False
+def select_top(relevance: Array, order: Array, ranked: Array, filled: Array, blocks: Array) -> bool:
+    """Fill in these fields of an `EarsPolicy`, and return whether it is `irregular`.
+
+    `blocks` must hold zeros.
+    """
+    n, k, irregular = relevance.shape[1], order.shape[1], False
     spare_keys, spare_indices = np.empty(n + 1), np.empty(n + 1, np.int64)
     # One more than the slots shows whether a tie goes on past them.
     best = np.empty(min(k + 1, n), np.int64)
     for user in range(len(relevance)):  # Naming a row would cost it two reference counts.
-        tied |= top_k_has_tie(relevance[user], best, spare_keys, spare_indices)
+        tied, candidates = top_k_has_tie(relevance[user], best, spare_keys, spare_indices), 0
         for j in range(k):
-            order[user, j], ranked[user, j] = best[j], relevance[user, unsigned(best[j])]
-    return tied
+            r = relevance[user, unsigned(best[j])]
+            order[user, j], ranked[user, j] = best[j], max(r, 0.0)
+            candidates += r >= 0
+        filled[user] = candidates
+        if tied:
+            shown = order[user, :candidates]
+            find_ties(relevance[user], shown[:0], shown[:0], shown, blocks[user])
+        irregular |= tied or candidates < k
+    return irregular
 
 
 def _share_ties(exposure: Array, blocks: Array) -> Array:
