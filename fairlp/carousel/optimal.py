@@ -33,7 +33,7 @@ from typing import Any
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, record, step
+from fairlp._jit import Array, copy_into, kernel, record, step
 from fairlp.carousel.cascade import normalised, ordered_exposure
 from fairlp.errors import SolverError, require
 
@@ -225,8 +225,7 @@ def _split(join: Any, weights: Array, placed: Array, count: int) -> int:
         right.slot, right.reach = left.slot, left.reach
         held = weights[t] * left.reach
         if noise < remaining < held - noise:
-            for j, run in enumerate(placed[t]):
-                placed[count, j] = run
+            copy_into(placed[count], placed[t])
             weights[count] = weights[t] * ((held - remaining) / held)
             weights[t] *= remaining / held
             count += 1
