@@ -104,7 +104,7 @@ def cascade(
 
     r = np.maximum(rows, 0.0)
     exposure = mixed_exposure(r, chances, by_user, patience)
-    fair, clicks = distributions(r, exposure, _chance_in_top(r, k))
+    fair, clicks = distributions(r, exposure, _chance_in_top(r, min(k, r.shape[1])))
     figures = (
         exposure,
         np.vecdot(r, exposure),

@@ -51,6 +51,11 @@ def test_disparity_at_the_extremes():
     assert fl.cascade([1, 0.5], [0, 1]).kullback_leibler == np.inf
 
 
+def test_a_ranking_may_be_padded_past_the_number_of_items():
+    padded, plain = fl.cascade([0.5, 0.4], [1, 0, -1]), fl.cascade([0.5, 0.4], [1, 0])
+    np.testing.assert_equal(padded, plain)
+
+
 def test_ties_for_the_last_slot_do_not_follow_row_order():
     shared = fl.cascade([0.5, 0.5, 0.5], [[0], [1], [2]])
     assert shared.hellinger == pytest.approx(0, abs=1e-15)
