@@ -11,6 +11,8 @@ from benchmarks.harness import DATA, duration, in_turns, report, seconds
 K = 10
 PARITY = fl.DemographicParity(on="era")
 CAP = fl.AtMost(3, on="genre")
+SPACING = fl.AtMost(1, within=3, on="genre")
+TIMES = "{:.1f}× each list, {:.1f}× pooled, {:.1f}× online"
 
 
 def movies():
@@ -87,6 +89,33 @@ def caps_and_floor(era, genre):
     return [*caps(era, genre), (era == 1, np.arange(K) < 5, 1, K)]
 
 
+def spacing(scores, groups, paths):
+    """One of a genre in any three slots, against a cap on the whole list and against no rule."""
+
+    def windows(era, genre):
+        slots = [(begin <= np.arange(K)) & (np.arange(K) < begin + 3) for begin in range(K - 2)]
+        return [(genre == g, each, 0, 1) for g in np.unique(genre) for each in slots]
+
+    def utility(*rules):
+        return fl.solve_batch(scores, groups, list(rules), k=K, progress=False).utility.sum()
+
+    def gini(rules):
+        options = {"k": K, "max_loss": 0.02, "scope": "pooled", "progress": False}
+        return lambda: fl.fairest(scores, by_film, fl.Gini(on="film"), subject_to=rules, **options)
+
+    films = pd.read_csv(DATA / "movies" / "candidates.csv.gz")["film"]
+    by_film = groups | {"film": pd.factorize(films)[0].reshape(scores.shape)}
+    kept = [utility(fl.AtMost(1, within=w, on="genre")) / utility() for w in (2, 3)]
+    report("One of a genre in any 2 or 3 slots", "keeps {:.6f} or {:.6f} of utility".format(*kept))
+    alone("One of a genre in any 3 slots, alone", scores, groups, [SPACING], windows)
+    spaced, capped = in_turns(lambda: paths[0]([SPACING]), lambda: paths[0]([CAP]))
+    report("Its time over that of at most 3 a genre", f"{spaced / capped:.1f}×")
+    times = [beside_parity(run, [SPACING]) for run in paths]
+    report("Parity and that spacing", TIMES.format(*times))
+    spaced, free = in_turns(gini([SPACING]), gini([]), repeats=3)
+    report("Least Gini by film within a 2% budget, and that spacing", f"{spaced / free:.1f}×")
+
+
 def by_highs(scores, tags):
     """A call that returns the best utility under parity. Its matrices are built outside it."""
     n, v = len(scores), fl.position_weights("logarithmic", K)
@@ -148,11 +177,9 @@ def main():
         "a floor and a pin": [floor, fl.Pin(0, slot=3, on="era")],
     }.items():
         times = [beside_parity(run, rules) for run in paths]
-        report(
-            f"Parity and {name} ({bite(scores, groups, rules)})",
-            "{:.1f}× each list, {:.1f}× pooled, {:.1f}× online".format(*times),
-        )
+        report(f"Parity and {name} ({bite(scores, groups, rules)})", TIMES.format(*times))
     alone("At most 3 a genre, alone", scores, groups, [CAP], caps)
     alone("The same and a floor by era, which cross", scores, groups, [CAP, floor], caps_and_floor)
+    spacing(scores, groups, paths)
     overlapping()
     cascade(scores, groups["era"])

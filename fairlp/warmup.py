@@ -90,6 +90,8 @@ def _rules() -> None:
     crossing = {"a": [0, 0, 1, 2], "b": [0, 1, 0, 2]}
     constraints = [AtMost(1, on="a"), AtMost(1, on="b"), DemographicParity(0.1, on="b")]
     _use(solve([0.9, 0.8, 0.8, 0.0], crossing, constraints, k=2, on_infeasible="closest"))
+    # No order of these items keeps the window, so a record is judged against a narrower one.
+    OnlineRanker(AtMost(1, within=3, relax=True)).record([0, 1, 2], _SCORES[:3], _GROUPS[:3])
 
 
 def _pooled() -> None:

@@ -97,6 +97,8 @@ def audit(
         As for `solve`. Under a cascade, an unknown item or a negative score stops no one.
     rules
         Rules such as `AtMost`, to check in every list. They may be `on` any column of `table`.
+        A list does not break a rule with ``relax=True`` if it gave way only as far as `solve` would
+        have had to, with the same candidates and rules.
     missing
         ``"raise"``, or ``"ignore"`` to count items with a missing label outside every group.
     unknown

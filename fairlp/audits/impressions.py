@@ -17,7 +17,7 @@ from fairlp.inputs import (
     take_runs,
     weights_at,
 )
-from fairlp.ranking import Rule
+from fairlp.ranking import BROKEN, Rule, judge
 from fairlp.tables.candidates import Candidates, TableGroups, Weighting, read_candidates
 from fairlp.tables.columns import (
     Name,
@@ -128,12 +128,15 @@ class Impressions(NamedTuple):
         """Whether no earlier slot of its ranking has each row's candidate."""
         return _turns(self.ranking * (self.candidate.max(initial=0) + 2) + self.candidate) == 0
 
-    def breaking(self, rule: Rule, groups: TableGroups, k: int) -> np.ndarray:
-        """How many of each query's rankings break the `rule` in their first `k` slots."""
-        counted, count = self.slot < k, self.ranking.max(initial=0) + 1
-        rows = self.ranking[counted], self.slot[counted], self.candidate[counted]
-        broken = rule.broken(groups.attribute(rule.on, rule.missing), *rows, count, k)
-        return self.by_query(broken[self.ranking] & (self.depth == 0))
+    def breaking(
+        self, rules: tuple[Rule, ...], lists: Lists, groups: TableGroups
+    ) -> list[np.ndarray]:
+        """For each rule, how many of each query's rankings break it in the slots that count."""
+        counted, is_top = self.slot < lists.slots.asked, self.depth == 0
+        rows = (np.cumsum(is_top) - 1)[counted], self.slot[counted], self.candidate[counted]
+        query = self.query[is_top]  # A catalogue is the one list of every query.
+        outcomes = judge(rules, lists, groups, lists.slots.asked, query % lists.size, *rows)
+        return [np.bincount(query, each == BROKEN, self.size) for each in outcomes.T]
 
     def are_copied_in(
         self, frame: Any, candidates: Candidates, k: int, settings: AuditSettings

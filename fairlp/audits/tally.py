@@ -144,8 +144,8 @@ def tally_part(settings: AuditSettings, last_rank: int, ranked: object, table: o
     by_group = offered.totals() | received.totals()
     by_query = _fairness(offered, received, entry) | _utility(lists, impressions, attention, greedy)
     by_query["traffic"] = impressions.traffic
-    for at, rule in enumerate(settings.rules):
-        by_query[f"rule {at}"] = impressions.breaking(rule, groups, slots.asked)
+    for at, broken in enumerate(impressions.breaking(settings.rules, lists, groups)):
+        by_query[f"rule {at}"] = broken
 
     delivered = exposure * impressions.traffic[impressions.query]
     shown, handed_out = impressions.candidate[impressions.known], delivered.sum()

@@ -24,6 +24,7 @@ from fairlp.online.state import (
     EARLY,
     EXPOSURE,
     GAIN,
+    GAVE_WAY,
     GREEDY,
     HEAD,
     MERIT,
@@ -68,7 +69,8 @@ class OnlineAudit:
         the constraint does not name is measured from the group's first candidate.
     by_rule : Table
         Each rule and the strictest `UtilityFloor`, and how many of the requests' rankings have
-        broken it. Only a ranking that was made elsewhere can break the floor.
+        ``broken`` it. Only a ranking that was made elsewhere can break the floor. If any rule may
+        relax, ``relaxed`` counts the rankings in which each gave way, which is no violation.
     waiting : list
         The groups that miss their bounds by less than one impression in the best slot. No
         ranking could do better for certain, so their shortfall counts as 0.
@@ -127,9 +129,12 @@ class OnlineAudit:
                 f"absurd scores or lengths clipped: {self.clipped:,.0f}; "
                 f"with them clipped, violation {self.clipped_violation:.4f}"
             )
-        for rule, broken in zip(self.by_rule["rule"], self.by_rule["broken"], strict=True):
-            if broken >= 0.5:
-                lines.append(f"rankings that broke {rule}: {broken:,.0f}")
+        for column, verb in ("broken", "broke"), ("relaxed", "relaxed"):
+            for rule, count in zip(
+                self.by_rule["rule"], self.by_rule.get(column, ()), strict=False
+            ):
+                if count >= 0.5:
+                    lines.append(f"rankings that {verb} {rule}: {count:,.0f}")
         for title, labels in (
             ("within one impression", self.waiting),
             ("no candidate", self.left_out),
@@ -151,8 +156,14 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
     count: Callable[[float], float] = float if discounted else round
     requests = count(totals[STREAM, REQUESTS])
     clipped = count(totals[SLOTS, CLIPPED])
-    broken = list(map(count, totals[HEAD + len(state.goals) : accounts.first, BROKE]))
-    broken_part = max(broken, default=0) / max(requests, 1.0)
+    of_rules = totals[HEAD + len(state.goals) : accounts.first]
+    by_rule: Any = {
+        "rule": [*map(repr, accounts.rules)],
+        "broken": [*map(count, of_rules[:, BROKE])],
+    }
+    if any(getattr(rule, "relax", False) for rule in accounts.rules):
+        by_rule["relaxed"] = [*map(count, of_rules[:, GAVE_WAY])]
+    broken_part = max(by_rule["broken"], default=0) / max(requests, 1.0)
 
     def judge(totals: np.ndarray) -> tuple[list[GroupReport], float, float]:
         """The reports, the worst ratio and the worst violation."""
@@ -178,7 +189,7 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
         clipped_ratio=clipped_ratio,
         clipped_violation=clipped_violation,
         left_out=_left_out(accounts),
-        by_rule=Table({"rule": list(map(repr, accounts.rules)), "broken": broken}),
+        by_rule=Table(by_rule),
         _reports=reports,
     )
 

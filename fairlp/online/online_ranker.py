@@ -41,7 +41,7 @@ from fairlp.online import fitting, stored
 from fairlp.online.accounts import Accounts, Snapshot, first_snapshot
 from fairlp.online.merging import merge
 from fairlp.online.online_audit import OnlineAudit, audit
-from fairlp.online.recording import RequestLog, broken_by_closest, broken_by_shown, fingerprint
+from fairlp.online.recording import RequestLog, fingerprint, shown_outcomes
 from fairlp.online.request import NO_ACCOUNTS, join_entries, serve
 from fairlp.online.scales import clip_first_outliers, first_outliers
 from fairlp.online.settings import (
@@ -53,7 +53,7 @@ from fairlp.online.settings import (
 )
 from fairlp.online.state import RECENT
 from fairlp.problem import compile_problem
-from fairlp.ranking import Rule, Rulebook, check_rules, compile_rules
+from fairlp.ranking import BROKEN, Rule, Rulebook, check_rules, compile_rules
 
 _OPTIONS = "k", "position_weights", "attention", "discount", "on_infeasible"
 
@@ -80,7 +80,8 @@ class OnlineRanker:
         What is left of a request's weight after each later request, in (0, 1]. Below 1, the
         constraints hold over about the last ``1/(1 − discount)`` requests.
     on_infeasible : {"raise", "closest"}
-        Whether a request that cannot obey the rules is an error, or keeps them as far as it can.
+        Whether a request that cannot obey the rules is an error, or keeps them as far as it can. A
+        rule with ``relax=True`` gives way in either case.
     rng
         A seed or a NumPy generator, for ties.
 
@@ -181,7 +182,7 @@ class OnlineRanker:
         # takes it for granted.
         for hopeful in (True, False):
             book = self._compile_rules(lists, encoded, hopeful)
-            if book is not None and self.on_infeasible == "raise" and book.first_broken.item() >= 0:
+            if book and self.on_infeasible == "raise" and BROKEN in book.outcomes[0].tolist():
                 slots = "" if k is None else f"With k={k}, "
                 raise InfeasibleError(f"{slots}{book.explain(0)} {fitting.ADVICE}")
             ranking = np.empty(lists.slots.k if book is None else book.filled.item(), np.int64)
@@ -305,32 +306,28 @@ class OnlineRanker:
         shown: np.ndarray | None,
         record: bool,
     ) -> bool:
-        """Find the request's delay and the rules that it breaks, serve it, and log it."""
+        """Find the request's delay and the outcomes of its rules, serve it, and log it."""
         accounts, log, choose = self._accounts, self._log, shown is None
         entries = [accounts.read(f, lists, groups) for f in range(len(self._grouped))]
-        broken: list[int] | None = [] if choose else None
+        outcomes = [] if book is None else book.outcomes[0].tolist()
         state, delay, max_loss = accounts.state, 0.0, self._max_loss
         if shown is not None:
             if pending := log.pop_pending(fingerprint(lists.scores, NO_ACCOUNTS), shown):
                 delay = accounts.now - pending.time
-                broken = pending.broken
             else:
                 joined, *_ = join_entries(entries, len(lists.scores))
                 log.require_uncounted(fingerprint(lists.scores, joined))
-            # This ranker's own ranking met the floor as a whole, so its top is not checked again.
-            max_loss += VERIFIED if broken is None else np.inf
-            if book is not None and broken is None:
-                broken = broken_by_shown(book, lists, self._asked, groups, shown)
-        elif book is not None and book.first_broken.item() >= 0:
-            if serve(state, lists, entries, book, ranking, record=False, max_loss=max_loss) < 0:
-                return False
-            broken = broken_by_closest(book, lists, self._asked, groups, ranking)
-            choose, max_loss = False, np.inf
-        key = serve(state, lists, entries, book, ranking, choose, record, delay, broken, max_loss)
+            if pending and pending.outcomes is not None:
+                # This ranker's own ranking met the floor as a whole, so its top is not checked.
+                outcomes, max_loss = pending.outcomes, np.inf
+            elif book is not None:
+                outcomes = shown_outcomes(self._rules, lists, self._asked, groups, shown)
+            max_loss += VERIFIED
+        key = serve(state, lists, entries, book, ranking, choose, record, delay, outcomes, max_loss)
         if key < 0:
             return False
         if not record:
-            log.add_pending(key, ranking, accounts.now, broken)
+            log.add_pending(key, ranking, accounts.now, outcomes)
         elif shown is None:
             log.add_counted(key)
         return True

@@ -8,7 +8,7 @@ from fairlp._jit import Array, kernel, signed
 from fairlp.errors import InputError
 from fairlp.hashing import GOLDEN
 from fairlp.inputs import Groups, Lists
-from fairlp.ranking import Rule, Rulebook
+from fairlp.ranking import KEPT, Rule, judge
 
 MAX_PENDING = 50_000  # Past this many rankings they are dropped, as some are never recorded.
 MAX_ALIKE = 256  # The search for a ranking goes back through this many with the same scores,
@@ -38,7 +38,7 @@ class PendingRanking(NamedTuple):
 
     time: float  # on a clock that counts the requests recorded
     start: bytes  # its first slots
-    broken: list[int] | None  # the indices of the rules that it breaks, if they are known
+    outcomes: list[int] | None  # of the rules, if they are known
 
 
 class RequestLog:
@@ -66,12 +66,12 @@ class RequestLog:
             )
 
     def add_pending(
-        self, key: int, ranking: np.ndarray, now: float, broken: list[int] | None
+        self, key: int, ranking: np.ndarray, now: float, outcomes: list[int] | None
     ) -> None:
         """Expect a record of this ranking."""
         if self._pending_count >= MAX_PENDING:
             self._pending, self._pending_count = {}, 0
-        pending = PendingRanking(now, ranking[:COMPARED].tobytes(), broken)
+        pending = PendingRanking(now, ranking[:COMPARED].tobytes(), outcomes)
         self._pending.setdefault(key, []).append(pending)
         self._pending_count += 1
 
@@ -89,35 +89,21 @@ class RequestLog:
         for at in reversed(range(len(alike))[-MAX_ALIKE:]):
             if alike[at].start.startswith(start):
                 return alike.pop(at)
-        return alike.pop()._replace(broken=None)
+        return alike.pop()._replace(outcomes=None)
 
 
-def broken_by_closest(
-    book: Rulebook, lists: Lists, k: int, groups: Groups, ranking: np.ndarray
+def shown_outcomes(
+    rules: tuple[Rule, ...], lists: Lists, k: int, groups: Groups, shown: np.ndarray
 ) -> list[int]:
-    """The indices of the rules that a ranker of `k` slots broke, in a request that cannot obey."""
-    k = max(k, lists.slots.asked) or lists.slots.k
-    broken = [at for at, rule in enumerate(book.rules) if _breaks(rule, k, groups, ranking)]
-    return broken or [int(book.first_broken[0])]
+    """Each rule's outcome in anyone else's ranking, for a ranker of `k` slots.
 
-
-def broken_by_shown(
-    book: Rulebook, lists: Lists, k: int, groups: Groups, shown: np.ndarray
-) -> list[int]:
-    """The same for anyone else's ranking, which may have met a floor in slots not `shown`."""
+    The ranking may have met a floor in the slots that were not `shown`.
+    """
 
     def is_undecided(rule: Rule) -> bool:
         bounds = [] if rule.lapses else rule.bounds(k or len(lists.scores))
         return any(bound.least and bound.end > len(shown) for bound in bounds)
 
-    return [
-        at
-        for at, rule in enumerate(book.rules)
-        if not is_undecided(rule) and _breaks(rule, max(k, len(shown)), groups, shown)
-    ]
-
-
-def _breaks(rule: Rule, k: int, groups: Groups, ranking: np.ndarray) -> bool:
-    attribute = groups.attribute(rule.on, rule.missing)
-    slots = np.arange(len(ranking))
-    return bool(rule.broken(attribute, np.zeros_like(slots), slots, ranking, 1, k)[0])
+    zeros, slots = np.zeros_like(shown), np.arange(len(shown))
+    (outcomes,) = judge(rules, lists, groups, k, zeros[:1], zeros, slots, shown)
+    return np.where([*map(is_undecided, rules)], KEPT, outcomes).tolist()

@@ -8,6 +8,7 @@ group. Each goal's visit 0 is for the items outside its groups.
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -45,7 +46,9 @@ from fairlp.online.state import (
     RankerState,
 )
 from fairlp.ranking import (
+    BROKEN,
     NO_RULES,
+    RELAXED,
     Ranker,
     Rule,
     Rulebook,
@@ -61,7 +64,7 @@ Entries = np.ndarray | Members
 
 NO_ACCOUNTS = np.empty(0, np.int32)
 _PLAIN = np.empty(0, np.int64), np.empty(0)  # A request's `first` and `weight`, for plain labels.
-_NO_RULE_COUNTS = np.empty((0, 2))
+_NO_RULE_COUNTS = np.empty((0, 3))
 
 
 class OnlineRequest(NamedTuple):
@@ -78,7 +81,7 @@ class OnlineRequest(NamedTuple):
     stop: float  # as in `Slots`: 0 unless attention is a cascade
     filled: int  # the slots of the best feasible ranking
     delay: float  # the requests that have been recorded since it was ranked
-    rule_counts: Array  # (rules, 2): whether it BROKE each rule, and its group was PRESENT
+    rule_counts: Array  # (rules, 3): whether it BROKE each rule, had it PRESENT, and it GAVE_WAY
     max_loss: float  # the part of the greedy utility that it may give up; infinite without a floor
 
 
@@ -107,12 +110,12 @@ def serve(
     choose: bool = True,
     record: bool = True,
     delay: float = 0.0,
-    broken: list[int] | None = None,
+    outcomes: Sequence[int] = (),
     max_loss: float = np.inf,
 ) -> int:
     """Fill `ranking` if it is to `choose`, and count it as shown if it is to `record`.
 
-    `broken` has the indices of the rules that it breaks. Returns the request's `fingerprint`, which
+    `outcomes` has an entry for each of the rules. Returns the request's `fingerprint`, which
     covers its entries only if it was recorded. Or, with the state unchanged, it returns -1 if no
     ranking of that length was found that obeys the rules.
 
@@ -123,7 +126,7 @@ def serve(
     if rules is not None:
         tables = rules.tables
         filled = rules.filled.item()
-        counts = _rule_counts(rules.rules, rules.absent, *broken or ())
+        counts = _rule_counts(rules.rules, rules.absent, *outcomes)
     slots = lists.slots
     joined = join_entries(entries, len(lists.scores))
     weights = slots.position_weights
@@ -133,9 +136,10 @@ def serve(
 
 
 @lru_cache(maxsize=256)  # Most requests have the same ones.
-def _rule_counts(rules: tuple[Rule, ...], absent: tuple[Rule, ...], *broken: int) -> np.ndarray:
+def _rule_counts(rules: tuple[Rule, ...], absent: tuple[Rule, ...], *outcomes: int) -> np.ndarray:
     """An `OnlineRequest`'s `rule_counts`."""
-    return np.array([(at in broken, rule not in absent) for at, rule in enumerate(rules)], float)
+    pairs = zip(rules, outcomes, strict=True)
+    return np.array([(o == BROKEN, rule not in absent, o == RELAXED) for rule, o in pairs], float)
 
 
 def join_entries(entries: list[Entries], n: int) -> tuple[np.ndarray, ...]:
@@ -211,8 +215,8 @@ def _serve(
     now = scales.requests
     _add_totals(state, STREAM, now, (1.0, utility, size.greedy, 0.0, 0.0))
     _add_totals(state, SLOTS, now, (float(size.clipped), 0.0, exposure, 0.0, 0.0))
-    for at, counts in enumerate(request.rule_counts):
-        _add_totals(state, HEAD + len(work.goals) + at, now, (counts[0], counts[1], 0.0, 0.0, 0.0))
+    for at, (broke, present, gave_way) in enumerate(request.rule_counts):
+        _add_totals(state, HEAD + len(work.goals) + at, now, (broke, present, gave_way, 0.0, 0.0))
     record_request(state.sizes, scales, size, len(scores), request.delay)
     state.scales[0] = scales
     return fingerprint(scores, request.account)

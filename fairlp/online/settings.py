@@ -1,6 +1,7 @@
 """The settings of a ranker: which constraints it takes, and in what form it holds them."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -64,9 +65,9 @@ def shortened_rules(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[tuple[
     """The rules as far as this many `slots` can hold each, and a k at which to state them."""
 
     def shorten(rule: Rule) -> Rule:
-        if isinstance(rule, AtLeast) and rule.count > slots:
-            return AtLeast(slots, rule.group, top=rule.top, on=rule.on, missing=rule.missing)
-        if rule.lapses or all(bound.begin < slots for bound in rule.bounds(slots)):
+        if isinstance(rule, AtLeast) and rule.count > slots and not rule.lapses:
+            return replace(rule, count=slots)
+        if all(bound.begin < slots for bound in rule.bounds(slots)):
             return rule
         return AtLeast(0, rule.group, on=rule.on, missing=rule.missing)
 

@@ -95,13 +95,13 @@ OWN, POOLED, DISCOUNTED = 0, 1, -1
 GAIN, MERIT, EXPOSURE, CUT_GAIN, CUT_MERIT, EARLY = range(COLUMNS := 6)
 # The first rows are no group's. Row STREAM has the columns REQUESTS, UTILITY and GREEDY utility,
 # and row SLOTS has the number CLIPPED and all the EXPOSURE. Row HEAD + f is the account of the
-# items outside goal f's groups. Then each rule has a row, which counts the requests that BROKE it
-# and those in which its group was PRESENT. A floor on utility has such a row after theirs.
+# items outside goal f's groups. Then each rule has a row, which counts the requests that BROKE it,
+# those in which its group was PRESENT, and those in which it GAVE_WAY. A floor on utility has such
+# a row after theirs.
 STREAM, SLOTS, HEAD = 0, 1, 2
 REQUESTS, UTILITY, GREEDY = 0, 1, 2
 CLIPPED = 0
-BROKE = 0
-PRESENT = 1
+BROKE, PRESENT, GAVE_WAY = 0, 1, 2
 
 RECENT = 15  # The usual size of a request is the median of this many.
 TINY = 1e-180  # This is the least scale of scores; any score divided by it is finite.

@@ -97,6 +97,11 @@ class Batch(Measured):
 
     It has all that a `Result` has. `by_group` and `gini` are over all lists together, and `duals`
     has an entry a list. A list without a candidate shows nothing, and counts as optimal.
+
+    Attributes
+    ----------
+    relaxed : ndarray of bool, shape (N,)
+        Whether a rule with ``relax=True`` gave way in each list. ``batch[i].relaxed`` says which.
     """
 
     scope, _method, _converged = "query", "exact", True
@@ -139,6 +144,13 @@ class Batch(Measured):
         """Each list's `Solution.ratio`: shape (N,)."""
         ratios = [worst_ratio(part, exposure) for _, part, exposure in self._pieces()]
         return self._by_list(self.policy.gather(ratios), np.nan)
+
+    @cached_property
+    def relaxed(self) -> np.ndarray:
+        """Whether any rule gave way in each list: shape (N,)."""
+        book: Any = self.problem.rules
+        relaxed = np.zeros(self.policy.size, bool) if book is None else book.relaxed.any(axis=1)
+        return read_only(self.layout.by_list(relaxed, False))
 
     @cached_property
     def duals(self) -> Any:

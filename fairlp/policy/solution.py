@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fairlp.policy.duals import Duals
 from fairlp.policy.mixture import Policy, require_entries
 from fairlp.policy.result import Measured, read_only
 from fairlp.problem import LEAST_MERIT, Problem
+from fairlp.ranking import Rule
 
 
 @dataclass(eq=False, repr=False)
@@ -30,6 +32,8 @@ class Solution(Measured):
         The multipliers on the constraints, by group label.
     left_out : tuple
         The groups that have no candidate here, or no merit by which to compare them.
+    relaxed : tuple
+        The rules with ``relax=True`` that gave way in this list. That is no violation.
     """
 
     problem: Problem
@@ -58,6 +62,12 @@ class Solution(Measured):
     def violation(self) -> float:
         """The worst constraint's shortfall, recomputed from `exposure`."""
         return self._violation().item()
+
+    @cached_property
+    def relaxed(self) -> tuple[Rule, ...]:
+        """The rules that gave way."""
+        book = self.problem.rules
+        return () if book is None else tuple(compress(book.rules, book.relaxed[0]))
 
     def decompose(self) -> tuple[np.ndarray, np.ndarray]:
         """Weights (t,) and rankings (t, k) that rebuild `matrix`, heaviest first."""

@@ -26,8 +26,9 @@ from fairlp.ranking.floor import FlooredList, FloorSearch, meet_floor, new_floor
 from fairlp.ranking.ranker import Ranker, new_ranker, slot_exposure
 from fairlp.ranking.rules.definitions import AtLeast, AtMost, FairPrefixes, Pin, Rule, check_rules
 from fairlp.ranking.rules.rulebook import Rulebook, compile_rules
-from fairlp.ranking.rules.table import NO_RULES, RuleTables
+from fairlp.ranking.rules.table import BROKEN, KEPT, NO_RULES, RELAXED, RuleTables
 from fairlp.ranking.rules.turns import take_turns
+from fairlp.ranking.rules.verdicts import judge
 from fairlp.ranking.selection import top_k, top_k_has_tie
 from fairlp.ranking.shortlist import (
     RunSorter,

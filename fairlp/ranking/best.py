@@ -9,6 +9,7 @@ from fairlp.ranking.ranker import Ranker, assign, cascade, match_weights, prefer
 from fairlp.ranking.rules.greedy import ALL_QUEUES, greedy_pass, has_nested_caps
 from fairlp.ranking.rules.queues import merge_queues
 from fairlp.ranking.rules.search import search
+from fairlp.ranking.rules.spacing import space_out
 from fairlp.ranking.rules.table import GREEDY, QUEUES, UNSHOWN, move, obeys, table_of
 from fairlp.ranking.selection import top_k
 from fairlp.ranking.shortlist import Shortlist, score_origin
@@ -59,6 +60,10 @@ def best_feasible_ranking(
         ranking[j] = j
     if ranker.separate:
         assign(ranker, worth, bonus, ranking)
+    elif table[0].slides and ranker.falling:
+        filled = space_out(ranker, table, keys, codes, ranking)
+        if filled < k:
+            return search(ranker, table, worth, bonus, codes, ranking) if filled < 0 else filled
     else:
         # Caps on the whole list suit any order of the weights. Others need falling weights.
         min_end = 0 if ranker.falling else k
@@ -69,7 +74,7 @@ def best_feasible_ranking(
             return filled
     if obeys(table, codes, ranking, ranker.counts):
         return k
-    if method == QUEUES and ranker.falling and not ranker.separate:
+    if method == QUEUES and ranker.falling and not (ranker.separate or table[0].slides):
         merged = merge_queues(ranker, table, keys, codes, ranking)
         if merged and obeys(table, codes, ranking, ranker.counts):
             return k

@@ -23,6 +23,7 @@ from fairlp.errors import require
 from fairlp.inputs import Cascade, Rng, Weights, as_choice, as_seed
 from fairlp.model import Constraints
 from fairlp.problem import LocalParts, Parts
+from fairlp.ranking import Rule
 from fairlp.tables.candidates import Weighting
 from fairlp.tables.columns import Name, as_frame, as_names, within
 from fairlp.tables.partitions import (
@@ -37,7 +38,7 @@ from fairlp.tables.statement import TableStatement
 from fairlp.threads import using
 
 # No rows, with their ranks, propensities and marks.
-_NOTHING = [np.empty(0, dtype) for dtype in (np.int64, np.int64, float, bool)]
+_NOTHING = [np.empty(0, dtype) for dtype in (np.int64, np.int64, float, bool, bool)]
 
 
 def rerank(
@@ -116,6 +117,7 @@ def rerank(
           have none, so it cannot evaluate an arbitrary other policy.
         - ``closest``, only under ``on_infeasible="closest"``: whether the constraints or rules
           could not be met in this query or, when pooled, in the totals.
+        - ``relaxed``, only if a rule has ``relax=True``: whether one gave way in this query.
 
     Raises
     ------
@@ -161,7 +163,8 @@ def _rerank(
     threads: int | None,
     settings: BatchSettings,
 ) -> Any:
-    on_dask, marked = is_partitioned(table), settings.closest
+    on_dask, marked = is_partitioned(table), ["closest"] * settings.closest
+    marked += ["relaxed"] * any(isinstance(c, Rule) and c.relax for c in settings.constraints)
     tables: Parts = LocalParts([table])
     if on_dask:
         empty = _select(statement.frame(no_rows(table)).to_native(), marked, *_NOTHING)
@@ -193,21 +196,23 @@ def _solve(parts: Parts, settings: BatchSettings, rounded: bool) -> Parts:
     return run.rounded(settings.closest)[0] if rounded else run.outputs
 
 
-def _draw(seed: int, marked: bool, table: object, part: BatchPart, output: PartOutput) -> Any:
+def _draw(seed: int, marked: list[str], table: object, part: BatchPart, output: PartOutput) -> Any:
     """One ranking of each query, decided by `seed` and the query's id."""
     owner, slot, item, propensity = output.policy.rows(part.names.keys, seed)
     rows = part.rows[part.problem.lists.starts[owner] + item]
-    return _select(table, marked, rows, slot + 1, propensity, output.closest[owner])
+    book: Any = part.problem.rules
+    flags = (output.closest if name == "closest" else book.relaxed.any(axis=1) for name in marked)
+    return _select(table, marked, rows, slot + 1, propensity, *(each[owner] for each in flags))
 
 
 def _select(
     table: object,
-    marked: bool,
+    marked: list[str],
     rows: np.ndarray,
     *added: np.ndarray,
 ) -> Any:
-    """Some `rows` with the `added` columns, of which "closest" is kept only if `marked`."""
+    """Some `rows` with the `added` columns, which are rank, propensity and those `marked`."""
     frame, series = as_frame(table, "table"), require("narwhals").Series.from_numpy
-    names = ("rank", "propensity", "closest") if marked else ("rank", "propensity")
+    names = "rank", "propensity", *marked
     columns = map(partial(series, backend=frame.implementation), names, added)
     return frame[rows].with_columns(*columns).to_native()

@@ -35,6 +35,7 @@ def results(seed):
     yield "dual", fl.solve(u[0], era, method="dual", k=4)
     yield "caps", fl.solve(u[0], one, [fl.DemographicParity(0.8, on="era"), *caps], **options)
     yield "pin", fl.solve(u[0], one, [parity, fl.Pin(1, slot=3, on="era")], **options)
+    yield "spacing", fl.solve(u[0], one, fl.AtMost(1, within=6, relax=True, on="tag"), **options)
     ledger = fl.Ledger({"a": 1})
     for viewer, received in enumerate([1.0, 0.1]):
         ledger.record_ranking([0], [received], ["a"], viewer=viewer)

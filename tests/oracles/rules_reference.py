@@ -1,5 +1,7 @@
 """Rules read straight from their definitions, and random problems to try them on."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
@@ -9,13 +11,17 @@ from tests.oracles.enumeration import all_rankings
 
 def members(rule, groups):
     """For each group that `rule` concerns, whether each item is in it."""
-    sets = [set(g) if isinstance(g, list) else {g} - {None} for g in groups[rule.on]]
+    sets = [set(g) if isinstance(g, list | set) else {g} - {None} for g in groups[rule.on]]
     labels = set().union(*sets) if rule.group is None else [rule.group]
     return [np.array([label in own for own in sets]) for label in labels]
 
 
 def windows(rule, k, horizon):
     """The (first slot, end, least, most) that `rule` asks of its group."""
+    if isinstance(rule, AtMost) and rule.within:
+        return [(first, first + rule.within, 0, rule.count) for first in range(k)]
+    if isinstance(rule, AtLeast) and rule.within:
+        return [(t, t + rule.within, rule.count, k) for t in range(horizon - rule.within + 1)]
     if isinstance(rule, AtMost):
         return [(0, rule.top or k, 0, rule.count)]
     if isinstance(rule, AtLeast):
@@ -119,6 +125,50 @@ def random_rules(rng, k, names=("artist", "kind", "genre", "tags")):
             ][rng.integers(6)]
         )
     return rules
+
+
+def random_spacing(rng, k, names=("artist", "kind", "genre", "tags")):
+    """A rule with `within`, and perhaps others, in any order."""
+    options = {"on": str(rng.choice(names)), "missing": "ignore", "absent": "ignore"}
+    count = int(rng.choice([1, 1, 2]))
+    options["within"] = int(rng.integers(count + 1, count + 5))
+    rules = [
+        AtMost(count, **options),
+        AtMost(count, **options),
+        AtMost(count, 0, **options),
+        AtLeast(count, 0, **options),
+    ]
+    rules = [rules[rng.integers(4)]]
+    if rng.random() < 0.2:
+        rules += random_spacing(rng, k, names)[:1]
+    if rng.random() < 0.6:
+        rules += random_rules(rng, k, [options["on"]] if rng.random() < 0.5 else names)[:2]
+    return [rules[at] for at in rng.permutation(len(rules))]
+
+
+def weaker_forms(rule, k):
+    """The strict rules that a relaxed cap, floor or pin may become, from itself down to none."""
+    strict = replace(rule, relax=False)
+    if isinstance(rule, Pin):
+        return [[strict], []]
+    if isinstance(rule, AtLeast):
+        return [[replace(strict, count=count)] for count in range(rule.count, -1, -1)]
+    if rule.within:
+        return [[replace(strict, within=w)] for w in range(rule.within, 0, -1)] + [[]]
+    return [[replace(strict, count=count)] for count in range(rule.count, k + 1)] + [[]]
+
+
+def settle(n, rules, groups, k):
+    """Strict rules that mean what `rules` do, and those that gave way; None if none can hold."""
+    kept, gave_way = [rule for rule in rules if not rule.relax], []
+    if (longest := feasible_rankings(n, kept, groups, k)) is None:
+        return None
+    for rule in filter(lambda rule: rule.relax, rules):
+        forms = weaker_forms(rule, k)
+        at = next(at for at, form in enumerate(forms) if obey(longest, form, groups, k).any())
+        kept, longest = kept + forms[at], longest[obey(longest, forms[at], groups, k)]
+        gave_way += [rule] * (at > 0)
+    return kept, tuple(gave_way)
 
 
 def random_weights(rng, k):

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Hashable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -26,7 +26,7 @@ from fairlp.inputs import (
 )
 from fairlp.model import Grouped
 
-MAX_PREFIXES = 4000  # FA*IR's table, and a ranking under it, take time as the square of this.
+MAX_SLOTS = 4000  # With a bound on each prefix or window, time grows as the square of the slots.
 SAME = 1 - 1e-11  # Probabilities nearer than this ratio differ only by rounding.
 
 
@@ -47,12 +47,14 @@ class Rule(Grouped):
     """
 
     group: Hashable  # In `AtMost`, None stands for each group.
+    relax: bool  # Whether it gives way where it would leave a list short or infeasible.
     # Whether a floor is void in a list that ends before it does. It suits only a rule whose bounds
-    # are all floors that begin at slot 0.
+    # are all floors.
     lapses: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._set_flag("relax")
         if self.group is None:
             if isinstance(self, AtMost):
                 return
@@ -125,6 +127,10 @@ class Rule(Grouped):
     def _set_count(self, name: str, least: int) -> None:
         object.__setattr__(self, name, as_count(getattr(self, name), name, least))
 
+    def _set_flag(self, name: str) -> None:
+        require_type(getattr(self, name), bool | np.bool_, f"{name} must be True or False")
+        object.__setattr__(self, name, bool(getattr(self, name)))
+
 
 @lru_cache(maxsize=256)
 def _require_distinct(labels: tuple[Hashable, ...], rule: str) -> None:
@@ -132,12 +138,47 @@ def _require_distinct(labels: tuple[Hashable, ...], rule: str) -> None:
 
 
 @dataclass(frozen=True, repr=False)
-class AtMost(Rule):
+class _CountRule(Rule):
+    """A rule on how many of a group are in the first slots, or in each window of slots."""
+
+    count: int
+    group: Hashable = None
+    _: KW_ONLY
+    top: int | None = None
+    within: int | None = None
+    relax: bool = False
+    on: On = None
+    missing: str = "raise"
+    absent: str = "raise"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set_count("count", 0)
+        given = [name for name in ("top", "within") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise InputError(
+                "top counts the first slots, and within counts any slots in a row. Give one of "
+                "them, or write a rule for each."
+            )
+        for name in given:
+            self._set_count(name, 1 if isinstance(self, AtMost) else max(self.count, 1))
+
+    def _runs(self, k: int) -> list[tuple[int, int]]:
+        """Where each run of slots that it counts begins and ends, in a ranking of `k`."""
+        if self.within is None:
+            return [(0, self.top or k)]
+        require_at_most(k, MAX_SLOTS, "a rule with `within` has {:,} slots", ". Pass a smaller k.")
+        return [(end - self.within, end) for end in range(self.within, k + 1)]
+
+
+@dataclass(frozen=True, repr=False)
+class AtMost(_CountRule):
     """Every ranking shows at most `count` items of each group, or of one.
 
-    Where the cap leaves too few items, the ranking comes back shorter. If it then cannot reach a
-    pin or hold a floor, the list is infeasible, and ``on_infeasible="closest"`` keeps whichever
-    rule was given first. So a cap that comes before those is never broken.
+    Where the cap leaves too few items, the ranking comes back shorter, unless the cap may `relax`.
+    If it then cannot reach a pin or hold a floor, the list is infeasible, and
+    ``on_infeasible="closest"`` keeps whichever rule was given first. So a strict cap that comes
+    before those is never broken.
 
     Parameters
     ----------
@@ -147,6 +188,13 @@ class AtMost(Rule):
         The one group to cap. By default each group has its own cap.
     top : int, optional
         Count only the first `top` slots.
+    within : int, optional
+        Count in any `within` slots in a row, in place of `top`. So ``AtMost(1, within=2)`` never
+        shows a group twice in a row. A window longer than the list caps the whole list.
+    relax : bool
+        Whether the rule gives way where it would leave a list short or infeasible. That list gets
+        the least cap, or the widest window, that fills it. The result's ``relaxed`` reports this,
+        and it is no violation. A strict rule never gives way to a relaxed one.
     on, missing
         As for `DemographicParity`.
     absent
@@ -157,29 +205,22 @@ class AtMost(Rule):
     >>> import fairlp as fl
     >>> fl.solve([0.9, 0.8, 0.7, 0.1], list("aaab"), fl.AtMost(2), k=3).sample()
     array([0, 1, 3])
+    >>> fl.solve([0.9, 0.8, 0.7, 0.1], list("aaab"), fl.AtMost(1, within=2), k=3).sample()
+    array([0, 3, 1])
+    >>> fl.solve([0.9, 0.8, 0.7, 0.1], list("aaab"), fl.AtMost(1, relax=True), k=3).sample()
+    array([0, 1, 3])
     """
 
-    count: int
-    group: Hashable = None
-    _: KW_ONLY
-    top: int | None = None
-    on: On = None
-    missing: str = "raise"
-    absent: str = "raise"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set_count("count", 0)
-        if self.top is not None:
-            self._set_count("top", 1)
-
     def bounds(self, k: int) -> list[Bound]:
-        return [Bound(0, self.top or k, most=min(self.count, k))]
+        return [Bound(*run, most=min(self.count, k)) for run in self._runs(k) or [(0, k)]]
 
 
 @dataclass(frozen=True, repr=False)
-class AtLeast(Rule):
+class AtLeast(_CountRule):
     """Every ranking shows at least `count` items of `group`. The options are those of `AtMost`.
+
+    With `within`, a window that ends past the list asks nothing of it. With `relax`, a list shows
+    as many as it can; under `within`, it keeps the earliest windows first.
 
     Examples
     --------
@@ -188,30 +229,22 @@ class AtLeast(Rule):
     array([0, 3, 1])
     """
 
-    count: int
-    group: Hashable
-    _: KW_ONLY
-    top: int | None = None
-    on: On = None
-    missing: str = "raise"
-    absent: str = "raise"
+    group: Hashable = field()  # It has no default.
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set_count("count", 0)
-        if self.top is not None:
-            self._set_count("top", max(self.count, 1))
+    @property
+    def lapses(self) -> bool:  # type: ignore[override]
+        return self.within is not None
 
     def bounds(self, k: int) -> list[Bound]:
-        return [Bound(0, self.top or k, self.count)]
+        return [Bound(*run, least=self.count) for run in self._runs(k)]
 
 
 @dataclass(frozen=True, repr=False)
 class Pin(Rule):
     """Every ranking shows an item of `group` in `slot`, counted from 1.
 
-    The group's other items may take other slots. A group of one pins an item. The options `on`,
-    `missing` and `absent` are those of `AtMost`.
+    The group's other items may take other slots. A group of one pins an item. With `relax`, a list
+    that cannot obey is ranked without the pin. The options are otherwise those of `AtMost`.
 
     Examples
     --------
@@ -223,6 +256,7 @@ class Pin(Rule):
     group: Hashable
     slot: int
     _: KW_ONLY
+    relax: bool = False
     on: On = None
     missing: str = "raise"
     absent: str = "raise"
@@ -253,6 +287,8 @@ class FairPrefixes(Rule):
     adjust : bool
         Whether `alpha` is for all k prefixes together. Each is then tested at the greatest level
         at which a fair ranking fails any with probability at most `alpha`.
+    relax : bool
+        Whether a list that cannot obey meets each minimum as soon as it can, if ever.
     on, missing, absent
         As for `AtMost`.
 
@@ -267,6 +303,7 @@ class FairPrefixes(Rule):
     alpha: float = 0.1
     _: KW_ONLY
     adjust: bool = True
+    relax: bool = False
     on: On = None
     missing: str = "raise"
     absent: str = "raise"
@@ -282,13 +319,12 @@ class FairPrefixes(Rule):
         )
         if self.alpha == 1:
             raise InputError("alpha must be below 1")
-        require_type(self.adjust, bool | np.bool_, "adjust must be True or False")
-        set_fields(self, adjust=bool(self.adjust))
+        self._set_flag("adjust")
 
     def minimums(self, k: int) -> np.ndarray:
         """The fewest of the group that the first 1, 2, … `k` slots of a ranking of `k` may hold."""
         k = as_count(k, "k")
-        require_at_most(k, MAX_PREFIXES, "FairPrefixes has {:,} slots", ". Pass a smaller k.")
+        require_at_most(k, MAX_SLOTS, "FairPrefixes has {:,} slots", ". Pass a smaller k.")
         return _minimums(k, self.p, self.alpha, self.adjust).copy()
 
     def bounds(self, k: int) -> list[Bound]:
@@ -333,7 +369,7 @@ def _failing(table: np.ndarray, p: float) -> float:
 def check_rules(
     rules: Sequence[Rule], k: int, exclusive: Sequence[bool] | None = None, asked: bool = True
 ) -> None:
-    """Refuse a slot past `k`, and rules on one attribute that contradict each other.
+    """Refuse a slot past `k`, and strict rules on one attribute that contradict each other.
 
     `exclusive` says for each rule whether its items are known to have one group at most. If no
     k was `asked`, it is only a list's length, and the ranker judges the rules that reach past it.
@@ -343,7 +379,7 @@ def check_rules(
         last = max((max(bound.end, bound.least) for bound in rule.bounds(k)), default=0)
         if last > k and asked:
             raise InputError(f"{rule!r} needs {last:,} slots, but k is {k:,}")
-        if last > k:
+        if last > k or rule.relax:
             continue
         checked.append(rule)
         disjoint = exclusive is not None and exclusive[at]

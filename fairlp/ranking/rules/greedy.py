@@ -52,7 +52,7 @@ def greedy_pass(
             continue
         i = pool[unsigned(order[at])]
         code = codes[unsigned(max(i, 0))]
-        opening = k if i == TAKEN else _first_open_slot(table, signed(code), counts, min_end)
+        opening = k if i == TAKEN else first_open_slot(table, signed(code), counts, min_end)
         settled += (at == settled) & ((opening <= filled) | (opening >= k))
         if opening <= filled:
             move(table, code, UNSHOWN, filled, counts)
@@ -71,7 +71,7 @@ def _drop_settled(
     """Drop from the pool those that are taken, or that no slot is open to. Returns its size."""
     pool, keys, openings, left = ranker.pool, ranker.pool_keys, ranker.spare_indices, 0
     for code in range(len(table)):
-        openings[code] = _first_open_slot(table, code, ranker.counts, min_end)
+        openings[code] = first_open_slot(table, code, ranker.counts, min_end)
     for at, i in enumerate(pool[:size]):
         pool[unsigned(left)], keys[unsigned(left)] = i, keys[at]
         left += (i != TAKEN) & (openings[unsigned(codes[unsigned(max(i, 0))])] < k)
@@ -79,7 +79,7 @@ def _drop_settled(
 
 
 @step
-def _first_open_slot(table: Array, code: int, counts: Array, min_end: int) -> int:
+def first_open_slot(table: Array, code: int, counts: Array, min_end: int) -> int:
     """The first slot that the full caps leave open to a candidate with this `code`."""
     opening, link = 0, unsigned(code)
     while link:

@@ -4,7 +4,8 @@ Each list is ranked once by score, which is what "greedy" means under rules.
 
 1. Find its longest feasible ranking.
 2. If it has none, weaken its table to the *closest* one that it can obey: lift every bound, and put
-   each back as far as it holds, in the order of the rules.
+   each back as far as it holds, in the order of the rules. The strict rules come first. The relaxed
+   ones follow, and hold only as far as they leave the list as long as the strict ones do.
 3. If caps leave the list *short* of its slots, choose the best of its lengths.
 """
 
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, copy_into, kernel, routine, segment, signed, step
+from fairlp._jit import Array, copy_into, kernel, routine, segment, step
 from fairlp.errors import InputError, SolverError
 from fairlp.inputs import Groups, Lists, take_runs
 from fairlp.ranking.best import best_feasible_ranking
@@ -22,14 +23,14 @@ from fairlp.ranking.rules.definitions import Rule
 from fairlp.ranking.rules.greedy import ALL_QUEUES, greedy_pass
 from fairlp.ranking.rules.search import GAVE_UP, INFEASIBLE, MAX_SEARCH
 from fairlp.ranking.rules.table import (
+    BROKEN,
     GREEDY,
     NO_RULES,
+    RELAXED,
     UNCAPPED,
-    UNSHOWN,
     RuleTables,
     compile_tables,
     in_chunks,
-    move,
     obeys,
     state_rules,
     table_of,
@@ -52,21 +53,26 @@ class Rulebook(NamedTuple):
     tables: RuleTables  # what the kernels take
     filled: np.ndarray  # int64, one a list: the length of its rankings
     best: np.ndarray  # int32 (lists, k): its best feasible ranking by score, and then -1
-    first_broken: np.ndarray  # one a list: the first rule that it cannot obey, or -1
+    outcomes: np.ndarray  # int8 (lists, rules): KEPT, RELAXED or BROKEN
     absent: tuple[Rule, ...]  # the rules whose group no candidate is in
     keys: np.ndarray | None = None  # what errors call each list, if not its position
 
     @property
     def broken(self) -> np.ndarray:
-        """Whether each list cannot obey the rules as they were given."""
-        return self.first_broken >= 0
+        """Whether each list cannot obey the strict rules."""
+        return (self.outcomes == BROKEN).any(axis=1)
+
+    @property
+    def relaxed(self) -> np.ndarray:
+        """Whether each rule gave way in each list: shape (lists, rules)."""
+        return self.outcomes == RELAXED
 
     def take(self, which: slice | np.ndarray, items: slice | np.ndarray) -> "Rulebook":
         """The book of some of the lists, whose candidates are `items`."""
         first, rows = take_runs(self.tables.first, np.arange(len(self.filled))[which])
         table = self.tables.table.take(rows)
         tables = RuleTables(self.tables.codes[items], first, table, self.tables.max_rows)
-        by_list = self.filled[which], self.best[which], self.first_broken[which]
+        by_list = self.filled[which], self.best[which], self.outcomes[which]
         keys = None if self.keys is None else self.keys[which]
         return Rulebook(self.rules, tables, *by_list, self.absent, keys)
 
@@ -78,11 +84,18 @@ class Rulebook(NamedTuple):
 
     def explain(self, at: int) -> str:
         """Why list `at` is broken."""
-        rule = self.rules[self.first_broken[at]]
+        first = self.outcomes[at].argmax()
+        rule = self.rules[first]
         if rule in self.absent:
             return f"{rule!r} cannot hold: no candidate is in the group {rule.group!r}."
-        beside = ", beside the rules before it" if self.first_broken[at] else ""
+        beside = ", beside the rules before it" if first else ""
         return f"{rule!r} cannot hold in any ranking of the candidates{beside}."
+
+    def relaxed_in_words(self) -> str:
+        """A line for each rule that gave way, each after a line break."""
+        words = "\n{!r} gave way" + " in {:,} of the lists" * (len(self.filled) > 1)
+        counts = zip(self.rules, self.relaxed.sum(axis=0), strict=True)
+        return "".join(words.format(rule, count) for rule, count in counts if count)
 
     def search_limit_error(self, at: int) -> SolverError:
         """The error to raise when the search gives up on list `at`."""
@@ -108,21 +121,22 @@ def compile_rules(
     rules = tuple(rules)
     attributes = [groups.attribute(rule.on, rule.missing) for rule in rules]
     stated, absent = state_rules(rules, attributes, lists)
-    tables, lacking = compile_tables(stated, lists, NO_RULES.first)
-    if assume_feasible and lacking.item() < 0:
-        return Rulebook(rules, tables, np.array([lists.slots.k]), NO_RULES.codes, lacking, absent)
+    tables, outcomes = compile_tables(stated, lists, NO_RULES.first)
+    if assume_feasible and BROKEN not in outcomes[0].tolist():
+        return Rulebook(rules, tables, np.array([lists.slots.k]), NO_RULES.codes, outcomes, absent)
     filled, best = np.empty(lists.size, np.int64), np.empty((lists.size, lists.slots.k), np.int32)
-    book = Rulebook(rules, tables, filled, best, lacking, absent)
+    book = Rulebook(rules, tables, filled, best, outcomes, absent)
     if any(rule.lapses for rule in rules):
         _rank_lists(book, lists, settle=False)
         if (filled == lists.filled()).all():
             return book
-        # A prefix past the end of a list asks nothing of it, but only caps may end it early. So
-        # each list's horizon is its length without the floors.
+        # A prefix past the end of a list asks nothing of it, but only strict caps may end it
+        # early. So each list's horizon is its length under those alone.
         tables.table["least"] = 0
+        tables.table["most"][tables.table["relax"] > 0] = UNCAPPED
         _rank_lists(book, lists, settle=False)
-        tables, lacking = compile_tables(stated, lists, filled)
-        book = book._replace(tables=tables, first_broken=lacking)
+        tables, outcomes = compile_tables(stated, lists, filled)
+        book = book._replace(tables=tables, outcomes=outcomes)
     _rank_lists(book, lists, settle=True)
     return book
 
@@ -132,11 +146,12 @@ def _rank_lists(book: Rulebook, lists: Lists, settle: bool) -> None:
 
     Unless it is to `settle` the lists, this takes only the first of the module's three steps.
     """
+    relax = np.array([rule.relax for rule in book.rules])
 
     def rank(some: slice) -> None:
         stuck = _rank_by_score(
             lists.scores, lists.starts, lists.slots.position_weights, book.tables, some.start,
-            some.stop, settle, book.best, book.filled, book.first_broken,
+            some.stop, settle, relax, book.best, book.filled, book.outcomes,
         )  # fmt: skip
         if stuck >= 0:
             raise book.search_limit_error(stuck)
@@ -164,9 +179,10 @@ def _rank_by_score(
     begin: int,
     end: int,
     settle: bool,
+    relax: Array,
     best: Array,
     filled: Array,
-    first_broken: Array,
+    outcomes: Array,
 ) -> int:
     """Rank the lists from `begin` up to `end`. Returns one whose search gave up, or else -1."""
     longest = longest_list(starts[begin : end + 1])
@@ -177,11 +193,9 @@ def _rank_by_score(
         u = scores[own]
         copy_into(ranker.keys, u)
         one = RuledList(ranker, table_of(rules, at), u, zeros, rules.codes[own], ranking[: len(u)])
-        length = _rank_longest(one)
+        length = _rank_longest(one, len(one.ranking) if settle and True in relax else 0)
         if settle and length == INFEASIBLE:
-            rule = _weaken(one, one.table.copy())
-            first_broken[at] = min(rule, first_broken[at]) if first_broken[at] >= 0 else rule
-            length = GAVE_UP if rule == GAVE_UP else _rank_longest(one)
+            length = _weaken(one, one.table.copy(), relax, outcomes[at])
         # The maximal sets of a matroid are all of one size, so nested caps leave no choice.
         if settle and 0 < length < len(one.ranking) and one.table[0].method != GREEDY:
             length = _best_length(one, length)
@@ -198,9 +212,12 @@ def _rank(one: RuledList, ranking: Array) -> int:
 
 
 @step
-def _rank_longest(one: RuledList) -> int:
-    """Write the best longest feasible ranking. Returns its length, INFEASIBLE or GAVE_UP."""
-    length, shortest, capped = len(one.ranking), 0, False
+def _rank_longest(one: RuledList, shortest: int) -> int:
+    """Write the best longest feasible ranking, if that has at least the `shortest` length.
+
+    Returns its length, INFEASIBLE or GAVE_UP.
+    """
+    length, capped = len(one.ranking), False
     for row in one.table:
         if row.least:
             shortest = max(shortest, row.begin + row.least)
@@ -214,35 +231,47 @@ def _rank_longest(one: RuledList) -> int:
 
 
 @step
-def _weaken(one: RuledList, stated: Array) -> int:
+def _weaken(one: RuledList, stated: Array, relax: Array, outcomes: Array) -> int:
     """Make the list's table the closest that it can obey, given a copy of it as `stated`.
 
-    Returns the first rule that yields, or GAVE_UP.
+    It writes the `outcomes` of the rules that yield, and returns as `_rank_longest` does.
     """
-    lifted, rules, first = len(one.ranking) + 1, 0, -1
-    for row in stated:
-        rules = max(rules, row.rule + 1)
-    for rule in range(rules):
+    lifted, needed = len(one.ranking) + 1, 0
+    for rule in range(len(relax)):
         _loosen(one, stated, rule, WHOLE_RULE, lifted)
-    for rule in range(rules):
-        _loosen(one, stated, rule, WHOLE_RULE, 0)
-        if _rank_longest(one) >= 0:
-            continue
-        _loosen(one, stated, rule, WHOLE_RULE, lifted)
-        first = rule if first < 0 else first
-        for at in range(1, len(stated)):
-            if stated[at].rule == rule and stated[at].bound == at and not _restore(one, stated, at):
-                return GAVE_UP
-    return first
+    for relaxed in range(2):
+        for rule in range(len(relax)):
+            if relax[rule] != relaxed:
+                continue
+            _loosen(one, stated, rule, WHOLE_RULE, 0)
+            if _rank_longest(one, needed) >= 0:
+                continue
+            _loosen(one, stated, rule, WHOLE_RULE, lifted)
+            outcomes[rule] = BROKEN - relaxed
+            for at in range(1, len(stated)):
+                if stated[at].rule == rule and stated[at].bound == at:
+                    # A relaxed cap stays the same for all its groups.
+                    bound = WHOLE_RULE if relaxed and not stated[at].least else at
+                    if not _restore(one, stated, rule, bound, needed):
+                        return GAVE_UP
+                    if bound == WHOLE_RULE:
+                        break
+        needed = _rank_longest(one, needed)  # A relaxed rule never costs a slot.
+        if needed == GAVE_UP:
+            break
+    return needed
 
 
 @step
-def _restore(one: RuledList, stated: Array, bound: int) -> bool:
-    """Put a lifted `bound` back as far as it holds, by bisection. False if a search gave up."""
+def _restore(one: RuledList, stated: Array, rule: int, bound: int, needed: int) -> bool:
+    """Put a lifted `bound` back, by bisection, as far as it leaves the `needed` length feasible.
+
+    Returns False if a search gave up.
+    """
     fails, holds, steps = -1, len(one.ranking) + 1, 0  # Most need not yield, so try that first.
     while holds - fails > 1:
-        _loosen(one, stated, signed(stated[bound].rule), bound, steps)
-        length = _rank_longest(one)
+        _loosen(one, stated, rule, bound, steps)
+        length = _rank_longest(one, needed)
         if length == GAVE_UP:
             return False
         if length == INFEASIBLE:
@@ -250,7 +279,7 @@ def _restore(one: RuledList, stated: Array, bound: int) -> bool:
         else:
             holds = steps
         steps = (fails + holds) // 2
-    _loosen(one, stated, signed(stated[bound].rule), bound, holds)
+    _loosen(one, stated, rule, bound, holds)
     return True
 
 
@@ -258,14 +287,15 @@ def _restore(one: RuledList, stated: Array, bound: int) -> bool:
 def _loosen(one: RuledList, stated: Array, rule: int, bound: int, steps: int) -> None:
     """Make a `bound`, or the WHOLE_RULE, this many `steps` weaker than was `stated`.
 
-    A step changes a count by one, and more than k steps lift the bound. For a bound that `lapses`,
-    as those of FA*IR do, a step keeps the count and postpones its deadline by one slot.
+    A step changes a count by one, and more than k steps lift the bound. But two kinds keep their
+    count, and move their end by one slot: a floor that `lapses` is postponed, and a window that
+    `slides` narrows.
     """
     k = len(one.ranking)
     for at, given in enumerate(stated):
         if given.rule == rule and (bound == WHOLE_RULE) | (bound == given.bound):
-            row, slack = one.table[at], 0 if given.lapses else steps
-            row.end = min(given.end + steps - slack, k)
+            row, slack = one.table[at], 0 if given.lapses or given.slides else steps
+            row.end = min(given.end + steps * (given.lapses - given.slides), k)
             row.least = 0 if steps > k else max(given.least - slack, 0)
             row.most = UNCAPPED if steps > k else min(given.most + slack, UNCAPPED)
 
@@ -290,7 +320,8 @@ def _best_length(one: RuledList, longest: int) -> int:
         reached = _rank(one, shorter)
         if reached == GAVE_UP:
             return GAVE_UP
-        if reached == size and _utility(one, shorter) > needed and not _can_grow(one, shorter):
+        is_better = reached == size and _utility(one, shorter) > needed
+        if is_better and not _can_grow(one, spare[: size + 1]):
             length, best = size, _utility(one, shorter)
             copy_ranking(shorter, one.ranking)
     return length
@@ -305,12 +336,10 @@ def _utility(one: RuledList, ranking: Array) -> float:
 
 
 @step
-def _can_grow(one: RuledList, ranking: Array) -> bool:
-    """Whether some candidate could follow a feasible `ranking` without breaking a cap."""
-    counts = one.ranker.counts
-    obeys(one.table, one.codes, ranking, counts)
-    for i, code in enumerate(one.codes):
-        if move(one.table, code, UNSHOWN, len(ranking), counts) and i not in ranking:
+def _can_grow(one: RuledList, longer: Array) -> bool:
+    """Whether some candidate could take the last slot of `longer`, after the ranking before it."""
+    for i in range(len(one.codes)):
+        longer[-1] = i
+        if i not in longer[:-1] and obeys(one.table, one.codes, longer, one.ranker.counts):
             return True
-        move(one.table, code, len(ranking), UNSHOWN, counts)
     return False

@@ -13,7 +13,7 @@ from fairlp._jit import Array, apart, copy_into, routine, signed, step
 from fairlp.hashing import splitmix64, uniform
 from fairlp.ranking.ranker import Ranker, select
 from fairlp.ranking.rules.dual_simplex import ACTIVE, BASIC, OPTIMAL, RankingLp, pivot
-from fairlp.ranking.rules.table import ROW, UNSHOWN, obeys
+from fairlp.ranking.rules.table import ROW, UNSHOWN, obeys, unroll
 
 MAX_SEARCH = 10**9  # A search may price this many pairs of an item and a slot: a few seconds.
 # These stand in place of a ranking's length: the search passed its limit, or nothing is feasible.
@@ -133,7 +133,7 @@ def branch_and_bound(table: Array, codes: Array, costs: Array, slots: Array) -> 
 def _depth_first(table: Array, codes: Array, costs: Array, slots: Array) -> int:
     """The branches are a stack of rows in the program, from `bottom` up to `top`."""
     k, m = costs.shape
-    tolerance = k * _perturb(costs)
+    table, tolerance = unroll(table, k), k * _perturb(costs)
     lp = _new_lp(table, codes, k)
     bottom = top = len(table) + m
     best, value, work, r, new_node = np.inf, 0.0, 0, 0, True

@@ -14,6 +14,10 @@ seller X, where X has items both in A and outside it:
     │  └─ 2  cap on X   in both; its `bound` is 2
     └─ 3  cap on X      in X alone; its `bound` is 2 as well
 
+A cap on every window of w slots has one row, which *slides*: it is a cap on the first w slots that
+holds in every suffix of the ranking too. So a method that knows nothing of windows still heeds a
+relaxation of it. `unroll` writes a row for each window, for the methods that need those.
+
 A table is compiled in three steps:
 
 1. List the members of each group that a rule bounds.
@@ -27,9 +31,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fairlp._jit import Array, inline, kernel, record, segment, step, unsigned
+from fairlp._jit import Array, copy_into, inline, kernel, record, routine, segment, step, unsigned
 from fairlp.inputs import Attribute, Lists
-from fairlp.ranking.rules.definitions import Rule, check_rules
+from fairlp.ranking.rules.definitions import AtMost, Rule, check_rules
 from fairlp.ranking.selection import top_k
 from fairlp.threads import chunks, in_threads
 
@@ -41,7 +45,9 @@ _FIELDS = [
     "least",
     "most",
     "rule",  # the position of its rule among those given
-    "lapses",  # as in `Rule`
+    "lapses",  # as in `Rule`, like the next
+    "relax",
+    "slides",  # In the root, this says whether any row does.
     "bound",
     "parent",
     # The method that heeds the bound. In the root it says what follows the greedy pass: nothing if
@@ -56,7 +62,8 @@ _FIELDS = [
 ROW = np.dtype((np.record, [(name, np.int32) for name in _FIELDS]))
 
 GREEDY, QUEUES, SEARCH = range(3)  # the methods
-SLACK, WHOLE_CAP, PREFIX_CAP, FLOOR, GENERAL = range(5)  # the kinds of bound; see `bound_kind`
+SLACK, WHOLE_CAP, PREFIX_CAP, FLOOR, WINDOW_CAP, GENERAL = range(6)  # see `bound_kind`
+KEPT, RELAXED, BROKEN = range(3)  # the *outcome* of a rule in one list
 UNCAPPED = 2**30  # the `most` of a floor
 UNSHOWN = -1  # the slot of a candidate that has none
 MAX_QUEUES = 4  # The merge of the queues takes time exponential in their number.
@@ -101,13 +108,38 @@ def move(table: Array, code: int, source: int, target: int, counts: Array) -> bo
 @step
 def obeys(table: Array, codes: Array, ranking: Array, counts: Array) -> bool:
     """Whether `ranking` keeps every bound. It leaves each bound's count in `counts`."""
-    counts[: len(table)] = 0
-    for slot in range(len(ranking)):
-        move(table, codes[ranking[slot]], UNSHOWN, slot, counts)
     holds = True
-    for row in table:
-        holds &= row.least <= counts[row.bound] <= row.most
+    for start in range(len(ranking) * table[0].slides, -1, -1):
+        counts[: len(table)] = 0
+        for slot in range(start, len(ranking)):
+            move(table, codes[ranking[slot]], UNSHOWN, slot - start, counts)
+        for row in table:
+            holds &= (row.least <= counts[row.bound] <= row.most) | (start > 0 == row.slides)
     return holds
+
+
+@routine
+def unroll(table: Array, k: int) -> Array:
+    """A table for `k` slots, with the same codes, in which no row slides."""
+    size, first = len(table), np.empty(len(table), np.int64)  # where each row's copies begin
+    for at, row in enumerate(table):
+        first[at] = size
+        size += _later_windows(row, k)
+    rows = np.empty(size, ROW)
+    copy_into(rows, table)
+    for at, row in enumerate(rows[: len(table)]):
+        for shift in range(_later_windows(row, k)):
+            rows[first[at] + shift] = row
+            copy, row.parent = rows[first[at] + shift], first[at] + shift
+            copy.begin, copy.end, copy.slides = shift + 1, row.end + shift + 1, 0
+            copy.bound = first[row.bound] + shift
+        row.slides = 0
+    return rows
+
+
+@step
+def _later_windows(row: np.record, k: int) -> int:
+    return max(k - row.end, 0) if row.slides and row.most < row.end else 0
 
 
 @step
@@ -115,14 +147,16 @@ def bound_kind(row: np.record, k: int) -> int:
     """The shape of a bound in a list of k slots, which decides the methods that may heed it.
 
     The greedy pass heeds caps on the whole list or on its first slots. The queues also heed a FLOOR
-    on the first slots or on one slot, which is a pin. Only the search heeds a GENERAL bound.
+    on the first slots or on one slot, which is a pin. A WINDOW_CAP has a search of its own, and
+    only the general one heeds a GENERAL bound.
     """
     if row.least:
-        return FLOOR if row.begin == 0 or row.begin + 1 == row.end else GENERAL
+        is_pin = row.begin + 1 == row.end and not row.lapses  # One that lapses may widen.
+        return FLOOR if row.begin == 0 or is_pin else GENERAL
     if row.most == UNCAPPED:
         return SLACK
-    if row.begin:
-        return GENERAL
+    if row.begin or row.slides:
+        return GENERAL if row.begin else WINDOW_CAP
     return WHOLE_CAP if row.end == k else PREFIX_CAP
 
 
@@ -181,10 +215,12 @@ def _bounds(
     rows = [_row(0, 0, 0, UNCAPPED)]
     for at, rule in enumerate(rules):
         first = len(rows)
-        for begin, end, least, most in rule.bounds(k):
+        slides = isinstance(rule, AtMost) and rule.within is not None
+        for begin, end, least, most in rule.bounds(k)[: 1 if slides else None]:
             # All slots past k are alike, and clipping makes them fit an int32.
             clipped = min(begin, k), min(end, k + 1), min(least, k + 1)
-            rows.append(_row(*clipped, UNCAPPED if most is None else most, at, rule.lapses))
+            cap = UNCAPPED if most is None else most
+            rows.append(_row(*clipped, cap, at, rule.lapses, rule.relax, slides))
         spans.append((first, len(rows)))
     return spans, np.array(rows, ROW)
 
@@ -202,7 +238,7 @@ def in_chunks(work: Callable[[slice], T], starts: Array) -> list[T]:
 
 
 def compile_tables(stated: StatedRules, lists: Lists, horizons: Array) -> tuple[RuleTables, Array]:
-    """Every list's table, and the first rule for which it lacks candidates, or -1.
+    """Every list's table, and its outcomes: KEPT for each rule that it lacks no candidates for.
 
     A bound that `lapses` is void if it ends past its list's horizon. With no `horizons`, that is
     the number of slots that the list has candidates for.
@@ -210,11 +246,11 @@ def compile_tables(stated: StatedRules, lists: Lists, horizons: Array) -> tuple[
     capacity, max_rows = 16 * len(lists.starts), -1
     while max_rows < 0:
         table = np.empty(capacity, ROW)
-        codes, first, lacking, max_rows = _compile(
+        codes, first, outcomes, max_rows = _compile(
             stated[:], lists.starts, lists.slots.k, horizons, table
         )
         capacity *= 4
-    return RuleTables(codes, first, table[: first[-1]], max_rows), lacking
+    return RuleTables(codes, first, table[: first[-1]], max_rows), outcomes
 
 
 # One rule's group in one list. Its members are a linked list, from the `newest` to each `older`.
@@ -253,11 +289,12 @@ def _compile(
 ) -> tuple[Array, Array, Array, int]:
     """Write the `table`, given the `fields` of `StatedRules`.
 
-    Returns the codes, where each list's table begins, the rule for which each lacks candidates,
-    and the most rows in one list's table, which is -1 if there is no room.
+    Returns the codes, where each list's table begins, the outcomes, and the most rows in one list's
+    table, which is -1 if there is no room.
     """
     stated, first, max_rows = StatedRules(*fields), np.zeros(len(starts), np.int64), 0
-    codes, lacking = np.zeros(starts[-1], np.int32), np.empty(len(starts) - 1, np.int64)
+    codes = np.zeros(starts[-1], np.int32)
+    outcomes = np.zeros((len(starts) - 1, len(stated.rules)), np.int8)
     size = stated.max_memberships + len(stated.rules) + 2
     reals, integers = np.zeros((2, size)), np.empty((2, size), np.int64)
     work = TableWorkspace(
@@ -268,12 +305,12 @@ def _compile(
         own = codes[segment(starts, at)]
         slots = ListSlots(min(k, len(own)), horizons[at] if len(horizons) else min(k, len(own)))
         groups = _list_members(stated, starts[at], len(own), work)
-        binding, lacking[at] = _order_groups(stated, groups, len(own), slots, work)
+        binding = _order_groups(stated, groups, len(own), slots, work, outcomes[at])
         rows = _write_table(stated, work.order[:binding], slots, work, own, table[first[at] :])
         if rows < 0:
-            return codes, first, lacking, -1
+            return codes, first, outcomes, -1
         first[at + 1], max_rows = first[at] + rows, max(max_rows, rows)
-    return codes, first, lacking, max_rows
+    return codes, first, outcomes, max_rows
 
 
 @step
@@ -323,24 +360,29 @@ def _fit(row: np.record, size: int, slots: ListSlots) -> bool:
 
 @step
 def _order_groups(
-    stated: StatedRules, groups: int, n: int, slots: ListSlots, work: TableWorkspace
-) -> tuple[int, int]:
+    stated: StatedRules,
+    groups: int,
+    n: int,
+    slots: ListSlots,
+    work: TableWorkspace,
+    outcomes: Array,
+) -> int:
     """Write the `order` of the groups with a bound that can bind: by falling kind, and then size.
 
-    Returns how many those are, and the first rule that lacks candidates, or -1.
+    Returns how many those are, and writes the `outcomes` of the rules that lack candidates.
     """
-    binding, lacking = 0, -1
+    binding = 0
     for g in range(1, groups):
         group = work.groups[g]
         for b in range(stated.rules[group.rule].first, stated.rules[group.rule].last):
             work.row[0] = stated.bounds[b]
-            if _fit(work.row[0], group.count, slots) and lacking < 0:
-                lacking = group.rule
+            if _fit(work.row[0], group.count, slots):
+                outcomes[group.rule] = BROKEN - work.row[0].relax
             group.kind = max(group.kind, bound_kind(work.row[0], slots.k))
         work.keys[g] = group.kind + group.count / (n + 1)
         binding += group.kind != SLACK
     top_k(work.keys[:groups], work.order[:binding], work.spare_keys, work.spare_indices)
-    return binding, lacking
+    return binding
 
 
 @step
@@ -366,6 +408,7 @@ def _write_table(
     for g in order:
         group = work.groups[g]
         floors |= group.kind == FLOOR
+        root.slides |= group.kind == WINDOW_CAP
         method, queues = _choose_method(work, group, codes, table, floors, queues)
         if method != GREEDY or group.kind != WHOLE_CAP:
             root.method = QUEUES if floors else SEARCH

@@ -29,6 +29,7 @@ from fairlp.ranking.rules.table import (
     move,
     obeys,
     table_of,
+    unroll,
 )
 from fairlp.ranking.selection import top_k
 from fairlp.ranking.ties import copy_ranking, filled_slots, find_ties, tie_blocks
@@ -106,7 +107,7 @@ def _write_turns(
                 out[used, j] = i
                 tied |= i >= 0 and ties[starts[at] + i] > 0
             if tied:
-                table, codes = table_of(rules, at), rules.codes[own]
+                table, codes = unroll(table_of(rules, at), k), rules.codes[own]
                 one = _arrange(table, scores[own], codes, ties[own], blocks[own])
                 turns[r] = _round_robin(one, out[used : used + 2 * int(most * chances[r] + 1)])
             used += turns[r]

@@ -1,0 +1,196 @@
+"""The best ranking under window caps on disjoint groups, by a depth-first branch and bound.
+
+Under falling weights a group's candidates appear in order of key, so a node of the search chooses
+which group gives the next slot its candidate.
+
+The bound is a problem of scheduling unit jobs. With at most c of a group in any w slots, a
+candidate is *released* w slots after the release of the c-th before it, and one that has a slot is
+released there. Given only release times, it is optimal for each candidate in order of key to take
+the first free slot that it may. If that keeps the windows too, it is the node's best ranking.
+
+The search also heeds the other caps that the greedy pass does, and ignores all other bounds.
+"""
+
+import numpy as np
+
+from fairlp._jit import Array, apart, record, routine, signed, step, unsigned
+from fairlp.hashing import splitmix64
+from fairlp.ranking.ranker import Ranker, select
+from fairlp.ranking.rules.greedy import first_open_slot
+from fairlp.ranking.rules.search import GAVE_UP, OUTLYING
+from fairlp.ranking.rules.table import GREEDY, UNCAPPED, UNSHOWN, move
+
+MAX_STEPS = 10**8  # A search may schedule this many jobs: under a second.
+MAX_SEEN = 2**18
+TOO_FEW = -3  # This stands in place of a length if the search needs more of the candidates.
+ROUNDING = 1e-12  # A ranking must save more than this part of the best one's loss.
+
+# Jobs are numbered from 1 by falling key, and job 0 stands for none. A job may take the slots from
+# its `opening` on. Its window has this `width`. In its group it follows the `previous` job, and
+# the `earlier` one is c places before it.
+JOB = record("placed", "candidate opening width previous earlier release slot", "key")
+# A slot's `job` loses against the `reference` key there. `loss` is that of all the slots before it.
+SLOT = record("", "job", "reference loss")
+# The least `loss` with which the search has reached the `state` with this hash.
+SEEN = record("", "state", "loss")
+
+
+@apart
+def space_out(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: Array) -> int:
+    """As `best_feasible_ranking`, but `ranking` may break the bounds that this search ignores."""
+    return _deepen(ranker, table, keys, codes, ranking)
+
+
+@routine
+def _deepen(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: Array) -> int:
+    """Search among the best few candidates, and among more if it comes to the end of those."""
+    k, depth = len(ranking), 3 * len(ranking)
+    while True:
+        order = select(ranker, keys, min(depth, len(keys)))
+        jobs, slots = np.zeros(len(order) + 1, JOB), np.zeros(k + 1, SLOT)
+        count = _list_jobs(ranker, table, keys, codes, order, jobs, k)
+        seen = np.zeros(min(k * k * k // 32 + 1, MAX_SEEN), SEEN)
+        length = _search(jobs[:count], slots, ranker.v, seen, depth < len(keys), ranking)
+        if length != TOO_FEW:
+            return length
+        depth *= 4
+
+
+@step
+def _list_jobs(
+    ranker: Ranker, table: Array, keys: Array, codes: Array, order: Array, jobs: Array, k: int
+) -> int:
+    """Write a job for each candidate in `order` that no cap bars. Returns where the jobs end."""
+    latest, count = ranker.pool, 1  # each window's latest job
+    ranker.counts[: len(table)] = latest[: len(table)] = 0
+    jobs[0].slot = jobs[0].release = -UNCAPPED
+    for i in order:
+        job, link = jobs[count], signed(codes[i])
+        job.candidate, job.key = i, keys[i]
+        job.opening = first_open_slot(table, link, ranker.counts, 0)
+        if job.opening < k:
+            move(table, codes[i], UNSHOWN, job.opening, ranker.counts)
+            while link and not (table[link].slides and table[link].method == GREEDY):
+                link = table[link].parent
+            row = table[link]
+            if row.most < row.end:
+                job.width, job.previous, job.earlier = row.end, latest[row.bound], count
+                latest[row.bound] = count
+                for _ in range(row.most):
+                    job.earlier = jobs[job.earlier].previous
+            count += 1
+    return count
+
+
+@step
+def _search(
+    jobs: Array, slots: Array, v: Array, seen: Array, has_more: bool, ranking: Array
+) -> int:
+    """Offer slot j to each job in turn. The list `has_more` candidates than `jobs`, or not.
+
+    A job is bounded under the release times that held before it took the slot. That bound falls
+    with the job's key, so the first job that is pruned, or solved, is the last for that slot.
+    """
+    filled, loss, is_spaced = _schedule(jobs, slots, v, 0, 0)
+    k, j, at, best = len(ranking), 0, 0, np.inf
+    if filled < k:
+        return TOO_FEW if has_more else filled
+    # Losses count from the root's schedule, so an outlier that keeps its slot blurs nothing.
+    for slot in slots:
+        slot.reference = jobs[slot.job].key
+    for _ in range(MAX_STEPS // len(jobs)):
+        at, filled = _next_job(jobs, at, j), 0
+        job = jobs[at]
+        if at:
+            job.placed, job.slot, slots[j].job = True, j, at
+            slots[j + 1].loss = slots[j].loss + (slots[j].reference - job.key) * v[j]
+            filled, loss, is_spaced = _schedule(jobs, slots, v, j, j + 1)
+        if filled < k and has_more:
+            return TOO_FEW
+        if filled == k and loss < best:
+            if not is_spaced:
+                job.placed = _is_new(jobs, slots, j + 1, seen)
+                j, at = (j + 1, 0) if job.placed else (j, at)
+                continue
+            best = loss * (1 - ROUNDING)
+            for t in range(k):
+                ranking[t] = jobs[slots[t].job].candidate
+        if j == 0:
+            return _length(slots, best)
+        j, at = j - 1, slots[j - 1].job
+        job.placed = jobs[at].placed = False
+    return GAVE_UP
+
+
+@step
+def _length(slots: Array, loss: float) -> int:
+    """What a search returns if its best ranking has this `loss`.
+
+    If outliers had to move, the loss has rounded away the other keys. The general search copes.
+    """
+    for slot in slots:
+        if OUTLYING * OUTLYING * (abs(slot.reference) or np.inf) < loss < np.inf:
+            return GAVE_UP
+    return len(slots) - 1 - (loss == np.inf)
+
+
+@step
+def _next_job(jobs: Array, after: int, j: int) -> int:
+    """The first job `after` this one that may take slot j, or 0."""
+    for at in range(after + 1, len(jobs)):
+        job = jobs[at]
+        is_next = not job.placed and (job.previous == 0 or jobs[job.previous].placed)
+        if is_next and max(job.opening, jobs[job.earlier].slot + job.width) <= j:
+            return at
+    return 0
+
+
+@step
+def _schedule(jobs: Array, slots: Array, v: Array, j: int, free: int) -> tuple[int, float, bool]:
+    """Fill the slots from `free` on, under the release times that hold at slot j.
+
+    Returns how many slots are then filled, their loss, and whether they keep the windows.
+    """
+    k, loss, is_spaced = len(slots) - 1, slots[free].loss, True
+    for slot in slots[free:]:
+        slot.job = 0
+    for at in range(1, len(jobs)):
+        if free == k:
+            break
+        job = jobs[at]
+        if job.placed:
+            job.release = job.slot
+            continue
+        previous, earlier = jobs[unsigned(job.previous)], jobs[unsigned(job.earlier)]
+        job.release = max(j, job.opening, previous.release + 1, earlier.release + job.width)
+        t = min(max(job.release, free), k)
+        while slots[unsigned(t)].job:
+            t += 1
+        job.slot = t
+        if t < k:
+            slot = slots[unsigned(t)]
+            slot.job = at
+            loss += (slot.reference - job.key) * v[unsigned(t)]
+            is_spaced &= earlier.slot + job.width <= t
+            while slots[unsigned(free)].job:
+                free += 1
+    return free, loss, is_spaced
+
+
+@step
+def _is_new(jobs: Array, slots: Array, j: int, seen: Array) -> bool:
+    """Whether no prefix that was searched has the state of the first j slots, and no more loss.
+
+    A state is the set of jobs, and how many more slots the window of each covers. `seen` is a
+    transposition table, in which a new state replaces an old one.
+    """
+    state = np.uint64(0)
+    for t in range(j):
+        at = slots[t].job
+        state ^= splitmix64(np.uint64(at * UNCAPPED + max(t + jobs[at].width - j, 0)))
+    key = signed(state >> np.uint64(1))
+    entry = seen[key % len(seen)]
+    if entry.state == key and entry.loss <= slots[j].loss:
+        return False
+    entry.state, entry.loss = key, slots[j].loss
+    return True
