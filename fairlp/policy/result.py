@@ -261,6 +261,7 @@ class Measured(Result):
         return (
             f"{prefix}utility {utility:.6g}, greedy {greedy:.6g}, without rules {best:.6g}\n"
             f"rules cost {cost(greedy, best)}, fairness costs {cost(utility, greedy)}"
+            f"{self.problem.rules.relaxed_in_words()}"
         )
 
     def _reports(self) -> str:
