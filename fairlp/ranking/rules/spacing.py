@@ -26,9 +26,9 @@ TOO_FEW = -3  # This stands in place of a length if the search needs more of the
 ROUNDING = 1e-12  # A ranking must save more than this part of the best one's loss.
 
 # Jobs are numbered from 1 by falling key, and job 0 stands for none. A job may take the slots from
-# its `opening` on. Its window has this `width`. In its group it follows the `previous` job, and
-# the `earlier` one is c places before it.
-JOB = record("placed", "candidate opening width previous earlier release slot", "key")
+# its `opening` on. In its group it follows the `previous` job, and the `earlier` one is c places
+# before it. Its `delay` is w if it is some job's earlier one, and else 0.
+JOB = record("placed", "candidate opening delay previous earlier release slot", "key")
 # A slot's `job` loses against the `reference` key there. `loss` is that of all the slots before it.
 SLOT = record("", "job", "reference loss")
 # The least `loss` with which the search has reached the `state` with this hash.
@@ -44,7 +44,7 @@ def space_out(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: 
 @routine
 def _deepen(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: Array) -> int:
     """Search among the best few candidates, and among more if it comes to the end of those."""
-    k, depth = len(ranking), 3 * len(ranking)
+    k, depth = len(ranking), 2 * len(ranking)
     while True:
         order = select(ranker, keys, min(depth, len(keys)))
         jobs, slots = np.zeros(len(order) + 1, JOB), np.zeros(k + 1, SLOT)
@@ -53,7 +53,7 @@ def _deepen(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: Ar
         length = _search(jobs[:count], slots, ranker.v, seen, depth < len(keys), ranking)
         if length != TOO_FEW:
             return length
-        depth *= 4
+        depth *= 2
 
 
 @step
@@ -74,10 +74,10 @@ def _list_jobs(
                 link = table[link].parent
             row = table[link]
             if row.most < row.end:
-                job.width, job.previous, job.earlier = row.end, latest[row.bound], count
-                latest[row.bound] = count
+                job.previous, job.earlier, latest[row.bound] = latest[row.bound], count, count
                 for _ in range(row.most):
                     job.earlier = jobs[job.earlier].previous
+                jobs[job.earlier].delay = row.end
             count += 1
     return count
 
@@ -99,7 +99,7 @@ def _search(
     for slot in slots:
         slot.reference = jobs[slot.job].key
     for _ in range(MAX_STEPS // len(jobs)):
-        at, filled = _next_job(jobs, at, j), 0
+        at, filled, loss = _next_job(jobs, at, j), k if at else 0, np.inf
         job = jobs[at]
         if at:
             job.placed, job.slot, slots[j].job = True, j, at
@@ -136,12 +136,16 @@ def _length(slots: Array, loss: float) -> int:
 
 @step
 def _next_job(jobs: Array, after: int, j: int) -> int:
-    """The first job `after` this one that may take slot j, or 0."""
+    """The first job `after` this one that may take slot j, or 0.
+
+    A job that delays none never goes before a better one that may: swapping them would gain.
+    """
     for at in range(after + 1, len(jobs)):
         job = jobs[at]
-        is_next = not job.placed and (job.previous == 0 or jobs[job.previous].placed)
-        if is_next and max(job.opening, jobs[job.earlier].slot + job.width) <= j:
-            return at
+        if not job.placed and (job.delay or not after):
+            earlier, is_next = jobs[job.earlier], job.previous == 0 or jobs[job.previous].placed
+            if is_next and max(job.opening, earlier.slot + earlier.delay) <= j:
+                return at
     return 0
 
 
@@ -162,7 +166,7 @@ def _schedule(jobs: Array, slots: Array, v: Array, j: int, free: int) -> tuple[i
             job.release = job.slot
             continue
         previous, earlier = jobs[unsigned(job.previous)], jobs[unsigned(job.earlier)]
-        job.release = max(j, job.opening, previous.release + 1, earlier.release + job.width)
+        job.release = max(j, job.opening, previous.release + 1, earlier.release + earlier.delay)
         t = min(max(job.release, free), k)
         while slots[unsigned(t)].job:
             t += 1
@@ -171,7 +175,7 @@ def _schedule(jobs: Array, slots: Array, v: Array, j: int, free: int) -> tuple[i
             slot = slots[unsigned(t)]
             slot.job = at
             loss += (slot.reference - job.key) * v[unsigned(t)]
-            is_spaced &= earlier.slot + job.width <= t
+            is_spaced &= earlier.slot + earlier.delay <= t
             while slots[unsigned(free)].job:
                 free += 1
     return free, loss, is_spaced
@@ -181,13 +185,13 @@ def _schedule(jobs: Array, slots: Array, v: Array, j: int, free: int) -> tuple[i
 def _is_new(jobs: Array, slots: Array, j: int, seen: Array) -> bool:
     """Whether no prefix that was searched has the state of the first j slots, and no more loss.
 
-    A state is the set of jobs, and how many more slots the window of each covers. `seen` is a
+    A state is the set of jobs, and for how many more slots each delays another. `seen` is a
     transposition table, in which a new state replaces an old one.
     """
     state = np.uint64(0)
     for t in range(j):
         at = slots[t].job
-        state ^= splitmix64(np.uint64(at * UNCAPPED + max(t + jobs[at].width - j, 0)))
+        state ^= splitmix64(np.uint64(at * UNCAPPED + max(t + jobs[at].delay - j, 0)))
     key = signed(state >> np.uint64(1))
     entry = seen[key % len(seen)]
     if entry.state == key and entry.loss <= slots[j].loss:
