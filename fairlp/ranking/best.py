@@ -8,7 +8,7 @@ from fairlp._jit import Array, apart, inline, routine, segment_range, step, unsi
 from fairlp.ranking.ranker import Ranker, assign, cascade, match_weights, prefers_high_scores
 from fairlp.ranking.rules.greedy import ALL_QUEUES, greedy_pass, has_nested_caps
 from fairlp.ranking.rules.queues import merge_queues
-from fairlp.ranking.rules.search import search
+from fairlp.ranking.rules.search import GAVE_UP, search
 from fairlp.ranking.rules.spacing import space_out
 from fairlp.ranking.rules.table import GREEDY, QUEUES, UNSHOWN, move, obeys, table_of
 from fairlp.ranking.selection import top_k
@@ -62,8 +62,7 @@ def best_feasible_ranking(
         assign(ranker, worth, bonus, ranking)
     elif table[0].slides and ranker.falling:
         filled = space_out(ranker, table, keys, codes, ranking)
-        if filled < k:
-            return search(ranker, table, worth, bonus, codes, ranking) if filled < 0 else filled
+        return search(ranker, table, worth, bonus, codes, ranking) if filled == GAVE_UP else filled
     else:
         # Caps on the whole list suit any order of the weights. Others need falling weights.
         min_end = 0 if ranker.falling else k
@@ -74,7 +73,7 @@ def best_feasible_ranking(
             return filled
     if obeys(table, codes, ranking, ranker.counts):
         return k
-    if method == QUEUES and ranker.falling and not (ranker.separate or table[0].slides):
+    if method == QUEUES and ranker.falling and not ranker.separate:
         merged = merge_queues(ranker, table, keys, codes, ranking)
         if merged and obeys(table, codes, ranking, ranker.counts):
             return k

@@ -1,13 +1,14 @@
 """The greedy pass: each slot takes the best candidate that no full cap bars.
 
 Caps on nested groups make a laminar matroid, so this is exact for them. Under falling weights it
-stays exact when an outermost group has a cap on the first slots, which only delays candidates. It
-ignores all other bounds.
+stays exact when an outermost group has a cap on the first slots, which only delays candidates. Of a
+cap of c in any w slots, it heeds only that a group's later candidates wait w slots for every c
+before them. It ignores all other bounds.
 """
 
 from fairlp._jit import Array, signed, step, unsigned
 from fairlp.ranking.ranker import Ranker, select
-from fairlp.ranking.rules.table import GREEDY, UNSHOWN, move
+from fairlp.ranking.rules.table import GREEDY, UNCAPPED, UNSHOWN, move
 
 ALL_QUEUES = -1
 TAKEN = -1  # This replaces a candidate in the pool once it has a slot.
@@ -55,7 +56,7 @@ def greedy_pass(
         opening = k if i == TAKEN else first_open_slot(table, signed(code), counts, min_end)
         settled += (at == settled) & ((opening <= filled) | (opening >= k))
         if opening <= filled:
-            move(table, code, UNSHOWN, filled, counts)
+            move(table, code, UNSHOWN, 0, counts)  # So every cap counts it, whatever its slot.
             ranking[filled], pool[unsigned(order[at])] = i, TAKEN
             filled += 1
             at = settled  # A candidate that had to wait may fit the next slot.
@@ -85,6 +86,8 @@ def first_open_slot(table: Array, code: int, counts: Array, min_end: int) -> int
     while link:
         row = table[link]
         heeded = (row.method == GREEDY) & (row.end >= min_end)
-        opening = max(opening, row.end * (heeded & (counts[unsigned(row.bound)] >= row.most)))
+        count = counts[unsigned(row.bound)]
+        full = (count // row.most if row.most else UNCAPPED) if row.slides else count >= row.most
+        opening = max(opening, row.end * heeded * full)
         link = unsigned(row.parent)
     return opening

@@ -18,9 +18,10 @@ from fairlp.hashing import splitmix64
 from fairlp.ranking.ranker import Ranker, select
 from fairlp.ranking.rules.greedy import first_open_slot
 from fairlp.ranking.rules.search import GAVE_UP, OUTLYING
-from fairlp.ranking.rules.table import GREEDY, UNCAPPED, UNSHOWN, move
+from fairlp.ranking.rules.table import GREEDY, UNCAPPED, UNSHOWN, move, obeys
 
 MAX_STEPS = 10**8  # A search may schedule this many jobs: under a second.
+MARGIN = 3
 MAX_SEEN = 2**18
 TOO_FEW = -3  # This stands in place of a length if the search needs more of the candidates.
 ROUNDING = 1e-12  # A ranking must save more than this part of the best one's loss.
@@ -43,17 +44,20 @@ def space_out(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: 
 
 @routine
 def _deepen(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: Array) -> int:
-    """Search among the best few candidates, and among more if it comes to the end of those."""
-    k, depth = len(ranking), 2 * len(ranking)
+    """Solve ever closer relaxations, with more candidates and more links, until one is exact."""
+    k, scale = len(ranking), 2
     while True:
-        order = select(ranker, keys, min(depth, len(keys)))
+        order = select(ranker, keys, min(scale * k, len(keys)))
         jobs, slots = np.zeros(len(order) + 1, JOB), np.zeros(k + 1, SLOT)
-        count = _list_jobs(ranker, table, keys, codes, order, jobs, k)
+        jobs = jobs[: _list_jobs(ranker, table, keys, codes, order, jobs, k)]
         seen = np.zeros(min(k * k * k // 32 + 1, MAX_SEEN), SEEN)
-        length = _search(jobs[:count], slots, ranker.v, seen, depth < len(keys), ranking)
+        has_more = len(order) < len(keys)
+        length = _search(jobs, slots, ranker.v, seen, has_more, MARGIN * scale, ranking)
+        if length == k and not obeys(table, codes, ranking, ranker.counts):
+            length = TOO_FEW if MARGIN * scale < k else GAVE_UP
         if length != TOO_FEW:
             return length
-        depth *= 2
+        scale *= 2
 
 
 @step
@@ -66,10 +70,10 @@ def _list_jobs(
     jobs[0].slot = jobs[0].release = -UNCAPPED
     for i in order:
         job, link = jobs[count], signed(codes[i])
-        job.candidate, job.key = i, keys[i]
+        job.candidate, job.key, job.slot = i, keys[i], max(count, k)
         job.opening = first_open_slot(table, link, ranker.counts, 0)
         if job.opening < k:
-            move(table, codes[i], UNSHOWN, job.opening, ranker.counts)
+            move(table, codes[i], UNSHOWN, 0, ranker.counts)
             while link and not (table[link].slides and table[link].method == GREEDY):
                 link = table[link].parent
             row = table[link]
@@ -84,7 +88,7 @@ def _list_jobs(
 
 @step
 def _search(
-    jobs: Array, slots: Array, v: Array, seen: Array, has_more: bool, ranking: Array
+    jobs: Array, slots: Array, v: Array, seen: Array, has_more: bool, margin: int, ranking: Array
 ) -> int:
     """Offer slot j to each job in turn. The list `has_more` candidates than `jobs`, or not.
 
@@ -98,6 +102,10 @@ def _search(
     # Losses count from the root's schedule, so an outlier that keeps its slot blurs nothing.
     for slot in slots:
         slot.reference = jobs[slot.job].key
+    for job in jobs[1:]:
+        earlier = jobs[job.earlier]
+        if job.slot - earlier.slot >= earlier.delay + margin:
+            job.earlier = earlier.delay = 0
     for _ in range(MAX_STEPS // len(jobs)):
         at, filled, loss = _next_job(jobs, at, j), k if at else 0, np.inf
         job = jobs[at]
@@ -143,8 +151,8 @@ def _next_job(jobs: Array, after: int, j: int) -> int:
     for at in range(after + 1, len(jobs)):
         job = jobs[at]
         if not job.placed and (job.delay or not after):
-            earlier, is_next = jobs[job.earlier], job.previous == 0 or jobs[job.previous].placed
-            if is_next and max(job.opening, earlier.slot + earlier.delay) <= j:
+            earlier = jobs[job.earlier]
+            if (earlier.placed or not job.earlier) and max(job.opening, earlier.slot + earlier.delay) <= j:
                 return at
     return 0
 
@@ -165,8 +173,8 @@ def _schedule(jobs: Array, slots: Array, v: Array, j: int, free: int) -> tuple[i
         if job.placed:
             job.release = job.slot
             continue
-        previous, earlier = jobs[unsigned(job.previous)], jobs[unsigned(job.earlier)]
-        job.release = max(j, job.opening, previous.release + 1, earlier.release + earlier.delay)
+        earlier = jobs[unsigned(job.earlier)]
+        job.release = max(j, job.opening, earlier.release + earlier.delay)
         t = min(max(job.release, free), k)
         while slots[unsigned(t)].job:
             t += 1
