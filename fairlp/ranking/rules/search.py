@@ -142,7 +142,7 @@ def _depth_first(table: Array, codes: Array, costs: Array, slots: Array) -> int:
             r, value, new_node = 0, 0.0, False
             for j in range(k):
                 copy_into(lp.reduced[j], costs[j])
-        work += k * m + 16 * r + len(lp.table)
+        work += k * m + (16 + r // 8) * r + len(lp.table)
         if work > MAX_SEARCH or r == len(lp.inverse) or top == len(lp.table) - k:
             return GAVE_UP
         r, rise = pivot(lp, r)
@@ -193,7 +193,7 @@ def _new_lp(table: Array, codes: Array, k: int) -> RankingLp:
         _at_most_one(rows, links[i], codes[i], 0, k, 0)
     for j in range(k):
         _at_most_one(rows, size - k + j, 0, j, j + 1, 1)
-    r = min(size, 4 * k + 256)  # A basis seldom has more than 2·k rows.
+    r = min(size, 16 * k + 256)  # Without windows, a basis seldom has more than 2·k rows.
     return RankingLp(
         rows, links, np.empty((k, m)), np.empty((k, m)), np.empty((r, r)), np.empty(r, BASIC),
         np.empty(r, ACTIVE), np.empty(r), np.empty(size), np.zeros(size),
