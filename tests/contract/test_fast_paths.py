@@ -72,6 +72,11 @@ def test_nested_caps_take_the_greedy_pass():
     assert ranking == ITEMS[np.isin(ITEMS % 8, [0, 1, 4])][:SLOTS].tolist()
 
 
+def test_a_window_takes_its_own_search():
+    ranking = long_ranking(fl.AtMost(1, within=2, on="artist"))
+    assert ranking == ITEMS[:SLOTS].reshape(-1, 2, 4).swapaxes(1, 2).ravel().tolist()
+
+
 def test_floors_take_the_per_group_queues():
     ranking = long_ranking(fl.AtLeast(2, 2, on="age"), fl.AtLeast(1, 3, top=10, on="age"))
     assert ranking == [*range(9), 3000, *range(9, 997), 2000, 2001]

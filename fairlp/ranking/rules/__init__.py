@@ -10,7 +10,7 @@ Once for each list:
 2. `table`: the bounds that can bind the list's candidates are compiled into a *rule table*, which
    says for each bound which method heeds it.
 3. `rulebook`: the list is ranked by score, which settles how many slots it can fill. If it cannot
-   obey at all, its table is weakened to the closest one that it can.
+   obey at all, or a relaxed rule would leave it short, its table is weakened until it can.
 
 Then, at each set of prices, `best.best_feasible_ranking` tries three methods in turn. Each solves a
 relaxation exactly, so the first answer that obeys the whole table is optimal.
@@ -19,10 +19,13 @@ relaxation exactly, so the first answer that obeys the whole table is optimal.
 5. `queues`: a merge of per-group queues, which adds floors and pins on disjoint groups.
 6. `search`: LP-based branch and bound, for any bounds. Its LPs are solved in `dual_simplex`.
 
+Under a cap on every window of slots, the search in `spacing` takes the place of the first two.
+
 Nested caps alone also shorten a shortlist (`shortlist.select_ruled_shortlist`), and the greedy pass
 then runs inside the merge of its runs (`best._merge_capped`). That halves the time of a solve.
 
 Last, `turns` lets tied candidates that the rules tell apart take turns in the policy.
+`verdicts` judges rankings that were made elsewhere.
 
 A new rule is a subclass of `Rule` in `definitions`. If its bounds have a new shape, the search
 already handles them; `table.bound_kind` is the one place that offers a shape to a quicker method.

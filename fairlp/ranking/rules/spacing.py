@@ -1,14 +1,18 @@
 """The best ranking under window caps on disjoint groups, by a depth-first branch and bound.
 
-Under falling weights a group's candidates appear in order of key, so a node of the search chooses
-which group gives the next slot its candidate.
+Under falling weights a group's candidates appear in order of key. So "at most c in any w slots"
+*links* each candidate to the c-th before it in its group: it must come at least w slots later.
+That is a problem of scheduling unit jobs in chains, with delays.
 
-The bound is a problem of scheduling unit jobs. With at most c of a group in any w slots, a
-candidate is *released* w slots after the release of the c-th before it, and one that has a slot is
-released there. Given only release times, it is optimal for each candidate in order of key to take
-the first free slot that it may. If that keeps the windows too, it is the node's best ranking.
+1. A node of the search gives the next slot a job.
+2. Its bound keeps only the jobs' release times, where a job is *released* w slots after the release
+   of the one that it is linked to. It is then optimal for each job, in order of key, to take the
+   first free slot that it may. If that keeps the links too, it is the node's best ranking.
+3. The search starts with the best few candidates, and without the links that are far from binding.
+   It takes more of both until its answer is that of the whole problem.
 
-The search also heeds the other caps that the greedy pass does, and ignores all other bounds.
+It also heeds the other caps that the greedy pass does. If its answer breaks any other bound, it
+gives up, and the general search takes over.
 """
 
 import numpy as np
@@ -21,9 +25,9 @@ from fairlp.ranking.rules.search import GAVE_UP, OUTLYING
 from fairlp.ranking.rules.table import GREEDY, UNCAPPED, UNSHOWN, move, obeys
 
 MAX_STEPS = 10**8  # A search may schedule this many jobs: under a second.
-MARGIN = 3
-MAX_SEEN = 2**18
-TOO_FEW = -3  # This stands in place of a length if the search needs more of the candidates.
+MAX_SEEN = 2**18  # This keeps the transposition table to 4 MB.
+MARGIN = 3  # A link is left out if it has this many slots to spare for every k candidates taken.
+TOO_FEW = -3  # This stands in place of a length if the relaxation must be made closer.
 ROUNDING = 1e-12  # A ranking must save more than this part of the best one's loss.
 
 # Jobs are numbered from 1 by falling key, and job 0 stands for none. A job may take the slots from
@@ -38,13 +42,13 @@ SEEN = record("", "state", "loss")
 
 @apart
 def space_out(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: Array) -> int:
-    """As `best_feasible_ranking`, but `ranking` may break the bounds that this search ignores."""
+    """As `best_feasible_ranking`, under falling weights."""
     return _deepen(ranker, table, keys, codes, ranking)
 
 
 @routine
 def _deepen(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: Array) -> int:
-    """Solve ever closer relaxations, with more candidates and more links, until one is exact."""
+    """Double the candidates and the margin until the answer is exact."""
     k, scale = len(ranking), 2
     while True:
         order = select(ranker, keys, min(scale * k, len(keys)))
@@ -70,7 +74,7 @@ def _list_jobs(
     jobs[0].slot = jobs[0].release = -UNCAPPED
     for i in order:
         job, link = jobs[count], signed(codes[i])
-        job.candidate, job.key, job.slot = i, keys[i], max(count, k)
+        job.candidate, job.key, job.slot = i, keys[i], max(count, k)  # until it is scheduled
         job.opening = first_open_slot(table, link, ranker.counts, 0)
         if job.opening < k:
             move(table, codes[i], UNSHOWN, 0, ranker.counts)
@@ -90,7 +94,9 @@ def _list_jobs(
 def _search(
     jobs: Array, slots: Array, v: Array, seen: Array, has_more: bool, margin: int, ranking: Array
 ) -> int:
-    """Offer slot j to each job in turn. The list `has_more` candidates than `jobs`, or not.
+    """Offer slot j to each job in turn. The list may have more candidates than `jobs`.
+
+    It leaves out each link that has a `margin` of slots to spare in the root's schedule.
 
     A job is bounded under the release times that held before it took the slot. That bound falls
     with the job's key, so the first job that is pruned, or solved, is the last for that slot.
@@ -107,7 +113,9 @@ def _search(
         if job.slot - earlier.slot >= earlier.delay + margin:
             job.earlier = earlier.delay = 0
     for _ in range(MAX_STEPS // len(jobs)):
-        at, filled, loss = _next_job(jobs, at, j), k if at else 0, np.inf
+        # A slot that has no job at all may need more candidates. One that has no other is pruned.
+        filled, loss, is_spaced = k if at else 0, np.inf, False
+        at = _next_job(jobs, at, j)
         job = jobs[at]
         if at:
             job.placed, job.slot, slots[j].job = True, j, at
@@ -152,7 +160,9 @@ def _next_job(jobs: Array, after: int, j: int) -> int:
         job = jobs[at]
         if not job.placed and (job.delay or not after):
             earlier = jobs[job.earlier]
-            if (earlier.placed or not job.earlier) and max(job.opening, earlier.slot + earlier.delay) <= j:
+            if (earlier.placed or not job.earlier) and max(
+                job.opening, earlier.slot + earlier.delay
+            ) <= j:
                 return at
     return 0
 

@@ -107,14 +107,18 @@ def move(table: Array, code: int, source: int, target: int, counts: Array) -> bo
 
 @step
 def obeys(table: Array, codes: Array, ranking: Array, counts: Array) -> bool:
-    """Whether `ranking` keeps every bound. It leaves each bound's count in `counts`."""
+    """Whether `ranking` keeps every bound. It leaves each bound's count in `counts`.
+
+    A row that slides must hold in every suffix too. Its count is that of its first window.
+    """
     holds = True
     for start in range(len(ranking) * table[0].slides, -1, -1):
         counts[: len(table)] = 0
         for slot in range(start, len(ranking)):
             move(table, codes[ranking[slot]], UNSHOWN, slot - start, counts)
         for row in table:
-            holds &= (row.least <= counts[row.bound] <= row.most) | (start > 0 == row.slides)
+            applies = (start == 0) | (row.slides > 0)
+            holds &= (row.least <= counts[row.bound] <= row.most) | (not applies)
     return holds
 
 
@@ -139,6 +143,7 @@ def unroll(table: Array, k: int) -> Array:
 
 @step
 def _later_windows(row: np.record, k: int) -> int:
+    """How many windows a row bounds after its first, in `k` slots."""
     return max(k - row.end, 0) if row.slides and row.most < row.end else 0
 
 
