@@ -25,6 +25,7 @@ from fairlp.model import (
     LinearConstraint,
     Measures,
     NashWelfare,
+    Quota,
     RatioConstraint,
     UtilityFloor,
 )
@@ -87,6 +88,7 @@ __all__ = [
     "OnlineRanker",
     "Pin",
     "PooledBatch",
+    "Quota",
     "RatioConstraint",
     "Result",
     "Rule",

@@ -39,6 +39,7 @@ from fairlp.model import (
     DisparateImpact,
     DisparateTreatment,
     ExposureShare,
+    Quota,
     UtilityFloor,
     as_constraints,
 )
@@ -61,7 +62,9 @@ from fairlp.solvers.transport import solve, suits
 # The constraints that are values, and whose goals follow from the labels alone. A ledger changes,
 # a `LinearConstraint` is by position, and a user's subclass may depend on anything. Rules remember
 # their own tables. A floor on utility only needs checking afterwards, as in `solve_exact`.
-PREPARABLE = frozenset({DemographicParity, DisparateImpact, DisparateTreatment, ExposureShare})
+PREPARABLE = frozenset(
+    {DemographicParity, DisparateImpact, DisparateTreatment, ExposureShare, Quota}
+)
 _VALUES = PREPARABLE | {UtilityFloor}
 MAX_PROGRAMS = 256  # that one call remembers
 MODERATE = 1e38  # a score beyond this may mark an item that is no candidate
@@ -103,7 +106,7 @@ class PreparedCall:
         self.on = names if len(names) > 1 else names[0]  # A tuple is their intersection.
         # Otherwise all groups are treated alike, and only their number matters.
         self.reads_labels = len(names) > 1 or any(each.named for each in constraints)
-        self.by_score = any(each.merit == "score" for each in constraints)
+        self.by_score = any(each.reads_scores for each in constraints)
         self.is_one_ratio = [*map(type, constraints)] in ([DemographicParity], [DisparateTreatment])
         self.programs: dict[Hashable, PreparedProgram | None] = {}
 
@@ -180,7 +183,7 @@ class PreparedCall:
         if program.by_label:
             classes = program.classes._replace(codes=program.classes.codes[attribute.codes])
         else:
-            classes = ItemClasses(attribute.codes, *attribute.matrix(), program.classes.scored)
+            classes = ItemClasses(attribute.codes, *attribute.matrix(), program.classes.gain)
         mixture, results, _, pending = call_simplex(lists, classes, program.goals)
         figures: Any = results[_FIGURES].item()
         return None if pending else figures + mixture[1:]
@@ -195,7 +198,8 @@ def prepare(constraints: tuple[Constraint, ...]) -> PreparedCall | None:
 def _prepare(constraints: tuple[Any, ...]) -> PreparedCall | None:
     others = tuple(each for each in constraints if type(each) is not UtilityFloor)
     floors = [each for each in constraints if type(each) is UtilityFloor]
-    if not others or any(each.on is not None for each in floors):
+    has_value = any(type(each) is Quota and each.value is not None for each in others)
+    if not others or has_value or any(each.on is not None for each in floors):
         return None
     return PreparedCall(others, max((each.keep for each in floors), default=-np.inf))
 

@@ -321,6 +321,5 @@ def _explain(problem: Problem, at: int, max_loss: float | None) -> str:
         return problem.rules.explain(at)
     own = per_query_problem(problem.piece(slice(at, at + 1)))
     answer = solve_exact(own, max_loss)
-    exposure = answer.policy.exposure(own.lists.slots.exposure_weights, own.lists)
     own = own if max_loss is None else own.with_ratio(0.0)
-    return explain(own, exposure, answer.utility.item(), answer.greedy_utility.item())
+    return explain(own, answer.policy, answer.utility.item(), answer.greedy_utility.item())

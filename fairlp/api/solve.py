@@ -129,9 +129,7 @@ def as_solution(problem: Problem, layout: Layout, answer: QueryAnswer) -> Soluti
 def accept(solution: Solution, on_infeasible: str) -> Solution:
     """`solution`, unless it is only the closest and the caller did not ask for that."""
     if solution.status == "closest" and on_infeasible == "raise":
-        why = explain(
-            solution.problem, solution.received, solution.utility, solution.greedy_utility
-        )
+        why = explain(solution.problem, solution.policy, solution.utility, solution.greedy_utility)
         raise InfeasibleError(f"{why} {ADVICE}", solution)
     return solution
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.inputs.attribute import Attribute, encode, encode_members, intersect
-from fairlp.inputs.checks import as_numeric, refuse
+from fairlp.inputs.checks import LARGEST, as_numeric, refuse
 from fairlp.inputs.containers import (
     PandasIndex,
     as_array,
@@ -45,6 +45,7 @@ class Groups:
         # These are the pandas indexes of each argument.
         self._axes = {} if type(scores) is np.ndarray else {"scores": pandas_axes(scores)}
         self._encoded: dict[On, Attribute] = {}
+        self.numeric: dict[Hashable, np.ndarray] = {}  # the attributes that were read as `values`
         self._by_name = False  # whether `groups` holds attributes by name, or is itself one
         if type(groups) not in (np.ndarray, list):
             one_list = len(layout.shape) == 1
@@ -66,6 +67,12 @@ class Groups:
             )
         return attribute
 
+    def values(self, on: Hashable) -> np.ndarray:
+        """An attribute that has a number for each candidate."""
+        if on not in self.numeric:
+            self.numeric[on] = self._read_values(on)
+        return self.numeric[on]
+
     def known(self, on: On, wanted: Collection[Hashable]) -> Collection[Hashable]:
         """The candidates' labels or, if those lack any of `wanted`, the labels of every item."""
         labels = set(self._encode(on).labels)
@@ -76,20 +83,21 @@ class Groups:
                     labels.update(intersect(parts).labels)
         return labels
 
-    def column(self, on: Hashable) -> Any:
-        """One attribute, as the caller gave it."""
+    def column(self, on: Hashable, option: str = "on") -> Any:
+        """One attribute, as the caller gave it. This `option` of a constraint picked it."""
         given = self._given
         if on is None and not self._by_name:
             return given
         names = given if isinstance(given, Mapping) else column_names(given)
-        if on is None and len(names) == 1:
-            [on] = names
+        if on is None and len(names) == 1 + len(self.numeric):
+            [on] = set(names).difference(self.numeric)
         elif on is None or on not in names:
             if not self._by_name:
-                raise InputError(f"on={on!r} needs groups to map attribute names to labels")
+                raise InputError(f"{option}={on!r} needs groups to map names to attributes")
             raise InputError(
-                f"on={on!r} picks no attribute of {self._name}; give the constraint on= one of "
-                f"{list(islice(names, 20))}. If it maps ids to labels, pass it as a Series."
+                f"{option}={on!r} picks no attribute of {self._name}; give the constraint "
+                f"{option}= one of {list(islice(names, 20))}. If it maps ids to labels, pass it as "
+                "a Series."
             )
         return given[on]
 
@@ -116,19 +124,33 @@ class Groups:
         flat = type(column) is list or (type(column) is np.ndarray and column.ndim == 1)
         if flat and layout.ids is None and layout.shape == (len(column),):
             return encode_items(column, name, column)
-        if type(column) is Membership:
-            shape, axes = column.shape, [column.index]
-        else:
-            labels = _as_labels(column, layout, name)
-            shape, axes = labels.shape, pandas_axes(column, labels.ndim)
-        self.require_aligned(axes, name)
-        if every_item:
-            layout = Layout(shape)
-        used, spread = layout.select(shape, axes[0] if axes else None, name)
         if type(column) is not Membership:
-            return encode_items(labels.ravel()[used], name, column).spread(spread)
+            labels, spread = self._select(column, name, None if every_item else layout)
+            return encode_items(labels, name, column).spread(spread)
+        self.require_aligned([column.index], name)
+        layout = Layout(column.shape) if every_item else layout
+        used, spread = layout.select(column.shape, column.index, name)
         attribute = column.attribute if type(used) is slice else column.attribute.take(used)
         return attribute.spread(spread)
+
+    def _read_values(self, on: Hashable) -> np.ndarray:
+        name = self._title(on)
+        numbers, spread = self._select(self.column(on, "value"), name, self.layout, "number")
+        values = as_numeric(numbers, name)[spread]
+        if (wrong := ~(abs(values) <= LARGEST)).any():
+            refuse(self.layout.places(wrong), f"{name} has missing or infinite values")
+        return values
+
+    def _select(
+        self, column: Any, name: str, layout: Layout | None, what: str = "label"
+    ) -> tuple[np.ndarray, np.ndarray | slice]:
+        """The entries that a `layout` uses, or else all; and the index of each candidate's."""
+        entries = _as_labels(column, self.layout, name)
+        axes = pandas_axes(column, entries.ndim)
+        self.require_aligned(axes, name)
+        layout = layout or Layout(entries.shape)
+        used, spread = layout.select(entries.shape, axes[0] if axes else None, name, what)
+        return entries.ravel()[used], spread
 
     def _title(self, on: On) -> str:
         return self._name if on is None else f"{self._name}[{on!r}]"

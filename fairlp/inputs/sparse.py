@@ -108,7 +108,7 @@ class Members(NamedTuple):
 
     first: np.ndarray  # int64
     group: np.ndarray  # int32, rising within a row
-    weight: np.ndarray  # float64, never 0
+    weight: np.ndarray  # float64; 0 only for an item that a `Quota` gives no value
 
     @property
     def size(self) -> int:

@@ -12,7 +12,6 @@ from fairlp.model.constraints import (
     DemographicParity,
     DisparateImpact,
     DisparateTreatment,
-    ExposureShare,
     LinearConstraint,
     UtilityFloor,
     as_constraints,
@@ -29,8 +28,10 @@ from fairlp.model.goals import (
     LEVEL,
     LOSS,
     NASH,
+    ONCE,
     RATIO,
     SCORE,
+    SHOWN,
     SOLVED,
     TOTAL,
     VERIFIED,
@@ -40,3 +41,4 @@ from fairlp.model.goals import (
     loss_goal,
 )
 from fairlp.model.objectives import Gini, IndividualFairness, NashWelfare
+from fairlp.model.promises import ExposureShare, Quota

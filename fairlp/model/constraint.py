@@ -13,6 +13,7 @@ from fairlp.inputs import (
     Groups,
     Lists,
     On,
+    Slots,
     as_choice,
     as_number,
     as_numeric,
@@ -22,12 +23,13 @@ from fairlp.inputs import (
     sort_labels,
 )
 from fairlp.locks import cached_property
-from fairlp.model.goals import BOUNDS, COUNT, FIXED, RATIO, SCORE, TOTAL, Goal, Measures
+from fairlp.model.goals import BOUNDS, COUNT, FIXED, RATIO, SCORE, SHOWN, TOTAL, Goal, Measures
 
 MAX_GROUPS = 10_000_000
 
 _GAINS = {"count": COUNT, "score": SCORE}
 _MERITS = _GAINS | {"total": TOTAL, "fixed": FIXED}
+UNITS = {"exposure": COUNT, "impressions": SHOWN, "clicks": SCORE}  # the gain of each `unit`
 
 # What solvers call or read, other than the options that a constraint is built with.
 _BEHAVIOUR = (
@@ -167,6 +169,11 @@ class GroupConstraint(Grouped):
         """Whether a label that it does not name is a group too."""
         return True
 
+    @property
+    def reads_scores(self) -> bool:
+        """Whether its gain or its merit is a score, which must then not be negative."""
+        return SCORE in self._units()
+
     def goal_of(self, labels: Sequence[Hashable]) -> Goal:
         """The goal of some groups, without their candidates."""
         return self._checked(Measures(labels, np.empty(0, np.int32), None, *self._units()))
@@ -182,9 +189,18 @@ class GroupConstraint(Grouped):
                 f"{type(self).__name__} has {len(attribute.labels):,} groups, and the limit is "
                 f"{MAX_GROUPS:,}. Merge small groups."
             )
-        if SCORE in (gain, merit):
+        if self.reads_scores:
             require_merit(lists.scores, self, groups)
+        self.check_attention(lists.slots)
         return Measures(attribute.labels, attribute.codes, attribute.members, gain, merit)
+
+    def check_attention(self, slots: Slots) -> None:
+        """Refuse a cascade, if this cannot be measured under one."""
+        if slots.stop and self._units()[0] == SHOWN:
+            raise InputError(
+                f"{self!r} counts impressions, which fairlp cannot do under Cascade attention. "
+                'There unit="exposure" counts the users who reach an item.'
+            )
 
     def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
         measures = self.measures(lists, groups)
@@ -227,7 +243,7 @@ def _require_public_form(goal: object, measures: Measures, method: str) -> None:
     # Bounds that were given by position land in `kind` and `ratio`, and may be arrays.
     bounds = np.array_equal(goal.kind, BOUNDS) and np.array_equal(goal.ratio, 1)
     ratio = np.array_equal(goal.kind, RATIO) and not np.append(goal.lower, goal.upper).any()
-    if goal.cap or not (bounds or ratio):
+    if goal.cap or goal.quota or not (bounds or ratio):
         raise InputError(
             f"{method} must return Goal(self, measures, lower=..., upper=...), with the bounds "
             "named. For a ratio between groups, subclass RatioConstraint."

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp import storage
 from fairlp.errors import InputError
 from fairlp.inputs import (
     Groups,
@@ -17,17 +16,14 @@ from fairlp.inputs import (
     Members,
     On,
     as_floats,
-    as_label_keys,
     as_number,
     pandas_axes,
     refuse,
     require_aligned,
     set_fields,
 )
-from fairlp.locks import cached_property
 from fairlp.model.constraint import (
     Constraint,
-    GroupConstraint,
     Grouped,
     RatioConstraint,
     require_supported,
@@ -93,90 +89,6 @@ class DisparateImpact(RatioConstraint):
 
     measure_name = "clicks per unit of score"
     gain, merit = "score", "score"
-
-
-@dataclass(frozen=True, repr=False)
-class ExposureShare(GroupConstraint):
-    """Floors and ceilings on groups' shares of all exposure.
-
-    Parameters
-    ----------
-    shares : mapping of label to (float, float), optional
-        Each named group's floor and ceiling, from 0 to 1: a mapping of any size, or a pandas
-        Series of pairs. A floor on a group without a candidate cannot be met.
-    on, missing
-        As for `DemographicParity`.
-    each : (float, float), optional
-        The floor and ceiling of every other group that has a candidate. By default they are free.
-    absent : {"raise", "ignore"}
-        Whether a key that no item of a batch or table has is an error, as it may be misspelt.
-        One list cannot tell, and lists such a key in its result's ``left_out``.
-
-    Examples
-    --------
-    >>> import fairlp as fl
-    >>> fl.solve([0.9, 0.5], ["a", "b"], fl.ExposureShare({"b": (0.3, 1.0)}), k=1).exposure
-    array([0.7, 0.3])
-    >>> fl.solve([0.9, 0.5, 0.4], ["a", "b", "c"], fl.ExposureShare(each=(0.1, 1)), k=1).exposure
-    array([0.8, 0.1, 0.1])
-    """
-
-    shares: Mapping[Any, tuple[float, float]] = None  # type: ignore[assignment]
-    on: On = None
-    missing: str = "raise"
-    _: KW_ONLY
-    each: tuple[float, float] | None = None
-    absent: str = "raise"
-
-    merit, measure_name = "total", "share of exposure"
-    overridable = ("goal", "measures")  # Its bounds are those of a share, from 0 to 1.
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        each = None if self.each is None else _as_bounds(self.each, "each")
-        unnamed = self.shares is None or (hasattr(self.shares, "items") and not len(self.shares))
-        shares = {} if each and unnamed else as_label_keys(self.shares, "shares")
-        for label, pair in shares.items():
-            name = f"shares[{label!r}]"
-            if type(self.on) is tuple and not (type(label) is tuple and len(label) == len(self.on)):
-                raise InputError(f"with on={self.on!r}, the key of {name} must be such a tuple")
-            shares[label] = _as_bounds(pair, name)
-        set_fields(self, shares=shares, each=each)
-
-    def __hash__(self) -> int:
-        return hash((*self.shares.items(), self.on, self.missing, self.each))
-
-    @cached_property
-    def named(self) -> Sequence[Hashable]:
-        return tuple(self.shares)
-
-    @property
-    def open(self) -> bool:
-        return self.each is not None
-
-    def goal(self, measures: Measures) -> Goal:
-        labels, each = measures.labels, self.each or (0.0, 1.0)
-        lower, upper = np.reshape([self.shares.get(label, each) for label in labels], (-1, 2)).T
-        required = np.array([label in self.shares for label in labels], bool) if self.open else None
-        upper = np.where(upper < 1, upper, np.inf)  # A ceiling of 1 is none.
-        return Goal(self, measures, lower=lower, upper=upper, required=required)
-
-    def state(self) -> dict[str, Any]:
-        shares = [[storage.label_to_json(label), *pair] for label, pair in self.shares.items()]
-        return self.options() | {"shares": shares}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        shares = {storage.label_from_json(label): pair for label, *pair in state["shares"]}
-        return super().from_state(state | {"shares": shares})
-
-
-def _as_bounds(pair: Any, name: str) -> tuple[float, float]:
-    match list(pair) if np.iterable(pair) and not isinstance(pair, set) else None:
-        case [floor, ceiling]:
-            floor = as_number(floor, f"the floor of {name}", 0, 1)
-            return floor, as_number(ceiling, f"the ceiling of {name}", floor, 1)
-    raise InputError(f"{name} must be a pair (floor, ceiling), such as (0.3, 1.0)")
 
 
 @dataclass(frozen=True, repr=False)

@@ -5,12 +5,19 @@ the lists as one, and its result has one row where it would have had one for eac
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from fairlp.inputs import Lists, owners_of
-from fairlp.model.goals import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, TOTAL, Goal
+from fairlp.model.goals import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, SHOWN, TOTAL, Goal
+
+
+class HasExposure(Protocol):
+    """A policy, as far as it is measured."""
+
+    def exposure(self, weights: np.ndarray, lists: Lists) -> np.ndarray:
+        """Each candidate's expected part of the slots' `weights`."""
 
 
 def merits(goal: Goal, lists: Lists, pooled: bool = False) -> np.ndarray:
@@ -18,21 +25,30 @@ def merits(goal: Goal, lists: Lists, pooled: bool = False) -> np.ndarray:
     measures = goal.measures
     result = measures.merits(lists, pooled)
     # A group that can gain nothing is compared with no other. Its own sum already says so.
-    if goal.compares and measures.merit not in (SCORE, measures.gain):
+    if goal.kind != BOUNDS and measures.merit not in (SCORE, measures.gain):
         result *= measures.totals(lists, measures.gains(lists), pooled) > 0
     return result
 
 
 def measure(goal: Goal, lists: Lists, exposure: np.ndarray, pooled: bool = False) -> np.ndarray:
-    """Each group's measure under this `exposure`, NaN where it has none: (lists, G)."""
+    """Each group's measure under this `exposure`, NaN where it has none: (lists, G).
+
+    The exposure must be that of the goal's own `Measures.slot_weights`.
+    """
     gains = exposure * lists.scores if goal.measures.gain == SCORE else exposure
     denominators = merits(goal, lists, pooled)
     if goal.is_share and lists.slots.stop:  # under a cascade, the total varies with the policy
         each = lists.sums(exposure)
         denominators[:] = lists.by_traffic(each).sum() if pooled else each[:, None]
-    elif goal.is_objective:  # these are of totals, not of means
-        denominators[:] = 1.0
     return divide(goal.measures.totals(lists, gains, pooled), denominators)
+
+
+def measure_policy(
+    goal: Goal, lists: Lists, policy: HasExposure, pooled: bool = False
+) -> np.ndarray:
+    """`measure`, under a `policy`."""
+    exposure = policy.exposure(goal.measures.slot_weights(lists.slots), lists)
+    return measure(goal, lists, exposure, pooled)
 
 
 def divide(top: Any, bottom: Any, otherwise: float = np.nan) -> np.ndarray:
@@ -57,7 +73,8 @@ def scale(goal: Goal, lists: Lists, pooled: bool = False) -> np.ndarray:
         most = (high - low) * lists.slots.position_weights.sum()
     else:
         rows = measures.matrix().take(measures.codes)
-        item, exposure = owners_of(rows.first), lists.total_exposure()
+        item = owners_of(rows.first)
+        exposure = lists.filled() if measures.gain == SHOWN else lists.total_exposure()
         owner = np.zeros(len(item), np.int64) if pooled else lists.owners()[item]
         gains = abs(rows.weight * measures.gains(lists)[item])
         most = np.zeros(1 if pooled else lists.size)
@@ -98,7 +115,7 @@ def relative_shortfalls(
 def violations(
     goals: Sequence[Goal],
     lists: Lists,
-    exposure: np.ndarray,
+    policy: HasExposure,
     loss: np.ndarray | float,
     greedy: np.ndarray | float,
     *,
@@ -119,7 +136,7 @@ def violations(
         if goal.measures.gain == LOSS:
             measures = np.reshape(loss, (-1, 1))
         else:
-            measures = measure(goal, lists, exposure, pooled)
+            measures = measure_policy(goal, lists, policy, pooled)
         most = scale(goal, lists, pooled)[:, None]
         if relative:
             missed = relative_shortfalls(goal, measures, most)
@@ -158,6 +175,8 @@ def gini(totals: np.ndarray) -> float:
     return max(float(ranks @ np.sort(totals) / (count * total)), 0.0) if total > 0 else np.nan
 
 
-def welfare(totals: np.ndarray) -> float:
-    """The mean of ``log(1 + T)`` over the groups' totals T."""
-    return float(np.log1p(totals).mean())
+def welfare(totals: np.ndarray, offset: float = 1.0, weights: np.ndarray | None = None) -> float:
+    """The weighted mean of ``log(offset + T)`` over the groups' totals T; NaN if there are none."""
+    with np.errstate(divide="ignore"):
+        logs = np.log1p(totals / offset) + np.log(offset) if offset else np.log(totals)
+    return float(np.average(logs, weights=weights)) if len(logs) else np.nan

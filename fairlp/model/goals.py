@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp.inputs import Lists, Members, identity, owners_of
+from fairlp.inputs import Lists, Members, Slots, identity, owners_of
 
 # The kind of a `Goal`: three conditions, and then three objectives.
 RATIO, LEVEL, BOUNDS, GINI, NASH, DISTANCE = range(6)
 
-# What an item gains from exposure, and what a group's gain is divided by; see `Measures`.
-COUNT, SCORE, FIXED, TOTAL, LOSS, GREEDY = range(6)
+# What an item gains from a slot, and what a group's gain is divided by; see `Measures`. The first
+# three are the gains of items, and index the tables that have an entry for each.
+COUNT, SCORE, SHOWN, FIXED, TOTAL, ONCE, LOSS, GREEDY = range(8)
 
 # How a solve ended.
 SOLVED, INFEASIBLE, FAILED = range(3)
@@ -34,8 +35,12 @@ class Measures(NamedTuple):
     labels: Sequence[Hashable]
     codes: np.ndarray  # int32: each candidate's row of `matrix()`, which holds its weights a_ig
     members: Members | None = None  # None: code g is group g, and G is outside every group
-    gain: int = COUNT  # COUNT: 1. SCORE: u_i. LOSS: m is the greedy utility less the policy's
-    merit: int = COUNT  # the group's COUNT or SCORE sum, the list's TOTAL exposure, or FIXED sizes
+    # The gain is 1 for COUNT, and u_i for SCORE. For SHOWN it is 1, and e_i is the chance of being
+    # shown at all. For LOSS, m is the greedy utility less the policy's.
+    gain: int = COUNT
+    # The merit is the group's COUNT or SCORE sum; or its size times the lists' TOTAL exposure; or
+    # its size, which counts in each list if it is FIXED, and otherwise ONCE for all of them.
+    merit: int = COUNT
     sizes: float | np.ndarray = 1.0  # broadcasts to (G,)
     # A LOSS belongs to whole lists, so its `codes` have an entry for each list. Its merit is FIXED
     # or, for a floor on utility, the absolute value of the GREEDY utility.
@@ -47,6 +52,15 @@ class Measures(NamedTuple):
     def take(self, items: slice | np.ndarray) -> "Measures":
         """The measures of some of the candidates."""
         return self._replace(codes=self.codes[items])
+
+    def unweighted(self) -> "Measures":
+        """The same groups, with every weight 1."""
+        members = self.members and self.members._replace(weight=np.ones(len(self.members.weight)))
+        return self._replace(members=members)
+
+    def slot_weights(self, slots: Slots) -> np.ndarray:
+        """What each slot adds to e. An impression is exposure under weights of 1."""
+        return np.ones(slots.k) if self.gain == SHOWN else slots.exposure_weights
 
     def gains(self, lists: Lists) -> np.ndarray:
         """Each candidate's gain for a unit of exposure, before its weights."""
@@ -71,16 +85,16 @@ class Measures(NamedTuple):
 
     def counts(self, lists: Lists, pooled: bool = False) -> np.ndarray:
         """How many candidates each group has, whatever their weights."""
-        members = self.members and self.members._replace(weight=np.ones(len(self.members.weight)))
-        counts = self._replace(members=members).totals(lists, None, pooled)
+        counts = self.unweighted().totals(lists, None, pooled)
         return counts.astype(np.int64) if lists.traffic is None else counts
 
     def merits(self, lists: Lists, pooled: bool = False) -> np.ndarray:
         """The denominator of each measure, in the shape of `totals`; 0 where there is none."""
-        if self.merit not in (TOTAL, FIXED):
+        if self.merit in (COUNT, SCORE):
             return self.totals(lists, lists.scores if self.merit == SCORE else None, pooled) * 1.0
         each = lists.total_exposure() if self.merit == TOTAL else np.ones(lists.size)
-        each = lists.by_traffic(each).sum(keepdims=True) if pooled else each
+        if pooled:
+            each = each[:1] if self.merit == ONCE else lists.by_traffic(each).sum(keepdims=True)
         return each[:, None] * (np.zeros(len(self.labels)) + self.sizes)
 
 
@@ -113,6 +127,7 @@ class Goal(NamedTuple):
     upper: float | np.ndarray = np.inf
     required: np.ndarray | None = None  # the groups whose bounds hold without a candidate, or all
     cap: bool = False  # whether this is the cap on the items that `constraint` leaves out
+    quota: bool = False  # whether the bounds are those of a `Quota`
 
     @property
     def compares(self) -> bool:
@@ -128,6 +143,11 @@ class Goal(NamedTuple):
     def is_share(self) -> bool:
         """Whether this bounds shares of all exposure, as its constraint asked."""
         return self.kind == BOUNDS and self.measures.merit == TOTAL and not self.cap
+
+    @property
+    def is_promise(self) -> bool:
+        """Whether this promises each group an amount, as a share or as a quota."""
+        return self.quota or self.is_share
 
     @property
     def is_floor(self) -> bool:

@@ -1,26 +1,30 @@
 """What `fairest` and `frontier` can optimise, and no policy is required to reach."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Groups, Lists, On
-from fairlp.model.constraint import Constraint, GroupConstraint, require_merit
-from fairlp.model.goals import DISTANCE, GINI, NASH, Goal, Measures
+from fairlp.inputs import Groups, Lists, On, as_choice, as_label_keys, as_number, set_fields
+from fairlp.model.constraint import UNITS, Constraint, GroupConstraint, require_merit
+from fairlp.model.goals import DISTANCE, GINI, NASH, ONCE, Goal, Measures
 
 
 @dataclass(frozen=True, repr=False)
 class _OfTotals(GroupConstraint):
-    """An objective of the groups' total exposure."""
+    """An objective of the groups' totals."""
 
     on: On = None
     missing: str = "raise"
 
     kind: ClassVar[int]
-    merit, measure_name = "fixed", "total exposure"
-    overridable = ()
+    unit, measure_name = "exposure", "total exposure"
+    overridable: ClassVar[tuple[str, ...]] = ()
+
+    def _units(self) -> tuple[int, int]:
+        return UNITS[self.unit], ONCE
 
     def goal(self, measures: Measures) -> Goal:
         return Goal(self, measures, self.kind)
@@ -58,10 +62,25 @@ class Gini(_OfTotals):
     kind = GINI
 
 
+@dataclass(frozen=True, repr=False)
 class NashWelfare(_OfTotals):
-    """The greatest ``Σ log(1 + T_g)``, for the groups' total exposure T.
+    """The greatest ``Σ merit_g·log(offset + T_g)``, for the groups' totals T.
 
-    It favours the least exposed groups more than `Gini` does, and is used in the same way.
+    It favours the least exposed groups more than `Gini` does, and is used in the same way. A group
+    that can gain nothing is left out.
+
+    Parameters
+    ----------
+    unit : {"exposure", "impressions", "clicks"}
+        What the totals count, as for `Quota`.
+    merit : mapping of label to float, optional
+        Every group's weight, from 0 up. By default all are equal. With an `offset` of 0, the totals
+        come as near to these proportions as the budget allows.
+    offset : float
+        From 0 up, in the same unit. At 0, every group gets something, and no scale of the scores
+        changes the policy. With clicks, that is the objective of Saito and Joachims (2022).
+    on, missing
+        As for `DemographicParity`.
 
     Examples
     --------
@@ -70,9 +89,42 @@ class NashWelfare(_OfTotals):
     >>> batch = fl.fairest(scores, ["a", "b"], fl.NashWelfare(), k=1, max_loss=0.1, scope="pooled")
     >>> batch.exposure.sum(axis=0).round(1)
     array([1., 1.])
+    >>> by_merit = fl.NashWelfare(merit={"a": 3, "b": 1}, offset=0)
+    >>> batch = fl.fairest(scores, ["a", "b"], by_merit, k=1, max_loss=0.1, scope="pooled")
+    >>> batch.totals().round(1)
+    array([1.5, 0.5])
     """
 
+    _: KW_ONLY
+    unit: str = "exposure"
+    merit: Mapping[Any, float] | None = None  # type: ignore[assignment, misc]
+    offset: float = 1.0
+
     kind = NASH
+    overridable = ("merit",)  # It is an option here, whose default a subclass may change.
+    __hash__ = _OfTotals.__hash__  # A mapping has no hash.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_choice(self.unit, "unit", UNITS)
+        set_fields(self, offset=as_number(self.offset, "offset", 0))
+        if self.merit is not None:
+            given = as_label_keys(self.merit, "merit").items()
+            set_fields(self, merit={g: as_number(m, f"merit[{g!r}]", 0) for g, m in given})
+
+    @property
+    def measure_name(self) -> str:  # type: ignore[override]
+        return f"total {self.unit}" + (" per unit of merit" if self.merit else "")
+
+    def goal(self, measures: Measures) -> Goal:
+        if self.merit is not None:
+            if lacking := [label for label in measures.labels if label not in self.merit]:
+                raise InputError(
+                    f"merit has no weight for {len(lacking):,} of the groups, such as "
+                    f"{lacking[:5]}. A weight of 0 leaves a group out."
+                )
+            measures = measures._replace(sizes=np.array([self.merit[g] for g in measures.labels]))
+        return super().goal(measures)
 
 
 @dataclass(frozen=True)

@@ -172,7 +172,7 @@ def _serve(
     request = OnlineRequest(*request_fields)
     scores = request.scores
     slots = request.slots
-    ranker = new_ranker(slots, slots, request.stop, len(scores), RuleTables(*rule_fields))
+    ranker = new_ranker(slots, slots, request.stop, 0.0, len(scores), RuleTables(*rule_fields))
     work = _new_workspace(state, request)
     scales = work.scales[0]
     top = max(slots)

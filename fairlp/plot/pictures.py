@@ -40,7 +40,7 @@ MAX_BARS = 40
 _FRONTIER_LABELS = {
     "ratio": "ratio of least to greatest measure",
     "gini": "Gini of the groups' exposure",
-    "welfare": "mean log(1 + a group's exposure)",
+    "welfare": "Nash welfare",
     "distance": "distance from the target exposure",
 }
 _CAROUSEL_LABELS = {

@@ -134,15 +134,15 @@ class Batch(Measured):
         """Each list's `Solution.violation`, recomputed from `exposure`: shape (N,)."""
         loss, greedy = self._losses
         worst = [
-            evaluate.violations(part.goals, part.lists, exposure, loss[which], greedy[which])
-            for which, part, exposure in self._pieces()
+            evaluate.violations(part.goals, part.lists, mixture, loss[which], greedy[which])
+            for which, part, mixture in self._pieces()
         ]
         return self._by_list(self.policy.gather([w.max(axis=0, initial=0.0) for w in worst]), 0.0)
 
     @cached_property
     def ratio(self) -> Any:
         """Each list's `Solution.ratio`: shape (N,)."""
-        ratios = [worst_ratio(part, exposure) for _, part, exposure in self._pieces()]
+        ratios = [worst_ratio(part, mixture) for _, part, mixture in self._pieces()]
         return self._by_list(self.policy.gather(ratios), np.nan)
 
     @cached_property
@@ -163,11 +163,10 @@ class Batch(Measured):
             'round needs scope="pooled"; a list that is fair on its own needs sample()'
         )
 
-    def _pieces(self) -> Iterator[tuple[Index, Problem, np.ndarray]]:
-        """For each piece: which lists it has, their own problem, and their exposure."""
+    def _pieces(self) -> Iterator[tuple[Index, Problem, Mixture]]:
+        """For each piece: which lists it has, their own problem, and their policy."""
         for which, mixture in self.policy:
-            part = per_query_problem(self.problem.take(which))
-            yield which, part, mixture.exposure(part.lists.slots.exposure_weights, part.lists)
+            yield which, per_query_problem(self.problem.take(which)), mixture
 
     def _by_list(self, values: np.ndarray, fill: float) -> np.ndarray:
         """The solver's figures as one for each of the caller's lists; an empty list has `fill`."""
@@ -249,7 +248,7 @@ class PooledBatch(Batch):
     duals : Duals
         The price of each group's pooled measure, in mean utility a list.
     gini, greedy_gini, welfare : float
-        Of the groups' total exposure.
+        Of the groups' `totals`.
     traffic : ndarray or None
         As it was given. It weights `by_group`, `gini`, `mean` and every printed figure.
     sweeps : int

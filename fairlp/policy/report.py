@@ -130,13 +130,13 @@ def losses_in_words(loss: np.ndarray, traffic: np.ndarray | None = None) -> str:
     return "loss of a list: median {:.2%}, 99th percentile {:.2%}, worst {:.2%}".format(*figures)
 
 
-def explain(problem: Problem, exposure: np.ndarray, utility: float, greedy: float) -> str:
-    """Say how the closest policy of one list, with these figures, misses what it first misses."""
+def explain(problem: Problem, policy: evaluate.HasExposure, utility: float, greedy: float) -> str:
+    """Say how the closest `policy` of one list, with these figures, misses what it first misses."""
     if problem.rules is not None and problem.rules.broken[0]:
         return problem.rules.explain(0)
     goals, lists, loss = problem.goals, problem.lists, greedy - utility
     binding = ""
-    for at, violation in enumerate(evaluate.violations(goals, lists, exposure, loss, greedy)):
+    for at, violation in enumerate(evaluate.violations(goals, lists, policy, loss, greedy)):
         goal, after = goals[at], "After the constraints before it, " if at else ""
         if goal.is_floor:
             margin = evaluate.floor_margins(goal, lists, loss, greedy)
@@ -144,7 +144,7 @@ def explain(problem: Problem, exposure: np.ndarray, utility: float, greedy: floa
                 return after + describe_floor(goal, margin)
             binding += describe_binding(goal, margin)
         elif violation > VERIFIED:
-            return after + describe(goal, evaluate.measure(goal, lists, exposure)[0]) + binding
+            return after + describe(goal, evaluate.measure_policy(goal, lists, policy)[0]) + binding
     return "subject_to costs more utility than max_loss allows."
 
 

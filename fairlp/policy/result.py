@@ -145,7 +145,7 @@ class Measured(Result):
     @cached_property
     def ratio(self) -> Any:
         """The least group measure over the greatest; NaN if no constraint has a ratio."""
-        return worst_ratio(self.problem, self.received, pooled=True).item()
+        return worst_ratio(self.problem, self.policy, pooled=True).item()
 
     @cached_property
     def duals(self) -> Any:
@@ -180,18 +180,31 @@ class Measured(Result):
 
     @cached_property
     def welfare(self) -> float:
-        """The mean of ``log(1 + total)`` over `totals`, which `NashWelfare` maximises."""
-        return evaluate.welfare(self.totals())
+        """The mean of ``log(1 + total)`` over `totals`, or with the options of a `NashWelfare`."""
+        return self._welfare()
+
+    def _welfare(self, greedy: bool = False) -> float:
+        totals, goal = self.totals(greedy=greedy), self._on_groups()[-1]
+        if goal.kind != NASH:
+            return evaluate.welfare(totals)
+        merits = evaluate.merits(goal, self.lists, True)
+        return evaluate.welfare(totals, goal.constraint.offset, merits[merits > 0])
 
     def totals(self, *, greedy: bool = False) -> np.ndarray:
         """The total exposure of each group with a candidate, under this policy or the `greedy` one.
 
-        The groups are those of the objective, or else of the first constraint that has any.
+        The groups are those of the objective, or else of the first constraint that has any. Under
+        `NashWelfare` the totals are in its unit, and omit the groups that it leaves out.
         """
         goal = max(self._on_groups(), key=lambda each: each.is_objective, default=None)
         if goal is None:
             raise InputError("this result has no constraint on groups, so it has no group totals")
         measures, lists, groups = goal.measures, self.lists, self.problem.groups
+        if goal.is_objective:
+            totals = self._measure(goal, greedy) * measures.sizes
+            return totals[~np.isnan(totals)]
+        if goal.quota and goal.constraint.value is not None:
+            measures = measures.unweighted()
         if groups is not None and not goal.constraint.open:  # its other labels count here
             attribute = groups.attribute(goal.constraint.on, goal.constraint.missing)
             measures = Measures(attribute.labels, attribute.codes, attribute.members)
@@ -217,10 +230,7 @@ class Measured(Result):
             greedy, policy = np.ones(len(margins)), goal.constraint.keep + margins
             goal = goal._replace(lower=goal.constraint.keep, upper=np.inf)
         else:
-            greedy, policy = (
-                evaluate.measure(goal, lists, each, True)[0]
-                for each in (self._greedy, self.received)
-            )
+            greedy, policy = self._measure(goal, greedy=True), self._measure(goal)
         columns = {
             "candidates": measures.counts(lists, True)[0],
             "greedy": greedy,
@@ -229,6 +239,13 @@ class Measured(Result):
         beyond = np.maximum(goal.lower - policy, policy - goal.upper)
         shortfall = beyond.ravel() if goal.kind == BOUNDS else -policy
         return GroupReport(goal.name, goal.measures.labels, columns, shortfall)
+
+    def _measure(self, goal: Goal, greedy: bool = False) -> np.ndarray:
+        """Each group's pooled measure, under this policy or the `greedy` one."""
+        if not greedy:
+            return evaluate.measure_policy(goal, self.lists, self.policy, True)[0]
+        exposure = self.problem.greedy(goal.measures.slot_weights(self.lists.slots))
+        return evaluate.measure(goal, self.lists, exposure, True)[0]
 
     def _on_groups(self) -> list[Goal]:
         return [goal for goal in self.reported if not (goal.constraint.positional or goal.is_floor)]
@@ -244,7 +261,7 @@ class Measured(Result):
     def _violation(self, pooled: bool = False) -> np.ndarray:
         """The greatest violation of any goal."""
         goals, losses = self.problem.goals, self._losses
-        violations = evaluate.violations(goals, self.lists, self.received, *losses, pooled=pooled)
+        violations = evaluate.violations(goals, self.lists, self.policy, *losses, pooled=pooled)
         return violations.max(axis=0, initial=0.0)
 
     @cached_property
@@ -279,8 +296,7 @@ class Measured(Result):
                 missed = evaluate.relative_shortfalls(goal, pair) > POOLED_VIOLATION
                 text += "\ngroups out of bounds {:,} -> {:,}".format(*missed.sum(axis=1))
             if goal.kind == NASH:
-                before = evaluate.welfare(self.totals(greedy=True))
-                text += f"\nwelfare {before:.4f} -> {self.welfare:.4f}"
+                text += f"\nwelfare {self._welfare(greedy=True):.4f} -> {self.welfare:.4f}"
         if self.left_out:
             text += f"\n\nleft out (no candidate, merit or rival): {[*self.left_out[:WORST]]}"
         if (more := len(self.left_out) - WORST) > 0:
@@ -288,10 +304,10 @@ class Measured(Result):
         return text
 
 
-def worst_ratio(problem: Problem, exposure: np.ndarray, pooled: bool = False) -> np.ndarray:
+def worst_ratio(problem: Problem, policy: evaluate.HasExposure, pooled: bool = False) -> np.ndarray:
     """The least ratio of any goal in each list, or in all of them `pooled`; NaN without one."""
     ratios = [
-        evaluate.ratio(evaluate.measure(goal, problem.lists, exposure, pooled))
+        evaluate.ratio(evaluate.measure_policy(goal, problem.lists, policy, pooled))
         for goal in problem.goals
         if goal.kind == RATIO
     ]

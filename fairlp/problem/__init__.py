@@ -16,7 +16,7 @@ from fairlp.problem.scopes import (
     per_query_problem,
     pooled_problem,
 )
-from fairlp.problem.statistics import MAX_LOSS, Statistics, gather_statistics
+from fairlp.problem.statistics import MAX_LOSS, Statistics, gather_statistics, most_exposure
 from fairlp.problem.totals import (
     add_exactly,
     add_to_limbs,

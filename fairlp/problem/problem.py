@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Groups, Lists, Members, owners_of, renumber, starts_of
-from fairlp.model import COUNT, DISTANCE, FIXED, LOSS, SCORE, Constraint, Goal, Measures
+from fairlp.inputs import Groups, Lists, Members, owners_of, renumber, require_at_most, starts_of
+from fairlp.model import COUNT, DISTANCE, FIXED, LOSS, SHOWN, Constraint, Goal, Measures
 from fairlp.ranking import NO_RULES, Rule, Rulebook, RuleTables, compile_rules, greedy_exposure
 from fairlp.threads import chunks
 
 MAX_ASSIGNED = 1000  # an assignment's time grows about as the cube of its slots
-MAX_CASCADE = 1_000_000_000  # bytes that its ranker keeps
+MAX_DECISIONS = 1_000_000_000  # of a ranker's dynamic program, which keeps a byte for each
 MAX_LINEAR = 256  # each such row has an entry for every candidate
 LEAST_MERIT = 1e-200  # dividing by less could overflow
 
@@ -21,24 +21,24 @@ class ItemClasses(NamedTuple):
     """The classes of candidates that differ in nothing but their scores, and what each class feeds.
 
     All the goals' measures are numbered end to end. For each entry from ``first[c]`` up to
-    ``first[c + 1]``, a unit of exposure in class c adds its `weight` to its `measure`, times the
-    score if that measure is `scored`. The order of the candidates does not affect the numbering.
+    ``first[c + 1]``, an item of class c adds its `weight` times its gain to its `measure`. The
+    order of the candidates does not affect the numbering.
     """
 
     codes: np.ndarray  # int32: each candidate's class
     first: np.ndarray  # int64 (classes + 1,)
     measure: np.ndarray  # int32
     weight: np.ndarray
-    scored: np.ndarray  # bool, one a measure
+    gain: np.ndarray  # int64, one a measure: COUNT, SCORE or SHOWN, as in `Measures`
 
     def bins(self) -> np.ndarray:
-        """For `priced`: each entry adds to its class's offset or, if it is scored, to its slope."""
-        return owners_of(self.first) + (len(self.first) - 1) * self.scored[self.measure]
+        """For `priced`: each entry adds to its class's price for the gain of its measure."""
+        return owners_of(self.first) + (len(self.first) - 1) * self.gain[self.measure]
 
     def priced(self, prices: np.ndarray, bins: np.ndarray) -> np.ndarray:
-        """A row of the classes' offsets and one of their slopes, at the measures' `prices`."""
-        sums = np.bincount(bins, self.weight * prices.take(self.measure), 2 * len(self.first) - 2)
-        return sums.astype(float, copy=False).reshape(2, -1)  # With no entries, they are integers.
+        """The classes' prices at the measures' `prices`, with a row for each kind of gain."""
+        sums = np.bincount(bins, self.weight * prices.take(self.measure), 3 * len(self.first) - 3)
+        return sums.astype(float, copy=False).reshape(3, -1)  # With no entries, they are integers.
 
 
 class Problem(NamedTuple):
@@ -54,6 +54,11 @@ class Problem(NamedTuple):
     def rule_tables(self) -> RuleTables:
         """The rules as the kernels take them, even if there are none."""
         return NO_RULES if self.rules is None else self.rules.tables
+
+    @property
+    def counts_impressions(self) -> bool:
+        """Whether a goal counts impressions, so that the best ranking is no longer a sort."""
+        return any(goal.measures.gain == SHOWN for goal in self.goals)
 
     def take(self, which: slice | np.ndarray) -> "Problem":
         """The same problem on some of the lists."""
@@ -106,20 +111,18 @@ class Problem(NamedTuple):
 
     def item_classes(self) -> ItemClasses:
         """Sort the candidates into classes, by their codes in every goal."""
-        measures, offsets, scored = [], [], np.empty(0, bool)
+        measures, offsets, gain = [], [], np.empty(0, np.int64)
         for goal in self.goals:
             if goal.measures.gain != LOSS:  # A loss is of whole lists, so no class feeds it.
                 measures.append(goal.measures)
-                offsets.append(len(scored))
-            scored = np.append(
-                scored, np.full(len(goal.measures.labels), goal.measures.gain == SCORE)
-            )
+                offsets.append(len(gain))
+            gain = np.append(gain, np.full(len(goal.measures.labels), goal.measures.gain))
         if not measures:
             measures, offsets = [Measures((), np.zeros(len(self.lists.scores), np.int32))], [0]
         codes = measures[0].codes
         if len(measures) == 1:
             first, group, weight = measures[0].matrix()
-            return ItemClasses(codes, first, group + offsets[0], weight, scored)
+            return ItemClasses(codes, first, group + offsets[0], weight, gain)
         for each in measures[1:]:
             classes, codes = renumber(codes.astype(np.int64) * each.matrix().size + each.codes)
         example = np.zeros(len(classes), np.int64)  # one candidate of each class
@@ -130,7 +133,7 @@ class Problem(NamedTuple):
         columns = map(np.add, (part.group for part in parts), offsets)
         measure, weight = np.concatenate([*columns]), np.concatenate([p.weight for p in parts])
         first = np.sum([part.first for part in parts], axis=0)
-        return ItemClasses(codes, first, measure[order], weight[order], scored)
+        return ItemClasses(codes, first, measure[order], weight[order], gain)
 
 
 def compile_problem(
@@ -145,12 +148,6 @@ def compile_problem(
             f"there are {lists.slots.k:,} slots, and with separate exposure_weights the limit is "
             f"{MAX_ASSIGNED:,}. Pass a smaller k, or leave exposure_weights out."
         )
-    large = lists.slots.stop and len(lists.scores) * lists.slots.k > MAX_CASCADE
-    if large and np.diff(lists.starts).max() * lists.slots.k > MAX_CASCADE:
-        raise InputError(
-            f"under Cascade attention, candidates times slots may be at most {MAX_CASCADE:,} in a "
-            "list. Pass a smaller k."
-        )
     goals: list[Goal] = []
     rules: list[Rule] = []
     for constraint in constraints:
@@ -161,7 +158,17 @@ def compile_problem(
             rules.append(constraint)
     book = compile_rules(rules, lists, groups) if rules else None
     lists = lists if book is None else lists._replace(limits=book.filled)
-    return Problem(lists, tuple(goals), book, groups, tuple(constraints))
+    problem = Problem(lists, tuple(goals), book, groups, tuple(constraints))
+    if len(lists.scores) * lists.slots.k > MAX_DECISIONS and (
+        lists.slots.stop or problem.counts_impressions
+    ):
+        require_at_most(
+            np.diff(lists.starts).max() * lists.slots.k,
+            MAX_DECISIONS,
+            "under Cascade attention or with impressions, a list's candidates times slots are {:,}",
+            ". Pass a smaller k.",
+        )
+    return problem
 
 
 def require_conditions(goals: Sequence[Goal]) -> None:

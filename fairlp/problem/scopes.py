@@ -15,7 +15,7 @@ import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.inputs import Lists, Members, owners_of, renumber, starts_of
-from fairlp.model import BOUNDS, SCORE, Goal, cap_goal, evaluate
+from fairlp.model import BOUNDS, NASH, SCORE, Goal, cap_goal, evaluate
 from fairlp.problem.parts import Parts
 from fairlp.problem.problem import LEAST_MERIT, Problem, require_divisible
 from fairlp.problem.statistics import Statistics
@@ -141,7 +141,7 @@ def find_revision(parts: Parts, statistics: Statistics, at: int) -> Revision:
     if goal.required is not None and not (present | goal.required).all():
         return Revision(present)
     whole = not statistics.outside[at] and (kept == present).all()
-    if whole or goal.kind == BOUNDS:
+    if whole or goal.kind in (BOUNDS, NASH):  # Neither is helped by hiding the groups.
         return Revision()
     if kept.sum() < 2 or not statistics.exposure:  # as in `_with_cap`, no comparison remains
         return Revision(kept=kept & goal.is_objective)

@@ -9,7 +9,7 @@ import numpy as np
 from fairlp._jit import Array, kernel, segment, segment_range, step, unsigned
 from fairlp.errors import InputError
 from fairlp.inputs import Lists, Members, Slots
-from fairlp.model import COUNT, FIXED, SCORE, TOTAL, Constraint, Goal
+from fairlp.model import BOUNDS, COUNT, FIXED, ONCE, SCORE, TOTAL, Constraint, Goal
 from fairlp.problem.parts import Parts
 from fairlp.problem.problem import Problem, require_divisible
 from fairlp.problem.totals import (
@@ -108,25 +108,24 @@ def _exposure(problem: Problem) -> Array:
 def _of_groups(parts: Parts, whole: Statistics, at: int, goal: Goal) -> GroupStatistics:
     counts, outside, peaks = _count_groups(parts, whole, at)
     gain, merit = goal.measures.gain, goal.measures.merit
-    falling = -np.sort(-whole.slots.exposure_weights)
-    most = np.minimum(counts * falling[0], whole.exposure)
-    if goal.is_share:  # only here is a tighter bound worth another pass
-        unit = steps_for(whole.size * falling.sum())
-        limbs = add_up(parts, _most_exposure, at=at, falling=falling / unit)
-        most = np.minimum(most, from_limbs(limbs, unit))
+    falling, peak = -np.sort(-goal.measures.slot_weights(whole.slots)), peaks[int(gain == SCORE)]
+    most = np.minimum(counts * falling[0], whole.size * falling.sum())
+    if goal.is_promise:  # only here is a tighter bound worth another pass
+        most = np.minimum(most, most_exposure(parts, whole, at, falling))
     # These are `evaluate.merits`, but summed over the parts in fixed point.
-    if merit in (TOTAL, FIXED):
-        merits = np.full(len(counts), whole.exposure if merit == TOTAL else whole.size)
+    if merit not in (COUNT, SCORE):
+        merits = np.full(len(counts), {TOTAL: whole.exposure, FIXED: whole.size, ONCE: 1.0}[merit])
         merits = merits * goal.measures.sizes
     elif merit == COUNT and goal.measures.members is None:
         merits = counts
     else:
         merits = _sum_merits(parts, at, counts * peaks[merit])
-    if goal.compares or goal.is_objective:
-        merits = merits * (peaks[gain] > 0)
+    if goal.kind != BOUNDS:
+        merits = merits * (peak > 0)
     if merit == SCORE:
         require_divisible(peaks[SCORE], goal.constraint)
-    return GroupStatistics(goal, counts, peaks[gain], merits, peaks[gain] * most, outside)
+    per_exposure = falling[0] / whole.slots.exposure_weights.max()  # in the best slot
+    return GroupStatistics(goal, counts, peak * per_exposure, merits, peak * most, outside)
 
 
 def _of_floor(parts: Parts, whole: Statistics, at: int, goal: Goal) -> GroupStatistics:
@@ -212,8 +211,13 @@ def _merit_limbs(problem: Problem, at: int, steps: Array) -> Array:
     return group_limbs(measures, problem.lists.by_traffic(merits), steps)
 
 
-def _most_exposure(problem: Problem, at: int, falling: Array) -> Array:
-    """What each group gets when, in every list, its candidates take the best slots; in limbs."""
+def most_exposure(parts: Parts, whole: Statistics, at: int, falling: Array) -> Array:
+    """What each group gets of some `falling` slot weights, if it has the best in every list."""
+    unit = steps_for(whole.size * falling.sum())
+    return from_limbs(add_up(parts, _most_limbs, at=at, falling=falling / unit), unit)
+
+
+def _most_limbs(problem: Problem, at: int, falling: Array) -> Array:
     lists, measures = problem.lists, problem.goals[at].measures
     limbs = np.zeros((len(measures.labels), 2), np.int64)
     shown, matrix = lists.shown(), measures.matrix()

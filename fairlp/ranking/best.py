@@ -23,8 +23,8 @@ def best_ranking(
 ) -> bool:
     """Fill `ranking` with the candidates that earn the most, within the rules of list `at`.
 
-    Candidate i earns ``worth[i]·v[j] + bonus[i]·w[j]`` in slot j. Only the cascade reads `scores`,
-    and only rules read `codes`. Returns False if the search under rules passed its limit.
+    `ranker.earning` says what `worth` and `bonus` earn. Only the cascade reads `scores`, and only
+    rules read `codes`. Returns False if the search under rules passed its limit.
     """
     keys = ranker.keys[: len(worth)]
     for i in range(len(worth)):
@@ -87,15 +87,16 @@ def obeys_rules(ranker: Ranker, at: int, codes: Array, ranking: Array) -> bool:
 
 
 class ShortlistPrices(NamedTuple):
-    """In slot j, a score u of class c earns ``weight·u·v_j − (slope[c]·u + offset[c])·w_j``."""
+    """A score u of class c earns ``weight·u·v_j − (slope[c]·u + offset[c])·w_j − flat[c]``."""
 
     weight: float
-    slope: Array
     offset: Array
+    slope: Array
+    flat: Array  # the price of an impression
 
 
 class PricingWorkspace(NamedTuple):
-    """Each field has an entry for each shortlist index, and one more."""
+    """Each field has two entries for each shortlist index, and one more."""
 
     keys: Array
     bonus: Array
@@ -106,7 +107,7 @@ class PricingWorkspace(NamedTuple):
 @routine
 def new_pricing_workspace(longest: int) -> PricingWorkspace:
     """For shortlists of up to `longest` candidates."""
-    reals = np.empty((3, longest + 1))
+    reals = np.empty((3, 2 * longest + 1))
     return PricingWorkspace(reals[0], reals[1], reals[2], np.empty(longest + 1, np.int64))
 
 
@@ -151,10 +152,11 @@ def _price_each(
             score, own = shortlist.scores[index], unsigned(n)
             work.keys[own] = prices.weight * (score - origin)
             work.bonus[own] = -(slope * score + offset)
+            work.bonus[len(shortlist.scores) + own] = -prices.flat[item_class]
             work.scores[own], work.indices[own] = score, index
             n += 1
     solved = best_ranking(
-        ranker, at, work.keys[:n], work.bonus[:n], work.scores, shortlist.codes, ranking
+        ranker, at, work.keys[:n], work.bonus, work.scores, shortlist.codes, ranking
     )
     for j in range(len(ranking)):
         ranking[j] = work.indices[unsigned(ranking[j])]

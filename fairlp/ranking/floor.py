@@ -21,7 +21,7 @@ MAX_CROSSINGS = 200  # Each one finds a new line, and a list seldom needs ten.
 class FlooredList(NamedTuple):
     """The list at position `at`, which may give up `allowed` of its greedy utility.
 
-    In slot j, candidate i earns ``(price + μ)·scores[i]·v[j] + bonus[i]·w[j]``.
+    Its candidates earn as in `ranker.earning`, with ``(price + μ)·scores`` for their worth.
     """
 
     at: int
@@ -48,7 +48,7 @@ class FloorSearch(NamedTuple):
 @routine
 def new_floor_search(longest: int, k: int) -> FloorSearch:
     """For lists of up to `longest` candidates and `k` slots."""
-    rankings, reals = np.empty((2, k), np.int64), np.zeros((2, longest))
+    rankings, reals = np.empty((2, k), np.int64), np.zeros((2, 2 * longest))
     return FloorSearch(rankings[0], np.zeros(1), rankings[1], np.empty(k), reals[0], reals[1])
 
 
@@ -110,4 +110,6 @@ def _line(
     slot_exposure(ranker, ranker.w, one.scores, ranking, attention)
     for j, item in enumerate(ranking):
         bonus += one.bonus[item] * attention[j]
+        if ranker.impression:
+            bonus += one.bonus[len(one.scores) + item] * ranker.impression
     return utility, bonus

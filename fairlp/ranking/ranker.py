@@ -17,7 +17,8 @@ class Ranker(NamedTuple):
     v: Array  # position weights
     w: Array  # exposure weights
     stop: float  # an item of score u ends the visit with probability stop·u
-    separate: bool  # whether w differs from v
+    impression: float  # the weight of being shown in any slot, or 0 if no goal counts that
+    separate: bool  # whether items earn under other weights than v: if w differs, or by impressions
     falling: bool  # whether v never rises
     has_rules: bool
     by_one_key: bool  # whether the best ranking is a sort by ``worth + bonus``
@@ -27,27 +28,32 @@ class Ranker(NamedTuple):
     pool: Array  # the candidates that are still in play
     pool_keys: Array
     order: Array  # what `select` chose
-    values: Array  # the state of the assignment, or of the cascade's dynamic program
+    values: Array  # the state of the assignment, or of the dynamic program
+    flat: Array  # what a candidate earns in the dynamic program, whatever its slot
+    slot_values: Array  # the slots' weights in that program
     counts: Array  # how many candidates each bound of a rule table has so far
     spare_keys: Array  # for `top_k`, like the next
     spare_indices: Array
-    choices: Array  # the cascade's table of decisions
+    choices: Array  # the dynamic program's table of decisions
 
 
 @routine
-def new_ranker(v: Array, w: Array, stop: float, longest: int, rules: RuleTables) -> Ranker:
+def new_ranker(
+    v: Array, w: Array, stop: float, impression: float, longest: int, rules: RuleTables
+) -> Ranker:
     """A ranker for lists of up to `longest` candidates."""
-    separate, falling, has_rules = False, True, len(rules.first) > 0
+    separate, falling, has_rules = impression > 0, True, len(rules.first) > 0
     for j in range(len(v)):
         separate |= v[j] != w[j]
         falling &= v[j] <= v[max(j - 1, 0)]
     by_one_key = not (separate or has_rules or stop > 0)
     size = max(longest, rules.max_rows) + 1
-    reals, integers = np.empty((4, size)), np.empty((4, size), np.int64)
-    choices = np.empty(len(v) * max(longest - len(v) + 1, 0) if stop > 0 else 0, np.bool_)
+    reals, integers = np.empty((6, size)), np.empty((4, size), np.int64)
+    choices = np.empty(len(v) * max(longest - len(v) + 1, 0) * (stop > 0 or separate), np.bool_)
     return Ranker(
-        v, w, stop, separate, falling, has_rules, by_one_key, rules, reals[0], integers[0],
-        reals[1], integers[1], reals[2], integers[2], reals[3], integers[3], choices,
+        v, w, stop, impression, separate, falling, has_rules, by_one_key, rules, reals[0],
+        integers[0], reals[1], integers[1], reals[2], reals[3], reals[4], integers[2], reals[5],
+        integers[3], choices,
     )  # fmt: skip
 
 
@@ -82,8 +88,68 @@ def match_weights(ranker: Ranker, ranking: Array) -> None:
 
 
 @step
+def earning(ranker: Ranker, worth: Array, bonus: Array, i: int, j: int) -> float:
+    """What candidate i earns in slot j.
+
+    Where impressions count, `bonus` has a second entry for each candidate, after all the first
+    ones, which is what an impression earns.
+    """
+    earned = worth[i] * ranker.v[j] + bonus[i] * ranker.w[j]
+    return earned + bonus[len(worth) + i] * ranker.impression if ranker.impression else earned
+
+
+@step
 def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
-    """The best ranking under separate weights, by the Hungarian method, in O(nk²).
+    """The best ranking under separate weights. ``ranker.keys`` must hold ``worth + bonus``."""
+    same = constant = True
+    for j in range(len(ranking)):
+        same &= ranker.w[j] == ranker.v[j]
+        constant &= ranker.w[j] == ranker.w[0]
+    if not len(ranking):
+        return
+    if same or constant:
+        _assign_affine(ranker, worth, bonus, ranker.keys if same else worth, ranking)
+    else:
+        _assign_by_paths(ranker, worth, bonus, ranking)
+
+
+@step
+def _assign_affine(ranker: Ranker, worth: Array, bonus: Array, a: Array, ranking: Array) -> None:
+    """The best ranking where an item earns ``a·v_j + b`` in slot j, as it does with impressions.
+
+    By the rearrangement inequality, any set of items is best ordered by falling a. Before the
+    dynamic program chooses the set, this drops the candidates that k others beat in the best slot
+    and in the worst, and so in all.
+    """
+    n, k, weights, pool = len(worth), len(ranking), ranker.slot_values, ranker.pool
+    for j, slot in enumerate(select(ranker, ranker.v[:k], k)):
+        weights[j] = ranker.v[slot]
+    best_slot, worst_slot = ranker.order[0], ranker.order[k - 1]
+    at_best, at_worst = ranker.values, ranker.flat
+    for i in range(n):
+        at_worst[i] = earning(ranker, worth, bonus, i, worst_slot)
+        at_best[i] = earning(ranker, worth, bonus, i, best_slot)
+    high = low = np.inf
+    for i in select(ranker, at_worst[:n], k):
+        high, low = min(high, at_best[i]), at_worst[i]
+    kept = 0
+    for i in range(n):
+        pool[unsigned(kept)], ranker.pool_keys[unsigned(kept)] = i, a[i]
+        kept += not (at_worst[i] < low and at_best[i] <= high)
+    order = select(ranker, ranker.pool_keys[:kept], kept)
+    for at in range(kept):
+        i = order[at] = pool[unsigned(order[at])]
+        ranker.pool_keys[at], ranker.spare_keys[at] = a[i], 1.0
+        ranker.values[at] = at_worst[i] - a[i] * weights[k - 1]
+    copy_into(ranker.flat, ranker.values[:kept])
+    _choose_along(ranker, order, ranking)
+    if not ranker.falling:
+        match_weights(ranker, ranking)
+
+
+@step
+def _assign_by_paths(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
+    """The best ranking under any weights, by the Hungarian method, in O(nk²).
 
     Each slot in turn is added along a shortest augmenting path, which Dijkstra's algorithm finds
     in the costs reduced by the duals.
@@ -98,11 +164,11 @@ def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
             distance[i], reached[i], previous[i] = np.inf, False, new
         j, nearest, length = new, 0, 0.0
         while j >= 0:
-            base, v, w = length - slot_dual[j], ranker.v[j], ranker.w[j]
+            base = length - slot_dual[j]
             length, nearest = np.inf, -1
             for i in range(n):
                 if not reached[i]:
-                    through = base - (worth[i] * v + bonus[i] * w) - item_dual[i]
+                    through = base - earning(ranker, worth, bonus, i, j) - item_dual[i]
                     if through < distance[i]:
                         distance[i], previous[i] = through, j
                     # Of equally near items, one without a slot ends the path soonest.
@@ -131,22 +197,37 @@ def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> None:
     neighbours shows that any set of items is best ordered by falling ``c/(1 − q)``. A dynamic
     program chooses ``len(ranking)`` items along that order.
     """
-    n, k, patience, stop = len(c), len(ranking), _patience(ranker), ranker.stop
+    n, patience, stop = len(c), _patience(ranker), ranker.stop
     ratios = ranker.pool_keys[:n]
     for i in range(n):
         ratios[i] = c[i] / max(1 - patience + patience * stop * scores[i], NEVER_STOPS)
     order = select(ranker, ratios, n)
 
-    earned, q, ahead, width = ranker.pool_keys, ranker.spare_keys, ranker.values, n - k + 1
     for i in range(n):
         item = unsigned(order[i])
-        earned[i], q[i], ahead[i] = c[item], patience * (1 - stop * scores[item]), 0.0
+        ranker.pool_keys[i], ranker.flat[i] = 0.0, c[item]
+        ranker.spare_keys[i] = patience * (1 - stop * scores[item])
+    ranker.slot_values[: len(ranking)] = 0.0
+    _choose_along(ranker, order, ranking)
+
+
+@step
+def _choose_along(ranker: Ranker, order: Array, ranking: Array) -> None:
+    """Choose the best ranking that keeps this `order`, by dynamic programming in O(nk).
+
+    In slot j, the i-th of the order earns ``a[i]·weights[j] + b[i]``, and lets the later slots earn
+    the part q[i] of theirs. The caller leaves those four arrays in the workspace.
+    """
+    a, b, q, weights = ranker.pool_keys, ranker.flat, ranker.spare_keys, ranker.slot_values
+    n, k = len(order), len(ranking)
+    ahead, width = ranker.values, n - k + 1
+    ahead[:width] = 0.0
     # ahead[d] is the most that the slots from j on can earn, once d items have been passed over.
     for j in range(k - 1, -1, -1):
         best, takes = -np.inf, ranker.choices[j * width : (j + 1) * width]
         for back in range(width if k < n else 0):
             d, at = unsigned(width - 1 - back), unsigned(j + width - 1 - back)
-            value = earned[at] + q[at] * ahead[d]
+            value = a[at] * weights[j] + b[at] + q[at] * ahead[d]
             takes[d] = not value < best
             ahead[d] = best = value if value > best else best
     passed = 0

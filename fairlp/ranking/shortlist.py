@@ -334,7 +334,7 @@ def build_shortlists(
         np.empty(size, np.int32), np.empty(size if len(codes) else 0, np.int32),
     )  # fmt: skip
     sorter = new_run_sorter(longest, max_runs, True)
-    ranker = new_ranker(scores[:0], scores[:0], 0.0, longest, rules)  # Its slots play no part.
+    ranker = new_ranker(scores[:0], scores[:0], 0.0, 0.0, longest, rules)  # No slot plays a part.
     for at in range(lists):
         own = segment(starts, at)
         first[at + 1], base[at + 1] = runs, size  # Each list may use all the room that is left.

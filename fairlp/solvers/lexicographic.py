@@ -8,7 +8,7 @@ reached.
 2. With a budget, the last goal is an objective. Optimise it within the budget, and then win back
    what utility can be had at that value.
 3. Where tied scores leave a choice, raise each ratio in turn as far as it goes at no cost. A share
-   has no ratio of its own, so its ties go to parity among its groups.
+   has no ratio of its own, so its ties go to parity among its groups. A quota counts as a share.
 
 A method supplies the programs, as `Stages`, and this module runs them.
 """
@@ -77,7 +77,7 @@ def break_ties(stages: Stages, goals: Sequence[Goal], budgeted: bool) -> None:
     if budgeted:
         order.insert(0, order.pop())
     ratios = [at for at in order if goals[at].kind == RATIO and stages.may_rise(at)]
-    shares = [at for at in order if goals[at].is_share and stages.may_rise(at)]
+    shares = [at for at in order if goals[at].is_promise and stages.may_rise(at)]
     if shares:
         stages.add_parities(shares)
     for at in [*ratios, *range(len(goals), len(goals) + len(shares))]:
@@ -92,12 +92,13 @@ def with_parities(problem: Problem, shares: Sequence[int]) -> Problem:
 
 def parity_of(share: Goal) -> Goal:
     """Parity among a share's groups and one more group, of the items that are in none."""
-    labels, members = share.measures.labels, share.measures.members
+    own = share.measures.unweighted() if share.quota else share.measures  # A value may be negative.
+    labels, members = own.labels, own.members
     if members is not None:
         sizes = np.diff(members.first)
         rest = members.first[:-1][sizes == 0]
         group = np.insert(members.group, rest, len(labels))
         weight = np.insert(members.weight, rest, 1)
         members = Members(starts_of(np.maximum(sizes, 1)), group, weight)
-    measures = Measures((*labels, None), share.measures.codes, members, COUNT, COUNT)
+    measures = Measures((*labels, None), own.codes, members, COUNT, COUNT)
     return Goal(share.constraint, measures, RATIO, 0.0, 0.0, 0.0)

@@ -48,13 +48,20 @@ class PooledSolution(NamedTuple):
 
     @property
     def goals(self) -> tuple[Goal, ...]:
-        """The goals with their caps, and without candidates. An objective has the ratio reached."""
+        """The goals with their caps, and without candidates.
+
+        An objective has the ratio that it reached, or sizes of 0 for the groups that it left out.
+        """
         return self.statistics.goals
 
     def stated(self, problem: Problem) -> Problem:
         """The problem that was solved, or a part of it, with `goals` for its own."""
-        goals = zip(pooled_problem(problem, self.revisions).goals, self.goals, strict=True)
-        return problem._replace(goals=tuple(own._replace(ratio=g.ratio) for own, g in goals))
+        pairs = zip(pooled_problem(problem, self.revisions).goals, self.goals, strict=True)
+        goals = (
+            own._replace(ratio=g.ratio, measures=own.measures._replace(sizes=g.measures.sizes))
+            for own, g in pairs
+        )
+        return problem._replace(goals=tuple(goals))
 
 
 def solve_pooled(
@@ -72,7 +79,7 @@ def solve_pooled(
     Raises
     ------
     InfeasibleError
-        Arithmetic rules a share out, and the `closest` policy is not wanted.
+        Arithmetic rules a share or a quota out, and the `closest` policy is not wanted.
     """
     tqdm, hidden = require("tqdm.auto").tqdm, None if progress else True
     with tqdm(desc="pooling", unit=" sweeps", leave=False, delay=2, disable=hidden) as bar:
@@ -81,7 +88,7 @@ def solve_pooled(
         if any(each is not None for revision in revisions for each in revision):
             parts = parts.map(partial(pooled_problem, revisions=revisions))
             statistics = gather_statistics(parts)
-        if not closest and (words := check.ruled_out(statistics)):
+        if not closest and (words := check.ruled_out(parts, statistics)):
             raise InfeasibleError(words)
         task = _task(parts, statistics, tolerance, max_loss, bar.update)._replace(closest=closest)
         return _solve(parts, statistics, task, revisions)
@@ -165,10 +172,15 @@ def _checked(
     """The answer, with every figure but the gap measured afresh from its rankings."""
     utilities = parts.map(check.utilities, answer.policies, answer.greedy)
     measures = check.measure_policies(parts, answer.policies, utilities, statistics)
-    if task.budget is not None and statistics.goals[-1].kind == RATIO:
+    if task.budget is not None:
         *held, aim = statistics.goals
-        reached = min(aim.ratio, float(evaluate.ratio(measures[-1])))
-        statistics = statistics._replace(goals=(*held, aim._replace(ratio=reached)))
+        if aim.kind == RATIO:
+            aim = aim._replace(ratio=min(aim.ratio, float(evaluate.ratio(measures[-1]))))
+        elif answer.counted is not None:
+            aim = aim._replace(
+                measures=aim.measures._replace(sizes=aim.measures.sizes * answer.counted)
+            )
+        statistics = statistics._replace(goals=(*held, aim))
     shortfall = check.shortfall(statistics, measures)
     if task.budget is not None and not shortfall:
         shortfall = check.overspending(utilities, task)

@@ -1,7 +1,7 @@
 """Whether pooled goals are met, in words.
 
-A policy is measured from its own rankings, whatever method made it. Some shares are `ruled_out` by
-arithmetic alone, before any method runs.
+A policy is measured from its own rankings, whatever method made it. Some promises are `ruled_out`
+by arithmetic alone, before any method runs.
 """
 
 from functools import partial
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, kernel, segment_range
-from fairlp.model import COUNT, RATIO, SCORE, evaluate
+from fairlp.model import RATIO, SCORE, SHOWN, Goal, evaluate
 from fairlp.policy import NAMED, Mixture, describe, describe_binding, describe_floor
 from fairlp.problem import (
     Parts,
@@ -20,6 +20,7 @@ from fairlp.problem import (
     exact_sum,
     from_limbs,
     group_limbs,
+    most_exposure,
     steps_for,
 )
 from fairlp.solvers.pooled_task import NEGLIGIBLE, PooledTask
@@ -41,16 +42,14 @@ def measure_policies(
 ) -> list[np.ndarray]:
     """Each goal's pooled measures, NaN where a group has none.
 
-    An objective's are its totals, and those of a floor on utility are `evaluate.floor_margins`.
+    Those of a floor on utility are its `evaluate.floor_margins`.
     """
     measures = []
     for at, (goal, merits) in enumerate(zip(statistics.goals, statistics.merits, strict=True)):
         if goal.is_list_floor:
             measures.append(np.concatenate(parts.collect(partial(_margins, at=at), utilities)))
             continue
-        if goal.is_objective:
-            merits = (merits > 0) * 1.0
-        elif goal.is_share and statistics.slots.stop:
+        if goal.is_share and statistics.slots.stop:
             merits = (merits > 0) * exact_sum(parts.map(_all_exposure, policies))
         own = evaluate.divide(group_totals(parts, policies, utilities, statistics, at), merits)
         measures.append(goal.upper - own if goal.is_floor else own)
@@ -85,13 +84,14 @@ def _loss_limbs(problem: Problem, own: ListUtilities, at: int, steps: np.ndarray
 
 
 def _limbs(problem: Problem, policy: Mixture, at: int, steps: np.ndarray) -> np.ndarray:
-    (items, exposure), measures = _shown(problem, policy), problem.goals[at].measures
+    measures = problem.goals[at].measures
+    items, exposure = _shown(problem, policy, measures.slot_weights(problem.lists.slots))
     gains = exposure * problem.lists.scores[items] if measures.gain == SCORE else exposure
     return group_limbs(measures.take(items), gains, steps)
 
 
 def _all_exposure(problem: Problem, policy: Mixture) -> np.ndarray:
-    return _shown(problem, policy)[1]
+    return _shown(problem, policy, problem.lists.slots.exposure_weights)[1]
 
 
 def utilities(problem: Problem, policy: Mixture, greedy: np.ndarray) -> ListUtilities:
@@ -105,11 +105,11 @@ def utilities(problem: Problem, policy: Mixture, greedy: np.ndarray) -> ListUtil
     return ListUtilities(utility, greedy, lists.shown())
 
 
-def _shown(problem: Problem, policy: Mixture) -> tuple[np.ndarray, np.ndarray]:
+def _shown(problem: Problem, policy: Mixture, weights: Array) -> tuple[np.ndarray, np.ndarray]:
     # The items of a block are equal in score and in every goal, so a shuffle changes no total.
-    lists, slots = problem.lists, problem.lists.slots
+    lists = problem.lists
     policy = policy._replace(weights=policy.weights * lists.shown().repeat(np.diff(policy.first)))
-    return _filled_slots(policy, lists.scores, slots.exposure_weights, slots.stop)
+    return _filled_slots(policy, lists.scores, weights, lists.slots.stop)
 
 
 @kernel
@@ -186,53 +186,73 @@ def broken_rules(problem: Problem) -> str | None:
     return rules.explain(int(rules.broken.argmax())) if rules and rules.broken.any() else None
 
 
-def ruled_out(statistics: Statistics) -> str | None:
-    """Words for the first goal whose shares no policy could meet, if there is one."""
+def ruled_out(parts: Parts, statistics: Statistics) -> str | None:
+    """Words for the first share or quota that no policy could meet, if there is one."""
     for at, goal in enumerate(statistics.goals):
-        if goal.is_share and goal.measures.gain == COUNT and statistics.exposure:
-            reason = _out_of_reach(statistics, at) or _out_of_sum(statistics, at)
+        if statistics.exposure and (goal.quota or (goal.is_share and goal.measures.gain != SCORE)):
+            reason = _out_of_reach(parts, statistics, at) or _out_of_sum(parts, statistics, at)
             if reason:
                 return f"Pooled over all lists, {goal.name} cannot be met: {reason}."
     return None
 
 
 def _most(statistics: Statistics, at: int) -> np.ndarray:
-    """The greatest share that each group could have."""
-    if statistics.slots.stop:  # the total varies too
+    """The greatest measure that each group could have."""
+    if statistics.slots.stop and statistics.goals[at].is_share:  # the total varies too
         return statistics.peaks[at]
-    return statistics.reach[at] / statistics.exposure
+    return statistics.reach[at] / statistics.merits[at]
 
 
-def _out_of_reach(statistics: Statistics, at: int) -> str | None:
+def _out_of_reach(parts: Parts, statistics: Statistics, at: int) -> str | None:
     goal, most = statistics.goals[at], _most(statistics, at)
     floors = np.broadcast_to(goal.lower, most.shape)
-    short = np.flatnonzero(floors - most > NEGLIGIBLE)
-    worst = short[np.argsort((most - floors)[short], kind="stable")[:NAMED]]
+    if not len(short := np.flatnonzero(floors - most > NEGLIGIBLE * floors)):
+        return None
+    # With one slot of weight 1, a group gets 1 from each list in which it has a candidate.
+    lists = most_exposure(parts, statistics, at, np.eye(1, statistics.slots.k)[0])
+    kind = goal.constraint.on if isinstance(goal.constraint.on, str) else "group"
     words = [
-        f"the {goal.measure_name} of {goal.measures.labels[g]!r} must be at least {floors[g]:.7g}, "
-        f"and its candidates could get at most {most[g]:.7g}"
-        for g in worst.tolist()
+        f"{kind} {goal.measures.labels[g]!r} is promised {_amount(goal, floors[g])} and is a "
+        f"candidate in {lists[g]:,.12g} lists, which could give it at most {most[g]:,.7g}"
+        for g in short[np.argsort((most - floors)[short], kind="stable")[:NAMED]].tolist()
     ]
     if len(short) > NAMED:
         words.append(f"{len(short):,} groups in all have floors out of their reach")
     return "; ".join(words)
 
 
-def _out_of_sum(statistics: Statistics, at: int) -> str | None:
+def _out_of_sum(parts: Parts, statistics: Statistics, at: int) -> str | None:
     goal, most = statistics.goals[at], _most(statistics, at)
-    if goal.measures.members is not None:  # overlapping shares have no fixed sum
+    # Only exposure and impressions have a fixed sum, and only over groups that do not overlap.
+    is_fixed = goal.measures.gain != SCORE and (goal.is_share or not statistics.slots.stop)
+    if not is_fixed or goal.measures.members is not None or not len(most):
         return None
+    shown = goal.measures.gain == SHOWN
+    whole = exact_sum(parts, _impressions) if shown else statistics.exposure
+    whole /= statistics.merits[at][0]
     floors = np.maximum(np.broadcast_to(goal.lower, most.shape), 0.0)
-    if floors.sum() > 1 + NEGLIGIBLE:
+    if floors.sum() > whole * (1 + NEGLIGIBLE):
         highest = np.argsort(-floors, kind="stable")[: min(NAMED, np.count_nonzero(floors))]
         named = ", ".join(
-            f"{goal.measures.labels[g]!r} ({floors[g]:.4g})" for g in highest.tolist()
+            f"{goal.measures.labels[g]!r} ({floors[g]:,.7g})" for g in highest.tolist()
         )
         return (
-            f"its floors sum to {floors.sum():.8g}, which is more than all the exposure. The "
-            f"highest are those of {named}"
+            f"its floors sum to {floors.sum():,.8g}, and the lists have {_amount(goal, whole)} in "
+            f"all. The highest are those of {named}"
         )
     total = np.minimum(goal.upper, most).sum()
-    if total < 1 - NEGLIGIBLE and not statistics.outside[at]:
-        return f"its ceilings leave room for only {total:.7g} of the exposure, and no item is free"
+    if total < whole * (1 - NEGLIGIBLE) and not statistics.outside[at]:
+        return (
+            f"its ceilings leave room for only {total:,.7g}, but the lists have "
+            f"{_amount(goal, whole)} in all, and no item is free"
+        )
     return None
+
+
+def _impressions(problem: Problem) -> np.ndarray:
+    return problem.lists.by_traffic(problem.lists.filled())
+
+
+def _amount(goal: Goal, amount: float) -> str:
+    """An `amount` in the unit of a share or a quota."""
+    return f"{amount:,.7g} {goal.measure_name}" if goal.quota else f"a share of {amount:.7g}"

@@ -42,13 +42,14 @@ class PooledAnswer(NamedTuple):
     sweeps: int
     closest: bool = False
     converged: bool = True  # whether every stage reached the tolerance
+    counted: np.ndarray | None = None  # the groups that Nash welfare kept, if it had to find them
 
 
 def is_wide(statistics: Statistics) -> bool:
     """Whether column generation would spend more time in its master than in its sweeps."""
     measures = sum(len(goal.measures.labels) for goal in statistics.goals)
     if statistics.candidates < SMALL:  # a share counts twice, as its ties need a goal of parity
-        shares = sum(len(goal.measures.labels) for goal in statistics.goals if goal.is_share)
+        shares = sum(len(goal.measures.labels) for goal in statistics.goals if goal.is_promise)
         return measures + shares >= 2 * MANY_MEASURES
     return measures >= MANY_MEASURES and statistics.candidates <= BREAK_EVEN * measures**2
 

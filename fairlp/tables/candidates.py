@@ -27,6 +27,7 @@ from fairlp.tables.columns import (
     as_frame,
     as_names,
     read_groups,
+    read_numbers,
     read_scores,
     read_traffic,
     require_columns,
@@ -138,6 +139,11 @@ class TableGroups(ReadGroups):
                     "group.",
                 )
         return self._encode(names)
+
+    def _read_values(self, on: Any) -> np.ndarray:
+        require_columns(self._frame, "table", [("value", on)])
+        ignored = np.bincount(self._rows, minlength=len(self._frame)) == 0
+        return read_numbers(self._frame, on, ". An item of no value has 0.", ignored)[self._rows]
 
     def _read(self, on: Any, every_item: bool = False) -> Attribute:
         require_columns(self._frame, "table", [("group" if on in self._roles.group else "on", on)])

@@ -161,9 +161,11 @@ def read_scores(frame: Frame, names: tuple[Name, ...]) -> np.ndarray:
     return as_scores(*_numbers(frame, names[0])) if names else np.zeros(len(frame))
 
 
-def read_numbers(frame: Frame, name: Name, advice: str) -> np.ndarray:
+def read_numbers(
+    frame: Frame, name: Name, advice: str, ignored: np.ndarray | np.bool_ = np.False_
+) -> np.ndarray:
     """A column of finite numbers, as float64. `advice` is for one with missing values."""
-    return as_floats(*_numbers(frame, name, advice))
+    return as_floats(*_numbers(frame, name, advice, ignored))
 
 
 def read_traffic(frame: Frame, name: Name, ignored: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fairlp.api.runner import BatchPart, BatchSettings, ListNames
 from fairlp.inputs import Attribute, On, Slots, as_objects, relabel
-from fairlp.model import UtilityFloor, require_merit
+from fairlp.model import GroupConstraint, Quota, UtilityFloor, require_merit
 from fairlp.problem import Parts, compile_problem
 from fairlp.tables.candidates import (
     Candidates,
@@ -31,6 +31,7 @@ class ReadPart(NamedTuple):
 
     candidates: Candidates
     attributes: dict[On, Attribute]
+    numeric: dict[Hashable, np.ndarray]  # as in `Groups`
     labels: Labels
     known: Known
 
@@ -76,11 +77,14 @@ class TableStatement(NamedTuple):
             for name in self.names.picked(floor.on):
                 candidates.by_query().constant(name, groups.attribute(name, "ignore").codes)
         labels = {on: attribute.labels for on, attribute in attributes.items()}
-        return ReadPart(candidates, attributes, labels, known_labels(self.grouped, groups))
+        known = known_labels(self.grouped, groups)
+        return ReadPart(candidates, attributes, groups.numeric, labels, known)
 
     def _attributes(self, scores: np.ndarray, groups: TableGroups) -> dict[On, Attribute]:
         for each in self.grouped:
-            if len(scores) and "score" in (getattr(each, "gain", ""), getattr(each, "merit", "")):
+            if isinstance(each, Quota) and each.value is not None:
+                groups.values(each.value)
+            if len(scores) and isinstance(each, GroupConstraint) and each.reads_scores:
                 with within(f"column {title(self.names.score)}"):
                     require_merit(np.where(scores > -np.inf, scores, 0), each)
         return {each.on: groups.attribute(each.on, each.missing) for each in self.grouped}
@@ -113,6 +117,7 @@ class TableStatement(NamedTuple):
         )
         attributes = {on: relabel(each, labels[on], "") for on, each in part.attributes.items()}
         groups = ReadGroups(attributes, len(candidates.rows))
+        groups.numeric = part.numeric
         if self.on_viewers:  # A query's viewer has the labels of its first candidate.
             viewers = {on: each.spread(candidates.starts[:-1]) for on, each in attributes.items()}
             groups.viewers = ReadGroups(viewers, names.total)

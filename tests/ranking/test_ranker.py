@@ -58,7 +58,10 @@ def test_no_ranking_earns_more(model):
         if model == "cascade":
             v = w = rng.choice([1, 0.5]) ** np.arange(slots)
             stop = rng.choice([1, 0.5])
-        ranker, ranking = new_ranker(v, w, stop, 6, NO_RULES), np.empty(min(n, slots), np.int64)
+        ranker, ranking = (
+            new_ranker(v, w, stop, 0.0, 6, NO_RULES),
+            np.empty(min(n, slots), np.int64),
+        )
         assert best_ranking(ranker, 0, worth, bonus, scores, NO_RULES.codes, ranking)
         assert len(set(ranking)) == len(ranking)
         prices = worth, bonus, v, w, scores, stop
@@ -91,7 +94,10 @@ def test_no_feasible_ranking_earns_more_whatever_the_order_of_the_candidates():
         if feasible is None:
             continue
         v, w = lists.slots.position_weights, lists.slots.exposure_weights
-        ranker, ranking = new_ranker(v, w, 0.0, n, book.tables), np.empty(book.filled[0], np.int64)
+        ranker, ranking = (
+            new_ranker(v, w, 0.0, 0.0, n, book.tables),
+            np.empty(book.filled[0], np.int64),
+        )
         worth, bonus, items = lists.scores, random_scores(rng, n) - 0.5, rng.permutation(n)
         chosen = worth[items], bonus[items], worth[items], book.tables.codes[items]
         assert best_ranking(ranker, 0, *chosen, ranking)
@@ -127,7 +133,7 @@ def test_the_usual_rules_need_no_search(monkeypatch, rules, expected):
     lists, book = ruled_list(rules)
     monkeypatch.setattr("fairlp.ranking.best.search", None)
     u, v, ranking = lists.scores, lists.slots.position_weights, np.empty(6, np.int64)
-    ranker = new_ranker(v, v, 0.0, len(u), book.tables)
+    ranker = new_ranker(v, v, 0.0, 0.0, len(u), book.tables)
     assert best_ranking(ranker, 0, u, 0 * u, u, book.tables.codes, ranking)
     assert ranking.tolist() == expected
 

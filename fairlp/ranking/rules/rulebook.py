@@ -186,7 +186,7 @@ def _rank_by_score(
 ) -> int:
     """Rank the lists from `begin` up to `end`. Returns one whose search gave up, or else -1."""
     longest = longest_list(starts[begin : end + 1])
-    ranker, zeros = new_ranker(v, v, 0.0, longest, rules), np.zeros(longest)
+    ranker, zeros = new_ranker(v, v, 0.0, 0.0, longest, rules), np.zeros(longest)
     ranking = np.empty(len(v), np.int64)
     for at in range(begin, end):
         own = segment(starts, at)

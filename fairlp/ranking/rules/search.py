@@ -11,7 +11,7 @@ import numpy as np
 
 from fairlp._jit import Array, apart, copy_into, routine, signed, step
 from fairlp.hashing import splitmix64, uniform
-from fairlp.ranking.ranker import Ranker, select
+from fairlp.ranking.ranker import Ranker, earning, select
 from fairlp.ranking.rules.dual_simplex import ACTIVE, BASIC, OPTIMAL, RankingLp, pivot
 from fairlp.ranking.rules.table import ROW, UNSHOWN, obeys, unroll
 
@@ -90,7 +90,7 @@ def _solve_by_scale(
         for j in range(k):
             allowed = j if j in fixed else FREE
             for i, item in enumerate(items):
-                earned = worth[item] * ranker.v[j] + bonus[item] * ranker.w[j]
+                earned = earning(ranker, worth, bonus, item, j)
                 costs[j, i] = -earned if fixed[i] == allowed else np.inf
         length = branch_and_bound(table, ranker.spare_indices[:m], costs, slots)
         if length != k:

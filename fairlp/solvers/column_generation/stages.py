@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 from fairlp.errors import SolverError
-from fairlp.model import BOUNDS, RATIO
+from fairlp.model import BOUNDS, ONCE, RATIO
 from fairlp.problem import Parts, Statistics, exact_sum, gather_statistics
 from fairlp.solvers import lexicographic
 from fairlp.solvers.column_generation.master import MAX_STEPS, Master, MasterGoal, boxstep
@@ -80,7 +80,8 @@ class _ColumnStages:
         shown = exact_sum(sample, lambda problem: problem.lists.shown())
         if 0.5 < shown * ONE_IN / self.task.statistics.size < 2:
             sample = sample.only(sizes)
-            task = self.task._replace(parts=sample, statistics=gather_statistics(sample))
+            statistics = _of_sample(gather_statistics(sample), self.task.statistics)
+            task = self.task._replace(parts=sample, statistics=statistics)
             stages = _ColumnStages(task, one_in * ONE_IN)
             if stages.maximise_utility(1e-5):
                 error = np.sqrt(self.pool.typical / sum(sizes)) / 12  # a small box grows quickly
@@ -254,6 +255,15 @@ class _ColumnStages:
             if bound > -precision:
                 break
         return bound > -1e-3
+
+
+def _of_sample(sample: Statistics, whole: Statistics) -> Statistics:
+    """The statistics of a `sample`, which owes only its own part of a quota on the `whole`."""
+    merits = (
+        own * sample.size / whole.size if goal.measures.merit == ONCE else own
+        for goal, own in zip(sample.goals, sample.merits, strict=True)
+    )
+    return sample._replace(merits=tuple(merits))
 
 
 def _master_goals(pool: ColumnPool) -> dict[int, MasterGoal]:

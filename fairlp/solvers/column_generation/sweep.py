@@ -13,7 +13,7 @@ import numpy as np
 from fairlp._jit import Array, kernel, segment_range, step, unsigned
 from fairlp.hashing import hash_score, splitmix64
 from fairlp.inputs import Members, starts_of
-from fairlp.model import Measures
+from fairlp.model import SCORE, Measures
 from fairlp.policy import Mixture
 from fairlp.problem import (
     ItemClasses,
@@ -63,7 +63,7 @@ class SweptPart:
         self._rules, self._classes = problem.rules, classes._replace(codes=classes.codes[:0].copy())
         self._tables = problem.rule_tables
         self._blocks = np.zeros(len(lists.scores), np.int32)  # untouched but for ties, so small
-        worst, count = bool(classes.scored.any() or slots.stop), len(classes.first) - 1
+        worst, count = bool(SCORE in classes.gain or slots.stop), len(classes.first) - 1
         shortlists = Shortlists(
             *build_shortlists(
                 lists.scores,
@@ -78,15 +78,21 @@ class SweptPart:
         )
         # The greedy rankings come first. They need no floor, and no weights for exposure.
         v, ones = slots.position_weights, np.ones(lists.size)
-        unranked, unpriced = np.empty((0, slots.k), np.int32), np.zeros(1 + len(classes.scored))
-        plain = _Shortlisted(shortlists, lists.filled(), v, v, slots.stop, unranked, np.inf * ones)
+        unranked, unpriced = np.empty((0, slots.k), np.int32), np.zeros(1 + len(classes.gain))
+        plain = _Shortlisted(
+            shortlists, lists.filled(), v, v, slots.stop, 0.0, unranked, np.inf * ones
+        )
         [(greedy, _)] = self._rank(plain, unpriced, ListPrices(ones, ones), np.arange(lists.size))
         plain = plain._replace(greedy=greedy)
         # A class is known by what it feeds, since its number may differ from part to part.
         keys = Members(classes.first, classes.measure, classes.weight).hashes()
         self.greedy_utility, self.spreads, self._hashes = _survey(plain, keys.view(np.uint64))
         self.floors = PartFloors(problem, self.greedy_utility, statistics)
-        self._lists = plain._replace(w=slots.exposure_weights, allowed=self.floors.allowed)
+        self._lists = plain._replace(
+            w=slots.exposure_weights,
+            impression=float(problem.counts_impressions),
+            allowed=self.floors.allowed,
+        )
         self._buckets, self._bucket = buckets, (self._hashes % np.uint64(buckets)).astype(np.int64)
 
     def sample(self, problem: Problem, one_in: int) -> Problem:
@@ -135,10 +141,10 @@ class SweptPart:
     def _rank(
         self, lists: "_Shortlisted", costs: Array, by_list: ListPrices, which: Array
     ) -> list[tuple[Array, Array]]:
-        offset, slope = self._classes.priced(costs[1:], self._classes.bins())
+        by_class = self._classes.priced(costs[1:], self._classes.bins())
         best, safe = (np.empty((len(which), len(lists.v)), np.int32) for _ in range(2))
         out = _Ranked(which, best, safe, np.zeros(len(which)))
-        stuck = rank(lists, self._tables, _SweepPrices(*by_list, slope, offset), out)
+        stuck = rank(lists, self._tables, _SweepPrices(*by_list, *by_class), out)
         if self._rules is not None and stuck >= 0:
             raise self._rules.search_limit_error(stuck)
         terms = [(best, 1 - out.share), (safe, out.share)]
@@ -146,12 +152,13 @@ class SweptPart:
 
 
 class _SweepPrices(NamedTuple):
-    """`ListPrices`, and the last two of `ShortlistPrices`."""
+    """`ListPrices`, and the last three of `ShortlistPrices`."""
 
     utility: Array
     cap: Array
-    slope: Array
     offset: Array
+    slope: Array
+    flat: Array
 
 
 class _Ranked(NamedTuple):
@@ -171,6 +178,7 @@ class _Shortlisted(NamedTuple):
     v: Array
     w: Array
     stop: float
+    impression: float  # as in `Ranker`
     greedy: Array  # each one's greedy ranking
     allowed: Array  # the loss that its floor allows
 
@@ -193,7 +201,7 @@ def rank(lists: _Shortlisted, rules: RuleTables, prices: _SweepPrices, out: _Ran
     Returns a list whose search for a feasible ranking passed its limit, or else -1.
     """
     longest, k = longest_list(lists.shortlists.base), len(lists.v)
-    ranker = new_ranker(lists.v, lists.w, lists.stop, longest, rules)
+    ranker = new_ranker(lists.v, lists.w, lists.stop, lists.impression, longest, rules)
     workspace, search = new_pricing_workspace(longest), new_floor_search(longest, k)
     return _rank(lists, ranker, prices, workspace, search, out, np.empty(k, np.int64))
 
@@ -210,7 +218,7 @@ def _rank(
 ) -> int:
     for row, at in enumerate(out.which):
         ranking, runs = best[: lists.filled[at]], shortlist_of(lists.shortlists, at)
-        own = ShortlistPrices(prices.utility[at], prices.slope, prices.offset)
+        own = ShortlistPrices(prices.utility[at], prices.offset, prices.slope, prices.flat)
         if not best_shortlist_ranking(ranker, at, runs, own, workspace, ranking):
             return at
         allowed, bonus = lists.allowed[at], workspace.bonus
@@ -218,6 +226,7 @@ def _rank(
             for r, item_class in enumerate(runs.item_class):
                 for i in segment_range(runs.edges, r):
                     bonus[i] = -(own.slope[item_class] * runs.scores[i] + own.offset[item_class])
+                    bonus[len(runs.scores) + i] = -own.flat[item_class]
             one = FlooredList(
                 at, runs.scores, bonus, runs.codes, own.weight, allowed, prices.cap[at], 0.0
             )
@@ -235,7 +244,7 @@ def _add_rankings(
 ) -> None:
     """Add one ranking a list, with these `weights`, to its bucket's `sums`."""
     longest = longest_list(lists.shortlists.base)
-    _add_each(lists, classes, rankings, weights, sums, np.zeros(longest))
+    _add_each(lists, classes, rankings, weights, sums, np.zeros((2, longest)))
 
 
 @step
@@ -256,7 +265,10 @@ def _add_each(
         sums.loss[at] += weights[at] * loss
         add_exactly(sums.digits[bucket], reached * loss)
         for j in range(len(ranking)):
-            shown[unsigned(ranking[j])] = reached * lists.w[j]
+            shown[0, unsigned(ranking[j])], shown[1, unsigned(ranking[j])] = (
+                reached * lists.w[j],
+                reached,
+            )
             if lists.stop:
                 reached *= 1.0 - lists.stop * runs.scores[unsigned(ranking[j])]
         _add_exposure(runs, classes, shown, sums.steps, sums.limbs[bucket])
@@ -282,15 +294,16 @@ def _add_exposure(
 ) -> None:
     """Move each item's exposure out of `shown`, and into the totals that its class feeds."""
     for r in range(len(runs.item_class)):
-        exposure = clicks = 0.0
+        exposure = clicks = impressions = 0.0
         for i in segment_range(runs.edges, r):
-            exposure += shown[i]
-            clicks += shown[i] * runs.scores[i]
-            shown[i] = 0.0
-        if exposure:
+            exposure += shown[0, i]
+            clicks += shown[0, i] * runs.scores[i]
+            impressions += shown[1, i]
+            shown[0, i] = shown[1, i] = 0.0
+        if impressions:
             for entry in segment_range(classes.first, runs.item_class[r]):
                 m = unsigned(classes.measure[entry])
-                gain = classes.weight[entry] * (clicks if classes.scored[m] else exposure)
+                gain = classes.weight[entry] * (exposure, clicks, impressions)[classes.gain[m]]
                 add_to_limbs(limbs, m, gain / steps[m])
 
 

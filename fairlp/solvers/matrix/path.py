@@ -10,7 +10,7 @@ import numpy as np
 from fairlp._jit import Array
 from fairlp.errors import InputError, SolverError
 from fairlp.inputs import as_choice, as_number, starts_of
-from fairlp.model import evaluate
+from fairlp.model import Quota, evaluate
 from fairlp.policy import Duals, MatrixPolicy, Solution
 from fairlp.problem import Problem
 from fairlp.solvers.matrix.newton import newton
@@ -124,15 +124,16 @@ class MatrixPath(NamedTuple):
             cleaned = matrix * (matrix > noise * tolerance)
             cleaned /= cleaned.sum(axis=0)
             utility = float(lists.scores @ cleaned @ lists.slots.position_weights)
-            exposure, loss = cleaned @ lists.slots.exposure_weights, exact.greedy_utility - utility
+            policy = MatrixPolicy(cleaned, lists if is_levelled(problem) else None)
+            loss = exact.greedy_utility - utility
             violations = evaluate.violations(
-                problem.goals, lists, exposure, loss, exact.greedy_utility, relative=False
+                problem.goals, lists, policy, loss, exact.greedy_utility, relative=False
             )
             error = violations.max(initial=cleaned.sum(axis=1).max() - 1)
             if error <= tolerance:
                 return replace(
                     exact,
-                    policy=MatrixPolicy(cleaned, lists if is_levelled(problem) else None),
+                    policy=policy,
                     utility=utility,
                     gap=max(exact.utility + exact.gap - utility, 0.0),
                     _duals=duals,
@@ -158,7 +159,13 @@ def require_matrix(problem: Problem, method: str) -> None:
             f'method="{method}" solves for a matrix of slot probabilities, which can express '
             'neither rules nor Cascade attention. Use solve with method="exact".'
         )
-    for each in problem.constraints:  # the closed form prices the labels of `groups`, and no others
+    # The closed form prices the exposure of the labels of `groups`, and nothing else.
+    for each in problem.constraints:
+        if isinstance(each, Quota) and (each.unit == "impressions" or each.value is not None):
+            raise InputError(
+                f'method="{method}" takes no quota of impressions or with a value, such as '
+                f'{each!r}. Use solve with method="exact".'
+            )
         if hasattr(each, "measures") and not each.measures.__module__.startswith("fairlp."):
             raise InputError(
                 f'{type(each).__name__} has its own `measures`, which method="{method}" cannot '

@@ -2,6 +2,10 @@
 
 Before, it prices the candidates and adds the list's iterate. After, it adds the projection to the
 totals and takes Halpern's step. Few candidates ever have exposure, so the iterate is sparse.
+
+Exposure does not determine impressions. So where goals count them, the iterate of n candidates has
+2n *items*: item i is candidate i's exposure, and item n + i is its chance of being shown. That
+chance is multiplied by the top slot's weight, so that both halves have the same scale.
 """
 
 from typing import NamedTuple
@@ -22,8 +26,8 @@ class GainMatrix(NamedTuple):
 
     first: Array  # where each class's entries begin
     measure: Array
-    gain: Array  # what a unit of exposure adds to that measure's total
-    scored: Array  # for each entry, whether its gain is multiplied by the score
+    gain: Array  # what a unit of its kind adds to that measure's total
+    kind: Array  # for each entry: COUNT, SCORE or SHOWN
     resolution: Array  # for each measure, a total of 1 in fixed point
     # Unless this is -1, class c feeds only the measure c + shift, with a gain of 1, or is an empty
     # row at the end. With many groups, knowing that saves cache misses.
@@ -40,6 +44,7 @@ class PartLists(NamedTuple):
     origin: Array  # each list's scores count from here, so that an offset costs no precision
     greedy: Array  # (lists, k): what each slot earns in the best ranking
     unit: float  # of utility: a typical difference of scores
+    impression: float  # as in `Ranker`
     traffic: Array  # about 1 on average. It weights a list in every sum, and not in its own step
     allowed: Array  # the loss that each list's floor allows, in units
     size: Array  # the scale of that loss, in units, which an offset in the scores does not inflate
@@ -50,8 +55,9 @@ class ClassPrices(NamedTuple):
 
     utility: Array
     cap: Array  # the most that a list's floor may add to its price of utility
-    slope: Array  # empty where no gain is multiplied by the score
     offset: Array
+    slope: Array  # empty where no gain is multiplied by the score
+    flat: Array  # the price of an impression
 
 
 class PricedList(NamedTuple):
@@ -59,6 +65,7 @@ class PricedList(NamedTuple):
 
     at: int
     k: int
+    entries: int  # how many items a ranking gives something: k, or 2k with impressions
     scores: Array
     classes: Array
     origin: float
@@ -70,7 +77,7 @@ class PricedList(NamedTuple):
     price: float  # of utility
     cap: float
     worth: Array  # the part that comes from utility
-    target: Array  # the part that comes from the measures; a sweep adds the iterate to it
+    target: Array  # by item, the part that comes from the measures; a sweep adds the iterate to it
 
 
 class SparseExposure(NamedTuple):
@@ -147,9 +154,9 @@ def next_multiplier(one: PricedList, multiplier: float, loss: float, curvature: 
 
 
 @inline
-def gain_of(matrix: GainMatrix, entry: int, score: float) -> float:
-    """What a unit of exposure, for an item with this `score`, adds to an entry's total."""
-    return matrix.gain[entry] * (score if matrix.scored[entry] else 1.0)
+def gain_of(matrix: GainMatrix, entry: int, score: float, exposure: float, shown: float) -> float:
+    """What a candidate adds to an entry's total, with this `exposure` and these impressions."""
+    return matrix.gain[entry] * (exposure, exposure * score, shown)[matrix.kind[entry]]
 
 
 @step
@@ -158,7 +165,8 @@ def price_list(lists: PartLists, prices: ClassPrices, at: int, out: Array) -> Pr
     own = segment(lists.starts, at)
     scores, classes, origin = lists.scores[own], lists.classes[own], lists.origin[at]
     n, weight = len(scores), prices.utility[at] / lists.unit
-    worth, target = out[0, :n], out[1, :n]
+    layers = 2 if lists.impression else 1
+    worth, target = out[0, :n], out[1, : layers * n]
     for item in range(n):
         worth[item] = weight * (scores[item] - origin)
     for item in range(n):  # This look-up is apart, so that the loop above is vectorised.
@@ -166,10 +174,12 @@ def price_list(lists: PartLists, prices: ClassPrices, at: int, out: Array) -> Pr
     if len(prices.slope):
         for item in range(n):
             target[item] += prices.slope[unsigned(classes[item])] * scores[item]
+    for item in range(len(target) - n):
+        target[n + item] = prices.flat[unsigned(classes[item])]
     return PricedList(
-        at, lists.filled[at], scores, classes, origin, lists.greedy[at], lists.unit,
-        lists.traffic[at], lists.allowed[at], lists.size[at], prices.utility[at], prices.cap[at],
-        worth, target,
+        at, lists.filled[at], layers * lists.filled[at], scores, classes, origin, lists.greedy[at],
+        lists.unit, lists.traffic[at], lists.allowed[at], lists.size[at], prices.utility[at],
+        prices.cap[at], worth, target,
     )  # fmt: skip
 
 
@@ -221,19 +231,19 @@ def _tally(
     one: PricedList, matrix: GainMatrix, item: int, exposure: float, curvature: int, sums: Array
 ) -> None:
     """Add an item's exposure and curvature to those of its measures."""
-    item_class = unsigned(one.classes[item])
     if matrix.shift < 0:
-        entries = segment_range(matrix.first, item_class)
-        score = one.scores[item]
+        shown = 1.0 if item >= len(one.scores) else 0.0
+        candidate = unsigned(item - len(one.scores)) if shown else item
+        entries, score = segment_range(matrix.first, one.classes[candidate]), one.scores[candidate]
         # An item that several prices move at once counts for more in each (Gershgorin's bound).
         row_sum = 0.0
         for entry in entries:
-            row_sum += abs(gain_of(matrix, entry, score))
+            row_sum += abs(gain_of(matrix, entry, score, 1 - shown, shown))
         for entry in entries:
-            measure, gain = matrix.measure[entry], gain_of(matrix, entry, score)
+            measure, gain = matrix.measure[entry], gain_of(matrix, entry, score, 1 - shown, shown)
             sums[measure, TOTAL] += int(gain * exposure * matrix.resolution[measure])
             sums[measure, CURVATURE] += int(abs(gain) * row_sum * curvature)
-    elif item_class < len(matrix.gain):
+    elif one.classes[item] < len(matrix.gain):
         own = unsigned(one.classes[item] + matrix.shift)
         sums[own, TOTAL] += int(exposure * matrix.resolution[own])
         sums[own, CURVATURE] += curvature

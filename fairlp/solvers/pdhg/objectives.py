@@ -20,6 +20,8 @@ from fairlp.solvers.pooled_task import allowed_gap
 
 CONE_STEPS = 20  # of Newton's method in one prox; the next prox carries on from there
 SHORTFALL_TOLERANCE = 3e-7  # the closest policy's shortfall has at most this tolerance
+STARVED = 0.1  # a total under this part of its due has too steep a slope to set the step size
+LEAST_TOTAL = 1e-300  # keeps the logarithm of a total of 0 finite, so that states can be compared
 
 
 class ObjectiveTerm(Term):
@@ -252,35 +254,56 @@ class _GiniCone(Condition):
         return prices * np.array_equal(prices, self._prices), 0.0
 
 
+@dataclass(eq=False)
 class NashObjective(ObjectiveTerm):
-    """The mean of ``log(1 + total/offset)`` over totals that share `exposure`; h is the sum."""
+    """The mean of ``weight·log(offset + total)``, less a constant; h is the sum.
 
-    def __init__(self, span: Array, exposure: float, offset: float, tolerance: float) -> None:
-        self.span, self.denominator, self.offset = span, len(span), offset
-        # Small totals leave little to gain.
-        self.tolerance = tolerance * min(exposure / len(span) / offset, 1.0)
+    The `weights` have a mean of 1. The `offsets` are in the totals' units, and are all 0 or none.
+    """
+
+    span: Array
+    weights: Array
+    offsets: Array
+    tolerance: float
+
+    def __post_init__(self) -> None:
+        self.denominator, self.has_offset = len(self.span), bool(self.offsets.all())
+        # h counts the totals in these units, so that with an offset it is log(1 + total).
+        self._units = np.where(self.offsets, self.offsets, 1.0)
+
+    def only(self, kept: Array) -> "NashObjective":
+        """The same objective over some of the groups."""
+        weights = self.weights[kept]
+        return NashObjective(
+            self.span[kept], weights / weights.mean(), self.offsets[kept], self.tolerance
+        )
 
     def update(self, totals: Array) -> None:
-        self.scale = np.mean(1 / (self.offset + totals[self.span]))  # the mean slope of h
+        """The scale is the mean slope of h. No total counts as less than a part of their mean."""
+        own = self.offsets + totals[self.span]
+        self.scale = np.mean(
+            self.weights / np.maximum(own, STARVED * self.weights * (own.mean() or 1.0))
+        )
 
     def prox(self, point: Array, damping: Array) -> Array:
-        """The positive root of ``damping·p² + (offset + point)·p = 1``, without cancellation."""
-        half = (self.offset + point) / 2
-        far = abs(half) + np.sqrt(half**2 + damping)
-        return np.where(half > 0, 1 / far, far / damping)
+        """The positive root of ``damping·p² + (offset + point)·p = weight``, computed stably."""
+        half = (self.offsets + point) / 2
+        far = abs(half) + np.sqrt(half**2 + damping * self.weights)
+        return np.where(half > 0, self.weights / far, far / damping)
 
     def conjugate(self, prices: Array) -> tuple[Array, float]:
-        # No total is negative, so a price above 1/offset gains nothing.
-        capped = np.minimum(prices * self.offset, 1.0)
-        return prices, (capped - 1 - np.log(capped)).sum()
+        # No total is negative, so a price above weight/offset gains nothing.
+        slopes = np.minimum(prices * self._units / self.weights, 1.0 if self.has_offset else np.inf)
+        return prices, self.weights @ (slopes * self.has_offset - 1 - np.log(slopes))
 
     def value(self, totals: Array) -> float:
-        return evaluate.welfare(totals[self.span] / self.offset)
+        own = np.maximum(totals[self.span] / self._units, LEAST_TOTAL)
+        return evaluate.welfare(own, self.has_offset, self.weights)
 
     def held_at(self, totals: Array) -> Condition:
         """Floors just under these totals. Welfare is strictly concave, so no others are as good."""
         own, part = totals[self.span], self.tolerance / 4
-        ones, reach = np.ones(len(own)), own + self.offset
+        ones, reach = np.ones(len(own)), own + self.offsets
         return BoundsCondition(
             self.span, own * (1 - part), np.inf * ones, ones, reach, allowed=2 * part
         )

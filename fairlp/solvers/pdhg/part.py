@@ -10,6 +10,7 @@ import numpy as np
 
 from fairlp._jit import Array, kernel, segment, step
 from fairlp.inputs import Slots
+from fairlp.model import COUNT, SCORE, SHOWN
 from fairlp.policy import MAX_ENTRIES, Mixture, require_entries
 from fairlp.problem import (
     Problem,
@@ -124,13 +125,15 @@ class PricedPart:
         # In the totals' units, what a unit of each list's loss adds to each of its floors.
         self.floor_gains = floors.rate * units[0] / units[floors.measure]
         self.rules, self.greedy = problem.rule_tables, survey.utility
-        self._needs_wolfe = self.slots.separate or self.slots.stop or problem.rules is not None
+        impression = scales.top * problem.counts_impressions
+        self._needs_wolfe = self.slots.separate or self.slots.stop or impression or problem.rules
         measure, greedy = classes.measure, np.zeros((lists.size, self.slots.k))
-        gain, scored = classes.weight / units[1 + measure], classes.scored[measure]
+        kind = classes.gain[measure]
+        gain = classes.weight / units[1 + measure] / np.where(kind == SHOWN, scales.top, 1.0)
         fed = [goal.measures for goal in problem.goals if not goal.is_floor]
-        plain = len(fed) == 1 and fed[0].members is None and not scored.any() and len(measure)
+        plain = len(fed) == 1 and fed[0].members is None and fed[0].gain == COUNT and len(measure)
         shift = int(measure[0]) if plain else -1
-        self.matrix = GainMatrix(classes.first, measure, gain, scored, scales.resolution, shift)
+        self.matrix = GainMatrix(classes.first, measure, gain, kind, scales.resolution, shift)
         self.lists = PartLists(
             lists.scores,
             classes.codes,
@@ -139,22 +142,24 @@ class PricedPart:
             survey.origin,
             greedy,
             units[0],
+            impression,
             floors.traffic / scales.traffic,
             floors.allowed / units[0],
             np.minimum(floors.size, units[0] + floors.allowed) / units[0],
         )
         self._classes, self._bins = classes._replace(weight=gain), classes.bins()
-        self.empty, self._width = self._blank(0, 0), np.diff(lists.starts).max() + 1
+        self.empty, self._width = self._blank(0, 0), 2 * np.diff(lists.starts).max() + 1
+        self._is_scored = SCORE in kind
         self.best(np.eye(1, len(units))[0], sets_greedy=True)
 
     def class_prices(self, prices: Array) -> ClassPrices:
         """The `prices` of the totals, as those of the item classes."""
-        offset, slope = self._classes.priced(prices[1:], self._bins)
+        offset, slope, flat = self._classes.priced(prices[1:], self._bins)
         # A floor's total is a loss, so its price is that of utility with the other sign.
         costs = -prices * (self._scales.units[0] / self._scales.units)
         costs[0] = prices[0]
-        slope = slope if self.matrix.scored.any() else slope[:0]
-        return ClassPrices(*self.floors.prices(costs), slope, offset)
+        slope = slope if self._is_scored else slope[:0]
+        return ClassPrices(*self.floors.prices(costs), offset, slope, flat)
 
     def step(self, old: PartIterate, prices: Array, halpern: Halpern) -> PartIterate:
         """Project ``iterate + priced scores``, and move the iterate."""
@@ -175,13 +180,13 @@ class PricedPart:
         cycles = 0 if method == PERMUTAHEDRON else MAJOR_CYCLES  # Each may add a ranking.
         rows, entries = np.diff(sets).max() + cycles, old.point.first[-1] or lists.filled.sum()
         losses = np.empty((2, len(lists.filled)))
+        shape = rows, 2 * slots.k if lists.impression else slots.k
         while status == FULL:
             entries = 2 * entries + 256
             new = self._blank(entries, sets[-1] + cycles * len(sets))
             active = ActiveSet(
-                np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros((rows, slots.k), np.int64),
-                np.zeros((rows, slots.k)), np.zeros((rows, rows + 2)), self._scales.top**2,
-                sets_greedy,
+                np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros(shape, np.int64),
+                np.zeros(shape), np.zeros((rows, rows + 2)), self._scales.top**2, sets_greedy,
             )  # fmt: skip
             items = ListWorkspace(*np.zeros((2, n), np.int64), *np.zeros((3, n)))
             pools = IsotonicPools(*np.zeros((2, n), np.int64), *np.zeros((4, n)))
@@ -219,9 +224,8 @@ class PricedPart:
         """The mixtures that give the exposures of an iterate just restarted."""
         lists, point, mixed, k = self.lists, iterate.point, iterate.active_sets, self.slots.k
         if self._needs_wolfe:
-            blocks = tie_blocks(
-                lists.scores, lists.starts, lists.classes, self.rules.codes, point.first, point.item
-            )
+            shown = mixed.first * k, mixed.rankings.ravel()
+            blocks = tie_blocks(lists.scores, lists.starts, lists.classes, self.rules.codes, *shown)
         else:  # this projection gives equal candidates equal exposure, so no block is needed
             blocks = np.zeros(len(lists.scores), np.int32)
             mixed = self._blank(0, min(point.first[-1], MAX_ENTRIES // k)).active_sets
@@ -248,8 +252,9 @@ def sweep(
     Returns DONE, FULL, or a list whose search for a feasible ranking passed its limit.
     """
     n = longest_list(lists.starts)
-    ranker = new_ranker(slots.position_weights, slots.exposure_weights, slots.stop, n, rules)
-    search = new_floor_search(n, len(slots.position_weights))
+    v, w = slots.position_weights, slots.exposure_weights
+    ranker = new_ranker(v, w, slots.stop, lists.impression, n, rules)
+    search = new_floor_search(n, len(v))
     return _sweep_lists(lists, matrix, slots, ranker, search, prices, halpern, old, new, work)
 
 

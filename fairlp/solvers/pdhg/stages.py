@@ -54,6 +54,8 @@ NEGLIGIBLE_GAPS = 10  # utility that is not worth a second search, in its allowe
 GAP_FLOOR_DIVISOR = 10  # an objective's gap counts as at least its tolerance over this
 PLAINLY_MISSED = 1000  # the violation of a goal that no later stage can make up
 NUDGE = 1e-9  # a price that reorders only tied candidates, as a part of a typical gap in score
+# As parts of the most that a group could gain: a total that counts as 0, and one that all can have.
+NOTHING, CRUMB = 1e-10, 1e-4
 
 
 def solve(task: PooledTask) -> PooledAnswer:
@@ -76,6 +78,8 @@ class _PdhgStages:
         Where the next search for utility begins.
     objective_gap
         The gap of Gini or of welfare, once that has been optimised.
+    counted
+        As in `PooledAnswer`.
     closest
         Whether the goals cannot all hold, or not within the budget.
     converged
@@ -100,6 +104,7 @@ class _PdhgStages:
         self.start_prices = np.eye(1, len(sweeper.units))[0]
         self.latest = self.proof = SearchResult(*sweeper.begin(), self.start_prices)
         self.objective_gap: float | None = None
+        self.counted: Array | None = None
         self.closest, self.converged, self.sweeps_before_ties = False, True, 0
 
     def answer(self) -> PooledAnswer:
@@ -116,6 +121,7 @@ class _PdhgStages:
             sweeper.sweeps,
             self.closest,
             self.converged,
+            self.counted,
         )
 
     def maximise_utility(self) -> bool:
@@ -149,6 +155,8 @@ class _PdhgStages:
 
     def spend_budget(self) -> None:
         budget, aim = self._budget(), self.asked.get(self.objective_at)
+        if isinstance(aim, NashObjective) and not aim.has_offset:
+            aim = self._without_starved(aim, budget)
         if isinstance(aim, ObjectiveTerm):
             self._spend_on_objective(aim, budget)
         elif isinstance(aim, RatioCondition):
@@ -222,6 +230,32 @@ class _PdhgStages:
             if not self.task.closest:
                 raise lexicographic.OutOfReach
         return BudgetCondition(max(loss, needed), self.rounding)
+
+    def _without_starved(self, aim: NashObjective, budget: BudgetCondition) -> NashObjective | None:
+        """`aim` over the groups that can gain something. Any other would make its value -inf.
+
+        Only rules, conditions or a budget that is all spent can starve a group. Each search gives
+        small floors to the groups that have had nothing yet, until one feeds none of them.
+        """
+        sweeper, start = self.sweeper, self.latest
+        spent = [budget] if budget.loss + start.totals[0] <= self.rounding else []
+        if not (spent or self.held or sweeper.has_rules):
+            return aim
+        reach = sweeper.reach[aim.span]
+        starved, before = start.totals[aim.span] <= NOTHING * reach, np.inf
+        while 0 < starved.sum() < before:
+            before, own = starved.sum(), reach[starved]
+            floors = BoundsCondition(
+                aim.span[starved], CRUMB * own, np.inf * own, own.min() / own, own
+            )
+            nearness = ShortfallObjective(floors, self.task.tolerance)
+            prices = self._prices_within(nearness, budget) * len(spent)
+            self._stage(nearness, prices, DEGENERATE_SWEEPS, *spent)
+            starved &= self.latest.totals[aim.span] <= NOTHING * reach
+        self.latest = start
+        if not spent:  # Otherwise they stay in the result's welfare, which a budget would raise.
+            self.counted = ~np.isin(sweeper.statistics.spans()[-1], aim.span[starved])
+        return None if starved.all() else aim.only(~starved)
 
     def _spend_on_objective(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
         tight = self._is_tight(budget)
@@ -320,7 +354,7 @@ def goal_terms(sweeper: Sweeper, tolerance: float) -> dict[int, Term]:
                 np.broadcast_to(bound, exists.shape)[exists] * merits
                 for bound in (goal.lower, goal.upper)
             )
-            reach = np.maximum(statistics.reach[at][exists] / units, sweeper.top)
+            reach = sweeper.reach[span]
             terms[at] = BoundsCondition(span, lower, upper, merits.min() / merits, reach)
         elif goal.kind == RATIO and size > 1:
             terms[at] = RatioCondition(span, merits / merits.max(), float(goal.ratio))
@@ -329,5 +363,9 @@ def goal_terms(sweeper: Sweeper, tolerance: float) -> dict[int, Term]:
             least = statistics.exposure * (1 - (float(before.upper) if before.cap else 0.0))
             terms[at] = GiniObjective(span, least / units[0], tolerance)
         elif goal.kind == NASH and size:
-            terms[at] = NashObjective(span, statistics.exposure / units[0], 1 / units[0], tolerance)
+            weights, offset = statistics.merits[at][exists], goal.constraint.offset
+            # Totals that are small beside the offset leave little to gain.
+            usual = statistics.peaks[at][exists].mean() * statistics.exposure / size
+            own = tolerance * usual / max(usual, offset)
+            terms[at] = NashObjective(span, weights / weights.mean(), offset / units, own)
     return terms

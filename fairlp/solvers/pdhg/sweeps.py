@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array
+from fairlp.model import GINI
 from fairlp.problem import (
     Parts,
     Statistics,
@@ -19,6 +20,7 @@ from fairlp.problem import (
     steps_for,
     typical_size,
 )
+from fairlp.ranking import Rule
 from fairlp.solvers.pdhg.lists import (
     CURVATURE,
     TOTAL,
@@ -55,6 +57,8 @@ class Sweeper:
         The `firm_floors` of the search in hand.
     counts
         How many candidates add to each total. For utility, it is the number of slots.
+    reach
+        A bound on the size of each measure's total.
     top, attention
         The most exposure of one candidate; and the sum of the position weights of all lists.
     greedy, greedy_utility
@@ -71,15 +75,16 @@ class Sweeper:
         self.top = float(slots.exposure_weights.max())
         traffic = 2.0 ** round(np.log2(statistics.size / statistics.lists))  # about the mean
         self.attention = statistics.size / traffic * float(slots.position_weights.sum())
-        peaks = [
-            np.where((peak > 0) & (not goal.is_objective), peak, 1.0)
+        peaks = [  # Gini compares the groups' totals, so they share one unit.
+            np.where((peak > 0) & (goal.kind != GINI), peak, 1.0)
             for goal, peak in zip(statistics.goals, statistics.peaks, strict=True)
         ]
         units = np.concatenate([[typical_size(surveys, attrgetter("spread"))], *peaks])
         self.units, self.firm = units * traffic, list[int]()
         self.counts = np.concatenate([[statistics.size * slots.k], *statistics.counts]) / traffic
-        reach = np.concatenate([[], *statistics.reach]) / self.units[1:]
-        self._resolution = 1 / steps_for(2 * np.maximum(reach, self.top))
+        self.reach = np.maximum(np.concatenate([[0.0], *statistics.reach]) / self.units, self.top)
+        self._resolution = 1 / steps_for(2 * self.reach[1:])
+        self.has_rules = any(isinstance(each, Rule) for each in statistics.constraints)
         scales = PartScales(units, traffic, self._resolution, self.top)
         self.parts = parts.map(partial(PricedPart, statistics=statistics, scales=scales), surveys)
         self.greedy = surveys.map(attrgetter("utility"))

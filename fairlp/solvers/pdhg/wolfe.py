@@ -54,8 +54,8 @@ class ActiveSet(NamedTuple):
     weights: Array
     utility: Array  # less that of the greedy ranking
     direction: Array  # of the Newton step
-    rankings: Array
-    exposure: Array  # by slot
+    rankings: Array  # with impressions, a row goes on with the item of each slot's impression
+    exposure: Array  # what each of those gets
     system: Array  # the linear system of the Newton step
     top_squared: float  # the square of the most exposure that a slot has
     sets_greedy: bool  # whether this sweep finds the greedy rankings, and must record them
@@ -152,8 +152,13 @@ def _enter(one: PricedList, ranker: Ranker, active: ActiveSet, row: int, weight:
             one.greedy[j] = earned
         utility += earned - one.greedy[j]  # an outlier that keeps its slot leaves no trace
     slot_exposure(ranker, ranker.w, one.scores, ranking, exposure)
+    for j in range(one.k, one.entries):
+        active.rankings[row, j], exposure[j] = (
+            len(one.scores) + ranking[j - one.k],
+            ranker.impression,
+        )
     active.utility[row], active.weights[row] = utility / one.unit, weight
-    _add_exposure(active, row, -weight, one.target, one.k)
+    _add_exposure(active, row, -weight, one.target, one.entries)
 
 
 @step
@@ -180,7 +185,7 @@ def _minor_cycles(
         for row in range(size):
             change = max(length * direction[row], -weights[row])
             weights[row] += change
-            _add_exposure(active, row, -change, one.target, one.k)
+            _add_exposure(active, row, -change, one.target, one.entries)
         if blocking < 0:
             return size, multiplier, curvature
         size -= 1  # the last ranking replaces the blocking one
@@ -200,7 +205,7 @@ def _state_system(
     Its matrix is the Gram matrix of their differences in exposure. Two columns follow: the
     gradient, and the differences in utility.
     """
-    system, k = active.system, one.k
+    system, k = active.system, one.entries
     for row in range(1, size):
         _add_exposure(active, row, 1.0, difference, k)
         _add_exposure(active, 0, -1.0, difference, k)
@@ -244,7 +249,7 @@ def _set_direction(active: ActiveSet, size: int, rise: float) -> None:
 def _advantage(one: PricedList, active: ActiveSet, row: int, price: float) -> float:
     """The rate of gain in moving weight from ranking 0 to that in `row`, at utility's `price`."""
     utility = active.utility[row] - active.utility[0]
-    return price * utility + _dot_difference(active, row, one.target, one.k)
+    return price * utility + _dot_difference(active, row, one.target, one.entries)
 
 
 @step
@@ -284,11 +289,11 @@ def _write_projection(
 ) -> int:
     """Write the mixture's exposure, add its items to the `count` active ones, and count again."""
     for row in range(size):
-        _add_exposure(active, row, active.weights[row], work.projected, one.k)
+        _add_exposure(active, row, active.weights[row], work.projected, one.entries)
     for item in work.active[:count]:
         one.target[item] = -np.inf  # marks an active item
     for row in range(size):
-        for j in range(one.k):
+        for j in range(one.entries):
             item, own = active.rankings[row, j], active.exposure[row, j]
             # An item is free if the rankings disagree on its exposure.
             work.free[item] |= abs(work.projected[item] - own) > 1e-13 * own

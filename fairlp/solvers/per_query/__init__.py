@@ -89,9 +89,8 @@ class QueryStages:
         nearest = by_feasible_simplex(self.held, which)
         # A list that only defeated the first program may turn out to meet its goals.
         stated = answer.relaxed.take(which)
-        exposure = nearest.policy.exposure(stated.lists.slots.exposure_weights, stated.lists)
         loss, greedy = nearest.results["loss"], nearest.greedy_utility
-        missed = evaluate.violations(stated.goals, stated.lists, exposure, loss, greedy)
+        missed = evaluate.violations(stated.goals, stated.lists, nearest.policy, loss, greedy)
         nearest.closest[:] = (missed > NEGLIGIBLE).any(axis=0)
         answer.update(which, nearest)
         answer.relaxed = answer.settled = self.held
@@ -154,7 +153,7 @@ class QueryStages:
     def _tied(self, at: int) -> np.ndarray:
         """The lists in which a tie might raise the ratio of a goal, or the parity of a share."""
         goal = self.held.goals[at]
-        can_move = _share_can_move(goal) if goal.is_share else goal.ratio < 1
+        can_move = _share_can_move(goal) if goal.is_share else goal.quota or goal.ratio < 1
         return np.flatnonzero(self.answer.results["tied"] & can_move)
 
     def _approach(self, at: int, which: np.ndarray, group: int | None = None) -> QueryAnswer:

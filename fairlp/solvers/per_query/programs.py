@@ -195,4 +195,5 @@ def _effort(problem: Problem, measures: int) -> int:
     slots, pivots = problem.lists.slots, max(1, measures**2 // 32, measures**3 // 2048)
     if slots.separate:
         return pivots * slots.k * (1 + slots.k // 16)
-    return pivots * (1 + slots.k // 4 if slots.stop or problem.rules is not None else 1)
+    sorts = not (slots.stop or problem.counts_impressions) and problem.rules is None
+    return pivots if sorts else pivots * (1 + slots.k // 4)

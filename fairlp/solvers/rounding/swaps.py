@@ -58,6 +58,7 @@ class SwapSearch(NamedTuple):
     v: Array  # the position and exposure weights end in a 0, for slot -1, which is off the list
     w: Array
     stop: float  # as in `Slots`
+    impression: float  # as in `Ranker`
     turn: int
     disjoint: bool  # whether no two item classes add to the same total
 
@@ -83,8 +84,8 @@ def make_best_swaps(
 ) -> int:
     """Make each list's best feasible swap, if any pays. Returns the `offers`' total size."""
     n = longest_list(lists.starts)
-    ranker = new_ranker(search.v, search.w, 0.0, n, rules)  # it only checks the rules
-    priced, slots, bounds = np.empty((2, n)), np.empty(n, np.int64), np.empty(n)
+    ranker = new_ranker(search.v, search.w, 0.0, 0.0, n, rules)  # it only checks the rules
+    priced, slots, bounds = np.empty((2, 2 * n)), np.empty(n, np.int64), np.empty(n)
     used = 0
     for at, k in enumerate(lists.filled):
         codes = rules.codes[segment(lists.starts, at)]
@@ -139,13 +140,18 @@ def _bound_gains(one: PricedList, own: SwapList, search: SwapSearch, slot: int) 
     """
     held, v, w, hidden = own.ranking[slot], search.v[slot], search.w[slot], 0.0
     worth, bonus, held_class = one.worth[held], one.target[held], one.classes[held]
+    # Counted from the end, these are the prices of impressions if there are any.
+    n, shown = len(one.scores), search.impression
+    flat = one.target[len(one.target) - n :]
     # A group just above its floor has no slope, yet emptying the slot may cost it dearly. Where
     # only an item of the same class could make that up, the others bear this hidden cost.
     if search.disjoint:
-        size = _add_change(one, own, search.matrix, held, 0.0, -w, 0)
-        hidden = -one.traffic * bonus * w - _gain(search.penalised, own.total[:size], own.amount)
-    for item in range(len(one.scores)):
+        size = _add_change(one, own, search.matrix, held, 0.0, -w, -shown, 0)
+        hidden = -one.traffic * (bonus * w + flat[held] * shown)
+        hidden -= _gain(search.penalised, own.total[:size], own.amount)
+    for item in range(n):
         bound = (one.worth[item] - worth) * v + (one.target[item] - bonus) * w
+        bound += (flat[item] - flat[held]) * shown
         own.bound[item] = one.traffic * bound - hidden * (one.classes[item] != held_class)
     for source, item in enumerate(own.ranking):
         bound = (one.worth[item] - worth) * (v - search.v[source])
@@ -180,15 +186,15 @@ def _move_exposure(one: PricedList, own: SwapList, search: SwapSearch, slot: int
     v, w, matrix = search.v, search.w, search.matrix
     held, source = own.ranking[slot], own.slot[item]
     if not search.stop:
-        dv, dw = v[slot] - v[source], w[slot] - w[source]
-        size = _add_change(one, own, matrix, item, dv, dw, 0)
-        return _add_change(one, own, matrix, held, -dv, -dw, size)
+        dv, dw, shown = v[slot] - v[source], w[slot] - w[source], search.impression * (source < 0)
+        size = _add_change(one, own, matrix, item, dv, dw, shown, 0)
+        return _add_change(one, own, matrix, held, -dv, -dw, -shown, size)
     before, after, size = 1.0, 1.0, 0  # under a cascade, later slots are reached more or less often
     for j, old in enumerate(own.ranking):
         new = item if j == slot else held if j == source else old
         if j >= slot:  # a cascade's two weights are the same
-            size = _add_change(one, own, matrix, old, -before * v[j], -before * v[j], size)
-            size = _add_change(one, own, matrix, new, after * v[j], after * v[j], size)
+            size = _add_change(one, own, matrix, old, -before * v[j], -before * v[j], 0.0, size)
+            size = _add_change(one, own, matrix, new, after * v[j], after * v[j], 0.0, size)
         before *= 1 - search.stop * one.scores[old]
         after *= 1 - search.stop * one.scores[new]
     return size
@@ -196,9 +202,16 @@ def _move_exposure(one: PricedList, own: SwapList, search: SwapSearch, slot: int
 
 @step
 def _add_change(
-    one: PricedList, own: SwapList, matrix: GainMatrix, item: int, dv: float, dw: float, size: int
+    one: PricedList,
+    own: SwapList,
+    matrix: GainMatrix,
+    item: int,
+    dv: float,
+    dw: float,
+    shown: float,
+    size: int,
 ) -> int:
-    """Add an item's change in attention and in exposure to `size` changes, and count again."""
+    """Add an item's change in attention, exposure and impressions, and return the new `size`."""
     total, amount, score, item_class = own.total, own.amount, one.scores[item], one.classes[item]
     if not size:
         total[0], amount[0], size = 0, 0.0, 1
@@ -210,7 +223,7 @@ def _add_change(
         if index == size:
             total[index], amount[index] = changed, 0.0
             size += 1
-        amount[index] += one.traffic * dw * gain_of(matrix, entry, score)
+        amount[index] += one.traffic * gain_of(matrix, entry, score, dw, shown)
     return size
 
 

@@ -38,7 +38,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, copy_into, kernel, segment, step
-from fairlp.model import FAILED, SOLVED
+from fairlp.model import FAILED, SHOWN, SOLVED
 from fairlp.problem import ItemClasses
 from fairlp.ranking import (
     PricingWorkspace,
@@ -101,7 +101,7 @@ class SimplexWorkspace(NamedTuple):
     shortlist: Shortlist
     ranker: Ranker
     pricing: PricingWorkspace
-    prices: Array  # (2, classes)
+    prices: Array  # (3, classes)
     rankings: Array  # (2, k), like the next
     attention: Array
     goals: Array
@@ -130,9 +130,9 @@ def solve(
     workspace = SimplexWorkspace(
         new_run_sorter(longest, runs, False),
         new_shortlist(size, has_rules),
-        new_ranker(task.v, task.w, task.stop, size, rules),
+        new_ranker(task.v, task.w, task.stop, 1.0 if SHOWN in classes.gain else 0.0, size, rules),
         new_pricing_workspace(size),
-        np.empty((2, len(classes.first))),
+        np.empty((3, len(classes.first))),
         rankings,
         np.empty((2, k)),
         task.goals.copy(),  # Threads share the original, and each list writes in the copy.
@@ -182,10 +182,10 @@ def _new_pricer(
         workspace.sorter, ranker, at, scores, class_of, ranker.rules.codes[own], max(k, 1),
         task.worst, workspace.shortlist, blocks[own],
     )  # fmt: skip
-    prices, rankings, attention = workspace.prices, workspace.rankings, workspace.attention
+    rankings, attention = workspace.rankings, workspace.attention
     return Pricer(
         ranker, at, trim_shortlist(workspace.shortlist, runs), workspace.pricing, classes, class_of,
-        prices[0], prices[1], rankings[0, :k], attention[0], rankings[1, :k], attention[1],
+        workspace.prices, rankings[0, :k], attention[0], rankings[1, :k], attention[1],
     )  # fmt: skip
 
 
@@ -202,9 +202,10 @@ def _new_master(
     add_up_candidates(measures, workspace.sorter, pricer.shortlist, pricer.classes)
     rows[0].rhs, count = 1.0, 1
     for f in range(len(goals)):
-        scale_measures(goals[f], measures, limits, len(pricer.class_of), exposure, unit)
+        total = float(len(pricer.ranking)) if goals[f].gain == SHOWN else exposure
+        scale_measures(goals[f], measures, limits, len(pricer.class_of), total, unit)
         goals[f].first_row = count
-        count = write_rows(rows, goals[f], f, measures, limits, aim, exposure, task.margin)
+        count = write_rows(rows, goals[f], f, measures, limits, aim, total, task.margin)
     return SimplexMaster(goals, measures, rows[:count], aim, unit, task.halt)
 
 

@@ -31,9 +31,11 @@ from fairlp.ranking import RunSorter, Shortlist, run_size, score_sum
 #   unit                 What its measures are divided by, so that its rows are near 1.
 #   penalty              The cost of each unit of its elastic slacks.
 #   violation            By how much the latest mixture misses it.
-GOAL = record("is_share", "kind gain merit first last first_row last_row", "unit penalty violation")
+GOAL = record(
+    "is_promise", "kind gain merit first last first_row last_row", "unit penalty violation"
+)
 
-# What a goal asks of one measure in one list. `merit` counts only where it is FIXED or TOTAL.
+# What a goal asks of one measure in one list. `merit` is the size in its `Measures`.
 LIMIT = record("", "", "lower upper ratio merit")
 
 # One measure in the list in hand.
@@ -94,7 +96,7 @@ def encode_goals(goals: Sequence[Goal], lists: int) -> EncodedGoals:
         measures = goal.measures
         first, last = last, last + len(measures.labels)
         records.append(
-            (goal.is_share, goal.kind, measures.gain, measures.merit, first, last, *[0] * 5)
+            (goal.is_promise, goal.kind, measures.gain, measures.merit, first, last, *[0] * 5)
         )
         limit = limits[:, first:last]
         limit["lower"], limit["upper"], limit["merit"] = goal.lower, goal.upper, measures.sizes
@@ -120,7 +122,7 @@ def add_up_candidates(
             measure.count += weight * count
             measure.score += weight * score
             for end in ends:
-                gain = weight * end if classes.scored[m] else weight
+                gain = weight * end if classes.gain[m] == SCORE else weight
                 measure.low, measure.high = min(measure.low, gain), max(measure.high, gain)
 
 
@@ -242,13 +244,13 @@ def check_goals(master: SimplexMaster) -> float:
 def has_unpriced_ratio(master: SimplexMaster) -> bool:
     """Whether a ratio below 1 has no price, so that a tie could raise it at no cost.
 
-    A share always qualifies, because its ties are later broken toward parity among its groups.
+    A promise always qualifies, because its ties are later broken toward parity among its groups.
     """
     for goal in master.goals:
         rows, cost = master.rows[goal.first_row : goal.last_row], 0.0
         for row in rows:
             cost += abs(row.y * row.mixed)
         can_rise = goal.kind == RATIO and len(rows) > 0 and not rows[0].equal
-        if goal.is_share or (can_rise and cost < 1e-9):
+        if goal.is_promise or (can_rise and cost < 1e-9):
             return True
     return False

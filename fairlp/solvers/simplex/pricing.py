@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, inline, segment_range, step, unsigned
-from fairlp.model import LOSS
+from fairlp.model import COUNT, LOSS, SCORE, SHOWN
 from fairlp.problem import ItemClasses
 from fairlp.ranking import (
     PricingWorkspace,
@@ -34,8 +34,7 @@ class Pricer(NamedTuple):
     workspace: PricingWorkspace
     classes: ItemClasses
     class_of: Array  # for each candidate of this list
-    slope: Array  # a score u of class c pays ``slope[c]·u + offset[c]`` for a unit of exposure
-    offset: Array
+    prices: Array  # what each item class pays for a unit of each kind of gain, in a row for each
     ranking: Array  # the latest, with an entry for each slot that the list fills
     attention: Array  # what each of its slots gets
     greedy: Array  # the same two for the greedy ranking
@@ -66,7 +65,7 @@ def set_prices(pricer: Pricer, master: SimplexMaster, weight: float, noise: Dual
 
     Returns the `weight` on utility, plus the price of any bound on the loss; or NaN on overflow.
     """
-    measures, classes = master.measures, pricer.classes
+    measures, classes, prices = master.measures, pricer.classes, pricer.prices
     for row in master.rows[1:]:
         measure = measures[unsigned(row.measure)]
         measure.price = measure.surcharge = 0.0
@@ -79,23 +78,22 @@ def set_prices(pricer: Pricer, master: SimplexMaster, weight: float, noise: Dual
             weight += measures[goal.first].price
     size, score = 0.0, pricer.shortlist.scores[0]
     for item_class in pricer.shortlist.item_class:
-        c, slope, offset = unsigned(item_class), 0.0, 0.0
+        c = unsigned(item_class)
+        prices[COUNT, c] = prices[SCORE, c] = prices[SHOWN, c] = 0.0
         for entry in segment_range(classes.first, c):
             m, part = unsigned(classes.measure[entry]), classes.weight[entry]
             price = measures[m].price * part + measures[m].surcharge * abs(part)
-            if classes.scored[m]:
-                slope += price
-            else:
-                offset += price
-        pricer.slope[c], pricer.offset[c] = slope, offset
-        size += abs(slope * score) + abs(offset)
+            prices[unsigned(classes.gain[m]), c] += price
+        size += abs(prices[SCORE, c] * score) + abs(prices[COUNT, c]) + abs(prices[SHOWN, c])
     return weight if size + abs(weight * score) < 1e300 else np.nan
 
 
 @inline
 def rank(pricer: Pricer, weight: float, ranking: Array) -> bool:
     """Write the best `ranking` at the classes' prices. False if a search passed its limit."""
-    prices = ShortlistPrices(weight, pricer.slope, pricer.offset)
+    prices = ShortlistPrices(
+        weight, pricer.prices[COUNT], pricer.prices[SCORE], pricer.prices[SHOWN]
+    )
     return best_shortlist_ranking(
         pricer.ranker, pricer.at, pricer.shortlist, prices, pricer.workspace, ranking
     )
@@ -106,7 +104,7 @@ def rank_greedily(pricer: Pricer) -> bool:
     """`rank` at no prices, into ``pricer.greedy``."""
     ranker, shortlist = pricer.ranker, pricer.shortlist
     for item_class in shortlist.item_class:
-        pricer.slope[item_class] = pricer.offset[item_class] = 0.0
+        pricer.prices[:, item_class] = 0.0
     finished = rank(pricer, 1.0, pricer.greedy)
     slot_exposure(ranker, ranker.v, shortlist.scores, pricer.greedy, pricer.greedy_attention)
     return finished
@@ -128,10 +126,10 @@ def write_column(pricer: Pricer, master: SimplexMaster, column: Array) -> tuple[
     for j in range(len(pricer.ranking)):
         index = unsigned(pricer.ranking[j])
         c = unsigned(pricer.class_of[unsigned(pricer.shortlist.items[index])])
+        gains = pricer.attention[j], pricer.attention[j] * scores[index], 1.0  # by their kind
         for entry in segment_range(classes.first, c):
             m = unsigned(classes.measure[entry])
-            rate = classes.weight[entry] * (scores[index] if classes.scored[m] else 1.0)
-            measures[m].gain += rate * pricer.attention[j]
+            measures[m].gain += classes.weight[entry] * gains[classes.gain[m]]
     column[0] = 1.0
     for i in range(1, len(rows)):
         measure = measures[unsigned(rows[i].measure)]

@@ -99,7 +99,7 @@ def solve(
     )  # fmt: skip
     workspace = TransportWorkspace(
         new_run_sorter(longest, runs, False), new_pricing_workspace(size),
-        ShortlistPrices(1.0, reals[0], reals[1]), flow,
+        ShortlistPrices(1.0, reals[1], reals[0], reals[0]), flow,
         Tracks(slots, reals[2], reals[3], reals[4, :shown]), slots[shown], reals[5], integers[0],
         integers[1],
     )  # fmt: skip
