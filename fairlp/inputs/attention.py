@@ -117,6 +117,14 @@ class Slots(NamedTuple):
         """Whether exposure has weights of its own."""
         return self.exposure_weights is not self.position_weights
 
+    @property
+    def impression(self) -> float:
+        """The exposure that an impression counts as, where a solver needs one scale for both.
+
+        Impressions are won and lost in the last slots. The quarter is tuned, and affects only speed.
+        """
+        return float(self.exposure_weights.max()) / 4
+
     def first(self, n: int) -> Slots:
         """The slots that a list of `n` candidates fills."""
         if n >= self.k:

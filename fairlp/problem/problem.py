@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Groups, Lists, Members, owners_of, renumber, require_at_most, starts_of
+from fairlp.inputs import Groups, Lists, Members, owners_of, renumber, starts_of
 from fairlp.model import COUNT, DISTANCE, FIXED, LOSS, SHOWN, Constraint, Goal, Measures
 from fairlp.ranking import NO_RULES, Rule, Rulebook, RuleTables, compile_rules, greedy_exposure
 from fairlp.threads import chunks
 
 MAX_ASSIGNED = 1000  # an assignment's time grows about as the cube of its slots
-MAX_DECISIONS = 1_000_000_000  # of a ranker's dynamic program, which keeps a byte for each
+MAX_CASCADE = 1_000_000_000  # bytes that its ranker keeps
 MAX_LINEAR = 256  # each such row has an entry for every candidate
 LEAST_MERIT = 1e-200  # dividing by less could overflow
 
@@ -148,6 +148,12 @@ def compile_problem(
             f"there are {lists.slots.k:,} slots, and with separate exposure_weights the limit is "
             f"{MAX_ASSIGNED:,}. Pass a smaller k, or leave exposure_weights out."
         )
+    large = lists.slots.stop and len(lists.scores) * lists.slots.k > MAX_CASCADE
+    if large and np.diff(lists.starts).max() * lists.slots.k > MAX_CASCADE:
+        raise InputError(
+            f"under Cascade attention, candidates times slots may be at most {MAX_CASCADE:,} in a "
+            "list. Pass a smaller k."
+        )
     goals: list[Goal] = []
     rules: list[Rule] = []
     for constraint in constraints:
@@ -158,17 +164,7 @@ def compile_problem(
             rules.append(constraint)
     book = compile_rules(rules, lists, groups) if rules else None
     lists = lists if book is None else lists._replace(limits=book.filled)
-    problem = Problem(lists, tuple(goals), book, groups, tuple(constraints))
-    if len(lists.scores) * lists.slots.k > MAX_DECISIONS and (
-        lists.slots.stop or problem.counts_impressions
-    ):
-        require_at_most(
-            np.diff(lists.starts).max() * lists.slots.k,
-            MAX_DECISIONS,
-            "under Cascade attention or with impressions, a list's candidates times slots are {:,}",
-            ". Pass a smaller k.",
-        )
-    return problem
+    return Problem(lists, tuple(goals), book, groups, tuple(constraints))
 
 
 def require_conditions(goals: Sequence[Goal]) -> None:

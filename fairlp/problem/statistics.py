@@ -9,7 +9,7 @@ import numpy as np
 from fairlp._jit import Array, kernel, segment, segment_range, step, unsigned
 from fairlp.errors import InputError
 from fairlp.inputs import Lists, Members, Slots
-from fairlp.model import BOUNDS, COUNT, FIXED, ONCE, SCORE, TOTAL, Constraint, Goal
+from fairlp.model import BOUNDS, COUNT, FIXED, ONCE, SCORE, SHOWN, TOTAL, Constraint, Goal
 from fairlp.problem.parts import Parts
 from fairlp.problem.problem import Problem, require_divisible
 from fairlp.problem.totals import (
@@ -124,8 +124,8 @@ def _of_groups(parts: Parts, whole: Statistics, at: int, goal: Goal) -> GroupSta
         merits = merits * (peak > 0)
     if merit == SCORE:
         require_divisible(peaks[SCORE], goal.constraint)
-    per_exposure = falling[0] / whole.slots.exposure_weights.max()  # in the best slot
-    return GroupStatistics(goal, counts, peak * per_exposure, merits, peak * most, outside)
+    rate = peak / whole.slots.impression if gain == SHOWN else peak
+    return GroupStatistics(goal, counts, rate, merits, peak * most, outside)
 
 
 def _of_floor(parts: Parts, whole: Statistics, at: int, goal: Goal) -> GroupStatistics:

@@ -4,8 +4,8 @@ Candidate i earns ``worth[i]·v[j] + bonus[i]·w[j]`` in slot j, where v holds t
 and w the exposure weights. `best` picks the method:
 
 - With w = v, the top k by ``worth + bonus`` (`selection`).
-- With separate weights, a linear assignment (`ranker`).
-- With a price on impressions, or under a cascade, a dynamic program (`ranker`).
+- With separate weights or a price on impressions, a linear assignment (`ranker`).
+- Under a cascade, a dynamic program (`ranker`).
 - Under rules, an integer program (`rules`).
 
 Under a floor on utility, the best policy is a mixture of two such rankings (`floor`).

@@ -28,13 +28,11 @@ class Ranker(NamedTuple):
     pool: Array  # the candidates that are still in play
     pool_keys: Array
     order: Array  # what `select` chose
-    values: Array  # the state of the assignment, or of the dynamic program
-    flat: Array  # what a candidate earns in the dynamic program, whatever its slot
-    slot_values: Array  # the slots' weights in that program
+    values: Array  # the state of an assignment, or of the cascade's dynamic program
     counts: Array  # how many candidates each bound of a rule table has so far
     spare_keys: Array  # for `top_k`, like the next
     spare_indices: Array
-    choices: Array  # the dynamic program's table of decisions
+    choices: Array  # the cascade's table of decisions
 
 
 @routine
@@ -48,12 +46,11 @@ def new_ranker(
         falling &= v[j] <= v[max(j - 1, 0)]
     by_one_key = not (separate or has_rules or stop > 0)
     size = max(longest, rules.max_rows) + 1
-    reals, integers = np.empty((6, size)), np.empty((4, size), np.int64)
-    choices = np.empty(len(v) * max(longest - len(v) + 1, 0) * (stop > 0 or separate), np.bool_)
+    reals, integers = np.empty((4, size)), np.empty((4, size), np.int64)
+    choices = np.empty(len(v) * max(longest - len(v) + 1, 0) if stop > 0 else 0, np.bool_)
     return Ranker(
         v, w, stop, impression, separate, falling, has_rules, by_one_key, rules, reals[0],
-        integers[0], reals[1], integers[1], reals[2], reals[3], reals[4], integers[2], reals[5],
-        integers[3], choices,
+        integers[0], reals[1], integers[1], reals[2], integers[2], reals[3], integers[3], choices,
     )  # fmt: skip
 
 
@@ -101,50 +98,65 @@ def earning(ranker: Ranker, worth: Array, bonus: Array, i: int, j: int) -> float
 @step
 def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
     """The best ranking under separate weights. ``ranker.keys`` must hold ``worth + bonus``."""
-    same = constant = True
+    n, same, constant = len(worth), ranker.impression > 0, ranker.impression == 0
     for j in range(len(ranking)):
         same &= ranker.w[j] == ranker.v[j]
         constant &= ranker.w[j] == ranker.w[0]
-    if not len(ranking):
-        return
-    if same or constant:
-        _assign_affine(ranker, worth, bonus, ranker.keys if same else worth, ranking)
+    if same:
+        _assign_affine(ranker, ranker.keys[:n], bonus[n:], ranker.impression, ranking)
+    elif constant:
+        _assign_affine(ranker, worth, bonus, ranker.w[0], ranking)
     else:
         _assign_by_paths(ranker, worth, bonus, ranking)
 
 
 @step
-def _assign_affine(ranker: Ranker, worth: Array, bonus: Array, a: Array, ranking: Array) -> None:
-    """The best ranking where an item earns ``a·v_j + b`` in slot j, as it does with impressions.
+def _assign_affine(ranker: Ranker, a: Array, b: Array, flat: float, ranking: Array) -> None:
+    """The best ranking where an item earns ``a·v_j + b·flat`` in slot j, in O(nk) after a sort.
 
-    By the rearrangement inequality, any set of items is best ordered by falling a. Before the
-    dynamic program chooses the set, this drops the candidates that k others beat in the best slot
-    and in the worst, and so in all.
+    By the rearrangement inequality, any set of items is best ordered by falling a. So this takes
+    the items in that order, and keeps the best ranking of those so far. Assignments form a valuated
+    matroid, so the next item either joins at the end in place of one other, or is never needed.
     """
-    n, k, weights, pool = len(worth), len(ranking), ranker.slot_values, ranker.pool
-    for j, slot in enumerate(select(ranker, ranker.v[:k], k)):
-        weights[j] = ranker.v[slot]
-    best_slot, worst_slot = ranker.order[0], ranker.order[k - 1]
-    at_best, at_worst = ranker.values, ranker.flat
-    for i in range(n):
-        at_worst[i] = earning(ranker, worth, bonus, i, worst_slot)
-        at_best[i] = earning(ranker, worth, bonus, i, best_slot)
-    high = low = np.inf
-    for i in select(ranker, at_worst[:n], k):
-        high, low = min(high, at_best[i]), at_worst[i]
+    k, pool, weights, last = len(ranking), ranker.pool, ranker.values, ranker.pool_keys
+    if not k:
+        return
+    copy_into(weights, ranker.v)
+    if not ranker.falling:
+        for j, slot in enumerate(select(ranker, ranker.v[:k], k)):
+            weights[j] = ranker.v[slot]
+    top_k(a, ranking, ranker.spare_keys, ranker.spare_indices)
+    weakest, cost = _weakest(a, b, flat, weights, ranking)
+    # Few of the others earn enough in the last slot to pay that cost, and only those are sorted.
+    for i in range(len(a)):
+        last[i] = a[i] * weights[k - 1] + b[i] * flat
+    for i in ranking:
+        last[i] = -np.inf
     kept = 0
-    for i in range(n):
-        pool[unsigned(kept)], ranker.pool_keys[unsigned(kept)] = i, a[i]
-        kept += not (at_worst[i] < low and at_best[i] <= high)
-    order = select(ranker, ranker.pool_keys[:kept], kept)
-    for at in range(kept):
-        i = order[at] = pool[unsigned(order[at])]
-        ranker.pool_keys[at], ranker.spare_keys[at] = a[i], 1.0
-        ranker.values[at] = at_worst[i] - a[i] * weights[k - 1]
-    copy_into(ranker.flat, ranker.values[:kept])
-    _choose_along(ranker, order, ranking)
+    for i in range(len(a)):
+        if last[i] > cost:
+            pool[kept], ranker.pool_keys[kept] = i, a[i]
+            kept += 1
+    for at in select(ranker, ranker.pool_keys[:kept], kept):
+        i = pool[at]
+        if a[i] * weights[k - 1] + b[i] * flat > cost:
+            copy_into(ranking[weakest:], ranking[weakest + 1 :])
+            ranking[k - 1] = i
+            weakest, cost = _weakest(a, b, flat, weights, ranking)
     if not ranker.falling:
         match_weights(ranker, ranking)
+
+
+@step
+def _weakest(a: Array, b: Array, flat: float, weights: Array, ranking: Array) -> tuple[int, float]:
+    """The slot that costs least to give up, when the items after it move up; and that cost."""
+    weakest, least, regained = 0, np.inf, 0.0
+    for j in range(len(ranking) - 1, -1, -1):
+        i = unsigned(ranking[j])
+        cost = a[i] * weights[j] + b[i] * flat - regained
+        weakest, least = j if cost < least else weakest, min(cost, least)
+        regained += a[i] * (weights[max(j - 1, 0)] - weights[j])
+    return weakest, least
 
 
 @step
@@ -197,37 +209,22 @@ def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> None:
     neighbours shows that any set of items is best ordered by falling ``c/(1 − q)``. A dynamic
     program chooses ``len(ranking)`` items along that order.
     """
-    n, patience, stop = len(c), _patience(ranker), ranker.stop
+    n, k, patience, stop = len(c), len(ranking), _patience(ranker), ranker.stop
     ratios = ranker.pool_keys[:n]
     for i in range(n):
         ratios[i] = c[i] / max(1 - patience + patience * stop * scores[i], NEVER_STOPS)
     order = select(ranker, ratios, n)
 
+    earned, q, ahead, width = ranker.pool_keys, ranker.spare_keys, ranker.values, n - k + 1
     for i in range(n):
         item = unsigned(order[i])
-        ranker.pool_keys[i], ranker.flat[i] = 0.0, c[item]
-        ranker.spare_keys[i] = patience * (1 - stop * scores[item])
-    ranker.slot_values[: len(ranking)] = 0.0
-    _choose_along(ranker, order, ranking)
-
-
-@step
-def _choose_along(ranker: Ranker, order: Array, ranking: Array) -> None:
-    """Choose the best ranking that keeps this `order`, by dynamic programming in O(nk).
-
-    In slot j, the i-th of the order earns ``a[i]·weights[j] + b[i]``, and lets the later slots earn
-    the part q[i] of theirs. The caller leaves those four arrays in the workspace.
-    """
-    a, b, q, weights = ranker.pool_keys, ranker.flat, ranker.spare_keys, ranker.slot_values
-    n, k = len(order), len(ranking)
-    ahead, width = ranker.values, n - k + 1
-    ahead[:width] = 0.0
+        earned[i], q[i], ahead[i] = c[item], patience * (1 - stop * scores[item]), 0.0
     # ahead[d] is the most that the slots from j on can earn, once d items have been passed over.
     for j in range(k - 1, -1, -1):
         best, takes = -np.inf, ranker.choices[j * width : (j + 1) * width]
         for back in range(width if k < n else 0):
             d, at = unsigned(width - 1 - back), unsigned(j + width - 1 - back)
-            value = a[at] * weights[j] + b[at] + q[at] * ahead[d]
+            value = earned[at] + q[at] * ahead[d]
             takes[d] = not value < best
             ahead[d] = best = value if value > best else best
     passed = 0

@@ -5,7 +5,7 @@ totals and takes Halpern's step. Few candidates ever have exposure, so the itera
 
 Exposure does not determine impressions. So where goals count them, the iterate of n candidates has
 2n *items*: item i is candidate i's exposure, and item n + i is its chance of being shown. That
-chance is multiplied by the top slot's weight, so that both halves have the same scale.
+chance is multiplied by `Slots.impression`, so that both halves have the same scale.
 """
 
 from typing import NamedTuple

@@ -125,13 +125,19 @@ class PricedPart:
         # In the totals' units, what a unit of each list's loss adds to each of its floors.
         self.floor_gains = floors.rate * units[0] / units[floors.measure]
         self.rules, self.greedy = problem.rule_tables, survey.utility
-        impression = scales.top * problem.counts_impressions
-        self._needs_wolfe = self.slots.separate or self.slots.stop or impression or problem.rules
         measure, greedy = classes.measure, np.zeros((lists.size, self.slots.k))
-        kind = classes.gain[measure]
-        gain = classes.weight / units[1 + measure] / np.where(kind == SHOWN, scales.top, 1.0)
+        kind, impression = (
+            classes.gain[measure],
+            statistics.slots.impression * problem.counts_impressions,
+        )
+        gain = classes.weight / units[1 + measure] / np.where(kind == SHOWN, impression, 1.0)
+        if impression and (kind == SHOWN).all():
+            # Where nothing else counts, impressions can stand as the exposure. That halves the items.
+            self.slots = self.slots._replace(exposure_weights=np.full(self.slots.k, impression))
+            classes.gain[:], kind[:], impression = COUNT, COUNT, 0.0
+        self._needs_wolfe = self.slots.separate or self.slots.stop or impression or problem.rules
         fed = [goal.measures for goal in problem.goals if not goal.is_floor]
-        plain = len(fed) == 1 and fed[0].members is None and fed[0].gain == COUNT and len(measure)
+        plain = len(fed) == 1 and fed[0].members is None and (kind == COUNT).all() and len(measure)
         shift = int(measure[0]) if plain else -1
         self.matrix = GainMatrix(classes.first, measure, gain, kind, scales.resolution, shift)
         self.lists = PartLists(

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, copy_into, segment_range, square, step
+from fairlp._jit import Array, copy_into, segment_range, square, step, unsigned
 from fairlp.ranking import (
     FlooredList,
     FloorSearch,
@@ -209,8 +209,8 @@ def _state_system(
     for row in range(1, size):
         _add_exposure(active, row, 1.0, difference, k)
         _add_exposure(active, 0, -1.0, difference, k)
-        for other in range(1, size):
-            system[row, other] = _dot_difference(active, other, difference, k)
+        for other in range(1, row + 1):
+            system[row, other] = system[other, row] = _dot_difference(active, other, difference, k)
         for j in range(k):
             difference[active.rankings[row, j]] = difference[active.rankings[0, j]] = 0.0
         system[row, size] = _advantage(one, active, row, price)
@@ -257,7 +257,7 @@ def _dot_difference(active: ActiveSet, row: int, values: Array, k: int) -> float
     """The product of the items' `values` with one ranking's exposure less that of ranking 0."""
     rankings, exposure, total = active.rankings, active.exposure, 0.0
     for j in range(k):
-        own, first = values[rankings[row, j]], values[rankings[0, j]]
+        own, first = values[unsigned(rankings[row, j])], values[unsigned(rankings[0, j])]
         total += own * exposure[row, j] - first * exposure[0, j]
     return total
 
@@ -266,7 +266,7 @@ def _dot_difference(active: ActiveSet, row: int, values: Array, k: int) -> float
 def _add_exposure(active: ActiveSet, row: int, factor: float, values: Array, k: int) -> None:
     """Add `factor` times a ranking's exposure to the items' `values`."""
     for j in range(k):
-        values[active.rankings[row, j]] += factor * active.exposure[row, j]
+        values[unsigned(active.rankings[row, j])] += factor * active.exposure[row, j]
 
 
 @step
