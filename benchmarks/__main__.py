@@ -9,8 +9,8 @@ from importlib.metadata import version
 import fairlp as fl
 
 SUITES = (
-    "exact", "startup", "rules", "scale", "providers", "viewers", "tables", "partitions",
-    "serving", "marketplace", "dual", "ears",
+    "exact", "startup", "rules", "scale", "providers", "viewers", "quotas", "tables",
+    "partitions", "serving", "marketplace", "dual", "ears",
 )  # fmt: skip
 PACKAGES = ("numpy", "scipy", "numba", "cvxpy", "scs", "osqp", "clarabel", "pandas", "dask")
 

@@ -23,12 +23,23 @@ from fairlp.inputs import (
     sort_labels,
 )
 from fairlp.locks import cached_property
-from fairlp.model.goals import BOUNDS, COUNT, FIXED, RATIO, SCORE, SHOWN, TOTAL, Goal, Measures
+from fairlp.model.goals import (
+    BOUNDS,
+    COUNT,
+    FIXED,
+    ONCE,
+    RATIO,
+    SCORE,
+    SHOWN,
+    TOTAL,
+    Goal,
+    Measures,
+)
 
 MAX_GROUPS = 10_000_000
 
 _GAINS = {"count": COUNT, "score": SCORE}
-_MERITS = _GAINS | {"total": TOTAL, "fixed": FIXED}
+_MERITS = _GAINS | {"total": TOTAL, "fixed": FIXED, "once": ONCE}
 UNITS = {"exposure": COUNT, "impressions": SHOWN, "clicks": SCORE}  # the gain of each `unit`
 
 # What solvers call or read, other than the options that a constraint is built with.
@@ -138,9 +149,9 @@ class GroupConstraint(Grouped):
     ----------
     gain : {"count", "score"}
         Whether a unit of exposure counts as 1, or as the item's score.
-    merit : {"count", "score", "total", "fixed"}
+    merit : {"count", "score", "total", "fixed", "once"}
         The group's number of candidates, the sum of their scores, all the exposure that the lists
-        hand out, or the number of lists.
+        hand out, the number of lists, or 1.
     measure_name : str
         What reports call the measure.
 

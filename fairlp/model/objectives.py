@@ -20,11 +20,8 @@ class _OfTotals(GroupConstraint):
     missing: str = "raise"
 
     kind: ClassVar[int]
-    unit, measure_name = "exposure", "total exposure"
+    merit, measure_name = "once", "total exposure"
     overridable: ClassVar[tuple[str, ...]] = ()
-
-    def _units(self) -> tuple[int, int]:
-        return UNITS[self.unit], ONCE
 
     def goal(self, measures: Measures) -> Goal:
         return Goal(self, measures, self.kind)
@@ -115,6 +112,9 @@ class NashWelfare(_OfTotals):
     @property
     def measure_name(self) -> str:  # type: ignore[override]
         return f"total {self.unit}" + (" per unit of merit" if self.merit else "")
+
+    def _units(self) -> tuple[int, int]:
+        return UNITS[self.unit], ONCE
 
     def goal(self, measures: Measures) -> Goal:
         if self.merit is not None:

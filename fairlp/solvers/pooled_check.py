@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, kernel, segment_range
-from fairlp.model import RATIO, SCORE, SHOWN, Goal, evaluate
+from fairlp.model import RATIO, SCORE, SHOWN, evaluate
 from fairlp.policy import NAMED, Mixture, describe, describe_binding, describe_floor
 from fairlp.problem import (
     Parts,
@@ -189,7 +189,7 @@ def broken_rules(problem: Problem) -> str | None:
 def ruled_out(parts: Parts, statistics: Statistics) -> str | None:
     """Words for the first share or quota that no policy could meet, if there is one."""
     for at, goal in enumerate(statistics.goals):
-        if statistics.exposure and (goal.quota or (goal.is_share and goal.measures.gain != SCORE)):
+        if goal.is_promise and statistics.exposure and len(goal.measures.labels):
             reason = _out_of_reach(parts, statistics, at) or _out_of_sum(parts, statistics, at)
             if reason:
                 return f"Pooled over all lists, {goal.name} cannot be met: {reason}."
@@ -205,17 +205,21 @@ def _most(statistics: Statistics, at: int) -> np.ndarray:
 
 def _out_of_reach(parts: Parts, statistics: Statistics, at: int) -> str | None:
     goal, most = statistics.goals[at], _most(statistics, at)
-    floors = np.broadcast_to(goal.lower, most.shape)
+    floors, name = np.broadcast_to(goal.lower, most.shape), goal.measure_name
     if not len(short := np.flatnonzero(floors - most > NEGLIGIBLE * floors)):
         return None
     # With one slot of weight 1, a group gets 1 from each list in which it has a candidate.
     lists = most_exposure(parts, statistics, at, np.eye(1, statistics.slots.k)[0])
-    kind = goal.constraint.on if isinstance(goal.constraint.on, str) else "group"
-    words = [
-        f"{kind} {goal.measures.labels[g]!r} is promised {_amount(goal, floors[g])} and is a "
-        f"candidate in {lists[g]:,.12g} lists, which could give it at most {most[g]:,.7g}"
-        for g in short[np.argsort((most - floors)[short], kind="stable")[:NAMED]].tolist()
-    ]
+    kind, words = goal.constraint.on if isinstance(goal.constraint.on, str) else "group", []
+    for g in short[np.argsort((most - floors)[short], kind="stable")[:NAMED]]:
+        label, floor = goal.measures.labels[g], f"{floors[g]:,.7g}"
+        promise = (
+            f"{kind} {label!r} is promised {floor} {name} and is a candidate in {lists[g]:,.12g} "
+            "lists, where it"
+            if goal.quota
+            else f"the {name} of {label!r} must be at least {floor}, and its candidates"
+        )
+        words.append(f"{promise} could get at most {most[g]:,.7g}")
     if len(short) > NAMED:
         words.append(f"{len(short):,} groups in all have floors out of their reach")
     return "; ".join(words)
@@ -223,36 +227,26 @@ def _out_of_reach(parts: Parts, statistics: Statistics, at: int) -> str | None:
 
 def _out_of_sum(parts: Parts, statistics: Statistics, at: int) -> str | None:
     goal, most = statistics.goals[at], _most(statistics, at)
-    # Only exposure and impressions have a fixed sum, and only over groups that do not overlap.
-    is_fixed = goal.measures.gain != SCORE and (goal.is_share or not statistics.slots.stop)
-    if not is_fixed or goal.measures.members is not None or not len(most):
+    # Clicks have no fixed sum. Nor do weighted groups, or a cascade's exposure except as shares.
+    varies = goal.measures.gain == SCORE or (goal.quota and statistics.slots.stop)
+    if varies or goal.measures.members is not None:
         return None
-    shown = goal.measures.gain == SHOWN
-    whole = exact_sum(parts, _impressions) if shown else statistics.exposure
-    whole /= statistics.merits[at][0]
+    whole = exact_sum(parts, _impressions) if goal.measures.gain == SHOWN else statistics.exposure
+    whole /= statistics.merits[at].max()
+    everything = f"the {whole:,.8g} {goal.measure_name}" if goal.quota else "the exposure"
     floors = np.maximum(np.broadcast_to(goal.lower, most.shape), 0.0)
     if floors.sum() > whole * (1 + NEGLIGIBLE):
         highest = np.argsort(-floors, kind="stable")[: min(NAMED, np.count_nonzero(floors))]
-        named = ", ".join(
-            f"{goal.measures.labels[g]!r} ({floors[g]:,.7g})" for g in highest.tolist()
-        )
+        named = ", ".join(f"{goal.measures.labels[g]!r} ({floors[g]:,.7g})" for g in highest)
         return (
-            f"its floors sum to {floors.sum():,.8g}, and the lists have {_amount(goal, whole)} in "
-            f"all. The highest are those of {named}"
+            f"its floors sum to {floors.sum():,.8g}, which is more than all {everything}. The "
+            f"highest are those of {named}"
         )
     total = np.minimum(goal.upper, most).sum()
     if total < whole * (1 - NEGLIGIBLE) and not statistics.outside[at]:
-        return (
-            f"its ceilings leave room for only {total:,.7g}, but the lists have "
-            f"{_amount(goal, whole)} in all, and no item is free"
-        )
+        return f"its ceilings leave room for only {total:,.7g} of {everything}, and no item is free"
     return None
 
 
 def _impressions(problem: Problem) -> np.ndarray:
     return problem.lists.by_traffic(problem.lists.filled())
-
-
-def _amount(goal: Goal, amount: float) -> str:
-    """An `amount` in the unit of a share or a quota."""
-    return f"{amount:,.7g} {goal.measure_name}" if goal.quota else f"a share of {amount:.7g}"
