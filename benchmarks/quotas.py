@@ -97,7 +97,7 @@ def nash_welfare():
     ours, sort = in_turns(partial(nash, scores, K), partial(np.argsort, scores))
     report(
         "The same, 1,000 lists of 500×10",
-        f"a proven gap of {nash(scores, K).gap[0]:.0e}, in {duration(ours)}, {ours / sort:.0f} sorts",
+        f"a proven gap of {nash(scores, K).gap[0]:.0e}; {duration(ours)}, {ours / sort:.0f} sorts",
     )
 
 

@@ -121,7 +121,7 @@ class Slots(NamedTuple):
     def impression(self) -> float:
         """The exposure that an impression counts as, where a solver needs one scale for both.
 
-        Impressions are won and lost in the last slots. The quarter is tuned, and affects only speed.
+        Impressions are won in the last slots. The quarter is tuned, and affects only speed.
         """
         return float(self.exposure_weights.max()) / 4
 

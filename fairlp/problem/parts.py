@@ -57,6 +57,8 @@ class LocalParts(NamedTuple):
         return in_threads(lambda each: work(*each), self._zip(others))
 
     def reduce(self, combine: Callable[[Any, Any], Any], work: Work, *others: "LocalParts") -> Any:
+        if len(self.parts) == 1:  # A small problem's sweeps would feel the rest.
+            return work(*self._zip(others)[0])
         lock = Lock()
         held: list[Any] = []
 

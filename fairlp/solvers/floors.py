@@ -67,6 +67,8 @@ class PartFloors:
 
     def prices(self, costs: Array) -> ListPrices:
         """From what a unit of each total `costs`, of which the first is the loss of all lists."""
+        if not self.may_bind:  # This saves a tenth of a small problem's time.
+            return ListPrices(np.full(len(self.size), costs[0]), np.zeros(len(self.size)))
         own = self.rate * costs[self.measure]
         cap = own[self.by_list].sum(axis=0).clip(min=0.0)
         cap[self._idle] = np.inf

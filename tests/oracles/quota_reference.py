@@ -1,4 +1,4 @@
-"""Quotas and Nash welfare read straight from their definitions, over all rankings of small lists."""
+"""Quotas and Nash welfare, straight from their definitions, over all rankings of small lists."""
 
 from typing import NamedTuple
 

@@ -20,7 +20,6 @@ from fairlp.solvers.pooled_task import allowed_gap
 
 CONE_STEPS = 20  # of Newton's method in one prox; the next prox carries on from there
 SHORTFALL_TOLERANCE = 3e-7  # the closest policy's shortfall has at most this tolerance
-STARVED = 0.1  # a total under this part of its due has too steep a slope to set the step size
 LEAST_TOTAL = 1e-300  # keeps the logarithm of a total of 0 finite, so that states can be compared
 
 
@@ -30,6 +29,7 @@ class ObjectiveTerm(Term):
     tolerance: float
     best = np.inf  # no totals have a greater value
     scale = 1.0  # the size of its prices
+    first_step = 1.0  # multiplies the step size at which a search begins; it is tuned
     denominator = 1.0  # a change in h, over this, is about the change in value
 
     @abstractmethod
@@ -265,6 +265,7 @@ class NashObjective(ObjectiveTerm):
     weights: Array
     offsets: Array
     tolerance: float
+    first_step = 8.0  # A total pools many lists, so that h is nearly linear in any one of them.
 
     def __post_init__(self) -> None:
         self.denominator, self.has_offset = len(self.span), bool(self.offsets.all())
@@ -279,11 +280,9 @@ class NashObjective(ObjectiveTerm):
         )
 
     def update(self, totals: Array) -> None:
-        """The scale is the mean slope of h. No total counts as less than a part of their mean."""
+        """The scale is the mean slope of h or, if that may be infinite, the slope at the mean."""
         own = self.offsets + totals[self.span]
-        self.scale = np.mean(
-            self.weights / np.maximum(own, STARVED * self.weights * (own.mean() or 1.0))
-        )
+        self.scale = np.mean(1 / own) if self.has_offset else 1 / (own.mean() or 1.0)
 
     def prox(self, point: Array, damping: Array) -> Array:
         """The positive root of ``damping·p² + (offset + point)·p = weight``, computed stably."""

@@ -132,7 +132,7 @@ class PricedPart:
         )
         gain = classes.weight / units[1 + measure] / np.where(kind == SHOWN, impression, 1.0)
         if impression and (kind == SHOWN).all():
-            # Where nothing else counts, impressions can stand as the exposure. That halves the items.
+            # Where nothing else counts, impressions stand in for exposure, which halves the items.
             self.slots = self.slots._replace(exposure_weights=np.full(self.slots.k, impression))
             classes.gain[:], kind[:], impression = COUNT, COUNT, 0.0
         self._needs_wolfe = self.slots.separate or self.slots.stop or impression or problem.rules
@@ -184,7 +184,8 @@ class PricedPart:
         lists, slots, n, sets = self.lists, self.slots, self._width, old.active_sets.first
         by_class, status = self.class_prices(prices), FULL
         cycles = 0 if method == PERMUTAHEDRON else MAJOR_CYCLES  # Each may add a ranking.
-        rows, entries = np.diff(sets).max() + cycles, old.point.first[-1] or lists.filled.sum()
+        rows = cycles and np.diff(sets).max() + cycles
+        entries = old.point.first[-1] or lists.filled.sum()
         losses = np.empty((2, len(lists.filled)))
         shape = rows, 2 * slots.k if lists.impression else slots.k
         while status == FULL:

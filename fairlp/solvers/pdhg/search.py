@@ -91,7 +91,7 @@ class PdhgSearch:
         begun, sweeper.firm = sweeper.sweeps, firm_floors(self.conditions, sweeper.statistics)
         counts = np.where(sweeper.counts, sweeper.counts, 1.0)
         curvature = np.maximum(FIRST_FREE * counts, np.minimum(counts, 1.0))
-        step_size = FIRST_STEP_SIZE * sweeper.top / objective.scale
+        step_size = FIRST_STEP_SIZE * objective.first_step * sweeper.top / objective.scale
         state = PdhgState(start.iterates, start.totals, prices, curvature, step_size)
         self._consider(state)
         # An earlier stage may have bought some of its value with the tolerance of a condition. Held

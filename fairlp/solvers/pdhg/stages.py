@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from fairlp._jit import Array
-from fairlp.model import BOUNDS, GINI, NASH, RATIO
+from fairlp.model import BOUNDS, GINI, NASH, RATIO, SCORE
 from fairlp.problem import gather_statistics
 from fairlp.solvers import lexicographic
 from fairlp.solvers.conditions import (
@@ -258,12 +258,12 @@ class _PdhgStages:
         return None if starved.all() else aim.only(~starved)
 
     def _spend_on_objective(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
-        tight = self._is_tight(budget)
-        if not tight:  # half the tolerance is for the stage that wins back utility
+        is_last = self._is_tight(budget) or self._fixes_utility(aim)
+        if not is_last:  # half the tolerance is for the stage that wins back utility
             aim.tolerance /= 2
         self._optimise_within(aim, budget)
         self.proof = fairest = self.latest
-        if not tight and self._may_win_utility(aim):
+        if not is_last and self._may_win_utility(aim):
             self._start_by_holding(aim)
             self._search(
                 self.utility, self.start_prices, DEGENERATE_SWEEPS, aim.held_at(fairest.totals)
@@ -273,6 +273,18 @@ class _PdhgStages:
                 self.proof.bound - value <= NEGLIGIBLE_GAPS * self.utility.allowed_gap(value)
             )
         self.objective_gap = fairest.bound - aim.value(self.latest.totals)
+
+    def _fixes_utility(self, aim: ObjectiveTerm) -> bool:
+        """Whether utility is the sum of the totals, whose optimum is unique. Clicks can be so."""
+        statistics = self.sweeper.statistics
+        is_whole = (
+            len(aim.span) == np.count_nonzero(statistics.peaks[-1]) and not statistics.outside[-1]
+        )
+        return (
+            is_whole
+            and statistics.goals[-1].measures.gain == SCORE
+            and not statistics.slots.separate
+        )
 
     def _may_win_utility(self, aim: ObjectiveTerm) -> bool:
         """Whether a second search, for utility at this value of `aim`, could gain much.
@@ -318,7 +330,10 @@ class _PdhgStages:
     def _optimise_within(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
         sweeps = TIGHT_SWEEPS if self.closest or self._is_tight(budget) else np.inf
         aim.update(self.latest.totals)
-        self._stage(aim, self._prices_within(aim, budget), sweeps, budget)
+        prices = self._prices_within(aim, budget)
+        if isinstance(aim, NashObjective):  # Its prices are never near 0.
+            prices[aim.span] = aim.scale
+        self._stage(aim, prices, sweeps, budget)
 
     def _is_tight(self, budget: BudgetCondition) -> bool:
         """Whether the goals leave little or nothing of the budget."""
