@@ -124,6 +124,10 @@ class Members(NamedTuple):
         """The same rows with some of their entries."""
         return Members(starts_of(kept)[self.first], self.group[kept], self.weight[kept])
 
+    def scaled(self, factors: np.ndarray) -> "Members":
+        """The same rows, each multiplied by its factor."""
+        return self._replace(weight=self.weight * factors[owners_of(self.first)])
+
     def dot(self, values: np.ndarray) -> np.ndarray:
         """Each row's weighted sum of one value a group."""
         return np.bincount(owners_of(self.first), self.weight * values[self.group], self.size)

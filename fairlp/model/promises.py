@@ -18,7 +18,6 @@ from fairlp.inputs import (
     as_choice,
     as_label_keys,
     as_number,
-    owners_of,
     require_type,
     set_fields,
 )
@@ -150,7 +149,7 @@ class Quota(_Promises):
         Impressions cannot be counted under `Cascade` attention.
     value : str, optional
         A numeric attribute of `groups`, or a column of a table, such as a price or a margin. It
-        multiplies what each candidate adds.
+        multiplies what each candidate adds. `OnlineRanker` takes no negative value.
     per : float, optional
         The bounds are then for this many lists, and are scaled to the number that there are.
         `OnlineRanker` needs it.
@@ -201,10 +200,7 @@ class Quota(_Promises):
             return super().measures(lists, groups)
         values, measures = groups.values(self.value), super().measures(lists, groups)
         # A candidate's value multiplies its weights, so those that differ in it get their own rows.
-        rows = measures.matrix().take(measures.codes)
-        members, codes = rows._replace(
-            weight=rows.weight * values[owners_of(rows.first)]
-        ).distinct()
+        members, codes = measures.matrix().take(measures.codes).scaled(values).distinct()
         return measures._replace(codes=codes, members=members)
 
     def goal(self, measures: Measures) -> Goal:

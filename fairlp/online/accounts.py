@@ -22,13 +22,14 @@ from fairlp.inputs import (
     On,
     as_array,
     pandas_axes,
+    refuse,
     require_distinct,
     sort_labels,
     spelling,
 )
-from fairlp.model import BOUNDS, GroupConstraint, Grouped, Measures, require_merit
+from fairlp.model import BOUNDS, ONCE, GroupConstraint, Grouped, Measures, Quota, require_merit
 from fairlp.model import constraint as limits
-from fairlp.online.request import NO_ACCOUNTS, Entries
+from fairlp.online.request import NO_ACCOUNTS, Entries, as_members
 from fairlp.online.state import HEAD, OWN, RankerState, bring_up_to_date, groups_of, new_state
 from fairlp.online.workers import Team, ThisWorker
 from fairlp.problem import require_conditions
@@ -48,9 +49,10 @@ class Directory:
         self.constraint, self.named = constraint, frozenset(constraint.named)
         # The base class's `measures` only encodes the labels, so a request may skip it. A ledger's
         # also checks new labels, so a request may skip it if it has none.
-        self.is_plain = type(constraint).measures is GroupConstraint.measures
+        self.value = constraint.value if isinstance(constraint, Quota) else None
+        self.is_plain = type(constraint).measures in (GroupConstraint.measures, Quota.measures)
         self.may_look_up = self.is_plain or hasattr(constraint, "ledger")
-        self.reads_scores = "score" in (constraint.gain, constraint.merit)
+        self.reads_scores = constraint.reads_scores
         self.index: dict[Hashable, int] = {None: NO_GROUP} if constraint.missing == "ignore" else {}
         self.groups = 0
         self.cache = new_hash_table(0)  # It holds some of the index's integers, for arrays of them.
@@ -221,6 +223,7 @@ class Accounts:
         self._buffers = [self.state.accounts, self.state.totals]
         for f, (goal, directory) in enumerate(zip(self.state.goals, self.directories, strict=True)):
             goal.kind, (goal.gains, goal.merits) = BOUNDS, directory.constraint._units()
+            goal.has_value = directory.value is not None
             labels = labels_of(self.labels, rows := groups_of(self.state, f))
             directory.add(labels, rows, apart=labels)
             self._set_bounds(f, labels)
@@ -239,6 +242,14 @@ class Accounts:
 
     def read(self, f: int, lists: Lists, groups: Groups) -> Entries:
         """A request's entries under constraint f, with accounts on trial for its new groups."""
+        if (name := self.directories[f].value) is None:
+            return self._find_entries(f, lists, groups)
+        values = groups.values(name)
+        if values.min() < 0:  # Merges and stored files rely on totals that only grow.
+            refuse(groups.layout.places(values < 0), f"OnlineRanker takes no negative {name!r}")
+        return as_members(self._find_entries(f, lists, groups), len(values)).scaled(values)
+
+    def _find_entries(self, f: int, lists: Lists, groups: Groups) -> Entries:
         directory = self.directories[f]
         constraint = directory.constraint
         if directory.may_look_up:
@@ -302,6 +313,11 @@ class Accounts:
             return
         goal = constraint.goal_of(tuple(labels))
         require_conditions([goal])
+        if goal.measures.merit == ONCE:
+            raise InputError(
+                f"{goal.name} bounds totals, and a stream has no end. Say how many requests they "
+                "are for, as in Quota(..., per=100_000)."
+            )
         if goal.compares and (np.any(goal.lower) or np.any(goal.upper)):
             raise InputError(f"OnlineRanker cannot hold groups apart, as {goal.name} asks")
         self.state.goals["kind"][f] = goal.kind

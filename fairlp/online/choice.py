@@ -1,5 +1,7 @@
 """Choose a request's ranking from its priced scores, or *keys*, with ties in random order.
 
+The keys are the `bonus` of `best_ranking`, so any prices of impressions follow them.
+
 Under a floor on utility, the prices are scaled down until the ranking meets it. That is the same as
 ranking by ``key + μ·score`` for the least μ ≥ 0 that does, which `meet_floor` finds.
 """
@@ -21,13 +23,13 @@ def rank_by(ranker: Ranker, seed: np.uint64, scores: Array, keys: Array, out: Ar
     `best_ranking` gives a tie to the first candidate, so they are shuffled. That takes as long as
     choosing the best, so a plain sort is first tried without it.
     """
-    zeros = np.zeros(len(keys))
+    zeros = np.zeros(len(scores))
     codes = ranker.rules.codes
     if ranker.by_one_key and ranker.falling:
-        best_ranking(ranker, 0, keys, zeros, scores, codes, out)
+        best_ranking(ranker, 0, zeros, keys, scores, codes, out)
         if not _has_tie(keys, out):
             return True
-    order = np.empty(len(keys), np.int64)
+    order = np.empty(len(scores), np.int64)
     half = np.uint64(32)  # For 32 random bits r, (r·n) >> 32 is uniform below n.
     for i in range(len(order)):  # This is the "inside-out" shuffle of Fisher and Yates.
         other = (splitmix64(np.add(seed, np.uint64(i))) >> half) * np.uint64(i + 1) >> half
@@ -35,10 +37,20 @@ def rank_by(ranker: Ranker, seed: np.uint64, scores: Array, keys: Array, out: Ar
         order[other] = i
     if ranker.has_rules:
         codes = codes.take(order)
-    is_found = best_ranking(ranker, 0, keys.take(order), zeros, scores.take(order), codes, out)
+    shuffled = _keys_of(order, keys, len(scores))
+    is_found = best_ranking(ranker, 0, zeros, shuffled, scores.take(order), codes, out)
     for slot in range(len(out)):
         out[slot] = order[out[slot]]
     return is_found
+
+
+@routine
+def _keys_of(items: Array, keys: Array, n: int) -> Array:
+    """The keys of some of `n` candidates, and then any prices of their impressions."""
+    own = np.empty(len(items) * (len(keys) // n))
+    for at in range(len(own)):
+        own[at] = keys[items[at] if at < len(items) else n + items[at - len(items)]]
+    return own
 
 
 @step
@@ -81,12 +93,12 @@ def rank_above_floor(
     for j, item in enumerate(greedy):
         low_score = min(low_score, scores[item], max(scores[ranking[j]], affordable))
         low_key = min(low_key, keys[item])
-    items, count = np.empty(len(keys), np.int64), 0
-    for i in range(len(keys)):
+    items, count = np.empty(len(scores), np.int64), 0
+    for i in range(len(scores)):
         items[count] = i
-        count += (scores[i] >= low_score) & (keys[i] >= low_key)
+        count += (scores[i] >= low_score) & ((keys[i] >= low_key) | (ranker.impression > 0))
     items = items[:count]
-    bonus, codes = keys.take(items), ranker.rules.codes
+    bonus, codes = _keys_of(items, keys, len(scores)), ranker.rules.codes
     noise = JITTER * (max(bonus) - low_key)
     for i in range(count):
         bonus[i] += noise * uniform(splitmix64(np.add(seed, np.uint64(items[i]))))
@@ -94,7 +106,7 @@ def rank_above_floor(
         codes = codes.take(items)
     one = FlooredList(0, scores.take(items), bonus, codes, 0.0, allowed, np.inf, SLACK * allowed)
     search, best = new_floor_search(count, len(ranking)), ranking.copy()
-    is_found = best_ranking(ranker, 0, bonus, search.zeros, one.scores, codes, best)
+    is_found = best_ranking(ranker, 0, search.zeros[:count], bonus, one.scores, codes, best)
     if is_found and meet_floor(ranker, one, best, search):
         for j, at in enumerate(search.safe if search.share[0] else best):
             ranking[j] = items[at]

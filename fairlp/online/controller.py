@@ -42,7 +42,7 @@ import math
 import numpy as np
 
 from fairlp._jit import Array, inline, square, step
-from fairlp.model import BOUNDS, FIXED, LEVEL, SCORE, TOTAL
+from fairlp.model import BOUNDS, FIXED, LEVEL, SCORE, SHOWN, TOTAL
 from fairlp.online.scales import OUTLIER_FACTOR
 from fairlp.online.state import TINY, Record
 
@@ -62,7 +62,9 @@ EXPIRY = 250.0
 SHORT_EXPIRY = 50.0  # The same for credit that could shut a group out; see `_expire_credit`.
 PATIENCE = 100.0  # After this many requests, an absence or a fall in the scores is taken to last.
 PRICE_MARGIN = 4.0  # A saturated price is this many times what it must outbid.
-CLICK_PRICE_MARGIN = 256.0  # A price on clicks is scaled by the item's score, which may be small.
+SCALED_PRICE_MARGIN = (
+    256.0  # The same for one that a score or a value scales, as that may be small.
+)
 RELAXING = 0.005  # Under a floor on utility, the ratio aimed at moves by this part each request.
 
 
@@ -128,7 +130,8 @@ def signal_limit(scales: Record, goals: Array) -> float:
     """
     log_price = scales.reach - scales.spread  # Prices are in units of the spread.
     for goal in goals:
-        log_price += math.log(CLICK_PRICE_MARGIN if goal.gains == SCORE else PRICE_MARGIN)
+        is_scaled = goal.gains == SCORE or goal.has_value
+        log_price += math.log(SCALED_PRICE_MARGIN if is_scaled else PRICE_MARGIN)
     return 1 + min(log_price, 50.0) / STEEPNESS  # This inverts `_price`; e⁵⁰ keeps it finite.
 
 
@@ -137,7 +140,7 @@ def set_prices(
     goal: Record, scales: Record, top: float, limit: float, accounts: Array, visits: Array
 ) -> None:
     """Set each visit's price, in units of the scores' spread. `top` is the best slot's weight."""
-    tail = gain_per_exposure = 1.0
+    tail, gain_per_exposure = 1.0, 1 / top if goal.gains == SHOWN else 1.0
     if goal.gains == SCORE:
         tail = max(scales.tail, 1.0)
         gain_per_exposure = math.exp(scales.typical) * tail
@@ -150,8 +153,9 @@ def set_prices(
     base = step_size / (request_gain * tail**TAIL_POWER)
     all_gain = request_gain * (goal.requests + 1)
     for j in range(1, len(visits)):
+        value = visits[j].value
         visits[j].control_gain = _control_gain(
-            goal, accounts[j], base, overshoot, all_gain, impression
+            goal, accounts[j], base / value, overshoot, all_gain * value, impression * value
         )
     level = 1.0 if goal.kind == BOUNDS else _level(goal, limit, accounts, visits)
     is_limited = _is_rate_limited(goal, accounts)
@@ -159,15 +163,15 @@ def set_prices(
         account, visit, lead = accounts[j], visits[j], 0.0
         due = (account.merit - account.early) * (level if j else 1.0)
         if goal.kind == BOUNDS and account.lower > 0:
-            lead = min(LEAD * account.lower * due, impression)
-        _expire_credit(goal, account, visit, due, 2 * (impression if j else top))
+            lead = min(LEAD * account.lower * due, impression * visit.value)
+        _expire_credit(goal, account, visit, due, 2 * (impression * visit.value if j else top))
         visit.signal = _signal(account, due, visit.control_gain, lead)
         signal = _clamp(visit.signal, limit)
         if signal != visit.signal and not (j and _keeps_backlog(goal, account)):
             _forgive(account, due, (signal - account.integral) / visit.control_gain)
         if is_limited and j:
             signal = _rate_limited(goal, account, signal, limit)
-        visit.price = _price(signal)
+        visit.price = _price(signal) / visit.value
 
 
 @step

@@ -25,7 +25,7 @@ from fairlp.inputs import (
     require_aligned,
     with_traffic,
 )
-from fairlp.model import SCORE, Constraint
+from fairlp.model import SCORE, SHOWN, Constraint, evaluate
 from fairlp.online.accounts import NO_GROUP, Accounts
 from fairlp.online.controller import STEEPNESS, signal_limit
 from fairlp.online.request import Entries, serve
@@ -149,7 +149,9 @@ def best_prices(
         raise InfeasibleError(f"{error} {ADVICE}") from None
 
 
-def start_from(accounts: Accounts, lists: Lists, pooled: PooledSolution) -> Accounts:
+def start_from(
+    accounts: Accounts, lists: Lists, groups: Groups, pooled: PooledSolution
+) -> Accounts:
     """Take the scales of `lists`, and turn the prices of `pooled` into integral terms."""
     _measure_scales(accounts, lists)
     scales = accounts.state.scales[0]
@@ -158,16 +160,24 @@ def start_from(accounts: Accounts, lists: Lists, pooled: PooledSolution) -> Acco
     for goal in pooled.goals:
         start = stop
         stop = stop + len(goal.measures.labels)
-        prices = pooled.prices[start:stop]
-        # This inverts the controller's `_price`, in logarithms so that nothing overflows.
-        with np.errstate(divide="ignore"):
-            logs = np.log(abs(prices)) - scales.spread
-        logs += scales.typical if goal.measures.gain == SCORE else 0.0
-        signals = np.minimum(np.exp(logs.clip(max=0)) + logs.clip(min=0) / STEEPNESS, limit)
         for f, constraint in enumerate(accounts.constraints):
-            if constraint is goal.constraint and not goal.cap:
-                rows = accounts.resolve(f, goal.measures.labels)
-                accounts.state.accounts["integral"][rows] = np.copysign(signals, prices)
+            if constraint is not goal.constraint or goal.cap:
+                continue
+            rows, prices = accounts.resolve(f, goal.measures.labels), pooled.prices[start:stop]
+            if accounts.state.goals[f].has_value:
+                own = constraint.measures(lists, groups)
+                values = evaluate.divide(
+                    abs(own.totals(lists, None, True)), own.counts(lists, True), 0.0
+                )
+                accounts.state.accounts["value"][rows], prices = values[0], prices * values[0]
+            if goal.measures.gain == SHOWN:
+                prices = prices / lists.slots.position_weights.max()
+            # This inverts the controller's `_price`, in logarithms so that nothing overflows.
+            with np.errstate(divide="ignore"):
+                logs = np.log(abs(prices)) - scales.spread
+            logs += scales.typical if goal.measures.gain == SCORE else 0.0
+            signals = np.minimum(np.exp(logs.clip(max=0)) + logs.clip(min=0) / STEEPNESS, limit)
+            accounts.state.accounts["integral"][rows] = np.copysign(signals, prices)
     accounts.keep()
     return accounts
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fairlp.inputs import sort_labels
 from fairlp.locks import cached_property
-from fairlp.model import BOUNDS, COUNT, SCORE, TOTAL, Goal, Measures, evaluate
+from fairlp.model import BOUNDS, COUNT, SCORE, SHOWN, TOTAL, Goal, Measures, evaluate
 from fairlp.online.accounts import Accounts, labels_of
 from fairlp.online.controller import is_clocked
 from fairlp.online.request import NO_ACCOUNTS
@@ -224,15 +224,23 @@ def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> Group
     exposure = totals[rows, EXPOSURE]
     lower = records["lower"][rows]
     upper = records["upper"][rows]
+    value = records["value"][rows]
     with np.errstate(over="ignore", invalid="ignore"):
-        impression = top * (1 + 1e-9)
-        whole = handed_out
-        if goal.gains == SCORE:  # It is of a usual item, or of the group's own if they score more.
-            whole = totals[STREAM, UTILITY]
-            impression *= np.fmax(gain / exposure, whole / handed_out)
+        # This is about all the gain that the requests had to give.
+        whole = {SCORE: totals[STREAM, UTILITY], SHOWN: handed_out / top}.get(
+            goal.gains, handed_out
+        )
+        whole *= np.where(value, value, 1.0)
+        # An impression is of a usual item or, for clicks, of the group's own if they score more.
+        own = gain / exposure if goal.gains == SCORE else 0.0
+        impression = top * (1 + 1e-9) * np.fmax(own, whole / handed_out)
         measure = np.minimum(gain / merit, np.finfo(float).max)
         # A bound of 0 is missed by a part of all the gain.
-        scale = 1.0 if (goal.gains, goal.merits) == (COUNT, TOTAL) else (whole or 1.0) / merit
+        scale = (
+            1.0
+            if (goal.gains, goal.merits) == (COUNT, TOTAL)
+            else np.where(whole, whole, 1.0) / merit
+        )
         if goal.kind != BOUNDS and len(rows):
             # A rare group that one impression has put far ahead is no yardstick for the others.
             lead = (gain - impression) / merit if (gain > impression).any() else measure

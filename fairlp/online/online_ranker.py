@@ -72,8 +72,8 @@ class OnlineRanker:
     ----------
     constraints
         `DemographicParity` (the default), any other `GroupConstraint`, a rule, a `UtilityFloor`
-        without `on`, or a list of them. A floor prevails wherever it stands in the list. The ranker
-        records each request in a `MultiSession`'s ledger itself.
+        without `on`, or a list of them. A floor prevails wherever it stands in the list. A `Quota`
+        needs `per`. The ranker records each request in a `MultiSession`'s ledger itself.
     k, position_weights, attention
         As for `solve`. Exposure has the same weights as utility.
     discount
@@ -133,6 +133,8 @@ class OnlineRanker:
         self._grouped = as_group_constraints(
             [c for c in self.constraints if not isinstance(c, Rule | UtilityFloor)]
         )
+        for constraint in self._grouped:
+            constraint.check_attention(slots)
         self._ledgers = {f: c.ledger for f, c in enumerate(self._grouped) if hasattr(c, "ledger")}
         self._log, self._lock = RequestLog(), Lock()
         self._start(first_snapshot(self._grouped, self._outright, self.discount, as_seed(rng)))
@@ -408,7 +410,7 @@ class OnlineRanker:
             attention=self.attention,
         )
         solved = fitting.best_prices(lists, groups, pooled, closest)
-        self._change(lambda accounts: fitting.start_from(accounts, lists, solved))
+        self._change(lambda accounts: fitting.start_from(accounts, lists, groups, solved))
         return self
 
     def audit(self, *, discounted: bool = False) -> OnlineAudit:

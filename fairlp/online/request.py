@@ -17,7 +17,7 @@ import numpy as np
 from fairlp._jit import Array, inline, kernel, routine, step, unsigned
 from fairlp.hashing import splitmix64
 from fairlp.inputs import Lists, Members, starts_of
-from fairlp.model import BOUNDS, COUNT, SCORE, TOTAL
+from fairlp.model import BOUNDS, COUNT, SCORE, SHOWN, TOTAL
 from fairlp.online.choice import SLACK, rank_above_floor, rank_by
 from fairlp.online.controller import (
     catch_up,
@@ -29,7 +29,7 @@ from fairlp.online.controller import (
     update,
 )
 from fairlp.online.recording import fingerprint
-from fairlp.online.scales import counted_part, measure_request, record_request
+from fairlp.online.scales import MEMORY, counted_part, measure_request, record_request
 from fairlp.online.state import (
     ACCOUNT,
     COLUMNS,
@@ -95,7 +95,7 @@ class RequestWorkspace(NamedTuple):
     starts: Array
     entries: Array  # each entry's visit, counted from its goal's first
     clipped: Array  # the scores, clipped
-    keys: Array  # the scores, less their prices
+    keys: Array  # the scores less their prices; and then any prices of impressions, as in a bonus
     greedy: Array  # the best feasible ranking by score
     greedy_exposure: Array  # by slot
     exposure: Array  # by slot, of the ranking shown
@@ -148,14 +148,18 @@ def join_entries(entries: list[Entries], n: int) -> tuple[np.ndarray, ...]:
         return entries[0], *_PLAIN
     if Members not in map(type, entries):
         return np.concatenate([NO_ACCOUNTS, *entries]), *_PLAIN
-    rows = [
-        each if isinstance(each, Members) else Members(np.arange(n + 1), each, np.ones(n))
-        for each in entries
-    ]
+    rows = [as_members(each, n) for each in entries]
     return (
         np.concatenate([each.group for each in rows]),
         starts_of(np.concatenate([np.diff(each.first) for each in rows])),
         np.concatenate([each.weight for each in rows]),
+    )
+
+
+def as_members(entries: Entries, n: int) -> Members:
+    """A row for each of the `n` candidates."""
+    return (
+        entries if isinstance(entries, Members) else Members(np.arange(n + 1), entries, np.ones(n))
     )
 
 
@@ -172,10 +176,12 @@ def _serve(
     request = OnlineRequest(*request_fields)
     scores = request.scores
     slots = request.slots
-    ranker = new_ranker(slots, slots, request.stop, 0.0, len(scores), RuleTables(*rule_fields))
-    work = _new_workspace(state, request)
+    top, impression, rules = max(slots), 0.0, RuleTables(*rule_fields)
+    for goal in state.goals:
+        impression = top if goal.gains == SHOWN else impression
+    ranker = new_ranker(slots, slots, request.stop, 0.0, len(scores), rules)
+    work = _new_workspace(state, request, 2 if impression else 1)
     scales = work.scales[0]
-    top = max(slots)
     seed = np.uint64(state.seed) ^ splitmix64(np.uint64(scales.requests))
     scales.requests += 1
     if not rank_by(ranker, seed, scores, scores, work.greedy):
@@ -191,6 +197,8 @@ def _serve(
     for f in range(len(work.goals)):
         _visit_accounts(state, request, work, f)
         _charge_prices(request, work, f, top)
+    if impression:
+        ranker = new_ranker(slots, slots, 0.0, impression, len(scores), rules)
     if choose and not rank_by(ranker, seed, scores, work.keys, ranking):
         return -1
     has_floor = request.max_loss < np.inf
@@ -223,7 +231,7 @@ def _serve(
 
 
 @inline
-def _new_workspace(state: RankerState, request: OnlineRequest) -> RequestWorkspace:
+def _new_workspace(state: RankerState, request: OnlineRequest, layers: int) -> RequestWorkspace:
     n, goals, entries = len(request.scores), len(state.goals), len(request.account)
     visits = min(entries + goals, len(state.accounts))
     slots = len(request.slots)
@@ -235,7 +243,7 @@ def _new_workspace(state: RankerState, request: OnlineRequest) -> RequestWorkspa
         starts=np.zeros(goals + 1, np.int64),
         entries=np.empty(entries, np.int32),
         clipped=np.empty(n),
-        keys=np.empty(n),
+        keys=np.zeros(layers * n),
         greedy=np.empty(request.filled, np.int64),
         greedy_exposure=np.empty(slots),
         exposure=np.empty(slots),
@@ -314,11 +322,16 @@ def _visit_accounts(
                 weight = _weight_of(request, entry)
                 visit.merit += weight * merit
                 visit.cut_merit += weight * (served - merit)
+                visit.value = max(visit.value, weight)
             work.entries[entry] = j
     work.starts[f + 1] = start + count
     for j in range(count):
         accounts[j] = state.accounts[visits[j].account]
         visits[j].elapsed = scales.requests - accounts[j].seen
+        if goal.has_value and visits[j].value:
+            rate = 1 / MEMORY if accounts[j].value else 1.0
+            accounts[j].value += rate * (visits[j].value - accounts[j].value)
+        visits[j].value = accounts[j].value or 1.0
         fade(goal, accounts[j])
         if j:
             catch_up(goal, scales, accounts[j], visits[j])
@@ -333,12 +346,13 @@ def _charge_prices(request: OnlineRequest, work: RequestWorkspace, f: int, top: 
     per_score = math.exp(-scales.typical)
     outside_price = visits[0].price
     visits[0].price = 0.0  # Entries of no group point here, but their item may have another.
+    keys = work.keys[len(request.scores) if goal.gains == SHOWN else 0 :]
     for i in range(len(request.scores)):
         # A price on clicks is charged in proportion to the item's score, over the typical one.
         unit = spread * min(work.clipped[i] * per_score, 1e12) if goal.gains == SCORE else spread
         for entry in _entries_of(request, f, i):
             price = visits[unsigned(work.entries[entry])].price
-            work.keys[i] -= unit * price * _weight_of(request, entry)
+            keys[i] -= unit * price * _weight_of(request, entry)
         if outside_price and _is_outside(request, work, f, i):
             work.keys[i] -= spread * outside_price
 
@@ -348,7 +362,8 @@ def _count_gains(request: OnlineRequest, work: RequestWorkspace, ranking: Array,
     """Sum what `ranking` gives each of goal f's visits."""
     accounts, visits = _visits_of(work, f)
     for slot, item in enumerate(ranking):
-        exposure = gain = served = work.exposure[slot]
+        exposure = work.exposure[slot]
+        gain = served = 1.0 if work.goals[f].gains == SHOWN else exposure
         if work.goals[f].gains == SCORE:
             gain = exposure * work.clipped[item]
             served = exposure * request.scores[item]
@@ -358,7 +373,7 @@ def _count_gains(request: OnlineRequest, work: RequestWorkspace, ranking: Array,
                 weight = _weight_of(request, entry)
                 visit.gain += weight * gain
                 visit.cut_gain += weight * (served - gain)
-                visit.exposure += weight * exposure
+                visit.exposure += exposure if work.goals[f].has_value else weight * exposure
         if _is_outside(request, work, f, item):
             visits[0].gain += exposure
         if slot < request.filled and _is_outside(request, work, f, work.greedy[slot]):

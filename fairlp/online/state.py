@@ -28,6 +28,7 @@ Record = Any  # One element of an array of the types below, whose fields read as
 #   waived_*             what is taken off `gain` for each bound: expired credit, forgiven backlog
 #   integral             the integral term of its control signal
 #   deficit              its virtual queue in the rate limiter
+#   value                under a quota with a value, the usual value of its candidates; else 0
 #   presence, streak     its usual presence, and the requests in a row in which it had far more
 #   seen                 the ranker's `requests` at its last visit
 #   dated                the same when its discounted totals were last up to date
@@ -36,12 +37,13 @@ ACCOUNT = record(
     "is_active",
     "goal visit",
     "lower upper population gain merit others_gain others_merit early waived_floor waived_ceiling "
-    "integral deficit presence streak seen dated faded latest",
+    "integral deficit value presence streak seen dated faded latest",
 )
 # These fields of an account shrink with its goal's past.
 PAST = "gain", "merit", "others_gain", "others_merit", "early", "waived_floor", "waived_ceiling"
 
 # The controller's state for one constraint.
+#   has_value                         whether it is a `Quota` whose gains are multiplied by a value
 #   kind, gains, merits               as `kind` in `Goal`, and `gain` and `merit` in `Measures`
 #   requests, exposure, gain, merit   sums over this worker's share of the past
 #   others_*                          the same over the other workers' shares
@@ -52,7 +54,7 @@ PAST = "gain", "merit", "others_gain", "others_merit", "early", "waived_floor", 
 #   held_deficit                      the virtual queue of all the groups that prices hold down
 #   relaxed                           the part of its ratio that is given up for a floor on utility
 GOAL = record(
-    "",
+    "has_value",
     "kind gains merits",
     "requests exposure gain merit others_requests others_exposure level faded dwarfed "
     "watch held_deficit relaxed",
@@ -79,11 +81,12 @@ SCALES = record(
 #   account, elapsed              its row, and the requests since its last visit, with this one
 #   gain, exposure, merit         what it gets, and what its candidates deserve, with clipped scores
 #   cut_gain, cut_merit           what clipping has cut from those
+#   value                         the unit of its gain: the account's usual value, or else 1
 #   control_gain, signal, price   what the controller sets
 VISIT = record(
     "",
     "account",
-    "elapsed gain merit exposure cut_gain cut_merit control_gain signal price",
+    "elapsed gain merit exposure cut_gain cut_merit value control_gain signal price",
 )
 
 # The totals are exact sums, for audits and merges. They have the shape (accounts, layers, COLUMNS).

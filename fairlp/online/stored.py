@@ -38,7 +38,9 @@ from fairlp.online.state import (
 from fairlp.online.workers import REMEMBERED, Line, Team, Worker
 
 # These fields come from the constraints, or are scratch.
-_NOT_STORED = "lower", "upper", "population", "visit", "latest", "kind", "gains", "merits"
+_NOT_STORED = (
+    "lower", "upper", "population", "visit", "latest", "kind", "gains", "merits", "has_value",
+)  # fmt: skip
 _STORED_AS = {"is_active": "bound", "log_deviation": "wildness"}
 _NEW_COLUMNS = 3  # Formats 1 and 2 lack this many of the last columns of the totals.
 
@@ -46,7 +48,7 @@ _NEW_COLUMNS = 3  # Formats 1 and 2 lack this many of the last columns of the to
 _COUNTS = "requests", "samples", "lists", "length", "sized", "delay", "tail", "streak"
 _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(_COUNTS, (0, 2**53)),
-    **dict.fromkeys(("exposure", "merit"), (0, np.inf)),
+    **dict.fromkeys(("exposure", "merit", "value"), (0, np.inf)),
     **dict.fromkeys(("spread", "typical", "reach"), (-420, 420)),
     **dict.fromkeys(("deficit", "held_deficit"), (-2, 2)),
     "wildness": (0, 3),
