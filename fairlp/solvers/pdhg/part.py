@@ -58,6 +58,7 @@ DONE, FULL = -1, -2  # how a sweep ended: it is FULL if the new iterate needs lo
 PERMUTAHEDRON, WOLFE, BEST = range(3)  # what a sweep does: either projection, or the best policy
 # Floors on utility share every variable with the other totals, and so take a part of a full step.
 FLOOR_SAFETY = 4.0
+USUAL_RANKINGS = 6  # in Wolfe's method, for a list that has no totals to itself
 RESTART = Halpern(0.0, restart=True, needs_loss=True)
 
 
@@ -155,6 +156,8 @@ class PricedPart:
         )
         self._classes, self._bins = classes._replace(weight=gain), classes.bins()
         self.empty, self._width = self._blank(0, 0), 2 * np.diff(lists.starts).max() + 1
+        # At a vertex of the whole program, the lists mix at most one more ranking for each total.
+        self._usual = USUAL_RANKINGS + 2 * len(units) / statistics.lists
         self._is_scored = SCORE in kind
         self.best(np.eye(1, len(units))[0], sets_greedy=True)
 
@@ -193,7 +196,7 @@ class PricedPart:
             new = self._blank(entries, sets[-1] + cycles * len(sets))
             active = ActiveSet(
                 np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros(shape, np.int64),
-                np.zeros(shape), np.zeros((rows, rows + 2)), self._scales.top**2, sets_greedy,
+                np.zeros(shape), np.zeros((rows, rows + 2)), self._scales.top**2, self._usual, sets_greedy,
             )  # fmt: skip
             items = ListWorkspace(*np.zeros((2, n), np.int64), *np.zeros((3, n)))
             pools = IsotonicPools(*np.zeros((2, n), np.int64), *np.zeros((4, n)))

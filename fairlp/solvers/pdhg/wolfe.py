@@ -11,12 +11,16 @@ Utility stands apart from the target because, with separate weights, exposure do
   short and drops that ranking, and another minor cycle follows.
 
 A sweep runs few major cycles, from the active set of the last. So the projection is inexact while
-the prices move fast, and exact once they settle.
+the prices move fast, and exact once they settle. Where many candidates have one price, an exact
+projection would spread over them all, and a Newton step takes time as the cube of the rankings. So
+a large set takes a new ranking only if its advantage is some part of the distance that the list
+moves in this step. That distance is 0 at a solution, so the solutions stay the same.
 
 A floor on utility is one more equation in the Newton step, whose multiplier adds to the price of
 utility. Each step then ends on the floor or above it, and so does every point on the way.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +47,7 @@ MAJOR_CYCLES = 2  # for one list in one step
 # Both are parts of the top slot's squared exposure.
 LEAST_PIVOT = 5e-11  # lets the rankings of an active set be affinely dependent
 LEAST_ADVANTAGE = 5e-14  # a ranking with less may be better only by rounding
+INEXACT = 0.1  # the part of the move that each ranking beyond the usual number adds; it is tuned
 
 
 class ActiveSet(NamedTuple):
@@ -58,6 +63,7 @@ class ActiveSet(NamedTuple):
     exposure: Array  # what each of those gets
     system: Array  # the linear system of the Newton step
     top_squared: float  # the square of the most exposure that a slot has
+    usual: float  # a list seldom needs more rankings than this
     sets_greedy: bool  # whether this sweep finds the greedy rankings, and must record them
 
 
@@ -80,6 +86,10 @@ def project_by_wolfe(
         _enter(one, ranker, active, size, old.weights[stored])
         size += 1
     size, multiplier, curvature = _minor_cycles(one, active, size, multiplier, work.projected)
+    needed = LEAST_ADVANTAGE * active.top_squared
+    if size > active.usual:
+        moved = math.sqrt(active.top_squared * _moved(one, active, size, work, count))
+        needed += INEXACT * (size - active.usual) * moved
     for _ in range(MAJOR_CYCLES):
         ranking, price = active.rankings[size, :k], one.price + multiplier
         if one.allowed < np.inf:
@@ -88,7 +98,7 @@ def project_by_wolfe(
         if not best_ranking(ranker, one.at, one.worth, one.target, one.scores, codes, ranking):
             return Projection(-1, 0.0, 0.0, 0.0)
         _enter(one, ranker, active, size, 0.0 if size else 1.0)
-        if size and _advantage(one, active, size, price) <= LEAST_ADVANTAGE * active.top_squared:
+        if size and _advantage(one, active, size, price) <= needed:
             break
         if _is_repeated(active.rankings[: size + 1, :k]):  # Its advantage is only rounding.
             break
@@ -99,6 +109,20 @@ def project_by_wolfe(
     return Projection(
         _write_projection(one, active, size, work, count), multiplier, loss, curvature
     )
+
+
+@step
+def _moved(one: PricedList, active: ActiveSet, size: int, work: ListWorkspace, count: int) -> float:
+    """The squared distance of the mixture from the iterate, which has `count` active items."""
+    for row in range(size):
+        _add_exposure(active, row, active.weights[row], work.projected, one.entries)
+    total = 0.0
+    for item in work.active[:count]:
+        total += square(work.projected[item] - work.previous[item])
+    for row in range(size):
+        for item in active.rankings[row, : one.entries]:
+            work.projected[item] = 0.0
+    return total
 
 
 @step
