@@ -196,7 +196,8 @@ class PricedPart:
             new = self._blank(entries, sets[-1] + cycles * len(sets))
             active = ActiveSet(
                 np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros(shape, np.int64),
-                np.zeros(shape), np.zeros((rows, rows + 2)), self._scales.top**2, self._usual, sets_greedy,
+                np.zeros(shape), np.zeros((rows, rows + 2)), self._scales.top**2, self._usual,
+                sets_greedy,
             )  # fmt: skip
             items = ListWorkspace(*np.zeros((2, n), np.int64), *np.zeros((3, n)))
             pools = IsotonicPools(*np.zeros((2, n), np.int64), *np.zeros((4, n)))
