@@ -1,7 +1,6 @@
 """The settings of a ranker: which constraints it takes, and in what form it holds them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -66,7 +65,8 @@ def shortened_rules(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[tuple[
 
     def shorten(rule: Rule) -> Rule:
         if isinstance(rule, AtLeast) and rule.count > slots and not rule.lapses:
-            return replace(rule, count=slots)
+            shared = {name: getattr(rule, name) for name in ("top", "relax", "on", "missing")}
+            return AtLeast(slots, rule.group, **shared)
         if all(bound.begin < slots for bound in rule.bounds(slots)):
             return rule
         return AtLeast(0, rule.group, on=rule.on, missing=rule.missing)

@@ -108,10 +108,12 @@ def test_one_list_has_the_same_answer_whether_or_not_its_call_is_prepared():
 @pytest.mark.parametrize("unit", ["exposure", "clicks"])
 @pytest.mark.parametrize("method", ["primal", "dual"])
 def test_the_matrix_methods_take_exposure_and_clicks(unit, method):
-    arguments = SCORES[0], np.arange(20) % 3, fl.Quota(each=(0.3, None), unit=unit)
+    floor = {"exposure": 0.8, "clicks": 0.15}[unit]
+    arguments = SCORES[0], np.arange(20) % 3, fl.Quota(each=(floor, None), unit=unit)
     options = {"regularization": 1e-6} if method == "dual" else {}
     solution = fl.solve(*arguments, k=K, method=method, **options)
     assert solution.utility == pytest.approx(fl.solve(*arguments, k=K).utility, abs=1e-5)
+    assert solution.utility < solution.greedy_utility - 1e-3
 
 
 def test_a_sample_of_many_lists_owes_only_its_part_of_a_quota(monkeypatch):

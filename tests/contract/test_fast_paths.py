@@ -73,8 +73,10 @@ def test_nested_caps_take_the_greedy_pass():
 
 
 def test_a_window_takes_its_own_search():
-    ranking = long_ranking(fl.AtMost(1, within=2, on="artist"))
-    assert ranking == ITEMS[:SLOTS].reshape(-1, 2, 4).swapaxes(1, 2).ravel().tolist()
+    """The first two of every fifty items share an album, so the third comes between them."""
+    albums = ITEMS - (ITEMS % 50 == 1)
+    ranking = fl.solve(SCORES, albums, fl.AtMost(1, within=2), k=SLOTS).sample(rng=0)
+    assert ranking.tolist() == (ITEMS + (ITEMS % 50 == 1) - (ITEMS % 50 == 2))[:SLOTS].tolist()
 
 
 def test_floors_take_the_per_group_queues():

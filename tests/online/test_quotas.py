@@ -56,10 +56,14 @@ def test_a_stream_meets_its_quota_near_the_pooled_optimum(unit, value):
 def test_fit_starts_at_the_right_prices(unit, value):
     quota = quota_of(unit, value)
     ranker = fl.OnlineRanker(quota, k=K).fit(SCORES, GROUPS)
-    ranker.record([0], [0.5], {"seller": [1], "margin": [1.0]})
-    integrals = ranker._accounts.state.accounts["integral"][-2:].copy()
+
+    def prices():
+        accounts = ranker._accounts.state.accounts[-2:]
+        return accounts["integral"] / (accounts["value"] if value else 1)
+
+    fitted = prices()
     serve(ranker)
-    assert ranker._accounts.state.accounts["integral"][-2:] == pytest.approx(integrals, rel=0.35)
+    assert prices() == pytest.approx(fitted, rel=0.2)
 
 
 def test_units_mix_beside_rules_and_a_floor_and_the_file_keeps_them():

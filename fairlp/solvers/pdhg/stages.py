@@ -258,12 +258,21 @@ class _PdhgStages:
         return None if starved.all() else aim.only(~starved)
 
     def _spend_on_objective(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
-        is_last = self._is_tight(budget) or self._fixes_utility(aim)
+        fixes_utility = self._fixes_utility(aim)
+        is_last = self._is_tight(budget) or fixes_utility
         if not is_last:  # half the tolerance is for the stage that wins back utility
             aim.tolerance /= 2
         self._optimise_within(aim, budget)
         self.proof = fairest = self.latest
-        if not is_last and self._may_win_utility(aim):
+        if fixes_utility:
+            # A loose budget leaves utility no price to state the others in. So the least price of
+            # a click moves to utility, which changes no priced score.
+            prices, rates = fairest.prices.copy(), self.sweeper.units / self.sweeper.units[0]
+            least = (prices / rates)[aim.span].min()
+            prices[aim.span] -= least * rates[aim.span]
+            prices[0] += least
+            self.proof = fairest._replace(prices=prices)
+        elif not is_last and self._may_win_utility(aim):
             self._start_by_holding(aim)
             self._search(
                 self.utility, self.start_prices, DEGENERATE_SWEEPS, aim.held_at(fairest.totals)
