@@ -31,7 +31,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fairlp._jit import Array, copy_into, inline, kernel, record, routine, segment, step, unsigned
+from fairlp._jit import Array, copy_into, inline, kernel, record, routine, segment, signed, step, unsigned
 from fairlp.inputs import Attribute, Lists
 from fairlp.ranking.rules.definitions import AtMost, Rule, check_rules
 from fairlp.ranking.selection import top_k
@@ -109,17 +109,34 @@ def move(table: Array, code: int, source: int, target: int, counts: Array) -> bo
 def obeys(table: Array, codes: Array, ranking: Array, counts: Array) -> bool:
     """Whether `ranking` keeps every bound. It leaves each bound's count in `counts`.
 
-    A row that slides must hold in every suffix too. Its count is that of its first window.
+    The count of a row that slides is that of its first window.
     """
     holds = True
-    for start in range(len(ranking) * table[0].slides, -1, -1):
-        counts[: len(table)] = 0
-        for slot in range(start, len(ranking)):
-            move(table, codes[ranking[slot]], UNSHOWN, slot - start, counts)
-        for row in table:
-            applies = (start == 0) | (row.slides > 0)
-            holds &= (row.least <= counts[row.bound] <= row.most) | (not applies)
+    counts[: len(table)] = 0
+    for slot, item in enumerate(ranking):
+        move(table, codes[item], UNSHOWN, slot, counts)
+    for row in table:
+        holds &= row.least <= counts[row.bound] <= row.most
+    # A window that holds too many can be moved down until it begins with one of them.
+    for slot in range(len(ranking) * table[0].slides):
+        link = unsigned(codes[ranking[slot]])
+        while link:
+            row = table[link]
+            count = signed(row.slides)
+            for later in range(slot + 1, min(slot + row.end * row.slides, len(ranking))):
+                count += _is_counted(table, codes[ranking[later]], row.bound)
+            holds &= count <= row.most
+            link = unsigned(row.parent)
     return holds
+
+
+@step
+def _is_counted(table: Array, code: int, bound: int) -> bool:
+    """Whether a `bound` counts the candidates with this `code`."""
+    link = unsigned(code)
+    while link and table[link].bound != bound:
+        link = unsigned(table[link].parent)
+    return link > 0
 
 
 @routine
