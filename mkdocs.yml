@@ -49,6 +49,7 @@ nav:
       - tutorials/trade-off.md
       - tutorials/tables.md
       - tutorials/providers.md
+      - tutorials/quotas.md
       - tutorials/rules.md
       - tutorials/audits.md
       - tutorials/serving.md
