@@ -52,7 +52,13 @@ from fairlp.solvers.pdhg.permutahedron import (
     order_slots,
     project_on_permutahedron,
 )
-from fairlp.solvers.pdhg.wolfe import MAJOR_CYCLES, ActiveSet, best_policy, project_by_wolfe
+from fairlp.solvers.pdhg.wolfe import (
+    MAJOR_CYCLES,
+    ActiveSet,
+    best_policy,
+    major_cycles,
+    project_by_wolfe,
+)
 
 DONE, FULL = -1, -2  # how a sweep ended: it is FULL if the new iterate needs longer arrays
 PERMUTAHEDRON, WOLFE, BEST = range(3)  # what a sweep does: either projection, or the best policy
@@ -100,6 +106,7 @@ class PartIterate(NamedTuple):
     point: SparseExposure
     active_sets: WeightedRankings  # empty where the exposures form a permutahedron
     multipliers: Array  # each list's, on its floor
+    idle: Array  # for how many sweeps each list's active set has taken no new ranking
     tally: SweepTally
 
 
@@ -136,7 +143,7 @@ class PricedPart:
             # Where nothing else counts, impressions stand in for exposure, which halves the items.
             self.slots = self.slots._replace(exposure_weights=np.full(self.slots.k, impression))
             classes.gain[:], kind[:], impression = COUNT, COUNT, 0.0
-        self._needs_wolfe = self.slots.separate or self.slots.stop or impression or problem.rules
+        self.needs_wolfe = any([self.slots.separate, self.slots.stop, impression, problem.rules])
         fed = [goal.measures for goal in problem.goals if not goal.is_floor]
         plain = len(fed) == 1 and fed[0].members is None and (kind == COUNT).all() and len(measure)
         shift = int(measure[0]) if plain else -1
@@ -174,7 +181,7 @@ class PricedPart:
         """Project ``iterate + priced scores``, and move the iterate."""
         halpern = halpern._replace(needs_loss=halpern.needs_loss or self.floors.may_bind)
         return self._sweep(
-            old, prices, halpern, WOLFE if self._needs_wolfe else PERMUTAHEDRON, False
+            old, prices, halpern, WOLFE if self.needs_wolfe else PERMUTAHEDRON, False
         )
 
     def best(self, prices: Array, sets_greedy: bool = False) -> PartIterate:
@@ -186,18 +193,20 @@ class PricedPart:
     ) -> PartIterate:
         lists, slots, n, sets = self.lists, self.slots, self._width, old.active_sets.first
         by_class, status = self.class_prices(prices), FULL
-        cycles = 0 if method == PERMUTAHEDRON else MAJOR_CYCLES  # Each may add a ranking.
-        rows = cycles and np.diff(sets).max() + cycles
+        spare = 0 if method == PERMUTAHEDRON else MAJOR_CYCLES  # Each cycle may add a ranking.
+        rows = spare and np.diff(sets).max() + spare
+        cycles = major_cycles(old.idle, halpern.restart) if spare else old.idle
         entries = old.point.first[-1] or lists.filled.sum()
         losses = np.empty((2, len(lists.filled)))
         shape = rows, 2 * slots.k if lists.impression else slots.k
         while status == FULL:
             entries = 2 * entries + 256
-            new = self._blank(entries, sets[-1] + cycles * len(sets))
+            new = self._blank(entries, sets[-1] + spare * len(sets))
+            new.idle[:] = old.idle + 1
             active = ActiveSet(
                 np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros(shape, np.int64),
                 np.zeros(shape), np.zeros((rows, rows + 2)), self._scales.top**2, self._usual,
-                sets_greedy,
+                cycles, new.idle, sets_greedy,
             )  # fmt: skip
             items = ListWorkspace(*np.zeros((2, n), np.int64), *np.zeros((3, n)))
             pools = IsotonicPools(*np.zeros((2, n), np.int64), *np.zeros((4, n)))
@@ -228,13 +237,14 @@ class PricedPart:
             SparseExposure(first, np.empty(entries, np.int32), *np.empty((2, entries))),
             WeightedRankings(second, np.empty(rows), np.empty((rows, self.slots.k), np.int32)),
             np.zeros(len(first) - 1),
+            np.zeros(len(first) - 1, np.int64),
             SweepTally(np.zeros((len(self.matrix.resolution), 2), np.int64), no_digits(3)),
         )
 
     def policy(self, iterate: PartIterate) -> Mixture:
         """The mixtures that give the exposures of an iterate just restarted."""
         lists, point, mixed, k = self.lists, iterate.point, iterate.active_sets, self.slots.k
-        if self._needs_wolfe:
+        if self.needs_wolfe:
             shown = mixed.first * k, mixed.rankings.ravel()
             blocks = tie_blocks(lists.scores, lists.starts, lists.classes, self.rules.codes, *shown)
         else:  # this projection gives equal candidates equal exposure, so no block is needed

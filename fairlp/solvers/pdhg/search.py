@@ -49,6 +49,7 @@ class PdhgState(NamedTuple):
     prices: Array
     curvature: Array  # how fast each total is taken to rise with its price, at a step size of 1
     step_size: float
+    narrow_below: float  # the step size below which the trust region narrows
 
 
 class SearchResult(NamedTuple):
@@ -92,7 +93,8 @@ class PdhgSearch:
         counts = np.where(sweeper.counts, sweeper.counts, 1.0)
         curvature = np.maximum(FIRST_FREE * counts, np.minimum(counts, 1.0))
         step_size = FIRST_STEP_SIZE * objective.first_step * sweeper.top / objective.scale
-        state = PdhgState(start.iterates, start.totals, prices, curvature, step_size)
+        narrow_below = step_size if sweeper.is_inexact else 0.0
+        state = PdhgState(start.iterates, start.totals, prices, curvature, step_size, narrow_below)
         self._consider(state)
         # An earlier stage may have bought some of its value with the tolerance of a condition. Held
         # to both, this one would have no solution. So the prices follow conditions that include a
@@ -202,7 +204,10 @@ def run_epoch(
     # too, and its row shares every variable with the groups' rows. Their fractions of a full step
     # must then sum to under 1, as 1/4 + 1/1.35 does.
     safety = np.append(4.0, np.full(len(prices) - 1, 1.35 if budgeted else 1.02))
-    radius, seen = np.full(len(prices), TRUST_REGION * sweeper.top), np.zeros(len(prices))
+    # A small step spreads a projection over many rankings, and Wolfe's method adds only a few in a
+    # sweep. If the prices outran it, similar lists would all leap from one ranking to the next.
+    trusted = TRUST_REGION * sweeper.top * np.sqrt(step_size / max(step_size, anchor.narrow_below))
+    radius, seen = np.full(len(prices), trusted), np.zeros(len(prices))
     for count in range(1, length + 1):
         restart = count == length
         halpern = Halpern(count / (count + 1), restart, restart or budgeted)
@@ -230,7 +235,8 @@ def run_epoch(
     prices_moved = (curvature * (step_size * (stepped - anchor.prices)) ** 2).sum()
     balance = np.sqrt((sums.moved + noise) / (prices_moved + noise))
     curvature = np.maximum(CURVATURE_DECAY * curvature, seen)
-    return PdhgState(iterates, sums.totals, stepped, curvature, step_size), balance
+    state = PdhgState(iterates, sums.totals, stepped, curvature, step_size, anchor.narrow_below)
+    return state, balance
 
 
 def dual_step(terms: Sequence[Term], totals: Array, prices: Array, damping: Array) -> Array:

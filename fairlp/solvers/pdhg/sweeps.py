@@ -61,6 +61,8 @@ class Sweeper:
         A bound on the size of each measure's total.
     top, attention
         The most exposure of one candidate; and the sum of the position weights of all lists.
+    is_inexact
+        Whether some lists are projected by Wolfe's method, which may take several sweeps.
     greedy, greedy_utility
         Each list's greedy utility, as parts; and their sum, in units.
     utility_scale
@@ -87,6 +89,7 @@ class Sweeper:
         self.has_rules = any(isinstance(each, Rule) for each in statistics.constraints)
         scales = PartScales(units, traffic, self._resolution, self.top)
         self.parts = parts.map(partial(PricedPart, statistics=statistics, scales=scales), surveys)
+        self.is_inexact = any(self.parts.collect(attrgetter("needs_wolfe")))
         self.greedy = surveys.map(attrgetter("utility"))
         self.greedy_utility = exact_sum(surveys, attrgetter("weighted")) / self.units[0]
         self.utility_scale = min(

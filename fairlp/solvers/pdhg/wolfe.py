@@ -16,6 +16,9 @@ projection would spread over them all, and a Newton step takes time as the cube 
 a large set takes a new ranking only if its advantage is some part of the distance that the list
 moves in this step. That distance is 0 at a solution, so the solutions stay the same.
 
+The ranker takes most of the time, and most active sets soon stop changing. So a list for which it
+finds nothing better asks it less and less often. In between, only the weights move.
+
 A floor on utility is one more equation in the Newton step, whose multiplier adds to the price of
 utility. Each step then ends on the floor or above it, and so does every point on the way.
 """
@@ -44,6 +47,7 @@ from fairlp.solvers.pdhg.lists import (
 )
 
 MAJOR_CYCLES = 2  # for one list in one step
+LONGEST_WAIT = 8  # Every list asks the ranker at least once in this many sweeps.
 # Both are parts of the top slot's squared exposure.
 LEAST_PIVOT = 5e-11  # lets the rankings of an active set be affinely dependent
 LEAST_ADVANTAGE = 5e-14  # a ranking with less may be better only by rounding
@@ -64,7 +68,15 @@ class ActiveSet(NamedTuple):
     system: Array  # the linear system of the Newton step
     top_squared: float  # the square of the most exposure that a slot has
     usual: float  # a list seldom needs more rankings than this
+    cycles: Array  # how many major cycles each list may run in this sweep
+    idle: Array  # as in the `PartIterate` that this sweep writes
     sets_greedy: bool  # whether this sweep finds the greedy rankings, and must record them
+
+
+def major_cycles(idle: Array, restart: bool) -> Array:
+    """Exponential back-off: a list asks when it has been `idle` for 0 sweeps or a power of two."""
+    is_power = (idle & (idle - 1)) == 0
+    return MAJOR_CYCLES * (restart | is_power | (idle % LONGEST_WAIT == 0))
 
 
 @step
@@ -90,7 +102,7 @@ def project_by_wolfe(
     if size > active.usual:
         moved = math.sqrt(active.top_squared * _moved(one, active, size, work, count))
         needed += INEXACT * (size - active.usual) * moved
-    for _ in range(MAJOR_CYCLES):
+    for _ in range(active.cycles[one.at]):
         ranking, price = active.rankings[size, :k], one.price + multiplier
         if one.allowed < np.inf:
             for item, score in enumerate(one.scores):
@@ -102,6 +114,7 @@ def project_by_wolfe(
             break
         if _is_repeated(active.rankings[: size + 1, :k]):  # Its advantage is only rounding.
             break
+        active.idle[one.at] = 0
         size, multiplier, curvature = _minor_cycles(
             one, active, size + 1, multiplier, work.projected
         )

@@ -5,6 +5,8 @@ tests/contract tries every kind of problem on a few groups. These try each stage
 
 import numpy as np
 import pytest
+from scipy import sparse
+from scipy.optimize import linprog
 
 import fairlp as fl
 from tests.data import movie_table
@@ -303,3 +305,21 @@ def test_a_budget_that_buys_the_ratio_asked_for_reaches_it_in_full():
     goal = fl.DemographicParity(0.3)
     batch = fl.fairest(case.scores, case.groups, goal, max_loss=1, **case.options)
     assert batch.ratio >= 0.3 - 1e-7
+
+
+def test_impressions_converge_where_all_lists_prefer_the_same_items():
+    """Synthetic: each list must spread over many more items than one sweep can add."""
+    rng, (lists, n, k) = np.random.default_rng(0), (40, 1000, 3)
+    scores = rng.random((lists, n)) * rng.uniform(0.05, 1, n)
+    quota = fl.Quota(each=(0.11, 0.13), unit="impressions")
+    batch = fl.solve_batch(scores, np.arange(n), quota, k=k, scope="pooled", progress=False)
+    assert batch.status[0] == "optimal"
+    assert batch.sweeps < 2000
+
+    # No list can show an item more than once, as no item has more than 0.13 impressions.
+    by_slot = sparse.kron(sparse.eye(lists * k), np.ones((1, n)))
+    by_item = sparse.kron(np.ones((1, lists * k)), sparse.eye(n))
+    earned = scores[:, None] * fl.position_weights("logarithmic", k)[:, None]
+    rows = sparse.vstack([by_item, -by_item]), np.repeat([0.13, -0.11], n)
+    best = -linprog(-earned.ravel(), *rows, by_slot, np.ones(lists * k)).fun
+    assert batch.utility.sum() == pytest.approx(best, rel=1e-4)
