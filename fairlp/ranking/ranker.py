@@ -10,6 +10,8 @@ from fairlp.ranking.selection import top_k
 
 NEVER_STOPS = 1e-150  # This stands for 1 − q where q is 1, so such items sort first or last.
 
+FIRST_BATCH = 32  # of the items that `_assign_affine` sorts
+
 
 class Ranker(NamedTuple):
     """The slots, the rules and a workspace. A thread needs its own."""
@@ -127,22 +129,31 @@ def _assign_affine(ranker: Ranker, a: Array, b: Array, flat: float, ranking: Arr
             weights[j] = ranker.v[slot]
     top_k(a, ranking, ranker.spare_keys, ranker.spare_indices)
     weakest, cost = _weakest(a, b, flat, weights, ranking)
-    # Few of the others earn enough in the last slot to pay that cost, and only those are sorted.
     for i in range(len(a)):
         last[i] = a[i] * weights[k - 1] + b[i] * flat
     for i in ranking:
         last[i] = -np.inf
     kept = 0
     for i in range(len(a)):
-        if last[i] > cost:
-            pool[kept], ranker.pool_keys[kept] = i, a[i]
-            kept += 1
-    for at in select(ranker, ranker.pool_keys[:kept], kept):
-        i = pool[at]
-        if a[i] * weights[k - 1] + b[i] * flat > cost:
-            copy_into(ranking[weakest:], ranking[weakest + 1 :])
-            ranking[k - 1] = i
-            weakest, cost = _weakest(a, b, flat, weights, ranking)
+        pool[kept] = i
+        kept += last[i] > cost
+    # Only an item that earns more than that cost in the last slot can join, and the cost only
+    # rises. So the others are sorted in batches, and each batch rules out many of the rest.
+    batch = FIRST_BATCH
+    while kept:
+        keys = ranker.pool_keys[:kept]
+        for at in range(kept):
+            keys[at] = a[pool[at]]
+        for at in select(ranker, keys, min(kept, batch)):
+            i, pool[at] = pool[at], -1
+            if a[i] * weights[k - 1] + b[i] * flat > cost:
+                copy_into(ranking[weakest:], ranking[weakest + 1 :])
+                ranking[k - 1] = i
+                weakest, cost = _weakest(a, b, flat, weights, ranking)
+        batch, rest, kept = 3 * batch, pool[:kept], 0
+        for i in rest:
+            pool[kept] = i
+            kept += i >= 0 and a[i] * weights[k - 1] + b[i] * flat > cost
     if not ranker.falling:
         match_weights(ranker, ranking)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import linear_sum_assignment
 
 import fairlp as fl
 from fairlp.errors import InputError
@@ -76,8 +77,29 @@ def test_no_ranking_earns_more(model):
         assert total == pytest.approx(earned, abs=1e-13 * np.abs([worth, bonus]).max())
 
 
+@pytest.mark.parametrize("model", ["impressions", "constant exposure weights"])
+def test_a_flat_earning_gives_the_best_assignment(model):
+    rng = np.random.default_rng(0)
+    for _ in range(80):
+        n, k = rng.choice([5, 40, 300]), rng.integers(1, 6)
+        v = rng.random(k) if rng.random() < 0.3 else 1 / np.arange(1, k + 1)
+        worth = np.round(rng.normal(size=n), rng.choice([0, 9]))
+        # Prices that cancel the scores keep many candidates in play.
+        flat = np.round(rng.normal(size=n), 1) * rng.choice([0.01, 1]) - worth * rng.choice(v)
+        if model == "impressions":
+            ranker, bonus = new_ranker(v, v, 0.0, 1.0, n, NO_RULES), np.append(0 * flat, flat)
+        else:
+            ranker, bonus = new_ranker(v, np.ones(k), 0.0, 0.0, n, NO_RULES), flat
+        ranking, earned = np.empty(k, np.int64), np.outer(v, worth) + flat
+        assert best_ranking(ranker, 0, worth, bonus, worth, NO_RULES.codes, ranking)
+        assert len(set(ranking)) == k
+        best = earned[linear_sum_assignment(earned, maximize=True)].sum()
+        assert earned[range(k), ranking].sum() == pytest.approx(best, abs=1e-12)
+
+
+@pytest.mark.parametrize("impression", [0.0, 0.5])
 @np.errstate(invalid="ignore")  # as in a kernel, inf·0 is quietly NaN
-def test_no_feasible_ranking_earns_more_whatever_the_order_of_the_candidates():
+def test_no_feasible_ranking_earns_more_whatever_the_order_of_the_candidates(impression):
     rng, checked = np.random.default_rng(1), 0
     for _ in range(300):
         n, k = int(rng.integers(3, 8)), int(rng.integers(2, 5))
@@ -95,16 +117,23 @@ def test_no_feasible_ranking_earns_more_whatever_the_order_of_the_candidates():
             continue
         v, w = lists.slots.position_weights, lists.slots.exposure_weights
         ranker, ranking = (
-            new_ranker(v, w, 0.0, 0.0, n, book.tables),
+            new_ranker(v, w, 0.0, impression, n, book.tables),
             np.empty(book.filled[0], np.int64),
         )
         worth, bonus, items = lists.scores, random_scores(rng, n) - 0.5, rng.permutation(n)
-        chosen = worth[items], bonus[items], worth[items], book.tables.codes[items]
+        flat = rng.normal(size=n)
+        chosen = (
+            worth[items],
+            np.append(bonus[items], flat[items]),
+            worth[items],
+            book.tables.codes[items],
+        )
         assert best_ranking(ranker, 0, *chosen, ranking)
         assert items[ranking].tolist() in feasible.tolist()
         prices = worth, bonus, v, w, worth, 0.0
-        earned = earnings(items[ranking][None], *prices)[0]
-        assert earned == pytest.approx(earnings(feasible, *prices).max(), abs=1e-12)
+        shown = np.vstack([items[ranking], feasible])
+        earned = earnings(shown, *prices) + impression * flat[shown].sum(axis=1)
+        assert earned[0] == pytest.approx(earned.max(), abs=1e-12)
         other = items[: len(ranking)]
         assert obeys_rules(ranker, 0, book.tables.codes, other) == (
             other.tolist() in feasible.tolist()

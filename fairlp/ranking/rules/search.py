@@ -20,6 +20,7 @@ MAX_SEARCH = 10**9  # A search may price this many pairs of an item and a slot: 
 # So they are negative, unlike `model.INFEASIBLE`, which is the outcome of a whole solve.
 GAVE_UP, INFEASIBLE = -2, -1
 
+MAX_COMPARED = 256  # Only so many candidates may dominate others, so presolve takes linear time.
 OUTLYING = 1e4  # A key this many times another's size rounds away too many of that one's digits.
 FREE = -2  # This stands in place of the slot that a candidate is fixed in.
 PERTURBATION = 2e-14  # Costs vary by this part of themselves, or ties would stall the simplex.
@@ -36,7 +37,7 @@ def search(
         return INFEASIBLE
     order, depth = select(ranker, ranker.keys[:n], n), 3 * k
     while True:
-        m = _presolve(ranker, table, codes, order, k, depth)
+        m = _presolve(ranker, table, worth, bonus, codes, order, k, depth)
         if m < k:
             return m
         if 2.0 * k * k * m > MAX_SEARCH:  # Even without a branch, it takes two pivots a slot.
@@ -52,7 +53,16 @@ def search(
 
 
 @step
-def _presolve(ranker: Ranker, table: Array, codes: Array, order: Array, k: int, depth: int) -> int:
+def _presolve(
+    ranker: Ranker,
+    table: Array,
+    worth: Array,
+    bonus: Array,
+    codes: Array,
+    order: Array,
+    k: int,
+    depth: int,
+) -> int:
     """Put in the pool those that better ones of their code cannot replace, and count them.
 
     Their codes go in ``ranker.spare_indices``. With a cap on each of many groups, few candidates
@@ -71,12 +81,26 @@ def _presolve(ranker: Ranker, table: Array, codes: Array, order: Array, k: int, 
             if row.begin == 0 and row.end >= k:
                 useful = min(useful, row.most)
             link = row.parent
-        # Under separate weights, which of two candidates is better depends on the slot.
-        if ranker.separate or seen[code] < useful:
+        better = seen[code]
+        if ranker.separate and better >= useful:
+            better = 0
+            for at in range(min(kept, MAX_COMPARED)):
+                if ranker.spare_indices[at] == code:
+                    better += _dominates(ranker, worth, bonus, ranker.pool[at], i, k)
+        if better < useful:
             ranker.pool[kept], ranker.spare_indices[kept] = i, code
             seen[code] += 1
             kept += 1
     return kept
+
+
+@step
+def _dominates(ranker: Ranker, worth: Array, bonus: Array, one: int, other: int, k: int) -> bool:
+    """Whether `one` earns no less in any slot. Under separate weights, no single key tells that."""
+    for j in range(k - 1, -1, -1):
+        if earning(ranker, worth, bonus, one, j) < earning(ranker, worth, bonus, other, j):
+            return False
+    return True
 
 
 @routine

@@ -31,7 +31,18 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fairlp._jit import Array, copy_into, inline, kernel, record, routine, segment, signed, step, unsigned
+from fairlp._jit import (
+    Array,
+    copy_into,
+    inline,
+    kernel,
+    record,
+    routine,
+    segment,
+    signed,
+    step,
+    unsigned,
+)
 from fairlp.inputs import Attribute, Lists
 from fairlp.ranking.rules.definitions import AtMost, Rule, check_rules
 from fairlp.ranking.selection import top_k
