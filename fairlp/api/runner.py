@@ -58,8 +58,8 @@ class BatchSettings(NamedTuple):
         if not (last and last.constraint is aim and (last.kind == RATIO or last.is_objective)):
             raise InputError(
                 "constraint must be one DemographicParity, DisparateTreatment, DisparateImpact, "
-                f"Gini, NashWelfare or IndividualFairness, not {aim!r:.60}. Pass shares and rules "
-                "in subject_to."
+                f"Gini, NashWelfare or IndividualFairness, not {aim!r:.60}. Pass shares, quotas "
+                "and rules in subject_to."
             )
         floors = all(isinstance(each, UtilityFloor) for each in self.constraints[:-1])
         if last.kind == DISTANCE and (many or not floors):

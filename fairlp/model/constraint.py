@@ -158,13 +158,13 @@ class GroupConstraint(Grouped):
     Examples
     --------
     >>> import fairlp as fl
-    >>> class ClickFloor(fl.GroupConstraint):
-    ...     gain, merit, measure_name = "score", "fixed", "clicks a list"
+    >>> class ItemFloor(fl.GroupConstraint):
+    ...     gain, merit, measure_name = "score", "count", "clicks an item"
     ...
     ...     def goal(self, measures):
     ...         return fl.Goal(self, measures, lower=0.1)
-    >>> fl.solve([0.9, 0.5], ["a", "b"], ClickFloor(), k=1).exposure
-    array([0.8, 0.2])
+    >>> fl.solve([0.9, 0.5, 0.4], ["a", "b", "b"], ItemFloor(), k=1).exposure
+    array([0.6, 0.4, 0. ])
     """
 
     gain: ClassVar[str] = "count"
@@ -290,11 +290,12 @@ class RatioConstraint(GroupConstraint):
 
 
 def require_merit(scores: np.ndarray, constraint: object, groups: Groups | None = None) -> None:
-    """Refuse negative scores where a constraint reads scores as merit."""
+    """Refuse negative scores where a constraint counts them, as merit or as clicks."""
     if scores.min() < 0:
         refuse(
             scores < 0 if groups is None else groups.layout.places(scores < 0),
-            f"{type(constraint).__name__} reads scores as merit, but scores has negative values",
+            f"{type(constraint).__name__} counts scores as merit or as clicks, but scores has "
+            "negative values",
             ". Use probabilities, such as the sigmoid of a logit.",
         )
 

@@ -163,7 +163,7 @@ def require_matrix(problem: Problem, method: str) -> None:
     for each in problem.constraints:
         if isinstance(each, Quota) and (each.unit == "impressions" or each.value is not None):
             raise InputError(
-                f'method="{method}" takes no quota of impressions or with a value, such as '
+                f"the {method} method takes no quota of impressions or with a value, such as "
                 f'{each!r}. Use solve with method="exact".'
             )
         if hasattr(each, "measures") and not each.measures.__module__.startswith("fairlp."):
