@@ -17,7 +17,7 @@ from fairlp.inputs import (
     take_runs,
     weights_at,
 )
-from fairlp.ranking import BROKEN, Rule, judge
+from fairlp.ranking import BROKEN, RELAXED, Rule, judge
 from fairlp.tables.candidates import Candidates, TableGroups, Weighting, read_candidates
 from fairlp.tables.columns import (
     Name,
@@ -128,15 +128,19 @@ class Impressions(NamedTuple):
         """Whether no earlier slot of its ranking has each row's candidate."""
         return _turns(self.ranking * (self.candidate.max(initial=0) + 2) + self.candidate) == 0
 
-    def breaking(
+    def by_outcome(
         self, rules: tuple[Rule, ...], lists: Lists, groups: TableGroups
-    ) -> list[np.ndarray]:
-        """For each rule, how many of each query's rankings break it in the slots that count."""
+    ) -> dict[str, np.ndarray]:
+        """How many of each query's rankings broke or relaxed each rule, in the slots that count."""
         counted, is_top = self.slot < lists.slots.asked, self.depth == 0
         rows = (np.cumsum(is_top) - 1)[counted], self.slot[counted], self.candidate[counted]
         query = self.query[is_top]  # A catalogue is the one list of every query.
         outcomes = judge(rules, lists, groups, lists.slots.asked, query % lists.size, *rows)
-        return [np.bincount(query, each == BROKEN, self.size) for each in outcomes.T]
+        return {
+            f"{name} {at}": np.bincount(query, each == outcome, self.size)
+            for at, each in enumerate(outcomes.T)
+            for name, outcome in (("broken", BROKEN), ("relaxed", RELAXED))
+        }
 
     def are_copied_in(
         self, frame: Any, candidates: Candidates, k: int, settings: AuditSettings

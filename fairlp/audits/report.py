@@ -81,7 +81,8 @@ class Audit(SectionedReport):
         The means over queries of ``‖x − t‖²``, ``‖x‖²`` and ``x·t``, where x is each group's
         exposure and t its exposure in the greedy ranking, with ties shared (Diaz et al., 2020).
     by_rule : Table
-        For each of the `rules`, how many lists break it, and the queries of the first few.
+        For each of the `rules`, how many lists break it, and the queries of the first few. If a
+        rule may relax, ``relaxed`` counts the lists in which each gave way.
     unranked : int
         The number of queries for which nothing was shown.
     unknown : int
@@ -115,14 +116,18 @@ class Audit(SectionedReport):
         self.expected_exposure_relevance = average(by_query[RELEVANCE])
         self.unranked = _as_counts(self.traffic @ by_query["unranked"]).item()
         self.unknown = _as_counts(summary.counts.unknown).item()
-        broken = [by_query[f"rule {at}"] for at in range(len(settings.rules))]
-        self.by_rule = Table(
-            {
-                "rule": [*map(repr, settings.rules)],
-                "broken": _as_counts([self.traffic @ each for each in broken]),
-                "first": [summary.queries.take(each > 0).tolist()[:FEW] for each in broken],
-            }
+        broken, relaxed = (
+            [by_query[f"{name} {at}"] for at in range(len(settings.rules))]
+            for name in ("broken", "relaxed")
         )
+        by_rule: dict[str, list | np.ndarray] = {
+            "rule": [*map(repr, settings.rules)],
+            "broken": _as_counts([self.traffic @ each for each in broken]),
+            "first": [summary.queries.take(each > 0).tolist()[:FEW] for each in broken],
+        }
+        if any(rule.relax for rule in settings.rules):
+            by_rule["relaxed"] = _as_counts([self.traffic @ each for each in relaxed])
+        self.by_rule = Table(by_rule)
 
     def top_share(self, part: float) -> float:
         """The share of all exposure held by the most exposed `part` of the groups, rounded up.

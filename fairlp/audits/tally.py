@@ -144,8 +144,7 @@ def tally_part(settings: AuditSettings, last_rank: int, ranked: object, table: o
     by_group = offered.totals() | received.totals()
     by_query = _fairness(offered, received, entry) | _utility(lists, impressions, attention, greedy)
     by_query["traffic"] = impressions.traffic
-    for at, broken in enumerate(impressions.breaking(settings.rules, lists, groups)):
-        by_query[f"rule {at}"] = broken
+    by_query |= impressions.by_outcome(settings.rules, lists, groups)
 
     delivered = exposure * impressions.traffic[impressions.query]
     shown, handed_out = impressions.candidate[impressions.known], delivered.sum()

@@ -60,7 +60,7 @@ def best_feasible_ranking(
         ranking[j] = j
     if ranker.separate:
         assign(ranker, worth, bonus, ranking)
-    elif table[0].slides and ranker.falling:
+    elif table[0].slides and ranker.falling and k > 0:
         filled = space_out(ranker, table, keys, codes, ranking)
         return search(ranker, table, worth, bonus, codes, ranking) if filled == GAVE_UP else filled
     else:

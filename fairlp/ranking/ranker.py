@@ -100,6 +100,7 @@ def earning(ranker: Ranker, worth: Array, bonus: Array, i: int, j: int) -> float
 @step
 def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
     """The best ranking under separate weights. ``ranker.keys`` must hold ``worth + bonus``."""
+    # An item's earning is affine in v if w is the `same` as v or, without impressions, `constant`.
     n, same, constant = len(worth), ranker.impression > 0, ranker.impression == 0
     for j in range(len(ranking)):
         same &= ranker.w[j] == ranker.v[j]

@@ -153,22 +153,24 @@ def weaker_forms(rule, k):
         return [[strict], []]
     if isinstance(rule, AtLeast):
         return [[replace(strict, count=count)] for count in range(rule.count, -1, -1)]
-    if rule.within:
+    if rule.within and not rule.count:
+        strict = replace(strict, within=None)
+    elif rule.within:
         return [[replace(strict, within=w)] for w in range(rule.within, 0, -1)] + [[]]
     return [[replace(strict, count=count)] for count in range(rule.count, k + 1)] + [[]]
 
 
-def settle(n, rules, groups, k):
-    """Strict rules that mean what `rules` do, and those that gave way; None if none can hold."""
+def settle(n, rules, groups, k, scores, v):
+    """The rankings that `rules` leave, and the rules that gave way; None if none can hold."""
     kept, gave_way = [rule for rule in rules if not rule.relax], []
-    if (longest := feasible_rankings(n, kept, groups, k)) is None:
+    if (left := feasible_rankings(n, kept, groups, k, scores, v)) is None:
         return None
     for rule in filter(lambda rule: rule.relax, rules):
         forms = weaker_forms(rule, k)
-        at = next(at for at, form in enumerate(forms) if obey(longest, form, groups, k).any())
-        kept, longest = kept + forms[at], longest[obey(longest, forms[at], groups, k)]
+        at = next(at for at, form in enumerate(forms) if obey(left, form, groups, k).any())
+        left = left[obey(left, forms[at], groups, k)]
         gave_way += [rule] * (at > 0)
-    return kept, tuple(gave_way)
+    return left, tuple(gave_way)
 
 
 def random_weights(rng, k):

@@ -9,7 +9,6 @@ import pytest
 
 import fairlp as fl
 from tests.oracles.rules_reference import (
-    feasible_rankings,
     random_groups,
     random_rules,
     random_scores,
@@ -41,12 +40,11 @@ def test_a_small_list_gets_the_best_ranking_under_the_least_weakened_rules():
         rules = [random_rules, random_spacing][rng.integers(2)](rng, k)
         rules = [replace(rule, relax=not rule.lapses and rng.random() < 0.7) for rule in rules]
         v = random_weights(rng, k).get("position_weights", fl.position_weights("logarithmic", k))
-        if (settled := settle(n, rules, groups, k)) is None:
+        if (settled := settle(n, rules, groups, k, scores, v)) is None:
             with pytest.raises(fl.FairlpError, match=r"cannot hold|contradict"):
                 fl.solve(scores, groups, rules, position_weights=v)
             continue
-        kept, gave_way = settled
-        feasible = feasible_rankings(n, kept, groups, k, scores, v)
+        feasible, gave_way = settled
         if feasible.shape[1] == k or not any(rule.lapses for rule in rules):
             solution = fl.solve(scores, groups, rules, position_weights=v)
             assert (solution.status, solution.relaxed) == ("optimal", gave_way)
@@ -64,6 +62,7 @@ def test_a_small_list_gets_the_best_ranking_under_the_least_weakened_rules():
         ("aaabbb", [fl.AtMost(1, within=4, relax=True)], [0, 3, 1, 4], [0]),
         ("aaaaab", [fl.AtMost(1, within=9, relax=True)], [0, 1, 2, 3], [0]),
         ("aaaaab", [fl.AtMost(2, within=4, relax=True)], [0, 1, 5, 2], [0]),
+        ("aaabbc", [fl.AtMost(0, "a", within=2, relax=True)], [0, 3, 4, 5], [0]),
         ("aaaaab", [fl.AtLeast(1, "b", within=2, relax=True)], [0, 5, 1, 2], [0]),
         ("aaaaab", [fl.AtLeast(2, "b", top=2, relax=True), PIN], [0, 5, 1, 2], [0, 1]),
         ("aaaaab", [fl.FairPrefixes("b", 0.99, relax=True)], [5, 0, 1, 2], [0]),
@@ -73,6 +72,8 @@ def test_a_small_list_gets_the_best_ranking_under_the_least_weakened_rules():
         ("aaaabc", [CAP, fl.AtLeast(3, "a")], [0, 1, 2, 4], [0]),
         ("aaaabc", [fl.AtLeast(3, "a", relax=True), fl.AtMost(1)], [0, 4, 5], [0]),
         ("aaabbb", [CAP, fl.AtMost(0, "b")], [0, 1, 2], [0]),
+        ("aaabbb", [fl.AtMost(1, within=2, relax=True), fl.AtMost(0)], [], []),
+        ("aaabbb", [fl.AtMost(1, within=2), fl.AtMost(0)], [], []),
         ("aabbcc", [fl.AtMost(2, relax=True), PIN], [0, 4, 1, 2], []),
     ],
 )
@@ -84,6 +85,17 @@ def test_a_rule_gives_way_only_as_far_as_it_must(groups, rules, shown, gave_way)
     assert [f"{rule!r} gave way" in str(solution) for rule in rules] == [
         at in gave_way for at in range(len(rules))
     ]
+
+
+def test_the_strict_rules_alone_set_the_length_of_a_short_list():
+    scores, groups = [0.9, 0.8, 0.1], {"seller": list("xxy"), "genre": list("aba")}
+    sellers, genres = fl.AtMost(1, on="seller"), fl.AtMost(1, on="genre")
+    both = fl.solve(scores, groups, [sellers, replace(genres, relax=True)], k=3)
+    assert (both.sample().tolist(), both.relaxed) == ([1, 2], ())
+    # Here the strict rules prefer one slot to two, so the pin has none.
+    groups["item"], pin = list("pqr"), fl.Pin("r", slot=2, on="item", relax=True)
+    short = fl.solve(scores, groups, [sellers, genres, pin], k=3)
+    assert (short.sample().tolist(), short.relaxed) == ([0], (pin,))
 
 
 def test_a_relaxed_cap_does_not_excuse_the_later_prefixes():
@@ -121,7 +133,8 @@ def test_a_table_marks_the_queries_that_gave_way(scope):
     apart = apart.sort_values(["query", "rank"])
     assert apart["relaxed"].tolist() == ranked["relaxed"].tolist()
     assert not apart["closest"].any()
-    assert fl.audit(TABLE, ranked, rules=[CAP, PIN], **NAMES).by_rule["broken"] == [0, 0]
+    by_rule = fl.audit(TABLE, ranked, rules=[CAP, PIN], **NAMES).by_rule
+    assert (by_rule["broken"], by_rule["relaxed"]) == ([0, 0], [2, 1])
 
 
 def test_an_audit_counts_a_ranking_that_gave_way_further_than_it_had_to():

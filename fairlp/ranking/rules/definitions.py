@@ -211,8 +211,14 @@ class AtMost(_CountRule):
     array([0, 1, 3])
     """
 
+    @property
+    def slides(self) -> bool:
+        """Whether it caps windows. A cap of 0 in every window is one on the whole list."""
+        return self.within is not None and self.count > 0
+
     def bounds(self, k: int) -> list[Bound]:
-        return [Bound(*run, most=min(self.count, k)) for run in self._runs(k) or [(0, k)]]
+        runs = self._runs(k) if self.slides or self.top else []
+        return [Bound(*run, most=min(self.count, k)) for run in runs or [(0, k)]]
 
 
 @dataclass(frozen=True, repr=False)

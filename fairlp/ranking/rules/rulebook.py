@@ -3,10 +3,11 @@
 Each list is ranked once by score, which is what "greedy" means under rules.
 
 1. Find its longest feasible ranking.
-2. If it has none, weaken its table to the *closest* one that it can obey: lift every bound, and put
-   each back as far as it holds, in the order of the rules. The strict rules come first. The relaxed
-   ones follow, and hold only as far as they leave the list as long as the strict ones do.
-3. If caps leave the list *short* of its slots, choose the best of its lengths.
+2. If caps leave the list *short* of its slots, choose the best of its lengths.
+3. If it has no feasible ranking, or a relaxed rule may be what leaves it short, weaken its table to
+   the *closest* one that it can obey: lift every bound, and put each back as far as it holds, in
+   the order of the rules. The strict rules come first, and set the length. The relaxed ones follow,
+   and hold as far as they can at that length.
 """
 
 from collections.abc import Sequence
@@ -196,8 +197,7 @@ def _rank_by_score(
         length = _rank_longest(one, len(one.ranking) if settle and True in relax else 0)
         if settle and length == INFEASIBLE:
             length = _weaken(one, one.table.copy(), relax, outcomes[at])
-        # The maximal sets of a matroid are all of one size, so nested caps leave no choice.
-        if settle and 0 < length < len(one.ranking) and one.table[0].method != GREEDY:
+        elif settle:
             length = _best_length(one, length)
         filled[at] = length
         if length == GAVE_UP:
@@ -212,12 +212,12 @@ def _rank(one: RuledList, ranking: Array) -> int:
 
 
 @step
-def _rank_longest(one: RuledList, shortest: int) -> int:
-    """Write the best longest feasible ranking, if that has at least the `shortest` length.
+def _rank_longest(one: RuledList, needed: int) -> int:
+    """Write the best feasible ranking of the `needed` length or, if that is 0, the longest.
 
     Returns its length, INFEASIBLE or GAVE_UP.
     """
-    length, capped = len(one.ranking), False
+    length, shortest, capped = needed or len(one.ranking), needed, False
     for row in one.table:
         if row.least:
             shortest = max(shortest, row.begin + row.least)
@@ -239,7 +239,8 @@ def _weaken(one: RuledList, stated: Array, relax: Array, outcomes: Array) -> int
     lifted, needed = len(one.ranking) + 1, 0
     for rule in range(len(relax)):
         _loosen(one, stated, rule, WHOLE_RULE, lifted)
-    for relaxed in range(2):
+    for outcome in (BROKEN, RELAXED):  # This is what it means for a rule to yield in each round.
+        relaxed = outcome == RELAXED
         for rule in range(len(relax)):
             if relax[rule] != relaxed:
                 continue
@@ -247,7 +248,7 @@ def _weaken(one: RuledList, stated: Array, relax: Array, outcomes: Array) -> int
             if _rank_longest(one, needed) >= 0:
                 continue
             _loosen(one, stated, rule, WHOLE_RULE, lifted)
-            outcomes[rule] = BROKEN - relaxed
+            outcomes[rule] = outcome
             for at in range(1, len(stated)):
                 if stated[at].rule == rule and stated[at].bound == at:
                     # A relaxed cap stays the same for all its groups.
@@ -256,7 +257,9 @@ def _weaken(one: RuledList, stated: Array, relax: Array, outcomes: Array) -> int
                         return GAVE_UP
                     if bound == WHOLE_RULE:
                         break
-        needed = _rank_longest(one, needed)  # A relaxed rule never costs a slot.
+        needed = _rank_longest(one, needed)
+        if not relaxed:
+            needed = _best_length(one, needed)
         if needed == GAVE_UP:
             break
     return needed
@@ -295,7 +298,8 @@ def _loosen(one: RuledList, stated: Array, rule: int, bound: int, steps: int) ->
     for at, given in enumerate(stated):
         if given.rule == rule and (bound == WHOLE_RULE) | (bound == given.bound):
             row, slack = one.table[at], 0 if given.lapses or given.slides else steps
-            row.end = min(given.end + steps * (given.lapses - given.slides), k)
+            later = steps if given.lapses else -steps if given.slides else 0
+            row.end = min(given.end + later, k)
             row.least = 0 if steps > k else max(given.least - slack, 0)
             row.most = UNCAPPED if steps > k else min(given.most + slack, UNCAPPED)
 
@@ -308,14 +312,17 @@ def _best_length(one: RuledList, longest: int) -> int:
     longest ranking need not be the best. A shorter one counts only if the caps bar every other
     candidate from its next slot, so a negative score never ends a list.
     """
+    # The maximal sets of a matroid are all of one size, so nested caps leave no choice.
+    if not 0 < longest < len(one.ranking) or one.table[0].method == GREEDY:
+        return longest
     length, best = longest, _utility(one, one.ranking[:longest])
     # The greedy pass heeds only some rules. Under falling weights, each prefix of its ranking is
     # the best of that length under those, so its utility is an upper bound.
-    relaxed, spare = np.empty(longest, np.int64), np.empty(longest, np.int64)
-    greedy_pass(one.ranker, one.table, one.scores, one.codes, ALL_QUEUES, 0, relaxed)
+    greedy, spare = np.empty(longest, np.int64), np.empty(longest, np.int64)
+    greedy_pass(one.ranker, one.table, one.scores, one.codes, ALL_QUEUES, 0, greedy)
     for size in range(longest - 1, 0, -1):
         needed, shorter = best + ROUNDING * abs(best), spare[:size]
-        if one.ranker.falling and _utility(one, relaxed[:size]) <= needed:
+        if one.ranker.falling and _utility(one, greedy[:size]) <= needed:
             continue
         reached = _rank(one, shorter)
         if reached == GAVE_UP:

@@ -157,7 +157,8 @@ def branch_and_bound(table: Array, codes: Array, costs: Array, slots: Array) -> 
 def _depth_first(table: Array, codes: Array, costs: Array, slots: Array) -> int:
     """The branches are a stack of rows in the program, from `bottom` up to `top`."""
     k, m = costs.shape
-    table, tolerance = unroll(table, k), k * _perturb(costs)
+    rows, table, tolerance = len(table), unroll(table, k), k * _perturb(costs)
+    windows = len(table) // rows - 1  # About so many more rows now lie on each item's path.
     lp = _new_lp(table, codes, k)
     bottom = top = len(table) + m
     best, value, work, r, new_node = np.inf, 0.0, 0, 0, True
@@ -166,7 +167,7 @@ def _depth_first(table: Array, codes: Array, costs: Array, slots: Array) -> int:
             r, value, new_node = 0, 0.0, False
             for j in range(k):
                 copy_into(lp.reduced[j], costs[j])
-        work += k * m + (16 + r // 8) * r + len(lp.table)
+        work += k * m + (16 + r // 8) * r + len(lp.table) + 4 * windows * (m + 2 * r)
         if work > MAX_SEARCH or r == len(lp.inverse) or top == len(lp.table) - k:
             return GAVE_UP
         r, rise = pivot(lp, r)

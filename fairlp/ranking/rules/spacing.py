@@ -24,9 +24,10 @@ from fairlp.ranking.rules.greedy import first_open_slot
 from fairlp.ranking.rules.search import GAVE_UP, OUTLYING
 from fairlp.ranking.rules.table import GREEDY, UNCAPPED, UNSHOWN, move, obeys
 
-MAX_STEPS = 10**8  # A search may schedule this many jobs: under a second.
+MAX_STEPS = 10**9  # A search may schedule this many jobs: a few seconds.
 MAX_SEEN = 2**18  # This keeps the transposition table to 4 MB.
-MARGIN = 3  # A link is left out if it has this many slots to spare for every k candidates taken.
+# A search of the best s·k candidates leaves out each link that has s·MARGIN slots to spare.
+MARGIN = 3
 TOO_FEW = -3  # This stands in place of a length if the relaxation must be made closer.
 ROUNDING = 1e-12  # A ranking must save more than this part of the best one's loss.
 
@@ -113,7 +114,8 @@ def _search(
         if job.slot - earlier.slot >= earlier.delay + margin:
             job.earlier = earlier.delay = 0
     for _ in range(MAX_STEPS // len(jobs)):
-        # A slot that has no job at all may need more candidates. One that has no other is pruned.
+        # These stand if no job is left for slot j. If it never had one, the ranking is short, and
+        # more candidates may help. Otherwise the infinite loss only makes the search backtrack.
         filled, loss, is_spaced = k if at else 0, np.inf, False
         at = _next_job(jobs, at, j)
         job = jobs[at]
@@ -142,12 +144,14 @@ def _search(
 def _length(slots: Array, loss: float) -> int:
     """What a search returns if its best ranking has this `loss`.
 
-    If outliers had to move, the loss has rounded away the other keys. The general search copes.
+    A loss that dwarfs some slot's key has rounded that key away, and so the general search must
+    take over. An infinite loss means that no ranking fills all k slots, so k − 1 bounds the length.
     """
     for slot in slots:
         if OUTLYING * OUTLYING * (abs(slot.reference) or np.inf) < loss < np.inf:
             return GAVE_UP
-    return len(slots) - 1 - (loss == np.inf)
+    k = len(slots) - 1
+    return k if loss < np.inf else k - 1
 
 
 @step

@@ -248,7 +248,7 @@ def _bounds(
     rows = [_row(0, 0, 0, UNCAPPED)]
     for at, rule in enumerate(rules):
         first = len(rows)
-        slides = isinstance(rule, AtMost) and rule.within is not None
+        slides = isinstance(rule, AtMost) and rule.slides
         for begin, end, least, most in rule.bounds(k)[: 1 if slides else None]:
             # All slots past k are alike, and clipping makes them fit an int32.
             clipped = min(begin, k), min(end, k + 1), min(least, k + 1)

@@ -10,7 +10,16 @@ from fairlp._jit import Array, kernel, segment_range
 from fairlp.inputs import Groups, Lists, as_slots
 from fairlp.ranking.rules.definitions import Rule
 from fairlp.ranking.rules.rulebook import compile_rules
-from fairlp.ranking.rules.table import BROKEN, UNSHOWN, RuleTables, move, table_of, unroll
+from fairlp.ranking.rules.table import (
+    BROKEN,
+    KEPT,
+    RELAXED,
+    UNSHOWN,
+    RuleTables,
+    move,
+    table_of,
+    unroll,
+)
 
 
 def judge(
@@ -40,7 +49,7 @@ def judge(
         first = np.searchsorted(ranking, np.arange(len(owner) + 1))
         codes = np.append(book.tables.codes, 0)[item]
         _withdraw_excuses(book.tables, slots.k, owner, first, slot, codes, excused)
-    return BROKEN * missed - excused
+    return np.select([excused, missed], [RELAXED, BROKEN], KEPT)
 
 
 @kernel
