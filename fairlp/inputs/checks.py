@@ -108,7 +108,9 @@ def as_numeric(values: Any, name: str, masked: float = np.nan) -> np.ndarray:
         ) from error
     if array.dtype.kind not in "biuf":
         for position, value in enumerate(array.ravel().tolist()):
-            if array.dtype.kind in "mM" or not isinstance(value, Real | Decimal | np.bool_):
+            if array.dtype.kind in "mM":  # As a Python object, a time may be a mere integer.
+                raise InputError(f"{name} must hold numbers, not times ({array.dtype})")
+            if not isinstance(value, Real | Decimal | np.bool_):
                 raise InputError(
                     f"{name} must hold numbers, but entry {position} is "
                     f"{value!r:.60} ({type(value).__name__})"

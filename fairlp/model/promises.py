@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -49,17 +50,21 @@ class _Promises(GroupConstraint):
         set_fields(self, each=each, **{self._mapping: pairs})
 
     def _as_pair(self, pair: Any, name: str) -> Pair:
-        # Only a value can be negative, such as the margin on an item that is sold at a loss.
-        least = 0 if getattr(self, "value", None) is None else -LARGEST
         match list(pair) if np.iterable(pair) and not isinstance(pair, set) else None:
             case [floor, ceiling]:
+                hint = f"of {name}, unless it is None,"
                 if floor is not None:
-                    floor = as_number(floor, f"the floor of {name}", least, self._most)
-                if ceiling is None or ceiling == np.inf:
+                    floor = as_number(floor, f"the floor {hint}", self._least, self._most)
+                if ceiling is None or (isinstance(ceiling, Real) and ceiling == np.inf):
                     return floor, None
                 least = max(floor or 0, 0)
-                return floor, as_number(ceiling, f"the ceiling of {name}", least, self._most)
+                return floor, as_number(ceiling, f"the ceiling {hint}", least, self._most)
         raise InputError(f"{name} must be a pair (floor, ceiling), with None for no bound")
+
+    @property
+    def _least(self) -> float:
+        """The lowest floor that may be given."""
+        return 0.0
 
     @property
     def _pairs(self) -> Mapping[Any, Pair]:
@@ -137,7 +142,7 @@ class Quota(_Promises):
     """Floors and ceilings on groups' totals of impressions, clicks, exposure or revenue.
 
     The totals are over the scope: one list or, with ``scope="pooled"``, all of them, weighted by
-    any `traffic`. They hold in expectation, and outright in `PooledBatch.round`.
+    any `traffic`. They hold in expectation. `PooledBatch.round` meets them outright, or raises.
 
     Parameters
     ----------
@@ -182,6 +187,8 @@ class Quota(_Promises):
 
     def __post_init__(self) -> None:
         as_choice(self.unit, "unit", UNITS)
+        if isinstance(self.value, np.integer):
+            set_fields(self, value=int(self.value))
         require_type(self.value, str | int | None, "value must be the name of a numeric attribute")
         if self.per is not None:
             set_fields(self, per=as_number(self.per, "per", 1 / LARGEST))
@@ -191,6 +198,10 @@ class Quota(_Promises):
     def measure_name(self) -> str:  # type: ignore[override]
         name = self.unit if self.value is None else f"{self.value} from {self.unit}"
         return name if self.per is None else f"{name} per {self.per:,.12g} lists"
+
+    @property
+    def _least(self) -> float:
+        return 0.0 if self.value is None else -LARGEST  # A margin may be a loss.
 
     def _units(self) -> tuple[int, int]:
         return UNITS[self.unit], ONCE if self.per is None else FIXED

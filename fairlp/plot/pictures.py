@@ -14,7 +14,7 @@ from fairlp.audits.report import Audit, Change
 from fairlp.carousel.ears import EarsBatch, EarsResult, EarsSolution, ears
 from fairlp.errors import InputError
 from fairlp.inputs import as_choice, as_count, as_floats
-from fairlp.model import Measures, evaluate
+from fairlp.model import NASH, Measures, evaluate
 from fairlp.online.online_audit import OnlineAudit
 from fairlp.plot.style import (
     BLUE,
@@ -216,7 +216,9 @@ def lorenz(
     else:
         named = before if isinstance(before, Mapping) and before else {"audit": before}
         curves = {name: _totals(result) for name, result in named.items()}
-    ax = axes(ax, "groups, from the least exposed (%)", "their share of exposure (%)")
+    goals = before.reported if isinstance(before, Measured) else []
+    unit = goals[-1].constraint.unit if goals and goals[-1].kind == NASH else "exposure"
+    ax = axes(ax, "groups, from the least exposed (%)", f"their share of {unit} (%)")
     # The first of two curves is the baseline, in grey.
     for at, (name, totals) in enumerate(curves.items(), -1 if len(curves) == 2 else 0):
         held = np.append(0.0, np.sort(totals).cumsum())

@@ -201,8 +201,9 @@ def describe(goal: Goal, values: np.ndarray, failure: str = "") -> str:
     worst, *others = np.argsort(-misses, kind="stable")[: np.sum(misses >= 1e-6 * misses.max())]
     side, bound = ("most", goal.upper) if over[worst] > under[worst] else ("least", goal.lower)
     limit = np.broadcast_to(np.ravel(bound), values.shape)[worst]
+    group = f"group {labels[worst]!r}" if goal.quota else repr(labels[worst])
     words = (
-        f"{name}: the {goal.measure_name} of {labels[worst]!r} must be at {side} {limit:.6g}, "
+        f"{name}: the {goal.measure_name} of {group} must be at {side} {limit:.6g}, "
         f"and the nearest{so_far} is {_apart(values[worst], limit)}."
     )
     if others and misses.any():

@@ -177,7 +177,7 @@ def test_a_share_takes_none_for_no_bound():
         ),
         (
             fl.Quota({7: (25, None)}, "seller", unit="clicks"),
-            "the clicks of 7 must be at least 25, and the nearest is 1",
+            "the clicks of group 7 must be at least 25, and the nearest is 1",
         ),
     ],
 )
@@ -295,3 +295,24 @@ def test_the_duals_of_welfare_price_each_total_in_mean_utility():
     priced = SCORES - len(SCORES) * prices[SELLERS[IDS]]
     best = -np.sort(-priced)[:, :K] @ V
     assert (priced * batch.exposure).sum() == pytest.approx(best.sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize("bound", [pd.NA, np.nan])
+def test_a_missing_bound_is_refused_with_the_way_to_give_none(bound):
+    for pair in (3, bound), (bound, 3):
+        with pytest.raises(fl.InputError, match="unless it is None, must be a number"):
+            fl.Quota({1: pair})
+
+
+def test_a_value_is_named_by_any_integer_and_holds_no_times():
+    quota = fl.Quota({"b": (1, None)}, on=0, unit="impressions", value=np.int64(1))
+    solution = fl.solve([0.9, 0.5], {0: ["a", "b"], 1: [1, 4]}, quota, k=1)
+    assert solution.exposure == pytest.approx([0.75, 0.25])
+    with pytest.raises(fl.InputError, match="must hold numbers, not times"):
+        fl.solve([0.9, 0.5], {0: ["a", "b"], 1: np.array([1, 4], "M8[ns]")}, quota, k=1)
+
+
+def test_a_lorenz_curve_is_in_the_unit_of_the_welfare():
+    aim = fl.NashWelfare(unit="clicks")
+    batch = fl.fairest([[0.9, 0.5]], ["a", "b"], aim, k=1, max_loss=0.1, scope="pooled")
+    assert fl.plot.lorenz(batch).get_ylabel() == "their share of clicks (%)"

@@ -63,7 +63,7 @@ class ActiveSet(NamedTuple):
     weights: Array
     utility: Array  # less that of the greedy ranking
     direction: Array  # of the Newton step
-    rankings: Array  # with impressions, a row goes on with the item of each slot's impression
+    rankings: Array  # with impressions, each shown candidate i is listed again, as item n + i
     exposure: Array  # what each of those gets
     system: Array  # the linear system of the Newton step
     top_squared: float  # the square of the most exposure that a slot has
@@ -242,13 +242,14 @@ def _state_system(
     Its matrix is the Gram matrix of their differences in exposure. Two columns follow: the
     gradient, and the differences in utility.
     """
-    system, k = active.system, one.entries
+    system, entries = active.system, one.entries
     for row in range(1, size):
-        _add_exposure(active, row, 1.0, difference, k)
-        _add_exposure(active, 0, -1.0, difference, k)
+        _add_exposure(active, row, 1.0, difference, entries)
+        _add_exposure(active, 0, -1.0, difference, entries)
         for other in range(1, row + 1):
-            system[row, other] = system[other, row] = _dot_difference(active, other, difference, k)
-        for j in range(k):
+            product = _dot_difference(active, other, difference, entries)
+            system[row, other] = system[other, row] = product
+        for j in range(entries):
             difference[active.rankings[row, j]] = difference[active.rankings[0, j]] = 0.0
         system[row, size] = _advantage(one, active, row, price)
         system[row, size + 1] = active.utility[row] - active.utility[0]
@@ -290,19 +291,19 @@ def _advantage(one: PricedList, active: ActiveSet, row: int, price: float) -> fl
 
 
 @step
-def _dot_difference(active: ActiveSet, row: int, values: Array, k: int) -> float:
+def _dot_difference(active: ActiveSet, row: int, values: Array, entries: int) -> float:
     """The product of the items' `values` with one ranking's exposure less that of ranking 0."""
     rankings, exposure, total = active.rankings, active.exposure, 0.0
-    for j in range(k):
+    for j in range(entries):
         own, first = values[unsigned(rankings[row, j])], values[unsigned(rankings[0, j])]
         total += own * exposure[row, j] - first * exposure[0, j]
     return total
 
 
 @step
-def _add_exposure(active: ActiveSet, row: int, factor: float, values: Array, k: int) -> None:
+def _add_exposure(active: ActiveSet, row: int, factor: float, values: Array, entries: int) -> None:
     """Add `factor` times a ranking's exposure to the items' `values`."""
-    for j in range(k):
+    for j in range(entries):
         values[unsigned(active.rankings[row, j])] += factor * active.exposure[row, j]
 
 
