@@ -177,25 +177,34 @@ class PricedPart:
         slope = slope if self._is_scored else slope[:0]
         return ClassPrices(*self.floors.prices(costs), offset, slope, flat)
 
-    def step(self, old: PartIterate, prices: Array, halpern: Halpern) -> PartIterate:
+    def step(
+        self, old: PartIterate, prices: Array, halpern: Halpern, is_hasty: bool
+    ) -> PartIterate:
         """Project ``iterate + priced scores``, and move the iterate."""
         halpern = halpern._replace(needs_loss=halpern.needs_loss or self.floors.may_bind)
-        return self._sweep(
-            old, prices, halpern, WOLFE if self.needs_wolfe else PERMUTAHEDRON, False
-        )
+        method = WOLFE if self.needs_wolfe else PERMUTAHEDRON
+        return self._sweep(old, prices, halpern, method, is_hasty=is_hasty)
 
     def best(self, prices: Array, sets_greedy: bool = False) -> PartIterate:
         """Every list's best policy at these prices. The last of its rankings meets its floor."""
-        return self._sweep(self.empty, prices, RESTART, BEST, sets_greedy)
+        return self._sweep(self.empty, prices, RESTART, BEST, sets_greedy=sets_greedy)
 
     def _sweep(
-        self, old: PartIterate, prices: Array, halpern: Halpern, method: int, sets_greedy: bool
+        self,
+        old: PartIterate,
+        prices: Array,
+        halpern: Halpern,
+        method: int,
+        *,
+        is_hasty: bool = False,
+        sets_greedy: bool = False,
     ) -> PartIterate:
         lists, slots, n, sets = self.lists, self.slots, self._width, old.active_sets.first
         by_class, status = self.class_prices(prices), FULL
         spare = 0 if method == PERMUTAHEDRON else MAJOR_CYCLES  # Each cycle may add a ranking.
         rows = spare and np.diff(sets).max() + spare
-        cycles = major_cycles(old.idle, halpern.restart) if spare else old.idle
+        cycles = major_cycles(old.idle, halpern.restart or not is_hasty) if spare else old.idle
+        usual = self._usual if is_hasty else np.inf
         entries = old.point.first[-1] or lists.filled.sum()
         losses = np.empty((2, len(lists.filled)))
         shape = rows, 2 * slots.k if lists.impression else slots.k
@@ -205,7 +214,7 @@ class PricedPart:
             new.idle[:] = old.idle + 1
             active = ActiveSet(
                 np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros(shape, np.int64),
-                np.zeros(shape), np.zeros((rows, rows + 2)), self._scales.top**2, self._usual,
+                np.zeros(shape), np.zeros((rows, rows + 2)), self._scales.top**2, usual,
                 cycles, new.idle, sets_greedy,
             )  # fmt: skip
             items = ListWorkspace(*np.zeros((2, n), np.int64), *np.zeros((3, n)))

@@ -32,6 +32,9 @@ from fairlp.solvers.pdhg.part import RESTART, PartScales, PricedPart, survey_gre
 
 LONG_STEP = 1e12  # a step on utility so long that it ends at the greedy rankings
 MAX_UTILITY_SCALE = 30  # in units, for each unit of attention; only outliers give more
+# Wolfe's method takes its shortcuts for this many sweeps. A solve that needs more is badly
+# conditioned, and their errors would keep it from converging.
+HASTY_SWEEPS = 500
 
 
 class SweepSums(NamedTuple):
@@ -107,8 +110,9 @@ class Sweeper:
 
     def step(self, iterates: Parts, prices: Array, halpern: Halpern) -> tuple[Parts, SweepSums]:
         """The next iterates, and the sums of the projections of ``iterate + priced scores``."""
+        prices, is_hasty = self._with_firm(prices), self.sweeps < HASTY_SWEEPS
         iterates = self.parts.map(
-            partial(PricedPart.step, prices=self._with_firm(prices), halpern=halpern), iterates
+            partial(PricedPart.step, prices=prices, halpern=halpern, is_hasty=is_hasty), iterates
         )
         return iterates, self._add_up(iterates, attrgetter("tally"))
 

@@ -11,13 +11,13 @@ Utility stands apart from the target because, with separate weights, exposure do
   short and drops that ranking, and another minor cycle follows.
 
 A sweep runs few major cycles, from the active set of the last. So the projection is inexact while
-the prices move fast, and exact once they settle. Where many candidates have one price, an exact
-projection would spread over them all, and a Newton step takes time as the cube of the rankings. So
-a large set takes a new ranking only if its advantage is some part of the distance that the list
-moves in this step. That distance is 0 at a solution, so the solutions stay the same.
+the prices move fast, and exact once they settle. A *hasty* sweep also takes two shortcuts:
 
-The ranker takes most of the time, and most active sets soon stop changing. So a list for which it
-finds nothing better asks it less and less often. In between, only the weights move.
+- Where many candidates have one price, an exact projection would spread over them all, and a Newton
+  step takes time as the cube of the rankings. So a large set takes a new ranking only if its
+  advantage is some part of the distance that the list moves in this step.
+- The ranker takes most of the time, and most active sets soon stop changing. So a list for which it
+  finds nothing better asks it less and less often. In between, only the weights move.
 
 A floor on utility is one more equation in the Newton step, whose multiplier adds to the price of
 utility. Each step then ends on the floor or above it, and so does every point on the way.
@@ -73,10 +73,10 @@ class ActiveSet(NamedTuple):
     sets_greedy: bool  # whether this sweep finds the greedy rankings, and must record them
 
 
-def major_cycles(idle: Array, restart: bool) -> Array:
+def major_cycles(idle: Array, all_ask: bool) -> Array:
     """Exponential back-off: a list asks when it has been `idle` for 0 sweeps or a power of two."""
     is_power = (idle & (idle - 1)) == 0
-    return MAJOR_CYCLES * (restart | is_power | (idle % LONGEST_WAIT == 0))
+    return MAJOR_CYCLES * (all_ask | is_power | (idle % LONGEST_WAIT == 0))
 
 
 @step

@@ -323,3 +323,17 @@ def test_impressions_converge_where_all_lists_prefer_the_same_items():
     rows = sparse.vstack([by_item, -by_item]), np.repeat([0.13, -0.11], n)
     best = -linprog(-earned.ravel(), *rows, by_slot, np.ones(lists * k)).fun
     assert batch.utility.sum() == pytest.approx(best, rel=1e-4)
+
+
+def test_a_search_of_thousands_of_sweeps_converges_under_a_rule():
+    """The highest ratio over a thousand films is so badly conditioned that shortcuts stall it."""
+    rows = movie_table()[100_000:150_000]
+    scores, films, genres = (
+        rows[name].to_numpy().reshape(-1, 100) for name in ("score", "film", "genre")
+    )
+    batch = fl.fairest(
+        scores, {"film": films, "genre": genres}, fl.DemographicParity(on="film"), max_loss=0.05,
+        subject_to=fl.AtMost(5, on="genre"), k=10, scope="pooled", progress=False,
+    )  # fmt: skip
+    assert batch.status[0] == "optimal"
+    assert batch.ratio == pytest.approx(0.0836, abs=2e-4)
