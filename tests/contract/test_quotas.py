@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 
 import fairlp as fl
 from tests.contract.backends import watching
@@ -105,3 +106,28 @@ def check_welfare(seed):
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 def test_nash_welfare_has_the_optimum_of_cvxpy():
     assert sum(map(check_welfare, range(24))) >= 15
+
+
+@pytest.mark.parametrize("backend", ["simplex", "column_generation", "pdhg"])
+@pytest.mark.parametrize("unit", UNITS)
+def test_a_quota_with_a_value_counts_each_part_of_a_membership(backend, unit):
+    rng, n, k = np.random.default_rng(0), 12, 3
+    scores, margin = rng.random(n), rng.integers(1, 5, n)
+    parts = rng.choice([0, 0.5, 1], (n, 3)) + np.eye(3)[np.arange(n) % 3]
+    v = fl.position_weights("logarithmic", k)
+    by_slot = {"exposure": v, "impressions": np.ones(k), "clicks": np.outer(scores, v)}[unit]
+    gains = (parts.T[:, :, None] * margin[:, None] * by_slot).reshape(3, -1)
+    # The floors are nine tenths of what a ranking by margin gives, with ties broken by score.
+    floors = 0.9 * gains @ np.eye(n)[:, np.argsort(-margin - scores)[:k]].ravel()
+    once, filled = np.kron(np.eye(n), np.ones(k)), np.kron(np.ones(n), np.eye(k))
+    rows = np.vstack([once, -gains]), np.append(np.ones(n), -floors)
+    best = -linprog(-np.outer(scores, v).ravel(), *rows, filled, np.ones(k)).fun
+    assert best < 0.999 * np.sort(scores)[::-1][:k] @ v
+
+    quota = fl.Quota({g: (floors[g], None) for g in range(3)}, "tags", unit=unit, value="margin")
+    groups = {"tags": fl.Membership(parts), "margin": margin}
+    with watching(backend):
+        batch = fl.solve_batch(
+            [scores], groups, quota, k=k, **POOLED if backend != "simplex" else {}
+        )
+    assert batch.utility[0] == pytest.approx(best, rel=3e-6)
