@@ -106,10 +106,10 @@ def as_numeric(values: Any, name: str, masked: float = np.nan) -> np.ndarray:
         raise InputError(
             f"{name} must be an array of numbers, in rows of one length{advice}"
         ) from error
+    if array.dtype.kind in "mM" and array.size:  # The loop below may see a time as an integer.
+        raise InputError(f"{name} must hold numbers, not times ({array.dtype})")
     if array.dtype.kind not in "biuf":
         for position, value in enumerate(array.ravel().tolist()):
-            if array.dtype.kind in "mM":  # As a Python object, a time may be a mere integer.
-                raise InputError(f"{name} must hold numbers, not times ({array.dtype})")
             if not isinstance(value, Real | Decimal | np.bool_):
                 raise InputError(
                     f"{name} must hold numbers, but entry {position} is "

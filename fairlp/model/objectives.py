@@ -64,7 +64,7 @@ class NashWelfare(_OfTotals):
     """The greatest ``Σ merit_g·log(offset + T_g)``, for the groups' totals T.
 
     It favours the least exposed groups more than `Gini` does, and is used in the same way. A group
-    that can gain nothing is left out. A result's ``welfare`` is that sum over the sum of merits.
+    that can gain nothing is left out. A result's ``welfare`` divides that sum by the total merit.
 
     Parameters
     ----------

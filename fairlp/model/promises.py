@@ -201,7 +201,8 @@ class Quota(_Promises):
 
     @property
     def _least(self) -> float:
-        return 0.0 if self.value is None else -LARGEST  # A margin may be a loss.
+        """A value can be negative, as the margin on a sale at a loss is. Then so can a floor."""
+        return 0.0 if self.value is None else -LARGEST
 
     def _units(self) -> tuple[int, int]:
         return UNITS[self.unit], ONCE if self.per is None else FIXED

@@ -10,7 +10,7 @@ from fairlp.ranking.selection import top_k
 
 NEVER_STOPS = 1e-150  # This stands for 1 − q where q is 1, so such items sort first or last.
 
-FIRST_BATCH = 32  # of the items that `_assign_affine` sorts
+FIRST_BATCH = 32  # `_assign_affine` sorts this many items, and then thrice as many each round.
 
 
 class Ranker(NamedTuple):
@@ -131,7 +131,7 @@ def _assign_affine(ranker: Ranker, a: Array, b: Array, flat: float, ranking: Arr
     top_k(a, ranking, ranker.spare_keys, ranker.spare_indices)
     weakest, cost = _weakest(a, b, flat, weights, ranking)
     for i in range(len(a)):
-        last[i] = a[i] * weights[k - 1] + b[i] * flat
+        last[i] = _affine(a, b, flat, i, weights[k - 1])
     for i in ranking:
         last[i] = -np.inf
     kept = 0
@@ -147,16 +147,22 @@ def _assign_affine(ranker: Ranker, a: Array, b: Array, flat: float, ranking: Arr
             keys[at] = a[pool[at]]
         for at in select(ranker, keys, min(kept, batch)):
             i, pool[at] = pool[at], -1
-            if a[i] * weights[k - 1] + b[i] * flat > cost:
+            if _affine(a, b, flat, i, weights[k - 1]) > cost:
                 copy_into(ranking[weakest:], ranking[weakest + 1 :])
                 ranking[k - 1] = i
                 weakest, cost = _weakest(a, b, flat, weights, ranking)
         batch, rest, kept = 3 * batch, pool[:kept], 0
         for i in rest:
             pool[kept] = i
-            kept += i >= 0 and a[i] * weights[k - 1] + b[i] * flat > cost
+            kept += i >= 0 and _affine(a, b, flat, i, weights[k - 1]) > cost
     if not ranker.falling:
         match_weights(ranker, ranking)
+
+
+@inline
+def _affine(a: Array, b: Array, flat: float, i: int, weight: float) -> float:
+    """What item i earns in a slot of this `weight`."""
+    return a[i] * weight + b[i] * flat
 
 
 @step
@@ -165,7 +171,7 @@ def _weakest(a: Array, b: Array, flat: float, weights: Array, ranking: Array) ->
     weakest, least, regained = 0, np.inf, 0.0
     for j in range(len(ranking) - 1, -1, -1):
         i = unsigned(ranking[j])
-        cost = a[i] * weights[j] + b[i] * flat - regained
+        cost = _affine(a, b, flat, i, weights[j]) - regained
         weakest, least = j if cost < least else weakest, min(cost, least)
         regained += a[i] * (weights[max(j - 1, 0)] - weights[j])
     return weakest, least

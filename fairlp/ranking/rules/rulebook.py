@@ -239,7 +239,8 @@ def _weaken(one: RuledList, stated: Array, relax: Array, outcomes: Array) -> int
     lifted, needed = len(one.ranking) + 1, 0
     for rule in range(len(relax)):
         _loosen(one, stated, rule, WHOLE_RULE, lifted)
-    for outcome in (BROKEN, RELAXED):  # This is what it means for a rule to yield in each round.
+    # The strict rules come first, and one that must yield is broken. The relaxed rules follow.
+    for outcome in (BROKEN, RELAXED):
         relaxed = outcome == RELAXED
         for rule in range(len(relax)):
             if relax[rule] != relaxed:

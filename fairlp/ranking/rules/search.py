@@ -82,6 +82,7 @@ def _presolve(
                 useful = min(useful, row.most)
             link = row.parent
         better = seen[code]
+        # Under separate weights, an earlier candidate is better only if it is so in every slot.
         if ranker.separate and better >= useful:
             better = 0
             for at in range(min(kept, MAX_COMPARED)):
@@ -96,7 +97,7 @@ def _presolve(
 
 @step
 def _dominates(ranker: Ranker, worth: Array, bonus: Array, one: int, other: int, k: int) -> bool:
-    """Whether `one` earns no less in any slot. Under separate weights, no single key tells that."""
+    """Whether `one` earns at least as much as the `other` in every slot."""
     for j in range(k - 1, -1, -1):
         if earning(ranker, worth, bonus, one, j) < earning(ranker, worth, bonus, other, j):
             return False
@@ -158,7 +159,7 @@ def _depth_first(table: Array, codes: Array, costs: Array, slots: Array) -> int:
     """The branches are a stack of rows in the program, from `bottom` up to `top`."""
     k, m = costs.shape
     rows, table, tolerance = len(table), unroll(table, k), k * _perturb(costs)
-    windows = len(table) // rows - 1  # About so many more rows now lie on each item's path.
+    windows = len(table) // rows - 1  # A pivot walks about this many more rows for each item.
     lp = _new_lp(table, codes, k)
     bottom = top = len(table) + m
     best, value, work, r, new_node = np.inf, 0.0, 0, 0, True

@@ -49,7 +49,7 @@ def judge(
         first = np.searchsorted(ranking, np.arange(len(owner) + 1))
         codes = np.append(book.tables.codes, 0)[item]
         _withdraw_excuses(book.tables, slots.k, owner, first, slot, codes, excused)
-    return np.select([excused, missed], [RELAXED, BROKEN], KEPT)
+    return np.where(excused, RELAXED, np.where(missed, BROKEN, KEPT))
 
 
 @kernel

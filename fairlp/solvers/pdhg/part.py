@@ -53,10 +53,10 @@ from fairlp.solvers.pdhg.permutahedron import (
     project_on_permutahedron,
 )
 from fairlp.solvers.pdhg.wolfe import (
+    LONGEST_WAIT,
     MAJOR_CYCLES,
     ActiveSet,
     best_policy,
-    major_cycles,
     project_by_wolfe,
 )
 
@@ -203,7 +203,7 @@ class PricedPart:
         by_class, status = self.class_prices(prices), FULL
         spare = 0 if method == PERMUTAHEDRON else MAJOR_CYCLES  # Each cycle may add a ranking.
         rows = spare and np.diff(sets).max() + spare
-        cycles = major_cycles(old.idle, halpern.restart or not is_hasty) if spare else old.idle
+        longest_wait = LONGEST_WAIT if is_hasty and not halpern.restart else 1
         usual = self._usual if is_hasty else np.inf
         entries = old.point.first[-1] or lists.filled.sum()
         losses = np.empty((2, len(lists.filled)))
@@ -211,11 +211,11 @@ class PricedPart:
         while status == FULL:
             entries = 2 * entries + 256
             new = self._blank(entries, sets[-1] + spare * len(sets))
-            new.idle[:] = old.idle + 1
+            new.idle[:] = old.idle
             active = ActiveSet(
                 np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros(shape, np.int64),
                 np.zeros(shape), np.zeros((rows, rows + 2)), self._scales.top**2, usual,
-                cycles, new.idle, sets_greedy,
+                new.idle, longest_wait, sets_greedy,
             )  # fmt: skip
             items = ListWorkspace(*np.zeros((2, n), np.int64), *np.zeros((3, n)))
             pools = IsotonicPools(*np.zeros((2, n), np.int64), *np.zeros((4, n)))

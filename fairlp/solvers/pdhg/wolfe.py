@@ -47,7 +47,7 @@ from fairlp.solvers.pdhg.lists import (
 )
 
 MAJOR_CYCLES = 2  # for one list in one step
-LONGEST_WAIT = 8  # Every list asks the ranker at least once in this many sweeps.
+LONGEST_WAIT = 8  # the most hasty sweeps from one of a list's calls to the ranker to its next
 # Both are parts of the top slot's squared exposure.
 LEAST_PIVOT = 5e-11  # lets the rankings of an active set be affinely dependent
 LEAST_ADVANTAGE = 5e-14  # a ranking with less may be better only by rounding
@@ -68,15 +68,9 @@ class ActiveSet(NamedTuple):
     system: Array  # the linear system of the Newton step
     top_squared: float  # the square of the most exposure that a slot has
     usual: float  # a list seldom needs more rankings than this
-    cycles: Array  # how many major cycles each list may run in this sweep
-    idle: Array  # as in the `PartIterate` that this sweep writes
+    idle: Array  # as in `PartIterate`; the sweep brings it up to date
+    longest_wait: int  # every list asks the ranker at least once in this many sweeps
     sets_greedy: bool  # whether this sweep finds the greedy rankings, and must record them
-
-
-def major_cycles(idle: Array, all_ask: bool) -> Array:
-    """Exponential back-off: a list asks when it has been `idle` for 0 sweeps or a power of two."""
-    is_power = (idle & (idle - 1)) == 0
-    return MAJOR_CYCLES * (all_ask | is_power | (idle % LONGEST_WAIT == 0))
 
 
 @step
@@ -102,7 +96,7 @@ def project_by_wolfe(
     if size > active.usual:
         moved = math.sqrt(active.top_squared * _moved(one, active, size, work, count))
         needed += INEXACT * (size - active.usual) * moved
-    for _ in range(active.cycles[one.at]):
+    for _ in range(MAJOR_CYCLES if _is_due(active, one.at) else 0):
         ranking, price = active.rankings[size, :k], one.price + multiplier
         if one.allowed < np.inf:
             for item, score in enumerate(one.scores):
@@ -122,6 +116,17 @@ def project_by_wolfe(
     return Projection(
         _write_projection(one, active, size, work, count), multiplier, loss, curvature
     )
+
+
+@step
+def _is_due(active: ActiveSet, at: int) -> bool:
+    """Count a sweep of list `at`, and say whether the list asks the ranker in it.
+
+    This is exponential back-off: it asks after 0, 1, 2, 4, … idle sweeps, up to the longest wait.
+    """
+    idle = active.idle[at]
+    active.idle[at] += 1
+    return (idle & (idle - 1)) == 0 or idle % active.longest_wait == 0
 
 
 @step
