@@ -11,7 +11,7 @@ Online dual ascent would charge a step size times the backlog. That is the propo
 controller. Its integral term slowly takes the price over, so that the backlog returns to 0:
 
     signal   = integral + control_gain·backlog      `_signal`
-    price    = signal, and exponential beyond 1     `_price`
+    price    = signal, and exponential beyond 1     `price_of`
     integral ← integral + rate·(signal − integral)  `update`
 
 A positive price holds a group down, and a negative one lifts it. Around that loop are the usual
@@ -25,7 +25,7 @@ parts of a practical controller.
 - **Anti-windup.** The signal saturates at `signal_limit`. The integral term then stands still, and
   backlog beyond the limit is forgiven (`_forgive`). Credit expires too (`_expire_credit`).
   Where a floor on utility puts a ratio out of reach, the controller aims at a lower one (`update`).
-- **A rate limiter** (the end of this file) keeps the repayment of a great backlog under a ratio
+- **A rate limiter** (`rate_limiter.py`) keeps the repayment of a great backlog under a ratio
   from shutting a group out. Under BOUNDS, anti-windup leaves no such backlog.
 
 The kernel calls `catch_up` and `set_prices` before it ranks, and `update` afterwards. `accounts`
@@ -43,16 +43,24 @@ import numpy as np
 
 from fairlp._jit import Array, inline, square, step
 from fairlp.model import BOUNDS, FIXED, LEVEL, SCORE, SHOWN, TOTAL
+from fairlp.online.rate_limiter import (
+    FILLING,
+    LARGE,
+    is_rate_limited,
+    keeps_backlog,
+    rate_limited,
+    update_queues,
+    watch_for_outage,
+)
 from fairlp.online.scales import OUTLIER_FACTOR
+from fairlp.online.signals import STEEPNESS, clamp, price_of
 from fairlp.online.state import TINY, Record
 
 PROPORTIONAL = 1.5  # The step size is this over √(t + 10), for a backlog of one request's gain.
 HORIZON = 2000.0  # There t stops, so that an old ranker still follows drift.
 INTEGRAL_RATE = 0.002  # The integral term takes over this part of the signal each request.
-STEEPNESS = 3.0  # The logarithm of a price has this slope in a signal above 1.
 DAMPING = 3.0  # A loop that repays a backlog in fewer delays than this would oscillate.
 TAIL_POWER = 1.8  # Under heavy tails a backlog is mostly noise, which would cost utility to chase.
-LARGE = 0.05  # A group is large from this share of all that is due.
 SMALL = 0.008  # Below this share, a group is steered little harder for being smaller.
 BOOST = 0.2  # At about this share, a group is steered twice as hard as the step size says.
 LEAD = 0.1  # A price lags its backlog, so a floor is aimed this much high, up to one impression.
@@ -61,10 +69,6 @@ LEAD = 0.1  # A price lags its backlog, so a floor is aimed this much high, up t
 EXPIRY = 250.0
 SHORT_EXPIRY = 50.0  # The same for credit that could shut a group out; see `_expire_credit`.
 PATIENCE = 100.0  # After this many requests, an absence or a fall in the scores is taken to last.
-PRICE_MARGIN = 4.0  # A saturated price is this many times what it must outbid.
-SCALED_PRICE_MARGIN = (
-    256.0  # The same for one that a score or a value scales, as that may be small.
-)
 RELAXING = 0.005  # Under a floor on utility, the ratio aimed at moves by this part each request.
 
 
@@ -122,20 +126,6 @@ def fade(goal: Record, account: Record) -> None:
 
 
 @step
-def signal_limit(scales: Record, goals: Array) -> float:
-    """The signal at which the first of `goals` saturates.
-
-    Its greatest price is the scores' range times a margin for itself and one for each later goal.
-    So it outbids any score and any later goal's price, which gives the earlier goal priority.
-    """
-    log_price = scales.reach - scales.spread  # Prices are in units of the spread.
-    for goal in goals:
-        is_scaled = goal.gains == SCORE or goal.has_value
-        log_price += math.log(SCALED_PRICE_MARGIN if is_scaled else PRICE_MARGIN)
-    return 1 + min(log_price, 50.0) / STEEPNESS  # This inverts `_price`; e⁵⁰ keeps it finite.
-
-
-@step
 def set_prices(
     goal: Record, scales: Record, top: float, limit: float, accounts: Array, visits: Array
 ) -> None:
@@ -158,7 +148,7 @@ def set_prices(
             goal, accounts[j], base / value, overshoot, all_gain * value, impression * value
         )
     level = 1.0 if goal.kind == BOUNDS else _level(goal, limit, accounts, visits)
-    is_limited = _is_rate_limited(goal, accounts)
+    is_limited = is_rate_limited(goal, accounts)
     for j in range(len(visits)):  # Visit 0, of the items outside every group, counts exposure.
         account, visit, lead = accounts[j], visits[j], 0.0
         due = (account.merit - account.early) * (level if j else 1.0)
@@ -166,12 +156,12 @@ def set_prices(
             lead = min(LEAD * account.lower * due, impression * visit.value)
         _expire_credit(goal, account, visit, due, 2 * (impression * visit.value if j else top))
         visit.signal = _signal(account, due, visit.control_gain, lead)
-        signal = _clamp(visit.signal, limit)
-        if signal != visit.signal and not (j and _keeps_backlog(goal, account)):
+        signal = clamp(visit.signal, limit)
+        if signal != visit.signal and not (j and keeps_backlog(goal, account)):
             _forgive(account, due, (signal - account.integral) / visit.control_gain)
         if is_limited and j:
-            signal = _rate_limited(goal, account, signal, limit)
-        visit.price = _price(signal) / visit.value
+            signal = rate_limited(goal, account, signal, limit)
+        visit.price = price_of(signal) / visit.value
 
 
 @step
@@ -196,19 +186,6 @@ def _signal(account: Record, due: float, control_gain: float, lead: float) -> fl
     over = account.integral + control_gain * _above_ceiling(account, due)
     under = account.integral + control_gain * (_above_floor(account, due) - lead)
     return max(over, 0.0) + min(under, 0.0)
-
-
-@step
-def _price(signal: float) -> float:
-    """Linear, then exponential, so that a bounded backlog bridges any gap between groups."""
-    if abs(signal) <= 1:
-        return signal
-    return math.copysign(math.exp(STEEPNESS * (abs(signal) - 1)), signal)
-
-
-@step
-def _clamp(value: float, limit: float) -> float:
-    return min(max(value, -limit), limit)
 
 
 @inline
@@ -255,12 +232,6 @@ def _ceiling_stake(goal: Record, account: Record) -> float:
     A ceiling of u on a share is a floor of 1 − u for the other groups, so the lesser one counts.
     """
     return abs(min(account.upper, 1 - account.upper) if goal.merits == TOTAL else account.upper)
-
-
-@step
-def _keeps_backlog(goal: Record, account: Record) -> bool:
-    """Whether a group is forgiven no backlog. A large one under a ratio sets the others' level."""
-    return goal.kind != BOUNDS and account.merit > LARGE * goal.merit
 
 
 @step
@@ -332,10 +303,10 @@ def _level(goal: Record, limit: float, accounts: Array, visits: Array) -> float:
         account = accounts[j]
         visit = visits[j]
         signal = _signal(account, goal.level * mean * account.merit, visit.control_gain, 0.0)
-        saturated = _clamp(signal, limit)
-        price = _price(saturated)
+        saturated = clamp(signal, limit)
+        price = price_of(saturated)
         price_slope = 1.0 if abs(price) <= 1 else STEEPNESS * abs(price)
-        if _keeps_backlog(goal, account):  # Its backlog counts past the limit, along the tangent.
+        if keeps_backlog(goal, account):  # Its backlog counts past the limit, along the tangent.
             price += price_slope * (signal - saturated)
         # If nearly all merit is here, the sum is nearly exact. Otherwise the visits are a sample in
         # which frequent groups come more often, so each is weighted by this request's merit alone.
@@ -378,9 +349,9 @@ def update(
         merit += visits[j].merit
     goal.gain += gain
     if goal.kind != BOUNDS:
-        _watch_for_outage(goal, scales, merit, accounts, visits)
-    if _is_rate_limited(goal, accounts) and min(gain, merit) > TINY:
-        _update_queues(goal, scales, top, gain, merit, accounts, visits)
+        watch_for_outage(goal, scales, merit, accounts, visits)
+    if is_rate_limited(goal, accounts) and min(gain, merit) > TINY:
+        update_queues(goal, scales, top, gain, merit, accounts, visits)
     # The past does not shrink while the rate limiter may be what makes the backlog grow.
     is_slowed = False
     for j in range(len(visits)):
@@ -391,7 +362,7 @@ def update(
         if abs(visit.signal) <= limit:
             # A rare group makes up for the requests that it missed, by up to a tenth at a time.
             account.integral += min(INTEGRAL_RATE * visit.elapsed, 0.1) * proportional
-        elif j and _keeps_backlog(goal, account) and merit > 0:
+        elif j and keeps_backlog(goal, account) and merit > 0:
             due = gain * (visit.merit / merit)
             growth += visit.gain - due if proportional > 0 else account.lower * due - visit.gain
             backlog += abs(proportional) / visit.control_gain
@@ -433,133 +404,3 @@ def shrink_past(goal: Record, kept: float) -> None:
     goal.others_requests *= kept
     goal.others_exposure *= kept
     goal.faded += math.log(max(kept, 1e-300))
-
-
-# The rate limiter
-#
-# An *outage* is a time in which a group has no candidates, or far fewer or worse ones than usual.
-# The loop above steers by totals, so it would then hand that group everything until they balanced.
-# The rate limiter looks only at the latest requests. It keeps virtual queues, as in Lyapunov
-# optimisation, of what is lacking from the `KEPT` part of a rate:
-#
-#     account.deficit     for a group, of the least rate that the ratio allows it
-#     goal.held_deficit   for all the groups that prices hold down, of their rate without a backlog
-#
-# A queue's unit is its *allowance*: `GRACE` requests at that rate, and one impression. It starts to
-# override the signal at a length of 1. At 2 it does so in full, and grows no further.
-
-KEPT = 0.82  # A group keeps this part of its usual rate while a backlog is repaid.
-GRACE = 25.0  # A queue's allowance is this many requests at its rate.
-LATENESS = 20.0  # Late records add this many delays to the grace, or the limiter would oscillate.
-FILLING = 0.25  # A queue that is longer than this is taken to be filling, and not just noisy.
-OVERRIDE = 0.25  # A signal this far past the limit outbids another group that is at the limit.
-SMALLEST = 0.5  # A group that is due fewer impressions in a grace is too noisy to have a queue.
-WATCH = 300.0  # An outage counts as recent for this many requests after a queue last acted.
-USUAL = 100.0  # A group's usual presence is the mean over this many requests.
-SURGE = 2.0  # A surge is this many times the usual presence.
-STREAK = 10.0  # This many surges in a row end an outage.
-
-
-@step
-def _is_rate_limited(goal: Record, accounts: Array) -> bool:
-    """Below a ratio of 1 the limiter always runs. At 1, it runs only while ``goal.watch > 0``.
-
-    A ratio of 1 has no slack, so each ordinary swing in the scores must be repaid at once. Every
-    group's `lower` is the ratio.
-    """
-    return goal.kind != BOUNDS and len(accounts) > 1 and (goal.watch > 0 or accounts[1].lower < 1)
-
-
-@step
-def _rate_limited(goal: Record, account: Record, signal: float, limit: float) -> float:
-    """The `signal` under the queues. As each goes from 1 to 2, it moves the signal linearly.
-
-    The goal's queue takes it to 0, and then the account's takes it to ``−limit − OVERRIDE``.
-    """
-    signal *= min(2 - goal.held_deficit, 1.0)
-    return signal - max(account.deficit - 1, 0.0) * (signal + limit + OVERRIDE)
-
-
-@inline
-def _watch_for_outage(
-    goal: Record, scales: Record, merit: float, accounts: Array, visits: Array
-) -> None:
-    """Count `goal.watch` down, or set it to WATCH if a group is back from an outage.
-
-    A group's *presence* is its merit in a request or, if that is a sum of scores, its share of the
-    request's `merit`. It is back once that has been over SURGE times the usual for STREAK requests
-    in a row. After STREAK requests without a candidate, its usual presence is 0.
-    """
-    goal.watch = max(goal.watch - 1, 0.0)
-    rate = 1 / min(scales.requests, USUAL)
-    unit = max(merit, TINY) if goal.merits == SCORE else 1.0
-    for j in range(1, len(visits)):
-        account, presence, elapsed = accounts[j], visits[j].merit / unit, visits[j].elapsed
-        # Products stand for branches here, which many small groups would take at random.
-        usual = account.presence * (elapsed <= STREAK)
-        account.streak = (account.streak + 1) * ((presence > SURGE * usual) & (elapsed == 1))
-        account.presence = usual + rate * (presence - usual)
-        if account.streak >= STREAK:
-            goal.watch = WATCH
-
-
-@inline
-def _update_queues(
-    goal: Record,
-    scales: Record,
-    top: float,
-    gain: float,
-    merit: float,
-    accounts: Array,
-    visits: Array,
-) -> None:
-    """Add a request to the queues.
-
-    All rates are shares of its `gain`, so no scale of scores matters. A group is `due` its share of
-    the request's `merit`, times the `_share_level`. Its `span` is its usual due over a grace.
-    """
-    impression = top / max(scales.exposure, top)
-    grace = GRACE + LATENESS * scales.delay
-    ratio, longest, has_large = accounts[1].lower, goal.held_deficit, False
-    lifted = held_got = held_due = held_span = 0.0
-    for j in range(1, len(visits)):
-        account = accounts[j]
-        visit = visits[j]
-        got = visit.gain / gain
-        due = visit.merit / merit
-        span = grace * account.merit / max(goal.merit, merit)
-        # A group gets the least if it alone is at the ratio. But after an outage, one that is ahead
-        # may be used to the higher rate that it has when most of the merit is there with it.
-        low = max(due, 1 - due) if goal.watch and visit.signal > 0 else due
-        least = ratio * _share_level(ratio, low)
-        account.deficit = _queue(account.deficit, got, least * due, least * span, impression)
-        if visit.signal < 0:
-            lifted += due
-        elif visit.signal > 0 and ratio < 1:  # At a ratio of 1 their own queues ask as much.
-            held_got += got
-            held_due += due
-            held_span += span
-        longest = max(longest, account.deficit)
-        has_large |= _keeps_backlog(goal, account)
-    # Only a large group keeps a great backlog. Among small ones, queues act now and then by chance.
-    if has_large and longest > 1:
-        goal.watch = WATCH
-    # Without a backlog, the groups that prices lift would be at the ratio, the rest at the level.
-    level = _share_level(ratio, lifted)
-    goal.held_deficit = _queue(
-        goal.held_deficit, held_got, level * held_due, level * held_span, impression
-    )
-
-
-@step
-def _share_level(ratio: float, low: float) -> float:
-    """The level at which shares sum to 1, if a share `low` of the merit gets `ratio` times it."""
-    return 1 / (ratio * low + max(1 - low, 0.0))
-
-
-@step
-def _queue(length: float, got: float, due: float, span: float, impression: float) -> float:
-    """Lindley's recursion, ``length + (KEPT·due − got)/allowance``, kept from 0 to 2."""
-    if span < SMALLEST * impression:
-        return 0.0
-    return min(max(length + (KEPT * due - got) / max(span + impression, TINY), 0.0), 2.0)

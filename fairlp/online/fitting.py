@@ -27,8 +27,8 @@ from fairlp.inputs import (
 )
 from fairlp.model import SCORE, SHOWN, Constraint, evaluate
 from fairlp.online.accounts import NO_GROUP, Accounts
-from fairlp.online.controller import STEEPNESS, signal_limit
 from fairlp.online.request import Entries, serve
+from fairlp.online.signals import STEEPNESS, signal_limit
 from fairlp.problem import LocalParts
 from fairlp.solvers.pooled import PooledSolution
 from fairlp.tables.candidates import read_table

@@ -20,7 +20,7 @@ import numpy as np
 from fairlp.errors import InputError
 from fairlp.model import TOTAL
 from fairlp.online.accounts import Accounts, Snapshot, labels_of
-from fairlp.online.controller import WATCH
+from fairlp.online.rate_limiter import WATCH
 from fairlp.online.state import (
     CUT_GAIN,
     DISCOUNTED,

@@ -25,11 +25,11 @@ from fairlp.online.controller import (
     is_clocked,
     set_prices,
     shrink_past,
-    signal_limit,
     update,
 )
 from fairlp.online.recording import fingerprint
 from fairlp.online.scales import MEMORY, counted_part, measure_request, record_request
+from fairlp.online.signals import signal_limit
 from fairlp.online.state import (
     ACCOUNT,
     COLUMNS,
