@@ -109,6 +109,7 @@ def _online() -> None:
     constraints = [UtilityFloor(0.99), DemographicParity()]  # The floor binds.
     ranker = OnlineRanker(constraints, k=2).fit([_SCORES], _GROUPS, on_infeasible="closest")
     ranker.record(ranker.rank(_SCORES, _GROUPS, record=False), _SCORES, _GROUPS)
+    ranker.audit()
 
 
 def _carousel() -> None:

@@ -71,16 +71,10 @@ class BatchSettings(NamedTuple):
             self.require_pooled(f"{aim!r} is a matter of")
 
 
-def as_settings(
-    given: Constraints,
-    scope: str,
-    on_infeasible: str,
-    tolerance: float | None,
-    progress: bool,
-    max_loss: float | None = None,
-    subject_to: Constraints = None,
-) -> BatchSettings:
-    """Check the arguments that `solve_batch`, `fairest` and `rerank` share."""
+def by_priority(
+    given: Constraints, max_loss: float | None, subject_to: Constraints
+) -> tuple[tuple[Constraint, ...], float | None]:
+    """All the constraints, of which the last is the objective if there is a budget; and that."""
     constraints = as_constraints(given)
     if max_loss is not None:
         max_loss = as_number(max_loss, "max_loss", 0, 1)
@@ -92,6 +86,20 @@ def as_settings(
         if max_loss is None:
             raise InputError("subject_to goes with max_loss; without one, list the constraints")
         constraints = as_constraints(subject_to) + constraints
+    return constraints, max_loss
+
+
+def as_settings(
+    given: Constraints,
+    scope: str,
+    on_infeasible: str,
+    tolerance: float | None,
+    progress: bool,
+    max_loss: float | None = None,
+    subject_to: Constraints = None,
+) -> BatchSettings:
+    """Check the arguments that `solve_batch`, `fairest` and `rerank` share."""
+    constraints, max_loss = by_priority(given, max_loss, subject_to)
     for constraint in constraints:
         if constraint.sequential:
             raise InputError(

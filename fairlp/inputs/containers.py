@@ -60,6 +60,15 @@ def mask_of(values: Any) -> np.ndarray | None:
     return None
 
 
+def take_rows(column: Any, rows: Any) -> Any:
+    """Some entries of a flat column, in its own kind of container, without reading the others."""
+    if isinstance(column, list | tuple):
+        return [column[row] for row in rows.tolist()]
+    if hasattr(column, "iloc"):
+        return column.take(rows)
+    return column[rows] if as_arrow(column) is None else selectable(column).take(rows)
+
+
 def column_names(frame: object) -> list[Any]:
     """Those of a frame of any library; none, if it is no frame."""
     return list(getattr(frame, "column_names", getattr(frame, "columns", ())))
@@ -236,7 +245,13 @@ def look_up(index: PandasIndex, ids: np.ndarray, name: str) -> np.ndarray:
     if not index.is_unique:
         raise InputError(f"{name} has an id twice in its index, so items cannot pick one")
     unsorted = index.name is None and index.dtype.kind in "iu" and not index.is_monotonic_increasing
-    if unsorted and index.min() == 0 and index.max() == len(index) - 1:
+    size = len(index)  # Two look-ups clear most indexes, and spare a pass over all of one.
+    if (
+        unsorted
+        and size - 1 in index
+        and size not in index
+        and (index.min(), index.max()) == (0, size - 1)
+    ):
         raise InputError(
             f"{name} has an unnamed index out of order, as sorting leaves it. If it holds the "
             "items' ids, pass .sort_index(). If the rows are in order of id, pass .to_numpy()."

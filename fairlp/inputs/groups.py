@@ -21,6 +21,7 @@ from fairlp.inputs.containers import (
     pandas_axes,
     require_aligned,
     struct_as_tuple,
+    take_rows,
 )
 from fairlp.inputs.labels import as_label
 from fairlp.inputs.lists import Layout
@@ -101,6 +102,20 @@ class Groups:
             )
         return given[on]
 
+    def from_catalogue(self, column: Any, name: str, what: str = "label") -> Any:
+        """The candidates' entries of a flat `column`, if this is one list with a catalogue.
+
+        They are taken before anything is converted, so that the catalogue's size costs nothing.
+        """
+        layout = self.layout
+        is_flat = isinstance(column, list | tuple) or (
+            hasattr(column, "__array__") and len(getattr(column, "shape", [0])) == 1
+        )
+        if not (layout.catalogue and len(layout.shape) == 1 and is_flat):
+            return None
+        index = column.index if hasattr(column, "iloc") else None
+        return take_rows(column, layout.select((len(column),), index, name, what)[0])
+
     def require_aligned(self, axes: list[PandasIndex], name: str) -> None:
         """Refuse an argument whose pandas `axes` are an earlier one's in another order."""
         if len(axes) > self.layout.catalogue:  # A catalogue's one axis is looked up, not paired.
@@ -145,6 +160,8 @@ class Groups:
         self, column: Any, name: str, layout: Layout | None, what: str = "label"
     ) -> tuple[np.ndarray, np.ndarray | slice]:
         """The entries that a `layout` uses, or else all; and the index of each candidate's."""
+        if layout and (picked := self.from_catalogue(column, name, what)) is not None:
+            return _as_labels(picked, layout, name), slice(None)
         entries = _as_labels(column, self.layout, name)
         axes = pandas_axes(column, entries.ndim)
         self.require_aligned(axes, name)

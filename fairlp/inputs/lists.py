@@ -109,7 +109,8 @@ class Layout(NamedTuple):
 
     def candidates(self, ranking: ArrayLike, lists: Lists, name: str = "ranking") -> np.ndarray:
         """The inverse of `named`, for one ranking of one list, which may stop short."""
-        given, k = as_floats(ranking, name).tolist(), lists.slots.k
+        as_floats(ranking, name)  # This only checks them, as a float would round a large id.
+        given, k = as_array(ranking).tolist(), lists.slots.k
         while given[-1:] == [-1]:
             given.pop()
         position = positions(range(len(lists.scores)) if self.ids is None else self.ids.tolist())
@@ -165,7 +166,7 @@ class Layout(NamedTuple):
             )
         if self.ids is None:
             return everything, np.tile(np.arange(shape[0], dtype=np.int32), self.shape[0])
-        ids, spread = renumber(self.ids)
+        ids, spread = (self.ids, everything) if len(self.shape) == 1 else renumber(self.ids)
         used = look_up(index, ids, name) if by_id and index is not None else ids
         if len(unknown := ids[(used < 0) | (used >= shape[0])]):
             advice = "" if index is None else ". If its index is not the ids, pass .to_numpy()."

@@ -1,4 +1,4 @@
-"""What `fairest` and `frontier` can optimise, and no policy is required to reach."""
+"""What can be optimised within a budget, and what no policy is required to reach."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Groups, Lists, On, as_choice, as_label_keys, as_number, set_fields
+from fairlp.inputs import Groups, Lists, On, Slots, as_choice, as_label_keys, as_number, set_fields
 from fairlp.model.constraint import UNITS, Constraint, GroupConstraint, require_merit
 from fairlp.model.goals import DISTANCE, GINI, NASH, ONCE, Goal, Measures
 
@@ -26,10 +26,12 @@ class _OfTotals(GroupConstraint):
     def goal(self, measures: Measures) -> Goal:
         return Goal(self, measures, self.kind)
 
+    def check_attention(self, slots: Slots) -> None:
+        if slots.stop:
+            raise InputError(f"{self!r} needs position weights, and takes no Cascade attention")
+
     def measures(self, lists: Lists, groups: Groups) -> Measures:
         measures = super().measures(lists, groups)
-        if lists.slots.stop:
-            raise InputError(f"{self!r} needs position weights, and takes no Cascade attention")
         if measures.members is not None:
             sums = measures.members.dot(np.ones(len(measures.labels)))
             if len(wrong := sums[(sums > 0) & (abs(sums - 1) > 1e-6)]):
@@ -44,8 +46,8 @@ class Gini(_OfTotals):
     """The least Gini coefficient of the groups' total exposure, over groups with a candidate.
 
     For G totals T in rising order, it is ``Σ(2i − G − 1)·T_(i) / (G·ΣT)``. Pass it to `fairest`,
-    `frontier` or `rerank`, with ``scope="pooled"``. `on` and `missing` are as for
-    `DemographicParity`.
+    `frontier` or `rerank`, with ``scope="pooled"``, or to `OnlineRanker`. `on` and `missing` are as
+    for `DemographicParity`.
 
     Examples
     --------

@@ -18,6 +18,7 @@ from fairlp.hashing import KEY, VALUE, find_entry, new_hash_table
 from fairlp.inputs import (
     Attribute,
     Groups,
+    Layout,
     Lists,
     On,
     as_array,
@@ -27,10 +28,23 @@ from fairlp.inputs import (
     sort_labels,
     spelling,
 )
-from fairlp.model import BOUNDS, ONCE, GroupConstraint, Grouped, Measures, Quota, require_merit
+from fairlp.model import (
+    BOUNDS,
+    GINI,
+    ONCE,
+    Gini,
+    GroupConstraint,
+    Measures,
+    NashWelfare,
+    Quota,
+    require_merit,
+)
 from fairlp.model import constraint as limits
+from fairlp.multi_session.constraints import MultiSession
+from fairlp.online.objective import sample_slopes, start_budget
 from fairlp.online.request import NO_ACCOUNTS, Entries, as_members
-from fairlp.online.state import HEAD, OWN, RankerState, bring_up_to_date, groups_of, new_state
+from fairlp.online.settings import ConstraintSet
+from fairlp.online.state import HEAD, RankerState, bring_up_to_date, groups_of, new_state
 from fairlp.online.workers import Team, ThisWorker
 from fairlp.problem import require_conditions
 
@@ -48,13 +62,15 @@ class Directory:
     def __init__(self, constraint: GroupConstraint) -> None:
         self.constraint, self.named = constraint, frozenset(constraint.named)
         # The base class's `measures` only encodes the labels, so a request may skip it. A ledger's
-        # also checks new labels, so a request may skip it if it has none.
+        # also checks new labels, and an objective's checks weights, which known plain labels lack.
         self.value = constraint.value if isinstance(constraint, Quota) else None
         self.is_plain = type(constraint).measures in (GroupConstraint.measures, Quota.measures)
-        self.may_look_up = self.is_plain or hasattr(constraint, "ledger")
+        self.may_look_up = self.is_plain or isinstance(
+            constraint, MultiSession | Gini | NashWelfare
+        )
         self.reads_scores = constraint.reads_scores
         self.index: dict[Hashable, int] = {None: NO_GROUP} if constraint.missing == "ignore" else {}
-        self.groups = 0
+        self.groups, self.rows = 0, np.empty(0, np.int32)  # The first `groups` rows are theirs.
         self.cache = new_hash_table(0)  # It holds some of the index's integers, for arrays of them.
         self._spellings: dict[Hashable, Hashable] | None = None  # Integers alone cannot clash.
 
@@ -110,7 +126,9 @@ class Directory:
         if self._spellings is not None:
             self._spellings.update(spellings)
         self.index.update(zip(labels, rows.tolist(), strict=True))
-        self.groups = groups
+        if groups > len(self.rows):
+            self.rows = _padded(self.rows, groups + groups // 2)
+        self.rows[self.groups : groups], self.groups = rows, groups
 
     def remove(self, labels: list[Hashable]) -> None:
         """The inverse of `add`."""
@@ -155,12 +173,14 @@ def _flat_column(groups: Groups, on: On) -> list[object] | np.ndarray | None:
     """The candidates' labels as a list or an array of int64, if they came in so plain a form."""
     layout = groups.layout
     column = None if type(on) is tuple else groups.column(on)
+    name = "groups" if on is None else f"groups[{on!r}]"
+    if layout.catalogue:
+        column = groups.from_catalogue(column, name)
+        layout = Layout(layout.ids.shape)  # type: ignore[union-attr]
     if type(column) is list and len(column) == layout.shape[0] and layout.kept is None:
         return column
     if hasattr(column, "to_numpy"):
-        groups.require_aligned(
-            pandas_axes(column, 1), "groups" if on is None else f"groups[{on!r}]"
-        )
+        groups.require_aligned(pandas_axes(column, 1), name)
         column = as_array(column, nested=True)
     if type(column) is not np.ndarray or column.shape != layout.shape:
         return None
@@ -182,45 +202,43 @@ class Snapshot(NamedTuple):
     sharing: int  # the workers that share the pooled past, this one included
 
 
-def first_snapshot(
-    constraints: Sequence[GroupConstraint], rules: Sequence[Grouped], discount: float, seed: int
-) -> Snapshot:
+def first_snapshot(constraints: ConstraintSet, discount: float, seed: int) -> Snapshot:
     """The accounts before any request: those of the groups that the constraints name."""
-    owners = [-1] * HEAD + list(range(len(constraints))) + [-1] * len(rules)
+    goals = len(constraints.grouped)
+    owners = [-1] * HEAD + list(range(goals)) + [-1] * len(constraints.outright)
     labels: list[Hashable] = [None] * len(owners)
-    for f, constraint in enumerate(constraints):
+    for f, constraint in enumerate(constraints.grouped):
         labels += constraint.named
         owners += [f] * len(constraint.named)
-    return Snapshot(labels, new_state(owners, len(constraints), discount, seed), Team({}, {}), 1)
+    return Snapshot(labels, new_state(owners, goals, discount, seed), Team({}, {}), 1)
 
 
 class Accounts:
     """The arrays that the kernel works on, and the labels that name their rows.
 
     They take over the arrays of a `snapshot`, and go on as the given `worker` or as a new one.
-    A floor on utility comes last among the `rules`, as it too holds in every ranking.
     """
 
     def __init__(
-        self,
-        constraints: Sequence[GroupConstraint],
-        rules: Sequence[Grouped],
-        snapshot: Snapshot,
-        worker: ThisWorker | None = None,
+        self, constraints: ConstraintSet, snapshot: Snapshot, worker: ThisWorker | None = None
     ) -> None:
-        self.constraints, self.rules = constraints, rules
+        self.constraints, grouped = constraints, constraints.grouped
         self.labels, self.state, self.sharing = snapshot.labels, snapshot.state, snapshot.sharing
-        self.first = HEAD + len(constraints) + len(rules)  # the first group's account
+        self.first = HEAD + len(grouped) + len(constraints.outright)  # the first group's account
         self.kept = len(self.labels)  # the first account on trial
         # Every request reads these, and a view is quicker to read than a field.
         self._clock, self.lists, self.sized = map(
             self.state.scales.__getitem__, ("requests", "lists", "sized")
         )
-        self.directories = list(map(Directory, constraints))
+        self.directories = list(map(Directory, grouped))
         self.worker = worker or ThisWorker()
-        self.worker.join(snapshot.team.pruned(), self.own)
+        self.worker.join(snapshot.team.pruned(), self.state)
         # The buffers may have spare rows after the state's.
         self._buffers = [self.state.accounts, self.state.totals]
+        self.state.accounts["is_active"][HEAD + len(grouped) : self.first] = True
+        self.state.goals["has_budget"] = False
+        if constraints.max_loss is not None:
+            start_budget(self.state.goals[-1], constraints.max_loss)
         for f, (goal, directory) in enumerate(zip(self.state.goals, self.directories, strict=True)):
             goal.kind, (goal.gains, goal.merits) = BOUNDS, directory.constraint._units()
             goal.has_value = directory.value is not None
@@ -229,16 +247,20 @@ class Accounts:
             self._set_bounds(f, labels)
             named = directory.find(directory.constraint.named)
             self.state.accounts["is_active"][named[named >= 0]] = True
+        self.has_sample = bool((self.state.goals["kind"] >= GINI).any())
 
     @property
     def now(self) -> float:
         """The kernel's clock, which counts the requests recorded."""
         return self._clock.item()
 
-    @property
-    def own(self) -> np.ndarray:
-        """The totals of this worker's requests."""
-        return self.state.totals[:, OWN]
+    def resample(self) -> None:
+        """Take a new sample of the objective's slopes, if there is such an objective."""
+        if self.has_sample:
+            directory = self.directories[-1]
+            offset = getattr(directory.constraint, "offset", 0.0)
+            sample = sample_slopes(self.state, directory.rows[: directory.groups], offset)
+            self.state = self.state._replace(sample=sample)
 
     def read(self, f: int, lists: Lists, groups: Groups) -> Entries:
         """A request's entries under constraint f, with accounts on trial for its new groups."""
@@ -305,15 +327,16 @@ class Accounts:
     def _set_bounds(self, f: int, labels: Sequence[Hashable]) -> None:
         """Ask constraint f for the bounds of some new groups, or of all if they are few."""
         directory = self.directories[f]
-        constraint = self.constraints[f]
+        constraint = directory.constraint
         if len(directory.index) <= FEW:
             labels = sort_labels(label for label, row in directory.index.items() if row >= 0)
         # A user's own `goal` waits for its first labels, as it may divide by their number.
         if not labels and not type(constraint).goal.__module__.startswith("fairlp."):
             return
         goal = constraint.goal_of(tuple(labels))
-        require_conditions([goal])
-        if goal.measures.merit == ONCE:
+        if not self.state.goals["has_budget"][f]:
+            require_conditions([goal])
+        if goal.measures.merit == ONCE and not goal.is_objective:
             raise InputError(
                 f"{goal.name} bounds totals, and a stream has no end. Say how many requests they "
                 "are for, as in Quota(..., per=100_000)."
@@ -323,7 +346,7 @@ class Accounts:
         self.state.goals["kind"][f] = goal.kind
         accounts = self.state.accounts
         rows = directory.find(labels)
-        bounds = (goal.lower, goal.upper) if goal.kind == BOUNDS else (goal.ratio, 1.0)
+        bounds = (goal.ratio, 1.0) if goal.compares else (goal.lower, goal.upper)
         accounts["lower"][rows], accounts["upper"][rows] = bounds
         accounts["population"][rows] = goal.measures.sizes
 
@@ -354,12 +377,12 @@ class Accounts:
             scales=state.scales.copy(),
             sizes=state.sizes.copy(),
         )
-        team = self.worker.team(self.own).moved(np.where(is_live, is_live.cumsum() - 1, -1))
+        team = self.worker.team(state).moved(np.where(is_live, is_live.cumsum() - 1, -1))
         return Snapshot(list(compress(self.labels, is_live)), copied, team, self.sharing)
 
     def rebuilt(self, snapshot: Snapshot) -> "Accounts":
         """This worker's accounts made afresh. Swapping them in changes everything or nothing."""
-        return Accounts(self.constraints, self.rules, snapshot, copy.copy(self.worker))
+        return Accounts(self.constraints, snapshot, copy.copy(self.worker))
 
     def without(self, rows: np.ndarray) -> "Accounts":
         """These accounts, with some groups forgotten."""

@@ -25,6 +25,7 @@ parts of a practical controller.
 - **Anti-windup.** The signal saturates at `signal_limit`. The integral term then stands still, and
   backlog beyond the limit is forgiven (`_forgive`). Credit expires too (`_expire_credit`).
   Where a floor on utility puts a ratio out of reach, the controller aims at a lower one (`update`).
+- **An objective** has no bounds. Its signals come from `objective.py`, and the rest is the same.
 - **A rate limiter** (`rate_limiter.py`) keeps the repayment of a great backlog under a ratio
   from shutting a group out. Under BOUNDS, anti-windup leaves no such backlog.
 
@@ -42,7 +43,8 @@ import math
 import numpy as np
 
 from fairlp._jit import Array, inline, square, step
-from fairlp.model import BOUNDS, FIXED, LEVEL, SCORE, SHOWN, TOTAL
+from fairlp.model import BOUNDS, FIXED, GINI, LEVEL, ONCE, SCORE, SHOWN, TOTAL
+from fairlp.online.objective import objective_signal
 from fairlp.online.rate_limiter import (
     FILLING,
     LARGE,
@@ -54,7 +56,7 @@ from fairlp.online.rate_limiter import (
 )
 from fairlp.online.scales import OUTLIER_FACTOR
 from fairlp.online.signals import STEEPNESS, clamp, price_of
-from fairlp.online.state import TINY, Record
+from fairlp.online.state import TINY, Record, compares
 
 PROPORTIONAL = 1.5  # The step size is this over √(t + 10), for a backlog of one request's gain.
 HORIZON = 2000.0  # There t stops, so that an old ranker still follows drift.
@@ -75,7 +77,7 @@ RELAXING = 0.005  # Under a floor on utility, the ratio aimed at moves by this p
 @step
 def is_clocked(goal: Record) -> bool:
     """Whether every request adds to each group's merit, with a candidate or not."""
-    return goal.merits in (TOTAL, FIXED) and goal.kind != LEVEL
+    return goal.merits in (TOTAL, FIXED, ONCE) and goal.kind != LEVEL
 
 
 @inline
@@ -88,8 +90,9 @@ def catch_up(goal: Record, scales: Record, account: Record, visit: Record) -> No
         LEVEL           any             grows by `population` each request, PATIENCE at most
         BOUNDS, RATIO   COUNT, SCORE    grows by that sum
         BOUNDS, RATIO   TOTAL, FIXED    is `population` times a clock: all exposure or requests
+        GINI, NASH      ONCE            is `population` times the requests
 
-    Under LEVEL and RATIO a group joins with its first candidate of any merit. There `visit.merit`
+    Unless under BOUNDS, a group joins with its first candidate of any merit. Then `visit.merit`
     goes out as the merit since the last visit, by which `_level` and `update` weigh the visit.
     """
     if goal.kind == LEVEL and visit.merit > 0:
@@ -127,7 +130,13 @@ def fade(goal: Record, account: Record) -> None:
 
 @step
 def set_prices(
-    goal: Record, scales: Record, top: float, limit: float, accounts: Array, visits: Array
+    goal: Record,
+    scales: Record,
+    top: float,
+    limit: float,
+    accounts: Array,
+    visits: Array,
+    sample: Array,
 ) -> None:
     """Set each visit's price, in units of the scores' spread. `top` is the best slot's weight."""
     tail, gain_per_exposure = 1.0, 1 / top if goal.gains == SHOWN else 1.0
@@ -136,7 +145,9 @@ def set_prices(
         gain_per_exposure = math.exp(scales.typical) * tail
     request_gain = max(gain_per_exposure * scales.exposure, TINY)
     impression = max(gain_per_exposure * top, TINY)
-    step_size = PROPORTIONAL / math.sqrt(min(goal.requests, HORIZON) + 10)
+    is_objective = goal.kind >= GINI  # It is of all the totals, so it needs no horizon.
+    age = goal.requests if is_objective else min(goal.requests, HORIZON)
+    step_size = PROPORTIONAL / math.sqrt(age + 10)
     # A backlog is repaid in about 1/step_size requests, which should be at least DAMPING delays.
     overshoot = DAMPING * step_size * scales.delay
     visits[0].control_gain = step_size / max(scales.exposure, TINY) / max(overshoot, 1.0)
@@ -147,10 +158,14 @@ def set_prices(
         visits[j].control_gain = _control_gain(
             goal, accounts[j], base / value, overshoot, all_gain * value, impression * value
         )
-    level = 1.0 if goal.kind == BOUNDS else _level(goal, limit, accounts, visits)
+    level = _level(goal, limit, accounts, visits) if compares(goal) else 1.0
     is_limited = is_rate_limited(goal, accounts)
     for j in range(len(visits)):  # Visit 0, of the items outside every group, counts exposure.
         account, visit, lead = accounts[j], visits[j], 0.0
+        if j and is_objective:
+            visit.signal = clamp(objective_signal(goal, account, visit.control_gain, sample), limit)
+            visit.price = price_of(visit.signal) + goal.multiplier * goal.centre
+            continue
         due = (account.merit - account.early) * (level if j else 1.0)
         if goal.kind == BOUNDS and account.lower > 0:
             lead = min(LEAD * account.lower * due, impression * visit.value)
@@ -348,7 +363,7 @@ def update(
         gain += visits[j].gain
         merit += visits[j].merit
     goal.gain += gain
-    if goal.kind != BOUNDS:
+    if compares(goal):
         watch_for_outage(goal, scales, merit, accounts, visits)
     if is_rate_limited(goal, accounts) and min(gain, merit) > TINY:
         update_queues(goal, scales, top, gain, merit, accounts, visits)
@@ -370,7 +385,7 @@ def update(
     if _is_dwarfed(goal, gain, merit):
         return 0.0
     is_short = backlog > 0 and not (is_slowed and goal.watch > 0)
-    if has_floor and (is_short or goal.relaxed > 0):
+    if has_floor and not goal.has_budget and (is_short or goal.relaxed > 0):
         aim = (1 - goal.relaxed) * (1 - RELAXING if is_short else 1 + RELAXING)
         # The aim stops at a hundredth of the ratio, from which it recovers in about 900 requests.
         goal.relaxed = min(max(1 - aim, 0.0), 0.99)

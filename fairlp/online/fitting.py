@@ -25,10 +25,12 @@ from fairlp.inputs import (
     require_aligned,
     with_traffic,
 )
-from fairlp.model import SCORE, SHOWN, Constraint, evaluate
+from fairlp.model import SCORE, SHOWN, evaluate
 from fairlp.online.accounts import NO_GROUP, Accounts
+from fairlp.online.objective import fit_budget
 from fairlp.online.request import Entries, serve
-from fairlp.online.signals import STEEPNESS, signal_limit
+from fairlp.online.settings import ConstraintSet
+from fairlp.online.signals import signal_limit, signal_of
 from fairlp.problem import LocalParts
 from fairlp.solvers.pooled import PooledSolution
 from fairlp.tables.candidates import read_table
@@ -139,12 +141,13 @@ def _joined(labels: Any, scores: list[Any], name: str) -> list[Any]:
 
 
 def best_prices(
-    lists: Lists, groups: Groups, constraints: tuple[Constraint, ...], closest: bool
+    lists: Lists, groups: Groups, asked: ConstraintSet, closest: bool
 ) -> PooledSolution:
     """The pooled solution of past requests."""
+    constraints = *asked.outright, *(each for each in asked.grouped if not each.sequential)
     parts = LocalParts([as_part(lists, groups, constraints)])
     try:
-        return BatchRun(parts, BatchSettings(constraints, pooled=True, closest=closest)).solution
+        return BatchRun(parts, BatchSettings(constraints, True, closest, asked.max_loss)).solution
     except InfeasibleError as error:
         raise InfeasibleError(f"{error} {ADVICE}") from None
 
@@ -160,7 +163,7 @@ def start_from(
     for goal in pooled.goals:
         start = stop
         stop = stop + len(goal.measures.labels)
-        for f, constraint in enumerate(accounts.constraints):
+        for f, constraint in enumerate(accounts.constraints.grouped):
             if constraint is not goal.constraint or goal.cap:
                 continue
             rows, prices = accounts.resolve(f, goal.measures.labels), pooled.prices[start:stop]
@@ -172,12 +175,12 @@ def start_from(
                 accounts.state.accounts["value"][rows], prices = values[0], prices * values[0]
             if goal.measures.gain == SHOWN:
                 prices = prices / lists.slots.position_weights.max()
-            # This inverts the controller's `_price`, in logarithms so that nothing overflows.
-            with np.errstate(divide="ignore"):
-                logs = np.log(abs(prices)) - scales.spread
-            logs += scales.typical if goal.measures.gain == SCORE else 0.0
-            signals = np.minimum(np.exp(logs.clip(max=0)) + logs.clip(min=0) / STEEPNESS, limit)
-            accounts.state.accounts["integral"][rows] = np.copysign(signals, prices)
+            typical = scales.typical if goal.measures.gain == SCORE else 0.0
+            prices = prices * np.exp(typical - scales.spread)
+            if accounts.state.goals[f].has_budget:
+                prices = fit_budget(accounts.state.goals[f], goal, prices)
+            signals = np.fromiter(map(signal_of, prices.tolist()), float)
+            accounts.state.accounts["integral"][rows] = signals.clip(-limit, limit)
     accounts.keep()
     return accounts
 

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from fairlp.inputs import sort_labels
 from fairlp.locks import cached_property
-from fairlp.model import BOUNDS, COUNT, SCORE, SHOWN, TOTAL, Goal, Measures, evaluate
+from fairlp.model import BOUNDS, COUNT, ONCE, SCORE, SHOWN, TOTAL, Goal, Measures, evaluate
 from fairlp.online.accounts import Accounts, labels_of
 from fairlp.online.controller import is_clocked
-from fairlp.online.request import NO_ACCOUNTS
+from fairlp.online.request import NO_ACCOUNTS, current_prices
 from fairlp.online.state import (
     BROKE,
+    BUDGET_GREEDY,
+    BUDGET_LOSS,
     CLIPPED,
     CUT_GAIN,
     CUT_MERIT,
@@ -35,11 +36,14 @@ from fairlp.online.state import (
     STREAM,
     TINY,
     UTILITY,
+    compares,
     discounted_totals,
     groups_of,
     is_blank,
 )
 from fairlp.policy import PRINTED, WORST, GroupReport, Table, by_group, cell, given_up
+
+_PRINTED_COLUMNS = "share", "measure", "shortfall"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,9 +59,16 @@ class OnlineAudit:
         NaN if no constraint compares groups. One rare group can make it 0, so alert on `violation`.
     violation : float
         The greatest shortfall in `by_group`, or part of the requests that broke a rule or a
-        `UtilityFloor`. A group that gets nothing of its floor reads 1.
+        `UtilityFloor`, or part of the budget that is overspent. A group that gets nothing of its
+        floor reads 1. An objective has no shortfall.
+    gini, welfare : float
+        Under `Gini` or `NashWelfare`, as for a pooled result; otherwise NaN.
     utility, greedy_utility : float
         The mean utility a request, and that of the best feasible ranking by score.
+    loss : float
+        The utility given up, as a part of the absolute value of `greedy_utility`.
+    budget_spent : float
+        The loss since `max_loss` was last set, as a part of it. NaN without a budget.
     clipped : int or float
         How many scores, or numbers of candidates, were so absurd that the ranker steers as if they
         were smaller.
@@ -66,7 +77,9 @@ class OnlineAudit:
     by_group : Table
         Each constraint's groups that have a measure: share of all exposure, measure, and
         shortfall as a part of the ratio, floor or ceiling that is missed. A share or a rate that
-        the constraint does not name is measured from the group's first candidate.
+        the constraint does not name is measured from the group's first candidate, and a bound that
+        `OnlineRanker.update` set is measured from then. ``price`` is what the next request would
+        add to the group's scores. It and ``outside_price`` are as in a pooled result.
     by_rule : Table
         Each rule and the strictest `UtilityFloor`, and how many of the requests' rankings have
         ``broken`` it. Only a ranking that was made elsewhere can break the floor. If any rule may
@@ -91,6 +104,10 @@ class OnlineAudit:
     violation: float
     utility: float
     greedy_utility: float
+    loss: float
+    budget_spent: float
+    gini: float
+    welfare: float
     clipped: float
     clipped_ratio: float
     clipped_violation: float
@@ -100,7 +117,7 @@ class OnlineAudit:
 
     @cached_property
     def by_group(self) -> Table:
-        empty: Any = dict.fromkeys(("constraint", "group", "share", "measure", "shortfall"), ())
+        empty: Any = dict.fromkeys(("constraint", "group", *_PRINTED_COLUMNS, "price"), ())
         return Table(empty | by_group(map(_in_order, self._reports)))
 
     @cached_property
@@ -113,10 +130,12 @@ class OnlineAudit:
         return list(sort_labels(set(labels)))
 
     def __eq__(self, other: object) -> bool:
-        figures = attrgetter(
-            "requests", "utility", "greedy_utility", "clipped", "by_group", "by_rule"
-        )
-        return isinstance(other, OnlineAudit) and figures(self) == figures(other)
+        return isinstance(other, OnlineAudit) and self._served() == other._served()
+
+    def _served(self) -> object:
+        """What two audits of the same requests share. Prices are each worker's own."""
+        groups = [self.by_group[name] for name in ("constraint", "group", *_PRINTED_COLUMNS)]
+        return self.requests, self.utility, self.greedy_utility, self.clipped, groups, self.by_rule
 
     def __repr__(self) -> str:
         ratio = "" if np.isnan(self.ratio) else f"ratio {self.ratio:.4f}, "
@@ -124,6 +143,9 @@ class OnlineAudit:
             f"OnlineAudit: {self.requests:,.0f} requests, {ratio}violation {self.violation:.4f}",
             f"mean {given_up(self.utility, self.greedy_utility)}",
         ]
+        figures = {"budget spent": self.budget_spent, "Gini": self.gini, "welfare": self.welfare}
+        if known := [f"{name} {x:.4f}" for name, x in figures.items() if not np.isnan(x)]:
+            lines.append(", ".join(known))
         if self.clipped >= 0.5:
             lines.append(
                 f"absurd scores or lengths clipped: {self.clipped:,.0f}; "
@@ -144,13 +166,14 @@ class OnlineAudit:
                 lines.append(f"{title}: {'; '.join(map(cell, labels[:WORST]))}{more}")
         for report in self._reports:
             ordered = report if len(report.labels) > PRINTED else _in_order(report)
-            lines += ["", report.title, ordered.brief()]
+            columns = {name: ordered.columns[name] for name in _PRINTED_COLUMNS}
+            lines += ["", report.title, ordered._replace(columns=columns).brief()]
         return "\n".join(lines)
 
 
 def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
     """The audit of the pooled or the `discounted` totals. `top` is the best slot's weight."""
-    state = accounts.state
+    state, constraints = accounts.state, accounts.constraints
     totals = discounted_totals(state) if discounted else state.totals[:, POOLED]
     # Counts are whole numbers, unless they are discounted.
     count: Callable[[float], float] = float if discounted else round
@@ -158,20 +181,30 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
     clipped = count(totals[SLOTS, CLIPPED])
     of_rules = totals[HEAD + len(state.goals) : accounts.first]
     by_rule: Any = {
-        "rule": [*map(repr, accounts.rules)],
+        "rule": [*map(repr, constraints.outright)],
         "broken": [*map(count, of_rules[:, BROKE])],
     }
-    if any(getattr(rule, "relax", False) for rule in accounts.rules):
+    if any(getattr(rule, "relax", False) for rule in constraints.outright):
         by_rule["relaxed"] = [*map(count, of_rules[:, GAVE_WAY])]
-    broken_part = max(by_rule["broken"], default=0) / max(requests, 1.0)
+    broken_parts = by_rule["broken"] / np.maximum(requests - of_rules[:, EARLY], 1.0)
+    budget_spent = overspent = np.nan
+    if constraints.max_loss is not None:
+        loss = float(evaluate.relative_loss(*totals[STREAM, [BUDGET_LOSS, BUDGET_GREEDY]]))
+        # As in a solve, a bound of 0 is missed by a part of the whole.
+        overspent = round((loss - constraints.max_loss) / (constraints.max_loss or 1.0), 12)
+        budget_spent = 1 + overspent
 
     def judge(totals: np.ndarray) -> tuple[list[GroupReport], float, float]:
         """The reports, the worst ratio and the worst violation."""
         reports = [_report(accounts, f, totals, top) for f in range(len(state.goals))]
-        compared = compress(reports, state.goals["kind"] != BOUNDS)
+        compared = compress(reports, map(compares, state.goals))
         ratios = [float(evaluate.ratio(report.columns["measure"])) for report in compared]
         missed = [float(report.columns["shortfall"].max(initial=0.0)) for report in reports]
-        return reports, min(ratios, default=np.nan), max([broken_part, *missed])
+        return (
+            reports,
+            min(ratios, default=np.nan),
+            float(np.nanmax([0, overspent, *broken_parts, *missed])),
+        )
 
     reports, ratio, violation = _, clipped_ratio, clipped_violation = judge(totals)
     if clipped:
@@ -179,12 +212,23 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
         served[:, [GAIN, MERIT]] += totals[:, [CUT_GAIN, CUT_MERIT]]
         reports, ratio, violation = judge(served)
     utility, greedy = (totals[STREAM, [UTILITY, GREEDY]] / (requests or 1.0)).tolist()
+    gini = welfare = np.nan
+    if accounts.has_sample:
+        objective = accounts.directories[-1]
+        merits = state.accounts["population"][objective.find(reports[-1].labels)]
+        gains = reports[-1].columns["measure"] * merits
+        gini = evaluate.gini(gains)
+        welfare = evaluate.welfare(gains, getattr(objective.constraint, "offset", 1.0), merits)
     return OnlineAudit(
         requests=requests,
         ratio=ratio,
         violation=violation,
         utility=utility,
         greedy_utility=greedy,
+        loss=float(evaluate.relative_loss(greedy - utility, greedy)),
+        budget_spent=budget_spent,
+        gini=gini,
+        welfare=welfare,
         clipped=clipped,
         clipped_ratio=clipped_ratio,
         clipped_violation=clipped_violation,
@@ -200,7 +244,7 @@ def _left_out(accounts: Accounts) -> tuple[Hashable, ...]:
     for directory in accounts.directories:
         rows = directory.find(directory.constraint.named)
         labels += labels_of(accounts.labels, rows[(rows >= 0) & is_blank(pooled[rows])])
-    for row, rule in enumerate(accounts.rules, HEAD + len(accounts.constraints)):
+    for row, rule in enumerate(accounts.constraints.outright, HEAD + len(accounts.directories)):
         if not pooled[row, PRESENT]:
             labels += rule.named
     return tuple(dict.fromkeys(labels))
@@ -217,12 +261,13 @@ def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> Group
         # A bound holds for a group that has ever had a candidate, or that the constraint names.
         counts = records["is_active"][rows] if goal.kind == BOUNDS else merit > 0
         clock = totals[SLOTS, EXPOSURE] if goal.merits == TOTAL else totals[STREAM, REQUESTS]
-        merit = counts * records["population"][rows] * (clock - totals[rows, EARLY])
+        merit = counts * records["population"][rows]
+        merit *= 1.0 if goal.merits == ONCE else clock - totals[rows, EARLY]
     rows = rows[merit > 0]
     merit = merit[merit > 0]
     gain = totals[rows, GAIN]
     exposure = totals[rows, EXPOSURE]
-    lower = records["lower"][rows]
+    lower = np.zeros(len(rows)) if goal.has_budget else records["lower"][rows]
     upper = records["upper"][rows]
     value = records["value"][rows]
     with np.errstate(over="ignore", invalid="ignore"):
@@ -241,7 +286,7 @@ def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> Group
             if (goal.gains, goal.merits) == (COUNT, TOTAL)
             else np.where(whole, whole, 1.0) / merit
         )
-        if goal.kind != BOUNDS and len(rows):
+        if compares(goal) and len(rows):
             # A rare group that one impression has put far ahead is no yardstick for the others.
             lead = (gain - impression) / merit if (gain > impression).any() else measure
             lower, upper, scale = lower * measure[lead.argmax()], np.inf, TINY
@@ -250,10 +295,19 @@ def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> Group
         is_waiting = evaluate.shortfalls(bounds, measure) * merit < impression
     counted = np.where(is_waiting, 0.0, shortfall)
     columns = {"share": exposure / handed_out, "measure": measure, "shortfall": counted}
+    prices = current_prices(accounts.state, f, rows, top)
+    columns["price"] = prices[1:]
+    if any(each.missing == "ignore" for each in accounts.constraints.grouped):
+        columns["outside_price"] = np.full(len(rows), prices[0])
     # Among the worst, the groups that wait come after the violations.
     shortfall[is_waiting] *= 1e-9
     labels = labels_of(accounts.labels, rows)
-    return GroupReport(repr(accounts.constraints[f]), labels, columns, shortfall)
+    return GroupReport(
+        repr(accounts.directories[f].constraint),
+        labels,
+        columns,
+        -measure if goal.has_budget else shortfall,
+    )
 
 
 def _in_order(report: GroupReport) -> GroupReport:

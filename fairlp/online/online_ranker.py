@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-import os
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -12,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp import storage
-from fairlp.errors import FairlpError, InfeasibleError, InputError
+from fairlp.api.runner import by_priority
+from fairlp.errors import InfeasibleError, InputError
 from fairlp.inputs import (
     MAX_SLOTS,
     Cascade,
@@ -21,6 +21,7 @@ from fairlp.inputs import (
     On,
     Rng,
     Weights,
+    as_array,
     as_choice,
     as_count,
     as_floats,
@@ -32,41 +33,36 @@ from fairlp.inputs import (
 )
 from fairlp.locks import Lock
 from fairlp.model import (
-    VERIFIED,
     Constraints,
-    UtilityFloor,
-    as_constraints,
 )
 from fairlp.online import fitting, stored
 from fairlp.online.accounts import Accounts, Snapshot, first_snapshot
-from fairlp.online.merging import merge
+from fairlp.online.merging import merge, unlike
 from fairlp.online.online_audit import OnlineAudit, audit
-from fairlp.online.recording import RequestLog, fingerprint, shown_outcomes
-from fairlp.online.request import NO_ACCOUNTS, join_entries, serve
-from fairlp.online.scales import clip_first_outliers, first_outliers
+from fairlp.online.recording import RequestLog, fingerprint
+from fairlp.online.request import NO_ACCOUNTS
+from fairlp.online.server import Server
 from fairlp.online.settings import (
-    as_group_constraints,
-    constraint_identity,
+    ConstraintSet,
     refuse_change,
     shortened_rules,
-    strictest_floor,
 )
-from fairlp.online.state import RECENT
+from fairlp.online.updating import carry_over
 from fairlp.problem import compile_problem
-from fairlp.ranking import BROKEN, Rule, Rulebook, check_rules, compile_rules
+from fairlp.ranking import BROKEN, Rulebook, compile_rules
 
 _OPTIONS = "k", "position_weights", "attention", "discount", "on_infeasible"
 
 
-class OnlineRanker:
+class OnlineRanker(Server):
     """Rank requests as they come, so that the constraints hold in the totals over all of them.
 
-    Each request gets the best feasible ranking by ``u_i − λ_g·gain_i``, with ties in random order.
-    The prices λ are steered by the groups' pooled imbalance, in units of the scores' own spread,
-    so there is nothing to tune. Rules and a `UtilityFloor` hold in every ranking. Other constraints
+    Each request gets the best feasible ranking by ``score + price[group]``, with ties in random
+    order. The prices are steered by the groups' totals, in units of the scores' own spread, so
+    there is nothing to tune. Rules and a `UtilityFloor` hold in every ranking. Other constraints
     are approached, not guaranteed: `audit` says how closely. A request costs what its candidates
     cost, whatever the number of groups, and one ranker is safe to share between threads. Its
-    settings can be read as attributes, but not changed.
+    settings can be read as attributes, and `update` changes the first three.
 
     Parameters
     ----------
@@ -74,6 +70,10 @@ class OnlineRanker:
         `DemographicParity` (the default), any other `GroupConstraint`, a rule, a `UtilityFloor`
         without `on`, or a list of them. A floor prevails wherever it stands in the list. A `Quota`
         needs `per`. The ranker records each request in a `MultiSession`'s ledger itself.
+    max_loss, subject_to
+        As for ``fairest(..., scope="pooled")``. `constraints` is then one objective: `Gini`,
+        `NashWelfare` or a ratio. The ranker spends up to this part of all the greedy utility on it,
+        and more only if the constraints on groups in `subject_to` need more.
     k, position_weights, attention
         As for `solve`. Exposure has the same weights as utility.
     discount
@@ -101,6 +101,8 @@ class OnlineRanker:
         self,
         constraints: Constraints = None,
         *,
+        max_loss: float | None = None,
+        subject_to: Constraints = None,
         k: int | None = None,
         position_weights: Weights = None,
         attention: Cascade | None = None,
@@ -108,7 +110,6 @@ class OnlineRanker:
         on_infeasible: str = "raise",
         rng: Rng = None,
     ) -> None:
-        self.constraints: tuple[Any, ...] = as_constraints(constraints)
         self.k = None if k is None else as_count(k, "k")
         if not isinstance(position_weights, str | None):
             position_weights = as_floats(position_weights, "position_weights")
@@ -118,32 +119,31 @@ class OnlineRanker:
         self.attention = attention
         self.discount = as_number(discount, "discount", 0, 1, open_low=True)
         self.on_infeasible = as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
-        # The number of slots `_asked` for is 0 if every request fills as many as it can.
-        self._top, self._asked = slots.position_weights.max(), slots.asked if k or given else 0
-        self._rules = tuple(rule for rule in self.constraints if isinstance(rule, Rule))
-        if self._rules and slots.stop:
-            raise InputError("rules do not work under Cascade attention. Use position weights.")
-        if self._asked:
-            check_rules(self._rules, self._asked)
-        for rule in self._rules:
-            rule.state()  # This refuses a group that no file could hold.
-        floor = strictest_floor(self.constraints)
-        self._max_loss = 1 - floor[0].keep if floor else np.inf
-        self._outright = *self._rules, *floor  # These hold in every ranking.
-        self._grouped = as_group_constraints(
-            [c for c in self.constraints if not isinstance(c, Rule | UtilityFloor)]
-        )
-        for constraint in self._grouped:
-            constraint.check_attention(slots)
-        self._ledgers = {f: c.ledger for f, c in enumerate(self._grouped) if hasattr(c, "ledger")}
+        self._slots, self._asked = slots, slots.asked if k or given else 0
         self._log, self._lock = RequestLog(), Lock()
-        self._start(first_snapshot(self._grouped, self._outright, self.discount, as_seed(rng)))
+        asked = ConstraintSet(*by_priority(constraints, max_loss, subject_to), slots, self._asked)
+        self._start(asked, first_snapshot(asked, self.discount, as_seed(rng)))
 
-    def _start(self, snapshot: Snapshot) -> None:
+    def _start(self, constraints: ConstraintSet, snapshot: Snapshot) -> None:
         """Go on from `snapshot` as a new worker, since its original may go on as the old one."""
-        self._accounts = Accounts(self._grouped, self._outright, snapshot)
+        self._accounts = Accounts(constraints, snapshot)
         if isinstance(self.position_weights, np.ndarray):  # A copy would be writable.
             self.position_weights.flags.writeable = False
+
+    @property
+    def constraints(self) -> tuple[Any, ...]:
+        """The constraints or, with `max_loss`, the objective alone."""
+        return self._accounts.constraints.arguments[0]
+
+    @property
+    def max_loss(self) -> float | None:
+        """The budget, if there is one."""
+        return self._accounts.constraints.max_loss
+
+    @property
+    def subject_to(self) -> tuple[Any, ...]:
+        """The constraints that come before the objective."""
+        return self._accounts.constraints.arguments[1]
 
     def rank(
         self,
@@ -152,14 +152,16 @@ class OnlineRanker:
         k: int | None = None,
         record: bool = True,
         *,
+        items: ArrayLike | None = None,
         time: float | None = None,
     ) -> np.ndarray:
         """Rank one request.
 
         Parameters
         ----------
-        scores, groups
-            As for `solve`. Lists may differ in length and in their groups.
+        scores, groups, items
+            As for `solve`. Lists may differ in length and in their groups. With `items`, `groups`
+            is a catalogue, of which only the candidates' entries are read.
         k
             The slots of this request, by default the ranker's. Each rule holds as far as they
             allow: a later `Pin` is skipped, and a greater `AtLeast` takes them all.
@@ -171,7 +173,8 @@ class OnlineRanker:
         Returns
         -------
         ndarray, shape (k,)
-            Distinct item positions in slot order; fewer, if the candidates or a cap allow no more.
+            Item positions, or the ids in `items`, in slot order. There are fewer if the candidates
+            or a cap allow no more.
 
         Raises
         ------
@@ -179,24 +182,31 @@ class OnlineRanker:
             The request is malformed, or cannot obey a rule. The ranker and its ledgers are
             unchanged.
         """
-        lists, encoded = self._read(scores, groups, self.k if k is None else k)
-        # Most requests can obey the rules, and finding that out first is dear. So the first attempt
-        # takes it for granted.
-        for hopeful in (True, False):
-            book = self._compile_rules(lists, encoded, hopeful)
-            if book and self.on_infeasible == "raise" and BROKEN in book.outcomes[0].tolist():
-                slots = "" if k is None else f"With k={k}, "
-                raise InfeasibleError(f"{slots}{book.explain(0)} {fitting.ADVICE}")
-            ranking = np.empty(lists.slots.k if book is None else book.filled.item(), np.int64)
-            if self._serve(lists, encoded, book, ranking, None, bool(record), time):
-                kept = encoded.layout.kept
-                return ranking if kept is None else kept[ranking]
+        lists, encoded = self._read(scores, groups, items, self.k if k is None else k)
+        with self._lock:
+            # Most requests can obey the rules, and finding that out first is dear. So the first
+            # attempt takes it for granted.
+            for hopeful in (True, False):
+                book = self._compile_rules(lists, encoded, hopeful)
+                if book and self.on_infeasible == "raise" and BROKEN in book.outcomes[0].tolist():
+                    slots = "" if k is None else f"With k={k}, "
+                    raise InfeasibleError(f"{slots}{book.explain(0)} {fitting.ADVICE}")
+                ranking = np.empty(lists.slots.k if book is None else book.filled.item(), np.int64)
+                if self._serve(lists, encoded, book, ranking, None, bool(record), time):
+                    ids = encoded.layout.ids
+                    return ranking if ids is None else ids[ranking].astype(np.int64)
         raise book.search_limit_error(0)  # type: ignore[union-attr]
 
     def record(
-        self, shown: ArrayLike, scores: ArrayLike, groups: Any, *, time: float | None = None
+        self,
+        shown: ArrayLike,
+        scores: ArrayLike,
+        groups: Any,
+        *,
+        items: ArrayLike | None = None,
+        time: float | None = None,
     ) -> None:
-        """Count the item positions `shown`, in slot order, as all that a request displayed.
+        """Count the positions or the `items` that were `shown`, in slot order, as one request.
 
         They may be the start of ``rank(..., record=False)``, or any other ranker's. A slot that
         held something else is -1, and its exposure is nobody's. If no candidate was shown, the
@@ -219,27 +229,26 @@ class OnlineRanker:
         >>> ranker.audit().utility
         0.9
         """
-        given = as_floats(shown, "shown")
-        (taken,) = np.nonzero(given != -1)
-        lists, encoded = self._read(scores, groups, max(len(taken), 1))
-        book = self._compile_rules(lists, encoded, hopeful=False)
-        if not len(taken):
-            with self._lock:
+        (taken,) = np.nonzero(as_floats(shown, "shown") != -1)
+        lists, encoded = self._read(scores, groups, items, max(len(taken), 1))
+        with self._lock:
+            book = self._compile_rules(lists, encoded, hopeful=False)
+            if not len(taken):
                 self._log.pop_pending(fingerprint(lists.scores, NO_ACCOUNTS), taken)
-            return
-        ranking = by_slot = encoded.layout.candidates(given[taken], lists, "shown").astype(np.int64)
-        if (count := int(taken[-1]) + 1) > len(taken):  # Some slots held something else.
-            by_slot = np.full(count, -1)
-            by_slot[taken] = ranking
-            slots = as_slots(count, self.position_weights, None, count, self.attention)
-            slots = slots._replace(position_weights=slots.position_weights[taken])
-            lists = lists._replace(slots=slots)
-        if not self._serve(lists, encoded, book, ranking, by_slot, True, time) and book is not None:
-            raise book.search_limit_error(0)
+                return
+            ranking = by_slot = encoded.layout.candidates(as_array(shown)[taken], lists, "shown")
+            if (count := int(taken[-1]) + 1) > len(taken):  # Some slots held something else.
+                by_slot = np.full(count, -1)
+                by_slot[taken] = ranking
+                slots = as_slots(count, self.position_weights, None, count, self.attention)
+                slots = slots._replace(position_weights=slots.position_weights[taken])
+                lists = lists._replace(slots=slots)
+            if not self._serve(lists, encoded, book, ranking, by_slot, True, time) and book:
+                raise book.search_limit_error(0)
 
-    def _read(self, scores: ArrayLike, groups: object, k: int | None) -> tuple[Lists, Groups]:
+    def _read(self, scores: Any, groups: Any, items: Any, k: int | None) -> tuple[Lists, Groups]:
         lists, layout = as_lists(
-            scores, 1, k, self.position_weights, None, "scores", self.attention
+            scores, 1, k, self.position_weights, None, "scores", self.attention, items
         )
         encoded = Groups(groups, layout, scores)
         if lists.slots.stop:
@@ -247,122 +256,50 @@ class OnlineRanker:
         return lists, encoded
 
     def _compile_rules(self, lists: Lists, groups: Groups, hopeful: bool) -> Rulebook | None:
-        if not (rules := self._rules):
+        if not (rules := self._accounts.constraints.rules):
             return None
         if (asked := lists.slots.asked) and not 0 < self._asked <= asked:
             rules, k = shortened_rules(rules, asked, self._asked)
             lists = lists._replace(slots=lists.slots._replace(asked=k))
         return compile_rules(rules, lists, groups, hopeful)
 
-    def _serve(
-        self,
-        lists: Lists,
-        groups: Groups,
-        book: Rulebook | None,
-        ranking: np.ndarray,
-        shown: np.ndarray | None,
-        record: bool,
-        time: float | None,
-    ) -> bool:
-        """Fill `ranking`, unless it is what was `shown` by slot, and perhaps `record` it.
+    def update(self, constraints: Any = ..., *, max_loss: Any = ..., subject_to: Any = ...) -> Self:
+        """Replace any of these settings, between two requests, and return the ranker.
 
-        Returns False, with nothing changed, if no ranking was found that obeys the rules.
+        An argument that is left out stays as it is. The history stays too. A bound or a rule that
+        is unchanged goes on as it was, and any other counts from now: nobody is owed anything for
+        the time before. A call costs what all the groups cost.
 
-        An interruption such as Ctrl-C may come between any two lines. The kernel counts a request
-        wholly or not at all, so it is the point of no return. Before it, the only changes are
-        accounts on trial. After it, `_commit` is safe to call again.
+        Raises
+        ------
+        InputError
+            A new ranker would refuse these settings. Nothing is changed.
+
+        Examples
+        --------
+        >>> import fairlp as fl
+        >>> ranker, request = fl.OnlineRanker([], k=2), ([0.9, 0.8, 0.5], ["a", "a", "b"])
+        >>> ranker.rank(*request), ranker.update(fl.AtMost(1)).rank(*request)
+        (array([0, 1]), array([0, 2]))
+        >>> ranker.audit().requests
+        2
         """
-        if time is not None and not self._ledgers:
-            raise InputError("time is for the ledger of a MultiSession, and this ranker has none")
-        balances: dict[int, object] = {}
         with self._lock:
             accounts = self._accounts
-            if accounts.worker.process != os.getpid():  # A fork must serve under a name of its own.
-                accounts.worker.rejoin(accounts.own)
-            before = accounts.now
-            try:
-                for ledger in self._ledgers.values():
-                    ledger.balance.next_time(time)
-                is_found = self._run_kernel(lists, groups, book, ranking, shown, record)
-                if is_found and record:
-                    self._commit(time, balances)
-                else:
-                    accounts.undo()
-            except FairlpError:
-                accounts.undo()
-                raise
-            except BaseException:
-                if accounts.now > before:
-                    self._commit(time, balances)
-                else:
-                    self._accounts = accounts.rebuilt(accounts.snapshot())
-                raise
-        return is_found
-
-    def _run_kernel(
-        self,
-        lists: Lists,
-        groups: Groups,
-        book: Rulebook | None,
-        ranking: np.ndarray,
-        shown: np.ndarray | None,
-        record: bool,
-    ) -> bool:
-        """Find the request's delay and the outcomes of its rules, serve it, and log it."""
-        accounts, log, choose = self._accounts, self._log, shown is None
-        entries = [accounts.read(f, lists, groups) for f in range(len(self._grouped))]
-        outcomes = [] if book is None else book.outcomes[0].tolist()
-        state, delay, max_loss = accounts.state, 0.0, self._max_loss
-        if shown is not None:
-            if pending := log.pop_pending(fingerprint(lists.scores, NO_ACCOUNTS), shown):
-                delay = accounts.now - pending.time
-            else:
-                joined, *_ = join_entries(entries, len(lists.scores))
-                log.require_uncounted(fingerprint(lists.scores, joined))
-            if pending and pending.outcomes is not None:
-                # This ranker's own ranking met the floor as a whole, so its top is not checked.
-                outcomes, max_loss = pending.outcomes, np.inf
-            elif book is not None:
-                outcomes = shown_outcomes(self._rules, lists, self._asked, groups, shown)
-            max_loss += VERIFIED
-        key = serve(state, lists, entries, book, ranking, choose, record, delay, outcomes, max_loss)
-        if key < 0:
-            return False
-        if not record:
-            log.add_pending(key, ranking, accounts.now, outcomes)
-        elif shown is None:
-            log.add_counted(key)
-        return True
-
-    def _commit(self, time: float | None, balances: dict[int, object]) -> None:
-        """Finish a request that the kernel has counted.
-
-        `balances` notes what each ledger held before it, so that none gets the request twice.
-        """
-        accounts = self._accounts
-        accounts.keep()
-        for f, ledger in self._ledgers.items():
-            if f not in balances or balances[f] is ledger.balance:
-                gains = accounts.latest_gains(f, ledger.labels)
-                balances[f] = ledger.balance
-                ledger.add(gains, time)
-        is_due = RECENT in (accounts.lists.item(), accounts.sized.item())
-        if is_due and (outliers := first_outliers(accounts.state)).any():
-            snapshot = accounts.snapshot()
-            clip_first_outliers(snapshot.state, outliers, snapshot.team.workers.values())
-            self._accounts = accounts.rebuilt(snapshot)
-
-    def _change(self, change: Callable[[Accounts], Accounts]) -> None:
-        """Change many accounts wholly or, after an error or an interruption, not at all."""
-        with self._lock:
-            accounts = self._accounts
-            snapshot = accounts.snapshot()
-            worker = copy.copy(accounts.worker)
-            try:
-                self._accounts = change(accounts)
-            except BaseException:
-                self._accounts = Accounts(self._grouped, self._outright, snapshot, worker)
-                raise
+            every, max_loss = by_priority(
+                self.constraints if constraints is ... else constraints,
+                self.max_loss if max_loss is ... else max_loss,
+                (self.subject_to or None) if subject_to is ... else subject_to,
+            )
+            after = ConstraintSet(every, max_loss, self._slots, self._asked)
+            snapshot = carry_over(accounts.snapshot(), accounts.constraints, after)
+            snapshot.state.scales["is_updated"] = True
+            updated = Accounts(after, snapshot, copy.copy(accounts.worker))
+            updated.resample()
+            if after.outright != accounts.constraints.outright:
+                self._log.forget_outcomes()
+            self._accounts = updated
+        return self
 
     def fit(
         self,
@@ -398,7 +335,7 @@ class OnlineRanker:
         """
         choice = self.on_infeasible if on_infeasible is None else on_infeasible
         closest = as_choice(choice, "on_infeasible", ("raise", "closest")) == "closest"
-        pooled = *self._outright, *(each for each in self._grouped if not each.sequential)
+        asked = self._accounts.constraints
         lists, groups = fitting.read_past(
             past_scores,
             past_groups,
@@ -409,7 +346,7 @@ class OnlineRanker:
             position_weights=self.position_weights,
             attention=self.attention,
         )
-        solved = fitting.best_prices(lists, groups, pooled, closest)
+        solved = fitting.best_prices(lists, groups, asked, closest)
         self._change(lambda accounts: fitting.start_from(accounts, lists, groups, solved))
         return self
 
@@ -419,7 +356,7 @@ class OnlineRanker:
         With `discounted`, requests weigh what the ranker's discount has left of them.
         """
         with self._lock:
-            return audit(self._accounts, discounted, self._top)
+            return audit(self._accounts, discounted, self._slots.position_weights.max())
 
     def forget(self, labels: Iterable[Hashable], *, on: On = None) -> None:
         """Drop all that is known of some groups, such as providers who have left.
@@ -455,36 +392,35 @@ class OnlineRanker:
 
         No request counts twice, however often and by whatever route it arrives, and also when
         the workers began as copies of one ranker. The `others` and all ledgers are unchanged.
+        Workers may `update` at different times: each keeps its own constraints, and a bound counts
+        only the requests that were served under it.
 
         Raises
         ------
         InputError
-            A ranker has other settings, or labels that clash. Or both have restarted so often
-            since they last met that the totals could not be exact. Nothing is merged.
+            A ranker has other settings, or labels that clash, or other constraints although none
+            has been updated. Or both have restarted so often since they last met that the totals
+            could not be exact. Nothing is merged.
         """
-        snapshots = []
+        theirs = []
         for other in others:
             if not isinstance(other, OnlineRanker):
                 raise InputError(f"only an OnlineRanker can be merged, not {other!r:.60}")
             self._require_alike(other)
             with other._lock:
-                snapshots.append(other._accounts.snapshot())
-        self._change(lambda accounts: merge(accounts, snapshots))
+                theirs.append((other._accounts.constraints, other._accounts.snapshot()))
+        self._change(lambda accounts: merge(accounts, theirs))
         return self
 
     def _require_alike(self, other: OnlineRanker) -> None:
         """Refuse to merge a ranker whose totals mean something else."""
         ours = self._options()
         theirs = other._options()
-        for ranker, options in (self, ours), (other, theirs):
-            options["constraints"] = list(map(constraint_identity, ranker.constraints))
+        for options in ours, theirs:
             options["position_weights"] = options["position_weights"] or "logarithmic"
         for name in ours:
             if ours[name] != theirs[name] and name != "on_infeasible":
-                raise InputError(
-                    f"rankers must have the same {name} to be merged, but one has "
-                    f"{getattr(other, name)!r:.200} and this one {getattr(self, name)!r:.200}"
-                )
+                raise unlike(name, getattr(other, name), getattr(self, name))
 
     def _options(self) -> dict[str, Any]:
         """The options, as JSON values."""
@@ -499,9 +435,10 @@ class OnlineRanker:
         At a path, a kill leaves the old file or the new one.
         """
         with self._lock:  # A ledger must agree with the accounts.
-            constraints = list(map(stored.constraint_to_json, self.constraints))
+            constraints = list(map(stored.constraint_to_json, self._accounts.constraints.every))
             snapshot = self._accounts.snapshot()
-        state = {"constraints": constraints, "seed": snapshot.state.seed, **self._options()}
+            state = {"constraints": constraints, "max_loss": self.max_loss, **self._options()}
+        state["seed"] = snapshot.state.seed
         storage.save(path, "ranker", state | {"accounts": stored.snapshot_to_json(snapshot)})
 
     @classmethod
@@ -516,9 +453,13 @@ class OnlineRanker:
         def restore(state: dict[str, Any]) -> Any:
             options = {name: state[name] for name in _OPTIONS}
             options["attention"] = state["attention"] and Cascade(**state["attention"])
-            ranker = cls(list(map(stored.constraint_from_json, state["constraints"])), **options)
+            every = tuple(map(stored.constraint_from_json, state["constraints"]))
+            if (max_loss := state.get("max_loss")) is not None:
+                every, options["subject_to"] = every[-1:], every[:-1]
+            ranker = cls(every, max_loss=max_loss, **options)
             seed = as_seed(as_count(state["seed"], "seed", 0))
-            ranker._start(stored.snapshot_from_json(state["accounts"], ranker._accounts, seed))
+            new = ranker._accounts
+            ranker._start(new.constraints, stored.snapshot_from_json(state["accounts"], new, seed))
             return ranker
 
         try:
@@ -527,17 +468,19 @@ class OnlineRanker:
             raise InputError(str(error)) from None
 
     def __setattr__(self, name: str, value: object) -> None:
-        refuse_change(self, name, ("constraints", *_OPTIONS))
+        if name in ("constraints", "max_loss", "subject_to"):
+            raise AttributeError(f"OnlineRanker.{name} cannot be changed in this way. Call update.")
+        refuse_change(self, name, _OPTIONS)
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            settings = copy.deepcopy(vars(self) | {"_accounts": None})
-            return settings | {"_accounts": self._accounts.snapshot()}
+            settings = copy.deepcopy(vars(self) | {"_accounts": self._accounts.constraints})
+            return settings | {"_snapshot": self._accounts.snapshot()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._start(state["_accounts"])
+        self._start(state["_accounts"], vars(self).pop("_snapshot"))
 
     def __repr__(self) -> str:
-        return f"OnlineRanker({list(self.constraints)}, k={self.k}, discount={self.discount:g})"
+        return f"OnlineRanker({self._accounts.constraints}, k={self.k}, discount={self.discount:g})"

@@ -13,8 +13,8 @@ override the signal at a length of 1. At 2 it does so in full, and grows no furt
 """
 
 from fairlp._jit import Array, inline, step
-from fairlp.model import BOUNDS, SCORE
-from fairlp.online.state import TINY, Record
+from fairlp.model import SCORE
+from fairlp.online.state import TINY, Record, compares
 
 LARGE = 0.05  # A group is large from this share of all that is due.
 KEPT = 0.82  # A group keeps this part of its usual rate while a backlog is repaid.
@@ -32,7 +32,7 @@ STREAK = 10.0  # This many surges in a row end an outage.
 @step
 def keeps_backlog(goal: Record, account: Record) -> bool:
     """Whether a group is forgiven no backlog. A large one under a ratio sets the others' level."""
-    return goal.kind != BOUNDS and account.merit > LARGE * goal.merit
+    return compares(goal) and account.merit > LARGE * goal.merit
 
 
 @step
@@ -42,7 +42,7 @@ def is_rate_limited(goal: Record, accounts: Array) -> bool:
     A ratio of 1 has no slack, so each ordinary swing in the scores must be repaid at once. Every
     group's `lower` is the ratio.
     """
-    return goal.kind != BOUNDS and len(accounts) > 1 and (goal.watch > 0 or accounts[1].lower < 1)
+    return compares(goal) and len(accounts) > 1 and (goal.watch > 0 or accounts[1].lower < 1)
 
 
 @step

@@ -75,6 +75,11 @@ class RequestLog:
         self._pending.setdefault(key, []).append(pending)
         self._pending_count += 1
 
+    def forget_outcomes(self) -> None:
+        """Have the pending rankings judged afresh when they are recorded, as the rules change."""
+        for alike in self._pending.values():
+            alike[:] = [pending._replace(outcomes=None) for pending in alike]
+
     def pop_pending(self, key: int, shown: np.ndarray) -> PendingRanking | None:
         """The latest pending ranking of these scores that starts with `shown`, or else any.
 

@@ -17,7 +17,7 @@ import numpy as np
 from fairlp._jit import Array, inline, kernel, routine, step, unsigned
 from fairlp.hashing import splitmix64
 from fairlp.inputs import Lists, Members, starts_of
-from fairlp.model import BOUNDS, COUNT, SCORE, SHOWN, TOTAL
+from fairlp.model import BOUNDS, COUNT, RATIO, SCORE, SHOWN, TOTAL
 from fairlp.online.choice import SLACK, rank_above_floor, rank_by
 from fairlp.online.controller import (
     catch_up,
@@ -27,6 +27,7 @@ from fairlp.online.controller import (
     shrink_past,
     update,
 )
+from fairlp.online.objective import aim_within_budget, spend
 from fairlp.online.recording import fingerprint
 from fairlp.online.scales import MEMORY, counted_part, measure_request, record_request
 from fairlp.online.signals import signal_limit
@@ -36,14 +37,16 @@ from fairlp.online.state import (
     DISCOUNTED,
     EARLY,
     EXPOSURE,
+    GREEDY,
     HEAD,
-    POOLED,
+    OWN,
     REQUESTS,
     SLOTS,
     STREAM,
     TINY,
     VISIT,
     RankerState,
+    Record,
 )
 from fairlp.ranking import (
     BROKEN,
@@ -196,19 +199,24 @@ def _serve(
         work.keys[i] = scores[i] - origin
     for f in range(len(work.goals)):
         _visit_accounts(state, request, work, f)
-        _charge_prices(request, work, f, top)
+        _charge_prices(request, work, f, top, state.sample)
     if impression:
         ranker = new_ranker(slots, slots, 0.0, impression, len(scores), rules)
     if choose and not rank_by(ranker, seed, scores, work.keys, ranking):
         return -1
     has_floor = request.max_loss < np.inf
-    if has_floor:
-        allowed = request.max_loss * abs(size.greedy)
-        if choose:
+    allowed = request.max_loss * abs(size.greedy) if has_floor else np.inf
+    # A budget is a part of the absolute value of all the greedy utility.
+    budgeted = size.greedy * math.copysign(1, state.totals[STREAM, OWN, GREEDY] + size.greedy)
+    if choose:
+        for goal in work.goals[:1]:  # Any constraint on groups would come before the budget.
+            if goal.has_budget:
+                allowed = min(allowed, max(goal.unspent + goal.max_loss * budgeted, 0.0))
+        if allowed < np.inf:
             _hold_floor(ranker, seed, request, work, size.last, allowed, ranking)
-        elif _loss(ranker, request, work, ranking) > allowed:
-            row = HEAD + len(work.goals) + len(request.rule_counts)
-            _add_totals(state, row, scales.requests, (1.0, 0.0, 0.0, 0.0, 0.0))
+    elif has_floor and _loss(ranker, request, work, ranking) > allowed:
+        row = HEAD + len(work.goals) + len(request.rule_counts)
+        _add_totals(state, row, scales.requests, (1.0, 0.0, 0.0, 0.0, 0.0))
     if not record:
         return fingerprint(scores, request.account[:0])
     slot_exposure(ranker, slots, scores, ranking, work.exposure)
@@ -216,18 +224,44 @@ def _serve(
     for j in range(len(ranking)):
         utility += scores[ranking[j]] * work.exposure[j]
         exposure += work.exposure[j]
-    for f in range(len(work.goals)):
-        work.goals[f].exposure += exposure
+    now, loss = scales.requests, size.greedy - utility
+    for f, goal in enumerate(work.goals):
+        goal.exposure += exposure
         _count_gains(request, work, ranking, f)
+        if goal.has_budget:
+            spend(goal, scales, signal_limit(scales, work.goals[f:]), loss, budgeted)
+            goal.unspent *= state.discount
         _write_back(state, work, f, top, has_floor)
-    now = scales.requests
-    _add_totals(state, STREAM, now, (1.0, utility, size.greedy, 0.0, 0.0))
+    _add_totals(state, STREAM, now, (1.0, utility, size.greedy, loss, size.greedy))
     _add_totals(state, SLOTS, now, (float(size.clipped), 0.0, exposure, 0.0, 0.0))
     for at, (broke, present, gave_way) in enumerate(request.rule_counts):
         _add_totals(state, HEAD + len(work.goals) + at, now, (broke, present, gave_way, 0.0, 0.0))
     record_request(state.sizes, scales, size, len(scores), request.delay)
     state.scales[0] = scales
     return fingerprint(scores, request.account)
+
+
+def current_prices(state: RankerState, f: int, rows: np.ndarray, top: float) -> np.ndarray:
+    """What the next request would add to a score: outside goal f's groups, and in each of `rows`.
+
+    They are in the units of an audit's ``price``. `top` is the best slot's weight.
+    """
+    visits, scales = np.zeros(1 + len(rows), VISIT), state.scales.copy()
+    visits["account"] = np.append(HEAD + f, rows)
+    scales["requests"] += 1
+    _price_visits(state.accounts, state.goals[f:].copy(), scales, visits, state.sample, top)
+    prices = 0.0 - visits["price"] * np.exp(scales["spread"])
+    prices[1:] *= {SCORE: np.exp(-scales["typical"]), SHOWN: top}.get(state.goals["gains"][f], 1.0)
+    return prices
+
+
+@kernel
+def _price_visits(
+    originals: Array, goals: Array, scales: Array, visits: Array, sample: Array, top: float
+) -> None:
+    accounts = np.empty(len(visits), ACCOUNT)
+    _copy_accounts(originals, goals[0], scales[0], accounts, visits)
+    set_prices(goals[0], scales[0], top, signal_limit(scales[0], goals), accounts, visits, sample)
 
 
 @inline
@@ -325,8 +359,16 @@ def _visit_accounts(
                 visit.value = max(visit.value, weight)
             work.entries[entry] = j
     work.starts[f + 1] = start + count
-    for j in range(count):
-        accounts[j] = state.accounts[visits[j].account]
+    _copy_accounts(state.accounts, goal, scales, accounts, visits[:count])
+
+
+@step
+def _copy_accounts(
+    originals: Array, goal: Record, scales: Record, accounts: Array, visits: Array
+) -> None:
+    """Copy each visit's account to `accounts`, and bring it up to date."""
+    for j in range(len(visits)):
+        accounts[j] = originals[visits[j].account]
         visits[j].elapsed = scales.requests - accounts[j].seen
         if goal.has_value and visits[j].value:
             rate = 1 / MEMORY if accounts[j].value else 1.0
@@ -338,10 +380,12 @@ def _visit_accounts(
 
 
 @step
-def _charge_prices(request: OnlineRequest, work: RequestWorkspace, f: int, top: float) -> None:
+def _charge_prices(
+    request: OnlineRequest, work: RequestWorkspace, f: int, top: float, sample: Array
+) -> None:
     """Have the controller set goal f's prices, and take them from the keys."""
     goal, scales, (accounts, visits) = work.goals[f], work.scales[0], _visits_of(work, f)
-    set_prices(goal, scales, top, signal_limit(scales, work.goals[f:]), accounts, visits)
+    set_prices(goal, scales, top, signal_limit(scales, work.goals[f:]), accounts, visits, sample)
     spread = math.exp(scales.spread)
     per_score = math.exp(-scales.typical)
     outside_price = visits[0].price
@@ -389,6 +433,8 @@ def _write_back(
     goal, scales, (accounts, visits) = work.goals[f], work.scales[0], _visits_of(work, f)
     limit = signal_limit(scales, work.goals[f:])
     kept = update(goal, scales, top, limit, accounts, visits, has_floor)
+    if goal.has_budget and goal.kind == RATIO and len(visits) > 1:
+        aim_within_budget(goal, state.accounts[visits[1].account].lower, accounts, visits)
     goal.requests += 1
     shrink_past(goal, state.discount * kept)
     state.goals[f] = goal
@@ -406,8 +452,9 @@ def _write_back(
             # Its bounds apply from this request, which the totals' clock has not yet counted.
             clock, column = (SLOTS, EXPOSURE) if goal.merits == TOTAL else (STREAM, REQUESTS)
             totals = state.totals
-            totals[row, POOLED, EARLY] = totals[clock, POOLED, column]
-            totals[row, DISCOUNTED, EARLY] = totals[clock, DISCOUNTED, column] * state.discount
+            for layer in range(totals.shape[1]):
+                totals[row, layer, EARLY] = totals[clock, layer, column]
+            totals[row, DISCOUNTED, EARLY] *= state.discount
 
 
 @step

@@ -7,8 +7,17 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.model import GroupConstraint, Grouped, IndividualFairness, UtilityFloor
-from fairlp.ranking import AtLeast, Rule
+from fairlp.inputs import Slots
+from fairlp.model import (
+    Gini,
+    GroupConstraint,
+    Grouped,
+    IndividualFairness,
+    NashWelfare,
+    RatioConstraint,
+    UtilityFloor,
+)
+from fairlp.ranking import AtLeast, Rule, check_rules
 
 MAX_CONSTRAINTS = 16
 
@@ -23,7 +32,63 @@ def refuse_change(ranker: object, name: str, settings: Collection[str]) -> None:
         )
 
 
-def strictest_floor(constraints: Sequence[Any]) -> list[UtilityFloor]:
+class ConstraintSet:
+    """All that a ranker is asked for. It never changes: an update replaces it.
+
+    Attributes
+    ----------
+    every, max_loss
+        The constraints, by priority. If there is a `max_loss`, the last is the objective.
+    arguments
+        `every` as a ranker's `constraints` and its `subject_to`.
+    rules, max_list_loss
+        What each ranking must obey, and the part of its greedy utility that it may give up.
+    outright
+        The rules, and then the strictest floor on utility: what holds in every ranking.
+    grouped, ledgers
+        The constraints on groups, each of which is a goal; and the ledger of each that has one.
+    """
+
+    def __init__(
+        self, every: tuple[Any, ...], max_loss: float | None, slots: Slots, asked: int
+    ) -> None:
+        """A request is `asked` for this many of the `slots`, or 0 if it fills as many as it can."""
+        self.every, self.max_loss = every, max_loss
+        self.arguments = (every, ()) if max_loss is None else (every[-1:], every[:-1])
+        if max_loss is not None and not isinstance(every[-1], RatioConstraint | Gini | NashWelfare):
+            raise InputError(
+                "with max_loss, constraints must be one DemographicParity, DisparateTreatment, "
+                f"DisparateImpact, Gini or NashWelfare, not {every[-1]!r:.60}. Pass shares, "
+                "quotas, rules and floors in subject_to."
+            )
+        self.rules = tuple(rule for rule in every if isinstance(rule, Rule))
+        if self.rules and slots.stop:
+            raise InputError("rules do not work under Cascade attention. Use position weights.")
+        if asked:
+            check_rules(self.rules, asked)
+        for rule in self.rules:
+            rule.state()  # This refuses a group that no file could hold.
+        floor = _strictest_floor(every)
+        self.max_list_loss = 1 - floor[0].keep if floor else np.inf
+        self.outright = *self.rules, *floor
+        self.grouped = _as_group_constraints(
+            [c for c in every if not isinstance(c, Rule | UtilityFloor)]
+        )
+        for constraint in self.grouped:
+            constraint.check_attention(slots)
+        self.ledgers = {f: c.ledger for f, c in enumerate(self.grouped) if hasattr(c, "ledger")}
+
+    def identity(self) -> object:
+        """What is equal between two workers' copies of it."""
+        return [*map(constraint_identity, self.every)], self.max_loss
+
+    def __repr__(self) -> str:
+        constraints, subject_to = map(list, self.arguments)
+        budget = "" if self.max_loss is None else f", max_loss={self.max_loss:g}, {subject_to=}"
+        return f"{constraints}{budget}"
+
+
+def _strictest_floor(constraints: Sequence[Any]) -> list[UtilityFloor]:
     """The one floor on utility that binds, if there is any."""
     floors = [each for each in constraints if isinstance(each, UtilityFloor)]
     for floor in floors:
@@ -35,7 +100,7 @@ def strictest_floor(constraints: Sequence[Any]) -> list[UtilityFloor]:
     return sorted(floors, key=lambda floor: floor.keep)[-1:]
 
 
-def as_group_constraints(constraints: Sequence[Any]) -> Sequence[GroupConstraint]:
+def _as_group_constraints(constraints: Sequence[Any]) -> Sequence[GroupConstraint]:
     """Refuse the constraints that make sense for one request only."""
     if len(constraints) > MAX_CONSTRAINTS:
         raise InputError(
@@ -76,7 +141,7 @@ def shortened_rules(rules: tuple[Rule, ...], slots: int, k: int) -> tuple[tuple[
     return tuple(map(shorten, rules)), k or max(slots, needed)
 
 
-def constraint_identity(constraint: Grouped) -> object:
+def constraint_identity(constraint: Grouped) -> tuple[str, dict[str, Any]]:
     """What is equal between two workers' copies of a constraint. Their ledgers' levels are not."""
     options = constraint.options()
     if "ledger" in options:

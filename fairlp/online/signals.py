@@ -37,5 +37,13 @@ def price_of(signal: float) -> float:
 
 
 @step
+def signal_of(price: float) -> float:
+    """The inverse of `price_of`."""
+    if abs(price) <= 1:
+        return price
+    return math.copysign(1 + math.log(abs(price)) / STEEPNESS, price)
+
+
+@step
 def clamp(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)

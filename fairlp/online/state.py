@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, record
-from fairlp.model import BOUNDS, FIXED, TOTAL
+from fairlp._jit import Array, record, step
+from fairlp.model import BOUNDS, FIXED, LEVEL, RATIO, TOTAL
 
 Record = Any  # One element of an array of the types below, whose fields read as attributes.
 
@@ -21,7 +21,7 @@ Record = Any  # One element of an array of the types below, whose fields read as
 #   goal                 the index of its constraint, or -1 if it has none
 #   visit, latest        scratch: its index among the visits of its last request, and its gain there
 #   lower, upper         its bounds on gain over merit; under a ratio, that ratio and 1
-#   population           its size, where merit is not a sum over candidates
+#   population           its size or its weight, where merit is not a sum over candidates
 #   gain, merit          what it has received and deserved, in this worker's share of the past
 #   others_*             the same in the other workers' shares
 #   early                the merit from before its bounds applied, for which it is owed nothing
@@ -52,12 +52,18 @@ PAST = "gain", "merit", "others_gain", "others_merit", "early", "waived_floor", 
 #   dwarfed                           the requests in a row beside which its past is an outlier
 #   watch                             the requests for which an outage will still be recent
 #   held_deficit                      the virtual queue of all the groups that prices hold down
-#   relaxed                           the part of its ratio that is given up for a floor on utility
+#   relaxed                           the part of its ratio that is given up for a floor or a budget
+# Only the last goal can have a budget, and `objective.py` uses these fields of it.
+#   has_budget, max_loss              whether it has one, and the part of the greedy utility it is
+#   unspent, usual                    this worker's unspent budget, and a usual request's utility
+#   multiplier, settled               the factor from slopes to prices, and its integral term
+#   sampled                           its `requests` when the sample of slopes was taken
+#   offset, centre                    what the sample adds to each total, and takes from each slope
 GOAL = record(
-    "has_value",
+    "has_value has_budget",
     "kind gains merits",
     "requests exposure gain merit others_requests others_exposure level faded dwarfed "
-    "watch held_deficit relaxed",
+    "watch held_deficit relaxed max_loss unspent usual multiplier settled sampled offset centre",
 )
 
 # Running statistics of the requests, by which the scale of the scores drops out.
@@ -70,9 +76,10 @@ GOAL = record(
 #   sized                    the requests whose size, a sum of scores, has been taken
 #   tail                     the mean size over the median one, which heavy tails raise
 #   log_deviation            the mean distance of a size's logarithm from the median's
+#   is_updated               whether its constraints, or those of a ranker it merged, have changed
 #   delay                    how many requests are recorded between one's `rank` and its `record`
 SCALES = record(
-    "",
+    "is_updated",
     "",
     "requests samples lists length spread typical reach exposure sized tail log_deviation delay",
 )
@@ -95,14 +102,17 @@ VISIT = record(
 OWN, POOLED, DISCOUNTED = 0, 1, -1
 # The controller steers by GAIN over MERIT, and what was served is GAIN + CUT_GAIN over
 # MERIT + CUT_MERIT. EARLY is the reading of `clocks` when the account's bounds began to apply.
+# Readings of different clocks cannot be added, so wherever totals leave the ranker or come into it,
+# that column holds the time SINCE then instead.
 GAIN, MERIT, EXPOSURE, CUT_GAIN, CUT_MERIT, EARLY = range(COLUMNS := 6)
+SINCE = EARLY
 # The first rows are no group's. Row STREAM has the columns REQUESTS, UTILITY and GREEDY utility,
-# and row SLOTS has the number CLIPPED and all the EXPOSURE. Row HEAD + f is the account of the
-# items outside goal f's groups. Then each rule has a row, which counts the requests that BROKE it,
-# those in which its group was PRESENT, and those in which it GAVE_WAY. A floor on utility has such
-# a row after theirs.
+# and then the loss and the greedy utility under the present budget. Row SLOTS has the number
+# CLIPPED and all the EXPOSURE. Row HEAD + f is the account of the items outside goal f's groups.
+# Then each rule has a row, which counts the requests that BROKE it, those in which its group was
+# PRESENT, and those in which it GAVE_WAY. A floor on utility has such a row after theirs.
 STREAM, SLOTS, HEAD = 0, 1, 2
-REQUESTS, UTILITY, GREEDY = 0, 1, 2
+REQUESTS, UTILITY, GREEDY, BUDGET_LOSS, BUDGET_GREEDY = range(5)
 CLIPPED = 0
 BROKE, PRESENT, GAVE_WAY = 0, 1, 2
 
@@ -118,6 +128,7 @@ class RankerState(NamedTuple):
     goals: Array  # of GOAL
     scales: Array  # one of SCALES
     sizes: Array  # (3, RECENT): the latest requests' sums of scores, greedy utilities and lengths
+    sample: Array  # (2, groups): the sorted measures and slopes of an objective; else empty
     discount: float
     seed: int
 
@@ -135,7 +146,14 @@ def new_state(
     goals["level"] = scales["tail"] = 1.0
     scales["spread"] = scales["typical"] = scales["reach"] = math.log(TINY)
     totals = np.zeros((len(owners), 3 if discount < 1 else 2, COLUMNS))
-    return RankerState(accounts, totals, goals, scales, np.zeros((3, RECENT)), discount, seed)
+    sizes, sample = np.zeros((3, RECENT)), np.empty((2, 0))
+    return RankerState(accounts, totals, goals, scales, sizes, sample, discount, seed)
+
+
+@step
+def compares(goal: Record) -> bool:
+    """Whether a goal is a condition that measures the groups against each other."""
+    return goal.kind in (RATIO, LEVEL)
 
 
 def groups_of(state: RankerState, f: int) -> np.ndarray:
@@ -143,20 +161,40 @@ def groups_of(state: RankerState, f: int) -> np.ndarray:
     return np.flatnonzero(state.accounts["goal"] == f)[1:]
 
 
-def by_account(state: RankerState, by_goal: np.ndarray) -> np.ndarray:
-    """For each account, its goal's entry of `by_goal`, or 0 if it has no goal."""
-    return np.append(by_goal, 0.0)[state.accounts["goal"]]
+def by_account(state: RankerState, by_goal: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
+    """For each account, its goal's entry of `by_goal`, if it has a goal."""
+    return np.append(by_goal, otherwise)[state.accounts["goal"]]
 
 
 def clocks(state: RankerState, totals: np.ndarray) -> np.ndarray:
     """For each account, all the exposure or requests in one layer of `totals`.
 
-    A share is a part of the former, and a rate of the latter. Other accounts have 0.
+    A share is a part of the former. A rate is one of the latter, and so are a rule's counts. The
+    groups of any other goal have 0.
     """
+    requests = totals[STREAM, REQUESTS]
+    return by_account(state, _by_merit(state, totals[SLOTS, EXPOSURE], requests), requests)
+
+
+def past_clocks(state: RankerState) -> np.ndarray:
+    """The same over this worker's share of each goal's past."""
+    return by_account(state, _by_merit(state, state.goals["exposure"], state.goals["requests"]))
+
+
+def _by_merit(state: RankerState, exposure: Any, requests: Any) -> np.ndarray:
     merits = state.goals["merits"]
-    served = (merits == TOTAL) * totals[SLOTS, EXPOSURE]
-    served += (merits == FIXED) * totals[STREAM, REQUESTS]
-    return by_account(state, served * (state.goals["kind"] == BOUNDS))
+    served = (merits == TOTAL) * exposure + (merits == FIXED) * requests
+    return served * (state.goals["kind"] == BOUNDS)
+
+
+def swap_early_and_since(state: RankerState) -> None:
+    """Replace EARLY with ``SINCE = clock − EARLY``, in place. A second call changes it back.
+
+    Both are 0 for an account whose bounds do not yet apply.
+    """
+    for totals in state.totals.swapaxes(0, 1):
+        totals[:, EARLY] = state.accounts["is_active"] * (clocks(state, totals) - totals[:, EARLY])
+        totals[SLOTS:].clip(0.0, out=totals[SLOTS:])  # Only rounding makes any total negative.
 
 
 def is_blank(totals: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 
 from fairlp import storage
 from fairlp.errors import InputError
-from fairlp.inputs import as_count, as_label, as_number
+from fairlp.inputs import as_count, as_floats, as_label, as_number
 from fairlp.model import Grouped
 from fairlp.online.accounts import Accounts, Snapshot
 from fairlp.online.state import (
@@ -27,12 +27,14 @@ from fairlp.online.state import (
     POOLED,
     RECENT,
     REQUESTS,
+    SINCE,
     SLOTS,
     STREAM,
     TINY,
     RankerState,
     bring_up_to_date,
     by_account,
+    clocks,
     new_state,
 )
 from fairlp.online.workers import REMEMBERED, Line, Team, Worker
@@ -40,6 +42,7 @@ from fairlp.online.workers import REMEMBERED, Line, Team, Worker
 # These fields come from the constraints, or are scratch.
 _NOT_STORED = (
     "lower", "upper", "population", "visit", "latest", "kind", "gains", "merits", "has_value",
+    "has_budget", "max_loss",
 )  # fmt: skip
 _STORED_AS = {"is_active": "bound", "log_deviation": "wildness"}
 _NEW_COLUMNS = 3  # Formats 1 and 2 lack this many of the last columns of the totals.
@@ -48,7 +51,9 @@ _NEW_COLUMNS = 3  # Formats 1 and 2 lack this many of the last columns of the to
 _COUNTS = "requests", "samples", "lists", "length", "sized", "delay", "tail", "streak"
 _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(_COUNTS, (0, 2**53)),
-    **dict.fromkeys(("exposure", "merit", "value"), (0, np.inf)),
+    **dict.fromkeys(
+        ("exposure", "merit", "value", "usual", "multiplier", "settled", "sampled"), (0, np.inf)
+    ),
     **dict.fromkeys(("spread", "typical", "reach"), (-420, 420)),
     **dict.fromkeys(("deficit", "held_deficit"), (-2, 2)),
     "wildness": (0, 3),
@@ -173,6 +178,7 @@ def snapshot_to_json(snapshot: Snapshot) -> dict[str, Any]:
         "goals": _fields(state.goals, np.ndarray.tolist),
         "scales": _fields(state.scales, np.ndarray.item),
         "sizes": state.sizes.tolist(),
+        "sample": state.sample.tolist(),
         "sharing": snapshot.sharing,
         **_team_to_json(snapshot.team),
     }
@@ -206,7 +212,7 @@ def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snap
     labels = [as_label(storage.label_from_json(label)) for label in stored["labels"]]
     if None in labels:
         raise InputError("a label is blank")
-    goals = len(new.constraints)
+    goals = len(new.directories)
     first = new.first
     rows = first + len(labels)
     owners = _unpack(stored["fields"]["goal"], "goal", rows)
@@ -219,6 +225,9 @@ def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snap
     if state.discount < 1:
         state.totals[:, DISCOUNTED] = _unpack_totals(stored["recent"], "recent", rows)
     state.sizes.flat[:] = _unpack(stored["sizes"], "sizes", state.sizes.size)
+    state = state._replace(
+        sample=as_floats(stored.get("sample", [[], []]), "sample", 2).reshape(2, -1)
+    )
     # Before format 3, the bounds of every group that had merit applied from the first request.
     state.accounts["is_active"] = state.totals[:, POOLED, MERIT] > 0
     for key, records in (
@@ -241,7 +250,7 @@ def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snap
     return Snapshot(
         labels=[None] * first + labels,
         state=state,
-        team=_team_from_json(stored, rows),
+        team=_team_from_json(stored, state._replace(goals=new.state.goals)),
         sharing=as_count(stored["sharing"], "sharing"),
     )
 
@@ -258,7 +267,8 @@ def _require_consistent(state: RankerState) -> None:
         raise InputError("its accounts are out of range")
 
 
-def _team_from_json(stored: dict[str, Any], accounts: int) -> Team:
+def _team_from_json(stored: dict[str, Any], state: RankerState) -> Team:
+    accounts = len(state.accounts)
     retired = np.frombuffer(base64.b64decode(stored["retired"]), "<f8")
     table = _unpack(retired, "retired", len(retired)).reshape(-1, 4).tolist()
     workers = {
@@ -275,7 +285,15 @@ def _team_from_json(stored: dict[str, Any], accounts: int) -> Team:
         if not ((rows >= 0) & (rows < accounts)).all():
             raise InputError("a worker has accounts that the ranker lacks")
         born, last = (as_number(entry[key], key, 0) for key in ("born", "last"))
-        workers[name] = Worker(line, born, last, requests, rows.astype(np.int64), table[:, 1:])
+        rows, totals = rows.astype(np.int64), table[:, 1:]
+        if "is_partial" not in entry:  # Before format 3, all bounds applied from its first request.
+            every = np.zeros((accounts, COLUMNS))
+            every[rows] = totals
+            every[HEAD:, SINCE] = clocks(state, every)[HEAD:]
+            totals = every[rows := np.flatnonzero(every.any(axis=1))]
+        workers[name] = Worker(
+            line, born, last, requests, rows, totals, bool(entry.get("is_partial"))
+        )
     lines = {}
     for entry in stored["lines"]:
         name, requests = _counts(entry, "name", "requests")

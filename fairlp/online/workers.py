@@ -4,6 +4,9 @@ The totals are a grow-only counter (G-Counter), the simplest conflict-free repli
 Every request is entered under one worker's random name, and a worker's totals only grow. So of two
 copies, the one with more requests includes the other, and a merge keeps that one.
 
+A ranker with other constraints does not keep all of a worker's totals. Its copy is *partial*, and
+is filled in from any other copy, so that nothing is lost by passing through such a ranker.
+
 Each restart makes a new worker, which would make the state grow without end. So old workers are
 summed up in two stages.
 
@@ -22,7 +25,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.online.state import COLUMNS, REQUESTS, STREAM
+from fairlp.online.state import COLUMNS, OWN, REQUESTS, STREAM, RankerState, swap_early_and_since
 
 SUCCESSORS = 16  # A worker retires once this many more began after it than ever ran beside it.
 REMEMBERED = 512  # This many retired workers are known by name.
@@ -36,11 +39,26 @@ class Worker(NamedTuple):
     last: float  # when it was first seen to have this many requests
     requests: int
     rows: np.ndarray = np.empty(0, np.int64)  # the accounts that it has entered; none once retired
-    totals: np.ndarray = np.empty((0, COLUMNS))
+    totals: np.ndarray = np.empty((0, COLUMNS))  # with the column SINCE
+    is_partial: bool = False
 
     @property
     def is_active(self) -> bool:
         return len(self.rows) > 0
+
+    def joined(self, other: "Worker") -> "Worker":
+        """All that two copies of one worker know. That is this one, if the other has no news."""
+        is_newer = (other.requests, self.is_partial) > (self.requests, other.is_partial)
+        newer, older = (other, self) if is_newer else (self, other)
+        if not (newer.is_partial and older.is_active):
+            return newer
+        rows = np.union1d(newer.rows, older.rows)
+        totals = np.zeros((len(rows), COLUMNS))
+        for copy in older, newer:
+            at = rows.searchsorted(copy.rows)
+            totals[at] = np.maximum(totals[at], copy.totals)
+        totals[STREAM] = newer.totals[STREAM]  # Utility may be negative, and so fall.
+        return newer._replace(rows=rows, totals=totals)
 
 
 class Line(NamedTuple):
@@ -115,12 +133,13 @@ class Team(NamedTuple):
                 retired_news += more
                 continue
             retired[worker.rows] -= worker.totals
-            if more:
-                news[worker.rows] += worker.totals
-            if more and known:
-                if not known.is_active:
+            if known and not known.is_active:
+                if more:
                     return None
-                news[known.rows] -= known.totals
+            elif (latest := known.joined(worker) if known else worker) is not known:
+                news[latest.rows] += latest.totals
+                if known:
+                    news[known.rows] -= known.totals
         if not retired_news:
             return news
         return news + retired if retired_news == retired[STREAM, REQUESTS] else None
@@ -129,9 +148,8 @@ class Team(NamedTuple):
         """The workers of both, each as far as either knows it."""
         workers = {name: w for name, w in self.workers.items() if not other._covers(name, w)}
         for name, worker in other.workers.items():
-            is_newer = name not in workers or worker.requests > workers[name].requests
-            if is_newer and not self._covers(name, worker):
-                workers[name] = worker
+            if not self._covers(name, worker):
+                workers[name] = workers[name].joined(worker) if name in workers else worker
         lines = self._summed_like(other) | other._summed_like(self)
         for name, line in self.lines.items():
             lines[name] = lines[name]._replace(horizon=max(lines[name].horizon, line.horizon))
@@ -158,7 +176,7 @@ class Team(NamedTuple):
 class ThisWorker:
     """The worker that a ranker is now, and the `others` that it knows of.
 
-    Its totals are the state's own layer, which its methods take as `own`.
+    Its totals are the layer OWN of the `state` that its methods take.
     """
 
     name = process = -1  # It has neither until it first joins a team.
@@ -168,18 +186,21 @@ class ThisWorker:
     def __init__(self) -> None:
         self._began = time.time()
 
-    def team(self, own: np.ndarray) -> Team:
+    def team(self, state: RankerState) -> Team:
         """Every worker that has served, this one included."""
-        requests = int(own[STREAM, REQUESTS])
+        requests = int(state.totals[STREAM, OWN, REQUESTS])
         if not requests:
             return self.others
         if requests > self._entry.requests:
             self._entry = self._entry._replace(last=time.time(), requests=requests)
+        state = state._replace(totals=state.totals[:, : OWN + 1].copy())
+        swap_early_and_since(state)
+        own = state.totals[:, OWN]
         rows = np.flatnonzero(own.any(axis=1))
         itself = {self.name: self._entry._replace(rows=rows, totals=own[rows])}
         return Team(self.others.workers | itself, self.others.lines)
 
-    def join(self, team: Team, own: np.ndarray) -> None:
+    def join(self, team: Team, state: RankerState) -> None:
         """Take `team` for all that there is to know.
 
         It begins anew if it has not served, or has been retired. So it does in a forked process,
@@ -192,15 +213,15 @@ class ThisWorker:
             return
         # In this order, a call that was interrupted can be made again.
         self.others = team
-        own[:] = 0.0
+        state.totals[:, OWN] = 0.0
         self.name = secrets.randbits(53)
         # It is the successor of the latest worker.
         _, line = max(((w.born, w.line) for w in team.workers.values()), default=(0, self.name))
         self._entry, self.process = Worker(line, time.time(), 0.0, 0), os.getpid()
 
-    def rejoin(self, own: np.ndarray) -> None:
+    def rejoin(self, state: RankerState) -> None:
         """Prune the team, and take a new name if that is due."""
-        self.join(self.team(own).pruned(), own)
+        self.join(self.team(state).pruned(), state)
 
     def count_running(self) -> int:
         """How many workers have served since the latest began, with this one."""

@@ -1,0 +1,159 @@
+"""Spend a budget of utility on an objective: `Gini`, `NashWelfare` or the highest ratio.
+
+At the optimum, a group's price is the objective's slope at its total, times one *multiplier*, which
+is the inverse of the budget's Lagrange multiplier. So there are two loops.
+
+- `spend` moves the multiplier, so that the loss stays just within the budget.
+- `objective_signal` turns a group's total into its signal. The slope at a total depends on all the
+  others: for Gini it is the total's quantile. So it is read from a sorted sample of the totals,
+  which `sample_slopes` takes now and then. A request then costs the same with any number of groups.
+
+A ratio keeps its own controller, and `aim_within_budget` sets the ratio that it aims at.
+
+Slopes, like prices, are positive for a group that is held down. The constants are tuned.
+"""
+
+import math
+
+import numpy as np
+
+from fairlp._jit import Array, step
+from fairlp.model import GINI, Goal, evaluate
+from fairlp.online.scales import MEMORY, OUTLIER_FACTOR
+from fairlp.online.signals import clamp, price_of, signal_of
+from fairlp.online.state import TINY, RankerState, Record
+
+SAMPLE_SIZE = 256  # This many groups stand for all.
+RESAMPLING = 32  # The sample is taken after this many requests, and after each of the first ones.
+FIRST_MULTIPLIER = 1.8  # Loss grows as a price's square, so it starts at this times √max_loss.
+LEAST_MULTIPLIER = 1e-5  # This still breaks ties, and is soon raised again.
+RESERVE = 0.44  # After t requests, this times √(t + 10) of their budgets is kept unspent.
+BUDGET_GAIN = 0.1  # The weight of the proportional term in the logarithm of the multiplier.
+BUDGET_RATE = 0.002  # The integral term takes over at least this part of that term each request.
+MOST_RELAXED = 0.999  # An aim of 0 would leave a ratio no level.
+MOST_UNSPENT = 250.0  # No more requests' budgets are saved up, or some viewers would pay for many.
+MOST_OVERSPENT = 2000.0  # No more are repaid, or one absurd score would end the objective for good.
+
+
+def start_budget(goal: Record, max_loss: float) -> None:
+    """Give a goal its budget, and a first multiplier unless it has one."""
+    goal.has_budget, goal.max_loss = True, max_loss
+    if not goal.settled:
+        goal.multiplier = goal.settled = FIRST_MULTIPLIER * math.sqrt(max_loss)
+
+
+def fit_budget(record: Record, solved: Goal, prices: Array) -> Array:
+    """Start from the multiplier that the `prices` of a `solved` goal imply.
+
+    Returns them without the part that the goal's `centre` adds to all.
+    """
+    if solved.compares:
+        record.relaxed = min(1 - solved.ratio / solved.constraint.ratio, MOST_RELAXED)
+        multiplier, centre = -prices.min(), 0.0
+    else:
+        # Gini's slopes are uniform from -1 to 1, and Nash welfare's have a median of -1.
+        centre = np.median(prices)
+        multiplier = max(2 * abs(prices - centre).mean(), -centre)
+    record.multiplier = record.settled = max(multiplier, LEAST_MULTIPLIER)
+    return prices - centre
+
+
+@step
+def spend(goal: Record, scales: Record, limit: float, loss: float, greedy: float) -> None:
+    """Take in one request's `loss` and `greedy` utility, and set the multiplier.
+
+    This is a PI controller of the multiplier's logarithm. With x for the unspent budget over the
+    reserve, its proportional term is ``BUDGET_GAIN·(x − 1/x)``. That is a barrier, which takes the
+    prices away as the budget runs out.
+    """
+    if goal.usual:
+        size = min(abs(greedy), OUTLIER_FACTOR * goal.usual)
+        goal.usual += (size - goal.usual) / min(goal.requests + 1, MEMORY)
+    else:
+        goal.usual = abs(greedy)
+    unit = goal.max_loss * goal.usual  # the budget of a usual request
+    unspent = goal.unspent + goal.max_loss * greedy - loss
+    goal.unspent = min(max(unspent, -MOST_OVERSPENT * unit), MOST_UNSPENT * unit)
+    reserve = RESERVE * math.sqrt(min(goal.requests, MOST_OVERSPENT) + 10) * unit
+    x = max(goal.unspent / max(reserve, TINY), TINY)
+    factor = clamp(BUDGET_GAIN * (x - 1 / x), 3.0)
+    most = price_of(limit)
+    settled = goal.settled * math.exp(factor * max(BUDGET_RATE, 1 / (scales.samples + 30)))
+    goal.settled = min(max(settled, LEAST_MULTIPLIER), most)
+    goal.multiplier = min(goal.settled * math.exp(factor), most)
+
+
+@step
+def objective_signal(goal: Record, account: Record, control_gain: float, sample: Array) -> float:
+    """The signal of one group, by a step of the proximal method of multipliers.
+
+    It is ``integral + control_gain·(total − y)``, for the total y at which that is also the
+    signal of the objective's own price. Where the slope changes slowly, that is the price at the
+    group's total. But the optimum holds many groups at one total, across which the slope jumps.
+    There this is the PI controller of a bound, which finds each group's own price within the jump.
+    """
+    count = sample.shape[1]
+    if not count:
+        return account.integral
+    # The sample is of an earlier time, when the totals were smaller.
+    total = account.gain * (goal.sampled + 1) / (goal.requests + 1) + goal.offset
+    stiffness = control_gain * account.population
+    wanted = account.integral + control_gain * total
+    low, size = 0, count - 1  # A binary search finds the two entries that y lies between.
+    while size > 1:
+        half = size // 2
+        at = low + half
+        is_above = signal_of(goal.multiplier * sample[1, at]) + stiffness * sample[0, at] < wanted
+        low, size = at if is_above else low, size - half
+    high = low + size
+    least = signal_of(goal.multiplier * sample[1, low])
+    rise = signal_of(goal.multiplier * sample[1, high]) - least
+    width = rise + stiffness * (sample[0, high] - sample[0, low])
+    part = (wanted - least - stiffness * sample[0, low]) / max(width, TINY)
+    return least + rise * min(max(part, 0.0), 1.0)
+
+
+@step
+def aim_within_budget(goal: Record, ratio: float, accounts: Array, visits: Array) -> None:
+    """Aim at the ratio, up to the one asked for, at which the greatest lift is the multiplier.
+
+    A group's signal falls by ``control_gain·due`` as the aim rises by 1, so this is half a step of
+    Newton's method for whichever group would reach that lift first.
+    """
+    lift, change = signal_of(goal.multiplier), ratio
+    level = goal.level * goal.gain / max(goal.merit, TINY)
+    for j in range(1, len(visits)):
+        slope = visits[j].control_gain * level * accounts[j].merit
+        if slope > 0:
+            change = min(change, (lift + min(visits[j].signal, 0.0)) / slope / 2)
+    goal.relaxed = min(max(goal.relaxed - change / ratio, 0.0), MOST_RELAXED)
+
+
+def sample_slopes(state: RankerState, rows: Array, offset: float) -> Array:
+    """The sorted measures of some of the objective's accounts `rows`, above the slope at each.
+
+    The slopes are counted from their median, which goes to the goal's `centre`. Then a signal
+    depends only on how groups differ. Gini's slope at the i-th of G totals is proportional to
+    ``(2i − G − 1)/G − Gini``. That of Nash welfare is ``−merit/(offset + total)``, here in units of
+    its median. A total of 0 gets the slope at a small part of the mean, so that it is finite.
+    """
+    goal = state.goals[-1]
+    if len(rows) > SAMPLE_SIZE:
+        rows = rows[np.arange(SAMPLE_SIZE) * len(rows) // SAMPLE_SIZE]
+    accounts = state.accounts.take(rows)
+    accounts = accounts[accounts["merit"] > 0]
+    if not (count := len(accounts)):
+        return np.empty((2, 0))
+    totals = accounts["gain"] * np.exp(goal["faded"] - accounts["faded"])
+    requests = goal["sampled"] = goal["requests"]
+    # This worker's totals are a share of the pooled ones, and so must its offset be.
+    offset *= (requests + 1) / (requests + 1 + goal["others_requests"])
+    goal["offset"] = offset = max(offset, 0.02 * totals.sum() / count, TINY)
+    measures = np.sort((totals + offset) / accounts["population"])
+    if goal["kind"] == GINI:
+        slopes = np.arange(1 - count, count, 2) / count
+        goal["centre"] = -evaluate.gini(measures)
+    else:
+        slopes = 1 - measures[count // 2] / measures
+        goal["centre"] = -1.0
+    return np.array([measures, slopes])

@@ -1,0 +1,100 @@
+"""Carry a ranker's accounts over to other constraints.
+
+An update does that to the ranker's own accounts. A merge does it to a copy of another worker's, if
+that worker has not yet had the same update, or has had a later one.
+
+A new constraint takes over from an old one that measures the same thing, and a rule from an equal
+rule. Each group keeps its exposure and its price. If its bounds are as they were, it keeps all else
+too. Otherwise its gain and its merit start again, since a bound counts from when it began to apply.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fairlp.model import GINI
+from fairlp.online.accounts import Accounts, Snapshot, first_snapshot, labels_of
+from fairlp.online.settings import ConstraintSet, constraint_identity
+from fairlp.online.state import (
+    BUDGET_LOSS,
+    COLUMNS,
+    EXPOSURE,
+    HEAD,
+    PAST,
+    POOLED,
+    STREAM,
+    bring_up_to_date,
+    by_account,
+    groups_of,
+    is_blank,
+    past_clocks,
+    swap_early_and_since,
+)
+
+_BOUNDS = ["lower", "upper", "population"]
+_GOAL_PAST = ["requests", "exposure", "others_requests", "others_exposure"]
+
+
+def carry_over(snapshot: Snapshot, before: ConstraintSet, after: ConstraintSet) -> Snapshot:
+    """The accounts of a `snapshot`, which this uses up, as they stand under other constraints."""
+    old = snapshot.state
+    bring_up_to_date(old)
+    swap_early_and_since(old)
+    accounts = Accounts(after, first_snapshot(after, old.discount, old.seed))
+    new_rows = np.full(len(snapshot.labels), -1)
+    new_rows[:HEAD] = range(HEAD)
+    for f, g in _pairs(before.grouped, after.grouped, constraint_identity, _what_is_measured):
+        labels = labels_of(snapshot.labels, rows := groups_of(old, f))
+        new_rows[HEAD + f], new_rows[rows] = HEAD + g, accounts.resolve(g, labels, apart=labels)
+        accounts.state.goals[g] = old.goals[f]
+    for r, s in _pairs(before.outright, after.outright, constraint_identity):
+        new_rows[HEAD + len(before.grouped) + r] = HEAD + len(after.grouped) + s
+    state = accounts.state._replace(scales=old.scales, sizes=old.sizes)
+    # Of the new accounts, `asked` has the bounds and `records` takes the past.
+    records, asked, rows = state.accounts, state.accounts.copy(), new_rows[new_rows >= 0]
+    records["seen"] = records["dated"] = old.scales["requests"]
+    records[rows], state.totals[rows] = old.accounts[new_rows >= 0], old.totals[new_rows >= 0]
+    is_active = asked["is_active"] | (records["is_active"] & ~is_blank(state.totals[:, POOLED]))
+    is_reset = (records[_BOUNDS] != asked[_BOUNDS]) | (records["is_active"] != is_active)
+    records["goal"], records["is_active"] = asked["goal"], is_active
+    is_reset &= by_account(state, state.goals["kind"]) < GINI  # An objective is of all the totals.
+    is_reset[np.setdiff1d(np.arange(len(records)), rows)] = True
+    for f, goal in enumerate(state.goals):
+        if is_reset[groups_of(state, f)].all():
+            state.goals[_GOAL_PAST][f] = goal.relaxed = 0
+    for field in PAST:
+        records[field][is_reset] = 0.0
+    records["early"][is_reset] = (asked["population"] * past_clocks(state))[is_reset]
+    kept = ~is_reset[:, None] | (np.arange(COLUMNS) == EXPOSURE)
+    if before.max_loss != after.max_loss:
+        kept[STREAM, BUDGET_LOSS:] = state.goals["unspent"] = False
+    state.totals[:] *= kept[:, None]
+    swap_early_and_since(state)
+    bring_up_to_date(state)
+    team = snapshot.team.moved(new_rows)
+    for name, worker in team.workers.items():
+        totals = worker.totals * kept[worker.rows]
+        team.workers[name] = worker._replace(totals=totals, is_partial=worker.is_active)
+    return Snapshot(accounts.labels, state, team, snapshot.sharing)
+
+
+def _what_is_measured(constraint: Any) -> object:
+    """A constraint's class and options, without those that only set its bounds."""
+    name, options = constraint_identity(constraint)
+    if type(constraint).measures.__module__.startswith("fairlp."):
+        return name, constraint._units(), *map(options.get, ("on", "missing", "value", "ledger"))
+    return name, options  # Any option may change what a user's own `measures` does.
+
+
+def _pairs(
+    before: Sequence[Any], after: Sequence[Any], *keys: Callable[[Any], object]
+) -> list[tuple[int, int]]:
+    """Positions in `before` and `after` that agree in one of the `keys`, by the first that can."""
+    pairs: dict[int, int] = {}
+    for key in keys:
+        for new, wanted in enumerate(map(key, after)):
+            for old, candidate in enumerate(map(key, before)):
+                if candidate == wanted and old not in pairs and new not in pairs.values():
+                    pairs[old] = new
+    return list(pairs.items())
