@@ -44,7 +44,7 @@ import numpy as np
 
 from fairlp._jit import Array, inline, square, step
 from fairlp.model import BOUNDS, FIXED, GINI, LEVEL, ONCE, SCORE, SHOWN, TOTAL
-from fairlp.online.objective import objective_signal
+from fairlp.online.objective import price_objective
 from fairlp.online.rate_limiter import (
     FILLING,
     LARGE,
@@ -145,27 +145,25 @@ def set_prices(
         gain_per_exposure = math.exp(scales.typical) * tail
     request_gain = max(gain_per_exposure * scales.exposure, TINY)
     impression = max(gain_per_exposure * top, TINY)
-    is_objective = goal.kind >= GINI  # It is of all the totals, so it needs no horizon.
-    age = goal.requests if is_objective else min(goal.requests, HORIZON)
-    step_size = PROPORTIONAL / math.sqrt(age + 10)
+    step_size = PROPORTIONAL / math.sqrt(min(goal.requests, HORIZON) + 10)
     # A backlog is repaid in about 1/step_size requests, which should be at least DAMPING delays.
     overshoot = DAMPING * step_size * scales.delay
     visits[0].control_gain = step_size / max(scales.exposure, TINY) / max(overshoot, 1.0)
     base = step_size / (request_gain * tail**TAIL_POWER)
     all_gain = request_gain * (goal.requests + 1)
-    for j in range(1, len(visits)):
+    count = len(visits)  # These first visits have bounds.
+    if goal.kind >= GINI:
+        price_objective(goal, base / max(overshoot, 1.0), impression, limit, accounts, visits, sample)
+        count = 1
+    for j in range(1, count):
         value = visits[j].value
         visits[j].control_gain = _control_gain(
             goal, accounts[j], base / value, overshoot, all_gain * value, impression * value
         )
     level = _level(goal, limit, accounts, visits) if compares(goal) else 1.0
     is_limited = is_rate_limited(goal, accounts)
-    for j in range(len(visits)):  # Visit 0, of the items outside every group, counts exposure.
+    for j in range(count):  # Visit 0, of the items outside every group, counts exposure.
         account, visit, lead = accounts[j], visits[j], 0.0
-        if j and is_objective:
-            visit.signal = clamp(objective_signal(goal, account, visit.control_gain, sample), limit)
-            visit.price = price_of(visit.signal) + goal.multiplier * goal.centre
-            continue
         due = (account.merit - account.early) * (level if j else 1.0)
         if goal.kind == BOUNDS and account.lower > 0:
             lead = min(LEAD * account.lower * due, impression * visit.value)

@@ -4,7 +4,7 @@ At the optimum, a group's price is the objective's slope at its total, times one
 is the inverse of the budget's Lagrange multiplier. So there are two loops.
 
 - `spend` moves the multiplier, so that the loss stays just within the budget.
-- `objective_signal` turns a group's total into its signal. The slope at a total depends on all the
+- `price_objective` turns a group's total into its price. The slope at a total depends on all the
   others: for Gini it is the total's quantile. So it is read from a sorted sample of the totals,
   which `sample_slopes` takes now and then. A request then costs the same with any number of groups.
 
@@ -25,6 +25,7 @@ from fairlp.online.state import TINY, RankerState, Record
 
 SAMPLE_SIZE = 256  # This many groups stand for all.
 RESAMPLING = 32  # The sample is taken after this many requests, and after each of the first ones.
+TOTAL_GAIN = 0.5  # A group's signal rises by this much with the logarithm of its total.
 FIRST_MULTIPLIER = 1.8  # Loss grows as a price's square, so it starts at this times √max_loss.
 LEAST_MULTIPLIER = 1e-5  # This still breaks ties, and is soon raised again.
 RESERVE = 0.44  # After t requests, this times √(t + 10) of their budgets is kept unspent.
@@ -84,7 +85,28 @@ def spend(goal: Record, scales: Record, limit: float, loss: float, greedy: float
 
 
 @step
-def objective_signal(goal: Record, account: Record, control_gain: float, sample: Array) -> float:
+def price_objective(
+    goal: Record,
+    base: float,
+    impression: float,
+    limit: float,
+    accounts: Array,
+    visits: Array,
+    sample: Array,
+) -> None:
+    """Set the price of each visit to a group.
+
+    The control gain is a multiple of the `base` that suits a large group, plus a term that steers
+    any group by the part that an `impression` would add to its total.
+    """
+    for j in range(1, len(visits)):
+        control_gain = 2 * base + TOTAL_GAIN / (accounts[j].gain + 0.3 * impression)
+        visits[j].signal = clamp(_signal(goal, accounts[j], control_gain, sample), limit)
+        visits[j].price = price_of(visits[j].signal) + goal.multiplier * goal.centre
+
+
+@step
+def _signal(goal: Record, account: Record, control_gain: float, sample: Array) -> float:
     """The signal of one group, by a step of the proximal method of multipliers.
 
     It is ``integral + control_gain·(total − y)``, for the total y at which that is also the
