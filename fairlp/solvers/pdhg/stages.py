@@ -258,13 +258,18 @@ class _PdhgStages:
         return None if starved.all() else aim.only(~starved)
 
     def _spend_on_objective(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
+        cheapest, is_tight = self.proof, self._is_tight(budget)
         fixes_utility = self._fixes_utility(aim)
-        is_last = self._is_tight(budget) or fixes_utility
+        is_last = is_tight or fixes_utility
         if not is_last:  # half the tolerance is for the stage that wins back utility
             aim.tolerance /= 2
         self._optimise_within(aim, budget)
         self.proof = fairest = self.latest
-        if fixes_utility:
+        if is_tight and self.closest:
+            # The goals alone may fix the utility, and then its price here is about 0. But this
+            # policy has the most utility that they allow, so the prices of that stage hold for it.
+            self.proof = cheapest
+        elif fixes_utility:
             # A loose budget leaves utility no price to state the others in. So the least price of
             # a click moves to utility, which changes no priced score.
             prices, rates = fairest.prices.copy(), self.sweeper.units / self.sweeper.units[0]
