@@ -152,6 +152,7 @@ def solve_in_memory(part: BatchPart, settings: BatchSettings) -> Batch:
         return PooledBatch(
             pooled.stated(problem)._replace(groups=problem.groups),
             duals=pooled.duals,
+            score_prices=pooled.score_prices,
             sweeps=pooled.sweeps,
             converged=pooled.converged,
             rounding=partial(_round, run),

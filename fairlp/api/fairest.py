@@ -276,7 +276,10 @@ class _TradeOff:
         # The constraints of a pooled batch of one list are that list's own.
         figures = batch.utility.item(), batch.greedy_utility.item(), batch.gap.item()
         policy, status = batch.policy.one(0), str(batch.status[0])
-        return Solution(batch.problem, self.layout, policy, *figures, batch.duals, status, "pooled")
+        return Solution(
+            batch.problem, self.layout, policy, *figures, batch.duals, status, "pooled",
+            batch.score_prices,
+        )  # fmt: skip
 
     def _loss(self, result: Batch | Solution) -> float:
         """The least budget that `result` keeps to."""

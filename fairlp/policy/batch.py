@@ -205,6 +205,7 @@ class Batch(Measured):
             duals,
             self.status.item(index),
             self._method,
+            self.score_prices,
         )
 
     @cached_property
@@ -245,14 +246,43 @@ class PooledBatch(Batch):
     ----------
     ratio : float
         That of the pooled measures; ``batch[i].ratio`` is list i's own.
+    by_group : Table
+        Its column ``price`` is in units of score: sorting a list by ``score + price[group]`` gives
+        the policy's rankings, up to ties and the tolerance. So a positive price lifts a group.
+        The Notes say how other prices enter. Prices need not be unique, and are not printed.
     duals : Duals
-        The price of each group's pooled measure, in mean utility a list.
+        The same prices for a unit of each pooled measure, with the opposite sign. The policy
+        maximises ``mean(utility) − Σ multiplier·measure``, for the measures in `by_group`.
     gini, greedy_gini, welfare : float
         Of the groups' `totals`.
     traffic : ndarray or None
         As it was given. It weights `by_group`, `gini`, `mean` and every printed figure.
     sweeps : int
         How many times the solver went over every list.
+
+    Notes
+    -----
+    A candidate's key is its score plus, for each constraint and each of its groups, the price times
+    its weight in that group, times its `value` under a `Quota` that has one. Each list's rankings
+    maximise ``Σ slot weight·key``, among those that obey the rules and any floor on each list.
+
+    - For clicks, as under `DisparateImpact`, the price is multiplied by the score too.
+    - For impressions, it is no part of the key, but is earned once by being shown in any slot.
+    - For a group of viewers, it scales the scores of their lists: ``score·(1 + price)``.
+    - If a constraint caps the items that it leaves out, `by_group` also has ``outside_price``. It
+      is added to the key of an item in none of the groups that the row's constraint compares.
+    - Under a `Cascade`, a share also takes its price times the bound that binds from every key.
+
+    ``batch[i]`` has the prices and duals of the whole, but no rows for groups of viewers.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> quota = fl.Quota({"new": (1.5, None)})
+    >>> scores = [[0.9, 0.8], [0.9, 0.1], [0.9, 0.7]]
+    >>> batch = fl.solve_batch(scores, ["old", "new"], quota, k=1, scope="pooled")
+    >>> round(batch.by_group["price"][0], 3)
+    0.2
     """
 
     scope = _method = "pooled"
@@ -264,10 +294,12 @@ class PooledBatch(Batch):
         sweeps: int,
         converged: bool,
         rounding: Callable[[], tuple[Pieces, str | None]],
+        score_prices: Callable[[], Duals],
         **named: Any,
     ) -> None:
         super().__init__(*arguments, **named)
         self.sweeps, self._converged, self.rounding = sweeps, converged, rounding
+        self.score_prices = score_prices
 
     @cached_property
     def violation(self) -> np.ndarray:

@@ -44,12 +44,17 @@ class Duals:
     The policy maximises ``utility − Σ multiplier·measure``, less the regulariser if there is
     one. So a positive multiplier holds a group back and a negative one lifts it.
 
+    The measures are those in ``by_group``. For pooled lists, utility is the mean over the lists
+    that have a candidate, weighted by any traffic. Under a `Cascade` a share is not linear in the
+    policy. Its multiplier is then that of ``group's exposure − bound·all exposure``, as a part of
+    the most exposure that the slots could give.
+
     Attributes
     ----------
     multipliers : tuple of dict
         For each constraint, its multipliers by group label. Where it leaves items out, the label
-        None has the price of the cap on them. A rule has none, and nor has a floor on the utility
-        of each pooled list.
+        None has the price of the cap on their share of exposure. A rule has none, and nor has a
+        floor on the utility of each pooled list: the policy is the best of those that obey them.
     """
 
     multipliers: tuple[Prices, ...]
@@ -75,7 +80,8 @@ class Duals:
             if goal.constraint is not None and not goal.is_list_floor:
                 own = multipliers[identities.index(id(goal.constraint))]
                 for label, price in zip(goal.measures.labels, prices.tolist(), strict=True):
-                    own[label] = own.get(label, 0.0) + price
+                    # Solvers charge for what viewers lose, and a report shows what they keep.
+                    own[label] = own.get(label, 0.0) + (-price if goal.is_floor else price)
         return cls(multipliers, closed_form)
 
     def project(self, scores: ArrayLike, groups: object) -> np.ndarray:

@@ -51,6 +51,7 @@ class Result(ABC):
         NaN if none has.
     by_group : Table
         Each constraint's measure of each group, under the greedy ranking and under this policy.
+        A pooled result also has each group's ``price``; see `PooledBatch`.
     """
 
     utility: Any
@@ -117,6 +118,7 @@ class Measured(Result):
     policy: Any  # a `Policy` for one list, and `Pieces` for many
     layout: Layout
     _duals: Any  # a `Duals`, or a function that finds them when they are asked for
+    score_prices: Any = None  # if pooled, it builds a new `Duals` that has prices for multipliers
 
     @cached_property
     def lists(self) -> Lists:
@@ -154,8 +156,20 @@ class Measured(Result):
 
     @cached_property
     def by_group(self) -> Table:
-        """Each constraint's measure of each group, under the greedy ranking and this policy."""
-        return by_group(map(self.report, self.reported))
+        """Each constraint's measure of each group, and its price if the lists were pooled."""
+        table = by_group(map(self.report, self.reported))
+        if self.score_prices:
+            prices = self.score_prices().multipliers
+            identities = [*map(id, self.problem.constraints)]
+            table["price"], outside = [], []
+            for goal in self.reported:
+                # Popping leaves no price for a constraint's second copy, if it was passed twice.
+                own, labels = prices[identities.index(id(goal.constraint))], goal.measures.labels
+                table["price"] += [own.pop(label, 0.0) for label in labels]
+                outside += [own.pop(None, 0.0)] * len(labels)
+            if any(goal.cap for goal in self.problem.goals):
+                table["outside_price"] = outside
+        return table
 
     @cached_property
     def left_out(self) -> tuple[Hashable, ...]:

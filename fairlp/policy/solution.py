@@ -45,6 +45,7 @@ class Solution(Measured):
     _duals: Duals | Callable[[], Duals]
     status: str = "optimal"
     method: str = "exact"
+    score_prices: Callable[[], Duals] | None = None
 
     @cached_property
     def attainable_utility(self) -> float:

@@ -38,6 +38,7 @@ class PooledSolution(NamedTuple):
     utilities: Parts  # of ListUtilities
     gap: float  # of the mean utility or, for Gini and Nash, of the objective
     duals: Callable[[], Duals]  # a dictionary of millions of groups is built only on demand
+    score_prices: Callable[[], Duals]  # the same, but with `by_group`'s prices for values
     shortfall: str | None  # how the first goal that cannot hold is missed
     converged: bool  # as in `PooledAnswer`
     sweeps: int
@@ -194,11 +195,13 @@ def _checked(
     broken = next(filter(None, parts.collect(check.broken_rules)), None)
     objective = any(goal.is_objective for goal in statistics.goals)
     multipliers = answer.prices * np.concatenate([[], *task.statistics.merits]) / statistics.size
+    by_label = partial(Duals.by_label, task.statistics.goals, constraints=statistics.constraints)
     return PooledSolution(
         parts.map(share_ties, answer.policies),
         utilities,
         answer.gap if objective else answer.gap / statistics.size,
-        partial(Duals.by_label, task.statistics.goals, multipliers, statistics.constraints),
+        partial(by_label, multipliers),
+        partial(by_label, -answer.prices),
         broken or shortfall,
         answer.converged,
         answer.sweeps,
