@@ -20,7 +20,7 @@ import numpy as np
 from fairlp._jit import Array, step
 from fairlp.model import GINI, Goal, evaluate
 from fairlp.online.scales import MEMORY, OUTLIER_FACTOR
-from fairlp.online.signals import clamp, price_of, signal_of
+from fairlp.online.signals import PRICE_MARGIN, clamp, price_of, signal_of
 from fairlp.online.state import TINY, RankerState, Record
 
 SAMPLE_SIZE = 256  # This many groups stand for all.
@@ -29,7 +29,7 @@ TOTAL_GAIN = 0.5  # A group's signal rises by this much with the logarithm of it
 FIRST_MULTIPLIER = 1.8  # Loss grows as a price's square, so it starts at this times √max_loss.
 LEAST_MULTIPLIER = 1e-5  # This still breaks ties, and is soon raised again.
 RESERVE = 0.44  # After t requests, this times √(t + 10) of their budgets is kept unspent.
-BUDGET_GAIN = 0.1  # The weight of the proportional term in the logarithm of the multiplier.
+BUDGET_GAIN = 0.06  # The weight of the proportional term in the logarithm of the multiplier.
 BUDGET_RATE = 0.002  # The integral term takes over at least this part of that term each request.
 MOST_RELAXED = 0.999  # An aim of 0 would leave a ratio no level.
 MOST_UNSPENT = 250.0  # No more requests' budgets are saved up, or some viewers would pay for many.
@@ -54,13 +54,13 @@ def fit_budget(record: Record, solved: Goal, prices: Array) -> Array:
     else:
         # Gini's slopes are uniform from -1 to 1, and Nash welfare's have a median of -1.
         centre = np.median(prices)
-        multiplier = max(2 * abs(prices - centre).mean(), -centre)
+        multiplier = 2 * abs(prices - centre).mean() if solved.kind == GINI else -centre
     record.multiplier = record.settled = max(multiplier, LEAST_MULTIPLIER)
     return prices - centre
 
 
 @step
-def spend(goal: Record, scales: Record, limit: float, loss: float, greedy: float) -> None:
+def spend(goal: Record, scales: Record, loss: float, greedy: float) -> None:
     """Take in one request's `loss` and `greedy` utility, and set the multiplier.
 
     This is a PI controller of the multiplier's logarithm. With x for the unspent budget over the
@@ -78,7 +78,7 @@ def spend(goal: Record, scales: Record, limit: float, loss: float, greedy: float
     reserve = RESERVE * math.sqrt(min(goal.requests, MOST_OVERSPENT) + 10) * unit
     x = max(goal.unspent / max(reserve, TINY), TINY)
     factor = clamp(BUDGET_GAIN * (x - 1 / x), 3.0)
-    most = price_of(limit)
+    most = PRICE_MARGIN * math.exp(min(scales.reach - scales.spread, 50.0))
     settled = goal.settled * math.exp(factor * max(BUDGET_RATE, 1 / (scales.samples + 30)))
     goal.settled = min(max(settled, LEAST_MULTIPLIER), most)
     goal.multiplier = min(goal.settled * math.exp(factor), most)
@@ -97,12 +97,17 @@ def price_objective(
     """Set the price of each visit to a group.
 
     The control gain is a multiple of the `base` that suits a large group, plus a term that steers
-    any group by the part that an `impression` would add to its total.
+    any group by the part that an `impression` would add to its total. The integral term is a mean
+    of the signals, over about the last third of the requests.
     """
+    rate = 3 / (goal.requests + 500)
     for j in range(1, len(visits)):
-        control_gain = 2 * base + TOTAL_GAIN / (accounts[j].gain + 0.3 * impression)
-        visits[j].signal = clamp(_signal(goal, accounts[j], control_gain, sample), limit)
-        visits[j].price = price_of(visits[j].signal) + goal.multiplier * goal.centre
+        account, visit = accounts[j], visits[j]
+        control_gain = 2 * base + TOTAL_GAIN / (account.gain + 0.3 * impression)
+        signal = clamp(_signal(goal, account, control_gain, sample), limit)
+        visit.price = price_of(signal) + goal.multiplier * goal.centre
+        account.integral += min(rate * visit.elapsed, 0.3) * (signal - account.integral)
+        visit.signal = account.integral  # This leaves the controller's `update` nothing to add.
 
 
 @step

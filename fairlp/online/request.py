@@ -229,7 +229,7 @@ def _serve(
         goal.exposure += exposure
         _count_gains(request, work, ranking, f)
         if goal.has_budget:
-            spend(goal, scales, signal_limit(scales, work.goals[f:]), loss, budgeted)
+            spend(goal, scales, loss, budgeted)
             goal.unspent *= state.discount
         _write_back(state, work, f, top, has_floor)
     _add_totals(state, STREAM, now, (1.0, utility, size.greedy, loss, size.greedy))
