@@ -6,6 +6,7 @@ from fairlp.problem.problem import (
     ItemClasses,
     Problem,
     compile_problem,
+    count_measures,
     linear,
     require_conditions,
 )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fairlp.locks import Lock
-from fairlp.problem.problem import Problem
+from fairlp.problem.problem import Problem, count_measures
 from fairlp.threads import count, in_threads
 
 Work = Callable[..., Any]
@@ -86,9 +86,10 @@ def split(problem: Problem, keys: np.ndarray | None = None) -> tuple[list[Any], 
         keys = np.arange(problem.lists.size) if keys is None else keys
         problem = problem._replace(rules=problem.rules._replace(keys=keys))
     slots = problem.lists.slots
-    measures = sum(len(goal.measures.labels) for goal in problem.goals)
     # Every part returns a total for each measure, which must cost little beside its candidates.
-    items = max(PART_ITEMS // (slots.k if slots.separate else 1), 32 * measures)
+    items = max(
+        PART_ITEMS // (slots.k if slots.separate else 1), 32 * count_measures(problem.goals)
+    )
     # Starting a thread takes as long as a sweep of a small part.
     size, least = len(problem.lists.scores), PART_ITEMS / 10
     threads = min(count(), max(round(size / least), 1))

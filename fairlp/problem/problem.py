@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Groups, Lists, Members, owners_of, renumber, starts_of
+from fairlp.inputs import Groups, Lists, Members, owners_of, renumber, renumber_pairs, starts_of
 from fairlp.model import COUNT, DISTANCE, FIXED, LOSS, SHOWN, Constraint, Goal, Measures
 from fairlp.ranking import NO_RULES, Rule, Rulebook, RuleTables, compile_rules, greedy_exposure
 from fairlp.threads import chunks
@@ -167,6 +167,11 @@ def compile_problem(
     return Problem(lists, tuple(goals), book, groups, tuple(constraints))
 
 
+def count_measures(goals: Sequence[Goal]) -> int:
+    """How many measures the `goals` have in all."""
+    return sum(len(goal.measures.labels) for goal in goals)
+
+
 def require_conditions(goals: Sequence[Goal]) -> None:
     """Refuse an objective where there is no budget to optimise it within."""
     for goal in goals:
@@ -217,9 +222,8 @@ def _against_total(goal: Goal, lists: Lists) -> list[Goal]:
         return []
     group, is_floor, matrix = kept % count, kept < count, measures.matrix()
     # Where the bounds differ by list, each pair of a list and a code needs its own weights.
-    owners = lists.owners() if len(bounds) > 1 else 0
-    pairs, codes = renumber(owners * matrix.size + measures.codes)
-    owner, row = np.divmod(pairs, matrix.size)
+    owners: Any = lists.owners() if len(bounds) > 1 else 0
+    owner, row, codes = renumber_pairs(owners, measures.codes, matrix.size)
     weights = matrix.take(row).dense(count)[:, group] - bounds[:, kept][owner]
     members, same = Members.of(np.where(binds[:, kept][owner], weights, 0.0)).distinct()
     labels = tuple(map(measures.labels.__getitem__, group.tolist()))

@@ -8,16 +8,17 @@ The scope decides which groups are present, and two things follow from that.
   cap: no more exposure than the greedy ranking gives them.
 """
 
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Lists, Members, owners_of, renumber, starts_of
+from fairlp.inputs import Lists, Members, owners_of, renumber, require_at_most, starts_of
 from fairlp.model import BOUNDS, NASH, SCORE, Goal, cap_goal, evaluate
 from fairlp.problem.parts import Parts
-from fairlp.problem.problem import LEAST_MERIT, Problem, require_divisible
+from fairlp.problem.problem import LEAST_MERIT, Problem, count_measures, require_divisible
 from fairlp.problem.statistics import Statistics
 from fairlp.problem.totals import exact_sum
 
@@ -35,23 +36,20 @@ def per_query_problem(problem: Problem) -> Problem:
         A list has too many groups. The error's ``at`` says which.
     """
     lists, goals = problem.lists, problem.goals
-    if _count_measures(goals) > MAX_GROUPS:
+    if count_measures(goals) > MAX_GROUPS:
         goals = tuple(_renumber_groups(goal, lists) for goal in goals)
-        if (count := _count_measures(goals)) > MAX_MEASURES:
-            raise InputError(
-                f"the constraints have {count:,} groups and rows in all, and the limit is "
-                f"{MAX_MEASURES:,} in one list. Merge small groups, or drop a constraint."
-            )
+        require_at_most(
+            count_measures(goals),
+            MAX_MEASURES,
+            "the constraints have {:,} groups and rows in all",
+            " in one list. Merge small groups, or drop a constraint.",
+        )
     stated = []
     for goal in goals:
         if goal.required is not None:
             goal = _lapse_floors(goal, goal.measures.counts(lists) > 0)
         stated += _with_cap(goal, problem) if _may_leave_out(goal, lists) else [goal]
     return problem._replace(goals=tuple(stated))
-
-
-def _count_measures(goals: tuple[Goal, ...]) -> int:
-    return sum(len(goal.measures.labels) for goal in goals)
 
 
 def _renumber_groups(goal: Goal, lists: Lists) -> Goal:
@@ -75,14 +73,9 @@ def _renumber_groups(goal: Goal, lists: Lists) -> Goal:
     _require_few(goal, sizes)
     width, number = max(int(sizes.max()), 1), np.arange(len(pairs)) - starts_of(sizes)[owner]
     local = number[ranks[: len(rows.group)]].astype(np.int32)
-    if measures.members is None:
-        members, codes = None, np.full(len(measures.codes), width, np.int32)
-        codes[measures.codes < count] = local
-    else:
-        members, codes = Members(rows.first, local, rows.weight).distinct()
     named = lists.size == 1 and len(group)
     labels = tuple(map(measures.labels.__getitem__, group.tolist())) if named else range(width)
-    goal = goal._replace(measures=measures._replace(labels=labels, codes=codes, members=members))
+    goal = _regrouped(goal, labels, rows._replace(group=local))
     if goal.kind != BOUNDS:
         return goal
     lower, upper = np.full((lists.size, width), -np.inf), np.full((lists.size, width), np.inf)
@@ -180,11 +173,18 @@ def _keep_groups(goal: Goal, lists: Lists, kept: np.ndarray) -> Goal:
     kept = np.broadcast_to(kept, (lists.size, len(measures.labels)))
     rows = measures.matrix().take(measures.codes)
     rows = rows.only(kept[lists.owners()[owners_of(rows.first)], rows.group])
-    if measures.members is None:
-        members, codes = None, np.where(np.diff(rows.first), measures.codes, len(measures.labels))
+    return _regrouped(goal, measures.labels, rows)
+
+
+def _regrouped(goal: Goal, labels: Sequence[Hashable], rows: Members) -> Goal:
+    """The goal on these `labels`, in which candidate i has the groups of row i of `rows`."""
+    if goal.measures.members is None:
+        members, codes = None, np.full(rows.size, len(labels), np.int32)
+        codes[np.diff(rows.first) > 0] = rows.group
     else:
         members, codes = rows.distinct()
-    return goal._replace(measures=measures._replace(codes=codes, members=members))
+    measures = goal.measures._replace(labels=labels, codes=codes, members=members)
+    return goal._replace(measures=measures)
 
 
 def _is_outside(goal: Goal) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, segment, segment_range, step, unsigned
+from fairlp._jit import Array, add_scaled, kernel, segment, segment_range, unsigned
 from fairlp.errors import InputError
 from fairlp.inputs import Lists, Members, Slots
 from fairlp.model import BOUNDS, COUNT, FIXED, ONCE, SCORE, SHOWN, TOTAL, Constraint, Goal
@@ -179,25 +179,20 @@ def _size_groups(
     rows = len(matrix.first) - 1
     candidates, greatest = np.zeros((rows, 2), np.int64), np.full(rows, -1.0)
     for at, steps in enumerate(shown):
-        for i in range(unsigned(starts[at]), unsigned(starts[at + (steps > 0)])):
-            code = unsigned(codes[i])
-            add_to_limbs(candidates, code, steps)
-            greatest[code] = max(greatest[code], abs(scores[i]))
+        if steps > 0:
+            for i in segment_range(starts, at):
+                code = unsigned(codes[i])
+                add_to_limbs(candidates, code, steps)
+                greatest[code] = max(greatest[code], abs(scores[i]))
     for row in range(rows):
         if matrix.first[row] == matrix.first[row + 1]:
-            _add_count(sizes.counts[-1], candidates[row])
+            add_scaled(sizes.counts[-1], 1, candidates[row])
         elif greatest[row] >= 0:
             for entry in segment_range(matrix.first, row):
                 g, weight = matrix.group[entry], abs(matrix.weight[entry])
-                _add_count(sizes.counts[g], candidates[row])
+                add_scaled(sizes.counts[g], 1, candidates[row])
                 sizes.peaks[COUNT, g] = max(sizes.peaks[COUNT, g], weight)
                 sizes.peaks[SCORE, g] = max(sizes.peaks[SCORE, g], weight * greatest[row])
-
-
-@step
-def _add_count(limbs: Array, more: Array) -> None:
-    for limb in range(2):
-        limbs[limb] += more[limb]
 
 
 def _sum_merits(parts: Parts, at: int, bounds: Array) -> Array:

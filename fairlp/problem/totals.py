@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, step
+from fairlp._jit import Array, kernel, segment_range, step, unsigned
 from fairlp.inputs import Members
 from fairlp.model import Measures
 from fairlp.problem.parts import Parts, Work
@@ -59,10 +59,9 @@ def group_limbs(measures: Measures, values: Array, steps: Array) -> Array:
 @kernel
 def _add_by_group(values: Array, codes: Array, matrix: Members, steps: Array, limbs: Array) -> None:
     for i in range(len(codes)):
-        row = np.uint64(codes[i])
-        for entry in range(matrix.first[row], matrix.first[row + np.uint64(1)]):
-            g = np.uint64(matrix.group[np.uint64(entry)])
-            add_to_limbs(limbs, g, matrix.weight[np.uint64(entry)] * values[i] / steps[g])  # type: ignore[arg-type]
+        for entry in segment_range(matrix.first, unsigned(codes[i])):
+            g = unsigned(matrix.group[entry])
+            add_to_limbs(limbs, g, matrix.weight[entry] * values[i] / steps[g])
 
 
 def no_digits(*shape: int) -> Array:

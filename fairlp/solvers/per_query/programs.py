@@ -9,7 +9,7 @@ from fairlp.errors import SolverError
 from fairlp.inputs import Lists
 from fairlp.model import COUNT, RATIO, SCORE, SOLVED
 from fairlp.policy import Duals, Mixture, join
-from fairlp.problem import ItemClasses, Problem
+from fairlp.problem import ItemClasses, Problem, count_measures
 from fairlp.ranking import NO_RULES, RuleTables
 from fairlp.solvers import simplex, transport
 from fairlp.solvers.kernel_output import RUNAWAY, Returned
@@ -186,7 +186,7 @@ def chunk_items(problem: Problem) -> int:
 
 def brief_items(problem: Problem) -> int:
     """How many candidates a kernel solves so soon that Ctrl-C can wait for it."""
-    measures = sum(len(goal.measures.labels) for goal in problem.goals)
+    measures = count_measures(problem.goals)
     return 10 * CHUNK // _effort(problem, measures) - 16 * problem.lists.slots.k * measures
 
 

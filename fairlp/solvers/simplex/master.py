@@ -23,7 +23,7 @@ import numpy as np
 
 from fairlp._jit import Array, Record, record, segment_range, step
 from fairlp.model import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, TOTAL, Goal
-from fairlp.problem import ItemClasses
+from fairlp.problem import ItemClasses, count_measures
 from fairlp.ranking import RunSorter, Shortlist, run_size, score_sum
 
 # A `Goal`, which has the measures from `first` up to `last`. The rest is for the list in hand:
@@ -90,7 +90,7 @@ def encode_goals(goals: Sequence[Goal], lists: int) -> EncodedGoals:
     by_list = lists > 1 and any(
         np.ndim(goal.ratio) or np.broadcast(goal.lower, goal.upper).ndim > 1 for goal in goals
     )
-    count = sum(len(goal.measures.labels) for goal in goals)
+    count = count_measures(goals)
     limits, records, last, worst = np.empty((lists if by_list else 1, count), LIMIT), [], 0, False
     for goal in goals:
         measures = goal.measures
