@@ -13,7 +13,7 @@ import numpy as np
 
 from fairlp._jit import Array, apart, copy_into, routine, step
 from fairlp.ranking.best import best_ranking
-from fairlp.ranking.ranker import Ranker, slot_exposure
+from fairlp.ranking.ranker import Ranker
 
 MAX_CROSSINGS = 200  # Each one finds a new line, and a list seldom needs ten.
 
@@ -40,7 +40,6 @@ class FloorSearch(NamedTuple):
     safe: Array  # a ranking that meets the floor
     share: Array  # its one entry is that ranking's weight in the mixture
     trial: Array
-    attention: Array
     worth: Array
     zeros: Array
 
@@ -49,7 +48,7 @@ class FloorSearch(NamedTuple):
 def new_floor_search(longest: int, k: int) -> FloorSearch:
     """For lists of up to `longest` candidates and `k` slots."""
     rankings, reals = np.empty((2, k), np.int64), np.zeros((2, 2 * longest))
-    return FloorSearch(rankings[0], np.zeros(1), rankings[1], np.empty(k), reals[0], reals[1])
+    return FloorSearch(rankings[0], np.zeros(1), rankings[1], reals[0], reals[1])
 
 
 @apart
@@ -65,8 +64,8 @@ def meet_floor(ranker: Ranker, one: FlooredList, ranking: Array, search: FloorSe
         return 0
     # Counting the scores from this origin loses the fewest digits. A cascade needs them unshifted.
     origin = 0.0 if ranker.stop > 0 else _nearest_to_zero(scores)
-    safe_utility, safe_bonus = _line(ranker, one, origin, safe, search.attention)
-    utility, bonus = _line(ranker, one, origin, ranking, search.attention)
+    safe_utility, safe_bonus = _line(ranker, one, origin, safe)
+    utility, bonus = _line(ranker, one, origin, ranking)
     least, search.share[0] = safe_utility - one.allowed, 0.0
     for _ in range(MAX_CROSSINGS if utility < least else 0):
         crossing = (bonus - safe_bonus) / (safe_utility - utility)
@@ -76,7 +75,7 @@ def meet_floor(ranker: Ranker, one: FlooredList, ranking: Array, search: FloorSe
             worth[i] = price * (scores[i] - origin)
         if not best_ranking(ranker, one.at, worth, one.bonus, scores, one.codes, trial):
             return 0
-        new_utility, new_bonus = _line(ranker, one, origin, trial, search.attention)
+        new_utility, new_bonus = _line(ranker, one, origin, trial)
         rounding = 1e-14 * (abs(price * utility) + abs(bonus) + abs(safe_bonus))
         if not price * (new_utility - utility) + (new_bonus - bonus) > rounding:
             break
@@ -99,17 +98,13 @@ def _nearest_to_zero(scores: Array) -> float:
 
 
 @step
-def _line(
-    ranker: Ranker, one: FlooredList, origin: float, ranking: Array, attention: Array
-) -> tuple[float, float]:
+def _line(ranker: Ranker, one: FlooredList, origin: float, ranking: Array) -> tuple[float, float]:
     """A ranking's utility, and the bonus that it earns."""
-    utility = bonus = 0.0
-    slot_exposure(ranker, ranker.v, one.scores, ranking, attention)
+    utility, bonus, reach = 0.0, 0.0, 1.0
     for j, item in enumerate(ranking):
-        utility += (one.scores[item] - origin) * attention[j]
-    slot_exposure(ranker, ranker.w, one.scores, ranking, attention)
-    for j, item in enumerate(ranking):
-        bonus += one.bonus[item] * attention[j]
+        utility += (one.scores[item] - origin) * (ranker.v[j] * reach)
+        bonus += one.bonus[item] * (ranker.w[j] * reach)
+        reach *= 1 - ranker.stop * one.scores[item]
         if ranker.impression:
             bonus += one.bonus[len(one.scores) + item] * ranker.impression
     return utility, bonus

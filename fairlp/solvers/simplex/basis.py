@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, copy_into, record, step
+from fairlp._jit import Array, add_scaled, copy_into, record, step
 
 ROUNDING = 2e-15  # the error of a short sum, as a part of its terms' size: 9 machine epsilons
 
@@ -92,13 +92,10 @@ def ratio_test(basic: Array, image: Array, seed: int) -> int:
 @step
 def apply_inverse(inverse: Array, column: Array, image: Array) -> None:
     """``image = B⁻¹·column``."""
-    for p in range(len(image)):
-        image[p] = 0.0
+    image.fill(0.0)
     for i in range(len(image)):
-        entry = column[i]
-        if entry != 0:
-            for p in range(len(image)):
-                image[p] += entry * inverse[i, p]
+        if column[i]:
+            add_scaled(image, column[i], inverse[i])
 
 
 @step
