@@ -15,7 +15,7 @@ from itertools import pairwise
 from numbers import Integral
 from threading import Thread
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import numpy.ma  # or `np.unique` would import it later, where no fork waits
@@ -105,11 +105,11 @@ def in_threads(
             worker.join()
 
 
-def interruptibly(work: Callable[..., R], *arguments: Any) -> R:
-    """``work(*arguments)`` in another thread, so that Ctrl-C ends the wait, but not the work."""
+def interruptibly(work: Callable[[T], R], part: T) -> R:
+    """``work(part)`` in another thread, so that Ctrl-C ends the wait, but not the work."""
     future: Future[R] = Future()
-    if not _start(_worker(lambda given: work(*given), deque([(future, arguments)]))):
-        return work(*arguments)
+    if not _start(_worker(work, deque([(future, part)]))):
+        return work(part)
     while not wait([future], 0.1).done:  # a signal need not end an endless wait
         pass
     return future.result()

@@ -9,6 +9,7 @@ import os
 import secrets
 import time
 from contextlib import suppress
+from glob import glob
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec
 from pathlib import Path
@@ -75,10 +76,8 @@ def _folders() -> list[Path]:
 
 
 def _files(folder: Path) -> list[Path]:
-    try:
-        return [folder / name for name in os.listdir(folder) if name.endswith(".nbc")]
-    except OSError:
-        return []
+    # Unlike `Path.glob`, this takes any folder that cannot be read for an empty one.
+    return [folder / name for name in glob("*.nbc", root_dir=folder)]
 
 
 @functools.cache

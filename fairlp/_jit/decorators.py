@@ -2,13 +2,11 @@
 
 import functools
 import os
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from fairlp._jit import interpreter
-from fairlp._jit.callgraph import Copies, Function, mark
+from fairlp._jit.callgraph import Copies, F, Function, mark
 from fairlp.locks import IMPORTING
-
-F = TypeVar("F", bound=Function)
 
 _DISABLED = os.getenv("NUMBA_DISABLE_JIT", "0") not in ("", "0")
 

@@ -77,10 +77,7 @@ class _Kernel(registry.CPUDispatcher):
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         # Numba would compile it again for each constant passed, even for a counter's first value.
-        plain = types.unliteral
-        return super().get_call_template(
-            tuple(map(plain, args)), {name: plain(kind) for name, kind in kws.items()}
-        )
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
 
 
 class _Step(_Kernel):

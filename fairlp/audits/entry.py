@@ -151,7 +151,7 @@ def audit(
         parts = LocalParts([tally_part(settings, last_rank, ranked, table)])
     tally = AuditTally(parts, settings)
     summary = tally.summary
-    if traffic is not None and not summary.size:
+    if traffic is not None and not summary.traffic.any():
         raise InputError(f"column {traffic!r} must be above 0 for at least one query")
     if summary.counts.exposure and not summary.counts.original:
         raise InputError(

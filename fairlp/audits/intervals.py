@@ -113,7 +113,7 @@ def _ratio_figure(tally: AuditTally, name: str, confidence: float) -> Figure:
     value = float(evaluate.ratio(measures)) if (measures > 0).any() else math.nan
     draws = summary.traffic.sum()
     if math.isnan(value) or draws < 2:
-        return Figure(value, np.zeros(summary.size), 0.0, math.nan, math.nan)
+        return Figure(value, np.zeros_like(summary.traffic), 0.0, math.nan, math.nan)
     gains, merits = (summary.by_group[total] for total in MEASURES[name])
     totals = gains, merits * (gains > 0), summary.by_group["candidates"]
     powers = tally.ask(partial(_powers, name), *totals)

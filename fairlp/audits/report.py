@@ -108,8 +108,8 @@ class Audit(SectionedReport):
         self.intervals = {name: (figures[name].low, figures[name].high) for name in MEASURES}
         self.gini, self.coverage = figures["gini"].value, figures["coverage"].value
         self.ndcg, self.utility = average(by_query["ndcg"]), average(by_query["utility"])
-        self.greedy_utility = average(by_query["greedy_utility"])
         greedy = by_query["greedy_utility"]
+        self.greedy_utility = average(greedy)
         self.loss = relative_loss(greedy - by_query["utility"], greedy)
         self.expected_exposure_loss = average(by_query[LOSS])
         self.expected_exposure_disparity = average(by_query[DISPARITY])

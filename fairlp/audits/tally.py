@@ -94,11 +94,6 @@ class AuditSummary(NamedTuple):
     known: Known = ()  # in a part, the labels that the rules could name
 
     @property
-    def size(self) -> int:
-        """The number of queries."""
-        return len(self.queries.codes)
-
-    @property
     def traffic(self) -> np.ndarray:
         """How many times each query counts: once, unless a column says otherwise."""
         return self.by_query["traffic"]

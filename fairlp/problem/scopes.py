@@ -116,7 +116,7 @@ def _with_cap(goal: Goal, problem: Problem) -> list[Goal]:
     if not (capped := left_out & compared[lists.owners()]).any():
         return [goal]
     greedy = lists.sums(problem.greedy(lists.slots.exposure_weights) * capped)
-    share = np.nan_to_num(evaluate.divide(greedy, lists.total_exposure()))
+    share = evaluate.divide(greedy, lists.total_exposure(), 0.0)
     return [cap_goal(goal.constraint, capped, share[:, None]), goal]
 
 

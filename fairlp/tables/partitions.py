@@ -24,7 +24,7 @@ from numpy.typing import ArrayLike
 
 from fairlp.errors import require
 from fairlp.hashing import splitmix64
-from fairlp.inputs import encode, starts_of
+from fairlp.inputs import as_objects, encode, starts_of
 from fairlp.problem import Parts, Work
 from fairlp.tables.columns import Name, as_frame, title, within
 from fairlp.tables.ids import read_ids
@@ -150,7 +150,7 @@ def merge_labels(
     parts: Sequence[Sequence[Hashable]], columns: tuple[Name, ...]
 ) -> tuple[Sequence[Hashable], list[np.ndarray]]:
     """The labels that all the parts read from `columns`, and where each part's are among them."""
-    whole = encode(np.fromiter(chain.from_iterable(parts), object), f"column {title(columns)}")
+    whole = encode(as_objects(chain(*parts)), f"column {title(columns)}")
     return whole.labels, np.split(whole.codes, np.cumsum([*map(len, parts)])[:-1])
 
 

@@ -94,7 +94,7 @@ class TableStatement(NamedTuple):
         surveys = parts.collect(attrgetter("candidates.longest", "labels", "known"))
         longest, seen, known = zip(*surveys, strict=True)
         if not any(longest):
-            return longest, parts.only(longest)
+            return longest, parts
         require_known(self.grouped, known)
         # Even a group without candidates steers the choice among equally good policies.
         labels = {

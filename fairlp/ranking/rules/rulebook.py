@@ -71,11 +71,15 @@ class Rulebook(NamedTuple):
     def take(self, which: slice | np.ndarray, items: slice | np.ndarray) -> "Rulebook":
         """The book of some of the lists, whose candidates are `items`."""
         first, rows = take_runs(self.tables.first, np.arange(len(self.filled))[which])
-        table = self.tables.table.take(rows)
-        tables = RuleTables(self.tables.codes[items], first, table, self.tables.max_rows)
-        by_list = self.filled[which], self.best[which], self.outcomes[which]
-        keys = None if self.keys is None else self.keys[which]
-        return Rulebook(self.rules, tables, *by_list, self.absent, keys)
+        return self._replace(
+            tables=self.tables._replace(
+                codes=self.tables.codes[items], first=first, table=self.tables.table.take(rows)
+            ),
+            filled=self.filled[which],
+            best=self.best[which],
+            outcomes=self.outcomes[which],
+            keys=None if self.keys is None else self.keys[which],
+        )
 
     def greedy(self, lists: Lists, weights: np.ndarray) -> np.ndarray:
         """What each candidate gets of these slot `weights` in `best`, with ties shared."""
