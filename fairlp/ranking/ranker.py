@@ -49,7 +49,7 @@ def new_ranker(
     by_one_key = not (separate or has_rules or stop > 0)
     size = max(longest, rules.max_rows) + 1
     reals, integers = np.empty((4, size)), np.empty((4, size), np.int64)
-    choices = np.empty(len(v) * max(longest - len(v) + 1, 1) if stop > 0 else 0, np.bool_)
+    choices = np.empty(len(v) * max(longest - len(v) + 1, 0) if stop > 0 else 0, np.bool_)
     return Ranker(
         v, w, stop, impression, separate, falling, has_rules, by_one_key, rules, reals[0],
         integers[0], reals[1], integers[1], reals[2], integers[2], reals[3], integers[3], choices,
@@ -240,14 +240,14 @@ def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> None:
     # ahead[d] is the most that the slots from j on can earn, once d items have been passed over.
     for j in range(k - 1, -1, -1):
         best, takes = -np.inf, ranker.choices[j * width : (j + 1) * width]
-        for back in range(width):
+        for back in range(width if k < n else 0):
             d, at = unsigned(width - 1 - back), unsigned(j + width - 1 - back)
             value = earned[at] + q[at] * ahead[d]
             takes[d] = not value < best
             ahead[d] = best = value if value > best else best
     passed = 0
     for j in range(k):
-        while not ranker.choices[unsigned(j * width + passed)]:
+        while k < n and not ranker.choices[unsigned(j * width + passed)]:
             passed += 1
         ranking[j] = order[unsigned(j + passed)]
 
