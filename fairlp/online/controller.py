@@ -146,6 +146,8 @@ def set_prices(
     request_gain = max(gain_per_exposure * scales.exposure, TINY)
     impression = max(gain_per_exposure * top, TINY)
     step_size = PROPORTIONAL / math.sqrt(min(goal.requests, HORIZON) + 10)
+    if goal.has_budget:  # Beside the small prices of a tight budget, the usual step would be noise.
+        step_size *= min(goal.multiplier + TINY, 1.0)
     # A backlog is repaid in about 1/step_size requests, which should be at least DAMPING delays.
     overshoot = DAMPING * step_size * scales.delay
     visits[0].control_gain = step_size / max(scales.exposure, TINY) / max(overshoot, 1.0)
@@ -167,7 +169,8 @@ def set_prices(
         due = (account.merit - account.early) * (level if j else 1.0)
         if goal.kind == BOUNDS and account.lower > 0:
             lead = min(LEAD * account.lower * due, impression * visit.value)
-        _expire_credit(goal, account, visit, due, 2 * (impression * visit.value if j else top))
+        if not (goal.has_budget and goal.relaxed):  # A higher aim may yet need the credit.
+            _expire_credit(goal, account, visit, due, 2 * (impression * visit.value if j else top))
         visit.signal = _signal(account, due, visit.control_gain, lead)
         signal = clamp(visit.signal, limit)
         if signal != visit.signal and not (j and keeps_backlog(goal, account)):
