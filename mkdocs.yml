@@ -69,6 +69,7 @@ nav:
       - experiments/carousel.md
   - Deployment:
       - serving.md
+      - prices.md
       - formats.md
       - scale.md
   - Reference:

@@ -1,8 +1,14 @@
 """A ranking service of several worker processes, which stay fair together and across a restart.
 
-Each worker answers ``POST /rank`` and ``GET /audit`` on a port of its own. Now and then it saves
-its ranker to a shared folder and merges the others' files. The traffic is synthetic, and differs by
-worker so that each could be fair alone while the total is not.
+The workers spend 2% of the utility on spreading exposure over artists. Each has a port of its own:
+
+    POST /rank    {"items": [...], "scores": [...]}    the best tracks, by id
+    POST /floor   {"share": 0.1}                       promise this much exposure to local tracks
+    GET  /prices                                       what is added to each group's scores
+    GET  /audit                                        the totals of all workers
+
+Now and then a worker saves its ranker to a shared folder and merges the others' files. The
+catalogue and the traffic are synthetic.
 """
 
 import json
@@ -18,6 +24,9 @@ import fairlp as fl
 
 HOST = "127.0.0.1"
 EXCHANGE_EVERY = 50  # requests
+TRACKS = np.arange(5000)
+CATALOGUE = {"artist": TRACKS % 50, "origin": np.where(TRACKS % 7, "foreign", "local")}
+IN_EVERY_LIST = [fl.AtMost(2, on="artist"), fl.UtilityFloor(0.9)]
 
 
 class Worker(HTTPServer):
@@ -31,19 +40,29 @@ class Worker(HTTPServer):
         if file.exists():
             self.ranker = fl.OnlineRanker.load(file)
         else:
-            self.ranker = fl.OnlineRanker([fl.DemographicParity(), fl.AtMost(4)], k=5)
+            objective = fl.Gini(on="artist")
+            self.ranker = fl.OnlineRanker(objective, max_loss=0.02, subject_to=IN_EVERY_LIST, k=5)
 
-    def rank(self, request: dict) -> dict:
-        ranking = self.ranker.rank(request.get("scores"), request.get("groups"), request.get("k"))
+    def rank(self, items: list[int], scores: list[float]) -> dict:
+        ranking = self.ranker.rank(scores, CATALOGUE, items=items)
         self.served += 1
         if self.served % EXCHANGE_EVERY == 0:
             self.exchange()
         return {"ranking": ranking.tolist()}
 
+    def floor(self, share: float) -> dict:
+        promise = fl.ExposureShare({"local": (share, None)}, on="origin")
+        self.ranker.update(subject_to=[*IN_EVERY_LIST, promise])
+        return {"share": share}
+
+    def prices(self) -> dict:
+        table = self.ranker.audit().by_group
+        return dict(zip(table["group"], table["price"], strict=True))
+
     def audit(self) -> dict:
         self.exchange()
         audit = self.ranker.audit()
-        return {"requests": audit.requests, "ratio": audit.ratio, "violation": audit.violation}
+        return {name: getattr(audit, name) for name in ("requests", "gini", "loss", "violation")}
 
     def exchange(self) -> None:
         self.ranker.merge(*map(fl.OnlineRanker.load, self.file.parent.glob("*.json")))
@@ -52,14 +71,20 @@ class Worker(HTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        try:
-            self.reply(200, self.server.rank(json.loads(body)))
-        except (fl.FairlpError, json.JSONDecodeError) as error:  # the ranker is unchanged
-            self.reply(400, {"error": str(error)})
+        self.route({"/rank": self.server.rank, "/floor": self.server.floor})
 
     def do_GET(self) -> None:
-        self.reply(200, self.server.audit())
+        self.route({"/prices": self.server.prices, "/audit": self.server.audit})
+
+    def route(self, endpoints: dict) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.path not in endpoints:
+            self.reply(404, {"error": "no such endpoint"})
+            return
+        try:
+            self.reply(200, endpoints[self.path](**json.loads(body or "{}")))
+        except (fl.FairlpError, json.JSONDecodeError, TypeError) as error:  # nothing has changed
+            self.reply(400, {"error": str(error)})
 
     def reply(self, status: int, answer: dict) -> None:
         self.send_response(status)
@@ -102,28 +127,43 @@ class Client:
         self.process.join()
 
 
-def traffic(rng: np.random.Generator, candidates: int, new: float) -> dict:
-    groups = np.where(rng.random(candidates) < new, "new", "known")
-    scores = rng.random(candidates) * np.where(groups == "new", 0.7, 1.0)
-    return {"scores": scores.tolist(), "groups": groups.tolist()}
+def traffic(rng: np.random.Generator, favourite: int) -> dict:
+    """A request that prefers the artists near a `favourite`, and foreign tracks."""
+    items = rng.choice(TRACKS, 40, replace=False)
+    scores = rng.lognormal(0, 0.3, 40) / np.sqrt(5 + abs(CATALOGUE["artist"][items] - favourite))
+    scores[CATALOGUE["origin"][items] == "local"] *= 0.8
+    return {"items": items.tolist(), "scores": scores.tolist()}
 
 
 def main(folder: Path) -> None:
-    rng, kinds = np.random.default_rng(0), {"east": (20, 0.3), "west": (40, 0.7)}
-    clients = {name: Client(folder / f"{name}.json") for name in kinds}
+    rng, favourites = np.random.default_rng(0), {"east": 0, "west": 10}
+    clients = {name: Client(folder / f"{name}.json") for name in favourites}
+    updates = {200: "east", 300: "west"}  # The workers hear of a promise at different turns.
+    greedy = fl.OnlineRanker(fl.Gini(), max_loss=0, k=5)  # With no budget, it sorts by score.
     for turn in range(800):
+        if turn in updates:
+            clients[updates[turn]].call("/floor", {"share": 0.1})
         if turn == 425:
             clients["east"].stop()
             clients["east"] = Client(folder / "east.json")
         for name, client in clients.items():
-            client.call("/rank", traffic(rng, *kinds[name]))
-    print(clients["east"].call("/rank", {"scores": [0.9], "groups": [None]}))
-    for name, client in clients.items():
-        audit = client.call("/audit")
-        print(name, audit)
+            request = traffic(rng, favourites[name])
+            assert set(client.call("/rank", request)["ranking"]) < set(request["items"])
+            greedy.rank(request["scores"], CATALOGUE["artist"], items=request["items"])
+
+    print(clients["east"].call("/floor", {"share": 1.5}))  # It is refused, and the old floor stays.
+    prices = clients["east"].call("/prices")
+    assert prices["49"] > prices["5"]  # An unpopular artist is lifted over a popular one.
+    assert prices["local"] > 0
+    clients["west"].call("/audit")  # This saves its last requests.
+    east, west = (client.call("/audit") for client in clients.values())
+    for client in clients.values():
         client.stop()
-    assert audit["requests"] == 1600
-    assert audit["violation"] < 0.05
+    print(f"sorting by score has Gini {greedy.audit().gini:.2f}, and the service has {east}")
+    assert east["requests"] == west["requests"] == 1600
+    assert np.isclose(east["gini"], west["gini"])
+    assert east["gini"] < greedy.audit().gini - 0.1
+    assert east["violation"] < 0.05  # This covers the floor, the rules and the budget.
 
 
 if __name__ == "__main__":
