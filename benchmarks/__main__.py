@@ -10,7 +10,7 @@ import fairlp as fl
 
 SUITES = (
     "exact", "startup", "rules", "scale", "providers", "viewers", "quotas", "tables",
-    "partitions", "serving", "marketplace", "dual", "ears",
+    "partitions", "serving", "online_objectives", "marketplace", "dual", "ears",
 )  # fmt: skip
 PACKAGES = ("numpy", "scipy", "numba", "cvxpy", "scs", "osqp", "clarabel", "pandas", "dask")
 

@@ -42,7 +42,7 @@ def memory(count: int = 1_000_000) -> None:
     report(work, f"changes by {growth / 1e6:+.1f} MB")
 
 
-def _movies(*names: str) -> list[np.ndarray]:
+def movie_columns(*names: str) -> list[np.ndarray]:
     """The scores, and these columns as codes."""
     import pandas as pd
 
@@ -58,7 +58,7 @@ def _request_seconds(constraints, scores: np.ndarray, groups) -> float:
 
 
 def movies() -> None:
-    scores, eras, genres = _movies("era", "genre")
+    scores, eras, genres = movie_columns("era", "genre")
     new = (eras == 1).sum(1)  # the eras are classic, new and recent
     for constraint in (fl.DemographicParity(), fl.DisparateTreatment()):
         best = fl.solve_batch(scores, eras, constraint, k=10, scope="pooled").utility.mean()
@@ -90,7 +90,7 @@ def movies() -> None:
 
 
 def late_records(delay: int = 100, passes: int = 4) -> None:
-    scores, eras = _movies("era")
+    scores, eras = movie_columns("era")
     best = fl.solve_batch(scores, eras, k=10, scope="pooled").utility.mean()
     ranker, waiting = fl.OnlineRanker(k=10, rng=0), deque()
     for request in list(zip(scores, eras, strict=True)) * passes:
@@ -112,7 +112,7 @@ def _film_shares(films: np.ndarray) -> tuple[np.ndarray, fl.ExposureShare]:
 
 
 def films(passes: int = 10) -> None:
-    scores, films, eras = _movies("film", "era")
+    scores, films, eras = movie_columns("film", "era")
     floors, shares = _film_shares(films)
     best = fl.solve_batch(scores, films, shares, k=10, scope="pooled").utility.mean()
     ranker, rng = fl.OnlineRanker(shares, k=10, rng=0), np.random.default_rng(0)
@@ -161,7 +161,7 @@ def floor_speed(keep: float = 0.95) -> None:
 
 
 def floor_on_movies(passes: int = 10) -> None:
-    scores, films, eras = _movies("film", "era")
+    scores, films, eras = movie_columns("film", "era")
     greedy, (floors, shares) = np.sort(scores)[:, :-11:-1] @ WEIGHTS, _film_shares(films)
 
     def ratio(result) -> str:
@@ -250,7 +250,7 @@ def multi_session() -> None:
 
 
 def multi_session_on_movies() -> None:
-    scores, films, eras = _movies("film", "era")
+    scores, films, eras = movie_columns("film", "era")
     population = {era: len(np.unique(films[eras == era])) for era in range(3)}
     for floor in [], [fl.UtilityFloor(0.9)]:
         ledger, log = fl.Ledger(population, discount=1), []

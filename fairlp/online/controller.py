@@ -155,7 +155,9 @@ def set_prices(
     all_gain = request_gain * (goal.requests + 1)
     count = len(visits)  # These first visits have bounds.
     if goal.kind >= GINI:
-        price_objective(goal, base / max(overshoot, 1.0), impression, limit, accounts, visits, sample)
+        price_objective(
+            goal, base / max(overshoot, 1.0), impression, limit, accounts, visits, sample
+        )
         count = 1
     for j in range(1, count):
         value = visits[j].value

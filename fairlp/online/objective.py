@@ -19,7 +19,7 @@ import numpy as np
 
 from fairlp._jit import Array, step
 from fairlp.model import GINI, Goal, evaluate
-from fairlp.online.scales import MEMORY, OUTLIER_FACTOR
+from fairlp.online.scales import MEMORY, log_mean
 from fairlp.online.signals import PRICE_MARGIN, clamp, price_of, signal_of
 from fairlp.online.state import TINY, RankerState, Record
 
@@ -67,12 +67,8 @@ def spend(goal: Record, scales: Record, loss: float, greedy: float) -> None:
     reserve, its proportional term is ``BUDGET_GAIN·(x − 1/x)``. That is a barrier, which takes the
     prices away as the budget runs out.
     """
-    if goal.usual:
-        size = min(abs(greedy), OUTLIER_FACTOR * goal.usual)
-        goal.usual += (size - goal.usual) / min(goal.requests + 1, MEMORY)
-    else:
-        goal.usual = abs(greedy)
-    unit = goal.max_loss * goal.usual  # the budget of a usual request
+    goal.usual = log_mean(goal.usual, abs(greedy), 1 / min(goal.requests + 1, MEMORY))
+    unit = goal.max_loss * math.exp(goal.usual)  # the budget of a usual request
     unspent = goal.unspent + goal.max_loss * greedy - loss
     goal.unspent = min(max(unspent, -MOST_OVERSPENT * unit), MOST_UNSPENT * unit)
     reserve = RESERVE * math.sqrt(min(goal.requests, MOST_OVERSPENT) + 10) * unit

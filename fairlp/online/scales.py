@@ -103,14 +103,14 @@ def _follow_scores(
     """
     scales.samples += max(reach, typical) > TINY
     rate = 1 / min(max(scales.samples, 1.0), MEMORY)
-    scales.spread = _log_mean(scales.spread, spread if spread > 0 else reach, rate)
-    scales.typical = _log_mean(scales.typical, typical, rate)
+    scales.spread = log_mean(scales.spread, spread if spread > 0 else reach, rate)
+    scales.typical = log_mean(scales.typical, typical, rate)
     scales.reach = max(math.log(max(reach, TINY)), scales.reach - 0.5 / MEMORY, scales.spread)
     scales.exposure += (rate if scales.exposure else 1.0) * (exposure - scales.exposure)
 
 
 @step
-def _log_mean(mean: float, value: float, rate: float) -> float:
+def log_mean(mean: float, value: float, rate: float) -> float:
     """A running `mean` of logarithms after one more `value`. The first value sets it."""
     if not value > TINY:
         return mean

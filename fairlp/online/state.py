@@ -55,7 +55,7 @@ PAST = "gain", "merit", "others_gain", "others_merit", "early", "waived_floor", 
 #   relaxed                           the part of its ratio that is given up for a floor or a budget
 # Only the last goal can have a budget, and `objective.py` uses these fields of it.
 #   has_budget, max_loss              whether it has one, and the part of the greedy utility it is
-#   unspent, usual                    this worker's unspent budget, and a usual request's utility
+#   unspent, usual                    this worker's unspent budget; log of a usual greedy utility
 #   multiplier, settled               the factor from slopes to prices, and its integral term
 #   sampled                           its `requests` when the sample of slopes was taken
 #   offset, centre                    what the sample adds to each total, and takes from each slope
@@ -144,7 +144,7 @@ def new_state(
     accounts["lower"] = -np.inf  # These bounds stay for the items outside groups.
     accounts["upper"] = 1.0
     goals["level"] = scales["tail"] = 1.0
-    scales["spread"] = scales["typical"] = scales["reach"] = math.log(TINY)
+    scales["spread"] = scales["typical"] = scales["reach"] = goals["usual"] = math.log(TINY)
     totals = np.zeros((len(owners), 3 if discount < 1 else 2, COLUMNS))
     sizes, sample = np.zeros((3, RECENT)), np.empty((2, 0))
     return RankerState(accounts, totals, goals, scales, sizes, sample, discount, seed)

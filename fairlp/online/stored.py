@@ -52,9 +52,9 @@ _COUNTS = "requests", "samples", "lists", "length", "sized", "delay", "tail", "s
 _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(_COUNTS, (0, 2**53)),
     **dict.fromkeys(
-        ("exposure", "merit", "value", "usual", "multiplier", "settled", "sampled"), (0, np.inf)
+        ("exposure", "merit", "value", "multiplier", "settled", "sampled"), (0, np.inf)
     ),
-    **dict.fromkeys(("spread", "typical", "reach"), (-420, 420)),
+    **dict.fromkeys(("spread", "typical", "reach", "usual"), (-420, 420)),
     **dict.fromkeys(("deficit", "held_deficit"), (-2, 2)),
     "wildness": (0, 3),
     "relaxed": (0, 1),
