@@ -79,12 +79,13 @@ def by_priority(
     if max_loss is not None:
         max_loss = as_number(max_loss, "max_loss", 0, 1)
         if len(constraints) != 1:
-            raise InputError(
-                "with max_loss, constraint must be one goal; list others in subject_to"
-            )
+            raise InputError("with max_loss, there must be one goal; list others in subject_to")
     if subject_to is not None:
         if max_loss is None:
-            raise InputError("subject_to goes with max_loss; without one, list the constraints")
+            raise InputError(
+                "subject_to goes with max_loss; without one, list the constraints, and pass "
+                "subject_to=None"
+            )
         constraints = as_constraints(subject_to) + constraints
     return constraints, max_loss
 

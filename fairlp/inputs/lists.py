@@ -272,7 +272,7 @@ def _as_ids(items: ArrayLike, scores: ArrayLike) -> np.ndarray:
         fault = f"{ids[wrong][:3].tolist()!r:.60} ({locate(wrong)})"
     raise InputError(
         f"items must hold integer ids from 0, or -1 for no candidate, not {fault}. "
-        "For other ids, put them in a table and use rerank."
+        "Number other ids, or put them in a table and use rerank."
     )
 
 

@@ -24,11 +24,11 @@ from fairlp.online.signals import PRICE_MARGIN, clamp, price_of, signal_of
 from fairlp.online.state import TINY, RankerState, Record
 
 SAMPLE_SIZE = 256  # This many groups stand for all.
-RESAMPLING = 32  # The sample is taken after this many requests, and after each of the first ones.
+RESAMPLING = 64  # The sample is taken after this many requests, and after each of the first ones.
 TOTAL_GAIN = 0.5  # A group's signal rises by this much with the logarithm of its total.
 FIRST_MULTIPLIER = 1.8  # Loss grows as a price's square, so it starts at this times √max_loss.
 LEAST_MULTIPLIER = 1e-5  # This still breaks ties, and is soon raised again.
-RESERVE = 0.44  # After t requests, this times √(t + 10) of their budgets is kept unspent.
+RESERVE = 0.8  # After t requests, this times √(t + 10) of their budgets is kept unspent.
 BUDGET_GAIN = 0.06  # The weight of the proportional term in the logarithm of the multiplier.
 BUDGET_RATE = 0.002  # The integral term takes over at least this part of that term each request.
 MOST_RELAXED = 0.999  # An aim of 0 would leave a ratio no level.
@@ -99,7 +99,13 @@ def price_objective(
     rate = 3 / (goal.requests + 500)
     for j in range(1, len(visits)):
         account, visit = accounts[j], visits[j]
-        control_gain = 2 * base + TOTAL_GAIN / (account.gain + 0.3 * impression)
+        if not sample.size:  # Before the first request, only `fit` can have given a price.
+            visit.signal = account.integral
+            visit.price = price_of(account.integral)
+            continue
+        if not (account.is_active or account.integral):  # A newcomer starts at the greatest lift.
+            account.integral = max(goal.multiplier * sample[1, 0], -1.0)
+        control_gain = 2 * base + TOTAL_GAIN / (account.gain + 0.2 * impression)
         signal = clamp(_signal(goal, account, control_gain, sample), limit)
         visit.price = price_of(signal) + goal.multiplier * goal.centre
         account.integral += min(rate * visit.elapsed, 0.3) * (signal - account.integral)
@@ -115,14 +121,11 @@ def _signal(goal: Record, account: Record, control_gain: float, sample: Array) -
     group's total. But the optimum holds many groups at one total, across which the slope jumps.
     There this is the PI controller of a bound, which finds each group's own price within the jump.
     """
-    count = sample.shape[1]
-    if not count:
-        return account.integral
     # The sample is of an earlier time, when the totals were smaller.
     total = account.gain * (goal.sampled + 1) / (goal.requests + 1) + goal.offset
     stiffness = control_gain * account.population
     wanted = account.integral + control_gain * total
-    low, size = 0, count - 1  # A binary search finds the two entries that y lies between.
+    low, size = 0, sample.shape[1] - 1  # A binary search finds the two entries that y lies between.
     while size > 1:
         half = size // 2
         at = low + half

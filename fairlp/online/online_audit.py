@@ -68,7 +68,8 @@ class OnlineAudit:
     loss : float
         The utility given up, as a part of the absolute value of `greedy_utility`.
     budget_spent : float
-        The loss since `max_loss` was last set, as a part of it. NaN without a budget.
+        The loss since `max_loss` was last set, as a part of it. A budget of 0 counts as spent, and
+        without one this is NaN.
     clipped : int or float
         How many scores, or numbers of candidates, were so absurd that the ranker steers as if they
         were smaller.

@@ -13,16 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from fairlp.model import GINI
+from fairlp.model import BOUNDS, GINI
 from fairlp.online.accounts import Accounts, Snapshot, first_snapshot, labels_of
+from fairlp.online.controller import is_clocked
 from fairlp.online.settings import ConstraintSet, constraint_identity
 from fairlp.online.state import (
     BUDGET_LOSS,
     COLUMNS,
+    DISCOUNTED,
     EXPOSURE,
     HEAD,
     PAST,
     POOLED,
+    REQUESTS,
+    SLOTS,
     STREAM,
     bring_up_to_date,
     by_account,
@@ -32,8 +36,7 @@ from fairlp.online.state import (
     swap_early_and_since,
 )
 
-_BOUNDS = ["lower", "upper", "population"]
-_GOAL_PAST = ["requests", "exposure", "others_requests", "others_exposure"]
+_BOUND_FIELDS = ["lower", "upper", "population"]
 
 
 def carry_over(snapshot: Snapshot, before: ConstraintSet, after: ConstraintSet) -> Snapshot:
@@ -56,13 +59,21 @@ def carry_over(snapshot: Snapshot, before: ConstraintSet, after: ConstraintSet) 
     records["seen"] = records["dated"] = old.scales["requests"]
     records[rows], state.totals[rows] = old.accounts[new_rows >= 0], old.totals[new_rows >= 0]
     is_active = asked["is_active"] | (records["is_active"] & ~is_blank(state.totals[:, POOLED]))
-    is_reset = (records[_BOUNDS] != asked[_BOUNDS]) | (records["is_active"] != is_active)
+    is_reset = (records[_BOUND_FIELDS] != asked[_BOUND_FIELDS]) | (
+        records["is_active"] != is_active
+    )
     records["goal"], records["is_active"] = asked["goal"], is_active
     is_reset &= by_account(state, state.goals["kind"]) < GINI  # An objective is of all the totals.
     is_reset[np.setdiff1d(np.arange(len(records)), rows)] = True
+    served = state.totals[[STREAM, SLOTS], DISCOUNTED, [REQUESTS, EXPOSURE]]
     for f, goal in enumerate(state.goals):
         if is_reset[groups_of(state, f)].all():
-            state.goals[_GOAL_PAST][f] = goal.relaxed = 0
+            # Its past starts afresh. But shares and rates run on the clock of all requests, since
+            # a merge may bring some that another worker served under them earlier.
+            own = served / snapshot.sharing * (goal.kind == BOUNDS and is_clocked(goal))
+            goal.requests, goal.exposure = own
+            goal.others_requests, goal.others_exposure = own * (snapshot.sharing - 1)
+            goal.relaxed = 0.0
     for field in PAST:
         records[field][is_reset] = 0.0
     records["early"][is_reset] = (asked["population"] * past_clocks(state))[is_reset]

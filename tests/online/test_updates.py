@@ -209,6 +209,19 @@ def test_workers_that_update_at_different_times_count_each_bound_exactly(seed):
         assert audit.by_group["measure"] == pytest.approx(quotas + shares)
 
 
+def test_a_worker_that_updates_later_is_owed_nothing_for_the_other_s_requests():
+    scores, groups = stream(800)
+    workers = [fl.OnlineRanker([], k=5, rng=0) for _ in "ab"]
+    for turn in range(0, 400, 50):
+        for at, worker in enumerate(workers):
+            if turn == 200 * at:
+                worker.update(fl.ExposureShare({2: (0.3, None)}))
+            part = slice(400 * at + turn, 400 * at + turn + 50)
+            serve(worker, scores[part], groups[part])
+        workers = [worker.merge(*workers) for worker in workers]
+    assert workers[1].audit().by_group["measure"] == pytest.approx([0.3], abs=0.005)
+
+
 def test_a_merge_with_a_worker_that_has_not_updated_leaves_no_backlog():
     scores, groups = stream(4000)
     updated, behind = (fl.OnlineRanker(fl.ExposureShare({2: (0.05, 1)}), k=5, rng=0) for _ in "ab")
