@@ -55,11 +55,10 @@ from fairlp.online.rate_limiter import (
     watch_for_outage,
 )
 from fairlp.online.scales import OUTLIER_FACTOR
-from fairlp.online.signals import STEEPNESS, clamp, price_of
+from fairlp.online.signals import HORIZON, STEEPNESS, clamp, price_of
 from fairlp.online.state import TINY, Record, compares
 
 PROPORTIONAL = 1.5  # The step size is this over √(t + 10), for a backlog of one request's gain.
-HORIZON = 2000.0  # There t stops, so that an old ranker still follows drift.
 INTEGRAL_RATE = 0.002  # The integral term takes over this part of the signal each request.
 DAMPING = 3.0  # A loop that repays a backlog in fewer delays than this would oscillate.
 TAIL_POWER = 1.8  # Under heavy tails a backlog is mostly noise, which would cost utility to chase.

@@ -17,10 +17,10 @@ import math
 
 import numpy as np
 
-from fairlp._jit import Array, step
+from fairlp._jit import Array, square, step
 from fairlp.model import GINI, Goal, evaluate
 from fairlp.online.scales import MEMORY, log_mean
-from fairlp.online.signals import PRICE_MARGIN, clamp, price_of, signal_of
+from fairlp.online.signals import HORIZON, PRICE_MARGIN, clamp, price_of, signal_of
 from fairlp.online.state import TINY, RankerState, Record
 
 SAMPLE_SIZE = 256  # This many groups stand for all.
@@ -29,7 +29,7 @@ TOTAL_GAIN = 0.5  # A group's signal rises by this much with the logarithm of it
 FIRST_MULTIPLIER = 1.8  # Loss grows as a price's square, so it starts at this times √max_loss.
 LEAST_MULTIPLIER = 1e-5  # This still breaks ties, and is soon raised again.
 RESERVE = 0.8  # After t requests, this times √(t + 10) of their budgets is kept unspent.
-BUDGET_GAIN = 0.06  # The weight of the proportional term in the logarithm of the multiplier.
+BUDGET_GAIN = 0.03  # The weight of the proportional term in the logarithm of the multiplier.
 BUDGET_RATE = 0.002  # The integral term takes over at least this part of that term each request.
 MOST_RELAXED = 0.999  # An aim of 0 would leave a ratio no level.
 MOST_UNSPENT = 250.0  # No more requests' budgets are saved up, or some viewers would pay for many.
@@ -63,16 +63,17 @@ def fit_budget(record: Record, solved: Goal, prices: Array) -> Array:
 def spend(goal: Record, scales: Record, loss: float, greedy: float) -> None:
     """Take in one request's `loss` and `greedy` utility, and set the multiplier.
 
-    This is a PI controller of the multiplier's logarithm. With x for the unspent budget over the
-    reserve, its proportional term is ``BUDGET_GAIN·(x − 1/x)``. That is a barrier, which takes the
-    prices away as the budget runs out.
+    This is a PI controller of the multiplier's logarithm. With x for the square of the unspent
+    budget over the reserve, its proportional term is ``BUDGET_GAIN·(x − 1/x)``. That is gentle near
+    the reserve, but takes the prices away as the budget runs out, and raises them if it piles up.
     """
     goal.usual = log_mean(goal.usual, abs(greedy), 1 / min(goal.requests + 1, MEMORY))
     unit = goal.max_loss * math.exp(goal.usual)  # the budget of a usual request
     unspent = goal.unspent + goal.max_loss * greedy - loss
-    goal.unspent = min(max(unspent, -MOST_OVERSPENT * unit), MOST_UNSPENT * unit)
-    reserve = RESERVE * math.sqrt(min(goal.requests, MOST_OVERSPENT) + 10) * unit
-    x = max(goal.unspent / max(reserve, TINY), TINY)
+    most_unspent = min(goal.requests + 1, MOST_UNSPENT) * unit
+    goal.unspent = min(max(unspent, -MOST_OVERSPENT * unit), most_unspent)
+    reserve = RESERVE * math.sqrt(min(goal.requests, HORIZON) + 10) * unit
+    x = square(max(goal.unspent / max(reserve, TINY), 1e-9))
     factor = clamp(BUDGET_GAIN * (x - 1 / x), 3.0)
     most = PRICE_MARGIN * math.exp(min(scales.reach - scales.spread, 50.0))
     settled = goal.settled * math.exp(factor * max(BUDGET_RATE, 1 / (scales.samples + 30)))

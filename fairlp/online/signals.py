@@ -9,6 +9,7 @@ from fairlp._jit import Array, step
 from fairlp.model import SCORE
 from fairlp.online.state import Record
 
+HORIZON = 2000.0  # Step sizes stop falling after this many requests, so that drift is followed.
 STEEPNESS = 3.0  # The logarithm of a price has this slope in a signal above 1.
 PRICE_MARGIN = 4.0  # A saturated price is this many times what it must outbid.
 SCALED_PRICE_MARGIN = 256.0  # The same if a score or a value scales it, as that may be small.

@@ -115,7 +115,7 @@ def test_what_it_is_subject_to_comes_before_the_budget():
 
 
 def test_a_floor_and_a_rule_hold_in_every_ranking_beside_it():
-    scores, groups = providers(500)
+    scores, groups = providers(1500)
     conditions = [fl.UtilityFloor(0.97), fl.AtMost(2)]
     ranker = fl.OnlineRanker(fl.Gini(), k=5, max_loss=0.015, subject_to=conditions, rng=0)
     rankings = serve(ranker, scores, groups)

@@ -219,7 +219,9 @@ def test_a_worker_that_updates_later_is_owed_nothing_for_the_other_s_requests():
             part = slice(400 * at + turn, 400 * at + turn + 50)
             serve(worker, scores[part], groups[part])
         workers = [worker.merge(*workers) for worker in workers]
-    assert workers[1].audit().by_group["measure"] == pytest.approx([0.3], abs=0.005)
+    # A price lags at first, so the yardstick is one ranker after each worker's share of requests.
+    serve(alone := fl.OnlineRanker(workers[1].constraints, k=5, rng=0), scores[:300], groups[:300])
+    assert workers[1].audit().violation < 1.2 * alone.audit().violation
 
 
 def test_a_merge_with_a_worker_that_has_not_updated_leaves_no_backlog():
