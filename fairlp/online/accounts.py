@@ -230,6 +230,7 @@ class Accounts:
         self._clock, self.lists, self.sized = map(
             self.state.scales.__getitem__, ("requests", "lists", "sized")
         )
+        self.pasts = self.state.goals["requests"]
         self.directories = list(map(Directory, grouped))
         self.worker = worker or ThisWorker()
         self.worker.join(snapshot.team.pruned(), self.state)

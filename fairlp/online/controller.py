@@ -25,13 +25,13 @@ parts of a practical controller.
 - **Anti-windup.** The signal saturates at `signal_limit`. The integral term then stands still, and
   backlog beyond the limit is forgiven (`_forgive`). Credit expires too (`_expire_credit`).
   Where a floor on utility puts a ratio out of reach, the controller aims at a lower one (`update`).
-- **An objective** has no bounds. Its signals come from `objective.py`, and the rest is the same.
+- **An objective** has no bounds. `objective.py` sets its prices, and the aim of a budgeted ratio.
 - **A rate limiter** (`rate_limiter.py`) keeps the repayment of a great backlog under a ratio
   from shutting a group out. Under BOUNDS, anti-windup leaves no such backlog.
 
-The kernel calls `catch_up` and `set_prices` before it ranks, and `update` afterwards. `accounts`
-are copies of those that the request visits, beside their `visits`. The first of each is for the
-items outside every group, whose ceiling is the exposure that the greedy ranking gives them.
+The kernel calls `copy_accounts` and `set_prices` before it ranks, and `update` afterwards.
+`accounts` are copies of those that the request visits, beside their `visits`. The first of each is
+for the items outside every group, whose ceiling is the exposure that the greedy ranking gives them.
 
 The form of each formula has the reason that is given beside it. Every constant is tuned, on the
 benchmarks' movies and on synthetic streams, unless it is said to be derived. A bound such as 1e9
@@ -54,7 +54,7 @@ from fairlp.online.rate_limiter import (
     update_queues,
     watch_for_outage,
 )
-from fairlp.online.scales import OUTLIER_FACTOR
+from fairlp.online.scales import MEMORY, OUTLIER_FACTOR
 from fairlp.online.signals import HORIZON, STEEPNESS, clamp, price_of
 from fairlp.online.state import TINY, Record, compares
 
@@ -77,6 +77,23 @@ RELAXING = 0.005  # Under a floor on utility, the ratio aimed at moves by this p
 def is_clocked(goal: Record) -> bool:
     """Whether every request adds to each group's merit, with a candidate or not."""
     return goal.merits in (TOTAL, FIXED, ONCE) and goal.kind != LEVEL
+
+
+@step
+def copy_accounts(
+    originals: Array, goal: Record, scales: Record, accounts: Array, visits: Array
+) -> None:
+    """Copy each visit's account to `accounts`, and bring it up to date."""
+    for j in range(len(visits)):
+        accounts[j] = originals[visits[j].account]
+        visits[j].elapsed = scales.requests - accounts[j].seen
+        if goal.has_value and visits[j].value:
+            rate = 1 / MEMORY if accounts[j].value else 1.0
+            accounts[j].value += rate * (visits[j].value - accounts[j].value)
+        visits[j].value = accounts[j].value or 1.0
+        fade(goal, accounts[j])
+        if j:
+            catch_up(goal, scales, accounts[j], visits[j])
 
 
 @inline

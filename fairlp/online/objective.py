@@ -24,7 +24,7 @@ from fairlp.online.signals import HORIZON, PRICE_MARGIN, clamp, price_of, signal
 from fairlp.online.state import TINY, RankerState, Record
 
 SAMPLE_SIZE = 256  # This many groups stand for all.
-RESAMPLING = 64  # The sample is taken after this many requests, and after each of the first ones.
+RESAMPLING = 64  # The sample is taken this often, but every time while the past is shorter.
 TOTAL_GAIN = 0.5  # A group's signal rises by this much with the logarithm of its total.
 FIRST_MULTIPLIER = 1.8  # Loss grows as a price's square, so it starts at this times √max_loss.
 LEAST_MULTIPLIER = 1e-5  # This still breaks ties, and is soon raised again.
@@ -157,16 +157,17 @@ def aim_within_budget(goal: Record, ratio: float, accounts: Array, visits: Array
 
 
 def sample_slopes(state: RankerState, rows: Array, offset: float) -> Array:
-    """The sorted measures of some of the objective's accounts `rows`, above the slope at each.
+    """Two rows: the sorted measures of some of the accounts `rows`, and the slope at each.
 
     The slopes are counted from their median, which goes to the goal's `centre`. Then a signal
     depends only on how groups differ. Gini's slope at the i-th of G totals is proportional to
     ``(2i − G − 1)/G − Gini``. That of Nash welfare is ``−merit/(offset + total)``, here in units of
-    its median. A total of 0 gets the slope at a small part of the mean, so that it is finite.
+    its median. To keep it finite, the offset is at least a fiftieth of the mean total or, if that
+    is less, of one request's gain.
     """
     goal = state.goals[-1]
-    if len(rows) > SAMPLE_SIZE:
-        rows = rows[np.arange(SAMPLE_SIZE) * len(rows) // SAMPLE_SIZE]
+    if (groups := len(rows)) > SAMPLE_SIZE:
+        rows = rows[np.arange(SAMPLE_SIZE) * groups // SAMPLE_SIZE]
     accounts = state.accounts.take(rows)
     accounts = accounts[accounts["merit"] > 0]
     if not (count := len(accounts)):
@@ -175,7 +176,7 @@ def sample_slopes(state: RankerState, rows: Array, offset: float) -> Array:
     requests = goal["sampled"] = goal["requests"]
     # This worker's totals are a share of the pooled ones, and so must its offset be.
     offset *= (requests + 1) / (requests + 1 + goal["others_requests"])
-    goal["offset"] = offset = max(offset, 0.02 * totals.sum() / count, TINY)
+    goal["offset"] = offset = max(offset, 0.02 * goal["gain"] / max(requests, groups), TINY)
     measures = np.sort((totals + offset) / accounts["population"])
     if goal["kind"] == GINI:
         slopes = np.arange(1 - count, count, 2) / count

@@ -14,7 +14,8 @@ from fairlp.locks import cached_property
 from fairlp.model import BOUNDS, COUNT, ONCE, SCORE, SHOWN, TOTAL, Goal, Measures, evaluate
 from fairlp.online.accounts import Accounts, labels_of
 from fairlp.online.controller import is_clocked
-from fairlp.online.request import NO_ACCOUNTS, current_prices
+from fairlp.online.prices import current_prices
+from fairlp.online.request import NO_ACCOUNTS
 from fairlp.online.state import (
     BROKE,
     BUDGET_GREEDY,
@@ -188,12 +189,13 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
     if any(getattr(rule, "relax", False) for rule in constraints.outright):
         by_rule["relaxed"] = [*map(count, of_rules[:, GAVE_WAY])]
     broken_parts = by_rule["broken"] / np.maximum(requests - of_rules[:, EARLY], 1.0)
-    budget_spent = overspent = np.nan
+    budget_spent, overspent = np.nan, 0.0
     if constraints.max_loss is not None:
         loss = float(evaluate.relative_loss(*totals[STREAM, [BUDGET_LOSS, BUDGET_GREEDY]]))
         # As in a solve, a bound of 0 is missed by a part of the whole.
         overspent = round((loss - constraints.max_loss) / (constraints.max_loss or 1.0), 12)
         budget_spent = 1 + overspent
+    outright = max(0.0, overspent, *broken_parts)  # This is the violation of all but the groups.
 
     def judge(totals: np.ndarray) -> tuple[list[GroupReport], float, float]:
         """The reports, the worst ratio and the worst violation."""
@@ -201,11 +203,7 @@ def audit(accounts: Accounts, discounted: bool, top: float) -> OnlineAudit:
         compared = compress(reports, map(compares, state.goals))
         ratios = [float(evaluate.ratio(report.columns["measure"])) for report in compared]
         missed = [float(report.columns["shortfall"].max(initial=0.0)) for report in reports]
-        return (
-            reports,
-            min(ratios, default=np.nan),
-            float(np.nanmax([0, overspent, *broken_parts, *missed])),
-        )
+        return reports, min(ratios, default=np.nan), float(max([outright, *missed]))
 
     reports, ratio, violation = _, clipped_ratio, clipped_violation = judge(totals)
     if clipped:

@@ -20,8 +20,7 @@ from fairlp.inputs import Lists, Members, starts_of
 from fairlp.model import BOUNDS, COUNT, RATIO, SCORE, SHOWN, TOTAL
 from fairlp.online.choice import SLACK, rank_above_floor, rank_by
 from fairlp.online.controller import (
-    catch_up,
-    fade,
+    copy_accounts,
     is_clocked,
     set_prices,
     shrink_past,
@@ -29,7 +28,7 @@ from fairlp.online.controller import (
 )
 from fairlp.online.objective import aim_within_budget, spend
 from fairlp.online.recording import fingerprint
-from fairlp.online.scales import MEMORY, counted_part, measure_request, record_request
+from fairlp.online.scales import counted_part, measure_request, record_request
 from fairlp.online.signals import signal_limit
 from fairlp.online.state import (
     ACCOUNT,
@@ -39,14 +38,13 @@ from fairlp.online.state import (
     EXPOSURE,
     GREEDY,
     HEAD,
-    OWN,
+    POOLED,
     REQUESTS,
     SLOTS,
     STREAM,
     TINY,
     VISIT,
     RankerState,
-    Record,
 )
 from fairlp.ranking import (
     BROKEN,
@@ -207,7 +205,7 @@ def _serve(
     has_floor = request.max_loss < np.inf
     allowed = request.max_loss * abs(size.greedy) if has_floor else np.inf
     # A budget is a part of the absolute value of all the greedy utility.
-    budgeted = size.greedy * math.copysign(1, state.totals[STREAM, OWN, GREEDY] + size.greedy)
+    budgeted = size.greedy * math.copysign(1, state.totals[STREAM, POOLED, GREEDY] + size.greedy)
     if choose:
         for goal in work.goals[:1]:  # Any constraint on groups would come before the budget.
             if goal.has_budget:
@@ -239,29 +237,6 @@ def _serve(
     record_request(state.sizes, scales, size, len(scores), request.delay)
     state.scales[0] = scales
     return fingerprint(scores, request.account)
-
-
-def current_prices(state: RankerState, f: int, rows: np.ndarray, top: float) -> np.ndarray:
-    """What the next request would add to a score: outside goal f's groups, and in each of `rows`.
-
-    They are in the units of an audit's ``price``. `top` is the best slot's weight.
-    """
-    visits, scales = np.zeros(1 + len(rows), VISIT), state.scales.copy()
-    visits["account"] = np.append(HEAD + f, rows)
-    scales["requests"] += 1
-    _price_visits(state.accounts, state.goals[f:].copy(), scales, visits, state.sample, top)
-    prices = 0.0 - visits["price"] * np.exp(scales["spread"])
-    prices[1:] *= {SCORE: np.exp(-scales["typical"]), SHOWN: top}.get(state.goals["gains"][f], 1.0)
-    return prices
-
-
-@kernel
-def _price_visits(
-    originals: Array, goals: Array, scales: Array, visits: Array, sample: Array, top: float
-) -> None:
-    accounts = np.empty(len(visits), ACCOUNT)
-    _copy_accounts(originals, goals[0], scales[0], accounts, visits)
-    set_prices(goals[0], scales[0], top, signal_limit(scales[0], goals), accounts, visits, sample)
 
 
 @inline
@@ -359,24 +334,7 @@ def _visit_accounts(
                 visit.value = max(visit.value, weight)
             work.entries[entry] = j
     work.starts[f + 1] = start + count
-    _copy_accounts(state.accounts, goal, scales, accounts, visits[:count])
-
-
-@step
-def _copy_accounts(
-    originals: Array, goal: Record, scales: Record, accounts: Array, visits: Array
-) -> None:
-    """Copy each visit's account to `accounts`, and bring it up to date."""
-    for j in range(len(visits)):
-        accounts[j] = originals[visits[j].account]
-        visits[j].elapsed = scales.requests - accounts[j].seen
-        if goal.has_value and visits[j].value:
-            rate = 1 / MEMORY if accounts[j].value else 1.0
-            accounts[j].value += rate * (visits[j].value - accounts[j].value)
-        visits[j].value = accounts[j].value or 1.0
-        fade(goal, accounts[j])
-        if j:
-            catch_up(goal, scales, accounts[j], visits[j])
+    copy_accounts(state.accounts, goal, scales, accounts, visits[:count])
 
 
 @step

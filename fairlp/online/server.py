@@ -120,7 +120,9 @@ class Server:
                 gains = accounts.latest_gains(f, ledger.labels)
                 balances[f] = ledger.balance
                 ledger.add(gains, time)
-        if accounts.has_sample and (accounts.now < RESAMPLING or not accounts.now % RESAMPLING):
+        if accounts.has_sample and (
+            accounts.pasts[-1] < RESAMPLING or not accounts.now % RESAMPLING
+        ):
             accounts.resample()
         is_due = RECENT in (accounts.lists.item(), accounts.sized.item())
         if is_due and (outliers := first_outliers(accounts.state)).any():

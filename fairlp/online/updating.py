@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fairlp.model import BOUNDS, GINI
+from fairlp.model import BOUNDS
 from fairlp.online.accounts import Accounts, Snapshot, first_snapshot, labels_of
 from fairlp.online.controller import is_clocked
 from fairlp.online.settings import ConstraintSet, constraint_identity
@@ -28,6 +28,7 @@ from fairlp.online.state import (
     REQUESTS,
     SLOTS,
     STREAM,
+    RankerState,
     bring_up_to_date,
     by_account,
     groups_of,
@@ -45,41 +46,28 @@ def carry_over(snapshot: Snapshot, before: ConstraintSet, after: ConstraintSet) 
     bring_up_to_date(old)
     swap_early_and_since(old)
     accounts = Accounts(after, first_snapshot(after, old.discount, old.seed))
-    new_rows = np.full(len(snapshot.labels), -1)
-    new_rows[:HEAD] = range(HEAD)
-    for f, g in _pairs(before.grouped, after.grouped, constraint_identity, _what_is_measured):
-        labels = labels_of(snapshot.labels, rows := groups_of(old, f))
-        new_rows[HEAD + f], new_rows[rows] = HEAD + g, accounts.resolve(g, labels, apart=labels)
-        accounts.state.goals[g] = old.goals[f]
-    for r, s in _pairs(before.outright, after.outright, constraint_identity):
-        new_rows[HEAD + len(before.grouped) + r] = HEAD + len(after.grouped) + s
+    budgeted = accounts.state.goals["has_budget"].copy()
+    new_rows = _match_accounts(snapshot, before, accounts)
     state = accounts.state._replace(scales=old.scales, sizes=old.sizes)
-    # Of the new accounts, `asked` has the bounds and `records` takes the past.
+    # `asked` keeps the new bounds, while `records` takes the old accounts whole.
     records, asked, rows = state.accounts, state.accounts.copy(), new_rows[new_rows >= 0]
     records["seen"] = records["dated"] = old.scales["requests"]
     records[rows], state.totals[rows] = old.accounts[new_rows >= 0], old.totals[new_rows >= 0]
     is_active = asked["is_active"] | (records["is_active"] & ~is_blank(state.totals[:, POOLED]))
-    is_reset = (records[_BOUND_FIELDS] != asked[_BOUND_FIELDS]) | (
-        records["is_active"] != is_active
-    )
+    is_reset = records[_BOUND_FIELDS] != asked[_BOUND_FIELDS]
+    is_reset |= records["is_active"] != is_active
     records["goal"], records["is_active"] = asked["goal"], is_active
-    is_reset &= by_account(state, state.goals["kind"]) < GINI  # An objective is of all the totals.
+    # An objective is of all the totals. A ratio that loses its budget becomes a new bound.
+    is_reset |= by_account(state, state.goals["has_budget"]) > 0
+    is_reset &= by_account(state, budgeted) == 0
     is_reset[np.setdiff1d(np.arange(len(records)), rows)] = True
-    served = state.totals[[STREAM, SLOTS], DISCOUNTED, [REQUESTS, EXPOSURE]]
-    for f, goal in enumerate(state.goals):
-        if is_reset[groups_of(state, f)].all():
-            # Its past starts afresh. But shares and rates run on the clock of all requests, since
-            # a merge may bring some that another worker served under them earlier.
-            own = served / snapshot.sharing * (goal.kind == BOUNDS and is_clocked(goal))
-            goal.requests, goal.exposure = own
-            goal.others_requests, goal.others_exposure = own * (snapshot.sharing - 1)
-            goal.relaxed = 0.0
-    for field in PAST:
-        records[field][is_reset] = 0.0
-    records["early"][is_reset] = (asked["population"] * past_clocks(state))[is_reset]
-    kept = ~is_reset[:, None] | (np.arange(COLUMNS) == EXPOSURE)
+    _restart_past(state, is_reset, asked["population"], snapshot.sharing)
+    kept = ~is_reset[:, None] | (np.arange(COLUMNS) == EXPOSURE)  # by account and column
     if before.max_loss != after.max_loss:
-        kept[STREAM, BUDGET_LOSS:] = state.goals["unspent"] = False
+        kept[STREAM, BUDGET_LOSS:] = False
+        state.goals["unspent"] = 0.0
+    if before.max_list_loss != after.max_list_loss:  # A ratio may now be within reach.
+        state.goals["relaxed"] = 0.0
     state.totals[:] *= kept[:, None]
     swap_early_and_since(state)
     bring_up_to_date(state)
@@ -88,6 +76,37 @@ def carry_over(snapshot: Snapshot, before: ConstraintSet, after: ConstraintSet) 
         totals = worker.totals * kept[worker.rows]
         team.workers[name] = worker._replace(totals=totals, is_partial=worker.is_active)
     return Snapshot(accounts.labels, state, team, snapshot.sharing)
+
+
+def _match_accounts(snapshot: Snapshot, before: ConstraintSet, accounts: Accounts) -> np.ndarray:
+    """Each old account's row among the new `accounts`, or -1. These also get the old goals."""
+    after, new_rows = accounts.constraints, np.full(len(snapshot.labels), -1)
+    new_rows[:HEAD] = range(HEAD)
+    for f, g in _pairs(before.grouped, after.grouped, constraint_identity, _what_is_measured):
+        labels = labels_of(snapshot.labels, rows := groups_of(snapshot.state, f))
+        new_rows[HEAD + f], new_rows[rows] = HEAD + g, accounts.resolve(g, labels, apart=labels)
+        accounts.state.goals[g] = snapshot.state.goals[f]
+    for r, s in _pairs(before.outright, after.outright, constraint_identity):
+        new_rows[HEAD + len(before.grouped) + r] = HEAD + len(after.grouped) + s
+    return new_rows
+
+
+def _restart_past(
+    state: RankerState, is_reset: np.ndarray, population: np.ndarray, sharing: int
+) -> None:
+    """Clear the controller's past for some accounts, and for each goal that has no others."""
+    served = state.totals[[STREAM, SLOTS], DISCOUNTED, [REQUESTS, EXPOSURE]]
+    for f, goal in enumerate(state.goals):
+        if is_reset[groups_of(state, f)].all():
+            # Shares and rates run on the clock of all requests, since a merge may bring some that
+            # another worker served under them earlier.
+            own = served / sharing * (goal.kind == BOUNDS and is_clocked(goal))
+            goal.requests, goal.exposure = own
+            goal.others_requests, goal.others_exposure = own * (sharing - 1)
+            goal.relaxed = 0.0
+    for field in PAST:
+        state.accounts[field][is_reset] = 0.0
+    state.accounts["early"][is_reset] = (population * past_clocks(state))[is_reset]
 
 
 def _what_is_measured(constraint: Any) -> object:

@@ -77,6 +77,20 @@ def test_a_new_ratio_is_met_in_the_requests_after_it():
     assert min(each) / max(each) == pytest.approx(0.9, abs=0.02)
 
 
+@pytest.mark.parametrize(
+    "held_back",
+    [{"max_loss": 0.002}, {"constraints": [fl.DemographicParity(), fl.UtilityFloor(0.99)]}],
+)
+def test_a_ratio_is_met_once_its_budget_or_its_floor_is_dropped(held_back):
+    scores, groups = stream(3000)
+    ranker = fl.OnlineRanker(**held_back, k=5, rng=0)
+    serve(ranker, scores[:1500], groups[:1500])
+    assert ranker.audit().ratio < 0.5
+    late = serve(ranker.update(fl.DemographicParity(), max_loss=None), scores[1500:], groups[1500:])
+    each = [exposure(late)[groups[1500:] == g].mean() for g in range(3)]
+    assert min(each) / max(each) > 0.85
+
+
 def test_a_rule_holds_and_is_counted_from_the_update():
     request = [0.9, 0.8, 0.5], ["a", "a", "b"]
     ranker = fl.OnlineRanker(fl.AtLeast(1, "a"), k=2)
