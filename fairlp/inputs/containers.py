@@ -5,7 +5,7 @@ pandas indexes. A container is known by its attributes, so that no library is im
 test. A function that is given an Arrow array may import PyArrow, which must then be installed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -61,12 +61,20 @@ def mask_of(values: Any) -> np.ndarray | None:
 
 
 def take_rows(column: Any, rows: Any) -> Any:
-    """Some entries of a flat column, in its own kind of container, without reading the others."""
-    if isinstance(column, list | tuple):
+    """Some entries of a flat column, in a like container, without reading the others."""
+    if isinstance(column, Sequence):
         return [column[row] for row in rows.tolist()]
-    if hasattr(column, "iloc"):
-        return column.take(rows)
-    return column[rows] if as_arrow(column) is None else selectable(column).take(rows)
+    in_pandas = getattr(getattr(column, "dtype", None), "storage", None) == "pyarrow"
+    if not in_pandas and as_arrow(column) is None:
+        return column.take(rows) if hasattr(column, "iloc") else column[rows]
+    import pyarrow as pa
+
+    arrow = pa.array(column) if in_pandas else column
+    arrow = pa.chunked_array(getattr(arrow, "chunks", [arrow]), arrow.type)
+    if arrow.num_chunks == 1 and selectable(arrow[:0]).type == arrow.type:
+        return arrow.take(rows)
+    # Arrow's `take` would first join all the chunks, or need them all converted.
+    return pa.chunked_array([arrow.slice(row, 1).chunk(0) for row in rows.tolist()], arrow.type)
 
 
 def column_names(frame: object) -> list[Any]:
@@ -79,15 +87,15 @@ def column_names(frame: object) -> list[Any]:
 
 def _from_polars(series: Any) -> np.ndarray:
     """Polars' conversion would drop a struct's field names, and a time's zone or last digits."""
-    dtype = series.dtype
+    dtype, name = series.dtype, type(series.dtype).__name__  # An Enum's text has all its labels.
     if hasattr(dtype, "ext_storage"):
         return _from_extension(series.to_list())
     # Lists of floats stay NumPy's, as Python's floats would hide how narrow they are.
-    if (dtype.is_nested() and "List(Float" not in str(dtype)) or str(dtype).endswith("Int128"):
+    if (dtype.is_nested() and "List(Float" not in str(dtype)) or name.endswith("Int128"):
         return as_objects(series.to_list())
     if getattr(dtype, "time_zone", None):
         return _with_nanoseconds(series.to_list(), np.asarray(series))
-    if str(dtype) == "Time":
+    if name == "Time":
         return _with_nanoseconds(series.to_list(), np.asarray(series.to_physical(), "m8[ns]"))
     return np.asarray(series)
 

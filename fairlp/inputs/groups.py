@@ -108,7 +108,7 @@ class Groups:
         They are taken before anything is converted, so that the catalogue's size costs nothing.
         """
         layout = self.layout
-        is_flat = isinstance(column, list | tuple) or (
+        is_flat = isinstance(column, list | tuple | range) or (
             hasattr(column, "__array__") and len(getattr(column, "shape", [0])) == 1
         )
         if not (layout.catalogue and len(layout.shape) == 1 and is_flat):

@@ -7,7 +7,8 @@ them differ (`updating.py`). Then a merge takes these steps.
 2. Add the news to the pooled totals, which is exact, and to the discounted ones (`_add_recent`).
 3. Give the controller an equal share of the pooled past to repay (`_share_past`).
 
-Last, a group that either side has forgotten is forgotten here. The *unshared* totals are the
+Last, a group that either side has forgotten is forgotten here; after an update, only one that this
+side has. The *unshared* totals are the
 reverse of the news: what this ranker has and the other lacks.
 """
 
@@ -52,12 +53,12 @@ def unlike(name: str, theirs: object, ours: object) -> InputError:
 
 def merge(accounts: Accounts, rankers: Sequence[tuple[ConstraintSet, Snapshot]]) -> Accounts:
     """Enter the requests that `rankers` know of and `accounts` do not, and return the result."""
-    ours, is_updated, others = accounts.constraints, accounts.state.scales["is_updated"], []
-    is_updated |= any(snapshot.state.scales["is_updated"] for _, snapshot in rankers)
+    ours, scales, known, others = accounts.constraints, accounts.state.scales, accounts.kept, []
+    scales["is_updated"] |= any(snapshot.state.scales["is_updated"] for _, snapshot in rankers)
     for theirs, snapshot in rankers:
         if theirs.identity() == ours.identity():
             others.append(snapshot)
-        elif is_updated:
+        elif scales["is_updated"]:
             others.append(carry_over(snapshot, theirs, ours))
         else:  # Without an update, a difference is more likely to be a file of another service.
             raise unlike("constraints", theirs, ours)
@@ -67,7 +68,7 @@ def merge(accounts: Accounts, rankers: Sequence[tuple[ConstraintSet, Snapshot]])
     accounts.keep()
     is_gone = np.zeros(len(accounts.labels), bool)
     for other, rows in zip(others, their_rows, strict=True):
-        is_gone |= _merge_one(accounts, other, rows)
+        is_gone |= _merge_one(accounts, other, rows, known)
     accounts.worker.rejoin(accounts.state)
     accounts.resample()
     return accounts.without(accounts.first + np.flatnonzero(is_gone[accounts.first :]))
@@ -82,8 +83,11 @@ def _rows_here(accounts: Accounts, other: Snapshot) -> np.ndarray:
     return rows
 
 
-def _merge_one(accounts: Accounts, other: Snapshot, rows: np.ndarray) -> np.ndarray:
-    """Enter the other's news, and return whether either has forgotten each account."""
+def _merge_one(accounts: Accounts, other: Snapshot, rows: np.ndarray, known: int) -> np.ndarray:
+    """Enter the other's news, and return whether each account is to be forgotten.
+
+    This ranker had the first `known` accounts before the merge.
+    """
     state = accounts.state
     worker = accounts.worker
     ours = worker.team(state)
@@ -111,7 +115,11 @@ def _merge_one(accounts: Accounts, other: Snapshot, rows: np.ndarray) -> np.ndar
         news = their_pooled + unshared - pooled
     elif unshared is None:
         unshared = pooled + news - their_pooled
-    is_gone = _forgotten(pooled, their_pooled, news) | _forgotten(their_pooled, pooled, unshared)
+    is_gone = _forgotten(pooled, their_pooled, news)
+    if state.scales["is_updated"]:  # An update drops totals too, so only decline to take any back.
+        is_gone[:known] = False
+    else:
+        is_gone |= _forgotten(their_pooled, pooled, unshared)
     worker.join(ours.joined(theirs), state)
     pooled += news
     state.accounts["is_active"][rows] |= other.state.accounts["is_active"]

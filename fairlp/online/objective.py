@@ -27,7 +27,8 @@ SAMPLE_SIZE = 256  # This many groups stand for all.
 RESAMPLING = 64  # The sample is taken this often, but every time while the past is shorter.
 TOTAL_GAIN = 0.5  # A group's signal rises by this much with the logarithm of its total.
 FIRST_MULTIPLIER = 1.8  # Loss grows as a price's square, so it starts at this times √max_loss.
-LEAST_MULTIPLIER = 1e-5  # This still breaks ties, and is soon raised again.
+LEAST_MULTIPLIER = 0.05  # Its integral term stays above this times √max_loss, to recover soon.
+TIE_MULTIPLIER = 1e-5  # And above this, so that a budget of 0 still breaks ties.
 RESERVE = 0.8  # After t requests, this times √(t + 10) of their budgets is kept unspent.
 BUDGET_GAIN = 0.03  # The weight of the proportional term in the logarithm of the multiplier.
 BUDGET_RATE = 0.002  # The integral term takes over at least this part of that term each request.
@@ -55,7 +56,7 @@ def fit_budget(record: Record, solved: Goal, prices: Array) -> Array:
         # Gini's slopes are uniform from -1 to 1, and Nash welfare's have a median of -1.
         centre = np.median(prices)
         multiplier = 2 * abs(prices - centre).mean() if solved.kind == GINI else -centre
-    record.multiplier = record.settled = max(multiplier, LEAST_MULTIPLIER)
+    record.multiplier = record.settled = max(multiplier, TIE_MULTIPLIER)
     return prices - centre
 
 
@@ -70,14 +71,16 @@ def spend(goal: Record, scales: Record, loss: float, greedy: float) -> None:
     goal.usual = log_mean(goal.usual, abs(greedy), 1 / min(goal.requests + 1, MEMORY))
     unit = goal.max_loss * math.exp(goal.usual)  # the budget of a usual request
     unspent = goal.unspent + goal.max_loss * greedy - loss
-    most_unspent = min(goal.requests + 1, MOST_UNSPENT) * unit
+    most_unspent = min(goal.requests + 1, MOST_UNSPENT + scales.delay) * unit
     goal.unspent = min(max(unspent, -MOST_OVERSPENT * unit), most_unspent)
-    reserve = RESERVE * math.sqrt(min(goal.requests, HORIZON) + 10) * unit
+    # Late records call for a greater reserve and a slower loop, or it would oscillate.
+    reserve = (RESERVE * math.sqrt(min(goal.requests, HORIZON) + 10) + scales.delay / 10) * unit
     x = square(max(goal.unspent / max(reserve, TINY), 1e-9))
-    factor = clamp(BUDGET_GAIN * (x - 1 / x), 3.0)
+    factor = clamp(BUDGET_GAIN * (x - 1 / x), 3.0) / (1 + scales.delay / 5)
     most = PRICE_MARGIN * math.exp(min(scales.reach - scales.spread, 50.0))
     settled = goal.settled * math.exp(factor * max(BUDGET_RATE, 1 / (scales.samples + 30)))
-    goal.settled = min(max(settled, LEAST_MULTIPLIER), most)
+    least = max(LEAST_MULTIPLIER * math.sqrt(goal.max_loss), TIE_MULTIPLIER)
+    goal.settled = min(max(settled, least), most)
     goal.multiplier = min(goal.settled * math.exp(factor), most)
 
 
@@ -169,7 +172,7 @@ def sample_slopes(state: RankerState, rows: Array, offset: float) -> Array:
     if (groups := len(rows)) > SAMPLE_SIZE:
         rows = rows[np.arange(SAMPLE_SIZE) * groups // SAMPLE_SIZE]
     accounts = state.accounts.take(rows)
-    accounts = accounts[accounts["merit"] > 0]
+    accounts = accounts[(accounts["merit"] > 0) & (accounts["population"] > TINY)]
     if not (count := len(accounts)):
         return np.empty((2, 0))
     totals = accounts["gain"] * np.exp(goal["faded"] - accounts["faded"])
@@ -183,5 +186,7 @@ def sample_slopes(state: RankerState, rows: Array, offset: float) -> Array:
         goal["centre"] = -evaluate.gini(measures)
     else:
         slopes = 1 - measures[count // 2] / measures
-        goal["centre"] = -1.0
+        # Beside a great offset the slopes barely differ, and no multiplier would be enough.
+        stretch = 1 / min(max(np.ptp(slopes), totals.mean() / offset, 1e-9), 1.0)
+        goal["centre"], slopes = -stretch, stretch * slopes
     return np.array([measures, slopes])

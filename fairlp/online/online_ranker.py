@@ -47,7 +47,7 @@ from fairlp.online.settings import (
     refuse_change,
     shortened_rules,
 )
-from fairlp.online.updating import carry_over
+from fairlp.online.updating import carry_over, pair_goals
 from fairlp.problem import compile_problem
 from fairlp.ranking import BROKEN, Rulebook, compile_rules
 
@@ -294,7 +294,9 @@ class OnlineRanker(Server):
             after = ConstraintSet(every, max_loss, self._slots, self._asked)
             snapshot = carry_over(accounts.snapshot(), accounts.constraints, after)
             snapshot.state.scales["is_updated"] = True
-            updated = Accounts(after, snapshot, copy.copy(accounts.worker))
+            # A worker's totals must not shrink by a whole constraint's, so then a new one begins.
+            is_whole = len(pair_goals(accounts.constraints, after)) == len(accounts.directories)
+            updated = Accounts(after, snapshot, copy.copy(accounts.worker) if is_whole else None)
             updated.resample()
             if after.outright != accounts.constraints.outright:
                 self._log.forget_outcomes()

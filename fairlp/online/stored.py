@@ -14,7 +14,7 @@ import numpy as np
 
 from fairlp import storage
 from fairlp.errors import InputError
-from fairlp.inputs import as_count, as_floats, as_label, as_number
+from fairlp.inputs import as_count, as_label, as_number
 from fairlp.model import Grouped
 from fairlp.online.accounts import Accounts, Snapshot
 from fairlp.online.state import (
@@ -225,9 +225,8 @@ def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snap
     if state.discount < 1:
         state.totals[:, DISCOUNTED] = _unpack_totals(stored["recent"], "recent", rows)
     state.sizes.flat[:] = _unpack(stored["sizes"], "sizes", state.sizes.size)
-    state = state._replace(
-        sample=as_floats(stored.get("sample", [[], []]), "sample", 2).reshape(2, -1)
-    )
+    sample = stored.get("sample", [])
+    state = state._replace(sample=_unpack(sample, "sample", np.size(sample)).reshape(2, -1))
     # Before format 3, the bounds of every group that had merit applied from the first request.
     state.accounts["is_active"] = state.totals[:, POOLED, MERIT] > 0
     for key, records in (

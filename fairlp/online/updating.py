@@ -66,6 +66,8 @@ def carry_over(snapshot: Snapshot, before: ConstraintSet, after: ConstraintSet) 
     if before.max_loss != after.max_loss:
         kept[STREAM, BUDGET_LOSS:] = False
         state.goals["unspent"] = 0.0
+        # Loss grows as the multiplier's square. One of 0 is replaced by a first guess.
+        state.goals["settled"] *= np.sqrt((after.max_loss or 0) / (before.max_loss or np.inf))
     if before.max_list_loss != after.max_list_loss:  # A ratio may now be within reach.
         state.goals["relaxed"] = 0.0
     state.totals[:] *= kept[:, None]
@@ -78,12 +80,26 @@ def carry_over(snapshot: Snapshot, before: ConstraintSet, after: ConstraintSet) 
     return Snapshot(accounts.labels, state, team, snapshot.sharing)
 
 
+def pair_goals(before: ConstraintSet, after: ConstraintSet) -> list[tuple[int, int]]:
+    """Each old goal that a new one takes over from, and that one. The closest matches go first."""
+    return _pairs(
+        before.grouped,
+        after.grouped,
+        constraint_identity,
+        lambda constraint: (_what_is_measured(constraint), set(constraint.named)),
+        _what_is_measured,
+    )
+
+
 def _match_accounts(snapshot: Snapshot, before: ConstraintSet, accounts: Accounts) -> np.ndarray:
     """Each old account's row among the new `accounts`, or -1. These also get the old goals."""
     after, new_rows = accounts.constraints, np.full(len(snapshot.labels), -1)
     new_rows[:HEAD] = range(HEAD)
-    for f, g in _pairs(before.grouped, after.grouped, constraint_identity, _what_is_measured):
-        labels = labels_of(snapshot.labels, rows := groups_of(snapshot.state, f))
+    for f, g in pair_goals(before, after):
+        rows = groups_of(snapshot.state, f)
+        if isinstance(weights := after.grouped[g].merit, dict):  # Nash welfare takes no others.
+            rows = rows[[label in weights for label in labels_of(snapshot.labels, rows)]]
+        labels = labels_of(snapshot.labels, rows)
         new_rows[HEAD + f], new_rows[rows] = HEAD + g, accounts.resolve(g, labels, apart=labels)
         accounts.state.goals[g] = snapshot.state.goals[f]
     for r, s in _pairs(before.outright, after.outright, constraint_identity):

@@ -25,7 +25,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp.online.state import COLUMNS, OWN, REQUESTS, STREAM, RankerState, swap_early_and_since
+from fairlp.online.state import (
+    BUDGET_LOSS,
+    COLUMNS,
+    OWN,
+    REQUESTS,
+    STREAM,
+    RankerState,
+    swap_early_and_since,
+)
 
 SUCCESSORS = 16  # A worker retires once this many more began after it than ever ran beside it.
 REMEMBERED = 512  # This many retired workers are known by name.
@@ -56,8 +64,8 @@ class Worker(NamedTuple):
         totals = np.zeros((len(rows), COLUMNS))
         for copy in older, newer:
             at = rows.searchsorted(copy.rows)
-            totals[at] = np.maximum(totals[at], copy.totals)
-        totals[STREAM] = newer.totals[STREAM]  # Utility may be negative, and so fall.
+            totals[at] = np.where(abs(copy.totals) > abs(totals[at]), copy.totals, totals[at])
+        totals[STREAM, :BUDGET_LOSS] = newer.totals[STREAM, :BUDGET_LOSS]  # Utility may also fall.
         return newer._replace(rows=rows, totals=totals)
 
 

@@ -22,6 +22,11 @@ CATALOGUES = {
     "frame": pd.DataFrame({"kind": LABELS}),
     "mapping": {"kind": LABELS},
     "Polars": pl.Series(LABELS),
+    "Polars Enum": pl.Series(LABELS, dtype=pl.Enum(["a", "b", "c"])),
+    "Series in chunks": pd.concat(
+        [pd.Series(LABELS[:100]), pd.Series(LABELS[100:])], ignore_index=True
+    ),
+    "Arrow dictionary": pa.array(LABELS).dictionary_encode(),
     "Polars frame": pl.DataFrame({"kind": LABELS}),
     "Arrow": pa.chunked_array([LABELS[:100], LABELS[100:]]),
     "Arrow view": pa.array(LABELS, pa.string_view()),

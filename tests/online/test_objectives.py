@@ -169,6 +169,21 @@ def test_workers_that_merge_do_about_as_well_as_one_ranker(discount, delay):
     assert audit.loss < 0.0202
 
 
+def test_a_great_offset_does_not_leave_the_budget_unspent():
+    ranker = fl.OnlineRanker(fl.NashWelfare(offset=1e8), k=5, max_loss=0.02, rng=0)
+    serve(ranker, *providers(2000))
+    assert 0.95 < ranker.audit().budget_spent <= 1
+
+
+def test_late_records_do_not_overspend_the_budget():
+    ranker, waiting = fl.OnlineRanker(fl.Gini(), k=5, max_loss=0.02, rng=0), deque()
+    for request in zip(*providers(8000), strict=True):
+        waiting.append((ranker.rank(*request, record=False), *request))
+        if len(waiting) > 300:
+            ranker.record(*waiting.popleft())
+    assert 0.9 < ranker.audit().budget_spent <= 1
+
+
 @pytest.mark.parametrize(("objective", "figure"), [OBJECTIVES[0], OBJECTIVES[1], OBJECTIVES[-1]])
 def test_fit_starts_from_the_prices_of_the_past(objective, figure):
     draw = stream if figure == "ratio" else providers

@@ -246,3 +246,62 @@ def test_a_merge_with_a_worker_that_has_not_updated_leaves_no_backlog():
     late = serve(updated.merge(behind), scores[3500:], groups[3500:])
     assert share(late, groups[3500:], 2) == pytest.approx(0.3, abs=0.02)
     assert updated.audit().violation < 0.02
+
+
+@pytest.mark.parametrize("restarts", [0, 25])
+@pytest.mark.parametrize("rolls_back", [False, True])
+def test_dropping_a_constraint_on_one_worker_takes_nothing_from_another(restarts, rolls_back):
+    def requests(count, seed):
+        return stream(count, seed, shares=np.full(300, 1 / 300))
+
+    ranker = fl.OnlineRanker(fl.Gini(), k=5, max_loss=0.02, rng=0)
+    for seed in range(restarts + 1):
+        serve(ranker := copy.copy(ranker), *requests(20, seed))
+    other = copy.copy(ranker)
+    before = other.audit().by_group
+    serve(ranker.update(fl.NashWelfare()), *requests(1, 99))
+    other.merge(ranker.update(fl.Gini()) if rolls_back else ranker)
+    assert other.audit().by_group["measure"] == pytest.approx(before["measure"])
+    assert other.audit().requests == 20 * restarts + 21
+
+
+def test_a_forgotten_group_stays_forgotten_after_an_update():
+    ranker = fl.OnlineRanker(fl.ExposureShare(each=(0.1, 1)), k=5)
+    serve(ranker, *stream(20))
+    stale = loaded(saved(ranker))
+    ranker.update([*ranker.constraints, fl.AtMost(4)]).update(ranker.constraints[0]).forget([1])
+    assert ranker.merge(stale).audit().by_group["group"] == [0, 2]
+
+
+def test_many_changes_of_a_bound_do_not_keep_workers_apart():
+    first = fl.OnlineRanker(fl.ExposureShare({2: (0.1, 1)}), k=5)
+    serve(first, *stream(10))
+    workers = first, copy.copy(first)
+    for worker in workers:
+        for floor in np.linspace(0.1, 0.3, 40):
+            serve(worker.update(fl.ExposureShare({2: (floor, 1)})), *stream(2))
+    assert first.merge(*workers).audit().requests == 170
+
+
+@pytest.mark.parametrize("merit", [{0: 1, 1: 1, 2: 0}, {0: 1, 1: 1}, {0: 1e-100, 1: 1, 2: 1e100}])
+def test_a_merit_may_be_changed_or_dropped(merit):
+    old = fl.OnlineRanker(fl.NashWelfare(merit={0: 1, 1: 1, 2: 1}), k=5, max_loss=0.02, rng=0)
+    serve(old, *stream(100))
+    ranker = loaded(saved(copy.copy(old).update(fl.NashWelfare(merit=merit))))
+    serve(old, *stream(10))
+    serve(ranker.merge(old), *stream(100, shares=(0.5, 0.5)))
+    assert loaded(saved(ranker)).audit().by_group["group"] == [g for g in merit if merit[g]]
+
+
+def test_a_budget_that_was_0_is_soon_spent():
+    ranker = fl.OnlineRanker(fl.Gini(), k=5, max_loss=0, rng=0)
+    serve(ranker, *stream(1000))
+    serve(ranker.update(max_loss=0.02), *stream(1500))
+    assert ranker.audit().budget_spent > 0.8
+
+
+def test_of_two_like_constraints_the_one_that_names_the_same_groups_is_continued():
+    floors = [fl.ExposureShare({2: (0.1, 1)}), fl.ExposureShare({1: (0.25, 1)})]
+    serve(ranker := fl.OnlineRanker(floors, k=5, rng=0), *stream(500))
+    serve(ranker.update(fl.ExposureShare({1: (0.26, 1)})), *stream(1))
+    assert ranker.audit().by_group["share"] == pytest.approx([0.25], abs=0.02)
