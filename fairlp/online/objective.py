@@ -74,9 +74,9 @@ def spend(goal: Record, scales: Record, loss: float, greedy: float) -> None:
     most_unspent = min(goal.requests + 1, MOST_UNSPENT + scales.delay) * unit
     goal.unspent = min(max(unspent, -MOST_OVERSPENT * unit), most_unspent)
     # Late records call for a greater reserve and a slower loop, or it would oscillate.
-    reserve = (RESERVE * math.sqrt(min(goal.requests, HORIZON) + 10) + scales.delay / 10) * unit
+    reserve = (RESERVE * math.sqrt(min(goal.requests, HORIZON) + 10) + scales.delay / 3) * unit
     x = square(max(goal.unspent / max(reserve, TINY), 1e-9))
-    factor = clamp(BUDGET_GAIN * (x - 1 / x), 3.0) / (1 + scales.delay / 5)
+    factor = clamp(BUDGET_GAIN * (x - 1 / x), 3 / (1 + scales.delay / 20))
     most = PRICE_MARGIN * math.exp(min(scales.reach - scales.spread, 50.0))
     settled = goal.settled * math.exp(factor * max(BUDGET_RATE, 1 / (scales.samples + 30)))
     least = max(LEAST_MULTIPLIER * math.sqrt(goal.max_loss), TIE_MULTIPLIER)

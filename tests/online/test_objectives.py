@@ -181,7 +181,7 @@ def test_late_records_do_not_overspend_the_budget():
         waiting.append((ranker.rank(*request, record=False), *request))
         if len(waiting) > 300:
             ranker.record(*waiting.popleft())
-    assert 0.9 < ranker.audit().budget_spent <= 1
+    assert 0.85 < ranker.audit().budget_spent <= 1  # The reserve is larger, too.
 
 
 @pytest.mark.parametrize(("objective", "figure"), [OBJECTIVES[0], OBJECTIVES[1], OBJECTIVES[-1]])
