@@ -17,7 +17,7 @@ import math
 
 import numpy as np
 
-from fairlp._jit import Array, square, step
+from fairlp._jit import Array, square, step, unsigned
 from fairlp.model import GINI, Goal, evaluate
 from fairlp.online.scales import MEMORY, log_mean
 from fairlp.online.signals import HORIZON, PRICE_MARGIN, clamp, price_of, signal_of
@@ -26,6 +26,7 @@ from fairlp.online.state import TINY, RankerState, Record
 SAMPLE_SIZE = 256  # This many groups stand for all.
 RESAMPLING = 64  # The sample is taken this often, but every time while the past is shorter.
 TOTAL_GAIN = 0.5  # A group's signal rises by this much with the logarithm of its total.
+OLDEST = 10_000.0  # The age of a group stops here, so that its integral term follows drift.
 FIRST_MULTIPLIER = 1.8  # Loss grows as a price's square, so it starts at this times √max_loss.
 LEAST_MULTIPLIER = 0.05  # Its integral term stays above this times √max_loss, to recover soon.
 TIE_MULTIPLIER = 1e-5  # And above this, so that a budget of 0 still breaks ties.
@@ -98,21 +99,23 @@ def price_objective(
 
     The control gain is a multiple of the `base` that suits a large group, plus a term that steers
     any group by the part that an `impression` would add to its total. The integral term is a mean
-    of the signals, over about the last third of the requests.
+    of the signals, over about the last third of the group's age.
     """
-    rate = 3 / (goal.requests + 500)
     for j in range(1, len(visits)):
         account, visit = accounts[j], visits[j]
         if not sample.size:  # Before the first request, only `fit` can have given a price.
             visit.signal = account.integral
             visit.price = price_of(account.integral)
             continue
-        if not (account.is_active or account.integral):  # A newcomer starts at the greatest lift.
-            account.integral = max(goal.multiplier * sample[1, 0], -1.0)
+        if not (account.is_active or account.integral):  # A newcomer starts with a full lift.
+            account.integral = -min(goal.multiplier, 1.0)
         control_gain = 2 * base + TOTAL_GAIN / (account.gain + 0.2 * impression)
         signal = clamp(_signal(goal, account, control_gain, sample), limit)
         visit.price = price_of(signal) + goal.multiplier * goal.centre
-        account.integral += min(rate * visit.elapsed, 0.3) * (signal - account.integral)
+        account.age = min(account.age + visit.elapsed, goal.requests, OLDEST)
+        account.integral += min(3 * visit.elapsed / (account.age + 500), 0.3) * (
+            signal - account.integral
+        )
         visit.signal = account.integral  # This leaves the controller's `update` nothing to add.
 
 
@@ -129,17 +132,18 @@ def _signal(goal: Record, account: Record, control_gain: float, sample: Array) -
     total = account.gain * (goal.sampled + 1) / (goal.requests + 1) + goal.offset
     stiffness = control_gain * account.population
     wanted = account.integral + control_gain * total
-    low, size = 0, sample.shape[1] - 1  # A binary search finds the two entries that y lies between.
+    measures, slopes, multiplier = sample[0], sample[1], goal.multiplier
+    low, size = 0, len(slopes) - 1  # A binary search finds the two entries that y lies between.
     while size > 1:
-        half = size // 2
-        at = low + half
-        is_above = signal_of(goal.multiplier * sample[1, at]) + stiffness * sample[0, at] < wanted
-        low, size = at if is_above else low, size - half
+        half = size >> 1
+        at = unsigned(low + half)
+        low += half * (signal_of(multiplier * slopes[at]) + stiffness * measures[at] < wanted)
+        size -= half
     high = low + size
-    least = signal_of(goal.multiplier * sample[1, low])
-    rise = signal_of(goal.multiplier * sample[1, high]) - least
-    width = rise + stiffness * (sample[0, high] - sample[0, low])
-    part = (wanted - least - stiffness * sample[0, low]) / max(width, TINY)
+    least = signal_of(multiplier * slopes[low])
+    rise = signal_of(multiplier * slopes[high]) - least
+    width = rise + stiffness * (measures[high] - measures[low])
+    part = (wanted - least - stiffness * measures[low]) / max(width, TINY)
     return least + rise * min(max(part, 0.0), 1.0)
 
 

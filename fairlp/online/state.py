@@ -30,6 +30,7 @@ Record = Any  # One element of an array of the types below, whose fields read as
 #   deficit              its virtual queue in the rate limiter
 #   value                under a quota with a value, the usual value of its candidates; else 0
 #   presence, streak     its usual presence, and the requests in a row in which it had far more
+#   age                  under an objective, the requests since it came, up to a limit
 #   seen                 the ranker's `requests` at its last visit
 #   dated                the same when its discounted totals were last up to date
 #   faded                its goal's `faded` when its past was last up to date
@@ -37,7 +38,7 @@ ACCOUNT = record(
     "is_active",
     "goal visit",
     "lower upper population gain merit others_gain others_merit early waived_floor waived_ceiling "
-    "integral deficit value presence streak seen dated faded latest",
+    "integral deficit value presence streak age seen dated faded latest",
 )
 # These fields of an account shrink with its goal's past.
 PAST = "gain", "merit", "others_gain", "others_merit", "early", "waived_floor", "waived_ceiling"

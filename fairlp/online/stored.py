@@ -48,7 +48,7 @@ _STORED_AS = {"is_active": "bound", "log_deviation": "wildness"}
 _NEW_COLUMNS = 3  # Formats 1 and 2 lack this many of the last columns of the totals.
 
 # The kernel checks nothing, so a field that no ranker could have come to is refused.
-_COUNTS = "requests", "samples", "lists", "length", "sized", "delay", "tail", "streak"
+_COUNTS = "requests", "samples", "lists", "length", "sized", "delay", "tail", "streak", "age"
 _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(_COUNTS, (0, 2**53)),
     **dict.fromkeys(
