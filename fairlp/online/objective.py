@@ -132,16 +132,16 @@ def _signal(goal: Record, account: Record, control_gain: float, sample: Array) -
     total = account.gain * (goal.sampled + 1) / (goal.requests + 1) + goal.offset
     stiffness = control_gain * account.population
     wanted = account.integral + control_gain * total
-    measures, slopes, multiplier = sample[0], sample[1], goal.multiplier
+    measures, slopes, scale = sample[0], sample[1], signal_of(goal.multiplier)
     low, size = 0, len(slopes) - 1  # A binary search finds the two entries that y lies between.
     while size > 1:
         half = size >> 1
         at = unsigned(low + half)
-        low += half * (signal_of(multiplier * slopes[at]) + stiffness * measures[at] < wanted)
+        low += half * (scale * slopes[at] + stiffness * measures[at] < wanted)
         size -= half
     high = low + size
-    least = signal_of(multiplier * slopes[low])
-    rise = signal_of(multiplier * slopes[high]) - least
+    least = scale * slopes[low]
+    rise = scale * slopes[high] - least
     width = rise + stiffness * (measures[high] - measures[low])
     part = (wanted - least - stiffness * measures[low]) / max(width, TINY)
     return least + rise * min(max(part, 0.0), 1.0)
@@ -193,4 +193,7 @@ def sample_slopes(state: RankerState, rows: Array, offset: float) -> Array:
         # Beside a great offset the slopes barely differ, and no multiplier would be enough.
         stretch = 1 / min(max(np.ptp(slopes), totals.mean() / offset, 1e-9), 1.0)
         goal["centre"], slopes = -stretch, stretch * slopes
-    return np.array([measures, slopes])
+    # A slope is kept as its signal over the multiplier's, which spares the search its logarithms.
+    multiplier = max(goal["multiplier"], TINY)
+    signals = np.fromiter(map(signal_of, (multiplier * slopes).tolist()), float)
+    return np.array([measures, signals / signal_of(multiplier)])
