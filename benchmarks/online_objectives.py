@@ -75,7 +75,7 @@ def halves(splits: int = 5) -> None:
 
 def _drifting(requests: int, providers: int = 1500) -> tuple[np.ndarray, np.ndarray]:
     """Providers open all along, their quality wanders, and the viewers' taste has a daily cycle."""
-    rng = np.random.default_rng(2027)
+    rng = np.random.default_rng(41)
     opens = np.where(rng.random(providers) < 0.5, 0, rng.integers(requests, size=providers))
     popularity, quality = rng.lognormal(0, 1.2, providers), rng.normal(0, 0.6, providers)
     taste, scores, groups = rng.normal(0, 0.4, providers), [], []

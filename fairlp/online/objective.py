@@ -23,7 +23,7 @@ from fairlp.online.scales import MEMORY, log_mean
 from fairlp.online.signals import HORIZON, PRICE_MARGIN, clamp, price_of, signal_of
 from fairlp.online.state import TINY, RankerState, Record
 
-SAMPLE_SIZE = 256  # This many groups stand for all.
+SAMPLE_SIZE = 128  # This many groups stand for all.
 RESAMPLING = 64  # The sample is taken this often, but every time while the past is shorter.
 TOTAL_GAIN = 0.5  # A group's signal rises by this much with the logarithm of its total.
 OLDEST = 10_000.0  # The age of a group stops here, so that its integral term follows drift.
