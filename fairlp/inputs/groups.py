@@ -62,7 +62,7 @@ class Groups:
         if attribute.incomplete and missing == "raise":
             refuse(
                 self.layout.places(attribute.unlabelled()),
-                f"{self._title(on)} has missing labels",
+                f"{self.title(on)} has missing labels",
                 '. Fill them in, or pass missing="ignore" to the constraint to leave those '
                 "outside every group.",
             )
@@ -132,7 +132,7 @@ class Groups:
 
     def _read(self, on: Hashable, every_item: bool = False) -> Attribute:
         """One attribute, of the candidates or else of every item that has a label."""
-        column, name, layout = self.column(on), self._title(on), self.layout
+        column, name, layout = self.column(on), self.title(on), self.layout
         if type(column) is Attribute:
             return column
         # This is the usual request, which has nothing to select or align.
@@ -149,7 +149,7 @@ class Groups:
         return attribute.spread(spread)
 
     def _read_values(self, on: Hashable) -> np.ndarray:
-        name = self._title(on)
+        name = self.title(on)
         numbers, spread = self._select(self.column(on, "value"), name, self.layout, "number")
         values = as_numeric(numbers, name)[spread]
         if (wrong := ~(abs(values) <= LARGEST)).any():
@@ -169,7 +169,8 @@ class Groups:
         used, spread = layout.select(entries.shape, axes[0] if axes else None, name, what)
         return entries.ravel()[used], spread
 
-    def _title(self, on: On) -> str:
+    def title(self, on: On) -> str:
+        """What messages call an attribute."""
         return self._name if on is None else f"{self._name}[{on!r}]"
 
 

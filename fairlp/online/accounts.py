@@ -62,7 +62,8 @@ class Directory:
     def __init__(self, constraint: GroupConstraint) -> None:
         self.constraint, self.named = constraint, frozenset(constraint.named)
         # The base class's `measures` only encodes the labels, so a request may skip it. A ledger's
-        # also checks new labels, and an objective's checks weights, which known plain labels lack.
+        # also checks new labels, and an objective's checks membership weights. So a request may
+        # skip those if each candidate has one label that is already known.
         self.value = constraint.value if isinstance(constraint, Quota) else None
         self.is_plain = type(constraint).measures in (GroupConstraint.measures, Quota.measures)
         self.may_look_up = self.is_plain or isinstance(
@@ -70,7 +71,8 @@ class Directory:
         )
         self.reads_scores = constraint.reads_scores
         self.index: dict[Hashable, int] = {None: NO_GROUP} if constraint.missing == "ignore" else {}
-        self.groups, self.rows = 0, np.empty(0, np.int32)  # The first `groups` rows are theirs.
+        self.groups = 0
+        self.rows = np.empty(0, np.int32)  # This has each group's account, and then spare room.
         self.cache = new_hash_table(0)  # It holds some of the index's integers, for arrays of them.
         self._spellings: dict[Hashable, Hashable] | None = None  # Integers alone cannot clash.
 
@@ -173,14 +175,13 @@ def _flat_column(groups: Groups, on: On) -> list[object] | np.ndarray | None:
     """The candidates' labels as a list or an array of int64, if they came in so plain a form."""
     layout = groups.layout
     column = None if type(on) is tuple else groups.column(on)
-    name = "groups" if on is None else f"groups[{on!r}]"
     if layout.catalogue:
-        column = groups.from_catalogue(column, name)
+        column = groups.from_catalogue(column, groups.title(on))
         layout = Layout(layout.ids.shape)  # type: ignore[union-attr]
     if type(column) is list and len(column) == layout.shape[0] and layout.kept is None:
         return column
     if hasattr(column, "to_numpy"):
-        groups.require_aligned(pandas_axes(column, 1), name)
+        groups.require_aligned(pandas_axes(column, 1), groups.title(on))
         column = as_array(column, nested=True)
     if type(column) is not np.ndarray or column.shape != layout.shape:
         return None
@@ -230,7 +231,7 @@ class Accounts:
         self._clock, self.lists, self.sized = map(
             self.state.scales.__getitem__, ("requests", "lists", "sized")
         )
-        self.pasts = self.state.goals["requests"]
+        self.past_requests = self.state.goals["requests"]
         self.directories = list(map(Directory, grouped))
         self.worker = worker or ThisWorker()
         self.worker.join(snapshot.team.pruned(), self.state)

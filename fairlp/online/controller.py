@@ -169,7 +169,7 @@ def set_prices(
     visits[0].control_gain = step_size / max(scales.exposure, TINY) / max(overshoot, 1.0)
     base = step_size / (request_gain * tail**TAIL_POWER)
     all_gain = request_gain * (goal.requests + 1)
-    count = len(visits)  # These first visits have bounds.
+    count = len(visits)  # The loops below price this many. Under an objective, only visit 0.
     if goal.kind >= GINI:
         price_objective(
             goal, base / max(overshoot, 1.0), impression, limit, accounts, visits, sample

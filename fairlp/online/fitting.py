@@ -30,7 +30,7 @@ from fairlp.online.accounts import NO_GROUP, Accounts
 from fairlp.online.objective import fit_budget
 from fairlp.online.request import Entries, serve
 from fairlp.online.settings import ConstraintSet
-from fairlp.online.signals import signal_limit, signal_of
+from fairlp.online.signals import signal_limit, signals_of
 from fairlp.problem import LocalParts
 from fairlp.solvers.pooled import PooledSolution
 from fairlp.tables.candidates import read_table
@@ -146,8 +146,9 @@ def best_prices(
     """The pooled solution of past requests."""
     constraints = *asked.outright, *(each for each in asked.grouped if not each.sequential)
     parts = LocalParts([as_part(lists, groups, constraints)])
+    settings = BatchSettings(constraints, pooled=True, closest=closest, max_loss=asked.max_loss)
     try:
-        return BatchRun(parts, BatchSettings(constraints, True, closest, asked.max_loss)).solution
+        return BatchRun(parts, settings).solution
     except InfeasibleError as error:
         raise InfeasibleError(f"{error} {ADVICE}") from None
 
@@ -179,8 +180,7 @@ def start_from(
             prices = prices * np.exp(typical - scales.spread)
             if accounts.state.goals[f].has_budget:
                 prices = fit_budget(accounts.state.goals[f], goal, prices)
-            signals = np.fromiter(map(signal_of, prices.tolist()), float)
-            accounts.state.accounts["integral"][rows] = signals.clip(-limit, limit)
+            accounts.state.accounts["integral"][rows] = signals_of(prices).clip(-limit, limit)
     accounts.keep()
     return accounts
 

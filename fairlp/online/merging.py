@@ -7,9 +7,11 @@ them differ (`updating.py`). Then a merge takes these steps.
 2. Add the news to the pooled totals, which is exact, and to the discounted ones (`_add_recent`).
 3. Give the controller an equal share of the pooled past to repay (`_share_past`).
 
-Last, a group that either side has forgotten is forgotten here; after an update, only one that this
-side has. The *unshared* totals are the
-reverse of the news: what this ranker has and the other lacks.
+The *unshared* totals are the reverse of the news: what this ranker has and the other lacks.
+
+Last, a group that either side has forgotten is forgotten here. Totals that an update has dropped
+look just like forgotten ones. So once there has been an update, a merge removes no group that this
+ranker has, and only keeps out those that this ranker has forgotten.
 """
 
 from collections.abc import Sequence
@@ -116,7 +118,7 @@ def _merge_one(accounts: Accounts, other: Snapshot, rows: np.ndarray, known: int
     elif unshared is None:
         unshared = pooled + news - their_pooled
     is_gone = _forgotten(pooled, their_pooled, news)
-    if state.scales["is_updated"]:  # An update drops totals too, so only decline to take any back.
+    if state.scales["is_updated"]:
         is_gone[:known] = False
     else:
         is_gone |= _forgotten(their_pooled, pooled, unshared)

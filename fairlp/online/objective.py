@@ -20,22 +20,24 @@ import numpy as np
 from fairlp._jit import Array, square, step, unsigned
 from fairlp.model import GINI, Goal, evaluate
 from fairlp.online.scales import MEMORY, log_mean
-from fairlp.online.signals import HORIZON, PRICE_MARGIN, clamp, price_of, signal_of
+from fairlp.online.signals import HORIZON, PRICE_MARGIN, clamp, price_of, signal_of, signals_of
 from fairlp.online.state import TINY, RankerState, Record
 
-SAMPLE_SIZE = 128  # This many groups stand for all.
-RESAMPLING = 64  # The sample is taken this often, but every time while the past is shorter.
-TOTAL_GAIN = 0.5  # A group's signal rises by this much with the logarithm of its total.
-OLDEST = 10_000.0  # The age of a group stops here, so that its integral term follows drift.
-FIRST_MULTIPLIER = 1.8  # Loss grows as a price's square, so it starts at this times √max_loss.
-LEAST_MULTIPLIER = 0.05  # Its integral term stays above this times √max_loss, to recover soon.
-TIE_MULTIPLIER = 1e-5  # And above this, so that a budget of 0 still breaks ties.
-RESERVE = 0.8  # After t requests, this times √(t + 10) of their budgets is kept unspent.
+SAMPLE_SIZE = 128  # The sample has at most this many groups.
+RESAMPLING = 64  # It is taken once in this many requests, and after each of the first this many.
+TOTAL_GAIN = 0.5  # A group's signal rises by this much when its total grows by a factor of e.
+OLDEST = 10_000.0  # A group's age is capped at this, so that its integral term still follows drift.
+# Loss grows as the square of the prices, so these two are multiples of √max_loss.
+FIRST_MULTIPLIER = 1.8  # The multiplier starts here.
+LEAST_MULTIPLIER = 0.05  # Its integral term stays above this, so that it can soon rise again.
+TIE_MULTIPLIER = 1e-5  # That term also stays above this, so that a budget of 0 still breaks ties.
 BUDGET_GAIN = 0.03  # The weight of the proportional term in the logarithm of the multiplier.
 BUDGET_RATE = 0.002  # The integral term takes over at least this part of that term each request.
-MOST_RELAXED = 0.999  # An aim of 0 would leave a ratio no level.
-MOST_UNSPENT = 250.0  # No more requests' budgets are saved up, or some viewers would pay for many.
-MOST_OVERSPENT = 2000.0  # No more are repaid, or one absurd score would end the objective for good.
+MOST_RELAXED = 0.999  # The aim of a ratio stays above 0, or its groups would have no common level.
+# These three are in units of one usual request's budget.
+RESERVE = 0.8  # After t requests, this times √(t + 10) is kept unspent.
+MOST_UNSPENT = 250.0  # No more is saved up, or a few viewers would pay for many.
+MOST_OVERSPENT = 2000.0  # No more is repaid, or one absurd score would end the objective for good.
 
 
 def start_budget(goal: Record, max_loss: float) -> None:
@@ -113,9 +115,8 @@ def price_objective(
         signal = clamp(_signal(goal, account, control_gain, sample), limit)
         visit.price = price_of(signal) + goal.multiplier * goal.centre
         account.age = min(account.age + visit.elapsed, goal.requests, OLDEST)
-        account.integral += min(3 * visit.elapsed / (account.age + 500), 0.3) * (
-            signal - account.integral
-        )
+        rate = min(3 * visit.elapsed / (account.age + 500), 0.3)
+        account.integral += rate * (signal - account.integral)
         visit.signal = account.integral  # This leaves the controller's `update` nothing to add.
 
 
@@ -193,7 +194,7 @@ def sample_slopes(state: RankerState, rows: Array, offset: float) -> Array:
         # Beside a great offset the slopes barely differ, and no multiplier would be enough.
         stretch = 1 / min(max(np.ptp(slopes), totals.mean() / offset, 1e-9), 1.0)
         goal["centre"], slopes = -stretch, stretch * slopes
-    # A slope is kept as its signal over the multiplier's, which spares the search its logarithms.
+    # Each slope is stored as `signal_of(multiplier·slope)/signal_of(multiplier)`. One product then
+    # gives its signal, and the binary search in `_signal` needs no logarithm.
     multiplier = max(goal["multiplier"], TINY)
-    signals = np.fromiter(map(signal_of, (multiplier * slopes).tolist()), float)
-    return np.array([measures, signals / signal_of(multiplier)])
+    return np.array([measures, signals_of(multiplier * slopes) / signal_of(multiplier)])

@@ -294,7 +294,8 @@ class OnlineRanker(Server):
             after = ConstraintSet(every, max_loss, self._slots, self._asked)
             snapshot = carry_over(accounts.snapshot(), accounts.constraints, after)
             snapshot.state.scales["is_updated"] = True
-            # A worker's totals must not shrink by a whole constraint's, so then a new one begins.
+            # Merges rely on a worker's totals only growing. So if a constraint's are dropped, the
+            # ranker goes on as a new worker.
             is_whole = len(pair_goals(accounts.constraints, after)) == len(accounts.directories)
             updated = Accounts(after, snapshot, copy.copy(accounts.worker) if is_whole else None)
             updated.resample()

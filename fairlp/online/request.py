@@ -207,7 +207,9 @@ def _serve(
     # A budget is a part of the absolute value of all the greedy utility.
     budgeted = size.greedy * math.copysign(1, state.totals[STREAM, POOLED, GREEDY] + size.greedy)
     if choose:
-        for goal in work.goals[:1]:  # Any constraint on groups would come before the budget.
+        # The budget caps this ranking only if the objective is the first goal. Any constraint on
+        # groups comes before it, and may overspend.
+        for goal in work.goals[:1]:
             if goal.has_budget:
                 allowed = min(allowed, max(goal.unspent + goal.max_loss * budgeted, 0.0))
         if allowed < np.inf:

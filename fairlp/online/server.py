@@ -120,10 +120,10 @@ class Server:
                 gains = accounts.latest_gains(f, ledger.labels)
                 balances[f] = ledger.balance
                 ledger.add(gains, time)
-        if accounts.has_sample and (
-            accounts.pasts[-1] < RESAMPLING or not accounts.now % RESAMPLING
-        ):
-            accounts.resample()
+        if accounts.has_sample:
+            is_young = accounts.past_requests[-1] < RESAMPLING  # Its totals still change quickly.
+            if is_young or not accounts.now % RESAMPLING:
+                accounts.resample()
         is_due = RECENT in (accounts.lists.item(), accounts.sized.item())
         if is_due and (outliers := first_outliers(accounts.state)).any():
             snapshot = accounts.snapshot()

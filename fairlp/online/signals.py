@@ -5,6 +5,8 @@ Prices here are in units of the scores' spread, and a positive one holds a group
 
 import math
 
+import numpy as np
+
 from fairlp._jit import Array, step
 from fairlp.model import SCORE
 from fairlp.online.state import Record
@@ -43,6 +45,11 @@ def signal_of(price: float) -> float:
     if abs(price) <= 1:
         return price
     return math.copysign(1 + math.log(abs(price)) / STEEPNESS, price)
+
+
+def signals_of(prices: Array) -> Array:
+    """`signal_of` each of some prices."""
+    return np.fromiter(map(signal_of, prices.tolist()), float)
 
 
 @step

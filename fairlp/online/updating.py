@@ -57,7 +57,8 @@ def carry_over(snapshot: Snapshot, before: ConstraintSet, after: ConstraintSet) 
     is_reset = records[_BOUND_FIELDS] != asked[_BOUND_FIELDS]
     is_reset |= records["is_active"] != is_active
     records["goal"], records["is_active"] = asked["goal"], is_active
-    # An objective is of all the totals. A ratio that loses its budget becomes a new bound.
+    # A ratio that loses its budget becomes a new bound. An objective is never reset, as it is
+    # judged by the totals of the whole stream.
     is_reset |= by_account(state, state.goals["has_budget"]) > 0
     is_reset &= by_account(state, budgeted) == 0
     is_reset[np.setdiff1d(np.arange(len(records)), rows)] = True
@@ -66,7 +67,8 @@ def carry_over(snapshot: Snapshot, before: ConstraintSet, after: ConstraintSet) 
     if before.max_loss != after.max_loss:
         kept[STREAM, BUDGET_LOSS:] = False
         state.goals["unspent"] = 0.0
-        # Loss grows as the multiplier's square. One of 0 is replaced by a first guess.
+        # Loss grows as the multiplier's square. If either budget is 0 or none, this gives 0, which
+        # `start_budget` replaces with its first guess.
         state.goals["settled"] *= np.sqrt((after.max_loss or 0) / (before.max_loss or np.inf))
     if before.max_list_loss != after.max_list_loss:  # A ratio may now be within reach.
         state.goals["relaxed"] = 0.0
@@ -97,7 +99,8 @@ def _match_accounts(snapshot: Snapshot, before: ConstraintSet, accounts: Account
     new_rows[:HEAD] = range(HEAD)
     for f, g in pair_goals(before, after):
         rows = groups_of(snapshot.state, f)
-        if isinstance(weights := after.grouped[g].merit, dict):  # Nash welfare takes no others.
+        # A `NashWelfare` with weights refuses any group that has none, so those are dropped.
+        if isinstance(weights := after.grouped[g].merit, dict):
             rows = rows[[label in weights for label in labels_of(snapshot.labels, rows)]]
         labels = labels_of(snapshot.labels, rows)
         new_rows[HEAD + f], new_rows[rows] = HEAD + g, accounts.resolve(g, labels, apart=labels)
@@ -116,7 +119,7 @@ def _restart_past(
         if is_reset[groups_of(state, f)].all():
             # Shares and rates run on the clock of all requests, since a merge may bring some that
             # another worker served under them earlier.
-            own = served / sharing * (goal.kind == BOUNDS and is_clocked(goal))
+            own = served / sharing if goal.kind == BOUNDS and is_clocked(goal) else np.zeros(2)
             goal.requests, goal.exposure = own
             goal.others_requests, goal.others_exposure = own * (sharing - 1)
             goal.relaxed = 0.0
