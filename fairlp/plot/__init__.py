@@ -3,12 +3,10 @@
 Drawing needs matplotlib, from the extra ``plot``.
 """
 
+from fairlp.plot.paths import comparison
 from fairlp.plot.pictures import (
-    carousel,
-    carousel_frontier,
     change,
     click_shares,
-    comparison,
     ears_frontier,
     frontier,
     groups,
@@ -18,6 +16,7 @@ from fairlp.plot.pictures import (
     matrix,
     ratios,
 )
+from fairlp.plot.simulations import carousel, carousel_frontier
 
 __all__ = [
     "carousel",

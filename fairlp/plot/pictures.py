@@ -13,7 +13,7 @@ from fairlp.api.fairest import Frontier
 from fairlp.audits.report import Audit, Change
 from fairlp.carousel.ears import EarsBatch, EarsResult, EarsSolution, ears
 from fairlp.errors import InputError
-from fairlp.inputs import as_choice, as_count, as_floats
+from fairlp.inputs import as_count, as_floats
 from fairlp.model import NASH, Measures, evaluate
 from fairlp.online.online_audit import OnlineAudit
 from fairlp.plot.style import (
@@ -29,8 +29,8 @@ from fairlp.plot.style import (
     text,
     thinned,
 )
-from fairlp.policy import Batch, Measured, Solution, Table
-from fairlp.simulate.reports import CarouselResult, require_list
+from fairlp.policy import Batch, Measured, Solution
+from fairlp.simulate.reports import require_list
 
 ManyLists = Batch | EarsBatch | Audit  # These have a `loss` for each list.
 
@@ -42,12 +42,6 @@ _FRONTIER_LABELS = {
     "gini": "Gini of the groups' exposure",
     "welfare": "Nash welfare",
     "distance": "distance from the target exposure",
-}
-_CAROUSEL_LABELS = {
-    "reward": "expected clicks a user",
-    "regret": "regret a user",
-    "disparity": "disparity by true rank",
-    "user_disparity": "mean disparity a user",
 }
 # The range of each figure of an audit that need not lie from 0 to 1.
 _RANGES = {"utility": (None, np.inf), "expected_exposure_loss": (0, None)}
@@ -153,42 +147,6 @@ def frontier(frontier: Frontier, *, label: str | None = None, ax: Axes | None = 
         return ax
     curve.set_label(entry(label))
     return legend(ax)
-
-
-def comparison(table: Table, *, ax: Axes | None = None) -> Axes:
-    """Each solver's distance from the primal matrix, over γ. A failure leaves a gap in its line.
-
-    A distance below 1e-16 is drawn there. A solver whose distance is always 0, as that of the
-    primal itself is, has no line.
-
-    Examples
-    --------
-    >>> import fairlp as fl
-    >>> table = fl.compare([0.9, 0.8, 0.5], ["a", "a", "b"], k=2, solvers=["CLARABEL"])
-    >>> fl.plot.comparison(table).get_xlabel()
-    'regularization γ'
-    """
-    require_result(table, Table, "compare")
-    names = ("method", "solver", "regularization", "distance")
-    if set(names).difference(table):
-        raise InputError(f"this picture needs the result of compare, not a table of {list(table)}")
-    methods, solvers, *numbers = map(table.__getitem__, names)
-    labels = np.array(list(map("{}, {}".format, methods, solvers)))
-    gammas, distances = np.array(numbers, float)  # None becomes NaN.
-    if np.isnan(gammas + distances).all():
-        raise InputError(
-            "the table has no distance at any γ: give compare some regularizations, and a solver "
-            'that succeeds on them, such as "CLARABEL"'
-        )
-    ax = axes(ax, "regularization γ", "greatest difference from the primal matrix")
-    ax.loglog()
-    rising = np.argsort(gammas)[: np.isfinite(gammas).sum()]
-    for label in dict.fromkeys(labels):
-        rows = rising[labels[rising] == label]
-        if distances[rows].any():
-            curve, style = distances[rows].clip(1e-16), line(len(ax.lines))
-            ax.plot(gammas[rows], curve, marker="o", label=entry(label), **style)
-    return legend(ax) if ax.lines else ax
 
 
 def lorenz(
@@ -417,85 +375,3 @@ def ears_frontier(
     ax.plot(*optimal, color=ORANGE, label="optimal")
     ax.plot(*shuffles[:, 0], "s", color=GREY, label="greedy")
     return legend(ax)
-
-
-def carousel(result: CarouselResult, measure: str = "reward", *, ax: Axes | None = None) -> Axes:
-    """One measure of each policy over the rounds, with its 95% interval shaded.
-
-    `measure` is ``"reward"``, ``"regret"``, ``"disparity"`` or ``"user_disparity"``.
-
-    Examples
-    --------
-    >>> import fairlp as fl
-    >>> result = fl.simulate.carousel(policies=["oracle"], users=100, rounds=2)
-    >>> carousel(result, "regret").get_ylabel()
-    'regret a user'
-    """
-    styles = _policy_styles(result)
-    as_choice(measure, "measure", _CAROUSEL_LABELS)
-    ax = axes(ax, "round", _CAROUSEL_LABELS[measure], whole_x=True)
-    rounds = np.arange(result.rounds) + 1
-    for name, (dash, marker, colour) in styles.items():
-        mean, low, high = getattr(result, measure)[name]
-        ax.plot(
-            rounds,
-            mean,
-            dash + marker,
-            color=colour,
-            label=name,
-            linewidth=1.2,
-            markersize=3,
-            markevery=0.2,
-        )
-        ax.fill_between(rounds, low, high, color=colour, alpha=0.2, linewidth=0)
-    return _legend_beside(ax)
-
-
-def carousel_frontier(
-    result: CarouselResult,
-    measure: str = "disparity",
-    *,
-    start: int | None = None,
-    ax: Axes | None = None,
-) -> Axes:
-    """Each policy's disparity against its reward, as in ``result.summary(start)``.
-
-    Bars are 95% intervals, and a line joins the budgets of each method of `ears`. `measure` is
-    ``"disparity"`` or ``"user_disparity"``.
-
-    Examples
-    --------
-    >>> import fairlp as fl
-    >>> result = fl.simulate.carousel(policies=["oracle"], users=100, rounds=2)
-    >>> carousel_frontier(result).get_xlabel()
-    'expected clicks a user'
-    """
-    styles = _policy_styles(result)
-    as_choice(measure, "measure", ("disparity", "user_disparity"))
-    summary = result.summary(start)
-    columns = ("reward", measure, f"{measure}_margin", "reward_margin")
-    points = dict(zip(styles, np.transpose([summary[name] for name in columns]), strict=True))
-    ax = axes(ax, _CAROUSEL_LABELS["reward"], _CAROUSEL_LABELS[measure])
-    for method, dash in (("shuffle", "-"), ("optimal", ":")):
-        if budgets := sorted((float(name.split()[1]), name) for name in points if method in name):
-            x, y, *_ = np.transpose([points[name] for _, name in budgets])
-            ax.plot(x, y, dash, color=GREY, linewidth=1)
-    for name, (_, marker, colour) in styles.items():
-        ax.errorbar(*points[name], marker, color=colour, label=name)
-    return _legend_beside(ax)
-
-
-def _policy_styles(result: CarouselResult) -> dict[str, tuple[str, ...]]:
-    """Each policy's dash and marker, by its kind, and its colour, by its budget or head."""
-    require_result(result, CarouselResult, "simulate.carousel")
-    formats = {"oracle": ":*", "greedy": "-s", "fixed": ":D", "shuffle": "-o", "optimal": ":^"}
-    styles, colours = {}, {"oracle": "black", "greedy": GREY}
-    for name in result.policies:
-        kind, _, number = name.partition(" ")
-        colour = colours.setdefault(number or kind, line(len(colours) - 2)["color"])
-        styles[name] = (*formats[kind], colour)
-    return styles
-
-
-def _legend_beside(ax: Axes) -> Axes:
-    return legend(ax, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
