@@ -105,14 +105,20 @@ def in_threads(
             worker.join()
 
 
-def interruptibly(work: Callable[[T], R], part: T) -> R:
-    """``work(part)`` in another thread, so that Ctrl-C ends the wait, but not the work."""
-    future: Future[R] = Future()
-    if not _start(_worker(work, deque([(future, part)]))):
-        return work(part)
-    while not wait([future], 0.1).done:  # a signal need not end an endless wait
-        pass
-    return future.result()
+def interruptibly(work: Callable[[np.ndarray], R], is_brief: bool) -> R:
+    """``work(halt)``, for a kernel that stops once the one entry of `halt` is set.
+
+    Unless it `is_brief`, it runs in another thread, so that Ctrl-C can end the wait and set that.
+    """
+    halt = np.zeros(1, np.int64)
+    try:
+        if is_brief or not _start(_worker(work, deque([(future := Future[R](), halt)]))):
+            return work(halt)
+        while not wait([future], 0.1).done:  # a signal need not end an endless wait
+            pass
+        return future.result()
+    finally:
+        halt[0] = 1
 
 
 def _worker(work: Callable[[T], R], waiting: deque[tuple[Future[R], T]]) -> Thread:

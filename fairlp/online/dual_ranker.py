@@ -3,20 +3,38 @@
 from __future__ import annotations
 
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fairlp.api.prepared import prepare
 from fairlp.api.solve import solve
 from fairlp.errors import InputError
-from fairlp.inputs import Groups, Lists, Rng, Weights, as_choice, as_count, as_generator, as_lists
+from fairlp.inputs import (
+    Groups,
+    Rng,
+    Weights,
+    as_choice,
+    as_count,
+    as_lists,
+    as_seed,
+)
 from fairlp.locks import Lock
 from fairlp.model import Constraint, Constraints, UtilityFloor, as_constraints
 from fairlp.online.settings import refuse_change
-from fairlp.policy import Duals, project_rows
+from fairlp.policy import Duals, UnpricedError
 from fairlp.problem import compile_problem
-from fairlp.solvers.matrix.path import REGULARIZATION, MatrixPath, require_matrix
+from fairlp.solvers.matrix.path import MAX_MATRIX, REGULARIZATION, MatrixPath, require_matrix
+
+
+@dataclass
+class Served:
+    """What changes with each request. Assigning to the ranker itself is checked, and slower."""
+
+    seed: int  # of the next request's lots
+    requests: int = 0  # that the stored multipliers have ranked
 
 
 class DualRanker:
@@ -78,63 +96,55 @@ class DualRanker:
                 )
         self.refresh = refresh
         self.duals: Duals | None = None
-        self._slots: dict[str, Any] = deepcopy(
+        slots: dict[str, Any] = deepcopy(
             {"k": k, "position_weights": position_weights, "exposure_weights": exposure_weights}
         )
-        as_lists([0.0], 1, **self._slots)
+        self._slots, self._prepared = tuple(slots.values()), prepare(self.constraints)
+        as_lists([0.0], 1, *self._slots)
         self._options: dict[str, Any] = {
-            **self._slots,
+            **slots,
             **MatrixPath.checked("dual", solver, regularization)._asdict(),
             "on_infeasible": as_choice(on_infeasible, "on_infeasible", ("raise", "closest")),
         }
-        self._rng = as_generator(rng)
-        self._served = 0  # by the stored duals
-        self._lock = Lock()
+        self._served, self._lock = Served(as_seed(rng)), Lock()
 
     def rank(self, scores: ArrayLike, groups: Any) -> np.ndarray:
         """The positions of k distinct items in slot order; of all items, if there are fewer.
 
         `scores` and `groups` are as for `solve`, and so are the errors.
         """
-        lists, layout = as_lists(scores, 1, **self._slots)
-        encoded = Groups(groups, layout, scores)
-        # Refuse what a solve would, whether or not one is due.
-        require_matrix(compile_problem(lists, encoded, self.constraints), "dual")
+        lists, layout = as_lists(scores, 1, *self._slots)
+        encoded, prepared, served = Groups(groups, layout, scores), self._prepared, self._served
+        # Refuse what a solve would, whether or not one is due. A prepared call's constraints can
+        # only object to a missing label, which pricing finds too, or to a negative score.
+        is_large = len(lists.scores) * lists.slots.k > MAX_MATRIX
+        if not prepared or is_large or (prepared.by_score and lists.scores.min() < 0):
+            require_matrix(compile_problem(lists, encoded, self.constraints), "dual")
         with self._lock:
-            duals = self.duals
-            served = self._served
-            if not duals or served >= self.refresh or not _covers(duals, lists, encoded):
+            request = lists.scores, encoded, lists.slots.order, served.seed
+            ranking = self._reuse(request, lists.slots.k)
+            if ranking is None:
                 duals = solve(scores, groups, self.constraints, **self._options).duals
-                served = 0
-            argument = duals.require_closed_form().argument(lists.scores, encoded)
-            self.duals, self._served = duals, served + 1
-            shuffled = self._rng.permutation(len(argument))
-        ranking = shuffled[_likeliest(argument[shuffled], lists.slots.order)]
+                ranking = duals.closed_form.ranking(*request)
+                self.duals, served.requests = duals, 0
+            served.seed, served.requests = served.seed + 1, served.requests + 1
         return ranking if layout.kept is None else layout.kept[ranking]
+
+    def _reuse(self, request: tuple, k: int) -> np.ndarray | None:
+        """The ranking by the stored multipliers, unless they are due or lack a slot or a group."""
+        form = self.duals and self.duals.closed_form
+        if not form or self._served.requests >= self.refresh or len(form.slot_prices) < k:
+            return None
+        try:
+            return form.ranking(*request)
+        except UnpricedError:
+            return None
 
     def __setattr__(self, name: str, value: Any) -> None:
         refuse_change(self, name, ("constraints",))
         super().__setattr__(name, as_count(value, name) if name == "refresh" else value)
 
     def __repr__(self) -> str:
-        return f"DualRanker({list(self.constraints)}, k={self._slots['k']}, refresh={self.refresh})"
-
-
-def _covers(duals: Duals, lists: Lists, groups: Groups) -> bool:
-    """Whether `duals` has a multiplier for each slot and each group of this request."""
-    form = duals.require_closed_form()
-    unpriced = any(charge.unpriced(groups) for charge in form.charges)
-    return len(form.slot_prices) >= lists.slots.k and not unpriced
-
-
-def _likeliest(argument: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """Fill `slots` in turn. Of equally likely items, often all at 0, take the greatest argument."""
-    # Rounding in the multipliers must not settle a tie between groups the same way every time.
-    matrix = project_rows(argument).round(9)
-    argument = argument.round(9)
-    ranking = np.empty(len(slots), np.int64)
-    for slot in slots:
-        chances = matrix[:, slot]
-        ranking[slot] = np.argmax(np.where(chances == chances.max(), argument[:, slot], -np.inf))
-        matrix[ranking[slot]] = -1.0
-    return ranking
+        return (
+            f"DualRanker({list(self.constraints)}, k={self._options['k']}, refresh={self.refresh})"
+        )

@@ -13,7 +13,8 @@ on groups comes from `model.evaluate`.
 
 from fairlp.policy.batch import Batch, Pieces, PooledBatch
 from fairlp.policy.birkhoff import decompose
-from fairlp.policy.duals import Charge, ClosedForm, Duals, ScoreScale, by_goal, project_rows
+from fairlp.policy.closed_form import Charge, ClosedForm, ScoreScale, UnpricedError
+from fairlp.policy.duals import Duals, by_goal
 from fairlp.policy.matrix import MatrixPolicy
 from fairlp.policy.mixture import MAX_ENTRIES, Mixture, join, require_entries, share_ties
 from fairlp.policy.report import (

@@ -1,15 +1,13 @@
 """The multipliers that price a problem's constraints, and the policy that follows from them.
 
-`Duals` has the multipliers by group label. After a regularised solve it also has a `ClosedForm`,
-the formula of Basu et al. that gives each item's row of the matrix from that item alone.
+`Duals` has the multipliers by group label. After a regularised solve it also has a `ClosedForm`.
 """
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,24 +15,14 @@ from numpy.typing import ArrayLike
 from fairlp import storage
 from fairlp.errors import InputError
 from fairlp.inputs import (
-    FINITE,
-    LARGEST,
     Groups,
-    On,
-    as_floats,
     as_lists,
-    as_number,
-    require_distinct,
 )
-from fairlp.model import Constraint, DemographicParity, Goal
+from fairlp.model import Constraint, Goal
+from fairlp.policy.closed_form import ClosedForm, Prices, prices_from_json, prices_to_json
 from fairlp.policy.mixture import require_entries
 from fairlp.policy.report import PRINTED, WORST
 from fairlp.storage import State
-
-Prices = dict[Hashable, float]  # by label; None is the missing label
-
-# A score this many spreads from the best is as good as infinitely far.
-FARTHEST = 1e30
 
 
 @dataclass(frozen=True)
@@ -119,8 +107,7 @@ class Duals:
         """
         form, (lists, layout) = self.require_closed_form(), as_lists(scores, 1, 1)
         require_entries(layout.shape[0] * len(form.slot_prices), "the matrix", "fewer scores")
-        argument = form.argument(lists.scores, Groups(groups, layout, scores))
-        return layout.by_item(project_rows(argument))
+        return layout.by_item(form.matrix(lists.scores, Groups(groups, layout, scores)))
 
     def require_closed_form(self) -> ClosedForm:
         """The formula behind `project`, which only a regularised program has."""
@@ -133,7 +120,7 @@ class Duals:
     def save(self, path: storage.File) -> None:
         """Write JSON to a binary file, or to a path: a kill leaves the old file or the new one."""
         state = {
-            "multipliers": [*map(_prices_to_json, self.multipliers)],
+            "multipliers": [*map(prices_to_json, self.multipliers)],
             "closed_form": self.closed_form and self.closed_form.state(),
         }
         storage.save(path, "duals", state)
@@ -144,7 +131,7 @@ class Duals:
 
         def restore(state: State) -> Duals:
             form = state["closed_form"]
-            multipliers = tuple(map(_prices_from_json, state["multipliers"]))
+            multipliers = tuple(map(prices_from_json, state["multipliers"]))
             return cls(multipliers, None if form is None else ClosedForm.from_state(form))
 
         return storage.load(path, "duals", restore)
@@ -164,152 +151,3 @@ def _brief(prices: Prices) -> str:
         return repr(prices)
     largest = dict(heapq.nlargest(WORST, prices.items(), key=lambda pair: abs(pair[1])))
     return f"{repr(largest)[:-1]}, and {len(prices) - WORST:,} no larger}}"
-
-
-class ScoreScale(NamedTuple):
-    """The rescaled scores are ``(u − top) / spread``."""
-
-    top: float
-    spread: float
-
-    def __call__(self, scores: np.ndarray) -> np.ndarray:
-        reach = FARTHEST * self.spread
-        return (scores - self.top).clip(-reach, reach) / self.spread
-
-
-class Charge(NamedTuple):
-    """What one constraint charges for a unit of exposure, by the item's label."""
-
-    on: On
-    missing: str
-    scored: bool  # whether the price is multiplied by the item's score
-    closed: bool  # whether the constraint binds every group, so that a new one needs a price
-    prices: Prices
-
-    def unpriced(self, groups: Groups) -> list[Hashable]:
-        """The labels that need a price and have none."""
-        labels = groups.attribute(self.on, self.missing).labels
-        new = [label for label in labels if label not in self.prices]
-        if new:
-            known = [label for label in self.prices if label is not None]
-            require_distinct((*known, *new), "groups and the duals' labels")
-        return new if self.closed else []
-
-    def of(self, scores: np.ndarray, groups: Groups) -> np.ndarray:
-        """Each item's price."""
-        if new := self.unpriced(groups):
-            raise InputError(
-                f"these duals have no multiplier for the groups {new[:5]}. Solve again, on a "
-                "request that has them."
-            )
-        attribute = groups.attribute(self.on, self.missing)
-        matrix = attribute.matrix()
-        own = np.array([self.prices.get(label, 0.0) for label in attribute.labels])
-        if cap := self.prices.get(None):  # it charges the items that have no compared group
-            prices = np.where(matrix.dot(own == 0) > 0, 0.0, cap)[attribute.codes]
-        else:
-            prices = matrix.dot(own)[attribute.codes]
-        return prices * scores if self.scored else prices
-
-
-class ClosedForm(NamedTuple):
-    """``p_i = Π((worth·ū_i·v − price_i·w − η) / γ)``, all in rescaled units."""
-
-    regularization: float
-    scale: ScoreScale
-    weights: np.ndarray  # (2, k): v and w
-    slot_prices: np.ndarray  # η
-    worth: float  # 1, less the multiplier of any cap on utility
-    charges: tuple[Charge, ...]
-    item_prices: np.ndarray | None  # a `LinearConstraint`'s, by position
-
-    def argument(self, scores: np.ndarray, groups: Groups) -> np.ndarray:
-        """What Π projects: shape (n, k)."""
-        layout = groups.layout
-        prices = np.zeros(layout.shape) if self.item_prices is None else self.item_prices
-        if prices.shape != layout.shape:
-            raise InputError(
-                f"these duals price a LinearConstraint on {len(prices)} candidates, but scores has "
-                f"{layout.shape[0]}"
-            )
-        prices = prices if layout.kept is None else prices[layout.kept]
-        with np.errstate(over="ignore", invalid="ignore"):
-            for charge in self.charges:
-                prices = prices + charge.of(scores, groups)
-            values = np.column_stack([self.worth * self.scale(scores), -prices])
-            argument = (values @ self.weights - self.slot_prices) / self.regularization
-        if not abs(argument).max() <= LARGEST:
-            raise InputError("scores are too far from the scale that these duals were solved on")
-        return argument
-
-    def state(self) -> State:
-        """The closed form as JSON values."""
-        return {
-            "regularization": self.regularization,
-            **self.scale._asdict(),
-            "weights": self.weights.tolist(),
-            "slot_prices": self.slot_prices.tolist(),
-            "worth": self.worth,
-            "charges": [c._asdict() | {"prices": _prices_to_json(c.prices)} for c in self.charges],
-            "item_prices": None if self.item_prices is None else self.item_prices.tolist(),
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> ClosedForm:
-        """The inverse of `state`."""
-        weights = as_floats(state["weights"], "weights", 2)
-        slot_prices = as_floats(state["slot_prices"], "slot_prices")
-        if weights.shape != (2, len(slot_prices)) or not len(slot_prices):
-            raise InputError("weights and slot_prices must cover the same slots")
-        spread = as_number(state["spread"], "spread", 0, 2 * LARGEST, open_low=True)
-        items = state["item_prices"]
-        return cls(
-            as_number(state["regularization"], "regularization", 0, open_low=True),
-            ScoreScale(as_number(state["top"], "top"), spread),
-            weights,
-            slot_prices,
-            as_number(state["worth"], "worth"),
-            tuple(map(_charge_from_json, state["charges"])),
-            None if items is None else as_floats(items, "item_prices"),
-        )
-
-
-def _charge_from_json(state: State) -> Charge:
-    if not isinstance(state["scored"], bool) or not isinstance(state["closed"], bool):
-        raise InputError("scored and closed must be true or false")
-    on = None if state["on"] is None else storage.label_from_json(state["on"])
-    checked = DemographicParity(on=on, missing=state["missing"])  # as when it was solved
-    return Charge(
-        checked.on,
-        checked.missing,
-        state["scored"],
-        state["closed"],
-        _prices_from_json(state["prices"]),
-    )
-
-
-def _prices_to_json(prices: Prices) -> list[list[object]]:
-    """Pairs of label and price, as JSON's own keys could only be text."""
-    return [[None if g is None else storage.label_to_json(g), p] for g, p in prices.items()]
-
-
-def _prices_from_json(pairs: list[list[object]]) -> Prices:
-    """The inverse of `_prices_to_json`."""
-    prices: Prices = {}
-    for stored, price in pairs:
-        label = None if stored is None else storage.label_from_json(stored)
-        if label in prices:
-            raise InputError("a label occurs twice")
-        prices[label] = as_number(price, "a price", -FINITE, FINITE)
-    return prices
-
-
-def project_rows(argument: np.ndarray) -> np.ndarray:
-    """Π: each row's nearest point of ``{x ≥ 0, Σx ≤ 1}``."""
-    matrix = np.maximum(argument, 0.0)
-    over = matrix.sum(axis=1) > 1
-    # The cut is at most 1 below a row's peak, and the digits of a huge peak would drown that 1.
-    rows = matrix[over] - matrix[over].max(axis=1, keepdims=True)
-    cuts = (np.cumsum(-np.sort(-rows, axis=1), axis=1) - 1) / np.arange(1, matrix.shape[1] + 1)
-    matrix[over] = np.maximum(rows - cuts.max(axis=1, keepdims=True), 0.0)
-    return matrix

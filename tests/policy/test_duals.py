@@ -9,7 +9,7 @@ import pytest
 import fairlp as fl
 from fairlp import storage
 from fairlp.online import dual_ranker
-from fairlp.policy import project_rows
+from fairlp.policy.closed_form import project
 from fairlp.solvers.matrix import primal
 from tests.oracles.reference import random_case
 from tests.solvers.matrix.test_paths import synthetic
@@ -17,15 +17,23 @@ from tests.solvers.matrix.test_paths import synthetic
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "duals-v1.json"
 
 
+def nearest_points(points):
+    """Π of any rows of two entries, which the closed form makes from these scores and prices."""
+    scores, prices = np.array(points, float).T.copy()
+    return project((scores, -prices, np.eye(2), np.zeros(2), 1.0, 1.0, 0.0, 1.0))
+
+
 def test_the_projection_is_the_nearest_point():
     rng = np.random.default_rng(0)
-    points = rng.normal(size=(500, 4)) * rng.choice([0.3, 3], (500, 1))
-    nearest = project_rows(points)
+    scores, prices = rng.normal(size=(2, 500)) * rng.choice([0.3, 3], 500)
+    weights, eta = rng.random((2, 4)), rng.normal(size=4)
+    points = (np.outer(scores, weights[0]) - np.outer(prices, weights[1]) - eta) / 2
+    nearest = project((scores, prices, weights, eta, 2.0, 1.0, 0.0, 1.0))
     assert nearest.min() >= 0
     assert nearest.sum(1).max() <= 1 + 1e-12
     for corner in np.eye(5, 4):
         assert ((points - nearest) * (corner - nearest)).sum(1).max() <= 1e-12
-    assert project_rows(np.array([[1e30, 1e30, 0]])).tolist() == [[0.5, 0.5, 0]]
+    assert nearest_points([[1e29, 1e29], [1e29, 0]]).tolist() == [[0.5, 0.5], [1, 0]]
 
 
 @pytest.mark.parametrize("kind", [fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact])

@@ -27,30 +27,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, add_scaled, kernel, segment_range, step
-from fairlp.inputs import starts_of
+from fairlp._jit import Array, add_scaled, copy_into, kernel, routine, segment, step
+from fairlp.policy.closed_form import threshold
 from fairlp.solvers.matrix.program import EXPOSURE, UTILITY, MatrixOptimum, MatrixProgram
+from fairlp.threads import interruptibly
 
-MAX_ROUNDS, STEPS = 100, 10  # a round is one call of the kernel, which Ctrl-C must wait for
+MAX_ROUNDS, STEPS = 100, 10  # a round is one call of `_minimise`
 FIRST, SHRINK = 0.3, 5.0  # the first stage's γ per unit of score, and the factor between stages
 ROUGH = 0.1  # the residual that ends an early stage
 TIGHT = 1e-11  # the residual that ends the last one, as a part of each row's size
+BRIEF = 100_000  # with fewer entries in P and in the Hessian, Ctrl-C can wait for the answer
 
 
 class NewtonWorkspace(NamedTuple):
-    """The program as the kernel reads it, the multipliers, and all that follows from them."""
+    """The arrays of the `MatrixProgram`, the multipliers, and all that follows from them."""
 
+    scores: Array
     weights: Array
-    first: Array  # item i has the entries ``first[i]:first[i + 1]`` of the next three arrays
-    row: Array
-    rate: Array
-    basis: Array
-    columns: Array
-    lower: Array
-    upper: Array
+    rows: Array
+    entries: Array
+    first: Array
     y: Array
-    x: Array
-    unclipped: Array  # ``centre − σ·Cy``, which gives x when clipped to its bounds
+    x: Array  # each row's total with its level's term, and then each goal's level
+    unclipped: Array  # x before the rows' bounds clip it
     z: Array  # (k, n): less each item's cut, so that P is its positive part, transposed
     cut: Array  # (n,): what Π has taken off an item's z to keep its sum at 1
     shown: Array  # bool (n,): whether an item has a cut or a positive z; few have
@@ -64,75 +63,91 @@ def newton(program: MatrixProgram, gamma: float, exposure: Array) -> tuple[Matri
 
     `exposure`, of shape (2, n), is that of the linear program's optimum under each of the weights.
     """
-    # The scores that compete lie between this and 0, which sets the first stage's γ.
-    lowest = program.scores.min(where=exposure.any(axis=0), initial=-1.0)
-    stage, sigma, damping, converged = max(-FIRST * lowest, gamma), 1000.0, 1.0, False
-    work = _start(program, exposure, stage, lowest)
+    arrays = program.scores, program.weights, program.rows, program.entries, program.first
+    size = len(program.scores) * program.weights.shape[1] + len(program.rows) ** 2
+    matrix, prices, converged = interruptibly(
+        lambda halt: _newton(arrays, gamma, exposure, MAX_ROUNDS, halt), size < BRIEF
+    )
+    return MatrixOptimum(matrix, prices), converged
+
+
+@kernel
+def _newton(
+    arrays: tuple, gamma: float, exposure: Array, rounds: int, halt: Array
+) -> tuple[Array, Array, bool]:
+    work, stage = _start(arrays, gamma, exposure)
     y, x, centre = work.y, work.x, work.x.copy()
-    for _ in range(MAX_ROUNDS):
+    sigma, damping, converged = 1000.0, 1.0, False
+    for _ in range(rounds):
         solved = _minimise(work, sigma, damping, ROUGH if stage > gamma else 0.0)
         # Damping steadies the first steps, but would slow the long way to a large multiplier.
         damping = max(damping / 1000, 1e-9)
+        if halt[0]:
+            break
         if not solved:
             continue
         if stage > gamma:
             before, stage = stage, max(stage / SHRINK, gamma)
-            for array in (y, work.z, work.cut):
-                array *= before / stage
-        elif converged := abs(x - centre).max() / sigma <= 1e-10 + 1e-14 * abs(y).max():
-            break
+            for array in (y, work.z.reshape(-1), work.cut):
+                _multiply(array, before / stage)
         else:
+            add_scaled(centre, -1.0, x)
+            converged = _greatest(centre) / sigma <= 1e-10 + 1e-14 * _greatest(y)
+            if converged:
+                break
             # A large σ makes every change of sign in y a sharp kink. But x settles quickly only
             # once σ outweighs the curvature that P adds, which grows with its size.
             sigma = min(20 * sigma, 1e3 * work.z.size)
-        centre = x.copy()
-        work.unclipped[:] = x - sigma * (work.columns @ y)
-    return MatrixOptimum(np.maximum(work.z.T, 0.0, order="C"), y * gamma), converged
+        copy_into(centre, x)
+        copy_into(work.unclipped, x)
+        _move_variables(work, y, sigma)
+    matrix = np.zeros(work.z.T.shape)
+    for i, row in enumerate(matrix):
+        for j in range(len(row) * work.shown[i]):
+            row[j] = max(work.z[j, i], 0.0)
+    _multiply(y, gamma)
+    return matrix, y, converged
 
 
-def _start(program: MatrixProgram, exposure: Array, gamma: float, lowest: float) -> NewtonWorkspace:
-    """Price each slot midway among the scores that compete, and centre x on a feasible policy.
+@routine
+def _start(arrays: tuple, gamma: float, exposure: Array) -> tuple[NewtonWorkspace, float]:
+    """The first point, and the first stage's γ.
 
+    It prices each slot midway among the scores that compete, and centres x on a feasible policy.
     From afar, the proximal term would pull against the rows, and need huge multipliers.
     """
-    rows, v, n = program.rows, program.weights[UTILITY], len(program.scores)
-    count, k, order = len(rows.lower), len(v), np.argsort(rows.item, kind="stable")
-    totals = np.bincount(rows.row, rows.rate * exposure[rows.basis, rows.item], count)
-    levels = program.columns[count:]
-    level = ((rows.upper - totals) / levels).max(axis=1, where=levels < 0, initial=0.0)
-    x, y = np.concatenate([totals + level @ levels, level]), np.zeros(count)
-    y[:k] = lowest / 2 / gamma * v - 1 / k
-    return NewtonWorkspace(
-        weights=program.weights,
-        first=starts_of(np.bincount(rows.item, minlength=n)),
-        row=rows.row[order],
-        rate=rows.rate[order],
-        basis=rows.basis[order],
-        columns=program.columns,
-        lower=program.lower,
-        upper=program.upper,
-        y=y,
-        x=x,
-        unclipped=x.copy(),
-        z=v[:, None] / gamma * program.scores - y[:k, None],
-        cut=np.zeros(n),
-        shown=np.empty(n, bool),
-        charge=np.zeros((2, n)),
-        residual=np.empty(count),
-        size=np.empty(count),
-    )
+    scores, weights, rows, entries, _ = arrays
+    n, k, count, lowest = len(scores), weights.shape[1], len(rows), -1.0
+    for i, score in enumerate(scores):
+        if exposure[UTILITY, i] or exposure[EXPOSURE, i]:
+            lowest = min(lowest, score)
+    stage = max(-FIRST * lowest, gamma)
+    x, y, z = np.zeros(count + rows[-1].goal + 1), np.zeros(count), np.empty((k, n))
+    for entry in entries:
+        x[entry.row] += entry.rate * exposure[entry.basis, entry.item]
+    for r, row in enumerate(rows):
+        if row.level < 0:
+            x[count + row.goal] = max(x[count + row.goal], (row.bound - x[r]) / row.level)
+    for r, row in enumerate(rows):
+        x[r] += row.level * x[count + row.goal]
+    for j, v in enumerate(weights[UTILITY]):
+        y[j] = lowest / 2 / stage * v - 1 / k
+        for i in range(n):
+            z[j, i] = v / stage * scores[i] - y[j]
+    cut, shown, charge = np.zeros(n), np.empty(n, np.bool_), np.zeros((2, n))
+    state = y, x, x.copy(), z, cut, shown, charge, np.empty(count), np.empty(count)
+    return NewtonWorkspace(*arrays, *state), stage
 
 
-@kernel
+@routine
 def _minimise(work: NewtonWorkspace, sigma: float, damping: float, rough: float) -> bool:
     """Take up to `STEPS` steps, and say whether the residual fell to `rough` or to `TIGHT`."""
     count = len(work.y)
     direction, slots = np.zeros(count), np.empty(count, np.int64)
     _move(work, sigma, direction, 0.0)
     for _ in range(STEPS):
-        worst = relative = 0.0
+        worst, relative = _greatest(work.residual), 0.0
         for r, residual in enumerate(work.residual):
-            worst = max(worst, abs(residual))
             relative = max(relative, abs(residual) / work.size[r])
         if worst < rough or relative < TIGHT:
             return True
@@ -146,21 +161,22 @@ def _minimise(work: NewtonWorkspace, sigma: float, damping: float, rough: float)
 
 @step
 def _build_system(work: NewtonWorkspace, sigma: float, system: Array, slots: Array) -> None:
-    """Write the upper triangle of the Hessian ``σ·C'DC + AJA'``, and the gradient beside it.
+    """Write the upper triangle of the Hessian ``σ·(D + C'C) + AJA'``, and the gradient beside it.
 
-    D is 1 for the variables of x that are not clipped. J is the Jacobian of Π: for each item, the
-    identity on its active slots, less their mean if its sum is held at 1.
+    D is 1 for the rows whose x is not clipped. J is the Jacobian of Π: for each item, the identity
+    on its active slots, less their mean if its sum is held at 1.
     """
-    for r, equation in enumerate(system):
-        equation[-1] = work.residual[r]
-        for t in range(len(work.x)):
-            if work.columns[t, r] and work.x[t] == work.unclipped[t]:
-                add_scaled(equation[:-1], sigma * work.columns[t, r], work.columns[t])
+    for r, row in enumerate(work.rows):
+        equation = system[r]
+        equation[r], equation[-1] = sigma * (work.x[r] < row.bound), work.residual[r]
+        for s in range(r, len(work.rows)):
+            if work.rows[s].goal == row.goal:
+                equation[s] += sigma * row.level * work.rows[s].level
         equation[r] *= 1 + 1e-14  # so that rounding leaves this singular part semidefinite
     for i, shown in enumerate(work.shown):
         if not shown:
             continue
-        size, end = 0, work.first[i + 1]
+        size, entries = 0, work.entries[segment(work.first, i)]
         for j in range(len(work.z)):
             slots[size] = j
             size += work.z[j, i] > 0
@@ -170,17 +186,16 @@ def _build_system(work: NewtonWorkspace, sigma: float, system: Array, slots: Arr
             if share:
                 for other in active:
                     system[j, other] -= share
-        for e in range(work.first[i], end):
-            r, weights, mean = work.row[e], work.weights[work.basis[e]], 0.0
+        for entry in entries:
+            weights, mean = work.weights[entry.basis], 0.0
             for j in active:
                 mean += share * weights[j]
             for j in active:
-                centred = work.rate[e] * (weights[j] - mean)
-                system[j, r] += centred
-                for f in range(e, end):
-                    system[r, work.row[f]] += (
-                        centred * work.rate[f] * work.weights[work.basis[f], j]
-                    )
+                centred = entry.rate * (weights[j] - mean)
+                system[j, entry.row] += centred
+                for other in entries:
+                    term = other.rate * work.weights[other.basis, j]
+                    system[entry.row, other.row] += centred * term
 
 
 @step
@@ -203,9 +218,8 @@ def _line_search(work: NewtonWorkspace, sigma: float, direction: Array) -> None:
     The step grows until it brackets that point, and then regula falsi, with safeguards, closes in.
     """
     work.charge.fill(0.0)
-    for i in range(len(work.cut)):
-        for e in segment_range(work.first, i):
-            work.charge[work.basis[e], i] += work.rate[e] * direction[work.row[e]]
+    for entry in work.entries:
+        work.charge[entry.basis, entry.item] += entry.rate * direction[entry.row]
     start = low_slope = _dot(work.residual, direction)
     at = low = 0.0
     high = high_slope = np.inf
@@ -231,14 +245,13 @@ def _move(work: NewtonWorkspace, sigma: float, direction: Array, length: float) 
     """Move y by `length` along `direction`: update x and P, and total the residuals."""
     z, shown, cuts, residual, size = work.z, work.shown, work.cut, work.residual, work.size
     add_scaled(work.y, length, direction)
-    residual.fill(0.0)
-    size.fill(1e-13)  # for a row that is due nothing
-    for t, column in enumerate(work.columns):
-        work.unclipped[t] -= sigma * length * _dot(column, direction)
-        work.x[t] = min(max(work.unclipped[t], work.lower[t]), work.upper[t])
-        for r, coefficient in enumerate(column):
-            if coefficient:
-                _add_term(residual, size, r, coefficient * work.x[t])
+    _move_variables(work, direction, sigma * length)
+    copy_into(work.x, work.unclipped)
+    for r, row in enumerate(work.rows):
+        work.x[r] = row.bound if row.equal else min(work.x[r], row.bound)
+        term = row.level * work.x[len(work.rows) + row.goal]
+        residual[r] = work.x[r] - term
+        size[r] = abs(work.x[r]) + abs(term) + 1e-13  # The last is for a row that is due nothing.
     for i, cut in enumerate(cuts):
         shown[i] = cut > 0
     on_v, on_w = work.charge[UTILITY], work.charge[EXPOSURE]
@@ -249,31 +262,38 @@ def _move(work: NewtonWorkspace, sigma: float, direction: Array, length: float) 
             shown[i] |= line[i] > 0
     for i in range(len(cuts)):
         if shown[i]:
-            cut = _threshold(z[:, i], -cuts[i])
+            cut = threshold(z[:, i], -cuts[i])
             cuts[i] += cut
             for j in range(len(z)):
                 p = z[j, i] = z[j, i] - cut
                 if p > 0:
                     _add_term(residual, size, j, p)
-                    for e in segment_range(work.first, i):
-                        term = work.rate[e] * work.weights[work.basis[e], j] * p
-                        _add_term(residual, size, work.row[e], term)
+                    for entry in work.entries[segment(work.first, i)]:
+                        term = entry.rate * work.weights[entry.basis, j] * p
+                        _add_term(residual, size, entry.row, term)
 
 
 @step
-def _threshold(values: Array, cut: float) -> float:
-    """The least cut, from `cut` up, that leaves the `values` above it a sum of at most 1.
+def _move_variables(work: NewtonWorkspace, direction: Array, length: float) -> None:
+    """When y moves by d, the rows' x moves by ``σ·d``, and the levels by ``−σ·Cd``."""
+    for r, row in enumerate(work.rows):
+        work.unclipped[r] += length * direction[r]
+        work.unclipped[len(work.rows) + row.goal] -= length * row.level * direction[r]
 
-    This is Michelot's method: each pass cuts those still above to a sum of 1, and drops some.
-    """
-    while True:
-        excess, kept = -1.0, 0
-        for value in values:
-            if value > cut:
-                excess, kept = excess + value, kept + 1
-        if kept == 0 or excess / kept <= cut:
-            return cut
-        cut = excess / kept
+
+@step
+def _greatest(values: Array) -> float:
+    """The greatest magnitude."""
+    greatest = 0.0
+    for value in values:
+        greatest = max(greatest, abs(value))
+    return greatest
+
+
+@step
+def _multiply(values: Array, factor: float) -> None:
+    for j in range(len(values)):
+        values[j] *= factor
 
 
 @step

@@ -12,6 +12,7 @@ from fairlp.errors import InputError, SolverError
 from fairlp.inputs import as_choice, as_number, starts_of
 from fairlp.model import Quota, evaluate
 from fairlp.policy import Duals, MatrixPolicy, Solution
+from fairlp.policy.closed_form import rescale
 from fairlp.problem import Problem
 from fairlp.solvers.matrix.newton import newton
 from fairlp.solvers.matrix.primal import solve_primal
@@ -86,7 +87,7 @@ class MatrixPath(NamedTuple):
             else exact.duals
         )
         solution = self._checked_solution(shared[tie], duals, problem, exact)
-        rescaled, v = program.scale(scores), program.weights[UTILITY]
+        rescaled, v = rescale(scores, *program.scale), program.weights[UTILITY]
         self._require_optimal(*(rescaled @ each.policy.exposure(v) for each in (solution, exact)))
         return solution
 

@@ -28,18 +28,19 @@ def solve_primal(program: MatrixProgram, solver: str, gamma: float | None) -> Ma
     """The point at which `solver` stops, with its multipliers."""
     cp = require("cvxpy")
     gain = np.outer(program.scores, program.weights[UTILITY])
-    # A fixed variable is given as a constant: as two bounds, it would defeat OSQP's polishing.
-    lower, upper, free = program.lower, program.upper, program.lower < program.upper
+    rows, levels = program.rows, program.levels()
+    # An equation has no slack: as two bounds, it would defeat OSQP's polishing.
+    slacks = np.eye(len(rows))[~rows["equal"]]
     # Every term is written on the entries of P: cvxpy takes n² or n·k² memory for A @ p @ w.
     with _LOCK:
         p = cp.Variable(gain.shape, nonneg=True)
-        x = cp.Variable(int(free.sum()), bounds=[lower[free], upper[free]])
+        t, slack = cp.Variable(len(levels)), cp.Variable(len(slacks), nonneg=True)
         objective = cp.sum(cp.multiply(gain, p))
         if gamma is not None:
             objective -= gamma / 2 * cp.sum_squares(p)
-        totals = program.coefficients() @ cp.vec(p, order="C") + x @ program.columns[free]
-        rows = totals == -lower[~free] @ program.columns[~free]
-        problem = cp.Problem(cp.Maximize(objective), [rows, cp.sum(p, axis=1) <= 1])
+        totals = program.coefficients() @ cp.vec(p, order="C") + t @ levels + slack @ slacks
+        met = totals == rows["bound"]
+        problem = cp.Problem(cp.Maximize(objective), [met, cp.sum(p, axis=1) <= 1])
         # These are the steps of `problem.solve`, without its warnings: `path` judges the answer.
         try:
             data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
@@ -50,4 +51,4 @@ def solve_primal(program: MatrixProgram, solver: str, gamma: float | None) -> Ma
         if solution.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
             raise SolverError(f"{solver} stopped with the status {solution.status!r}")
         problem.unpack(solution)
-    return MatrixOptimum(p.value, rows.dual_value)
+    return MatrixOptimum(p.value, met.dual_value)

@@ -4,98 +4,109 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from fairlp._jit import Array
-from fairlp.inputs import Attribute, Groups, Lists, Members, owners_of
-from fairlp.model import LOSS, RATIO, SCORE, Goal, evaluate
-from fairlp.policy import Charge, ClosedForm, Duals, ScoreScale, Solution, by_goal, project_rows
-from fairlp.problem import Problem
+from fairlp._jit import Array, kernel, record, segment, segment_range, step
+from fairlp.inputs import Attribute, Groups
+from fairlp.model import LOSS, SCORE, Goal
+from fairlp.policy import Charge, ClosedForm, Duals, ScoreScale, Solution, by_goal
+from fairlp.policy.closed_form import project, rescale
+from fairlp.problem import ItemClasses, Problem, count_measures
+from fairlp.solvers.simplex.master import (
+    MEASURE,
+    ROW,
+    Aim,
+    add_run,
+    encode_goals,
+    scale_measures,
+    write_rows,
+)
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 UTILITY, EXPOSURE = range(2)  # the rows of `MatrixProgram.weights`
 
+# A row, ``total + level·t ≤ bound``, where t is the free level of its `goal`.
+#   equal        It is an equation.
+#   measure      The measure that it bounds, or -1 if it is the sum of a column of P.
+#   per_measure  How far its total moves when that measure grows by 1.
+#   per_gain     How far it moves when the group's total gain grows by the best slot's weight.
+MATRIX_ROW = record("equal", "goal measure", "level bound per_measure per_gain")
 
-class MatrixRows(NamedTuple):
-    """Constraints on P, as a sparse matrix over the items.
-
-    Entry e adds ``rate[e]·(P @ weights[basis[e]])[item[e]]`` to the row ``row[e]``.
-    """
-
-    item: Array
-    row: Array
-    rate: Array
-    basis: Array  # `UTILITY` or `EXPOSURE`
-    # The rest have a value for each row.
-    lower: Array
-    upper: Array  # a row that binds nothing has infinite bounds
-    level: Array  # its coefficient on its goal's level
-    per_measure: Array  # how far it moves when its group's measure grows by 1
-    per_gain: Array  # how far it moves when its group's total gain grows by the best slot's weight
+# An entry adds ``rate·(P @ weights[basis])[item]`` to the total of its `row`.
+ENTRY = record("", "item row basis", "rate")
 
 
 class MatrixOptimum(NamedTuple):
     """A solver's answer to a `MatrixProgram`, not yet checked."""
 
     matrix: Array  # (n, k)
-    prices: Array  # each row's multiplier, positive where its upper bound binds: η, and then λ
+    prices: Array  # each row's multiplier: η, and then λ
 
 
 class MatrixProgram(NamedTuple):
-    """Maximise ``ū'Pv − (γ/2)‖P‖²`` subject to ``A·vec(P) + C'x = 0`` and ``lower ≤ x ≤ upper``.
+    """Maximise ``ū'Pv − (γ/2)‖P‖²`` subject to the `rows`, ``A·vec(P) + C't ≤ b``.
 
     Each item's row of P lies in ``{p ≥ 0, Σp ≤ 1}``. The first k rows of A are the sums of P's
-    columns, and the others are the goals' measures. x has a slack for each row, which takes the
-    row's bounds, and then a free level for each goal, to which a comparison holds its groups.
+    columns, and have no `entries`. The others are those of the simplex's master program.
     """
 
     scores: Array  # (n,): ū
     weights: Array  # (2, k): v and w, each with a maximum of 1
-    rows: MatrixRows  # the first k have no entries here
-    columns: Array  # C, of shape (variables, rows)
-    lower: Array
-    upper: Array
-    goals: list[Goal]  # whose measures are the rows after the first k
+    rows: Array  # of `MATRIX_ROW`
+    entries: Array  # of `ENTRY`, by item
+    first: Array  # item i has the entries ``first[i]:first[i + 1]``
     scale: ScoreScale
 
     def coefficients(self) -> "csr_array":
         """A, of shape (rows, n·k)."""
         from scipy.sparse import csr_array, eye_array, kron
 
-        rows, (count, n) = self.rows, (len(self.rows.lower), len(self.scores))
+        entries, count, n = self.entries, len(self.rows), len(self.scores)
         # Each item has a column for its utility, and one for its exposure.
-        by_item = csr_array((rows.rate, (rows.row, 2 * rows.item + rows.basis)), (count, 2 * n))
+        places = entries["row"], 2 * entries["item"] + entries["basis"]
+        by_item = csr_array((entries["rate"], places), (count, 2 * n))
         slots = kron(np.ones((1, n)), eye_array(count, self.weights.shape[1]), "csr")
         return slots + by_item @ kron(eye_array(n), self.weights, "csr")
+
+    def levels(self) -> Array:
+        """C, of shape (goals, rows)."""
+        goal = self.rows["goal"]
+        return self.rows["level"] * (np.arange(goal[-1] + 1)[:, None] == goal)
 
     def lagrangian(self, prices: Array, gamma: float) -> tuple[Array, float]:
         """The P that maximises the Lagrangian at these `prices`, and the maximum.
 
         By weak duality, no policy that meets the rows has a greater objective than that.
         """
-        gain = np.outer(self.scores, self.weights[UTILITY])
-        gain -= (prices @ self.coefficients()).reshape(gain.shape)
-        matrix = project_rows(gain / gamma)
+        entries, rows, eta = self.entries, self.rows, prices[: self.weights.shape[1]]
+        charges = np.zeros((2, len(self.scores)))
+        np.add.at(
+            charges, (entries["basis"], entries["item"]), entries["rate"] * prices[entries["row"]]
+        )
+        values = self.scores - charges[UTILITY]
+        matrix = project((values, charges[EXPOSURE], self.weights, eta, gamma, 1.0, 0.0, 1.0))
+        gain = np.vdot([values, -charges[EXPOSURE]], self.weights @ matrix.T) - sum(matrix @ eta)
         # No variable goes beyond `reach`, so a slightly wrong price costs the bound only a little.
-        reach = 2 * self.weights.sum(axis=1).max() * abs(self.rows.rate).max(initial=1.0)
-        costs = self.columns @ prices
-        x = np.where(costs > 0, self.lower, self.upper).clip(-reach, reach)
-        return matrix, np.vdot(gain - gamma / 2 * matrix, matrix) - costs @ x
+        reach = 2 * self.weights.sum(axis=1).max() * abs(entries["rate"]).max(initial=1.0)
+        totals = np.where(rows["equal"] | (prices > 0), rows["bound"], -reach)
+        gain += prices @ totals + reach * abs(self.levels() @ prices).sum()
+        return matrix, gain - gamma / 2 * np.vdot(matrix, matrix)
 
     def duals(self, problem: Problem, prices: Array, gamma: float | None) -> Duals:
         """The multipliers in the caller's units, with the closed form if there is a γ."""
-        slots = problem.lists.slots
-        by_measure = (
-            prices * self.rows.per_measure * self.scale.spread * slots.position_weights.max()
+        slots, rows = problem.lists.slots, self.rows
+        by_measure, by_gain = (
+            np.bincount(rows["measure"] + 1, prices * rows[per], count_measures(problem.goals) + 1)
+            for per in ("per_measure", "per_gain")
         )
-        form = None if gamma is None else self._closed_form(problem, prices, gamma)
-        return Duals.by_label(self.goals, by_measure[slots.k :], problem.constraints, form)
+        by_measure *= self.scale.spread * slots.position_weights.max()
+        form = self._closed_form(problem, prices[: slots.k], by_gain[1:], gamma) if gamma else None
+        return Duals.by_label(problem.goals, by_measure[1:], problem.constraints, form)
 
-    def _closed_form(self, problem: Problem, prices: Array, gamma: float) -> ClosedForm:
-        """The multipliers as prices by label, which apply to the items of any request."""
+    def _closed_form(self, problem: Problem, eta: Array, prices: Array, gamma: float) -> ClosedForm:
+        """The `prices` of the measures' gains as prices by label, which apply to any request."""
         layout, worth, charges, by_item = cast(Groups, problem.groups).layout, 1.0, [], []
-        slot_prices, by_gain = np.split(prices * self.rows.per_gain, [problem.lists.slots.k])
-        for goal, own in by_goal(self.goals, by_gain):
+        for goal, own in by_goal(problem.goals, prices):
             if goal.measures.gain == LOSS:
                 worth += own.item()
             elif goal.constraint.positional:
@@ -106,7 +117,7 @@ class MatrixProgram(NamedTuple):
             regularization=gamma,
             scale=self.scale,
             weights=self.weights,
-            slot_prices=slot_prices,
+            slot_prices=eta,
             worth=worth,
             charges=tuple(charges),
             item_prices=layout.by_item(np.sum(by_item, axis=0)) if by_item else None,
@@ -132,6 +143,21 @@ def _charge(goal: Goal, attribute: Attribute, prices: list[float]) -> Charge:
     )
 
 
+def as_program(problem: Problem, exact: Solution) -> MatrixProgram:
+    """The program for a problem of one list, on the scale of the one that `exact` solved."""
+    lists, scale, encoded = (
+        problem.lists,
+        _score_scale(exact.problem),
+        encode_goals(problem.goals, 1),
+    )
+    weights = np.array([lists.slots.position_weights, lists.slots.exposure_weights])
+    fields = _state(
+        lists.scores, weights, problem.item_classes()[:], encoded.goals, encoded.limits[0], *scale,
+        exact.greedy_utility,
+    )  # fmt: skip
+    return MatrixProgram(*fields, scale)
+
+
 def _score_scale(problem: Problem) -> ScoreScale:
     """The best score, and the range of the k + 1 best together with each group's best.
 
@@ -139,100 +165,108 @@ def _score_scale(problem: Problem) -> ScoreScale:
     """
     scores = problem.lists.scores
     best = np.sort(scores)[-problem.lists.slots.k - 1 :]
-    top, low = best[-1], best[0]
+    top, low = best.item(-1), best.item(0)
     for goal in problem.goals:
         if goal.measures.gain != LOSS and not goal.constraint.positional:
             attribute = _attribute(problem, goal)
-            members = attribute.matrix().take(attribute.codes)
-            own = _greatest(scores[owners_of(members.first)], members, len(attribute.labels))
-            low = own.min(initial=low)
+            members, count = attribute.matrix(), len(attribute.labels)
+            low = min(
+                low, _least_best(scores, attribute.codes, members.first, members.group, count)
+            )
     return ScoreScale(top, top - low or top - scores.min() or 1.0)
 
 
-def _greatest(values: Array, members: Members, count: int) -> Array:
-    """The greatest of one value an entry, in each of `count` groups."""
-    greatest = np.full(count, -np.inf)
-    np.maximum.at(greatest, members.group, values)
-    return greatest
+@kernel
+def _least_best(scores: Array, codes: Array, first: Array, group: Array, count: int) -> float:
+    """The lowest of `count` groups' best scores. `first` and `group` are those of `Members`."""
+    best, least = np.full(count, -np.inf), np.inf
+    for i, score in enumerate(scores):
+        for g in group[segment(first, codes[i])]:
+            best[g] = max(best[g], score)
+    for score in best:
+        least = min(least, score)
+    return least
 
 
-def as_program(problem: Problem, exact: Solution) -> MatrixProgram:
-    """The program for a problem of one list, on the scale of the one that `exact` solved."""
-    lists, k, scale = problem.lists, problem.lists.slots.k, _score_scale(exact.problem)
-    none, ones = np.arange(0), np.ones(k)
-    blocks = [MatrixRows(none, none, ones[:0], none, ones, ones, 0 * ones, ones, ones)]
-    goals, owner = [], [0] * k  # each row's goal, whose level it shares
-    for at, goal in enumerate(problem.goals):
-        for side in _sides(goal):
-            if goal.measures.gain == LOSS:
-                rows = _loss_row(side, lists, scale, exact.greedy_utility)
-            else:
-                rows = _group_rows(side, lists)
-            blocks.append(rows._replace(row=rows.row + len(owner)))
-            goals.append(side)
-            owner += [at] * len(rows.lower)
-    rows = MatrixRows(*map(np.concatenate, zip(*blocks, strict=True)))
-    levels = rows.level * (np.arange(max(owner) + 1)[:, None] == owner)
-    unbounded = np.full(len(levels), np.inf)
-    weights = np.array([lists.slots.position_weights, lists.slots.exposure_weights])
-    return MatrixProgram(
-        scores=scale(lists.scores),
-        weights=weights / weights.max(axis=1, keepdims=True),
-        rows=rows,
-        columns=np.concatenate([-np.eye(len(owner)), levels]),
-        lower=np.concatenate([rows.lower, -unbounded]),
-        upper=np.concatenate([rows.upper, unbounded]),
-        goals=goals,
-        scale=scale,
-    )
+@kernel
+def _state(
+    scores: Array,
+    weights: Array,
+    class_fields: tuple,
+    goals: Array,
+    limits: Array,
+    top: float,
+    spread: float,
+    greedy_utility: float,
+) -> tuple[Array, Array, Array, Array, Array]:
+    """The arrays of a `MatrixProgram`. This scales `weights` in place."""
+    classes, n, k = ItemClasses(*class_fields), len(scores), weights.shape[1]
+    measures, scaled, size = np.zeros(len(limits), MEASURE), np.empty(n), 0
+    for i, score in enumerate(scores):
+        add_run(measures, classes, classes.codes[i], 1, score, (score,))
+        scaled[i] = rescale(score, top, spread)
+        size += len(segment_range(classes.first, classes.codes[i])) + len(goals)
+    (top_v, all_v), (top_w, all_w) = _normalise(weights[UTILITY]), _normalise(weights[EXPOSURE])
+    stated, rows = np.empty(k + 2 * len(limits), ROW), np.zeros(k + 2 * len(limits), MATRIX_ROW)
+    for row in rows[:k]:
+        row.equal, row.measure, row.bound = True, -1, 1.0
+    first_row, count = np.full(len(limits) + 1, k), k
+    for f, goal in enumerate(goals):
+        scale_measures(goal, measures, limits, n, all_w, spread * top_v)
+        for measure in measures[goal.first : goal.last]:
+            measure.scale *= measure.high > measure.low
+        goal.first_row = count
+        count = write_rows(stated, goal, f, measures, limits, Aim(-1, 0, 0), all_w, 0.0)
+        greatest = 0.0
+        for r in range(goal.first_row, count):
+            old, row = stated[r], rows[r]
+            measure = measures[old.measure]
+            # Each row is divided by its own greatest coefficient. So a group of tiny merit has a
+            # tiny coefficient on the level, and leaves the other groups' rows alone.
+            largest, unit, origin = max(measure.high, -measure.low), top_w, 0.0
+            # As the columns of P sum to 1, a loss is −ū'Pv, but for a unit and an origin.
+            if goal.gain == LOSS:
+                largest, unit, origin = 1.0, spread * top_v, greedy_utility - top * all_v
+            factor = 1 / (measure.scale * largest * unit)
+            row.equal, row.goal, row.measure = old.equal, f, old.measure
+            row.level, greatest = factor * old.level, max(greatest, factor)
+            row.bound = factor * (old.rhs - old.sign * measure.scale * origin)
+            row.per_measure, row.per_gain = old.sign * factor / goal.unit, old.sign / largest
+            first_row[old.measure + 1 :] = r + 1
+        for row in rows[goal.first_row : count]:
+            row.level /= greatest
+    entries, first, size = np.empty(2 * size, ENTRY), np.zeros(n + 1, np.int64), 0
+    for i, score in enumerate(scores):
+        for e in segment_range(classes.first, classes.codes[i]):
+            m = classes.measure[e]
+            gain = classes.weight[e] * (score if classes.gain[m] == SCORE else 1.0)
+            size = _add_entries(entries, size, rows, segment_range(first_row, m), i, EXPOSURE, gain)
+        for goal in goals:
+            if goal.gain == LOSS:
+                own = segment_range(first_row, goal.first)
+                size = _add_entries(entries, size, rows, own, i, UTILITY, -scaled[i])
+        first[i + 1] = size
+    return scaled, weights, rows[:count], entries[:size], first
 
 
-def _sides(goal: Goal) -> list[Goal]:
-    """A ratio below 1 is two goals on one level t: ``m ≤ t``, and ``m ≥ ratio·t``."""
-    if goal.kind != RATIO or goal.ratio == 1:
-        return [goal]
-    return [goal._replace(lower=-np.inf, ratio=1.0), goal._replace(upper=np.inf)]
+@step
+def _add_entries(
+    entries: Array, size: int, rows: Array, own: range, item: int, basis: int, gain: float
+) -> int:
+    """Give an item an entry in each of a measure's `own` rows, and return the new `size`."""
+    for r in own:
+        entry = entries[size]
+        entry.item, entry.row, entry.basis, entry.rate = item, r, basis, gain * rows[r].per_gain
+        size += 1
+    return size
 
 
-def _group_rows(goal: Goal, lists: Lists) -> MatrixRows:
-    """A row for each of a goal's groups.
-
-    Each row is divided by its own greatest coefficient. So a group of tiny merit has a tiny
-    coefficient on the level, and leaves the other groups' rows alone.
-    """
-    members = goal.measures.matrix().take(goal.measures.codes)
-    item, merits = owners_of(members.first), evaluate.merits(goal, lists)[0]
-    gains = members.weight * goal.measures.gains(lists)[item]
-    largest = _greatest(abs(gains), members, len(merits))
-    binds = (merits != 0) & (largest > 0)
-    binds &= binds.sum() > goal.compares  # a comparison needs two groups
-    per_gain = np.where(binds, 1 / largest, 0.0)
-    per_measure = per_gain * merits / lists.slots.exposure_weights.max()
-    return MatrixRows(
-        item=item,
-        row=members.group,
-        rate=gains * per_gain[members.group],
-        basis=np.full(len(item), EXPOSURE),
-        lower=np.where(binds, np.ravel(goal.lower) * per_measure, -np.inf),
-        upper=np.where(binds, np.ravel(goal.upper) * per_measure, np.inf),
-        level=-per_measure / (per_measure.max(initial=0.0) or 1.0) * goal.compares * goal.ratio,
-        per_measure=per_measure,
-        per_gain=per_gain,
-    )
-
-
-def _loss_row(goal: Goal, lists: Lists, scale: ScoreScale, greedy_utility: float) -> MatrixRows:
-    """As the columns of P sum to 1, the utility given up is −ū'Pv, but for a unit and an origin."""
-    v, n, one = lists.slots.position_weights, len(lists.scores), np.ones(1)
-    origin, per_measure = greedy_utility - scale.top * v.sum(), one / (scale.spread * v.max())
-    return MatrixRows(
-        item=np.arange(n),
-        row=np.full(n, 0),
-        rate=-scale(lists.scores),
-        basis=np.full(n, UTILITY),
-        lower=np.ravel(goal.lower - origin) * per_measure,
-        upper=np.ravel(goal.upper - origin) * per_measure,
-        level=0 * one,
-        per_measure=per_measure,
-        per_gain=one,
-    )
+@step
+def _normalise(weights: Array) -> tuple[float, float]:
+    """Divide `weights` by the greatest, and return that and their sum as they were."""
+    greatest = total = 0.0
+    for weight in weights:
+        greatest, total = max(greatest, weight), total + weight
+    for j in range(len(weights)):
+        weights[j] /= greatest
+    return greatest, total

@@ -165,14 +165,9 @@ def call_simplex(
 
 
 def _run(problem: Problem, call: Callable[[np.ndarray], Returned]) -> QueryAnswer:
-    """Run ``call(halt)``. Long work goes to another thread, which Ctrl-C tells to `halt`."""
-    halt, is_brief = np.zeros(1, np.int64), len(problem.lists.scores) <= brief_items(problem)
-    try:
-        mixture, results, multipliers, pending = (
-            call(halt) if is_brief else interruptibly(call, halt)
-        )
-    finally:
-        halt[0] = 1
+    """The answer of ``call(halt)``, which Ctrl-C can stop."""
+    is_brief = len(problem.lists.scores) <= brief_items(problem)
+    mixture, results, multipliers, pending = interruptibly(call, is_brief)
     policy = Mixture(problem.lists.starts, *mixture)
     return QueryAnswer(policy, results, multipliers, pending, problem, problem)
 

@@ -114,16 +114,23 @@ def add_up_candidates(
         measure.count = measure.score = measure.low = measure.high = 0.0
         measure.scale = measure.price = measure.surcharge = 0.0
     for r, item_class in enumerate(shortlist.item_class):
-        count, score = run_size(sorter, r), score_sum(sorter, r)
         ends = shortlist.scores[shortlist.edges[r]], shortlist.scores[shortlist.edges[r + 1] - 1]
-        for entry in segment_range(classes.first, item_class):
-            m, weight = classes.measure[entry], classes.weight[entry]
-            measure = measures[m]
-            measure.count += weight * count
-            measure.score += weight * score
-            for end in ends:
-                gain = weight * end if classes.gain[m] == SCORE else weight
-                measure.low, measure.high = min(measure.low, gain), max(measure.high, gain)
+        add_run(measures, classes, item_class, run_size(sorter, r), score_sum(sorter, r), ends)
+
+
+@step
+def add_run(
+    measures: Array, classes: ItemClasses, item_class: int, count: int, score: float, ends: tuple
+) -> None:
+    """Add `count` candidates of one class, whose scores sum to `score` and lie between `ends`."""
+    for entry in segment_range(classes.first, item_class):
+        m, weight = classes.measure[entry], classes.weight[entry]
+        measure = measures[m]
+        measure.count += weight * count
+        measure.score += weight * score
+        for end in ends:
+            gain = weight * end if classes.gain[m] == SCORE else weight
+            measure.low, measure.high = min(measure.low, gain), max(measure.high, gain)
 
 
 @step

@@ -1,0 +1,276 @@
+"""The closed form of Basu et al. (2020), which gives an item's row of P from that item alone.
+
+`ClosedForm` holds the multipliers of a regularised solve as prices by label, so that they apply to
+the items of any request. It gives that request's matrix, or the ranking that `DualRanker` serves.
+"""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairlp import storage
+from fairlp._jit import Array, kernel, routine, step
+from fairlp.errors import InputError
+from fairlp.hashing import splitmix64
+from fairlp.inputs import FINITE, LARGEST, Groups, On, as_floats, as_number, require_distinct
+from fairlp.model import DemographicParity
+from fairlp.storage import State
+
+Prices = dict[Hashable, float]  # by label; None is the missing label
+
+FARTHEST = 1e30  # A score this many spreads from the best is as good as infinitely far.
+TIE = 1e-9  # Rounding in the multipliers must not settle a tie between groups the same way always.
+
+
+class UnpricedError(InputError):
+    """A request has a group that must be compared, and that the multipliers do not cover."""
+
+
+class ScoreScale(NamedTuple):
+    """The rescaled scores are ``ū = (u − top) / spread``."""
+
+    top: float
+    spread: float
+
+
+@step
+def rescale(scores: Any, top: float, spread: float) -> Any:
+    """ū, for one score or for an array of them."""
+    reach = FARTHEST * spread
+    return np.minimum(np.maximum(scores - top, -reach), reach) / spread
+
+
+class Charge(NamedTuple):
+    """What one constraint charges for a unit of exposure, by the item's label."""
+
+    on: On
+    missing: str
+    scored: bool  # whether the price is multiplied by the item's score
+    closed: bool  # whether the constraint binds every group, so that a new one needs a price
+    prices: Prices
+
+    def of(self, scores: Array, groups: Groups) -> Array:
+        """Each item's price."""
+        attribute, known = groups.attribute(self.on, self.missing), self.prices
+        own = [*map(known.get, attribute.labels), known.get(None, 0.0)]
+        if None in own:
+            new = [label for label in attribute.labels if label not in known]
+            require_distinct((*known.keys() - {None}, *new), "groups and the duals' labels")
+            if self.closed:
+                raise UnpricedError(
+                    f"these duals have no multiplier for the groups {new[:5]}. Solve again, on a "
+                    "request that has them."
+                )
+            own = [price or 0.0 for price in own]
+        by_code = np.array(own)
+        if members := attribute.members:
+            cap = by_code[-1]  # It charges the items that have no compared group.
+            by_code = cap * (members.dot(by_code == 0) == 0) if cap else members.dot(by_code)
+        prices = by_code.take(attribute.codes)
+        return prices * scores if self.scored else prices
+
+
+class ClosedForm(NamedTuple):
+    """``p_i = Π((worth·ū_i·v − price_i·w − η) / γ)``, all in rescaled units."""
+
+    regularization: float
+    scale: ScoreScale
+    weights: Array  # (2, k): v and w
+    slot_prices: Array  # η
+    worth: float  # 1, less the multiplier of any cap on utility
+    charges: tuple[Charge, ...]
+    item_prices: Array | None  # a `LinearConstraint`'s, by position
+
+    def matrix(self, scores: Array, groups: Groups) -> Array:
+        """Each candidate's row, of shape (n, k)."""
+        return _in_range(project(self._request(scores, groups)))
+
+    def ranking(self, scores: Array, groups: Groups, slots: Array, seed: int) -> Array:
+        """The candidate in each slot, when the `slots` in turn take their likeliest one left."""
+        return _in_range(_likeliest(self._request(scores, groups), slots, seed))
+
+    def _request(self, scores: Array, groups: Groups) -> tuple:
+        """The fields of a `PricedRequest`, as numba reads a plain tuple faster."""
+        prices, layout = self.item_prices, groups.layout
+        if prices is not None:
+            if prices.shape != layout.shape:
+                raise InputError(
+                    f"these duals price a LinearConstraint on {len(prices)} candidates, but scores "
+                    f"has {layout.shape[0]}"
+                )
+            prices = prices if layout.kept is None else prices[layout.kept]
+        for charge in self.charges:
+            own = charge.of(scores, groups)
+            prices = own if prices is None else prices + own
+        return (
+            scores, np.zeros(len(scores)) if prices is None else prices, self.weights,
+            self.slot_prices, self.regularization, self.worth, *self.scale,
+        )  # fmt: skip
+
+    def state(self) -> State:
+        """The closed form as JSON values."""
+        return {
+            "regularization": self.regularization,
+            **self.scale._asdict(),
+            "weights": self.weights.tolist(),
+            "slot_prices": self.slot_prices.tolist(),
+            "worth": self.worth,
+            "charges": [c._asdict() | {"prices": prices_to_json(c.prices)} for c in self.charges],
+            "item_prices": None if self.item_prices is None else self.item_prices.tolist(),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "ClosedForm":
+        """The inverse of `state`."""
+        weights = as_floats(state["weights"], "weights", 2)
+        slot_prices = as_floats(state["slot_prices"], "slot_prices")
+        if weights.shape != (2, len(slot_prices)) or not len(slot_prices):
+            raise InputError("weights and slot_prices must cover the same slots")
+        spread = as_number(state["spread"], "spread", 0, 2 * LARGEST, open_low=True)
+        items = state["item_prices"]
+        return cls(
+            as_number(state["regularization"], "regularization", 0, open_low=True),
+            ScoreScale(as_number(state["top"], "top"), spread),
+            weights,
+            slot_prices,
+            as_number(state["worth"], "worth"),
+            tuple(map(_charge_from_json, state["charges"])),
+            None if items is None else as_floats(items, "item_prices"),
+        )
+
+
+def _charge_from_json(state: State) -> Charge:
+    if not isinstance(state["scored"], bool) or not isinstance(state["closed"], bool):
+        raise InputError("scored and closed must be true or false")
+    on = None if state["on"] is None else storage.label_from_json(state["on"])
+    checked = DemographicParity(on=on, missing=state["missing"])  # as when it was solved
+    return Charge(
+        checked.on,
+        checked.missing,
+        state["scored"],
+        state["closed"],
+        prices_from_json(state["prices"]),
+    )
+
+
+def prices_to_json(prices: Prices) -> list[list[object]]:
+    """Pairs of label and price, as JSON's own keys could only be text."""
+    return [[None if g is None else storage.label_to_json(g), p] for g, p in prices.items()]
+
+
+def prices_from_json(pairs: list[list[object]]) -> Prices:
+    """The inverse of `prices_to_json`."""
+    prices: Prices = {}
+    for stored, price in pairs:
+        label = None if stored is None else storage.label_from_json(stored)
+        if label in prices:
+            raise InputError("a label occurs twice")
+        prices[label] = as_number(price, "a price", -FINITE, FINITE)
+    return prices
+
+
+def _in_range(result: Array | None) -> Array:
+    if result is None:
+        raise InputError("scores are too far from the scale that these duals were solved on")
+    return result
+
+
+class PricedRequest(NamedTuple):
+    """A request as the kernels read it: its items' scores and prices, and the `ClosedForm`."""
+
+    scores: Array
+    prices: Array
+    weights: Array
+    slot_prices: Array
+    regularization: float
+    worth: float
+    top: float
+    spread: float
+
+
+@kernel
+def project(fields: tuple) -> Array | None:
+    """Π of each item's arguments, or None if one of them overflows."""
+    request = PricedRequest(*fields)
+    matrix = np.zeros((len(request.scores), len(request.slot_prices)))
+    return matrix if _project(request, _values(request), matrix) else None
+
+
+@kernel
+def _likeliest(fields: tuple, slots: Array, seed: int) -> Array | None:
+    """Of equally likely items, often all at 0, take the greatest argument, and then draw lots."""
+    request = PricedRequest(*fields)
+    values, ranking = _values(request), np.empty(len(slots), np.int64)
+    matrix = np.zeros((len(values), len(request.slot_prices)))
+    if not _project(request, values, matrix):
+        return None
+    for j in slots:
+        best, chance, argument = 0, -0.5, 0.0
+        for i in range(len(values)):
+            if matrix[i, j] < chance - TIE:
+                continue
+            own = _argument(request, values, i, j)
+            lead = own - argument if matrix[i, j] <= chance + TIE else 1.0
+            if lead > TIE or (lead >= -TIE and _lot(seed, i) > _lot(seed, best)):
+                best, chance, argument = i, matrix[i, j], own
+        ranking[j] = best
+        matrix[best].fill(-1.0)
+    return ranking
+
+
+@step
+def _lot(seed: int, item: int) -> np.uint64:
+    return splitmix64(splitmix64(np.uint64(seed)) ^ np.uint64(item))
+
+
+@routine
+def _values(request: PricedRequest) -> Array:
+    """``worth·ū``."""
+    values = np.empty(len(request.scores))
+    for i in range(len(values)):
+        values[i] = request.worth * rescale(request.scores[i], request.top, request.spread)
+    return values
+
+
+@step
+def _argument(request: PricedRequest, values: Array, i: int, j: int) -> float:
+    """What Π projects, for item i in slot j."""
+    gain = values[i] * request.weights[0, j] - request.prices[i] * request.weights[1, j]
+    return (gain - request.slot_prices[j]) / request.regularization
+
+
+@step
+def _project(request: PricedRequest, values: Array, matrix: Array) -> bool:
+    """Write the rows of `matrix` that are not 0, and say whether every argument is in range."""
+    in_range = True
+    for i, row in enumerate(matrix):
+        peak = 0.0
+        for j in range(len(row)):
+            argument = _argument(request, values, i, j)
+            peak, in_range = max(peak, argument), in_range & (abs(argument) <= LARGEST)
+        if peak > 0:
+            # The cut is at most 1 below the peak, and the digits of a huge peak would drown that 1.
+            for j in range(len(row)):
+                row[j] = _argument(request, values, i, j) - peak
+            cut = threshold(row, -min(peak, 1.0))
+            for j in range(len(row)):
+                row[j] = max(row[j] - cut, 0.0)
+    return in_range
+
+
+@step
+def threshold(values: Array, cut: float) -> float:
+    """The least cut, from `cut` up, that leaves the `values` above it a sum of at most 1.
+
+    This is Michelot's method: each pass cuts those still above to a sum of 1, and drops some. From
+    a cut of 0, what is left above it is Π, the nearest point of ``{x ≥ 0, Σx ≤ 1}``.
+    """
+    while True:
+        excess, kept = -1.0, 0
+        for value in values:
+            if value > cut:
+                excess, kept = excess + value, kept + 1
+        if kept == 0 or excess / kept <= cut:
+            return cut
+        cut = excess / kept
