@@ -23,6 +23,11 @@ FARTHEST = 1e30  # A score this many spreads from the best is as good as infinit
 TIE = 1e-9  # Rounding in the multipliers must not settle a tie between groups the same way always.
 
 
+def as_regularization(value: float) -> float:
+    """A γ that leaves the scores, and the regulariser, some digits."""
+    return as_number(value, "regularization", 1e-10, 1e10)
+
+
 class UnpricedError(InputError):
     """A request has a group that must be compared, and that the multipliers do not cover."""
 
@@ -84,7 +89,8 @@ class ClosedForm(NamedTuple):
 
     def matrix(self, scores: Array, groups: Groups) -> Array:
         """Each candidate's row, of shape (n, k)."""
-        return _in_range(project(self._request(scores, groups)))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return _in_range(project(self._request(scores, groups)))
 
     def ranking(self, scores: Array, groups: Groups, slots: Array, seed: int) -> Array:
         """The candidate in each slot, when the `slots` in turn take their likeliest one left."""
@@ -130,7 +136,7 @@ class ClosedForm(NamedTuple):
         spread = as_number(state["spread"], "spread", 0, 2 * LARGEST, open_low=True)
         items = state["item_prices"]
         return cls(
-            as_number(state["regularization"], "regularization", 0, open_low=True),
+            as_regularization(state["regularization"]),
             ScoreScale(as_number(state["top"], "top"), spread),
             weights,
             slot_prices,
@@ -191,32 +197,41 @@ class PricedRequest(NamedTuple):
 
 @kernel
 def project(fields: tuple) -> Array | None:
-    """Π of each item's arguments, or None if one of them overflows."""
+    """The matrix of a `PricedRequest`, or None if its prices are out of range."""
     request = PricedRequest(*fields)
-    matrix = np.zeros((len(request.scores), len(request.slot_prices)))
-    return matrix if _project(request, _values(request), matrix) else None
+    values, shown, in_range = _screen(request)
+    matrix = np.zeros((len(values), len(request.slot_prices)))
+    for i in shown:
+        _project_row(request, values, i, matrix[i])
+    return matrix if in_range else None
 
 
 @kernel
 def _likeliest(fields: tuple, slots: Array, seed: int) -> Array | None:
     """Of equally likely items, often all at 0, take the greatest argument, and then draw lots."""
-    request = PricedRequest(*fields)
-    values, ranking = _values(request), np.empty(len(slots), np.int64)
-    matrix = np.zeros((len(values), len(request.slot_prices)))
-    if not _project(request, values, matrix):
-        return None
+    request, ranking = PricedRequest(*fields), np.empty(len(slots), np.int64)
+    values, shown, in_range = _screen(request)
+    rows, tie = np.empty((len(shown), len(request.slot_prices))), TIE * request.regularization
+    for at, i in enumerate(shown):
+        _project_row(request, values, i, rows[at])
+    everyone, likeliest = np.arange(len(values)), shown.copy()
+    taken = np.zeros(len(values), np.bool_)
     for j in slots:
-        best, chance, argument = 0, -0.5, 0.0
-        for i in range(len(values)):
-            if matrix[i, j] < chance - TIE:
+        chance, count = 0.0, 0
+        for at, i in enumerate(shown):
+            chance = max(chance, rows[at, j] * (not taken[i]))
+        for at, i in enumerate(shown):
+            likeliest[count] = i
+            count += rows[at, j] >= chance - TIE
+        best, surplus = 0, -np.inf
+        for i in likeliest[:count] if chance > TIE else everyone:
+            own = _surplus(request, values, i, j)
+            if own < surplus - tie or taken[i]:
                 continue
-            own = _argument(request, values, i, j)
-            lead = own - argument if matrix[i, j] <= chance + TIE else 1.0
-            if lead > TIE or (lead >= -TIE and _lot(seed, i) > _lot(seed, best)):
-                best, chance, argument = i, matrix[i, j], own
-        ranking[j] = best
-        matrix[best].fill(-1.0)
-    return ranking
+            if own > surplus + tie or _lot(seed, i) > _lot(seed, best):
+                best, surplus = i, own
+        ranking[j], taken[best] = best, True
+    return ranking if in_range else None
 
 
 @step
@@ -225,38 +240,42 @@ def _lot(seed: int, item: int) -> np.uint64:
 
 
 @routine
-def _values(request: PricedRequest) -> Array:
-    """``worth·ū``."""
-    values = np.empty(len(request.scores))
-    for i in range(len(values)):
+def _screen(request: PricedRequest) -> tuple[Array, Array, bool]:
+    """Each item's ``worth·ū``; the few items whose rows are not 0; and whether none overflows."""
+    n, in_range, count = len(request.scores), True, 0
+    values, shown = np.empty(n), np.zeros(n, np.int64)
+    for i in range(n):
         values[i] = request.worth * rescale(request.scores[i], request.top, request.spread)
-    return values
+        in_range &= abs(values[i]) + abs(request.prices[i]) <= LARGEST
+    for j in range(len(request.slot_prices)):
+        for i in range(n):
+            shown[i] |= _surplus(request, values, i, j) > 0
+    for i, is_shown in enumerate(shown):
+        shown[count] = i
+        count += is_shown
+    return values, shown[: count * in_range], in_range
 
 
 @step
-def _argument(request: PricedRequest, values: Array, i: int, j: int) -> float:
-    """What Π projects, for item i in slot j."""
+def _project_row(request: PricedRequest, values: Array, i: int, row: Array) -> None:
+    """Write item i's row of P."""
+    peak = 0.0
+    for j in range(len(row)):
+        row[j] = _surplus(request, values, i, j) / request.regularization
+        peak = max(peak, row[j])
+    # The cut is at most 1 below the peak, and the digits of a huge peak would drown that 1.
+    for j in range(len(row)):
+        row[j] -= peak
+    cut = threshold(row, -min(peak, 1.0))
+    for j in range(len(row)):
+        row[j] = max(row[j] - cut, 0.0)
+
+
+@step
+def _surplus(request: PricedRequest, values: Array, i: int, j: int) -> float:
+    """What item i is worth in slot j, less both their prices. Π's argument is this over γ."""
     gain = values[i] * request.weights[0, j] - request.prices[i] * request.weights[1, j]
-    return (gain - request.slot_prices[j]) / request.regularization
-
-
-@step
-def _project(request: PricedRequest, values: Array, matrix: Array) -> bool:
-    """Write the rows of `matrix` that are not 0, and say whether every argument is in range."""
-    in_range = True
-    for i, row in enumerate(matrix):
-        peak = 0.0
-        for j in range(len(row)):
-            argument = _argument(request, values, i, j)
-            peak, in_range = max(peak, argument), in_range & (abs(argument) <= LARGEST)
-        if peak > 0:
-            # The cut is at most 1 below the peak, and the digits of a huge peak would drown that 1.
-            for j in range(len(row)):
-                row[j] = _argument(request, values, i, j) - peak
-            cut = threshold(row, -min(peak, 1.0))
-            for j in range(len(row)):
-                row[j] = max(row[j] - cut, 0.0)
-    return in_range
+    return gain - request.slot_prices[j]
 
 
 @step

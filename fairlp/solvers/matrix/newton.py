@@ -29,11 +29,12 @@ import numpy as np
 
 from fairlp._jit import Array, add_scaled, copy_into, kernel, routine, segment, step
 from fairlp.policy.closed_form import threshold
+from fairlp.ranking import top_k
 from fairlp.solvers.matrix.program import EXPOSURE, UTILITY, MatrixOptimum, MatrixProgram
 from fairlp.threads import interruptibly
 
 MAX_ROUNDS, STEPS = 100, 10  # a round is one call of `_minimise`
-FIRST, SHRINK = 0.3, 5.0  # the first stage's γ per unit of score, and the factor between stages
+FIRST, SHRINK = 0.01, 5.0  # the first stage's γ per unit of score, and the factor between stages
 ROUGH = 0.1  # the residual that ends an early stage
 TIGHT = 1e-11  # the residual that ends the last one, as a part of each row's size
 BRIEF = 100_000  # with fewer entries in P and in the Hessian, Ctrl-C can wait for the answer
@@ -58,85 +59,117 @@ class NewtonWorkspace(NamedTuple):
     size: Array  # the sum of the magnitudes of each residual's terms
 
 
-def newton(program: MatrixProgram, gamma: float, exposure: Array) -> tuple[MatrixOptimum, bool]:
-    """The last point that Newton's method reaches, and whether it converged there.
+class LinearOptimum(NamedTuple):
+    """The exact path's answer to the program without γ, from which Newton's method starts."""
 
-    `exposure`, of shape (2, n), is that of the linear program's optimum under each of the weights.
-    """
+    exposure: Array  # (2, n): under each of the program's weights
+    multipliers: Array  # of the measures, in rescaled utility
+    order: Array  # the slots, by falling position weight
+
+
+def newton(
+    program: MatrixProgram, gamma: float, linear: LinearOptimum
+) -> tuple[MatrixOptimum, bool]:
+    """The last point that Newton's method reaches, and whether it converged there."""
     arrays = program.scores, program.weights, program.rows, program.entries, program.first
-    size = len(program.scores) * program.weights.shape[1] + len(program.rows) ** 2
+    size = len(program.scores) * len(linear.order) + len(program.rows) ** 2
     matrix, prices, converged = interruptibly(
-        lambda halt: _newton(arrays, gamma, exposure, MAX_ROUNDS, halt), size < BRIEF
+        lambda halt: _newton(arrays, linear[:], gamma, MAX_ROUNDS, halt), size < BRIEF
     )
     return MatrixOptimum(matrix, prices), converged
 
 
 @kernel
 def _newton(
-    arrays: tuple, gamma: float, exposure: Array, rounds: int, halt: Array
+    arrays: tuple, linear: tuple, gamma: float, rounds: int, halt: Array
 ) -> tuple[Array, Array, bool]:
-    work, stage = _start(arrays, gamma, exposure)
+    """`arrays` are the first fields of a `NewtonWorkspace`, and `linear` is a `LinearOptimum`."""
+    work, stage = _start(arrays, LinearOptimum(*linear), gamma)
     y, x, centre = work.y, work.x, work.x.copy()
-    sigma, damping, converged = 1000.0, 1.0, False
+    sigma, damping, solved, converged = 1000.0, 1.0, True, False
     for _ in range(rounds):
+        if converged or halt[0]:
+            break
+        if solved:
+            copy_into(centre, x)
+            copy_into(work.unclipped, x)
+            _move_variables(work, y, sigma)
         solved = _minimise(work, sigma, damping, ROUGH if stage > gamma else 0.0)
         # Damping steadies the first steps, but would slow the long way to a large multiplier.
         damping = max(damping / 1000, 1e-9)
-        if halt[0]:
-            break
-        if not solved:
-            continue
-        if stage > gamma:
+        if solved and stage > gamma:
             before, stage = stage, max(stage / SHRINK, gamma)
             for array in (y, work.z.reshape(-1), work.cut):
                 _multiply(array, before / stage)
-        else:
+        elif solved:
             add_scaled(centre, -1.0, x)
             converged = _greatest(centre) / sigma <= 1e-10 + 1e-14 * _greatest(y)
-            if converged:
-                break
             # A large σ makes every change of sign in y a sharp kink. But x settles quickly only
             # once σ outweighs the curvature that P adds, which grows with its size.
             sigma = min(20 * sigma, 1e3 * work.z.size)
-        copy_into(centre, x)
-        copy_into(work.unclipped, x)
-        _move_variables(work, y, sigma)
     matrix = np.zeros(work.z.T.shape)
     for i, row in enumerate(matrix):
-        for j in range(len(row) * work.shown[i]):
-            row[j] = max(work.z[j, i], 0.0)
+        if work.shown[i]:
+            for j in range(len(row)):
+                row[j] = max(work.z[j, i], 0.0)
     _multiply(y, gamma)
     return matrix, y, converged
 
 
 @routine
-def _start(arrays: tuple, gamma: float, exposure: Array) -> tuple[NewtonWorkspace, float]:
-    """The first point, and the first stage's γ.
+def _start(arrays: tuple, linear: LinearOptimum, gamma: float) -> tuple[NewtonWorkspace, float]:
+    """The linear program's multipliers, with x centred on its policy; and the first stage's γ.
 
-    It prices each slot midway among the scores that compete, and centres x on a feasible policy.
     From afar, the proximal term would pull against the rows, and need huge multipliers.
     """
-    scores, weights, rows, entries, _ = arrays
-    n, k, count, lowest = len(scores), weights.shape[1], len(rows), -1.0
+    scores, weights, rows, entries, first = arrays
+    n, k, count, lowest = len(scores), len(linear.order), len(rows), -1.0
     for i, score in enumerate(scores):
-        if exposure[UTILITY, i] or exposure[EXPOSURE, i]:
+        if linear.exposure[UTILITY, i] or linear.exposure[EXPOSURE, i]:
             lowest = min(lowest, score)
-    stage = max(-FIRST * lowest, gamma)
-    x, y, z = np.zeros(count + rows[-1].goal + 1), np.zeros(count), np.empty((k, n))
+    stage = max(-FIRST * lowest, gamma)  # The scores that compete lie between `lowest` and 0.
+    x, y = np.zeros(count + rows[-1].goal + 1), np.zeros(count)
     for entry in entries:
-        x[entry.row] += entry.rate * exposure[entry.basis, entry.item]
-    for r, row in enumerate(rows):
+        x[entry.row] += entry.rate * linear.exposure[entry.basis, entry.candidate]
+    for r in range(k, count):
+        row = rows[r]
+        price = linear.multipliers[row.measure] / row.per_measure / stage
+        y[r] = price if row.equal else max(price, 0.0)
         if row.level < 0:
             x[count + row.goal] = max(x[count + row.goal], (row.bound - x[r]) / row.level)
     for r, row in enumerate(rows):
         x[r] += row.level * x[count + row.goal]
-    for j, v in enumerate(weights[UTILITY]):
-        y[j] = lowest / 2 / stage * v - 1 / k
-        for i in range(n):
-            z[j, i] = v / stage * scores[i] - y[j]
-    cut, shown, charge = np.zeros(n), np.empty(n, np.bool_), np.zeros((2, n))
-    state = y, x, x.copy(), z, cut, shown, charge, np.empty(count), np.empty(count)
-    return NewtonWorkspace(*arrays, *state), stage
+    work = NewtonWorkspace(
+        scores, weights, rows, entries, first, y, x, x.copy(), np.empty((k, n)), np.zeros(n),
+        np.empty(n, np.bool_), np.empty((2, n)), np.empty(count), np.empty(count),
+    )  # fmt: skip
+    _price_slots(work, linear.order, stage)
+    return work, stage
+
+
+@routine
+def _price_slots(work: NewtonWorkspace, order: Array, gamma: float) -> None:
+    """Given the other multipliers, set η, and z with it.
+
+    Where the best ranking is a sort, the linear program's η are the prices of a position auction
+    (Varian, 2007): a slot costs what the next one does, plus its extra weight times any key between
+    those of their two items. With separate exposure weights, that is only a guess.
+    """
+    _set_charges(work, work.y)
+    on_v, on_w, keys = work.charge[UTILITY], work.charge[EXPOSURE], work.scores.copy()
+    for i, score in enumerate(work.scores):
+        on_v[i] -= score / gamma
+        keys[i] = -on_v[i] - on_w[i]
+    best = np.empty(min(len(order) + 1, len(keys)), np.int64)
+    top_k(keys, best, np.empty(len(keys) + 1), np.empty(len(keys) + 1, np.int64))
+    eta, below = -1 / len(order), 0.0
+    for place in range(len(order) - 1, -1, -1):
+        j = order[place]
+        v, w = work.weights[UTILITY, j], work.weights[EXPOSURE, j]
+        eta += (v - below) * (keys[best[place]] + keys[best[min(place + 1, len(best) - 1)]]) / 2
+        work.y[j], below = eta, v
+        for i in range(len(keys)):
+            work.z[j, i] = -(on_v[i] * v + on_w[i] * w + eta)
 
 
 @routine
@@ -217,9 +250,7 @@ def _line_search(work: NewtonWorkspace, sigma: float, direction: Array) -> None:
 
     The step grows until it brackets that point, and then regula falsi, with safeguards, closes in.
     """
-    work.charge.fill(0.0)
-    for entry in work.entries:
-        work.charge[entry.basis, entry.item] += entry.rate * direction[entry.row]
+    _set_charges(work, direction)
     start = low_slope = _dot(work.residual, direction)
     at = low = 0.0
     high = high_slope = np.inf
@@ -238,6 +269,14 @@ def _line_search(work: NewtonWorkspace, sigma: float, direction: Array) -> None:
             high, high_slope = at, slope
         part = min(max(low_slope / (low_slope - high_slope), 0.2), 0.9)
         length = 4 * at if high == np.inf else low + part * (high - low)
+
+
+@step
+def _set_charges(work: NewtonWorkspace, multipliers: Array) -> None:
+    """What these `multipliers` of the goals' rows charge each item."""
+    work.charge.fill(0.0)
+    for entry in work.entries:
+        work.charge[entry.basis, entry.candidate] += entry.rate * multipliers[entry.row]
 
 
 @step

@@ -1,6 +1,7 @@
 """The two paths that solve for the matrix P, and the check that every answer must pass."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,12 +10,12 @@ import numpy as np
 
 from fairlp._jit import Array
 from fairlp.errors import InputError, SolverError
-from fairlp.inputs import as_choice, as_number, starts_of
+from fairlp.inputs import as_choice, starts_of
 from fairlp.model import Quota, evaluate
 from fairlp.policy import Duals, MatrixPolicy, Solution
-from fairlp.policy.closed_form import rescale
+from fairlp.policy.closed_form import as_regularization, rescale
 from fairlp.problem import Problem
-from fairlp.solvers.matrix.newton import newton
+from fairlp.solvers.matrix.newton import LinearOptimum, newton
 from fairlp.solvers.matrix.primal import solve_primal
 from fairlp.solvers.matrix.program import UTILITY, as_program
 from fairlp.solvers.per_query import QueryAnswer
@@ -56,7 +57,7 @@ class MatrixPath(NamedTuple):
                 if self.regularization is None:
                     solution = self._linear(exact, answer)
                 else:
-                    solution = self._regularised(exact, answer.relaxed, self.regularization)
+                    solution = self._regularised(exact, answer, self.regularization)
         except SolverError as error:
             raise SolverError(f'{error}. method="exact" solves this problem.') from error
         solution.attainable_utility = exact.attainable_utility
@@ -91,16 +92,20 @@ class MatrixPath(NamedTuple):
         self._require_optimal(*(rescaled @ each.policy.exposure(v) for each in (solution, exact)))
         return solution
 
-    def _regularised(self, exact: Solution, problem: Problem, gamma: float) -> Solution:
+    def _regularised(self, exact: Solution, answer: QueryAnswer, gamma: float) -> Solution:
+        problem = answer.relaxed
         program = as_program(problem, exact)
         if self.solver is None:
             exposure = np.array([*map(exact.policy.exposure, program.weights)])
-            optimum, converged = newton(program, gamma, exposure)
+            multipliers = answer.multipliers[0] / program.unit
+            linear = LinearOptimum(exposure, multipliers, problem.lists.slots.order)
+            optimum, converged = newton(program, gamma, linear)
         else:
             optimum, converged = solve_primal(program, self.solver, gamma), False
         duals = partial(program.duals, problem, optimum.prices, gamma)
         if converged:  # its P is the closed form of its multipliers, so feasible means optimal
-            return self._checked_solution(optimum.matrix, duals, problem, exact)
+            with suppress(SolverError):
+                return self._checked_solution(optimum.matrix, duals, problem, exact)
         if self.solver is None and exact.status == "closest":
             # The closest policy may be the only one left, with multipliers too large to resolve.
             return replace(exact, _duals=Duals(exact.duals.multipliers, duals().closed_form))
@@ -177,8 +182,3 @@ def require_matrix(problem: Problem, method: str) -> None:
             f'method="{method}" builds an n-by-k matrix: {n:,} × {k:,} is past the limit of '
             f'{MAX_MATRIX:,} entries. Use solve with method="exact", which builds none.'
         )
-
-
-def as_regularization(value: float) -> float:
-    """A γ that leaves the scores, and the regulariser, some digits."""
-    return as_number(value, "regularization", 1e-10, 1e10)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from fairlp._jit import Array, kernel, record, segment, segment_range, step
+from fairlp.errors import SolverError
 from fairlp.inputs import Attribute, Groups
 from fairlp.model import LOSS, SCORE, Goal
 from fairlp.policy import Charge, ClosedForm, Duals, ScoreScale, Solution, by_goal
@@ -32,8 +33,8 @@ UTILITY, EXPOSURE = range(2)  # the rows of `MatrixProgram.weights`
 #   per_gain     How far it moves when the group's total gain grows by the best slot's weight.
 MATRIX_ROW = record("equal", "goal measure", "level bound per_measure per_gain")
 
-# An entry adds ``rate·(P @ weights[basis])[item]`` to the total of its `row`.
-ENTRY = record("", "item row basis", "rate")
+# An entry adds ``rate·(P @ weights[basis])[candidate]`` to the total of its `row`.
+ENTRY = record("", "candidate row basis", "rate")
 
 
 class MatrixOptimum(NamedTuple):
@@ -55,6 +56,7 @@ class MatrixProgram(NamedTuple):
     rows: Array  # of `MATRIX_ROW`
     entries: Array  # of `ENTRY`, by item
     first: Array  # item i has the entries ``first[i]:first[i + 1]``
+    unit: float  # the utility that counts as 1 here
     scale: ScoreScale
 
     def coefficients(self) -> "csr_array":
@@ -63,7 +65,7 @@ class MatrixProgram(NamedTuple):
 
         entries, count, n = self.entries, len(self.rows), len(self.scores)
         # Each item has a column for its utility, and one for its exposure.
-        places = entries["row"], 2 * entries["item"] + entries["basis"]
+        places = entries["row"], 2 * entries["candidate"] + entries["basis"]
         by_item = csr_array((entries["rate"], places), (count, 2 * n))
         slots = kron(np.ones((1, n)), eye_array(count, self.weights.shape[1]), "csr")
         return slots + by_item @ kron(eye_array(n), self.weights, "csr")
@@ -81,10 +83,14 @@ class MatrixProgram(NamedTuple):
         entries, rows, eta = self.entries, self.rows, prices[: self.weights.shape[1]]
         charges = np.zeros((2, len(self.scores)))
         np.add.at(
-            charges, (entries["basis"], entries["item"]), entries["rate"] * prices[entries["row"]]
+            charges,
+            (entries["basis"], entries["candidate"]),
+            entries["rate"] * prices[entries["row"]],
         )
         values = self.scores - charges[UTILITY]
         matrix = project((values, charges[EXPOSURE], self.weights, eta, gamma, 1.0, 0.0, 1.0))
+        if matrix is None:
+            raise SolverError("the multipliers overflow")
         gain = np.vdot([values, -charges[EXPOSURE]], self.weights @ matrix.T) - sum(matrix @ eta)
         # No variable goes beyond `reach`, so a slightly wrong price costs the bound only a little.
         reach = 2 * self.weights.sum(axis=1).max() * abs(entries["rate"]).max(initial=1.0)
@@ -99,9 +105,8 @@ class MatrixProgram(NamedTuple):
             np.bincount(rows["measure"] + 1, prices * rows[per], count_measures(problem.goals) + 1)
             for per in ("per_measure", "per_gain")
         )
-        by_measure *= self.scale.spread * slots.position_weights.max()
         form = self._closed_form(problem, prices[: slots.k], by_gain[1:], gamma) if gamma else None
-        return Duals.by_label(problem.goals, by_measure[1:], problem.constraints, form)
+        return Duals.by_label(problem.goals, by_measure[1:] * self.unit, problem.constraints, form)
 
     def _closed_form(self, problem: Problem, eta: Array, prices: Array, gamma: float) -> ClosedForm:
         """The `prices` of the measures' gains as prices by label, which apply to any request."""
@@ -198,7 +203,7 @@ def _state(
     top: float,
     spread: float,
     greedy_utility: float,
-) -> tuple[Array, Array, Array, Array, Array]:
+) -> tuple[Array, Array, Array, Array, Array, float]:
     """The arrays of a `MatrixProgram`. This scales `weights` in place."""
     classes, n, k = ItemClasses(*class_fields), len(scores), weights.shape[1]
     measures, scaled, size = np.zeros(len(limits), MEASURE), np.empty(n), 0
@@ -246,7 +251,7 @@ def _state(
                 own = segment_range(first_row, goal.first)
                 size = _add_entries(entries, size, rows, own, i, UTILITY, -scaled[i])
         first[i + 1] = size
-    return scaled, weights, rows[:count], entries[:size], first
+    return scaled, weights, rows[:count], entries[:size], first, spread * top_v
 
 
 @step
@@ -256,7 +261,12 @@ def _add_entries(
     """Give an item an entry in each of a measure's `own` rows, and return the new `size`."""
     for r in own:
         entry = entries[size]
-        entry.item, entry.row, entry.basis, entry.rate = item, r, basis, gain * rows[r].per_gain
+        entry.candidate, entry.row, entry.basis, entry.rate = (
+            item,
+            r,
+            basis,
+            gain * rows[r].per_gain,
+        )
         size += 1
     return size
 
