@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from fairlp.inputs import as_choice
@@ -9,10 +11,12 @@ from fairlp.plot.style import (
     GREY,
     Axes,
     axes,
+    entry,
     legend,
     line,
     require_result,
 )
+from fairlp.simulate.carousel import BUDGET, POLICY_NAME
 from fairlp.simulate.reports import CarouselResult
 
 _CAROUSEL_LABELS = {
@@ -46,7 +50,7 @@ def carousel(result: CarouselResult, measure: str = "reward", *, ax: Axes | None
             mean,
             dash + marker,
             color=colour,
-            label=name,
+            label=entry(name),
             linewidth=1.2,
             markersize=3,
             markevery=0.2,
@@ -81,23 +85,30 @@ def carousel_frontier(
     points = dict(zip(styles, np.transpose([summary[name] for name in columns]), strict=True))
     ax = axes(ax, _CAROUSEL_LABELS["reward"], _CAROUSEL_LABELS[measure])
     for method, dash in (("shuffle", "-"), ("optimal", ":")):
-        if budgets := sorted((float(name.split()[1]), name) for name in points if method in name):
+        if budgets := sorted(
+            (float(name.split()[1]), name)
+            for name in points
+            if re.fullmatch(f"{method} {BUDGET}", name)
+        ):
             x, y, *_ = np.transpose([points[name] for _, name in budgets])
             ax.plot(x, y, dash, color=GREY, linewidth=1)
     for name, (_, marker, colour) in styles.items():
-        ax.errorbar(*points[name], marker, color=colour, label=name)
+        ax.errorbar(*points[name], marker, color=colour, label=entry(name))
     return _legend_beside(ax)
 
 
 def _policy_styles(result: CarouselResult) -> dict[str, tuple[str, ...]]:
-    """Each policy's dash and marker, by its kind, and its colour, by its budget or head."""
+    """Each policy's dash and marker, by its kind, and its colour, by its budget or head.
+
+    A user's ranker has a cross, and a colour by its whole name.
+    """
     require_result(result, CarouselResult, "simulate.carousel")
     formats = {"oracle": ":*", "greedy": "-s", "fixed": ":D", "shuffle": "-o", "optimal": ":^"}
     styles, colours = {}, {"oracle": "black", "greedy": GREY}
     for name in result.policies:
-        kind, _, number = name.partition(" ")
+        kind, _, number = name.partition(" ") if re.fullmatch(POLICY_NAME, name) else ("", "", name)
         colour = colours.setdefault(number or kind, line(len(colours) - 2)["color"])
-        styles[name] = (*formats[kind], colour)
+        styles[name] = (*formats.get(kind, "-X"), colour)
     return styles
 
 

@@ -2,6 +2,7 @@
 
 - `carousel` runs the EARS paper's, on the users and playlists of `carousel_data`.
 - `marketplace` runs that of Basu et al., on a graph.
+- `rankers` checks the rankers that a user adds to either.
 - `reports` has what each measures, and how it shows that.
 """
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from fairlp._jit import Array
 from fairlp.carousel.bandit import ThompsonBandit
+from fairlp.carousel.cascade import cascade
 from fairlp.carousel.ears import EarsResult, ears
 from fairlp.carousel.policy import EarsPolicy
-from fairlp.errors import InputError
 from fairlp.inputs import Rng, as_count, as_seed, require_at_most, require_type
 from fairlp.simulate.carousel_data import CarouselData, read_deezer
-from fairlp.simulate.reports import CarouselResult, measure_round, progress_bar, require_list
+from fairlp.simulate.rankers import Entry, as_factories, as_shown, new_ranker
+from fairlp.simulate.reports import CarouselResult, explained, measure_round, progress_bar
 from fairlp.storage import FilePath
 from fairlp.threads import even_chunks
 
@@ -24,9 +26,17 @@ POLICIES = (
     "oracle",
     "greedy",
     "fixed 6",
-    *(f"{method} {loss}" for method in ("shuffle", "optimal") for loss in (0.01, 0.025, 0.05, 0.1)),
+    "shuffle 0.01",
+    "shuffle 0.025",
+    "shuffle 0.05",
+    "shuffle 0.1",
+    "optimal 0.01",
+    "optimal 0.025",
+    "optimal 0.05",
+    "optimal 0.1",
 )
-POLICY_NAME = r"oracle|greedy|fixed (\d{1,9})|(shuffle|optimal) (\d*\.?\d+(?:e-\d+)?)"
+BUDGET = r"\d*\.?\d+(e-\d+)?"
+POLICY_NAME = rf"oracle|greedy|fixed \d{{1,9}}|(shuffle|optimal) {BUDGET}"
 # Every policy holds a round's feedback, its weights and its curves: this many numbers in all.
 MAX_HELD = 200_000_000
 
@@ -34,7 +44,7 @@ MAX_HELD = 200_000_000
 def carousel(
     data: CarouselData | FilePath | None = None,
     *,
-    policies: Sequence[str] = POLICIES,
+    policies: Entry | Sequence[Entry] = POLICIES,
     users: int = 20_000,
     rounds: int = 50,
     k: int = 12,
@@ -59,6 +69,13 @@ def carousel(
         shuffles the top 6; and ``"shuffle 0.025"`` or ``"optimal 0.025"``, which are the methods
         of `ears` with that `max_loss`. The numbers are free. The default is the paper's seven
         and ``"optimal"`` at its four budgets.
+
+        An entry ``{name: factory}`` adds a ranker of your own. The run calls
+        ``factory(k=k, rng=rng)`` for a fresh function ``rank(relevance)``, or an object with that
+        method. It is given its bandit's sampled relevance for N users, (N, playlists), and returns
+        the integer positions of k distinct playlists for each, (N, k). A ranker that draws at
+        random should return t independent draws, (N, t, k). The first is shown, and the measures
+        take the mean exposure of all, as they take a built-in policy's expected exposure.
     users, rounds
         The users in a round, and the number of rounds.
     k, patience
@@ -71,7 +88,8 @@ def carousel(
     Raises
     ------
     InputError
-        If an option or a file is malformed, or the run would hold over 200 million numbers.
+        If an option, a file or a ranking is malformed, or the run would hold over 200 million
+        numbers.
 
     Examples
     --------
@@ -79,30 +97,43 @@ def carousel(
     >>> result = carousel(data, policies=["oracle", "shuffle 0.05"], users=200, rounds=3, rng=0)
     >>> result.regret["oracle"].mean
     array([0., 0., 0.])
+    >>> def sorter(k, rng):
+    ...     return lambda relevance: np.argsort(-relevance)[:, :k]
+    >>> result = carousel(data, policies=["greedy", {"mine": sorter}], users=200, rounds=3, rng=0)
+    >>> np.allclose(result.reward["mine"], result.reward["greedy"])
+    True
     """
     users, rounds = as_count(users, "users", 2), as_count(rounds, "rounds")
-    # `ears` checks k and patience, when each rule is tried.
+    factories, k = as_factories(policies, "policies", POLICY_NAME, POLICIES), as_count(k, "k")
     select = partial(ears, k=k, patience=patience)
-    rules = _as_rules(policies, select)
-    visitors_seed, data_seed, learners_seed = np.random.SeedSequence(as_seed(rng)).spawn(3)
+    visitors_seed, data_seed, learners_seed, rankers_seed = np.random.SeedSequence(
+        as_seed(rng)
+    ).spawn(4)
     if data is None:
         data = CarouselData.synthetic(rng=np.random.default_rng(data_seed))
     elif isinstance(data, str | os.PathLike):
         data = read_deezer(data)
     require_type(data, CarouselData, "data must be CarouselData, a folder or None")
     arms, features = len(data.playlists), data.users.shape[1]
-    visit = features + 4 * min(int(k), arms)
-    held = len(rules) * (users * visit + 3 * data.playlists.size + 8 * rounds)
+    visit = features + 4 * min(k, arms)
+    held = len(factories) * (users * visit + 3 * data.playlists.size + 8 * rounds)
     require_at_most(
         held,
         MAX_HELD,
         "this run would hold {:,} numbers",
         ". Use fewer users a round, fewer rounds, or fewer policies at once.",
     )
-    bandit = partial(
-        ThompsonBandit, arms, features, prior_precision=prior_precision, intercept=intercept
-    )
-    learners = [Learner(rule, bandit, learners_seed) for rule in rules.values()]
+    learners = []
+    for name, factory in factories.items():
+        if re.fullmatch(POLICY_NAME, name):
+            rule = _built_in(name, select)
+        else:
+            rule = new_ranker(name, factory, min(k, arms), np.random.default_rng(rankers_seed))
+        draws = np.random.default_rng(learners_seed)
+        bandit = ThompsonBandit(
+            arms, features, prior_precision=prior_precision, intercept=intercept, rng=draws
+        )
+        learners.append(Learner(name, rule, bandit, draws, served=[]))
 
     visitors, measured = np.random.default_rng(visitors_seed), []
     with progress_bar("carousel", rounds * users, "user", progress) as bar:
@@ -117,40 +148,45 @@ def carousel(
             measured.append([learner.end_round() for learner in learners])
     means, margins = np.transpose(measured, (2, 3, 1, 0))
     title = f"{users:,} users a round, k={k}, patience {oracle.patience:g}; {data.description}"
-    return CarouselResult(tuple(rules), means, margins, title)
+    return CarouselResult(tuple(factories), means, margins, title)
 
 
+@dataclass
 class Learner:
     """One policy: a selection `rule`, its bandit, and what it has earned this round.
 
-    The rule turns some users' relevance into their policies. The oracle has none.
+    From the relevance that the bandit samples, a built-in rule makes a result of `ears`, and a
+    user's makes rankings.
     """
 
-    def __init__(
-        self,
-        rule: Callable[..., EarsResult] | None,
-        new_bandit: Callable[..., ThompsonBandit],
-        seed: np.random.SeedSequence,
-    ) -> None:
-        self.rule, self.rng = rule, np.random.default_rng(seed)
-        self.bandit = new_bandit(rng=self.rng)
-        self.served: list[tuple[Array, ...]] = []  # the arguments of `measure_round`, in parts
+    name: str
+    rule: Callable
+    bandit: ThompsonBandit
+    rng: np.random.Generator
+    served: list[tuple[Array, ...]]  # the arguments of `measure_round`, in parts
 
     def serve(self, contexts: Array, truth: Array, oracle: EarsPolicy) -> None:
         """Rank for some users. Measures take the rule's expected exposure, not its one draw."""
-        items, relevance, exposure = oracle.order, oracle.ranked, oracle.by_rank
-        if self.rule:
-            policy = self.rule(self.bandit.sample(contexts)).policy
-            items = policy.items.draw(1, as_seed(self.rng))
-            relevance = np.take_along_axis(truth, items, 1)
-            exposure = policy.exposure_under(relevance)
-            shown = np.take_along_axis(items, policy.ranks.draw(1, as_seed(self.rng)), 1)
-            clicks = draw_clicks(np.take_along_axis(truth, shown, 1), policy.patience, self.rng)
+        by_true_rank, reward = oracle.by_rank, oracle.clicks()
+        if self.name != "oracle":
+            chosen = self.rule(self.bandit.sample(contexts))
+            # Every policy draws both seeds, so that two which rank alike meet the same clicks.
+            ties_seed, order_seed = as_seed(self.rng), as_seed(self.rng)
+            if re.fullmatch(POLICY_NAME, self.name):
+                items = chosen.policy.items.draw(1, ties_seed)
+                by_rank = chosen.policy.exposure_under(np.take_along_axis(truth, items, 1))
+                exposure = oracle.by_item(by_rank, items)
+                shown = np.take_along_axis(items, chosen.policy.ranks.draw(1, order_seed), 1)
+            else:
+                k = oracle.order.shape[1]
+                rankings = as_shown(chosen, self.name, truth.shape, k, ndim=(2, 3))
+                exposure = cascade(truth, rankings, patience=oracle.patience).exposure
+                shown = rankings.reshape(len(truth), -1)[:, :k]  # This is each user's first draw.
+            clicks = draw_clicks(np.take_along_axis(truth, shown, 1), oracle.patience, self.rng)
             self.bandit.record(contexts, shown, clicks)
-        by_true_rank = np.take_along_axis(oracle.by_item(exposure, items), oracle.order, 1)
-        self.served.append(
-            (oracle.ranked, by_true_rank, np.vecdot(relevance, exposure), oracle.clicks())
-        )
+            by_true_rank = np.take_along_axis(exposure, oracle.order, 1)
+            reward = np.vecdot(truth, exposure)
+        self.served.append((oracle.ranked, by_true_rank, reward, oracle.clicks()))
 
     def end_round(self) -> Array:
         """Learn from the round, and return its measures."""
@@ -166,29 +202,13 @@ def draw_clicks(relevance: np.ndarray, patience: float, rng: np.random.Generator
     return wanted & (wanted.cumsum(axis=1) == 1)
 
 
-def _as_rules(
-    policies: Sequence[str], select: Callable[..., EarsResult]
-) -> dict[str, Callable[..., EarsResult] | None]:
-    """Each policy's rule, which is `select` with the options in its name; None for the oracle."""
-    names = [policies] if isinstance(policies, str) else policies
-    require_list(names, "policies must be a list of one name or more")
-    rules: dict[str, Callable[..., EarsResult] | None] = {}
-    for name in names:
-        if not (parsed := re.fullmatch(POLICY_NAME, str(name))):
-            raise InputError(
-                f"there is no policy {name!r:.60}: use names like 'oracle', 'greedy', 'fixed 6', "
-                "'shuffle 0.025' and 'optimal 0.025'"
-            )
-        if name in rules:
-            raise InputError(f"policies has {name!r} twice")
-        head, method, max_loss = parsed.groups()
-        if method:
-            rule = partial(select, method=method, max_loss=float(max_loss))
-        else:
-            rule = partial(select, shuffled=int(head or 1))
-        try:
-            rule([0.0])
-        except InputError as error:
-            raise InputError(f"policy {name!r} cannot run: {error}") from None
-        rules[name] = None if name == "oracle" else rule
-    return rules
+def _built_in(name: str, select: Callable[..., EarsResult]) -> Callable[..., EarsResult]:
+    """A built-in policy's rule, which is `select` with the options in its name."""
+    kind, _, number = name.partition(" ")
+    if kind in ("shuffle", "optimal"):
+        rule = partial(select, method=kind, max_loss=float(number))
+    else:
+        rule = partial(select, shuffled=int(number or 1))
+    with explained(f"policy {name!r} cannot run"):
+        rule([0.0])
+    return rule

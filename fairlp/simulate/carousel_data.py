@@ -16,6 +16,7 @@ from fairlp.carousel.cascade import as_integers, normalised
 from fairlp.errors import InputError
 from fairlp.inputs import Rng, as_count, as_floats, as_generator, as_number, refuse
 from fairlp.policy import read_only, require_entries
+from fairlp.simulate.reports import explained
 from fairlp.storage import FilePath
 from fairlp.threads import even_chunks
 
@@ -125,13 +126,9 @@ def _as_features(values: ArrayLike, name: str, dtype: type) -> Array:
         values = as_floats(values, name, 2)
     if not values.size:
         raise InputError(f"{name} is empty, with shape {values.shape}")
-    refuse(_out_of_range(values), f"{name} must hold numbers within ±{LARGEST:g}", " do not")
+    in_range = (values >= -LARGEST) & (values <= LARGEST)  # NaN is not.
+    refuse(~in_range, f"{name} must hold numbers within ±{LARGEST:g}", " do not")
     return read_only(values.astype(dtype))
-
-
-def _out_of_range(values: Array) -> Array:
-    """Which values are too large, or NaN."""
-    return ~((values >= -LARGEST) & (values <= LARGEST))
 
 
 def _scatter(
@@ -183,11 +180,11 @@ def read_deezer(folder: FilePath) -> CarouselData:
 
 def _read(path: Path, *, intercept: bool) -> Array:
     """A file's features, in order, and then its intercept if it has one."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            return _parse(file, intercept)
-    except (OSError, ValueError, csv.Error) as error:
-        raise InputError(f"cannot read {path}: {error}") from error
+    with (
+        explained(f"cannot read {path}", OSError, csv.Error),
+        path.open(encoding="utf-8-sig") as file,
+    ):
+        return _parse(file, intercept)
 
 
 @np.errstate(over="ignore")  # What single precision cannot hold is refused as too large.
@@ -212,11 +209,6 @@ def _parse(file: TextIO, intercept: bool) -> Array:
     table = np.fromiter(map(numbers, rows), (float if intercept else np.float32, len(names)))
     if not len(table):
         raise ValueError("it has no rows below the header")
-    for row, column in np.argwhere(_out_of_range(table)):
-        raise ValueError(
-            f"it must hold numbers within ±{LARGEST:g}, but row {row + 1:,} below the header "
-            f"has {table[row, column]} in {names[column]!r}"
-        )
     return table
 
 

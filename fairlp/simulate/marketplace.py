@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, product
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -31,10 +31,12 @@ from fairlp.multi_session.constraints import MultiSession
 from fairlp.multi_session.ledger import Ledger
 from fairlp.online.dual_ranker import DualRanker
 from fairlp.online.online_ranker import OnlineRanker
+from fairlp.simulate.rankers import Entry, as_factories, as_shown, new_ranker
 from fairlp.simulate.reports import (
     MarketplaceResult,
     Run,
     ShownRanking,
+    explained,
     measure_run,
     progress_bar,
     require_list,
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
 METHODS = (
     "noReranker",
     "primal",
+    "primalWithDynamic",
     "dualNoDynamic",
     "dualWithDynamic",
     "online",
@@ -61,6 +64,7 @@ SYNTHETIC_FEATURES = 10
 class MarketplaceOptions(NamedTuple):
     """The arguments of `marketplace` that every run shares, checked."""
 
+    factories: dict[str, Any]  # those of the user's methods, by name
     iterations: int
     closure: float
     similarity: float
@@ -74,7 +78,7 @@ def marketplace(
     *,
     group: Hashable = "group",
     features: Hashable = None,
-    methods: Sequence[str] = METHODS,
+    methods: Entry | Sequence[Entry] = METHODS,
     settings: Sequence[tuple[int, int]] = SETTINGS,
     iterations: int = 1000,
     seeds: int = 5,
@@ -108,8 +112,16 @@ def marketplace(
     methods
         ``"noReranker"`` sorts by score. ``"primal"`` samples from each request's linear program
         under `DemographicParity`. ``"dualNoDynamic"`` is `DualRanker`, and ``"online"`` is
-        `OnlineRanker`, under the same constraint. ``"dualWithDynamic"`` and
-        ``"onlineWithDynamic"`` add `MultiSession`, the first with ``catch_up=0``.
+        `OnlineRanker`, under the same constraint. ``"primalWithDynamic"``, ``"dualWithDynamic"``
+        and ``"onlineWithDynamic"`` add `MultiSession`, the first two with the slides'
+        ``catch_up=0``. Where a linear program cannot meet both, parity comes first.
+
+        An entry ``{name: factory}`` adds a ranker of your own. Each run calls
+        ``factory(k=k, rng=rng)``, as it could call `OnlineRanker`, for a fresh function
+        ``rank(scores, groups)`` or an object with that method. Both arguments are arrays with an
+        entry for each candidate, and the groups are numbered by falling size, so 0 is the
+        majority. It returns the integer positions of k distinct candidates in slot order, or of
+        all of them if there are fewer.
     settings
         Pairs of k and the `DualRanker`'s refresh.
     iterations, seeds
@@ -121,15 +133,16 @@ def marketplace(
     discount
         The `Ledger`'s.
     primal_path
-        The `method` of `solve` for ``"primal"``: ``"exact"``, or ``"primal"`` to solve the same
-        program far more slowly in cvxpy.
+        The `method` of `solve` for the two primal methods: ``"exact"``, or ``"primal"`` to solve
+        the same program far more slowly in cvxpy.
     progress
         Show a progress bar, in a terminal or a notebook.
 
     Raises
     ------
     InputError
-        If the graph or an option is malformed, or the runs have over 10 million requests.
+        If the graph, an option or a ranking is malformed, or the runs have over 10 million
+        requests.
 
     Examples
     --------
@@ -137,9 +150,16 @@ def marketplace(
     >>> result = marketplace(graph, methods=["noReranker"], iterations=50, seeds=2, rng=0)
     >>> result.summary()["k"]
     [10, 20, 20]
+    >>> def by_lot(k, rng):
+    ...     return lambda scores, groups: rng.permutation(len(scores))[:k]
+    >>> methods = ["noReranker", {"by lot": by_lot}]
+    >>> marketplace(graph, methods=methods, settings=[(5, 50)], iterations=50).summary()["method"]
+    ['noReranker', 'by lot']
     """
-    runs, seeds = _as_runs(settings, methods), as_count(seeds, "seeds", 2)
+    factories = as_factories(methods, "methods", "|".join(METHODS), METHODS)
+    runs, seeds = _as_runs(settings, factories), as_count(seeds, "seeds", 2)
     options = MarketplaceOptions(
+        factories,
         as_count(iterations, "iterations"),
         as_number(closure, "closure", 0),
         as_number(similarity, "similarity", 0),
@@ -155,8 +175,12 @@ def marketplace(
             start = block_graph(rng=draw) if graph is None else graph
             network, seed = as_network(start, group, features, draw), as_seed(draw)
             sizes = np.bincount(network.groups > 0)  # the majority's, and the minority's
-            simulated = (list(_simulate(network, run, options, seed, bar.update)) for run in runs)
-            measured.append([measure_run(requests, sizes) for requests in simulated])
+            measured.append(
+                [
+                    measure_run(list(_simulate(network, run, options, seed, bar.update)), sizes)
+                    for run in runs
+                ]
+            )
     title = (
         f"{len(start):,} members{' of a synthetic graph' if graph is None else ''}, "
         f"{sizes[0] / len(start):.1%} in the majority, {iterations:,} iterations"
@@ -164,16 +188,14 @@ def marketplace(
     return MarketplaceResult(runs, np.transpose(measured), title)
 
 
-def _as_runs(settings: Sequence[tuple[int, int]], methods: Sequence[str]) -> list[Run]:
-    require_list(methods, f"methods must list some of {list(METHODS)}")
+def _as_runs(settings: Sequence[tuple[int, int]], methods: Iterable[str]) -> list[Run]:
     fault = "settings must list pairs (k, refresh)"
     require_list(settings, fault)
-    if not all(isinstance(pair, Sequence) and len(pair) == 2 for pair in settings):
-        raise InputError(f"{fault}, not {settings!r:.60}")
-    return [
-        Run(as_count(k, "k"), as_count(refresh, "refresh"), as_choice(method, "methods", METHODS))
-        for (k, refresh), method in product(settings, methods)
-    ]
+    with explained(fault):
+        return [
+            Run(as_count(k, "k"), as_count(refresh, "refresh"), method)
+            for (k, refresh), method in product(settings, methods)
+        ]
 
 
 def _simulate(
@@ -182,19 +204,24 @@ def _simulate(
     """The requests of one run, on a copy of the network."""
     network = replace(start, graph=start.graph.copy())
     visits, replies, draws = np.random.default_rng(seed).spawn(3)
-    # Compiling is no part of a request's time, so a ranker of the same kind goes first.
-    always_compile()
-    _ranker(run, start.groups, options, draws)(np.linspace(1, 0, 60), np.arange(60) % 2)
-    rank = _ranker(run, start.groups, options, draws)
+    always_compile()  # Otherwise the first requests would time Python.
+    if run.method in METHODS:
+        rank = _built_in(run, start.groups, options, draws)
+    else:
+        rank = new_ranker(run.method, options.factories[run.method], run.k, draws)
     for viewer in visits.integers(len(start.groups), size=options.iterations):
         tick()
         members, scores = network.candidates(viewer, options.closure, options.similarity)
         if not len(members):
             continue
-        groups, began = start.groups[members], time.process_time()
-        ranking = rank(scores, groups)
+        # The ranker gets copies, which it may change.
+        request, began = (scores.copy(), start.groups[members]), time.process_time()
+        ranking = rank(*request)
         seconds = time.process_time() - began
-        v, major = position_weights("logarithmic", len(ranking)), groups == 0
+        v = position_weights("logarithmic", min(run.k, len(members)))
+        if run.method not in METHODS:
+            ranking = as_shown(ranking, run.method, scores.shape, len(v), ndim=1)
+        major = start.groups[members] == 0
         gains = scores[ranking] * v
         accepted = replies.random(len(v)) < options.acceptance * gains / scores.max()
         network.graph.add_edges_from(product([viewer], members[ranking[accepted]]))
@@ -208,27 +235,38 @@ def _simulate(
         )
 
 
-def _ranker(
+def _built_in(
     run: Run, member_groups: Array, options: MarketplaceOptions, rng: np.random.Generator
 ) -> Callable[[Array, Array], Array]:
-    """A fresh ranker for a run's method: a function from scores and groups to one ranking."""
-    if run.method == "primal":
-        return lambda scores, groups: solve(
-            scores, groups, k=run.k, method=options.primal_path, on_infeasible="closest"
-        ).sample(rng=rng)
-    is_dual, is_dynamic = "dual" in run.method, "WithDynamic" in run.method
+    """A fresh ranker for one of `METHODS`: a function from scores and groups to one ranking."""
+    is_dynamic = "WithDynamic" in run.method
     ledger = Ledger(dict(enumerate(np.bincount(member_groups))), options.discount)
     # Without a constraint `OnlineRanker` sorts, and gives a tie to a random member.
     constraints: list[Constraint] = [] if run.method == "noReranker" else [DemographicParity()]
     if is_dynamic:
-        constraints.append(MultiSession(ledger, 0 if is_dual else None))
-    if not is_dual:
-        return OnlineRanker(constraints, k=run.k, rng=rng).rank
-    dual = DualRanker(constraints, k=run.k, refresh=run.refresh, rng=rng)
+        # The slides' equality of increments has no catching up. It comes second, so it is the one
+        # to give way where both cannot hold.
+        constraints.append(MultiSession(ledger, None if "online" in run.method else 0))
+    if "primal" in run.method:
+
+        def choose(scores: Array, groups: Array) -> Array:
+            return solve(
+                scores,
+                groups,
+                constraints,
+                k=run.k,
+                method=options.primal_path,
+                on_infeasible="closest",
+            ).sample(rng=rng)
+
+    elif "dual" in run.method:
+        choose = DualRanker(constraints, k=run.k, refresh=run.refresh, rng=rng).rank
+    else:
+        return OnlineRanker(constraints, k=run.k, rng=rng).rank  # It keeps the ledger itself.
 
     def rank(scores: Array, groups: Array) -> Array:
         try:
-            ranking = dual.rank(scores, groups)
+            ranking = choose(scores, groups)
         except InfeasibleError as error:  # No multipliers are kept, so the next request refreshes.
             ranking = error.closest.sample(rng=rng)
         if is_dynamic:
@@ -343,15 +381,14 @@ def _node_values(graph: Graph, attribute: Hashable, name: str) -> list[Any]:
 
 
 def _group_codes(graph: Graph, group: Hashable) -> Array:
-    """Each member's group, numbered so that the largest is 0."""
+    """Each member's group, numbered from 0 by falling size, and then by label."""
     name = f"the node attribute {group!r}"
-    try:
-        attribute = encode(_node_values(graph, group, "group"), name)
-    except TypeError as error:
-        raise InputError(f"{name} must hold one label a member: {error}") from error
+    labels = _node_values(graph, group, "group")
+    with explained(f"{name} must hold one label a member"):
+        attribute = encode(labels, name)
     codes, count = attribute.codes, len(attribute.labels)
     if count in codes:
         raise InputError(f"{name} has a missing label at node {list(graph)[codes.argmax()]!r}")
     if not 2 <= count <= MAX_GROUPS:
         raise InputError(f"{name} must make 2 to {MAX_GROUPS} groups, but makes {count:,}")
-    return (codes - np.bincount(codes).argmax()) % count
+    return np.argsort(-np.bincount(codes), kind="stable").argsort()[codes]

@@ -1,7 +1,7 @@
 """What the experiments report: their progress, their measures, and their results."""
 
-from collections.abc import Mapping, Sequence
-from operator import add
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,15 @@ def require_list(values: object, fault: str) -> None:
         raise InputError(f"{fault}, not {values!r:.60}")
 
 
+@contextmanager
+def explained(fault: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turn a bad type or value, or these `kinds` of error, into an `InputError` with a `fault`."""
+    try:
+        yield
+    except (TypeError, ValueError, *kinds) as error:  # type: ignore[misc]
+        raise InputError(f"{fault}: {error}") from error
+
+
 def _long_table(
     keys: Mapping[str, Sequence[Any]],
     repeat: str,
@@ -47,10 +56,10 @@ def _summary(
     keys: Mapping[str, Sequence[Any]], names: Sequence[str], values: Array, margins: Array
 ) -> Table:
     """The mean of `values`, as in `_long_table`, and its margin, for each row of `keys`."""
-    table = Table(keys)
+    columns = dict(keys)
     for name, mean, margin in zip(names, values.mean(axis=2), margins, strict=True):
-        table[name], table[f"{name}_margin"] = mean.tolist(), margin.tolist()
-    return table
+        columns[name], columns[f"{name}_margin"] = mean, margin
+    return Table(columns)
 
 
 def _printed(summary: Table, name: str, style: str = ".4f", scale: float = 1.0) -> list[str]:
@@ -179,7 +188,8 @@ RUN_MEASURES = (
 def measure_run(requests: Sequence[ShownRanking], sizes: Array) -> list[float]:
     """The `RUN_MEASURES` of one run, for two groups of these `sizes`. What it never saw is NaN."""
     columns = np.reshape(requests, (-1, len(ShownRanking._fields))).T
-    each, total = ShownRanking._make(columns), ShownRanking._make(columns.sum(axis=1))
+    each: Any = ShownRanking._make(columns)
+    total = ShownRanking._make(columns.sum(axis=1))
     count = len(requests)
     viewers = np.array([each.by_majority, 1 - each.by_majority])
     source = viewers @ each.utility / viewers.sum(axis=1)
@@ -191,30 +201,8 @@ def measure_run(requests: Sequence[ShownRanking], sizes: Array) -> list[float]:
         total.utility / total.greedy_utility,
         total.majority_gain / sizes[0],
         (total.utility - total.majority_gain) / sizes[1],
-        total.seconds / count,
+        each.seconds[1:].sum() / len(requests[1:]),
     ]
-
-
-# The table in the slides on Basu et al., 2020: the first four measures, by setting and method.
-SLIDES = {
-    (10, 50): {
-        "noReranker": (-0.0216, 0.1964, 0.5100, 0.7051),
-        "primal": (0.0179, 0.1671, 0.5024, 0.5371),
-        "dualNoDynamic": (0.0055, 0.2125, 0.5100, 0.5860),
-        "dualWithDynamic": (0.0249, 0.2008, 0.5100, 0.5706),
-    },
-    (20, 50): {
-        "noReranker": (-0.0072, 0.1182, 0.5100, 0.7059),
-        "primal": (0.0109, 0.1002, 0.5023, 0.5269),
-        "dualNoDynamic": (0.0122, 0.1090, 0.5099, 0.5536),
-        "dualWithDynamic": (0.0155, 0.1099, 0.5099, 0.5371),
-    },
-}
-# The refresh changes only the dual methods.
-SLIDES[20, 20] = SLIDES[20, 50] | {
-    "dualNoDynamic": (0.0177, 0.1105, 0.5099, 0.5210),
-    "dualWithDynamic": (0.0185, 0.1090, 0.5099, 0.5166),
-}
 
 
 class MarketplaceResult:
@@ -231,12 +219,13 @@ class MarketplaceResult:
     - ``destination_share``: the majority's share of all gains ``u_i·e_i``.
     - ``utility_kept``: the total utility over that of sorting the same requests by score.
     - ``majority_utility``, ``minority_utility``: the group's total gain a member.
-    - ``seconds``: the processor time of ranking one request, without scoring it.
+    - ``seconds``: the processor time of ranking one request, without scoring it. A run's first
+      request is left out, since it may compile kernels.
     """
 
     def __init__(self, runs: Sequence[Run], measured: Array, title: str) -> None:
         """`measured` is by measure, run and seed."""
-        self._runs, self._measured, self._title = runs, measured, title
+        self._measured, self._title = measured, title
         self._keys = dict(zip(Run._fields, zip(*runs, strict=True), strict=True))
         self._seeds = measured.shape[2]
 
@@ -252,17 +241,12 @@ class MarketplaceResult:
         return _summary(self._keys, RUN_MEASURES, self._measured, margins)
 
     def __repr__(self) -> str:
-        summary, theirs, ours = self.summary(), Table(self._keys), Table(self._keys)
-        slides = [SLIDES.get((k, refresh), {}).get(method) for k, refresh, method in self._runs]
-        for at, name in enumerate(RUN_MEASURES[:4]):
-            brackets = [f" [{figures[at]:.4f}]" if figures else "" for figures in slides]
-            theirs[name] = list(map(add, _printed(summary, name), brackets))
-        ours["utility_kept"] = _printed(summary, "utility_kept")
-        for name in ("majority_utility", "minority_utility"):
-            ours[name] = _printed(summary, name, ".4g")
-        ours["milliseconds"] = _printed(summary, "seconds", ".3f", 1e3)
+        summary = self.summary()
+        shares = {name: _printed(summary, name) for name in RUN_MEASURES[:5]}
+        costs = {name: _printed(summary, name, ".4g") for name in RUN_MEASURES[5:7]}
+        costs["milliseconds"] = _printed(summary, "seconds", ".3f", 1e3)
         return (
             f"MarketplaceResult: {self._title}\n"
-            f"means of {self._seeds} seeds, with 95% margins; in brackets, the slides' "
-            f"figures from their own simulation\n{theirs!r}\n\n{ours!r}"
+            f"means of {self._seeds} seeds, with 95% margins\n"
+            f"{Table(self._keys | shares)!r}\n\n{Table(self._keys | costs)!r}"
         )

@@ -127,7 +127,7 @@ def test_users_around_the_given_ones_are_labelled_synthetic():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"policies": ["ears"]}, "no policy 'ears'"),
+        ({"policies": ["ears"]}, "cannot hold 'ears'"),
         ({"policies": []}, "one name or more"),
         ({"policies": ["greedy", "greedy"]}, "twice"),
         ({"policies": ["shuffle 2.5"]}, "'shuffle 2.5' cannot run: max_loss"),
@@ -188,7 +188,7 @@ def test_the_reader_gives_the_relevance(users, tmp_path):
         ({"users": "segment,dim_0\n1,2\n"}, "1 features, so playlists need"),
         ({"users": USERS + "3,1"}, "line 4"),
         ({"users": USERS + "\n3,,1\n"}, "line 5"),
-        ({"users": USERS + "3,nan,1\n"}, "row 3 below the header has nan in 'dim_0'"),
+        ({"users": USERS + "3,nan,1\n"}, r"users must hold numbers within .* \(2, 0\)"),
         ({"playlists": USERS}, "playlist_features.csv: its header must name one column"),
     ],
 )

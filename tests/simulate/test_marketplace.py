@@ -46,7 +46,7 @@ def test_the_measures_of_a_run():
         ShownRanking(True, 0, 2, 2, 2, 1),
         ShownRanking(False, -0.6, 2, 1, 3, 4),
     ]
-    assert measure_run(requests, [3, 2]) == pytest.approx((-0.1, 0.3, 0.6, 0.75, 0.8, 2, 1, 2))
+    assert measure_run(requests, [3, 2]) == pytest.approx((-0.1, 0.3, 0.6, 0.75, 0.8, 2, 1, 2.5))
 
 
 def test_every_method_runs_and_the_fair_ones_are_fair():
@@ -64,12 +64,15 @@ def test_every_method_runs_and_the_fair_ones_are_fair():
     assert kept["online"] > kept["primal"]
     assert share["online"] > 0.8
     assert share["onlineWithDynamic"] == pytest.approx(0.65, abs=0.05)
+    # Without catching up, what an infeasible request leaves unequal is never made good.
+    assert 0.65 < share["primalWithDynamic"] < share["primal"] - 0.05
+    assert abs(gap["primalWithDynamic"]) < 0.02
+    assert kept["primalWithDynamic"] < kept["primal"]
 
 
 def test_the_default_graph_gives_the_majority_about_70_percent_unaided():
     result = marketplace(methods=["noReranker"], settings=[(10, 50)], seeds=2, rng=0)
     assert result.summary()["destination_share"] == pytest.approx([0.7], abs=0.04)
-    assert "[0.7051]" in repr(result)
     assert "synthetic" in repr(result)
 
 
@@ -84,13 +87,44 @@ def test_a_seed_repeats_and_no_method_depends_on_the_others():
     assert alone.summary()["utility_kept_margin"] == pytest.approx([high])
 
 
-def test_the_primal_method_runs_in_cvxpy_too():
-    options = SMALL | {"iterations": 3, "methods": ["primal"], "acceptance": 0}
+@pytest.mark.parametrize("method", ["primal", "primalWithDynamic"])
+def test_the_primal_methods_run_in_cvxpy_too(method):
+    options = SMALL | {"iterations": 3, "methods": [method], "acceptance": 0}
     kept = [
         marketplace(small_graph(), primal_path=path, **options).summary()["utility_kept"]
         for path in ("exact", "primal")
     ]
     assert kept[0] == pytest.approx(kept[1], abs=0.05)
+
+
+def test_primal_with_dynamic_samples_the_program_of_the_slides():
+    statuses = []
+
+    def program(k, rng):
+        ledger, sizes = fl.Ledger({0: 78, 1: 42}), np.array([78, 42])
+        constraints = [fl.DemographicParity(), fl.MultiSession(ledger, catch_up=0)]
+
+        def rank(scores, groups):
+            solution = fl.solve(scores, groups, constraints, k=k, on_infeasible="closest")
+            statuses.append(solution.status)
+            # Parity holds even where the two constraints cannot both.
+            exposure = np.bincount(groups, solution.exposure) / np.bincount(groups)
+            assert exposure[0] == pytest.approx(exposure[1])
+            levels = np.array(list(ledger.levels.values()))
+            change = np.bincount(groups, scores * solution.exposure) / sizes - 0.01 * levels
+            if solution.status == "optimal":
+                assert change[0] == pytest.approx(change[1], abs=1e-9)
+            ranking = solution.sample(rng=rng)
+            ledger.record(solution, ranking)
+            return ranking
+
+        return rank
+
+    methods = ["primalWithDynamic", {"copy": program}]
+    summary = marketplace(small_graph(), methods=methods, **SMALL).summary()
+    assert set(statuses) == {"optimal", "closest"}
+    for name in ("delta_dp", "destination_share", "utility_kept"):
+        assert summary[name][0] == pytest.approx(summary[name][1])
 
 
 def test_members_may_run_out_of_strangers():
@@ -109,8 +143,11 @@ def test_members_may_run_out_of_strangers():
         ({"graph": labelled(nx.path_graph(3), "aaa")}, "makes 1"),
         ({"graph": labelled(nx.path_graph(3), ["a", None, "b"])}, "missing label at node 1"),
         ({"features": "group"}, "features must hold numbers"),
-        ({"methods": "primal"}, "methods must list"),
-        ({"methods": ["dual"]}, "methods must be one of"),
+        ({"graph": labelled(nx.path_graph(2), [["a"], ["b"]])}, "one label a member"),
+        ({"methods": []}, "one name or more"),
+        ({"methods": ["dual"]}, "cannot hold 'dual'. Use built-in names like .*'primal'"),
+        ({"settings": [(10, 50, 1)]}, "pairs"),
+        ({"settings": [(0, 50)]}, "k must be an integer"),
         ({"settings": (10, 50)}, "pairs"),
         ({"seeds": 1}, "seeds"),
         ({"iterations": 10**9}, "limit"),
