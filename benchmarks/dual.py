@@ -1,4 +1,4 @@
-"""The dual path against OSQP, SCS and Clarabel on the same QP, and `decompose` against a loop.
+"""The dual path against OSQP, SCS and Clarabel; what reusing its multipliers costs; `decompose`.
 
 Each peer gets the QP in its own format, at the loosest tolerance that brings its matrix within
 1e-5 of ours, and only the solve time that it reports is counted. Ours is the whole public call.
@@ -16,7 +16,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 import fairlp as fl
-from benchmarks.harness import duration, report, seconds
+from benchmarks.harness import duration, in_turns, report, seconds
+from benchmarks.serving import movie_columns
 
 GAMMA = 0.01
 
@@ -87,13 +88,17 @@ def peer_seconds(run: Callable, qp: Quadratic, matrix: np.ndarray, repeats: int)
     return np.inf
 
 
+def synthetic(seed: int, n: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Scores and groups, of which each trails the one before."""
+    rng = np.random.default_rng(seed)
+    groups = rng.integers(0, count, n)
+    return rng.random(n) * (1 - 0.3 * groups / (count - 1)), groups
+
+
 def dual_speed(n: int, k: int, count: int, lists: int, repeats: int) -> None:
-    """Synthetic scores, in which each group trails the one before."""
     times: dict[str, list[float]] = {name: [] for name in ("ours", *PEERS)}
     for seed in range(lists):
-        rng = np.random.default_rng(seed)
-        groups = rng.integers(0, count, n)
-        scores = rng.random(n) * (1 - 0.3 * groups / (count - 1))
+        scores, groups = synthetic(seed, n, count)
 
         def call(scores: np.ndarray = scores, groups: np.ndarray = groups) -> fl.Solution:
             return fl.solve(scores, groups, k=k, method="dual", regularization=GAMMA)
@@ -103,12 +108,66 @@ def dual_speed(n: int, k: int, count: int, lists: int, repeats: int) -> None:
         for name, run in PEERS.items():
             times[name].append(peer_seconds(run, qp, call().matrix, repeats))
     typical = {name: median(values) for name, values in times.items()}
-    ours, fastest = typical["ours"], min(PEERS, key=typical.__getitem__)
-    ratio = typical[fastest] / ours
-    measured = (
-        f"{duration(ours)}, {ratio:.0f}× faster than {fastest} ({duration(typical[fastest])})"
+    ours = typical.pop("ours")
+    peers = ", ".join(
+        f"{time / ours:.0f}× faster than {name} ({duration(time)})"
+        for name, time in typical.items()
+        if time < np.inf
     )
-    report(f"Dual `solve`, {n}×{k}, {count} groups, γ={GAMMA}", measured)
+    report(f"Dual `solve`, {n}×{k}, {count} groups, γ={GAMMA}", f"{duration(ours)}, {peers}")
+
+
+def reuse_speed(name: str, requests: list[tuple]) -> None:
+    ranker, rng = fl.DualRanker(k=10, refresh=10**9, rng=0), np.random.default_rng(0)
+    reuse, exact = in_turns(
+        lambda: [ranker.rank(*request) for request in requests],
+        lambda: [fl.solve(*request, k=10).sample(rng=rng) for request in requests],
+    )
+    measured = f"{duration(reuse / len(requests))}, {reuse / exact:.2f}× an exact solve and sample"
+    report(f"`DualRanker.rank` between refreshes, {name}", measured)
+
+
+def plain_project(duals: fl.Duals, scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The closed form in NumPy, which sorts only the rows whose sum passes 1."""
+    form = duals.closed_form
+    prices = np.array([form.charges[0].prices[g] for g in range(groups.max() + 1)])[groups]
+    values = np.column_stack([(scores - form.scale.top) / form.scale.spread, -prices])
+    matrix = np.maximum((values @ form.weights - form.slot_prices) / form.regularization, 0.0)
+    over = matrix.sum(axis=1) > 1
+    sums = np.cumsum(-np.sort(-matrix[over]), axis=1)
+    cuts = ((sums - 1) / np.arange(1, matrix.shape[1] + 1)).max(axis=1, keepdims=True)
+    matrix[over] = np.maximum(matrix[over] - cuts, 0.0)
+    return matrix
+
+
+def project_speed(solved: int) -> None:
+    """Multipliers from a shorter list leave more rows above 0, and so more to project."""
+    duals = fl.solve(*synthetic(0, solved, 3), k=20, method="dual").duals
+    request = synthetic(1, 20_000, 3)
+    np.testing.assert_allclose(duals.project(*request), plain_project(duals, *request), atol=1e-9)
+    ours, plain = in_turns(lambda: duals.project(*request), lambda: plain_project(duals, *request))
+    measured = f"{duration(ours)}, {plain / ours:.1f}× faster than the formula in NumPy"
+    report(f"`Duals.project`, 20,000×20, with the multipliers of {solved:,} items", measured)
+
+
+def study(scores: np.ndarray, groups: np.ndarray) -> None:
+    """The movies in five random orders, as reuse depends on which lists happen to be solved."""
+    orders = [np.random.default_rng(seed).permutation(len(scores)) for seed in range(5)]
+    options = {"k": 10, "regularizations": (1, GAMMA), "refresh": (1, 2, 50)}
+    tables = [fl.compare(scores[order], groups[order], **options) for order in orders]
+    first = tables[0]
+    for at, (method, gamma, refresh) in enumerate(
+        zip(first["method"], first["regularization"], first["refresh"], strict=True)
+    ):
+        ratios, kept, times = np.transpose(
+            [(t["ratio"][at], t["utility"][at] / t["utility"][0], t["seconds"][at]) for t in tables]
+        )
+        name = f"dual, γ={gamma:g}, refresh {refresh}" if gamma else method
+        measured = (
+            f"ratio {ratios.mean():.3f} ({ratios.min():.3f} to {ratios.max():.3f}), "
+            f"{kept.mean():.1%} of the exact utility, {duration(median(times))} a list"
+        )
+        report(f"Movies by era, {name}", measured)
 
 
 def plain_decompose(matrix: np.ndarray) -> tuple[list[float], list[np.ndarray]]:
@@ -134,6 +193,12 @@ def decompose_speed() -> None:
 
 
 def main() -> None:
-    dual_speed(100, 10, 2, lists=9, repeats=5)
+    dual_speed(100, 10, 3, lists=9, repeats=5)
     dual_speed(1000, 20, 5, lists=3, repeats=1)
     decompose_speed()
+    project_speed(20_000)
+    project_speed(100)
+    reuse_speed("100×10, 3 groups", [synthetic(seed, 100, 3) for seed in range(200)])
+    scores, groups = movie_columns("era")
+    reuse_speed("movies by era", list(zip(scores, groups, strict=True)))
+    study(scores, groups)

@@ -2,7 +2,6 @@
 
 from fairlp import plot, simulate
 from fairlp.api.batch import solve_batch
-from fairlp.api.compare import compare
 from fairlp.api.fairest import Frontier, fairest, frontier
 from fairlp.api.solve import solve
 from fairlp.audits.entry import audit
@@ -10,6 +9,7 @@ from fairlp.audits.report import Audit, Change
 from fairlp.carousel.bandit import ThompsonBandit
 from fairlp.carousel.cascade import CascadeReport, cascade
 from fairlp.carousel.ears import EarsBatch, EarsSolution, ears, ears_reference
+from fairlp.comparison import compare
 from fairlp.errors import FairlpError, InfeasibleError, InputError, MissingExtraError, SolverError
 from fairlp.inputs import Cascade, Membership, position_weights
 from fairlp.model import (

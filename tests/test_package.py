@@ -19,6 +19,7 @@ LAYERS = [
     "warmup",
     "plot",
     "simulate",
+    "comparison",
     "online",
     "audits",
     "tables",

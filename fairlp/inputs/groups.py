@@ -74,6 +74,12 @@ class Groups:
             self.numeric[on] = self._read_values(on)
         return self.numeric[on]
 
+    def take(self, items: slice) -> dict[On, Attribute]:
+        """The attributes that have been read, as the `groups` of a call on some candidates."""
+        names = [on for on in self._encoded if type(on) is not tuple]
+        # None picks the only attribute, which needs no second entry if it was also read by name.
+        return {on: self._encode(on).take(items) for on in set(names) - {None} or names}
+
     def known(self, on: On, wanted: Collection[Hashable]) -> Collection[Hashable]:
         """The candidates' labels or, if those lack any of `wanted`, the labels of every item."""
         labels = set(self._encode(on).labels)

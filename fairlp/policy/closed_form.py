@@ -224,7 +224,8 @@ def _likeliest(fields: tuple, slots: Array, seed: int) -> Array | None:
             likeliest[count] = i
             count += rows[at, j] >= chance - TIE
         best, surplus = 0, -np.inf
-        for i in likeliest[:count] if chance > TIE else everyone:
+        contenders: Array = likeliest[:count] if chance > TIE else everyone
+        for i in contenders:
             own = _surplus(request, values, i, j)
             if own < surplus - tie or taken[i]:
                 continue
@@ -250,9 +251,9 @@ def _screen(request: PricedRequest) -> tuple[Array, Array, bool]:
     for j in range(len(request.slot_prices)):
         for i in range(n):
             shown[i] |= _surplus(request, values, i, j) > 0
-    for i, is_shown in enumerate(shown):
-        shown[count] = i
-        count += is_shown
+    for i in range(n):
+        if shown[i]:
+            shown[count], count = i, count + 1
     return values, shown[: count * in_range], in_range
 
 

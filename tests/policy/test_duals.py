@@ -1,4 +1,4 @@
-"""Multipliers after their solve: the closed form, their file, `DualRanker` and `compare`."""
+"""Multipliers after their solve: the closed form, their file and `DualRanker`."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +10,6 @@ import fairlp as fl
 from fairlp import storage
 from fairlp.online import dual_ranker
 from fairlp.policy.closed_form import project
-from fairlp.solvers.matrix import primal
 from tests.oracles.reference import random_case
 from tests.solvers.matrix.test_paths import synthetic
 
@@ -186,28 +185,52 @@ def test_the_ranker_reads_its_ledger_at_each_solve():
         fl.DualRanker(fl.SourceParity(ledger, 0, 0.1))
 
 
-def test_compare_has_a_row_for_each_path_and_says_which_failed(monkeypatch):
-    monkeypatch.setitem(primal.SETTINGS, "OSQP", {"max_iter": 1})
-    table = fl.compare(*synthetic(), k=3, regularizations=[1, 0.01])
-    frame = table.to_pandas()
-    assert len(frame) == 5 + 2 * 6
-    failed, rest = frame[frame.solver == "OSQP"], frame[frame.solver != "OSQP"]
-    assert failed.status.str.startswith("failed: OSQP stopped with the status").all()
-    assert failed.utility.isna().all()
-    assert set(rest.status) == {"optimal"}
-    assert rest.dropna().distance.max() < 1e-5
-    newton = frame[frame.solver == "Newton"].utility.tolist()
-    assert newton[1] == fl.solve(*synthetic(), k=3, method="dual").utility
-    assert newton[0] < newton[1] <= frame.utility[0] + 1e-9
-    lines = fl.plot.comparison(table).lines
-    assert [line.get_label() for line in lines][2] == "dual, Newton"
-    assert lines[2].get_xdata().tolist() == [0.01, 1]
+def plain_ranking(matrix, argument, order):
+    """The rule in NumPy, for requests without ties."""
+    ranking, left = np.empty(len(order), int), list(range(len(matrix)))
+    for slot in order:
+        ranking[slot] = max(left, key=lambda i: (matrix[i, slot].round(9), argument[i, slot]))
+        left.remove(ranking[slot])
+    return ranking
 
 
-def test_compare_raises_what_solve_would():
-    with pytest.raises(fl.InfeasibleError):
-        fl.compare([0.9, 0.9, 0.01, 0.01], list("AABB"), fl.DisparateTreatment())
+@pytest.mark.parametrize("kind", [fl.DemographicParity, fl.DisparateImpact])
+@pytest.mark.parametrize("gamma", [1, 0.01])
+def test_reuse_follows_the_formula(kind, gamma):
+    v, w = np.array([0.5, 1, 0.2, 0.7]), np.array([1, 0.5, 0.4, 0.1])
+    options = {"position_weights": v, "exposure_weights": w, "regularization": gamma}
+    ranker = fl.DualRanker(kind(0.9), refresh=10, on_infeasible="closest", **options)
+    for seed in range(60):
+        scores, groups = synthetic(seed)
+        scores *= [1, 0.5, 2][seed % 3]
+        ranking = ranker.rank(scores, groups)
+        form = ranker.duals.closed_form
+        [charge] = form.charges
+        prices = np.array([charge.prices[g] for g in groups]) * (scores if charge.scored else 1)
+        rescaled = (scores - form.scale.top) / form.scale.spread
+        argument = (np.outer(rescaled, v) - np.outer(prices, w) - form.slot_prices) / gamma
+        matrix = ranker.duals.project(scores, groups)
+        if seed % 10:  # A solved request has items that its multipliers tie.
+            assert ranking.tolist() == plain_ranking(matrix, argument, [1, 3, 0, 2]).tolist()
+
+
+def test_a_refused_request_draws_no_lots():
+    rankers = [fl.DualRanker(k=1, rng=0) for _ in range(2)]
+    tied = [1] * 8, list("aaaabbbb")
+    for _ in range(20):
+        assert rankers[0].rank(*tied) == rankers[1].rank(*tied)
+        with pytest.raises(fl.InputError, match="missing"):
+            rankers[0].rank([1, 1], ["a", None])
+
+
+def test_a_request_past_the_limit_is_refused_between_refreshes():
+    ranker = fl.DualRanker(k=200)
+    ranker.rank(*synthetic(n=200))
     with pytest.raises(fl.InputError, match="2,000,000"):
-        fl.compare(np.ones(2001), np.arange(2001) % 2, k=1000)
-    with pytest.raises(fl.InputError, match="no distance"):
-        fl.plot.comparison(fl.compare(*synthetic(), k=3, solvers=[]))
+        ranker.rank(*synthetic(n=10_001))
+
+
+def test_prices_that_overflow_are_refused():
+    duals = fl.solve([9e-150, 5e-150], [0, 1], fl.DisparateImpact(), k=1, method="dual").duals
+    with pytest.raises(fl.InputError, match="too far"):
+        duals.project([1e100, 1e100], [0, 1])

@@ -244,7 +244,7 @@ def test_a_wrong_answer_is_never_returned(monkeypatch, spoil, message, gamma):
 def test_an_unfinished_search_is_an_error(monkeypatch):
     monkeypatch.setattr(newton, "MAX_ROUNDS", 1)
     with pytest.raises(fl.SolverError, match=r'Newton.*method="exact"'):
-        fl.solve(*synthetic(), k=4, method="dual")
+        fl.solve(*synthetic(), k=4, method="dual", regularization=1e-4)
 
 
 @paths(LINEAR[1:] + REGULARISED[:3])
