@@ -9,7 +9,8 @@ from fairlp.audits.entry import audit
 from fairlp.audits.report import Audit, Change
 from fairlp.carousel.bandit import ThompsonBandit
 from fairlp.carousel.cascade import CascadeReport, cascade
-from fairlp.carousel.ears import EarsBatch, EarsSolution, ears, ears_reference
+from fairlp.carousel.ears import ears, ears_reference
+from fairlp.carousel.results import EarsBatch, EarsSolution
 from fairlp.errors import FairlpError, InfeasibleError, InputError, MissingExtraError, SolverError
 from fairlp.inputs import Cascade, Membership, position_weights
 from fairlp.model import (
@@ -17,6 +18,7 @@ from fairlp.model import (
     DemographicParity,
     DisparateImpact,
     DisparateTreatment,
+    EquityOfExposure,
     ExposureShare,
     Gini,
     Goal,
@@ -37,6 +39,7 @@ from fairlp.online.online_ranker import OnlineRanker
 from fairlp.policy import (
     Batch,
     Duals,
+    IndividualBatch,
     IndividualSolution,
     PooledBatch,
     Result,
@@ -66,6 +69,7 @@ __all__ = [
     "Duals",
     "EarsBatch",
     "EarsSolution",
+    "EquityOfExposure",
     "ExposureShare",
     "FairPrefixes",
     "FairlpError",
@@ -73,6 +77,7 @@ __all__ = [
     "Gini",
     "Goal",
     "GroupConstraint",
+    "IndividualBatch",
     "IndividualFairness",
     "IndividualSolution",
     "InfeasibleError",

@@ -26,8 +26,8 @@ from fairlp.inputs import (
     read_viewers,
     with_traffic,
 )
-from fairlp.model import Constraint, Constraints
-from fairlp.policy import Batch, Duals, Pieces, PooledBatch
+from fairlp.model import Constraint, Constraints, loss_goal
+from fairlp.policy import Batch, Duals, IndividualBatch, Pieces, PooledBatch
 from fairlp.problem import LocalParts, Problem, compile_problem, per_query_problem
 from fairlp.solvers.per_query import solve_exact
 from fairlp.threads import using
@@ -160,6 +160,12 @@ def solve_in_memory(part: BatchPart, settings: BatchSettings) -> Batch:
         )
     if settings.max_loss is None:
         return Batch(problem, duals=_duals, **output._asdict())
+    if settings.is_individual:  # A list answers for its budget alone, and no group has a price.
+        allowed = settings.list_budget * output.greedy_utility[:, None]
+        budget = loss_goal(settings.constraints[-1], problem.lists, -np.inf, allowed)
+        return IndividualBatch(
+            problem._replace(goals=(budget,)), duals=Duals(()), **output._asdict()
+        )
     # The last ratio is then an objective, which no list violates.
     duals = partial(_duals, max_loss=settings.max_loss, ratio=problem.goals[-1].ratio)
     return Batch(problem.with_ratio(0.0), duals=duals, **output._asdict())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from numpy.typing import ArrayLike
 from fairlp.api.batch import read_batch, solve_in_memory
 from fairlp.api.runner import BatchPart, BatchSettings, as_settings, with_advice
 from fairlp.api.solve import accept, as_solution
+from fairlp.carousel.cascade import as_patience
+from fairlp.carousel.ears import Users, read_users, solve_ears
 from fairlp.errors import InputError
 from fairlp.inputs import Cascade, Layout, Weights, as_count, as_lists, as_number, require_at_most
 from fairlp.model import (
@@ -20,13 +24,11 @@ from fairlp.model import (
     RATIO,
     Constraint,
     Constraints,
-    Gini,
-    NashWelfare,
+    EquityOfExposure,
     evaluate,
 )
-from fairlp.policy import Batch, Solution, Table, read_only
+from fairlp.policy import Batch, Result, Solution, Table, read_only
 from fairlp.problem import Problem, per_query_problem
-from fairlp.solvers.individual import Individual
 from fairlp.solvers.per_query import solve_exact
 from fairlp.threads import using
 
@@ -49,8 +51,9 @@ class Frontier:
         The greatest part of its own greedy utility that any one list gives up.
     ratio : ndarray
         Its least measure over its greatest; with ``scope="query"``, the mean over lists.
-    gini, welfare, distance : ndarray or None
-        Its value of `Gini`, `NashWelfare` (which has `gini` too) or `IndividualFairness`.
+    gini, welfare, distance, disparity : ndarray or None
+        Its value of `Gini`, `NashWelfare` (which has `gini` too), `IndividualFairness` or
+        `EquityOfExposure`. The last two are means over lists.
     measure : str
         The name of the attribute that was optimised.
     table : Table
@@ -59,7 +62,7 @@ class Frontier:
 
     utility: np.ndarray
     ratio: np.ndarray
-    gini = welfare = distance = None
+    gini = welfare = distance = disparity = None
 
     def __init__(self, results: Sequence[Any], measures: Sequence[str], loss: np.ndarray) -> None:
         self._results, self.measure, first = tuple(results), measures[0], results[0]
@@ -70,7 +73,7 @@ class Frontier:
             means = [_mean(getattr(result, name)) for result in results]
             setattr(self, name, read_only(np.array(means)))
         # One list's loss is its own worst.
-        losses = ["loss", "worst_loss"] if isinstance(first, Batch) else ["loss"]
+        losses = ["loss", "worst_loss"] if np.ndim(first.loss) else ["loss"]
         self.table = Table({name: getattr(self, name) for name in (*losses, "utility", *measures)})
 
     def __len__(self) -> int:
@@ -123,14 +126,16 @@ def fairest(
         One list, as for `solve`, or a batch, as for `solve_batch`.
     constraint
         `DemographicParity` (the default), `DisparateTreatment` or `DisparateImpact`, for the
-        highest ratio up to its own, and then the most utility. Or `Gini` or `NashWelfare`. Or, for
-        one list, `IndividualFairness`, whose result also has `target` and `distance`.
+        highest ratio up to its own, and then the most utility. Or `Gini` or `NashWelfare`. Or,
+        with None for `groups`, one of two goals that compare the items of each list:
+        `IndividualFairness`, or `EquityOfExposure` under `Cascade` attention.
     max_loss
         The part of the greedy utility that may be given up, from 0 to 1: in each list, or in
         total with ``scope="pooled"``.
     subject_to
         Constraints and rules that must hold. They come before the budget. A total budget falls on
-        the viewers with the smallest scores, unless a `UtilityFloor` here protects them.
+        the viewers with the smallest scores, unless a `UtilityFloor` here protects them. The two
+        goals of items take nothing here but a floor on each list.
     groups, k, items, position_weights, exposure_weights, attention, scope, viewers, traffic, \
 on_infeasible, tolerance, threads, progress
         As for `solve_batch`.
@@ -138,7 +143,8 @@ on_infeasible, tolerance, threads, progress
     Returns
     -------
     Solution or Batch
-        For one list, or for many.
+        For one list, or for many. Under `IndividualFairness` they also have `target` and
+        `distance`. Under `EquityOfExposure` the result is an `EarsSolution` or an `EarsBatch`.
 
     Raises
     ------
@@ -157,11 +163,11 @@ on_infeasible, tolerance, threads, progress
         constraint, scope, on_infeasible, tolerance, progress, max_loss, subject_to
     )
     with using(threads):
-        lists, layout = as_lists(
-            scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
-        )
-        part = read_batch(lists, layout, scores, groups, viewers, traffic, settings)
-        return _TradeOff(part, layout, settings).at(max_loss)
+        trade_off = _read(
+            settings, scores, groups, k, items, position_weights, exposure_weights, attention,
+            viewers, traffic, threads,
+        )  # fmt: skip
+        return trade_off.at(max_loss)
 
 
 def frontier(
@@ -212,55 +218,138 @@ attention, scope, viewers, traffic, on_infeasible, tolerance, threads, progress
         constraint, scope, on_infeasible, tolerance, progress, budget, subject_to
     )
     with using(threads):
-        lists, layout = as_lists(
-            scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
-        )
-        part = read_batch(lists, layout, scores, groups, viewers, traffic, settings)
+        trade_off = _read(
+            settings, scores, groups, k, items, position_weights, exposure_weights, attention,
+            viewers, traffic, threads,
+        )  # fmt: skip
         # With negative scores, even the whole of the greedy utility may not buy the fairest policy.
-        return _TradeOff(part, layout, settings).sweep(
-            points, np.inf if max_loss is None else float(max_loss)
+        return trade_off.frontier(points, np.inf if max_loss is None else float(max_loss))
+
+
+def _read(
+    settings: BatchSettings,
+    scores: ArrayLike,
+    groups: Any,
+    k: int | None,
+    items: ArrayLike | None,
+    position_weights: Weights,
+    exposure_weights: Weights,
+    attention: Cascade | None,
+    viewers: Any,
+    traffic: ArrayLike | None,
+    threads: int | None,
+) -> _TradeOff:
+    """The problem that these arguments of `fairest` or `frontier` state."""
+    if isinstance(settings.constraints[-1], EquityOfExposure):
+        unused = {
+            "groups": groups,
+            "position_weights": position_weights,
+            "exposure_weights": exposure_weights,
+            'scope="pooled"': settings.pooled or None,
+            "viewers": viewers,
+            "traffic": traffic,
+            "tolerance": settings.tolerance,
+        }
+        if given := [name for name, value in unused.items() if value is not None]:
+            raise InputError(
+                "EquityOfExposure compares the items of each list, exactly and under Cascade "
+                f"attention, so it has no use for {' or '.join(given)}. Pass None for groups, and "
+                "leave out the other arguments that it cannot use."
+            )
+        return _EarsTradeOff(
+            read_users(scores, "scores", items, k), k, attention, settings, threads
+        )
+    lists, layout = as_lists(
+        scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
+    )
+    part = read_batch(lists, layout, scores, groups, viewers, traffic, settings)
+    return _CompiledTradeOff(part, layout, settings)
+
+
+class _TradeOff(ABC):
+    """A problem with an objective, read once for any number of budgets."""
+
+    settings: BatchSettings
+    measures: list[str]  # the attributes of a result that say how fair it is
+
+    @abstractmethod
+    def at(self, max_loss: float, closest: bool = False) -> Result:
+        """The fairest policy within one budget."""
+
+    def frontier(self, points: int, max_loss: float) -> Frontier:
+        """Policies from the most useful one to the fairest within `max_loss`."""
+        last, first = self.at(max_loss), self.at(0.0, closest=True)
+        results = [*self._between(first, last, points), last]
+        return Frontier(results, self.measures, np.array([*map(self._loss, results)]))
+
+    def _between(self, first: Any, last: Any, points: int) -> Sequence[Result]:
+        """All but the last of the `points`, evenly spaced in loss."""
+        budgets = np.linspace(self._loss(first), self._loss(last), points)[:-1].tolist()
+        return [self.at(budget, closest=True) for budget in budgets]
+
+    def _loss(self, result: Result) -> float:
+        """The least budget that `result` keeps to."""
+        if not self.settings.pooled:
+            return float(np.max(result.loss))
+        greedy, utility = result.mean(result.greedy_utility), result.mean(result.utility)
+        return float(evaluate.relative_loss(greedy - utility, greedy))
+
+
+class _EarsTradeOff(_TradeOff):
+    """`EquityOfExposure`, which the solver of `ears` takes."""
+
+    def __init__(
+        self,
+        users: Users,
+        k: int | None,
+        attention: Cascade | None,
+        settings: BatchSettings,
+        threads: int | None,
+    ) -> None:
+        if not (isinstance(attention, Cascade) and attention.stop == 1):
+            raise InputError(
+                "EquityOfExposure counts clicks that end a visit, so it needs attention="
+                f"Cascade(patience) with stop=1, not {attention!r:.60}. For another stop, multiply "
+                "the scores by it. For position weights, use IndividualFairness."
+            )
+        self.settings, self.measures = settings, ["disparity"]
+        patience = as_patience(attention.patience)
+        self._solve = partial(
+            solve_ears, users, k, patience, "optimal", None, threads, settings.progress
         )
 
+    def at(self, max_loss: float, closest: bool = False) -> Result:
+        return self._solve(self.settings._replace(max_loss=max_loss).list_budget)
 
-class _TradeOff:
-    """A problem whose last goal is an objective, compiled once for any number of budgets."""
+
+class _CompiledTradeOff(_TradeOff):
+    """A `Problem` whose last goal is the objective."""
 
     def __init__(self, part: BatchPart, layout: Layout, settings: BatchSettings) -> None:
-        problem, objective, many = part.problem, settings.constraints[-1], len(layout.shape) > 1
-        # Only the pooled solver takes these objectives, and for one list the two scopes agree.
-        if isinstance(objective, Gini | NashWelfare) and part.names.total == 1:
-            settings = settings._replace(pooled=True)
+        problem, many = part.problem, len(layout.shape) > 1
+        # Each objective has a solver in one scope only, and for one list the two scopes agree.
+        if part.names.total == 1 and any(goal.is_objective for goal in problem.goals):
+            settings = settings._replace(pooled=not settings.is_individual)
         settings.check(problem, many)
         self.part, self.layout, self.settings, self.many = part, layout, settings, many
-        self.kind = problem.goals[-1].kind
-        self.one_ratio = self.kind == RATIO and not (many or settings.pooled)
-        if self.kind == DISTANCE:
-            self.individual = Individual(problem.lists, layout, objective)
+        kind = problem.goals[-1].kind
+        self.measures = _MEASURES[kind]
+        self.one_ratio = kind == RATIO and not (many or settings.pooled)
 
     def at(self, max_loss: float, closest: bool = False) -> Batch | Solution:
-        """The fairest policy within one budget."""
         closest |= self.settings.closest
-        if self.kind == DISTANCE:
-            floors = (float(goal.upper) for goal in self.part.problem.goals[:-1])
-            return self.individual.fairest(min(max_loss, 1.0, *floors))
         if self.one_ratio:
             solution = self._solve_one(self.part.problem, max_loss)
             return accept(solution, "closest" if closest else "raise")
         return with_advice(self._solve, self.settings._replace(max_loss=max_loss, closest=closest))
 
-    def sweep(self, points: int, max_loss: float) -> Frontier:
-        """Policies from the most useful one to the fairest within `max_loss`."""
-        last, first = self.at(max_loss), self.at(0.0, closest=True)
-        results: list[Batch | Solution]
-        if self.one_ratio:
-            low, high = (float(end.problem.goals[-1].ratio) for end in (first, last))
-            ratios = np.linspace(low, high, points)[:-1].tolist()
-            results = [self._solve_one(self.part.problem.with_ratio(ratio)) for ratio in ratios]
-        else:
-            budgets = np.linspace(self._loss(first), self._loss(last), points)[:-1].tolist()
-            results = [self.at(budget, closest=True) for budget in budgets]
-        results.append(last)
-        return Frontier(results, _MEASURES[self.kind], np.array([*map(self._loss, results)]))
+    def _between(self, first: Any, last: Any, points: int) -> Sequence[Result]:
+        """The points of one list's ratio are evenly spaced in that."""
+        if not self.one_ratio:
+            return super()._between(first, last, points)
+        low, high = (float(end.problem.goals[-1].ratio) for end in (first, last))
+        ratios = np.linspace(low, high, points)[:-1].tolist()
+        return [self._solve_one(self.part.problem.with_ratio(ratio)) for ratio in ratios]
 
     def _solve_one(self, problem: Problem, max_loss: float | None = None) -> Solution:
         """One list's solution, which answers for the ratio that it was held to."""
@@ -273,17 +362,7 @@ class _TradeOff:
         batch = solve_in_memory(self.part, settings)
         if self.many:
             return batch
+        solution = batch[0]
         # The constraints of a pooled batch of one list are that list's own.
-        figures = batch.utility.item(), batch.greedy_utility.item(), batch.gap.item()
-        policy, status = batch.policy.one(0), str(batch.status[0])
-        return Solution(
-            batch.problem, self.layout, policy, *figures, batch.duals, status, "pooled",
-            batch.score_prices,
-        )  # fmt: skip
-
-    def _loss(self, result: Batch | Solution) -> float:
-        """The least budget that `result` keeps to."""
-        if not self.settings.pooled:
-            return float(np.max(result.loss))
-        greedy, utility = result.mean(result.greedy_utility), result.mean(result.utility)
-        return float(evaluate.relative_loss(greedy - utility, greedy))
+        solution.problem, solution.duals = batch.problem, batch.duals
+        return solution

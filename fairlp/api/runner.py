@@ -14,15 +14,24 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from operator import getitem, itemgetter
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fairlp.errors import FairlpError, InfeasibleError, InputError, SolverError
 from fairlp.inputs import as_choice, as_number, sort_labels
-from fairlp.model import DISTANCE, RATIO, Constraint, Constraints, UtilityFloor, as_constraints
-from fairlp.policy import ADVICE, NAMED, Mixture, Pieces, explain
+from fairlp.model import (
+    RATIO,
+    Constraint,
+    Constraints,
+    IndividualFairness,
+    ItemObjective,
+    UtilityFloor,
+    as_constraints,
+)
+from fairlp.policy import ADVICE, NAMED, Mixture, Pieces, Schedule, explain
 from fairlp.problem import LocalParts, Parts, Problem, per_query_problem, require_conditions, split
+from fairlp.solvers.individual import solve_individual
 from fairlp.solvers.per_query import chunk_items, solve_exact
 from fairlp.solvers.pooled import solve_pooled
 from fairlp.solvers.pooled_check import ListUtilities
@@ -43,6 +52,17 @@ class BatchSettings(NamedTuple):
     tolerance: float | None = None
     progress: bool = False
 
+    @property
+    def is_individual(self) -> bool:
+        """Whether the objective is `IndividualFairness`."""
+        return self.max_loss is not None and isinstance(self.constraints[-1], IndividualFairness)
+
+    @property
+    def list_budget(self) -> float:
+        """What a list may give up for an `ItemObjective`, whose `subject_to` holds only floors."""
+        floors: Any = self.constraints[:-1]
+        return min([self.max_loss, 1.0, *(1 - floor.keep for floor in floors)])
+
     def require_pooled(self, subject: str) -> None:
         """Refuse, unless pooled, an option that is about totals. The `subject` has its verb."""
         if not self.pooled:
@@ -58,16 +78,13 @@ class BatchSettings(NamedTuple):
         if not (last and last.constraint is aim and (last.kind == RATIO or last.is_objective)):
             raise InputError(
                 "constraint must be one DemographicParity, DisparateTreatment, DisparateImpact, "
-                f"Gini, NashWelfare or IndividualFairness, not {aim!r:.60}. Pass shares, quotas "
-                "and rules in subject_to."
+                "Gini, NashWelfare, IndividualFairness or EquityOfExposure, not "
+                f"{aim!r:.60}. Pass shares, quotas and rules in subject_to."
             )
-        floors = all(isinstance(each, UtilityFloor) for each in self.constraints[:-1])
-        if last.kind == DISTANCE and (many or not floors):
-            raise InputError(
-                "IndividualFairness is for one list at a time, in fairest, and is subject_to "
-                "nothing but a UtilityFloor"
-            )
-        if last.is_objective and many:
+        if self.is_individual:
+            if self.pooled:
+                raise InputError(f'{aim!r} is a matter of each list, so it needs scope="query"')
+        elif last.is_objective and many:
             self.require_pooled(f"{aim!r} is a matter of")
 
 
@@ -107,6 +124,13 @@ def as_settings(
                 f"{type(constraint).__name__} depends on the requests before, so it cannot "
                 "serve a batch or a budget. Call solve for each request."
             )
+    if subject_to is not None and isinstance(aim := constraints[-1], ItemObjective):
+        for other in constraints[:-1]:
+            if not isinstance(other, UtilityFloor) or other.on is not None:
+                raise InputError(
+                    f"{aim!r} is subject_to nothing but a UtilityFloor on each list. Leave out "
+                    f"{other!r:.60}, or spend the budget on a goal of groups."
+                )
     return BatchSettings(
         constraints,
         as_choice(scope, "scope", ("query", "pooled")) == "pooled",
@@ -236,9 +260,12 @@ def with_advice(solve: Callable[[BatchSettings], T], settings: BatchSettings) ->
 def _solve_per_query(settings: BatchSettings, part: BatchPart) -> PartOutput:
     """Unless ``settings.closest``, the policy of an infeasible list is not fit to use."""
 
-    def solve(which: Index) -> list[tuple[Index, Mixture, *tuple[np.ndarray, ...]]]:
+    def solve(which: Index) -> list[tuple[Index, Mixture | Schedule, *tuple[np.ndarray, ...]]]:
         with part.names.naming(which):
             problem = per_query_problem(part.problem.piece(which))
+            if settings.is_individual:
+                figures = solve_individual(problem.lists, settings.list_budget)
+                return [(which, *figures, _broken(problem))]
             # Even an empty cap on left-out items steers the choice among equally good policies.
             # Lists that need none are solved apart, so that no list depends on the others.
             for goal in problem.goals:

@@ -8,6 +8,7 @@ clicks follow their shares of relevance, within a budget of clicks. It is from J
 - `shuffle` has the paper's method: shuffle the longest head that the budget allows.
 - `optimal` finds the exposure of least disparity, and rankings that give it.
 - `policy` finds the top k, and turns either method's answer into figures and rankings.
-- `ears` checks the arguments, runs a batch, and has the results.
+- `ears` reads the users and solves a batch, for `ears` and for `fairest` with `EquityOfExposure`.
+- `results` has the figures, rankings and reports of one user and of a batch.
 - `bandit` learns relevance from clicks, by Thompson sampling.
 """

@@ -191,9 +191,9 @@ def _at_most_one(distance: Array, fair: Array, clicks: Array) -> Array:
     return np.where(clicks.any(axis=-1), np.minimum(distance, 1.0), fair.any(axis=-1))
 
 
-def as_relevance(relevance: ArrayLike) -> Array:
+def as_relevance(relevance: ArrayLike, name: str = "relevance") -> Array:
     """A copy of the relevance of one user or of a batch: from 0 to 1, or -inf for no candidate."""
-    r = as_scores(relevance, "relevance", (1, 2))
+    r = as_scores(relevance, name, (1, 2))
     if not r.size:
         raise InputError(f"relevance is empty, with shape {r.shape}: there are no candidates")
     refuse(

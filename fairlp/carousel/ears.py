@@ -1,38 +1,23 @@
-"""`ears` and its cvxpy reference, and their results for one user and for a batch."""
+"""`ears`, the solver that it shares with `fairest`, and its cvxpy reference."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypedDict, TypeGuard, Unpack, overload
+from typing import NamedTuple, TypedDict, TypeGuard, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp.carousel.cascade import (
-    ByUser,
-    as_patience,
-    as_relevance,
-    distributions,
-    only_user,
-)
+from fairlp.carousel.cascade import as_patience, as_relevance
 from fairlp.carousel.optimal import cvxpy_exposure, least_disparity
 from fairlp.carousel.policy import EarsPolicy, select_top
+from fairlp.carousel.results import EarsBatch, EarsResult, EarsSolution
 from fairlp.carousel.shuffle import longest_heads, quadrature
 from fairlp.errors import InputError, SolverError
-from fairlp.inputs import as_choice, as_count, as_number, require_at_most
-from fairlp.locks import cached_property
-from fairlp.policy import (
-    GroupReport,
-    Result,
-    Table,
-    by_group,
-    given_up,
-    losses_in_words,
-    read_only,
-    require_entries,
-)
+from fairlp.inputs import Layout, as_choice, as_count, as_lists, as_number, require_at_most
+from fairlp.policy import require_entries
 from fairlp.threads import even_chunks, in_threads, using
 
 # Work grows as k², and the quadrature of a longer head is not precise to `ROUNDING`.
@@ -65,7 +50,7 @@ def ears(
     method: str = "shuffle",
     shuffled: int | None = None,
     threads: int | None = None,
-) -> EarsSolution | EarsBatch:
+) -> EarsResult:
     """Rank the `k` most relevant items so that their clicks follow their relevance.
 
     Under the `cascade` model, with relevance r and expected exposure e::
@@ -74,6 +59,9 @@ def ears(
         subject to  Σ r·e ≥ (1 − max_loss)·(the clicks of sorting by r)
 
     From Jeunen and Goethals, "Top-K Contextual Bandits with Equity of Exposure", 2021.
+
+    With ``method="optimal"``, this is shorthand for `fairest` with `EquityOfExposure` and
+    ``attention=Cascade(patience)``, which also takes `items` and sparse scores.
 
     Parameters
     ----------
@@ -117,14 +105,60 @@ def ears(
     >>> result.sample(rng=0).shape
     (4,)
     """
-    # A large batch is neither copied nor checked yet: no result keeps it, and each thread checks
-    # its part while that is in the cache.
-    given = relevance if _is_plain_batch(relevance) else as_relevance(relevance)
+    users = read_users(relevance, "relevance")
     max_loss, patience = as_number(max_loss, "max_loss", 0, 1), as_patience(patience)
-    is_optimal = as_choice(method, "method", ("shuffle", "optimal")) == "optimal"
+    as_choice(method, "method", ("shuffle", "optimal"))
+    _check_head(shuffled, as_count(k, "k"), method)
+    return solve_ears(users, k, patience, method, shuffled, threads, False, max_loss)
+
+
+class Users(NamedTuple):
+    """The `relevance` of one user, (n,), or of a batch, (N, n). The rest is as in `EarsPolicy`."""
+
+    relevance: np.ndarray
+    ids: np.ndarray | None = None
+    columns: int = 0
+
+
+def read_users(
+    scores: ArrayLike, name: str, items: ArrayLike | None = None, k: int | None = None
+) -> Users:
+    """Scores in any form that `fairest` takes, as rows of one length with -inf for no candidate."""
+    if items is None and not hasattr(scores, "tocsr"):
+        # A large batch is neither copied nor checked yet: no result keeps it, and each thread
+        # checks its part while that is in the cache.
+        return Users(scores if _is_plain_batch(scores) else as_relevance(scores, name))
+    lists, layout = as_lists(scores, (1, 2), k, name=name, items=items)
+    columns = layout.shape[-1] if layout.sparse else 0
+    if columns:  # Each row's stored entries move to its front.
+        counts = layout.by_list(np.diff(lists.starts), 0)
+        width = max(counts.max(), lists.slots.k)
+        require_entries(len(counts) * width, "the padded scores", "fewer users in a call")
+        layout = Layout(
+            (len(counts), width), np.flatnonzero(np.arange(width) < counts[:, None]), layout.ids
+        )
+    ids = layout.by_item(layout.ids + 1) - 1  # type: ignore[operator]
+    return Users(
+        np.where(ids < 0, -np.inf, layout.by_item(lists.scores)), np.atleast_2d(ids), columns
+    )
+
+
+def solve_ears(
+    users: Users,
+    k: int | None,
+    patience: float,
+    method: str,
+    shuffled: int | None,
+    threads: int | None,
+    progress: bool,
+    max_loss: float,
+) -> EarsResult:
+    """`ears`, once its other arguments are checked. Without a `k`, every item has a slot."""
+    given, is_optimal = users.relevance, method == "optimal"
     rows = np.atleast_2d(given)
     count, n = rows.shape
-    k = _as_slots(k, shuffled, method, n)
+    k = n if k is None else min(as_count(k, "k"), n)
+    require_at_most(k, MAX_SLOTS, "EARS would fill {:,} slots", ". Pass a smaller k.")
     policy = EarsPolicy(
         patience,
         order=np.empty((count, k), np.int32),
@@ -133,11 +167,13 @@ def ears(
         blocks=np.zeros(rows.shape, np.int32),
         heads=np.empty(count, np.int64),
         target=np.empty((count, k)) if is_optimal else None,
+        ids=users.ids,
+        columns=users.columns,
     )
 
-    def solve(users: slice) -> bool:
-        part = policy.take(users)
-        checked = _checked(rows[users], given)
+    def solve(which: slice) -> bool:
+        part = policy.take(which)
+        checked = _checked(rows[which], given)
         irregular = select_top(checked, part.order, part.ranked, part.filled, part.blocks)
         if part.target is not None:
             part.target[:] = least_disparity(part.ranked, patience, max_loss)
@@ -150,7 +186,7 @@ def ears(
 
     with using(threads):
         chunks = even_chunks(count, n + k * k if is_optimal else n)
-        policy.irregular = any(in_threads(solve, chunks))
+        policy.irregular = any(in_threads(solve, chunks, progress="solving" if progress else None))
     if not policy.filled.any():
         raise InputError("every item in relevance is blocked: there are no candidates")
     kind = EarsSolution if given.ndim == 1 else EarsBatch
@@ -175,10 +211,8 @@ def _checked(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return as_relevance(whole)
 
 
-def _as_slots(k: int, shuffled: int | None, method: str, n: int) -> int:
-    """The number of slots that `n` items fill. A fixed head must suit `k` and the `method`."""
-    slots = min(as_count(k, "k"), n)
-    require_at_most(slots, MAX_SLOTS, "ears would fill {:,} slots", ". Pass a smaller k.")
+def _check_head(shuffled: int | None, k: int, method: str) -> None:
+    """A fixed head must suit `k` and the `method`."""
     if shuffled is not None:
         if method != "shuffle":
             raise InputError(
@@ -186,7 +220,6 @@ def _as_slots(k: int, shuffled: int | None, method: str, n: int) -> int:
             )
         if as_count(shuffled, "shuffled") > k:
             raise InputError(f"shuffled is {shuffled:,}, but there are only k={k} slots")
-    return slots
 
 
 def ears_reference(
@@ -226,236 +259,3 @@ def ears_reference(
     if max(error, result.violation) > REFERENCE_TOLERANCE:
         raise SolverError("no rankings give Clarabel's exposure within the budget of clicks")
     return result
-
-
-class EarsResult(Result):
-    """The figures that both results share: numbers for one user, and (N,) arrays for a batch."""
-
-    def __init__(
-        self, policy: EarsPolicy, max_loss: float | None, threads: int | None = None
-    ) -> None:
-        """`max_loss` is None where the head was fixed."""
-        self.policy, self._max_loss, self._threads = policy, max_loss, threads
-        self.method = "shuffle" if policy.target is None else "optimal"
-
-    @cached_property
-    def status(self) -> ByUser:
-        """Always ``"optimal"``, as sorting keeps any budget. See `gap` for a shuffle."""
-        return self._shaped(np.full(self.policy.filled.shape, "optimal"))
-
-    @cached_property
-    def expected_clicks(self) -> ByUser:
-        """``Σ r·e``, the chance of a click."""
-        return self._shaped(self.policy.clicks())
-
-    @cached_property
-    def greedy_clicks(self) -> ByUser:
-        """The chance of a click when items are sorted by relevance."""
-        return self._shaped(self.policy.greedy.clicks())
-
-    @cached_property
-    def utility(self) -> ByUser:
-        """The same as `expected_clicks`."""
-        return self.expected_clicks
-
-    @cached_property
-    def greedy_utility(self) -> ByUser:
-        """The same as `greedy_clicks`."""
-        return self.greedy_clicks
-
-    @cached_property
-    def loss(self) -> ByUser:
-        """The part of `greedy_clicks` that is given up, which is what `max_loss` bounds."""
-        return self._shaped(self.policy.loss())
-
-    @cached_property
-    def disparity(self) -> ByUser:
-        """The Hellinger distance between relevance and clicks, over the k most relevant items."""
-        return self._shaped(self.policy.disparity)
-
-    @cached_property
-    def greedy_disparity(self) -> ByUser:
-        """The disparity when items are sorted by relevance, with ties shared."""
-        return self._shaped(self.policy.greedy.disparity)
-
-    @cached_property
-    def gap(self) -> ByUser:
-        """`disparity`, less the least possible within the budget or a fixed head's own loss."""
-        policy = self.policy
-        best = replace(
-            policy, target=least_disparity(policy.ranked, policy.patience, self._budget())
-        )
-        return self._shaped(np.maximum(policy.disparity - best.disparity, 0.0))
-
-    @cached_property
-    def violation(self) -> ByUser:
-        """How far the part of the clicks given up passes `max_loss`; 0 for a fixed head."""
-        return self._shaped(np.maximum(self.policy.loss() - self._budget(), 0.0))
-
-    @cached_property
-    def ratio(self) -> ByUser:
-        """The least exposure over the greatest, among the top k items of any relevance; or NaN."""
-        exposure = np.where(self.policy.ranked, self.policy.by_rank, np.nan)
-        return self._shaped(np.fmin.reduce(exposure, axis=1) / np.fmax.reduce(exposure, axis=1))
-
-    @cached_property
-    def shuffled(self) -> ByUser:
-        """K′, the length of the shuffled head; None for ``method="optimal"``."""
-        return self._shaped(self.policy.heads) if self.method == "shuffle" else None
-
-    @cached_property
-    def exposure(self) -> np.ndarray:
-        """The chance that each item is examined, in input order: (n,), or (N, n) for a batch."""
-        return self._shaped(self.policy.exposure())
-
-    @cached_property
-    def by_group(self) -> Table:
-        """The exposure of each item that is shown, summed over users: each item is a group."""
-        greedy, policy = (each.exposure().sum(axis=0) for each in (self.policy.greedy, self.policy))
-        items = np.flatnonzero(greedy + policy)
-        columns = {"greedy": greedy[items], "policy": policy[items]}
-        return by_group([GroupReport("EARS", items.tolist(), columns, -policy[items])])
-
-    def _budget(self) -> np.ndarray | float:
-        return self.policy.loss() if self._max_loss is None else self._max_loss
-
-    def _shaped(self, by_user: np.ndarray) -> ByUser:
-        return read_only(by_user)
-
-    def _summary(self) -> str:
-        policy = self.policy
-        clicks = given_up(policy.clicks().mean(), policy.greedy.clicks().mean(), "clicks")
-        return (
-            f"{policy.filled.max()} of {policy.blocks.shape[1]:,} candidates, "
-            f"patience {policy.patience:g}\n{clicks}\n"
-            f"disparity {policy.greedy.disparity.mean():.4f} -> {policy.disparity.mean():.4f}"
-        )
-
-
-class EarsSolution(EarsResult):
-    """One user's ranking policy under the cascade model.
-
-    It has all that a `Result` has, where utility is clicks and `gap` is in disparity. Both are
-    those of the *expected* exposure, not of any one sampled ranking.
-
-    Attributes
-    ----------
-    method : {"shuffle", "optimal"}
-    expected_clicks, greedy_clicks, loss, disparity, greedy_disparity : float
-    shuffled : int or None
-    exposure : ndarray of shape (n,)
-    """
-
-    @cached_property
-    def matrix(self) -> np.ndarray:
-        """``P[i, j]``, the probability of item i in slot j: shape (n, k). Built on demand."""
-        return read_only(self._filled(self.policy.matrix()))
-
-    @cached_property
-    def by_item(self) -> Table:
-        """The k most relevant items' shares of relevance, and of clicks: greedy's and ours."""
-        policy = self.policy
-        fair, greedy = distributions(policy.ranked, policy.greedy.by_rank)
-        columns = {
-            "item": policy.order,
-            "relevance": policy.ranked,
-            "fair share": fair,
-            "greedy": greedy,
-            "policy": distributions(policy.ranked, policy.by_rank)[1],
-        }
-        return Table({name: self._filled(column)[0] for name, column in columns.items()})
-
-    def decompose(self) -> tuple[np.ndarray, np.ndarray]:
-        """Weights (t,) and rankings (t, k) that rebuild `exposure`, heaviest first.
-
-        There are at most k, unless items tie. For a shuffle they stand in for all K′! orders,
-        and so do not rebuild `matrix`.
-        """
-        weights, rankings = self.policy.mixture().decompose()
-        return weights, self._filled(rankings)
-
-    def _filled(self, by_slot: np.ndarray) -> np.ndarray:
-        """The columns of the slots that hold a candidate."""
-        return by_slot[:, : self._entries()]
-
-    def _entries(self) -> int:
-        return self.policy.filled.item()
-
-    def _rankings(self, size: int, seed: int | None) -> np.ndarray:
-        return self._filled(self.policy.rankings(size, seed))
-
-    def _shaped(self, by_user: np.ndarray) -> ByUser:
-        return only_user(read_only(by_user))
-
-    def __repr__(self) -> str:
-        how = f"top {self.shuffled} shuffled" if self.shuffled else "optimal"
-        rows = repr(self.by_item).splitlines()
-        if len(rows) > 22:
-            rows[21:] = [f"and {len(rows) - 21:,} more in .by_item"]
-        return f"EarsSolution: {how}, {self._summary()}\n\nshare of clicks\n" + "\n".join(rows)
-
-
-class EarsBatch(EarsResult):
-    """The policies of N users. ``batch[i]`` is an `EarsSolution`, and a slice is a batch.
-
-    Attributes
-    ----------
-    method : {"shuffle", "optimal"}
-    expected_clicks, greedy_clicks, loss, disparity, greedy_disparity : ndarray of shape (N,)
-    shuffled : ndarray of shape (N,), or None
-    exposure : ndarray of shape (N, n)
-    """
-
-    @cached_property
-    def matrix(self) -> np.ndarray:
-        """Each user's probability of each item in each slot: shape (N, n, k). Built on demand."""
-        entries = self._entries() * self.policy.blocks.shape[1]
-        require_entries(entries, "the matrix", "batch[i].matrix")
-        return read_only(np.stack([user.policy.matrix() for user in self]))
-
-    def decompose(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each user's weights and rankings, as from `EarsSolution.decompose`."""
-        return [user.decompose() for user in self]
-
-    def _entries(self) -> int:
-        return self.policy.order.size
-
-    def _rankings(self, size: int, seed: int | None) -> np.ndarray:
-        k = self.policy.order.shape[1]
-
-        def draw(users: slice) -> np.ndarray:
-            return self.policy.take(users).rankings(size, seed, users.start)
-
-        # All but a shuffle's draw go through k rankings a user.
-        rankings = size + (1 if self.method == "shuffle" and seed is not None else k)
-        with using(self._threads):
-            parts = in_threads(draw, even_chunks(len(self), k * rankings))
-        return np.concatenate(parts).reshape(len(self), size, k)
-
-    def __len__(self) -> int:
-        return len(self.policy.order)
-
-    def __iter__(self) -> Iterator[EarsSolution]:
-        return map(self.__getitem__, range(len(self)))
-
-    @overload
-    def __getitem__(self, which: int) -> EarsSolution: ...
-    @overload
-    def __getitem__(self, which: slice) -> EarsBatch: ...
-    def __getitem__(self, which: Any) -> EarsSolution | EarsBatch:
-        try:
-            users = range(len(self))[which]
-        except IndexError:
-            raise IndexError(f"there is no user {which} in a batch of {len(self):,}") from None
-        except (TypeError, ValueError):
-            raise InputError(f"index a batch by an integer or a slice, not {which!r}") from None
-        if isinstance(users, int):
-            return EarsSolution(self.policy.take([users]), self._max_loss)
-        if not users or users.step != 1:
-            raise InputError(f"a slice of a batch must be a run of one user or more, not {which}")
-        return EarsBatch(self.policy.take(which), self._max_loss, self._threads)
-
-    def __repr__(self) -> str:
-        how = "optimal" if self.shuffled is None else f"top {self.shuffled.mean():.1f} shuffled"
-        losses = losses_in_words(self.loss[self.policy.filled > 0])
-        return f"EarsBatch: means of {len(self):,} users, {how}, {self._summary()}\n{losses}"

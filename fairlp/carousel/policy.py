@@ -19,7 +19,7 @@ from fairlp.carousel.cascade import (
 )
 from fairlp.carousel.optimal import decompose
 from fairlp.carousel.shuffle import shuffle_heads, shuffled_exposure
-from fairlp.inputs import as_seed
+from fairlp.inputs import Layout, as_seed
 from fairlp.locks import cached_property
 from fairlp.model.evaluate import relative_loss
 from fairlp.policy import Mixture
@@ -41,6 +41,8 @@ class EarsPolicy:
     blocks: Array  # int32 (users, n): as in a `Mixture`, the items that are equal to others
     heads: Array  # int64 (users,): unused if there is a target
     target: Array | None  # float64 (users, k): exposure by rank
+    ids: Array | None  # (users, n): what rankings call each item, or -1; None for its position
+    columns: int  # of the sparse scores that the `ids` are columns of, or else 0
     irregular: bool = False  # whether any user may have a block or an empty rank
 
     def take(self, users: slice | list[int]) -> EarsPolicy:
@@ -89,6 +91,18 @@ class EarsPolicy:
         np.put_along_axis(values, items, by_rank, 1)
         return values
 
+    def named(self, items: Array, users: Array | int = 0) -> Array:
+        """What the caller calls the `items` of these `users`. An empty slot stays -1."""
+        return items if self.ids is None else np.where(items < 0, items, self.ids[users, items])
+
+    def laid_out(self, values: Array, sparse: bool = False) -> Array:
+        """`values` of shape (users, n, ...), with the columns that the caller's scores had."""
+        if self.ids is None or not self.columns:
+            return values
+        user, _ = stored = np.nonzero(self.ids >= 0)
+        kept = user * self.columns + self.ids[stored]
+        return Layout((len(values), self.columns), kept, sparse=sparse).by_item(values[stored])
+
     @cached_property
     def items(self) -> Mixture:
         """Which item holds each rank, or -1."""
@@ -104,7 +118,7 @@ class EarsPolicy:
 
     def matrix(self) -> Array:
         """One user's chance of each item in each slot: (n, k)."""
-        return self.items.matrix() @ self.ranks.matrix()
+        return self.laid_out(self.items.matrix()[None])[0] @ self.ranks.matrix()
 
     def mixture(self) -> Mixture:
         """At most k rankings a user, and their ties, that rebuild `exposure`."""

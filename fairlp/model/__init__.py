@@ -40,5 +40,11 @@ from fairlp.model.goals import (
     cap_goal,
     loss_goal,
 )
-from fairlp.model.objectives import Gini, IndividualFairness, NashWelfare
+from fairlp.model.objectives import (
+    EquityOfExposure,
+    Gini,
+    IndividualFairness,
+    ItemObjective,
+    NashWelfare,
+)
 from fairlp.model.promises import ExposureShare, Quota

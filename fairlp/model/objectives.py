@@ -131,10 +131,10 @@ class NashWelfare(_OfTotals):
 
 @dataclass(frozen=True)
 class IndividualFairness(Constraint):
-    """Each item gets exposure in proportion to its score: a goal for `fairest` and `frontier`.
+    """Exposure in proportion to each item's score: a goal for `fairest`, `frontier` and `rerank`.
 
-    They minimise the distance ``‖e − target‖``, where ``target = u·Σv/Σu``. Scores must not be
-    negative, and there are no groups.
+    They minimise the distance ``‖e − target‖``, where ``target = u·Σv/Σu``, in each list and within
+    that list's own budget. Scores must not be negative, and there are no groups.
 
     Examples
     --------
@@ -144,5 +144,40 @@ class IndividualFairness(Constraint):
     """
 
     def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
-        require_merit(lists.scores, self)
+        if lists.slots.separate or lists.slots.stop:
+            raise InputError("IndividualFairness counts exposure by position_weights alone")
+        require_merit(lists.scores, self, groups)
         return [Goal(self, Measures((), np.zeros(len(lists.scores), np.int32)), DISTANCE)]
+
+
+@dataclass(frozen=True)
+class EquityOfExposure(Constraint):
+    """Each top item's clicks follow its relevance: a goal for `fairest` and `frontier`.
+
+    Over each list's k most relevant items, they minimise the `disparity` of Jeunen and Goethals
+    (2021): the Hellinger distance between ``r/Σr`` and ``r·e/Σ(r·e)``. Scores must be
+    probabilities, `attention` must be a `Cascade` with ``stop=1``, and there are no groups.
+
+    The result is that of ``ears(method="optimal")``, which is the shorthand for this. As in the
+    paper, it spends patience on the first slot too. So its exposure and utility are `patience`
+    times what other goals report for the same rankings, which changes neither loss nor disparity.
+
+    Examples
+    --------
+    >>> import fairlp as fl
+    >>> relevance, goal = [0.30, 0.35, 0.05, 0.20, 0.25], fl.EquityOfExposure()
+    >>> result = fl.fairest(relevance, None, goal, k=4, max_loss=0.01, attention=fl.Cascade(0.9))
+    >>> round(result.greedy_disparity, 4), round(result.disparity, 4)
+    (0.1736, 0.1039)
+    """
+
+    def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
+        # Its solver reads each list's top k alone, so the calls that take it compile no problem.
+        raise InputError(
+            "EquityOfExposure is a quantity to optimise, and only fairest and frontier do so. Pass "
+            "it as their constraint, with attention=Cascade(patience) and a row of scores a user."
+        )
+
+
+# The objectives that compare the items of each list with one another, and read no groups.
+ItemObjective = IndividualFairness | EquityOfExposure

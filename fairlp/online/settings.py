@@ -12,7 +12,7 @@ from fairlp.model import (
     Gini,
     GroupConstraint,
     Grouped,
-    IndividualFairness,
+    ItemObjective,
     NashWelfare,
     RatioConstraint,
     UtilityFloor,
@@ -55,7 +55,10 @@ class ConstraintSet:
         """A request is `asked` for this many of the `slots`, or 0 if it fills as many as it can."""
         self.every, self.max_loss = every, max_loss
         self.arguments = (every, ()) if max_loss is None else (every[-1:], every[:-1])
-        if max_loss is not None and not isinstance(every[-1], RatioConstraint | Gini | NashWelfare):
+        # An objective of items is refused below, with advice of its own.
+        if max_loss is not None and not isinstance(
+            every[-1], RatioConstraint | Gini | NashWelfare | ItemObjective
+        ):
             raise InputError(
                 "with max_loss, constraints must be one DemographicParity, DisparateTreatment, "
                 f"DisparateImpact, Gini or NashWelfare, not {every[-1]!r:.60}. Pass shares, "
@@ -108,7 +111,7 @@ def _as_group_constraints(constraints: Sequence[Any]) -> Sequence[GroupConstrain
         )
     for constraint in constraints:
         if not isinstance(constraint, GroupConstraint):
-            call = "fairest" if isinstance(constraint, IndividualFairness) else "solve"
+            call = "fairest" if isinstance(constraint, ItemObjective) else "solve"
             raise InputError(
                 f"OnlineRanker takes constraints on groups, rules and UtilityFloor. For "
                 f"{type(constraint).__name__}, call {call} for each request."

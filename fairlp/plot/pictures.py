@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from fairlp.api.fairest import Frontier
 from fairlp.audits.report import Audit, Change
-from fairlp.carousel.ears import EarsBatch, EarsResult, EarsSolution, ears
+from fairlp.carousel.ears import ears
+from fairlp.carousel.results import EarsBatch, EarsResult, EarsSolution
 from fairlp.errors import InputError
 from fairlp.inputs import as_count, as_floats
 from fairlp.model import NASH, Measures, evaluate
@@ -42,6 +43,7 @@ _FRONTIER_LABELS = {
     "gini": "Gini of the groups' exposure",
     "welfare": "Nash welfare",
     "distance": "distance from the target exposure",
+    "disparity": "disparity (Hellinger)",
 }
 # The range of each figure of an audit that need not lie from 0 to 1.
 _RANGES = {"utility": (None, np.inf), "expected_exposure_loss": (0, None)}

@@ -16,6 +16,7 @@ from fairlp.policy.duals import Duals
 from fairlp.policy.mixture import Mixture, require_entries
 from fairlp.policy.report import ADVICE, losses_in_words
 from fairlp.policy.result import Measured, read_only, worst_ratio
+from fairlp.policy.schedule import Schedule
 from fairlp.policy.solution import Solution
 from fairlp.problem import Problem, per_query_problem
 
@@ -29,12 +30,12 @@ class Pieces:
     only as wide as its own longest list, so memory follows the candidates.
     """
 
-    def __init__(self, indexes: Sequence[Index], mixtures: Sequence[Mixture]) -> None:
+    def __init__(self, indexes: Sequence[Index], mixtures: Sequence[Mixture | Schedule]) -> None:
         self.indexes, self.mixtures = indexes, mixtures
         self._sizes = [len(mixture.starts) - 1 for mixture in mixtures]
         self.size = sum(self._sizes)
 
-    def __iter__(self) -> Iterator[tuple[Index, Mixture]]:
+    def __iter__(self) -> Iterator[tuple[Index, Mixture | Schedule]]:
         return zip(self.indexes, self.mixtures, strict=True)
 
     def gather(self, values: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
@@ -44,10 +45,10 @@ class Pieces:
             gathered[which] = part
         return gathered
 
-    def one(self, at: int) -> Mixture:
-        """The policy of one list."""
+    def one(self, at: int, k: int) -> Mixture | Schedule:
+        """The policy of one list, which has `k` slots."""
         piece, position = self._locations
-        return self.mixtures[piece[at]].take(position[at : at + 1])
+        return self.mixtures[piece[at]].one(position[at], k)
 
     @cached_property
     def _locations(self) -> tuple[np.ndarray, np.ndarray]:
@@ -105,6 +106,7 @@ class Batch(Measured):
     """
 
     scope, _method, _converged = "query", "exact", True
+    _solution = Solution  # the type of one list's result
 
     def __init__(
         self,
@@ -163,7 +165,7 @@ class Batch(Measured):
             'round needs scope="pooled"; a list that is fair on its own needs sample()'
         )
 
-    def _pieces(self) -> Iterator[tuple[Index, Problem, Mixture]]:
+    def _pieces(self) -> Iterator[tuple[Index, Problem, Mixture | Schedule]]:
         """For each piece: which lists it has, their own problem, and their policy."""
         for which, mixture in self.policy:
             yield which, per_query_problem(self.problem.take(which)), mixture
@@ -193,12 +195,12 @@ class Batch(Measured):
         at = self._positions[index]
         if at < 0:
             return self._empty_solution()
-        problem, policy = self.problem.piece(slice(at, at + 1)), self.policy.one(at)
+        problem = self.problem.piece(slice(at, at + 1))
         own, duals = self._own(problem)
-        return Solution(
+        return self._solution(
             own,
             self.layout.row(slice(*self.lists.starts[at : at + 2])),
-            policy._replace(rankings=policy.rankings[:, : problem.lists.slots.k].copy()),
+            self.policy.one(at, problem.lists.slots.k),
             self.utility.item(index),
             self.greedy_utility.item(index),
             self.gap.item(index),
@@ -223,7 +225,8 @@ class Batch(Measured):
         lists = Lists(np.empty(0), starts, self.lists.slots, starts[:1])
         policy = Mixture(starts, np.arange(2), np.ones(1), np.full((1, 1), -1, np.int32), none)
         duals = Duals(tuple({} for _ in self.problem.constraints))
-        return Solution(Problem(lists, ()), self.layout.row(slice(0)), policy, 0.0, 0.0, 0.0, duals)
+        layout = self.layout.row(slice(0))
+        return self._solution(Problem(lists, ()), layout, policy, 0.0, 0.0, 0.0, duals)
 
     def __repr__(self) -> str:
         closest = self.closest.sum()

@@ -69,7 +69,9 @@ class Mixture(NamedTuple):
 
     def sequence(self, size: int, lists: Lists) -> Array:
         """`size` rankings of each list in turn, each the furthest behind: (lists·size, k)."""
-        drawn = self.rankings[_turns(self.first, self.weights, size)].astype(np.int64)
+        drawn = self.rankings[furthest_behind_by_list(self.first, self.weights, size)].astype(
+            np.int64
+        )
         weights = lists.slots.exposure_weights[: drawn.shape[2]]
         passes = 1 - lists.slots.stop * lists.scores
         for at in np.unique(owners_of(self.starts)[self.blocks > 0]):
@@ -112,6 +114,11 @@ class Mixture(NamedTuple):
         return Mixture(
             starts, first, self.weights[rankings], self.rankings[rankings], self.blocks[items]
         )
+
+    def one(self, at: int, k: int) -> "Mixture":
+        """The policy of one list, which has only `k` of the slots."""
+        own = self.take(np.array([at]))
+        return own._replace(rankings=own.rankings[:, :k].copy())
 
 
 def join(parts: Sequence[Mixture]) -> Mixture:
@@ -226,11 +233,11 @@ def _sort_by_block(block: Array, members: Array, ends: Array, taken: Array) -> N
 
 def furthest_behind(weights: Array, size: int) -> Array:
     """`size` turns among one list's rankings, each to the one furthest behind its weight."""
-    return _turns(np.array([0, len(weights)]), weights, size)[0]
+    return furthest_behind_by_list(np.array([0, len(weights)]), weights, size)[0]
 
 
 @kernel
-def _turns(first: Array, weights: Array, size: int) -> Array:
+def furthest_behind_by_list(first: Array, weights: Array, size: int) -> Array:
     """`furthest_behind` for each list, whose rankings begin at `first`."""
     turns, behind = np.empty((len(first) - 1, size), np.int64), np.zeros(len(weights))
     for at in range(len(turns)):

@@ -56,12 +56,17 @@ class Result(ABC):
 
     utility: Any
     greedy_utility: Any
+    traffic: Any = None
 
     @cached_property
     def loss(self) -> Any:
         """The part of its greedy utility that each list gives up."""
         loss = evaluate.relative_loss(self.greedy_utility - self.utility, self.greedy_utility)
         return read_only(loss) if loss.ndim else float(loss)
+
+    def mean(self, values: Any) -> float:
+        """The mean of one value a list, weighted by any `traffic`."""
+        return float(np.average(np.ravel(values), weights=self.traffic))
 
     def sample(self, size: int | None = None, rng: Rng = None) -> np.ndarray:
         """Draw rankings, as item positions, or the ids in `items`, in slot order.
@@ -129,10 +134,6 @@ class Measured(Result):
     def traffic(self) -> np.ndarray | None:
         """How often each list counts, if that was given."""
         return self.layout.traffic
-
-    def mean(self, values: Any) -> float:
-        """The mean of one value a list, weighted by any `traffic`."""
-        return float(np.average(np.ravel(values), weights=self.traffic))
 
     @cached_property
     def received(self) -> np.ndarray:

@@ -5,77 +5,174 @@ a mixture of rankings is preemptive scheduling on uniform machines: each slot is
 speed is its weight, all run from time 0 to 1, and each item needs its exposure in work. The
 machines' jobs at a uniformly random time are then a ranking with that expected exposure.
 
-`preemptive_schedule` finds the schedule in linear time, and `Schedule` reads rankings off it.
+`schedule` finds each list's schedule in linear time, and `Schedule` reads rankings off them.
 """
+
+from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel
-from fairlp.inputs import Lists, Slots
+from fairlp._jit import Array, kernel, record, routine, segment, step
+from fairlp.hashing import splitmix64
+from fairlp.inputs import Lists, Slots, owners_of
 from fairlp.policy.mixture import (
+    Mixture,
     Terms,
-    furthest_behind,
+    furthest_behind_by_list,
     heaviest_first,
     matrix_from,
     require_entries,
 )
 
+INSTANT = 1e-15  # a phase that is no longer than this comes of rounding
 
-class Schedule:
-    """A `Policy` in which items hold slots for intervals of a time that runs from 0 to 1.
+# The item at the position `holder` in its list has this slot, from the time `start` up to `end`.
+INTERVAL = record("", "holder slot", "start end")
 
-    The intervals' starts cut the time into at most n phases. Each has one ranking, which is built
-    only when asked for.
+_ONE_LIST = np.zeros(1, np.int64)
 
-    Parameters
-    ----------
-    order
-        The items by falling exposure.
-    exposure
-        In that order; a point of the permutahedron of the slots' weights, padded with zeros.
+
+class Schedule(NamedTuple):
+    """For each of some lists: items hold slots for intervals of a time that runs from 0 to 1.
+
+    The intervals' starts cut a list's time into at most n phases. Each has one ranking, which is
+    built only when asked for. The methods are those of a `Mixture`.
+
+    A *moment* is the complex number ``list + time·1j``, as NumPy sorts those by list and then time.
     """
 
-    def __init__(self, order: Array, exposure: Array, slots: Slots) -> None:
-        self._n, self._k = len(order), slots.k
-        item, rank, start, end = preemptive_schedule(padded(slots, self._n), exposure)
-        shown = (rank < slots.k) & (start < end)
-        self._item, self._slot = order[item[shown]], slots.order[rank[shown]]
-        self._length = (end - start)[shown]
-        self._phase_starts, phase = np.unique(start[shown], return_inverse=True)
-        self._weights = np.diff(self._phase_starts, append=1)
-        # In the order of these keys, the intervals go by slot and then by time.
-        self._keys, self._by_key = np.unique(self._slot * self._n + phase, return_index=True)
+    starts: Array  # int64 (lists + 1,): where each list's items begin
+    first: Array  # int64 (lists + 1,): where each list's intervals begin
+    intervals: Array  # of `INTERVAL`
+    k: int
 
     def exposure(self, weights: Array, lists: Lists | None = None) -> Array:
-        return np.bincount(self._item, self._length * weights[self._slot], self._n)
+        items = self.starts[owners_of(self.first)] + self.intervals["holder"]
+        return np.bincount(
+            items, self._lengths() * weights[self.intervals["slot"]], self.starts[-1]
+        )
 
-    def matrix(self) -> Array:
-        return matrix_from(self.exposure, self._n, self._k)
-
-    def draw(self, size: int, seed: int) -> Array:
-        times = np.random.default_rng(seed).random(size)
-        return self._rankings(np.searchsorted(self._phase_starts, times, "right") - 1)
+    def draw(self, size: int, seed: int, keys: Array = _ONE_LIST) -> Array:
+        streams = splitmix64(keys.astype(np.uint64) ^ splitmix64(np.uint64(seed)))
+        bits = splitmix64(streams[:, None] + np.arange(size, dtype=np.uint64))
+        times = (bits >> 11) * 2.0**-53
+        return self._rankings((np.arange(len(keys))[:, None] + 1j * times).ravel())
 
     def sequence(self, size: int, lists: Lists) -> Array:
-        return self._rankings(furthest_behind(self._weights, size))
+        moments, weights = self._phases()
+        turns = furthest_behind_by_list(self._first_of(moments), weights, size)
+        return self._rankings(moments[turns.ravel()])
+
+    def propensity(self, drawn: Array) -> Array:
+        slots = owners_of(self.first) * self.k + self.intervals["slot"]
+        held = self._lengths() * (drawn.take(slots) == self.intervals["holder"])
+        return np.minimum(np.bincount(slots, held, drawn.size), 1.0).reshape(drawn.shape)
+
+    def matrix(self) -> Array:
+        return matrix_from(self.exposure, self.starts[-1], self.k)
 
     def decompose(self) -> Terms:
-        count = len(self._weights)
-        require_entries(count * self._k, "the decomposition", "sample()")
-        return heaviest_first(self._weights, self._rankings(np.arange(count)))
+        moments, weights = self._phases()
+        require_entries(len(weights) * self.k, "the decomposition", "sample()")
+        return heaviest_first(weights, self._rankings(moments))
 
-    def _rankings(self, phases: Array) -> Array:
-        keys = np.arange(self._k) * self._n + phases[:, None]
-        return self._item[self._by_key[np.searchsorted(self._keys, keys, "right") - 1]]
+    def one(self, at: int, k: int) -> Schedule:
+        intervals = self.intervals[segment(self.first, at)]
+        starts = self.starts[at : at + 2] - self.starts[at]
+        return Schedule(starts, np.array([0, len(intervals)]), intervals, k)
 
+    def mixture(self) -> Mixture:
+        """The same policy, with the ranking of every phase written out."""
+        moments, weights = self._phases()
+        require_entries(len(weights) * self.k, "the policy", "a smaller k")
+        rankings = self._rankings(moments).astype(np.int32)
+        blocks = np.zeros(self.starts[-1], np.int32)
+        return Mixture(self.starts, self._first_of(moments), weights, rankings, blocks)
 
-def padded(slots: Slots, n: int) -> Array:
-    """The weights of the slots, falling, and then a zero for each item that is not shown."""
-    return np.pad(slots.position_weights[slots.order], (0, n - slots.k))
+    def _lengths(self) -> Array:
+        return self.intervals["end"] - self.intervals["start"]
+
+    def _phases(self) -> tuple[Array, Array]:
+        """The moment at which each phase begins, and its length."""
+        moments = np.sort(owners_of(self.first) + 1j * self.intervals["start"], kind="stable")
+        # The time 1 of one list is the time 0 of the next.
+        steps = np.diff(moments, append=len(self.first) - 1)
+        lengths = steps.real + steps.imag
+        lasting = lengths > INSTANT
+        return moments[lasting], lengths[lasting]
+
+    def _first_of(self, moments: Array) -> Array:
+        """Where each list's `moments` begin."""
+        return np.searchsorted(moments.real, np.arange(len(self.first)))
+
+    def _rankings(self, moments: Array) -> Array:
+        """The ranking at each of `moments`, which are in the order of their lists."""
+        rows, rankings = np.argsort(moments, kind="stable"), np.full((len(moments), self.k), -1)
+        _fill(
+            self.first, self.intervals, self._first_of(moments), moments.imag[rows], rows, rankings
+        )
+        return rankings
 
 
 @kernel
-def preemptive_schedule(weights: Array, exposure: Array) -> tuple[Array, Array, Array, Array]:
+def _fill(
+    first: Array, intervals: Array, first_time: Array, times: Array, rows: Array, rankings: Array
+) -> None:
+    """Write each list's ranking at each of its rising `times`, in these `rows` of `rankings`."""
+    for at in range(len(first) - 1):
+        own = segment(first_time, at)
+        for interval in intervals[segment(first, at)]:
+            turn = own.start + np.searchsorted(times[own], interval.start)
+            while turn < own.stop and times[turn] < interval.end:
+                rankings[rows[turn], interval.slot] = interval.holder
+                turn += 1
+
+
+def schedule(lists: Lists, first: Array, items: Array, exposure: Array) -> Schedule:
+    """The policy that gives some `items` of each list their `exposure`, and the others none.
+
+    List i has the entries from ``first[i]`` up to ``first[i + 1]``, and at least one for each slot
+    that it fills. They are a point of the permutahedron, in falling order.
+    """
+    intervals = np.empty(3 * first[-1], INTERVAL)
+    ends = _schedule_lists(lists.slots, lists.filled(), first, items, exposure, intervals)
+    return Schedule(lists.starts, ends, intervals[: ends[-1]], lists.slots.k)
+
+
+@kernel
+def _schedule_lists(
+    slots: Slots, filled: Array, first: Array, items: Array, exposure: Array, intervals: Array
+) -> Array:
+    """Write the `intervals` in which an item is shown, and return where each list's begin."""
+    order, ends, count = np.empty(len(slots.order), np.int64), np.zeros(len(first), np.int64), 0
+    for at, k in enumerate(filled):
+        weights = np.zeros(first[at + 1] - first[at])
+        order_slots(slots, k, order, weights)
+        entry, rank, start, end = _preemptive_schedule(weights, exposure[segment(first, at)])
+        for j in range(len(entry)):
+            if rank[j] < k and start[j] < end[j]:
+                interval = intervals[count]
+                interval.holder, interval.slot = items[first[at] + entry[j]], order[rank[j]]
+                interval.start, interval.end = start[j], end[j]
+                count += 1
+        ends[at + 1] = count
+    return ends
+
+
+@step
+def order_slots(slots: Slots, k: int, order: Array, weights: Array) -> None:
+    """Write the first `k` slots by falling weight, and their weights."""
+    rank = 0
+    for slot in slots.order:
+        if slot < k:
+            order[rank], weights[rank] = slot, slots.position_weights[slot]
+            rank += 1
+
+
+@routine
+def _preemptive_schedule(weights: Array, exposure: Array) -> tuple[Array, Array, Array, Array]:
     """Intervals (item, slot, start, end) that give each item its `exposure`; both arrays fall.
 
     Item i begins with all of slot i, which gives it a surplus or a deficit. One item at a time is

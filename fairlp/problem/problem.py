@@ -176,7 +176,9 @@ def require_conditions(goals: Sequence[Goal]) -> None:
     """Refuse an objective where there is no budget to optimise it within."""
     for goal in goals:
         if goal.is_objective:
-            calls = "fairest" if goal.kind == DISTANCE else "fairest, rerank or OnlineRanker"
+            calls = (
+                "fairest or rerank" if goal.kind == DISTANCE else "fairest, rerank or OnlineRanker"
+            )
             raise InputError(
                 f"{type(goal.constraint).__name__} is a quantity to optimise, and no condition to "
                 f"meet. Pass it to {calls}, with a max_loss, or to frontier."

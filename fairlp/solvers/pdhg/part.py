@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fairlp._jit import Array, kernel, segment, step
-from fairlp.inputs import Slots
+from fairlp.inputs import Lists, Slots
 from fairlp.model import COUNT, SCORE, SHOWN
-from fairlp.policy import MAX_ENTRIES, Mixture, require_entries
+from fairlp.policy import Mixture, order_slots, schedule
 from fairlp.problem import (
     Problem,
     Statistics,
@@ -46,12 +46,7 @@ from fairlp.solvers.pdhg.lists import (
     price_list,
     store_projection,
 )
-from fairlp.solvers.pdhg.permutahedron import (
-    IsotonicPools,
-    decompose,
-    order_slots,
-    project_on_permutahedron,
-)
+from fairlp.solvers.pdhg.permutahedron import IsotonicPools, project_on_permutahedron
 from fairlp.solvers.pdhg.wolfe import (
     LONGEST_WAIT,
     MAJOR_CYCLES,
@@ -252,15 +247,12 @@ class PricedPart:
 
     def policy(self, iterate: PartIterate) -> Mixture:
         """The mixtures that give the exposures of an iterate just restarted."""
-        lists, point, mixed, k = self.lists, iterate.point, iterate.active_sets, self.slots.k
-        if self.needs_wolfe:
-            shown = mixed.first * k, mixed.rankings.ravel()
-            blocks = tie_blocks(lists.scores, lists.starts, lists.classes, self.rules.codes, *shown)
-        else:  # this projection gives equal candidates equal exposure, so no block is needed
-            blocks = np.zeros(len(lists.scores), np.int32)
-            mixed = self._blank(0, min(point.first[-1], MAX_ENTRIES // k)).active_sets
-            decompose(point, self.slots, lists.filled, mixed)
-            require_entries(mixed.first[-1] * k, "the policy", "a smaller k")
+        lists, point, mixed = self.lists, iterate.point, iterate.active_sets
+        if not self.needs_wolfe:  # Equal candidates then have equal exposure, and need no block.
+            plain = Lists(lists.scores, lists.starts, self.slots)
+            return schedule(plain, point.first, point.item, point.exposure).mixture()
+        shown = mixed.first * self.slots.k, mixed.rankings.ravel()
+        blocks = tie_blocks(lists.scores, lists.starts, lists.classes, self.rules.codes, *shown)
         used = np.arange(mixed.first[-1])
         return Mixture(lists.starts, mixed.first, mixed.weights[used], mixed.rankings[used], blocks)
 

@@ -16,20 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, inline, kernel, segment, square, step, unsigned
-from fairlp.inputs import Slots
-from fairlp.policy import preemptive_schedule
-from fairlp.ranking import copy_ranking
-from fairlp.solvers.pdhg.lists import (
-    ListWorkspace,
-    PricedList,
-    Projection,
-    SparseExposure,
-    WeightedRankings,
-    next_multiplier,
-)
+from fairlp._jit import Array, inline, square, step, unsigned
+from fairlp.solvers.pdhg.lists import ListWorkspace, PricedList, Projection, next_multiplier
 
-INSTANT = 1e-15  # a ranking with no more weight than this comes of rounding
 MAX_NEWTON_STEPS = 40  # for one multiplier; it takes more only where rounding hides the floor
 
 
@@ -101,7 +90,8 @@ def _pool_within_floor(
         for j in range(count):
             item = unsigned(active[j])
             pools.y[j] = pools.target[item] + weight * (one.scores[item] - one.origin)
-        size = _pool_adjacent_violators(pools, active, count, one.k)
+        sort_falling(pools.y, active, count)
+        size = pool_adjacent_violators(pools, count, one.k)
         if not needs_loss:
             break
         loss, scatter = _loss_and_scatter(one, pools, active, size)
@@ -116,20 +106,9 @@ def _pool_within_floor(
 
 
 @step
-def order_slots(slots: Slots, k: int, order: Array, weights: Array) -> None:
-    """Write the first `k` slots by falling weight, and their weights."""
-    rank = 0
-    for slot in slots.order:
-        if slot < k:
-            order[rank], weights[rank] = slot, slots.position_weights[slot]
-            rank += 1
-
-
-@step
-def _pool_adjacent_violators(pools: IsotonicPools, items: Array, count: int, k: int) -> int:
-    """Sort `count` items and pool them, up to the last with any exposure. Counts the pools."""
+def pool_adjacent_violators(pools: IsotonicPools, count: int, k: int) -> int:
+    """Pool `count` items of falling y, up to the last with any exposure. Counts the pools."""
     y, first, excess = pools.y, pools.first, pools.excess
-    sort_falling(y, items, count)
     size = 0
     for j in range(count):
         begin, total = j, -pools.w[j] if j < k else 0.0
@@ -205,38 +184,3 @@ def _write_projection(work: ListWorkspace, pools: IsotonicPools, size: int) -> N
             item = unsigned(work.active[j])
             work.projected[item] = pools.y[j] - pools.y[first] - mean
             work.free[item] = end - first > 1
-
-
-@kernel
-def decompose(point: SparseExposure, slots: Slots, filled: Array, out: WeightedRankings) -> None:
-    """Write rankings that give each list the exposure of a `point` that has just been projected.
-
-    The schedule gives each item spells in the slots, on a clock that runs from 0 to 1. A ranking
-    begins wherever a spell does. So a list has no more rankings than entries.
-    Those that do not fit in `out` are only counted.
-    """
-    order, ranking = np.empty((2, len(slots.order)), np.int64)
-    for at, k in enumerate(filled):
-        entries = segment(point.first, at)
-        items, row, time = point.item[entries], out.first[at], 0.0
-        weights = np.zeros(len(items))
-        order_slots(slots, k, order, weights)
-        ranking[:] = -1
-        holder, rank, start, end = preemptive_schedule(weights, point.exposure[entries])
-        spells = np.arange(len(start))
-        sort_falling(-start, spells, len(spells))
-        for spell in spells:
-            if rank[spell] < k and start[spell] < min(end[spell], 1 - INSTANT):
-                if start[spell] > time + INSTANT:
-                    _write_ranking(out, row, start[spell] - time, ranking)
-                    row, time = row + 1, start[spell]
-                ranking[order[rank[spell]]] = items[holder[spell]]
-        _write_ranking(out, row, 1 - time, ranking)
-        out.first[at + 1] = row + 1
-
-
-@step
-def _write_ranking(out: WeightedRankings, row: int, weight: float, ranking: Array) -> None:
-    if row < len(out.weights):
-        out.weights[row] = weight
-        copy_ranking(ranking, out.rankings[row])
