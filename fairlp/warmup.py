@@ -82,7 +82,7 @@ def _transport() -> None:
 
 def _other_policies() -> None:
     _use(solve(_SCORES, _GROUPS, k=2, method="dual"))
-    fairest(_SCORES, None, IndividualFairness(), k=2, max_loss=0.05).sample()
+    _use(fairest(_SCORES, None, IndividualFairness(), k=2, max_loss=0.05))
 
 
 def _rules() -> None:

@@ -161,7 +161,7 @@ def solve_in_memory(part: BatchPart, settings: BatchSettings) -> Batch:
     if settings.max_loss is None:
         return Batch(problem, duals=_duals, **output._asdict())
     if settings.is_individual:  # A list answers for its budget alone, and no group has a price.
-        allowed = settings.list_budget * output.greedy_utility[:, None]
+        allowed = settings.max_loss * output.greedy_utility[:, None]
         budget = loss_goal(settings.constraints[-1], problem.lists, -np.inf, allowed)
         return IndividualBatch(
             problem._replace(goals=(budget,)), duals=Duals(()), **output._asdict()

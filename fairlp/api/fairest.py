@@ -16,7 +16,16 @@ from fairlp.api.solve import accept, as_solution
 from fairlp.carousel.cascade import as_patience
 from fairlp.carousel.ears import Users, read_users, solve_ears
 from fairlp.errors import InputError
-from fairlp.inputs import Cascade, Layout, Weights, as_count, as_lists, as_number, require_at_most
+from fairlp.inputs import (
+    Cascade,
+    Layout,
+    Weights,
+    as_count,
+    as_lists,
+    as_number,
+    require_at_most,
+    require_type,
+)
 from fairlp.model import (
     DISTANCE,
     GINI,
@@ -25,6 +34,7 @@ from fairlp.model import (
     Constraint,
     Constraints,
     EquityOfExposure,
+    ItemObjective,
     evaluate,
 )
 from fairlp.policy import Batch, Result, Solution, Table, read_only
@@ -83,8 +93,7 @@ class Frontier:
         return iter(self._results)
 
     def __getitem__(self, index: int) -> Any:
-        if not isinstance(index, int | np.integer):
-            raise InputError(f"a frontier is indexed by one integer, not {index!r}")
+        require_type(index, int | np.integer, "a frontier is indexed by one integer")
         return self._results[index]
 
     def __repr__(self) -> str:
@@ -167,7 +176,7 @@ on_infeasible, tolerance, threads, progress
             settings, scores, groups, k, items, position_weights, exposure_weights, attention,
             viewers, traffic, threads,
         )  # fmt: skip
-        return trade_off.at(max_loss)
+        return trade_off.at(settings.budget)
 
 
 def frontier(
@@ -223,7 +232,9 @@ attention, scope, viewers, traffic, on_infeasible, tolerance, threads, progress
             viewers, traffic, threads,
         )  # fmt: skip
         # With negative scores, even the whole of the greedy utility may not buy the fairest policy.
-        return trade_off.frontier(points, np.inf if max_loss is None else float(max_loss))
+        # The objectives of items take no such scores, and their budget includes their floors.
+        is_open = max_loss is None and not isinstance(settings.constraints[-1], ItemObjective)
+        return trade_off.frontier(points, np.inf if is_open else settings.budget)
 
 
 def _read(
@@ -319,7 +330,7 @@ class _EarsTradeOff(_TradeOff):
         )
 
     def at(self, max_loss: float, closest: bool = False) -> Result:
-        return self._solve(self.settings._replace(max_loss=max_loss).list_budget)
+        return self._solve(max_loss)
 
 
 class _CompiledTradeOff(_TradeOff):

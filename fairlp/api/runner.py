@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from operator import getitem, itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -53,15 +53,14 @@ class BatchSettings(NamedTuple):
     progress: bool = False
 
     @property
+    def budget(self) -> float:
+        """`max_loss` as a number: 0 where there is none."""
+        return self.max_loss or 0.0
+
+    @property
     def is_individual(self) -> bool:
         """Whether the objective is `IndividualFairness`."""
         return self.max_loss is not None and isinstance(self.constraints[-1], IndividualFairness)
-
-    @property
-    def list_budget(self) -> float:
-        """What a list may give up for an `ItemObjective`, whose `subject_to` holds only floors."""
-        floors: Any = self.constraints[:-1]
-        return min([self.max_loss, 1.0, *(1 - floor.keep for floor in floors)])
 
     def require_pooled(self, subject: str) -> None:
         """Refuse, unless pooled, an option that is about totals. The `subject` has its verb."""
@@ -124,13 +123,14 @@ def as_settings(
                 f"{type(constraint).__name__} depends on the requests before, so it cannot "
                 "serve a batch or a budget. Call solve for each request."
             )
-    if subject_to is not None and isinstance(aim := constraints[-1], ItemObjective):
-        for other in constraints[:-1]:
-            if not isinstance(other, UtilityFloor) or other.on is not None:
+    if max_loss is not None and isinstance(aim := constraints[-1], ItemObjective):
+        for floor in constraints[:-1]:
+            if not isinstance(floor, UtilityFloor) or floor.on is not None:
                 raise InputError(
                     f"{aim!r} is subject_to nothing but a UtilityFloor on each list. Leave out "
-                    f"{other!r:.60}, or spend the budget on a goal of groups."
+                    f"{floor!r:.60}, or spend the budget on a goal of groups."
                 )
+            max_loss = min(max_loss, 1 - floor.keep)  # Such a floor is only another budget.
     return BatchSettings(
         constraints,
         as_choice(scope, "scope", ("query", "pooled")) == "pooled",
@@ -264,7 +264,7 @@ def _solve_per_query(settings: BatchSettings, part: BatchPart) -> PartOutput:
         with part.names.naming(which):
             problem = per_query_problem(part.problem.piece(which))
             if settings.is_individual:
-                figures = solve_individual(problem.lists, settings.list_budget)
+                figures = solve_individual(problem.lists, settings.budget)
                 return [(which, *figures, _broken(problem))]
             # Even an empty cap on left-out items steers the choice among equally good policies.
             # Lists that need none are solved apart, so that no list depends on the others.

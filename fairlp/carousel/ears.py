@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, TypedDict, TypeGuard, Unpack, overload
+from typing import Any, NamedTuple, TypedDict, TypeGuard, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -129,15 +129,15 @@ def read_users(
         # checks its part while that is in the cache.
         return Users(scores if _is_plain_batch(scores) else as_relevance(scores, name))
     lists, layout = as_lists(scores, (1, 2), k, name=name, items=items)
+    named: Any = layout.ids
     columns = layout.shape[-1] if layout.sparse else 0
     if columns:  # Each row's stored entries move to its front.
         counts = layout.by_list(np.diff(lists.starts), 0)
         width = max(counts.max(), lists.slots.k)
         require_entries(len(counts) * width, "the padded scores", "fewer users in a call")
-        layout = Layout(
-            (len(counts), width), np.flatnonzero(np.arange(width) < counts[:, None]), layout.ids
-        )
-    ids = layout.by_item(layout.ids + 1) - 1  # type: ignore[operator]
+        stored = np.arange(width) < counts[:, None]
+        layout = Layout(stored.shape, np.flatnonzero(stored))
+    ids = layout.by_item(named + 1) - 1  # A gap is filled with 0, and so becomes -1.
     return Users(
         np.where(ids < 0, -np.inf, layout.by_item(lists.scores)), np.atleast_2d(ids), columns
     )

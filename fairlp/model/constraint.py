@@ -19,6 +19,7 @@ from fairlp.inputs import (
     as_numeric,
     refuse,
     relabel,
+    require_type,
     set_fields,
     sort_labels,
 )
@@ -245,10 +246,9 @@ class GroupConstraint(Grouped):
         return goal._replace(lower=lower * ones, upper=upper * ones)
 
 
-def _require_public_form(goal: object, measures: Measures, method: str) -> None:
+def _require_public_form(goal: Goal, measures: Measures, method: str) -> None:
     """Refuse a user's `goal`, unless it bounds the `measures` or is a `RatioConstraint`'s."""
-    if not isinstance(goal, Goal):
-        raise InputError(f"{method} must return a Goal, not {goal!r:.60}")
+    require_type(goal, Goal, f"{method} must return a Goal")
     if goal.measures is not measures:
         raise InputError(f"{method} must return a Goal of the measures that it was given")
     # Bounds that were given by position land in `kind` and `ratio`, and may be arrays.

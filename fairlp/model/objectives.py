@@ -143,6 +143,8 @@ class IndividualFairness(Constraint):
     array([0.75, 0.25])
     """
 
+    reads_scores = True  # as merit, so that none may be negative
+
     def goals(self, lists: Lists, groups: Groups) -> list[Goal]:
         if lists.slots.separate or lists.slots.stop:
             raise InputError("IndividualFairness counts exposure by position_weights alone")

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.api.fairest import Frontier
+from fairlp.api.fairest import frontier as find_frontier
 from fairlp.audits.report import Audit, Change
 from fairlp.carousel.ears import ears
-from fairlp.carousel.results import EarsBatch, EarsResult, EarsSolution
+from fairlp.carousel.results import EarsBatch, EarsSolution
 from fairlp.errors import InputError
-from fairlp.inputs import as_count, as_floats
-from fairlp.model import NASH, Measures, evaluate
+from fairlp.inputs import Cascade, as_count, as_floats
+from fairlp.model import NASH, EquityOfExposure, Measures, evaluate
 from fairlp.online.online_audit import OnlineAudit
 from fairlp.plot.style import (
     BLUE,
@@ -361,19 +361,15 @@ def ears_frontier(
     >>> ears_frontier([0.3, 0.25, 0.2]).get_ylabel()
     'disparity (Hellinger)'
     """
-
-    def means(results: Iterable[EarsResult]) -> np.ndarray:
-        return np.transpose([(np.mean(each.utility), np.mean(each.disparity)) for each in results])
-
-    solve = partial(ears, relevance, k=k, patience=patience)
-    fairest = solve(method="optimal", max_loss=1).policy
-    shuffles = means(solve(shuffled=head + 1) for head in range(fairest.order.shape[1]))
-    # The frontier is steepest beside greedy, so the budgets crowd there.
-    budgets = fairest.loss().max() * np.linspace(0, 1, 50) ** 2
-    optimal = means(solve(method="optimal", max_loss=budget) for budget in budgets)
+    optimal = find_frontier(
+        relevance, None, EquityOfExposure(), points=50, k=k, attention=Cascade(patience)
+    )
+    heads = range(1, optimal[0].policy.order.shape[1] + 1)
+    results = (ears(relevance, k=k, patience=patience, shuffled=head) for head in heads)
+    shuffles = np.transpose([(np.mean(each.utility), np.mean(each.disparity)) for each in results])
 
     ax = axes(ax, "expected clicks", "disparity (Hellinger)")
     ax.plot(*shuffles, ".:", color=BLUE, label="shuffle, each K′")
-    ax.plot(*optimal, color=ORANGE, label="optimal")
+    ax.plot(optimal.utility, optimal.disparity, color=ORANGE, label="optimal")
     ax.plot(*shuffles[:, 0], "s", color=GREY, label="greedy")
     return legend(ax)

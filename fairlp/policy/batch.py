@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from fairlp.errors import InfeasibleError, InputError
-from fairlp.inputs import Groups, Lists, as_choice
+from fairlp.inputs import Groups, Lists, as_choice, require_type
 from fairlp.locks import cached_property
 from fairlp.model import evaluate
 from fairlp.policy.duals import Duals
@@ -187,8 +187,7 @@ class Batch(Measured):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Solution:
-        if not isinstance(index, int | np.integer):
-            raise InputError(f"a batch is indexed by one integer, not {index!r}")
+        require_type(index, int | np.integer, "a batch is indexed by one integer")
         if not -len(self) <= index < len(self):
             raise IndexError(f"there is no list {index} in a batch of {len(self):,}")
         index = int(index)

@@ -191,7 +191,7 @@ def _draw(
     members, ends, taken = np.empty((3, len(blocks) + 2), np.int64)
     for at in range(count):
         block, is_sorted = blocks[segment(starts, at)], False
-        state = splitmix64(np.uint64(seed)) ^ np.uint64(keys[at] & (2**63 - 1) if len(keys) else at)
+        state = random_stream(seed, keys[at] if len(keys) else at)
         for ranking in drawn[at * size : (at + 1) * size]:
             state = splitmix64(state)
             r, chance = first[at], uniform(state)
@@ -215,6 +215,12 @@ def _draw(
                 for shown in ranking:
                     taken[block[shown]] = 0
     return drawn
+
+
+@step
+def random_stream(seed: int, key: int) -> np.uint64:
+    """The first state of the random numbers of the list that has this int64 `key`."""
+    return splitmix64(np.uint64(seed)) ^ np.uint64(key & (2**63 - 1))
 
 
 @step

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, record, routine, segment, step
-from fairlp.hashing import splitmix64
+from fairlp._jit import Array, Record, kernel, record, routine, segment, step
+from fairlp.hashing import splitmix64, uniform
 from fairlp.inputs import Lists, Slots, owners_of
 from fairlp.policy.mixture import (
     Mixture,
@@ -23,6 +23,7 @@ from fairlp.policy.mixture import (
     furthest_behind_by_list,
     heaviest_first,
     matrix_from,
+    random_stream,
     require_entries,
 )
 
@@ -49,16 +50,13 @@ class Schedule(NamedTuple):
     k: int
 
     def exposure(self, weights: Array, lists: Lists | None = None) -> Array:
-        items = self.starts[owners_of(self.first)] + self.intervals["holder"]
-        return np.bincount(
-            items, self._lengths() * weights[self.intervals["slot"]], self.starts[-1]
-        )
+        held = self.intervals
+        gains = (held["end"] - held["start"]) * weights[held["slot"]]
+        items = self.starts[owners_of(self.first)] + held["holder"]
+        return np.bincount(items, gains, self.starts[-1])
 
     def draw(self, size: int, seed: int, keys: Array = _ONE_LIST) -> Array:
-        streams = splitmix64(keys.astype(np.uint64) ^ splitmix64(np.uint64(seed)))
-        bits = splitmix64(streams[:, None] + np.arange(size, dtype=np.uint64))
-        times = (bits >> 11) * 2.0**-53
-        return self._rankings((np.arange(len(keys))[:, None] + 1j * times).ravel())
+        return self._rankings(_random_moments(keys, size, seed))
 
     def sequence(self, size: int, lists: Lists) -> Array:
         moments, weights = self._phases()
@@ -66,9 +64,7 @@ class Schedule(NamedTuple):
         return self._rankings(moments[turns.ravel()])
 
     def propensity(self, drawn: Array) -> Array:
-        slots = owners_of(self.first) * self.k + self.intervals["slot"]
-        held = self._lengths() * (drawn.take(slots) == self.intervals["holder"])
-        return np.minimum(np.bincount(slots, held, drawn.size), 1.0).reshape(drawn.shape)
+        return self.mixture().propensity(drawn)
 
     def matrix(self) -> Array:
         return matrix_from(self.exposure, self.starts[-1], self.k)
@@ -91,9 +87,6 @@ class Schedule(NamedTuple):
         blocks = np.zeros(self.starts[-1], np.int32)
         return Mixture(self.starts, self._first_of(moments), weights, rankings, blocks)
 
-    def _lengths(self) -> Array:
-        return self.intervals["end"] - self.intervals["start"]
-
     def _phases(self) -> tuple[Array, Array]:
         """The moment at which each phase begins, and its length."""
         moments = np.sort(owners_of(self.first) + 1j * self.intervals["start"], kind="stable")
@@ -105,15 +98,26 @@ class Schedule(NamedTuple):
 
     def _first_of(self, moments: Array) -> Array:
         """Where each list's `moments` begin."""
-        return np.searchsorted(moments.real, np.arange(len(self.first)))
+        return moments.real.searchsorted(np.arange(len(self.first)))
 
     def _rankings(self, moments: Array) -> Array:
         """The ranking at each of `moments`, which are in the order of their lists."""
-        rows, rankings = np.argsort(moments, kind="stable"), np.full((len(moments), self.k), -1)
-        _fill(
-            self.first, self.intervals, self._first_of(moments), moments.imag[rows], rows, rankings
-        )
+        rows, rankings = moments.argsort(kind="stable"), np.full((len(moments), self.k), -1)
+        times = moments.imag[rows]
+        _fill(self.first, self.intervals, self._first_of(moments), times, rows, rankings)
         return rankings
+
+
+@kernel
+def _random_moments(keys: Array, size: int, seed: int) -> Array:
+    """`size` moments of each list in turn, from a random stream that is named by its key."""
+    moments = np.empty((len(keys), size), np.complex128)
+    for at, key in enumerate(keys):
+        state = random_stream(seed, key)
+        for turn in range(size):
+            state = splitmix64(state)
+            moments[at, turn] = complex(at, uniform(state))
+    return moments.ravel()
 
 
 @kernel
@@ -146,18 +150,18 @@ def _schedule_lists(
     slots: Slots, filled: Array, first: Array, items: Array, exposure: Array, intervals: Array
 ) -> Array:
     """Write the `intervals` in which an item is shown, and return where each list's begin."""
-    order, ends, count = np.empty(len(slots.order), np.int64), np.zeros(len(first), np.int64), 0
+    order, ends = np.empty(len(slots.order), np.int64), np.zeros(len(first), np.int64)
     for at, k in enumerate(filled):
-        weights = np.zeros(first[at + 1] - first[at])
+        own, free = exposure[segment(first, at)], intervals[ends[at] :]
+        weights = np.zeros(len(own))
         order_slots(slots, k, order, weights)
-        entry, rank, start, end = _preemptive_schedule(weights, exposure[segment(first, at)])
-        for j in range(len(entry)):
-            if rank[j] < k and start[j] < end[j]:
-                interval = intervals[count]
-                interval.holder, interval.slot = items[first[at] + entry[j]], order[rank[j]]
-                interval.start, interval.end = start[j], end[j]
-                count += 1
-        ends[at + 1] = count
+        count = _preemptive_schedule(weights, own, k, free)
+        for interval in free[:count]:
+            interval.holder, interval.slot = (
+                items[first[at] + interval.holder],
+                order[interval.slot],
+            )
+        ends[at + 1] = ends[at] + count
     return ends
 
 
@@ -172,8 +176,10 @@ def order_slots(slots: Slots, k: int, order: Array, weights: Array) -> None:
 
 
 @routine
-def _preemptive_schedule(weights: Array, exposure: Array) -> tuple[Array, Array, Array, Array]:
-    """Intervals (item, slot, start, end) that give each item its `exposure`; both arrays fall.
+def _preemptive_schedule(weights: Array, exposure: Array, k: int, out: Array) -> int:
+    """Write intervals that give each item its `exposure`, and count them. Both arrays fall.
+
+    Only the first `k` slots are shown, and the intervals of the others are left out.
 
     Item i begins with all of slot i, which gives it a surplus or a deficit. One item at a time is
     carried, with intervals that cover the time from 0 to 1. It meets the next item that errs the
@@ -181,8 +187,6 @@ def _preemptive_schedule(weights: Array, exposure: Array) -> tuple[Array, Array,
     the new slot after it. The other is carried on, with the two remaining parts.
     """
     n = len(weights)
-    item, slot = np.empty((2, 3 * n), np.int64)
-    start, end = np.empty((2, 3 * n))
     # The carried intervals are a stack, with the earliest on top: their slots, and their ends.
     stacked, until, top = np.zeros(n, np.int64), np.ones(n), 0
     carried, carried_work, count = 0, weights[0], 0
@@ -216,14 +220,19 @@ def _preemptive_schedule(weights: Array, exposure: Array) -> tuple[Array, Array,
             need -= rate * (stop - time)
             if need < 0:
                 stop = max(stop + need / rate, time)
-            item[count], slot[count], start[count], end[count] = served, stacked[top], time, stop
-            count, time = count + 1, stop
+            count += _write(out[count], k, served, stacked[top], time, stop)
+            time = stop
             if stop == until[top]:
                 top -= 1
-        if time < 1:
-            item[count], slot[count], start[count], end[count] = served, new, time, 1.0
-            count += 1
+        count += _write(out[count], k, served, new, time, 1.0)
         if time > 0:
             top += 1
             stacked[top], until[top] = new, time
-    return item[:count], slot[:count], start[:count], end[:count]
+    return count
+
+
+@step
+def _write(interval: Record, k: int, holder: int, slot: int, start: float, end: float) -> bool:
+    """Fill in an `INTERVAL`. It is worth keeping if it lasts, and is in one of the `k` slots."""
+    interval.holder, interval.slot, interval.start, interval.end = holder, slot, start, end
+    return (slot < k) & (start < end)

@@ -94,7 +94,8 @@ def rerank(
         For ``"pooled"``: the column that says how often each query is shown, which is constant
         within a query. It weights every total, merit and budget, as in `solve_batch`.
     max_loss, subject_to
-        As for `fairest`: be as fair as this part of the utility allows.
+        As for `fairest`: be as fair as this part of the utility allows. The goal may be any of
+        its objectives but `EquityOfExposure`.
     draw
         ``"sample"``, or, when pooled, ``"round"`` for fixed lists that meet the shares as
         delivered, each with propensity 1.

@@ -9,7 +9,7 @@ import numpy as np
 
 from fairlp.api.runner import BatchPart, BatchSettings, ListNames
 from fairlp.inputs import Attribute, On, Slots, as_objects, relabel
-from fairlp.model import GroupConstraint, Quota, UtilityFloor, require_merit
+from fairlp.model import Quota, UtilityFloor, require_merit
 from fairlp.problem import Parts, compile_problem
 from fairlp.tables.candidates import (
     Candidates,
@@ -81,10 +81,10 @@ class TableStatement(NamedTuple):
         return ReadPart(candidates, attributes, groups.numeric, labels, known)
 
     def _attributes(self, scores: np.ndarray, groups: TableGroups) -> dict[On, Attribute]:
-        for each in self.grouped:
+        for each in self.settings.constraints:
             if isinstance(each, Quota) and each.value is not None:
                 groups.values(each.value)
-            if len(scores) and isinstance(each, GroupConstraint) and each.reads_scores:
+            if len(scores) and getattr(each, "reads_scores", False):
                 with within(f"column {title(self.names.score)}"):
                     require_merit(np.where(scores > -np.inf, scores, 0), each)
         return {each.on: groups.attribute(each.on, each.missing) for each in self.grouped}
