@@ -54,7 +54,6 @@ def test_a_frontier_runs_from_greedy_to_the_fairest(goal, scope, sign):
         (lambda *data: fl.fairest(*data, FLOOR, max_loss=0.1), "which no item has"),
         (lambda *data: fl.fairest(*data, fl.AtMost(1), max_loss=0.1), "in subject_to"),
         (lambda *data: fl.fairest(*data, max_loss=0.1, subject_to=fl.Gini()), "no condition"),
-        (lambda *data: fl.fairest(*data, fl.IndividualFairness(), max_loss=0.1), "one list"),
         (lambda *data: fl.fairest(*data, max_loss=None), "max_loss must be a number"),
         (lambda *data: fl.fairest(*data, max_loss=0.1, threads=0), "threads must be"),
     ],

@@ -1,5 +1,7 @@
 """`frontier`, and `fairest` for individuals. tests/contract has `fairest` for a ratio."""
 
+from types import SimpleNamespace
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -109,6 +111,63 @@ def test_individual_fairness_on_a_long_full_ranking():
     assert solution.utility == pytest.approx(0.999 * solution.greedy_utility, rel=1e-11)
     assert solution.gap <= 1e-9 * solution.utility
     assert sorted(solution.sample()) == list(range(10_000))
+
+
+@pytest.mark.parametrize("max_loss", [1e-3, 0.05, 1])
+def test_each_list_of_a_batch_has_the_least_distance_within_its_own_budget(max_loss):
+    rng, weights = np.random.default_rng(0), np.array([0.5, 1, 0, 0.3])
+    scores = (0.1 + rng.random((14, 7))).round(1) * rng.choice([0.1, 1, 10], (14, 1))
+    scores[np.arange(7) > np.arange(14)[:, None] % 7] = -np.inf
+    batch = fl.fairest(scores, None, INDIVIDUAL, position_weights=weights, max_loss=max_loss)
+    assert isinstance(batch, fl.Batch)
+    assert batch.loss.max() <= max_loss + 1e-12
+    for at, row in enumerate(scores):
+        case = SimpleNamespace(scores=row[row > 0], v=weights[: np.sum(row > 0)])
+        padded = np.pad(case.v, (0, len(case.scores) - len(case.v)))
+        greedy = np.sort(case.scores) @ np.sort(padded)
+        assert batch.greedy_utility[at] == pytest.approx(greedy)
+        assert batch.target[at] == pytest.approx(row.clip(0) * case.v.sum() / case.scores.sum())
+        reached = least_distance(case, greedy * (1 - max_loss))
+        assert batch.distance[at] == pytest.approx(reached, abs=1e-6 if reached > 1e-4 else 1e-4)
+
+
+def test_the_rankings_of_a_batch_give_its_exposure():
+    scores, weights = np.random.default_rng(0).random((6, 9)).round(1), np.array([0.5, 1, 0.3])
+    batch = fl.fairest(scores, None, INDIVIDUAL, position_weights=weights, max_loss=0.1)
+    for rankings, error in ((batch.sample(8000, rng=0), 0.02), (batch.sequence(8000), 1e-3)):
+        exposure = ((rankings[..., None] == np.arange(9)) * weights[:, None]).sum(2).mean(1)
+        np.testing.assert_allclose(exposure, batch.exposure, atol=error)
+    # Equal lists draw apart from one another.
+    copies = fl.fairest(np.tile([0.6, 0.2], (4000, 1)), None, INDIVIDUAL, k=1, max_loss=1)
+    assert copies.sample(rng=0).mean() == pytest.approx(0.25, abs=0.025)
+    assert "mean distance 0.3536 -> " in repr(copies)
+
+
+def test_one_list_is_the_same_in_either_scope():
+    query, pooled = (
+        fl.fairest([0.6, 0.2], None, INDIVIDUAL, k=1, max_loss=0.1, scope=scope)
+        for scope in ("query", "pooled")
+    )
+    assert query.distance == pooled.distance
+
+
+@pytest.mark.parametrize("max_loss", [0, 1e-12, 1e-9, 1e-3, 1])
+def test_individual_fairness_keeps_its_budget_at_any_scale(max_loss):
+    rng = np.random.default_rng(0)
+    near_ties = 1 + rng.integers(9, size=(50, 60)) * 10.0 ** rng.integers(-16, -5, (50, 1))
+    spread = 10.0 ** rng.uniform(-300, 99, (50, 60))
+    scores = np.vstack(
+        [near_ties, spread, 1e-300 * rng.random((50, 60)), rng.random((50, 60)) ** 30]
+    )
+    for scale in (1e-90, 1, 1e90):
+        weights = scale * fl.position_weights("reciprocal", 8)
+        rows = scores if scale >= 1 else scores[:100]  # Otherwise their utility would underflow.
+        batch = fl.fairest(rows, None, INDIVIDUAL, position_weights=weights, max_loss=max_loss)
+        assert batch.loss.max() <= max_loss + 1e-12
+        assert (batch.gap <= 1e-9 * batch.greedy_utility).all()
+        assert (batch.distance <= batch.greedy_distance + 1e-9 * scale).all()
+        assert (np.diff(np.sort(batch.sample(20))) > 0).all()
+        assert batch.sample(20).min() >= 0
 
 
 def test_all_zero_scores_share_equally():

@@ -44,6 +44,7 @@ def results(seed):
     yield "sessions", fl.solve(u[0], era, sessions, **options)
     yield "fairest", fl.fairest(u[0], era, k=10, max_loss=0.001)
     yield "individual", fl.fairest(u[0], None, fl.IndividualFairness(), k=10, max_loss=0.02)
+    yield "individuals", fl.fairest(u[:3], None, fl.IndividualFairness(), k=4, max_loss=0)
     for scope, size in {"query": 2, "pooled": 6}.items():
         some = {name: labels[:size] for name, labels in groups.items()}
         yield scope, fl.solve_batch(u[:size], some, [parity, floors], scope=scope, **options)

@@ -18,6 +18,9 @@ RESULTS = {
     "ears": lambda: fl.ears(SCORES[0], k=2),
     "batch": lambda: fl.solve_batch(SCORES, GROUPS, k=2),
     "pooled": lambda: fl.solve_batch(SCORES, GROUPS, k=2, scope="pooled"),
+    "individual batch": lambda: fl.fairest(
+        SCORES, None, fl.IndividualFairness(), k=2, max_loss=0.1
+    ),
     "ears batch": lambda: fl.ears(SCORES, k=2),
 }
 

@@ -25,6 +25,7 @@ from tests.synthetic_table import (
 
 SCOPES = ("query", "pooled")
 TABLE = candidates()
+INDIVIDUAL = {"constraints": fl.IndividualFairness(), "max_loss": 0.05}
 
 
 def rerank(table, constraints=None, **options):
@@ -233,6 +234,22 @@ def test_bad_tables_name_the_column_and_rows(case, kind):
         rerank(KINDS[kind](table), fl.DisparateTreatment())
 
 
+def test_individual_fairness_draws_from_each_query_s_own_policy():
+    table = TABLE.assign(score=TABLE["score"].round(1))
+    ranked = rerank(table, **INDIVIDUAL)
+    assert rankings(ranked) == rankings(rerank(table.sample(frac=1, random_state=1), **INDIVIDUAL))
+    for user, rows in table.sort_values("film").groupby("user"):
+        solution = fl.fairest(rows["score"], None, fl.IndividualFairness(), k=5, max_loss=0.05)
+        shown = ranked[ranked["user"] == user]
+        chances = solution.matrix[rows.index.get_indexer(shown.index), shown["rank"] - 1]
+        assert chances.min() > 0
+        np.testing.assert_allclose(shown["propensity"], chances, atol=1e-12)
+    alone = rerank(table[table["user"] == user], **INDIVIDUAL)
+    assert rankings(alone) == rankings(shown)
+    with pytest.raises(fl.InputError, match=r"column 'score'.*negative values: 1 of .*first at 3"):
+        rerank(table.assign(score=np.where(np.arange(len(table)) == 3, -1, 1)), **INDIVIDUAL)
+
+
 @pytest.mark.parametrize(
     ("table", "options", "message"),
     [
@@ -241,7 +258,7 @@ def test_bad_tables_name_the_column_and_rows(case, kind):
         (TABLE, {"constraints": fl.ExposureShare({"old": (0, 0.2)})}, r"names \['old'\]"),
         (TABLE, {"constraints": fl.Gini(), "max_loss": 0.1}, 'needs scope="pooled"'),
         (TABLE[:3], {"constraints": fl.Gini(), "max_loss": 0.1}, 'needs scope="pooled"'),
-        (TABLE[:3], {"constraints": fl.IndividualFairness(), "max_loss": 0.1}, "in fairest"),
+        (TABLE[:3], INDIVIDUAL | {"scope": "pooled"}, 'needs scope="query"'),
         (TABLE, {"constraints": fl.Gini(), "scope": "pooled"}, "max_loss"),
         (TABLE, {"draw": "round"}, 'needs scope="pooled"'),
         (TABLE, {"threads": 0}, "threads must be"),
