@@ -10,7 +10,7 @@ from scipy.special import expit
 
 import fairlp as fl
 from benchmarks.carousel import population
-from benchmarks.harness import duration, in_fresh_process, peak_bytes, report, seconds
+from benchmarks.harness import duration, in_fresh_process, in_turns, peak_bytes, report, seconds
 
 K, MAX_LOSS, PATIENCE = 12, 0.025, 0.9
 
@@ -58,6 +58,23 @@ def selection(relevance: np.ndarray) -> None:
     compare(f"Optimal and sample, {size}, against cvxpy", ours("optimal"), peer)
 
 
+def as_goal(relevance: np.ndarray) -> None:
+    """What `fairest` adds to its shorthand, without ids for the items and with them."""
+    options = {"k": K, "max_loss": MAX_LOSS, "attention": fl.Cascade(PATIENCE)}
+    fairest = partial(fl.fairest, relevance, None, fl.EquityOfExposure(), **options)
+    ids = np.random.default_rng(0).permuted(np.indices(relevance.shape)[1], axis=1)
+    times = in_turns(
+        lambda: fairest().sample(),
+        lambda: fl.ears(relevance, method="optimal").sample(),
+        lambda: fairest(items=ids).sample(),
+    )
+    plain, short, named = (duration(each / len(relevance)) for each in times)
+    report(
+        f"`fairest` with `EquityOfExposure` and `sample`, K={K} of {relevance.shape[1]}, a user",
+        f"{plain}, against {short} by `ears`; {named} with `items`",
+    )
+
+
 def scoring(contexts: np.ndarray) -> None:
     rng = np.random.default_rng(0)
     bandit = fl.ThompsonBandit(862, 96, prior_precision=2000, intercept=-5, rng=0)
@@ -90,4 +107,5 @@ def main() -> None:
     # Each user's K best, in no order. Finding them among all 862 is then timed as well.
     selection(np.random.default_rng(0).permuted(np.sort(relevance)[:, -K:], axis=1))
     selection(relevance)
+    as_goal(relevance)
     scoring(data.users[:2000].astype(np.float64))

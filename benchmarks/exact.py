@@ -114,6 +114,21 @@ def individual():
     )
 
 
+def individuals(lists, n):
+    scores, goal = np.random.default_rng(0).random((lists, n)), fl.IndividualFairness()
+
+    def solve(rows):
+        return fl.fairest(rows, None, goal, k=10, max_loss=0.02, threads=1).sample()
+
+    ours, sort, loop = in_turns(
+        lambda: solve(scores), lambda: np.argsort(scores), lambda: [*map(solve, scores[:100])]
+    )
+    report(
+        f"`IndividualFairness` and `sample`, {lists:,} lists of {n:,}, k = 10, per list",
+        f"{duration(ours / lists)}, {ours / sort:.0f} sorts; a loop takes {duration(loop / 100)}",
+    )
+
+
 def movies():
     """Each list fair by genre; and by era, what quotas on every prefix give beside exposure."""
     scores, groups = read_movies()
@@ -168,6 +183,8 @@ def main():
     batch(5)
     long_list()
     individual()
+    individuals(20_000, 100)
+    individuals(2000, 1000)
     sequence(20)
     sequence(100)
     movies()

@@ -76,8 +76,9 @@ class Frontier:
 
     def __init__(self, results: Sequence[Any], measures: Sequence[str], loss: np.ndarray) -> None:
         self._results, self.measure, first = tuple(results), measures[0], results[0]
-        self.greedy_utility, self.loss = first.mean(first.greedy_utility), read_only(loss.round(14))
-        self.worst_loss = read_only(np.round([np.max(result.loss) for result in results], 14))
+        # A solver may pass its budget by 1e-12, which is no loss worth printing.
+        self.greedy_utility, self.loss = first.mean(first.greedy_utility), read_only(loss.round(11))
+        self.worst_loss = read_only(np.round([np.max(result.loss) for result in results], 11))
         self.utility = read_only(np.array([result.mean(result.utility) for result in results]))
         for name in ("ratio", *measures):
             means = [_mean(getattr(result, name)) for result in results]
