@@ -376,5 +376,5 @@ class _CompiledTradeOff(_TradeOff):
             return batch
         solution = batch[0]
         # The constraints of a pooled batch of one list are that list's own.
-        solution.problem, solution.duals = batch.problem, batch.duals
+        solution.problem = batch.problem
         return solution

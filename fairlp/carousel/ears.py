@@ -138,9 +138,8 @@ def read_users(
         stored = np.arange(width) < counts[:, None]
         layout = Layout(stored.shape, np.flatnonzero(stored))
     ids = layout.by_item(named + 1) - 1  # A gap is filled with 0, and so becomes -1.
-    return Users(
-        np.where(ids < 0, -np.inf, layout.by_item(lists.scores)), np.atleast_2d(ids), columns
-    )
+    relevance = np.where(ids < 0, -np.inf, layout.by_item(lists.scores))
+    return Users(relevance, np.atleast_2d(ids), columns)
 
 
 def solve_ears(

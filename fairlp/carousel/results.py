@@ -106,7 +106,7 @@ class EarsResult(Result):
     def exposure(self) -> np.ndarray:
         """The chance that each item is examined, in input order: (n,), or (N, n) for a batch."""
         return self._shaped(
-            self.policy.laid_out(self.policy.exposure(), isinstance(self, EarsBatch))
+            self.policy.laid_out(self.policy.exposure(), sparse=isinstance(self, EarsBatch))
         )
 
     @cached_property

@@ -157,10 +157,8 @@ def _schedule_lists(
         order_slots(slots, k, order, weights)
         count = _preemptive_schedule(weights, own, k, free)
         for interval in free[:count]:
-            interval.holder, interval.slot = (
-                items[first[at] + interval.holder],
-                order[interval.slot],
-            )
+            interval.holder = items[first[at] + interval.holder]
+            interval.slot = order[interval.slot]
         ends[at + 1] = ends[at] + count
     return ends
 

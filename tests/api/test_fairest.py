@@ -149,6 +149,7 @@ def test_one_list_is_the_same_in_either_scope():
         for scope in ("query", "pooled")
     )
     assert query.distance == pooled.distance
+    assert isinstance(query.duals, fl.Duals)
 
 
 @pytest.mark.parametrize("max_loss", [0, 1e-12, 1e-9, 1e-3, 1])

@@ -17,7 +17,7 @@ ENTRY_POINTS = {
     "primal": "fairlp.solvers.matrix.path.solve_primal",
     "dual": "fairlp.solvers.matrix.path.newton",
     # PDHG's two projections share a kernel, but each has its own way to make the policy.
-    "permutahedron": "fairlp.solvers.pdhg.part.decompose",
+    "permutahedron": "fairlp.solvers.pdhg.part.schedule",
     "convex_hull": "fairlp.solvers.pdhg.part.tie_blocks",
 }
 
