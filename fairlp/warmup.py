@@ -13,6 +13,7 @@ from fairlp.api.fairest import fairest
 from fairlp.api.solve import solve
 from fairlp.carousel.ears import ears
 from fairlp.model import DemographicParity, ExposureShare, Gini, IndividualFairness, UtilityFloor
+from fairlp.online.dual_ranker import DualRanker
 from fairlp.online.online_ranker import OnlineRanker
 from fairlp.policy import Result
 from fairlp.ranking import AtMost
@@ -80,9 +81,15 @@ def _transport() -> None:
     solve(_SCORES, _GROUPS, k=2)
 
 
-def _other_policies() -> None:
-    _use(solve(_SCORES, _GROUPS, k=2, method="dual"))
+def _individual() -> None:
     _use(fairest(_SCORES, None, IndividualFairness(), k=2, max_loss=0.05))
+
+
+def _dual() -> None:
+    solution = solve(_SCORES, _GROUPS, k=2, method="dual")
+    _use(solution)
+    solution.duals.project(_SCORES, _GROUPS)
+    DualRanker().rank(_SCORES, _GROUPS)
 
 
 def _rules() -> None:
@@ -126,9 +133,10 @@ def _use(result: Result) -> None:
 # Two processes start from the two ends. They meet among short work, so little is done twice.
 # The second process starts only after the first entry, which must therefore be short too.
 _WORK: tuple[Callable[[], None], ...] = (
-    _other_policies,
+    _individual,
     _simplex,
     _rules,
+    _dual,
     _carousel,
     _pooled,
     _providers,

@@ -90,7 +90,7 @@ def shortfalls(goal: Goal, measures: np.ndarray) -> np.ndarray:
     if goal.kind == RATIO:
         top = np.fmax.reduce(measures, axis=-1, initial=0.0, keepdims=True)
         parts = np.divide(measures, top, out=np.ones(measures.shape), where=top > measures)
-        return np.maximum(np.expand_dims(goal.ratio, -1) - parts, 0.0)
+        return np.maximum(np.asarray(goal.ratio)[..., None] - parts, 0.0)
     over, under = measures - goal.upper, goal.lower - measures
     if goal.kind == LEVEL:
         return np.fmax(under + np.fmax.reduce(over, axis=-1, initial=-np.inf, keepdims=True), 0.0)
@@ -106,7 +106,7 @@ def relative_shortfalls(
     """
     bounds: np.ndarray | float = 0.0
     if goal.kind == RATIO:
-        bounds = np.expand_dims(goal.ratio, -1)
+        bounds = np.asarray(goal.ratio)[..., None]
     elif goal.kind == BOUNDS and goal.measures.gain != LOSS:
         bounds = abs(np.where(measures < goal.lower, goal.lower, goal.upper))
     return shortfalls(goal, measures) / np.where(bounds > 1e-12 * scale, bounds, scale)

@@ -9,8 +9,8 @@ A policy is a distribution over rankings, in one of three forms. Each is a `Poli
 `batch.Pieces` holds several mixtures or schedules side by side.
 
 A result pairs a policy with its problem: `solution` for one list, and `batch` for many. `result`
-has what they share, `individual` what `IndividualFairness` adds to both, `duals` and `closed_form` their
-multipliers, and `report` their tables and messages. Every figure on groups comes from
+has what they share, `individual` what `IndividualFairness` adds to both, `duals` and `closed_form`
+their multipliers, and `report` their tables and messages. Every figure on groups comes from
 `model.evaluate`.
 """
 

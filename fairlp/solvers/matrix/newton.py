@@ -12,12 +12,13 @@ kinks, so a step uses the Hessian of the present piece, which is what "semismoot
 2. `_solve` finds the Newton direction, with Levenberg-Marquardt damping.
 3. `_line_search` goes along it, and `_move` updates P and the residual at each trial.
 
-Around that, `newton` does two things.
+Around that, `_newton` does three things.
 
-- Continuation. A small γ makes the kinks sharp, so γ starts large and falls in stages.
-- The proximal method of multipliers. The program's variables x would put constraints on y. The
-  proximal term ``‖x − centre‖² / 2σ`` lifts those, and moving its centre to x, until x stays put,
-  undoes its bias.
+- A warm start. `_start` takes y from the linear program, which is the limit as γ falls to 0.
+- Continuation. A tiny γ makes the kinks sharp, so it is reached in stages.
+- The proximal method of multipliers. The rows' slacks and the goals' levels, together called x,
+  would put constraints on y. The proximal term ``‖x − centre‖² / 2σ`` lifts those, and moving its
+  centre to x, until x stays put, undoes its bias.
 
 y is held in units of γ. z is never recomputed from y, which would leave errors of 1e-16/γ in P. It
 moves with y instead, so small entries keep their digits.
