@@ -114,31 +114,26 @@ class DualRanker:
         `scores` and `groups` are as for `solve`, and so are the errors.
         """
         lists, layout = as_lists(scores, 1, *self._slots)
-        encoded, prepared, served = Groups(groups, layout, scores), self._prepared, self._served
+        encoded, prepared, order = Groups(groups, layout, scores), self._prepared, lists.slots.order
         # Refuse what a solve would, whether or not one is due. A prepared call's constraints can
         # only object to a missing label, which pricing finds too, or to a negative score.
-        is_large = len(lists.scores) * lists.slots.k > MAX_MATRIX
+        is_large = len(lists.scores) * len(order) > MAX_MATRIX
         if not prepared or is_large or (prepared.by_score and lists.scores.min() < 0):
             require_matrix(compile_problem(lists, encoded, self.constraints), "dual")
         with self._lock:
-            request = lists.scores, encoded, lists.slots.order, served.seed
-            ranking = self._reuse(request, lists.slots.k)
+            form, served, ranking = self.duals and self.duals.closed_form, self._served, None
+            if form and served.requests < self.refresh and len(order) <= len(form.slot_prices):
+                try:
+                    ranking = form.ranking(lists.scores, encoded, order, served.seed)
+                except UnpricedError:  # A new group needs a solve.
+                    ranking = None
             if ranking is None:
                 duals = solve(scores, groups, self.constraints, **self._options).duals
-                ranking = duals.closed_form.ranking(*request)
+                ranking = duals.closed_form.ranking(lists.scores, encoded, order, served.seed)
                 self.duals, served.requests = duals, 0
-            served.seed, served.requests = served.seed + 1, served.requests + 1
+            served.seed += 1
+            served.requests += 1
         return ranking if layout.kept is None else layout.kept[ranking]
-
-    def _reuse(self, request: tuple, k: int) -> np.ndarray | None:
-        """The ranking by the stored multipliers, unless they are due or lack a slot or a group."""
-        form = self.duals and self.duals.closed_form
-        if not form or self._served.requests >= self.refresh or len(form.slot_prices) < k:
-            return None
-        try:
-            return form.ranking(*request)
-        except UnpricedError:
-            return None
 
     def __setattr__(self, name: str, value: Any) -> None:
         refuse_change(self, name, ("constraints",))

@@ -214,24 +214,20 @@ def _likeliest(fields: tuple, slots: Array, seed: int) -> Array | None:
     rows, tie = np.empty((len(shown), len(request.slot_prices))), TIE * request.regularization
     for at, i in enumerate(shown):
         _project_row(request, values, i, rows[at])
-    everyone, likeliest = np.arange(len(values)), shown.copy()
-    taken = np.zeros(len(values), np.bool_)
+    likeliest = shown.copy()  # It has `count` items for each slot, or none if every chance is 0.
     for j in slots:
-        chance, count = 0.0, 0
+        chance, count = TIE, 0
         for at, i in enumerate(shown):
-            chance = max(chance, rows[at, j] * (not taken[i]))
-        for at, i in enumerate(shown):
-            likeliest[count] = i
-            count += rows[at, j] >= chance - TIE
+            if rows[at, j] > max(chance - TIE, TIE) and values[i] > -np.inf:
+                count *= rows[at, j] < chance + TIE  # A likelier item starts the list again.
+                likeliest[count], count, chance = i, count + 1, rows[at, j]
         best, surplus = 0, -np.inf
-        contenders: Array = likeliest[:count] if chance > TIE else everyone
-        for i in contenders:
+        for at in range(count or len(values)):
+            i = likeliest[at] if count else at
             own = _surplus(request, values, i, j)
-            if own < surplus - tie or taken[i]:
-                continue
-            if own > surplus + tie or _lot(seed, i) > _lot(seed, best):
+            if own > surplus - tie and (own > surplus + tie or _lot(seed, i) > _lot(seed, best)):
                 best, surplus = i, own
-        ranking[j], taken[best] = best, True
+        ranking[j], values[best] = best, -np.inf  # No later slot will take it.
     return ranking if in_range else None
 
 
