@@ -74,17 +74,20 @@ def newton(
     """The last point that Newton's method reaches, and whether it converged there."""
     arrays = program.scores, program.weights, program.rows, program.entries, program.first
     size = len(program.scores) * len(linear.order) + len(program.rows) ** 2
-    matrix, prices, converged = interruptibly(
+    z, y, converged = interruptibly(
         lambda halt: _newton(arrays, linear[:], gamma, MAX_ROUNDS, halt), size < BRIEF
     )
-    return MatrixOptimum(matrix, prices), converged
+    return MatrixOptimum(np.maximum(z.T, 0.0, order="C"), y * gamma), converged
 
 
 @kernel
 def _newton(
     arrays: tuple, linear: tuple, gamma: float, rounds: int, halt: Array
 ) -> tuple[Array, Array, bool]:
-    """`arrays` are the first fields of a `NewtonWorkspace`, and `linear` is a `LinearOptimum`."""
+    """The last z and y, and whether they are optimal.
+
+    `arrays` are the first fields of a `NewtonWorkspace`, and `linear` is a `LinearOptimum`.
+    """
     work, stage = _start(arrays, LinearOptimum(*linear), gamma)
     y, x, centre = work.y, work.x, work.x.copy()
     sigma, damping, solved, converged = 1000.0, 1.0, True, False
@@ -101,20 +104,14 @@ def _newton(
         if solved and stage > gamma:
             before, stage = stage, max(stage / SHRINK, gamma)
             for array in (y, work.z.reshape(-1), work.cut):
-                _multiply(array, before / stage)
+                add_scaled(array, before / stage - 1, array)
         elif solved:
             add_scaled(centre, -1.0, x)
             converged = _greatest(centre) / sigma <= 1e-10 + 1e-14 * _greatest(y)
             # A large σ makes every change of sign in y a sharp kink. But x settles quickly only
             # once σ outweighs the curvature that P adds, which grows with its size.
             sigma = min(20 * sigma, 1e3 * work.z.size)
-    matrix = np.zeros(work.z.T.shape)
-    for i, row in enumerate(matrix):
-        if work.shown[i]:
-            for j in range(len(row)):
-                row[j] = max(work.z[j, i], 0.0)
-    _multiply(y, gamma)
-    return matrix, y, converged
+    return work.z, y, converged
 
 
 @routine
@@ -152,9 +149,9 @@ def _start(arrays: tuple, linear: LinearOptimum, gamma: float) -> tuple[NewtonWo
 def _price_slots(work: NewtonWorkspace, order: Array, gamma: float) -> None:
     """Given the other multipliers, set η, and z with it.
 
-    Where the best ranking is a sort, the linear program's η are the prices of a position auction
-    (Varian, 2007): a slot costs what the next one does, plus its extra weight times any key between
-    those of their two items. With separate exposure weights, that is only a guess.
+    Where the best ranking is a sort, the linear program's η are the prices of a position auction. A
+    slot costs what the next one does, plus its extra weight times any key between those of their
+    two items. With separate exposure weights, that is only a guess.
     """
     _set_charges(work, work.y)
     on_v, on_w, keys = work.charge[UTILITY], work.charge[EXPOSURE], work.scores.copy()
@@ -163,6 +160,7 @@ def _price_slots(work: NewtonWorkspace, order: Array, gamma: float) -> None:
         keys[i] = -on_v[i] - on_w[i]
     best = np.empty(min(len(order) + 1, len(keys)), np.int64)
     top_k(keys, best, np.empty(len(keys) + 1), np.empty(len(keys) + 1, np.int64))
+    # Lowering every η by 1/k spreads about one unit of probability over an item's slots.
     eta, below = -1 / len(order), 0.0
     for place in range(len(order) - 1, -1, -1):
         j = order[place]
@@ -328,12 +326,6 @@ def _greatest(values: Array) -> float:
     for value in values:
         greatest = max(greatest, abs(value))
     return greatest
-
-
-@step
-def _multiply(values: Array, factor: float) -> None:
-    for j in range(len(values)):
-        values[j] *= factor
 
 
 @step

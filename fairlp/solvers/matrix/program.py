@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from fairlp._jit import Array, kernel, record, segment, segment_range, step
+from fairlp._jit import Array, Record, kernel, record, routine, segment, segment_range, step
 from fairlp.errors import SolverError
 from fairlp.inputs import Attribute, Groups
 from fairlp.model import LOSS, SCORE, Goal
@@ -150,14 +150,11 @@ def _charge(goal: Goal, attribute: Attribute, prices: list[float]) -> Charge:
 
 def as_program(problem: Problem, exact: Solution) -> MatrixProgram:
     """The program for a problem of one list, on the scale of the one that `exact` solved."""
-    lists, scale, encoded = (
-        problem.lists,
-        _score_scale(exact.problem),
-        encode_goals(problem.goals, 1),
-    )
+    lists, scale = problem.lists, _score_scale(exact.problem)
     weights = np.array([lists.slots.position_weights, lists.slots.exposure_weights])
-    fields = _state(
-        lists.scores, weights, problem.item_classes()[:], encoded.goals, encoded.limits[0], *scale,
+    encoded, classes = encode_goals(problem.goals, 1), problem.item_classes()
+    fields = _scaled_program(
+        lists.scores, weights, classes[:], encoded.goals, encoded.limits[0], *scale,
         exact.greedy_utility,
     )  # fmt: skip
     return MatrixProgram(*fields, scale)
@@ -174,10 +171,9 @@ def _score_scale(problem: Problem) -> ScoreScale:
     for goal in problem.goals:
         if goal.measures.gain != LOSS and not goal.constraint.positional:
             attribute = _attribute(problem, goal)
-            members, count = attribute.matrix(), len(attribute.labels)
-            low = min(
-                low, _least_best(scores, attribute.codes, members.first, members.group, count)
-            )
+            first, group, _ = attribute.matrix()
+            count = len(attribute.labels)
+            low = min(low, _least_best(scores, attribute.codes, first, group, count))
     return ScoreScale(top, top - low or top - scores.min() or 1.0)
 
 
@@ -194,7 +190,7 @@ def _least_best(scores: Array, codes: Array, first: Array, group: Array, count: 
 
 
 @kernel
-def _state(
+def _scaled_program(
     scores: Array,
     weights: Array,
     class_fields: tuple,
@@ -204,70 +200,87 @@ def _state(
     spread: float,
     greedy_utility: float,
 ) -> tuple[Array, Array, Array, Array, Array, float]:
-    """The arrays of a `MatrixProgram`. This scales `weights` in place."""
+    """All but the last field of a `MatrixProgram`. This scales `weights` in place."""
     classes, n, k = ItemClasses(*class_fields), len(scores), weights.shape[1]
-    measures, scaled, size = np.zeros(len(limits), MEASURE), np.empty(n), 0
+    measures, scaled = np.zeros(len(limits), MEASURE), np.empty(n)
     for i, score in enumerate(scores):
         add_run(measures, classes, classes.codes[i], 1, score, (score,))
         scaled[i] = rescale(score, top, spread)
-        size += len(segment_range(classes.first, classes.codes[i])) + len(goals)
-    (top_v, all_v), (top_w, all_w) = _normalise(weights[UTILITY]), _normalise(weights[EXPOSURE])
-    stated, rows = np.empty(k + 2 * len(limits), ROW), np.zeros(k + 2 * len(limits), MATRIX_ROW)
+    (best_v, sum_v), (best_w, sum_w) = _normalise(weights[UTILITY]), _normalise(weights[EXPOSURE])
+    master, rows = np.empty(k + 2 * len(limits), ROW), np.zeros(k + 2 * len(limits), MATRIX_ROW)
     for row in rows[:k]:
         row.equal, row.measure, row.bound = True, -1, 1.0
-    first_row, count = np.full(len(limits) + 1, k), k
+    count, unit = k, spread * best_v
     for f, goal in enumerate(goals):
-        scale_measures(goal, measures, limits, n, all_w, spread * top_v)
+        scale_measures(goal, measures, limits, n, sum_w, unit)
         for measure in measures[goal.first : goal.last]:
-            measure.scale *= measure.high > measure.low
+            measure.scale *= measure.high > measure.low  # A measure that is always 0 gets no row.
         goal.first_row = count
-        count = write_rows(stated, goal, f, measures, limits, Aim(-1, 0, 0), all_w, 0.0)
-        greatest = 0.0
-        for r in range(goal.first_row, count):
-            old, row = stated[r], rows[r]
-            measure = measures[old.measure]
-            # Each row is divided by its own greatest coefficient. So a group of tiny merit has a
-            # tiny coefficient on the level, and leaves the other groups' rows alone.
-            largest, unit, origin = max(measure.high, -measure.low), top_w, 0.0
-            # As the columns of P sum to 1, a loss is −ū'Pv, but for a unit and an origin.
-            if goal.gain == LOSS:
-                largest, unit, origin = 1.0, spread * top_v, greedy_utility - top * all_v
-            factor = 1 / (measure.scale * largest * unit)
-            row.equal, row.goal, row.measure = old.equal, f, old.measure
-            row.level, greatest = factor * old.level, max(greatest, factor)
-            row.bound = factor * (old.rhs - old.sign * measure.scale * origin)
-            row.per_measure, row.per_gain = old.sign * factor / goal.unit, old.sign / largest
-            first_row[old.measure + 1 :] = r + 1
-        for row in rows[goal.first_row : count]:
-            row.level /= greatest
-    entries, first, size = np.empty(2 * size, ENTRY), np.zeros(n + 1, np.int64), 0
+        count = write_rows(master, goal, f, measures, limits, Aim(-1, 0, 0), sum_w, 0.0)
+        if goal.gain == LOSS:  # As the columns of P sum to 1, a loss is ``origin − unit·ū'Pv``.
+            measures[goal.first].high = 1.0
+            _rescale_rows(rows, master, goal, measures, unit, greedy_utility - top * sum_v)
+        else:
+            _rescale_rows(rows, master, goal, measures, best_w, 0.0)
+    entries, first = _write_entries(rows[:count], goals, classes, scores, scaled)
+    return scaled, weights, rows[:count], entries, first, unit
+
+
+@step
+def _rescale_rows(
+    rows: Array, master: Array, goal: Record, measures: Array, unit: float, origin: float
+) -> None:
+    """Write a goal's rows of the `master` program as `rows` on gains of this `unit` and `origin`.
+
+    Each is divided by its own greatest coefficient. So a group of tiny merit has a tiny coefficient
+    on the level, and leaves the other groups' rows alone.
+    """
+    greatest = 0.0
+    for r in range(goal.first_row, goal.last_row):
+        old, row, measure = master[r], rows[r], measures[master[r].measure]
+        row.equal, row.goal, row.measure = old.equal, old.goal, old.measure
+        row.per_gain = old.sign / max(measure.high, -measure.low)
+        factor = abs(row.per_gain) / (measure.scale * unit)
+        row.level, greatest = factor * old.level, max(greatest, factor)
+        row.bound = factor * (old.rhs - old.sign * measure.scale * origin)
+        row.per_measure = old.sign * factor / goal.unit
+    for row in rows[goal.first_row : goal.last_row]:
+        row.level /= greatest
+
+
+@routine
+def _write_entries(
+    rows: Array, goals: Array, classes: ItemClasses, scores: Array, scaled: Array
+) -> tuple[Array, Array]:
+    """The `entries` of a `MatrixProgram`, and where each item's begin."""
+    first_row, most = np.empty(len(classes.gain) + 1, np.int64), len(scores) * len(goals)
+    for r, row in enumerate(rows):  # They are in the order of their measures.
+        first_row[row.measure + 1 :] = r + 1
+    for code in classes.codes:
+        most += len(segment_range(classes.first, code))
+    entries, first, size = np.empty(2 * most, ENTRY), np.zeros(len(scores) + 1, np.int64), 0
     for i, score in enumerate(scores):
         for e in segment_range(classes.first, classes.codes[i]):
             m = classes.measure[e]
             gain = classes.weight[e] * (score if classes.gain[m] == SCORE else 1.0)
-            size = _add_entries(entries, size, rows, segment_range(first_row, m), i, EXPOSURE, gain)
+            size = _append(entries, size, rows, segment_range(first_row, m), i, EXPOSURE, gain)
         for goal in goals:
             if goal.gain == LOSS:
                 own = segment_range(first_row, goal.first)
-                size = _add_entries(entries, size, rows, own, i, UTILITY, -scaled[i])
+                size = _append(entries, size, rows, own, i, UTILITY, -scaled[i])
         first[i + 1] = size
-    return scaled, weights, rows[:count], entries[:size], first, spread * top_v
+    return entries[:size], first
 
 
 @step
-def _add_entries(
+def _append(
     entries: Array, size: int, rows: Array, own: range, item: int, basis: int, gain: float
 ) -> int:
     """Give an item an entry in each of a measure's `own` rows, and return the new `size`."""
     for r in own:
-        entry = entries[size]
-        entry.candidate, entry.row, entry.basis, entry.rate = (
-            item,
-            r,
-            basis,
-            gain * rows[r].per_gain,
-        )
-        size += 1
+        entry, size = entries[size], size + 1
+        entry.candidate, entry.row, entry.basis = item, r, basis
+        entry.rate = gain * rows[r].per_gain
     return size
 
 
