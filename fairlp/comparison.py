@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import pairwise, starmap
 from typing import Any, NamedTuple, cast
@@ -91,6 +90,7 @@ def compare(
         - ``utility`` is the mean over the lists.
         - ``violation`` is that of all the lists pooled, and so is ``ratio``, which only many lists
           have. A solved list counts with its expected exposure, and a ranker's with its ranking.
+          Fair lists need not add up to fair totals, so read reuse against the rows of refresh 1.
         - ``distance`` is the greatest difference from the matrices of the first primal solver that
           succeeded at the same γ. Without γ it can be large, as many matrices can be optimal.
         - ``seconds`` is the mean time from a list to its ranking, once the code is compiled.
@@ -131,6 +131,7 @@ def compare(
     if many:
         paths.append(Path("online", refresh=None))
 
+    always_compile()  # Otherwise the first calls would be timed as Python.
     # Bad input is an error, and not a row.
     options = {"constraints": constraints, "on_infeasible": on_infeasible, **slots}
     exact = (solve_batch if many else solve)(scores, groups, **options)
@@ -179,6 +180,8 @@ def _paths(
 def _requests(batch: Measured) -> list[tuple[Array, Any]]:
     """The scores and groups of each list's candidates."""
     lists, groups = batch.lists, cast(Groups, batch.problem.groups)
+    if batch.layout.kept is not None and any(c.positional for c in batch.problem.constraints):
+        raise InputError("compare takes a LinearConstraint only on dense lists without padding")
     return [(lists.scores[own], groups.take(own)) for own in starmap(slice, pairwise(lists.starts))]
 
 
@@ -208,14 +211,12 @@ class Study:
         ]
         self.problem = exact.problem._replace(goals=tuple(goals))
         self.greedy = self.problem.greedy_utility()
-        always_compile()
 
     def row(self, path: Path) -> dict[str, object]:
         """One row of the table."""
         row = path._asdict() | {"solver": path.solver or _OWN_SOLVERS[path.method]}
-        with suppress(SolverError):  # This pays for imports and compilation.
-            _serve(path.server(), ([1.0, 0.5], [0, 1]))
         try:
+            _serve(path.server(**self.options), self.requests[0])  # This imports and compiles.
             return row | self._measure(path)
         except (SolverError, InputError) as error:  # A ranker may refuse what `solve` takes.
             return row | {"status": f"failed: {error.__cause__ or error}"}

@@ -1,5 +1,7 @@
 """`compare` and its pictures, against loops over the public calls."""
 
+from types import SimpleNamespace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ import pytest
 from scipy import sparse
 
 import fairlp as fl
+from fairlp import comparison
 from fairlp.solvers.matrix import primal
 from tests import data
 from tests.solvers.matrix.test_paths import synthetic
@@ -226,3 +229,26 @@ def test_the_default_picture_has_what_the_table_has():
         fl.plot.comparison(shares, "ratio")
     with pytest.raises(fl.InputError, match="measure"):
         fl.plot.comparison(shares, "time")
+
+
+def test_a_linear_constraint_needs_every_position():
+    (scores, _), first = stream(), fl.LinearConstraint(np.arange(12) < 4, upper=0.5)
+    expected = fl.solve_batch(scores, None, first, k=K).utility.mean()
+    assert study(scores, None, first)["utility"][0] == pytest.approx(expected)
+    scores[::2, 8:] = -np.inf
+    with pytest.raises(fl.InputError, match="without padding"):
+        study(scores, None, first)
+
+
+def test_what_a_path_pays_once_is_not_in_its_time(monkeypatch):
+    """The clock stands still, but for the first solve of each problem on each path."""
+    seen = set()
+
+    def solve(scores, groups, **options):
+        seen.add((len(scores), repr(options)))
+        return fl.solve(scores, groups, **options)
+
+    monkeypatch.setattr(comparison, "solve", solve)
+    monkeypatch.setattr(comparison, "time", SimpleNamespace(perf_counter=seen.__len__))
+    assert set(study(*stream(), fl.ExposureShare({0: (0.4, None)}))["seconds"]) == {0}
+    assert len(seen) == 2

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from fairlp.inputs import (
     Weights,
     as_choice,
     as_count,
+    as_generator,
     as_lists,
     as_seed,
 )
@@ -27,14 +27,6 @@ from fairlp.online.settings import refuse_change
 from fairlp.policy import Duals, UnpricedError
 from fairlp.problem import compile_problem
 from fairlp.solvers.matrix.path import MAX_MATRIX, REGULARIZATION, MatrixPath, require_matrix
-
-
-@dataclass
-class Served:
-    """What changes with each request. Assigning to the ranker itself is checked, and slower."""
-
-    seed: int  # of the next request's lots
-    requests: int = 0  # that the stored multipliers have ranked
 
 
 class DualRanker:
@@ -106,7 +98,8 @@ class DualRanker:
             **MatrixPath.checked("dual", solver, regularization)._asdict(),
             "on_infeasible": as_choice(on_infeasible, "on_infeasible", ("raise", "closest")),
         }
-        self._served, self._lock = Served(as_seed(rng)), Lock()
+        self._seed, self._lock = as_seed(as_generator(rng)), Lock()
+        self._requests = self._solved_at = 0  # Both count the requests that have been ranked.
 
     def rank(self, scores: ArrayLike, groups: Any) -> np.ndarray:
         """The positions of k distinct items in slot order; of all items, if there are fewer.
@@ -115,24 +108,24 @@ class DualRanker:
         """
         lists, layout = as_lists(scores, 1, *self._slots)
         encoded, prepared, order = Groups(groups, layout, scores), self._prepared, lists.slots.order
-        # Refuse what a solve would, whether or not one is due. A prepared call's constraints can
-        # only object to a missing label, which pricing finds too, or to a negative score.
+        # Refuse a malformed request, whether or not a solve is due. A prepared call's constraints
+        # can only object to a missing label, which pricing finds too, or to a negative score.
         is_large = len(lists.scores) * len(order) > MAX_MATRIX
         if not prepared or is_large or (prepared.by_score and lists.scores.min() < 0):
             require_matrix(compile_problem(lists, encoded, self.constraints), "dual")
         with self._lock:
-            form, served, ranking = self.duals and self.duals.closed_form, self._served, None
-            if form and served.requests < self.refresh and len(order) <= len(form.slot_prices):
+            form, ranking = self.duals and self.duals.closed_form, None
+            age, seed = self._requests - self._solved_at, self._seed ^ self._requests
+            if form and age < self.refresh and len(order) <= len(form.slot_prices):
                 try:
-                    ranking = form.ranking(lists.scores, encoded, order, served.seed)
+                    ranking = form.ranking(lists.scores, encoded, order, seed)
                 except UnpricedError:  # A new group needs a solve.
                     ranking = None
             if ranking is None:
                 duals = solve(scores, groups, self.constraints, **self._options).duals
-                ranking = duals.closed_form.ranking(lists.scores, encoded, order, served.seed)
-                self.duals, served.requests = duals, 0
-            served.seed += 1
-            served.requests += 1
+                ranking = duals.closed_form.ranking(lists.scores, encoded, order, seed)
+                self.duals, self._solved_at = duals, self._requests
+            vars(self)["_requests"] += 1  # Going through `__setattr__` would slow every request.
         return ranking if layout.kept is None else layout.kept[ranking]
 
     def __setattr__(self, name: str, value: Any) -> None:

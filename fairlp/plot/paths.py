@@ -65,16 +65,18 @@ def _draw(table: Table, measure: str, ax: Axes | None) -> Axes:
         )
     ax = axes(ax, *_LABELS[measure])
     ax.set_xscale("log")
+    ax.minorticks_off()
     if measure == "seconds":
         for label, (_, y) in lines.items():
             ax.plot(y, [entry(label)] * len(y), marker="o", **line(0))
         ax.invert_yaxis()
+        low, high = ax.get_xlim()
+        ax.set_xlim(low / 4, high * 4)  # The axis then has a tick, however near the dots are.
         return ax
     for label, (x, y) in lines.items():
         if measure != "distance" or y.any():
             ax.plot(x, y.clip(1e-16), marker="o", label=entry(label), **line(len(ax.lines)))
     ax.set_xticks(x, map("{:g}".format, x))
-    ax.minorticks_off()
     if measure == "distance":
         ax.set_yscale("log")
     elif measure != "utility":

@@ -79,7 +79,8 @@ class Duals:
 
         Each row depends on its own item alone: the score scale, and each label's price for a
         unit of exposure, stay as they were solved. On the request that was solved, the result is
-        the solution's matrix. On any other, its columns need not sum to 1, and it need not be fair.
+        the solution's matrix, unless its `method` says that a closest policy fell back to the exact
+        path. On any other, its columns need not sum to 1, and it need not be fair.
 
         Parameters
         ----------
@@ -105,17 +106,13 @@ class Duals:
                [0.5],
                [0. ]])
         """
-        form, (lists, layout) = self.require_closed_form(), as_lists(scores, 1, 1)
-        require_entries(layout.shape[0] * len(form.slot_prices), "the matrix", "fewer scores")
-        return layout.by_item(form.matrix(lists.scores, Groups(groups, layout, scores)))
-
-    def require_closed_form(self) -> ClosedForm:
-        """The formula behind `project`, which only a regularised program has."""
-        if self.closed_form is None:
+        if (form := self.closed_form) is None:
             raise InputError(
                 'project needs the duals of a regularised program: solve with method="dual"'
             )
-        return self.closed_form
+        lists, layout = as_lists(scores, 1, 1)
+        require_entries(layout.shape[0] * len(form.slot_prices), "the matrix", "fewer scores")
+        return layout.by_item(form.matrix(lists.scores, Groups(groups, layout, scores)))
 
     def save(self, path: storage.File) -> None:
         """Write JSON to a binary file, or to a path: a kill leaves the old file or the new one."""

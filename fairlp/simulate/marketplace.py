@@ -191,6 +191,8 @@ def marketplace(
 def _as_runs(settings: Sequence[tuple[int, int]], methods: Iterable[str]) -> list[Run]:
     fault = "settings must list pairs (k, refresh)"
     require_list(settings, fault)
+    for pair in settings:
+        require_list(pair, fault)
     with explained(fault):
         return [
             Run(as_count(k, "k"), as_count(refresh, "refresh"), method)

@@ -1,5 +1,6 @@
 """Multipliers after their solve: the closed form, their file and `DualRanker`."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -234,3 +235,17 @@ def test_prices_that_overflow_are_refused():
     duals = fl.solve([9e-150, 5e-150], [0, 1], fl.DisparateImpact(), k=1, method="dual").duals
     with pytest.raises(fl.InputError, match="too far"):
         duals.project([1e100, 1e100], [0, 1])
+
+
+def test_neighbouring_seeds_draw_unrelated_lots():
+    rankers = [fl.DualRanker([], k=3, rng=seed) for seed in range(2)]
+    drawn = [{tuple(each.rank(np.ones(200), None)) for _ in range(50)} for each in rankers]
+    assert len(drawn[0] | drawn[1]) == 100
+
+
+def test_a_copy_counts_its_own_requests(solves):
+    ranker = fl.DualRanker(k=3, refresh=4)
+    rankers = ranker, copy.copy(ranker)
+    for seed in range(40):
+        rankers[seed % 2].rank(*synthetic(seed))
+    assert len(solves) == 10

@@ -149,6 +149,7 @@ def test_members_may_run_out_of_strangers():
         ({"settings": [(10, 50, 1)]}, "pairs"),
         ({"settings": [(0, 50)]}, "k must be an integer"),
         ({"settings": (10, 50)}, "pairs"),
+        ({"settings": [{5, 10}]}, "pairs"),
         ({"seeds": 1}, "seeds"),
         ({"iterations": 10**9}, "limit"),
         ({"closure": 1000}, "Lower closure"),
