@@ -5,7 +5,7 @@ pandas indexes. A container is known by its attributes, so that no library is im
 test. A function that is given an Arrow array may import PyArrow, which must then be installed.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -80,6 +80,16 @@ def take_rows(column: Any, rows: Any) -> Any:
 def column_names(frame: object) -> list[Any]:
     """Those of a frame of any library; none, if it is no frame."""
     return list(getattr(frame, "column_names", getattr(frame, "columns", ())))
+
+
+def attribute_names(groups: object) -> list[Any]:
+    """The keys of a mapping, or else `column_names`."""
+    return list(groups) if isinstance(groups, Mapping) else column_names(groups)
+
+
+def is_column(values: object) -> bool:
+    """Whether `values` is an array of one axis, of any library."""
+    return hasattr(values, "__array__") and len(getattr(values, "shape", [0])) == 1
 
 
 # Polars and Arrow

@@ -17,6 +17,7 @@ from fairlp.inputs.containers import (
     as_array,
     as_objects,
     column_names,
+    is_column,
     is_nested,
     pandas_axes,
     require_aligned,
@@ -114,9 +115,7 @@ class Groups:
         They are taken before anything is converted, so that the catalogue's size costs nothing.
         """
         layout = self.layout
-        is_flat = isinstance(column, list | tuple | range) or (
-            hasattr(column, "__array__") and len(getattr(column, "shape", [0])) == 1
-        )
+        is_flat = isinstance(column, list | tuple | range) or is_column(column)
         if not (layout.catalogue and len(layout.shape) == 1 and is_flat):
             return None
         index = column.index if hasattr(column, "iloc") else None

@@ -1,13 +1,12 @@
 """What is known of each list of a batch as a whole: who sees it, and how often."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.inputs.checks import as_floats, refuse
-from fairlp.inputs.containers import column_names, pandas_axes, require_aligned
+from fairlp.inputs.containers import attribute_names, pandas_axes, require_aligned
 from fairlp.inputs.groups import Groups
 from fairlp.inputs.lists import Layout, Lists
 
@@ -32,8 +31,7 @@ def with_traffic(
 
 def read_viewers(viewers: Any, layout: Layout, scores: object) -> Groups:
     """The attributes of the viewers, as `Groups` whose items are the lists with a candidate."""
-    names = list(viewers) if isinstance(viewers, Mapping) else column_names(viewers)
-    if not names:
+    if not (names := attribute_names(viewers)):
         raise InputError('viewers must map names to one label a list, as in {"gender": labels}')
     for name in names:
         count = _require_one_a_list(viewers[name], f"viewers[{name!r}]", layout, scores)

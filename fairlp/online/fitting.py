@@ -1,33 +1,31 @@
 """Start an online ranker from the prices that were best for past requests."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fairlp.api.batch import as_part
 from fairlp.api.runner import BatchRun, BatchSettings
-from fairlp.errors import InfeasibleError, InputError
+from fairlp.errors import InfeasibleError, InputError, require
 from fairlp.inputs import (
-    Cascade,
     Groups,
-    Layout,
     Lists,
     Membership,
-    Weights,
     as_array,
     as_lists,
     as_numeric,
     as_scores,
-    as_slots,
-    column_names,
+    attribute_names,
+    is_column,
     pandas_axes,
     require_aligned,
     with_traffic,
 )
-from fairlp.model import SCORE, SHOWN, evaluate
+from fairlp.model import evaluate
 from fairlp.online.accounts import NO_GROUP, Accounts
 from fairlp.online.objective import fit_budget
+from fairlp.online.prices import gain_unit
 from fairlp.online.request import Entries, serve
 from fairlp.online.settings import ConstraintSet
 from fairlp.online.signals import signal_limit, signals_of
@@ -55,7 +53,7 @@ def read_past(
         if groups is not None or items is not None:
             raise InputError("a table has its groups and items in the columns group= and item=")
         return read_table(scores, traffic=traffic, **columns, **slots)
-    rows = _rows(scores)
+    rows, batch = _rows(scores), scores
     ragged = len(set(map(len, rows))) > 1
     if ragged and items is not None:
         raise InputError("items goes with scores in rows of one length; pad both with -1")
@@ -63,66 +61,51 @@ def read_past(
         if hasattr(scores, "iloc") and hasattr(groups, "iloc"):
             require_aligned([scores.index], [groups.index], "past_scores", "past_groups")
         rows = rows or list(as_scores(scores, "past_scores", 2))
-        lists, layout, labels = _read_rows(rows, groups, **slots)
-    else:
-        lists, layout = as_lists(scores, 2, name="past_scores", items=items, **slots)
-        labels = Groups(groups, layout, scores)
+        batch, groups = _as_sparse(rows), _as_catalogue(groups, rows)
+    lists, layout = as_lists(batch, 2, name="past_scores", items=items, **slots)
     if traffic is not None:
         lists, _ = with_traffic(traffic, lists, layout, scores)
-    return lists, labels
+    return lists, Groups(groups, layout, batch)
 
 
-def _read_rows(
-    rows: list[Any],
-    groups: Any,
-    k: int | None,
-    position_weights: Weights,
-    attention: Cascade | None,
-) -> tuple[Lists, Layout, Groups]:
-    """The lists, a layout that says which requests have a candidate, and the groups."""
+def _as_sparse(rows: list[Any]) -> Any:
+    """Rows of scores as a sparse batch, in which every candidate is an item of its own."""
     numbers = [as_numeric(row, "past_scores", -np.inf) for row in rows]
     if any(row.ndim != 1 for row in numbers):
         raise InputError("past_scores must have one flat row of numbers for each request")
-    flat, layout = as_lists(np.concatenate(numbers), 1, 1, name="past_scores")
     starts = np.cumsum([0, *map(len, rows)])
-    starts = starts if layout.kept is None else np.searchsorted(layout.kept, starts)
-    requests = Layout((len(rows), 1), present=np.flatnonzero(np.diff(starts)))
-    starts = np.unique(starts)
-    slots = as_slots(k, position_weights, None, int(np.diff(starts).max()), attention)
-    slots.check(flat.scores, "past_scores")
+    parts = np.concatenate(numbers), np.arange(starts[-1]), starts
+    return require("scipy.sparse").csr_array(parts, (len(rows), starts[-1]))
+
+
+def _as_catalogue(groups: Any, rows: list[Any]) -> Any:
+    """The groups of those items: the labels of all the `rows`, end to end."""
     if _by_request(groups):
         groups = _by_attribute(groups)
-    if names := _names(groups):
-        groups = {name: _joined(groups[name], rows, f"past_groups[{name!r}]") for name in names}
-    elif not isinstance(groups, Membership | None):
-        groups = _joined(groups, rows, "past_groups")
-    return Lists(flat.scores, starts, slots), requests, Groups(groups, layout)
+    if names := attribute_names(groups):
+        return {name: _joined(groups[name], rows, f"past_groups[{name!r}]") for name in names}
+    return groups if isinstance(groups, Membership | None) else _joined(groups, rows, "past_groups")
 
 
 def _rows(values: Any) -> list[Any]:
     """The rows of a list or a column of them; none, if `values` is anything else."""
     if not isinstance(values, list | tuple):
-        column = hasattr(values, "__array__") and len(getattr(values, "shape", [0])) == 1
-        values = as_array(values, nested=True) if column else ()
+        values = as_array(values, nested=True) if is_column(values) else ()
     sized = (np.iterable(row) and not isinstance(row, str | bytes | Iterator) for row in values)
     return list(values) if all(sized) else []
 
 
-def _names(groups: Any) -> list[Any]:
-    """The attributes of a mapping or a frame."""
-    return list(groups) if isinstance(groups, Mapping) else column_names(groups)
-
-
 def _by_request(groups: Any) -> bool:
     """Whether `groups` has a mapping or a frame of columns for each request."""
-    names = _names(groups[0]) if isinstance(groups, list | tuple) and groups else []
+    names = attribute_names(groups[0]) if isinstance(groups, list | tuple) and groups else []
     return bool(names) and np.iterable(groups[0][names[0]])  # and not one item's weights
 
 
 def _by_attribute(requests: Sequence[Any]) -> dict[Any, list[Any]]:
-    names = _names(requests[0])
+    """Each attribute's column in every request."""
+    names = attribute_names(requests[0])
     for at, request in enumerate(requests):
-        if lacking := set(names).difference(_names(request)):
+        if lacking := set(names).difference(attribute_names(request)):
             raise InputError(f"past_groups[{at}] lacks {lacking.pop()!r}, which the first has")
     return {name: [request[name] for request in requests] for name in names}
 
@@ -158,29 +141,25 @@ def start_from(
 ) -> Accounts:
     """Take the scales of `lists`, and turn the prices of `pooled` into integral terms."""
     _measure_scales(accounts, lists)
-    scales = accounts.state.scales[0]
-    stop = 0
-    limit = signal_limit(scales, accounts.state.goals)
-    for goal in pooled.goals:
-        start = stop
-        stop = stop + len(goal.measures.labels)
-        for f, constraint in enumerate(accounts.constraints.grouped):
-            if constraint is not goal.constraint or goal.cap:
-                continue
-            rows, prices = accounts.resolve(f, goal.measures.labels), pooled.prices[start:stop]
-            if accounts.state.goals[f].has_value:
-                own = constraint.measures(lists, groups)
-                values = evaluate.divide(
-                    abs(own.totals(lists, None, True)), own.counts(lists, True), 0.0
-                )
-                accounts.state.accounts["value"][rows], prices = values[0], prices * values[0]
-            if goal.measures.gain == SHOWN:
-                prices = prices / lists.slots.position_weights.max()
-            typical = scales.typical if goal.measures.gain == SCORE else 0.0
-            prices = prices * np.exp(typical - scales.spread)
-            if accounts.state.goals[f].has_budget:
-                prices = fit_budget(accounts.state.goals[f], goal, prices)
-            accounts.state.accounts["integral"][rows] = signals_of(prices).clip(-limit, limit)
+    scales, goals, asked = accounts.state.scales[0], accounts.state.goals, accounts.constraints
+    limit, top = signal_limit(scales, goals), lists.slots.position_weights.max()
+    solved = iter(pooled.score_prices().multipliers[len(asked.outright) :])
+    for f, (goal, constraint) in enumerate(zip(goals, asked.grouped, strict=True)):
+        if constraint.sequential:
+            continue
+        by_label, measures = next(solved), constraint.measures(lists, groups)
+        rows = accounts.resolve(f, measures.labels)
+        prices = np.array([by_label.get(label, 0.0) for label in measures.labels])
+        prices /= -np.exp(scales.spread) * gain_unit(scales, goal.gains, top)
+        if goal.has_value:
+            (values,) = evaluate.divide(
+                abs(measures.totals(lists, None, True)), measures.counts(lists, True), 0.0
+            )
+            accounts.state.accounts["value"][rows] = values
+            prices *= values
+        if goal.has_budget:
+            prices = fit_budget(goal, pooled.goals[-1], prices)
+        accounts.state.accounts["integral"][rows] = signals_of(prices).clip(-limit, limit)
     accounts.keep()
     return accounts
 

@@ -1,4 +1,4 @@
-"""The prices of all groups at once, in units of score, for an audit."""
+"""Prices in units of score, as an audit reports them and a pooled solve finds them."""
 
 import numpy as np
 
@@ -6,20 +6,26 @@ from fairlp._jit import Array, kernel
 from fairlp.model import SCORE, SHOWN
 from fairlp.online.controller import copy_accounts, set_prices
 from fairlp.online.signals import signal_limit
-from fairlp.online.state import ACCOUNT, HEAD, VISIT, RankerState
+from fairlp.online.state import ACCOUNT, HEAD, VISIT, RankerState, Record
+
+
+def gain_unit(scales: Record, gains: int, top: float) -> float:
+    """The factor from the controller's price on these `gains` to a pooled result's, in spreads.
+
+    The controller prices a click as that of a typical score, and an impression as if it had the
+    best slot's weight, `top`.
+    """
+    return {SCORE: np.exp(-scales.typical), SHOWN: top}.get(gains, 1.0)
 
 
 def current_prices(state: RankerState, f: int, rows: np.ndarray, top: float) -> np.ndarray:
-    """What the next request would add to a score: outside goal f's groups, and in each of `rows`.
-
-    They are in the units of an audit's ``price``. `top` is the best slot's weight.
-    """
+    """What the next request would add to a score: outside goal f's groups, and in its `rows`."""
     visits, scales = np.zeros(1 + len(rows), VISIT), state.scales.copy()
     visits["account"] = np.append(HEAD + f, rows)
     scales["requests"] += 1
     _price_visits(state.accounts, state.goals[f:].copy(), scales, visits, state.sample, top)
     prices = 0.0 - visits["price"] * np.exp(scales["spread"])
-    prices[1:] *= {SCORE: np.exp(-scales["typical"]), SHOWN: top}.get(state.goals["gains"][f], 1.0)
+    prices[1:] *= gain_unit(scales[0], state.goals[f].gains, top)
     return prices
 
 

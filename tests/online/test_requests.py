@@ -202,6 +202,7 @@ def test_fit_takes_padded_ragged_and_tabular_pasts_alike():
         ((rows, labels[::-1]), {}, "a row for each request"),
         ((long,), {"score": "u"}, "query="),
         ((long,), {}, "query="),
+        (([[], []], [{"side": []}] * 2), {}, "no candidates"),
         ((long, labels), {"query": "user"}, "columns"),
     ]:
         with pytest.raises(fl.InputError, match=message):
@@ -220,6 +221,18 @@ def test_fit_under_any_ranker(goals, attention):
     cold, fitted = (fl.OnlineRanker(goals, k=5, attention=attention, rng=0) for _ in range(2))
     for ranker in (cold, fitted.fit(*stream(500, seed=1))):
         serve(ranker, *stream(100))
+    assert fitted.audit().violation < cold.audit().violation / 2
+
+
+def test_fit_gives_each_share_its_own_price_under_a_cascade():
+    rng = np.random.default_rng(0)
+    groups = rng.integers(0, 3, (400, 20))
+    scores = rng.random((400, 20)) * np.array([1, 0.5, 0.2])[groups]
+    shares = fl.ExposureShare({0: (None, 0.5), 2: (0.25, 0.9)}, each=(0.05, 0.9))
+    cascade = fl.Cascade(0.9, 0.5)
+    cold, fitted = (fl.OnlineRanker(shares, k=5, attention=cascade, rng=0) for _ in range(2))
+    for ranker in (cold, fitted.fit(scores, groups)):
+        serve(ranker, scores[:60], groups[:60])
     assert fitted.audit().violation < cold.audit().violation / 2
 
 
