@@ -24,6 +24,7 @@ from fairlp.inputs import (
     as_array,
     pandas_axes,
     refuse,
+    require_at_most,
     require_distinct,
     sort_labels,
     spelling,
@@ -71,8 +72,7 @@ class Directory:
         )
         self.reads_scores = constraint.reads_scores
         self.index: dict[Hashable, int] = {None: NO_GROUP} if constraint.missing == "ignore" else {}
-        self.groups = 0
-        self.rows = np.empty(0, np.int32)  # This has each group's account, and then spare room.
+        self.rows: list[int] = []  # each group's account
         self.cache = new_hash_table(0)  # It holds some of the index's integers, for arrays of them.
         self._spellings: dict[Hashable, Hashable] | None = None  # Integers alone cannot clash.
 
@@ -107,36 +107,30 @@ class Directory:
             return labels
         free = [label for label in labels if label not in self.named]
         self._admit(free)
-        if len(self.index) - self.groups < MAX_FREE:
+        if len(self.index) - len(self.rows) < MAX_FREE:
             self.index.update(zip(free, repeat(NO_GROUP)))
         return [label for label in labels if label in self.named]
 
-    def add(self, labels: list[Hashable], rows: np.ndarray, apart: Sequence[Hashable]) -> None:
+    def add(self, labels: list[Hashable], rows: list[int], apart: Sequence[Hashable]) -> None:
         """Give new groups these accounts: all of them, or none.
 
         Labels that are already `apart`, as in a file of an earlier release, may be spelt alike.
         """
-        groups = self.groups + len(labels)
-        if groups > limits.MAX_GROUPS:
-            raise InputError(
-                f"{type(self.constraint).__name__} would have {groups:,} groups, and the limit "
-                f"is {limits.MAX_GROUPS:,}. Drop old ones with forget."
-            )
-        for label in labels:  # A label is refused before there is any state that a save would lose.
-            storage.label_to_json(label)
+        fact = type(self.constraint).__name__ + " would have {:,} groups"
+        count = len(self.rows) + len(rows)
+        require_at_most(count, limits.MAX_GROUPS, fact, ". Drop old ones with forget.")
+        # A label is refused before there is any state that a save would lose.
+        storage.label_to_json(tuple(labels))
         spellings = self._admit(labels, apart)
         if self._spellings is not None:
             self._spellings.update(spellings)
-        self.index.update(zip(labels, rows.tolist(), strict=True))
-        if groups > len(self.rows):
-            self.rows = _padded(self.rows, groups + groups // 2)
-        self.rows[self.groups : groups], self.groups = rows, groups
+        self.index.update(zip(labels, rows, strict=True))
+        self.rows += rows
 
     def remove(self, labels: list[Hashable]) -> None:
-        """The inverse of `add`."""
-        self.groups -= len(labels)
+        """The inverse of the latest `add`s."""
         for label in labels:
-            del self.index[label]
+            del self.index[label], self.rows[-1]
             if self._spellings:
                 self._spellings.pop(spelling(label), None)
 
@@ -245,7 +239,7 @@ class Accounts:
             goal.kind, (goal.gains, goal.merits) = BOUNDS, directory.constraint._units()
             goal.has_value = directory.value is not None
             labels = labels_of(self.labels, rows := groups_of(self.state, f))
-            directory.add(labels, rows, apart=labels)
+            directory.add(labels, rows.tolist(), apart=labels)
             self._set_bounds(f, labels)
             named = directory.find(directory.constraint.named)
             self.state.accounts["is_active"][named[named >= 0]] = True
@@ -261,7 +255,7 @@ class Accounts:
         if self.has_sample:
             directory = self.directories[-1]
             offset = getattr(directory.constraint, "offset", 0.0)
-            sample = sample_slopes(self.state, directory.rows[: directory.groups], offset)
+            sample = sample_slopes(self.state, directory.rows, offset)
             self.state = self.state._replace(sample=sample)
 
     def read(self, f: int, lists: Lists, groups: Groups) -> Entries:
@@ -309,7 +303,7 @@ class Accounts:
             return rows
         if new := directory.groups_among(unknown):
             first = len(self.labels)
-            directory.add(new, np.arange(first, first + len(new)), apart)
+            directory.add(new, list(range(first, first + len(new))), apart)
             self.labels += new
             self._resize()
             opened = self.state.accounts[first:]

@@ -164,7 +164,7 @@ def aim_within_budget(goal: Record, ratio: float, accounts: Array, visits: Array
     goal.relaxed = min(max(goal.relaxed - change / ratio, 0.0), MOST_RELAXED)
 
 
-def sample_slopes(state: RankerState, rows: Array, offset: float) -> Array:
+def sample_slopes(state: RankerState, rows: list[int], offset: float) -> Array:
     """Two rows: the sorted measures of some of the accounts `rows`, and the slope at each.
 
     The slopes are counted from their median, which goes to the goal's `centre`. Then a signal
@@ -175,7 +175,7 @@ def sample_slopes(state: RankerState, rows: Array, offset: float) -> Array:
     """
     goal = state.goals[-1]
     if (groups := len(rows)) > SAMPLE_SIZE:
-        rows = rows[np.arange(SAMPLE_SIZE) * groups // SAMPLE_SIZE]
+        rows = [rows[at * groups // SAMPLE_SIZE] for at in range(SAMPLE_SIZE)]
     accounts = state.accounts.take(rows)
     accounts = accounts[(accounts["merit"] > 0) & (accounts["population"] > TINY)]
     if not (count := len(accounts)):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Slots
+from fairlp.inputs import Slots, require_at_most
 from fairlp.model import (
     Gini,
     GroupConstraint,
@@ -17,6 +17,7 @@ from fairlp.model import (
     RatioConstraint,
     UtilityFloor,
 )
+from fairlp.multi_session.constraints import MultiSession
 from fairlp.ranking import AtLeast, Rule, check_rules
 
 MAX_CONSTRAINTS = 16
@@ -80,6 +81,10 @@ class ConstraintSet:
         for constraint in self.grouped:
             constraint.check_attention(slots)
         self.ledgers = {f: c.ledger for f, c in enumerate(self.grouped) if hasattr(c, "ledger")}
+        if len(set(self.ledgers.values())) < len(self.ledgers):
+            raise InputError(
+                "each MultiSession needs its own ledger, or requests would count twice"
+            )
 
     def identity(self) -> object:
         """What is equal between two workers' copies of it."""
@@ -105,10 +110,7 @@ def _strictest_floor(constraints: Sequence[Any]) -> list[UtilityFloor]:
 
 def _as_group_constraints(constraints: Sequence[Any]) -> Sequence[GroupConstraint]:
     """Refuse the constraints that make sense for one request only."""
-    if len(constraints) > MAX_CONSTRAINTS:
-        raise InputError(
-            f"there are {len(constraints)} constraints, and the limit is {MAX_CONSTRAINTS}"
-        )
+    require_at_most(len(constraints), MAX_CONSTRAINTS, "there are {:,} constraints")
     for constraint in constraints:
         if not isinstance(constraint, GroupConstraint):
             call = "fairest" if isinstance(constraint, ItemObjective) else "solve"
@@ -116,14 +118,13 @@ def _as_group_constraints(constraints: Sequence[Any]) -> Sequence[GroupConstrain
                 f"OnlineRanker takes constraints on groups, rules and UtilityFloor. For "
                 f"{type(constraint).__name__}, call {call} for each request."
             )
-    sessions = [constraint for constraint in constraints if hasattr(constraint, "ledger")]
-    if any(s.options().get(name) is not None for s in sessions for name in ("catch_up", "time")):
-        raise InputError(
-            "OnlineRanker gives groups equal new gains, so its MultiSession takes neither "
-            "catch_up nor time. Pass time to rank; for catch_up, call solve for each request."
-        )
-    if len({id(session.ledger) for session in sessions}) < len(sessions):
-        raise InputError("each MultiSession needs its own ledger, or requests would count twice")
+        if isinstance(constraint, MultiSession) and {constraint.catch_up, constraint.time} != {
+            None
+        }:
+            raise InputError(
+                "OnlineRanker gives groups equal new gains, so its MultiSession takes neither "
+                "catch_up nor time. Pass time to rank; for catch_up, call solve for each request."
+            )
     return constraints
 
 
