@@ -191,6 +191,7 @@ def _flat_column(groups: Groups, on: On) -> list[object] | np.ndarray | None:
 class Snapshot(NamedTuple):
     """A copy of the accounts, without those on trial."""
 
+    constraints: ConstraintSet
     labels: list[Hashable]  # one an account; None where it is no group's
     state: RankerState
     team: Team
@@ -205,7 +206,7 @@ def first_snapshot(constraints: ConstraintSet, discount: float, seed: int) -> Sn
     for f, constraint in enumerate(constraints.grouped):
         labels += constraint.named
         owners += [f] * len(constraint.named)
-    return Snapshot(labels, new_state(owners, goals, discount, seed), Team({}, {}), 1)
+    return Snapshot(constraints, labels, new_state(owners, goals, discount, seed), Team({}, {}), 1)
 
 
 class Accounts:
@@ -214,11 +215,12 @@ class Accounts:
     They take over the arrays of a `snapshot`, and go on as the given `worker` or as a new one.
     """
 
-    def __init__(
-        self, constraints: ConstraintSet, snapshot: Snapshot, worker: ThisWorker | None = None
-    ) -> None:
-        self.constraints, grouped = constraints, constraints.grouped
-        self.labels, self.state, self.sharing = snapshot.labels, snapshot.state, snapshot.sharing
+    def __init__(self, snapshot: Snapshot, worker: ThisWorker | None = None) -> None:
+        self.constraints = constraints = snapshot.constraints
+        self.labels = snapshot.labels
+        self.state = snapshot.state
+        self.sharing = snapshot.sharing
+        grouped = constraints.grouped
         self.first = HEAD + len(grouped) + len(constraints.outright)  # the first group's account
         self.kept = len(self.labels)  # the first account on trial
         # Every request reads these, and a view is quicker to read than a field.
@@ -374,11 +376,12 @@ class Accounts:
             sizes=state.sizes.copy(),
         )
         team = self.worker.team(state).moved(np.where(is_live, is_live.cumsum() - 1, -1))
-        return Snapshot(list(compress(self.labels, is_live)), copied, team, self.sharing)
+        labels = list(compress(self.labels, is_live))
+        return Snapshot(self.constraints, labels, copied, team, self.sharing)
 
     def rebuilt(self, snapshot: Snapshot) -> "Accounts":
         """This worker's accounts made afresh. Swapping them in changes everything or nothing."""
-        return Accounts(self.constraints, snapshot, copy.copy(self.worker))
+        return Accounts(snapshot, copy.copy(self.worker))
 
     def without(self, rows: np.ndarray) -> "Accounts":
         """These accounts, with some groups forgotten."""

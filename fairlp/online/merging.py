@@ -21,7 +21,6 @@ import numpy as np
 from fairlp.errors import InputError
 from fairlp.online.accounts import Accounts, Snapshot, labels_of
 from fairlp.online.rate_limiter import WATCH
-from fairlp.online.settings import ConstraintSet
 from fairlp.online.state import (
     CUT_GAIN,
     DISCOUNTED,
@@ -53,17 +52,17 @@ def unlike(name: str, theirs: object, ours: object) -> InputError:
     )
 
 
-def merge(accounts: Accounts, rankers: Sequence[tuple[ConstraintSet, Snapshot]]) -> Accounts:
-    """Enter the requests that `rankers` know of and `accounts` do not, and return the result."""
+def merge(accounts: Accounts, snapshots: Sequence[Snapshot]) -> Accounts:
+    """Enter the requests that other rankers know of and `accounts` do not. Returns the result."""
     ours, scales, known, others = accounts.constraints, accounts.state.scales, accounts.kept, []
-    scales["is_updated"] |= any(snapshot.state.scales["is_updated"] for _, snapshot in rankers)
-    for theirs, snapshot in rankers:
-        if theirs.identity() == ours.identity():
-            others.append(snapshot)
+    scales["is_updated"] |= any(other.state.scales["is_updated"] for other in snapshots)
+    for other in snapshots:
+        if other.constraints.identity() == ours.identity():
+            others.append(other)
         elif scales["is_updated"]:
-            others.append(carry_over(snapshot, theirs, ours))
+            others.append(carry_over(other, ours))
         else:  # Without an update, a difference is more likely to be a file of another service.
-            raise unlike("constraints", theirs, ours)
+            raise unlike("constraints", other.constraints, ours)
     # The best informed go first, so that a stale one cannot bring a forgotten group back.
     others.sort(key=lambda other: -other.state.totals[STREAM, POOLED, REQUESTS])
     their_rows = [_rows_here(accounts, other) for other in others]

@@ -30,6 +30,7 @@ from fairlp.inputs import (
     as_number,
     as_seed,
     as_slots,
+    require_type,
 )
 from fairlp.locks import Lock
 from fairlp.model import (
@@ -122,11 +123,11 @@ class OnlineRanker(Server):
         self._slots, self._asked = slots, slots.asked if k or given else 0
         self._log, self._lock = RequestLog(), Lock()
         asked = ConstraintSet(*by_priority(constraints, max_loss, subject_to), slots, self._asked)
-        self._start(asked, first_snapshot(asked, self.discount, as_seed(rng)))
+        self._start(first_snapshot(asked, self.discount, as_seed(rng)))
 
-    def _start(self, constraints: ConstraintSet, snapshot: Snapshot) -> None:
+    def _start(self, snapshot: Snapshot) -> None:
         """Go on from `snapshot` as a new worker, since its original may go on as the old one."""
-        self._accounts = Accounts(constraints, snapshot)
+        self._accounts = Accounts(snapshot)
         if isinstance(self.position_weights, np.ndarray):  # A copy would be writable.
             self.position_weights.flags.writeable = False
 
@@ -292,12 +293,12 @@ class OnlineRanker(Server):
                 (self.subject_to or None) if subject_to is ... else subject_to,
             )
             after = ConstraintSet(every, max_loss, self._slots, self._asked)
-            snapshot = carry_over(accounts.snapshot(), accounts.constraints, after)
+            snapshot = carry_over(accounts.snapshot(), after)
             snapshot.state.scales["is_updated"] = True
             # Merges rely on a worker's totals only growing. So if a constraint's are dropped, the
             # ranker goes on as a new worker.
             is_whole = len(pair_goals(accounts.constraints, after)) == len(accounts.directories)
-            updated = Accounts(after, snapshot, copy.copy(accounts.worker) if is_whole else None)
+            updated = accounts.rebuilt(snapshot) if is_whole else Accounts(snapshot)
             updated.resample()
             if after.outright != accounts.constraints.outright:
                 self._log.forget_outcomes()
@@ -407,11 +408,10 @@ class OnlineRanker(Server):
         """
         theirs = []
         for other in others:
-            if not isinstance(other, OnlineRanker):
-                raise InputError(f"only an OnlineRanker can be merged, not {other!r:.60}")
+            require_type(other, OnlineRanker, "only an OnlineRanker can be merged")
             self._require_alike(other)
             with other._lock:
-                theirs.append((other._accounts.constraints, other._accounts.snapshot()))
+                theirs.append(other._accounts.snapshot())
         self._change(lambda accounts: merge(accounts, theirs))
         return self
 
@@ -438,11 +438,15 @@ class OnlineRanker(Server):
         At a path, a kill leaves the old file or the new one.
         """
         with self._lock:  # A ledger must agree with the accounts.
-            constraints = list(map(stored.constraint_to_json, self._accounts.constraints.every))
             snapshot = self._accounts.snapshot()
-            state = {"constraints": constraints, "max_loss": self.max_loss, **self._options()}
-        state["seed"] = snapshot.state.seed
-        storage.save(path, "ranker", state | {"accounts": stored.snapshot_to_json(snapshot)})
+            constraints = list(map(stored.constraint_to_json, snapshot.constraints.every))
+        state = {
+            "constraints": constraints,
+            "max_loss": snapshot.constraints.max_loss,
+            "seed": snapshot.state.seed,
+            "accounts": stored.snapshot_to_json(snapshot),
+        }
+        storage.save(path, "ranker", state | self._options())
 
     @classmethod
     def load(cls, path: storage.File) -> Self:
@@ -459,10 +463,8 @@ class OnlineRanker(Server):
             every = tuple(map(stored.constraint_from_json, state["constraints"]))
             if (max_loss := state.get("max_loss")) is not None:
                 every, options["subject_to"] = every[-1:], every[:-1]
-            ranker = cls(every, max_loss=max_loss, **options)
-            seed = as_seed(as_count(state["seed"], "seed", 0))
-            new = ranker._accounts
-            ranker._start(new.constraints, stored.snapshot_from_json(state["accounts"], new, seed))
+            ranker = cls(every, max_loss=max_loss, rng=state["seed"], **options)
+            ranker._start(stored.snapshot_from_json(state["accounts"], ranker._accounts))
             return ranker
 
         try:
@@ -478,12 +480,13 @@ class OnlineRanker(Server):
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            settings = copy.deepcopy(vars(self) | {"_accounts": self._accounts.constraints})
-            return settings | {"_snapshot": self._accounts.snapshot()}
+            snapshot = self._accounts.snapshot()
+            state = copy.deepcopy(vars(self) | {"_accounts": snapshot.constraints})
+        return state | {"_accounts": snapshot._replace(constraints=state["_accounts"])}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._start(state["_accounts"], vars(self).pop("_snapshot"))
+        self._start(state["_accounts"])
 
     def __repr__(self) -> str:
         return f"OnlineRanker({self._accounts.constraints}, k={self.k}, discount={self.discount:g})"

@@ -139,5 +139,5 @@ class Server:
             try:
                 self._accounts = change(accounts)
             except BaseException:
-                self._accounts = Accounts(accounts.constraints, snapshot, worker)
+                self._accounts = Accounts(snapshot, worker)
                 raise

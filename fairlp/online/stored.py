@@ -207,7 +207,7 @@ def _team_to_json(team: Team) -> dict[str, Any]:
     }
 
 
-def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snapshot:
+def snapshot_from_json(stored: dict[str, Any], new: Accounts) -> Snapshot:
     """The inverse of `snapshot_to_json`, for a ranker that began with the `new` accounts."""
     labels = [as_label(storage.label_from_json(label)) for label in stored["labels"]]
     if None in labels:
@@ -220,7 +220,7 @@ def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snap
         owners[first:], range(goals)
     ).all():
         raise InputError("its groups do not match its constraints")
-    state = new_state(owners, goals, new.state.discount, seed)
+    state = new_state(owners, goals, new.state.discount, new.state.seed)
     state.totals[:, POOLED] = _unpack_totals(stored["pooled"], "pooled", rows)
     if state.discount < 1:
         state.totals[:, DISCOUNTED] = _unpack_totals(stored["recent"], "recent", rows)
@@ -247,6 +247,7 @@ def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snap
     if "gain" not in stored["goals"]:  # Format 1 kept no sums.
         bring_up_to_date(state)
     return Snapshot(
+        constraints=new.constraints,
         labels=[None] * first + labels,
         state=state,
         team=_team_from_json(stored, state._replace(goals=new.state.goals)),

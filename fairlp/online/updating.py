@@ -40,12 +40,13 @@ from fairlp.online.state import (
 _BOUND_FIELDS = ["lower", "upper", "population"]
 
 
-def carry_over(snapshot: Snapshot, before: ConstraintSet, after: ConstraintSet) -> Snapshot:
+def carry_over(snapshot: Snapshot, after: ConstraintSet) -> Snapshot:
     """The accounts of a `snapshot`, which this uses up, as they stand under other constraints."""
+    before = snapshot.constraints
     old = snapshot.state
     bring_up_to_date(old)
     swap_early_and_since(old)
-    accounts = Accounts(after, first_snapshot(after, old.discount, old.seed))
+    accounts = Accounts(first_snapshot(after, old.discount, old.seed))
     budgeted = accounts.state.goals["has_budget"].copy()
     new_rows = _match_accounts(snapshot, before, accounts)
     state = accounts.state._replace(scales=old.scales, sizes=old.sizes)
@@ -79,7 +80,7 @@ def carry_over(snapshot: Snapshot, before: ConstraintSet, after: ConstraintSet) 
     for name, worker in team.workers.items():
         totals = worker.totals * kept[worker.rows]
         team.workers[name] = worker._replace(totals=totals, is_partial=worker.is_active)
-    return Snapshot(accounts.labels, state, team, snapshot.sharing)
+    return Snapshot(after, accounts.labels, state, team, snapshot.sharing)
 
 
 def pair_goals(before: ConstraintSet, after: ConstraintSet) -> list[tuple[int, int]]:
