@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from fairlp.locks import IMPORTING
@@ -48,6 +50,15 @@ class SolverError(FairlpError, RuntimeError):
 
 class MissingExtraError(FairlpError, ImportError):
     """An optional dependency is not installed."""
+
+
+@contextmanager
+def explained(fault: str, kinds: Any = (TypeError, ValueError)) -> Iterator[None]:
+    """Turn these `kinds` of error into an `InputError` that first states the `fault`."""
+    try:
+        yield
+    except kinds as error:
+        raise InputError(f"{fault}: {error}") from error
 
 
 def require(module: str, extra: str | None = None) -> Any:

@@ -23,7 +23,7 @@ from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from fairlp.errors import InputError
+from fairlp.errors import InputError, explained
 
 VERSION = 3
 
@@ -267,10 +267,8 @@ def _read(file: Any, name: object) -> Any:
             data = _as_path(file).read_bytes()
         elif not (data := _finished(file.read())):
             raise InputError(f"{name} is empty, or at its end: seek(0) after writing it")
-    try:
+    with explained(f"{name} is damaged, or is not JSON", (ValueError, RecursionError)):
         return json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{name} is damaged, or is not JSON: {error}") from error
 
 
 def _write(file: Any, data: bytes) -> None:

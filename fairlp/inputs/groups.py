@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fairlp.errors import InputError
+from fairlp.errors import InputError, explained
 from fairlp.inputs.attribute import Attribute, encode, encode_members, intersect
 from fairlp.inputs.checks import LARGEST, as_numeric, refuse
 from fairlp.inputs.containers import (
@@ -337,13 +337,11 @@ def _encode_collections(items: Sequence[Any], name: str, source: object) -> Attr
             f"{name} has rows of 0 and 1. If they are weights in groups, pass Membership(rows). "
             "If they are labels, pass them as sets."
         )
-    try:
+    with explained(
+        f"{name} must hold labels such as text or integers, or lists of them", TypeError
+    ):
         rows, labels, given = _flatten(items, pairs=not isinstance(source, Sequence))
         entries = encode(labels, name)
-    except TypeError as error:
-        raise InputError(
-            f"{name} must hold labels such as text or integers, or lists of them: {error}"
-        ) from error
     weights = None
     if given:
         weights = as_numeric([0 if w is None else w for w in given], f"the weights in {name}")

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fairlp.errors import InputError
+from fairlp.errors import InputError, explained
 from fairlp.inputs import (
     Groups,
     Lists,
@@ -19,6 +19,7 @@ from fairlp.inputs import (
     as_numeric,
     refuse,
     relabel,
+    require_at_most,
     require_type,
     set_fields,
     sort_labels,
@@ -196,11 +197,8 @@ class GroupConstraint(Grouped):
         if named := self.named:
             every = sort_labels({*named, *attribute.labels}) if self.open else named
             attribute = relabel(attribute, every, type(self).__name__)
-        if len(attribute.labels) > MAX_GROUPS:
-            raise InputError(
-                f"{type(self).__name__} has {len(attribute.labels):,} groups, and the limit is "
-                f"{MAX_GROUPS:,}. Merge small groups."
-            )
+        fact = type(self).__name__ + " has {:,} groups"
+        require_at_most(len(attribute.labels), MAX_GROUPS, fact, ". Merge small groups.")
         if self.reads_scores:
             require_merit(lists.scores, self, groups)
         self.check_attention(lists.slots)
@@ -321,10 +319,8 @@ def require_supported(constraint: Constraint) -> None:
     if base in ("Constraint", "Rule"):
         raise InputError(f"{kind.__name__} may not subclass {base} itself. {_ADVICE}")
     if "bounds" in fixed:
-        try:
+        with explained(f"a rule must be hashable, and {kind.__name__} is not"):
             hash(constraint)  # Compiled rules are remembered by value.
-        except TypeError as error:
-            raise InputError(f"a rule must be hashable, and {kind.__name__} is not") from error
 
 
 @cache

@@ -20,6 +20,7 @@ from fairlp.inputs import (
     pandas_axes,
     refuse,
     require_aligned,
+    require_type,
     set_fields,
 )
 from fairlp.model.constraint import (
@@ -226,11 +227,11 @@ def as_constraints(constraints: Any) -> tuple[Constraint, ...]:
     if not isinstance(constraints, list | tuple):
         constraints = [constraints]
     for constraint in constraints:
-        if not isinstance(constraint, Constraint):
-            raise InputError(
-                "constraints must be a constraint or a list of them, such as DemographicParity(), "
-                f"not {constraint!r:.60}"
-            )
+        require_type(
+            constraint,
+            Constraint,
+            "constraints must be a constraint or a list of them, such as DemographicParity()",
+        )
         require_supported(constraint)
     return tuple(constraints)
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from fairlp import storage
 from fairlp.api.runner import by_priority
-from fairlp.errors import InfeasibleError, InputError
+from fairlp.errors import InfeasibleError, InputError, explained
 from fairlp.inputs import (
     MAX_SLOTS,
     Cascade,
@@ -25,11 +25,11 @@ from fairlp.inputs import (
     as_choice,
     as_count,
     as_floats,
-    as_label,
     as_lists,
     as_number,
     as_seed,
     as_slots,
+    factorize,
     require_type,
 )
 from fairlp.locks import Lock
@@ -379,10 +379,10 @@ class OnlineRanker(Server):
         >>> ranker.audit().by_group["group"]
         ['a', 'c']
         """
-        given = None if isinstance(labels, str | bytes) or not np.iterable(labels) else list(labels)
-        if given is None or not all(isinstance(label, Hashable) for label in given):
-            raise InputError(f"labels must be a list of labels, not {labels!r:.60}")
-        cleaned = list(map(as_label, given))
+        with explained("labels must be a list of labels", TypeError):
+            if isinstance(labels, str | bytes):
+                raise TypeError(f"{labels!r:.60} is one label")
+            cleaned, _ = factorize(list(labels), "labels")
         with self._lock:
             accounts = self._accounts
             directories = [d for d in accounts.directories if on in (None, d.constraint.on)]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fairlp import storage
-from fairlp.errors import InputError
+from fairlp.errors import InputError, explained
 from fairlp.inputs import as_count, as_label, as_number
 from fairlp.model import Grouped
 from fairlp.online.accounts import Accounts, Snapshot
@@ -140,10 +140,8 @@ def _pack(values: np.ndarray) -> str:
 def _unpack(stored: Any, name: str, *sizes: int) -> np.ndarray:
     """Packed or plain numbers as a flat array, of one of these `sizes`. The first is the most."""
     if isinstance(stored, str):
-        try:
+        with explained(f"{name} cannot be unpacked", zlib.error):
             data = zlib.decompressobj().decompress(base64.b64decode(stored), 8 * sizes[0] + 8)
-        except zlib.error as error:
-            raise InputError(f"{name} cannot be unpacked: {error}") from error
         stored = np.frombuffer(data, "<f8")
     values = np.array(stored, float).ravel()
     if len(values) not in sizes or not np.isfinite(values).all():

@@ -15,10 +15,11 @@ from fairlp.carousel.bandit import ThompsonBandit
 from fairlp.carousel.cascade import cascade
 from fairlp.carousel.ears import EarsResult, ears
 from fairlp.carousel.policy import EarsPolicy
+from fairlp.errors import explained
 from fairlp.inputs import Rng, as_count, as_seed, require_at_most, require_type
 from fairlp.simulate.carousel_data import CarouselData, read_deezer
 from fairlp.simulate.rankers import Entry, as_factories, as_shown, new_ranker
-from fairlp.simulate.reports import CarouselResult, explained, measure_round, progress_bar
+from fairlp.simulate.reports import CarouselResult, measure_round, progress_bar
 from fairlp.storage import FilePath
 from fairlp.threads import even_chunks
 

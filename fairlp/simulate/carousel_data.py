@@ -13,10 +13,9 @@ from numpy.typing import ArrayLike
 from fairlp._jit import Array
 from fairlp.carousel.bandit import sigmoid, with_intercept
 from fairlp.carousel.cascade import as_integers, normalised
-from fairlp.errors import InputError
+from fairlp.errors import InputError, explained
 from fairlp.inputs import Rng, as_count, as_floats, as_generator, as_number, refuse
 from fairlp.policy import read_only, require_entries
-from fairlp.simulate.reports import explained
 from fairlp.storage import FilePath
 from fairlp.threads import even_chunks
 
@@ -181,7 +180,7 @@ def read_deezer(folder: FilePath) -> CarouselData:
 def _read(path: Path, *, intercept: bool) -> Array:
     """A file's features, in order, and then its intercept if it has one."""
     with (
-        explained(f"cannot read {path}", OSError, csv.Error),
+        explained(f"cannot read {path}", (TypeError, ValueError, OSError, csv.Error)),
         path.open(encoding="utf-8-sig") as file,
     ):
         return _parse(file, intercept)

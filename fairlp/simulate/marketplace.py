@@ -12,7 +12,7 @@ import numpy as np
 
 from fairlp._jit import Array, always_compile
 from fairlp.api.solve import solve
-from fairlp.errors import InfeasibleError, InputError, require
+from fairlp.errors import InfeasibleError, InputError, explained, require
 from fairlp.inputs import (
     LARGEST,
     Rng,
@@ -36,7 +36,6 @@ from fairlp.simulate.reports import (
     MarketplaceResult,
     Run,
     ShownRanking,
-    explained,
     measure_run,
     progress_bar,
     require_list,

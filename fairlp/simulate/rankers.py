@@ -12,9 +12,9 @@ import numpy as np
 
 from fairlp._jit import Array
 from fairlp.carousel.cascade import as_rankings
-from fairlp.errors import InputError
+from fairlp.errors import InputError, explained
 from fairlp.inputs import as_array, require_type
-from fairlp.simulate.reports import explained, require_list
+from fairlp.simulate.reports import require_list
 
 # This is the name of a built-in ranker, or maps the names of a user's own to their factories.
 Entry = str | Mapping[str, Callable]

@@ -1,7 +1,6 @@
 """What the experiments report: their progress, their measures, and their results."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,15 +27,6 @@ def require_list(values: object, fault: str) -> None:
     """Refuse anything but a list of one thing or more, such as the runs to make or to draw."""
     if isinstance(values, str) or not isinstance(values, Sequence) or not values:
         raise InputError(f"{fault}, not {values!r:.60}")
-
-
-@contextmanager
-def explained(fault: str, *kinds: type[Exception]) -> Iterator[None]:
-    """Turn a bad type or value, or these `kinds` of error, into an `InputError` with a `fault`."""
-    try:
-        yield
-    except (TypeError, ValueError, *kinds) as error:  # type: ignore[misc]
-        raise InputError(f"{fault}: {error}") from error
 
 
 def _long_table(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp.errors import InputError
+from fairlp.errors import InputError, explained
 from fairlp.inputs import (
     argsort,
     as_objects,
@@ -92,12 +92,8 @@ def read_ids(frame: Frame, names: tuple[Name, ...], required: np.ndarray | bool 
     """
     columns = []
     for name in names:
-        try:
+        with explained(f"column {name!r} must hold text, numbers or dates", TypeError):
             columns.append(_encode_ids(name, *dictionary_encode(frame.get_column(name)), required))
-        except TypeError as error:
-            raise InputError(
-                f"column {name!r} must hold text, numbers or dates: {error}"
-            ) from error
     return combine(columns, len(frame))
 
 
