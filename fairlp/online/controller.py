@@ -42,7 +42,7 @@ import math
 
 import numpy as np
 
-from fairlp._jit import Array, inline, square, step
+from fairlp._jit import Array, Record, inline, square, step
 from fairlp.model import BOUNDS, FIXED, GINI, LEVEL, ONCE, SCORE, SHOWN, TOTAL
 from fairlp.online.objective import price_objective
 from fairlp.online.rate_limiter import (
@@ -56,7 +56,7 @@ from fairlp.online.rate_limiter import (
 )
 from fairlp.online.scales import MEMORY, OUTLIER_FACTOR
 from fairlp.online.signals import HORIZON, STEEPNESS, clamp, price_of
-from fairlp.online.state import TINY, Record, compares
+from fairlp.online.state import TINY, compares
 
 PROPORTIONAL = 1.5  # The step size is this over √(t + 10), for a backlog of one request's gain.
 INTEGRAL_RATE = 0.002  # The integral term takes over this part of the signal each request.

@@ -17,11 +17,11 @@ import math
 
 import numpy as np
 
-from fairlp._jit import Array, square, step, unsigned
+from fairlp._jit import Array, Record, square, step, unsigned
 from fairlp.model import GINI, Goal, evaluate
 from fairlp.online.scales import MEMORY, log_mean
 from fairlp.online.signals import HORIZON, PRICE_MARGIN, clamp, price_of, signal_of, signals_of
-from fairlp.online.state import TINY, RankerState, Record
+from fairlp.online.state import TINY, RankerState
 
 SAMPLE_SIZE = 128  # The sample has at most this many groups.
 RESAMPLING = 64  # It is taken once in this many requests, and after each of the first this many.

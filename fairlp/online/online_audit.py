@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fairlp.inputs import sort_labels
+from fairlp.inputs import positions, sort_labels
 from fairlp.locks import cached_property
 from fairlp.model import BOUNDS, COUNT, ONCE, SCORE, SHOWN, TOTAL, Goal, Measures, evaluate
 from fairlp.online.accounts import Accounts, labels_of
@@ -311,7 +311,6 @@ def _report(accounts: Accounts, f: int, totals: np.ndarray, top: float) -> Group
 
 def _in_order(report: GroupReport) -> GroupReport:
     labels = sort_labels(report.labels)
-    position = dict(zip(report.labels, range(len(labels)), strict=True))
-    order = list(map(position.__getitem__, labels))
+    order = list(map(positions(report.labels).__getitem__, labels))
     columns = {name: values[order] for name, values in report.columns.items()}
     return GroupReport(report.title, labels, columns, report.shortfall[order])

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fairlp._jit import Array, kernel
+from fairlp._jit import Array, Record, kernel
 from fairlp.model import SCORE, SHOWN
 from fairlp.online.controller import copy_accounts, set_prices
 from fairlp.online.signals import signal_limit
-from fairlp.online.state import ACCOUNT, HEAD, VISIT, RankerState, Record
+from fairlp.online.state import ACCOUNT, HEAD, VISIT, RankerState
 
 
 def gain_unit(scales: Record, gains: int, top: float) -> float:

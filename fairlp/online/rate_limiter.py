@@ -12,9 +12,9 @@ A queue's unit is its *allowance*: `GRACE` requests at that rate, and one impres
 override the signal at a length of 1. At 2 it does so in full, and grows no further.
 """
 
-from fairlp._jit import Array, inline, step
+from fairlp._jit import Array, Record, inline, step
 from fairlp.model import SCORE
-from fairlp.online.state import TINY, Record, compares
+from fairlp.online.state import TINY, compares
 
 LARGE = 0.05  # A group is large from this share of all that is due.
 KEPT = 0.82  # A group keeps this part of its usual rate while a backlog is repaid.

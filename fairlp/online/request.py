@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, inline, kernel, routine, step, unsigned
+from fairlp._jit import Array, inline, kernel, routine, segment, segment_range, step, unsigned
 from fairlp.hashing import splitmix64
 from fairlp.inputs import Lists, Members, starts_of
 from fairlp.model import BOUNDS, COUNT, RATIO, SCORE, SHOWN, TOTAL
@@ -364,11 +364,12 @@ def _charge_prices(
 @step
 def _count_gains(request: OnlineRequest, work: RequestWorkspace, ranking: Array, f: int) -> None:
     """Sum what `ranking` gives each of goal f's visits."""
+    goal = work.goals[f]
     accounts, visits = _visits_of(work, f)
     for slot, item in enumerate(ranking):
         exposure = work.exposure[slot]
-        gain = served = 1.0 if work.goals[f].gains == SHOWN else exposure
-        if work.goals[f].gains == SCORE:
+        gain = served = 1.0 if goal.gains == SHOWN else exposure
+        if goal.gains == SCORE:
             gain = exposure * work.clipped[item]
             served = exposure * request.scores[item]
         for entry in _entries_of(request, f, item):
@@ -377,7 +378,7 @@ def _count_gains(request: OnlineRequest, work: RequestWorkspace, ranking: Array,
                 weight = _weight_of(request, entry)
                 visit.gain += weight * gain
                 visit.cut_gain += weight * (served - gain)
-                visit.exposure += exposure if work.goals[f].has_value else weight * exposure
+                visit.exposure += exposure if goal.has_value else weight * exposure
         if _is_outside(request, work, f, item):
             visits[0].gain += exposure
         if slot < request.filled and _is_outside(request, work, f, work.greedy[slot]):
@@ -435,17 +436,16 @@ def _add_totals(state: RankerState, row: int, now: float, added: tuple[float, ..
 @step
 def _visits_of(work: RequestWorkspace, f: int) -> tuple[Array, Array]:
     """Goal f's accounts and visits."""
-    start = work.starts[f]
-    stop = work.starts[f + 1]
-    return work.accounts[start:stop], work.visits[start:stop]
+    own = segment(work.starts, f)
+    return work.accounts[own], work.visits[own]
 
 
 @step
 def _entries_of(request: OnlineRequest, f: int, item: int) -> range:
     row = f * len(request.scores) + item
     if len(request.first):
-        return range(np.uint64(request.first[row]), np.uint64(request.first[row + 1]))
-    return range(np.uint64(row), np.uint64(row + 1))
+        return segment_range(request.first, row)
+    return range(unsigned(row), unsigned(row + 1))
 
 
 @step

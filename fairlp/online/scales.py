@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, step
+from fairlp._jit import Array, Record, step
 from fairlp.model import COUNT, SCORE
 from fairlp.online.state import (
     CLIPPED,
@@ -26,7 +26,6 @@ from fairlp.online.state import (
     STREAM,
     TINY,
     RankerState,
-    Record,
     bring_up_to_date,
     groups_of,
 )

@@ -7,9 +7,8 @@ import math
 
 import numpy as np
 
-from fairlp._jit import Array, step
+from fairlp._jit import Array, Record, step
 from fairlp.model import SCORE
-from fairlp.online.state import Record
 
 HORIZON = 2000.0  # Step sizes stop falling after this many requests, so that drift is followed.
 STEEPNESS = 3.0  # The logarithm of a price has this slope in a signal above 1.

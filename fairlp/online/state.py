@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, record, step
+from fairlp._jit import Array, Record, record, step
 from fairlp.model import BOUNDS, FIXED, LEVEL, RATIO, TOTAL
-
-Record = Any  # One element of an array of the types below, whose fields read as attributes.
 
 # The controller's state for one group under one goal. A request touches only the accounts of its
 # own candidates, so an account catches up with the time that has passed when it is next visited.
