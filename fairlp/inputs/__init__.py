@@ -27,6 +27,7 @@ from fairlp.inputs.checks import (
     FINITE,
     LARGEST,
     Rng,
+    and_more,
     as_choice,
     as_count,
     as_floats,

@@ -34,6 +34,11 @@ def locate(wrong: np.ndarray) -> str:
     return f"{np.count_nonzero(wrong):,} of {wrong.size:,}, first at {first}"
 
 
+def and_more(count: int) -> str:
+    """The end of a list in a message, if a positive `count` of its entries are left out."""
+    return f" and {count:,} more" if count > 0 else ""
+
+
 def refuse(wrong: np.ndarray, fault: str, advice: str = "") -> None:
     """If any entry is `wrong`, raise an error that states the `fault` and locates it."""
     if wrong.any():

@@ -14,6 +14,7 @@ from fairlp.inputs import (
     Lists,
     On,
     Slots,
+    and_more,
     as_choice,
     as_number,
     as_numeric,
@@ -101,7 +102,7 @@ class Grouped(Constraint):
         """Refuse a named label that is not among `labels`, those of a whole batch or table."""
         known = set(labels)
         if self.absent == "raise" and (absent := [g for g in self.named if g not in known]):
-            more = f" and {len(absent) - 5:,} more" if len(absent) > 5 else ""
+            more = and_more(len(absent) - 5)
             raise InputError(
                 f"{type(self).__name__} names {absent[:5]}{more}, which no item has; the labels "
                 f"are such as {list(sort_labels(islice(known, 1000))[:10])}. Correct the spelling "

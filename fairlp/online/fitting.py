@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fairlp._jit import segment
 from fairlp.api.batch import as_part
 from fairlp.api.runner import BatchRun, BatchSettings
 from fairlp.errors import InfeasibleError, InputError, require
@@ -175,7 +176,7 @@ def _measure_scales(accounts: Accounts, lists: Lists) -> None:
     ends = lists.shown().cumsum()
     steps = np.arange(0, lists.size, lists.size // SAMPLES + 1) * (ends[-1] / lists.size)
     for at in np.searchsorted(ends, steps, "right"):
-        scores = lists.scores[lists.starts[at] : lists.starts[at + 1]]
+        scores = lists.scores[segment(lists.starts, at)]
         one = lists._replace(scores=scores, slots=lists.slots.first(len(scores)))
         nobody: Entries = np.full(len(scores), NO_GROUP, np.int32)
         serve(scratch, one, [nobody] * len(state.goals), None, np.empty(one.slots.k, np.int64))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fairlp.inputs import positions, sort_labels
+from fairlp.inputs import and_more, positions, sort_labels
 from fairlp.locks import cached_property
 from fairlp.model import BOUNDS, COUNT, ONCE, SCORE, SHOWN, TOTAL, Goal, Measures, evaluate
 from fairlp.online.accounts import Accounts, labels_of
@@ -164,8 +164,8 @@ class OnlineAudit:
             ("no candidate", self.left_out),
         ):
             if labels:
-                more = f" and {len(labels) - WORST:,} more" if len(labels) > WORST else ""
-                lines.append(f"{title}: {'; '.join(map(cell, labels[:WORST]))}{more}")
+                shown = "; ".join(map(cell, labels[:WORST]))
+                lines.append(f"{title}: {shown}{and_more(len(labels) - WORST)}")
         for report in self._reports:
             ordered = report if len(report.labels) > PRINTED else _in_order(report)
             columns = {name: ordered.columns[name] for name in _PRINTED_COLUMNS}

@@ -114,15 +114,14 @@ class OnlineRanker(Server):
         self.k = None if k is None else as_count(k, "k")
         if not isinstance(position_weights, str | None):
             position_weights = as_floats(position_weights, "position_weights")
-        given = isinstance(position_weights, np.ndarray)
-        slots = as_slots(self.k, position_weights, None, MAX_SLOTS if given else 1, attention)
+        longest = MAX_SLOTS if isinstance(position_weights, np.ndarray) else 1
+        self._slots = as_slots(self.k, position_weights, None, longest, attention)
         self.position_weights: Any = position_weights
         self.attention = attention
         self.discount = as_number(discount, "discount", 0, 1, open_low=True)
         self.on_infeasible = as_choice(on_infeasible, "on_infeasible", ("raise", "closest"))
-        self._slots, self._asked = slots, slots.asked if k or given else 0
         self._log, self._lock = RequestLog(), Lock()
-        asked = ConstraintSet(*by_priority(constraints, max_loss, subject_to), slots, self._asked)
+        asked = ConstraintSet(*by_priority(constraints, max_loss, subject_to), self._slots)
         self._start(first_snapshot(asked, self.discount, as_seed(rng)))
 
     def _start(self, snapshot: Snapshot) -> None:
@@ -259,8 +258,8 @@ class OnlineRanker(Server):
     def _compile_rules(self, lists: Lists, groups: Groups, hopeful: bool) -> Rulebook | None:
         if not (rules := self._accounts.constraints.rules):
             return None
-        if (asked := lists.slots.asked) and not 0 < self._asked <= asked:
-            rules, k = shortened_rules(rules, asked, self._asked)
+        if (asked := lists.slots.asked) and not 0 < self._slots.asked <= asked:
+            rules, k = shortened_rules(rules, asked, self._slots.asked)
             lists = lists._replace(slots=lists.slots._replace(asked=k))
         return compile_rules(rules, lists, groups, hopeful)
 
@@ -292,7 +291,7 @@ class OnlineRanker(Server):
                 self.max_loss if max_loss is ... else max_loss,
                 (self.subject_to or None) if subject_to is ... else subject_to,
             )
-            after = ConstraintSet(every, max_loss, self._slots, self._asked)
+            after = ConstraintSet(every, max_loss, self._slots)
             snapshot = carry_over(accounts.snapshot(), after)
             snapshot.state.scales["is_updated"] = True
             # Merges rely on a worker's totals only growing. So if a constraint's are dropped, the

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fairlp.errors import FairlpError, InputError
-from fairlp.inputs import Groups, Lists
+from fairlp.inputs import Groups, Lists, Slots
 from fairlp.locks import Lock
 from fairlp.model import VERIFIED
 from fairlp.online.accounts import Accounts
@@ -25,7 +25,7 @@ class Server:
     _accounts: Accounts
     _log: RequestLog
     _lock: Lock
-    _asked: int  # the number of slots, or 0 if every request fills as many as it can
+    _slots: Slots  # of the ranker, which a request may shorten
 
     def _serve(
         self,
@@ -97,7 +97,7 @@ class Server:
                 outcomes, max_loss = pending.outcomes, np.inf
             elif book is not None:
                 rules = accounts.constraints.rules
-                outcomes = shown_outcomes(rules, lists, self._asked, groups, shown)
+                outcomes = shown_outcomes(rules, lists, self._slots.asked, groups, shown)
             max_loss += VERIFIED
         key = serve(state, lists, entries, book, ranking, choose, record, delay, outcomes, max_loss)
         if key < 0:

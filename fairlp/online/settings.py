@@ -50,10 +50,7 @@ class ConstraintSet:
         The constraints on groups, each of which is a goal; and the ledger of each that has one.
     """
 
-    def __init__(
-        self, every: tuple[Any, ...], max_loss: float | None, slots: Slots, asked: int
-    ) -> None:
-        """A request is `asked` for this many of the `slots`, or 0 if it fills as many as it can."""
+    def __init__(self, every: tuple[Any, ...], max_loss: float | None, slots: Slots) -> None:
         self.every, self.max_loss = every, max_loss
         self.arguments = (every, ()) if max_loss is None else (every[-1:], every[:-1])
         # An objective of items is refused below, with advice of its own.
@@ -68,8 +65,8 @@ class ConstraintSet:
         self.rules = tuple(rule for rule in every if isinstance(rule, Rule))
         if self.rules and slots.stop:
             raise InputError("rules do not work under Cascade attention. Use position weights.")
-        if asked:
-            check_rules(self.rules, asked)
+        if slots.asked:
+            check_rules(self.rules, slots.asked)
         for rule in self.rules:
             rule.state()  # This refuses a group that no file could hold.
         floor = _strictest_floor(every)
