@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fairlp.errors import InputError
+from fairlp.errors import InputError, explained
 from fairlp.inputs.attribute import Attribute, encode, encode_members, intersect
 from fairlp.inputs.checks import LARGEST, as_numeric, refuse
 from fairlp.inputs.containers import (
@@ -17,6 +17,7 @@ from fairlp.inputs.containers import (
     as_array,
     as_objects,
     column_names,
+    is_column,
     is_nested,
     pandas_axes,
     require_aligned,
@@ -114,9 +115,7 @@ class Groups:
         They are taken before anything is converted, so that the catalogue's size costs nothing.
         """
         layout = self.layout
-        is_flat = isinstance(column, list | tuple | range) or (
-            hasattr(column, "__array__") and len(getattr(column, "shape", [0])) == 1
-        )
+        is_flat = isinstance(column, list | tuple | range) or is_column(column)
         if not (layout.catalogue and len(layout.shape) == 1 and is_flat):
             return None
         index = column.index if hasattr(column, "iloc") else None
@@ -338,13 +337,11 @@ def _encode_collections(items: Sequence[Any], name: str, source: object) -> Attr
             f"{name} has rows of 0 and 1. If they are weights in groups, pass Membership(rows). "
             "If they are labels, pass them as sets."
         )
-    try:
+    with explained(
+        f"{name} must hold labels such as text or integers, or lists of them", TypeError
+    ):
         rows, labels, given = _flatten(items, pairs=not isinstance(source, Sequence))
         entries = encode(labels, name)
-    except TypeError as error:
-        raise InputError(
-            f"{name} must hold labels such as text or integers, or lists of them: {error}"
-        ) from error
     weights = None
     if given:
         weights = as_numeric([0 if w is None else w for w in given], f"the weights in {name}")

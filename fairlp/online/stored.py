@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fairlp import storage
-from fairlp.errors import InputError
+from fairlp.errors import InputError, explained
 from fairlp.inputs import as_count, as_label, as_number
 from fairlp.model import Grouped
 from fairlp.online.accounts import Accounts, Snapshot
@@ -140,10 +140,8 @@ def _pack(values: np.ndarray) -> str:
 def _unpack(stored: Any, name: str, *sizes: int) -> np.ndarray:
     """Packed or plain numbers as a flat array, of one of these `sizes`. The first is the most."""
     if isinstance(stored, str):
-        try:
+        with explained(f"{name} cannot be unpacked", zlib.error):
             data = zlib.decompressobj().decompress(base64.b64decode(stored), 8 * sizes[0] + 8)
-        except zlib.error as error:
-            raise InputError(f"{name} cannot be unpacked: {error}") from error
         stored = np.frombuffer(data, "<f8")
     values = np.array(stored, float).ravel()
     if len(values) not in sizes or not np.isfinite(values).all():
@@ -207,7 +205,7 @@ def _team_to_json(team: Team) -> dict[str, Any]:
     }
 
 
-def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snapshot:
+def snapshot_from_json(stored: dict[str, Any], new: Accounts) -> Snapshot:
     """The inverse of `snapshot_to_json`, for a ranker that began with the `new` accounts."""
     labels = [as_label(storage.label_from_json(label)) for label in stored["labels"]]
     if None in labels:
@@ -220,7 +218,7 @@ def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snap
         owners[first:], range(goals)
     ).all():
         raise InputError("its groups do not match its constraints")
-    state = new_state(owners, goals, new.state.discount, seed)
+    state = new_state(owners, goals, new.state.discount, new.state.seed)
     state.totals[:, POOLED] = _unpack_totals(stored["pooled"], "pooled", rows)
     if state.discount < 1:
         state.totals[:, DISCOUNTED] = _unpack_totals(stored["recent"], "recent", rows)
@@ -247,6 +245,7 @@ def snapshot_from_json(stored: dict[str, Any], new: Accounts, seed: int) -> Snap
     if "gain" not in stored["goals"]:  # Format 1 kept no sums.
         bring_up_to_date(state)
     return Snapshot(
+        constraints=new.constraints,
         labels=[None] * first + labels,
         state=state,
         team=_team_from_json(stored, state._replace(goals=new.state.goals)),
