@@ -20,7 +20,7 @@ from fairlp.storage import State
 Prices = dict[Hashable, float]  # by label; None is the missing label
 
 FARTHEST = 1e30  # A score this many spreads from the best is as good as infinitely far.
-TIE = 1e-9  # Rounding in the multipliers must not settle a tie between groups the same way always.
+TIE = 1e-9  # Chances this near are equal, so that rounding in the multipliers favours no group.
 
 
 def as_regularization(value: float) -> float:
@@ -208,7 +208,11 @@ def project(fields: tuple) -> Array | None:
 
 @kernel
 def _likeliest(fields: tuple, slots: Array, seed: int) -> Array | None:
-    """Of equally likely items, often all at 0, take the greatest argument, and then draw lots."""
+    """The ranking of a `PricedRequest`, or None if its prices are out of range.
+
+    Of equally likely items, which are often all at 0, a slot takes the one of greatest surplus. Any
+    tie that remains goes by lot.
+    """
     request, ranking = PricedRequest(*fields), np.empty(len(slots), np.int64)
     values, shown, in_range = _screen(request)
     rows, tie = np.empty((len(shown), len(request.slot_prices))), TIE * request.regularization
@@ -225,7 +229,7 @@ def _likeliest(fields: tuple, slots: Array, seed: int) -> Array | None:
         for at in range(count or len(values)):
             i = likeliest[at] if count else at
             own = _surplus(request, values, i, j)
-            if own > surplus - tie and (own > surplus + tie or _lot(seed, i) > _lot(seed, best)):
+            if own >= surplus - tie and (own > surplus + tie or _lot(seed, i) > _lot(seed, best)):
                 best, surplus = i, own
         ranking[j], values[best] = best, -np.inf  # No later slot will take it.
     return ranking if in_range else None
@@ -260,7 +264,7 @@ def _project_row(request: PricedRequest, values: Array, i: int, row: Array) -> N
     for j in range(len(row)):
         row[j] = _surplus(request, values, i, j) / request.regularization
         peak = max(peak, row[j])
-    # The cut is at most 1 below the peak, and the digits of a huge peak would drown that 1.
+    # The cut is at most 1 below the peak. Counting from the peak keeps its digits if it is huge.
     for j in range(len(row)):
         row[j] -= peak
     cut = threshold(row, -min(peak, 1.0))

@@ -146,6 +146,13 @@ def test_new_groups_and_slots_trigger_a_solve(solves):
         assert len(solves) == count
 
 
+def test_ties_far_from_the_solved_scale_go_by_lot():
+    ranker = fl.DualRanker([], k=1, refresh=1000, rng=0)
+    ranker.rank([1, 0.5], None)
+    firsts = [ranker.rank([-1e12] * 4, None)[0] for _ in range(400)]
+    assert np.bincount(firsts, minlength=4).min() > 60
+
+
 def test_ties_do_not_follow_row_order():
     ranker = fl.DualRanker(k=1, rng=0)
     firsts = [ranker.rank([1, 1, 1, 1], list("aabb"))[0] for _ in range(400)]
