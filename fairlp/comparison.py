@@ -5,13 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
-from itertools import pairwise, starmap
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp._jit import Array, always_compile
+from fairlp._jit import Array, always_compile, segment
 from fairlp.api.batch import solve_batch
 from fairlp.api.solve import solve
 from fairlp.errors import InputError, SolverError
@@ -46,7 +45,6 @@ COLUMNS = (
     "status",
 )
 REFRESH = (1, 2, 10, 50)
-GENERAL_SOLVERS = ("HIGHS", "CLARABEL", "SCS", "OSQP")
 
 _OWN_SOLVERS = {"exact": "simplex", "dual": "Newton", "online": "OnlineRanker"}
 
@@ -123,16 +121,16 @@ def compare(
     if periods != [1] and not many:
         raise InputError("refresh needs a stream: pass scores of shape (N, n), with a row a list")
     if solvers is None:
-        solvers = () if many else GENERAL_SOLVERS
+        solvers = () if many else SOLVERS["primal"]
     require_type(solvers, list | tuple, 'solvers must be a list of names, such as ["SCS"]')
-    names = [as_choice(name, "each of solvers", GENERAL_SOLVERS) for name in solvers]
+    names = [as_choice(name, "each of solvers", SOLVERS["primal"]) for name in solvers]
     gammas = map(as_regularization, as_floats(regularizations, "regularizations").tolist())
     paths = [*dict.fromkeys(_paths(names, [None, *gammas], periods))]
     if many:
         paths.append(Path("online", refresh=None))
 
-    always_compile()  # Otherwise the first calls would be timed as Python.
-    # Bad input is an error, and not a row.
+    always_compile()  # A process's first calls would otherwise run, and be timed, uncompiled.
+    # Solving once first makes bad input raise an error, where it would else fill failed rows.
     options = {"constraints": constraints, "on_infeasible": on_infeasible, **slots}
     exact = (solve_batch if many else solve)(scores, groups, **options)
     longest = np.diff(exact.lists.starts).argmax(0, keepdims=True)
@@ -173,7 +171,7 @@ def _paths(
         if gamma is None:
             yield Path("exact")
             continue
-        for name in (None, *filter(SOLVERS["dual"].__contains__, solvers)):
+        for name in (None, *(each for each in solvers if each in SOLVERS["dual"])):
             yield from (Path("dual", name, gamma, period) for period in periods)
 
 
@@ -182,7 +180,8 @@ def _requests(batch: Measured) -> list[tuple[Array, Any]]:
     lists, groups = batch.lists, cast(Groups, batch.problem.groups)
     if batch.layout.kept is not None and any(c.positional for c in batch.problem.constraints):
         raise InputError("compare takes a LinearConstraint only on dense lists without padding")
-    return [(lists.scores[own], groups.take(own)) for own in starmap(slice, pairwise(lists.starts))]
+    segments = (segment(lists.starts, at) for at in range(lists.size))
+    return [(lists.scores[own], groups.take(own)) for own in segments]
 
 
 class Exposure(NamedTuple):
@@ -202,7 +201,7 @@ class Study:
     ) -> None:
         self.requests, self.options, self.has_primal = requests, options, has_primal
         self.primal: dict[float | None, list[Array]] = {}  # by γ, the matrices to measure against
-        # Each list is held to a quota on its own, so the stream is held to it in the mean.
+        # Here a quota bounds each list, so it is compared with the mean of the lists, not the sum.
         goals = [
             goal._replace(measures=goal.measures._replace(merit=FIXED))
             if goal.measures.merit == ONCE
@@ -230,7 +229,7 @@ class Study:
             start = time.perf_counter()
             served = _serve(server, request)
             seconds += time.perf_counter() - start
-            own = slice(*lists.starts[at : at + 2])
+            own = segment(lists.starts, at)
             if isinstance(served, Solution):
                 utility[at], exposure[own] = served.utility, served.received
                 statuses.add(served.status)

@@ -111,8 +111,11 @@ def interruptibly(work: Callable[[np.ndarray], R], is_brief: bool) -> R:
     Unless it `is_brief`, it runs in another thread, so that Ctrl-C can end the wait and set that.
     """
     halt = np.zeros(1, np.int64)
+    if is_brief:
+        return work(halt)
+    future: Future[R] = Future()
     try:
-        if is_brief or not _start(_worker(work, deque([(future := Future[R](), halt)]))):
+        if not _start(_worker(work, deque([(future, halt)]))):
             return work(halt)
         while not wait([future], 0.1).done:  # a signal need not end an endless wait
             pass

@@ -232,8 +232,9 @@ attention, scope, viewers, traffic, on_infeasible, tolerance, threads, progress
             settings, scores, groups, k, items, position_weights, exposure_weights, attention,
             viewers, traffic, threads,
         )  # fmt: skip
-        # With negative scores, even the whole of the greedy utility may not buy the fairest policy.
-        # The objectives of items take no such scores, and their budget includes their floors.
+        # With negative scores, even the whole of the greedy utility may not buy the fairest policy,
+        # so the default budget is unlimited. An `ItemObjective` refuses such scores, and must keep
+        # the budget in `settings`, because that is where its `UtilityFloor` went.
         is_open = max_loss is None and not isinstance(settings.constraints[-1], ItemObjective)
         return trade_off.frontier(points, np.inf if is_open else settings.budget)
 

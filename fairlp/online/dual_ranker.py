@@ -99,7 +99,8 @@ class DualRanker:
             "on_infeasible": as_choice(on_infeasible, "on_infeasible", ("raise", "closest")),
         }
         self._seed, self._lock = as_seed(as_generator(rng)), Lock()
-        self._requests = self._solved_at = 0  # Both count the requests that have been ranked.
+        self._requests = 0  # how many have been ranked
+        self._solved_at = 0  # how many had been ranked before the latest solve
 
     def rank(self, scores: ArrayLike, groups: Any) -> np.ndarray:
         """The positions of k distinct items in slot order; of all items, if there are fewer.
@@ -108,8 +109,9 @@ class DualRanker:
         """
         lists, layout = as_lists(scores, 1, *self._slots)
         encoded, prepared, order = Groups(groups, layout, scores), self._prepared, lists.slots.order
-        # Refuse a malformed request, whether or not a solve is due. A prepared call's constraints
-        # can only object to a missing label, which pricing finds too, or to a negative score.
+        # Refuse a malformed request, whether or not a solve is due. Stating the whole problem is
+        # slow, so it is skipped for constraints that can be `prepare`d. Those refuse only a missing
+        # label, which `form.ranking` finds too, or a negative score.
         is_large = len(lists.scores) * len(order) > MAX_MATRIX
         if not prepared or is_large or (prepared.by_score and lists.scores.min() < 0):
             require_matrix(compile_problem(lists, encoded, self.constraints), "dual")

@@ -115,9 +115,9 @@ def _as_group_constraints(constraints: Sequence[Any]) -> Sequence[GroupConstrain
                 f"OnlineRanker takes constraints on groups, rules and UtilityFloor. For "
                 f"{type(constraint).__name__}, call {call} for each request."
             )
-        if isinstance(constraint, MultiSession) and {constraint.catch_up, constraint.time} != {
-            None
-        }:
+        if isinstance(constraint, MultiSession) and not (
+            constraint.catch_up is None and constraint.time is None
+        ):
             raise InputError(
                 "OnlineRanker gives groups equal new gains, so its MultiSession takes neither "
                 "catch_up nor time. Pass time to rank; for catch_up, call solve for each request."

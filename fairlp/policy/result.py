@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fairlp.errors import InputError
-from fairlp.inputs import Layout, Lists, Rng, as_count, as_seed
+from fairlp.inputs import Layout, Lists, Rng, and_more, as_count, as_seed
 from fairlp.locks import cached_property
 from fairlp.model import BOUNDS, LOSS, NASH, RATIO, Goal, Measures, evaluate
 from fairlp.policy.mixture import require_entries
@@ -314,9 +314,7 @@ class Measured(Result):
                 text += f"\nwelfare {self._welfare(greedy=True):.4f} -> {self.welfare:.4f}"
         if self.left_out:
             text += f"\n\nleft out (no candidate, merit or rival): {[*self.left_out[:WORST]]}"
-        if (more := len(self.left_out) - WORST) > 0:
-            text += f" and {more:,} more"
-        return text
+        return text + and_more(len(self.left_out) - WORST)
 
 
 def worst_ratio(problem: Problem, policy: evaluate.HasExposure, pooled: bool = False) -> np.ndarray:

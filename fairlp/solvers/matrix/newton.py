@@ -103,6 +103,7 @@ def _newton(
         damping = max(damping / 1000, 1e-9)
         if solved and stage > gamma:
             before, stage = stage, max(stage / SHRINK, gamma)
+            # These are in units of γ, so each is multiplied by ``before / stage``.
             for array in (y, work.z.reshape(-1), work.cut):
                 add_scaled(array, before / stage - 1, array)
         elif solved:

@@ -23,7 +23,7 @@ from fairlp.solvers.per_query.levelling import is_levelled, rewards
 
 MAX_MATRIX = 2_000_000
 REGULARIZATION = 0.01
-SOLVERS = {"primal": ("HIGHS", "SCS", "OSQP", "CLARABEL"), "dual": ("OSQP", "SCS")}
+SOLVERS = {"primal": ("HIGHS", "CLARABEL", "SCS", "OSQP"), "dual": ("OSQP", "SCS")}
 
 # The most that a returned policy may be off by: from Newton's method, and from a general solver.
 TIGHT, LOOSE = 1e-9, 1e-6
@@ -103,7 +103,9 @@ class MatrixPath(NamedTuple):
         else:
             optimum, converged = solve_primal(program, self.solver, gamma), False
         duals = partial(program.duals, problem, optimum.prices, gamma)
-        if converged:  # its P is the closed form of its multipliers, so feasible means optimal
+        if converged:
+            # Its P is the closed form of its multipliers, so it is optimal if it is feasible. If it
+            # fails that check, it is treated below like a search that did not converge.
             with suppress(SolverError):
                 return self._checked_solution(optimum.matrix, duals, problem, exact)
         if self.solver is None and exact.status == "closest":

@@ -29,7 +29,7 @@ def solve_primal(program: MatrixProgram, solver: str, gamma: float | None) -> Ma
     cp = require("cvxpy")
     gain = np.outer(program.scores, program.weights[UTILITY])
     rows, levels = program.rows, program.levels()
-    # An equation has no slack: as two bounds, it would defeat OSQP's polishing.
+    # Only inequalities get a slack, as one that is fixed at 0 would defeat OSQP's polishing.
     slacks = np.eye(len(rows))[~rows["equal"]]
     # Every term is written on the entries of P: cvxpy takes n² or n·k² memory for A @ p @ w.
     with _LOCK:

@@ -9,7 +9,7 @@ from fairlp.errors import SolverError
 from fairlp.inputs import Attribute, Groups
 from fairlp.model import LOSS, SCORE, Goal
 from fairlp.policy import Charge, ClosedForm, Duals, ScoreScale, Solution, by_goal
-from fairlp.policy.closed_form import project, rescale
+from fairlp.policy.closed_form import PricedRequest, project, rescale
 from fairlp.problem import ItemClasses, Problem, count_measures
 from fairlp.solvers.simplex.master import (
     MEASURE,
@@ -88,8 +88,10 @@ class MatrixProgram(NamedTuple):
             entries["rate"] * prices[entries["row"]],
         )
         values = self.scores - charges[UTILITY]
-        matrix = project((values, charges[EXPOSURE], self.weights, eta, gamma, 1.0, 0.0, 1.0))
-        if matrix is None:
+        request = PricedRequest(  # The values are already rescaled.
+            values, charges[EXPOSURE], self.weights, eta, gamma, worth=1.0, top=0.0, spread=1.0
+        )
+        if (matrix := project(request[:])) is None:
             raise SolverError("the multipliers overflow")
         gain = np.vdot([values, -charges[EXPOSURE]], self.weights @ matrix.T) - sum(matrix @ eta)
         # No variable goes beyond `reach`, so a slightly wrong price costs the bound only a little.
