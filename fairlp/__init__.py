@@ -2,8 +2,9 @@
 
 from fairlp import plot, simulate
 from fairlp.api.batch import solve_batch
-from fairlp.api.fairest import Frontier, fairest, frontier
+from fairlp.api.fairest import fairest, frontier
 from fairlp.api.solve import solve
+from fairlp.api.trade_off import Frontier
 from fairlp.audits.entry import audit
 from fairlp.audits.report import Audit, Change
 from fairlp.carousel.bandit import ThompsonBandit

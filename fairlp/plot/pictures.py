@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairlp.api.fairest import Frontier
 from fairlp.api.fairest import frontier as find_frontier
+from fairlp.api.trade_off import Frontier
 from fairlp.audits.report import Audit, Change
 from fairlp.carousel.ears import ears
 from fairlp.carousel.results import EarsBatch, EarsSolution

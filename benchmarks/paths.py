@@ -1,0 +1,197 @@
+"""The quick paths beside the slow ones: one table of the calls that users make.
+
+If ``FAIRLP_BASELINE`` names a checkout of another version, each row is also timed there, in turns
+with this one. So this file uses only the public names, and nothing else in `benchmarks`.
+
+    python benchmarks/paths.py [WORD ...]    only the rows that have one of these words
+"""
+
+import os
+import subprocess
+import sys
+import time
+from functools import cache, partial
+from itertools import cycle
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import pandas as pd
+
+import fairlp as fl
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("FAIRLP_DATA", ROOT.parent / "shared" / "data"))
+BATCH = {"k": 10, "progress": False}
+POOLED = BATCH | {"scope": "pooled"}
+FOUR_FIFTHS = fl.DemographicParity(0.8)
+
+
+@cache
+def movies():
+    """The scores, and codes for each other column, all of shape (2581, 100)."""
+    table = pd.read_csv(DATA / "movies" / "candidates.csv.gz")
+    codes = {name: pd.factorize(table[name], sort=True)[0] for name in ("film", "era", "genre")}
+    codes = {name: each.reshape(-1, 100) for name, each in codes.items()}
+    return table["score"].to_numpy().reshape(-1, 100), codes
+
+
+def requests(serve, make=lambda scores, groups, ids: (scores, groups)):
+    """Work that calls `serve` on the next of 200 synthetic lists, as `make` presents each.
+
+    The lists change because a processor learns the branches of one that repeats.
+    """
+    rng = np.random.default_rng(0)
+    ids = np.array([rng.choice(10_000, 100, replace=False) for _ in range(200)])
+    groups = ids % 3
+    scores = rng.random(ids.shape) * 0.9**groups
+    given, rows = cycle(list(map(make, scores, groups, ids))), cycle(scores)
+    return lambda: serve(*next(given)), lambda: np.argsort(next(rows))
+
+
+def draw(scores, groups, constraints=None, **options):
+    return fl.solve(scores, groups, constraints, k=10, **options).sample()
+
+
+def from_series():
+    names = np.array(["new", "known", "classic"])
+    return requests(
+        draw, lambda scores, groups, ids: (pd.Series(scores, ids), pd.Series(names[groups], ids))
+    )
+
+
+def from_catalogue():
+    catalogue = np.arange(10_000) % 3
+    return requests(
+        lambda scores, ids: draw(scores, catalogue, items=ids), lambda scores, _, ids: (scores, ids)
+    )
+
+
+def with_cap():
+    constraints = [fl.DemographicParity(on="group"), fl.AtMost(2, on="seller")]
+    return requests(
+        partial(draw, constraints=constraints),
+        lambda scores, groups, ids: (scores, {"group": groups, "seller": ids % 17}),
+    )
+
+
+def on_movies(solve, groups, *arguments, **options):
+    """Work that calls `solve` on all the movies, grouped by one column or by several."""
+    scores, codes = movies()
+    labels = codes[groups] if isinstance(groups, str) else {name: codes[name] for name in groups}
+    return partial(solve, scores, labels, *arguments, **options), partial(np.argsort, scores)
+
+
+def each_list(groups, constraints):
+    def solve(*arguments):
+        return fl.solve_batch(*arguments, on_infeasible="closest", **BATCH).sample()
+
+    return on_movies(solve, groups, constraints)
+
+
+def tags():
+    """Parity at 0.8 in each of 1,000 synthetic lists, between 20 tags of which an item has 4."""
+    rng = np.random.default_rng(0)
+    tagged = fl.Membership(rng.random((5000, 20)) < np.linspace(0.3, 0.1, 20))
+    items = np.array([rng.choice(5000, 100, replace=False) for _ in range(1000)])
+    scores, parity = rng.random(items.shape), fl.DemographicParity(0.8, missing="ignore")
+    options = BATCH | {"items": items, "on_infeasible": "closest"}
+    return lambda: fl.solve_batch(scores, tagged, parity, **options).sample(), scores.argsort
+
+
+def under_cascade():
+    """The highest parity between the films that 2% buys. The scores become chances of a click."""
+    scores, codes = movies()
+    chances, options = scores.clip(0) / scores.max(), POOLED | {"attention": fl.Cascade(0.9)}
+    parity = fl.DemographicParity(0.1)
+    return partial(fl.solve_batch, chances, codes["film"], parity, **options), scores.argsort
+
+
+def gini(solve=fl.fairest, **options):
+    return on_movies(solve, ("film", "era", "genre"), fl.Gini(on="film"), **POOLED | options)
+
+
+def ears():
+    chances = np.random.default_rng(0).beta(2, 8, (2000, 862))
+    return lambda: fl.ears(chances, k=12, method="optimal").sample(), chances.argsort
+
+
+CROSSING = [fl.AtMost(3, on="genre"), fl.AtLeast(1, 1, top=5, on="era")]
+TWO = [fl.DemographicParity(0.8, on="genre"), fl.DemographicParity(0.8, on="era")]
+
+# Each row builds two calls: the work, and a sort of its scores.
+ROWS = {
+    "One list: arrays, parity": partial(requests, draw),
+    "One list: pandas Series, with text labels": from_series,
+    "One list: `items`, from a catalogue of 10,000": from_catalogue,
+    "One list: a share": partial(
+        requests, partial(draw, constraints=fl.ExposureShare({2: (0.3, 1.0)}))
+    ),
+    "One list: `fairest`, at 1%": partial(
+        requests, lambda *given: fl.fairest(*given, k=10, max_loss=0.01).sample()
+    ),
+    "One list: parity and a cap": with_cap,
+    "One list: reading `exposure`": partial(
+        requests, lambda *given: fl.solve(*given, k=10).exposure
+    ),
+    "Each list: parity by era": partial(each_list, "era", None),
+    "Each list: parity by genre": partial(each_list, "genre", None),
+    "Each list: parity by genre, at 0.8": partial(each_list, "genre", FOUR_FIFTHS),
+    "Each list: impact by genre": partial(each_list, "genre", fl.DisparateImpact()),
+    "Each list: impact by genre, at 0.8": partial(each_list, "genre", fl.DisparateImpact(0.8)),
+    "Each list: parity by genre and by era, at 0.8": partial(each_list, ("genre", "era"), TWO),
+    "Each list: 20 overlapping tags, at 0.8": tags,
+    "Pooled: Gini by film, at 2%": partial(gini, max_loss=0.02),
+    "Pooled: its default `frontier`": partial(gini, fl.frontier),
+    "Pooled: that Gini, under crossing rules": partial(
+        gini, max_loss=0.02, subject_to=CROSSING, on_infeasible="closest"
+    ),
+    "Pooled: parity by film, under a cascade": under_cascade,
+    "EARS: optimal, 12 of 862": ears,
+}
+
+
+def seconds(call, least=0.1):
+    """The time of one call, from a run of at least `least` seconds."""
+    calls, start = 0, time.perf_counter()
+    while not calls or time.perf_counter() - start < least:
+        call()
+        calls += 1
+    return (time.perf_counter() - start) / calls
+
+
+@cache
+def warm(row):
+    """A row's two calls, after a run that compiles whatever they need."""
+    calls = ROWS[row]()
+    seconds(calls[0], least=1.5)
+    return calls
+
+
+def baseline_seconds(process, row):
+    print(row, file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def main(words=()):
+    timers = [lambda row: seconds(warm(row)[0]), lambda row: seconds(warm(row)[1])]
+    if checkout := os.getenv("FAIRLP_BASELINE"):
+        command, pipe = [sys.executable, __file__, "--serve"], subprocess.PIPE
+        environment = os.environ | {"PYTHONPATH": checkout}
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
+        timers.append(partial(baseline_seconds, process))
+    for row in ROWS:
+        if not words or any(word in row for word in words):
+            runs = [[timer(row) for timer in timers] for _ in range(5)]
+            ours, sort, *theirs = map(median, zip(*runs, strict=True))
+            versus = "".join(f"; {each / ours:.2f}× as fast as the baseline" for each in theirs)
+            taken = f"{ours * 1e6:.3g} µs" if ours < 1e-3 else f"{ours * 1e3:,.1f} ms"
+            print(f"| {row} | {taken}, {ours / sort:,.0f} sorts{versus} |", flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--serve"]:
+        for line in sys.stdin:
+            print(seconds(warm(line.strip())[0]), flush=True)
+    else:
+        main(sys.argv[1:])
