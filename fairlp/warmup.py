@@ -77,7 +77,7 @@ def _simplex() -> None:
     _use(solve(_SCORES, _GROUPS, ExposureShare(each=(0.1, 1.0)), k=2))  # A share looks for ties.
 
 
-def _transport() -> None:
+def _long_step() -> None:
     solve(_SCORES, _GROUPS, k=2)
 
 
@@ -141,5 +141,5 @@ _WORK: tuple[Callable[[], None], ...] = (
     _pooled,
     _providers,
     _online,
-    _transport,
+    _long_step,
 )

@@ -34,6 +34,9 @@ from fairlp.inputs import (
 )
 from fairlp.locks import cached_property
 from fairlp.model import (
+    COUNT,
+    RATIO,
+    SCORE,
     Constraint,
     DemographicParity,
     DisparateImpact,
@@ -54,10 +57,17 @@ from fairlp.problem import (
     per_query_problem,
     require_conditions,
 )
+from fairlp.solvers.long_step import solve
 from fairlp.solvers.per_query import solve_exact
-from fairlp.solvers.per_query.programs import CHUNK, brief_items, call_simplex, transport_terms
-from fairlp.solvers.simplex.master import EncodedGoals, encode_goals
-from fairlp.solvers.transport import solve, suits
+from fairlp.solvers.per_query.programs import (
+    CHUNK,
+    LONG_STEP_SLOTS,
+    brief_items,
+    call_long_step,
+    call_simplex,
+    takes_long_steps,
+)
+from fairlp.solvers.simplex.master import GOAL, LIMIT, EncodedGoals, encode_goals
 
 # The constraints that are values, and whose goals follow from the labels alone. A ledger changes,
 # a `LinearConstraint` is by position, and a user's subclass may depend on anything. Rules remember
@@ -94,6 +104,7 @@ class PreparedProgram(NamedTuple):
     goals: EncodedGoals
     classes: ItemClasses  # its `codes` have the class of each of the attribute's codes
     by_label: bool  # if not, an attribute's own codes and matrix are the classes
+    call: Any
 
 
 class PreparedCall:
@@ -184,7 +195,7 @@ class PreparedCall:
             classes = program.classes._replace(codes=program.classes.codes[attribute.codes])
         else:
             classes = ItemClasses(attribute.codes, *attribute.matrix(), program.classes.gain)
-        mixture, results, _, pending = call_simplex(lists, classes, program.goals)
+        mixture, results, _, pending = program.call(lists, classes, program.goals)
         figures: Any = results[_FIGURES].item()
         return None if pending else figures + mixture[1:]
 
@@ -223,11 +234,13 @@ def _prepare_program(problem: Problem, attribute: Attribute) -> PreparedProgram 
     classes = problem.item_classes()
     by_label = classes.codes is not attribute.codes
     varies = linear(problem) is not problem or (by_label and attribute.members)
-    if varies or transport_terms(problem):
+    if varies:
         return None
     _, examples = np.unique(attribute.codes, return_index=True)
     classes = classes._replace(codes=classes.codes[examples])
-    return PreparedProgram(brief_items(problem), encode_goals(problem.goals, 1), classes, by_label)
+    call = call_long_step if takes_long_steps(problem, classes) else call_simplex
+    goals = encode_goals(problem.goals, 1)
+    return PreparedProgram(brief_items(problem), goals, classes, by_label, call)
 
 
 @kernel
@@ -253,9 +266,15 @@ def _by_transport(
     starts = np.zeros(2, np.int64)
     starts[1] = len(scores)
     small = 0 < groups <= MAX_GROUPS and len(scores) <= CHUNK
-    if small and suits(groups, ratio, len(v)) and _are_usual(scores, by_score, 0.0):
+    if small and len(v) <= LONG_STEP_SLOTS and _are_usual(scores, by_score, 0.0):
+        goals, limits = np.zeros(1, GOAL), np.zeros((1, groups), LIMIT)
+        goal, first = goals[0], np.arange(groups + 1)
+        goal.kind, goal.gain, goal.merit, goal.last = RATIO, COUNT, SCORE * by_score, groups
+        for limit in limits[0]:
+            limit.ratio = ratio
         (_, weights, rankings, blocks), results, _, pending = solve(
-            scores, starts, codes, v, groups, ratio, by_score
+            (scores, starts, v, goals, limits, False, np.zeros(1, np.int64)),
+            (codes, first, first.astype(np.int32), np.ones(groups), np.full(groups, COUNT)),
         )
         if not pending:
             return results[0].utility, results[0].greedy, results[0].gap, weights, rankings, blocks

@@ -57,8 +57,6 @@ def test_a_second_call_states_no_problem_and_solves_nothing_again(name, monkeypa
     fl.solve(*arguments, k=5, **options)
     with monkeypatch.context() as patch:
         patch.setattr(prepared, "compile_problem", None)
-        if name in ("integers", "text", "series"):  # These are for the transport method.
-            patch.setattr(prepared, "call_simplex", None)
         solution = fl.solve(*arguments, k=5, **options)
         assert solution.sample().shape == (5,)
         assert solution.exposure.any()

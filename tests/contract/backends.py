@@ -11,7 +11,7 @@ import pytest
 # A function that Python calls only when that backend or step runs, named as its caller finds it.
 ENTRY_POINTS = {
     "simplex": "fairlp.solvers.simplex.solve",
-    "transport": "fairlp.solvers.transport.solve",
+    "long_step": "fairlp.solvers.long_step.solve",
     "column_generation": "fairlp.solvers.column_generation.solve",
     "pdhg": "fairlp.solvers.pdhg.solve",
     "primal": "fairlp.solvers.matrix.path.solve_primal",
@@ -25,8 +25,8 @@ ENTRY_POINTS = {
 def force(patch, backend):
     """Send every problem to `backend` first. The primal and dual paths need only `method`."""
     if backend == "simplex":
-        patch.setattr("fairlp.solvers.transport.suits", lambda *_: False)
-    if backend in ("simplex", "transport"):
+        patch.setattr("fairlp.solvers.per_query.programs.takes_long_steps", lambda *_: False)
+    if backend in ("simplex", "long_step"):
         # A prepared call has its own way to these kernels, and its own tests against this one.
         patch.setattr("fairlp.api.prepared.PreparedCall.solve", lambda *_: None)
     elif backend in ("column_generation", "pdhg"):

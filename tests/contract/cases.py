@@ -14,8 +14,8 @@ from tests.oracles.rules_reference import random_groups, random_rules
 CASES = int(os.environ.get("FAIRLP_CASES", "200"))
 
 # Each variant departs from full lists, falling weights and one label an item in one way.
-ONE_RATIO = ("plain", "repeated_weights", "ragged")
-MATRIX = (*ONE_RATIO, "unsorted_weights", "separate_weights", "missing_labels", "overlapping")
+SORTED = ("plain", "repeated_weights", "ragged", "missing_labels", "overlapping")
+MATRIX = (*SORTED[:3], "unsorted_weights", "separate_weights", *SORTED[3:])
 EVERY = (*MATRIX, "cascade", "rules")
 
 
@@ -38,16 +38,10 @@ class Backend(NamedTuple):
     def matrix(self):
         return "method" in self.options
 
-    @property
-    def one_ratio(self):
-        """Whether it is a kernel for a single ratio, which leaves later stages to the simplex."""
-        return self.variants is ONE_RATIO
-
 
 POOLED = {"scope": "pooled"}
 SIMPLEX = Backend("simplex", EVERY, {}, 1e-8, 1e-9, 1e-6, 8)
-TRANSPORT = Backend("transport", ONE_RATIO, {}, 1e-8, 1e-9, 1e-6, 6)
-PAIR = TRANSPORT._replace(seeds=7)  # The same kernel takes any ratio between two groups.
+LONG_STEP = Backend("long_step", SORTED, {}, 1e-8, 1e-9, 1e-6, 12)
 COLUMN_GENERATION = Backend("column_generation", EVERY, POOLED, 1e-6, 1e-7, 1e-5, 4)
 # By default PDHG serves many groups, where the default tolerance is this one.
 PDHG = Backend("pdhg", EVERY, POOLED | {"tolerance": 1e-4}, 1e-4, 1e-7, 1e-4, 3)
@@ -56,7 +50,7 @@ PRIMAL = Backend("primal", MATRIX, {"method": "primal"}, 1e-6, 1e-6, 1e-5, 3)
 DUAL = Backend("dual", MATRIX, {"method": "dual"}, np.inf, 1e-9, 1e-5, 3)
 
 GENERAL = (SIMPLEX, COLUMN_GENERATION, PDHG)
-BACKENDS = (*GENERAL, TRANSPORT, PAIR, PRIMAL, DUAL)
+BACKENDS = (*GENERAL, LONG_STEP, PRIMAL, DUAL)
 
 
 def on_backends(backends=BACKENDS):
@@ -75,10 +69,7 @@ def cases(backend, variant, purpose, seeds=None):
     for seed in range((seeds or backend.seeds) * max(CASES // 200, 1)):
         rng = np.random.default_rng([seed, EVERY.index(variant), list(CONSTRAINTS).index(purpose)])
         case = random_lists(rng, backend, variant, tied=purpose == "loose")
-        if backend.one_ratio:
-            constraints = [_one_ratio(rng, backend, purpose)]
-        else:
-            constraints = CONSTRAINTS[purpose](rng, case)
+        constraints = CONSTRAINTS[purpose](rng, case)
         case = case._replace(constraints=[*constraints, *case.rules])
         # `solve` takes one list and `solve_batch` many, and they must keep the same contract.
         alone = backend.matrix or (not backend.pooled and seed % 3 < 2)
@@ -88,10 +79,10 @@ def cases(backend, variant, purpose, seeds=None):
 def random_lists(rng, backend, variant, tied=False):
     """Lists with the attributes "main" and "side", and no constraint but their rules."""
     enumerated = variant in ("rules", "cascade")  # the oracle then lists every ranking
-    count = 2 if backend is PAIR else int(rng.integers(3, 5))
+    count = int(rng.integers(2 if backend is LONG_STEP else 3, 5))
     n, k = 6, 3
     if not enumerated:
-        if backend in (SIMPLEX, TRANSPORT) and rng.random() < 0.25:
+        if backend in (SIMPLEX, LONG_STEP) and rng.random() < 0.25:
             count = int(rng.integers(5, 16))
         n = int(rng.integers(count + 2, 3 * count + 8))
         k = n if n < 9 and rng.random() < 0.3 else int(rng.integers(1, min(n, 7)))
@@ -101,7 +92,7 @@ def random_lists(rng, backend, variant, tied=False):
     main = rng.permuted(main, axis=1)
     groups = {"main": main.astype(object), "side": rng.integers(2, size=shape).astype(object)}
     # Zeros can leave a group without merit, whose items then need a cap of their own.
-    zeros = not (backend.one_ratio or enumerated or variant == "overlapping")
+    zeros = not (enumerated or variant == "overlapping")
     scores = rng.integers(1, 3, shape) / 2 if tied else _scores(rng, main, zeros)
     v = w = fl.position_weights(rng.choice(["logarithmic", "reciprocal"]), k)
     case = Case(scores, groups, [], v, w)
@@ -161,13 +152,6 @@ def _ratio(rng, ratios, on="main", kinds=RATIOS):
 
 def _shares(bounds, on="main"):
     return fl.ExposureShare(bounds, on=on, missing="ignore", absent="ignore")
-
-
-def _one_ratio(rng, backend, purpose):
-    kinds = RATIOS[1:] if purpose == "conflicting" else RATIOS
-    if backend is TRANSPORT:
-        return _ratio(rng, [1], kinds=kinds[:-1])
-    return _ratio(rng, [0.05, 0.3] if purpose == "loose" else [1, 0.8], kinds=kinds[:-1])
 
 
 def _mixed(rng, case):

@@ -12,7 +12,7 @@ from tests.oracles.program import RATIOS, Program, rankings_of, ratio_of
 
 # How far the oracle eases a value that it has reached, so that its next program is feasible.
 EASE = 1e-10
-SOLVERS = {"simplex", "transport", "column_generation", "pdhg", "primal", "dual"}
+SOLVERS = {"simplex", "long_step", "column_generation", "pdhg", "primal", "dual"}
 
 
 class Answer(NamedTuple):
@@ -45,30 +45,28 @@ def solve(backend, case, max_loss=None, **options):
             options |= {"max_loss": max_loss, "subject_to": held + case.rules}
             options |= case.attention | case.audience
             result = fl.fairest(case.scores, case.groups, aim, **options)
-    _assert_answered(backend, case, result, ran & SOLVERS)
+    _assert_answered(backend, case, result, ran & SOLVERS, max_loss)
     return result
 
 
-def _assert_answered(backend, case, result, ran):
+def _assert_answered(backend, case, result, ran, max_loss):
     """No test may pass because another backend stood in for the one that it names."""
     assert backend.name in ran
     if backend.matrix:  # the exact path always runs first, to say what is feasible
         assert result.method == backend.name or result.status == "closest"
-    elif backend.one_ratio and _needs_a_later_stage(case, result):
+    elif backend.name == "long_step" and _needs_a_later_stage(case, result, max_loss):
         assert ran <= {backend.name, "simplex"}
     else:
         assert ran == {backend.name}, ran
 
 
-def _needs_a_later_stage(case, result):
-    """Whether a kernel for one ratio may leave some list to the simplex."""
-    (constraint,) = case.constraints
+def _needs_a_later_stage(case, result, max_loss):
+    """Whether ties, a budget or goals that cannot hold, may leave some list to the simplex."""
     for one in case.lists():
         scores = one.scores[np.isfinite(one.scores)]
-        tied = len(set(scores)) < len(scores) or len(set(one.v)) < len(one.v)
-        if tied and constraint.ratio < 1:
+        if len(set(scores)) < len(scores):
             return True
-    return np.any(result.status == "closest")
+    return max_loss is not None or np.any(result.status == "closest")
 
 
 def answers(backend, case, result):

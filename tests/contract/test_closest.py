@@ -4,12 +4,9 @@ import numpy as np
 import pytest
 
 import fairlp as fl
-from tests.contract.cases import BACKENDS, cases, on_backends, on_variants
+from tests.contract.cases import cases, on_backends, on_variants
 from tests.contract.checks import answers, assert_proven, solve
 from tests.oracles.program import RATIOS, Case, UndecidedError
-
-# A kernel for one ratio only finds that a list is infeasible, which one example shows.
-SEVERAL_CONSTRAINTS = [backend for backend in BACKENDS if not backend.one_ratio]
 
 
 def hold_ratio(backend, answer, constraint, held, ease):
@@ -60,7 +57,7 @@ def assert_closest(backend, answer, ease):
     assert_proven(backend, answer, best - 3000 * ease, tolerance)
 
 
-@on_variants(SEVERAL_CONSTRAINTS)
+@on_variants()
 def test_each_constraint_comes_as_near_as_those_before_it_allow(backend, variant):
     missed = 0
     for case in cases(backend, variant, "conflicting", seeds=backend.seeds // 2 + 1):
@@ -90,7 +87,7 @@ def test_a_ratio_out_of_reach_is_refused_with_the_closest_policy(backend):
     assert answer.violation == pytest.approx(1 - highest, abs=backend.ratio)
 
 
-@on_backends(SEVERAL_CONSTRAINTS)
+@on_backends()
 @pytest.mark.parametrize(("order", "share"), [(1, 0.8), (-1, 0.5)])
 def test_the_first_of_two_constraints_in_conflict_holds(backend, order, share):
     both = [fl.ExposureShare({"b": (0.8, 1)}, on="g"), fl.DemographicParity(on="g")][::order]

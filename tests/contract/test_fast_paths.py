@@ -18,15 +18,16 @@ def what_runs(constraints, count, size=40, **options):
     return ran
 
 
-@pytest.mark.parametrize("kind", [fl.DemographicParity, fl.DisparateTreatment])
-@pytest.mark.parametrize("count", [3, 8])
-def test_equal_exposure_takes_the_transport_kernel(kind, count):
-    assert what_runs(kind(), count) == {"transport"}
+@pytest.mark.parametrize("kind", [fl.DemographicParity, fl.DisparateTreatment, fl.DisparateImpact])
+@pytest.mark.parametrize("ratio", [1, 0.8])
+@pytest.mark.parametrize("count", [2, 3, 18])
+def test_a_ratio_takes_long_steps(kind, ratio, count):
+    assert what_runs(kind(ratio), count) == {"long_step"}
 
 
-@pytest.mark.parametrize("kind", [fl.DemographicParity, fl.DisparateTreatment])
-def test_a_ratio_between_two_groups_takes_the_transport_kernel(kind):
-    assert what_runs(kind(0.8), 2) == {"transport"}
+def test_several_constraints_take_long_steps():
+    constraints = [fl.ExposureShare({7: (0.14, 1)}), fl.DemographicParity(0.5)]
+    assert what_runs(constraints, 8) == {"long_step"}
 
 
 @pytest.mark.parametrize("goal", [fl.DemographicParity(), fl.ExposureShare(each=(0.1, 1))], ids=str)

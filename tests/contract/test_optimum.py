@@ -29,9 +29,11 @@ def test_the_policy_is_feasible_and_within_its_gap_of_the_optimum(backend, varia
 @on_backends()
 def test_the_job_seekers_of_singh_and_joachims(backend):
     scores, v = np.array([[0.82, 0.81, 0.80, 0.79, 0.78, 0.77]]), 1 / np.log(np.arange(2, 8))
-    utilities = {fl.DemographicParity: 3.803072, fl.DisparateTreatment: 3.804421}
-    if not backend.one_ratio:
-        utilities[fl.DisparateImpact] = 3.803111
+    utilities = {
+        fl.DemographicParity: 3.803072,
+        fl.DisparateTreatment: 3.804421,
+        fl.DisparateImpact: 3.803111,
+    }
     for kind, utility in utilities.items():
         case = Case(scores, {"sex": np.array([list("mmmfff")])}, [kind(on="sex")], v, v)
         result = solve(backend, case if backend.pooled else case.take(0))

@@ -9,7 +9,6 @@ from tests.contract.cases import (
     COLUMN_GENERATION,
     DUAL,
     PDHG,
-    TRANSPORT,
     cases,
     on_backends,
     on_variants,
@@ -17,8 +16,8 @@ from tests.contract.cases import (
 from tests.contract.checks import EASE, answers, assert_optimal, solve
 from tests.oracles.program import RATIOS, Case, memberships, ratio_of
 
-# Transport takes only a ratio of 1, and the dual path's smoothed optimum is unique.
-BREAK_TIES = [backend for backend in BACKENDS if backend not in (TRANSPORT, DUAL)]
+# The dual path's smoothed optimum is unique.
+BREAK_TIES = [backend for backend in BACKENDS if backend is not DUAL]
 
 
 def measures_to_even_out(program, constraint):

@@ -7,16 +7,18 @@ import numpy as np
 
 from fairlp.errors import SolverError
 from fairlp.inputs import Lists
-from fairlp.model import COUNT, RATIO, SCORE, SOLVED
+from fairlp.model import COUNT, SCORE, SOLVED
 from fairlp.policy import Duals, Mixture, join
 from fairlp.problem import ItemClasses, Problem, count_measures
 from fairlp.ranking import NO_RULES, RuleTables
-from fairlp.solvers import simplex, transport
+from fairlp.solvers import long_step, simplex
 from fairlp.solvers.kernel_output import RUNAWAY, Returned
 from fairlp.solvers.simplex.master import Aim, EncodedGoals, encode_goals
 from fairlp.threads import interruptibly
 
 CHUNK = 200_000  # candidates of the plainest kind: enough to hide Python's overhead
+LONG_STEP_SLOTS = 32
+LONG_STEP_ENTRIES = 2**22
 MARGINS = (1e-13, 1e-12, 1e-11, 1e-10)  # by how much each retry loosens rows that barely hold
 
 _ALL_SLOTS, _NEVER_HALT, _UTILITY = np.empty(0, np.int64), np.zeros(1, np.int64), Aim()
@@ -68,33 +70,17 @@ class QueryAnswer:
 
 def maximise_utility(problem: Problem) -> QueryAnswer:
     """The first program of every list, by the quickest kernel that suits the `problem`."""
-    lists, terms = problem.lists, transport_terms(problem)
-    if terms is None:
-        return by_simplex(problem, np.arange(lists.size))
-    arrays = lists.scores, lists.starts, problem.goals[0].measures.codes
-    answer = _run(problem, lambda _: transport.solve(*arrays, lists.slots.position_weights, *terms))
-    if answer.pending and len(failed := np.flatnonzero(answer.results["outcome"] != SOLVED)):
-        answer.update(failed, by_simplex(problem, failed))
-    return answer
+    return by_simplex(problem, np.arange(problem.lists.size))
 
 
-def transport_terms(problem: Problem) -> tuple[int, float, bool] | None:
-    """The last three arguments of the transport kernel, if it suits the `problem`."""
-    slots = problem.lists.slots
-    if len(problem.goals) != 1 or problem.rules is not None or slots.stop or slots.separate:
-        return None
-    [goal] = problem.goals
-    measures, groups = goal.measures, len(goal.measures.labels)
-    plain = measures.members is None and measures.gain == COUNT and measures.merit in (COUNT, SCORE)
-    ratio = goal.ratio
-    if (
-        plain
-        and goal.kind == RATIO
-        and type(ratio) is float
-        and transport.suits(groups, ratio, slots.k)
-    ):
-        return groups, ratio, measures.merit == SCORE
-    return None
+def takes_long_steps(problem: Problem, classes: ItemClasses) -> bool:
+    """Whether the best ranking is a sort, and the dual simplex is the quicker way to mix them."""
+    slots, measures = problem.lists.slots, len(classes.gain)
+    sorts = problem.rules is None and not (slots.stop or slots.separate)
+    of_exposure = all(goal.measures.gain in (COUNT, SCORE) for goal in problem.goals)
+    shortlist = min(len(problem.lists.scores), 2 * slots.k * len(classes.first))
+    small = slots.k <= LONG_STEP_SLOTS + measures and shortlist * measures <= LONG_STEP_ENTRIES
+    return sorts and of_exposure and small
 
 
 def by_simplex(
@@ -103,6 +89,7 @@ def by_simplex(
     at: int | None = None,
     group: int | None = None,
     margin: float = 0.0,
+    long_steps: bool = True,
 ) -> QueryAnswer:
     """For the lists `which`: maximise utility, or come as near to goal `at` as the others allow.
 
@@ -114,6 +101,11 @@ def by_simplex(
         first, last = int(encoded.goals["first"][at]), int(encoded.goals["last"][at])
         aim = Aim(at, first, last) if group is None else Aim(at, first + group, first + group + 1)
     classes, rules = part.item_classes(), part.rule_tables
+    if long_steps and at is None and takes_long_steps(part, classes):
+        answer = _run(part, lambda halt: call_long_step(part.lists, classes, encoded, halt))
+        if answer.pending and len(failed := np.flatnonzero(answer.results["outcome"] != SOLVED)):
+            answer.update(failed, by_simplex(problem, which[failed], long_steps=False))
+        return answer
     answer = _run(
         part, lambda halt: call_simplex(part.lists, classes, encoded, rules, aim, margin, halt)
     )
@@ -137,8 +129,16 @@ def by_feasible_simplex(
                 "too badly scaled. Round scores or coefficients that are negligible beside the "
                 "rest to 0."
             ).about(which[failed[0]])
-        answer.update(failed, by_simplex(problem, which[failed], at, group, margin))
+        answer.update(failed, by_simplex(problem, which[failed], at, group, margin, False))
     return answer
+
+
+def call_long_step(
+    lists: Lists, classes: ItemClasses, encoded: EncodedGoals, halt: np.ndarray = _NEVER_HALT
+) -> Returned:
+    """The dual simplex's kernel itself."""
+    task = lists.scores, lists.starts, lists.slots.position_weights, *encoded, halt
+    return long_step.solve(task, classes[:])
 
 
 def call_simplex(

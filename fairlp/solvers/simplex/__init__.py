@@ -64,14 +64,12 @@ from fairlp.solvers.kernel_output import (
 )
 from fairlp.solvers.simplex.basis import BASIC, SimplexBasis
 from fairlp.solvers.simplex.master import (
-    MEASURE,
-    ROW,
     Aim,
     SimplexMaster,
-    add_up_candidates,
     has_unpriced_ratio,
-    scale_measures,
-    write_rows,
+    new_master,
+    state_master,
+    write_multipliers,
 )
 from fairlp.solvers.simplex.phases import solve_list
 from fairlp.solvers.simplex.pricing import Pricer, loss_unit, rank_greedily
@@ -104,9 +102,7 @@ class SimplexWorkspace(NamedTuple):
     prices: Array  # (3, classes)
     rankings: Array  # (2, k), like the next
     attention: Array
-    goals: Array
-    measures: Array
-    rows: Array
+    master: SimplexMaster
     basis: SimplexBasis
 
 
@@ -135,13 +131,11 @@ def solve(
         np.empty((3, len(classes.first))),
         rankings,
         np.empty((2, k)),
-        task.goals.copy(),  # Threads share the original, and each list writes in the copy.
-        np.empty(measures, MEASURE),
-        np.empty(rows, ROW),
+        new_master(task.goals, measures, Aim(*aim_fields), task.halt),
         SimplexBasis(basic, squares[0], squares[1], rankings[2:], vectors[0], vectors[1]),
     )
     output = new_output(task.starts, len(task.v), rows, measures)
-    _solve_each(task, classes, Aim(*aim_fields), workspace, output)
+    _solve_each(task, classes, workspace, output)
     return returned(output)
 
 
@@ -149,7 +143,6 @@ def solve(
 def _solve_each(
     task: SimplexTask,
     classes: ItemClasses,
-    aim: Aim,
     workspace: SimplexWorkspace,
     output: KernelOutput,
 ) -> None:
@@ -158,14 +151,17 @@ def _solve_each(
         result = output.results[at]
         # FAILED stands for "not solved yet" until `solve_list` has made its attempts.
         result.outcome = FAILED if rank_greedily(pricer) else RUNAWAY
-        master, full = _new_master(task, aim, workspace, pricer), workspace.basis
-        n = len(master.rows)
+        master = state_master(
+            workspace.master, task.limits, at, workspace.sorter, pricer.shortlist, classes,
+            task.w[: len(pricer.ranking)], loss_unit(pricer), task.margin,
+        )  # fmt: skip
+        full, n = workspace.basis, len(master.rows)
         basis = SimplexBasis(
             full.basic[:n], full.column, full.inverse, full.ranking, full.entering, full.image[:n]
         )
         solve_list(pricer, master, basis, task.margin > 0, result)
         _write_solution(master, basis, output, at)
-        movable = result.outcome == SOLVED and aim.goal < 0 and has_unpriced_ratio(master)
+        movable = result.outcome == SOLVED and master.aim.goal < 0 and has_unpriced_ratio(master)
         result.tied = movable and task.tied_slots
         close_list(output, at, len(pricer.ranking), workspace.sorter, pricer.shortlist, movable)
 
@@ -190,30 +186,10 @@ def _new_pricer(
 
 
 @step
-def _new_master(
-    task: SimplexTask, aim: Aim, workspace: SimplexWorkspace, pricer: Pricer
-) -> SimplexMaster:
-    """State the linear program of the pricer's list."""
-    goals, measures, rows = workspace.goals, workspace.measures, workspace.rows
-    limits, unit = task.limits[min(pricer.at, len(task.limits) - 1)], loss_unit(pricer)
-    exposure = 0.0
-    for j in range(len(pricer.ranking)):
-        exposure += task.w[j]
-    add_up_candidates(measures, workspace.sorter, pricer.shortlist, pricer.classes)
-    rows[0].rhs, count = 1.0, 1
-    for f in range(len(goals)):
-        total = float(len(pricer.ranking)) if goals[f].gain == SHOWN else exposure
-        scale_measures(goals[f], measures, limits, len(pricer.class_of), total, unit)
-        goals[f].first_row = count
-        count = write_rows(rows, goals[f], f, measures, limits, aim, total, task.margin)
-    return SimplexMaster(goals, measures, rows[:count], aim, unit, task.halt)
-
-
-@step
 def _write_solution(
     master: SimplexMaster, basis: SimplexBasis, output: KernelOutput, at: int
 ) -> None:
-    """Write the mixture, and each measure's multiplier in the caller's units."""
+    """Write the mixture and the multipliers."""
     end = output.first[at]
     for p, own in enumerate(basis.basic):
         if own.weight > 0:
@@ -221,6 +197,4 @@ def _write_solution(
             copy_into(output.rankings[end], basis.ranking[p])
             end += 1
     output.first[at + 1] = end
-    for row in master.rows[1:]:
-        price = row.sign * row.y * master.loss_unit / master.goals[row.goal].unit
-        output.multipliers[at, row.measure] += price
+    write_multipliers(master, output.multipliers[at])

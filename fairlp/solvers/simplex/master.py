@@ -21,8 +21,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, Record, record, segment_range, step
-from fairlp.model import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, TOTAL, Goal
+from fairlp._jit import Array, Record, record, routine, segment_range, signed, step
+from fairlp.model import BOUNDS, COUNT, LEVEL, LOSS, RATIO, SCORE, SHOWN, TOTAL, Goal
 from fairlp.problem import ItemClasses, count_measures
 from fairlp.ranking import RunSorter, Shortlist, run_size, score_sum
 
@@ -44,7 +44,8 @@ LIMIT = record("", "", "lower upper ratio merit")
 #   scale             One over its merit and its goal's unit; 0 if it has no rows.
 #   price, surcharge  What the rows charge for a unit of gain; see `pricing.set_prices`.
 #   gain              Its total gain in the latest ranking.
-MEASURE = record("", "", "count score low high scale price surcharge gain")
+#   first_row         Its rows are from this up to `last_row`.
+MEASURE = record("", "first_row last_row", "count score low high scale price surcharge gain")
 
 # A row on one `measure` of a `goal`, with the coefficients in the formula above.
 #   equal   It is an equation, in place of a floor and a ceiling, so both slacks are elastic.
@@ -105,17 +106,48 @@ def encode_goals(goals: Sequence[Goal], lists: int) -> EncodedGoals:
     return EncodedGoals(np.array(records, GOAL), limits, worst)
 
 
+@routine
+def new_master(goals: Array, measures: int, aim: Aim, halt: Array) -> SimplexMaster:
+    """Room for any list's program. Threads share the `goals`, so each list writes in a copy."""
+    rows = np.empty(1 + 2 * measures, ROW)
+    return SimplexMaster(goals.copy(), np.empty(measures, MEASURE), rows, aim, 1.0, halt)
+
+
 @step
-def add_up_candidates(
-    measures: Array, sorter: RunSorter, shortlist: Shortlist, classes: ItemClasses
-) -> None:
-    """Start each measure afresh, with the count, the scores and the range of its candidates."""
+def state_master(
+    room: SimplexMaster,
+    limits: Array,
+    at: int,
+    sorter: RunSorter,
+    shortlist: Shortlist,
+    classes: ItemClasses,
+    w: Array,
+    loss_unit: float,
+    margin: float,
+) -> SimplexMaster:
+    """The program of list `at`, which fills the slots with the exposure weights `w`, in `room`.
+
+    The `margin` loosens every row.
+    """
+    goals, measures, rows, own = room.goals, room.measures, room.rows, min(at, len(limits) - 1)
+    exposure, by_score = 0.0, False
+    for weight in w:
+        exposure += weight
+    for goal in goals:
+        by_score |= SCORE in (goal.gain, goal.merit)
     for measure in measures:
         measure.count = measure.score = measure.low = measure.high = 0.0
         measure.scale = measure.price = measure.surcharge = 0.0
     for r, item_class in enumerate(shortlist.item_class):
         ends = shortlist.scores[shortlist.edges[r]], shortlist.scores[shortlist.edges[r + 1] - 1]
-        add_run(measures, classes, item_class, run_size(sorter, r), score_sum(sorter, r), ends)
+        score = score_sum(sorter, r) if by_score else 0.0
+        add_run(measures, classes, item_class, run_size(sorter, r), score, ends)
+    rows[0].rhs, count, candidates = 1.0, 1, signed(sorter.edges[len(shortlist.item_class)])
+    for f, goal in enumerate(goals):
+        total, goal.first_row = float(len(w)) if goal.gain == SHOWN else exposure, count
+        scale_measures(goal, measures, limits[own], candidates, total, loss_unit)
+        count = write_rows(rows, goal, f, measures, limits[own], room.aim, total, margin)
+    return SimplexMaster(goals, measures, rows[:count], room.aim, loss_unit, room.halt)
 
 
 @step
@@ -188,6 +220,7 @@ def write_rows(
     goal.last_row = goal.first_row
     for m in range(goal.first, goal.last):
         measure, limit = measures[m], limits[m]
+        measure.first_row = measure.last_row = goal.last_row
         if not measure.scale > 0:
             continue
         lower, upper = (limit.lower - shift) / goal.unit, (limit.upper - shift) / goal.unit
@@ -207,7 +240,7 @@ def write_rows(
                 row.level = 0.0 if goal.kind == BOUNDS else -1.0 if sign > 0 else ratio
                 # Under a ratio, s is below every measure. Otherwise it widens both sides.
                 row.aim = aimed * (max(-sign, 0.0) if goal.kind == RATIO else -1.0)
-                goal.last_row += 1
+                measure.last_row = goal.last_row = goal.last_row + 1
     return goal.last_row
 
 
@@ -261,3 +294,11 @@ def has_unpriced_ratio(master: SimplexMaster) -> bool:
         if goal.is_promise or (can_rise and cost < 1e-9):
             return True
     return False
+
+
+@step
+def write_multipliers(master: SimplexMaster, multipliers: Array) -> None:
+    """Add the rows' multipliers to their measures', in the caller's units."""
+    for row in master.rows[1:]:
+        price = row.sign * row.y * master.loss_unit / master.goals[row.goal].unit
+        multipliers[row.measure] += price

@@ -10,8 +10,11 @@ and what they have left is a new track. So each item adds at most one ranking.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fairlp._jit import Array, copy_into, step, unsigned
-from fairlp.solvers.transport.flow import ROUNDING
+
+ROUNDING = 1e-14  # an amount of exposure that is this small a part of another is rounding
 
 
 class Tracks(NamedTuple):
@@ -24,22 +27,22 @@ class Tracks(NamedTuple):
 
 
 @step
-def blend(tracks: Tracks, exposure: Array, order: Array) -> int:
-    """Give track i the exposure ``exposure[order[i]]``, which falls with i. Count the rankings.
+def blend(tracks: Tracks, exposure: Array) -> int:
+    """Give track i the ``exposure[i]``, which falls with i. Count the rankings.
 
     The least go first, so that the rounding errors are left with the greatest.
     """
     slot, held, rankings = tracks.slot, tracks.exposure, 1
     tracks.weights[0] = 1.0
-    for i in range(len(order)):
+    for i in range(len(exposure)):
         slot[0, i], held[i] = i, tracks.v[i]
-    for i in range(len(order) - 1, 0, -1):
-        target, low = exposure[unsigned(order[i])], i
+    for i in range(len(exposure) - 1, 0, -1):
+        target, low = exposure[i], i
         if target - held[i] > ROUNDING * target:
             # Find the two tracks on either side of its target.
             while low > 1 and held[low - 1] < target:
                 low -= 1
-            rankings = _take_from_above(tracks, rankings, len(order), low, target)
+            rankings = _take_from_above(tracks, rankings, len(exposure), low, target)
             held[low - 1] -= target - held[low]
             for moved in range(low, i):  # The finished track moves down to its item, at i.
                 held[moved] = held[moved + 1]
@@ -62,7 +65,7 @@ def _take_from_above(tracks: Tracks, rankings: int, width: int, low: int, target
             if need < weights[r] * gain - rounding:
                 copy_into(slot[rankings], slot[r, :width])
                 weights[rankings], weights[r] = weights[r] - need / gain, need / gain
-                rankings += 1
+                rankings, need = rankings + 1, -np.inf
             slot[r, low - 1], slot[r, low] = slot[r, low], slot[r, low - 1]
             need -= weights[r] * gain
     return rankings

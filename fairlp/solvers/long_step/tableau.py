@@ -1,0 +1,104 @@
+"""The state of the dual simplex: the program's matrix, the items in order, and the basis.
+
+The *columns* are the shortlist's items, then a slack for each row, and then a level for each goal.
+The basis has as many *positions* p as there are rows i. A position holds a slack, a level, or the
+link from an item to the next in `order`, and a link is known by that upper item.
+"""
+
+from typing import NamedTuple
+
+from fairlp._jit import Array, segment_range, step, unsigned
+from fairlp.model import SCORE
+from fairlp.problem import ItemClasses
+from fairlp.ranking import Shortlist, score_origin
+
+
+class Tableau(NamedTuple):
+    """The first five arrays are cut to the size of one list, and the rest may be longer."""
+
+    rows: Array  # of `ROW`
+    order: Array  # the items by falling priced score, but in no order beyond the chains on show
+    reduced: Array  # each column's reduced cost, which for an item is its priced score
+    rate: Array  # how fast that changes along the step in hand
+    column: Array  # the entering one
+    k: int
+    v: Array  # each slot's weight, and then zeros
+    matrix: Array  # (row, column)
+    position: Array  # of each column, or ``len(rows)`` if it is not basic
+    variable: Array  # the column in each position
+    x: Array  # its value
+    norm: Array  # the square of the length of its row of B⁻¹
+    inverse: Array  # B⁻¹, as (row, position)
+    times: Array  # the step at which each item in `order` would pass the one before it
+    # Position ``len(rows)`` has zeros in `x` and `inverse`, so a missing link needs no branch.
+
+
+@step
+def start_tableau(
+    tableau: Tableau, measures: Array, shortlist: Shortlist, classes: ItemClasses
+) -> None:
+    """Write the matrix, and start from the basis of slacks, in which every multiplier is 0."""
+    rows, matrix, scores = tableau.rows, tableau.matrix, shortlist.scores
+    n, m, origin = len(scores), len(rows), score_origin(shortlist)
+    for i, row in enumerate(rows):
+        matrix[i, : len(tableau.reduced)].fill(0.0)
+        tableau.inverse[i, : m + 1].fill(0.0)
+        matrix[i, n + i] = tableau.inverse[i, i] = 1.0
+        matrix[i, n + m + row.goal], tableau.variable[i] = row.level, n + i
+    for r, item_class in enumerate(shortlist.item_class):
+        for entry in segment_range(classes.first, item_class):
+            own = unsigned(classes.measure[entry])
+            measure, by_score = measures[own], classes.gain[own] == SCORE
+            for i in range(unsigned(measure.first_row - 1), unsigned(measure.last_row - 1)):
+                weight = rows[i].sign * classes.weight[entry] * measure.scale
+                for index in segment_range(shortlist.edges, r):
+                    matrix[i, index] = weight * scores[index] if by_score else weight
+    tableau.reduced.fill(0.0)
+    tableau.position[: len(tableau.reduced)].fill(m)
+    for index, score in enumerate(scores):
+        tableau.reduced[index] = score - origin
+    tableau.x[m] = 0.0
+
+
+@step
+def guess_multipliers(tableau: Tableau, measures: Array, shortlist: Shortlist) -> None:
+    """A better start for one goal whose rows are equations, if row i is about run i alone.
+
+    Any multipliers will do on equations, as long as they add up to 0 so that the level is free. A
+    group should fill about its merit's part of the slots. These multipliers bring the item in the
+    middle of that part to the same priced score in every group.
+    """
+    rows, reduced, merits, weighted, weights = tableau.rows, tableau.reduced, 0.0, 0.0, 0.0
+    for row in rows:
+        merits += 1 / measures[row.measure].scale
+    for i, row in enumerate(rows):
+        first, slots = shortlist.edges[i], tableau.k / measures[row.measure].scale / merits
+        rank = min(0.6 * slots - 0.3, shortlist.edges[i + 1] - first - 1.0) if slots > 0.5 else 0.0
+        index, part = first + int(rank), rank - int(rank)
+        if not tableau.matrix[i, index] > 0:
+            return
+        # The row's `centre` keeps that item's score, and its `price` what lowers the score by 1.
+        row.centre = reduced[index] + part * (reduced[index + (part > 0)] - reduced[index])
+        row.price = 1 / tableau.matrix[i, index]
+        weighted, weights = weighted + row.centre * row.price, weights + row.price
+    for i, row in enumerate(rows):
+        y = (row.centre - weighted / weights) * row.price
+        reduced[len(tableau.order) + i] = -y
+        for index in segment_range(shortlist.edges, i):
+            reduced[index] -= y * tableau.matrix[i, index]
+
+
+@step
+def chain_start(tableau: Tableau, j: int) -> int:
+    """Where the chain that has ``order[j]`` begins."""
+    while j and tableau.position[unsigned(tableau.order[unsigned(j - 1)])] < len(tableau.rows):
+        j -= 1
+    return j
+
+
+@step
+def chain_end(tableau: Tableau, j: int) -> int:
+    """Where the chain after that one begins."""
+    while tableau.position[unsigned(tableau.order[unsigned(j)])] < len(tableau.rows):
+        j += 1
+    return j + 1
