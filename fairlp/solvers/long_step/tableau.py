@@ -11,6 +11,11 @@ from fairlp._jit import Array, segment_range, step, unsigned
 from fairlp.model import SCORE
 from fairlp.problem import ItemClasses
 from fairlp.ranking import Shortlist, score_origin
+from fairlp.solvers.simplex.basis import jitter
+
+# Each score is lowered by up to this part of itself, and later ones by more. The optimum is then
+# unique, so neither rounding nor the scale of the scores settles a tie. The gap uses true scores.
+PERTURBATION = 1e-12
 
 
 class Tableau(NamedTuple):
@@ -56,7 +61,8 @@ def start_tableau(
     tableau.reduced.fill(0.0)
     tableau.position[: len(tableau.reduced)].fill(m)
     for index, score in enumerate(scores):
-        tableau.reduced[index] = score - origin
+        shade = PERTURBATION / n * (index + jitter(index * index))
+        tableau.reduced[index] = score - origin - shade * abs(score - origin)
     tableau.x[m] = 0.0
 
 

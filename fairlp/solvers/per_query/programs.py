@@ -70,7 +70,14 @@ class QueryAnswer:
 
 def maximise_utility(problem: Problem) -> QueryAnswer:
     """The first program of every list, by the quickest kernel that suits the `problem`."""
-    return by_simplex(problem, np.arange(problem.lists.size))
+    lists, classes = problem.lists, problem.item_classes()
+    if not takes_long_steps(problem, classes):
+        return by_simplex(problem, np.arange(lists.size))
+    encoded = encode_goals(problem.goals, lists.size)
+    answer = _run(problem, lambda halt: call_long_step(lists, classes, encoded, halt))
+    if answer.pending and len(failed := np.flatnonzero(answer.results["outcome"] != SOLVED)):
+        answer.update(failed, by_simplex(problem, failed))
+    return answer
 
 
 def takes_long_steps(problem: Problem, classes: ItemClasses) -> bool:
@@ -89,7 +96,6 @@ def by_simplex(
     at: int | None = None,
     group: int | None = None,
     margin: float = 0.0,
-    long_steps: bool = True,
 ) -> QueryAnswer:
     """For the lists `which`: maximise utility, or come as near to goal `at` as the others allow.
 
@@ -101,11 +107,6 @@ def by_simplex(
         first, last = int(encoded.goals["first"][at]), int(encoded.goals["last"][at])
         aim = Aim(at, first, last) if group is None else Aim(at, first + group, first + group + 1)
     classes, rules = part.item_classes(), part.rule_tables
-    if long_steps and at is None and takes_long_steps(part, classes):
-        answer = _run(part, lambda halt: call_long_step(part.lists, classes, encoded, halt))
-        if answer.pending and len(failed := np.flatnonzero(answer.results["outcome"] != SOLVED)):
-            answer.update(failed, by_simplex(problem, which[failed], long_steps=False))
-        return answer
     answer = _run(
         part, lambda halt: call_simplex(part.lists, classes, encoded, rules, aim, margin, halt)
     )
@@ -129,7 +130,7 @@ def by_feasible_simplex(
                 "too badly scaled. Round scores or coefficients that are negligible beside the "
                 "rest to 0."
             ).about(which[failed[0]])
-        answer.update(failed, by_simplex(problem, which[failed], at, group, margin, False))
+        answer.update(failed, by_simplex(problem, which[failed], at, group, margin))
     return answer
 
 

@@ -11,6 +11,7 @@ import fairlp as fl
 from fairlp.model import goals as kinds
 from fairlp.solvers import simplex
 from fairlp.solvers.per_query import QueryStages
+from tests.contract.backends import force
 from tests.oracles import rational
 from tests.oracles.reference import RATIOS, Case
 
@@ -142,6 +143,7 @@ def test_a_failure_names_its_list(monkeypatch):
         results["outcome"][task.scores[task.starts[:-1]] == 0.25] = kinds.FAILED
         return mixture, results, multipliers, True
 
+    force(monkeypatch, "simplex")
     monkeypatch.setattr(simplex, "solve", fail_on_a_quarter)
     scores = np.random.default_rng(0).uniform(0.5, 1, (9, 6))
     scores[7, 0] = 0.25
