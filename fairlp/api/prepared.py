@@ -57,11 +57,10 @@ from fairlp.problem import (
     per_query_problem,
     require_conditions,
 )
-from fairlp.solvers.long_step import solve
+from fairlp.solvers.long_step import solve, suits
 from fairlp.solvers.per_query import solve_exact
 from fairlp.solvers.per_query.programs import (
     CHUNK,
-    LONG_STEP_SLOTS,
     brief_items,
     call_long_step,
     call_simplex,
@@ -238,7 +237,7 @@ def _prepare_program(problem: Problem, attribute: Attribute) -> PreparedProgram 
         return None
     _, examples = np.unique(attribute.codes, return_index=True)
     classes = classes._replace(codes=classes.codes[examples])
-    call = call_long_step if takes_long_steps(problem, classes) else call_simplex
+    call = call_long_step if takes_long_steps(problem) else call_simplex
     goals = encode_goals(problem.goals, 1)
     return PreparedProgram(brief_items(problem), goals, classes, by_label, call)
 
@@ -266,7 +265,11 @@ def _by_transport(
     starts = np.zeros(2, np.int64)
     starts[1] = len(scores)
     small = 0 < groups <= MAX_GROUPS and len(scores) <= CHUNK
-    if small and len(v) <= LONG_STEP_SLOTS and _are_usual(scores, by_score, 0.0):
+    if (
+        small
+        and suits(len(v), groups, min(len(scores), groups * len(v)))
+        and _are_usual(scores, by_score, 0.0)
+    ):
         goals, limits = np.zeros(1, GOAL), np.zeros((1, groups), LIMIT)
         goal, first = goals[0], np.arange(groups + 1)
         goal.kind, goal.gain, goal.merit, goal.last = RATIO, COUNT, SCORE * by_score, groups

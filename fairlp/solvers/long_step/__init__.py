@@ -80,6 +80,15 @@ class LongStepWorkspace(NamedTuple):
     greedy: Array  # the greedy ranking, in shortlist indices
 
 
+@step
+def suits(k: int, measures: int, shortlist: int) -> bool:
+    """Whether this method is the quicker one for lists of these sizes, and its matrix is small.
+
+    A long step passes about k² ties, so with few rows and many slots a few sorts are quicker.
+    """
+    return k <= 24 + 4 * measures and shortlist * measures <= 2**22
+
+
 @kernel
 def solve(task_fields: tuple, class_fields: tuple) -> Returned:
     """Solve each list. One that is FAILED has no rankings.

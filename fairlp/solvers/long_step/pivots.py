@@ -1,8 +1,8 @@
 """The loop of the dual simplex. Each turn has four steps.
 
 1. Find the basic variables' values, which make the rows hold at the items' present order.
-2. Sort each chain by its items' exposures.
-3. Choose the variable that is furthest out of its bounds, by the dual steepest edge, to leave.
+2. Choose the variable that is furthest out of its bounds, by the dual steepest edge, to leave.
+3. If there is none, sort each chain by its items' exposures, which may show one.
 4. Move the multipliers for as long as the dual bound falls. What stops them enters the basis.
 """
 
@@ -26,8 +26,10 @@ def optimise(tableau: Tableau, halt: Array) -> bool:
     """
     for _ in range(50 + 10 * len(tableau.rows)):
         _find_values(tableau)
-        _sort_chains(tableau)
         leaving = _find_leaving(tableau)
+        if leaving < 0:
+            _sort_chains(tableau)
+            leaving = _find_leaving(tableau)
         if leaving < 0:
             return True
         if halt[0] or not _pivot(tableau, leaving):
@@ -78,7 +80,7 @@ def _sort_chains(tableau: Tableau) -> None:
             j = max(j - 2, 0)
 
 
-@inline
+@step
 def _find_leaving(tableau: Tableau) -> int:
     """The position with the greatest error for its norm, or -1. This also clears mere rounding."""
     leaving, worst = -1, 0.0

@@ -1,5 +1,6 @@
 """One linear program for each list: the choice of a kernel, the call, and its answer."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from fairlp.errors import SolverError
 from fairlp.inputs import Lists
-from fairlp.model import COUNT, SCORE, SOLVED
+from fairlp.model import SOLVED
 from fairlp.policy import Duals, Mixture, join
 from fairlp.problem import ItemClasses, Problem, count_measures
 from fairlp.ranking import NO_RULES, RuleTables
@@ -17,8 +18,6 @@ from fairlp.solvers.simplex.master import Aim, EncodedGoals, encode_goals
 from fairlp.threads import interruptibly
 
 CHUNK = 200_000  # candidates of the plainest kind: enough to hide Python's overhead
-LONG_STEP_SLOTS = 32
-LONG_STEP_ENTRIES = 2**22
 MARGINS = (1e-13, 1e-12, 1e-11, 1e-10)  # by how much each retry loosens rows that barely hold
 
 _ALL_SLOTS, _NEVER_HALT, _UTILITY = np.empty(0, np.int64), np.zeros(1, np.int64), Aim()
@@ -70,24 +69,24 @@ class QueryAnswer:
 
 def maximise_utility(problem: Problem) -> QueryAnswer:
     """The first program of every list, by the quickest kernel that suits the `problem`."""
-    lists, classes = problem.lists, problem.item_classes()
-    if not takes_long_steps(problem, classes):
+    lists = problem.lists
+    if not takes_long_steps(problem):
         return by_simplex(problem, np.arange(lists.size))
-    encoded = encode_goals(problem.goals, lists.size)
+    classes, encoded = problem.item_classes(), encode_goals(problem.goals, lists.size)
     answer = _run(problem, lambda halt: call_long_step(lists, classes, encoded, halt))
     if answer.pending and len(failed := np.flatnonzero(answer.results["outcome"] != SOLVED)):
         answer.update(failed, by_simplex(problem, failed))
     return answer
 
 
-def takes_long_steps(problem: Problem, classes: ItemClasses) -> bool:
-    """Whether the best ranking is a sort, and the dual simplex is the quicker way to mix them."""
-    slots, measures = problem.lists.slots, len(classes.gain)
-    sorts = problem.rules is None and not (slots.stop or slots.separate)
-    of_exposure = all(goal.measures.gain in (COUNT, SCORE) for goal in problem.goals)
-    shortlist = min(len(problem.lists.scores), 2 * slots.k * len(classes.first))
-    small = slots.k <= LONG_STEP_SLOTS + measures and shortlist * measures <= LONG_STEP_ENTRIES
-    return sorts and of_exposure and small
+def takes_long_steps(problem: Problem) -> bool:
+    """Whether the best ranking is a sort, and the dual simplex is the quicker kernel."""
+    slots, measures = problem.lists.slots, count_measures(problem.goals)
+    if problem.rules is not None or slots.stop or slots.separate or problem.counts_impressions:
+        return False
+    classes = math.prod(goal.measures.matrix().size for goal in problem.goals)
+    shortlist = min(int(np.diff(problem.lists.starts).max()), 2 * slots.k * classes)
+    return long_step.suits(slots.k, measures, shortlist)
 
 
 def by_simplex(
