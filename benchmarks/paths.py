@@ -162,9 +162,9 @@ def seconds(call, least=0.1):
 
 @cache
 def warm(row):
-    """A row's two calls, after a run that compiles whatever they need."""
+    """A row's two calls, after a first run."""
     calls = ROWS[row]()
-    seconds(calls[0], least=1.5)
+    seconds(calls[0])
     return calls
 
 
@@ -190,6 +190,7 @@ def main(words=()):
 
 
 if __name__ == "__main__":
+    fl.warmup()
     if sys.argv[1:] == ["--serve"]:
         for line in sys.stdin:
             print(seconds(warm(line.strip())[0]), flush=True)

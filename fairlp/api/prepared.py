@@ -57,7 +57,7 @@ from fairlp.problem import (
     per_query_problem,
     require_conditions,
 )
-from fairlp.solvers.long_step import solve, suits
+from fairlp.solvers.long_step import is_quicker, solve
 from fairlp.solvers.per_query import solve_exact
 from fairlp.solvers.per_query.programs import (
     CHUNK,
@@ -265,11 +265,7 @@ def _by_transport(
     starts = np.zeros(2, np.int64)
     starts[1] = len(scores)
     small = 0 < groups <= MAX_GROUPS and len(scores) <= CHUNK
-    if (
-        small
-        and suits(len(v), groups, min(len(scores), groups * len(v)))
-        and _are_usual(scores, by_score, 0.0)
-    ):
+    if small and is_quicker(len(v), groups) and _are_usual(scores, by_score, 0.0):
         goals, limits = np.zeros(1, GOAL), np.zeros((1, groups), LIMIT)
         goal, first = goals[0], np.arange(groups + 1)
         goal.kind, goal.gain, goal.merit, goal.last = RATIO, COUNT, SCORE * by_score, groups

@@ -1,4 +1,4 @@
-"""What the simplex and the transport method write for each list, and return to Python."""
+"""What the two simplex kernels write for each list, and return to Python."""
 
 from typing import NamedTuple
 

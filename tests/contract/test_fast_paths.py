@@ -26,7 +26,7 @@ def test_a_ratio_takes_long_steps(kind, ratio, count):
 
 
 def test_several_constraints_take_long_steps():
-    constraints = [fl.ExposureShare({7: (0.1, 1)}), fl.DemographicParity(0.2)]
+    constraints = [fl.ExposureShare({0: (0, 0.15)}), fl.DemographicParity(0.2)]
     assert what_runs(constraints, 8) == {"long_step"}
 
 

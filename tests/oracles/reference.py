@@ -116,7 +116,7 @@ def edge_cases(seed):
 
 
 def pair_case(seed):
-    """Two groups under one ratio, with one set of weights: the problem with a kernel of its own."""
+    """Two groups under one ratio, with one set of weights, which is the commonest problem."""
     case = random_case(seed, most_groups=7)
     constraint = RATIOS[seed % 3](ratio=[1, 1, 0.8, 0.3][seed % 4], on="other")
     return case._replace(constraints=[constraint], w=case.v)

@@ -56,6 +56,8 @@ from fairlp.solvers.simplex.master import (
     write_multipliers,
 )
 
+MAX_ENTRIES = 2**22  # The matrix is dense, so a shortlist's length times its measures is limited.
+
 
 class LongStepTask(NamedTuple):
     """The lists, and what is asked of them."""
@@ -81,12 +83,12 @@ class LongStepWorkspace(NamedTuple):
 
 
 @step
-def suits(k: int, measures: int, shortlist: int) -> bool:
-    """Whether this method is the quicker one for lists of these sizes, and its matrix is small.
+def is_quicker(k: int, measures: int) -> bool:
+    """Whether this method beats the simplex over rankings on a list of these sizes.
 
-    A long step passes about k² ties, so with few rows and many slots a few sorts are quicker.
+    A long step passes about k² ties, so with few measures and many slots a few sorts are quicker.
     """
-    return k <= 24 + 4 * measures and shortlist * measures <= 2**22
+    return k <= 24 + 4 * measures
 
 
 @kernel
@@ -140,7 +142,9 @@ def _solve_each(
             workspace.master, task.limits, at, sorter, shortlist, classes, task.v[:k],
             abs(result.greedy) or 1.0, 0.0,
         )  # fmt: skip
-        rows = master.rows[1:]
+        rows, present = master.rows[1:], 0
+        for measure in master.measures:  # No list's method may depend on the other lists.
+            present += measure.scale > 0
         columns = n + len(rows) + len(master.goals)
         tableau = Tableau(
             rows, full.order[:n], full.reduced[:columns], full.rate[:columns],
@@ -149,6 +153,7 @@ def _solve_each(
         _start(tableau, master, shortlist, classes, sorter)
         if (
             falls
+            and is_quicker(k, present)
             and optimise(tableau, task.halt)
             and _write_mixture(tableau, master, workspace, output, at)
             and _is_optimal(tableau, master, shortlist.scores, greedy, result)

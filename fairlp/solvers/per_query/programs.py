@@ -8,7 +8,7 @@ import numpy as np
 
 from fairlp.errors import SolverError
 from fairlp.inputs import Lists
-from fairlp.model import SOLVED
+from fairlp.model import COUNT, SCORE, SOLVED
 from fairlp.policy import Duals, Mixture, join
 from fairlp.problem import ItemClasses, Problem, count_measures
 from fairlp.ranking import NO_RULES, RuleTables
@@ -80,13 +80,16 @@ def maximise_utility(problem: Problem) -> QueryAnswer:
 
 
 def takes_long_steps(problem: Problem) -> bool:
-    """Whether the best ranking is a sort, and the dual simplex is the quicker kernel."""
+    """Whether the best ranking is a sort, and the dual simplex is the quicker for some list."""
     slots, measures = problem.lists.slots, count_measures(problem.goals)
-    if problem.rules is not None or slots.stop or slots.separate or problem.counts_impressions:
+    of_exposure = all(goal.measures.gain in (COUNT, SCORE) for goal in problem.goals)
+    if problem.rules is not None or slots.stop or slots.separate or not of_exposure:
         return False
     classes = math.prod(goal.measures.matrix().size for goal in problem.goals)
-    shortlist = min(int(np.diff(problem.lists.starts).max()), 2 * slots.k * classes)
-    return long_step.suits(slots.k, measures, shortlist)
+    lengths = np.diff(problem.lists.starts)
+    shortlist = min(int(lengths.max()), 2 * slots.k * classes)
+    small = shortlist * measures <= long_step.MAX_ENTRIES
+    return small and long_step.is_quicker(min(slots.k, lengths.min()), measures)
 
 
 def by_simplex(
@@ -176,7 +179,9 @@ def chunk_items(problem: Problem) -> int:
     """How many candidates of a batch to solve in one call."""
     longest = int(np.diff(problem.lists.starts).max())
     measures = sum(min(len(goal.measures.labels), longest) for goal in problem.goals)
-    return CHUNK // _effort(problem, measures)
+    total = len(problem.lists.scores)
+    calls = math.ceil(total * _effort(problem, measures) / CHUNK)
+    return math.ceil(total / calls)  # Calls of one size keep all the threads busy to the end.
 
 
 def brief_items(problem: Problem) -> int:

@@ -9,7 +9,7 @@ import pytest
 
 import fairlp as fl
 from fairlp.model import goals as kinds
-from fairlp.solvers import simplex
+from fairlp.solvers import long_step, simplex
 from fairlp.solvers.per_query import QueryStages
 from tests.contract.backends import force
 from tests.oracles import rational
@@ -35,6 +35,7 @@ def test_a_ratio_far_below_one_is_found():
 
 
 @pytest.mark.parametrize("orders", [12, 30])
+@pytest.mark.usefixtures("either_simplex")
 def test_spread_scores_agree_with_fractions(orders):
     cases = [rational.spread_case(seed, orders) for seed in range(CASES // 4)]
     assert 0.3 < np.mean([rational.check_closest(case) for case in cases]) < 0.9
@@ -62,6 +63,7 @@ def test_the_dual_path_meets_a_due_of_thirteen_orders_less(kind):
 
 
 @pytest.mark.parametrize("kind", RATIOS)
+@pytest.mark.usefixtures("either_simplex")
 def test_long_lists_of_spread_scores_are_proven(kind):
     rng = np.random.default_rng(0)
     groups = rng.integers(0, 6, (CASES // 2, 30))
@@ -91,6 +93,7 @@ def outlier_case(seed, outlier):
 
 
 @pytest.mark.parametrize("outlier", [-1e9, -1e30, -1e100, 1e30])
+@pytest.mark.usefixtures("either_simplex")
 def test_an_outlier_spoils_neither_the_optimum_nor_the_gap(outlier):
     for seed in range(CASES // 4):
         rational.check_closest(outlier_case(seed, outlier))
@@ -98,6 +101,7 @@ def test_an_outlier_spoils_neither_the_optimum_nor_the_gap(outlier):
 
 @pytest.mark.parametrize("ratio", [1.0, 0.9])
 @pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.usefixtures("either_simplex")
 def test_an_outlier_in_the_last_slot_leaves_the_others_their_best_order(count, ratio):
     rng, parity = np.random.default_rng(count), fl.DemographicParity(ratio)
     groups = np.arange(12) % count
@@ -151,9 +155,11 @@ def test_a_failure_names_its_list(monkeypatch):
         fl.solve_batch(scores, list("abcabc"), fl.DisparateImpact(), k=2)
 
 
-def test_ctrl_c_stops_a_long_solve(monkeypatch):
+@pytest.mark.parametrize(("kernel", "count"), [(simplex, 100), (long_step, 250)])
+def test_ctrl_c_stops_a_long_solve(kernel, count, monkeypatch):
+    force(monkeypatch, kernel.__name__.removeprefix("fairlp.solvers."))
     fl.solve([0.9, 0.8, 0.7], list("abc"), fl.DisparateImpact(), k=1)
-    solve, outcomes = simplex.solve, queue.Queue()
+    solve, outcomes = kernel.solve, queue.Queue()
 
     def interrupted(*arguments):
         signal.raise_signal(signal.SIGINT)  # in this thread, so that no wait is cut short
@@ -161,8 +167,8 @@ def test_ctrl_c_stops_a_long_solve(monkeypatch):
         outcomes.put(results["outcome"].item())
         return returned
 
-    monkeypatch.setattr(simplex, "solve", interrupted)
-    scores, groups = np.random.default_rng(0).random(5000), np.arange(5000) % 100
+    monkeypatch.setattr(kernel, "solve", interrupted)
+    scores, groups = np.random.default_rng(0).random(5000), np.arange(5000) % count
     with pytest.raises(KeyboardInterrupt):
         fl.solve(scores, groups, fl.DisparateImpact(0.9), k=500)
     assert outcomes.get(timeout=30) == kinds.FAILED

@@ -45,6 +45,7 @@ def test_german_credit(kind, utility):
     assert solution.utility == pytest.approx(utility, abs=1e-6)
 
 
+@pytest.mark.usefixtures("either_simplex")
 def test_agrees_with_highs_at_the_edge_of_feasibility():
     pairs = list(filter(None, map(reference.edge_cases, range(CASES))))
     assert pairs
@@ -64,6 +65,7 @@ def test_long_lists_and_many_slots_agree_with_highs(kind, n, k):
 
 @pytest.mark.parametrize("make", [random_case, pair_case])
 @pytest.mark.parametrize("scale", [1e-8, 1e8])
+@pytest.mark.usefixtures("either_simplex")
 def test_the_scale_of_scores_never_decides(make, scale):
     same = []
     for case in map(make, range(CASES)):
@@ -79,6 +81,7 @@ def test_the_scale_of_scores_never_decides(make, scale):
 
 @pytest.mark.parametrize("tiny", [1e-6, 1e-10, 1e-30])
 @pytest.mark.parametrize("kind", [fl.DisparateTreatment, fl.DisparateImpact])
+@pytest.mark.usefixtures("either_simplex")
 def test_a_group_of_tiny_merit_is_never_silently_unfair(kind, tiny):
     for seed in range(CASES // 4):
         rng = np.random.default_rng(seed)
@@ -95,6 +98,7 @@ def test_a_group_of_tiny_merit_is_never_silently_unfair(kind, tiny):
 
 
 @pytest.mark.parametrize("make", [random_case, pair_case])
+@pytest.mark.usefixtures("either_simplex")
 def test_multipliers_prove_the_optimum(make):
     """At the multipliers' prices, the best ranking is worth exactly the optimal utility."""
     for seed in range(60):
