@@ -94,8 +94,8 @@ def _machine() -> str:
     if processor[0].lower() != "generic" and settings["CPU_FEATURES"] is None:
         with suppress(RuntimeError):  # LLVM cannot list the features of every processor
             processor.append(binding.get_host_cpu_features().flatten())
-    tuned: Any = find_spec("fairlp._jit.tuned")
-    tuning = describe(tuned.loader.get_code(tuned.name))
+    specs: Any = map(find_spec, ("fairlp._jit.tuned", "fairlp._jit.pipeline"))
+    tuning = [describe(spec.loader.get_code(spec.name)) for spec in specs]
     # The suffix names the ABI, which differs between builds of one version, as 3.14 and 3.14t.
     machine = EXTENSION_SUFFIXES[0], versions, np.__version__, settings, tuning, processor
     return digest(repr(machine).encode())

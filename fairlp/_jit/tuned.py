@@ -17,12 +17,13 @@ from typing import Any
 import numba
 import numpy.ma  # noqa: F401  # or numba imports it at a kernel's first call, where no fork waits
 from llvmlite import ir
-from numba.core import caching, cgutils, codegen, compiler, registry, serialize, types
+from numba.core import caching, cgutils, compiler, registry, serialize, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from fairlp._jit import cache
 from fairlp._jit.callgraph import ROLES, Function
+from fairlp._jit.pipeline import KernelCompiler, StepCompiler
 from fairlp.locks import hold_across_forks
 
 # These are overridden or called only later, so their absence would otherwise show too late.
@@ -52,9 +53,11 @@ def compile_lazily(function: Function, copy: Function) -> Function:
         return numba.jit(copy, inline="always", **_OPTIONS)
     inner = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": role == "routine"}
     if role in ("step", "routine"):
-        return _Step(copy, targetoptions=inner, pipeline_class=_StepCompiler)
+        return _Step(copy, targetoptions=inner, pipeline_class=StepCompiler)
     options = _OPTIONS | {"nogil": True} if role == "kernel" else inner
-    dispatcher = DISPATCHERS[function] = _Kernel(copy, targetoptions=options)
+    dispatcher = DISPATCHERS[function] = _Kernel(
+        copy, targetoptions=options, pipeline_class=KernelCompiler
+    )
     dispatcher._cache = _Cache(function)
     return dispatcher if role == "kernel" else _call_by_address(function)
 
@@ -86,23 +89,6 @@ class _Step(_Kernel):
     def add_overload(self, result: Any) -> None:
         self.overloads[result.signature.args] = result._replace(entry_point=result.fndesc)
         self.targetctx.insert_user_function(result.fndesc, result.fndesc, [result.library])
-
-
-class _StepCompiler(compiler.Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.flags.no_compile = True
-        self.state.library = _StepLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
-
-
-class _StepLibrary(codegen.JITCodeLibrary):
-    """Only ever linked into kernels, which optimise all of it and make their own machine code."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
 
 
 class _Cache(caching.NullCache):
