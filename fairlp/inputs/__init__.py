@@ -68,7 +68,6 @@ from fairlp.inputs.labels import (
 from fairlp.inputs.lists import Layout, Lists, as_lists
 from fairlp.inputs.sparse import (
     Members,
-    argsort,
     encode_integers,
     identity,
     owners_of,

@@ -9,7 +9,6 @@ import numpy as np
 
 from fairlp.errors import InputError, explained
 from fairlp.inputs import (
-    argsort,
     as_objects,
     factorize,
     locate,
@@ -172,7 +171,7 @@ def order_unique(
     Rows that are not `kept` come first, and may repeat.
     """
     pairs = np.where(kept, queries.codes * others.size + others.codes, -1)
-    order = argsort(pairs)
+    order = pairs.argsort()
     ordered = pairs[order]
     repeated = ordered[1:][np.diff(ordered) == 0]
     if repeated.max(initial=-1) >= 0:

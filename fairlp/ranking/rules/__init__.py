@@ -21,8 +21,7 @@ relaxation exactly, so the first answer that obeys the whole table is optimal.
 
 Under a cap on every window of slots, the search in `spacing` takes the place of the first two.
 
-Nested caps alone also shorten a shortlist (`shortlist.select_ruled_shortlist`), and the greedy pass
-then runs inside the merge of its runs (`best._merge_capped`). That halves the time of a solve.
+Nested caps alone also shorten a shortlist (`shortlist.select_ruled_shortlist`).
 
 Last, `turns` lets tied candidates that the rules tell apart take turns in the policy.
 `verdicts` judges rankings that were made elsewhere.

@@ -21,7 +21,6 @@ from fairlp.inputs import Groups, Lists, take_runs
 from fairlp.ranking.best import best_feasible_ranking
 from fairlp.ranking.ranker import Ranker, new_ranker
 from fairlp.ranking.rules.definitions import Rule
-from fairlp.ranking.rules.greedy import ALL_QUEUES, greedy_pass
 from fairlp.ranking.rules.search import GAVE_UP, INFEASIBLE, MAX_SEARCH
 from fairlp.ranking.rules.table import (
     BROKEN,
@@ -321,14 +320,9 @@ def _best_length(one: RuledList, longest: int) -> int:
     if not 0 < longest < len(one.ranking) or one.table[0].method == GREEDY:
         return longest
     length, best = longest, _utility(one, one.ranking[:longest])
-    # The greedy pass heeds only some rules. Under falling weights, each prefix of its ranking is
-    # the best of that length under those, so its utility is an upper bound.
-    greedy, spare = np.empty(longest, np.int64), np.empty(longest, np.int64)
-    greedy_pass(one.ranker, one.table, one.scores, one.codes, ALL_QUEUES, 0, greedy)
+    spare = np.empty(longest, np.int64)
     for size in range(longest - 1, 0, -1):
         needed, shorter = best + ROUNDING * abs(best), spare[:size]
-        if one.ranker.falling and _utility(one, greedy[:size]) <= needed:
-            continue
         reached = _rank(one, shorter)
         if reached == GAVE_UP:
             return GAVE_UP
