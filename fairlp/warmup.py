@@ -12,11 +12,12 @@ from fairlp.api.batch import solve_batch
 from fairlp.api.fairest import fairest
 from fairlp.api.solve import solve
 from fairlp.carousel.ears import ears
+from fairlp.inputs import Cascade
 from fairlp.model import DemographicParity, ExposureShare, Gini, IndividualFairness, UtilityFloor
 from fairlp.online.dual_ranker import DualRanker
 from fairlp.online.online_ranker import OnlineRanker
 from fairlp.policy import Result
-from fairlp.ranking import AtMost
+from fairlp.ranking import AtMost, Pin
 from fairlp.threads import count, using
 
 _SCORES = np.array([0.9, 0.8, 0.8, 0.7, 0.6, 0.5])
@@ -75,6 +76,9 @@ def _assist() -> None:
 
 def _simplex() -> None:
     _use(solve(_SCORES, _GROUPS, ExposureShare(each=(0.1, 1.0)), k=2))  # A share looks for ties.
+    solve(_SCORES, _GROUPS, k=2, attention=Cascade())
+    solve(_SCORES, _GROUPS, Pin(2, slot=1), k=2, exposure_weights="reciprocal")
+    solve(_SCORES, _GROUPS, Pin(2, slot=1), k=2)
 
 
 def _transport() -> None:

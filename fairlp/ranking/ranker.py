@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, copy_into, inline, routine, step, unsigned
+from fairlp._jit import Array, apart, copy_into, inline, routine, step, unsigned
 from fairlp.ranking.rules.table import RuleTables
 from fairlp.ranking.selection import top_k
 
@@ -97,9 +97,12 @@ def earning(ranker: Ranker, worth: Array, bonus: Array, i: int, j: int) -> float
     return earned + bonus[len(worth) + i] * ranker.impression if ranker.impression else earned
 
 
-@step
-def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
-    """The best ranking under separate weights. ``ranker.keys`` must hold ``worth + bonus``."""
+@apart
+def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> int:
+    """Write the best ranking under separate weights, and return its length.
+
+    ``ranker.keys`` must hold ``worth + bonus``.
+    """
     # An item's earning is affine in v if w is the `same` as v or, without impressions, `constant`.
     n, same, constant = len(worth), ranker.impression > 0, ranker.impression == 0
     for j in range(len(ranking)):
@@ -111,6 +114,7 @@ def assign(ranker: Ranker, worth: Array, bonus: Array, ranking: Array) -> None:
         _assign_affine(ranker, worth, bonus, ranker.w[0], ranking)
     else:
         _assign_by_paths(ranker, worth, bonus, ranking)
+    return len(ranking)
 
 
 @step
@@ -219,9 +223,9 @@ def _assign_by_paths(ranker: Ranker, worth: Array, bonus: Array, ranking: Array)
             ranking[j], nearest = nearest, ranking[j]
 
 
-@step
-def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> None:
-    """The best ranking when users stop once they are satisfied.
+@apart
+def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> int:
+    """Write the best ranking when users stop once they are satisfied, and return its length.
 
     An item earns c, and lets the user pass with probability ``q = patience·(1 − stop·u)``. Swapping
     neighbours shows that any set of items is best ordered by falling ``c/(1 − q)``. A dynamic
@@ -251,3 +255,4 @@ def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> None:
         while k < n and not ranker.choices[unsigned(j * width + passed)]:
             passed += 1
         ranking[j] = order[unsigned(j + passed)]
+    return k

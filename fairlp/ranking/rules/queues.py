@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, record, routine, signed, step, unsigned
+from fairlp._jit import Array, apart, record, routine, signed, step, unsigned
 from fairlp.ranking.ranker import Ranker
 from fairlp.ranking.rules.greedy import greedy_pass
 from fairlp.ranking.rules.search import OUTLYING
@@ -44,12 +44,17 @@ class QueueMerge(NamedTuple):
     slots: Array  # SLOT
 
 
-@routine
-def merge_queues(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: Array) -> bool:
+@apart
+def merge_queues(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: Array) -> int:
     """Turn the greedy pass's `ranking` into the best one under the queues' bounds too.
 
-    Returns False if they cannot hold, or if a search would be quicker.
+    Returns 0 if they cannot hold, or if a search would be quicker.
     """
+    return _merge(ranker, table, keys, codes, ranking)
+
+
+@routine
+def _merge(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: Array) -> bool:
     k, count, head = len(ranking), 1, 0
     for row in table[1:]:
         if row.method == QUEUES:

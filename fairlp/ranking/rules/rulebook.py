@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, copy_into, kernel, routine, segment, step
+from fairlp._jit import Array, apart, copy_into, kernel, segment, step
 from fairlp.errors import InputError, SolverError
 from fairlp.inputs import Groups, Lists, take_runs
 from fairlp.ranking.best import best_feasible_ranking
@@ -27,6 +27,7 @@ from fairlp.ranking.rules.table import (
     GREEDY,
     NO_RULES,
     RELAXED,
+    ROW,
     UNCAPPED,
     RuleTables,
     compile_tables,
@@ -80,11 +81,14 @@ class Rulebook(NamedTuple):
             keys=None if self.keys is None else self.keys[which],
         )
 
+    def turns(self, lists: Lists) -> tuple[Array, Array, Array, Array]:
+        """The last four fields of the `Mixture` that shows `best`, with ties shared."""
+        mixed = np.arange(lists.size + 1), np.ones(lists.size), self.best[:, : lists.slots.k].copy()
+        return take_turns(lists, NO_RULES.codes, self.tables, *mixed)
+
     def greedy(self, lists: Lists, weights: np.ndarray) -> np.ndarray:
-        """What each candidate gets of these slot `weights` in `best`, with ties shared."""
-        mixed = np.arange(lists.size + 1), np.ones(lists.size), self.best
-        turns = take_turns(lists, NO_RULES.codes, self.tables, *mixed)
-        return mixture_exposure(lists.starts, *turns, weights, weights[:0])
+        """What each candidate gets of these slot `weights` in those `turns`."""
+        return mixture_exposure(lists.starts, *self.turns(lists), weights, weights[:0])
 
     def explain(self, at: int) -> str:
         """Why list `at` is broken."""
@@ -172,6 +176,7 @@ class RuledList(NamedTuple):
     zeros: Array
     codes: Array
     ranking: Array  # an entry for each slot that it has candidates for
+    spare: Array  # room for another ranking
 
 
 @kernel
@@ -191,22 +196,35 @@ def _rank_by_score(
     """Rank the lists from `begin` up to `end`. Returns one whose search gave up, or else -1."""
     longest = longest_list(starts[begin : end + 1])
     ranker, zeros = new_ranker(v, v, 0.0, 0.0, longest, rules), np.zeros(longest)
-    ranking = np.empty(len(v), np.int64)
+    ranking, spare = np.empty(len(v), np.int64), np.empty(len(v), np.int64)
+    stated = np.empty(rules.max_rows, ROW)
     for at in range(begin, end):
         own = segment(starts, at)
         u = scores[own]
         copy_into(ranker.keys, u)
-        one = RuledList(ranker, table_of(rules, at), u, zeros, rules.codes[own], ranking[: len(u)])
+        one = RuledList(
+            ranker, table_of(rules, at), u, zeros, rules.codes[own], ranking[: len(u)], spare
+        )
         length = _rank_longest(one, len(one.ranking) if settle and True in relax else 0)
-        if settle and length == INFEASIBLE:
-            length = _weaken(one, one.table.copy(), relax, outcomes[at])
-        elif settle:
-            length = _best_length(one, length)
+        if settle and length not in (len(one.ranking), GAVE_UP):
+            length = _settle(one, length, stated, relax, outcomes[at])
         filled[at] = length
         if length == GAVE_UP:
             return at
         copy_ranking(ranking[: max(length, 0)], best[at])
     return -1
+
+
+@apart
+def _settle(one: RuledList, length: int, stated: Array, relax: Array, outcomes: Array) -> int:
+    """The last two steps, for a list whose longest `length` is short or INFEASIBLE.
+
+    `stated` is room for a copy of its table.
+    """
+    if length != INFEASIBLE:
+        return _best_length(one, length)
+    copy_into(stated, one.table)
+    return _weaken(one, stated[: len(one.table)], relax, outcomes)
 
 
 @step
@@ -308,7 +326,7 @@ def _loosen(one: RuledList, stated: Array, rule: int, bound: int, steps: int) ->
             row.most = UNCAPPED if steps > k else min(given.most + slack, UNCAPPED)
 
 
-@routine
+@step
 def _best_length(one: RuledList, longest: int) -> int:
     """Replace the best ranking of the `longest` length by the best of any. Returns its length.
 
@@ -320,14 +338,13 @@ def _best_length(one: RuledList, longest: int) -> int:
     if not 0 < longest < len(one.ranking) or one.table[0].method == GREEDY:
         return longest
     length, best = longest, _utility(one, one.ranking[:longest])
-    spare = np.empty(longest, np.int64)
     for size in range(longest - 1, 0, -1):
-        needed, shorter = best + ROUNDING * abs(best), spare[:size]
+        needed, shorter = best + ROUNDING * abs(best), one.spare[:size]
         reached = _rank(one, shorter)
         if reached == GAVE_UP:
             return GAVE_UP
         is_better = reached == size and _utility(one, shorter) > needed
-        if is_better and not _can_grow(one, spare[: size + 1]):
+        if is_better and not _can_grow(one, one.spare[: size + 1]):
             length, best = size, _utility(one, shorter)
             copy_ranking(shorter, one.ranking)
     return length
