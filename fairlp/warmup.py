@@ -75,10 +75,8 @@ def _assist() -> None:
 
 
 def _simplex() -> None:
-    _use(solve(_SCORES, _GROUPS, ExposureShare(each=(0.1, 1.0)), k=2))  # A share looks for ties.
-    solve(_SCORES, _GROUPS, k=2, attention=Cascade())
-    solve(_SCORES, _GROUPS, Pin(2, slot=1), k=2, exposure_weights="reciprocal")
-    solve(_SCORES, _GROUPS, Pin(2, slot=1), k=2)
+    share = ExposureShare(each=(0.1, 1.0))  # A share looks for ties.
+    _use(solve(_SCORES, _GROUPS, share, k=2, exposure_weights="reciprocal"))
 
 
 def _transport() -> None:
@@ -101,6 +99,7 @@ def _rules() -> None:
     crossing = {"a": [0, 0, 1, 2], "b": [0, 1, 0, 2]}
     constraints = [AtMost(1, on="a"), AtMost(1, on="b"), DemographicParity(0.1, on="b")]
     _use(solve([0.9, 0.8, 0.8, 0.0], crossing, constraints, k=2, on_infeasible="closest"))
+    solve(_SCORES, _GROUPS, Pin(2, slot=1), k=2)
     # No order of these items keeps the window, so a record is judged against a narrower one.
     OnlineRanker(AtMost(1, within=3, relax=True)).record([0, 1, 2], _SCORES[:3], _GROUPS[:3])
 
@@ -113,7 +112,8 @@ def _pooled() -> None:
 
 
 def _providers() -> None:
-    fairest(_SCORES, _GROUPS, Gini(), k=2, max_loss=0.05, subject_to=DemographicParity(0.1))
+    parity = DemographicParity(0.1)
+    fairest(_SCORES, _GROUPS, Gini(), k=2, max_loss=0.05, subject_to=parity, attention=Cascade())
 
 
 def _online() -> None:

@@ -13,11 +13,11 @@ from numba.core.compiler_machinery import register_pass
 from fairlp._jit.callgraph import full_name
 
 # These serve what no kernel has: `with`, closures, comprehensions, branches on types or constants,
-# and whole-array expressions that are worth fusing.
+# and whole-array expressions that are worth fusing. The last two only explain errors and types.
 _SKIPPED = """
     with_lifting inline_closure_likes make_function_op_code_to_jit_function
     rewrite_semantic_constants dead_branch_prune find_literally literal_unroll LiteralPropagation
-    inline_overloads nopython_rewrites nopython_supported_feature_validation
+    inline_overloads nopython_rewrites nopython_supported_feature_validation annotate_types
 """.split()  # noqa: SIM905
 _TYPING = registry.cpu_target.typing_context
 
@@ -38,7 +38,12 @@ class _KernelLibrary(codegen.JITCodeLibrary):
             passes.run(module, self._codegen._pass_builder())
 
         def _optimize_final_module(self) -> None:
-            passes, builder = self._codegen._module_pass_manager()
+            # Level 3 and unrolled loops make half as much code again, and it runs no faster.
+            options = binding.create_pipeline_tuning_options(2)
+            options.loop_unrolling = False
+            builder = binding.create_pass_builder(self._codegen._tm, options)
+            passes = builder.getModulePassManager()
+            passes.add_refprune_pass()
             passes.run(self._final_module, builder)
 
 

@@ -11,14 +11,14 @@ scores.
 
 import numpy as np
 
-from fairlp._jit import Array, copy_into, step, unsigned
+from fairlp._jit import Array, apart, copy_into, step, unsigned
 
 FEW = 64  # Up to this many keys, an enumeration sort is quickest.
 
 
-@step
-def top_k(keys: Array, best: Array, spare_keys: Array, spare_indices: Array) -> None:
-    """Fill `best` with the indices of the greatest `keys`, by falling key.
+@apart
+def top_k(keys: Array, best: Array, spare_keys: Array, spare_indices: Array) -> int:
+    """Fill `best` with the indices of the greatest `keys`, by falling key. Returns their number.
 
     `spare_keys` (float64) and `spare_indices` (int64) are workspace, and longer than `keys`.
     """
@@ -28,7 +28,7 @@ def top_k(keys: Array, best: Array, spare_keys: Array, spare_indices: Array) -> 
     screened = max(2 * buckets, FEW // 2) < n and buckets * buckets <= max(n, 4 * FEW * FEW)
     if not screened and n <= FEW and _enumeration_sort(keys, spare_indices):
         copy_into(best, spare_indices)
-        return
+        return k
     threshold = _threshold(keys, k, spare_keys[:buckets]) if screened else -np.inf
     kept = 0
     for i in range(n):
@@ -40,6 +40,7 @@ def top_k(keys: Array, best: Array, spare_keys: Array, spare_indices: Array) -> 
         _quicksort(spare_keys[:kept], spare_indices, best)
     for j in range(k):
         best[j] = spare_indices[unsigned(order[j] if enumerated else j)]
+    return k
 
 
 @step

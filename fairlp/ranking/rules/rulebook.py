@@ -27,7 +27,6 @@ from fairlp.ranking.rules.table import (
     GREEDY,
     NO_RULES,
     RELAXED,
-    ROW,
     UNCAPPED,
     RuleTables,
     compile_tables,
@@ -197,7 +196,6 @@ def _rank_by_score(
     longest = longest_list(starts[begin : end + 1])
     ranker, zeros = new_ranker(v, v, 0.0, 0.0, longest, rules), np.zeros(longest)
     ranking, spare = np.empty(len(v), np.int64), np.empty(len(v), np.int64)
-    stated = np.empty(rules.max_rows, ROW)
     for at in range(begin, end):
         own = segment(starts, at)
         u = scores[own]
@@ -206,25 +204,15 @@ def _rank_by_score(
             ranker, table_of(rules, at), u, zeros, rules.codes[own], ranking[: len(u)], spare
         )
         length = _rank_longest(one, len(one.ranking) if settle and True in relax else 0)
-        if settle and length not in (len(one.ranking), GAVE_UP):
-            length = _settle(one, length, stated, relax, outcomes[at])
+        if settle and length == INFEASIBLE:
+            length = _weaken(one, one.table.copy(), relax, outcomes[at])
+        elif settle and length < len(one.ranking):
+            length = _best_length(one, length)
         filled[at] = length
         if length == GAVE_UP:
             return at
         copy_ranking(ranking[: max(length, 0)], best[at])
     return -1
-
-
-@apart
-def _settle(one: RuledList, length: int, stated: Array, relax: Array, outcomes: Array) -> int:
-    """The last two steps, for a list whose longest `length` is short or INFEASIBLE.
-
-    `stated` is room for a copy of its table.
-    """
-    if length != INFEASIBLE:
-        return _best_length(one, length)
-    copy_into(stated, one.table)
-    return _weaken(one, stated[: len(one.table)], relax, outcomes)
 
 
 @step
@@ -251,7 +239,7 @@ def _rank_longest(one: RuledList, needed: int) -> int:
     return INFEASIBLE
 
 
-@step
+@apart
 def _weaken(one: RuledList, stated: Array, relax: Array, outcomes: Array) -> int:
     """Make the list's table the closest that it can obey, given a copy of it as `stated`.
 
@@ -326,7 +314,7 @@ def _loosen(one: RuledList, stated: Array, rule: int, bound: int, steps: int) ->
             row.most = UNCAPPED if steps > k else min(given.most + slack, UNCAPPED)
 
 
-@step
+@apart
 def _best_length(one: RuledList, longest: int) -> int:
     """Replace the best ranking of the `longest` length by the best of any. Returns its length.
 

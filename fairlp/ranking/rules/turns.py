@@ -41,6 +41,7 @@ MAX_TRIES = 64  # One slot is offered to this many members of its tie.
 FEW_TURNS = 24  # Up to this many turns are worth it for ties of unlike sizes to come out even.
 MAX_BALANCING = 2**15  # Evening out one ranking's turns may price this many items in slots.
 MAX_SWEEPS = 8
+ADDED = 0  # the seed of a turn that is added, which is of use only if it shows a new block
 
 # A tie has `count` members in the circle, up to `end`. It is `mixed` if their rule codes differ,
 # and then it `rotates` if the ranking shows it.
@@ -216,26 +217,14 @@ def _mend_by_search(one: TiedList, out: Array, turns: int, k: int) -> int:
     # squares of how often each member is shown.
     if one.table[0].method == SEARCH:
         for at in range(min(MAX_BALANCING // search_size, MAX_SWEEPS * turns)):
-            _show_least_shown(one, members, out[:turns], at % turns, k, at)
+            _show_least_shown(one, members, out[:turns], at % turns, k, at + 1)
     limit = min(len(out), turns + MAX_SEARCH // search_size)
-    while turns < limit and _miss_any(one, members, out[:turns], k):
+    while turns < limit:
         copy_ranking(out[0], out[turns])
-        if not _show_least_shown(one, members, out[: turns + 1], turns, k, 0):
+        if not _show_least_shown(one, members, out[: turns + 1], turns, k, ADDED):
             break
         turns += 1
     return turns
-
-
-@routine
-def _miss_any(one: TiedList, members: Array, rankings: Array, k: int) -> bool:
-    """Whether one of the `members` has a block that none of the `rankings` shows."""
-    shown, missed = np.zeros(len(one.circle), np.bool_), False
-    for ranking in rankings:
-        for i in ranking[:k]:
-            shown[one.block[i]] = True
-    for i in members:
-        missed |= not shown[one.block[i]]
-    return missed
 
 
 @routine
@@ -256,14 +245,16 @@ def _show_least_shown(
                 in_slot[j, i] += 1
                 seen[one.block[i]] = k * len(rankings)  # This outweighs any difference in `times`.
     costs, codes, slots = np.empty((k, m)), np.empty(m, np.int64), np.empty(m, np.int64)
+    may_help = seed != ADDED
     for at, i in enumerate(members):
+        may_help |= not seen[one.block[i]]
         # Without noise, the descent would stall among equal costs.
         noise, codes[at] = uniform(splitmix64(np.uint64(seed * m + at))), one.codes[i]
         cost = 4 * (k * (seen[one.block[i]] + times[i]) + noise)
         for j in range(k):
             costs[j, at] = cost + in_slot[j, i] if one.tie[i] == one.tie[ranking[j]] else np.inf
     shows_new = False
-    if branch_and_bound(one.table, codes, costs, slots) == k:
+    if may_help and branch_and_bound(one.table, codes, costs, slots) == k:
         for at, i in enumerate(members):
             if slots[at] != UNSHOWN:
                 ranking[slots[at]] = i

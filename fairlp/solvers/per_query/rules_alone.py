@@ -13,8 +13,7 @@ def solve_lists(problem: Problem, max_loss: float | None, closest: bool) -> Quer
     lists, book = problem.lists, problem.rules
     if problem.goals or book is None:
         return solve_exact(problem, max_loss, closest)
-    best, results = book.best[:, : lists.slots.k], np.zeros(lists.size, RESULT)
-    earned = lists.scores[lists.starts[:-1, None] + best] * lists.slots.position_weights
-    results["utility"] = results["greedy"] = earned.sum(axis=1, where=best >= 0)
-    policy = Mixture(lists.starts, *book.turns(lists))
+    policy, results = Mixture(lists.starts, *book.turns(lists)), np.zeros(lists.size, RESULT)
+    attention = policy.exposure(lists.slots.position_weights)
+    results["utility"] = results["greedy"] = lists.sums(attention * lists.scores)
     return QueryAnswer(policy, results, np.empty((lists.size, 0)), False, problem, problem)
