@@ -44,6 +44,10 @@ class _KernelLibrary(codegen.JITCodeLibrary):
             builder = binding.create_pass_builder(self._codegen._tm, options)
             passes = builder.getModulePassManager()
             passes.add_refprune_pass()
+            # An array is passed as seven words. LLVM drops the unused ones if a step is private.
+            for function in self._final_module.functions:
+                if function.linkage is binding.Linkage.linkonce_odr and "fairlp" in function.name:
+                    function.linkage = "internal"
             passes.run(self._final_module, builder)
 
 
