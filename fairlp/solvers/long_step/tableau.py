@@ -72,7 +72,8 @@ def guess_multipliers(tableau: Tableau, measures: Array, shortlist: Shortlist) -
 
     Any multipliers will do on equations, as long as they add up to 0 so that the level is free. A
     group should fill about its merit's part of the slots. These multipliers bring the item in the
-    middle of that part to the same priced score in every group.
+    middle of that part to the same priced score in every group. The level, whose column is all −1,
+    takes the place of the first slack in the basis.
     """
     rows, reduced, merits, weighted, weights = tableau.rows, tableau.reduced, 0.0, 0.0, 0.0
     for row in rows:
@@ -89,9 +90,10 @@ def guess_multipliers(tableau: Tableau, measures: Array, shortlist: Shortlist) -
         weighted, weights = weighted + row.centre * row.price, weights + row.price
     for i, row in enumerate(rows):
         y = (row.centre - weighted / weights) * row.price
-        reduced[len(tableau.order) + i] = -y
+        reduced[len(tableau.order) + i], tableau.inverse[0, i] = -y, -1.0
         for index in segment_range(shortlist.edges, i):
             reduced[index] -= y * tableau.matrix[i, index]
+    tableau.variable[0] = len(reduced) - 1
 
 
 @step
