@@ -9,7 +9,7 @@ from importlib.metadata import version
 import fairlp as fl
 
 SUITES = (
-    "exact", "startup", "rules", "scale", "providers", "viewers", "quotas", "tables",
+    "paths", "exact", "startup", "rules", "scale", "providers", "viewers", "quotas", "tables",
     "partitions", "serving", "online_objectives", "marketplace", "dual", "ears",
 )  # fmt: skip
 PACKAGES = ("numpy", "scipy", "numba", "cvxpy", "scs", "osqp", "clarabel", "pandas", "dask")

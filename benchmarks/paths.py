@@ -36,17 +36,21 @@ def movies():
     return table["score"].to_numpy().reshape(-1, 100), codes
 
 
-def requests(serve, make=lambda scores, groups, ids: (scores, groups)):
+def requests(serve, make=lambda scores, groups, ids: (scores, groups), n=100, count=3):
     """Work that calls `serve` on the next of 200 synthetic lists, as `make` presents each.
 
     The lists change because a processor learns the branches of one that repeats.
     """
     rng = np.random.default_rng(0)
-    ids = np.array([rng.choice(10_000, 100, replace=False) for _ in range(200)])
-    groups = ids % 3
-    scores = rng.random(ids.shape) * 0.9**groups
+    ids = np.array([rng.choice(10_000, n, replace=False) for _ in range(200)])
+    groups = ids % count
+    scores = rng.random(ids.shape) * 0.9 ** (groups % 3)
     given, rows = cycle(list(map(make, scores, groups, ids))), cycle(scores)
     return lambda: serve(*next(given)), lambda: np.argsort(next(rows))
+
+
+def one_list(constraints=None, count=3, n=100, **options):
+    return requests(partial(draw, constraints=constraints, **options), n=n, count=count)
 
 
 def draw(scores, groups, constraints=None, **options):
@@ -82,11 +86,18 @@ def on_movies(solve, groups, *arguments, **options):
     return partial(solve, scores, labels, *arguments, **options), partial(np.argsort, scores)
 
 
-def each_list(groups, constraints):
-    def solve(*arguments):
-        return fl.solve_batch(*arguments, on_infeasible="closest", **BATCH).sample()
+def each_list(groups, constraints, solve=fl.solve_batch, **options):
+    def work(*arguments):
+        return solve(*arguments, **BATCH | options).sample()
 
-    return on_movies(solve, groups, constraints)
+    return on_movies(work, groups, constraints)
+
+
+def plain_batch(count):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(count, size=(20_000, 100))
+    scores = rng.random(groups.shape) * 0.9**groups
+    return lambda: fl.solve_batch(scores, groups, **BATCH).sample(), scores.argsort
 
 
 def tags():
@@ -99,12 +110,21 @@ def tags():
     return lambda: fl.solve_batch(scores, tagged, parity, **options).sample(), scores.argsort
 
 
-def under_cascade():
-    """The highest parity between the films that 2% buys. The scores become chances of a click."""
-    scores, codes = movies()
-    chances, options = scores.clip(0) / scores.max(), POOLED | {"attention": fl.Cascade(0.9)}
-    parity = fl.DemographicParity(0.1)
-    return partial(fl.solve_batch, chances, codes["film"], parity, **options), scores.argsort
+def pooled(groups, constraints, **options):
+    return on_movies(fl.solve_batch, groups, constraints, **POOLED | options)
+
+
+def impressions():
+    """A quota for each film that is in 30 lists or more."""
+    films = np.flatnonzero(np.bincount(movies()[1]["film"].ravel()) >= 30).tolist()
+    return pooled("film", fl.Quota(dict.fromkeys(films, (8, None)), unit="impressions"))
+
+
+def on_table(work):
+    """Work on the movies as a pandas frame, given that and its greedy rankings."""
+    table = pd.read_csv(DATA / "movies" / "candidates.csv.gz")
+    columns = {"query": "user", "item": "film", "group": "genre", "k": 10}
+    return partial(work, table, fl.rerank(table, [], **columns), columns), movies()[0].argsort
 
 
 def gini(solve=fl.fairest, **options):
@@ -116,38 +136,67 @@ def ears():
     return lambda: fl.ears(chances, k=12, method="optimal").sample(), chances.argsort
 
 
-CROSSING = [fl.AtMost(3, on="genre"), fl.AtLeast(1, 1, top=5, on="era")]
-TWO = [fl.DemographicParity(0.8, on="genre"), fl.DemographicParity(0.8, on="era")]
+CAP, CASCADE = fl.AtMost(3, on="genre"), fl.Cascade(0.9)
+CROSSING = [CAP, fl.AtLeast(1, 1, top=5, on="era")]
+BY_ERA, BOTH = fl.DemographicParity(0.8, on="era"), ("genre", "era")
 
 # Each row builds two calls: the work, and a sort of its scores.
 ROWS = {
-    "One list: arrays, parity": partial(requests, draw),
-    "One list: pandas Series, with text labels": from_series,
+    "One list: arrays, parity of 3 groups": one_list,
+    "One list: reading `exposure`": lambda: requests(
+        lambda *given: fl.solve(*given, k=10).exposure
+    ),
+    "One list: a share": lambda: one_list(fl.ExposureShare({2: (0.3, 1.0)})),
     "One list: `items`, from a catalogue of 10,000": from_catalogue,
-    "One list: a share": partial(
-        requests, partial(draw, constraints=fl.ExposureShare({2: (0.3, 1.0)}))
-    ),
-    "One list: `fairest`, at 1%": partial(
-        requests, lambda *given: fl.fairest(*given, k=10, max_loss=0.01).sample()
-    ),
+    "One list: pandas Series, with text labels": from_series,
+    "One list: 18 groups, at 0.8": lambda: one_list(FOUR_FIFTHS, 18),
+    "One list: the same of 5,000 candidates": lambda: one_list(FOUR_FIFTHS, 18, 5000),
+    "One list: a cascade": lambda: one_list(attention=CASCADE),
     "One list: parity and a cap": with_cap,
-    "One list: reading `exposure`": partial(
-        requests, lambda *given: fl.solve(*given, k=10).exposure
+    "One list: `fairest`, at 1%": lambda: requests(
+        lambda *given: fl.fairest(*given, k=10, max_loss=0.01).sample()
     ),
-    "Each list: parity by era": partial(each_list, "era", None),
-    "Each list: parity by genre": partial(each_list, "genre", None),
-    "Each list: parity by genre, at 0.8": partial(each_list, "genre", FOUR_FIFTHS),
-    "Each list: impact by genre": partial(each_list, "genre", fl.DisparateImpact()),
-    "Each list: impact by genre, at 0.8": partial(each_list, "genre", fl.DisparateImpact(0.8)),
-    "Each list: parity by genre and by era, at 0.8": partial(each_list, ("genre", "era"), TWO),
-    "Each list: 20 overlapping tags, at 0.8": tags,
-    "Pooled: Gini by film, at 2%": partial(gini, max_loss=0.02),
-    "Pooled: its default `frontier`": partial(gini, fl.frontier),
-    "Pooled: that Gini, under crossing rules": partial(
-        gini, max_loss=0.02, subject_to=CROSSING, on_infeasible="closest"
+    'One list: `method="dual"`': lambda: one_list(method="dual"),
+    "One list: `OnlineRanker.rank`": lambda: requests(fl.OnlineRanker(k=10, rng=0).rank),
+    "Each list: 20,000 synthetic, 2 groups": lambda: plain_batch(2),
+    "Each list: 20,000 synthetic, 5 groups": lambda: plain_batch(5),
+    "Each list: parity by era": lambda: each_list("era", None),
+    "Each list: parity by genre": lambda: each_list("genre", None),
+    "Each list: parity by genre, at 0.8": lambda: each_list("genre", FOUR_FIFTHS),
+    "Each list: impact by genre": lambda: each_list("genre", fl.DisparateImpact()),
+    "Each list: parity by genre and by era, at 0.8": lambda: each_list(
+        BOTH, [fl.DemographicParity(0.8, on="genre"), BY_ERA]
     ),
-    "Pooled: parity by film, under a cascade": under_cascade,
-    "EARS: optimal, 12 of 862": ears,
+    "Each list: 1,000 synthetic, 20 overlapping tags, at 0.8": tags,
+    "Each list: parity by era at 0.8, and at most 3 a genre": lambda: each_list(
+        BOTH, [BY_ERA, CAP], on_infeasible="closest"
+    ),
+    "Each list: parity by genre at 0.8, under a cascade": lambda: each_list(
+        "genre", FOUR_FIFTHS, attention=CASCADE
+    ),
+    "Each list: `fairest` by genre, at 2%": lambda: each_list(
+        "genre", None, fl.fairest, max_loss=0.02
+    ),
+    "Pooled: parity by genre, at 0.8": lambda: pooled("genre", FOUR_FIFTHS),
+    "Pooled: Gini by film, at 2%": lambda: gini(max_loss=0.02),
+    "Pooled: that Gini, with `UtilityFloor(0.9)`": lambda: gini(
+        max_loss=0.02, subject_to=fl.UtilityFloor(0.9)
+    ),
+    "Pooled: that Gini, under crossing rules": lambda: gini(
+        max_loss=0.02, subject_to=CROSSING, on_infeasible="closest"
+    ),
+    "Pooled: the default `frontier` of that Gini": lambda: gini(fl.frontier),
+    "Pooled: parity by film at 0.1, under a cascade": lambda: pooled(
+        "film", fl.DemographicParity(0.1), attention=CASCADE
+    ),
+    "Pooled: 8 impressions for each of 719 films": impressions,
+    "Table: `rerank` by genre, at 0.8": lambda: on_table(
+        lambda table, _, columns: fl.rerank(table, FOUR_FIFTHS, **columns)
+    ),
+    "Table: `audit`": lambda: on_table(
+        lambda table, ranked, columns: fl.audit(table, ranked, **columns)
+    ),
+    "EARS: 2,000 synthetic users, optimal, 12 of 862": ears,
 }
 
 
@@ -184,7 +233,9 @@ def main(words=()):
         if not words or any(word in row for word in words):
             runs = [[timer(row) for timer in timers] for _ in range(5)]
             ours, sort, *theirs = map(median, zip(*runs, strict=True))
-            versus = "".join(f"; {each / ours:.2f}× as fast as the baseline" for each in theirs)
+            versus = "".join(
+                f"; {each / ours:.2f}× as fast as the baseline" for each in theirs if each
+            )
             taken = f"{ours * 1e6:.3g} µs" if ours < 1e-3 else f"{ours * 1e3:,.1f} ms"
             print(f"| {row} | {taken}, {ours / sort:,.0f} sorts{versus} |", flush=True)
 
@@ -193,6 +244,9 @@ if __name__ == "__main__":
     fl.warmup()
     if sys.argv[1:] == ["--serve"]:
         for line in sys.stdin:
-            print(seconds(warm(line.strip())[0]), flush=True)
+            try:
+                print(seconds(warm(line.strip())[0]), flush=True)
+            except AttributeError:  # This version lacks a name that the row needs.
+                print(0.0, flush=True)
     else:
         main(sys.argv[1:])
