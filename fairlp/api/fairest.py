@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairlp.api.batch import read_batch
+from fairlp.api.prepared import prepare
 from fairlp.api.runner import BatchSettings, as_settings
 from fairlp.api.trade_off import CompiledTradeOff, EarsTradeOff, Frontier, TradeOff
 from fairlp.carousel.ears import read_users
 from fairlp.errors import InputError
 from fairlp.inputs import (
     Cascade,
+    Groups,
     Weights,
     as_count,
     as_lists,
@@ -25,6 +27,7 @@ from fairlp.model import (
     Constraints,
     EquityOfExposure,
     ItemObjective,
+    RatioConstraint,
 )
 from fairlp.threads import using
 
@@ -95,12 +98,10 @@ on_infeasible, tolerance, threads, progress
     settings = as_settings(
         constraint, scope, on_infeasible, tolerance, progress, max_loss, subject_to
     )
-    with using(threads):
-        trade_off = _read(
-            settings, scores, groups, k, items, position_weights, exposure_weights, attention,
-            viewers, traffic, threads,
-        )  # fmt: skip
-        return trade_off.at(settings.budget)
+    return _solve(
+        settings, None, settings.budget, scores, groups, k, items, position_weights,
+        exposure_weights, attention, viewers, traffic, threads,
+    )  # fmt: skip
 
 
 def frontier(
@@ -150,20 +151,20 @@ attention, scope, viewers, traffic, on_infeasible, tolerance, threads, progress
     settings = as_settings(
         constraint, scope, on_infeasible, tolerance, progress, budget, subject_to
     )
-    with using(threads):
-        trade_off = _read(
-            settings, scores, groups, k, items, position_weights, exposure_weights, attention,
-            viewers, traffic, threads,
-        )  # fmt: skip
-        # With negative scores, even the whole of the greedy utility may not buy the fairest policy,
-        # so the default budget is unlimited. An `ItemObjective` refuses such scores, and must keep
-        # the budget in `settings`, because that is where its `UtilityFloor` went.
-        is_open = max_loss is None and not isinstance(settings.constraints[-1], ItemObjective)
-        return trade_off.frontier(points, np.inf if is_open else settings.budget)
+    # With negative scores, even the whole of the greedy utility may not buy the fairest policy, so
+    # the default budget is unlimited. An `ItemObjective` refuses such scores, and must keep the
+    # budget in `settings`, because that is where its `UtilityFloor` went.
+    is_open = max_loss is None and not isinstance(settings.constraints[-1], ItemObjective)
+    return _solve(
+        settings, points, np.inf if is_open else settings.budget, scores, groups, k, items,
+        position_weights, exposure_weights, attention, viewers, traffic, threads,
+    )  # fmt: skip
 
 
-def _read(
+def _solve(
     settings: BatchSettings,
+    points: int | None,
+    max_loss: float,
     scores: ArrayLike,
     groups: Any,
     k: int | None,
@@ -174,27 +175,49 @@ def _read(
     viewers: Any,
     traffic: ArrayLike | None,
     threads: int | None,
-) -> TradeOff:
-    """The problem that these arguments of `fairest` or `frontier` state."""
-    if isinstance(settings.constraints[-1], EquityOfExposure):
-        unused = {
-            "groups": groups,
-            "position_weights": position_weights,
-            "exposure_weights": exposure_weights,
-            'scope="pooled"': settings.pooled or None,
-            "viewers": viewers,
-            "traffic": traffic,
-            "tolerance": settings.tolerance,
-        }
-        if given := [name for name, value in unused.items() if value is not None]:
-            raise InputError(
-                "EquityOfExposure compares the items of each list, exactly and under Cascade "
-                f"attention, so it has no use for {' or '.join(given)}. Pass None for groups, and "
-                "leave out the other arguments that it cannot use."
+) -> Any:
+    """The `frontier` of this many `points` up to `max_loss` or, with None, the `fairest` there."""
+    constraints = settings.constraints
+    with using(threads):
+        trade_off: TradeOff
+        if isinstance(constraints[-1], EquityOfExposure):
+            _refuse_unused(
+                {
+                    "groups": groups,
+                    "position_weights": position_weights,
+                    "exposure_weights": exposure_weights,
+                    'scope="pooled"': settings.pooled or None,
+                    "viewers": viewers,
+                    "traffic": traffic,
+                    "tolerance": settings.tolerance,
+                }
             )
-        return EarsTradeOff(read_users(scores, "scores", items, k), k, attention, settings, threads)
-    lists, layout = as_lists(
-        scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
-    )
-    part = read_batch(lists, layout, scores, groups, viewers, traffic, settings)
-    return CompiledTradeOff(part, layout, settings)
+            users = read_users(scores, "scores", items, k)
+            trade_off = EarsTradeOff(users, k, attention, settings, threads)
+        else:
+            lists, layout = as_lists(
+                scores, (1, 2), k, position_weights, exposure_weights, "scores", attention, items
+            )
+            is_one = (
+                len(layout.shape) == 1
+                and not settings.pooled
+                and points is viewers is traffic is None
+            )
+            call = is_one and isinstance(constraints[-1], RatioConstraint) and prepare(constraints)
+            if call and (
+                solution := call.solve(lists, Groups(groups, layout, scores), constraints, max_loss)
+            ):
+                return solution
+            part = read_batch(lists, layout, scores, groups, viewers, traffic, settings)
+            trade_off = CompiledTradeOff(part, layout, settings)
+        return trade_off.frontier(points, max_loss) if points else trade_off.at(max_loss)
+
+
+def _refuse_unused(arguments: dict[str, object]) -> None:
+    """Refuse those of these `arguments` that were given with `EquityOfExposure`."""
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise InputError(
+            "EquityOfExposure compares the items of each list, exactly and under Cascade "
+            f"attention, so it has no use for {' or '.join(given)}. Pass None for groups, and "
+            "leave out the other arguments that it cannot use."
+        )

@@ -1,36 +1,33 @@
-"""Prepared calls of `solve`: what depends only on the constraints and the slots is done once.
+"""Prepared calls on one list: what depends only on the constraints and the slots is done once.
 
 Stating a short list's `Problem` takes longer than solving it, and a service states the same one
 again and again. So what a kernel needs of it is kept, as a database keeps a prepared statement. A
-call then checks the scores, encodes the labels and runs one kernel. Its `Problem` is stated only
+call then encodes the labels, compiles any rules and runs the kernel. Its `Problem` is stated only
 if a report asks for it.
 
 Whatever this cannot finish, or would refuse, is left to the full path, which has the same answers.
 A short request takes some 15 µs, so every Python call here shows in the benchmarks.
 """
 
+import math
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairlp._jit import Array, kernel
-from fairlp.errors import InputError
+from fairlp._jit import Array, kernel, step
 from fairlp.inputs import (
+    LARGEST,
     Attribute,
-    Cascade,
     Groups,
     Layout,
     Lists,
-    Membership,
-    Slots,
     Weights,
-    as_lists,
     as_slots,
-    encode,
     encode_integers,
-    encode_items,
+    least,
+    one_list,
 )
 from fairlp.locks import cached_property
 from fairlp.model import (
@@ -42,6 +39,7 @@ from fairlp.model import (
     Quota,
     UtilityFloor,
     as_constraints,
+    loss_goal,
 )
 from fairlp.policy import Duals, Mixture, Solution
 from fairlp.problem import (
@@ -54,34 +52,42 @@ from fairlp.problem import (
     per_query_problem,
     require_conditions,
 )
+from fairlp.ranking import (
+    NO_RULES,
+    AtLeast,
+    AtMost,
+    FairPrefixes,
+    Pin,
+    Rule,
+    RuleTables,
+    compile_rules,
+    take_turns,
+)
 from fairlp.solvers.per_query import solve_exact
-from fairlp.solvers.per_query.programs import CHUNK, brief_items, call_simplex, transport_terms
-from fairlp.solvers.simplex.master import EncodedGoals, encode_goals
+from fairlp.solvers.per_query.programs import CHUNK, brief_items, call_simplex
+from fairlp.solvers.simplex.master import Aim, EncodedGoals, encode_goals
 from fairlp.solvers.transport import solve, suits
 
 # The constraints that are values, and whose goals follow from the labels alone. A ledger changes,
 # a `LinearConstraint` is by position, and a user's subclass may depend on anything. Rules remember
-# their own tables. A floor on utility only needs checking afterwards, as in `solve_exact`.
+# their own bounds. A floor on utility only needs checking afterwards, as in `solve_exact`.
 PREPARABLE = frozenset(
     {DemographicParity, DisparateImpact, DisparateTreatment, ExposureShare, Quota}
 )
-_VALUES = PREPARABLE | {UtilityFloor}
+_VALUES = PREPARABLE | {AtLeast, AtMost, FairPrefixes, Pin, UtilityFloor}
 MAX_PROGRAMS = 256  # that one call remembers
+MAX_CLASSES = 4096  # A program has a class for each combination of labels.
 MODERATE = 1e38  # a score beyond this may mark an item that is no candidate
 
-_INT64, _SHAPED = np.dtype(np.int64), (np.ndarray, Membership)
+_INT64 = np.dtype(np.int64)
 _NO_LABELS, _NO_CODES = np.empty(0, np.int64), np.empty(0, np.int32)
-_FIGURES = ["utility", "greedy", "gap"]
 
 # A list's utility, greedy utility and gap; and its mixture's weights, rankings and blocks.
 Solved = tuple[float, float, float, Array, Array, Array]
 
 
-def state_problem(
-    lists: Lists, layout: Layout, groups: object, constraints: tuple[Constraint, ...]
-) -> Problem:
-    """The problem of `solve`. Its `groups` may already have been read."""
-    groups = groups if isinstance(groups, Groups) else Groups(groups, layout)
+def state_problem(lists: Lists, groups: Groups, constraints: tuple[Constraint, ...]) -> Problem:
+    """The problem of one list, whose constraints are all conditions."""
     problem = compile_problem(lists, groups, constraints)
     require_conditions(problem.goals)
     return per_query_problem(problem)
@@ -91,102 +97,158 @@ class PreparedProgram(NamedTuple):
     """What the simplex needs, but for the list itself. Threads share it, so never write to it."""
 
     max_items: int  # a longer list takes the full path, where Ctrl-C can stop it
+    goals: EncodedGoals  # under a budget, they end in a bound on the loss, which is so far open
+    classes: ItemClasses  # its `codes` have the class of each combination of the attributes' codes
+
+
+class StatedList(NamedTuple):
+    """One list under a program: the arguments of `call_simplex`."""
+
+    lists: Lists
+    classes: ItemClasses
     goals: EncodedGoals
-    classes: ItemClasses  # its `codes` have the class of each of the attribute's codes
-    by_label: bool  # if not, an attribute's own codes and matrix are the classes
+    rules: RuleTables
+
+
+class Bought(NamedTuple):
+    """A budget that falls short of a constraint's own ratio, and the ratio that it buys."""
+
+    max_loss: float
+    ratio: float
 
 
 class PreparedCall:
     """What is known of some constraints, with a program for each set of groups and of slots."""
 
-    def __init__(self, constraints: tuple[Any, ...], keep: float = -np.inf) -> None:
-        """`keep` is the part of the greedy utility that an answer must have."""
-        self.constraints, self.max_loss = constraints, 1 - keep
-        names = tuple(dict.fromkeys(each.on for each in constraints))
-        self.on = names if len(names) > 1 else names[0]  # A tuple is their intersection.
-        # Otherwise all groups are treated alike, and only their number matters.
-        self.reads_labels = len(names) > 1 or any(each.named for each in constraints)
-        self.by_score = any(each.reads_scores for each in constraints)
-        self.is_one_ratio = [*map(type, constraints)] in ([DemographicParity], [DisparateTreatment])
+    def __init__(self, constraints: tuple[Any, ...]) -> None:
+        self.rules = tuple(each for each in constraints if isinstance(each, Rule))
+        self.grouped = tuple(each for each in constraints if type(each) in PREPARABLE)
+        self.constraints = tuple(each for each in constraints if type(each) is not UtilityFloor)
+        floors = [1 - each.keep for each in constraints if type(each) is UtilityFloor]
+        self.max_loss = min(floors, default=LARGEST)
+        # Where no constraint names a label, only the number of an attribute's groups matters.
+        self.reads_labels = dict.fromkeys((each.on for each in self.grouped), False)
+        self.reads_labels |= {each.on: True for each in self.grouped if each.named}
+        self.by_score = any(each.reads_scores for each in self.grouped)
+        kinds = [*map(type, self.constraints)]
+        self.is_one_ratio = kinds in ([DemographicParity], [DisparateTreatment])
+        self.takes_arrays = self.is_one_ratio and self.grouped[0].on is None and not floors
         self.programs: dict[Hashable, PreparedProgram | None] = {}
+
+    def solve_arrays(
+        self, scores: Any, labels: Any, constraints: tuple[Any, ...], k: int | None, v: Weights
+    ) -> Solution | None:
+        """`solve` for an array of scores and one of integer labels, which one kernel can read."""
+        if not (
+            self.takes_arrays
+            and type(scores) is type(labels) is np.ndarray
+            and scores.shape == labels.shape
+            and scores.dtype.char in "df"
+            and labels.dtype.kind == "i"
+            and 0 < scores.size <= CHUNK
+            and scores.ndim == 1
+        ):
+            return None
+        scores, labels, ratio = scores.astype(float), labels.astype(_INT64), self.grouped[0].ratio
+        slots, (starts, layout) = as_slots(k, v, None, len(scores)), one_list(len(scores))
+        solved = _by_transport(
+            scores, labels, _NO_CODES, 0, slots.position_weights, ratio, self.by_score
+        )
+        if not solved:
+            return None
+        return PreparedSolution(solved, Lists(scores, starts, slots), layout, labels, constraints)
 
     def solve(
         self,
-        scores: Any,
-        groups: Any,
+        lists: Lists,
+        groups: Groups,
         constraints: tuple[Any, ...],
-        k: int | None,
-        v: Weights,
-        w: Weights,
-        attention: Cascade | None,
-        items: Any,
+        max_loss: float | None = None,
     ) -> Solution | None:
-        """The optimal solution for these arguments of `solve`, if one kernel finds it."""
-        attribute, labels, kind = None, _NO_LABELS, type(groups)
-        shape = (len(groups),) if kind is list else groups.shape if kind in _SHAPED else None
-        plain = type(scores) is np.ndarray and items is self.on is None
-        if plain and scores.size > CHUNK:  # A long list has nothing to gain.
-            return None
-        if plain and scores.shape == shape and scores.dtype.char in "df" and (row := _row(shape)):
-            # Nothing needs to be selected or aligned. Integers are even encoded in the kernel.
-            scores, (starts, layout) = scores.astype(float), row
-            slots = as_slots(k, v, w, len(scores), attention)
-            if kind is np.ndarray and groups.dtype.kind == "i":
-                groups = labels = groups.astype(_INT64)
-            else:
-                try:
-                    groups = attribute = (
-                        groups.attribute
-                        if kind is Membership
-                        else encode_items(groups, "groups", groups)
-                    )
-                except InputError:  # Its item may turn out to be no candidate.
-                    return None
-        else:
-            lists, layout = as_lists(scores, 1, k, v, w, "scores", attention, items)
-            groups = Groups(groups, layout, scores)
-            scores, starts, slots = lists.scores, lists.starts, lists.slots
-            attribute = groups.attribute(self.on, "ignore")
-        if attribute and attribute.incomplete:
-            return None
-        weights, solved = slots.position_weights, None
-        sorts = weights is slots.exposure_weights and not slots.stop
-        if self.is_one_ratio and sorts and not (attribute and attribute.members):
-            codes, count = (attribute.codes, len(attribute.labels)) if attribute else (_NO_CODES, 0)
-            ratio = self.constraints[0].ratio
-            solved = _by_transport(scores, labels, codes, count, weights, ratio, self.by_score)
-        if not solved:
-            lists = Lists(scores, starts, slots)
-            attribute = attribute or encode(labels)
-            solved = self._by_simplex(attribute, lists, layout, groups, self.constraints)
-        if not solved:
-            return None
-        solution = PreparedSolution(solved, scores, starts, slots, layout, groups, constraints)
-        greedy = solution.greedy_utility
-        return None if greedy - solution.utility > self.max_loss * abs(greedy) else solution
+        """The optimal solution of one list, if the kernels find it without the later stages.
 
-    def _by_simplex(self, attribute: Attribute, lists: Lists, *rest: Any) -> Solved | None:
-        """`lists` and the `rest` are the arguments of `state_problem`."""
-        slots, count = lists.slots, len(attribute.labels)
-        if count > MAX_GROUPS or not _are_usual(lists.scores, self.by_score, slots.stop):
+        With `max_loss`, the last constraint's ratio is as high as that can buy, up to its own.
+        """
+        scores, slots = lists.scores, lists.slots
+        if len(scores) > CHUNK or (self.by_score and least(scores) < LEAST_MERIT):
             return None
-        groups = attribute.labels if self.reads_labels else count
-        key = groups, attribute.members is None, slots.k, slots.stop, slots.separate
+        attributes = []
+        for on in self.reads_labels:
+            attributes.append(attribute := groups.attribute(on, "ignore"))
+            if attribute.incomplete:
+                return None
+        solved = None
+        if self.is_one_ratio and not (slots.separate or slots.stop or attribute.members):
+            solved = _by_transport(
+                scores, _NO_LABELS, attribute.codes, len(attribute.labels), slots.position_weights,
+                self.grouped[0].ratio, self.by_score,
+            )  # fmt: skip
+        bought = None
+        if not solved or (max_loss is not None and not _keeps(solved, max_loss)):
+            stated = self._state(lists, groups, attributes, max_loss is not None)
+            if not stated:
+                return None
+            solved = solved or _by_simplex(stated)
+            if max_loss is not None and not _keeps(solved, max_loss):
+                solved, bought = _spend_budget(stated, max_loss, solved)
+        if not _keeps(solved, self.max_loss):
+            return None
+        return PreparedSolution(solved, lists, groups.layout, groups, constraints, bought)
+
+    def _state(
+        self, lists: Lists, groups: Groups, attributes: list[Attribute], budgeted: bool
+    ) -> StatedList | None:
+        """Apply the program for these `attributes` to a list, if there is one."""
+        slots = lists.slots
+        key: tuple[Hashable, ...] = budgeted, slots.k, slots.stop, slots.separate
+        for named, each in zip(self.reads_labels.values(), attributes, strict=True):
+            key += each.labels if named else len(each.labels), each.members is None
         try:
             program = self.programs[key]
         except KeyError:  # Two threads may both get here, and then prepare the same.
             if len(self.programs) >= MAX_PROGRAMS:
                 self.programs.clear()
-            program = self.programs[key] = _prepare_program(state_problem(lists, *rest), attribute)
+            program = self.programs[key] = self._prepare(lists, groups, attributes, budgeted)
         if program is None or len(lists.scores) > program.max_items:
             return None
-        if program.by_label:
-            classes = program.classes._replace(codes=program.classes.codes[attribute.codes])
+        rules = NO_RULES
+        if self.rules:  # The simplex fails on a list that cannot fill its slots.
+            book = compile_rules(self.rules, lists, groups, assume_feasible=True)
+            if len(book.best):  # It has been ranked, so it lacks candidates for some rule.
+                return None
+            rules = book.tables
+        class_of, *rest = program.classes
+        codes = attributes[0].codes if attributes else np.zeros(len(lists.scores), np.int32)
+        for each in attributes[1:]:
+            codes = codes * len(each.labels) + each.codes
+        if attributes and attributes[0].members:
+            classes = ItemClasses(codes, *attributes[0].members, program.classes.gain)
         else:
-            classes = ItemClasses(attribute.codes, *attribute.matrix(), program.classes.gain)
-        mixture, results, _, pending = call_simplex(lists, classes, program.goals)
-        figures: Any = results[_FIGURES].item()
-        return None if pending else figures + mixture[1:]
+            classes = ItemClasses(class_of.take(codes), *rest)
+        return StatedList(lists, classes, program.goals, rules)
+
+    def _prepare(
+        self, lists: Lists, groups: Groups, attributes: list[Attribute], budgeted: bool
+    ) -> PreparedProgram | None:
+        """What a list shares with all that have its key, if that is enough for the simplex."""
+        sizes = [len(each.labels) for each in attributes]
+        if max(sizes, default=0) > MAX_GROUPS or math.prod(sizes) > MAX_CLASSES:
+            return None
+        problem = state_problem(lists, groups, self.constraints)
+        # Weights in groups differ from list to list, so they must be the classes as they stand.
+        has_weights = any(each.members for each in attributes)
+        if linear(problem) is not problem or (
+            has_weights and problem.item_classes().codes is not attributes[0].codes
+        ):
+            return None
+        # The classes are those of a list that has one candidate for each combination of labels.
+        examples = (np.unique(each.codes, return_index=True)[1] for each in attributes)
+        grid = dict(zip(self.reads_labels, np.meshgrid(*examples, indexing="ij"), strict=True))
+        goals = [goal.take(slice(None), grid[goal.constraint.on].ravel()) for goal in problem.goals]
+        if budgeted:
+            goals.append(loss_goal(None, lists, -np.inf, np.inf))
+        classes = problem._replace(goals=tuple(goals)).item_classes()
+        return PreparedProgram(brief_items(problem), encode_goals(goals, 1), classes)
 
 
 def prepare(constraints: tuple[Constraint, ...]) -> PreparedCall | None:
@@ -196,46 +258,54 @@ def prepare(constraints: tuple[Constraint, ...]) -> PreparedCall | None:
 
 @lru_cache(maxsize=256)
 def _prepare(constraints: tuple[Any, ...]) -> PreparedCall | None:
-    others = tuple(each for each in constraints if type(each) is not UtilityFloor)
-    floors = [each for each in constraints if type(each) is UtilityFloor]
-    has_value = any(type(each) is Quota and each.value is not None for each in others)
-    if not others or has_value or any(each.on is not None for each in floors):
-        return None
-    return PreparedCall(others, max((each.keep for each in floors), default=-np.inf))
+    for each in constraints:
+        has_value = type(each) is Quota and each.value is not None
+        if has_value or (type(each) is UtilityFloor and each.on is not None):
+            return None
+    return PreparedCall(constraints)
 
 
 DEFAULT_CALL = PreparedCall(as_constraints(None))  # This spares the usual request a look-up.
 
 
-@lru_cache(maxsize=4096)
-def _row(shape: tuple[int, ...]) -> tuple[np.ndarray, Layout] | None:
-    """The `starts` and the layout of scores of this shape, if they are one list."""
-    return (_offsets(*shape), Layout(shape)) if len(shape) == 1 and shape[0] else None
+def _keeps(solved: Solved, max_loss: float) -> bool:
+    """Whether a list is solved, and gives up at most this part of its greedy utility."""
+    utility, greedy = solved[:2]
+    return greedy - utility <= max_loss * abs(greedy)
 
 
-@lru_cache(maxsize=4096)
-def _offsets(length: int) -> np.ndarray:
-    return np.array([0, length])
+def _by_simplex(stated: StatedList) -> Solved:
+    """The most useful policy. Its utility is NaN if the list needs another stage."""
+    (first, weights, rankings, blocks), results, _, pending = call_simplex(*stated)
+    if stated.rules is not NO_RULES and not pending:  # This is `share_ties`.
+        _, weights, rankings, blocks = take_turns(
+            stated.lists, stated.classes.codes, stated.rules, first, weights, rankings
+        )
+    utility = math.nan if pending else results["utility"].item()
+    return utility, results["greedy"].item(), results["gap"].item(), weights, rankings, blocks
 
 
-def _prepare_program(problem: Problem, attribute: Attribute) -> PreparedProgram | None:
-    """What `problem` shares with all that have its key, if that is enough for the simplex."""
-    classes = problem.item_classes()
-    by_label = classes.codes is not attribute.codes
-    varies = linear(problem) is not problem or (by_label and attribute.members)
-    if varies or transport_terms(problem):
-        return None
-    _, examples = np.unique(attribute.codes, return_index=True)
-    classes = classes._replace(codes=classes.codes[examples])
-    return PreparedProgram(brief_items(problem), encode_goals(problem.goals, 1), classes, by_label)
+def _spend_budget(stated: StatedList, max_loss: float, solved: Solved) -> tuple[Solved, Bought]:
+    """`QueryStages.spend_budget`, for a list that was `solved` at more than `max_loss`, or not."""
+    goals, limits, worst = stated.goals
+    at, limits, (_, greedy, *_) = len(goals) - 2, limits.copy(), solved
+    stated = StatedList(
+        stated.lists, stated.classes, EncodedGoals(goals, limits, worst), stated.rules
+    )
+    aim = Aim(at, goals["first"].item(at), goals["last"].item(at))
+    limits["upper"][0, -1] = max_loss * abs(greedy)
+    _, results, _, pending = call_simplex(*stated, aim)
+    ratio = min(results["reached"].item(), limits["ratio"].item(aim.first))
+    limits["upper"][0, -1], limits["ratio"][0, aim.first : aim.last] = np.inf, ratio
+    return (math.nan, *solved[1:]) if pending else _by_simplex(stated), Bought(max_loss, ratio)
 
 
-@kernel
-def _are_usual(scores: Array, by_score: bool, stop: float) -> bool:
-    """Whether every item is a candidate, with merit if that is `by_score`, and suits a cascade."""
-    least, usual = LEAST_MERIT if by_score else -MODERATE, True
+@step
+def _are_usual(scores: Array, by_score: bool) -> bool:
+    """Whether every item is a candidate, and has merit if that is `by_score`."""
+    lowest, usual = LEAST_MERIT if by_score else -MODERATE, True
     for score in scores:
-        usual &= (least <= score <= MODERATE) & (0 <= score * stop <= 1)
+        usual &= lowest <= score <= MODERATE
     return usual
 
 
@@ -253,7 +323,7 @@ def _by_transport(
     starts = np.zeros(2, np.int64)
     starts[1] = len(scores)
     small = 0 < groups <= MAX_GROUPS and len(scores) <= CHUNK
-    if small and suits(groups, ratio, len(v)) and _are_usual(scores, by_score, 0.0):
+    if small and suits(groups, ratio, len(v)) and _are_usual(scores, by_score):
         (_, weights, rankings, blocks), results, _, pending = solve(
             scores, starts, codes, v, groups, ratio, by_score
         )
@@ -268,30 +338,25 @@ class PreparedSolution(Solution):
     def __init__(
         self,
         solved: Solved,
-        scores: np.ndarray,
-        starts: np.ndarray,
-        slots: Slots,
+        lists: Lists,
         layout: Layout,
-        groups: object,
+        groups: Groups | np.ndarray,
         constraints: tuple[Constraint, ...],
+        bought: Bought | None = None,
     ) -> None:
         self.utility, self.greedy_utility, self.gap, weights, rankings, blocks = solved
-        self.policy = Mixture(starts, _offsets(len(weights)), weights, rankings, blocks)
-        self.layout = layout
-        self._lists, self._groups, self._constraints = (scores, starts, slots), groups, constraints
-
-    @cached_property
-    def lists(self) -> Lists:
-        return Lists(*self._lists)
+        first, _ = one_list(len(weights))
+        self.policy = Mixture(lists.starts, first, weights, rankings, blocks)
+        self.lists, self.layout = lists, layout
+        self._groups, self._constraints, self._bought = groups, constraints, bought
 
     @cached_property
     def problem(self) -> Problem:  # type: ignore[override]
-        return state_problem(self.lists, self.layout, self._groups, self._constraints)
+        groups = self._groups
+        groups = groups if isinstance(groups, Groups) else Groups(groups, self.layout)
+        problem = state_problem(self.lists, groups, self._constraints)
+        return problem.with_ratio(self._bought.ratio) if self._bought else problem
 
     def _duals(self) -> Duals:
         """Few calls want the multipliers, so they are found again and not kept."""
-        return solve_exact(self.problem).duals()
-
-    def _named(self, rankings: np.ndarray) -> np.ndarray:
-        """Without rules every slot is filled, so a draw need not wait for `lists`."""
-        return rankings if self.layout.ids is None else super()._named(rankings)
+        return solve_exact(self.problem, self._bought and self._bought.max_loss).duals()

@@ -94,16 +94,19 @@ def solve(
     if method == "exact" and (solver is not None or regularization is not None):
         raise InputError('solver and regularization need method="primal" or method="dual"')
     is_default, constraints = constraints is None, as_constraints(constraints)
-    if method == "exact" and (call := DEFAULT_CALL if is_default else prepare(constraints)):
-        prepared = call.solve(
-            scores, groups, constraints, k, position_weights, exposure_weights, attention, items
-        )
-        if prepared is not None:
-            return prepared
+    call = method == "exact" and (DEFAULT_CALL if is_default else prepare(constraints))
+    solution = None
+    if call and items is exposure_weights is attention is None:
+        solution = call.solve_arrays(scores, groups, constraints, k, position_weights)
+    if solution:
+        return solution
     lists, layout = as_lists(
         scores, 1, k, position_weights, exposure_weights, "scores", attention, items
     )
-    problem = state_problem(lists, layout, Groups(groups, layout, scores), constraints)
+    groups = Groups(groups, layout, scores)
+    if call and (solution := call.solve(lists, groups, constraints)):
+        return solution
+    problem = state_problem(lists, groups, constraints)
     if method != "exact":
         path = MatrixPath.checked(method, solver, regularization)
         require_matrix(problem, method)

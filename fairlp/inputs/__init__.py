@@ -36,6 +36,7 @@ from fairlp.inputs.checks import (
     as_numeric,
     as_scores,
     as_seed,
+    least,
     locate,
     refuse,
     require_at_most,
@@ -65,7 +66,7 @@ from fairlp.inputs.labels import (
     sort_labels,
     spelling,
 )
-from fairlp.inputs.lists import Layout, Lists, as_lists
+from fairlp.inputs.lists import Layout, Lists, as_lists, one_list
 from fairlp.inputs.sparse import (
     Members,
     argsort,

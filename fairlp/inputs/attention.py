@@ -15,6 +15,8 @@ from fairlp.inputs.checks import (
     as_count,
     as_floats,
     as_number,
+    greatest,
+    least,
     refuse,
     require_at_most,
     require_type,
@@ -137,8 +139,7 @@ class Slots(NamedTuple):
 
     def check(self, scores: np.ndarray, name: str = "scores") -> None:
         """Refuse scores that a cascade cannot read as chances."""
-        # On one short list, `argmin` takes a fifth of the time of `min`.
-        if self.stop and (scores[scores.argmin()] < 0 or scores[scores.argmax()] * self.stop > 1):
+        if self.stop and (least(scores) < 0 or greatest(scores) * self.stop > 1):
             refuse(
                 (scores < 0) | (scores * self.stop > 1),
                 f"under Cascade(stop={self.stop:g}), stop·score must lie in [0, 1], but {name} has "
@@ -196,7 +197,7 @@ def _first(weights: str | np.ndarray, name: str, k: int) -> np.ndarray:
 
 
 def _slots(v: np.ndarray, w: np.ndarray, asked: int, stop: float = 0.0) -> Slots:
-    return Slots(v, v if np.array_equal(v, w) else w, np.argsort(-v, kind="stable"), stop, asked)
+    return Slots(v, v if np.array_equal(v, w) else w, (-v).argsort(kind="stable"), stop, asked)
 
 
 def _unweighted(k: int, asked: int, attention: Cascade | None) -> Slots:

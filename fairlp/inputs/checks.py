@@ -39,9 +39,19 @@ def and_more(count: int) -> str:
     return f" and {count:,} more" if count > 0 else ""
 
 
+def least(array: np.ndarray) -> Any:
+    """``array.min()``, as a Python number. On a short list this takes a quarter of the time."""
+    return array.item(array.argmin())
+
+
+def greatest(array: np.ndarray) -> Any:
+    """``array.max()``, in the way of `least`."""
+    return array.item(array.argmax())
+
+
 def refuse(wrong: np.ndarray, fault: str, advice: str = "") -> None:
     """If any entry is `wrong`, raise an error that states the `fault` and locates it."""
-    if wrong.any():
+    if np.count_nonzero(wrong):  # This is quicker than `any` on a short list.
         raise InputError(f"{fault}: {locate(wrong)}{advice}")
 
 
@@ -72,19 +82,20 @@ def as_floats(values: ArrayLike, name: str, ndim: int | tuple[int, ...] = 1) -> 
 
 
 def read_scores(
-    values: ArrayLike, name: str, ndim: int | tuple[int, ...], absent: np.ndarray | None = None
+    values: ArrayLike, name: str, ndim: int | tuple[int, ...], ids: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """`as_floats` with -inf for each item that is no candidate; and which those are, if any.
 
-    They are the `absent` ones, the masked ones, and those scored -inf or the lowest float.
+    They are those with `ids` of -1, the masked ones, and those scored -inf or the lowest float.
     """
     array = as_numeric(values, name, -np.inf)
     if array.ndim != ndim:
         _require_axes(array, name, ndim)
-    if absent is not None:
-        if absent.shape != array.shape:
-            raise InputError(f"items has shape {absent.shape}, where {name} has {array.shape}")
-        array[absent] = -np.inf
+    if ids is not None:
+        if ids.shape != array.shape:
+            raise InputError(f"items has shape {ids.shape}, where {name} has {array.shape}")
+        if least(ids) < 0:
+            array[ids < 0] = -np.inf
     if _is_moderate(array):
         return array, None
     # This range has the lowest bfloat16, and the lowest float32 even when it has been through text.
@@ -124,9 +135,9 @@ def as_numeric(values: Any, name: str, masked: float = np.nan) -> np.ndarray:
         floats = array.real.astype(float, order="C")
     except (OverflowError, ValueError) as error:
         raise InputError(f"{name} must hold finite numbers: {error}") from error
-    if array.dtype == np.float16 and masked < 0:
+    if array.dtype.char == "e" and masked < 0:
         floats[floats == -65504] = masked  # The lowest float16 marks a score as masked.
-    if (mask := mask_of(values)) is not None:
+    if (mask := mask_of(values, array.ndim)) is not None:
         floats[mask] = masked
     return floats
 
@@ -152,10 +163,10 @@ def _require_finite(array: np.ndarray, name: str) -> None:
         refuse(abs(array) > LARGEST, f"{name} must lie within ±{LARGEST:g}")
 
 
-def as_count(value: object, name: str, least: int = 1) -> int:
-    """A whole number, `least` or more."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
+def as_count(value: object, name: str, low: int = 1) -> int:
+    """A whole number, `low` or more."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < low:
+        raise InputError(f"{name} must be an integer of at least {low}, not {value!r}")
     return int(value)
 
 

@@ -2,7 +2,8 @@
 
 ``np.asarray`` misreads some tensors and some Arrow and Polars columns, and it drops masks and
 pandas indexes. A container is known by its attributes, so that no library is imported for the
-test. A function that is given an Arrow array may import PyArrow, which must then be installed.
+test. They are looked up on its class, as a Series takes microseconds to say that it lacks one. A
+function that is given an Arrow array may import PyArrow, which must then be installed.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,26 +19,36 @@ ArrowArray = Any
 ArrowType = Any
 PandasIndex = Any
 
+_ROW, _MAPPING = list | np.ndarray, dict | Mapping  # The test for a dict is the quicker.
+
 
 def as_array(values: Any, nested: bool = False) -> np.ndarray:
     """Any container as an array. A column of lists becomes rows, unless it is to stay `nested`."""
-    if hasattr(values, "detach"):  # A torch tensor may have gradients, or floats that NumPy lacks.
+    kind = type(values)
+    if kind is np.ndarray:
+        array = values
+    elif hasattr(kind, "to_physical"):
+        array = _from_polars(values)
+    elif hasattr(kind, "detach"):  # A torch tensor may have gradients, or floats that NumPy lacks.
         values = values.detach().cpu()
         foreign = str(values.dtype).startswith(("torch.bfloat", "torch.float8"))
         return (values.double() if foreign else values).numpy()
-    if type(values) in (list, tuple) and values and hasattr(values[0], "detach"):
-        values = list(map(as_array, values))
-    if (arrow := as_arrow(values)) is not None:
+    elif kind in (list, tuple) and values and hasattr(values[0], "detach"):
+        array = np.asarray(list(map(as_array, values)))
+    elif (arrow := as_arrow(values)) is not None:
         array = _from_arrow(arrow)
-    elif hasattr(values, "to_physical"):
-        array = _from_polars(values)
     else:
-        array = np.asarray(values)
+        array = np.asarray(_without_index(values))
     if not nested:
         return np.array(array.tolist()) if is_nested(array) else array
-    if array.dtype == float and hasattr(values, "to_list") and (abs(array) >= 2**53).any():
-        return as_objects(values.to_list())  # A null has made floats of large integer labels.
+    if array.dtype.char == "d" and array.ndim == 1 and (abs(array) >= 2**53).any():
+        return as_objects(values)  # A null may have made floats of large integer labels.
     return array
+
+
+def _without_index(values: Any) -> Any:
+    """A pandas Series' own array, which converts and selects five times as fast; or `values`."""
+    return values.array if hasattr(type(values), "iloc") and values.ndim == 1 else values
 
 
 def as_objects(values: Iterable[object]) -> np.ndarray:
@@ -47,26 +58,31 @@ def as_objects(values: Iterable[object]) -> np.ndarray:
 
 def is_nested(array: np.ndarray) -> bool:
     """Whether `array` is a column of lists, as from ``groupby(...).agg(list)``."""
-    return array.ndim == 1 and len(array) > 0 and isinstance(array[0], list | np.ndarray)
+    return array.ndim == 1 and len(array) > 0 and isinstance(array[0], _ROW)
 
 
-def mask_of(values: Any) -> np.ndarray | None:
-    """The mask of a masked array, or of rows among which there is one."""
+def mask_of(values: Any, ndim: int) -> np.ndarray | None:
+    """The mask of a masked array with `ndim` axes, or of rows among which there is one."""
     if isinstance(values, np.ma.MaskedArray):
         return np.ma.getmaskarray(values)
-    rows = isinstance(values, list | tuple) or str(getattr(values, "dtype", "")) == "object"
-    if rows and np.iterable(values) and np.ma.MaskedArray in set(map(type, values)):
+    rows = ndim > 1 and (
+        isinstance(values, list | tuple) or str(getattr(values, "dtype", "")) == "object"
+    )
+    if rows and np.ma.MaskedArray in set(map(type, values)):
         return np.array(list(map(np.ma.getmaskarray, values)))
     return None
 
 
 def take_rows(column: Any, rows: Any) -> Any:
     """Some entries of a flat column, in a like container, without reading the others."""
+    if isinstance(column, np.ndarray) or hasattr(type(column), "to_physical"):
+        return column[rows]
     if isinstance(column, Sequence):
         return [column[row] for row in rows.tolist()]
     in_pandas = getattr(getattr(column, "dtype", None), "storage", None) == "pyarrow"
+    column = _without_index(column)
     if not in_pandas and as_arrow(column) is None:
-        return column.take(rows) if hasattr(column, "iloc") else column[rows]
+        return column[rows]
     import pyarrow as pa
 
     arrow = pa.array(column) if in_pandas else column
@@ -84,7 +100,7 @@ def column_names(frame: object) -> list[Any]:
 
 def attribute_names(groups: object) -> list[Any]:
     """The keys of a mapping, or else `column_names`."""
-    return list(groups) if isinstance(groups, Mapping) else column_names(groups)
+    return list(groups) if isinstance(groups, _MAPPING) else column_names(groups)
 
 
 def is_column(values: object) -> bool:
@@ -97,7 +113,12 @@ def is_column(values: object) -> bool:
 
 def _from_polars(series: Any) -> np.ndarray:
     """Polars' conversion would drop a struct's field names, and a time's zone or last digits."""
-    dtype, name = series.dtype, type(series.dtype).__name__  # An Enum's text has all its labels.
+    if (
+        len(series) and type(series.item(0)) is str
+    ):  # To ask an Enum for its dtype reads all labels.
+        return as_objects(series.to_list())
+    dtype = series.dtype
+    name = type(dtype).__name__
     if hasattr(dtype, "ext_storage"):
         return _from_extension(series.to_list())
     # Lists of floats stay NumPy's, as Python's floats would hide how narrow they are.
@@ -107,7 +128,7 @@ def _from_polars(series: Any) -> np.ndarray:
         return _with_nanoseconds(series.to_list(), np.asarray(series))
     if name == "Time":
         return _with_nanoseconds(series.to_list(), np.asarray(series.to_physical(), "m8[ns]"))
-    return np.asarray(series)
+    return series.to_numpy()
 
 
 def _from_arrow(array: ArrowArray) -> np.ndarray:
@@ -172,7 +193,7 @@ def as_arrow(values: object) -> ArrowArray | None:
         import pyarrow as pa
 
         return pa.array(values)
-    return values if hasattr(values, "to_pylist") and hasattr(values, "type") else None
+    return values if hasattr(type(values), "to_pylist") and hasattr(values, "type") else None
 
 
 def selectable(array: ArrowArray) -> ArrowArray:
@@ -231,7 +252,7 @@ def pandas_axes(values: Any, ndim: int | None = None) -> list[PandasIndex]:
 
     Where Series are the rows of a list, the items have a list of indexes: one a row.
     """
-    if hasattr(values, "iloc"):
+    if hasattr(type(values), "iloc"):
         ndim = ndim or values.ndim + (values.ndim == 1 and is_nested(values.to_numpy()))
         return [None] * (ndim - values.ndim) + values.axes[::-1]
     if type(values) in (list, tuple) and values and ndim != 1 and hasattr(values[0], "__len__"):
@@ -259,7 +280,7 @@ def require_aligned(
 
 
 def look_up(index: PandasIndex, ids: np.ndarray, name: str) -> np.ndarray:
-    """The row of each id in a catalogue with this `index`, or -1."""
+    """The row of each id in a catalogue with this `index`, or else a number that is no row."""
     if not index.is_unique:
         raise InputError(f"{name} has an id twice in its index, so items cannot pick one")
     unsorted = index.name is None and index.dtype.kind in "iu" and not index.is_monotonic_increasing
@@ -274,4 +295,6 @@ def look_up(index: PandasIndex, ids: np.ndarray, name: str) -> np.ndarray:
             f"{name} has an unnamed index out of order, as sorting leaves it. If it holds the "
             "items' ids, pass .sort_index(). If the rows are in order of id, pass .to_numpy()."
         )
-    return index.get_indexer(ids)
+    # The default index needs no search.
+    is_default = getattr(index, "step", 0) == 1 and index.start == 0
+    return ids if is_default else index.get_indexer(ids)

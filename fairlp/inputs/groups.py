@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Mapping, Sequence, Set
 from contextlib import suppress
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import chain
 from numbers import Real
 from typing import Any
 
@@ -16,6 +16,7 @@ from fairlp.inputs.containers import (
     PandasIndex,
     as_array,
     as_objects,
+    attribute_names,
     column_names,
     is_column,
     is_nested,
@@ -29,6 +30,8 @@ from fairlp.inputs.lists import Layout
 from fairlp.inputs.sparse import Members, renumber
 
 On = Hashable | tuple[Hashable, ...] | None
+
+_PLAIN, _ALL = (np.ndarray, list, dict), slice(None)
 
 
 class Groups:
@@ -44,17 +47,20 @@ class Groups:
         self, groups: Any, layout: Layout, scores: object = None, name: str = "groups"
     ) -> None:
         self.layout, self._given, self._name = layout, groups, name
-        # These are the pandas indexes of each argument.
-        self._axes = {} if type(scores) is np.ndarray else {"scores": pandas_axes(scores)}
+        self._axes: dict[str, list[PandasIndex]] = {}  # the pandas indexes of each argument
         self._encoded: dict[On, Attribute] = {}
         self.numeric: dict[Hashable, np.ndarray] = {}  # the attributes that were read as `values`
-        self._by_name = False  # whether `groups` holds attributes by name, or is itself one
-        if type(groups) not in (np.ndarray, list):
+        self._by_name = (
+            type(groups) is dict
+        )  # whether it holds attributes by name, or is itself one
+        if type(scores) is not np.ndarray:
+            self._axes["scores"] = pandas_axes(scores, len(layout.shape))
+        if (kind := type(groups)) not in _PLAIN:
             one_list = len(layout.shape) == 1
             # A frame beside a batch has a label for each score, unless its rows are items' ids.
             by_item = one_list or layout.catalogue or layout.sparse
-            self._by_name = isinstance(groups, Mapping) or (by_item and hasattr(groups, "columns"))
-            if one_list and hasattr(groups, "iloc"):
+            self._by_name = isinstance(groups, Mapping) or (by_item and hasattr(kind, "columns"))
+            if one_list and hasattr(kind, "iloc"):
                 self._axes["groups"] = [groups.index]
 
     def attribute(self, on: On, missing: str) -> Attribute:
@@ -96,7 +102,7 @@ class Groups:
         given = self._given
         if on is None and not self._by_name:
             return given
-        names = given if isinstance(given, Mapping) else column_names(given)
+        names = attribute_names(given)
         if on is None and len(names) == 1 + len(self.numeric):
             [on] = set(names).difference(self.numeric)
         elif on is None or on not in names:
@@ -104,22 +110,32 @@ class Groups:
                 raise InputError(f"{option}={on!r} needs groups to map names to attributes")
             raise InputError(
                 f"{option}={on!r} picks no attribute of {self._name}; give the constraint "
-                f"{option}= one of {list(islice(names, 20))}. If it maps ids to labels, pass it as "
+                f"{option}= one of {names[:20]}. If it maps ids to labels, pass it as "
                 "a Series."
             )
         return given[on]
 
-    def from_catalogue(self, column: Any, name: str, what: str = "label") -> Any:
-        """The candidates' entries of a flat `column`, if this is one list with a catalogue.
-
-        They are taken before anything is converted, so that the catalogue's size costs nothing.
+    def entries(
+        self, column: Any, name: str, what: str = "label"
+    ) -> tuple[Any, np.ndarray | slice]:
+        """The entries of a `column` that the candidates use, as a list or a flat array; and the
+        index of each candidate's among those. One list uses each entry once, and in order.
         """
-        layout = self.layout
-        is_flat = isinstance(column, list | tuple | range) or is_column(column)
-        if not (layout.catalogue and len(layout.shape) == 1 and is_flat):
-            return None
-        index = column.index if hasattr(column, "iloc") else None
-        return take_rows(column, layout.select((len(column),), index, name, what)[0])
+        layout, kind = self.layout, type(column)
+        flat = kind is list or (kind is np.ndarray and column.ndim == 1)
+        if flat and layout.ids is None and layout.shape == (len(column),):
+            return column, _ALL  # The usual request has nothing to select or align.
+        by_id = layout.catalogue and len(layout.shape) == 1
+        if by_id and (flat or isinstance(column, tuple | range) or is_column(column)):
+            # The rows are taken before any is converted, so the catalogue's size costs nothing.
+            index = None if flat or not hasattr(kind, "iloc") else column.index
+            picked = take_rows(column, layout.select((len(column),), index, name, what)[0])
+            return picked if flat else _as_labels(picked, layout, name), _ALL
+        labels = _as_labels(column, layout, name)
+        axes = pandas_axes(column, labels.ndim)
+        self.require_aligned(axes, name)
+        used, spread = layout.select(labels.shape, axes[0] if axes else None, name, what)
+        return labels.ravel()[used], spread
 
     def require_aligned(self, axes: list[PandasIndex], name: str) -> None:
         """Refuse an argument whose pandas `axes` are an earlier one's in another order."""
@@ -140,13 +156,14 @@ class Groups:
         column, name, layout = self.column(on), self.title(on), self.layout
         if type(column) is Attribute:
             return column
-        # This is the usual request, which has nothing to select or align.
-        flat = type(column) is list or (type(column) is np.ndarray and column.ndim == 1)
-        if flat and layout.ids is None and layout.shape == (len(column),):
-            return encode_items(column, name, column)
         if type(column) is not Membership:
-            labels, spread = self._select(column, name, None if every_item else layout)
-            return encode_items(labels, name, column).spread(spread)
+            labels, spread = (
+                (_as_labels(column, layout, name).ravel(), _ALL)
+                if every_item
+                else self.entries(column, name)
+            )
+            attribute = encode_items(labels, name, column)
+            return attribute if spread is _ALL else attribute.spread(spread)
         self.require_aligned([column.index], name)
         layout = Layout(column.shape) if every_item else layout
         used, spread = layout.select(column.shape, column.index, name)
@@ -155,24 +172,11 @@ class Groups:
 
     def _read_values(self, on: Hashable) -> np.ndarray:
         name = self.title(on)
-        numbers, spread = self._select(self.column(on, "value"), name, self.layout, "number")
+        numbers, spread = self.entries(self.column(on, "value"), name, "number")
         values = as_numeric(numbers, name)[spread]
         if (wrong := ~(abs(values) <= LARGEST)).any():
             refuse(self.layout.places(wrong), f"{name} has missing or infinite values")
         return values
-
-    def _select(
-        self, column: Any, name: str, layout: Layout | None, what: str = "label"
-    ) -> tuple[np.ndarray, np.ndarray | slice]:
-        """The entries that a `layout` uses, or else all; and the index of each candidate's."""
-        if layout and (picked := self.from_catalogue(column, name, what)) is not None:
-            return _as_labels(picked, layout, name), slice(None)
-        entries = _as_labels(column, self.layout, name)
-        axes = pandas_axes(column, entries.ndim)
-        self.require_aligned(axes, name)
-        layout = layout or Layout(entries.shape)
-        used, spread = layout.select(entries.shape, axes[0] if axes else None, name, what)
-        return entries.ravel()[used], spread
 
     def title(self, on: On) -> str:
         """What messages call an attribute."""

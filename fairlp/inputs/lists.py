@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from fairlp.errors import InputError
 from fairlp.inputs.attention import Cascade, Slots, Weights, as_slots
-from fairlp.inputs.checks import as_floats, locate, read_scores
+from fairlp.inputs.checks import as_floats, greatest, least, locate, read_scores
 from fairlp.inputs.containers import (
     PandasIndex,
     as_array,
@@ -157,9 +157,9 @@ class Layout(NamedTuple):
         if shape == self.shape and not (self.catalogue and one_row):
             return everything if self.kept is None else self.kept, everything
         # The columns of sparse scores are ids, unless the index holds something else, such as text.
-        numbered = index is not None and len(index) and isinstance(index[0], Number)
-        by_id = one_row and (self.catalogue or (self.sparse and numbered))
-        if shape != self.shape[-1:] and not by_id:
+        numbered = self.sparse and index is not None and len(index) and isinstance(index[0], Number)
+        by_id = one_row and (self.catalogue or numbered)
+        if not by_id and shape != self.shape[-1:]:
             raise InputError(
                 f"{name} must hold one {what} an item, but has shape {shape} where the scores "
                 f"have {self.shape}. For items in several groups, see Membership."
@@ -168,7 +168,8 @@ class Layout(NamedTuple):
             return everything, np.tile(np.arange(shape[0], dtype=np.int32), self.shape[0])
         ids, spread = (self.ids, everything) if len(self.shape) == 1 else renumber(self.ids)
         used = look_up(index, ids, name) if by_id and index is not None else ids
-        if len(unknown := ids[(used < 0) | (used >= shape[0])]):
+        if least(used) < 0 or greatest(used) >= shape[0]:
+            unknown = ids[(used < 0) | (used >= shape[0])]
             advice = "" if index is None else ". If its index is not the ids, pass .to_numpy()."
             raise InputError(
                 f"{name} must hold one {what} for each item of the catalogue, but has {shape[0]:,} "
@@ -198,7 +199,7 @@ def as_lists(
     items: ArrayLike | None = None,
 ) -> tuple[Lists, Layout]:
     """The candidates of one list or of a batch, and where they were."""
-    if hasattr(scores, "tocsr"):
+    if type(scores) is not np.ndarray and hasattr(type(scores), "tocsr"):
         matrix = _as_csr(scores, ndim, name, items)
         values = read_scores(matrix.data[: matrix.nnz], f"the stored {name}", 1)[0]
         starts, ids, dropped = matrix.indptr, matrix.indices[: matrix.nnz], values == -np.inf
@@ -206,11 +207,11 @@ def as_lists(
         longest = matrix.shape[1] if k else int(np.diff(starts).max(initial=1))
     else:
         ids = None if items is None else _as_ids(items, scores)
-        array, dropped = read_scores(scores, name, ndim, None if ids is None else ids < 0)
+        array, dropped = read_scores(scores, name, ndim, ids)
         if not array.size:
             raise InputError(f"{name} is empty, with shape {array.shape}: there are no candidates")
         values, longest = array.ravel(), array.shape[-1]
-        starts, layout = (_remembered if array.ndim == 1 else _rectangle)(array.shape)
+        starts, layout = one_list(longest) if array.ndim == 1 else _rectangle(array.shape)
         if ids is not None:
             _require_once(ids if dropped is None else np.where(dropped, -1, ids))
             layout = Layout(array.shape, ids=ids.ravel(), catalogue=True)
@@ -236,7 +237,10 @@ def _rectangle(shape: tuple[int, ...]) -> tuple[np.ndarray, Layout]:
     return np.arange(0, math.prod(shape) + 1, shape[-1]), Layout(shape)
 
 
-_remembered = lru_cache(maxsize=4096)(_rectangle)  # This saves a tenth of a small request's time.
+@lru_cache(maxsize=4096)  # This saves a tenth of a small request's time.
+def one_list(length: int) -> tuple[np.ndarray, Layout]:
+    """The offsets and the layout of one list of `length` candidates. Never write to them."""
+    return _rectangle((length,))
 
 
 def _as_csr(scores: Any, ndim: int | tuple[int, ...], name: str, items: object) -> Any:
@@ -255,17 +259,19 @@ def _as_csr(scores: Any, ndim: int | tuple[int, ...], name: str, items: object) 
 
 
 def _as_ids(items: ArrayLike, scores: ArrayLike) -> np.ndarray:
-    require_aligned(pandas_axes(scores), pandas_axes(items), "scores", "items")
+    if type(items) is not np.ndarray:
+        require_aligned(pandas_axes(scores), pandas_axes(items), "scores", "items")
     try:
         ids = as_array(items)
-        ids = np.array(ids.tolist()) if ids.dtype == object else ids  # Nullable integers are so.
+        ids = np.array(ids.tolist()) if ids.dtype.hasobject else ids  # Nullable integers are so.
     except (ValueError, TypeError) as error:
         raise InputError("items must be an array of ids, in rows of one length") from error
     if ids.dtype.kind in "iu" and ids.size:
-        if (mask := mask_of(items)) is not None:
+        if (mask := mask_of(items, ids.ndim)) is not None:
             ids = np.where(mask, -1, ids.astype(np.int64))
-        if -1 <= ids.min() <= ids.max() < 2**63:
-            return ids.astype(np.int32 if ids.max() < 2**31 else np.int64, order="C")
+        if -1 <= least(ids) <= (highest := greatest(ids)) < 2**63:
+            # A batch saves memory with narrow ids, and one list saves time with wide ones.
+            return ids.astype(np.int32 if ids.ndim > 1 and highest < 2**31 else np.int64, "C")
     wrong = np.reshape([*map(_is_no_id, ids.ravel().tolist())], ids.shape)
     fault = f"an array of {ids.dtype} with shape {ids.shape}"
     if wrong.any():
@@ -282,11 +288,11 @@ def _is_no_id(value: Any) -> bool:
 
 def _require_once(ids: np.ndarray) -> None:
     """Refuse a list that has an id twice. An id of -1 is no candidate."""
-    ordered = np.sort(np.atleast_2d(ids))
-    later = ordered[:, 1:]
-    twice = (later == ordered[:, :-1]) & (later >= 0)
-    if twice.any():
+    ordered = np.sort(ids)
+    later = ordered[..., 1:]
+    twice = later == ordered[..., :-1]
+    if np.count_nonzero(twice) and (twice := twice & (later >= 0)).any():
         raise InputError(
             f"items has an id twice in a list, such as {later[twice][0]}. "
-            f"The lists: {locate(twice.any(axis=1))}."
+            f"The lists: {locate(twice.any(axis=-1))}."
         )

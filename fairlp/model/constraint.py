@@ -18,6 +18,7 @@ from fairlp.inputs import (
     as_choice,
     as_number,
     as_numeric,
+    least,
     refuse,
     relabel,
     require_at_most,
@@ -290,7 +291,7 @@ class RatioConstraint(GroupConstraint):
 
 def require_merit(scores: np.ndarray, constraint: object, groups: Groups | None = None) -> None:
     """Refuse negative scores where a constraint counts them, as merit or as clicks."""
-    if scores.min() < 0:
+    if least(scores) < 0:
         refuse(
             scores < 0 if groups is None else groups.layout.places(scores < 0),
             f"{type(constraint).__name__} counts scores as merit or as clicks, but scores has "

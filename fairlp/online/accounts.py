@@ -18,11 +18,9 @@ from fairlp.hashing import KEY, VALUE, find_entry, new_hash_table
 from fairlp.inputs import (
     Attribute,
     Groups,
-    Layout,
     Lists,
+    Membership,
     On,
-    as_array,
-    pandas_axes,
     refuse,
     require_at_most,
     require_distinct,
@@ -167,20 +165,11 @@ def _look_up(cache: Array, labels: Array, accounts: Array, store: bool) -> bool:
 
 def _flat_column(groups: Groups, on: On) -> list[object] | np.ndarray | None:
     """The candidates' labels as a list or an array of int64, if they came in so plain a form."""
-    layout = groups.layout
-    column = None if type(on) is tuple else groups.column(on)
-    if layout.catalogue:
-        column = groups.from_catalogue(column, groups.title(on))
-        layout = Layout(layout.ids.shape)  # type: ignore[union-attr]
-    if type(column) is list and len(column) == layout.shape[0] and layout.kept is None:
-        return column
-    if hasattr(column, "to_numpy"):
-        groups.require_aligned(pandas_axes(column, 1), groups.title(on))
-        column = as_array(column, nested=True)
-    if type(column) is not np.ndarray or column.shape != layout.shape:
+    if type(on) is tuple or type(column := groups.column(on)) in (Attribute, Membership):
         return None
-    if layout.kept is not None:
-        column = column[layout.kept]
+    column, _ = groups.entries(column, groups.title(on))
+    if type(column) is list:
+        return column
     if column.dtype is _INT64 and column.flags.carray:
         return column
     if column.dtype.kind == "i":

@@ -20,6 +20,7 @@ from fairlp.inputs import (
     as_generator,
     as_lists,
     as_seed,
+    least,
 )
 from fairlp.locks import Lock
 from fairlp.model import Constraint, Constraints, UtilityFloor, as_constraints
@@ -110,10 +111,15 @@ class DualRanker:
         lists, layout = as_lists(scores, 1, *self._slots)
         encoded, prepared, order = Groups(groups, layout, scores), self._prepared, lists.slots.order
         # Refuse a malformed request, whether or not a solve is due. Stating the whole problem is
-        # slow, so it is skipped for constraints that can be `prepare`d. Those refuse only a missing
+        # slow, so it is skipped for goals that can be `prepare`d. Those refuse only a missing
         # label, which `form.ranking` finds too, or a negative score.
         is_large = len(lists.scores) * len(order) > MAX_MATRIX
-        if not prepared or is_large or (prepared.by_score and lists.scores.min() < 0):
+        if (
+            not prepared
+            or prepared.rules
+            or is_large
+            or (prepared.by_score and least(lists.scores) < 0)
+        ):
             require_matrix(compile_problem(lists, encoded, self.constraints), "dual")
         with self._lock:
             form, ranking = self.duals and self.duals.closed_form, None

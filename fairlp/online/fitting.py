@@ -1,6 +1,6 @@
 """Start an online ranker from the prices that were best for past requests."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from fairlp.inputs import (
     as_array,
     as_lists,
     as_numeric,
-    as_scores,
     attribute_names,
     is_column,
     pandas_axes,
@@ -55,13 +54,11 @@ def read_past(
             raise InputError("a table has its groups and items in the columns group= and item=")
         return read_table(scores, traffic=traffic, **columns, **slots)
     rows, batch = _rows(scores), scores
-    ragged = len(set(map(len, rows))) > 1
-    if ragged and items is not None:
-        raise InputError("items goes with scores in rows of one length; pad both with -1")
-    if ragged or (items is None and _by_request(groups)):
+    if len(set(map(len, rows))) > 1:
+        if items is not None:
+            raise InputError("items goes with scores in rows of one length; pad both with -1")
         if hasattr(scores, "iloc") and hasattr(groups, "iloc"):
             require_aligned([scores.index], [groups.index], "past_scores", "past_groups")
-        rows = rows or list(as_scores(scores, "past_scores", 2))
         batch, groups = _as_sparse(rows), _as_catalogue(groups, rows)
     lists, layout = as_lists(batch, 2, name="past_scores", items=items, **slots)
     if traffic is not None:
@@ -81,8 +78,6 @@ def _as_sparse(rows: list[Any]) -> Any:
 
 def _as_catalogue(groups: Any, rows: list[Any]) -> Any:
     """The groups of those items: the labels of all the `rows`, end to end."""
-    if _by_request(groups):
-        groups = _by_attribute(groups)
     if names := attribute_names(groups):
         return {name: _joined(groups[name], rows, f"past_groups[{name!r}]") for name in names}
     return groups if isinstance(groups, Membership | None) else _joined(groups, rows, "past_groups")
@@ -94,21 +89,6 @@ def _rows(values: Any) -> list[Any]:
         values = as_array(values, nested=True) if is_column(values) else ()
     sized = (np.iterable(row) and not isinstance(row, str | bytes | Iterator) for row in values)
     return list(values) if all(sized) else []
-
-
-def _by_request(groups: Any) -> bool:
-    """Whether `groups` has a mapping or a frame of columns for each request."""
-    names = attribute_names(groups[0]) if isinstance(groups, list | tuple) and groups else []
-    return bool(names) and np.iterable(groups[0][names[0]])  # and not one item's weights
-
-
-def _by_attribute(requests: Sequence[Any]) -> dict[Any, list[Any]]:
-    """Each attribute's column in every request."""
-    names = attribute_names(requests[0])
-    for at, request in enumerate(requests):
-        if lacking := set(names).difference(attribute_names(request)):
-            raise InputError(f"past_groups[{at}] lacks {lacking.pop()!r}, which the first has")
-    return {name: [request[name] for request in requests] for name in names}
 
 
 def _joined(labels: Any, scores: list[Any], name: str) -> list[Any]:

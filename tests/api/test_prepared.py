@@ -37,7 +37,8 @@ CALLS = {
 
 def in_full(*arguments, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fairlp.api.prepared.PreparedCall.solve", lambda *_: None)
+        for method in ("solve", "solve_arrays"):
+            patch.setattr(prepared.PreparedCall, method, lambda *_: None)
         return fl.solve(*arguments, **options)
 
 

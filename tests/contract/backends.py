@@ -28,7 +28,8 @@ def force(patch, backend):
         patch.setattr("fairlp.solvers.transport.suits", lambda *_: False)
     if backend in ("simplex", "transport"):
         # A prepared call has its own way to these kernels, and its own tests against this one.
-        patch.setattr("fairlp.api.prepared.PreparedCall.solve", lambda *_: None)
+        for method in ("solve", "solve_arrays"):
+            patch.setattr(f"fairlp.api.prepared.PreparedCall.{method}", lambda *_: None)
     elif backend in ("column_generation", "pdhg"):
         method = resolve_name(ENTRY_POINTS[backend])
         patch.setattr("fairlp.solvers.pooled._methods", lambda _: [method])

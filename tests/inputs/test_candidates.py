@@ -1,7 +1,7 @@
 """What is a candidate: blocked items, catalogue ids and sparse scores."""
 
 import pickle
-from functools import partial
+from functools import partial, partialmethod
 
 import numpy as np
 import pandas as pd
@@ -172,10 +172,10 @@ class Tensor:
     def __init__(self, values, steps=()):
         self.values, self.steps = values, steps
 
-    def __getattr__(self, name):
-        if name not in ("detach", "cpu", "double"):
-            raise AttributeError(name)
-        return lambda: Tensor(self.values, (*self.steps, name))
+    def _after(self, name):
+        return Tensor(self.values, (*self.steps, name))
+
+    detach, cpu, double = map(partial(partialmethod, _after), ("detach", "cpu", "double"))
 
     def is_floating_point(self):
         return True

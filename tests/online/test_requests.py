@@ -180,16 +180,11 @@ def test_fit_takes_padded_ragged_and_tabular_pasts_alike():
     assert rankings() != expected
     assert rankings(rows, labels) == expected
     assert rankings(rows, {"side": labels}) == expected
-    assert rankings(rows, [{"side": row} for row in labels]) == expected
     assert rankings(table["u"], table["side"]) == expected
     assert rankings(long, query="user", score="u", group="side") == expected
     series = [pd.Series(row) for row in labels]
     assert rankings(list(map(pd.Series, rows)), series) == expected
-    assert rankings(rows, [row.to_frame("side") for row in series]) == expected
     assert rankings(table["u"], table[["side"]]) == expected
-    for equal in (padded, list(padded)):
-        assert rankings(equal, [{"side": row} for row in groups]) == expected
-        assert rankings(equal, [pd.DataFrame({"side": row}) for row in groups]) == expected
     masked = [np.ma.array([9, *row], mask=[1] + [0] * len(row)) for row in rows]
     assert rankings(masked, [[None, *row] for row in labels]) == expected
     for column in (pl.Series, pa.array, lambda rows: pa.chunked_array([rows])):
@@ -197,12 +192,12 @@ def test_fit_takes_padded_ragged_and_tabular_pasts_alike():
     for past, options, message in [
         ((list(map(pd.Series, rows)), [row[::-1] for row in series]), {}, "different orders"),
         ((table["u"], table["side"][::-1]), {}, "different orders"),
-        ((rows[:2], [{"side": labels[0]}, {"age": labels[1]}]), {}, "lacks 'side'"),
+        ((rows[:2], [{"side": labels[0]}, {"side": labels[1]}]), {}, "a row for each"),
         ((dd.from_pandas(long),), {"query": "user"}, "in memory: pass .compute"),
         ((rows, labels[::-1]), {}, "a row for each request"),
         ((long,), {"score": "u"}, "query="),
         ((long,), {}, "query="),
-        (([[], []], [{"side": []}] * 2), {}, "no candidates"),
+        (([[], []], [[], []]), {}, "no candidates"),
         ((long, labels), {"query": "user"}, "columns"),
     ]:
         with pytest.raises(fl.InputError, match=message):
