@@ -97,17 +97,19 @@ class PreparedProgram(NamedTuple):
     """What the simplex needs, but for the list itself. Threads share it, so never write to it."""
 
     max_items: int  # a longer list takes the full path, where Ctrl-C can stop it
-    goals: EncodedGoals  # under a budget, they end in a bound on the loss, which is so far open
+    goals: EncodedGoals
+    budgeted: EncodedGoals  # the same, and then a bound on the loss that is still to be set
     classes: ItemClasses  # its `codes` have the class of each combination of the attributes' codes
 
-
-class StatedList(NamedTuple):
-    """One list under a program: the arguments of `call_simplex`."""
-
-    lists: Lists
-    classes: ItemClasses
-    goals: EncodedGoals
-    rules: RuleTables
+    def classes_of(self, attributes: list[Attribute], size: int) -> ItemClasses:
+        """The classes of a list of this `size`, whose `attributes` have the program's labels."""
+        class_of, first, measure, weight, gain = self.classes
+        codes = attributes[0].codes if attributes else np.zeros(size, np.int32)
+        for each in attributes[1:]:
+            codes = codes * len(each.labels) + each.codes
+        if attributes and attributes[0].members:
+            return ItemClasses(codes, *attributes[0].members, gain)
+        return ItemClasses(class_of.take(codes), first, measure, weight, gain)
 
 
 class Bought(NamedTuple):
@@ -185,50 +187,45 @@ class PreparedCall:
             )  # fmt: skip
         bought = None
         if not solved or (max_loss is not None and not _keeps(solved, max_loss)):
-            stated = self._state(lists, groups, attributes, max_loss is not None)
-            if not stated:
+            program = self._program(lists, groups, attributes)
+            if program is None or len(scores) > program.max_items:
                 return None
-            solved = solved or _by_simplex(stated)
+            classes, rules = program.classes_of(attributes, len(scores)), NO_RULES
+            if self.rules:  # The simplex fails on a list that cannot fill its slots.
+                book = compile_rules(self.rules, lists, groups, assume_feasible=True)
+                if len(book.best):  # It has been ranked, so it lacks candidates for some rule.
+                    return None
+                rules = book.tables
+            solved = solved or _by_simplex(lists, classes, program.goals, rules)
             if max_loss is not None and not _keeps(solved, max_loss):
-                solved, bought = _spend_budget(stated, max_loss, solved)
+                _, greedy, *_ = solved
+                goals = _within(max_loss * abs(greedy), lists, classes, program, rules)
+                if goals is None:
+                    return None
+                solved = _by_simplex(lists, classes, goals, rules)
+                bought = Bought(max_loss, goals.limits["ratio"].item(-1))
         if not _keeps(solved, self.max_loss):
             return None
         return PreparedSolution(solved, lists, groups.layout, groups, constraints, bought)
 
-    def _state(
-        self, lists: Lists, groups: Groups, attributes: list[Attribute], budgeted: bool
-    ) -> StatedList | None:
-        """Apply the program for these `attributes` to a list, if there is one."""
+    def _program(
+        self, lists: Lists, groups: Groups, attributes: list[Attribute]
+    ) -> PreparedProgram | None:
+        """The program that serves a list with these `attributes`, if one can."""
         slots = lists.slots
-        key: tuple[Hashable, ...] = budgeted, slots.k, slots.stop, slots.separate
+        key: tuple[Hashable, ...] = slots.k, slots.stop, slots.separate
         for named, each in zip(self.reads_labels.values(), attributes, strict=True):
             key += each.labels if named else len(each.labels), each.members is None
         try:
-            program = self.programs[key]
+            return self.programs[key]
         except KeyError:  # Two threads may both get here, and then prepare the same.
             if len(self.programs) >= MAX_PROGRAMS:
                 self.programs.clear()
-            program = self.programs[key] = self._prepare(lists, groups, attributes, budgeted)
-        if program is None or len(lists.scores) > program.max_items:
-            return None
-        rules = NO_RULES
-        if self.rules:  # The simplex fails on a list that cannot fill its slots.
-            book = compile_rules(self.rules, lists, groups, assume_feasible=True)
-            if len(book.best):  # It has been ranked, so it lacks candidates for some rule.
-                return None
-            rules = book.tables
-        class_of, *rest = program.classes
-        codes = attributes[0].codes if attributes else np.zeros(len(lists.scores), np.int32)
-        for each in attributes[1:]:
-            codes = codes * len(each.labels) + each.codes
-        if attributes and attributes[0].members:
-            classes = ItemClasses(codes, *attributes[0].members, program.classes.gain)
-        else:
-            classes = ItemClasses(class_of.take(codes), *rest)
-        return StatedList(lists, classes, program.goals, rules)
+            program = self.programs[key] = self._prepare(lists, groups, attributes)
+            return program
 
     def _prepare(
-        self, lists: Lists, groups: Groups, attributes: list[Attribute], budgeted: bool
+        self, lists: Lists, groups: Groups, attributes: list[Attribute]
     ) -> PreparedProgram | None:
         """What a list shares with all that have its key, if that is enough for the simplex."""
         sizes = [len(each.labels) for each in attributes]
@@ -245,10 +242,9 @@ class PreparedCall:
         examples = (np.unique(each.codes, return_index=True)[1] for each in attributes)
         grid = dict(zip(self.reads_labels, np.meshgrid(*examples, indexing="ij"), strict=True))
         goals = [goal.take(slice(None), grid[goal.constraint.on].ravel()) for goal in problem.goals]
-        if budgeted:
-            goals.append(loss_goal(None, lists, -np.inf, np.inf))
         classes = problem._replace(goals=tuple(goals)).item_classes()
-        return PreparedProgram(brief_items(problem), encode_goals(goals, 1), classes)
+        budgeted = encode_goals([*goals, loss_goal(None, lists, -np.inf, np.inf)], 1)
+        return PreparedProgram(brief_items(problem), encode_goals(goals, 1), budgeted, classes)
 
 
 def prepare(constraints: tuple[Constraint, ...]) -> PreparedCall | None:
@@ -274,30 +270,32 @@ def _keeps(solved: Solved, max_loss: float) -> bool:
     return greedy - utility <= max_loss * abs(greedy)
 
 
-def _by_simplex(stated: StatedList) -> Solved:
+def _by_simplex(
+    lists: Lists, classes: ItemClasses, goals: EncodedGoals, rules: RuleTables
+) -> Solved:
     """The most useful policy. Its utility is NaN if the list needs another stage."""
-    (first, weights, rankings, blocks), results, _, pending = call_simplex(*stated)
-    if stated.rules is not NO_RULES and not pending:  # This is `share_ties`.
-        _, weights, rankings, blocks = take_turns(
-            stated.lists, stated.classes.codes, stated.rules, first, weights, rankings
-        )
+    mixture, results, _, pending = call_simplex(lists, classes, goals, rules)
+    if rules is not NO_RULES and not pending:  # This is `share_ties`.
+        mixture = take_turns(lists, classes.codes, rules, *mixture[:3])
     utility = math.nan if pending else results["utility"].item()
-    return utility, results["greedy"].item(), results["gap"].item(), weights, rankings, blocks
+    return utility, results["greedy"].item(), results["gap"].item(), *mixture[1:]
 
 
-def _spend_budget(stated: StatedList, max_loss: float, solved: Solved) -> tuple[Solved, Bought]:
-    """`QueryStages.spend_budget`, for a list that was `solved` at more than `max_loss`, or not."""
-    goals, limits, worst = stated.goals
-    at, limits, (_, greedy, *_) = len(goals) - 2, limits.copy(), solved
-    stated = StatedList(
-        stated.lists, stated.classes, EncodedGoals(goals, limits, worst), stated.rules
-    )
-    aim = Aim(at, goals["first"].item(at), goals["last"].item(at))
-    limits["upper"][0, -1] = max_loss * abs(greedy)
-    _, results, _, pending = call_simplex(*stated, aim)
-    ratio = min(results["reached"].item(), limits["ratio"].item(aim.first))
-    limits["upper"][0, -1], limits["ratio"][0, aim.first : aim.last] = np.inf, ratio
-    return (math.nan, *solved[1:]) if pending else _by_simplex(stated), Bought(max_loss, ratio)
+def _within(
+    loss: float, lists: Lists, classes: ItemClasses, program: PreparedProgram, rules: RuleTables
+) -> EncodedGoals | None:
+    """The program's goals with as high a last ratio as this `loss` of utility buys, up to its own.
+
+    It is None if the other goals cannot hold at that loss.
+    """
+    (goals, limits, worst), budgeted = program.goals, program.budgeted.limits.copy()
+    aim = Aim(len(goals) - 1, goals["first"].item(-1), goals["last"].item(-1))
+    budgeted["upper"][0, -1] = loss
+    encoded = program.budgeted._replace(limits=budgeted)
+    _, results, _, pending = call_simplex(lists, classes, encoded, rules, aim)
+    limits = limits.copy()
+    limits["ratio"][0, aim.first :] = min(results["reached"].item(), limits["ratio"].item(-1))
+    return None if pending else EncodedGoals(goals, limits, worst)
 
 
 @step

@@ -10,7 +10,7 @@ import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.inputs.checks import LARGEST
-from fairlp.inputs.labels import factorize, positions, require_distinct
+from fairlp.inputs.labels import INTEGERS, factorize, positions, require_distinct
 from fairlp.inputs.sparse import Members, identity, owners_of, renumber, renumber_pairs
 
 _INT32 = np.dtype(np.int32)
@@ -64,21 +64,24 @@ class Attribute(NamedTuple):
 
 def encode(values: np.ndarray | list[Any], name: str = "groups") -> Attribute:
     """The attribute of a flat array of labels. A TypeError means that some value is no label."""
-    if isinstance(values, np.ndarray) and values.dtype.kind in "OUT":
-        values = values.tolist()
+    if isinstance(values, np.ndarray):
+        if values.dtype.char in INTEGERS:
+            unique, codes = renumber(values)
+            return Attribute(tuple(unique.tolist()), codes, False)
+        if values.dtype.kind in "OUT":
+            values = values.tolist()
     if type(values) is list and len(values) > 1 and type(values[0]) is str:
         try:
             return _encode_known_text(values, _latest_text[name])
         except KeyError:
             pass
     labels, codes = factorize(values, name)
-    if type(labels) is np.ndarray:
-        return Attribute(tuple(labels.tolist()), codes, False)
     kinds = set(map(type, labels))
     if frozenset in kinds:
         raise TypeError("a set is several labels")
-    _refuse_probabilities(labels, name)
-    require_distinct(labels, name)
+    if kinds != {int}:
+        _refuse_probabilities(labels, name)
+        require_distinct(labels, name)
     if kinds == {str} and len(labels) <= 256:
         _latest_text[name] = TextVocabulary(labels, positions(labels), bytes(range(len(labels))))
     return Attribute(labels, codes, len(labels) in codes)

@@ -267,7 +267,7 @@ def require_aligned(
 ) -> None:
     """Refuse two arguments, called `first` and `second`, that have one index in two orders."""
     for index, other in zip(axes, others, strict=False):
-        if index is None or other is None:
+        if index is None or other is None or index is other:
             continue
         if list in (type(index), type(other)):
             left, right = (each if type(each) is list else repeat(each) for each in (index, other))

@@ -163,7 +163,7 @@ class Groups:
                 else self.entries(column, name)
             )
             attribute = encode_items(labels, name, column)
-            return attribute if spread is _ALL else attribute.spread(spread)
+            return attribute if type(spread) is slice else attribute.spread(spread)
         self.require_aligned([column.index], name)
         layout = Layout(column.shape) if every_item else layout
         used, spread = layout.select(column.shape, column.index, name)

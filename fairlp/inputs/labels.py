@@ -13,6 +13,8 @@ import numpy as np
 from fairlp.errors import InputError
 from fairlp.inputs.sparse import renumber
 
+INTEGERS = "bhilqBHI"  # the characters of the dtypes that int64 holds
+
 _MIDNIGHT = re.compile(r"(?i)(\d{4}-\d\d-\d\d)[ t]00:00(:00(\.0+)?)?(\+00:00)?")
 _EXACT_BELOW: dict[type, int] = {np.float16: 2**11, np.float32: 2**24}
 
@@ -25,7 +27,7 @@ def factorize(values: np.ndarray | list[Any], name: str) -> tuple[Any, np.ndarra
     TypeError means that some value is no label.
     """
     if isinstance(values, np.ndarray):
-        if values.dtype.char in "bhilqBHI":  # These are the integers that int64 holds.
+        if values.dtype.char in INTEGERS:
             return renumber(values)
         if values.dtype.kind in "bufmM":
             # NumPy's own scalars say how narrow a float is, and keep a time's nanoseconds.

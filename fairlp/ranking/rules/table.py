@@ -27,6 +27,8 @@ A table is compiled in three steps:
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import compress
+from operator import add, eq
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -216,25 +218,31 @@ def state_rules(
 ) -> tuple[StatedRules, tuple[Rule, ...]]:
     """What `compile_tables` needs, and the rules whose group no candidate is in."""
     longest = len(lists.scores) if lists.size == 1 else int(np.diff(lists.starts).max())
-    asked, exclusive = lists.slots.asked, tuple([each.members is None for each in attributes])
-    spans, bounds = _bounds(rules, asked or lists.slots.k, asked > 0, exclusive)
-    first, group, stated, absent = NO_RULES.first, NO_RULES.codes, [], []
-    memberships, max_labels = longest * len(rules), 0
-    for rule, span, attribute in zip(rules, spans, attributes, strict=True):
-        labels, members = len(attribute.labels), attribute.members
-        target = EACH if rule.group is None else rule.target(attribute.labels)
-        if target == labels:
-            absent.append(rule)
-        stated.append((*span, target, labels, -1 if members is None else len(first)))
-        max_labels = max(max_labels, labels)
+    first, group, groups, memberships = NO_RULES.first, NO_RULES.codes, [], longest * len(rules)
+    for rule, attribute in zip(rules, attributes, strict=True):
+        labels, members = attribute.labels, attribute.members
+        target = EACH if rule.group is None else rule.target(labels)
+        groups.append((target, len(labels), -1 if members is None else len(first)))
         if members is not None:
             first = np.append(first, members.first + len(group))
             group = np.append(group, members.group)
             memberships += int(lists.sums(np.diff(members.first)[attribute.codes]).max())
-    stacked = attributes[0].codes[None] if len(rules) == 1 else [a.codes for a in attributes]
+    asked = lists.slots.asked
+    stated, bounds, max_labels, absent = _state(rules, asked or lists.slots.k, asked > 0, *groups)
+    stacked = attribute.codes[None] if len(rules) == 1 else [a.codes for a in attributes]
     codes = np.ascontiguousarray(stacked, np.int32)
-    fields = np.array(stated, STATED_RULE), bounds, codes, first, group, max_labels, memberships
-    return StatedRules(*fields), tuple(absent)
+    return StatedRules(stated, bounds, codes, first, group, max_labels, memberships), absent
+
+
+@lru_cache(maxsize=1024)
+def _state(
+    rules: tuple[Rule, ...], k: int, asked: bool, *groups: tuple[int, int, int]
+) -> tuple[Array, Array, int, tuple[Rule, ...]]:
+    """What `state_rules` finds from the last three fields of each `STATED_RULE`, its `groups`."""
+    targets, labels, members = zip(*groups, strict=True)
+    spans, bounds = _bounds(rules, k, asked, tuple([first < 0 for first in members]))
+    absent = tuple(compress(rules, map(eq, targets, labels)))
+    return np.array(list(map(add, spans, groups)), STATED_RULE), bounds, max(labels), absent
 
 
 @lru_cache(maxsize=256)  # A service meets the same few again and again.

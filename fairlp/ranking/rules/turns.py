@@ -66,7 +66,7 @@ def take_turns(
     """The last four fields of a `Mixture` in which each of these `rankings` takes its turns."""
     scores, starts, k = lists.scores, lists.starts, rankings.shape[1]
     ties = tie_blocks(scores, starts, classes, classes[:0], first * k, rankings.ravel())
-    if not ties.any():
+    if not np.count_nonzero(ties):
         return first, chances, rankings, ties
     turns, blocks = np.ones(len(chances), np.int64), np.zeros(len(scores), np.int32)
 
