@@ -128,27 +128,25 @@ class PreparedCall:
         self.constraints = tuple(each for each in constraints if type(each) is not UtilityFloor)
         floors = [1 - each.keep for each in constraints if type(each) is UtilityFloor]
         self.max_loss = min(floors, default=LARGEST)
-        # Where no constraint names a label, only the number of an attribute's groups matters.
-        self.reads_labels = dict.fromkeys((each.on for each in self.grouped), False)
-        self.reads_labels |= {each.on: True for each in self.grouped if each.named}
+        self.names = tuple(dict.fromkeys(each.on for each in self.grouped))  # of the attributes
+        # Otherwise all groups are treated alike, and only their number matters.
+        self.reads_labels = any(each.named for each in self.grouped)
         self.by_score = any(each.reads_scores for each in self.grouped)
         kinds = [*map(type, self.constraints)]
         self.is_one_ratio = kinds in ([DemographicParity], [DisparateTreatment])
-        self.takes_arrays = self.is_one_ratio and self.grouped[0].on is None and not floors
+        self.takes_arrays = self.is_one_ratio and self.names == (None,) and not floors
         self.programs: dict[Hashable, PreparedProgram | None] = {}
 
     def solve_arrays(
         self, scores: Any, labels: Any, constraints: tuple[Any, ...], k: int | None, v: Weights
     ) -> Solution | None:
-        """`solve` for an array of scores and one of integer labels, which one kernel can read."""
+        """`solve`, if the call `takes_arrays`, for integer labels: one kernel checks and solves."""
         if not (
-            self.takes_arrays
-            and type(scores) is type(labels) is np.ndarray
-            and scores.shape == labels.shape
-            and scores.dtype.char in "df"
+            type(scores) is type(labels) is np.ndarray
             and labels.dtype.kind == "i"
+            and scores.dtype.char in "df"
+            and scores.shape == labels.shape == (scores.size,)
             and 0 < scores.size <= CHUNK
-            and scores.ndim == 1
         ):
             return None
         scores, labels, ratio = scores.astype(float), labels.astype(_INT64), self.grouped[0].ratio
@@ -156,9 +154,9 @@ class PreparedCall:
         solved = _by_transport(
             scores, labels, _NO_CODES, 0, slots.position_weights, ratio, self.by_score
         )
-        if not solved:
-            return None
-        return PreparedSolution(solved, Lists(scores, starts, slots), layout, labels, constraints)
+        return solved and PreparedSolution(
+            solved, Lists(scores, starts, slots), layout, labels, constraints
+        )
 
     def solve(
         self,
@@ -175,7 +173,7 @@ class PreparedCall:
         if len(scores) > CHUNK or (self.by_score and least(scores) < LEAST_MERIT):
             return None
         attributes = []
-        for on in self.reads_labels:
+        for on in self.names:
             attributes.append(attribute := groups.attribute(on, "ignore"))
             if attribute.incomplete:
                 return None
@@ -214,8 +212,8 @@ class PreparedCall:
         """The program that serves a list with these `attributes`, if one can."""
         slots = lists.slots
         key: tuple[Hashable, ...] = slots.k, slots.stop, slots.separate
-        for named, each in zip(self.reads_labels.values(), attributes, strict=True):
-            key += each.labels if named else len(each.labels), each.members is None
+        for each in attributes:
+            key += each.labels if self.reads_labels else len(each.labels), each.members is None
         try:
             return self.programs[key]
         except KeyError:  # Two threads may both get here, and then prepare the same.
@@ -240,7 +238,7 @@ class PreparedCall:
             return None
         # The classes are those of a list that has one candidate for each combination of labels.
         examples = (np.unique(each.codes, return_index=True)[1] for each in attributes)
-        grid = dict(zip(self.reads_labels, np.meshgrid(*examples, indexing="ij"), strict=True))
+        grid = dict(zip(self.names, np.meshgrid(*examples, indexing="ij"), strict=True))
         goals = [goal.take(slice(None), grid[goal.constraint.on].ravel()) for goal in problem.goals]
         classes = problem._replace(goals=tuple(goals)).item_classes()
         budgeted = encode_goals([*goals, loss_goal(None, lists, -np.inf, np.inf)], 1)
@@ -320,8 +318,7 @@ def _by_transport(
         groups = len(encode_integers(labels, codes))
     starts = np.zeros(2, np.int64)
     starts[1] = len(scores)
-    small = 0 < groups <= MAX_GROUPS and len(scores) <= CHUNK
-    if small and suits(groups, ratio, len(v)) and _are_usual(scores, by_score):
+    if 0 < groups <= MAX_GROUPS and suits(groups, ratio, len(v)) and _are_usual(scores, by_score):
         (_, weights, rankings, blocks), results, _, pending = solve(
             scores, starts, codes, v, groups, ratio, by_score
         )

@@ -37,8 +37,8 @@ def as_array(values: Any, nested: bool = False) -> np.ndarray:
         array = np.asarray(list(map(as_array, values)))
     elif (arrow := as_arrow(values)) is not None:
         array = _from_arrow(arrow)
-    else:
-        array = np.asarray(_without_index(values))
+    else:  # A pandas Series takes five times as long to answer `np.asarray`.
+        array = values.to_numpy() if _is_series(values) else np.asarray(values)
     if not nested:
         return np.array(array.tolist()) if is_nested(array) else array
     if array.dtype.char == "d" and array.ndim == 1 and (abs(array) >= 2**53).any():
@@ -46,9 +46,8 @@ def as_array(values: Any, nested: bool = False) -> np.ndarray:
     return array
 
 
-def _without_index(values: Any) -> Any:
-    """A pandas Series' own array, which converts and selects five times as fast; or `values`."""
-    return values.array if hasattr(type(values), "iloc") and values.ndim == 1 else values
+def _is_series(values: Any) -> bool:
+    return hasattr(type(values), "iloc") and values.ndim == 1
 
 
 def as_objects(values: Iterable[object]) -> np.ndarray:
@@ -80,7 +79,9 @@ def take_rows(column: Any, rows: Any) -> Any:
     if isinstance(column, Sequence):
         return [column[row] for row in rows.tolist()]
     in_pandas = getattr(getattr(column, "dtype", None), "storage", None) == "pyarrow"
-    column = _without_index(column)
+    column = (
+        column.array if _is_series(column) else column
+    )  # Its index would take most of the time.
     if not in_pandas and as_arrow(column) is None:
         return column[rows]
     import pyarrow as pa
@@ -133,6 +134,8 @@ def _from_polars(series: Any) -> np.ndarray:
 
 def _from_arrow(array: ArrowArray) -> np.ndarray:
     """One entry a row, as a Python object wherever Arrow's own conversion would lose something."""
+    if _suits_numpy(array):
+        return np.asarray(array)
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -157,13 +160,14 @@ def _suits_numpy(array: ArrowArray) -> bool:
     It would lose a time's zone, an extension's meaning, and the last digits of integers beside a
     null. Python's floats, on the other hand, would hide that narrow ones are exact only to 2**24.
     """
-    from pyarrow.types import is_primitive
+    import pyarrow as pa
 
     kind = array.type
+    name = str(kind)
     if array.null_count:
-        return str(kind) in ("halffloat", "float", "timestamp[ns]", "duration[ns]")
-    simple = is_primitive(kind) or str(kind) in ("string", "large_string")
-    return simple and not getattr(kind, "tz", None) and "time64" not in str(kind)
+        return name in ("halffloat", "float", "timestamp[ns]", "duration[ns]")
+    simple = pa.types.is_primitive(kind) or name in ("string", "large_string")
+    return simple and "tz=" not in name and "time64" not in name
 
 
 def _from_extension(values: list[object]) -> np.ndarray:
