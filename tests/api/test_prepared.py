@@ -26,6 +26,12 @@ CALLS = {
     "share": (SCORES, CODES, SHARE, {}),
     "series": (pd.Series(SCORES), pd.Series(CODES), None, {}),
     "items": (SCORES[:20], CODES, SHARE, {"items": np.arange(23, 3, -1)}),
+    "cap": (
+        SCORES,
+        {"a": CODES, "b": np.arange(24) // 4},
+        [fl.DemographicParity(on="a"), fl.AtMost(1, on="b")],
+        {},
+    ),
     "attributes": (
         SCORES,
         {"a": CODES, "b": np.arange(24) // 12},
@@ -35,11 +41,11 @@ CALLS = {
 }
 
 
-def in_full(*arguments, **options):
+def in_full(*arguments, call=fl.solve, **options):
     with pytest.MonkeyPatch.context() as patch:
         for method in ("solve", "solve_arrays"):
             patch.setattr(prepared.PreparedCall, method, lambda *_: None)
-        return fl.solve(*arguments, **options)
+        return call(*arguments, **options)
 
 
 def assert_same(short, full):
@@ -148,3 +154,56 @@ def test_a_ratio_with_behaviour_of_its_own_keeps_it():
 
     solution = fl.solve(np.array([0.9, 0.5]), np.arange(2), Halved(), k=1)
     np.testing.assert_allclose(solution.exposure, [2 / 3, 1 / 3])
+
+
+def random_request(seed):
+    """Rules beside none, one or two goals, on lists with and without ties. Many cannot obey."""
+    rng = np.random.default_rng(seed)
+    n, k = int(rng.integers(4, 16)), int(rng.integers(2, 6))
+    scores = rng.uniform(0.1, 1, n).round(int(rng.choice([1, 9, 9])))
+    groups = {
+        name: rng.integers(count, size=n) for name, count in zip("abc", (2, 3, 6), strict=True)
+    }
+    rules = [
+        fl.AtMost(1, on="c"),
+        fl.AtMost(int(rng.integers(1, 3)), on="b", relax=seed % 2 == 0),
+        fl.AtMost(1, within=2, on="b"),
+        fl.AtLeast(1, 2, top=2, on="c", relax=seed % 3 == 0),
+        fl.Pin(1, 2, on="a"),
+        fl.FairPrefixes(1, 0.7, 0.4, on="a"),
+    ]
+    goals = [fl.ExposureShare({1: (0.3, 0.8)}, on="b"), KINDS[seed % 3](0.7, on="a")]
+    chosen = [rules[at] for at in rng.choice(6, rng.choice([0, 1, 1, 2]), replace=False)]
+    options = {"k": k, "on_infeasible": "closest"}
+    if seed % 5 == 0:
+        options["exposure_weights"] = "reciprocal"
+    return scores, groups, chosen + goals[rng.integers(3) :], options
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_rules_and_several_attributes_give_what_the_full_path_gives(seed):
+    *arguments, options = random_request(seed)
+    assert_same(fl.solve(*arguments, **options), in_full(*arguments, **options))
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_budget_buys_what_it_buys_on_the_full_path(seed):
+    scores, groups, others, options = random_request(seed)
+    arguments = scores, groups, KINDS[seed % 3]([1, 0.8][seed % 2], on="b")
+    options |= {"subject_to": others[: seed % 4], "max_loss": [0, 0.01, 0.03, 0.1, 1][seed % 5]}
+    short = fl.fairest(*arguments, **options)
+    full = in_full(*arguments, call=fl.fairest, **options)
+    assert short.status == full.status
+    for name in ("utility", "greedy_utility", "ratio", "violation", "gap"):
+        assert getattr(short, name) == pytest.approx(getattr(full, name), abs=1e-9)
+    assert list(map(list, short.duals.multipliers)) == list(map(list, full.duals.multipliers))
+
+
+@pytest.mark.parametrize(("max_loss", "ratio"), [(0.1, 0.25), (0.5, 1)])
+def test_a_second_budget_states_no_problem(max_loss, ratio, monkeypatch):
+    fl.fairest([0.9, 0.1], ["a", "b"], k=1, max_loss=max_loss)
+    with monkeypatch.context() as patch:
+        patch.setattr(prepared, "compile_problem", None)
+        solution = fl.fairest([1.0, 0.5], ["a", "b"], k=1, max_loss=max_loss)
+    assert type(solution) is prepared.PreparedSolution
+    assert (solution.ratio, solution.violation) == pytest.approx((ratio, 0))
