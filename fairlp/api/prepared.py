@@ -76,7 +76,7 @@ PREPARABLE = frozenset(
 )
 _VALUES = PREPARABLE | {AtLeast, AtMost, FairPrefixes, Pin, UtilityFloor}
 MAX_PROGRAMS = 256  # that one call remembers
-MAX_CLASSES = 4096  # A program has a class for each combination of labels.
+MAX_CLASSES = 4096  # A program has a class for each combination of its goals' labels.
 MODERATE = 1e38  # a score beyond this may mark an item that is no candidate
 
 _INT64 = np.dtype(np.int64)
@@ -99,17 +99,17 @@ class PreparedProgram(NamedTuple):
     max_items: int  # a longer list takes the full path, where Ctrl-C can stop it
     goals: EncodedGoals
     budgeted: EncodedGoals  # the same, and then a bound on the loss that is still to be set
-    classes: ItemClasses  # its `codes` have the class of each combination of the attributes' codes
+    classes: ItemClasses  # one for each combination of the goals' codes, in their order
 
     def classes_of(self, attributes: list[Attribute], size: int) -> ItemClasses:
-        """The classes of a list of this `size`, whose `attributes` have the program's labels."""
-        class_of, first, measure, weight, gain = self.classes
-        codes = attributes[0].codes if attributes else np.zeros(size, np.int32)
+        """The classes of a list of this `size`, which has one of `attributes` for each goal."""
+        _, first, measure, weight, gain = self.classes
+        if not attributes:
+            return ItemClasses(np.zeros(size, np.int32), first, measure, weight, gain)
+        codes, members = attributes[0].codes, attributes[0].members
         for each in attributes[1:]:
-            codes = codes * len(each.labels) + each.codes
-        if attributes and attributes[0].members:
-            return ItemClasses(codes, *attributes[0].members, gain)
-        return ItemClasses(class_of.take(codes), first, measure, weight, gain)
+            codes = codes * (len(each.labels) + 1) + each.codes
+        return ItemClasses(codes, *(members or (first, measure, weight)), gain)
 
 
 class Bought(NamedTuple):
@@ -128,13 +128,10 @@ class PreparedCall:
         self.constraints = tuple(each for each in constraints if type(each) is not UtilityFloor)
         floors = [1 - each.keep for each in constraints if type(each) is UtilityFloor]
         self.max_loss = min(floors, default=LARGEST)
-        self.names = tuple(dict.fromkeys(each.on for each in self.grouped))  # of the attributes
-        # Otherwise all groups are treated alike, and only their number matters.
-        self.reads_labels = any(each.named for each in self.grouped)
         self.by_score = any(each.reads_scores for each in self.grouped)
         kinds = [*map(type, self.constraints)]
         self.is_one_ratio = kinds in ([DemographicParity], [DisparateTreatment])
-        self.takes_arrays = self.is_one_ratio and self.names == (None,) and not floors
+        self.takes_arrays = self.is_one_ratio and self.grouped[0].on is None and not floors
         self.programs: dict[Hashable, PreparedProgram | None] = {}
 
     def solve_arrays(
@@ -173,10 +170,11 @@ class PreparedCall:
         if len(scores) > CHUNK or (self.by_score and least(scores) < LEAST_MERIT):
             return None
         attributes = []
-        for on in self.names:
-            attributes.append(attribute := groups.attribute(on, "ignore"))
+        for each in self.grouped:
+            attribute = groups.attribute(each.on, "ignore")
             if attribute.incomplete:
                 return None
+            attributes.append(each._own_groups(attribute))
         solved = None
         if self.is_one_ratio and not (slots.separate or slots.stop or attribute.members):
             solved = _by_transport(
@@ -212,8 +210,9 @@ class PreparedCall:
         """The program that serves a list with these `attributes`, if one can."""
         slots = lists.slots
         key: tuple[Hashable, ...] = slots.k, slots.stop, slots.separate
-        for each in attributes:
-            key += each.labels if self.reads_labels else len(each.labels), each.members is None
+        for at, each in enumerate(attributes):
+            # A constraint that names no label treats all groups alike, so only their count matters.
+            key += each.labels if self.grouped[at].named else len(each.labels), each.members is None
         try:
             return self.programs[key]
         except KeyError:  # Two threads may both get here, and then prepare the same.
@@ -226,20 +225,19 @@ class PreparedCall:
         self, lists: Lists, groups: Groups, attributes: list[Attribute]
     ) -> PreparedProgram | None:
         """What a list shares with all that have its key, if that is enough for the simplex."""
-        sizes = [len(each.labels) for each in attributes]
-        if max(sizes, default=0) > MAX_GROUPS or math.prod(sizes) > MAX_CLASSES:
+        sizes = [len(each.labels) + 1 for each in attributes]  # One more code is for no group.
+        # Weights in groups differ from list to list, so they must be the classes as they stand.
+        has_weights = len(sizes) > 1 and any(each.members for each in attributes)
+        if has_weights or sum(sizes) > MAX_GROUPS or math.prod(sizes) > MAX_CLASSES:
             return None
         problem = state_problem(lists, groups, self.constraints)
-        # Weights in groups differ from list to list, so they must be the classes as they stand.
-        has_weights = any(each.members for each in attributes)
-        if linear(problem) is not problem or (
-            has_weights and problem.item_classes().codes is not attributes[0].codes
-        ):
+        if linear(problem) is not problem or len(problem.goals) > len(sizes):  # It has a cap.
             return None
-        # The classes are those of a list that has one candidate for each combination of labels.
-        examples = (np.unique(each.codes, return_index=True)[1] for each in attributes)
-        grid = dict(zip(self.names, np.meshgrid(*examples, indexing="ij"), strict=True))
-        goals = [goal.take(slice(None), grid[goal.constraint.on].ravel()) for goal in problem.goals]
+        grid = np.meshgrid(*map(np.arange, sizes), indexing="ij")
+        goals = [
+            goal._replace(measures=goal.measures._replace(codes=codes.ravel()))
+            for goal, codes in zip(problem.goals, grid, strict=True)
+        ]
         classes = problem._replace(goals=tuple(goals)).item_classes()
         budgeted = encode_goals([*goals, loss_goal(None, lists, -np.inf, np.inf)], 1)
         return PreparedProgram(brief_items(problem), encode_goals(goals, 1), budgeted, classes)

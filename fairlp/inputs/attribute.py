@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -183,15 +184,27 @@ def relabel(attribute: Attribute, labels: Sequence[Hashable], name: str) -> Attr
     own = attribute.labels
     if own == labels:
         return attribute._replace(labels=labels)
-    position = positions(labels)
-    table = np.array([position.get(label, len(labels)) for label in (*own, None)], np.int32)
-    others = [label for label in own if label not in position]
-    if others and len(own) - len(others) < len(labels):  # One may be a misspelling of another.
-        require_distinct((*others, *labels), f"the labels in groups and the keys of {name}")
+    recode = _remembered if len(own) + len(labels) <= 256 else _new_codes
+    table, has_others = recode(own, labels, name)
     members = attribute.members
     if members is None:
-        return Attribute(labels, table[attribute.codes], attribute.incomplete or bool(others))
+        return Attribute(labels, table.take(attribute.codes), attribute.incomplete or has_others)
     group = table[members.group]
     order = np.lexsort((group, owners_of(members.first)))
     matrix = Members(members.first, group[order], members.weight[order])
     return _from_rows(labels, matrix.only(matrix.group < len(labels))).spread(attribute.codes)
+
+
+def _new_codes(
+    own: Sequence[Hashable], labels: Sequence[Hashable], name: str
+) -> tuple[np.ndarray, bool]:
+    """The code among `labels` for each code of its `own`, and whether any of those is not there."""
+    position = positions(labels)
+    others = [label for label in own if label not in position]
+    if others and len(own) - len(others) < len(labels):  # One may be a misspelling of another.
+        require_distinct((*others, *labels), f"the labels in groups and the keys of {name}")
+    table = np.array([position.get(label, len(labels)) for label in (*own, None)], np.int32)
+    return table, bool(others)
+
+
+_remembered = lru_cache(maxsize=256)(_new_codes)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fairlp.errors import InputError, explained
 from fairlp.inputs import (
+    Attribute,
     Groups,
     Lists,
     On,
@@ -195,16 +196,20 @@ class GroupConstraint(Grouped):
 
     def measures(self, lists: Lists, groups: Groups) -> Measures:
         """What this measures of these lists."""
-        attribute, (gain, merit) = groups.attribute(self.on, self.missing), self._units()
-        if named := self.named:
-            every = sort_labels({*named, *attribute.labels}) if self.open else named
-            attribute = relabel(attribute, every, type(self).__name__)
+        attribute = self._own_groups(groups.attribute(self.on, self.missing))
         fact = type(self).__name__ + " has {:,} groups"
         require_at_most(len(attribute.labels), MAX_GROUPS, fact, ". Merge small groups.")
         if self.reads_scores:
             require_merit(lists.scores, self, groups)
         self.check_attention(lists.slots)
-        return Measures(attribute.labels, attribute.codes, attribute.members, gain, merit)
+        return Measures(attribute.labels, attribute.codes, attribute.members, *self._units())
+
+    def _own_groups(self, attribute: Attribute) -> Attribute:
+        """`attribute` with the labels that this names, and with its others only if `open`."""
+        if not (named := self.named):
+            return attribute
+        every = sort_labels({*named, *attribute.labels}) if self.open else named
+        return relabel(attribute, every, type(self).__name__)
 
     def check_attention(self, slots: Slots) -> None:
         """Refuse a cascade, if this cannot be measured under one."""
