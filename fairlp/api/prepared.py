@@ -31,6 +31,9 @@ from fairlp.inputs import (
 )
 from fairlp.locks import cached_property
 from fairlp.model import (
+    COUNT,
+    RATIO,
+    SCORE,
     Constraint,
     DemographicParity,
     DisparateImpact,
@@ -63,10 +66,16 @@ from fairlp.ranking import (
     compile_rules,
     take_turns,
 )
+from fairlp.solvers.long_step import solve, suits
 from fairlp.solvers.per_query import solve_exact
-from fairlp.solvers.per_query.programs import CHUNK, brief_items, call_simplex
-from fairlp.solvers.simplex.master import Aim, EncodedGoals, encode_goals
-from fairlp.solvers.transport import solve, suits
+from fairlp.solvers.per_query.programs import (
+    CHUNK,
+    brief_items,
+    call_long_step,
+    call_simplex,
+    takes_long_steps,
+)
+from fairlp.solvers.simplex.master import GOAL, LIMIT, Aim, EncodedGoals, encode_goals
 
 # The constraints that are values, and whose goals follow from the labels alone. A ledger changes,
 # a `LinearConstraint` is by position, and a user's subclass may depend on anything. Rules remember
@@ -94,9 +103,10 @@ def state_problem(lists: Lists, groups: Groups, constraints: tuple[Constraint, .
 
 
 class PreparedProgram(NamedTuple):
-    """What the simplex needs, but for the list itself. Threads share it, so never write to it."""
+    """What the kernels need, but for the list itself. Threads share it, so never write to it."""
 
     max_items: int  # a longer list takes the full path, where Ctrl-C can stop it
+    long_steps: bool  # whether the dual simplex maximises utility
     goals: EncodedGoals
     budgeted: EncodedGoals  # the same, and then a bound on the loss that is still to be set
     classes: ItemClasses  # one for each combination of the goals' codes, in their order
@@ -110,6 +120,36 @@ class PreparedProgram(NamedTuple):
         for each in attributes[1:]:
             codes = codes * (len(each.labels) + 1) + each.codes
         return ItemClasses(codes, *(members or (first, measure, weight)), gain)
+
+    def maximise(
+        self, lists: Lists, classes: ItemClasses, goals: EncodedGoals, rules: RuleTables
+    ) -> Solved:
+        """The most useful policy under `goals`. Its utility is NaN if it needs another stage."""
+        mixture, results, _, pending = (
+            call_long_step(lists, classes, goals)
+            if self.long_steps
+            else call_simplex(lists, classes, goals, rules)
+        )
+        if rules is not NO_RULES and not pending:  # This is `share_ties`.
+            mixture = take_turns(lists, classes.codes, rules, *mixture[:3])
+        utility = math.nan if pending else results["utility"].item()
+        return utility, results["greedy"].item(), results["gap"].item(), *mixture[1:]
+
+    def within(
+        self, loss: float, lists: Lists, classes: ItemClasses, rules: RuleTables
+    ) -> EncodedGoals | None:
+        """The goals with as high a last ratio as this `loss` of utility buys, up to its own.
+
+        It is None if the other goals cannot hold at that loss.
+        """
+        (goals, limits, worst), budgeted = self.goals, self.budgeted.limits.copy()
+        aim = Aim(len(goals) - 1, goals["first"].item(-1), goals["last"].item(-1))
+        budgeted["upper"][0, -1] = loss
+        encoded = self.budgeted._replace(limits=budgeted)
+        _, results, _, pending = call_simplex(lists, classes, encoded, rules, aim)
+        limits = limits.copy()
+        limits["ratio"][0, aim.first :] = min(results["reached"].item(), limits["ratio"].item(-1))
+        return None if pending else EncodedGoals(goals, limits, worst)
 
 
 class Bought(NamedTuple):
@@ -148,7 +188,7 @@ class PreparedCall:
             return None
         scores, labels, ratio = scores.astype(float), labels.astype(_INT64), self.grouped[0].ratio
         slots, (starts, layout) = as_slots(k, v, None, len(scores)), one_list(len(scores))
-        solved = _by_transport(
+        solved = _by_one_ratio(
             scores, labels, _NO_CODES, 0, slots.position_weights, ratio, self.by_score
         )
         return solved and PreparedSolution(
@@ -177,7 +217,7 @@ class PreparedCall:
             attributes.append(each._own_groups(attribute))
         solved = None
         if self.is_one_ratio and not (slots.separate or slots.stop or attribute.members):
-            solved = _by_transport(
+            solved = _by_one_ratio(
                 scores, _NO_LABELS, attribute.codes, len(attribute.labels), slots.position_weights,
                 self.grouped[0].ratio, self.by_score,
             )  # fmt: skip
@@ -192,13 +232,13 @@ class PreparedCall:
                 if len(book.best):  # It has been ranked, so it lacks candidates for some rule.
                     return None
                 rules = book.tables
-            solved = solved or _by_simplex(lists, classes, program.goals, rules)
+            solved = solved or program.maximise(lists, classes, program.goals, rules)
             if max_loss is not None and not _keeps(solved, max_loss):
                 _, greedy, *_ = solved
-                goals = _within(max_loss * abs(greedy), lists, classes, program, rules)
+                goals = program.within(max_loss * abs(greedy), lists, classes, rules)
                 if goals is None:
                     return None
-                solved = _by_simplex(lists, classes, goals, rules)
+                solved = program.maximise(lists, classes, goals, rules)
                 bought = Bought(max_loss, goals.limits["ratio"].item(-1))
         if not _keeps(solved, self.max_loss):
             return None
@@ -224,7 +264,7 @@ class PreparedCall:
     def _prepare(
         self, lists: Lists, groups: Groups, attributes: list[Attribute]
     ) -> PreparedProgram | None:
-        """What a list shares with all that have its key, if that is enough for the simplex."""
+        """What a list shares with all that have its key, if that is enough for the kernels."""
         sizes = [len(each.labels) + 1 for each in attributes]  # One more code is for no group.
         # Weights in groups differ from list to list, so they must be the classes as they stand.
         has_weights = len(sizes) > 1 and any(each.members for each in attributes)
@@ -240,7 +280,13 @@ class PreparedCall:
         ]
         classes = problem._replace(goals=tuple(goals)).item_classes()
         budgeted = encode_goals([*goals, loss_goal(None, lists, -np.inf, np.inf)], 1)
-        return PreparedProgram(brief_items(problem), encode_goals(goals, 1), budgeted, classes)
+        return PreparedProgram(
+            brief_items(problem),
+            takes_long_steps(problem),
+            encode_goals(goals, 1),
+            budgeted,
+            classes,
+        )
 
 
 def prepare(constraints: tuple[Constraint, ...]) -> PreparedCall | None:
@@ -266,34 +312,6 @@ def _keeps(solved: Solved, max_loss: float) -> bool:
     return greedy - utility <= max_loss * abs(greedy)
 
 
-def _by_simplex(
-    lists: Lists, classes: ItemClasses, goals: EncodedGoals, rules: RuleTables
-) -> Solved:
-    """The most useful policy. Its utility is NaN if the list needs another stage."""
-    mixture, results, _, pending = call_simplex(lists, classes, goals, rules)
-    if rules is not NO_RULES and not pending:  # This is `share_ties`.
-        mixture = take_turns(lists, classes.codes, rules, *mixture[:3])
-    utility = math.nan if pending else results["utility"].item()
-    return utility, results["greedy"].item(), results["gap"].item(), *mixture[1:]
-
-
-def _within(
-    loss: float, lists: Lists, classes: ItemClasses, program: PreparedProgram, rules: RuleTables
-) -> EncodedGoals | None:
-    """The program's goals with as high a last ratio as this `loss` of utility buys, up to its own.
-
-    It is None if the other goals cannot hold at that loss.
-    """
-    (goals, limits, worst), budgeted = program.goals, program.budgeted.limits.copy()
-    aim = Aim(len(goals) - 1, goals["first"].item(-1), goals["last"].item(-1))
-    budgeted["upper"][0, -1] = loss
-    encoded = program.budgeted._replace(limits=budgeted)
-    _, results, _, pending = call_simplex(lists, classes, encoded, rules, aim)
-    limits = limits.copy()
-    limits["ratio"][0, aim.first :] = min(results["reached"].item(), limits["ratio"].item(-1))
-    return None if pending else EncodedGoals(goals, limits, worst)
-
-
 @step
 def _are_usual(scores: Array, by_score: bool) -> bool:
     """Whether every item is a candidate, and has merit if that is `by_score`."""
@@ -304,10 +322,10 @@ def _are_usual(scores: Array, by_score: bool) -> bool:
 
 
 @kernel
-def _by_transport(
+def _by_one_ratio(
     scores: Array, labels: Array, codes: Array, groups: int, v: Array, ratio: float, by_score: bool
 ) -> Solved | None:
-    """Check one list, and solve it by transport if that suits.
+    """Check one list, and solve it under one ratio of exposure, if long steps suit it.
 
     It has either integer `labels`, or the `codes` of this many `groups`.
     """
@@ -316,9 +334,16 @@ def _by_transport(
         groups = len(encode_integers(labels, codes))
     starts = np.zeros(2, np.int64)
     starts[1] = len(scores)
-    if 0 < groups <= MAX_GROUPS and suits(groups, ratio, len(v)) and _are_usual(scores, by_score):
+    small = 0 < groups <= MAX_GROUPS and suits(len(v), groups, min(len(scores), groups * len(v)))
+    if small and _are_usual(scores, by_score):
+        goals, limits = np.zeros(1, GOAL), np.zeros((1, groups), LIMIT)
+        goal, first = goals[0], np.arange(groups + 1)
+        goal.kind, goal.gain, goal.merit, goal.last = RATIO, COUNT, SCORE * by_score, groups
+        for limit in limits[0]:
+            limit.ratio = ratio
         (_, weights, rankings, blocks), results, _, pending = solve(
-            scores, starts, codes, v, groups, ratio, by_score
+            (scores, starts, v, goals, limits, False, np.zeros(1, np.int64)),
+            (codes, first, first.astype(np.int32), np.ones(groups), np.full(groups, COUNT)),
         )
         if not pending:
             return results[0].utility, results[0].greedy, results[0].gap, weights, rankings, blocks

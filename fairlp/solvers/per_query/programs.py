@@ -1,5 +1,6 @@
 """One linear program for each list: the choice of a kernel, the call, and its answer."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,11 +8,11 @@ import numpy as np
 
 from fairlp.errors import SolverError
 from fairlp.inputs import Lists
-from fairlp.model import COUNT, RATIO, SCORE, SOLVED
+from fairlp.model import SOLVED
 from fairlp.policy import Duals, Mixture, join
 from fairlp.problem import ItemClasses, Problem, count_measures
 from fairlp.ranking import NO_RULES, RuleTables
-from fairlp.solvers import simplex, transport
+from fairlp.solvers import long_step, simplex
 from fairlp.solvers.kernel_output import RUNAWAY, Returned
 from fairlp.solvers.simplex.master import Aim, EncodedGoals, encode_goals
 from fairlp.threads import interruptibly
@@ -68,33 +69,24 @@ class QueryAnswer:
 
 def maximise_utility(problem: Problem) -> QueryAnswer:
     """The first program of every list, by the quickest kernel that suits the `problem`."""
-    lists, terms = problem.lists, transport_terms(problem)
-    if terms is None:
+    lists = problem.lists
+    if not takes_long_steps(problem):
         return by_simplex(problem, np.arange(lists.size))
-    arrays = lists.scores, lists.starts, problem.goals[0].measures.codes
-    answer = _run(problem, lambda _: transport.solve(*arrays, lists.slots.position_weights, *terms))
+    classes, encoded = problem.item_classes(), encode_goals(problem.goals, lists.size)
+    answer = _run(problem, lambda halt: call_long_step(lists, classes, encoded, halt))
     if answer.pending and len(failed := np.flatnonzero(answer.results["outcome"] != SOLVED)):
         answer.update(failed, by_simplex(problem, failed))
     return answer
 
 
-def transport_terms(problem: Problem) -> tuple[int, float, bool] | None:
-    """The last three arguments of the transport kernel, if it suits the `problem`."""
-    slots = problem.lists.slots
-    if len(problem.goals) != 1 or problem.rules is not None or slots.stop or slots.separate:
-        return None
-    [goal] = problem.goals
-    measures, groups = goal.measures, len(goal.measures.labels)
-    plain = measures.members is None and measures.gain == COUNT and measures.merit in (COUNT, SCORE)
-    ratio = goal.ratio
-    if (
-        plain
-        and goal.kind == RATIO
-        and type(ratio) is float
-        and transport.suits(groups, ratio, slots.k)
-    ):
-        return groups, ratio, measures.merit == SCORE
-    return None
+def takes_long_steps(problem: Problem) -> bool:
+    """Whether the best ranking is a sort, and the dual simplex is the quicker kernel."""
+    slots, measures = problem.lists.slots, count_measures(problem.goals)
+    if problem.rules is not None or slots.stop or slots.separate or problem.counts_impressions:
+        return False
+    classes = math.prod(goal.measures.matrix().size for goal in problem.goals)
+    shortlist = min(int(np.diff(problem.lists.starts).max()), 2 * slots.k * classes)
+    return long_step.suits(slots.k, measures, shortlist)
 
 
 def by_simplex(
@@ -139,6 +131,14 @@ def by_feasible_simplex(
             ).about(which[failed[0]])
         answer.update(failed, by_simplex(problem, which[failed], at, group, margin))
     return answer
+
+
+def call_long_step(
+    lists: Lists, classes: ItemClasses, encoded: EncodedGoals, halt: np.ndarray = _NEVER_HALT
+) -> Returned:
+    """The dual simplex's kernel itself."""
+    task = lists.scores, lists.starts, lists.slots.position_weights, *encoded, halt
+    return long_step.solve(task, classes[:])
 
 
 def call_simplex(
