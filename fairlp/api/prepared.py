@@ -363,7 +363,7 @@ class PreparedSolution(Solution):
         bought: Bought | None = None,
     ) -> None:
         self.utility, self.greedy_utility, self.gap, weights, rankings, blocks = solved
-        first, _ = one_list(len(weights))
+        first, _ = one_list(len(weights))  # These are the offsets of one run of rankings.
         self.policy = Mixture(lists.starts, first, weights, rankings, blocks)
         self.lists, self.layout = lists, layout
         self._groups, self._constraints, self._bought = groups, constraints, bought

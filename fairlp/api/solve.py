@@ -95,11 +95,10 @@ def solve(
         raise InputError('solver and regularization need method="primal" or method="dual"')
     is_default, constraints = constraints is None, as_constraints(constraints)
     call = method == "exact" and (DEFAULT_CALL if is_default else prepare(constraints))
-    is_plain = call and call.takes_arrays and items is exposure_weights is attention is None
-    if is_plain and (
-        solution := call.solve_arrays(scores, groups, constraints, k, position_weights)
-    ):
-        return solution
+    if call and call.takes_arrays and items is exposure_weights is attention is None:
+        solution = call.solve_arrays(scores, groups, constraints, k, position_weights)
+        if solution:
+            return solution
     lists, layout = as_lists(
         scores, 1, k, position_weights, exposure_weights, "scores", attention, items
     )

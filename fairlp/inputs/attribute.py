@@ -85,7 +85,7 @@ def encode(values: np.ndarray | list[Any], name: str = "groups") -> Attribute:
         require_distinct(labels, name)
     if kinds == {str} and len(labels) <= 256:
         _latest_text[name] = TextVocabulary(labels, positions(labels), bytes(range(len(labels))))
-    return Attribute(labels, codes, np.count_nonzero(codes == len(labels)) > 0)
+    return Attribute(labels, codes, bool(np.count_nonzero(codes == len(labels))))
 
 
 def _encode_known_text(values: list[Any], known: TextVocabulary) -> Attribute:

@@ -7,6 +7,7 @@ function that is given an Arrow array may import PyArrow, which must then be ins
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
@@ -41,7 +42,8 @@ def as_array(values: Any, nested: bool = False) -> np.ndarray:
         array = values.to_numpy() if _is_series(values) else np.asarray(values)
     if not nested:
         return np.array(array.tolist()) if is_nested(array) else array
-    if array.dtype.char == "d" and array.ndim == 1 and (abs(array) >= 2**53).any():
+    is_large = array.dtype.char == "d" and array.ndim == 1 and (abs(array) >= 2**53).any()
+    if is_large and as_arrow(values) is None:
         return as_objects(values)  # A null may have made floats of large integer labels.
     return array
 
@@ -79,9 +81,8 @@ def take_rows(column: Any, rows: Any) -> Any:
     if isinstance(column, Sequence):
         return [column[row] for row in rows.tolist()]
     in_pandas = getattr(getattr(column, "dtype", None), "storage", None) == "pyarrow"
-    column = (
-        column.array if _is_series(column) else column
-    )  # Its index would take most of the time.
+    if _is_series(column):  # Selecting from its index would take most of the time.
+        column = column.array
     if not in_pandas and as_arrow(column) is None:
         return column[rows]
     import pyarrow as pa
@@ -114,10 +115,10 @@ def is_column(values: object) -> bool:
 
 def _from_polars(series: Any) -> np.ndarray:
     """Polars' conversion would drop a struct's field names, and a time's zone or last digits."""
-    if (
-        len(series) and type(series.item(0)) is str
-    ):  # To ask an Enum for its dtype reads all labels.
-        return as_objects(series.to_list())
+    # Text is known by its first entry, as asking an Enum for its dtype would read all its labels.
+    with suppress(Exception):  # It may be empty, or hold integers too wide for NumPy.
+        if type((array := series.to_numpy())[0]) is str:
+            return array
     dtype = series.dtype
     name = type(dtype).__name__
     if hasattr(dtype, "ext_storage"):

@@ -50,9 +50,7 @@ class Groups:
         self._axes: dict[str, list[PandasIndex]] = {}  # the pandas indexes of each argument
         self._encoded: dict[On, Attribute] = {}
         self.numeric: dict[Hashable, np.ndarray] = {}  # the attributes that were read as `values`
-        self._by_name = (
-            type(groups) is dict
-        )  # whether it holds attributes by name, or is itself one
+        self._by_name = type(groups) is dict  # whether it has attributes by name, or is itself one
         if type(scores) is not np.ndarray:
             self._axes["scores"] = pandas_axes(scores, len(layout.shape))
         if (kind := type(groups)) not in _PLAIN:
@@ -118,8 +116,9 @@ class Groups:
     def entries(
         self, column: Any, name: str, what: str = "label"
     ) -> tuple[Any, np.ndarray | slice]:
-        """The entries of a `column` that the candidates use, as a list or a flat array; and the
-        index of each candidate's among those. One list uses each entry once, and in order.
+        """The entries of a `column` that are used, and the index of each candidate's among them.
+
+        They are a list or a flat array. One list uses each of them once, and in order.
         """
         layout, kind = self.layout, type(column)
         flat = kind is list or (kind is np.ndarray and column.ndim == 1)
@@ -157,11 +156,9 @@ class Groups:
         if type(column) is Attribute:
             return column
         if type(column) is not Membership:
-            labels, spread = (
-                (_as_labels(column, layout, name).ravel(), _ALL)
-                if every_item
-                else self.entries(column, name)
-            )
+            if every_item:
+                return encode_items(_as_labels(column, layout, name).ravel(), name, column)
+            labels, spread = self.entries(column, name)
             attribute = encode_items(labels, name, column)
             return attribute if type(spread) is slice else attribute.spread(spread)
         self.require_aligned([column.index], name)

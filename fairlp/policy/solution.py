@@ -86,7 +86,7 @@ class Solution(Measured):
         lists, ids = self.lists, self.layout.ids
         if lists.limits is not None:
             rankings = rankings[:, : lists.limits[0]]
-        return rankings if ids is None else ids[rankings].astype(np.int64)
+        return rankings if ids is None else ids[rankings].astype(np.int64, copy=False)
 
     def __repr__(self) -> str:
         text = (

@@ -6,6 +6,7 @@ from functools import partial, partialmethod
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 
@@ -288,3 +289,33 @@ def test_a_catalogue_indexed_by_text_pairs_with_sparse_columns_by_position():
 def test_an_error_shows_the_ids_that_are_bad(last, shown):
     with pytest.raises(fl.InputError, match=f"not (an array of )?{shown}"):
         fl.solve(np.ones(5), None, [], items=[0, 1, 2, 3, last])
+
+
+@pytest.mark.parametrize("index", [range(4), range(1, 5), range(0, 8, 2), [3, 5, 6, 9]])
+@pytest.mark.parametrize("dtype", ["str", "category", object])
+def test_a_catalogue_is_looked_up_by_its_index_whatever_its_kind(index, dtype):
+    catalogue = pd.Series(list("aabb"), index, dtype)
+    items = np.array(index)[[3, 0, 1]]
+    solution = fl.solve([0.1, 0.9, 0.8], catalogue, fl.AtMost(1), k=2, items=items)
+    assert solution.sample().tolist() == [index[0], index[3]]
+    with pytest.raises(fl.InputError, match=r"none for the ids \[10\]"):
+        fl.solve([0.1, 0.9], catalogue, items=[index[0], 10])
+
+
+def test_an_enum_of_many_labels_is_not_asked_for_its_dtype(monkeypatch):
+    labels = pl.Series(["7", "3"], dtype=pl.Enum(map(str, range(1000))))
+    monkeypatch.setattr(pl.Series, "dtype", property(lambda _: pytest.fail("it reads all labels")))
+    assert fl.solve([0.9, 0.5], labels, k=1).by_group["group"] == ["3", "7"]
+
+
+@pytest.mark.parametrize("column", [np.array, pd.Series, pl.Series, pa.array])
+def test_a_value_may_be_a_float_past_the_exact_integers(column):
+    groups = {"g": ["a", "b"], "price": column([1.0, 1e17])}
+    quota = fl.Quota({"b": (2.5e16, None)}, on="g", value="price")
+    assert fl.solve([0.9, 0.5], groups, quota, k=1).exposure == pytest.approx([0.75, 0.25])
+
+
+@pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ms"), pl.Duration("ms")])
+def test_a_polars_time_may_be_too_far_off_for_python(dtype):
+    labels = pl.Series([10**9 if dtype == pl.Date else 10**18, 1]).cast(dtype)
+    assert fl.solve([0.9, 0.5], labels, k=1).exposure == pytest.approx([0.5, 0.5])
