@@ -125,7 +125,7 @@ class Groups:
         if flat and layout.ids is None and layout.shape == (len(column),):
             return column, _ALL  # The usual request has nothing to select or align.
         by_id = layout.catalogue and len(layout.shape) == 1
-        if by_id and (flat or isinstance(column, tuple | range) or is_column(column)):
+        if by_id and (flat or isinstance(column, list | tuple | range) or is_column(column)):
             # The rows are taken before any is converted, so the catalogue's size costs nothing.
             index = None if flat or not hasattr(kind, "iloc") else column.index
             picked = take_rows(column, layout.select((len(column),), index, name, what)[0])
