@@ -66,7 +66,7 @@ from fairlp.ranking import (
     compile_rules,
     take_turns,
 )
-from fairlp.solvers.long_step import solve, suits
+from fairlp.solvers.long_step import is_quicker, solve
 from fairlp.solvers.per_query import solve_exact
 from fairlp.solvers.per_query.programs import (
     CHUNK,
@@ -334,8 +334,7 @@ def _by_one_ratio(
         groups = len(encode_integers(labels, codes))
     starts = np.zeros(2, np.int64)
     starts[1] = len(scores)
-    small = 0 < groups <= MAX_GROUPS and suits(len(v), groups, min(len(scores), groups * len(v)))
-    if small and _are_usual(scores, by_score):
+    if 0 < groups <= MAX_GROUPS and is_quicker(len(v), groups) and _are_usual(scores, by_score):
         goals, limits = np.zeros(1, GOAL), np.zeros((1, groups), LIMIT)
         goal, first = goals[0], np.arange(groups + 1)
         goal.kind, goal.gain, goal.merit, goal.last = RATIO, COUNT, SCORE * by_score, groups
