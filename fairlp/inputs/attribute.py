@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from fairlp.errors import InputError
 from fairlp.inputs.checks import LARGEST
-from fairlp.inputs.labels import factorize, positions, require_distinct
+from fairlp.inputs.labels import INTEGERS, factorize, positions, require_distinct
 from fairlp.inputs.sparse import Members, identity, owners_of, renumber, renumber_pairs
 
 _INT32 = np.dtype(np.int32)
@@ -64,24 +65,27 @@ class Attribute(NamedTuple):
 
 def encode(values: np.ndarray | list[Any], name: str = "groups") -> Attribute:
     """The attribute of a flat array of labels. A TypeError means that some value is no label."""
-    if isinstance(values, np.ndarray) and values.dtype.kind in "OUT":
-        values = values.tolist()
+    if isinstance(values, np.ndarray):
+        if values.dtype.char in INTEGERS:
+            unique, codes = renumber(values)
+            return Attribute(tuple(unique.tolist()), codes, False)
+        if values.dtype.kind in "OUT":
+            values = values.tolist()
     if type(values) is list and len(values) > 1 and type(values[0]) is str:
         try:
             return _encode_known_text(values, _latest_text[name])
         except KeyError:
             pass
     labels, codes = factorize(values, name)
-    if type(labels) is np.ndarray:
-        return Attribute(tuple(labels.tolist()), codes, False)
     kinds = set(map(type, labels))
     if frozenset in kinds:
         raise TypeError("a set is several labels")
-    _refuse_probabilities(labels, name)
-    require_distinct(labels, name)
+    if kinds != {int}:
+        _refuse_probabilities(labels, name)
+        require_distinct(labels, name)
     if kinds == {str} and len(labels) <= 256:
         _latest_text[name] = TextVocabulary(labels, positions(labels), bytes(range(len(labels))))
-    return Attribute(labels, codes, len(labels) in codes)
+    return Attribute(labels, codes, bool(np.count_nonzero(codes == len(labels))))
 
 
 def _encode_known_text(values: list[Any], known: TextVocabulary) -> Attribute:
@@ -180,15 +184,27 @@ def relabel(attribute: Attribute, labels: Sequence[Hashable], name: str) -> Attr
     own = attribute.labels
     if own == labels:
         return attribute._replace(labels=labels)
-    position = positions(labels)
-    table = np.array([position.get(label, len(labels)) for label in (*own, None)], np.int32)
-    others = [label for label in own if label not in position]
-    if others and len(own) - len(others) < len(labels):  # One may be a misspelling of another.
-        require_distinct((*others, *labels), f"the labels in groups and the keys of {name}")
+    recode = _remembered if len(own) + len(labels) <= 256 else _new_codes
+    table, has_others = recode(own, labels, name)
     members = attribute.members
     if members is None:
-        return Attribute(labels, table[attribute.codes], attribute.incomplete or bool(others))
+        return Attribute(labels, table.take(attribute.codes), attribute.incomplete or has_others)
     group = table[members.group]
     order = np.lexsort((group, owners_of(members.first)))
     matrix = Members(members.first, group[order], members.weight[order])
     return _from_rows(labels, matrix.only(matrix.group < len(labels))).spread(attribute.codes)
+
+
+def _new_codes(
+    own: Sequence[Hashable], labels: Sequence[Hashable], name: str
+) -> tuple[np.ndarray, bool]:
+    """The code among `labels` for each code of its `own`, and whether any of those is not there."""
+    position = positions(labels)
+    others = [label for label in own if label not in position]
+    if others and len(own) - len(others) < len(labels):  # One may be a misspelling of another.
+        require_distinct((*others, *labels), f"the labels in groups and the keys of {name}")
+    table = np.array([position.get(label, len(labels)) for label in (*own, None)], np.int32)
+    return table, bool(others)
+
+
+_remembered = lru_cache(maxsize=256)(_new_codes)

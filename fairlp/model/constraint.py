@@ -10,6 +10,7 @@ import numpy as np
 
 from fairlp.errors import InputError, explained
 from fairlp.inputs import (
+    Attribute,
     Groups,
     Lists,
     On,
@@ -18,6 +19,7 @@ from fairlp.inputs import (
     as_choice,
     as_number,
     as_numeric,
+    least,
     refuse,
     relabel,
     require_at_most,
@@ -194,16 +196,20 @@ class GroupConstraint(Grouped):
 
     def measures(self, lists: Lists, groups: Groups) -> Measures:
         """What this measures of these lists."""
-        attribute, (gain, merit) = groups.attribute(self.on, self.missing), self._units()
-        if named := self.named:
-            every = sort_labels({*named, *attribute.labels}) if self.open else named
-            attribute = relabel(attribute, every, type(self).__name__)
+        attribute = self._own_groups(groups.attribute(self.on, self.missing))
         fact = type(self).__name__ + " has {:,} groups"
         require_at_most(len(attribute.labels), MAX_GROUPS, fact, ". Merge small groups.")
         if self.reads_scores:
             require_merit(lists.scores, self, groups)
         self.check_attention(lists.slots)
-        return Measures(attribute.labels, attribute.codes, attribute.members, gain, merit)
+        return Measures(attribute.labels, attribute.codes, attribute.members, *self._units())
+
+    def _own_groups(self, attribute: Attribute) -> Attribute:
+        """`attribute` with the labels that this names, and with its others only if `open`."""
+        if not (named := self.named):
+            return attribute
+        every = sort_labels({*named, *attribute.labels}) if self.open else named
+        return relabel(attribute, every, type(self).__name__)
 
     def check_attention(self, slots: Slots) -> None:
         """Refuse a cascade, if this cannot be measured under one."""
@@ -290,7 +296,7 @@ class RatioConstraint(GroupConstraint):
 
 def require_merit(scores: np.ndarray, constraint: object, groups: Groups | None = None) -> None:
     """Refuse negative scores where a constraint counts them, as merit or as clicks."""
-    if scores.min() < 0:
+    if least(scores) < 0:
         refuse(
             scores < 0 if groups is None else groups.layout.places(scores < 0),
             f"{type(constraint).__name__} counts scores as merit or as clicks, but scores has "
