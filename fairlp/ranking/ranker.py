@@ -10,8 +10,6 @@ from fairlp.ranking.selection import top_k
 
 NEVER_STOPS = 1e-150  # This stands for 1 − q where q is 1, so such items sort first or last.
 
-FIRST_BATCH = 32  # `_assign_affine` sorts this many items, and then thrice as many each round.
-
 
 class Ranker(NamedTuple):
     """The slots, the rules and a workspace. A thread needs its own."""
@@ -125,7 +123,7 @@ def _assign_affine(ranker: Ranker, a: Array, b: Array, flat: float, ranking: Arr
     the items in that order, and keeps the best ranking of those so far. Assignments form a valuated
     matroid, so the next item either joins at the end in place of one other, or is never needed.
     """
-    k, pool, weights, last = len(ranking), ranker.pool, ranker.values, ranker.pool_keys
+    k, pool, weights, keys = len(ranking), ranker.pool, ranker.values, ranker.pool_keys
     if not k:
         return
     copy_into(weights, ranker.v)
@@ -135,30 +133,20 @@ def _assign_affine(ranker: Ranker, a: Array, b: Array, flat: float, ranking: Arr
     top_k(a, ranking, ranker.spare_keys, ranker.spare_indices)
     weakest, cost = _weakest(a, b, flat, weights, ranking)
     for i in range(len(a)):
-        last[i] = _affine(a, b, flat, i, weights[k - 1])
+        keys[i] = _affine(a, b, flat, i, weights[k - 1])
     for i in ranking:
-        last[i] = -np.inf
+        keys[i] = -np.inf
+    # Only an item that earns more than that cost in the last slot can join, as the cost only rises.
     kept = 0
     for i in range(len(a)):
-        pool[kept] = i
-        kept += last[i] > cost
-    # Only an item that earns more than that cost in the last slot can join, and the cost only
-    # rises. So the others are sorted in batches, and each batch rules out many of the rest.
-    batch = FIRST_BATCH
-    while kept:
-        keys = ranker.pool_keys[:kept]
-        for at in range(kept):
-            keys[at] = a[pool[at]]
-        for at in select(ranker, keys, min(kept, batch)):
-            i, pool[at] = pool[at], -1
-            if _affine(a, b, flat, i, weights[k - 1]) > cost:
-                copy_into(ranking[weakest:], ranking[weakest + 1 :])
-                ranking[k - 1] = i
-                weakest, cost = _weakest(a, b, flat, weights, ranking)
-        batch, rest, kept = 3 * batch, pool[:kept], 0
-        for i in rest:
-            pool[kept] = i
-            kept += i >= 0 and _affine(a, b, flat, i, weights[k - 1]) > cost
+        may_join = keys[i] > cost
+        pool[kept], keys[kept] = i, a[i]
+        kept += may_join
+    for at in select(ranker, keys[:kept], kept):
+        if _affine(a, b, flat, pool[at], weights[k - 1]) > cost:
+            copy_into(ranking[weakest:], ranking[weakest + 1 :])
+            ranking[k - 1] = pool[at]
+            weakest, cost = _weakest(a, b, flat, weights, ranking)
     if not ranker.falling:
         match_weights(ranker, ranking)
 

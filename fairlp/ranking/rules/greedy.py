@@ -42,15 +42,13 @@ def greedy_pass(
     for at in range(1, len(table)):
         counts[at] = 0
         capped |= table[at].method == GREEDY
-    # Only the best few are sorted. If the caps bar too many of them, another round sorts more.
+    # Only the best few are sorted. If the caps bar too many of them, another round sorts more,
+    # and begins with the same ones.
     order = select(ranker, pool_keys[:size], min(k + k // 2 if capped else k, size))
     filled = settled = at = 0  # All before `settled` are taken, or barred from every slot.
     while filled < k and at < size:
         if at == len(order):
-            size = _drop_settled(ranker, table, codes, size, min_end, k)
-            order = select(ranker, pool_keys[:size], min(2 * (at - settled + k - filled), size))
-            settled = at = 0
-            continue
+            order = select(ranker, pool_keys[:size], min(3 * at, size))
         i = pool[unsigned(order[at])]
         code = codes[unsigned(max(i, 0))]
         opening = k if i == TAKEN else first_open_slot(table, signed(code), counts, min_end)
@@ -63,20 +61,6 @@ def greedy_pass(
         else:
             at += 1
     return filled
-
-
-@step
-def _drop_settled(
-    ranker: Ranker, table: Array, codes: Array, size: int, min_end: int, k: int
-) -> int:
-    """Drop from the pool those that are taken, or that no slot is open to. Returns its size."""
-    pool, keys, openings, left = ranker.pool, ranker.pool_keys, ranker.spare_indices, 0
-    for code in range(len(table)):
-        openings[code] = first_open_slot(table, code, ranker.counts, min_end)
-    for at, i in enumerate(pool[:size]):
-        pool[unsigned(left)], keys[unsigned(left)] = i, keys[at]
-        left += (i != TAKEN) & (openings[unsigned(codes[unsigned(max(i, 0))])] < k)
-    return left
 
 
 @step
