@@ -77,6 +77,7 @@ def _assist() -> None:
 def _simplex() -> None:
     share = ExposureShare(each=(0.1, 1.0))  # A share looks for ties.
     _use(solve(_SCORES, _GROUPS, share, k=2, exposure_weights="reciprocal"))
+    solve(_SCORES, _GROUPS, k=2, attention=Cascade())
 
 
 def _transport() -> None:
@@ -112,8 +113,7 @@ def _pooled() -> None:
 
 
 def _providers() -> None:
-    parity = DemographicParity(0.1)
-    fairest(_SCORES, _GROUPS, Gini(), k=2, max_loss=0.05, subject_to=parity, attention=Cascade())
+    fairest(_SCORES, _GROUPS, Gini(), k=2, max_loss=0.05, subject_to=DemographicParity(0.1))
 
 
 def _online() -> None:

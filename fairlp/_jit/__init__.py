@@ -4,7 +4,7 @@ Python calls a `kernel`, and a kernel calls `step` functions. A kernel runs in o
 
 1. The first small calls of a process run as Python (`interpreter`), as importing numba alone
    takes longer than they do.
-2. Later calls run compiled (`tuned`), with the machine code kept on disk (`cache`).
+2. Later calls run compiled (`tuned` and `pipeline`), with the machine code kept on disk (`cache`).
 
 Both ways work on copies of the kernel and of all that it calls (`callgraph`).
 """

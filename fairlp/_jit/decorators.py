@@ -18,6 +18,8 @@ def kernel(function: F) -> F:
     `np.sum` adds in pairs; take `math.exp`, as NumPy has its own; and write a whole power as a
     product, as numba does.
 
+    Neither it nor its steps may have a comprehension, a closure or a `with`.
+
     It must not return a named tuple: numba crashes if Ctrl-C comes while it looks up the class.
     """
 

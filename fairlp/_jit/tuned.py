@@ -31,11 +31,12 @@ attrgetter(
     "registry.CPUDispatcher._compile_for_args",
     "registry.CPUDispatcher.get_call_template",
     "registry.CPUDispatcher.add_overload",
-    "compiler.Compiler.compile_extra",
+    "compiler.Compiler.define_pipelines",
     "compiler.CompileResult._rebuild",
     "compiler.CompileResult._reduce",
     "codegen.JITCodeLibrary._optimize_final_module",
     "codegen.JITCodeLibrary._finalize_final_module",
+    "lowering.Lower._find_singly_assigned_variable",
     "options.DefaultOptions._nrt",
     "serialize.dumps",
 )(numba.core)

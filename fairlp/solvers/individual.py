@@ -48,8 +48,10 @@ def _project(
     first, items = np.zeros(len(starts), np.int64), np.empty(len(scores), np.int32)
     exposure, (greedy, bound) = np.empty(len(scores)), np.empty((2, len(starts) - 1))
     room = longest_list(starts) + 1
-    order, slot_order, edges = np.empty((3, room), np.int64)
-    u, v, y, excess = np.zeros((4, room))
+    # Numba forgets that rows are contiguous if they are unpacked, and would compile `top_k` again.
+    integers, reals = np.empty((3, room), np.int64), np.zeros((4, room))
+    order, slot_order, edges = integers[0], integers[1], integers[2]
+    u, v, y, excess = reals[0], reals[1], reals[2], reals[3]
     pools = IsotonicPools(slot_order, edges, v, y, excess, u)
     for at in range(len(greedy)):
         own = scores[segment(starts, at)]

@@ -151,6 +151,24 @@ def test_warmup_compiles_each_kernel_once_and_for_all():
     assert used == warm
 
 
+def test_a_call_compiles_no_method_that_it_does_not_reach():
+    program = """
+interpreter.always_compile()
+scores, artists = np.random.default_rng(0).random((4, 30)), np.arange(30) % 10
+fl.solve_batch(scores, artists, fl.AtMost(1), k=5).sample()
+fl.fairest(scores, artists, fl.Gini(), k=5, max_loss=0.02, subject_to=fl.AtMost(1), scope="pooled")
+found = signatures()
+"""
+    counts = run(program)
+    unreached = """
+        solvers.simplex.solve ranking.ranker.assign ranking.ranker.cascade
+        ranking.rules.queues.merge_queues ranking.rules.search.search
+        ranking.rules.spacing.space_out ranking.rules.rulebook._weaken
+    """
+    assert counts["fairlp.ranking.best.best_feasible_ranking"] == 1
+    assert [name for name in unreached.split() if counts[f"fairlp.{name}"]] == []
+
+
 def test_no_field_of_a_record_is_hidden_by_an_attribute_of_numpy():
     # Uncompiled, a field called `size` would read as NumPy's own, which is 1.
     modules = [module for name, module in sys.modules.items() if name.startswith("fairlp.")]

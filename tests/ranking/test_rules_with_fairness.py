@@ -150,3 +150,20 @@ def test_a_printed_result_parts_the_cost_of_rules_from_that_of_fairness():
     printed = str(fl.solve([1.0, 0.9, 0.8, 0.4], groups, both, k=1))
     assert "rules cost 0.2 (20" in printed
     assert "fairness costs 0.2 (25" in printed
+
+
+@pytest.mark.parametrize("weights", [None, [0.2, 1.0, 0.0, 0.5]])
+@pytest.mark.parametrize("digits", [1, 17])
+def test_a_batch_under_rules_alone_has_the_simplex_s_answer_for_each_list(weights, digits):
+    rng = np.random.default_rng(digits)
+    scores = rng.normal(size=(40, 12)).round(digits)
+    scores[np.arange(12) > np.arange(40)[:, None]] = -np.inf  # Some lists are short.
+    groups = {"a": rng.integers(4, size=scores.shape), "b": rng.integers(3, size=scores.shape)}
+    rules = [fl.AtMost(1, on="a"), fl.AtLeast(0, 1, top=2, on="b")]
+    options = {"k": 4, "position_weights": weights, "on_infeasible": "closest"}
+    batch = fl.solve_batch(scores, groups, rules, **options)
+    for at, own in enumerate(scores):
+        one = fl.solve(own, {on: each[at] for on, each in groups.items()}, rules, **options)
+        assert batch.status[at] == one.status
+        assert batch.utility[at] == pytest.approx(one.utility, abs=1e-12)
+        assert batch[at].exposure == pytest.approx(one.exposure, abs=1e-12)
