@@ -6,8 +6,9 @@ Importing this raises ImportError or AttributeError if a private part of numba i
 import functools
 from typing import Any
 
+import numpy as np
 from llvmlite import binding
-from numba.core import codegen, compiler, lowering, registry, typed_passes
+from numba.core import codegen, compiler, lowering, pythonapi, registry, typed_passes
 from numba.core.compiler_machinery import register_pass
 
 from fairlp._jit.callgraph import full_name
@@ -20,6 +21,8 @@ _SKIPPED = """
     inline_overloads nopython_rewrites nopython_supported_feature_validation annotate_types
 """.split()  # noqa: SIM905
 _TYPING = registry.cpu_target.typing_context
+_NDARRAY = "fairlp_ndarray"
+binding.add_symbol(_NDARRAY, id(np.ndarray))
 
 
 class _KernelLibrary(codegen.JITCodeLibrary):
@@ -95,6 +98,16 @@ class _Lowering(typed_passes.NativeLowering):
     _name, lowering_class = "fairlp_lowering", _Lower
 
 
+class _Python(pythonapi.PythonAPI):
+    """Numba would unpickle the class of each array that it returns. This links to the class."""
+
+    def serialize_object(self, value: Any) -> Any:
+        return value if value is np.ndarray else super().serialize_object(value)
+
+    def unserialize(self, data: Any) -> Any:
+        return self.get_c_object(_NDARRAY) if data is np.ndarray else super().unserialize(data)
+
+
 class KernelCompiler(compiler.Compiler):
     """Compiles a function to machine code that can be cached."""
 
@@ -105,6 +118,7 @@ class KernelCompiler(compiler.Compiler):
         state.typingctx, state.flags.no_compile = _Typing(), self.library is _StepLibrary
         state.library = self.library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
+        state.targetctx.get_python_api = functools.partial(_Python, state.targetctx)
         [pipeline] = super().define_pipelines()
         pipeline.passes = [
             (_Lowering if each is typed_passes.NativeLowering else each, words)
