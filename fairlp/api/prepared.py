@@ -63,9 +63,9 @@ from fairlp.ranking import (
     Pin,
     Rule,
     RuleTables,
-    compile_rules,
     take_turns,
 )
+from fairlp.ranking.rules.table import BROKEN, compile_tables, state_rules
 from fairlp.solvers.long_step import is_quicker, solve
 from fairlp.solvers.per_query import solve_exact
 from fairlp.solvers.per_query.programs import (
@@ -228,10 +228,10 @@ class PreparedCall:
                 return None
             classes, rules = program.classes_of(attributes, len(scores)), NO_RULES
             if self.rules:  # The simplex fails on a list that cannot fill its slots.
-                book = compile_rules(self.rules, lists, groups, assume_feasible=True)
-                if len(book.best):  # It has been ranked, so it lacks candidates for some rule.
+                stated, _ = state_rules(self.rules, groups, lists)
+                rules, outcomes = compile_tables(stated, lists, NO_RULES.first)
+                if BROKEN in outcomes[0].tolist():  # The list lacks candidates for some rule.
                     return None
-                rules = book.tables
             solved = solved or program.maximise(lists, classes, program.goals, rules)
             if max_loss is not None and not _keeps(solved, max_loss):
                 _, greedy, *_ = solved

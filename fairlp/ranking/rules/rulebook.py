@@ -113,24 +113,15 @@ class Rulebook(NamedTuple):
         ).about(at if self.keys is None else self.keys[at])
 
 
-def compile_rules(
-    rules: Sequence[Rule], lists: Lists, groups: Groups, assume_feasible: bool = False
-) -> Rulebook:
-    """The book of `rules`, which are in order of priority.
-
-    With `assume_feasible`, one list that lacks no candidates is taken to fill its slots. It is not
-    ranked, so the book has no `best`.
-    """
+def compile_rules(rules: Sequence[Rule], lists: Lists, groups: Groups) -> Rulebook:
+    """The book of `rules`, which are in order of priority."""
     if lists.slots.stop:
         raise InputError(
             f"rules such as {rules[0]!r} do not work under Cascade attention. Use position weights."
         )
     rules = tuple(rules)
-    attributes = [groups.attribute(rule.on, rule.missing) for rule in rules]
-    stated, absent = state_rules(rules, attributes, lists)
+    stated, absent = state_rules(rules, groups, lists)
     tables, outcomes = compile_tables(stated, lists, NO_RULES.first)
-    if assume_feasible and BROKEN not in outcomes[0].tolist():
-        return Rulebook(rules, tables, np.array([lists.slots.k]), NO_RULES.codes, outcomes, absent)
     filled, best = np.empty(lists.size, np.int64), np.empty((lists.size, lists.slots.k), np.int32)
     book = Rulebook(rules, tables, filled, best, outcomes, absent)
     if any(rule.lapses for rule in rules):

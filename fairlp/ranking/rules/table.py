@@ -25,7 +25,7 @@ A table is compiled in three steps:
 3. For each group, choose the method that heeds it, and hang its bounds below its members' codes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import compress
 from operator import add, eq
@@ -45,7 +45,7 @@ from fairlp._jit import (
     step,
     unsigned,
 )
-from fairlp.inputs import Attribute, Lists
+from fairlp.inputs import Groups, Lists
 from fairlp.ranking.rules.definitions import AtMost, Rule, check_rules
 from fairlp.ranking.selection import top_k
 from fairlp.threads import chunks, in_threads
@@ -214,13 +214,15 @@ class StatedRules(NamedTuple):
 
 
 def state_rules(
-    rules: tuple[Rule, ...], attributes: Sequence[Attribute], lists: Lists
+    rules: tuple[Rule, ...], given: Groups, lists: Lists
 ) -> tuple[StatedRules, tuple[Rule, ...]]:
     """What `compile_tables` needs, and the rules whose group no candidate is in."""
     longest = len(lists.scores) if lists.size == 1 else int(np.diff(lists.starts).max())
     first, group, groups, memberships = NO_RULES.first, NO_RULES.codes, [], longest * len(rules)
-    for rule, attribute in zip(rules, attributes, strict=True):
-        labels, members = attribute.labels, attribute.members
+    codes = np.empty((len(rules), len(lists.scores)), np.int32)
+    for at, rule in enumerate(rules):
+        attribute = given.attribute(rule.on, rule.missing)
+        labels, members, codes[at] = attribute.labels, attribute.members, attribute.codes
         target = EACH if rule.group is None else rule.target(labels)
         groups.append((target, len(labels), -1 if members is None else len(first)))
         if members is not None:
@@ -229,8 +231,6 @@ def state_rules(
             memberships += int(lists.sums(np.diff(members.first)[attribute.codes]).max())
     asked = lists.slots.asked
     stated, bounds, max_labels, absent = _state(rules, asked or lists.slots.k, asked > 0, *groups)
-    stacked = attribute.codes[None] if len(rules) == 1 else [a.codes for a in attributes]
-    codes = np.ascontiguousarray(stacked, np.int32)
     return StatedRules(stated, bounds, codes, first, group, max_labels, memberships), absent
 
 
@@ -284,14 +284,8 @@ def compile_tables(stated: StatedRules, lists: Lists, horizons: Array) -> tuple[
     A bound that `lapses` is void if it ends past its list's horizon. With no `horizons`, that is
     the number of slots that the list has candidates for.
     """
-    capacity, max_rows = 16 * len(lists.starts), -1
-    while max_rows < 0:
-        table = np.empty(capacity, ROW)
-        codes, first, outcomes, max_rows = _compile(
-            stated[:], lists.starts, lists.slots.k, horizons, table
-        )
-        capacity *= 4
-    return RuleTables(codes, first, table[: first[-1]], max_rows), outcomes
+    *fields, outcomes = _compile(stated[:], lists.starts, lists.slots.k, horizons)
+    return RuleTables(*fields), outcomes
 
 
 # One rule's group in one list. Its members are a linked list, from the `newest` to each `older`.
@@ -322,17 +316,9 @@ class ListSlots(NamedTuple):
 
 @kernel
 def _compile(
-    fields: tuple,
-    starts: Array,
-    k: int,
-    horizons: Array,
-    table: Array,
-) -> tuple[Array, Array, Array, int]:
-    """Write the `table`, given the `fields` of `StatedRules`.
-
-    Returns the codes, where each list's table begins, the outcomes, and the most rows in one list's
-    table, which is -1 if there is no room.
-    """
+    fields: tuple, starts: Array, k: int, horizons: Array
+) -> tuple[Array, Array, Array, int, Array]:
+    """From the `fields` of `StatedRules`, those of `RuleTables`, and then the outcomes."""
     stated, first, max_rows = StatedRules(*fields), np.zeros(len(starts), np.int64), 0
     codes = np.zeros(starts[-1], np.int32)
     outcomes = np.zeros((len(starts) - 1, len(stated.rules)), np.int8)
@@ -342,16 +328,20 @@ def _compile(
         np.empty(size, GROUP), np.empty(size, MEMBER), np.zeros(stated.max_labels + 1, np.int32),
         np.empty(1, ROW), reals[0], integers[0], reals[1], integers[1],
     )  # fmt: skip
-    for at in range(len(starts) - 1):
+    table, at = np.empty(16 * len(starts) + 32, ROW), 0
+    while at < len(starts) - 1:
         own = codes[segment(starts, at)]
         slots = ListSlots(min(k, len(own)), horizons[at] if len(horizons) else min(k, len(own)))
         groups = _list_members(stated, starts[at], len(own), work)
         binding = _order_groups(stated, groups, len(own), slots, work, outcomes[at])
         rows = _write_table(stated, work.order[:binding], slots, work, own, table[first[at] :])
-        if rows < 0:
-            return codes, first, outcomes, -1
-        first[at + 1], max_rows = first[at] + rows, max(max_rows, rows)
-    return codes, first, outcomes, max_rows
+        if rows < 0:  # There was no room, so this list starts again in a larger table.
+            table, earlier = np.empty(4 * len(table), ROW), table
+            copy_into(table, earlier)
+            own.fill(0)
+        else:
+            first[at + 1], max_rows, at = first[at] + rows, max(max_rows, rows), at + 1
+    return codes, first, table[: first[-1]], max_rows, outcomes
 
 
 @step
