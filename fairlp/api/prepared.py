@@ -63,10 +63,10 @@ from fairlp.ranking import (
     Pin,
     Rule,
     RuleTables,
+    compile_rules,
     take_turns,
 )
-from fairlp.ranking.rules.table import BROKEN, compile_tables, state_rules
-from fairlp.solvers.long_step import is_quicker, solve
+from fairlp.solvers.long_step import MAX_ENTRIES, is_quicker, solve
 from fairlp.solvers.per_query import solve_exact
 from fairlp.solvers.per_query.programs import (
     CHUNK,
@@ -131,7 +131,7 @@ class PreparedProgram(NamedTuple):
             else call_simplex(lists, classes, goals, rules)
         )
         if rules is not NO_RULES and not pending:  # This is `share_ties`.
-            mixture = take_turns(lists, classes.codes, rules, *mixture[:3])
+            mixture = take_turns(lists, rules, *mixture)
         utility = math.nan if pending else results["utility"].item()
         return utility, results["greedy"].item(), results["gap"].item(), *mixture[1:]
 
@@ -228,10 +228,10 @@ class PreparedCall:
                 return None
             classes, rules = program.classes_of(attributes, len(scores)), NO_RULES
             if self.rules:  # The simplex fails on a list that cannot fill its slots.
-                stated, _ = state_rules(self.rules, groups, lists)
-                rules, outcomes = compile_tables(stated, lists, NO_RULES.first)
-                if BROKEN in outcomes[0].tolist():  # The list lacks candidates for some rule.
+                book = compile_rules(self.rules, lists, groups, assume_feasible=True)
+                if len(book.best):  # It has been ranked, so it lacks candidates for some rule.
                     return None
+                rules = book.tables
             solved = solved or program.maximise(lists, classes, program.goals, rules)
             if max_loss is not None and not _keeps(solved, max_loss):
                 _, greedy, *_ = solved
@@ -334,7 +334,8 @@ def _by_one_ratio(
         groups = len(encode_integers(labels, codes))
     starts = np.zeros(2, np.int64)
     starts[1] = len(scores)
-    if 0 < groups <= MAX_GROUPS and is_quicker(len(v), groups) and _are_usual(scores, by_score):
+    small = 0 < groups <= MAX_GROUPS and groups * groups * len(v) <= MAX_ENTRIES
+    if small and is_quicker(len(v), groups) and _are_usual(scores, by_score):
         goals, limits = np.zeros(1, GOAL), np.zeros((1, groups), LIMIT)
         goal, first = goals[0], np.arange(groups + 1)
         goal.kind, goal.gain, goal.merit, goal.last = RATIO, COUNT, SCORE * by_score, groups

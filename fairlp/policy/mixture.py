@@ -129,11 +129,10 @@ def join(parts: Sequence[Mixture]) -> Mixture:
 
 
 def share_ties(problem: Problem, policy: Mixture) -> Mixture:
-    """Under rules, a block holds only items of one rule code. Let the other equals share too."""
+    """A solver's blocks ignore rules. Under those, a block's items take turns that obey them."""
     if problem.rules is None:
         return policy
-    classes, mixed = problem.item_classes().codes, (policy.first, policy.weights, policy.rankings)
-    return Mixture(policy.starts, *take_turns(problem.lists, classes, problem.rules.tables, *mixed))
+    return Mixture(policy.starts, *take_turns(problem.lists, problem.rules.tables, *policy[1:]))
 
 
 def matrix_from(exposure: Callable[[Array], Array], n: int, k: int) -> Array:

@@ -99,7 +99,7 @@ def select_shortlist(
     """Write one list's shortlist in `out`, and return the number of its runs.
 
     Each run keeps its k best candidates, and its k `worst` too. `blocks` holds zeros, and gets the
-    ties of the candidates that are kept.
+    ties of the candidates that are kept, whatever their rule codes.
     """
     runs = _sort_into_runs(sorter, scores, classes, codes, out.item_class)
     out.edges[0], tied = 0, False
@@ -107,8 +107,8 @@ def select_shortlist(
         kept = min(run_size(sorter, r), 2 * k if worst else k)
         tied |= _select_ends(sorter, sorter.scores[segment(sorter.edges, r)], k, kept)
         _keep(sorter, r, sorter.integers[0, :kept], codes, out)
-    if tied:
-        find_ties(scores, classes, codes, out.items[: out.edges[runs]], blocks)
+    if tied or len(codes):  # Under rules, a tie may span several runs.
+        find_ties(scores, classes, codes[:0], out.items[: out.edges[runs]], blocks)
     return runs
 
 
@@ -143,7 +143,7 @@ def select_ruled_shortlist(
             ranker, table, sorter.scores[run], sorter.entry, ALL_QUEUES, 0, order[:k]
         )
         _keep(sorter, r, order[: max(kept, 1)], codes, out)
-    find_ties(scores, classes, codes, out.items[: out.edges[runs]], blocks)
+    find_ties(scores, classes, codes[:0], out.items[: out.edges[runs]], blocks)
     return runs
 
 

@@ -49,13 +49,14 @@ def class_and_code(classes: Array, codes: Array, i: int) -> int:
 
 @kernel
 def tie_blocks(
-    scores: Array, starts: Array, classes: Array, codes: Array, first: Array, shown: Array
+    scores: Array, starts: Array, classes: Array, first: Array, rankings: Array
 ) -> Array:
-    """`find_ties` for many lists, of which list i shows ``shown[first[i]:first[i + 1]]``."""
+    """`find_ties` by class, for lists whose `rankings` begin at `first`."""
     blocks = np.zeros(len(scores), np.int32)
     for at in range(len(starts) - 1):
         own = segment(starts, at)
-        find_ties(scores[own], classes[own], codes[own], shown[segment(first, at)], blocks[own])
+        shown = rankings[segment(first, at)].ravel()
+        find_ties(scores[own], classes[own], classes[:0], shown, blocks[own])
     return blocks
 
 

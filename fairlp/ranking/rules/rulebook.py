@@ -36,7 +36,7 @@ from fairlp.ranking.rules.table import (
     table_of,
 )
 from fairlp.ranking.rules.turns import take_turns
-from fairlp.ranking.ties import copy_ranking, longest_list, mixture_exposure
+from fairlp.ranking.ties import copy_ranking, longest_list, mixture_exposure, tie_blocks
 
 ROUNDING = 1e-13  # A shorter ranking must gain more than this part of the utility.
 WHOLE_RULE = -1  # This stands in place of one bound.
@@ -82,8 +82,9 @@ class Rulebook(NamedTuple):
 
     def turns(self, lists: Lists) -> tuple[Array, Array, Array, Array]:
         """The last four fields of the `Mixture` that shows `best`, with ties shared."""
-        mixed = np.arange(lists.size + 1), np.ones(lists.size), self.best[:, : lists.slots.k].copy()
-        return take_turns(lists, NO_RULES.codes, self.tables, *mixed)
+        first, best = np.arange(lists.size + 1), self.best[:, : lists.slots.k].copy()
+        ties = tie_blocks(lists.scores, lists.starts, NO_RULES.codes, first, best)
+        return take_turns(lists, self.tables, first, np.ones(lists.size), best, ties)
 
     def greedy(self, lists: Lists, weights: np.ndarray) -> np.ndarray:
         """What each candidate gets of these slot `weights` in those `turns`."""
@@ -113,8 +114,14 @@ class Rulebook(NamedTuple):
         ).about(at if self.keys is None else self.keys[at])
 
 
-def compile_rules(rules: Sequence[Rule], lists: Lists, groups: Groups) -> Rulebook:
-    """The book of `rules`, which are in order of priority."""
+def compile_rules(
+    rules: Sequence[Rule], lists: Lists, groups: Groups, assume_feasible: bool = False
+) -> Rulebook:
+    """The book of `rules`, which are in order of priority.
+
+    With `assume_feasible`, one list that lacks no candidates is taken to fill its slots. It is not
+    ranked, so the book has no `best`.
+    """
     if lists.slots.stop:
         raise InputError(
             f"rules such as {rules[0]!r} do not work under Cascade attention. Use position weights."
@@ -122,6 +129,8 @@ def compile_rules(rules: Sequence[Rule], lists: Lists, groups: Groups) -> Rulebo
     rules = tuple(rules)
     stated, absent = state_rules(rules, groups, lists)
     tables, outcomes = compile_tables(stated, lists, NO_RULES.first)
+    if assume_feasible and BROKEN not in outcomes.tolist()[0]:
+        return Rulebook(rules, tables, np.array([lists.slots.k]), NO_RULES.codes, outcomes, absent)
     filled, best = np.empty(lists.size, np.int64), np.empty((lists.size, lists.slots.k), np.int32)
     book = Rulebook(rules, tables, filled, best, outcomes, absent)
     if any(rule.lapses for rule in rules):

@@ -284,8 +284,9 @@ def compile_tables(stated: StatedRules, lists: Lists, horizons: Array) -> tuple[
     A bound that `lapses` is void if it ends past its list's horizon. With no `horizons`, that is
     the number of slots that the list has candidates for.
     """
-    *fields, outcomes = _compile(stated[:], lists.starts, lists.slots.k, horizons)
-    return RuleTables(*fields), outcomes
+    codes, first, table, rows, outcomes = _compile(stated[:], lists.starts, lists.slots.k, horizons)
+    # Numba returns a plain structured array, whose fields would not read as attributes uncompiled.
+    return RuleTables(codes, first, table.view(ROW), rows), outcomes
 
 
 # One rule's group in one list. Its members are a linked list, from the `newest` to each `older`.

@@ -32,7 +32,7 @@ from fairlp.ranking.rules.table import (
     unroll,
 )
 from fairlp.ranking.selection import top_k
-from fairlp.ranking.ties import copy_ranking, filled_slots, find_ties, tie_blocks
+from fairlp.ranking.ties import copy_ranking, filled_slots, find_ties
 
 # A list's round robin may fill this many slots, which keeps memory in step with the candidates.
 # The search may add as many again.
@@ -62,11 +62,13 @@ class TiedList(NamedTuple):
 
 
 def take_turns(
-    lists: Lists, classes: Array, rules: RuleTables, first: Array, chances: Array, rankings: Array
+    lists: Lists, rules: RuleTables, first: Array, chances: Array, rankings: Array, ties: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """The last four fields of a `Mixture` in which each of these `rankings` takes its turns."""
-    scores, starts, k = lists.scores, lists.starts, rankings.shape[1]
-    ties = tie_blocks(scores, starts, classes, classes[:0], first * k, rankings.ravel())
+    """Let each of the `rankings` take its turns, in these last four fields of a `Mixture`.
+
+    The blocks that are given are the `ties`, whatever their rule codes.
+    """
+    scores, starts = lists.scores, lists.starts
     if not np.count_nonzero(ties):
         return first, chances, rankings, ties
     turns, blocks = np.ones(len(chances), np.int64), np.zeros(len(scores), np.int32)

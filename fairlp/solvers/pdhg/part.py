@@ -251,8 +251,7 @@ class PricedPart:
         if not self.needs_wolfe:  # Equal candidates then have equal exposure, and need no block.
             plain = Lists(lists.scores, lists.starts, self.slots)
             return schedule(plain, point.first, point.item, point.exposure).mixture()
-        shown = mixed.first * self.slots.k, mixed.rankings.ravel()
-        blocks = tie_blocks(lists.scores, lists.starts, lists.classes, self.rules.codes, *shown)
+        blocks = tie_blocks(lists.scores, lists.starts, lists.classes, mixed.first, mixed.rankings)
         used = np.arange(mixed.first[-1])
         return Mixture(lists.starts, mixed.first, mixed.weights[used], mixed.rankings[used], blocks)
 

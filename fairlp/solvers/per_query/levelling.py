@@ -69,7 +69,7 @@ def _least_variance(problem: Problem) -> tuple[Mixture, np.ndarray]:
     aim = Goal(None, reward, lower=3 * float(lists.slots.exposure_weights.sum()))
     goals = *problem.goals, aim
     answer = by_feasible_simplex(problem._replace(goals=goals), np.arange(1), len(problem.goals))
-    shown = answer.policy.rankings.ravel()
-    first = np.array([0, len(shown)])
-    blocks = tie_blocks(lists.scores, lists.starts, classes, rule_codes, first, shown)
+    blocks = tie_blocks(
+        lists.scores, lists.starts, classes, answer.policy.first, answer.policy.rankings
+    )
     return share_ties(problem, answer.policy._replace(blocks=blocks)), answer.utility

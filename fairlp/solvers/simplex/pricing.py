@@ -105,7 +105,7 @@ def rank_greedily(pricer: Pricer) -> bool:
     ranker, shortlist = pricer.ranker, pricer.shortlist
     for item_class in shortlist.item_class:
         pricer.prices[:, item_class] = 0.0
-    # In a prepared call, caps may leave a shortlist fewer candidates than slots.
+    # Under `assume_feasible`, caps may leave a shortlist fewer candidates than slots.
     finished = len(shortlist.scores) >= len(pricer.greedy) and rank(pricer, 1.0, pricer.greedy)
     slot_exposure(ranker, ranker.v, shortlist.scores, pricer.greedy, pricer.greedy_attention)
     return finished
