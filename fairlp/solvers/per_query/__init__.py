@@ -128,7 +128,7 @@ class QueryStages:
         closest = answer.closest | (loss > budget + NEGLIGIBLE * size)
         reached = self._highest_ratio(at, which, np.maximum(budget, loss))
         self._move_ratio(at, which, np.maximum, np.minimum(reached, self.problem.goals[at].ratio))
-        answer.update(which, by_feasible_simplex(self.held, which))
+        answer.update(which, by_feasible_simplex(self.held, which, long_steps=True))
         answer.closest[:] = closest
         answer.relaxed = answer.settled = self.held
 

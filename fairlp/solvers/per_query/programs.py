@@ -69,14 +69,7 @@ class QueryAnswer:
 
 def maximise_utility(problem: Problem) -> QueryAnswer:
     """The first program of every list, by the quickest kernel that suits the `problem`."""
-    lists = problem.lists
-    if not takes_long_steps(problem):
-        return by_simplex(problem, np.arange(lists.size))
-    classes, encoded = problem.item_classes(), encode_goals(problem.goals, lists.size)
-    answer = _run(problem, lambda halt: call_long_step(lists, classes, encoded, halt))
-    if answer.pending and len(failed := np.flatnonzero(answer.results["outcome"] != SOLVED)):
-        answer.update(failed, by_simplex(problem, failed))
-    return answer
+    return by_simplex(problem, np.arange(problem.lists.size), long_steps=True)
 
 
 def takes_long_steps(problem: Problem) -> bool:
@@ -98,10 +91,12 @@ def by_simplex(
     at: int | None = None,
     group: int | None = None,
     margin: float = 0.0,
+    long_steps: bool = False,
 ) -> QueryAnswer:
     """For the lists `which`: maximise utility, or come as near to goal `at` as the others allow.
 
     Near means the highest ratio, or the least widening of the bounds of one `group`, or of all.
+    With `long_steps`, the dual simplex tries first to maximise utility, if it suits the lists.
     """
     part = problem if len(which) == problem.lists.size else problem.take(which)
     encoded, aim = encode_goals(part.goals, len(which)), _UTILITY
@@ -109,6 +104,11 @@ def by_simplex(
         first, last = int(encoded.goals["first"][at]), int(encoded.goals["last"][at])
         aim = Aim(at, first, last) if group is None else Aim(at, first + group, first + group + 1)
     classes, rules = part.item_classes(), part.rule_tables
+    if long_steps and takes_long_steps(part):
+        answer = _run(part, lambda halt: call_long_step(part.lists, classes, encoded, halt))
+        if answer.pending and len(failed := np.flatnonzero(answer.results["outcome"] != SOLVED)):
+            answer.update(failed, by_simplex(problem, which[failed]))
+        return answer
     answer = _run(
         part, lambda halt: call_simplex(part.lists, classes, encoded, rules, aim, margin, halt)
     )
@@ -118,10 +118,17 @@ def by_simplex(
 
 
 def by_feasible_simplex(
-    problem: Problem, which: np.ndarray, at: int | None = None, group: int | None = None
+    problem: Problem,
+    which: np.ndarray,
+    at: int | None = None,
+    group: int | None = None,
+    long_steps: bool = False,
 ) -> QueryAnswer:
-    """`by_simplex` for goals that some policy is known to meet, if only just."""
-    answer = by_simplex(problem, which, at, group)
+    """`by_simplex` for goals that some policy is known to meet, if only just.
+
+    Goals that leave no room should not take `long_steps`, whose success rounding would decide.
+    """
+    answer = by_simplex(problem, which, at, group, 0.0, long_steps)
     for margin in (*MARGINS, None):
         failed = np.flatnonzero(answer.results["outcome"] != SOLVED)
         if not len(failed):
