@@ -18,12 +18,14 @@ gives up, and the general search takes over.
 import numpy as np
 
 from fairlp._jit import Array, apart, record, routine, signed, step, unsigned
+from fairlp.hashing import splitmix64
 from fairlp.ranking.ranker import Ranker, select
 from fairlp.ranking.rules.greedy import first_open_slot
 from fairlp.ranking.rules.search import GAVE_UP, OUTLYING
 from fairlp.ranking.rules.table import GREEDY, UNCAPPED, UNSHOWN, move, obeys
 
 MAX_STEPS = 10**9  # A search may schedule this many jobs: a few seconds.
+MAX_SEEN = 2**18  # This keeps the transposition table to 4 MB.
 # A search of the best s·k candidates leaves out each link that has s·MARGIN slots to spare.
 MARGIN = 3
 TOO_FEW = -3  # This stands in place of a length if the relaxation must be made closer.
@@ -35,6 +37,8 @@ ROUNDING = 1e-12  # A ranking must save more than this part of the best one's lo
 JOB = record("placed", "candidate opening delay previous earlier release slot", "key")
 # A slot's `job` loses against the `reference` key there. `loss` is that of all the slots before it.
 SLOT = record("", "job", "reference loss")
+# The least `loss` with which the search has reached the `state` with this hash.
+SEEN = record("", "state", "loss")
 
 
 @apart
@@ -51,8 +55,9 @@ def _deepen(ranker: Ranker, table: Array, keys: Array, codes: Array, ranking: Ar
         order = select(ranker, keys, min(scale * k, len(keys)))
         jobs, slots = np.zeros(len(order) + 1, JOB), np.zeros(k + 1, SLOT)
         jobs = jobs[: _list_jobs(ranker, table, keys, codes, order, jobs, k)]
+        seen = np.zeros(min(k * k * k // 32 + 1, MAX_SEEN), SEEN)
         has_more = len(order) < len(keys)
-        length = _search(jobs, slots, ranker.v, has_more, MARGIN * scale, ranking)
+        length = _search(jobs, slots, ranker.v, seen, has_more, MARGIN * scale, ranking)
         if length == k and not obeys(table, codes, ranking, ranker.counts):
             length = TOO_FEW if MARGIN * scale < k else GAVE_UP
         if length != TOO_FEW:
@@ -88,7 +93,7 @@ def _list_jobs(
 
 @step
 def _search(
-    jobs: Array, slots: Array, v: Array, has_more: bool, margin: int, ranking: Array
+    jobs: Array, slots: Array, v: Array, seen: Array, has_more: bool, margin: int, ranking: Array
 ) -> int:
     """Offer slot j to each job in turn. The list may have more candidates than `jobs`.
 
@@ -122,7 +127,8 @@ def _search(
             return TOO_FEW
         if filled == k and loss < best:
             if not is_spaced:
-                j, at = j + 1, 0
+                job.placed = _is_new(jobs, slots, j + 1, seen)
+                j, at = (j + 1, 0) if job.placed else (j, at)
                 continue
             best = loss * (1 - ROUNDING)
             for t in range(k):
@@ -195,3 +201,22 @@ def _schedule(jobs: Array, slots: Array, v: Array, j: int, free: int) -> tuple[i
             while slots[unsigned(free)].job:
                 free += 1
     return free, loss, is_spaced
+
+
+@step
+def _is_new(jobs: Array, slots: Array, j: int, seen: Array) -> bool:
+    """Whether no prefix that was searched has the state of the first j slots, and no more loss.
+
+    A state is the set of jobs, and for how many more slots each delays another. `seen` is a
+    transposition table, in which a new state replaces an old one.
+    """
+    state = np.uint64(0)
+    for t in range(j):
+        at = slots[t].job
+        state ^= splitmix64(np.uint64(at * UNCAPPED + max(t + jobs[at].delay - j, 0)))
+    key = signed(state >> np.uint64(1))
+    entry = seen[key % len(seen)]
+    if entry.state == key and entry.loss <= slots[j].loss:
+        return False
+    entry.state, entry.loss = key, slots[j].loss
+    return True
