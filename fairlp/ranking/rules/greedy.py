@@ -35,16 +35,14 @@ def greedy_pass(
     Only the caps on at least the first `min_end` slots are heeded.
     """
     pool, pool_keys, counts = ranker.pool, ranker.pool_keys, ranker.counts
-    k, size, capped = len(ranking), 0, False
+    k, size = len(ranking), 0
     for i in range(len(keys)):
         pool[unsigned(size)], pool_keys[unsigned(size)] = i, keys[i]
         size += queue == ALL_QUEUES or table[unsigned(codes[i])].queue == queue
-    for at in range(1, len(table)):
-        counts[at] = 0
-        capped |= table[at].method == GREEDY
+    counts[: len(table)] = 0
     # Only the best few are sorted. If the caps bar too many of them, another round sorts more,
     # and begins with the same ones.
-    order = select(ranker, pool_keys[:size], min(k + k // 2 if capped else k, size))
+    order = select(ranker, pool_keys[:size], min(k + k // 2, size))
     filled = settled = at = 0  # All before `settled` are taken, or barred from every slot.
     while filled < k and at < size:
         if at == len(order):
