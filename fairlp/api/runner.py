@@ -33,7 +33,6 @@ from fairlp.policy import ADVICE, NAMED, Mixture, Pieces, Schedule, explain
 from fairlp.problem import LocalParts, Parts, Problem, per_query_problem, require_conditions, split
 from fairlp.solvers.individual import solve_individual
 from fairlp.solvers.per_query import chunk_items, solve_exact
-from fairlp.solvers.per_query.rules_alone import solve_lists
 from fairlp.solvers.pooled import solve_pooled
 from fairlp.solvers.pooled_check import ListUtilities
 from fairlp.solvers.rounding import round_pooled
@@ -273,7 +272,7 @@ def _solve_per_query(settings: BatchSettings, part: BatchPart) -> PartOutput:
                 if goal.cap and not (capped := goal.measures.counts(problem.lists)[:, 0] > 0).all():
                     positions = np.r_[which]
                     return solve(positions[capped]) + solve(positions[~capped])
-            answer = solve_lists(problem, settings.max_loss, settings.closest)
+            answer = solve_exact(problem, settings.max_loss, settings.closest)
         closest = answer.closest | _broken(problem)
         return [(which, answer.policy, answer.utility, answer.greedy_utility, answer.gap, closest)]
 

@@ -163,7 +163,11 @@ def test_a_batch_under_rules_alone_has_the_simplex_s_answer_for_each_list(weight
     options = {"k": 4, "position_weights": weights, "on_infeasible": "closest"}
     batch = fl.solve_batch(scores, groups, rules, **options)
     for at, own in enumerate(scores):
-        one = fl.solve(own, {on: each[at] for on, each in groups.items()}, rules, **options)
+        labels, idle = (
+            {on: each[at] for on, each in groups.items()},
+            fl.LinearConstraint(0 * own.clip(0), -1),
+        )
+        one = fl.solve(own, labels, [*rules, idle], **options)  # A goal calls for the simplex.
         assert batch.status[at] == one.status
         assert batch.utility[at] == pytest.approx(one.utility, abs=1e-12)
         assert batch[at].exposure == pytest.approx(one.exposure, abs=1e-12)

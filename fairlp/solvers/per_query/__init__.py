@@ -10,9 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairlp.model import BOUNDS, INFEASIBLE, RATIO, SOLVED, Goal, evaluate, loss_goal
-from fairlp.policy import share_ties
+from fairlp.policy import Mixture, share_ties
 from fairlp.problem import Problem, linear
+from fairlp.ranking import Rulebook
 from fairlp.solvers import lexicographic
+from fairlp.solvers.kernel_output import RESULT
 from fairlp.solvers.per_query.programs import (
     QueryAnswer,
     by_feasible_simplex,
@@ -33,6 +35,8 @@ def solve_exact(
     With `max_loss`, the last goal's ratio is as high as that part of each list's greedy utility
     can buy, up to its own. Unless `closest`, a list that plainly has no fair policy stays greedy.
     """
+    if problem.rules and not problem.goals:
+        return _under_rules_alone(problem, problem.rules)
     problem, budgeted = linear(problem), max_loss is not None
     answer = _first_program(problem.with_ratio(0.0) if budgeted else problem)
     if budgeted or answer.pending:
@@ -40,6 +44,17 @@ def solve_exact(
         lexicographic.solve(stages, problem.goals, budgeted)
     answer.policy = share_ties(problem, answer.policy)
     return answer
+
+
+def _under_rules_alone(problem: Problem, book: Rulebook) -> QueryAnswer:
+    """The rulebook already has the best rankings, so the simplex is neither run nor compiled."""
+    lists = problem.lists
+    policy, results = Mixture(lists.starts, *book.turns(lists)), np.zeros(lists.size, RESULT)
+    best = book.best[:, : lists.slots.k]
+    shown = np.where(best < 0, 0.0, lists.scores[lists.starts[:-1, None] + best])
+    # A running sum adds slot by slot, as the kernels do, so the candidates' order leaves no trace.
+    results["utility"] = results["greedy"] = (shown * lists.slots.position_weights).cumsum(1)[:, -1]
+    return QueryAnswer(policy, results, np.empty((lists.size, 0)), False, problem, problem)
 
 
 def _first_program(problem: Problem) -> QueryAnswer:
