@@ -120,7 +120,7 @@ def given_up(utility: float, greedy: float, name: str = "utility") -> str:
 
 def cost(utility: float, best: float) -> str:
     """What `utility` lacks of `best`, and that as a part of it."""
-    loss = max(best - utility, 0.0)
+    loss = best - utility if best - utility > 1e-14 * abs(best) else 0.0  # Less is rounding.
     return f"{loss:.3g} ({loss / abs(best):.2%})" if best else f"{loss:.3g}"
 
 

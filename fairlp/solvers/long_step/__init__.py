@@ -135,9 +135,9 @@ def _solve_each(
         top_k(shortlist.scores, greedy, sorter.reals[1], sorter.integers[1])
         n, falls = len(shortlist.scores), True
         full.v[k : n + 1].fill(0.0)
-        for j in range(k - 1, -1, -1):
-            full.v[j], falls = task.v[j], falls & (task.v[j] >= full.v[j + 1])
-            result.greedy += task.v[j] * shortlist.scores[greedy[j]]
+        for j, index in enumerate(greedy):
+            full.v[j], falls = task.v[j], falls & (task.v[j] <= task.v[max(j - 1, 0)])
+            result.greedy += task.v[j] * shortlist.scores[index]
         master = state_master(
             workspace.master, task.limits, at, sorter, shortlist, classes, task.v[:k],
             abs(result.greedy) or 1.0, 0.0,

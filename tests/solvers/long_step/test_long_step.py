@@ -69,3 +69,9 @@ def test_a_short_list_has_the_same_policy_beside_a_long_one():
     assert ran == {"long_step", "simplex"}
     alone = fl.solve_batch(scores[:1], groups, parity, k=60)[0]
     np.testing.assert_array_equal(beside.sample(50, rng=0), alone.sample(50, rng=0))
+
+
+def test_a_constraint_that_does_not_bind_costs_exactly_nothing():
+    scores = np.random.default_rng(0).random((200, 30))
+    batch = fl.solve_batch(scores, np.arange(30) % 2, fl.DemographicParity(0.01), k=20)
+    assert (batch.utility == batch.greedy_utility).all()
