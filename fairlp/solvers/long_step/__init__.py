@@ -88,7 +88,7 @@ def is_quicker(k: int, measures: int) -> bool:
 
     A long step passes about k² ties, so with few measures and many slots a few sorts are quicker.
     """
-    return k <= 24 + 4 * measures
+    return k <= 64 + 4 * measures
 
 
 @kernel
@@ -150,7 +150,10 @@ def _solve_each(
             rows, full.order[:n], full.reduced[:columns], full.rate[:columns],
             full.column[: len(rows)], k, *full[6:],
         )  # fmt: skip
-        _start(tableau, master, shortlist, classes, sorter)
+        start_tableau(tableau, master.measures, shortlist, classes)
+        if len(master.goals) == 1 and master.goals[0].kind == RATIO and present == runs:
+            guess_multipliers(tableau, master.measures, shortlist, greedy)
+        _sort(tableau, sorter)
         if (
             falls
             and is_quicker(k, present)
@@ -166,19 +169,9 @@ def _solve_each(
 
 
 @step
-def _start(
-    tableau: Tableau,
-    master: SimplexMaster,
-    shortlist: Shortlist,
-    classes: ItemClasses,
-    sorter: RunSorter,
-) -> None:
-    """Choose the first multipliers, and put the best items at their prices first in `order`."""
-    start_tableau(tableau, master.measures, shortlist, classes)
-    order, goals, is_shown, k = tableau.order, master.goals, tableau.rate, tableau.k
-    one_ratio = len(goals) == 1 and goals[0].kind == RATIO
-    if one_ratio and len(tableau.rows) == len(shortlist.item_class) and tableau.rows[0].equal:
-        guess_multipliers(tableau, master.measures, shortlist)
+def _sort(tableau: Tableau, sorter: RunSorter) -> None:
+    """Put the k best items at the first multipliers in `order`, and then the others."""
+    order, is_shown, k = tableau.order, tableau.rate, tableau.k
     top_k(tableau.reduced[: len(order)], order[:k], sorter.reals[1], sorter.integers[1])
     is_shown.fill(0.0)
     for index in order[:k]:

@@ -82,22 +82,21 @@ def _sort_chains(tableau: Tableau) -> None:
 
 @step
 def _find_leaving(tableau: Tableau) -> int:
-    """The position with the greatest error for its norm, or -1. This also clears mere rounding."""
+    """The position with the greatest error for its norm, or -1. This also clears mere rounding.
+
+    No variable may be negative. A slack must be 0 if its row is an equation, or if it has a
+    multiplier, as a basic one may have from `guess_multipliers`.
+    """
     leaving, worst = -1, 0.0
     for p in range(len(tableau.rows)):
-        error = square(tableau.x[p]) / tableau.norm[p]
+        error, column = square(tableau.x[p]) / tableau.norm[p], tableau.variable[p]
         tableau.x[p] = x = tableau.x[p] if error > square(NOISE) else 0.0
-        breaks = (x < 0) | ((x > 0) & _is_fixed(tableau, tableau.variable[p]))
-        if breaks & (error > worst * TIE_FACTOR):
+        i = column - len(tableau.order)
+        is_slack = 0 <= i < len(tableau.rows)
+        is_tight = is_slack and tableau.rows[i].equal | (tableau.reduced[column] < 0)
+        if ((x < 0) | ((x > 0) & is_tight)) & (error > worst * TIE_FACTOR):
             leaving, worst = p, error
     return leaving
-
-
-@step
-def _is_fixed(tableau: Tableau, column: int) -> bool:
-    """Whether this is the slack of an equation, which must be 0."""
-    i = column - len(tableau.order)
-    return 0 <= i < len(tableau.rows) and tableau.rows[i].equal
 
 
 @inline
@@ -109,10 +108,11 @@ def _pivot(tableau: Tableau, leaving: int) -> bool:
     for i in range(len(tableau.rows)):
         if tableau.inverse[i, leaving]:
             add_scaled(rate, np.sign(x) * tableau.inverse[i, leaving], matrix[i])
-    # The step must end where the reduced cost of a slack or a level reaches 0.
+    # The step must end where the reduced cost of a slack or a level reaches 0. That of an
+    # equation's slack may have either sign.
     least, limit, entering = LEAST_PIVOT * np.sqrt(tableau.norm[leaving]), np.inf, -1
-    for column in range(n, len(rate)):
-        if rate[column] > least and not _is_fixed(tableau, column):
+    for i, column in enumerate(range(n, len(rate))):
+        if rate[column] > least and not (i < len(tableau.rows) and tableau.rows[i].equal):
             length = max(-tableau.reduced[column], 0.0) / rate[column]
             if length * TIE_FACTOR < limit:
                 limit, entering = length, column
@@ -120,7 +120,10 @@ def _pivot(tableau: Tableau, leaving: int) -> bool:
     if length == np.inf:
         return False
     add_scaled(tableau.reduced, length, rate)
-    entering = tableau.order[j - 1] if j else entering
+    if j:
+        entering = tableau.order[j - 1]
+    else:
+        tableau.reduced[entering] = 0.0
     for i in range(len(tableau.rows)):
         own = matrix[i, entering]
         tableau.column[i] = matrix[i, tableau.order[j]] - own if j else own

@@ -5,9 +5,10 @@ The basis has as many *positions* p as there are rows i. A position holds a slac
 link from an item to the next in `order`, and a link is known by that upper item.
 """
 
+import math
 from typing import NamedTuple
 
-from fairlp._jit import Array, segment_range, step, unsigned
+from fairlp._jit import Array, add_scaled, segment_range, step, unsigned
 from fairlp.model import SCORE
 from fairlp.problem import ItemClasses
 from fairlp.ranking import Shortlist, score_origin
@@ -67,33 +68,54 @@ def start_tableau(
 
 
 @step
-def guess_multipliers(tableau: Tableau, measures: Array, shortlist: Shortlist) -> None:
-    """A better start for one goal whose rows are equations, if row i is about run i alone.
+def guess_multipliers(
+    tableau: Tableau, measures: Array, shortlist: Shortlist, greedy: Array
+) -> None:
+    """A better start for one ratio between groups, each of which is a run.
 
-    Any multipliers will do on equations, as long as they add up to 0 so that the level is free. A
-    group should fill about its merit's part of the slots. These multipliers bring the item in the
-    middle of that part to the same priced score in every group. The level, whose column is all −1,
-    takes the place of the first slack in the basis.
+    A group should keep its share of the `greedy` ranking's exposure, but within √ratio of its share
+    of merit. It then fills about that share of the slots. These multipliers bring the item in the
+    middle of those slots to the same priced score in every group.
+
+    Any multipliers are a valid start if they leave the level no profit. So they are made to add up
+    to 0, and then those of the ceilings are scaled by the ratio.
     """
-    rows, reduced, merits, weighted, weights = tableau.rows, tableau.reduced, 0.0, 0.0, 0.0
-    for row in rows:
+    rows, reduced, edges = tableau.rows, tableau.reduced, shortlist.edges
+    sides = 1 if rows[0].equal else 2  # A group has an equation, or a ceiling and then a floor.
+    ceilings, ratio, binds = rows[::sides], abs(rows[-1].level), sides == 1
+    merits = total = weighted = weights = 0.0
+    for row in ceilings:
         merits += 1 / measures[row.measure].scale
-    for i, row in enumerate(rows):
-        first, slots = shortlist.edges[i], tableau.k / measures[row.measure].scale / merits
-        rank = min(0.6 * slots - 0.3, shortlist.edges[i + 1] - first - 1.0) if slots > 0.5 else 0.0
-        index, part = first + int(rank), rank - int(rank)
-        if not tableau.matrix[i, index] > 0:
+    for weight in tableau.v[: len(greedy)]:
+        total += weight
+    for r, row in enumerate(ceilings):
+        share = 1 / (measures[row.measure].scale * merits)
+        if sides > 1:
+            own = 0.0
+            for j, index in enumerate(greedy):
+                own += tableau.v[j] / total * ((edges[r] <= index) & (index < edges[r + 1]))
+            share = min(max(own, share * math.sqrt(ratio)), share / math.sqrt(ratio))
+            binds |= share != own
+        slots = share * len(greedy)
+        rank = min(0.6 * slots - 0.3, edges[r + 1] - edges[r] - 1.0) if slots > 0.5 else 0.0
+        index, part = edges[r] + int(rank), rank - int(rank)
+        if not tableau.matrix[r * sides, index] > 0:
             return
         # The row's `centre` keeps that item's score, and its `price` what lowers the score by 1.
         row.centre = reduced[index] + part * (reduced[index + (part > 0)] - reduced[index])
-        row.price = 1 / tableau.matrix[i, index]
+        row.price = 1 / tableau.matrix[r * sides, index]
         weighted, weights = weighted + row.centre * row.price, weights + row.price
-    for i, row in enumerate(rows):
+    if not binds:
+        return
+    for r, row in enumerate(ceilings):
         y = (row.centre - weighted / weights) * row.price
-        reduced[len(tableau.order) + i], tableau.inverse[0, i] = -y, -1.0
-        for index in segment_range(shortlist.edges, i):
-            reduced[index] -= y * tableau.matrix[i, index]
-    tableau.variable[0] = len(reduced) - 1
+        if y < 0 and sides > 1:
+            add_scaled(reduced, y, tableau.matrix[r * sides + 1])
+        else:
+            add_scaled(reduced, -y * ratio, tableau.matrix[r * sides])
+    tableau.variable[0] = len(reduced) - 1  # The level takes the first slack's place in the basis.
+    for i, row in enumerate(rows):
+        tableau.inverse[0, i] = row.level
 
 
 @step

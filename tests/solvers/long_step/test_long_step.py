@@ -62,12 +62,12 @@ def test_a_great_offset_on_the_scores_changes_no_exposure():
 def test_a_short_list_has_the_same_policy_beside_a_long_one():
     """The long one has too many slots for long steps."""
     rng = np.random.default_rng(0)
-    scores, groups, parity = rng.random((2, 60)), np.arange(60) % 4, fl.DemographicParity(0.99)
+    scores, groups, parity = rng.random((2, 90)), np.arange(90) % 4, fl.DemographicParity(0.99)
     scores[0, 20:] = -np.inf
     with watching() as ran:
-        beside = fl.solve_batch(scores, groups, parity, k=60)[0]
+        beside = fl.solve_batch(scores, groups, parity, k=90)[0]
     assert ran == {"long_step", "simplex"}
-    alone = fl.solve_batch(scores[:1], groups, parity, k=60)[0]
+    alone = fl.solve_batch(scores[:1], groups, parity, k=90)[0]
     np.testing.assert_array_equal(beside.sample(50, rng=0), alone.sample(50, rng=0))
 
 
