@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairlp._jit import Array, kernel
+from fairlp._jit import Array, kernel, unsigned
 from fairlp.model import evaluate
 from fairlp.solvers.conditions import (
     UTILITY,
@@ -15,7 +15,6 @@ from fairlp.solvers.conditions import (
     Term,
     water_level,
 )
-from fairlp.solvers.pdhg.permutahedron import sort_falling
 from fairlp.solvers.pooled_task import allowed_gap
 
 CONE_STEPS = 20  # of Newton's method in one prox; the next prox carries on from there
@@ -47,9 +46,9 @@ class ObjectiveTerm(Term):
         """From a bound on h: a bound on the value, and an estimate of the best value."""
         return greatest / self.denominator, greatest / self.denominator
 
-    def while_polishing(self, prices: Array, estimate: float) -> Term:
-        """The term that stands in for this one, given its prices and an estimate of the best."""
-        return LinearTerm(self.span, prices)
+    def while_polishing(self, estimate: float) -> Term:
+        """The term that stands in for this one, given an estimate of the best value."""
+        return self
 
     def held_at(self, totals: Array) -> Condition:
         """The condition that keeps the value of these `totals`, while utility is won back.
@@ -59,25 +58,18 @@ class ObjectiveTerm(Term):
         raise NotImplementedError
 
 
-class LinearTerm(Term):
-    """Totals at fixed prices."""
-
-    def __init__(self, span: Array, prices: Array) -> None:
-        self.span, self.prices = span, prices
-
-    def prox(self, point: Array, damping: Array) -> Array:
-        return self.prices
-
-
 @dataclass
-class UtilityObjective(LinearTerm, ObjectiveTerm):
+class UtilityObjective(ObjectiveTerm):
     """The total utility, less the `greedy` one."""
 
     tolerance: float
     greedy: float
     utility_scale: float  # as in `Sweeper`
     least_gap: float  # a gap this small always does
-    span, prices = UTILITY, np.ones(1)
+    span = UTILITY
+
+    def prox(self, point: Array, damping: Array) -> Array:
+        return np.ones(1)
 
     def value(self, totals: Array) -> float:
         return totals[0]
@@ -158,7 +150,7 @@ class RatioObjective(QuotientObjective):
         self.target = min(self.value(totals) + 0.4 * self.tolerance, 1.0)
         self.denominator = (totals[self.span] / self.goal.merits).max() or 1.0
 
-    def while_polishing(self, prices: Array, estimate: float) -> Term:
+    def while_polishing(self, estimate: float) -> Term:
         return replace(self.goal, ratio=max(estimate - self.tolerance / 2, 0.0))
 
 
@@ -169,10 +161,9 @@ class GiniObjective(QuotientObjective):
 
     def __init__(self, span: Array, least: float, tolerance: float) -> None:
         self.span, self.least_denominator, self.tolerance = span, least, tolerance
-        self._order = np.arange(len(span))  # of the last prox, which leaves the next little to sort
 
     def prox(self, point: Array, damping: Array) -> Array:
-        return _gini_prox(point - self.target * damping, damping, self._order) - self.target
+        return _gini_prox(point - self.target * damping, 1 / damping) - self.target
 
     def value(self, totals: Array) -> float:
         return -np.fmax(evaluate.gini(totals[self.span]), 0.0)  # totals of 0 count as equal
@@ -188,37 +179,48 @@ class GiniObjective(QuotientObjective):
 
 
 @kernel
-def _gini_prox(point: Array, damping: Array, order: Array) -> Array:
+def _gini_prox(point: Array, steps: Array) -> Array:
     """The prices of the prox of Gini's numerator, by Fujishige's decomposition algorithm.
 
-    They lie in the permutahedron of ``(G + 1 − 2i)/G``. Guess that a run of groups ends at one
-    total. If the few with the highest prices would then have more than the permutahedron allows,
-    they end below the rest, and each side is solved alone. `order` is any order, and is changed.
+    They lie in the permutahedron of the weights ``(G − 1 − 2i)/G``. Guess that a run of groups ends
+    at one total. If the few with the highest prices would then have more than as many weights
+    allow, they end below the rest, and each side is solved alone.
+
+    The worst such set has every price above some weight, and none below the next. So it takes no
+    sort to find it, but only a histogram of the prices, with a bucket for each weight.
     """
-    size, prices = len(point), np.empty(len(point))
-    wanted, ends = np.empty(size), np.empty(size + 1, np.int64)  # `ends` is a stack of runs
+    size, prices, sums = len(point), np.empty(len(point)), np.zeros(len(point))
+    order, buckets, counts = np.arange(size), np.empty(size, np.int64), np.zeros(size, np.int64)
+    ends = np.empty(size + 1, np.int64)  # a stack of runs
     first, depth, ends[0] = 0, 0, size
     while depth >= 0:
         end = ends[depth]
         # The common total is base + height/mass. Counting from one group makes a lone price exact.
         base, mass, height = point[order[first]], 0.0, (size - first - end) * (end - first) / size
         for group in order[first:end]:
-            mass += 1 / damping[group]
-            height += (point[group] - base) / damping[group]
-        for at in range(first, end):
-            group = order[at]
-            wanted[at] = prices[group] = (height / mass - (point[group] - base)) / damping[group]
-        sort_falling(wanted[first:end], order[first:end], end - first)
-        cut, excess, most = end, 0.0, 0.0
-        for at in range(first, end - 1):
-            excess += wanted[at] - (size - 1 - 2 * at) / size
-            if excess > most:
-                cut, most = at + 1, excess
-        if cut < end:
-            depth += 1
-            ends[depth] = cut
-        else:
+            mass += steps[unsigned(group)]
+            height += (point[unsigned(group)] - base) * steps[unsigned(group)]
+        for at in range(unsigned(first), unsigned(end)):
+            group = unsigned(order[at])
+            prices[group] = price = (height / mass - (point[group] - base)) * steps[group]
+            buckets[at] = bucket = unsigned(min(end - 1, max(first, (1 - price) * size / 2)))
+            sums[bucket] += price
+            counts[bucket] += 1
+        cut, last, taken, total, most = end, 0, first, 0.0, 0.0
+        for bucket in range(unsigned(first), unsigned(end)):
+            taken, total = taken + counts[bucket], total + sums[bucket]
+            excess = total - (size - first - taken) * (taken - first) / size
+            if excess > most and taken < end:
+                cut, last, most = taken, bucket, excess
+            sums[bucket] = counts[bucket] = 0
+        if cut == end:
             first, depth = end, depth - 1
+            continue
+        depth += 1
+        ends[depth], taken = cut, first
+        for at in range(unsigned(first), unsigned(end)):  # Lomuto's partition, without a branch
+            order[at], order[unsigned(taken)] = order[unsigned(taken)], order[at]
+            taken += buckets[at] <= last
     return prices
 
 

@@ -36,7 +36,8 @@ FIRST_FREE = 0.2  # the part of the candidates that are taken to be free, until 
 CURVATURE_DECAY = 0.25  # the least part of a curvature that outlasts an epoch
 TRUST_REGION = 0.1  # the most of a top slot by which one step of a price may move a candidate
 EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least this many, and this part of those taken so far
-MAX_CHANGE = 4.0  # the greatest factor by which the step size changes between epochs
+# Between epochs, the step size is multiplied by this power of the balance, up to this factor.
+GAIN, MAX_CHANGE = 0.75, 4.0
 CUT = 0.1  # the part of the step size that is kept for each new epoch of polishing
 POLISH_SWEEPS = 40  # polishing gets this many, plus the search's own, up to a quarter of its limit
 
@@ -80,7 +81,7 @@ class PdhgSearch:
     max_sweeps: float
     best: PdhgState | None = None  # of the feasible states
     value: float = -np.inf  # of that state
-    polish_within: float = 2.0  # polishing is tried if it should end within this many allowed gaps
+    polish_within: float = 1.0  # polishing is tried at a regret of this many allowed gaps
 
     def run(self, start: SearchResult, prices: Array) -> SearchResult:
         """The best feasible state, from the exposure of `start` and these `prices`.
@@ -113,13 +114,14 @@ class PdhgSearch:
             self._consider(state)
             spent = sweeper.sweeps - begun
             if length > 1 and not self._is_within(bound):
-                self._polish(state, pricing, min(estimate, bound), spent)
+                regret = dual.prices @ (dual.totals - state.totals) / objective.denominator
+                self._polish(state, pricing, min(estimate, bound), regret, spent)
             # Conditions that cannot hold drive the bound below the value.
             if not self.best and estimate < objective.value(state.totals):
                 _check_infeasibility(sweeper, self.conditions, state.prices - before)
             if self._is_within(bound) or spent >= self.max_sweeps:
                 break
-            change = np.clip(balance**0.5, 1 / MAX_CHANGE, MAX_CHANGE) if length > 1 else 1.0
+            change = np.clip(balance**GAIN, 1 / MAX_CHANGE, MAX_CHANGE) if length > 1 else 1.0
             state = state._replace(step_size=state.step_size * change)
             length = int(max(EPOCH, GROWTH * spent))
         if not self.best:
@@ -140,23 +142,26 @@ class PdhgSearch:
             self.best, self.value = state, value
 
     def _polish(
-        self, state: PdhgState, pricing: Sequence[Condition], estimate: float, spent: int
+        self,
+        state: PdhgState,
+        pricing: Sequence[Condition],
+        estimate: float,
+        regret: float,
+        spent: int,
     ) -> None:
-        """Polish `state` if that promises to close the gap, or if all the sweeps are `spent`."""
-        objective, damping = self.objective, state.step_size * state.curvature
-        stand_in = objective.while_polishing(state.prices[objective.span], estimate)
-        terms, targets = [stand_in, *pricing], [stand_in] if isinstance(stand_in, Condition) else []
-        # Predict the gap after polishing, in allowed gaps. The prox tells how far each total must
-        # move to be feasible, and to first order that costs the objective the total's price.
-        # A state that is feasible already may gain so, as when it leaves some of a budget unspent.
-        moves = (dual_step(terms, state.totals, state.prices, damping) - state.prices) * damping
-        costs, value = state.prices * moves / objective.denominator, objective.value(state.totals)
-        cost = costs.sum() if _violation(self.conditions, state) <= 1 else max(costs.sum(), 0.0)
-        gap = (estimate - value + cost) / objective.allowed_gap(value)
+        """Polish `state` if that promises to close the gap, or if all the sweeps are `spent`.
+
+        The gap is the lists' `regret`, which their best rankings would gain at the prices, plus
+        what the terms lose by totals that disagree with the prices. Polishing removes the latter.
+        """
+        objective = self.objective
+        gap = regret / objective.allowed_gap(objective.value(state.totals))
         if gap > self.polish_within and spent < self.max_sweeps:
             return
-        # Should this fail, try again only once the predicted gap has fallen threefold.
-        self.polish_within = max(gap, 0.0) / 3 + 1e-3
+        # Should this fail, try again only once the regret has fallen threefold.
+        self.polish_within = max(gap, 0.0) / 3 + 5e-4
+        stand_in = objective.while_polishing(estimate)
+        terms, targets = [stand_in, *pricing], [stand_in] if isinstance(stand_in, Condition) else []
         sweeps = POLISH_SWEEPS + min(spent, self.max_sweeps / 4)
         try:
             self._consider(self._make_feasible(state, terms, [*targets, *self.conditions], sweeps))
@@ -258,6 +263,7 @@ class DualBound(NamedTuple):
     prices: Array
     value: float
     rounding: float  # the most error in that value
+    totals: Array  # of the best rankings
 
 
 def dual_bound(sweeper: Sweeper, terms: Sequence[Term], near: Array) -> DualBound:
@@ -266,8 +272,9 @@ def dual_bound(sweeper: Sweeper, terms: Sequence[Term], near: Array) -> DualBoun
     for term in terms:
         prices[term.span], conjugate = term.conjugate(near[term.span])
         conjugates.append(conjugate)
-    summands = np.append(prices * sweeper.best_totals(prices), conjugates)
-    return DualBound(prices, summands.sum(), 1e-12 * abs(summands).sum())
+    totals = sweeper.best_totals(prices)
+    summands = np.append(prices * totals, conjugates)
+    return DualBound(prices, summands.sum(), 1e-12 * abs(summands).sum(), totals)
 
 
 def _check_infeasibility(sweeper: Sweeper, conditions: Sequence[Condition], drift: Array) -> None:
