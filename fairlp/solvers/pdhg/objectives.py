@@ -10,14 +10,12 @@ from fairlp.model import evaluate
 from fairlp.solvers.conditions import (
     UTILITY,
     BoundsCondition,
-    Condition,
     RatioCondition,
     Term,
     water_level,
 )
 from fairlp.solvers.pooled_task import allowed_gap
 
-CONE_STEPS = 20  # of Newton's method in one prox; the next prox carries on from there
 SHORTFALL_TOLERANCE = 3e-7  # the closest policy's shortfall has at most this tolerance
 LEAST_TOTAL = 1e-300  # keeps the logarithm of a total of 0 finite, so that states can be compared
 
@@ -50,12 +48,9 @@ class ObjectiveTerm(Term):
         """The term that stands in for this one, given an estimate of the best value."""
         return self
 
-    def held_at(self, totals: Array) -> Condition:
-        """The condition that keeps the value of these `totals`, while utility is won back.
-
-        Every objective that `goal_terms` returns must define it.
-        """
-        raise NotImplementedError
+    def height(self, totals: Array) -> float:
+        """The function h itself."""
+        return self.value(totals) * self.denominator
 
 
 @dataclass
@@ -71,6 +66,9 @@ class UtilityObjective(ObjectiveTerm):
     def prox(self, point: Array, damping: Array) -> Array:
         return np.ones(1)
 
+    def conjugate(self, prices: Array) -> tuple[Array, float]:
+        return np.ones(1), 0.0
+
     def value(self, totals: Array) -> float:
         return totals[0]
 
@@ -78,6 +76,36 @@ class UtilityObjective(ObjectiveTerm):
         return max(
             allowed_gap(self.tolerance, self.greedy, self.utility_scale, -value), self.least_gap
         )
+
+
+@dataclass
+class PenalisedUtility(ObjectiveTerm):
+    """Utility, plus `weight` times the h of an earlier objective.
+
+    No policy with as great an h has more utility than the best of these. A high enough weight
+    keeps h near its optimum, and that is far better conditioned than a constraint which does so.
+    """
+
+    aim: ObjectiveTerm
+    weight: float
+    tolerance: float
+    gap: float  # that will do
+
+    def __post_init__(self) -> None:
+        self.span = np.append(UTILITY, self.aim.span)
+
+    def prox(self, point: Array, damping: Array) -> Array:
+        return np.append(1.0, self.weight * self.aim.prox(point[1:], self.weight * damping[1:]))
+
+    def conjugate(self, prices: Array) -> tuple[Array, float]:
+        own, value = self.aim.conjugate(prices[1:] / self.weight)
+        return np.append(1.0, self.weight * own), self.weight * value
+
+    def value(self, totals: Array) -> float:
+        return totals[0] + self.weight * self.aim.height(totals)
+
+    def allowed_gap(self, value: float) -> float:
+        return self.gap
 
 
 class ShortfallObjective(ObjectiveTerm):
@@ -172,10 +200,8 @@ class GiniObjective(QuotientObjective):
         self.target = self.value(totals) + 0.6 * self.tolerance
         self.denominator = totals[self.span].sum() or 1.0
 
-    def held_at(self, totals: Array) -> Condition:
-        """Any totals of nearly this Gini: unlike ones may share it, and differ in utility."""
-        self.target = self.value(totals) - self.tolerance / 2
-        return _GiniCone(self)
+    def height(self, totals: Array) -> float:
+        return (self.value(totals) - self.target) * totals[self.span].sum()
 
 
 @kernel
@@ -224,38 +250,6 @@ def _gini_prox(point: Array, steps: Array) -> Array:
     return prices
 
 
-class _GiniCone(Condition):
-    """The totals at which a Gini's h is 0 or more, so that its value is at least its target."""
-
-    def __init__(self, gini: GiniObjective) -> None:
-        self.span, self._gini = gini.span, gini
-        self._multiplier, self._prices = 1.0, np.zeros(0)  # of the last prox
-
-    def prox(self, point: Array, damping: Array) -> Array:
-        """The prox of ``multiplier·h``, for about the multiplier that brings h up to 0.
-
-        That is found by Newton's method from its last value, as if the slopes of h stayed the same.
-        """
-        gini = self._gini
-        for _ in range(CONE_STEPS):
-            slopes = gini.prox(point, self._multiplier * damping)
-            self._prices = self._multiplier * slopes
-            # By Euler's theorem, a homogeneous h is its slopes times its argument.
-            h = slopes @ (point + damping * self._prices)
-            if abs(h) <= 1e-3 * gini.tolerance * gini.denominator:
-                break
-            newton = self._multiplier - h / (slopes @ (damping * slopes))
-            self._multiplier = max(newton, self._multiplier / 30, 1e-12)
-        return self._prices
-
-    def violation(self, totals: Array) -> float:
-        return (self._gini.target - self._gini.value(totals)) / (self._gini.tolerance / 2)
-
-    def conjugate(self, prices: Array) -> tuple[Array, float]:
-        """Only zero and the prices of the last prox are known to lie in the dual cone."""
-        return prices * np.array_equal(prices, self._prices), 0.0
-
-
 @dataclass(eq=False)
 class NashObjective(ObjectiveTerm):
     """The mean of ``weight·log(offset + total)``, less a constant; h is the sum.
@@ -300,11 +294,3 @@ class NashObjective(ObjectiveTerm):
     def value(self, totals: Array) -> float:
         own = np.maximum(totals[self.span] / self._units, LEAST_TOTAL)
         return evaluate.welfare(own, self.has_offset, self.weights)
-
-    def held_at(self, totals: Array) -> Condition:
-        """Floors just under these totals. Welfare is strictly concave, so no others are as good."""
-        own, part = totals[self.span], self.tolerance / 4
-        ones, reach = np.ones(len(own)), own + self.offsets
-        return BoundsCondition(
-            self.span, own * (1 - part), np.inf * ones, ones, reach, allowed=2 * part
-        )

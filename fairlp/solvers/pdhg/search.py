@@ -245,10 +245,14 @@ def run_epoch(
 
 
 def dual_step(terms: Sequence[Term], totals: Array, prices: Array, damping: Array) -> Array:
-    """The prices after every term's prox. A total that is in no term has no price."""
+    """The prices after every term's prox. A total that is in no term has no price.
+
+    Two terms may share a total if the first is linear in it, for then their prices add.
+    """
     point, stepped = totals - damping * prices, np.zeros(len(prices))
     for term in terms:
-        stepped[term.span] = term.prox(point[term.span], damping[term.span])
+        own, earlier = damping[term.span], stepped[term.span]
+        stepped[term.span] = earlier + term.prox(point[term.span] + own * earlier, own)
     return stepped
 
 
@@ -270,7 +274,8 @@ def dual_bound(sweeper: Sweeper, terms: Sequence[Term], near: Array) -> DualBoun
     """Weak duality, at prices `near` these: the best rankings' worth plus the terms' conjugates."""
     prices, conjugates = np.zeros(len(near)), []
     for term in terms:
-        prices[term.span], conjugate = term.conjugate(near[term.span])
+        own, conjugate = term.conjugate(near[term.span] - prices[term.span])
+        prices[term.span] += own
         conjugates.append(conjugate)
     totals = sweeper.best_totals(prices)
     summands = np.append(prices * totals, conjugates)

@@ -22,6 +22,7 @@ from fairlp.solvers.pdhg.objectives import (
     GiniObjective,
     NashObjective,
     ObjectiveTerm,
+    PenalisedUtility,
     RatioObjective,
     ShortfallObjective,
     UtilityObjective,
@@ -43,6 +44,7 @@ from fairlp.solvers.pooled_task import PooledAnswer, PooledTask
 DEGENERATE_SWEEPS, TIGHT_SWEEPS = 3000, 1000
 TIE_SWEEPS = 200  # ties get this many, or three times those of the solve if that is more
 HOLDING_PRICE = 6.0  # the first price of an earlier stage's objective, beside that of utility
+PENALTY_GROWTH, PENALTY_ROUNDS = 4.0, 16  # how that price rises, if it is too low
 # Under a floor, a list that meets more of one bound meets less of another. So the last of a
 # shortfall may cost far more utility, and a price that starts too low for it rises very slowly.
 FLOORED_HOLDING_PRICE = 600.0
@@ -278,15 +280,28 @@ class _PdhgStages:
             prices[0] += least
             self.proof = fairest._replace(prices=prices)
         elif not is_last and self._may_win_utility(aim):
-            self._start_by_holding(aim)
-            self._search(
-                self.utility, self.start_prices, DEGENERATE_SWEEPS, aim.held_at(fairest.totals)
-            )
-            self.proof, value = self.latest, self.latest.totals[0]
-            self.converged &= (
-                self.proof.bound - value <= NEGLIGIBLE_GAPS * self.utility.allowed_gap(value)
-            )
+            self._win_back(aim, budget)
         self.objective_gap = fairest.bound - aim.value(self.latest.totals)
+
+    def _win_back(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
+        """Maximise utility under a penalty, which rises until `aim` loses at most its tolerance."""
+        fairest, limit = self.latest, self.sweeper.sweeps + DEGENERATE_SWEEPS
+        aim.update(fairest.totals)
+        least = min(aim.value(fairest.totals), fairest.bound - aim.tolerance) - aim.tolerance
+        weight, gap = HOLDING_PRICE / aim.scale, self.utility.allowed_gap(fairest.totals[0])
+        prices = weight * fairest.prices
+        for _ in range(PENALTY_ROUNDS):
+            penalised = PenalisedUtility(aim, weight, self.task.tolerance, gap)
+            prices[0] = max(prices[0], 1.0)
+            self._search(penalised, prices, limit - self.sweeper.sweeps, budget)
+            if aim.value(self.latest.totals) >= least:
+                self.proof = self.latest
+                proved = self.proof.bound - penalised.value(self.proof.totals)
+                self.converged &= proved <= NEGLIGIBLE_GAPS * gap
+                return
+            weight, prices = PENALTY_GROWTH * weight, PENALTY_GROWTH * self.latest.prices
+            prices[0] = 1.0
+        self.latest, self.converged = fairest, False
 
     def _fixes_utility(self, aim: ObjectiveTerm) -> bool:
         """Whether utility is the sum of the totals, whose optimum is unique. Clicks can be so."""
