@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from operator import getitem, itemgetter
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -51,6 +51,7 @@ class BatchSettings(NamedTuple):
     max_loss: float | None = None
     tolerance: float | None = None
     progress: bool = False
+    history: list[Any] | None = None  # as in `PooledTask`
 
     @property
     def budget(self) -> float:
@@ -222,6 +223,7 @@ class BatchRun:
                 settings.progress,
                 settings.max_loss,
                 closest=settings.closest,
+                history=settings.history,
             )
         except SolverError as error:
             parts.collect(partial(_raise_if_own, error))

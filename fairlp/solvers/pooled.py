@@ -6,7 +6,7 @@ method is a function from a `PooledTask` to a `PooledAnswer`.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,10 +72,12 @@ def solve_pooled(
     max_loss: float | None = None,
     *,
     closest: bool = True,
+    history: list[Any] | None = None,
 ) -> PooledSolution:
     """The best or closest policy for the `parts` of one `Problem`, within a gap of `tolerance`.
 
     With `max_loss`, the last goal is an objective, on which that part of the utility may be spent.
+    The `history` is as in `PooledTask`.
 
     Raises
     ------
@@ -91,8 +93,8 @@ def solve_pooled(
             statistics = gather_statistics(parts)
         if not closest and (words := check.ruled_out(parts, statistics)):
             raise InfeasibleError(words)
-        task = _task(parts, statistics, tolerance, max_loss, bar.update)._replace(closest=closest)
-        return _solve(parts, statistics, task, revisions)
+        task = _task(parts, statistics, tolerance, max_loss, bar.update)
+        return _solve(parts, statistics, task._replace(closest=closest, history=history), revisions)
 
 
 def _solve(

@@ -1,7 +1,7 @@
 """What a pooled method is given, and what it returns."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class PooledTask(NamedTuple):
     tick: Callable[[], object]  # to call once a sweep
     closest: bool = True  # if not, a policy that misses a goal need not be the best of its kind
     max_sweeps: int = 20_000  # of one stage of the first-order method
+    # To solve one problem at several budgets, pass one list, in which that method keeps its work.
+    history: list[Any] | None = None
 
 
 class PooledAnswer(NamedTuple):

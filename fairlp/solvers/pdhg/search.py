@@ -61,6 +61,7 @@ class SearchResult(NamedTuple):
     prices: Array
     bound: float = np.inf
     converged: bool = False  # whether the gap to that bound is within the objective's tolerance
+    step_size: float = 0.0  # at which the search ended
 
 
 class NoFeasibleState(Exception):
@@ -79,6 +80,7 @@ class PdhgSearch:
     objective: ObjectiveTerm
     conditions: Sequence[Condition]
     max_sweeps: float
+    warm_step: float = 0.0  # the last step size of a like search, if this one starts from that
     best: PdhgState | None = None  # of the feasible states
     value: float = -np.inf  # of that state
     polish_within: float = 1.0  # polishing is tried at a regret of this many allowed gaps
@@ -95,6 +97,7 @@ class PdhgSearch:
         curvature = np.maximum(FIRST_FREE * counts, np.minimum(counts, 1.0))
         step_size = FIRST_STEP_SIZE * objective.first_step * sweeper.top / objective.scale
         narrow_below = step_size if sweeper.is_inexact else 0.0
+        step_size = max(step_size, self.warm_step)
         state = PdhgState(start.iterates, start.totals, prices, curvature, step_size, narrow_below)
         self._consider(state)
         # An earlier stage may have bought some of its value with the tolerance of a condition. Held
@@ -127,7 +130,12 @@ class PdhgSearch:
         if not self.best:
             raise NoFeasibleState
         return SearchResult(
-            self.best.iterates, self.best.totals, proof, bound, self._is_within(bound)
+            self.best.iterates,
+            self.best.totals,
+            proof,
+            bound,
+            self._is_within(bound),
+            state.step_size,
         )
 
     def _is_within(self, bound: float) -> bool:

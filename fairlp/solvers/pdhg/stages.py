@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,6 +53,7 @@ FLOORED_HOLDING_PRICE = 600.0
 # A warm start gives utility and the objective the same price if the spare budget is this much for
 # each unit of attention. Like the prices above, it is tuned, and affects only the number of sweeps.
 USUAL_BUDGET = 0.05
+NEAR_BUDGET = 3.0  # a search starts from that of a smaller spare budget, within this factor
 # These two are empirical margins, not derived. `_may_win_utility` has the test that uses them.
 NEGLIGIBLE_GAPS = 10  # utility that is not worth a second search, in its allowed gaps
 GAP_FLOOR_DIVISOR = 10  # an objective's gap counts as at least its tolerance over this
@@ -65,6 +68,15 @@ def solve(task: PooledTask) -> PooledAnswer:
     stages = _PdhgStages(task)
     lexicographic.solve(stages, task.statistics.goals, task.budget is not None)
     return stages.answer()
+
+
+class _Checkpoint(NamedTuple):
+    """What a solve leaves for the next, which has the same lists and goals and another budget."""
+
+    sweeper: Sweeper
+    cheapest: SearchResult | None  # the most utility under the goals, if they can all hold
+    fairest: SearchResult
+    spare: float  # of the budget, beyond what the goals need
 
 
 class _PdhgStages:
@@ -90,7 +102,9 @@ class _PdhgStages:
 
     def __init__(self, task: PooledTask) -> None:
         self.task = task
-        self.sweeper = sweeper = Sweeper(task.parts, task.statistics, task.tick)
+        self.last: _Checkpoint | None = task.history[0] if task.history else None
+        sweeper = copy(self.last.sweeper) if self.last else Sweeper(task.parts, task.statistics)
+        self.sweeper, sweeper.sweeps, sweeper.tick = sweeper, 0, task.tick
         least_gap = 1e-12 * sweeper.attention
         self.rounding = max(1e-10 * sweeper.utility_scale, least_gap)  # of a loss of utility
         self.utility = UtilityObjective(
@@ -104,9 +118,12 @@ class _PdhgStages:
             if at < self.objective_at and isinstance(term, Condition)
         }
         self.start_prices = np.eye(1, len(sweeper.units))[0]
-        self.latest = self.proof = SearchResult(*sweeper.begin(), self.start_prices)
+        self.cheapest = self.last.cheapest if self.last else None
+        self.latest = self.cheapest or SearchResult(*sweeper.begin(), self.start_prices)
+        self.proof = self.latest
         self.objective_gap: float | None = None
         self.counted: Array | None = None
+        self.warm_step = 0.0
         self.closest, self.converged, self.sweeps_before_ties = False, True, 0
 
     def answer(self) -> PooledAnswer:
@@ -127,11 +144,15 @@ class _PdhgStages:
         )
 
     def maximise_utility(self) -> bool:
+        if self.cheapest:
+            return True
         try:
             self._win_utility(DEGENERATE_SWEEPS if self.closest else np.inf)
         except NoFeasibleState as error:
             self.held, self.converged = {}, isinstance(error, ProvedInfeasible)
             return False
+        if self.converged and not self.closest:
+            self.cheapest = self.latest
         return True
 
     def relax(self, at: int) -> None:
@@ -180,8 +201,8 @@ class _PdhgStages:
 
     def add_parities(self, shares: Sequence[int]) -> None:
         parts = self.task.parts.map(partial(lexicographic.with_parities, shares=shares))
-        sweeper = Sweeper(parts, gather_statistics(parts), self.task.tick)
-        sweeper.sweeps, self.sweeper = self.sweeper.sweeps, sweeper
+        sweeper = Sweeper(parts, gather_statistics(parts))
+        self.sweeper, sweeper.sweeps, sweeper.tick = sweeper, self.sweeper.sweeps, self.task.tick
         self.asked = goal_terms(sweeper, self.task.tolerance)
         self.latest = SearchResult(*sweeper.begin(self.latest.iterates), self.latest.prices)
 
@@ -200,7 +221,8 @@ class _PdhgStages:
     def _search(self, aim: ObjectiveTerm, prices: Array, sweeps: float, *more: Condition) -> None:
         """Optimise `aim` from these `prices`, under the held conditions and some `more`."""
         conditions = [*self.held.values(), *more]
-        self.latest = PdhgSearch(self.sweeper, aim, conditions, sweeps).run(self.latest, prices)
+        search = PdhgSearch(self.sweeper, aim, conditions, sweeps, self.warm_step)
+        self.latest, self.warm_step = search.run(self.latest, prices), 0.0
 
     def _stage(self, aim: ObjectiveTerm, prices: Array, sweeps: float, *more: Condition) -> None:
         """A search that must converge for the answer to be called optimal."""
@@ -358,11 +380,20 @@ class _PdhgStages:
 
     def _optimise_within(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
         sweeps = TIGHT_SWEEPS if self.closest or self._is_tight(budget) else np.inf
+        last, spare = self.last, budget.loss + self.latest.totals[0]
+        if last and spare / NEAR_BUDGET < last.spare < spare:
+            self.latest, self.warm_step = last.fairest, last.fairest.step_size
+            prices = last.fairest.prices.copy()
+            prices[0] *= np.sqrt(last.spare / spare)  # as in `_prices_within`
+        else:
+            aim.update(self.latest.totals)
+            prices = self._prices_within(aim, budget)
+            if isinstance(aim, NashObjective):  # Its prices are never near 0.
+                prices[aim.span] = aim.scale
         aim.update(self.latest.totals)
-        prices = self._prices_within(aim, budget)
-        if isinstance(aim, NashObjective):  # Its prices are never near 0.
-            prices[aim.span] = aim.scale
         self._stage(aim, prices, sweeps, budget)
+        if self.task.history is not None:
+            self.task.history[:] = [_Checkpoint(self.sweeper, self.cheapest, self.latest, spare)]
 
     def _is_tight(self, budget: BudgetCondition) -> bool:
         """Whether the goals leave little or nothing of the budget."""

@@ -48,14 +48,14 @@ class SweepSums(NamedTuple):
 class Sweeper:
     """The parts of a task, behind one vector of totals and one of prices.
 
-    `tick` is called once a sweep, for a progress bar. The default does nothing.
-
     Entry 0 is the utility less the greedy one, and the goals' measures follow end to end.
 
     Attributes
     ----------
     units
         The unit of each total, such that a unit of exposure in a list of mean traffic adds about 1.
+    tick
+        It is called once a sweep, for a progress bar. At first it does nothing.
     firm
         The `firm_floors` of the search in hand.
     counts
@@ -72,11 +72,10 @@ class Sweeper:
         The size of that sum, which neither an offset in the scores nor an outlier may inflate.
     """
 
-    def __init__(
-        self, parts: Parts, statistics: Statistics, tick: Callable[[], object] = int
-    ) -> None:
+    def __init__(self, parts: Parts, statistics: Statistics) -> None:
         slots, surveys = statistics.slots, parts.map(survey_greedy)
-        self.statistics, self._tick, self.sweeps = statistics, tick, 0
+        self.statistics, self.sweeps = statistics, 0
+        self.tick: Callable[[], object] = int
         self.top = float(slots.exposure_weights.max())
         traffic = 2.0 ** round(np.log2(statistics.size / statistics.lists))  # about the mean
         self.attention = statistics.size / traffic * float(slots.position_weights.sum())
@@ -128,7 +127,7 @@ class Sweeper:
     def _add_up(self, parts: Parts, tally_of: Callable[..., SweepTally]) -> SweepSums:
         tally = parts.reduce(_add_tallies, tally_of)
         self.sweeps += 1
-        self._tick()
+        self.tick()
         loss, curvature, moved = from_digits(tally.digits)
         return SweepSums(
             np.append(-loss, tally.measures[:, TOTAL] / self._resolution),
