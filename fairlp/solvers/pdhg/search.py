@@ -64,6 +64,15 @@ class SearchResult(NamedTuple):
     step_size: float = 0.0  # at which the search ended
 
 
+class DualBound(NamedTuple):
+    """At these `prices`, no policy makes the sum of some terms greater than `value`."""
+
+    prices: Array
+    value: float
+    rounding: float  # the most error in that value
+    totals: Array  # of the best rankings
+
+
 class NoFeasibleState(Exception):
     """A search found no state that meets its conditions."""
 
@@ -83,6 +92,7 @@ class PdhgSearch:
     warm_step: float = 0.0  # the last step size of a like search, if this one starts from that
     best: PdhgState | None = None  # of the feasible states
     value: float = -np.inf  # of that state
+    bound: float = np.inf  # the least that any prices have proved
     polish_within: float = 1.0  # polishing is tried at a regret of this many allowed gaps
 
     def run(self, start: SearchResult, prices: Array) -> SearchResult:
@@ -104,7 +114,7 @@ class PdhgSearch:
         # to both, this one would have no solution. So the prices follow conditions that include a
         # feasible start, while feasibility is still judged by those that were given.
         pricing = [c.including(state.totals) if self.best else c for c in self.conditions]
-        terms, bound, proof = [objective, *pricing], np.inf, prices
+        terms, proof = [objective, *pricing], prices
         length = 1  # the first epoch is a single step, in case the start is already the best
         while True:
             objective.update(state.totals)
@@ -112,35 +122,29 @@ class PdhgSearch:
             state, balance = run_epoch(sweeper, terms, state, length)
             dual = dual_bound(sweeper, terms, state.prices)
             latest, estimate = objective.bound(dual.value)
-            if latest <= bound:
-                bound, proof = latest, dual.prices
+            if latest <= self.bound:
+                self.bound, proof = latest, dual.prices
             self._consider(state)
             spent = sweeper.sweeps - begun
-            if length > 1 and not self._is_within(bound):
-                regret = dual.prices @ (dual.totals - state.totals) / objective.denominator
-                self._polish(state, pricing, min(estimate, bound), regret, spent)
+            if length > 1 and not self._is_within():
+                self._polish(state, pricing, dual, spent)
             # Conditions that cannot hold drive the bound below the value.
-            if not self.best and estimate < objective.value(state.totals):
-                _check_infeasibility(sweeper, self.conditions, state.prices - before)
-            if self._is_within(bound) or spent >= self.max_sweeps:
+            is_doubtful = not self.best and estimate < objective.value(state.totals)
+            if is_doubtful and _is_infeasible(sweeper, self.conditions, state.prices - before):
+                raise ProvedInfeasible
+            if self._is_within() or spent >= self.max_sweeps:
                 break
             change = np.clip(balance**GAIN, 1 / MAX_CHANGE, MAX_CHANGE) if length > 1 else 1.0
             state = state._replace(step_size=state.step_size * change)
             length = int(max(EPOCH, GROWTH * spent))
         if not self.best:
             raise NoFeasibleState
-        return SearchResult(
-            self.best.iterates,
-            self.best.totals,
-            proof,
-            bound,
-            self._is_within(bound),
-            state.step_size,
-        )
+        iterates, totals = self.best.iterates, self.best.totals
+        return SearchResult(iterates, totals, proof, self.bound, self._is_within(), state.step_size)
 
-    def _is_within(self, bound: float) -> bool:
-        """Whether the best feasible state is near enough to this `bound`."""
-        gap = bound - self.value
+    def _is_within(self) -> bool:
+        """Whether the best feasible state is near enough to the bound."""
+        gap = self.bound - self.value
         return self.best is not None and gap <= self.objective.allowed_gap(self.value)
 
     def _consider(self, state: PdhgState) -> None:
@@ -149,60 +153,50 @@ class PdhgSearch:
         if value > self.value and _violation(self.conditions, state) <= 1:
             self.best, self.value = state, value
 
+    def _regret(self, state: PdhgState, dual: DualBound) -> float:
+        """What the lists would gain by their best rankings at some prices, in allowed gaps."""
+        objective = self.objective
+        allowed = objective.denominator * objective.allowed_gap(objective.value(state.totals))
+        return dual.prices @ (dual.totals - state.totals) / allowed
+
     def _polish(
-        self,
-        state: PdhgState,
-        pricing: Sequence[Condition],
-        estimate: float,
-        regret: float,
-        spent: int,
+        self, state: PdhgState, pricing: Sequence[Condition], dual: DualBound, spent: int
     ) -> None:
         """Polish `state` if that promises to close the gap, or if all the sweeps are `spent`.
 
-        The gap is the lists' `regret`, which their best rankings would gain at the prices, plus
-        what the terms lose by totals that disagree with the prices. Polishing removes the latter.
+        The gap is the regret, plus what the terms lose by totals that disagree with the prices.
+        Polishing removes the latter. Aiming half a tolerance inside the conditions saves most of
+        the way. They may leave no such margin, so it is given up after three epochs that fail to
+        halve the violation.
         """
-        objective = self.objective
-        gap = regret / objective.allowed_gap(objective.value(state.totals))
-        if gap > self.polish_within and spent < self.max_sweeps:
+        sweeper, objective, regret = self.sweeper, self.objective, self._regret(state, dual)
+        if regret > self.polish_within and spent < self.max_sweeps:
             return
         # Should this fail, try again only once the regret has fallen threefold.
-        self.polish_within = max(gap, 0.0) / 3 + 5e-4
-        stand_in = objective.while_polishing(estimate)
+        self.polish_within = max(regret, 0.0) / 3 + 5e-4
+        stand_in = objective.while_polishing(min(objective.bound(dual.value)[1], self.bound))
         terms, targets = [stand_in, *pricing], [stand_in] if isinstance(stand_in, Condition) else []
-        sweeps = POLISH_SWEEPS + min(spent, self.max_sweeps / 4)
-        try:
-            self._consider(self._make_feasible(state, terms, [*targets, *self.conditions], sweeps))
-        except ProvedInfeasible:
-            # A target on the objective may be too high, which says nothing of the conditions. And
-            # conditions that a state meets to within rounding may have no exact solution.
-            if not self.best and not targets:
-                raise
-
-    def _make_feasible(
-        self,
-        state: PdhgState,
-        terms: Sequence[Term],
-        conditions: Sequence[Condition],
-        sweeps: float,
-    ) -> PdhgState:
-        """A state near this one that meets the `conditions`, unless the `sweeps` run out.
-
-        Aiming half a tolerance inside the conditions saves most of the way. They may leave no such
-        margin, so it is given up after three epochs that fail to halve the violation.
-        """
-        sweeper = self.sweeper
-        tightened = [term.tightened(self.objective.tolerance / 2) for term in terms]
-        begun, stalls, worst = sweeper.sweeps, 0, np.inf
-        while worst > 1 and (spent := sweeper.sweeps - begun) < sweeps:
-            before, length = state.prices, int(max(EPOCH, GROWTH * spent))
+        tightened = [term.tightened(objective.tolerance / 2) for term in terms]
+        conditions, begun = [*targets, *self.conditions], sweeper.sweeps
+        stalls, worst, gap = 0, np.inf, np.inf
+        while (own := sweeper.sweeps - begun) < POLISH_SWEEPS + min(spent, self.max_sweeps / 4):
+            before, length = state.prices, int(max(EPOCH, GROWTH * own))
             state = state._replace(step_size=state.step_size * CUT)
             state, _ = run_epoch(sweeper, tightened if stalls < 3 else terms, state, length)
+            self._consider(state)
             last, worst = worst, _violation(conditions, state)
-            if worst > max(last / 2, 1):
+            if worst <= 1:
+                last, gap = gap, self.bound - objective.value(state.totals)
+                if self._is_within() or self._regret(state, dual) > 1 or not gap < last / 2:
+                    return
+            elif worst > last / 2:
                 stalls += 1
-                _check_infeasibility(sweeper, conditions, state.prices - before)
-        return state
+                if _is_infeasible(sweeper, conditions, state.prices - before):
+                    # A target on the objective may be too high, which says nothing of the others.
+                    # And conditions that a state meets within rounding may have no exact solution.
+                    if self.best or targets:
+                        return
+                    raise ProvedInfeasible
 
 
 def run_epoch(
@@ -269,15 +263,6 @@ def _violation(conditions: Sequence[Condition], state: PdhgState) -> float:
     return max((condition.violation(state.totals) for condition in conditions), default=0.0)
 
 
-class DualBound(NamedTuple):
-    """At these `prices`, no policy makes the sum of some terms greater than `value`."""
-
-    prices: Array
-    value: float
-    rounding: float  # the most error in that value
-    totals: Array  # of the best rankings
-
-
 def dual_bound(sweeper: Sweeper, terms: Sequence[Term], near: Array) -> DualBound:
     """Weak duality, at prices `near` these: the best rankings' worth plus the terms' conjugates."""
     prices, conjugates = np.zeros(len(near)), []
@@ -290,11 +275,10 @@ def dual_bound(sweeper: Sweeper, terms: Sequence[Term], near: Array) -> DualBoun
     return DualBound(prices, summands.sum(), 1e-12 * abs(summands).sum(), totals)
 
 
-def _check_infeasibility(sweeper: Sweeper, conditions: Sequence[Condition], drift: Array) -> None:
-    """Raise `ProvedInfeasible` if the `drift` of the prices is a Farkas certificate.
+def _is_infeasible(sweeper: Sweeper, conditions: Sequence[Condition], drift: Array) -> bool:
+    """Whether the `drift` of the prices is a Farkas certificate.
 
     The indicators sum to 0 wherever they all hold, so a negative bound shows that they never do.
     """
     dual = dual_bound(sweeper, conditions, drift)
-    if dual.value < -dual.rounding:
-        raise ProvedInfeasible
+    return dual.value < -dual.rounding
