@@ -345,29 +345,13 @@ class _PdhgStages:
             utility that could be won back ≤ gap / price of utility.
 
         The gap has a floor, so that a price of about 0 proves nothing. Nor does a bound of
-        `aim.best`, which holds at any prices. If a higher price of utility proves more, that
-        replaces the one in `proof`.
+        `aim.best`, which holds at any prices.
         """
-        sweeper, proof, statistics = self.sweeper, self.proof, self.sweeper.statistics
-        if proof.bound >= aim.best - 1e-15:
-            return True
+        proof = self.proof
         gap = max(proof.bound - aim.value(proof.totals), aim.tolerance / GAP_FLOOR_DIVISOR)
         negligible = NEGLIGIBLE_GAPS * self.utility.allowed_gap(proof.totals[0])
-        enough = gap * aim.denominator / negligible
-        if proof.prices[0] > enough:
-            return False
-        # Floors on utility may bind in place of the budget, which then has no price. So move twice
-        # `enough` from their prices to that of utility, under a budget of what has been spent. If
-        # that at most doubles the gap, the quotient above is negligible.
-        rates = np.eye(1, len(proof.prices))[0]
-        for goal, span in zip(statistics.goals, statistics.spans(), strict=True):
-            rates[span] = goal.is_floor * sweeper.units[span] / sweeper.units[0]
-        terms = [aim, BudgetCondition(-proof.totals[0], self.rounding), *self.held.values()]
-        before, after = (
-            dual_bound(sweeper, terms, proof.prices + c * enough * rates) for c in (0, 2)
-        )
-        self.proof = proof._replace(prices=after.prices)
-        return after.value - before.value > gap * aim.denominator
+        is_priced = proof.prices[0] * negligible > gap * aim.denominator
+        return not is_priced or proof.bound >= aim.best - 1e-15
 
     def _spend_on_ratio(self, goal: RatioCondition, budget: BudgetCondition) -> None:
         # A search ends up to a tolerance short, so it aims a little beyond the ratio asked for.
