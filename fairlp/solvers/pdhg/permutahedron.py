@@ -90,7 +90,7 @@ def _pool_within_floor(
         for j in range(count):
             item = unsigned(active[j])
             pools.y[j] = pools.target[item] + weight * (one.scores[item] - one.origin)
-        sort_falling(pools.y, active, count)
+        _sort_falling(pools.y, active, count)
         size = pool_adjacent_violators(pools, count, one.k)
         if not needs_loss:
             break
@@ -128,7 +128,7 @@ def pool_adjacent_violators(pools: IsotonicPools, count: int, k: int) -> int:
 
 
 @step
-def sort_falling(values: Array, items: Array, count: int) -> None:
+def _sort_falling(values: Array, items: Array, count: int) -> None:
     """Shell's sort, which for a few values, or nearly sorted ones, is about an insertion sort."""
     gap = 1
     while 40 * gap < count:

@@ -10,9 +10,9 @@ safe curvature would count all of a group's candidates. This one counts only tho
 move, which is often a hundredth of them, and that is what makes the method quick.
 
 A large τ favours the objective and a small one feasibility. So between epochs τ balances how far
-the exposure and the prices moved, as PDLP's primal weight does. Once the gap looks closed, a copy
-of the state is *polished*: its τ is cut again and again, which makes it feasible at little cost.
-If the cost was too great, the search goes on.
+the exposure and the prices moved, as PDLP's primal weight does. Once the lists are near their best
+rankings, a copy of the state is *polished*: its τ is cut again and again, which makes it feasible
+at little cost. If the cost was too great, the search goes on.
 """
 
 from collections.abc import Sequence
@@ -107,7 +107,7 @@ class PdhgSearch:
         curvature = np.maximum(FIRST_FREE * counts, np.minimum(counts, 1.0))
         step_size = FIRST_STEP_SIZE * objective.first_step * sweeper.top / objective.scale
         narrow_below = step_size if sweeper.is_inexact else 0.0
-        step_size = max(step_size, self.warm_step)
+        step_size = self.warm_step or step_size
         state = PdhgState(start.iterates, start.totals, prices, curvature, step_size, narrow_below)
         self._consider(state)
         # An earlier stage may have bought some of its value with the tolerance of a condition. Held

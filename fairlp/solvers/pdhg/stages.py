@@ -86,6 +86,10 @@ class _PdhgStages:
     ----------
     asked, held
         The terms of the goals as stated; and the conditions that now bind, by their positions.
+    last, cheapest
+        The checkpoint of the solve before this one, if any; and as in that.
+    warm_step
+        As in `PdhgSearch`, for the next search only.
     latest, proof
         The result of the last search; and of the last whose prices the answer would report.
     start_prices
@@ -310,19 +314,18 @@ class _PdhgStages:
         fairest, limit = self.latest, self.sweeper.sweeps + DEGENERATE_SWEEPS
         aim.update(fairest.totals)
         least = min(aim.value(fairest.totals), fairest.bound - aim.tolerance) - aim.tolerance
-        weight, gap = HOLDING_PRICE / aim.scale, self.utility.allowed_gap(fairest.totals[0])
-        prices = weight * fairest.prices
+        gap = self.utility.allowed_gap(fairest.totals[0])
+        weight = growth = HOLDING_PRICE / aim.scale
         for _ in range(PENALTY_ROUNDS):
             penalised = PenalisedUtility(aim, weight, self.task.tolerance, gap)
-            prices[0] = max(prices[0], 1.0)
+            prices = np.append(1.0, growth * self.latest.prices[1:])
             self._search(penalised, prices, limit - self.sweeper.sweeps, budget)
             if aim.value(self.latest.totals) >= least:
                 self.proof = self.latest
                 proved = self.proof.bound - penalised.value(self.proof.totals)
                 self.converged &= proved <= NEGLIGIBLE_GAPS * gap
                 return
-            weight, prices = PENALTY_GROWTH * weight, PENALTY_GROWTH * self.latest.prices
-            prices[0] = 1.0
+            weight, growth = PENALTY_GROWTH * weight, PENALTY_GROWTH
         self.latest, self.converged = fairest, False
 
     def _fixes_utility(self, aim: ObjectiveTerm) -> bool:
@@ -365,16 +368,15 @@ class _PdhgStages:
     def _optimise_within(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
         sweeps = TIGHT_SWEEPS if self.closest or self._is_tight(budget) else np.inf
         last, spare = self.last, budget.loss + self.latest.totals[0]
+        aim.update(self.latest.totals)
         if last and spare / NEAR_BUDGET < last.spare < spare:
             self.latest, self.warm_step = last.fairest, last.fairest.step_size
             prices = last.fairest.prices.copy()
             prices[0] *= np.sqrt(last.spare / spare)  # as in `_prices_within`
         else:
-            aim.update(self.latest.totals)
             prices = self._prices_within(aim, budget)
             if isinstance(aim, NashObjective):  # Its prices are never near 0.
                 prices[aim.span] = aim.scale
-        aim.update(self.latest.totals)
         self._stage(aim, prices, sweeps, budget)
         if self.task.history is not None:
             self.task.history[:] = [_Checkpoint(self.sweeper, self.cheapest, self.latest, spare)]

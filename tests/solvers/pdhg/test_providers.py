@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import fairlp as fl
+from fairlp.solvers.pdhg.objectives import _gini_prox
 from tests.data import movie_table
 from tests.oracles.providers_reference import Program, make_case
 
@@ -189,6 +190,40 @@ def test_a_pooled_frontier_runs_from_greedy_to_the_fairest():
     )
     ends = [program.least_gini(program.within(loss)) for loss in (0, 1)]
     assert [points[0].gini, points[-1].gini] == pytest.approx(ends, abs=2e-6)
+
+
+@pytest.mark.parametrize("kind", ["plain", "rules"])
+@pytest.mark.parametrize("floor", [0, 0.17])
+def test_each_point_of_a_frontier_is_the_best_at_its_own_loss(kind, floor):
+    case = make_case(4, kind=kind)
+    lower, program = np.where(case.labels == 0, floor, 0), Program(case)
+    options = {"subject_to": [shares(case, lower), *case.rules], "points": 7, **case.options}
+    gini, nash = (
+        fl.frontier(case.scores, case.groups, aim, **options)
+        for aim in (fl.Gini(), fl.NashWelfare())
+    )
+    for point, loss in zip(gini, gini.loss, strict=True):
+        least = program.least_gini(program.within(loss + 1e-9) + program.shares(lower))
+        assert -1e-6 <= point.gini - least <= point.gap[0] + 1e-6
+    for point, loss in zip(nash, nash.loss, strict=True):
+        most = program.greatest_welfare(program.within(loss + 1e-9) + program.shares(lower))
+        assert -1e-6 <= most - point.welfare <= point.gap[0] + 1e-6
+    for points in (gini, nash):
+        assert all(point.status[0] == "optimal" for point in list(points)[1:])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_prox_of_gini_meets_its_conditions_of_optimality(seed):
+    """The prices lie in the permutahedron, and no others there make the new totals worth less."""
+    rng = np.random.default_rng(seed)
+    size = [2, 3, 40, 40, 500, 500][seed]
+    point, damping = rng.lognormal(0, 2, size).round(seed % 2 * 9), rng.lognormal(0, 2, size)
+    prices, weights = _gini_prox(point, 1 / damping), np.linspace(1, -1, size) * (size - 1) / size
+    slack = np.cumsum(weights + np.sort(-prices))
+    assert slack.min() >= -1e-9
+    assert slack[-1] == pytest.approx(0, abs=1e-9)
+    totals = point + damping * prices
+    assert prices @ totals == pytest.approx(weights @ np.sort(totals), abs=1e-8)
 
 
 def test_a_tiny_floor_is_met_relative_to_itself():
