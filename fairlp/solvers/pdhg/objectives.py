@@ -27,6 +27,7 @@ class ObjectiveTerm(Term):
     best = np.inf  # no totals have a greater value
     scale = 1.0  # the size of its prices
     first_step = 1.0  # multiplies the step size at which a search begins; it is tuned
+    estimate = -np.inf  # of the best value, from the last `bound`
     denominator = 1.0  # a change in h, over this, is about the change in value
 
     @abstractmethod
@@ -40,13 +41,10 @@ class ObjectiveTerm(Term):
     def update(self, totals: Array) -> None:
         """Adapt h, or its `scale`, to the latest totals before an epoch."""
 
-    def bound(self, greatest: float) -> tuple[float, float]:
-        """From a bound on h: a bound on the value, and an estimate of the best value."""
-        return greatest / self.denominator, greatest / self.denominator
-
-    def while_polishing(self, estimate: float) -> Term:
-        """The term that stands in for this one, given an estimate of the best value."""
-        return self
+    def bound(self, greatest: float) -> float:
+        """A bound on the value, from one on h."""
+        self.estimate = greatest / self.denominator
+        return self.estimate
 
     def height(self, totals: Array) -> float:
         """The function h itself."""
@@ -137,18 +135,18 @@ class QuotientObjective(ObjectiveTerm):
         target = value reached + part·tolerance.
 
     With any part under 1, such a proof leaves a gap within the tolerance. Only that limit is
-    derived: the parts themselves, 0.4 for a ratio and 0.6 for Gini, are tuned.
+    derived: the parts themselves, 0.3 for a ratio and 0.6 for Gini, are tuned.
     """
 
     target: float
     least_denominator = 0.0  # of any policy, or 0 if that is not known
 
-    def bound(self, greatest: float) -> tuple[float, float]:
+    def bound(self, greatest: float) -> float:
         beyond = 0.0
         if greatest > 0:
             beyond = greatest / self.least_denominator if self.least_denominator else np.inf
-        estimate = self.target + greatest / self.denominator
-        return min(self.target + beyond, self.best), min(estimate, self.best)
+        self.estimate = min(self.target + greatest / self.denominator, self.best)
+        return min(self.target + beyond, self.best)
 
 
 class RatioObjective(QuotientObjective):
@@ -175,11 +173,9 @@ class RatioObjective(QuotientObjective):
         return min(self.goal.reached(totals), self.best)
 
     def update(self, totals: Array) -> None:
-        self.target = min(self.value(totals) + 0.4 * self.tolerance, 1.0)
+        """One group can drag the value far down, so the steadier estimate may stand for it."""
+        self.target = min(max(self.value(totals), self.estimate) + 0.3 * self.tolerance, 1.0)
         self.denominator = (totals[self.span] / self.goal.merits).max() or 1.0
-
-    def while_polishing(self, estimate: float) -> Term:
-        return replace(self.goal, ratio=max(estimate - self.tolerance / 2, 0.0))
 
 
 class GiniObjective(QuotientObjective):

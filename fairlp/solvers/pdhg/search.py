@@ -121,15 +121,14 @@ class PdhgSearch:
             before = state.prices
             state, balance = run_epoch(sweeper, terms, state, length)
             dual = dual_bound(sweeper, terms, state.prices)
-            latest, estimate = objective.bound(dual.value)
-            if latest <= self.bound:
+            if (latest := objective.bound(dual.value)) <= self.bound:
                 self.bound, proof = latest, dual.prices
             self._consider(state)
             spent = sweeper.sweeps - begun
             if length > 1 and not self._is_within():
-                self._polish(state, pricing, dual, spent)
+                self._polish(state, terms, dual, spent)
             # Conditions that cannot hold drive the bound below the value.
-            is_doubtful = not self.best and estimate < objective.value(state.totals)
+            is_doubtful = not self.best and objective.estimate < objective.value(state.totals)
             if is_doubtful and _is_infeasible(sweeper, self.conditions, state.prices - before):
                 raise ProvedInfeasible
             if self._is_within() or spent >= self.max_sweeps:
@@ -159,9 +158,7 @@ class PdhgSearch:
         allowed = objective.denominator * objective.allowed_gap(objective.value(state.totals))
         return dual.prices @ (dual.totals - state.totals) / allowed
 
-    def _polish(
-        self, state: PdhgState, pricing: Sequence[Condition], dual: DualBound, spent: int
-    ) -> None:
+    def _polish(self, state: PdhgState, terms: Sequence[Term], dual: DualBound, spent: int) -> None:
         """Polish `state` if that promises to close the gap, or if all the sweeps are `spent`.
 
         The gap is the regret, plus what the terms lose by totals that disagree with the prices.
@@ -174,27 +171,23 @@ class PdhgSearch:
             return
         # Should this fail, try again only once the regret has fallen threefold.
         self.polish_within = max(regret, 0.0) / 3 + 5e-4
-        stand_in = objective.while_polishing(min(objective.bound(dual.value)[1], self.bound))
-        terms, targets = [stand_in, *pricing], [stand_in] if isinstance(stand_in, Condition) else []
         tightened = [term.tightened(objective.tolerance / 2) for term in terms]
-        conditions, begun = [*targets, *self.conditions], sweeper.sweeps
-        stalls, worst, gap = 0, np.inf, np.inf
+        begun, stalls, worst, gap = sweeper.sweeps, 0, np.inf, np.inf
         while (own := sweeper.sweeps - begun) < POLISH_SWEEPS + min(spent, self.max_sweeps / 4):
             before, length = state.prices, int(max(EPOCH, GROWTH * own))
             state = state._replace(step_size=state.step_size * CUT)
             state, _ = run_epoch(sweeper, tightened if stalls < 3 else terms, state, length)
             self._consider(state)
-            last, worst = worst, _violation(conditions, state)
+            last, worst = worst, _violation(self.conditions, state)
             if worst <= 1:
                 last, gap = gap, self.bound - objective.value(state.totals)
                 if self._is_within() or self._regret(state, dual) > 1 or not gap < last / 2:
                     return
             elif worst > last / 2:
                 stalls += 1
-                if _is_infeasible(sweeper, conditions, state.prices - before):
-                    # A target on the objective may be too high, which says nothing of the others.
-                    # And conditions that a state meets within rounding may have no exact solution.
-                    if self.best or targets:
+                if _is_infeasible(sweeper, self.conditions, state.prices - before):
+                    # Conditions that a state meets to within rounding may have no exact solution.
+                    if self.best:
                         return
                     raise ProvedInfeasible
 
