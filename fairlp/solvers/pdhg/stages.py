@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -107,7 +106,7 @@ class _PdhgStages:
     def __init__(self, task: PooledTask) -> None:
         self.task = task
         self.last: _Checkpoint | None = task.history[0] if task.history else None
-        sweeper = copy(self.last.sweeper) if self.last else Sweeper(task.parts, task.statistics)
+        sweeper: Sweeper = self.last.sweeper if self.last else Sweeper(task.parts, task.statistics)
         self.sweeper, sweeper.sweeps, sweeper.tick = sweeper, 0, task.tick
         least_gap = 1e-12 * sweeper.attention
         self.rounding = max(1e-10 * sweeper.utility_scale, least_gap)  # of a loss of utility
@@ -378,8 +377,11 @@ class _PdhgStages:
             if isinstance(aim, NashObjective):  # Its prices are never near 0.
                 prices[aim.span] = aim.scale
         self._stage(aim, prices, sweeps, budget)
+        cheapest, fairest = self.cheapest, self.latest
+        if cheapest and fairest.totals[0] > cheapest.totals[0]:  # so that its loss is enough again
+            cheapest = cheapest._replace(iterates=fairest.iterates, totals=fairest.totals)
         if self.task.history is not None:
-            self.task.history[:] = [_Checkpoint(self.sweeper, self.cheapest, self.latest, spare)]
+            self.task.history[:] = [_Checkpoint(self.sweeper, cheapest, fairest, spare)]
 
     def _is_tight(self, budget: BudgetCondition) -> bool:
         """Whether the goals leave little or nothing of the budget."""
