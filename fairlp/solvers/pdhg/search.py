@@ -35,7 +35,7 @@ FIRST_STEP_SIZE = 0.4  # the part of a top slot that a typical difference in sco
 FIRST_FREE = 0.2  # the part of the candidates that are taken to be free, until a sweep counts them
 CURVATURE_DECAY = 0.25  # the least part of a curvature that outlasts an epoch
 TRUST_REGION = 0.1  # the most of a top slot by which one step of a price may move a candidate
-EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least this many, and this part of those taken so far
+EPOCH, GROWTH = 6, 0.15  # an epoch's steps: at least this many, and this part of those taken so far
 # Between epochs, the step size is multiplied by this power of the balance, up to this factor.
 GAIN, MAX_CHANGE = 0.75, 4.0
 CUT = 0.1  # the part of the step size that is kept for each new epoch of polishing
