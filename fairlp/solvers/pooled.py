@@ -6,7 +6,7 @@ method is a function from a `PooledTask` to a `PooledAnswer`.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from fairlp.problem import (
 from fairlp.solvers import column_generation, pdhg
 from fairlp.solvers import pooled_check as check
 from fairlp.solvers.pooled_task import BADLY_SCALED, SMALL, PooledAnswer, PooledTask, is_wide
+from fairlp.threads import count, using
 
 FEW_GROUPS, FEW_MEASURES = 256, 512  # in a goal and in all: the most that column generation takes
 
@@ -72,10 +73,12 @@ def solve_pooled(
     max_loss: float | None = None,
     *,
     closest: bool = True,
+    history: list[Any] | None = None,
 ) -> PooledSolution:
     """The best or closest policy for the `parts` of one `Problem`, within a gap of `tolerance`.
 
     With `max_loss`, the last goal is an objective, on which that part of the utility may be spent.
+    The `history` is as in `PooledTask`.
 
     Raises
     ------
@@ -83,7 +86,8 @@ def solve_pooled(
         Arithmetic rules a share or a quota out, and the `closest` policy is not wanted.
     """
     tqdm, hidden = require("tqdm.auto").tqdm, None if progress else True
-    with tqdm(desc="pooling", unit=" sweeps", leave=False, delay=2, disable=hidden) as bar:
+    bar = tqdm(desc="pooling", unit=" sweeps", leave=False, delay=2, disable=hidden)
+    with bar, using(count()):  # Counting the cores takes as long as a small sweep.
         statistics = gather_statistics(parts)
         revisions = [find_revision(parts, statistics, at) for at in range(len(statistics.goals))]
         if any(each is not None for revision in revisions for each in revision):
@@ -91,8 +95,8 @@ def solve_pooled(
             statistics = gather_statistics(parts)
         if not closest and (words := check.ruled_out(parts, statistics)):
             raise InfeasibleError(words)
-        task = _task(parts, statistics, tolerance, max_loss, bar.update)._replace(closest=closest)
-        return _solve(parts, statistics, task, revisions)
+        task = _task(parts, statistics, tolerance, max_loss, bar.update)
+        return _solve(parts, statistics, task._replace(closest=closest, history=history), revisions)
 
 
 def _solve(

@@ -5,20 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairlp._jit import Array, kernel
+from fairlp._jit import Array, kernel, unsigned
 from fairlp.model import evaluate
 from fairlp.solvers.conditions import (
     UTILITY,
     BoundsCondition,
-    Condition,
     RatioCondition,
     Term,
     water_level,
 )
-from fairlp.solvers.pdhg.permutahedron import sort_falling
 from fairlp.solvers.pooled_task import allowed_gap
 
-CONE_STEPS = 20  # of Newton's method in one prox; the next prox carries on from there
 SHORTFALL_TOLERANCE = 3e-7  # the closest policy's shortfall has at most this tolerance
 LEAST_TOTAL = 1e-300  # keeps the logarithm of a total of 0 finite, so that states can be compared
 
@@ -30,6 +27,7 @@ class ObjectiveTerm(Term):
     best = np.inf  # no totals have a greater value
     scale = 1.0  # the size of its prices
     first_step = 1.0  # multiplies the step size at which a search begins; it is tuned
+    estimate = -np.inf  # of the best value, from the last `bound`
     denominator = 1.0  # a change in h, over this, is about the change in value
 
     @abstractmethod
@@ -43,41 +41,31 @@ class ObjectiveTerm(Term):
     def update(self, totals: Array) -> None:
         """Adapt h, or its `scale`, to the latest totals before an epoch."""
 
-    def bound(self, greatest: float) -> tuple[float, float]:
-        """From a bound on h: a bound on the value, and an estimate of the best value."""
-        return greatest / self.denominator, greatest / self.denominator
+    def bound(self, greatest: float) -> float:
+        """A bound on the value, from one on h."""
+        self.estimate = greatest / self.denominator
+        return self.estimate
 
-    def while_polishing(self, prices: Array, estimate: float) -> Term:
-        """The term that stands in for this one, given its prices and an estimate of the best."""
-        return LinearTerm(self.span, prices)
-
-    def held_at(self, totals: Array) -> Condition:
-        """The condition that keeps the value of these `totals`, while utility is won back.
-
-        Every objective that `goal_terms` returns must define it.
-        """
-        raise NotImplementedError
-
-
-class LinearTerm(Term):
-    """Totals at fixed prices."""
-
-    def __init__(self, span: Array, prices: Array) -> None:
-        self.span, self.prices = span, prices
-
-    def prox(self, point: Array, damping: Array) -> Array:
-        return self.prices
+    def height(self, totals: Array) -> float:
+        """The function h itself."""
+        return self.value(totals) * self.denominator
 
 
 @dataclass
-class UtilityObjective(LinearTerm, ObjectiveTerm):
+class UtilityObjective(ObjectiveTerm):
     """The total utility, less the `greedy` one."""
 
     tolerance: float
     greedy: float
     utility_scale: float  # as in `Sweeper`
     least_gap: float  # a gap this small always does
-    span, prices = UTILITY, np.ones(1)
+    span = UTILITY
+
+    def prox(self, point: Array, damping: Array) -> Array:
+        return np.ones(1)
+
+    def conjugate(self, prices: Array) -> tuple[Array, float]:
+        return np.ones(1), 0.0
 
     def value(self, totals: Array) -> float:
         return totals[0]
@@ -86,6 +74,36 @@ class UtilityObjective(LinearTerm, ObjectiveTerm):
         return max(
             allowed_gap(self.tolerance, self.greedy, self.utility_scale, -value), self.least_gap
         )
+
+
+@dataclass
+class PenalisedUtility(ObjectiveTerm):
+    """Utility, plus `weight` times the h of an earlier objective.
+
+    No policy with as great an h has more utility than the best of these. A high enough weight
+    keeps h near its optimum, and that is far better conditioned than a constraint which does so.
+    """
+
+    aim: ObjectiveTerm
+    weight: float
+    tolerance: float
+    gap: float  # that will do
+
+    def __post_init__(self) -> None:
+        self.span = np.append(UTILITY, self.aim.span)
+
+    def prox(self, point: Array, damping: Array) -> Array:
+        return np.append(1.0, self.weight * self.aim.prox(point[1:], self.weight * damping[1:]))
+
+    def conjugate(self, prices: Array) -> tuple[Array, float]:
+        own, value = self.aim.conjugate(prices[1:] / self.weight)
+        return np.append(1.0, self.weight * own), self.weight * value
+
+    def value(self, totals: Array) -> float:
+        return totals[0] + self.weight * self.aim.height(totals)
+
+    def allowed_gap(self, value: float) -> float:
+        return self.gap
 
 
 class ShortfallObjective(ObjectiveTerm):
@@ -117,18 +135,18 @@ class QuotientObjective(ObjectiveTerm):
         target = value reached + part·tolerance.
 
     With any part under 1, such a proof leaves a gap within the tolerance. Only that limit is
-    derived: the parts themselves, 0.4 for a ratio and 0.6 for Gini, are tuned.
+    derived: the parts themselves, 0.3 for a ratio and 0.6 for Gini, are tuned.
     """
 
     target: float
     least_denominator = 0.0  # of any policy, or 0 if that is not known
 
-    def bound(self, greatest: float) -> tuple[float, float]:
+    def bound(self, greatest: float) -> float:
         beyond = 0.0
         if greatest > 0:
             beyond = greatest / self.least_denominator if self.least_denominator else np.inf
-        estimate = self.target + greatest / self.denominator
-        return min(self.target + beyond, self.best), min(estimate, self.best)
+        self.estimate = min(self.target + greatest / self.denominator, self.best)
+        return min(self.target + beyond, self.best)
 
 
 class RatioObjective(QuotientObjective):
@@ -155,11 +173,9 @@ class RatioObjective(QuotientObjective):
         return min(self.goal.reached(totals), self.best)
 
     def update(self, totals: Array) -> None:
-        self.target = min(self.value(totals) + 0.4 * self.tolerance, 1.0)
+        """One group can drag the value far down, so the steadier estimate may stand for it."""
+        self.target = min(max(self.value(totals), self.estimate) + 0.3 * self.tolerance, 1.0)
         self.denominator = (totals[self.span] / self.goal.merits).max() or 1.0
-
-    def while_polishing(self, prices: Array, estimate: float) -> Term:
-        return replace(self.goal, ratio=max(estimate - self.tolerance / 2, 0.0))
 
 
 class GiniObjective(QuotientObjective):
@@ -169,10 +185,9 @@ class GiniObjective(QuotientObjective):
 
     def __init__(self, span: Array, least: float, tolerance: float) -> None:
         self.span, self.least_denominator, self.tolerance = span, least, tolerance
-        self._order = np.arange(len(span))  # of the last prox, which leaves the next little to sort
 
     def prox(self, point: Array, damping: Array) -> Array:
-        return _gini_prox(point - self.target * damping, damping, self._order) - self.target
+        return _gini_prox(point - self.target * damping, 1 / damping) - self.target
 
     def value(self, totals: Array) -> float:
         return -np.fmax(evaluate.gini(totals[self.span]), 0.0)  # totals of 0 count as equal
@@ -181,77 +196,54 @@ class GiniObjective(QuotientObjective):
         self.target = self.value(totals) + 0.6 * self.tolerance
         self.denominator = totals[self.span].sum() or 1.0
 
-    def held_at(self, totals: Array) -> Condition:
-        """Any totals of nearly this Gini: unlike ones may share it, and differ in utility."""
-        self.target = self.value(totals) - self.tolerance / 2
-        return _GiniCone(self)
+    def height(self, totals: Array) -> float:
+        return (self.value(totals) - self.target) * totals[self.span].sum()
 
 
 @kernel
-def _gini_prox(point: Array, damping: Array, order: Array) -> Array:
+def _gini_prox(point: Array, steps: Array) -> Array:
     """The prices of the prox of Gini's numerator, by Fujishige's decomposition algorithm.
 
-    They lie in the permutahedron of ``(G + 1 − 2i)/G``. Guess that a run of groups ends at one
-    total. If the few with the highest prices would then have more than the permutahedron allows,
-    they end below the rest, and each side is solved alone. `order` is any order, and is changed.
+    They lie in the permutahedron of the weights ``(G − 1 − 2i)/G``. Guess that a run of groups ends
+    at one total. If the few with the highest prices would then have more than as many weights
+    allow, they end below the rest, and each side is solved alone.
+
+    The worst such set has every price above some weight, and none below the next. So it takes no
+    sort to find it, but only a histogram of the prices, with a bucket for each weight.
     """
-    size, prices = len(point), np.empty(len(point))
-    wanted, ends = np.empty(size), np.empty(size + 1, np.int64)  # `ends` is a stack of runs
+    size, prices, sums = len(point), np.empty(len(point)), np.zeros(len(point))
+    order, buckets, counts = np.arange(size), np.empty(size, np.int64), np.zeros(size, np.int64)
+    ends = np.empty(size + 1, np.int64)  # a stack of runs
     first, depth, ends[0] = 0, 0, size
     while depth >= 0:
         end = ends[depth]
         # The common total is base + height/mass. Counting from one group makes a lone price exact.
         base, mass, height = point[order[first]], 0.0, (size - first - end) * (end - first) / size
         for group in order[first:end]:
-            mass += 1 / damping[group]
-            height += (point[group] - base) / damping[group]
-        for at in range(first, end):
-            group = order[at]
-            wanted[at] = prices[group] = (height / mass - (point[group] - base)) / damping[group]
-        sort_falling(wanted[first:end], order[first:end], end - first)
-        cut, excess, most = end, 0.0, 0.0
-        for at in range(first, end - 1):
-            excess += wanted[at] - (size - 1 - 2 * at) / size
-            if excess > most:
-                cut, most = at + 1, excess
-        if cut < end:
-            depth += 1
-            ends[depth] = cut
-        else:
+            mass += steps[unsigned(group)]
+            height += (point[unsigned(group)] - base) * steps[unsigned(group)]
+        for at in range(unsigned(first), unsigned(end)):
+            group = unsigned(order[at])
+            prices[group] = price = (height / mass - (point[group] - base)) * steps[group]
+            buckets[at] = bucket = unsigned(min(end - 1, max(first, (1 - price) * size / 2)))
+            sums[bucket] += price
+            counts[bucket] += 1
+        cut, last, taken, total, most = end, 0, first, 0.0, 0.0
+        for bucket in range(unsigned(first), unsigned(end)):
+            taken, total = taken + counts[bucket], total + sums[bucket]
+            excess = total - (size - first - taken) * (taken - first) / size
+            if excess > most and taken < end:
+                cut, last, most = taken, bucket, excess
+            sums[bucket] = counts[bucket] = 0
+        if cut == end:
             first, depth = end, depth - 1
+            continue
+        depth += 1
+        ends[depth], taken = cut, first
+        for at in range(unsigned(first), unsigned(end)):  # Lomuto's partition, without a branch
+            order[at], order[unsigned(taken)] = order[unsigned(taken)], order[at]
+            taken += buckets[at] <= last
     return prices
-
-
-class _GiniCone(Condition):
-    """The totals at which a Gini's h is 0 or more, so that its value is at least its target."""
-
-    def __init__(self, gini: GiniObjective) -> None:
-        self.span, self._gini = gini.span, gini
-        self._multiplier, self._prices = 1.0, np.zeros(0)  # of the last prox
-
-    def prox(self, point: Array, damping: Array) -> Array:
-        """The prox of ``multiplier·h``, for about the multiplier that brings h up to 0.
-
-        That is found by Newton's method from its last value, as if the slopes of h stayed the same.
-        """
-        gini = self._gini
-        for _ in range(CONE_STEPS):
-            slopes = gini.prox(point, self._multiplier * damping)
-            self._prices = self._multiplier * slopes
-            # By Euler's theorem, a homogeneous h is its slopes times its argument.
-            h = slopes @ (point + damping * self._prices)
-            if abs(h) <= 1e-3 * gini.tolerance * gini.denominator:
-                break
-            newton = self._multiplier - h / (slopes @ (damping * slopes))
-            self._multiplier = max(newton, self._multiplier / 30, 1e-12)
-        return self._prices
-
-    def violation(self, totals: Array) -> float:
-        return (self._gini.target - self._gini.value(totals)) / (self._gini.tolerance / 2)
-
-    def conjugate(self, prices: Array) -> tuple[Array, float]:
-        """Only zero and the prices of the last prox are known to lie in the dual cone."""
-        return prices * np.array_equal(prices, self._prices), 0.0
 
 
 @dataclass(eq=False)
@@ -298,11 +290,3 @@ class NashObjective(ObjectiveTerm):
     def value(self, totals: Array) -> float:
         own = np.maximum(totals[self.span] / self._units, LEAST_TOTAL)
         return evaluate.welfare(own, self.has_offset, self.weights)
-
-    def held_at(self, totals: Array) -> Condition:
-        """Floors just under these totals. Welfare is strictly concave, so no others are as good."""
-        own, part = totals[self.span], self.tolerance / 4
-        ones, reach = np.ones(len(own)), own + self.offsets
-        return BoundsCondition(
-            self.span, own * (1 - part), np.inf * ones, ones, reach, allowed=2 * part
-        )

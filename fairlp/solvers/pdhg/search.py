@@ -10,9 +10,9 @@ safe curvature would count all of a group's candidates. This one counts only tho
 move, which is often a hundredth of them, and that is what makes the method quick.
 
 A large τ favours the objective and a small one feasibility. So between epochs τ balances how far
-the exposure and the prices moved, as PDLP's primal weight does. Once the gap looks closed, a copy
-of the state is *polished*: its τ is cut again and again, which makes it feasible at little cost.
-If the cost was too great, the search goes on.
+the exposure and the prices moved, as PDLP's primal weight does. Once the lists are near their best
+rankings, a copy of the state is *polished*: its τ is cut again and again, which makes it feasible
+at little cost. If the cost was too great, the search goes on.
 """
 
 from collections.abc import Sequence
@@ -35,8 +35,9 @@ FIRST_STEP_SIZE = 0.4  # the part of a top slot that a typical difference in sco
 FIRST_FREE = 0.2  # the part of the candidates that are taken to be free, until a sweep counts them
 CURVATURE_DECAY = 0.25  # the least part of a curvature that outlasts an epoch
 TRUST_REGION = 0.1  # the most of a top slot by which one step of a price may move a candidate
-EPOCH, GROWTH = 8, 0.15  # an epoch's steps: at least this many, and this part of those taken so far
-MAX_CHANGE = 4.0  # the greatest factor by which the step size changes between epochs
+EPOCH, GROWTH = 6, 0.15  # an epoch's steps: at least this many, and this part of those taken so far
+# Between epochs, the step size is multiplied by this power of the balance, up to this factor.
+GAIN, MAX_CHANGE = 0.75, 4.0
 CUT = 0.1  # the part of the step size that is kept for each new epoch of polishing
 POLISH_SWEEPS = 40  # polishing gets this many, plus the search's own, up to a quarter of its limit
 
@@ -60,6 +61,16 @@ class SearchResult(NamedTuple):
     prices: Array
     bound: float = np.inf
     converged: bool = False  # whether the gap to that bound is within the objective's tolerance
+    step_size: float = 0.0  # at which the search ended
+
+
+class DualBound(NamedTuple):
+    """At these `prices`, no policy makes the sum of some terms greater than `value`."""
+
+    prices: Array
+    value: float
+    rounding: float  # the most error in that value
+    totals: Array  # of the best rankings
 
 
 class NoFeasibleState(Exception):
@@ -78,9 +89,11 @@ class PdhgSearch:
     objective: ObjectiveTerm
     conditions: Sequence[Condition]
     max_sweeps: float
+    warm_step: float = 0.0  # the last step size of a like search, if this one starts from that
     best: PdhgState | None = None  # of the feasible states
     value: float = -np.inf  # of that state
-    polish_within: float = 2.0  # polishing is tried if it should end within this many allowed gaps
+    bound: float = np.inf  # the least that any prices have proved
+    polish_within: float = 1.0  # polishing is tried at a regret of this many allowed gaps
 
     def run(self, start: SearchResult, prices: Array) -> SearchResult:
         """The best feasible state, from the exposure of `start` and these `prices`.
@@ -94,43 +107,43 @@ class PdhgSearch:
         curvature = np.maximum(FIRST_FREE * counts, np.minimum(counts, 1.0))
         step_size = FIRST_STEP_SIZE * objective.first_step * sweeper.top / objective.scale
         narrow_below = step_size if sweeper.is_inexact else 0.0
+        step_size = self.warm_step or step_size
         state = PdhgState(start.iterates, start.totals, prices, curvature, step_size, narrow_below)
         self._consider(state)
         # An earlier stage may have bought some of its value with the tolerance of a condition. Held
         # to both, this one would have no solution. So the prices follow conditions that include a
         # feasible start, while feasibility is still judged by those that were given.
         pricing = [c.including(state.totals) if self.best else c for c in self.conditions]
-        terms, bound, proof = [objective, *pricing], np.inf, prices
+        terms, proof = [objective, *pricing], prices
         length = 1  # the first epoch is a single step, in case the start is already the best
         while True:
             objective.update(state.totals)
             before = state.prices
             state, balance = run_epoch(sweeper, terms, state, length)
             dual = dual_bound(sweeper, terms, state.prices)
-            latest, estimate = objective.bound(dual.value)
-            if latest <= bound:
-                bound, proof = latest, dual.prices
+            if (latest := objective.bound(dual.value)) <= self.bound:
+                self.bound, proof = latest, dual.prices
             self._consider(state)
             spent = sweeper.sweeps - begun
-            if length > 1 and not self._is_within(bound):
-                self._polish(state, pricing, min(estimate, bound), spent)
+            if length > 1 and not self._is_within():
+                self._polish(state, terms, dual, spent)
             # Conditions that cannot hold drive the bound below the value.
-            if not self.best and estimate < objective.value(state.totals):
-                _check_infeasibility(sweeper, self.conditions, state.prices - before)
-            if self._is_within(bound) or spent >= self.max_sweeps:
+            is_doubtful = not self.best and objective.estimate < objective.value(state.totals)
+            if is_doubtful and _is_infeasible(sweeper, self.conditions, state.prices - before):
+                raise ProvedInfeasible
+            if self._is_within() or spent >= self.max_sweeps:
                 break
-            change = np.clip(balance**0.5, 1 / MAX_CHANGE, MAX_CHANGE) if length > 1 else 1.0
+            change = np.clip(balance**GAIN, 1 / MAX_CHANGE, MAX_CHANGE) if length > 1 else 1.0
             state = state._replace(step_size=state.step_size * change)
             length = int(max(EPOCH, GROWTH * spent))
         if not self.best:
             raise NoFeasibleState
-        return SearchResult(
-            self.best.iterates, self.best.totals, proof, bound, self._is_within(bound)
-        )
+        iterates, totals = self.best.iterates, self.best.totals
+        return SearchResult(iterates, totals, proof, self.bound, self._is_within(), state.step_size)
 
-    def _is_within(self, bound: float) -> bool:
-        """Whether the best feasible state is near enough to this `bound`."""
-        gap = bound - self.value
+    def _is_within(self) -> bool:
+        """Whether the best feasible state is near enough to the bound."""
+        gap = self.bound - self.value
         return self.best is not None and gap <= self.objective.allowed_gap(self.value)
 
     def _consider(self, state: PdhgState) -> None:
@@ -139,57 +152,44 @@ class PdhgSearch:
         if value > self.value and _violation(self.conditions, state) <= 1:
             self.best, self.value = state, value
 
-    def _polish(
-        self, state: PdhgState, pricing: Sequence[Condition], estimate: float, spent: int
-    ) -> None:
-        """Polish `state` if that promises to close the gap, or if all the sweeps are `spent`."""
-        objective, damping = self.objective, state.step_size * state.curvature
-        stand_in = objective.while_polishing(state.prices[objective.span], estimate)
-        terms, targets = [stand_in, *pricing], [stand_in] if isinstance(stand_in, Condition) else []
-        # Predict the gap after polishing, in allowed gaps. The prox tells how far each total must
-        # move to be feasible, and to first order that costs the objective the total's price.
-        # A state that is feasible already may gain so, as when it leaves some of a budget unspent.
-        moves = (dual_step(terms, state.totals, state.prices, damping) - state.prices) * damping
-        costs, value = state.prices * moves / objective.denominator, objective.value(state.totals)
-        cost = costs.sum() if _violation(self.conditions, state) <= 1 else max(costs.sum(), 0.0)
-        gap = (estimate - value + cost) / objective.allowed_gap(value)
-        if gap > self.polish_within and spent < self.max_sweeps:
-            return
-        # Should this fail, try again only once the predicted gap has fallen threefold.
-        self.polish_within = max(gap, 0.0) / 3 + 1e-3
-        sweeps = POLISH_SWEEPS + min(spent, self.max_sweeps / 4)
-        try:
-            self._consider(self._make_feasible(state, terms, [*targets, *self.conditions], sweeps))
-        except ProvedInfeasible:
-            # A target on the objective may be too high, which says nothing of the conditions. And
-            # conditions that a state meets to within rounding may have no exact solution.
-            if not self.best and not targets:
-                raise
+    def _regret(self, state: PdhgState, dual: DualBound) -> float:
+        """What the lists would gain by their best rankings at some prices, in allowed gaps."""
+        objective = self.objective
+        allowed = objective.denominator * objective.allowed_gap(objective.value(state.totals))
+        return dual.prices @ (dual.totals - state.totals) / allowed
 
-    def _make_feasible(
-        self,
-        state: PdhgState,
-        terms: Sequence[Term],
-        conditions: Sequence[Condition],
-        sweeps: float,
-    ) -> PdhgState:
-        """A state near this one that meets the `conditions`, unless the `sweeps` run out.
+    def _polish(self, state: PdhgState, terms: Sequence[Term], dual: DualBound, spent: int) -> None:
+        """Polish `state` if that promises to close the gap, or if all the sweeps are `spent`.
 
-        Aiming half a tolerance inside the conditions saves most of the way. They may leave no such
-        margin, so it is given up after three epochs that fail to halve the violation.
+        The gap is the regret, plus what the terms lose by totals that disagree with the prices.
+        Polishing removes the latter. Aiming half a tolerance inside the conditions saves most of
+        the way. They may leave no such margin, so it is given up after three epochs that fail to
+        halve the violation.
         """
-        sweeper = self.sweeper
-        tightened = [term.tightened(self.objective.tolerance / 2) for term in terms]
-        begun, stalls, worst = sweeper.sweeps, 0, np.inf
-        while worst > 1 and (spent := sweeper.sweeps - begun) < sweeps:
-            before, length = state.prices, int(max(EPOCH, GROWTH * spent))
+        sweeper, objective, regret = self.sweeper, self.objective, self._regret(state, dual)
+        if regret > self.polish_within and spent < self.max_sweeps:
+            return
+        # Should this fail, try again only once the regret has fallen threefold.
+        self.polish_within = max(regret, 0.0) / 3 + 5e-4
+        tightened = [term.tightened(objective.tolerance / 2) for term in terms]
+        begun, stalls, worst, gap = sweeper.sweeps, 0, np.inf, np.inf
+        while (own := sweeper.sweeps - begun) < POLISH_SWEEPS + min(spent, self.max_sweeps / 4):
+            before, length = state.prices, int(max(EPOCH, GROWTH * own))
             state = state._replace(step_size=state.step_size * CUT)
             state, _ = run_epoch(sweeper, tightened if stalls < 3 else terms, state, length)
-            last, worst = worst, _violation(conditions, state)
-            if worst > max(last / 2, 1):
+            self._consider(state)
+            last, worst = worst, _violation(self.conditions, state)
+            if worst <= 1:
+                last, gap = gap, self.bound - objective.value(state.totals)
+                if self._is_within() or self._regret(state, dual) > 1 or not gap < last / 2:
+                    return
+            elif worst > last / 2:
                 stalls += 1
-                _check_infeasibility(sweeper, conditions, state.prices - before)
-        return state
+                if _is_infeasible(sweeper, self.conditions, state.prices - before):
+                    # Conditions that a state meets to within rounding may have no exact solution.
+                    if self.best:
+                        return
+                    raise ProvedInfeasible
 
 
 def run_epoch(
@@ -240,10 +240,14 @@ def run_epoch(
 
 
 def dual_step(terms: Sequence[Term], totals: Array, prices: Array, damping: Array) -> Array:
-    """The prices after every term's prox. A total that is in no term has no price."""
+    """The prices after every term's prox. A total that is in no term has no price.
+
+    Two terms may share a total if the first is linear in it, for then their prices add.
+    """
     point, stepped = totals - damping * prices, np.zeros(len(prices))
     for term in terms:
-        stepped[term.span] = term.prox(point[term.span], damping[term.span])
+        own, earlier = damping[term.span], stepped[term.span]
+        stepped[term.span] = earlier + term.prox(point[term.span] + own * earlier, own)
     return stepped
 
 
@@ -252,29 +256,22 @@ def _violation(conditions: Sequence[Condition], state: PdhgState) -> float:
     return max((condition.violation(state.totals) for condition in conditions), default=0.0)
 
 
-class DualBound(NamedTuple):
-    """At these `prices`, no policy makes the sum of some terms greater than `value`."""
-
-    prices: Array
-    value: float
-    rounding: float  # the most error in that value
-
-
 def dual_bound(sweeper: Sweeper, terms: Sequence[Term], near: Array) -> DualBound:
     """Weak duality, at prices `near` these: the best rankings' worth plus the terms' conjugates."""
     prices, conjugates = np.zeros(len(near)), []
     for term in terms:
-        prices[term.span], conjugate = term.conjugate(near[term.span])
+        own, conjugate = term.conjugate(near[term.span] - prices[term.span])
+        prices[term.span] += own
         conjugates.append(conjugate)
-    summands = np.append(prices * sweeper.best_totals(prices), conjugates)
-    return DualBound(prices, summands.sum(), 1e-12 * abs(summands).sum())
+    totals = sweeper.best_totals(prices)
+    summands = np.append(prices * totals, conjugates)
+    return DualBound(prices, summands.sum(), 1e-12 * abs(summands).sum(), totals)
 
 
-def _check_infeasibility(sweeper: Sweeper, conditions: Sequence[Condition], drift: Array) -> None:
-    """Raise `ProvedInfeasible` if the `drift` of the prices is a Farkas certificate.
+def _is_infeasible(sweeper: Sweeper, conditions: Sequence[Condition], drift: Array) -> bool:
+    """Whether the `drift` of the prices is a Farkas certificate.
 
     The indicators sum to 0 wherever they all hold, so a negative bound shows that they never do.
     """
     dual = dual_bound(sweeper, conditions, drift)
-    if dual.value < -dual.rounding:
-        raise ProvedInfeasible
+    return dual.value < -dual.rounding

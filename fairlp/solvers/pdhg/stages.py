@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from fairlp.solvers.pdhg.objectives import (
     GiniObjective,
     NashObjective,
     ObjectiveTerm,
+    PenalisedUtility,
     RatioObjective,
     ShortfallObjective,
     UtilityObjective,
@@ -43,12 +45,14 @@ from fairlp.solvers.pooled_task import PooledAnswer, PooledTask
 DEGENERATE_SWEEPS, TIGHT_SWEEPS = 3000, 1000
 TIE_SWEEPS = 200  # ties get this many, or three times those of the solve if that is more
 HOLDING_PRICE = 6.0  # the first price of an earlier stage's objective, beside that of utility
+PENALTY_GROWTH, PENALTY_ROUNDS = 4.0, 16  # how that price rises, if it is too low
 # Under a floor, a list that meets more of one bound meets less of another. So the last of a
 # shortfall may cost far more utility, and a price that starts too low for it rises very slowly.
 FLOORED_HOLDING_PRICE = 600.0
 # A warm start gives utility and the objective the same price if the spare budget is this much for
 # each unit of attention. Like the prices above, it is tuned, and affects only the number of sweeps.
 USUAL_BUDGET = 0.05
+NEAR_BUDGET = 3.0  # a search starts from that of a smaller spare budget, within this factor
 # These two are empirical margins, not derived. `_may_win_utility` has the test that uses them.
 NEGLIGIBLE_GAPS = 10  # utility that is not worth a second search, in its allowed gaps
 GAP_FLOOR_DIVISOR = 10  # an objective's gap counts as at least its tolerance over this
@@ -65,6 +69,15 @@ def solve(task: PooledTask) -> PooledAnswer:
     return stages.answer()
 
 
+class _Checkpoint(NamedTuple):
+    """What a solve leaves for the next, which has the same lists and goals and another budget."""
+
+    sweeper: Sweeper
+    cheapest: SearchResult | None  # the most utility under the goals, if they can all hold
+    fairest: SearchResult
+    spare: float  # of the budget, beyond what the goals need
+
+
 class _PdhgStages:
     """The `Stages` of the first-order method.
 
@@ -72,6 +85,10 @@ class _PdhgStages:
     ----------
     asked, held
         The terms of the goals as stated; and the conditions that now bind, by their positions.
+    last, cheapest
+        The checkpoint of the solve before this one, if any; and as in that.
+    warm_step
+        As in `PdhgSearch`, for the next search only.
     latest, proof
         The result of the last search; and of the last whose prices the answer would report.
     start_prices
@@ -88,7 +105,9 @@ class _PdhgStages:
 
     def __init__(self, task: PooledTask) -> None:
         self.task = task
-        self.sweeper = sweeper = Sweeper(task.parts, task.statistics, task.tick)
+        self.last: _Checkpoint | None = task.history[0] if task.history else None
+        sweeper: Sweeper = self.last.sweeper if self.last else Sweeper(task.parts, task.statistics)
+        self.sweeper, sweeper.sweeps, sweeper.tick = sweeper, 0, task.tick
         least_gap = 1e-12 * sweeper.attention
         self.rounding = max(1e-10 * sweeper.utility_scale, least_gap)  # of a loss of utility
         self.utility = UtilityObjective(
@@ -102,9 +121,12 @@ class _PdhgStages:
             if at < self.objective_at and isinstance(term, Condition)
         }
         self.start_prices = np.eye(1, len(sweeper.units))[0]
-        self.latest = self.proof = SearchResult(*sweeper.begin(), self.start_prices)
+        self.cheapest = self.last.cheapest if self.last else None
+        self.latest = self.cheapest or SearchResult(*sweeper.begin(), self.start_prices)
+        self.proof = self.latest
         self.objective_gap: float | None = None
         self.counted: Array | None = None
+        self.warm_step = 0.0
         self.closest, self.converged, self.sweeps_before_ties = False, True, 0
 
     def answer(self) -> PooledAnswer:
@@ -125,11 +147,15 @@ class _PdhgStages:
         )
 
     def maximise_utility(self) -> bool:
+        if self.cheapest:
+            return True
         try:
             self._win_utility(DEGENERATE_SWEEPS if self.closest else np.inf)
         except NoFeasibleState as error:
             self.held, self.converged = {}, isinstance(error, ProvedInfeasible)
             return False
+        if self.converged and not self.closest:
+            self.cheapest = self.latest
         return True
 
     def relax(self, at: int) -> None:
@@ -178,8 +204,8 @@ class _PdhgStages:
 
     def add_parities(self, shares: Sequence[int]) -> None:
         parts = self.task.parts.map(partial(lexicographic.with_parities, shares=shares))
-        sweeper = Sweeper(parts, gather_statistics(parts), self.task.tick)
-        sweeper.sweeps, self.sweeper = self.sweeper.sweeps, sweeper
+        sweeper = Sweeper(parts, gather_statistics(parts))
+        self.sweeper, sweeper.sweeps, sweeper.tick = sweeper, self.sweeper.sweeps, self.task.tick
         self.asked = goal_terms(sweeper, self.task.tolerance)
         self.latest = SearchResult(*sweeper.begin(self.latest.iterates), self.latest.prices)
 
@@ -198,7 +224,8 @@ class _PdhgStages:
     def _search(self, aim: ObjectiveTerm, prices: Array, sweeps: float, *more: Condition) -> None:
         """Optimise `aim` from these `prices`, under the held conditions and some `more`."""
         conditions = [*self.held.values(), *more]
-        self.latest = PdhgSearch(self.sweeper, aim, conditions, sweeps).run(self.latest, prices)
+        search = PdhgSearch(self.sweeper, aim, conditions, sweeps, self.warm_step)
+        self.latest, self.warm_step = search.run(self.latest, prices), 0.0
 
     def _stage(self, aim: ObjectiveTerm, prices: Array, sweeps: float, *more: Condition) -> None:
         """A search that must converge for the answer to be called optimal."""
@@ -278,15 +305,27 @@ class _PdhgStages:
             prices[0] += least
             self.proof = fairest._replace(prices=prices)
         elif not is_last and self._may_win_utility(aim):
-            self._start_by_holding(aim)
-            self._search(
-                self.utility, self.start_prices, DEGENERATE_SWEEPS, aim.held_at(fairest.totals)
-            )
-            self.proof, value = self.latest, self.latest.totals[0]
-            self.converged &= (
-                self.proof.bound - value <= NEGLIGIBLE_GAPS * self.utility.allowed_gap(value)
-            )
+            self._win_back(aim, budget)
         self.objective_gap = fairest.bound - aim.value(self.latest.totals)
+
+    def _win_back(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
+        """Maximise utility under a penalty, which rises until `aim` loses at most its tolerance."""
+        fairest, limit = self.latest, self.sweeper.sweeps + DEGENERATE_SWEEPS
+        aim.update(fairest.totals)
+        least = min(aim.value(fairest.totals), fairest.bound - aim.tolerance) - aim.tolerance
+        gap = self.utility.allowed_gap(fairest.totals[0])
+        weight = growth = HOLDING_PRICE / aim.scale
+        for _ in range(PENALTY_ROUNDS):
+            penalised = PenalisedUtility(aim, weight, self.task.tolerance, gap)
+            prices = np.append(1.0, growth * self.latest.prices[1:])
+            self._search(penalised, prices, limit - self.sweeper.sweeps, budget)
+            if aim.value(self.latest.totals) >= least:
+                self.proof = self.latest
+                proved = self.proof.bound - penalised.value(self.proof.totals)
+                self.converged &= proved <= NEGLIGIBLE_GAPS * gap
+                return
+            weight, growth = PENALTY_GROWTH * weight, PENALTY_GROWTH
+        self.latest, self.converged = fairest, False
 
     def _fixes_utility(self, aim: ObjectiveTerm) -> bool:
         """Whether utility is the sum of the totals, whose optimum is unique. Clicks can be so."""
@@ -308,29 +347,13 @@ class _PdhgStages:
             utility that could be won back ≤ gap / price of utility.
 
         The gap has a floor, so that a price of about 0 proves nothing. Nor does a bound of
-        `aim.best`, which holds at any prices. If a higher price of utility proves more, that
-        replaces the one in `proof`.
+        `aim.best`, which holds at any prices.
         """
-        sweeper, proof, statistics = self.sweeper, self.proof, self.sweeper.statistics
-        if proof.bound >= aim.best - 1e-15:
-            return True
+        proof = self.proof
         gap = max(proof.bound - aim.value(proof.totals), aim.tolerance / GAP_FLOOR_DIVISOR)
         negligible = NEGLIGIBLE_GAPS * self.utility.allowed_gap(proof.totals[0])
-        enough = gap * aim.denominator / negligible
-        if proof.prices[0] > enough:
-            return False
-        # Floors on utility may bind in place of the budget, which then has no price. So move twice
-        # `enough` from their prices to that of utility, under a budget of what has been spent. If
-        # that at most doubles the gap, the quotient above is negligible.
-        rates = np.eye(1, len(proof.prices))[0]
-        for goal, span in zip(statistics.goals, statistics.spans(), strict=True):
-            rates[span] = goal.is_floor * sweeper.units[span] / sweeper.units[0]
-        terms = [aim, BudgetCondition(-proof.totals[0], self.rounding), *self.held.values()]
-        before, after = (
-            dual_bound(sweeper, terms, proof.prices + c * enough * rates) for c in (0, 2)
-        )
-        self.proof = proof._replace(prices=after.prices)
-        return after.value - before.value > gap * aim.denominator
+        is_priced = proof.prices[0] * negligible > gap * aim.denominator
+        return not is_priced or proof.bound >= aim.best - 1e-15
 
     def _spend_on_ratio(self, goal: RatioCondition, budget: BudgetCondition) -> None:
         # A search ends up to a tolerance short, so it aims a little beyond the ratio asked for.
@@ -343,11 +366,22 @@ class _PdhgStages:
 
     def _optimise_within(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
         sweeps = TIGHT_SWEEPS if self.closest or self._is_tight(budget) else np.inf
+        last, spare = self.last, budget.loss + self.latest.totals[0]
         aim.update(self.latest.totals)
-        prices = self._prices_within(aim, budget)
-        if isinstance(aim, NashObjective):  # Its prices are never near 0.
-            prices[aim.span] = aim.scale
+        if last and spare / NEAR_BUDGET < last.spare < spare:
+            self.latest, self.warm_step = last.fairest, last.fairest.step_size
+            prices = last.fairest.prices.copy()
+            prices[0] *= np.sqrt(last.spare / spare)  # as in `_prices_within`
+        else:
+            prices = self._prices_within(aim, budget)
+            if isinstance(aim, NashObjective):  # Its prices are never near 0.
+                prices[aim.span] = aim.scale
         self._stage(aim, prices, sweeps, budget)
+        cheapest, fairest = self.cheapest, self.latest
+        if cheapest and fairest.totals[0] > cheapest.totals[0]:  # so that its loss is enough again
+            cheapest = cheapest._replace(iterates=fairest.iterates, totals=fairest.totals)
+        if self.task.history is not None:
+            self.task.history[:] = [_Checkpoint(self.sweeper, cheapest, fairest, spare)]
 
     def _is_tight(self, budget: BudgetCondition) -> bool:
         """Whether the goals leave little or nothing of the budget."""
