@@ -5,7 +5,7 @@ again and again. So what a kernel needs of it is kept, as a database keeps a pre
 call then encodes the labels, compiles any rules and runs the kernel. Its `Problem` is stated only
 if a report asks for it.
 
-Whatever this cannot finish, or would refuse, is left to the full path, which has the same answers.
+Whatever this cannot finish, or would refuse, is left to the full path, whose answers are as good.
 A short request takes some 15 µs, so every Python call here shows in the benchmarks.
 """
 
@@ -67,7 +67,7 @@ from fairlp.ranking import (
     take_turns,
 )
 from fairlp.solvers.long_step import MAX_ENTRIES, is_quicker, solve
-from fairlp.solvers.per_query import solve_exact
+from fairlp.solvers.per_query import NEGLIGIBLE, solve_exact
 from fairlp.solvers.per_query.programs import (
     CHUNK,
     brief_items,
@@ -111,11 +111,9 @@ class PreparedProgram(NamedTuple):
     budgeted: EncodedGoals  # the same, and then a bound on the loss that is still to be set
     classes: ItemClasses  # one for each combination of the goals' codes, in their order
 
-    def classes_of(self, attributes: list[Attribute], size: int) -> ItemClasses:
-        """The classes of a list of this `size`, which has one of `attributes` for each goal."""
+    def classes_of(self, attributes: list[Attribute]) -> ItemClasses:
+        """The classes of a list that has one of `attributes` for each goal."""
         _, first, measure, weight, gain = self.classes
-        if not attributes:
-            return ItemClasses(np.zeros(size, np.int32), first, measure, weight, gain)
         codes, members = attributes[0].codes, attributes[0].members
         for each in attributes[1:]:
             codes = codes * (len(each.labels) + 1) + each.codes
@@ -226,7 +224,7 @@ class PreparedCall:
             program = self._program(lists, groups, attributes)
             if program is None or len(scores) > program.max_items:
                 return None
-            classes, rules = program.classes_of(attributes, len(scores)), NO_RULES
+            classes, rules = program.classes_of(attributes), NO_RULES
             if self.rules:  # The simplex fails on a list that cannot fill its slots.
                 book = compile_rules(self.rules, lists, groups, assume_feasible=True)
                 if len(book.best):  # It has been ranked, so it lacks candidates for some rule.
@@ -239,6 +237,8 @@ class PreparedCall:
                 if goals is None:
                     return None
                 solved = program.maximise(lists, classes, goals, rules)
+                if not _keeps(solved, max_loss + NEGLIGIBLE):  # The other goals cost too much.
+                    return None
                 bought = Bought(max_loss, goals.limits["ratio"].item(-1))
         if not _keeps(solved, self.max_loss):
             return None
@@ -300,7 +300,8 @@ def _prepare(constraints: tuple[Any, ...]) -> PreparedCall | None:
         has_value = type(each) is Quota and each.value is not None
         if has_value or (type(each) is UtilityFloor and each.on is not None):
             return None
-    return PreparedCall(constraints)
+    call = PreparedCall(constraints)
+    return call if call.grouped else None  # Rules alone need no simplex.
 
 
 DEFAULT_CALL = PreparedCall(as_constraints(None))  # This spares the usual request a look-up.

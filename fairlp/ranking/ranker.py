@@ -219,8 +219,7 @@ def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> int:
     neighbours shows that any set of items is best ordered by falling ``c/(1 − q)``. A dynamic
     program chooses ``len(ranking)`` items along that order.
     """
-    n, k, stop = len(c), len(ranking), ranker.stop
-    patience = ranker.v[min(1, len(ranker.v) - 1)] / ranker.v[0]  # v holds its powers.
+    n, k, patience, stop = len(c), len(ranking), _patience(ranker), ranker.stop
     ratios = ranker.pool_keys[:n]
     for i in range(n):
         ratios[i] = c[i] / max(1 - patience + patience * stop * scores[i], NEVER_STOPS)
@@ -244,3 +243,20 @@ def cascade(ranker: Ranker, c: Array, scores: Array, ranking: Array) -> int:
             passed += 1
         ranking[j] = order[unsigned(j + passed)]
     return k
+
+
+@step
+def prefers_high_scores(ranker: Ranker, rate: float, bonus: float) -> bool:
+    """Whether, of items that earn ``rate·u + bonus`` in a cascade, only the k highest are needed.
+
+    A higher score earns more, but loses users for the slots after it. Those are worth no more than
+    its own ``c/(1 − q)``, or 0.
+    """
+    patience = _patience(ranker)
+    return rate >= 0 and rate * (1 - patience) >= patience * ranker.stop * bonus
+
+
+@step
+def _patience(ranker: Ranker) -> float:
+    """A cascade's position weights are the powers of its patience."""
+    return ranker.v[min(1, len(ranker.v) - 1)] / ranker.v[0]

@@ -205,3 +205,11 @@ def test_a_second_budget_states_no_problem(max_loss, ratio, monkeypatch):
         solution = fl.fairest([1.0, 0.5], ["a", "b"], k=1, max_loss=max_loss)
     assert type(solution) is prepared.PreparedSolution
     assert (solution.ratio, solution.violation) == pytest.approx((ratio, 0))
+
+
+def test_a_budget_binds_even_if_its_objective_has_nothing_to_compare():
+    groups, held = {"a": [0, 1], "b": [0, 0]}, fl.DemographicParity(on="a")
+    arguments, options = ([0.9, 0.1], groups, fl.DemographicParity(on="b")), {"subject_to": held}
+    with pytest.raises(fl.InfeasibleError):
+        fl.fairest(*arguments, max_loss=0.01, k=1, **options)
+    assert fl.fairest(*arguments, max_loss=0.5, k=1, **options).utility == pytest.approx(0.5)

@@ -40,13 +40,15 @@ def greedy_pass(
         pool[unsigned(size)], pool_keys[unsigned(size)] = i, keys[i]
         size += queue == ALL_QUEUES or table[unsigned(codes[i])].queue == queue
     counts[: len(table)] = 0
-    # Only the best few are sorted. If the caps bar too many of them, another round sorts more,
-    # and begins with the same ones.
+    # Only the best few are sorted. If the caps bar too many of them, another round sorts more.
     order = select(ranker, pool_keys[:size], min(k + k // 2, size))
     filled = settled = at = 0  # All before `settled` are taken, or barred from every slot.
     while filled < k and at < size:
         if at == len(order):
-            order = select(ranker, pool_keys[:size], min(3 * at, size))
+            size = _drop_settled(ranker, table, codes, size, min_end, k)
+            order = select(ranker, pool_keys[:size], min(2 * (at - settled + k - filled), size))
+            settled = at = 0
+            continue
         i = pool[unsigned(order[at])]
         code = codes[unsigned(max(i, 0))]
         opening = k if i == TAKEN else first_open_slot(table, signed(code), counts, min_end)
@@ -59,6 +61,20 @@ def greedy_pass(
         else:
             at += 1
     return filled
+
+
+@step
+def _drop_settled(
+    ranker: Ranker, table: Array, codes: Array, size: int, min_end: int, k: int
+) -> int:
+    """Drop from the pool those that are taken, or that no slot is open to. Returns its size."""
+    pool, keys, openings, left = ranker.pool, ranker.pool_keys, ranker.spare_indices, 0
+    for code in range(len(table)):
+        openings[code] = first_open_slot(table, code, ranker.counts, min_end)
+    for at, i in enumerate(pool[:size]):
+        pool[unsigned(left)], keys[unsigned(left)] = i, keys[at]
+        left += (i != TAKEN) & (openings[unsigned(codes[unsigned(max(i, 0))])] < k)
+    return left
 
 
 @step

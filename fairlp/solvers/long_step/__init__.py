@@ -88,7 +88,7 @@ def is_quicker(k: int, measures: int) -> bool:
 
     A long step passes about k² ties, so with few measures and many slots a few sorts are quicker.
     """
-    return k <= 64 + 4 * measures
+    return k <= 40 + 4 * measures
 
 
 @kernel
@@ -246,5 +246,7 @@ def _is_optimal(
         if j < len(greedy):
             gap += tableau.v[j] * (scores[best] - scores[unsigned(greedy[j])] - charge[best])
             total += tableau.v[j]
-    result.gap = max(gap, 0.0) + 1e-13 * size
+    result.gap = min(
+        max(gap, 0.0) + 1e-13 * size, result.loss
+    )  # No policy beats the greedy one.
     return result.gap <= 1e-10 * (result.loss + total * abs(scores[greedy[len(greedy) // 2]]))

@@ -16,6 +16,7 @@ from fairlp.solvers.simplex.basis import jitter
 
 # Each score is lowered by up to this part of itself, and later ones by more. The optimum is then
 # unique, so neither rounding nor the scale of the scores settles a tie. The gap uses true scores.
+# A score at the origin is lowered a little too, or a list of equal scores would be degenerate.
 PERTURBATION = 1e-12
 
 
@@ -25,7 +26,7 @@ class Tableau(NamedTuple):
     rows: Array  # of `ROW`
     order: Array  # the items by falling priced score, but in no order beyond the chains on show
     reduced: Array  # each column's reduced cost, which for an item is its priced score
-    rate: Array  # how fast that changes along the step in hand
+    rate: Array  # how fast that changes along the step in hand; between steps, a spare row
     column: Array  # the entering one
     k: int
     v: Array  # each slot's weight, and then zeros
@@ -63,7 +64,7 @@ def start_tableau(
     tableau.position[: len(tableau.reduced)].fill(m)
     for index, score in enumerate(scores):
         shade = PERTURBATION / n * (index + jitter(index * index))
-        tableau.reduced[index] = score - origin - shade * abs(score - origin)
+        tableau.reduced[index] = score - origin - shade * (abs(score - origin) or 1e-100)
     tableau.x[m] = 0.0
 
 
@@ -96,7 +97,7 @@ def guess_multipliers(
                 own += tableau.v[j] / total * ((edges[r] <= index) & (index < edges[r + 1]))
             share = min(max(own, share * math.sqrt(ratio)), share / math.sqrt(ratio))
             binds |= share != own
-        slots = share * len(greedy)
+        slots = share * len(greedy)  # The constants of its middle are tuned for the fewest pivots.
         rank = min(0.6 * slots - 0.3, edges[r + 1] - edges[r] - 1.0) if slots > 0.5 else 0.0
         index, part = edges[r] + int(rank), rank - int(rank)
         if not tableau.matrix[r * sides, index] > 0:
