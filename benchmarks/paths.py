@@ -200,7 +200,7 @@ ROWS = {
 }
 
 
-def seconds(call, least=0.1):
+def seconds(call, least=0.03):
     """The time of one call, from a run of at least `least` seconds."""
     calls, start = 0, time.perf_counter()
     while not calls or time.perf_counter() - start < least:
@@ -231,7 +231,8 @@ def main(words=()):
         timers.append(partial(baseline_seconds, process))
     for row in ROWS:
         if not words or any(word in row for word in words):
-            runs = [[timer(row) for timer in timers] for _ in range(5)]
+            turns = 21 if timers[0](row) < 0.15 else 3
+            runs = [[timer(row) for timer in timers] for _ in range(turns)]
             ours, sort, *theirs = map(median, zip(*runs, strict=True))
             versus = "".join(
                 f"; {each / ours:.2f}× as fast as the baseline" for each in theirs if each

@@ -1,12 +1,14 @@
 """How many threads work, and what a fork leaves of their locks."""
 
 import copy
+import gc
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+import weakref
 
 import dask
 import joblib
@@ -156,3 +158,13 @@ def test_a_fork_waits_for_an_update_under_nested_locks(order):
         os._exit(0 if all(free) and halves == [1, 1] else 1)
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_batch_that_is_dropped_frees_its_scores_without_the_garbage_collector():
+    scores = np.random.default_rng(0).random((5, 8))
+    gc.disable()
+    try:
+        kept = weakref.ref(fl.solve_batch(scores, np.arange(8) % 2, k=2).lists.scores)
+        assert kept() is None
+    finally:
+        gc.enable()

@@ -261,28 +261,32 @@ def with_advice(solve: Callable[[BatchSettings], T], settings: BatchSettings) ->
 
 def _solve_per_query(settings: BatchSettings, part: BatchPart) -> PartOutput:
     """Unless ``settings.closest``, the policy of an infeasible list is not fit to use."""
-
-    def solve(which: Index) -> list[tuple[Index, Mixture | Schedule, *tuple[np.ndarray, ...]]]:
-        with part.names.naming(which):
-            problem = per_query_problem(part.problem.piece(which))
-            if settings.is_individual:
-                figures = solve_individual(problem.lists, settings.budget)
-                return [(which, *figures, _broken(problem))]
-            # Even an empty cap on left-out items steers the choice among equally good policies.
-            # Lists that need none are solved apart, so that no list depends on the others.
-            for goal in problem.goals:
-                if goal.cap and not (capped := goal.measures.counts(problem.lists)[:, 0] > 0).all():
-                    positions = np.r_[which]
-                    return solve(positions[capped]) + solve(positions[~capped])
-            answer = solve_exact(problem, settings.max_loss, settings.closest)
-        closest = answer.closest | _broken(problem)
-        return [(which, answer.policy, answer.utility, answer.greedy_utility, answer.gap, closest)]
-
     pieces = part.problem.pieces(chunk_items(part.problem))
+    solve = partial(_solve_piece, settings, part)
     solved = in_threads(solve, pieces, progress="solving" if settings.progress else None)
     indexes, mixtures, *figures = zip(*chain(*solved), strict=True)
     policy = Pieces(indexes, mixtures)
     return PartOutput(policy, *map(policy.gather, figures))
+
+
+def _solve_piece(
+    settings: BatchSettings, part: BatchPart, which: Index
+) -> list[tuple[Index, Mixture | Schedule, *tuple[np.ndarray, ...]]]:
+    """Solve the lists `which`, in one set or more. Each gives its index and its `PartOutput`."""
+    with part.names.naming(which):
+        problem = per_query_problem(part.problem.piece(which))
+        if settings.is_individual:
+            figures = solve_individual(problem.lists, settings.budget)
+            return [(which, *figures, _broken(problem))]
+        # Even an empty cap on left-out items steers the choice among equally good policies.
+        # Lists that need none are solved apart, so that no list depends on the others.
+        for goal in problem.goals:
+            if goal.cap and not (capped := goal.measures.counts(problem.lists)[:, 0] > 0).all():
+                solve, positions = partial(_solve_piece, settings, part), np.r_[which]
+                return solve(positions[capped]) + solve(positions[~capped])
+        answer = solve_exact(problem, settings.max_loss, settings.closest)
+    closest = answer.closest | _broken(problem)
+    return [(which, answer.policy, answer.utility, answer.greedy_utility, answer.gap, closest)]
 
 
 def _into_pieces(parts: Parts) -> tuple[list[int], Parts]:

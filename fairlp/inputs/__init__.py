@@ -69,6 +69,7 @@ from fairlp.inputs.labels import (
 from fairlp.inputs.lists import Layout, Lists, as_lists, one_list
 from fairlp.inputs.sparse import (
     Members,
+    argsort,
     encode_integers,
     identity,
     owners_of,

@@ -46,12 +46,23 @@ def renumber(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     unique = encode_integers(keys, codes)
     if len(unique):
         return unique, codes
-    order = keys.argsort()
+    order = argsort(keys)
     ordered = keys[order]
     is_first = np.ones(len(keys), bool)
     is_first[1:] = ordered[1:] != ordered[:-1]
     codes[order] = is_first.cumsum() - 1
     return ordered[is_first], codes
+
+
+def argsort(keys: np.ndarray) -> np.ndarray:
+    """The order of int64 `keys`."""
+    shift = len(keys).bit_length()
+    if shift < 12 or max(keys.max(), ~keys.min()) >> (63 - shift):
+        return keys.argsort()
+    # Many small keys are packed with their positions, as a sort is several times as fast.
+    packed = keys << shift | np.arange(len(keys))
+    packed.sort()
+    return packed & (2**shift - 1)
 
 
 def renumber_pairs(

@@ -9,6 +9,7 @@ import numpy as np
 
 from fairlp.errors import InputError, explained
 from fairlp.inputs import (
+    argsort,
     as_objects,
     factorize,
     locate,
@@ -171,7 +172,7 @@ def order_unique(
     Rows that are not `kept` come first, and may repeat.
     """
     pairs = np.where(kept, queries.codes * others.size + others.codes, -1)
-    order = pairs.argsort()
+    order = argsort(pairs)
     ordered = pairs[order]
     repeated = ordered[1:][np.diff(ordered) == 0]
     if repeated.max(initial=-1) >= 0:

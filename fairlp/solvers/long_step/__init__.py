@@ -246,7 +246,5 @@ def _is_optimal(
         if j < len(greedy):
             gap += tableau.v[j] * (scores[best] - scores[unsigned(greedy[j])] - charge[best])
             total += tableau.v[j]
-    result.gap = min(
-        max(gap, 0.0) + 1e-13 * size, result.loss
-    )  # No policy beats the greedy one.
+    result.gap = min(max(gap, 0.0) + 1e-13 * size, result.loss)  # No policy beats the greedy one.
     return result.gap <= 1e-10 * (result.loss + total * abs(scores[greedy[len(greedy) // 2]]))

@@ -180,10 +180,11 @@ def _propose(
 ) -> SwapProposal:
     matrix, swapped = part.matrix, rankings.copy()
     slopes = part.class_prices(penalised.price + penalised.penalty * np.sign(penalised.missing()))
+    disjoint = bool(np.bincount(matrix.measure).max(initial=0) <= 1)
     v, w = np.append(part.slots.position_weights, 0.0), np.append(part.slots.exposure_weights, 0.0)
     viewers = part.floors.measure[~part.floors.by_list], part.floor_gains[~part.floors.by_list]
     stop, impression = part.slots.stop, part.lists.impression
-    search = SwapSearch(penalised, slopes, matrix, *viewers, v, w, stop, impression, turn)
+    search = SwapSearch(penalised, slopes, matrix, *viewers, v, w, stop, impression, turn, disjoint)
     # At the most, a swap changes utility, the floors, and each measure of each of its candidates.
     most = len(keys) + part.floors.measure.size + np.diff(matrix.first)[part.lists.classes].sum()
     total, amount = np.empty(most, np.int32), np.empty(most)

@@ -60,6 +60,7 @@ class SwapSearch(NamedTuple):
     stop: float  # as in `Slots`
     impression: float  # as in `Ranker`
     turn: int
+    disjoint: bool  # whether no two item classes add to the same total
 
 
 class SwapList(NamedTuple):
@@ -137,15 +138,21 @@ def _bound_gains(one: PricedList, own: SwapList, search: SwapSearch, slot: int) 
     The penalised totals are concave, so no swap gains more than their slopes say. That is no bound
     under a cascade, where the later slots change too.
     """
-    held, v, w = own.ranking[slot], search.v[slot], search.w[slot]
-    worth, bonus = one.worth[held], one.target[held]
+    held, v, w, hidden = own.ranking[slot], search.v[slot], search.w[slot], 0.0
+    worth, bonus, held_class = one.worth[held], one.target[held], one.classes[held]
     # Counted from the end, these are the prices of impressions if there are any.
     n, shown = len(one.scores), search.impression
     flat = one.target[len(one.target) - n :]
+    # A group just above its floor has no slope, yet emptying the slot may cost it dearly. Where
+    # only an item of the same class could make that up, the others bear this hidden cost.
+    if search.disjoint:
+        size = _add_change(one, own, search.matrix, held, 0.0, -w, -shown, 0)
+        hidden = -one.traffic * (bonus * w + flat[held] * shown)
+        hidden -= _gain(search.penalised, own.total[:size], own.amount)
     for item in range(n):
         bound = (one.worth[item] - worth) * v + (one.target[item] - bonus) * w
         bound += (flat[item] - flat[held]) * shown
-        own.bound[item] = one.traffic * bound
+        own.bound[item] = one.traffic * bound - hidden * (one.classes[item] != held_class)
     for source, item in enumerate(own.ranking):
         bound = (one.worth[item] - worth) * (v - search.v[source])
         bound += (one.target[item] - bonus) * (w - search.w[source])
