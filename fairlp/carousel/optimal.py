@@ -15,7 +15,7 @@ floor. Otherwise the optimality conditions are ``1/√e = θ + ν·a/r``. The mu
 after a tight prefix, so it is constant on *pools* of neighbours, each of which spends exactly its
 greedy ``Σ a·g``. Three nested searches solve these conditions:
 
-1. `_meet_floor` finds the θ at which the clicks equal their floor, by the Illinois method.
+1. `_meet_floor` finds the θ at which the clicks equal their floor, by Anderson and Björck's method.
 2. `_pool` finds the pools for one θ, by the pool-adjacent-violators algorithm.
 3. `_spend` finds the ν of one pool, by Newton's method.
 
@@ -94,8 +94,8 @@ def _meet_floor(items: Array, floor: float, impatience: float) -> None:
         excess = _pool(items, impatience, untilted - tilt) - floor
         if abs(excess) <= NOISE * floor:
             return
-        # The Illinois method is false position, which halves the value at an end that stays put.
-        other_excess /= 2
+        # This is false position, but it shrinks the value at an end that stays put.
+        other_excess *= 1 - excess / last_excess if abs(excess) < abs(last_excess) else 0.5
         if excess * last_excess < 0:
             other, other_excess = last, last_excess
         last, last_excess = tilt, excess
