@@ -94,8 +94,9 @@ def _meet_floor(items: Array, floor: float, impatience: float) -> None:
         excess = _pool(items, impatience, untilted - tilt) - floor
         if abs(excess) <= NOISE * floor:
             return
-        # This is false position, but it shrinks the value at an end that stays put.
-        other_excess *= 1 - excess / last_excess if abs(excess) < abs(last_excess) else 0.5
+        # This is false position, but it shrinks the value at an end that stays put. Shrinking it
+        # by more than the Illinois method's half would stall where the clicks level off.
+        other_excess *= max(1 - excess / last_excess, 0.5)
         if excess * last_excess < 0:
             other, other_excess = last, last_excess
         last, last_excess = tilt, excess

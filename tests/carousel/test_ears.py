@@ -256,3 +256,14 @@ def test_the_tutorial_shows_the_true_table_for_the_real_users(capsys):
     exec(code.rpartition("side_by_side(")[0], names)
     names["side_by_side"](fl.simulate.read_deezer(data_path("deezer_carousel")))
     assert f"```text\n{capsys.readouterr().out}```" in page
+
+
+@pytest.mark.parametrize("patience", [1e-3, 0.5, 1])
+@pytest.mark.parametrize("max_loss", [0, 1e-9, 1e-4, 0.2])
+def test_the_optimal_policy_keeps_its_budget_where_the_clicks_level_off(patience, max_loss):
+    rng = np.random.default_rng(0)
+    spread, crowded = 10 ** -rng.uniform(0, 25, (100, 50)), 1 - 1e-3 * rng.random((100, 50))
+    relevance = np.vstack([spread, crowded, rng.beta(0.2, 5, (100, 50))])
+    batch = fl.ears(relevance, k=40, method="optimal", patience=patience, max_loss=max_loss)
+    assert batch.loss.max() <= max_loss + 1e-9
+    assert (batch.disparity <= batch.greedy_disparity + 1e-7).all()
