@@ -116,9 +116,10 @@ def is_column(values: object) -> bool:
 def _from_polars(series: Any) -> np.ndarray:
     """Polars' conversion would drop a struct's field names, and a time's zone or last digits."""
     # Text is known by its first entry, as asking an Enum for its dtype would read all its labels.
-    with suppress(IndexError, OverflowError, ValueError):  # There may be none, or one out of range.
-        if type(series[0]) is str:
-            return series.to_numpy()
+    # Polars has many errors for a column that NumPy cannot hold, and those are read below.
+    with suppress(Exception):
+        if type((array := series.to_numpy())[0]) is str:
+            return array
     dtype = series.dtype
     name = type(dtype).__name__
     if hasattr(dtype, "ext_storage"):
