@@ -8,12 +8,13 @@ from statistics import mean
 
 import clarabel
 import numpy as np
+import pandas as pd
 import scs
 from scipy import sparse
 from scipy.optimize import linprog
 
 import fairlp as fl
-from benchmarks.harness import duration, in_turns, report, seconds
+from benchmarks.harness import DATA, duration, in_turns, report, seconds
 from benchmarks.rules import movies as read_movies
 
 
@@ -79,6 +80,35 @@ def one_list(n, k, count, lists):
     )
 
 
+def by_highs_within(ratio, scores, groups):
+    """A call that returns the best utility at a `ratio` of parity. Its last variable is a level."""
+    n, v = len(scores), fl.position_weights("logarithmic", 10)
+    means = sparse.kron([(groups == g) / np.sum(groups == g) for g in np.unique(groups)], [v])
+    level, shown = np.ones((means.shape[0], 1)), sparse.kron(sparse.eye(n), np.ones((1, 10)))
+    at_most = sparse.block_array([[means, -level], [-means, ratio * level], [shown, None]]).tocsc()
+    filled = sparse.hstack([sparse.kron(np.ones((1, n)), sparse.eye(10)), np.zeros((10, 1))])
+    cost, limits = np.append(-np.outer(scores, v), 0), np.append(np.zeros(2 * len(level)), [1] * n)
+    return lambda: -linprog(cost, at_most, limits, filled.tocsc(), np.ones(10)).fun
+
+
+def typical():
+    """Real lists in pandas Series, under the four-fifths rule between genres that are text."""
+    table, parity = pd.read_csv(DATA / "movies" / "candidates.csv.gz"), fl.DemographicParity(0.8)
+    lists = [(rows["score"], rows["genre"]) for _, rows in table[:10_000].groupby("user")]
+    peers = [by_highs_within(0.8, *map(np.asarray, each)) for each in lists]
+    for each, peer in zip(lists, peers, strict=True):
+        np.testing.assert_allclose(fl.solve(*each, parity, k=10).utility, peer())
+    calls = (
+        lambda: [fl.solve(*each, parity, k=10).sample() for each in lists],
+        lambda: [peer() for peer in peers],
+    )
+    ours, theirs = np.divide(in_turns(*calls), len(lists))
+    report(
+        "`solve` and `sample`, movies by genre at 0.8, from pandas Series",
+        f"{duration(ours)}, {theirs / ours:,.0f}× faster than HiGHS ({duration(theirs)})",
+    )
+
+
 def batch(count):
     scores, groups = synthetic((20_000, 100), count)
     name, theirs = fastest_peer(scores[:8], groups[:8], 10)
@@ -130,13 +160,8 @@ def individuals(lists, n):
 
 
 def movies():
-    """Each list fair by genre; and by era, what quotas on every prefix give beside exposure."""
+    """By era, what quotas on every prefix give beside exposure."""
     scores, groups = read_movies()
-    ours = seconds(lambda: fl.solve_batch(scores, groups["genre"], k=10).sample(), repeats=3)
-    report(
-        "`solve_batch` and `sample`, movies by genre (18 groups), per list",
-        f"{duration(ours / len(scores))}, {ours / seconds(lambda: np.argsort(scores)):.0f} sorts",
-    )
     eras = groups["era"]
     shares = np.bincount(eras.ravel()) / eras.size
     quotas = [
@@ -187,4 +212,5 @@ def main():
     individuals(2000, 1000)
     sequence(20)
     sequence(100)
+    typical()
     movies()
