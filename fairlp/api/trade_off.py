@@ -107,7 +107,7 @@ class TradeOff(ABC):
 
     def frontier(self, points: int, max_loss: float) -> Frontier:
         """Policies from the most useful one to the fairest within `max_loss`."""
-        self.settings = self.settings._replace(history=[])  # Each point starts from the last.
+        self.settings = self.settings._replace(history=[])  # A point starts from the one before it.
         last, first = self.at(max_loss), self.at(0.0, closest=True)
         results = [*self._between(first, last, points), last]
         return Frontier(results, self.measures, np.array([*map(self._loss, results)]))

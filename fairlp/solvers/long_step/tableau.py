@@ -102,7 +102,7 @@ def guess_multipliers(
         index, part = edges[r] + int(rank), rank - int(rank)
         if not tableau.matrix[r * sides, index] > 0:
             return
-        # The row's `centre` keeps that item's score, and its `price` what lowers the score by 1.
+        # Two spare fields keep that item's score, and the multiplier that lowers it by 1.
         row.centre = reduced[index] + part * (reduced[index + (part > 0)] - reduced[index])
         row.price = 1 / tableau.matrix[r * sides, index]
         weighted, weights = weighted + row.centre * row.price, weights + row.price

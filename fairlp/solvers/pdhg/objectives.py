@@ -173,7 +173,7 @@ class RatioObjective(QuotientObjective):
         return min(self.goal.reached(totals), self.best)
 
     def update(self, totals: Array) -> None:
-        """One group can drag the value far down, so the steadier estimate may stand for it."""
+        """Aim beyond the dual estimate too, as one lagging group can make the value far too low."""
         self.target = min(max(self.value(totals), self.estimate) + 0.3 * self.tolerance, 1.0)
         self.denominator = (totals[self.span] / self.goal.merits).max() or 1.0
 
@@ -290,3 +290,11 @@ class NashObjective(ObjectiveTerm):
     def value(self, totals: Array) -> float:
         own = np.maximum(totals[self.span] / self._units, LEAST_TOTAL)
         return evaluate.welfare(own, self.has_offset, self.weights)
+
+    def held_at(self, totals: Array) -> BoundsCondition:
+        """Floors just under these totals. Welfare is strictly concave, so no others are as good."""
+        own, part = totals[self.span], self.tolerance / 4
+        ones, reach = np.ones(len(own)), own + self.offsets
+        return BoundsCondition(
+            self.span, own * (1 - part), np.inf * ones, ones, reach, allowed=2 * part
+        )

@@ -309,8 +309,17 @@ class _PdhgStages:
         self.objective_gap = fairest.bound - aim.value(self.latest.totals)
 
     def _win_back(self, aim: ObjectiveTerm, budget: BudgetCondition) -> None:
-        """Maximise utility under a penalty, which rises until `aim` loses at most its tolerance."""
+        """Maximise utility under a penalty, which rises until `aim` loses at most its tolerance.
+
+        Nash welfare has only one best set of totals, and floors on those are quicker.
+        """
         fairest, limit = self.latest, self.sweeper.sweeps + DEGENERATE_SWEEPS
+        if isinstance(aim, NashObjective):
+            self._start_by_holding(aim)
+            floors = aim.held_at(fairest.totals)
+            self._search(self.utility, self.start_prices, DEGENERATE_SWEEPS, floors)
+            self._prove_by_latest(self.utility)
+            return
         aim.update(fairest.totals)
         least = min(aim.value(fairest.totals), fairest.bound - aim.tolerance) - aim.tolerance
         gap = self.utility.allowed_gap(fairest.totals[0])
@@ -320,12 +329,15 @@ class _PdhgStages:
             prices = np.append(1.0, growth * self.latest.prices[1:])
             self._search(penalised, prices, limit - self.sweeper.sweeps, budget)
             if aim.value(self.latest.totals) >= least:
-                self.proof = self.latest
-                proved = self.proof.bound - penalised.value(self.proof.totals)
-                self.converged &= proved <= NEGLIGIBLE_GAPS * gap
+                self._prove_by_latest(penalised)
                 return
             weight, growth = PENALTY_GROWTH * weight, PENALTY_GROWTH
         self.latest, self.converged = fairest, False
+
+    def _prove_by_latest(self, objective: ObjectiveTerm) -> None:
+        """The last search won back utility. It has converged if what it left is negligible."""
+        self.proof, value = self.latest, objective.value(self.latest.totals)
+        self.converged &= self.proof.bound - value <= NEGLIGIBLE_GAPS * objective.allowed_gap(value)
 
     def _fixes_utility(self, aim: ObjectiveTerm) -> bool:
         """Whether utility is the sum of the totals, whose optimum is unique. Clicks can be so."""
