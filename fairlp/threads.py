@@ -5,6 +5,7 @@ It starts threads of its own, since Python's executors refuse work once the main
 
 import functools
 import os
+import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +15,6 @@ from contextvars import ContextVar
 from itertools import pairwise
 from numbers import Integral
 from threading import Thread
-from types import ModuleType
 from typing import TypeVar
 
 import numpy as np
@@ -53,16 +53,16 @@ def count() -> int:
     # OpenMP's variable may list a number for each level of nesting.
     asked = [os.getenv(f"{name}_NUM_THREADS", "").split(",")[0] for name in ("OMP", "NUMBA")]
     limits = [int(text) for text in asked if text.strip().isdecimal() and int(text)]
-    return 1 if 1 in limits else min([_core_counter().cpu_count() or 1, *limits])
+    return 1 if 1 in limits else min([_cores(int(time.monotonic())), *limits])
 
 
-@functools.cache
-def _core_counter() -> ModuleType:
-    """Joblib, which knows a container's quota; but it cannot be imported after the main thread."""
+@functools.lru_cache(maxsize=1)
+def _cores(_second: int) -> int:
+    """Counting takes as long as solving a hundred lists, so a count is kept for its second."""
     try:
-        return require("joblib")
-    except RuntimeError:
-        return os
+        return require("joblib").cpu_count()  # Joblib knows a container's quota.
+    except RuntimeError:  # It cannot be imported once the main thread has ended.
+        return os.cpu_count() or 1
 
 
 def chunks(starts: np.ndarray, items: int) -> list[slice]:

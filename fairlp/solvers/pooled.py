@@ -27,7 +27,6 @@ from fairlp.problem import (
 from fairlp.solvers import column_generation, pdhg
 from fairlp.solvers import pooled_check as check
 from fairlp.solvers.pooled_task import BADLY_SCALED, SMALL, PooledAnswer, PooledTask, is_wide
-from fairlp.threads import count, using
 
 FEW_GROUPS, FEW_MEASURES = 256, 512  # in a goal and in all: the most that column generation takes
 
@@ -86,8 +85,7 @@ def solve_pooled(
         Arithmetic rules a share or a quota out, and the `closest` policy is not wanted.
     """
     tqdm, hidden = require("tqdm.auto").tqdm, None if progress else True
-    bar = tqdm(desc="pooling", unit=" sweeps", leave=False, delay=2, disable=hidden)
-    with bar, using(count()):  # Counting the cores takes as long as a small sweep.
+    with tqdm(desc="pooling", unit=" sweeps", leave=False, delay=2, disable=hidden) as bar:
         statistics = gather_statistics(parts)
         revisions = [find_revision(parts, statistics, at) for at in range(len(statistics.goals))]
         if any(each is not None for revision in revisions for each in revision):
