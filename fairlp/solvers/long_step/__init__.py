@@ -13,7 +13,8 @@ the exposure that the upper item passes to the lower. Items that are linked form
 chain is sorted by exposure and no link is negative, its slots can give it those exposures.
 
 The ratio test is Barrodale and Roberts's long step. It goes on past each tie that it meets, for as
-long as the bound falls. So it takes a fifth of the pivots of the simplex over rankings.
+long as the bound falls. So it needs few pivots, and with ten groups or more it is several times as
+fast as the simplex over rankings.
 
 The steps for one list are:
 

@@ -22,7 +22,7 @@ TIE_FACTOR = 1 + 1e-12  # a choice must beat the best by this, so that rounding 
 def optimise(tableau: Tableau, halt: Array) -> bool:
     """Pivot until every variable is within its bounds. False if that cannot be done, or not soon.
 
-    It takes about 1.5 pivots for each row that binds.
+    It takes one or two pivots for each row that binds.
     """
     for _ in range(50 + 10 * len(tableau.rows)):
         _find_values(tableau)
