@@ -66,7 +66,7 @@ from fairlp.ranking import (
     compile_rules,
     take_turns,
 )
-from fairlp.solvers.long_step import MAX_ENTRIES, is_quicker, solve
+from fairlp.solvers.long_step import MAX_ENTRIES, max_slots, solve
 from fairlp.solvers.per_query import NEGLIGIBLE, solve_exact
 from fairlp.solvers.per_query.programs import (
     CHUNK,
@@ -336,7 +336,7 @@ def _by_one_ratio(
     starts = np.zeros(2, np.int64)
     starts[1] = len(scores)
     small = 0 < groups <= MAX_GROUPS and groups * groups * len(v) <= MAX_ENTRIES
-    if small and is_quicker(len(v), groups) and _are_usual(scores, by_score):
+    if small and len(v) <= max_slots(groups) and _are_usual(scores, by_score):
         goals, limits = np.zeros(1, GOAL), np.zeros((1, groups), LIMIT)
         goal, first = goals[0], np.arange(groups + 1)
         goal.kind, goal.gain, goal.merit, goal.last = RATIO, COUNT, SCORE * by_score, groups

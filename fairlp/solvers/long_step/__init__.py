@@ -84,12 +84,12 @@ class LongStepWorkspace(NamedTuple):
 
 
 @step
-def is_quicker(k: int, measures: int) -> bool:
-    """Whether this method beats the simplex over rankings on a list of these sizes.
+def max_slots(measures: int) -> int:
+    """The most slots at which this method beats the simplex over rankings.
 
     A long step passes about k² ties, so with few measures and many slots a few sorts are quicker.
     """
-    return k <= 40 + 4 * measures
+    return 40 + 4 * measures
 
 
 @kernel
@@ -102,7 +102,8 @@ def solve(task_fields: tuple, class_fields: tuple) -> Returned:
     longest, k, measures = longest_list(task.starts), len(task.v), task.limits.shape[1]
     runs, rows = min(longest, len(classes.first)), 2 * measures
     size = min(longest, runs * k * (1 + task.worst))  # of the longest shortlist
-    shown, columns = min(size, k + rows), size + rows + len(task.goals)
+    shown = min(size, min(k, max_slots(measures)) + rows)  # Each link may show one more item.
+    columns = size + rows + len(task.goals)
     # Arrays of one type are allocated together, since a single short list feels each allocation.
     reals, integers = np.empty((9 + rows, columns + 1)), np.empty((4, columns + 1), np.int64)
     master = new_master(task.goals, measures, Aim(-1, 0, 0), task.halt)
@@ -157,7 +158,7 @@ def _solve_each(
         _sort(tableau, sorter)
         if (
             falls
-            and is_quicker(k, present)
+            and k <= max_slots(present)
             and optimise(tableau, task.halt)
             and _write_mixture(tableau, master, workspace, output, at)
             and _is_optimal(tableau, master, shortlist.scores, greedy, result)

@@ -97,7 +97,7 @@ def guess_multipliers(
                 own += tableau.v[j] / total * ((edges[r] <= index) & (index < edges[r + 1]))
             share = min(max(own, share * math.sqrt(ratio)), share / math.sqrt(ratio))
             binds |= share != own
-        slots = share * len(greedy)  # The constants of its middle are tuned for the fewest pivots.
+        slots = share * len(greedy)  # Their middle is at this `rank`, with tuned constants.
         rank = min(0.6 * slots - 0.3, edges[r + 1] - edges[r] - 1.0) if slots > 0.5 else 0.0
         index, part = edges[r] + int(rank), rank - int(rank)
         if not tableau.matrix[r * sides, index] > 0:

@@ -82,7 +82,7 @@ def takes_long_steps(problem: Problem) -> bool:
     lengths = np.diff(problem.lists.starts)
     shortlist = min(int(lengths.max()), 2 * slots.k * classes)
     small = shortlist * measures <= long_step.MAX_ENTRIES
-    return small and long_step.is_quicker(min(slots.k, lengths.min()), measures)
+    return small and min(slots.k, lengths.min()) <= long_step.max_slots(measures)
 
 
 def by_simplex(

@@ -75,3 +75,10 @@ def test_a_constraint_that_does_not_bind_costs_exactly_nothing():
     scores = np.random.default_rng(0).random((200, 30))
     batch = fl.solve_batch(scores, np.arange(30) % 2, fl.DemographicParity(0.01), k=20)
     assert (batch.utility == batch.greedy_utility).all()
+
+
+def test_a_very_long_list_beside_a_short_one_needs_no_square_of_its_slots():
+    scores = np.random.default_rng(0).random((2, 200_000))
+    scores[0, 10:] = -np.inf
+    batch = fl.solve_batch(scores, np.arange(200_000) % 2)
+    assert batch.ratio == pytest.approx(1)
