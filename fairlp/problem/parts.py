@@ -91,8 +91,7 @@ def split(problem: Problem, keys: np.ndarray | None = None) -> tuple[list[Any], 
         PART_ITEMS // (slots.k if slots.separate else 1), 32 * count_measures(problem.goals)
     )
     # Starting a thread takes as long as a sweep of a small part, if its rankings are plain sorts.
-    is_slow = slots.separate or slots.stop or problem.rules or problem.counts_impressions
-    size, least = len(problem.lists.scores), PART_ITEMS / (40 if is_slow else 10)
+    size, least = len(problem.lists.scores), PART_ITEMS / (10 if problem.ranks_by_sort else 40)
     threads = min(count(), max(round(size / least), 1))
     each = max(round(size / items / threads), 1)  # as many for each thread, and of even sizes
     pieces = problem.pieces(ceil(size / (threads * each)))

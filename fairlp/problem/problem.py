@@ -60,6 +60,12 @@ class Problem(NamedTuple):
         """Whether a goal counts impressions, so that the best ranking is no longer a sort."""
         return any(goal.measures.gain == SHOWN for goal in self.goals)
 
+    @property
+    def ranks_by_sort(self) -> bool:
+        """Whether a sort of the priced scores gives the best ranking, at any prices."""
+        slots = self.lists.slots
+        return not (slots.separate or slots.stop or self.rules or self.counts_impressions)
+
     def take(self, which: slice | np.ndarray) -> "Problem":
         """The same problem on some of the lists."""
         lists, items = self.lists.take(which)

@@ -19,7 +19,6 @@ from fairlp.ranking.best import (
     ShortlistPrices,
     best_ranking,
     best_shortlist_ranking,
-    merge_runs,
     new_pricing_workspace,
     obeys_rules,
 )

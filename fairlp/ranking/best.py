@@ -122,7 +122,7 @@ def best_shortlist_ranking(
 ) -> bool:
     """As `best_ranking`, but from list `at`'s `shortlist`, whose indices fill `ranking`."""
     if ranker.by_one_key and ranker.falling:
-        merge_runs(shortlist, prices, work, ranking)
+        _merge_runs(shortlist, prices, work, ranking)
         return True
     if has_nested_caps(ranker, at) and ranker.falling and not ranker.separate:
         table = table_of(ranker.rules, at)
@@ -164,7 +164,7 @@ def _price_each(
 
 
 @step
-def merge_runs(
+def _merge_runs(
     shortlist: Shortlist, prices: ShortlistPrices, work: PricingWorkspace, ranking: Array
 ) -> None:
     """Fill `ranking` by falling priced score. Of equal ones, the earlier comes first."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairlp.errors import SolverError
 from fairlp.inputs import Lists
-from fairlp.model import COUNT, SCORE, SOLVED
+from fairlp.model import LOSS, SOLVED
 from fairlp.policy import Duals, Mixture, join
 from fairlp.problem import ItemClasses, Problem, count_measures
 from fairlp.ranking import NO_RULES, RuleTables
@@ -75,8 +75,7 @@ def maximise_utility(problem: Problem) -> QueryAnswer:
 def takes_long_steps(problem: Problem) -> bool:
     """Whether the best ranking is a sort, and the dual simplex is the quicker for some list."""
     slots, measures = problem.lists.slots, count_measures(problem.goals)
-    of_exposure = all(goal.measures.gain in (COUNT, SCORE) for goal in problem.goals)
-    if problem.rules is not None or slots.stop or slots.separate or not of_exposure:
+    if not problem.ranks_by_sort or any(goal.measures.gain == LOSS for goal in problem.goals):
         return False
     classes = math.prod(goal.measures.matrix().size for goal in problem.goals)
     lengths = np.diff(problem.lists.starts)
@@ -202,5 +201,4 @@ def _effort(problem: Problem, measures: int) -> int:
     slots, pivots = problem.lists.slots, max(1, measures**2 // 32, measures**3 // 2048)
     if slots.separate:
         return pivots * slots.k * (1 + slots.k // 16)
-    sorts = not (slots.stop or problem.counts_impressions) and problem.rules is None
-    return pivots if sorts else pivots * (1 + slots.k // 4)
+    return pivots if problem.ranks_by_sort else pivots * (1 + slots.k // 4)
