@@ -266,7 +266,8 @@ class PreparedCall:
     ) -> PreparedProgram | None:
         """What a list shares with all that have its key, if that is enough for the kernels."""
         sizes = [len(each.labels) + 1 for each in attributes]  # One more code is for no group.
-        # Weights in groups differ from list to list, so they must be the classes as they stand.
+        # Weights in groups differ from list to list, so they cannot be combined with another
+        # attribute in advance.
         has_weights = len(sizes) > 1 and any(each.members for each in attributes)
         if has_weights or sum(sizes) > MAX_GROUPS or math.prod(sizes) > MAX_CLASSES:
             return None

@@ -2,8 +2,10 @@
 
 1. Find the basic variables' values, which make the rows hold at the items' present order.
 2. Choose the variable that is furthest out of its bounds, by the dual steepest edge, to leave.
-3. If there is none, sort each chain by its items' exposures, which may show one.
+3. If there is none, sort each chain by its items' exposures, and look again.
 4. Move the multipliers for as long as the dual bound falls. What stops them enters the basis.
+
+A chain is *shown* if it has one of the k slots. An *outsider* is an item after the last such chain.
 """
 
 import numpy as np
@@ -12,9 +14,9 @@ from fairlp._jit import Array, add_scaled, inline, signed, square, step, unsigne
 from fairlp.solvers.long_step.tableau import Tableau, chain_end, chain_start
 from fairlp.solvers.simplex.basis import apply_inverse, update_inverse
 
-# The first two are parts of the length of a row of B⁻¹.
-NOISE = 1e-14  # a value up to this is rounding
-LEAST_PIVOT = 1e-10
+# These two are relative to the length of the variable's row of B⁻¹.
+NOISE = 1e-14  # a basic variable that is no further than this from 0 is taken to be 0
+LEAST_PIVOT = 1e-10  # a smaller pivot may be only rounding, so it is never used
 TIE_FACTOR = 1 + 1e-12  # a choice must beat the best by this, so that rounding settles no tie
 
 
@@ -101,7 +103,10 @@ def _find_leaving(tableau: Tableau) -> int:
 
 @inline
 def _pivot(tableau: Tableau, leaving: int) -> bool:
-    """Move the multipliers along the `leaving` row of B⁻¹, and exchange. False if without end."""
+    """Move the multipliers along the `leaving` row of B⁻¹, until a variable must enter the basis.
+
+    Returns False if none ever must, as when the rows cannot all hold.
+    """
     n, rate, matrix, x = len(tableau.order), tableau.rate, tableau.matrix, tableau.x[leaving]
     tableau.position[tableau.variable[leaving]] = len(tableau.rows)
     rate.fill(0.0)
@@ -136,16 +141,17 @@ def _pivot(tableau: Tableau, leaving: int) -> bool:
 
 @inline
 def _search_line(tableau: Tableau, slope: float, least: float, limit: float) -> tuple[float, int]:
-    """The step at which the dual bound stops falling, and the j of the item that then ties upward.
+    """The step at which the dual bound stops falling, and the j at which a new link then forms.
 
     The bound falls at this `slope` at first. As the step grows, chains overtake each other in turn,
     which keeps `order` sorted. Each such crossing lowers the slope by the exposure that changes
-    hands times the difference in rates. If the step reaches its `limit` first, j is 0.
+    hands times the difference in rates. The link joins ``order[j − 1]`` to ``order[j]``. If the
+    step reaches its `limit` first, there is no link, and j is 0.
     """
     order, rate, reduced, times = tableau.order, tableau.rate, tableau.reduced, tableau.times
     start, end, shown, outsider = 1, 0, 0, 0
     while True:
-        if end >= shown:  # The last chain on show has changed, and any outsider may pass it next.
+        if end >= shown:  # The last shown chain has changed, and any outsider may pass it next.
             shown = end = chain_end(tableau, tableau.k - 1)
             outsider = _first_outsider(tableau, shown, least, limit)
         for j in range(unsigned(max(start, 1)), unsigned(min(end + 1, shown))):
@@ -163,7 +169,7 @@ def _search_line(tableau: Tableau, slope: float, least: float, limit: float) -> 
         passing = outsider if middle == shown else middle
         start, first = chain_start(tableau, middle - 1), chain_start(tableau, passing)
         closing = rate[unsigned(order[first])] - rate[unsigned(order[start])]
-        if not closing > 0:  # Rounding has torn a chain apart.
+        if not closing > 0:  # Rounding has given the items of one chain unequal rates.
             return np.inf, 0
         end = middle + chain_end(tableau, passing) - first
         _move_up(order, first, middle, end - middle)
@@ -178,7 +184,7 @@ def _search_line(tableau: Tableau, slope: float, least: float, limit: float) -> 
 
 @inline
 def _first_outsider(tableau: Tableau, shown: int, least: float, limit: float) -> int:
-    """Which item beyond those on show first passes the last of them. It writes the time too."""
+    """Where in `order` the first outsider to pass a shown item is. This writes its time too."""
     order, rate, reduced, outsider = tableau.order, tableau.rate, tableau.reduced, 0
     last, tableau.times[shown] = unsigned(order[shown - 1]), limit
     last_rate, last_reduced = rate[last], reduced[last]

@@ -24,7 +24,7 @@ class Tableau(NamedTuple):
     """The first five arrays are cut to the size of one list, and the rest may be longer."""
 
     rows: Array  # of `ROW`
-    order: Array  # the items by falling priced score, but in no order beyond the chains on show
+    order: Array  # the chains that have a slot, by falling priced score; and then the other items
     reduced: Array  # each column's reduced cost, which for an item is its priced score
     rate: Array  # how fast that changes along the step in hand; between steps, a spare row
     column: Array  # the entering one

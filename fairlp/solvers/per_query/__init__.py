@@ -1,8 +1,8 @@
 """Each list on its own, exactly: the goals in order, then utility, then the highest ratio.
 
 Each stage of `lexicographic` is one linear program for each list that needs it. `programs` hands
-those to the dual or the primal simplex. Most lists need only the first. `levelling` solves
-a list again under a cap on its utility.
+those to the dual or the primal simplex. Most lists need only the first stage. `levelling` solves a
+list again under a cap on its utility.
 """
 
 from collections.abc import Sequence
